@@ -1,0 +1,1 @@
+"""Proves CUDA kernels free of data races, or shows a race that happens."""

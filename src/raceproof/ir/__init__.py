@@ -1,0 +1,1 @@
+"""The typed kernel IR that both engines read."""

@@ -1,0 +1,111 @@
+"""Control-flow structure: order, dominators and natural loops."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+from raceproof.errors import UndecidedError
+from raceproof.ir.instructions import Block
+from raceproof.ir.kernel import Kernel
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+def reverse_postorder(root: Node, successors: Callable[[Node], Sequence[Node]]) -> list[Node]:
+    """An order in which every edge but a back edge runs forward, and first successors come first."""
+    seen, order = {root}, []
+    stack = [(root, reversed(successors(root)))]
+    while stack:
+        node, rest = stack[-1]
+        for successor in rest:
+            if successor not in seen:
+                seen.add(successor)
+                stack.append((successor, reversed(successors(successor))))
+                break
+        else:
+            order.append(node)
+            stack.pop()
+    return order[::-1]
+
+
+def immediate_dominators(order: Sequence[Node], predecessors: Callable[[Node], Iterable[Node]]) -> dict[Node, Node]:
+    """Each node's nearest dominator, given a reverse postorder. The root is its own."""
+    rank = {node: index for index, node in enumerate(order)}
+    parent = {order[0]: order[0]}
+    changed = True
+    while changed:
+        changed = False
+        for node in order[1:]:
+            common, *others = (source for source in predecessors(node) if source in parent)
+            for other in others:
+                while common != other:
+                    if rank[common] > rank[other]:
+                        common = parent[common]
+                    else:
+                        other = parent[other]
+            if parent.get(node) != common:
+                parent[node] = common
+                changed = True
+    return parent
+
+
+@dataclass(eq=False)
+class Loop:
+    header: Block
+    blocks: set[Block] = field(repr=False)  # those of inner loops included
+    parent: "Loop | None" = None
+
+
+class Flow:
+    """The structure of one kernel's control flow. Irreducible flow is refused."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.order = reverse_postorder(kernel.blocks[0], lambda block: block.successors)
+        self.rank = {block: index for index, block in enumerate(self.order)}
+        self.predecessors: dict[Block, list[Block]] = {block: [] for block in self.order}
+        for block in self.order:
+            for successor in block.successors:
+                self.predecessors[successor].append(block)
+        self.dominator = immediate_dominators(self.order, self.predecessors.__getitem__)
+        self.loops: list[Loop] = []  # outer before inner
+        self.innermost: dict[Block, Loop] = {}
+        for header in self.order:
+            latches = [source for source in self.predecessors[header] if self.rank[source] >= self.rank[header]]
+            if latches:
+                self._add_loop(header, latches)
+
+    def _add_loop(self, header: Block, latches: list[Block]) -> None:
+        if not all(self.dominates(header, latch) for latch in latches):
+            raise UndecidedError("a goto or switch jumps into the middle of a loop", header.instructions[-1].location)
+        loop = Loop(header, {header}, self.innermost.get(header))
+        while latches:
+            block = latches.pop()
+            if block not in loop.blocks:
+                loop.blocks.add(block)
+                latches += self.predecessors[block]
+        self.loops.append(loop)
+        self.innermost.update(dict.fromkeys(loop.blocks, loop))
+
+    def dominates(self, first: Block, second: Block) -> bool:
+        while self.rank[second] > self.rank[first]:
+            second = self.dominator[second]
+        return second is first
+
+    def loops_around(self, block: Block) -> Iterator[Loop]:
+        """Innermost first."""
+        loop = self.innermost.get(block)
+        while loop:
+            yield loop
+            loop = loop.parent
+
+    @cached_property
+    def post_dominator(self) -> dict[Block | None, Block | None]:
+        """Where the paths from each block meet again. None is the kernel's end; endless loops have no entry."""
+        ends = [block for block in self.order if not block.successors]
+
+        def backwards(block: Block | None) -> Sequence[Block | None]:
+            return self.predecessors[block] if block else ends
+
+        order = reverse_postorder(None, backwards)
+        return immediate_dominators(order, lambda block: (block.successors if block else []) or [None])

@@ -1,0 +1,349 @@
+"""The instructions of the kernel IR. `models` lowers every intrinsic and PTX instruction to these."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from raceproof.ir.values import Address, Constant, Register, Undefined, Value
+from raceproof.source import Location
+
+Scope = Literal["thread", "block", "device", "system"]
+Order = Literal["relaxed", "acquire", "release", "acq_rel"]
+
+
+class Atomicity(NamedTuple):
+    scope: Scope
+    order: Order
+
+    @property
+    def acquires(self) -> bool:
+        return self.order in ("acquire", "acq_rel")
+
+    @property
+    def releases(self) -> bool:
+        return self.order in ("release", "acq_rel")
+
+
+@dataclass(eq=False, kw_only=True)
+class Instruction:
+    location: Location
+    result: Register | None = None
+
+    def operands(self) -> Iterator[Value]:
+        for name, held in vars(self).items():
+            if name != "result":
+                yield from _values_in(held)
+
+
+def _values_in(held: object) -> Iterator[Value]:
+    if isinstance(held, Register | Constant | Undefined | Address):
+        yield held
+    elif type(held) in (tuple, list):
+        for item in held:  # type: ignore[attr-defined]
+            yield from _values_in(item)
+
+
+@dataclass(eq=False)
+class Block:
+    """Phis first, a terminator last."""
+
+    name: str
+    instructions: list[Instruction] = field(default_factory=list, repr=False)
+
+    @property
+    def successors(self) -> list["Block"]:
+        match self.instructions[-1]:
+            case Jump(target):
+                return [target]
+            case Branch(_, if_true, if_false):
+                return [if_true, if_false]
+        return []
+
+
+# Registers
+
+
+@dataclass(eq=False)
+class Binary(Instruction):
+    """Integer arithmetic. A shift by the width or more shifts everything out, as the hardware does."""
+
+    op: Literal[
+        "add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr",
+        "and", "or", "xor", "smin", "smax", "umin", "umax",
+    ]  # fmt: skip
+    left: Value
+    right: Value
+    no_signed_wrap: bool = False
+
+
+@dataclass(eq=False)
+class Compare(Instruction):
+    """Compares integers or pointers."""
+
+    op: Literal["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]
+    left: Value
+    right: Value
+
+
+@dataclass(eq=False)
+class Cast(Instruction):
+    """`bitcast` keeps the bits between types of one width: integers, floats and pointers.
+
+    `to_window` gives the 64-bit integer that shared-space PTX uses for a pointer to shared memory (it fits 32 bits),
+    and `from_window` turns such an integer of either width back into a pointer.
+    """
+
+    op: Literal["zext", "sext", "trunc", "bitcast", "to_window", "from_window"]
+    value: Value
+
+
+@dataclass(eq=False)
+class Select(Instruction):
+    condition: Value
+    if_true: Value
+    if_false: Value
+
+
+@dataclass(eq=False)
+class Phi(Instruction):
+    incoming: list[tuple[Block, Value]]
+
+
+@dataclass(eq=False)
+class Offset(Instruction):
+    """`base + constant + sum(index * scale)` in bytes; each index is sign-extended to 64 bits."""
+
+    base: Value
+    indices: list[tuple[Value, int]]
+    constant: int = 0
+
+
+@dataclass(eq=False)
+class Compute(Instruction):
+    """A function of its arguments alone: float arithmetic, maths, bit counts. `models.functions` lists the names."""
+
+    function: str
+    arguments: list[Value]
+
+
+@dataclass(eq=False)
+class Arbitrary(Instruction):
+    """A value that no model gives: a clock, a texture fetch, register-only PTX. It may differ at each execution."""
+
+    what: str
+    arguments: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Geometry(Instruction):
+    """Reads a built-in variable. Lane and warp numbers are arithmetic on `linear`, which is no read of any axis.
+
+    `linear` is the thread's rank in its block, and has axis 0.
+    """
+
+    variable: Literal["threadIdx", "blockIdx", "blockDim", "gridDim", "linear"]
+    axis: int
+
+
+@dataclass(eq=False)
+class Bind(Instruction):
+    """From here on the user's variable `name` holds `value`. For reports only."""
+
+    name: str
+    value: Value
+    signed: bool
+
+
+# Memory
+
+
+@dataclass(eq=False)
+class Load(Instruction):
+    address: Value
+    atomicity: Atomicity | None = None
+    volatile: bool = False
+
+
+@dataclass(eq=False)
+class Store(Instruction):
+    address: Value
+    value: Value
+    atomicity: Atomicity | None = None
+    volatile: bool = False
+
+
+@dataclass(eq=False)
+class Update(Instruction):
+    """An atomic read-modify-write that returns the old value. `cas` stores `value` if it finds `expected`."""
+
+    op: Literal[
+        "add", "sub", "and", "or", "xor", "nand", "exch", "cas", "inc", "dec", "smin", "smax", "umin", "umax",
+        "fadd", "fsub", "fmin", "fmax",
+    ]  # fmt: skip
+    address: Value
+    value: Value
+    atomicity: Atomicity
+    expected: Value | None = None
+
+
+@dataclass(eq=False)
+class Copy(Instruction):
+    """`memmove`. An asynchronous one touches its bytes until the thread has waited for its group.
+
+    With `source_size`, only that many bytes are read, and the rest of the target is zeroed.
+    """
+
+    target: Value
+    source: Value
+    size: Value
+    asynchronous: bool = False
+    source_size: Value | None = None
+
+
+@dataclass(eq=False)
+class Fill(Instruction):
+    target: Value
+    byte: Value
+    size: Value
+
+
+@dataclass(eq=False)
+class TileAccess(Instruction):
+    """A `wmma` load or store: the warp as a whole touches `rows` runs of `row_size` bytes, `pitch` bytes apart.
+
+    Which lane touches which byte is unspecified, so it conflicts with any lane's ordinary access, but never with
+    a tile access of the same warp. The values moved are `Arbitrary`.
+    """
+
+    writes: bool
+    address: Value
+    rows: int
+    row_size: int
+    pitch: Value
+
+
+# Synchronisation
+
+
+@dataclass(eq=False)
+class Barrier(Instruction):
+    """`__syncthreads` or `grid.sync()`. With a reduction of the boolean `vote`, the result is an i32."""
+
+    scope: Literal["block", "grid"] = "block"
+    reduction: Literal["count", "and", "or"] | None = None
+    vote: Value | None = None
+
+
+@dataclass(eq=False)
+class NamedBarrier(Instruction):
+    """`bar.sync` and `bar.arrive` with a number other than 0 or a thread count (None: the whole block)."""
+
+    number: Value
+    count: Value | None
+    waits: bool
+
+
+@dataclass(eq=False)
+class WarpOperation(Instruction):
+    """The lanes in `mask` meet. Only `sync` orders memory. No mask: whichever lanes are here together.
+
+    Shuffles take `[value, lane or delta, clamp]` as PTX's `shfl.sync` does, with an i32 value. Votes take a boolean;
+    `ballot` returns an i32 and the others a boolean. `match_all` returns the mask or 0.
+    """
+
+    op: Literal[
+        "sync", "activemask", "shuffle_idx", "shuffle_up", "shuffle_down", "shuffle_xor",
+        "ballot", "all", "any", "uniform", "match_any", "match_all",
+        "add", "smin", "smax", "umin", "umax", "and", "or", "xor",
+    ]  # fmt: skip
+    mask: Value | None
+    arguments: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Fence(Instruction):
+    atomicity: Atomicity
+
+
+@dataclass(eq=False)
+class CommitCopies(Instruction):
+    """Closes the thread's current group of asynchronous copies, even an empty one."""
+
+
+@dataclass(eq=False)
+class WaitCopies(Instruction):
+    """Waits until at most `pending` of the thread's newest committed groups are in flight."""
+
+    pending: int
+
+
+@dataclass(eq=False)
+class PhaseBarrier(Instruction):
+    """PTX's `mbarrier` object at `address`, which `cuda::barrier` and `cuda::pipeline` use.
+
+    `argument` is the count for `init`, `arrive` and `arrive_drop`, the i64 token that an arrival returned for `test`,
+    and the parity for `test_parity`. The tests return a boolean and acquire when it is true. `track_copies` makes the
+    phase wait for the thread's earlier asynchronous copies; `arrive_copies` also counts as an arrival.
+    """
+
+    op: Literal[
+        "init", "invalidate", "arrive", "arrive_drop", "test", "test_parity", "track_copies", "arrive_copies",
+    ]  # fmt: skip
+    address: Value
+    argument: Value | None = None
+
+
+# The rest
+
+
+@dataclass(eq=False)
+class Assume(Instruction):
+    """`assert`, `__builtin_assume`, `__requires` or `__assume`: the boolean holds whenever this is reached."""
+
+    condition: Value
+
+
+@dataclass(eq=False)
+class OtherThread(Instruction):
+    """GPUVerify's `__other_int`: `value` as any other thread computes it. It has meaning only inside assumptions."""
+
+    value: Value
+
+
+@dataclass(eq=False)
+class Print(Instruction):
+    """`printf`: the format string, and a local buffer with the arguments at their natural alignment."""
+
+    format: Value
+    arguments: Value
+
+
+@dataclass(eq=False)
+class Unmodelled(Instruction):
+    """May touch memory or synchronise in a way that no model describes. A kernel that can reach it is `unknown`."""
+
+    reason: str
+
+
+@dataclass(eq=False)
+class Jump(Instruction):
+    target: Block
+
+
+@dataclass(eq=False)
+class Branch(Instruction):
+    """The two targets differ. A `switch` arrives as a chain of these."""
+
+    condition: Value
+    if_true: Block
+    if_false: Block
+
+
+@dataclass(eq=False)
+class Exit(Instruction):
+    """The thread ends."""
+
+
+@dataclass(eq=False)
+class Trap(Instruction):
+    """The launch aborts: `__trap()`, or code that the compiler marks as unreachable."""

@@ -1,0 +1,35 @@
+"""A kernel with every call inlined, in SSA form."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from raceproof.ir.instructions import Block, Instruction
+from raceproof.ir.values import Allocation, Register
+from raceproof.source import Location
+
+
+@dataclass(eq=False)
+class Parameter:
+    """A scalar or pointer argument. A struct argument is split into these, named `p.width` or `p.dims[2]`."""
+
+    name: str
+    register: Register
+    signed: bool = False
+    pointee: Allocation | None = None  # for a pointer; it has the parameter's name
+
+
+@dataclass(eq=False)
+class Kernel:
+    name: str  # as the source spells it: "reduce<float, 256>"
+    location: Location
+    parameters: list[Parameter]
+    allocations: list[Allocation]  # all that it can name: pointees, variables, and local arrays
+    blocks: list[Block]  # the entry first, which nothing jumps to; all are reachable
+    max_threads: int | None = None  # from `__launch_bounds__`
+
+    def instructions(self) -> Iterator[Instruction]:
+        for block in self.blocks:
+            yield from block.instructions
+
+    def parameter(self, name: str) -> Parameter | None:
+        return next((parameter for parameter in self.parameters if parameter.name == name), None)

@@ -1,0 +1,140 @@
+"""What is known about how a kernel is started, and the rules under which it is checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from math import prod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from raceproof.errors import InputError
+from raceproof.expression import ArrayFact, Expression, Item, Name, conjuncts, show, walk
+from raceproof.ir.instructions import Geometry
+from raceproof.ir.kernel import Kernel
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+AXES = "xyz"
+WARP_SIZE = 32
+MAX_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_SHARED_BYTES = 227 * 1024
+DIMENSION_NAMES = tuple(f"{variable}.{axis}" for variable in ("blockDim", "gridDim") for axis in AXES)
+
+Triple = tuple[int, int, int]
+Sizes = tuple[int | None, int | None, int | None]  # None: left open
+OPEN: Sizes = (None, None, None)
+
+
+class Rules(NamedTuple):
+    """Which pairs of threads count, which engines run, and for how long."""
+
+    scope: Literal["block", "grid"] = "grid"
+    warp_sync: bool = False
+    engine: Literal["auto", "static", "dynamic"] = "auto"
+    timeout: float = 30.0  # seconds for one kernel
+    seed: int = 0  # for the contents that a run invents
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One way of starting a kernel. Whatever it does not fix is left open."""
+
+    block: Sizes = OPEN
+    grid: Sizes = OPEN
+    shared_bytes: int | None = None
+    arguments: Mapping[str, int | float] = field(default_factory=dict)
+    arrays: Mapping[str, "Path | NDArray[Any]"] = field(default_factory=dict)  # contents for a run
+    assumptions: tuple[Expression, ...] = ()  # sizes given as expressions are equations here
+    host_variables: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # name: least and greatest value
+    aliases: tuple[tuple[str, ...], ...] = ()  # groups of pointer arguments that are given one and the same address
+    not_defaulted: frozenset[str] = frozenset()  # sizes such as "blockDim.y" that host code sets to an unknown value
+    origin: str | None = None  # "main.cu:40" for a launch in the source
+
+    def size(self, name: str) -> int | None:
+        return (*self.block, *self.grid)[DIMENSION_NAMES.index(name)]
+
+    def assumed(self) -> list[Expression]:
+        return [part for assumption in self.assumptions for part in conjuncts(assumption)]
+
+
+def with_defaults(launch: Launch, kernel: Kernel) -> tuple[Launch, list[str]]:
+    """Sets each `y` and `z` size that nothing speaks of to 1, and says which."""
+    spoken_of = set(launch.not_defaulted)
+    spoken_of.update(part.name for whole in launch.assumptions for part in walk(whole) if isinstance(part, Name))
+    for read in kernel.instructions():
+        if isinstance(read, Geometry):
+            spoken_of.add(f"{'gridDim' if read.variable in ('blockIdx', 'gridDim') else 'blockDim'}.{AXES[read.axis]}")
+    defaulted = [
+        name for name in DIMENSION_NAMES if name[-1] != "x" and launch.size(name) is None and name not in spoken_of
+    ]
+    bx, by, bz, gx, gy, gz = (1 if name in defaulted else launch.size(name) for name in DIMENSION_NAMES)
+    return replace(launch, block=(bx, by, bz), grid=(gx, gy, gz)), [f"{name} == 1" for name in defaulted]
+
+
+def validate(launch: Launch, kernel: Kernel) -> None:
+    """Raises InputError for a launch that CUDA forbids, or that names what the kernel does not have."""
+    for name, limit in zip(DIMENSION_NAMES, MAX_BLOCK + MAX_GRID, strict=True):
+        size = launch.size(name)
+        if size is not None and not 1 <= size <= limit:
+            raise InputError(f"impossible launch: {name} is {size}, and must be from 1 to {limit}")
+    threads = prod(size or 1 for size in launch.block)
+    if threads > MAX_THREADS:
+        raise InputError(f"impossible launch: a block of {threads} threads, and CUDA allows {MAX_THREADS}")
+    if kernel.max_threads and threads > kernel.max_threads:
+        raise InputError(
+            f"impossible launch: a block of {threads} threads, and the __launch_bounds__ of {kernel.name}"
+            f" allow {kernel.max_threads}"
+        )
+    if launch.shared_bytes is not None and not 0 <= launch.shared_bytes <= MAX_SHARED_BYTES:
+        raise InputError(
+            f"impossible launch: {launch.shared_bytes} bytes of shared memory, and CUDA allows 0 to {MAX_SHARED_BYTES}"
+        )
+    for name, value in launch.arguments.items():
+        _validate_argument(kernel, name, value)
+    for name in launch.arrays:
+        if name not in array_names(kernel):
+            raise InputError(f"{name} is not a pointer argument of {kernel.name}, so it takes no array")
+    for assumption in launch.assumptions:
+        for part in walk(assumption):
+            _validate_name(launch, kernel, part, assumption)
+
+
+def array_names(kernel: Kernel) -> set[str]:
+    """The arrays whose contents at the start of a launch can be given or spoken of."""
+    return {allocation.name for allocation in kernel.allocations if allocation.space in ("global", "constant")}
+
+
+def _validate_argument(kernel: Kernel, name: str, value: int | float) -> None:
+    parameter = kernel.parameter(name)
+    if parameter is None:
+        raise InputError(f"{kernel.name} has no argument {name}; {_arguments_of(kernel)}")
+    kind, bits = parameter.register.type
+    if kind == "pointer" and value != 0:
+        raise InputError(f"{name} is a pointer: give it a .npy file, or 0 for a null pointer")
+    if kind == "int":
+        low = -(1 << bits - 1) if parameter.signed and bits > 1 else 0
+        if not isinstance(value, int) or not low <= value < low + (1 << bits):
+            raise InputError(f"{name} takes an integer from {low} to {low + (1 << bits) - 1}, not {value}")
+
+
+def _validate_name(launch: Launch, kernel: Kernel, part: Expression, whole: Expression) -> None:
+    where = f"in the assumption '{show(whole)}'"
+    if isinstance(part, Name) and part.name not in DIMENSION_NAMES and part.name not in launch.host_variables:
+        parameter = kernel.parameter(part.name)
+        if parameter is None and part.name not in array_names(kernel) and part.name != "warpSize":
+            raise InputError(f"{where}, {kernel.name} has no argument {part.name}; {_arguments_of(kernel)}")
+        if parameter and parameter.register.type.kind in ("float", "bfloat"):
+            raise InputError(f"{where}, {part.name} is not an integer; fix it with --arg")
+    if isinstance(part, Item | ArrayFact) and not kernel.parameter(show(part)):
+        if part.array not in array_names(kernel):
+            raise InputError(f"{where}, {part.array} is not an array of {kernel.name}; {_arguments_of(kernel)}")
+        element = next(allocation.element for allocation in kernel.allocations if allocation.name == part.array)
+        if element is None or [scalar.type.kind for scalar in element.fields] != ["int"]:
+            raise InputError(f"{where}, {part.array} is not an array of integers")
+
+
+def _arguments_of(kernel: Kernel) -> str:
+    names = [parameter.name for parameter in kernel.parameters]
+    return f"its arguments are {', '.join(names[:20])}" if names else "it has none"

@@ -1,0 +1,94 @@
+"""What a check finds. Both engines produce these, and every report renders them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from raceproof.launch import Triple
+from raceproof.source import Location
+
+Verdict = Literal["divergence", "race", "possible-race", "unknown", "conditional", "race-free"]
+Mode = Literal["read", "write", "atomic", "barrier"]
+# FaialAA's classes: control and data, independent or dependent.
+ApproximationClass = Literal["CIDI", "CDDI", "CIDD", "CDDD"]
+
+
+class Cell(NamedTuple):
+    """Contents that a witness gives to memory at the start of the launch."""
+
+    array: str  # the allocation's name
+    offset: int
+    size: int
+    bits: int  # unsigned, little-endian
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A concrete launch in which a finding shows. Memory that it does not list is filled from the seed."""
+
+    block: Triple
+    grid: Triple
+    arguments: Mapping[str, int | float] = field(default_factory=dict)  # scalars; 0 for a null pointer
+    cells: tuple[Cell, ...] = ()
+    blocks: tuple[Triple, ...] = ()  # the blocks that suffice to show it; empty: all
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Access:
+    """One side of a finding: a thread at a memory access or a barrier."""
+
+    location: Location
+    mode: Mode
+    thread: Triple
+    block: Triple
+    values: Mapping[str, int | float] = field(default_factory=dict)  # the thread's variables
+    approximated: frozenset[str] = frozenset()  # those of `values` that rest on an approximation
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Literal["race", "divergence"]
+    accesses: tuple[Access, Access]
+    confirmed: bool
+    replayed: bool = False
+    approximation_class: ApproximationClass = "CIDI"
+    approximated: tuple[str, ...] = ()  # source variables
+    array: str | None = None
+    element: str | None = None  # "tile[1][0]", "p[3].mass"
+    values: Mapping[str, int | float] = field(default_factory=dict)  # arguments and invented memory contents
+    witness: Witness | None = None
+    explanations: tuple[str, ...] = ()  # why the synchronisation that is there does not help
+
+    @property
+    def lines(self) -> frozenset[tuple[str, int]]:
+        """One finding stands for each such pair."""
+        return frozenset((access.location.file, access.location.line) for access in self.accesses)
+
+
+@dataclass(frozen=True)
+class KernelResult:
+    """The verdict on one kernel under one launch."""
+
+    name: str
+    location: Location
+    verdict: Verdict
+    method: Literal["static", "amplification", "run"] = "static"
+    seconds: float = 0.0
+    assumptions: tuple[str, ...] = ()
+    conditions: tuple[str, ...] = ()
+    reason: str | None = None  # with its source line, for `unknown`
+    findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+    launch: str | None = None  # where the source makes this launch
+
+
+class FileError(NamedTuple):
+    file: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Report:
+    kernels: tuple[KernelResult, ...] = ()
+    errors: tuple[FileError, ...] = ()
