@@ -1,0 +1,121 @@
+"""Which allocations each value may point into, ignoring order and offsets.
+
+Integers carry provenance too, since addresses pass through them in casts, swizzles and PTX.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.values import Address, Allocation, Register, Value
+
+# What a pointer from outside the kernel's view leads to: any global memory, that of the arguments included.
+LOADED = Allocation("memory behind a loaded pointer", "global")
+
+Targets = frozenset[Allocation]
+_NONE: Targets = frozenset()
+_FOREIGN: Targets = frozenset([LOADED])
+
+
+def may_alias(first: Allocation, second: Allocation) -> bool:
+    return first is second or (LOADED in (first, second) and first.space == second.space)
+
+
+def written_addresses(instruction: ins.Instruction) -> Iterator[Value]:
+    match instruction:
+        case ins.Store() | ins.Update() | ins.TileAccess(writes=True):
+            yield instruction.address
+        case ins.Copy() | ins.Fill():
+            yield instruction.target
+
+
+def read_addresses(instruction: ins.Instruction) -> Iterator[Value]:
+    match instruction:
+        case ins.Load() | ins.Update() | ins.TileAccess(writes=False):
+            yield instruction.address
+        case ins.Copy():
+            yield instruction.source
+
+
+class PointsTo:
+    def __init__(self, kernel: Kernel, aliases: tuple[tuple[str, ...], ...] = ()) -> None:
+        """Arguments in one group of `aliases` all point to the allocation of its first member."""
+        pointees = {parameter.name: parameter.pointee for parameter in kernel.parameters if parameter.pointee}
+        for group in aliases:
+            pointees.update(dict.fromkeys(group, pointees[group[0]]))
+        self.pointees = pointees
+        self._registers: dict[Register, Targets] = {
+            parameter.register: frozenset([pointees[parameter.name]])
+            for parameter in kernel.parameters
+            if parameter.pointee
+        }
+        self._contents: dict[Allocation, Targets] = defaultdict(frozenset)
+        self._shared = frozenset(allocation for allocation in kernel.allocations if allocation.space == "shared")
+        self._changed = True
+        while self._changed:
+            self._changed = False
+            for instruction in kernel.instructions():
+                self._propagate(instruction)
+        self.written: Targets = frozenset(
+            target
+            for instruction in kernel.instructions()
+            for address in written_addresses(instruction)
+            for target in self.targets(address)
+        )
+
+    def targets(self, address: Value) -> Targets:
+        """Never empty: an address of no known origin leads to LOADED."""
+        return self._origins(address) or _FOREIGN
+
+    def is_read_only(self, allocation: Allocation) -> bool:
+        return allocation.immutable or not any(may_alias(allocation, target) for target in self.written)
+
+    def _origins(self, value: Value) -> Targets:
+        if isinstance(value, Address):
+            return frozenset([value.allocation])
+        return self._registers.get(value, _NONE) if isinstance(value, Register) else _NONE
+
+    def _held_at(self, address: Value) -> Targets:
+        held = _NONE
+        for target in self._origins(address):
+            held |= self._contents[target]
+            if target.space in ("global", "constant"):
+                held |= _FOREIGN.union(
+                    *(stored for other, stored in self._contents.items() if may_alias(target, other))
+                )
+        return held
+
+    def _store(self, address: Value, origins: Targets) -> None:
+        for target in self._origins(address):
+            if not origins <= self._contents[target]:
+                self._contents[target] |= origins
+                self._changed = True
+
+    def _propagate(self, instruction: ins.Instruction) -> None:
+        if isinstance(instruction, ins.Store | ins.Update):
+            self._store(instruction.address, self._origins(instruction.value))
+        elif isinstance(instruction, ins.Copy):
+            self._store(instruction.target, self._held_at(instruction.source))
+        result = instruction.result
+        if result is None or result.type.bits < 32:
+            return
+        match instruction:
+            case ins.Load() | ins.Update():
+                origins = self._held_at(instruction.address)
+                if result.type.bits < 64:
+                    origins -= _FOREIGN
+            case ins.Offset():
+                origins = self._origins(instruction.base)
+            case _:
+                origins = _NONE.union(*map(self._origins, instruction.operands()))
+        if isinstance(instruction, ins.Cast) and instruction.op == "from_window":
+            # A window address may be computed from nothing, as a constant is.
+            origins = self._shared
+        elif result.type.kind == "pointer" and isinstance(instruction, ins.Cast | ins.Arbitrary):
+            # The integer may also have come from outside, as an argument or in two halves.
+            origins |= _FOREIGN
+        known = self._registers.get(result, _NONE)
+        if not origins <= known:
+            self._registers[result] = known | origins
+            self._changed = True
