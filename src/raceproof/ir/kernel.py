@@ -16,6 +16,8 @@ class Parameter:
     register: Register
     signed: bool = False
     pointee: Allocation | None = None  # for a pointer; it has the parameter's name
+    position: int = 0  # which of the source's arguments it is, or is part of
+    offset: int = 0  # its bytes' place in that argument
 
 
 @dataclass(eq=False)
