@@ -1,0 +1,15 @@
+"""Turns paths into kernels and launches: finds files and flags, compiles what is there, and reads host code.
+
+units = discover(paths, request)
+prepared = prepare(unit, request)              # compiles
+planned = plan(prepared, selected, request)    # loads one kernel and lists its launches
+results = merge(results_of_all_units)
+"""
+
+from raceproof.project.discovery import discover
+from raceproof.project.merging import merge
+from raceproof.project.planning import Check, Plan, plan
+from raceproof.project.preparation import Prepared, Selected, prepare
+from raceproof.project.request import Request, Unit
+
+__all__ = ["Check", "Plan", "Prepared", "Request", "Selected", "Unit", "discover", "merge", "plan", "prepare"]

@@ -1,0 +1,53 @@
+"""What the user asked for, and the pieces of source that it comes down to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from raceproof.frontend import CompileOptions, Source
+from raceproof.launch import Launch
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of one command. Each wins over settings, comments and launches in the source."""
+
+    options: CompileOptions = field(default_factory=CompileOptions)
+    kernels: tuple[str, ...] = ()  # names, globs and template instances; none: all
+    launch: Launch = field(default_factory=Launch)
+    rules: Mapping[str, Any] = field(default_factory=dict)  # only those fields of Rules that the user gave
+    build_dir: Path | None = None
+    no_launches: bool = False
+    arch_given: bool = False  # `options.arch` is the user's choice, not the default
+    settings_file: Path | None = None  # None: the nearest one above each path
+    no_settings: bool = False
+
+
+@dataclass(frozen=True)
+class KernelSettings:
+    """What a settings file or a comment says of the kernels that match a pattern."""
+
+    pattern: str
+    origin: str
+    common: Launch = field(default_factory=Launch)  # holds for each launch
+    launches: tuple[Launch, ...] = ()  # stand in for those in the source
+    rules: Mapping[str, Any] = field(default_factory=dict)
+    instances: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One source file or Python string, with the flags and settings that apply to it."""
+
+    source: Source
+    options: CompileOptions | None = None  # None: the request's
+    root: Path | None = None  # the tree in which missing headers are sought
+    named: bool = True  # the user named this file, not a folder above it
+    kernel_settings: tuple[KernelSettings, ...] = ()
+    rules: Mapping[str, Any] = field(default_factory=dict)
+    no_launches: bool = False
+    instances: tuple[str, ...] = ()  # template instances that Python code asks for
+    launched_elsewhere: tuple[str, ...] = ()  # kernels that other files declare and launch
+    notes: tuple[str, ...] = ()
+    problem: str | None = None  # why it cannot be read; `prepare` raises this
