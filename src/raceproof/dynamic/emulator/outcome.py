@@ -1,0 +1,92 @@
+"""What a run finds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from raceproof.ir.instructions import Instruction
+from raceproof.ir.values import Allocation
+from raceproof.launch import Triple
+from raceproof.results import Mode
+from raceproof.source import Location
+
+StopKind = Literal[
+    "assumption", "divergence", "deadlock", "out-of-bounds", "wild-pointer", "division-by-zero", "trap", "unmodelled",
+    "steps", "time", "memory", "launch", "crash",
+]  # fmt: skip
+
+
+class Stop(NamedTuple):
+    """Why a run did not finish. After `assumption` the run is void, and has no findings."""
+
+    kind: StopKind
+    reason: str
+    location: Location
+    instruction: Instruction | None = None
+
+    def __str__(self) -> str:
+        return f"{self.location}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Side:
+    """A thread at an access or a barrier."""
+
+    instruction: Instruction
+    mode: Mode
+    thread: Triple
+    block: Triple
+    values: Mapping[str, int | float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """Two accesses to one byte that nothing orders. `first` ran first."""
+
+    first: Side
+    second: Side
+    allocation: Allocation  # made up, with a name such as "(*rows[3])", for what a pointer in memory points to
+    offset: int
+    probed: bool = False  # one side or both is a Probe
+    explanations: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """Two live threads of a block that wait for each other at different places, or in different loop rounds."""
+
+    first: Side
+    second: Side
+    explanations: tuple[str, ...] = ()
+
+
+class Contents(NamedTuple):
+    """A whole buffer of known size, or else the stretch from the first to the last byte that the run touched."""
+
+    start: int  # the offset of `data`, which may be negative
+    data: bytes
+
+
+class Progress(NamedTuple):
+    blocks_done: int
+    blocks: int
+    accesses: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """What happened in one run. Findings made before a stop are real, and are kept."""
+
+    races: tuple[Conflict, ...] = ()  # one for each pair of lines; a probed one only if that pair has no other
+    same_value: tuple[Conflict, ...] = ()  # plain writes of equal bytes; one for each pair of instructions
+    divergence: Divergence | None = None  # it also stops the run
+    stop: Stop | None = None
+    invented: bool = False  # an Arbitrary or Undefined value, a tile, or a shuffle from an absent lane was made up
+    schedule_dependent: bool = False  # some ordering rested on atomics and fences, or on who reached a barrier first
+    unchecked_assumptions: bool = False  # the kernel has assumptions about other threads, which a run skips
+    outputs: Mapping[str, Contents] = field(default_factory=dict)
+    printed: str = ""
+    accesses: int = 0  # to shared, global and constant memory
+    steps: int = 0
+    cpu_seconds: float = 0.0  # of running alone, without compiling
+    peak_memory: int = 0  # bytes that count against the limit
