@@ -46,6 +46,32 @@ class Access:
     approximated: frozenset[str] = frozenset()  # those of `values` that rest on an approximation
 
 
+class Acceptance(NamedTuple):
+    """Why a finding or a verdict does not fail the build."""
+
+    by: Literal["comment", "baseline"]
+    reason: str
+
+
+class Touch(NamedTuple):
+    """Bytes of a finding's array that a thread accessed in the witness's run."""
+
+    block: Triple
+    thread: Triple
+    offset: int
+    size: int
+    mode: Mode
+    line: int
+
+
+class Picture(NamedTuple):
+    """The accesses around a race, in the phase in which it happens."""
+
+    touches: tuple[Touch, ...]
+    conflict: tuple[Touch, Touch]
+    element_size: int
+
+
 @dataclass(frozen=True)
 class Finding:
     kind: Literal["race", "divergence"]
@@ -59,6 +85,8 @@ class Finding:
     values: Mapping[str, int | float] = field(default_factory=dict)  # arguments and invented memory contents
     witness: Witness | None = None
     explanations: tuple[str, ...] = ()  # why the synchronisation that is there does not help
+    accepted: Acceptance | None = None
+    picture: Picture | None = None  # made only for the HTML report
 
     @property
     def lines(self) -> frozenset[tuple[str, int]]:
@@ -81,14 +109,23 @@ class KernelResult:
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
     launch: str | None = None  # where the source makes this launch
+    accepted: Acceptance | None = None  # for a verdict with no finding
 
 
 class FileError(NamedTuple):
-    file: str
+    """An error or a note."""
+
+    file: str  # empty if it concerns no one file
     message: str
+
+
+Message = FileError
 
 
 @dataclass(frozen=True)
 class Report:
     kernels: tuple[KernelResult, ...] = ()
-    errors: tuple[FileError, ...] = ()
+    errors: tuple[Message, ...] = ()
+    notes: tuple[Message, ...] = ()
+    files: tuple[str, ...] = ()  # the user's files that were read
+    sources: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # of files that are not on disk
