@@ -6,10 +6,10 @@ findings = [to_finding(race) for race in run.races]
 
 from raceproof.dynamic.emulator.emulator import Emulator
 from raceproof.dynamic.emulator.findings import to_finding
-from raceproof.dynamic.emulator.inputs import ZEROS, Buffer, Limits, Pattern, Probe, Schedule, Setup
-from raceproof.dynamic.emulator.outcome import Conflict, Contents, Divergence, Progress, Run, Side, Stop
+from raceproof.dynamic.emulator.inputs import ZEROS, Buffer, Limits, LogRequest, Pattern, Probe, Schedule, Setup
+from raceproof.dynamic.emulator.outcome import Conflict, Contents, Divergence, LoggedAccess, Progress, Run, Side, Stop
 
 __all__ = [
-    "ZEROS", "Buffer", "Conflict", "Contents", "Divergence", "Emulator", "Limits", "Pattern", "Probe", "Progress",
-    "Run", "Schedule", "Setup", "Side", "Stop", "to_finding",
+    "ZEROS", "Buffer", "Conflict", "Contents", "Divergence", "Emulator", "Limits", "LogRequest", "LoggedAccess",
+    "Pattern", "Probe", "Progress", "Run", "Schedule", "Setup", "Side", "Stop", "to_finding",
 ]  # fmt: skip

@@ -34,6 +34,8 @@ class Pattern(NamedTuple):
     Floats take the same values, except that `random` ones lie in [-1, 1). Whatever the kind, each pointer field
     points to a fresh allocation of unknown size, which is filled as 32-bit integers by the same pattern; with
     `pointers_alias`, all those in the buffer point to the same one. So is a buffer without an element type.
+
+    A `unit` overrides all this but the pointers: its bytes repeat from offset 0 in both directions.
     """
 
     kind: Literal["random", "constant", "iota", "permutation", "ascending"] = "random"
@@ -41,6 +43,7 @@ class Pattern(NamedTuple):
     high: int = 64
     step: int = 1
     pointers_alias: bool = False
+    unit: bytes = b""
 
 
 ZEROS = Pattern("constant", 0)
@@ -60,6 +63,15 @@ class Schedule(NamedTuple):
 
     order: Literal["forward", "reverse", "shuffled"] = "forward"
     seed: int = 0
+
+
+class LogRequest(NamedTuple):
+    """Asks for the first `limit` accesses to one allocation that overlap the offsets [low, high)."""
+
+    array: str
+    low: int = -(1 << 62)
+    high: int = 1 << 62
+    limit: int = 100_000
 
 
 class Limits(NamedTuple):
@@ -93,3 +105,5 @@ class Setup:
     outputs: Collection[str] = ()  # the global allocations whose final contents are wanted
     variables: bool = False  # give each side of a race or divergence its source variables, by a second run
     checked: bool = True  # False: look for no races
+    track_uninitialised: bool = False  # fill in Run.uninitialised
+    log: LogRequest | None = None

@@ -67,6 +67,16 @@ class Contents(NamedTuple):
     data: bytes
 
 
+class LoggedAccess(NamedTuple):
+    instruction: Instruction
+    mode: Mode
+    block: int  # linear, x fastest
+    thread: int  # likewise
+    offset: int
+    size: int
+    phase: int  # how many block barriers the thread had passed
+
+
 class Progress(NamedTuple):
     blocks_done: int
     blocks: int
@@ -85,6 +95,8 @@ class Run:
     schedule_dependent: bool = False  # some ordering rested on atomics and fences, or on who reached a barrier first
     unchecked_assumptions: bool = False  # the kernel has assumptions about other threads, which a run skips
     outputs: Mapping[str, Contents] = field(default_factory=dict)
+    uninitialised: frozenset[str] = frozenset()  # shared and local allocations with a byte read before it was written
+    log: tuple[LoggedAccess, ...] = ()
     printed: str = ""
     accesses: int = 0  # to shared, global and constant memory
     steps: int = 0
