@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from raceproof.errors import InputError
-from raceproof.frontend import CompileOptions, Module, compile_source
+from raceproof.frontend import CompileOptions, Module, compile_source, is_instance, matches
 from raceproof.project.request import Request, Unit
-from raceproof.project.selection import is_instance, matches
+
 from raceproof.results import FileError, KernelResult
 from raceproof.source import Location
 
