@@ -119,13 +119,10 @@ class FileError(NamedTuple):
     message: str
 
 
-Message = FileError
-
-
 @dataclass(frozen=True)
 class Report:
     kernels: tuple[KernelResult, ...] = ()
-    errors: tuple[Message, ...] = ()
-    notes: tuple[Message, ...] = ()
+    errors: tuple[FileError, ...] = ()
+    notes: tuple[FileError, ...] = ()
     files: tuple[str, ...] = ()  # the user's files that were read
     sources: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # of files that are not on disk

@@ -1,0 +1,3 @@
+from raceproof.cli import main
+
+main()

@@ -1,0 +1,68 @@
+"""Where reports go: the terminal, a pipe, or a file that is replaced whole or not at all."""
+
+import os
+import sys
+from typing import TextIO
+
+import click
+
+from raceproof.errors import InputError
+from raceproof.files import write_atomically
+from raceproof.report.text import Paint, plain
+
+_COLOURS = {
+    "race": "red",
+    "divergence": "red",
+    "error": "red",
+    "possible-race": "yellow",
+    "unknown": "yellow",
+    "conditional": "cyan",
+    "race-free": "green",
+    "note": "blue",
+    "margin": "blue",
+}
+
+
+class ClosedPipeError(Exception):
+    """Whoever read the report has gone."""
+
+
+def emit(text: str, output: str | None = None) -> None:
+    """Writes to the file `output`, or to standard output."""
+    content = text.encode(errors="backslashreplace")
+    try:
+        if output and output != "-":
+            write_atomically(output, content)
+        else:
+            _write(sys.stdout, content)
+    except BrokenPipeError as problem:
+        raise ClosedPipeError from problem
+    except OSError as problem:
+        raise InputError(f"cannot write {output or 'the report'}: {problem.strerror}") from problem
+
+
+def warn(text: str) -> None:
+    """Writes to standard error, if that can be done."""
+    try:
+        _write(sys.stderr, text.encode(errors="backslashreplace"))
+    except OSError:
+        return
+
+
+def _write(stream: TextIO | None, content: bytes) -> None:
+    if stream:
+        stream.buffer.write(content)
+        stream.buffer.flush()
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return bool(stream and stream.isatty() and os.environ.get("TERM") != "dumb")
+
+
+def painter(output: str | None = None) -> Paint:
+    wanted = (is_terminal(sys.stdout) or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
+    return _coloured if wanted and output in (None, "-") else plain
+
+
+def _coloured(text: str, role: str) -> str:
+    return click.style(text, fg=_COLOURS.get(role), bold=True)

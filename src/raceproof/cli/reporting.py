@@ -1,0 +1,142 @@
+"""The options that shape a report of verdicts, and the steps from such a report to an exit code."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from raceproof.cli import values
+from raceproof.cli.options import Decorator, option_group
+from raceproof.cli.output import emit, painter, warn
+from raceproof.errors import InputError
+from raceproof.pipeline.checking import Checked, CheckTask
+from raceproof.report import FORMATS, baseline, gate, phrases, render, suppressions, text
+from raceproof.report.sources import Sources
+from raceproof.results import FileError, Report, Verdict
+
+
+class Reporting(NamedTuple):
+    format_name: str = "text"
+    output: str | None = None
+    fail_on: tuple[Verdict, ...] = gate.FAILING
+    known: baseline.Baseline | None = None
+    write_baseline: str | None = None
+    witness_folder: Path | None = None
+
+    @property
+    def task(self) -> CheckTask:
+        return CheckTask(witnesses=self.witness_folder is not None, pictures=self.format_name == "html")
+
+
+def format_option(formats: Iterable[str]) -> Decorator:
+    return click.option("--format", "format_name", type=click.Choice(formats), default="text", help="Default: text.")
+
+
+def _writable(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
+    """Refuses now what would otherwise fail after all the work."""
+    if path and not os.path.isdir(os.path.dirname(path) or "."):
+        raise click.BadParameter(f"there is no folder {os.path.dirname(path)}")
+    if path and path.endswith((".cu", ".cuh", ".h", ".hpp", ".cpp", ".py")):
+        raise click.BadParameter(f"{path} is named like a source file, which a report must not replace")
+    return path
+
+
+_FILE: dict[str, Any] = {"type": click.Path(dir_okay=False), "metavar": "FILE", "callback": _writable}
+output_option = click.option("--output", "-o", **_FILE, help="Write the report to this file, whole or not at all.")
+
+_OPTIONS: list[Decorator] = [
+    format_option(FORMATS),
+    output_option,
+    click.option(
+        "--fail-on",
+        type=values.Parsed("VERDICT,...", values.verdicts),
+        help="The verdicts that give a failing exit code, or none. Default: all but race-free.",
+    ),
+    click.option("--baseline", "known", metavar="FILE", help="Fail only on findings that this file does not hold."),
+    click.option("--write-baseline", **_FILE, help="Record today's findings in this file, and accept them."),
+    click.option(
+        "--save-witness",
+        "witness_folder",
+        type=click.Path(file_okay=False, path_type=Path),
+        metavar="DIR",
+        help="Write each finding's launch and inputs here, for `raceproof replay` and as a program for nvcc.",
+    ),
+]
+
+
+def _reporting(given: dict[str, Any]) -> Reporting:
+    chosen = {name: value for name in Reporting._fields if (value := given.pop(name)) is not None}
+    if "known" in chosen:
+        chosen["known"] = baseline.load(chosen["known"])
+    return Reporting(**chosen)
+
+
+report_options = option_group(_OPTIONS, "reporting", _reporting)
+
+
+def accept(report: Report, reporting: Reporting, complete: bool) -> Report:
+    """Applies comments and the baseline. `complete`: no kernel was left out by an option."""
+    sources = Sources(report.sources)
+    complete = complete and not report.errors
+    report = suppressions.apply(report, sources, complete)
+    known = reporting.known
+    if reporting.write_baseline and report.errors:
+        problem = FileError(reporting.write_baseline, "not written, because of the other errors")
+        report = replace(report, errors=(*report.errors, problem))
+    elif reporting.write_baseline:
+        emit(baseline.render(report, sources, reporting.write_baseline), reporting.write_baseline)
+        known = baseline.load(reporting.write_baseline)
+    return baseline.apply(report, sources, known, complete) if known else report
+
+
+def save_witnesses(report: Report, checks: Iterable[Checked], reporting: Reporting) -> Report:
+    folder = reporting.witness_folder
+    if folder is None:
+        return report
+    notes, seen = list(report.notes), Counter[str]()
+    try:
+        for checked in checks:
+            name = file_name(f"{Path(checked.result.location.file).stem}-{checked.result.name}")
+            for files in checked.witnesses:
+                seen[name] += 1
+                make_folder(folder)
+                paths = [f"{folder / name}-{seen[name]}{suffix}" for suffix in files]
+                for path, content in zip(paths, files.values(), strict=True):
+                    emit(content, path)
+                notes.append(FileError("", f"saved a witness for {checked.result.name}: {', '.join(paths)}"))
+    except InputError as problem:
+        report = replace(report, errors=(*report.errors, FileError(str(folder), str(problem))))
+    return replace(report, notes=tuple(notes))
+
+
+def file_name(name: str) -> str:
+    return re.sub(r"[^\w-]+", "_", name, flags=re.ASCII).strip("_-")[:120] or "kernel"
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as problem:
+        raise InputError(f"cannot make the folder {folder}: {problem.strerror}") from problem
+
+
+def present(report: Report, reporting: Reporting, body: str | None = None) -> int:
+    """Prints the report and returns the exit code. `body` replaces the format's own rendering."""
+    errors = text.render_messages(report.errors, "error")
+    summary = phrases.summary(report)
+    if reporting.format_name == "text" and not reporting.output:
+        paint = painter()
+        emit(text.render_body(report, Sources(report.sources), paint) if body is None else body)
+        warn(errors)
+        emit(paint(summary, "title") + "\n" if report.kernels or not errors else "")
+    else:
+        if body is not None and reporting.format_name == "text":
+            body += f"{errors}{summary}\n"
+        emit(render(report, reporting.format_name) if body is None else body, reporting.output)
+        warn(errors + (f"{summary}\n" if reporting.output else ""))
+    return gate.exit_code(report, reporting.fail_on)

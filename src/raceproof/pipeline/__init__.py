@@ -1,0 +1,11 @@
+"""Takes paths to results: compiles files and examines kernels in worker processes, through a cache.
+
+survey = run_task(paths, request, task)   # any function of one kernel and one launch
+report = check_paths(paths, request)      # the task that gives verdicts
+"""
+
+from raceproof.pipeline.checking import check_paths
+from raceproof.pipeline.survey import Execution, Shard, Survey, run_task
+from raceproof.pipeline.tasks import Answer, Subject
+
+__all__ = ["Answer", "Execution", "Shard", "Subject", "Survey", "check_paths", "run_task"]

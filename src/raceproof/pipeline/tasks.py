@@ -1,0 +1,108 @@
+"""What a worker does with one kernel: load it, list its launches, and apply a task to each."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from raceproof import progress
+from raceproof.frontend import CompileOptions
+from raceproof.ir.kernel import Kernel
+from raceproof.launch import Launch, Rules
+from raceproof.pipeline.workers import Failure, attempt, run_isolated
+from raceproof.project import Prepared, Request, Selected, Unit, plan
+from raceproof.results import FileError, KernelResult
+from raceproof.source import Location
+
+T = TypeVar("T")
+
+
+class Subject(NamedTuple):
+    """One kernel under one launch."""
+
+    unit: Unit
+    options: CompileOptions  # as compiled
+    kernel: Kernel
+    launch: Launch
+    rules: Rules
+    notes: tuple[str, ...] = ()
+
+
+Task = Callable[[Subject], T]
+
+
+@dataclass(frozen=True)
+class Answer(Generic[T]):
+    name: str
+    location: Location
+    value: T | Failure
+    launch: str | None = None
+    seconds: float = 0.0
+    timeout: float = Rules().timeout
+
+    @property
+    def repeatable(self) -> bool:
+        """An engine that ran out of time might say more on another day."""
+        failed = isinstance(self.value, Failure) and not self.value.repeatable
+        return not failed and self.seconds < 0.9 * self.timeout
+
+
+@dataclass(frozen=True)
+class KernelAnswers:
+    answers: tuple[Answer[Any], ...]  # one for each launch
+    unfit: dict[str, str] | None = None  # as in `Plan`; None if the kernel could not be loaded
+    arrays: tuple[str, ...] = ()  # the .npy files that its launches name
+
+
+@dataclass(frozen=True)
+class UnitAnswers:
+    """All that is kept of a unit, in memory and in the cache. The first fields are those of `Prepared`."""
+
+    unchecked: tuple[KernelResult, ...] = ()
+    errors: tuple[FileError, ...] = ()
+    notes: tuple[str, ...] = ()
+    used_patterns: frozenset[str] = frozenset()
+    names: tuple[str, ...] = ()
+    dependencies: tuple[str, ...] = ()
+    kernels: list[KernelAnswers | None] = field(default_factory=list)  # None: not examined yet
+
+    @classmethod
+    def of(cls, prepared: Prepared) -> "UnitAnswers":
+        return cls(
+            prepared.unchecked,
+            prepared.errors,
+            prepared.notes,
+            prepared.used_patterns,
+            prepared.names,
+            prepared.dependencies,
+            [None] * len(prepared.kernels),
+        )
+
+
+def time_allowed(timeout: float) -> float:
+    """The engines stop by themselves at the timeout; a worker is killed only if they fail to."""
+    return 1.1 * timeout + 3
+
+
+def examine(prepared: Prepared, selected: Selected, request: Request, task: Task[Any], memory: int) -> KernelAnswers:
+    planned = plan(prepared, selected, request)
+    answers = []
+    for kernel, launch, rules, notes in planned.checks:
+        work = partial(task, Subject(prepared.unit, prepared.options, kernel, launch, rules, notes))
+        started, allowed = time.monotonic(), time_allowed(rules.timeout)
+        if len(planned.checks) == 1:
+            progress.allow(allowed)
+            value = attempt(work)
+        else:
+            # A fault under one launch must not lose what another has found.
+            progress.allow(time_allowed(allowed))
+            progress.report(len(answers) / len(planned.checks))
+            value = run_isolated(work, allowed, memory)
+        seconds = time.monotonic() - started
+        answers.append(Answer(selected.name, selected.location, value, launch.origin, seconds, rules.timeout))
+    arrays = [array for check in planned.checks for array in check.launch.arrays.values()]
+    files = tuple(os.fspath(array) for array in arrays if isinstance(array, Path))
+    return KernelAnswers(tuple(answers), dict(planned.unfit), files)

@@ -1,0 +1,31 @@
+"""Options that fit no kernel at all. One that fits only some kernels of a project applies to those."""
+
+from raceproof.pipeline.tasks import UnitAnswers
+from raceproof.project import Request
+
+MAX_NAMES = 12
+
+
+def unfit_options(units: list[UnitAnswers]) -> list[str]:
+    """Says nothing if a kernel could not be loaded, since that may be the one which was meant."""
+    unfit = [kernel.unfit or {} for unit in units for kernel in unit.kernels if kernel]
+    if not unfit:
+        return []
+    suffix = "; it fits no other kernel either" if len(unfit) > 1 else ""
+    return [message + suffix for option, message in unfit[0].items() if all(option in other for other in unfit)]
+
+
+def unmatched_kernels(units: list[UnitAnswers], request: Request) -> list[str]:
+    names = list(dict.fromkeys(name for unit in units for name in unit.names))
+    if not names and any(unit.errors for unit in units):
+        return []
+    unmatched = [pattern for pattern in request.kernels if not any(pattern in unit.used_patterns for unit in units)]
+    return [f"--kernel {pattern} matches no kernel; {_candidates(pattern, names)}" for pattern in unmatched]
+
+
+def _candidates(pattern: str, names: list[str]) -> str:
+    if len(names) <= MAX_NAMES:
+        return f"the kernels are {', '.join(names)}" if names else "there is none"
+    import difflib
+
+    return f"the closest of {len(names)} are {', '.join(difflib.get_close_matches(pattern, names, 3, cutoff=0))}"

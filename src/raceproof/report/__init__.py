@@ -1,0 +1,13 @@
+"""One renderer per format over `results.Report`, and what decides whether a report fails a build."""
+
+from importlib import import_module
+
+from raceproof.report.sources import Sources
+from raceproof.results import Report
+
+FORMATS = ("text", "json", "sarif", "github", "html")
+
+
+def render(report: Report, format_name: str) -> str:
+    """Imports only the renderer that is asked for."""
+    return str(import_module(f"{__name__}.{format_name}").render(report, Sources(report.sources)))

@@ -1,0 +1,86 @@
+"""The report for scripts. Its names are a promise: add to them, and change none."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from raceproof.report.sources import Sources
+from raceproof.results import Acceptance, Access, Finding, KernelResult, Report
+
+SCHEMA = 1
+
+
+def render(report: Report, sources: Sources) -> str:
+    return dumps(report, [kernel_object(kernel) for kernel in report.kernels])
+
+
+def dumps(report: Report, kernels: list[dict[str, Any]], **more: object) -> str:
+    """The envelope that every command's JSON shares."""
+    whole = {
+        "schema": SCHEMA,
+        "errors": [error._asdict() for error in report.errors],
+        "notes": [note._asdict() for note in report.notes],
+        "kernels": kernels,
+        **more,
+    }
+    return json.dumps(whole, indent=2, allow_nan=False) + "\n"
+
+
+def kernel_object(kernel: KernelResult) -> dict[str, Any]:
+    return {
+        "name": kernel.name,
+        "file": kernel.location.file,
+        "line": kernel.location.line,
+        "verdict": kernel.verdict,
+        "method": kernel.method,
+        "seconds": round(kernel.seconds, 3),
+        "launch": kernel.launch,
+        "assumptions": kernel.assumptions,
+        "conditions": kernel.conditions,
+        "reason": kernel.reason,
+        "notes": kernel.notes,
+        "accepted": _acceptance(kernel.accepted),
+        "findings": [_finding(finding) for finding in kernel.findings],
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    witness = finding.witness
+    return {
+        "kind": finding.kind,
+        "confirmed": finding.confirmed,
+        "replayed": finding.replayed,
+        "class": finding.approximation_class,
+        "approximated": finding.approximated,
+        "array": finding.array,
+        "element": finding.element,
+        "values": _values(finding.values),
+        "launch": {"block": witness.block, "grid": witness.grid} if witness else None,
+        "explanations": finding.explanations,
+        "accepted": _acceptance(finding.accepted),
+        "accesses": [_access(access) for access in finding.accesses],
+    }
+
+
+def _access(access: Access) -> dict[str, Any]:
+    return {
+        "file": access.location.file,
+        "line": access.location.line,
+        "column": access.location.column,
+        "mode": access.mode,
+        "thread": access.thread,
+        "block": access.block,
+        "values": _values(access.values),
+        "approximated": sorted(access.approximated),
+        "stack": [{"function": call.function, "file": call.file, "line": call.line} for call in access.location.stack],
+    }
+
+
+def _acceptance(acceptance: Acceptance | None) -> dict[str, str] | None:
+    return acceptance._asdict() if acceptance else None
+
+
+def _values(values: Mapping[str, int | float]) -> dict[str, int | float | str]:
+    """JSON has no infinity and no NaN."""
+    return {name: value if math.isfinite(value) else str(value) for name, value in values.items()}

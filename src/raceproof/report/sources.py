@@ -1,0 +1,53 @@
+"""The user's source text, for excerpts, fingerprints and suppression comments."""
+
+import os
+from collections.abc import Mapping
+
+from raceproof.source import Location
+
+
+class Sources:
+    def __init__(self, texts: Mapping[str, bytes] | None = None) -> None:
+        """`texts` stand in for files that are not on disk."""
+        self._texts = dict(texts or {})
+        self._lines: dict[str, list[bytes]] = {}
+
+    def content(self, file: str) -> bytes:
+        """Empty for a file that cannot be read: a `#line` directive may name anything."""
+        if file not in self._texts:
+            self._texts[file] = b""
+            if os.path.isfile(file) and os.access(file, os.R_OK):
+                with open(file, "rb") as stream:
+                    self._texts[file] = stream.read()
+        return self._texts[file]
+
+    def lines(self, file: str) -> list[str]:
+        return [_decode(line) for line in self._raw_lines(file)]
+
+    def line(self, file: str, number: int) -> str:
+        return _decode(self._raw_line(file, number))
+
+    def index(self, location: Location) -> int:
+        """The position in `line` of a location's column, which counts bytes from 1."""
+        return len(_decode(self._raw_line(location.file, location.line)[: max(location.column - 1, 0)]))
+
+    def _raw_line(self, file: str, number: int) -> bytes:
+        lines = self._raw_lines(file)
+        return lines[number - 1] if 1 <= number <= len(lines) else b""
+
+    def _raw_lines(self, file: str) -> list[bytes]:
+        # Bytes split at the same line ends as clang's lexer; text would split at form feeds too.
+        if file not in self._lines:
+            self._lines[file] = self.content(file).splitlines()
+        return self._lines[file]
+
+
+def _decode(line: bytes) -> str:
+    return line.decode("utf-8-sig", errors="replace")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a name or a source line cannot steer a terminal or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

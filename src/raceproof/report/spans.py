@@ -1,0 +1,83 @@
+"""Widens the one column that debug information gives to the whole expression that makes the access.
+
+Clang points at the operator of a store, the name of a member, and the start of anything else:
+
+    out[i].x += *p + tile[k];
+             ^  ^    ^          become  out[i].x  *p  tile[k]
+"""
+
+import re
+
+_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\w+|->|::|\+\+|--|(?:<<|>>|[-+*/%&|^<>=!])?=|\S')
+_ASSIGNMENT = re.compile(r"(?:<<|>>|[-+*/%&|^])?=")
+_MEMBER = (".", "->", "::")
+_STEP = ("++", "--")
+_CLOSER = {"(": ")", "[": "]"}
+_KEYWORDS = ("if", "else", "for", "while", "do", "return", "switch")
+
+
+def access_span(line: str, index: int) -> tuple[int, int]:
+    """The start and end in `line` of the expression at `index`."""
+    matches = list(_TOKEN.finditer(line))
+    tokens = [match[0] for match in matches]
+    at = next((number for number, match in enumerate(matches) if match.end() > index), None)
+    if at is None:
+        return len(line) - len(line.lstrip()), len(line.rstrip())
+    follows_operand = at > 0 and _ends_operand(tokens, at - 1)
+    if follows_operand and (_ASSIGNMENT.fullmatch(tokens[at]) or tokens[at] in _STEP):
+        first, last = _start(tokens, at - 1), at - 1
+        if first > 0 and tokens[first - 1] == "*" and not (first > 1 and _ends_operand(tokens, first - 2)):
+            first -= 1
+    else:
+        first, last = _start(tokens, at) if _is_name(tokens[at]) else at, _end(tokens, at)
+    return matches[first].start(), matches[last].end()
+
+
+def _is_name(token: str) -> bool:
+    return token.isidentifier() and token not in _KEYWORDS
+
+
+def _ends_operand(tokens: list[str], at: int) -> bool:
+    if tokens[at] == ")":
+        opener = _partner(tokens, at, -1, ")", "(")
+        return opener == 0 or tokens[opener - 1] not in _KEYWORDS
+    return tokens[at] == "]" or _is_name(tokens[at])
+
+
+def _start(tokens: list[str], at: int) -> int:
+    while True:
+        if tokens[at] in (")", "]"):
+            at = _partner(tokens, at, -1, tokens[at], "(" if tokens[at] == ")" else "[")
+            if at == 0 or not _ends_operand(tokens, at - 1):
+                return at
+            at -= 1
+        elif at > 1 and tokens[at - 1] in _MEMBER and _ends_operand(tokens, at - 2):
+            at -= 2
+        else:
+            return at
+
+
+def _end(tokens: list[str], at: int) -> int:
+    while tokens[at] in ("*", *_STEP) and at + 1 < len(tokens):
+        at += 1
+    while True:
+        if tokens[at] in _CLOSER:
+            at = _partner(tokens, at, 1, tokens[at], _CLOSER[tokens[at]])
+        if at + 1 < len(tokens) and tokens[at + 1] in _CLOSER:
+            at += 1
+        elif at + 2 < len(tokens) and tokens[at + 1] in _MEMBER:
+            at += 2
+        elif tokens[at].endswith("_cast") and tokens[at + 1 : at + 2] == ["<"]:
+            at = _partner(tokens, at + 1, 1, "<", ">")
+        else:
+            return at
+
+
+def _partner(tokens: list[str], at: int, step: int, bracket: str, partner: str) -> int:
+    """The matching bracket, or the end of the line."""
+    depth = 0
+    while True:
+        depth += (tokens[at] == bracket) - (tokens[at] == partner)
+        if depth == 0 or not 0 <= at + step < len(tokens):
+            return at
+        at += step

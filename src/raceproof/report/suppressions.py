@@ -1,0 +1,93 @@
+"""Comments that accept one finding each:
+
+    // raceproof-ignore: any thread's value will do
+    *winner = threadIdx.x;
+
+A comment stands on, or among the comments directly above, the line of either access or of a call that leads to it.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from raceproof.report.sources import Sources
+from raceproof.results import Acceptance, FileError, Finding, Report
+
+MARKER = "raceproof-ignore"
+_COMMENT = re.compile(rf"(?://|/\*)\s*{MARKER}(?![\w-]):?(?P<reason>.*?)(?:\*/|$)")
+_ONLY_COMMENT = re.compile(r"\s*(?://.*|/\*(?:(?!\*/).)*\*/\s*)")
+
+_Lines = frozenset[tuple[str, int]]
+
+
+class _Comment(NamedTuple):
+    file: str
+    line: int
+    target: int  # the line that it speaks of
+    reason: str
+
+
+def apply(report: Report, sources: Sources, complete: bool = True) -> Report:
+    """Only a `complete` check, of every kernel in its files, can tell that a comment is unused."""
+    findings = [finding for kernel in report.kernels for finding in kernel.findings]
+    files = {file for finding in findings for file, _ in _places(finding)} | set(report.files)
+    spelling = {os.path.abspath(file): file for file in sorted(files)}
+    comments = [comment for file in spelling.values() for comment in _comments(file, sources)]
+    if not comments:
+        return report
+    owners = _assign([comment for comment in comments if comment.reason], findings)
+    reasons = {lines: Acceptance("comment", comment.reason) for comment, lines in owners.items()}
+    kernels = tuple(
+        replace(kernel, findings=tuple(replace(found, accepted=reasons.get(found.lines)) for found in kernel.findings))
+        for kernel in report.kernels
+    )
+    notes = list(report.notes)
+    for comment in comments:
+        where = f"{comment.file}:{comment.line}"
+        if not comment.reason:
+            notes.append(FileError(comment.file, f"{where}: this suppression has no effect: write '{MARKER}: REASON'"))
+        elif complete and comment not in owners:
+            notes.append(FileError(comment.file, f"{where}: unused suppression ({comment.reason})"))
+    return replace(report, kernels=kernels, notes=tuple(notes))
+
+
+def _comments(file: str, sources: Sources) -> Iterator[_Comment]:
+    if MARKER.encode() not in sources.content(file):
+        return
+    lines = sources.lines(file)
+    for index, line in enumerate(lines):
+        if match := _COMMENT.search(line):
+            target = next((at for at in range(index, len(lines)) if not _ONLY_COMMENT.fullmatch(lines[at])), index)
+            yield _Comment(file, index + 1, target + 1, match["reason"].strip())
+
+
+def _places(finding: Finding) -> set[tuple[str, int]]:
+    return {(at.file, at.line) for access in finding.accesses for at in (access.location, *access.location.stack)}
+
+
+def _assign(comments: list[_Comment], findings: list[Finding]) -> dict[_Comment, _Lines]:
+    """Pairs as many findings as possible with a comment of their own. Instances and launches share one."""
+    at_line = defaultdict(list)
+    for comment in comments:
+        at_line[os.path.abspath(comment.file), comment.target].append(comment)
+    candidates: dict[_Lines, list[_Comment]] = defaultdict(list)
+    for finding in findings:
+        for file, line in sorted(_places(finding)):
+            candidates[finding.lines] += at_line[os.path.abspath(file), line]
+    owners: dict[_Comment, _Lines] = {}
+
+    def claim(lines: _Lines, tried: set[_Comment]) -> bool:
+        for comment in candidates[lines]:
+            if comment not in tried:
+                tried.add(comment)
+                if comment not in owners or claim(owners[comment], tried):
+                    owners[comment] = lines
+                    return True
+        return False
+
+    for lines in candidates:
+        claim(lines, set())
+    return owners
