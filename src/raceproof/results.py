@@ -22,6 +22,17 @@ class Cell(NamedTuple):
     bits: int  # unsigned, little-endian
 
 
+class Filling(NamedTuple):
+    """The pattern that a witness gives to an array, where no cell says otherwise. See the emulator's `Pattern`."""
+
+    array: str
+    kind: Literal["random", "constant", "iota", "permutation", "ascending"]
+    low: int
+    high: int
+    step: int = 1
+    pointers_alias: bool = False
+
+
 @dataclass(frozen=True)
 class Witness:
     """A concrete launch in which a finding shows. Memory that it does not list is filled from the seed."""
@@ -32,6 +43,8 @@ class Witness:
     cells: tuple[Cell, ...] = ()
     blocks: tuple[Triple, ...] = ()  # the blocks that suffice to show it; empty: all
     seed: int = 0
+    fillings: tuple[Filling, ...] = ()  # with `order`, what a replay found to work
+    order: Literal["forward", "reverse", "shuffled"] = "forward"
 
 
 @dataclass(frozen=True)
