@@ -1,23 +1,129 @@
-"""The dynamic engine's three services for one kernel and one launch."""
+"""The dynamic engine's services for one kernel and one launch."""
 
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING
+
+from raceproof.dynamic import guesses
+from raceproof.dynamic.amplification import Amplifier
+from raceproof.dynamic.contents import BrokenAssumptionError
+from raceproof.dynamic.emulator import LogRequest
 from raceproof.dynamic.outcome import Amplification, Outcome
+from raceproof.dynamic.runner import Runner
+from raceproof.errors import UndecidedError
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules
-from raceproof.results import Witness
+from raceproof.results import Filling, Finding, Witness
+
+if TYPE_CHECKING:
+    from raceproof.dynamic.emulator import LoggedAccess
+
+Lines = frozenset[tuple[str, int]]
+
+SMALL_LAUNCH = 1 << 14  # threads
+# A guess may send the kernel into a very long loop, so guesses get less time than a witness as it was given.
+GUESS_SECONDS = 0.5
+SEARCH_SECONDS = 3.0
+WITNESS_SECONDS = 5.0
 
 
 class DynamicEngine:
+    """`launch` has its defaults applied, and `deadline` is in `time.monotonic()` seconds.
+
+    Compiles on first use, once. Limits and unmodelled constructs are reported in the result, not raised.
+    """
+
     def __init__(self, kernel: Kernel, launch: Launch, rules: Rules, deadline: float) -> None:
         self.kernel, self.launch, self.rules, self.deadline = kernel, launch, rules, deadline
 
-    def replay(self, witness: Witness, lines: frozenset[tuple[str, int]] | None = None) -> Outcome:
+    @cached_property
+    def runner(self) -> Runner:
+        return Runner(self.kernel, self.launch, self.rules, self.deadline)
+
+    @cached_property
+    def _fillings(self) -> list[tuple[Filling, ...]]:
+        return guesses.fillings(self.runner.taint, self.runner.arrays.inventable())
+
+    def replay(self, witness: Witness, lines: Lines | None = None) -> Outcome:
         """Runs a witness, with other fills and schedules until a finding at `lines` (or any, if None) shows."""
-        return Outcome(stopped="the emulator is not available")
+        return self._try(self._variants(witness), lines, WITNESS_SECONDS)
 
     def amplify(self) -> Amplification:
         """Returns at once, with `ran` false and a reason, if no run could be a proof."""
-        return Amplification(reason="the emulator is not available")
+        try:
+            return Amplifier(self.runner).amplify(self.replay)
+        except UndecidedError as problem:
+            return Amplification(reason=str(problem))
 
     def search(self) -> Outcome:
         """Tries a few small launches and contents that honour the launch."""
-        return Outcome(stopped="the emulator is not available")
+        return self._try(self._small_launches(), None, GUESS_SECONDS)
+
+    def trace(self, witness: Witness, array: "str | LogRequest") -> tuple["LoggedAccess", ...]:
+        """The accesses to one array in a run of exactly this witness."""
+        request = LogRequest(array) if isinstance(array, str) else array
+        try:
+            return self.runner.run(self.runner.prepare(witness), log=request, variables=False).log
+        except (BrokenAssumptionError, UndecidedError):
+            return ()
+
+    def _variants(self, witness: Witness) -> Iterator[Witness]:
+        first = witness if witness.fillings else replace(witness, fillings=self._fillings[0])
+        yield first
+        yield replace(first, order="reverse")
+        for index, fillings in enumerate(self._fillings[1:]):
+            yield replace(witness, fillings=fillings, order="reverse" if index % 3 == 2 else "forward")
+        yield replace(first, order="shuffled")
+        if witness.blocks and len(witness.blocks) < prod(witness.grid) <= SMALL_LAUNCH // prod(witness.block):
+            yield from (replace(first, blocks=(), fillings=fillings) for fillings in self._fillings[:3])
+
+    def _small_launches(self) -> Iterator[Witness]:
+        chosen: list[Witness] = []
+        for index, wished in enumerate(guesses.launches(self.kernel, self.runner.fixed.names)):
+            witness = self.runner.choose(wished, 0.5 if index % 2 else 1.0)
+            if witness:
+                blocks = guesses.telling_blocks(witness.grid, SMALL_LAUNCH // prod(witness.block))
+                witness = replace(witness, blocks=blocks, fillings=self._fillings[0])
+                if witness not in chosen:
+                    chosen.append(witness)
+                    yield witness
+        for witness in chosen[:2]:
+            yield from self._variants(witness)
+
+    def _try(self, witnesses: Iterable[Witness], lines: Lines | None, first_seconds: float) -> Outcome:
+        findings: dict[object, Finding] = {}
+        alarms: dict[object, Finding] = {}
+        notes: dict[str, None] = {}
+        stopped: str | None = "no launch was found that meets the assumptions"
+        tried: list[Witness] = []
+        give_up = self.deadline
+        try:
+            for witness in witnesses:
+                if time.monotonic() > give_up:
+                    stopped = stopped if tried else "the time limit was reached"
+                    break
+                if witness in tried:
+                    continue
+                trial = self.runner.prepare(witness)
+                run = self.runner.run(trial, seconds=GUESS_SECONDS if tried else first_seconds)
+                outcome = self.runner.judge(trial, run)
+                if not tried:
+                    give_up, stopped = min(give_up, time.monotonic() + SEARCH_SECONDS), outcome.stopped
+                tried.append(witness)
+                stopped = stopped and outcome.stopped and stopped
+                if any((each.kind, each.lines) not in findings for each in outcome.findings):
+                    notes |= dict.fromkeys(outcome.notes)
+                for kept, found in ((findings, outcome.findings), (alarms, outcome.alarms)):
+                    for finding in found:
+                        kept.setdefault((finding.kind, finding.lines), finding)
+                if any(lines in (None, each.lines) or each.kind == "divergence" for each in outcome.findings):
+                    break
+        except BrokenAssumptionError as problem:
+            stopped = stopped if tried else f"the witness was not run: {problem}"
+        except UndecidedError as problem:
+            stopped = str(problem)
+        open_alarms = tuple(alarm for key, alarm in alarms.items() if key not in findings)
+        return Outcome(tuple(findings.values()), tuple(notes), stopped, open_alarms)

@@ -1,0 +1,226 @@
+"""Turns one clean run into a proof for every value of the inputs that reach no address and no branch."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from raceproof.dynamic.contents import BrokenAssumptionError
+from raceproof.dynamic.emulator import Conflict, Divergence, Emulator, Run
+from raceproof.dynamic.invariance import Invariance
+from raceproof.dynamic.outcome import Amplification, Outcome
+from raceproof.dynamic.runner import Runner, Trial
+from raceproof.dynamic.skeleton import Skeleton
+from raceproof.dynamic.taint import Input, Inputs
+from raceproof.errors import UndecidedError
+from raceproof.ir import instructions as ins
+from raceproof.launch import DIMENSION_NAMES
+from raceproof.results import Finding, Witness
+
+# Inputs that are not data, for the question of invariance. A run shows whether uninitialised memory is read at all.
+_CONFIGURATION = ("integer", "float", "null", "uninitialised")
+
+
+class _Attempt(NamedTuple):
+    skeleton: Skeleton
+    kept: Inputs
+    run: Run
+
+    @property
+    def conflicts(self) -> list[Conflict | Divergence]:
+        valueless = self.skeleton.valueless
+        unequal = [
+            each for each in self.run.same_value if {each.first.instruction, each.second.instruction} & valueless
+        ]
+        return [*([self.run.divergence] if self.run.divergence else []), *self.run.races, *unequal]
+
+
+def _names(inputs: Iterable[Input]) -> tuple[str, ...]:
+    return tuple(sorted({each.name for each in inputs}))
+
+
+class Amplifier:
+    def __init__(self, runner: Runner) -> None:
+        self.runner, self.taint = runner, runner.taint
+        self.invariance = Invariance(runner.taint)
+
+    def analyse(self) -> Amplification:
+        """What is known without a run. It has a reason if no run could be a proof."""
+        required = self.invariance.required
+        data = [each for each in required if each.kind not in _CONFIGURATION]
+        sides = [
+            region.branch.location
+            for region in self.invariance.guards.values()
+            if not self.taint.of(region.branch) <= required
+        ]
+        return Amplification(
+            invariant=not data,
+            chains=tuple(self.invariance.chain(each) for each in sorted(data, key=lambda each: each.name)),
+            both_sides=tuple({place[:2]: place for place in sides}.values()),
+            reason=self._obstacle(),
+            **self._split(required),  # type: ignore[arg-type]
+        )
+
+    def _split(self, relied_on: Inputs) -> dict[str, tuple[str, ...]]:
+        configuration = [each for each in relied_on if each.kind != "uninitialised"]
+        whole = {each.allocation for each in configuration if each.kind == "contents" and not each.span}
+        free = {
+            each.allocation.name + "[]" * (each.allocation.size is None or bool(each.allocation.shape))
+            if each.allocation and not any(other.allocation is each.allocation for other in configuration)
+            else each.name
+            for each in self.taint.inputs
+            if each.kind in ("integer", "float", "contents") and each not in relied_on and each.allocation not in whole
+        }
+        configuration = [each for each in configuration if not (each.span and each.allocation in whole)]
+        return {"configuration": _names(configuration), "free": tuple(sorted(free))}
+
+    def _is_fixed(self, source: Input) -> bool:
+        runner, array = self.runner, source.allocation
+        match source.kind:
+            case "integer":
+                return source.name in runner.fixed.names
+            case "float":
+                return source.name in runner.launch.arguments
+            case "null" if array:
+                group = [name for name, pointee in self.taint.points_to.pointees.items() if pointee is array]
+                return all(name in runner.fixed.names for name in group)
+            case "contents" if array and array.name in runner.arrays.given:
+                return not (array.element and any(each.type.kind == "pointer" for each in array.element.fields))
+            case "contents" if array and array.element and source.span:
+                index, within = divmod(source.span[0], array.element.size)
+                return within + source.span[1] <= array.element.size and (array.name, index) in runner.fixed.items
+        return source.kind == "uninitialised"
+
+    def _obstacle(self) -> str | None:
+        loose = sorted((each for each in self.invariance.required if not self._is_fixed(each)), key=lambda i: i.name)
+        for each in loose:
+            if each.kind not in _CONFIGURATION:
+                return self._reaches(each)
+        sizes = [name for name in DIMENSION_NAMES if name not in self.runner.fixed.names]
+        if sizes or loose:
+            return f"one run covers one launch, and this one leaves open: {', '.join([*sizes, *_names(loose)])}"
+        return None
+
+    def _reaches(self, source: Input) -> str:
+        chain = self.invariance.chain(source)
+        where = "an address" if chain.reaches == "address" else "a branch or synchronisation"
+        return f"{chain.steps[-1]}: {source.name} reaches {where}, so no single run is a proof"
+
+    def amplify(self, confirm: Callable[[Witness], Outcome]) -> Amplification:
+        """`confirm` looks for real findings at a launch, once the skeleton has shown a conflict."""
+        known = self.analyse()
+        if known.reason:
+            return known
+        try:
+            witness = self.runner.choose({})
+            if witness is None:
+                return replace(known, reason="no values were found that meet the assumptions")
+            trial = self.runner.prepare(witness)
+            attempt = self._attempt(trial)
+        except (BrokenAssumptionError, UndecidedError) as problem:
+            return replace(known, reason=str(problem))
+        known = replace(known, ran=True)
+        if unset := self._read_uninitialised(attempt) & self.invariance.required:
+            sources = sorted(unset, key=lambda each: each.name)
+            chains = (*known.chains, *map(self.invariance.chain, sources))
+            return replace(known, invariant=False, chains=chains, reason=self._reaches(sources[0]))
+        if attempt.conflicts:
+            return self._refuted(known, attempt, trial, confirm)
+        if stop := attempt.run.stop:
+            return replace(known, outcome=Outcome(stopped=str(stop)), reason=str(stop))
+        shuffles = any(isinstance(each, ins.WarpOperation) and each.result for each in attempt.skeleton.original)
+        if (attempt.run.invented and shuffles) or attempt.run.schedule_dependent:
+            return replace(
+                known, reason=f"{self.runner.kernel.location}: the run rested on a value or an order it chose"
+            )
+        return self._proved(known, attempt)
+
+    def _attempt(self, trial: Trial) -> _Attempt:
+        """Keeps few inputs at first, for the widest claim, and then all that are fixed."""
+        required = self.invariance.required
+        fixed = frozenset(filter(self._is_fixed, self.taint.inputs))
+        attempt = self._run(trial, required | {each for each in fixed if each.kind == "integer"})
+        wider = fixed - (self._read_uninitialised(attempt) - required)
+        undecided = self.taint.of(
+            *(region.branch for region in attempt.skeleton.both_sides),
+            *(value for each in self._writes(attempt, attempt.run.same_value) for value in each.operands()),
+        )
+        if attempt.conflicts and undecided & wider - attempt.kept:
+            second = self._run(trial, required | (wider & undecided) | attempt.kept)
+            if not self._read_uninitialised(second) & second.kept:
+                return second
+        return attempt
+
+    def _run(self, trial: Trial, kept: Inputs) -> _Attempt:
+        skeleton = Skeleton(self.invariance, kept)
+        # Lock-step would order the two sides of a branch, which the skeleton runs in turn and a warp does not.
+        rules = self.runner.rules._replace(warp_sync=self.runner.rules.warp_sync and not skeleton.both_sides)
+        run = self.runner.run(trial, Emulator(skeleton.kernel, rules), track_uninitialised=True)
+        return _Attempt(skeleton, kept, run)
+
+    def _read_uninitialised(self, attempt: _Attempt) -> Inputs:
+        return frozenset(
+            each
+            for each in self.taint.inputs
+            if each.kind == "uninitialised" and each.allocation and each.allocation.name in attempt.run.uninitialised
+        )
+
+    def _writes(self, attempt: _Attempt, pairs: Iterable[Conflict]) -> list[ins.Instruction]:
+        return [attempt.skeleton.original[side.instruction] for each in pairs for side in (each.first, each.second)]
+
+    def _refuted(
+        self, known: Amplification, attempt: _Attempt, trial: Trial, confirm: Callable[[Witness], Outcome]
+    ) -> Amplification:
+        original = attempt.skeleton.original
+        conflicts = attempt.conflicts
+        blocks = tuple(dict.fromkeys(side.block for each in conflicts for side in (each.first, each.second)))
+        outcome = confirm(replace(trial.witness, blocks=blocks))
+        if outcome.findings:
+            return replace(known, outcome=outcome, reason="the run is not clean")
+        if any(map(_orders_by_memory, self.taint.block_of)) or self.runner.rules.warp_sync:
+            place = original[conflicts[0].second.instruction].location
+            means = "lock-step and on data" if self.runner.rules.warp_sync else "locks, flags or tickets"
+            reason = f"{place}: the order of this access may rest on {means}, which one run does not prove"
+            return replace(known, outcome=outcome, reason=reason)
+        alarms: dict[object, Finding] = {}
+        for each in conflicts:
+            first, second = (replace(s, instruction=original[s.instruction]) for s in (each.first, each.second))
+            alarm = self.runner.describe(replace(each, first=first, second=second), trial)
+            alarms.setdefault(alarm.lines, replace(alarm, confirmed=False, replayed=False))
+        reason = "accesses conflict for data that may exist, but no data that was tried made them race"
+        return replace(known, outcome=replace(outcome, alarms=tuple(alarms.values())), reason=reason)
+
+    def _proved(self, known: Amplification, attempt: _Attempt) -> Amplification:
+        taint, skeleton = self.taint, attempt.skeleton
+        equal = self._writes(attempt, attempt.run.same_value)
+        followed = [region for region in self.invariance.guards.values() if region not in skeleton.both_sides]
+        relied_on = self.invariance.required | taint.of(
+            *(region.branch for region in followed), *(value for each in equal for value in each.operands())
+        )
+        unset = self._read_uninitialised(attempt)
+        unsettled = _names(
+            each
+            for each in taint.of(*(target for target in taint.points_to.written if target.space == "global"))
+            if each.kind in ("schedule", "undefined", "address")
+            or (each.kind == "arbitrary" and "texture" not in each.name)
+            or (each.kind == "uninitialised" and (each in unset or each.allocation in skeleton.untracked))
+        )
+        places = sorted({str(each.location) for each in equal})
+        notes = (f"benign: threads store equal values to the same bytes at {', '.join(places)}",) if places else ()
+        given = sorted({each.allocation.name for each in relied_on if each.kind == "contents" and each.allocation})
+        return replace(
+            known,
+            proved=True,
+            outcome=Outcome(notes=notes),
+            both_sides=tuple(
+                {region.branch.location[:2]: region.branch.location for region in skeleton.both_sides}.values()
+            ),
+            deterministic=not unsettled and self.runner.rules.scope == "grid",
+            nondeterminism=(*unsettled, *(("races between blocks",) if self.runner.rules.scope == "block" else ())),
+            assumptions=tuple(f"{name} holds the given array" for name in given if name in self.runner.arrays.given),
+            **self._split(relied_on & attempt.kept),  # type: ignore[arg-type]
+        )
+
+
+def _orders_by_memory(instruction: ins.Instruction) -> bool:
+    atomicity = getattr(instruction, "atomicity", None)
+    return atomicity is not None and atomicity.order != "relaxed"

@@ -1,0 +1,216 @@
+"""Turns a witness into the memory of a run, keeping to everything that the launch assumes of it."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from raceproof.dynamic.emulator import Buffer, Contents, Pattern
+from raceproof.dynamic.scalars import Constraints, Place, Valuation
+from raceproof.errors import InputError
+from raceproof.expression import Item, show, walk
+from raceproof.ir import instructions as ins
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.pointsto import PointsTo
+from raceproof.ir.values import Allocation
+from raceproof.launch import Launch
+from raceproof.results import Cell, Filling
+
+if TYPE_CHECKING:
+    from raceproof.dynamic.arrays import Array
+
+MAX_SORTED_PREFIX = 1 << 20
+
+
+class BrokenAssumptionError(Exception):
+    """A witness cannot be run within what the launch assumes."""
+
+
+class Facts(NamedTuple):
+    """What holds for every element of an array."""
+
+    low: int
+    high: int  # excluded
+    distinct: bool
+    sorted: bool
+
+
+class Memory(NamedTuple):
+    buffers: dict[str, Buffer]
+    cells: tuple[Cell, ...]
+    lengths: dict[str, int]  # invented contents meet their assumptions from index 0 up to here only
+
+
+class Arrays:
+    """The arrays of one kernel under one launch."""
+
+    def __init__(self, kernel: Kernel, launch: Launch, points_to: PointsTo, constraints: Constraints) -> None:
+        self.launch, self.constraints = launch, constraints
+        self.by_name = {allocation.name: allocation for allocation in kernel.allocations}
+        self._holder = {name: pointee.name for name, pointee in points_to.pointees.items()}
+        self.counters = {
+            target
+            for update in kernel.instructions()
+            if isinstance(update, ins.Update) or (isinstance(update, ins.Store) and update.atomicity)
+            for target in points_to.targets(update.address)
+            if target.initial is not None and target.space == "global"
+        }
+
+    def holder(self, name: str) -> str:
+        """The name under which a run knows this array, which differs for aliased arguments."""
+        return self._holder.get(name, name)
+
+    @cached_property
+    def given(self) -> dict[str, "Array"]:
+        if not self.launch.arrays:
+            return {}
+        from raceproof.dynamic.arrays import load_array
+
+        return {self.holder(name): load_array(array, self.by_name[name]) for name, array in self.launch.arrays.items()}
+
+    def inventable(self) -> Iterator[Allocation]:
+        for name, allocation in self.by_name.items():
+            free = not allocation.immutable and allocation not in self.counters and name not in self.given
+            if free and allocation.space in ("global", "constant") and self.holder(name) == name:
+                yield allocation
+
+    def _width(self, name: str) -> int:
+        element = self.by_name[name].element
+        return element.size if element else 1
+
+    def _integers(self, name: str) -> "Array":
+        signed = self.constraints.item_bounds[name][0] < 0
+        return self.given[self.holder(name)].reshape(-1).view(f"<{'i' if signed else 'u'}{self._width(name)}")
+
+    def known_items(self, values: Valuation, cells: tuple[Cell, ...]) -> dict[Place, int]:
+        """The values that the user's arrays and these cells give to the arrays that assumptions speak of."""
+        parts = [part for whole in (*self.constraints.relations, *self.constraints.facts) for part in walk(whole)]
+        spoken_of = {part.array for part in parts if isinstance(part, Item)} | {f.array for f in self.constraints.facts}
+        items = {}
+        for name in spoken_of:
+            width, (low, _) = self._width(name), self.constraints.item_bounds[name]
+            for cell in cells:
+                if self.holder(cell.array) == self.holder(name):
+                    if cell.size % width or cell.offset % width:
+                        raise BrokenAssumptionError(f"it sets part of an element of {name}")
+                    raw = cell.bits.to_bytes(cell.size, "little")
+                    for start in range(0, cell.size, width):
+                        value = int.from_bytes(raw[start : start + width], "little", signed=low < 0)
+                        items[name, (cell.offset + start) // width] = value
+        for part in parts:
+            if isinstance(part, Item) and self.holder(part.array) in self.given:
+                try:
+                    index = values.of(part.position)
+                    items[part.array, index] = int(self._integers(part.array)[index])
+                except (KeyError, IndexError, ZeroDivisionError) as problem:
+                    raise InputError(f"the array given for {part.array} does not fix {show(part)}") from problem
+        return items
+
+    def facts(self, values: Valuation) -> dict[str, Facts]:
+        found: dict[str, Facts] = {}
+        for fact in self.constraints.facts:
+            name, (least, greatest) = self.holder(fact.array), self.constraints.item_bounds[fact.array]
+            known = found.get(name, Facts(least, greatest + 1, False, False))
+            if fact.kind == "range":
+                try:
+                    low, high = map(values.of, fact.bounds)
+                except (KeyError, ZeroDivisionError) as problem:
+                    raise BrokenAssumptionError(f"{show(fact)} has no value") from problem
+                known = known._replace(low=max(low, known.low), high=min(high, known.high))
+            found[name] = known._replace(
+                distinct=known.distinct or fact.kind == "distinct", sorted=known.sorted or fact.kind == "sorted"
+            )
+        return found
+
+    def memory(self, values: Valuation, cells: tuple[Cell, ...], fillings: tuple[Filling, ...]) -> Memory:
+        """`values` holds the elements of `cells` that assumptions speak of."""
+        patterns = {filling.array: Pattern(*filling[1:]) for filling in fillings if filling.array in self.by_name}
+        buffers = {name: Buffer(pattern=pattern) for name, pattern in patterns.items()}
+        buffers |= {name: Buffer(array.tobytes(), array.nbytes) for name, array in self.given.items()}
+        items = {(self.holder(name), index): value for (name, index), value in values.items.items()}
+        if any(items[self.holder(name), index] != value for (name, index), value in values.items.items()):
+            raise BrokenAssumptionError("it gives two values to one element of aliased arrays")
+        lengths = {}
+        for name, facts in self.facts(values).items():
+            if name in self.given:
+                self._check_given(name, facts)
+                continue
+            if facts.low >= facts.high:
+                raise BrokenAssumptionError(f"no value lies in the range of {name}")
+            own = {index: value for (array, index), value in items.items() if array == name}
+            pattern = _within(patterns.get(name, Pattern()), facts)
+            if facts.sorted:
+                buffers[name], lengths[name] = _sorted(pattern, facts, own, self._width(name))
+            elif facts.distinct:
+                pattern = _distinct(pattern, facts, own)
+                buffers[name], lengths[name] = Buffer(pattern=pattern), pattern.high - pattern.low
+                items |= {(name, index): value for index, value in own.items()}
+            else:
+                buffers[name] = Buffer(pattern=pattern)
+        solved = [
+            Cell(name, index * (width := self._width(name)), width, value % (1 << 8 * width))
+            for (name, index), value in items.items()
+        ]
+        every = [*(cell._replace(array=self.holder(cell.array)) for cell in cells), *solved]
+        return Memory(buffers, tuple(dict.fromkeys(cell for cell in every if cell.array not in self.given)), lengths)
+
+    def _check_given(self, name: str, facts: Facts) -> None:
+        values = self._integers(name)
+        problem = None
+        if values.size and not facts.low <= int(values.min()) <= int(values.max()) < facts.high:
+            problem = f"range({name}, {facts.low}, {facts.high})"
+        elif facts.sorted and (values[1:] < values[:-1]).any():
+            problem = f"sorted({name})"
+        elif facts.distinct and len(set(values.tolist())) < values.size:
+            problem = f"distinct({name})"
+        if problem:
+            raise InputError(f"the array given for {name} breaks the assumption {problem}")
+
+    def overran(self, memory: Memory, touched: Mapping[str, Contents]) -> str | None:
+        """An array that the run used beyond the stretch in which its contents meet the assumptions."""
+        for name, length in memory.lengths.items():
+            start, data = touched.get(name, (0, b""))
+            if start < 0 or start + len(data) > length * self._width(name):
+                return name
+        return None
+
+
+def _within(pattern: Pattern, facts: Facts) -> Pattern:
+    low = min(max(pattern.low, facts.low), facts.high - 1)
+    return pattern._replace(low=low, high=min(max(low + pattern.high - pattern.low, low + 1), facts.high))
+
+
+def _distinct(pattern: Pattern, facts: Facts, own: dict[int, int]) -> Pattern:
+    """Counts upwards, and adds to `own` the swaps that keep its values from occurring twice."""
+    low = max(facts.low, 0) if facts.high > 0 and facts.low < -(1 << 30) else facts.low
+    high = min(facts.high, low + (1 << 40))
+    if not own:
+        shuffled = pattern.kind == "random" and high - low <= 1 << 16
+        return Pattern("permutation" if shuffled else "iota", low, high)
+    spare = sorted({low + index for index in own if 0 <= index < high - low} - set(own.values()))
+    for value in list(own.values()):
+        if low <= value < high and value - low not in own:
+            if not spare:
+                raise BrokenAssumptionError("its elements leave no room for distinct values")
+            own[value - low] = spare.pop()
+    return Pattern("iota", low, high)
+
+
+def _sorted(pattern: Pattern, facts: Facts, own: dict[int, int], width: int) -> tuple[Buffer, int]:
+    """Ascends through the elements in `own`. Also gives the length up to which that holds."""
+    step = max(pattern.step if pattern.kind != "constant" else 0, facts.distinct)
+    high = min(facts.high, 1 << 62)
+    if own and not 0 <= min(own) <= max(own) < MAX_SORTED_PREFIX:
+        raise BrokenAssumptionError("it sets an element too far into a sorted array")
+    values: list[int] = []
+    for index in sorted(own):
+        while len(values) < index:
+            ceiling = own[index] - (index - len(values)) * facts.distinct
+            values.append(min(values[-1] + step if values else pattern.low, ceiling))
+        values.append(own[index])
+    ascending = zip([facts.low - facts.distinct, *values], values, strict=False)
+    if any(later < earlier + facts.distinct for earlier, later in ascending):
+        raise BrokenAssumptionError("its elements leave no room for ascending values")
+    low = values[-1] - (len(values) - 1) * step if values else pattern.low
+    data = b"".join((value % (1 << 8 * width)).to_bytes(width, "little") for value in values)
+    length = (high - 1 - low) // step + 1 if facts.distinct else 1 << 60
+    return Buffer(data, pattern=Pattern("ascending", low, high, step)), length

@@ -1,0 +1,84 @@
+"""Which instructions can take part in a race, and which order threads."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.pointsto import PointsTo, may_alias
+from raceproof.ir.values import Allocation, Value
+from raceproof.launch import Rules
+
+
+class Touch(NamedTuple):
+    """One range of memory that an instruction accesses."""
+
+    address: Value
+    extent: tuple[Value, ...]  # the operands that decide how many bytes
+    writes: bool
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (self.address, *self.extent)
+
+
+def touches(instruction: ins.Instruction) -> Iterator[Touch]:
+    match instruction:
+        case ins.Load():
+            yield Touch(instruction.address, (), False)
+        case ins.Store() | ins.Update():
+            yield Touch(instruction.address, (), True)
+        case ins.Fill():
+            yield Touch(instruction.target, (instruction.size,), True)
+        case ins.Copy():
+            yield Touch(instruction.target, (instruction.size,), True)
+            yield Touch(instruction.source, (instruction.source_size or instruction.size,), False)
+        case ins.TileAccess():
+            yield Touch(instruction.address, (instruction.pitch,), instruction.writes)
+
+
+def atomicity_of(instruction: ins.Instruction) -> ins.Atomicity | None:
+    return instruction.atomicity if isinstance(instruction, ins.Load | ins.Store | ins.Update) else None
+
+
+def synchronises(instruction: ins.Instruction) -> bool:
+    """Fences are not among these: a proof never counts on them."""
+    match instruction:
+        case ins.WarpOperation():
+            return instruction.op == "sync"
+        case ins.Copy():
+            return instruction.asynchronous
+    return isinstance(
+        instruction,
+        ins.Barrier | ins.NamedBarrier | ins.PhaseBarrier | ins.CommitCopies | ins.WaitCopies | ins.Unmodelled,
+    )
+
+
+class Effects:
+    def __init__(self, kernel: Kernel, points_to: PointsTo, rules: Rules) -> None:
+        self.points_to = points_to
+        scopes: dict[Allocation, set[ins.Scope]] = defaultdict(set)
+        for instruction in kernel.instructions():
+            atomicity = atomicity_of(instruction)
+            for touch in touches(instruction):
+                for target in points_to.targets(touch.address):
+                    scopes[target].add(atomicity.scope if atomicity else "thread")
+
+        def only_atomic(allocation: Allocation) -> bool:
+            used = set().union(*(seen for other, seen in scopes.items() if may_alias(allocation, other)))
+            one_block = allocation.space == "shared" or rules.scope == "block"
+            return "thread" not in used and (one_block or "block" not in used)
+
+        self._contested = {
+            allocation
+            for allocation in scopes
+            if allocation.space != "local" and not points_to.is_read_only(allocation) and not only_atomic(allocation)
+        }
+
+    def can_race(self, touch: Touch) -> bool:
+        """False for private memory, memory that nobody writes, and memory that only wide enough atomics touch."""
+        return not self._contested.isdisjoint(self.points_to.targets(touch.address))
+
+    def matters(self, instruction: ins.Instruction) -> bool:
+        return synchronises(instruction) or any(map(self.can_race, touches(instruction)))

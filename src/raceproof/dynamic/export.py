@@ -1,0 +1,198 @@
+"""A witness as a CUDA program that nvcc builds: the kernel's source, then a `main` that makes the launch."""
+
+import os
+import shlex
+import struct
+import textwrap
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+
+from raceproof.dynamic.contents import BrokenAssumptionError
+from raceproof.dynamic.emulator import Contents, Emulator
+from raceproof.dynamic.runner import Runner, Trial
+from raceproof.dynamic.witness_file import SavedWitness
+from raceproof.errors import InputError
+from raceproof.ir import instructions as ins
+from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.pointsto import read_addresses
+from raceproof.ir.values import I8, Address, Register
+from raceproof.launch import MAX_SHARED_BYTES
+
+MAX_THREADS = 1 << 22  # the largest launch that is run whole, to learn the sizes of its buffers
+MAX_EMBEDDED = 1 << 18  # bytes of each array
+DEFAULT_SHARED_BYTES = 48 * 1024
+RUN_SECONDS = 5.0
+
+_SUPPORT = """\
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+static void raceproof_check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  std::fprintf(stderr, "CUDA error: %s\\n", cudaGetErrorString(status));
+  std::exit(1);
+}
+
+// Zeroed memory for the offsets [-before, after).
+static char *raceproof_buffer(size_t before, size_t after) {
+  char *memory;
+  raceproof_check(cudaMalloc(&memory, before + after));
+  raceproof_check(cudaMemset(memory, 0, before + after));
+  return memory + before;
+}
+"""
+
+
+def as_program(kernel: Kernel, saved: SavedWitness, text: bytes | None = None) -> str:
+    """`text` stands in for the contents of a source that is not on disk."""
+    try:
+        source = Path(saved.file).read_bytes() if text is None else text
+        runner = Runner(kernel, saved.launch, saved.rules, time.monotonic() + 3 * RUN_SECONDS)
+        program = _Program(runner, runner.prepare(saved.witness))
+    except OSError as problem:
+        raise InputError(f"cannot read {saved.file}: {problem.strerror}") from problem
+    except BrokenAssumptionError as problem:
+        raise InputError(f"the witness cannot be exported: {problem}") from problem
+    body = [*program.buffers(), *program.launch()]
+    options = saved.options
+    command = [
+        *("nvcc", "-lineinfo", f"-arch={options.arch}", f"-std={options.std}"),
+        *(f"-I{folder}" for folder in (os.path.dirname(saved.file) or ".", *options.include_dirs)),
+        *(f"-D{define}" for define in options.defines),
+        *(f"-U{name}" for name in options.undefines),
+        *(word for header in options.forced_includes for word in ("-include", header)),
+    ]
+    places = " and ".join(f"{file}:{line}" for file, line in sorted(saved.lines))
+    comments = [
+        f"A launch of {kernel.name} that shows the finding at {places}.",
+        f"  {shlex.join(command)} witness.cu -o witness",
+        "  compute-sanitizer --tool racecheck ./witness",
+        *program.caveats,
+    ]
+    return "\n".join(
+        [
+            *("// " + _escaped(comment).rstrip("\\") for comment in comments),
+            "#define main raceproof_original_main",
+            f'#line 1 "{_escaped(saved.file)}"',
+            *(line.decode("utf-8-sig", "replace") for line in source.splitlines()),
+            "",
+            "#undef main",
+            '#line 1 "raceproof-witness"',
+            _SUPPORT,
+            "int main() {",
+            *(f"  {line}" for line in body),
+            "}\n",
+        ]
+    )
+
+
+def _escaped(text: str) -> str:
+    """Fit for a string literal or a comment."""
+    return "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in os.fsencode(text))
+
+
+def _literal(data: bytes) -> str:
+    rows = textwrap.wrap("".join(f"\\x{byte:02x}" for byte in data), 96)
+    return "\n      ".join(f'"{row}"' for row in rows)
+
+
+class _Program:
+    def __init__(self, runner: Runner, trial: Trial) -> None:
+        self.runner, self.trial, self.kernel = runner, trial, runner.kernel
+        self.caveats: list[str] = []
+        self.arrays = [each for each in self.kernel.allocations if each.space in ("global", "constant")]
+        self.arrays = [each for each in self.arrays if runner.arrays.holder(each.name) == each.name]
+
+    def _touched(self, trial: Trial, emulator: Emulator | None = None) -> Mapping[str, Contents]:
+        names = [each.name for each in self.arrays]
+        return self.runner.run(trial, emulator, RUN_SECONDS, outputs=names, variables=False).outputs
+
+    def _initial(self, spans: Mapping[str, range]) -> Mapping[str, Contents]:
+        """Runs a kernel that only reads the ends of each span, and so leaves the contents as they were filled."""
+        location = self.kernel.location
+        reads: list[ins.Instruction] = [
+            ins.Load(Address(each, offset), volatile=True, result=Register(f"{each.name}{n}", I8), location=location)
+            for each in self.arrays
+            if spans.get(each.name)
+            for n, offset in enumerate((spans[each.name][0], spans[each.name][-1]))
+        ]
+        reader = replace(self.kernel, blocks=[ins.Block("entry", [*reads, ins.Exit(location=location)])])
+        witness = replace(self.trial.witness, block=(1, 1, 1), grid=(1, 1, 1), blocks=())
+        return self._touched(self.trial._replace(witness=witness), Emulator(reader, self.runner.rules))
+
+    def buffers(self) -> Iterator[str]:
+        witness = self.trial.witness
+        runs = [self._touched(self.trial)]
+        if witness.blocks and prod(witness.block + witness.grid) <= MAX_THREADS:
+            runs.insert(0, self._touched(self.trial._replace(witness=replace(witness, blocks=()))))
+        elif witness.blocks:
+            self.caveats.append("The buffers are sized for the witness's blocks only; other blocks may need more.")
+        spans = [{name: range(at, at + len(data)) for name, (at, data) in run.items()} for run in runs]
+        targets = self.runner.taint.points_to.targets
+        read = {each.name for step in self.kernel.instructions() for at in read_addresses(step) for each in targets(at)}
+        embedded = {
+            name: next((each[name] for each in spans if 0 < len(each.get(name, ())) <= MAX_EMBEDDED), range(0))
+            for name in read & spans[0].keys()
+        }
+        initial = self._initial(embedded)
+        for index, array in enumerate(self.arrays):
+            name, whole = array.name, [each.get(array.name, range(0)) for each in spans]
+            pieces = [initial[name]] if embedded.get(name) and name in initial else []
+            if name in read and embedded.get(name, range(0)) != whole[0]:
+                self.caveats.append(f"{name} is too large to list in full, so the rest of it is zero.")
+                cells = (cell for cell in self.trial.memory.cells if cell.array == name)
+                pieces += [Contents(cell.offset, cell.bits.to_bytes(cell.size, "little")) for cell in cells]
+            if pieces and array.element and any(field.type.kind == "pointer" for field in array.element.fields):
+                self.caveats.append(f"The pointers inside {name} are not valid: set them before the launch.")
+            if array.is_argument:
+                before = -(min(0, *(span.start for span in whole)) // 256) * 256
+                after = max(1, *(span.stop for span in whole))
+                yield f"char *raceproof_{index} = raceproof_buffer({before}, {after});  // {_escaped(name)}"
+                for start, data in pieces:
+                    yield f"raceproof_check(cudaMemcpy(raceproof_{index} + {start}LL,"
+                    yield f"    {_literal(data)}, {len(data)}, cudaMemcpyHostToDevice));"
+            elif not array.immutable:
+                for start, data in (piece for piece in pieces if piece.data != array.initial):
+                    yield f"raceproof_check(cudaMemcpyToSymbol({name},"
+                    yield f"    {_literal(data)}, {len(data)}, {start}));"
+
+    def launch(self) -> Iterator[str]:
+        witness, parameters = self.trial.witness, self.kernel.parameters
+        count = max((each.position for each in parameters), default=0) + 1
+        yield f"alignas(16) static char raceproof_values[{count}][32768];"
+        yield f"void *raceproof_arguments[] = {{{', '.join(f'raceproof_values[{n}]' for n in range(count))}}};"
+        for each in parameters:
+            target, size = f"raceproof_values[{each.position}] + {each.offset}", each.register.type.size
+            if each.name in witness.arguments:
+                value = witness.arguments[each.name]
+                yield f"std::memcpy({target}, {_literal(_bytes_of(each, value))}, {size});  // {each.name} = {value}"
+            else:
+                index = [array.name for array in self.arrays].index(self.runner.arrays.holder(each.name))
+                yield f"std::memcpy({target}, &raceproof_{index}, {size});  // {each.name}"
+        shared = self.runner.launch.shared_bytes
+        if shared is None:
+            sizes = [each.size for each in self.kernel.allocations if each.space == "shared"]
+            shared = max(DEFAULT_SHARED_BYTES - sum(filter(None, sizes)) - 256, 0) if None in sizes else 0
+        yield f"const void *raceproof_kernel = (const void *){self.kernel.name.replace('(anonymous namespace)::', '')};"
+        if DEFAULT_SHARED_BYTES < shared <= MAX_SHARED_BYTES:
+            attribute = "cudaFuncAttributeMaxDynamicSharedMemorySize"
+            yield f"raceproof_check(cudaFuncSetAttribute(raceproof_kernel, {attribute}, {shared}));"
+        start = "cudaLaunchCooperativeKernel" if self.runner.needs_whole_grid else "cudaLaunchKernel"
+        yield f"raceproof_check({start}(raceproof_kernel, dim3{witness.grid}, dim3{witness.block},"
+        yield f"    raceproof_arguments, {shared}, 0));"
+        yield "raceproof_check(cudaDeviceSynchronize());"
+
+
+def _bytes_of(parameter: Parameter, value: int | float) -> bytes:
+    kind = parameter.register.type
+    if kind.kind in ("int", "pointer"):
+        return (int(value) % (1 << kind.bits)).to_bytes(kind.size, "little")
+    layout = "<f" if kind.kind == "bfloat" else {2: "<e", 4: "<f", 8: "<d"}[kind.size]
+    try:
+        return struct.pack(layout, value)[-kind.size :]
+    except OverflowError:
+        return struct.pack(layout, value * float("inf"))[-kind.size :]

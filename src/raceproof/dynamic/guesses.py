@@ -1,0 +1,99 @@
+"""Launches and contents that are likely to show a race, most likely first."""
+
+from collections.abc import Iterable, Iterator
+from itertools import product
+from math import prod
+
+from raceproof.dynamic.effects import touches
+from raceproof.dynamic.emulator import Pattern
+from raceproof.dynamic.taint import Taint
+from raceproof.ir import instructions as ins
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.values import Allocation, Constant
+from raceproof.launch import DIMENSION_NAMES, MAX_THREADS, Triple
+from raceproof.results import Filling
+
+_SMALL = Pattern("random", 0, 64)
+_TINY = Pattern("random", 0, 4)
+_BITS = Pattern("random", 0, 2)
+_SIGNED = Pattern("random", -4, 5)
+_BYTES = Pattern("random", 0, 1 << 12)
+_ZERO = Pattern("constant", 0, 1, pointers_alias=True)
+_ONE = Pattern("constant", 1, 2, pointers_alias=True)
+_COUNTING = Pattern("iota", 1, 1 << 14)
+_ROWS = Pattern("ascending", 0, 1 << 20, 2)
+
+# For arrays that bound loops, that serve as indices, and all others.
+_RECIPES = (
+    (_SMALL, _SMALL, _SMALL),
+    (_ZERO, _ZERO, _COUNTING),
+    (_ROWS, _TINY, _BYTES),
+    (_ONE, _ONE, _ONE),
+    (_ZERO, _ZERO, _ZERO),
+    (_TINY, _BITS, _SIGNED),
+    (_ROWS, _COUNTING, _BITS),
+    (_COUNTING, _BYTES, _COUNTING),
+)
+MAX_CONSTANTS = 3
+
+
+def fillings(taint: Taint, arrays: Iterable[Allocation]) -> list[tuple[Filling, ...]]:
+    """Ways to fill `arrays`. In the first, a variable that has an initialiser holds it."""
+    bounds = taint.of(*(region.branch for region in taint.regions.values() if region.is_loop))
+    indices = taint.of(*(value for each in taint.block_of for touch in touches(each) for value in touch.operands))
+    role = {each.allocation: 1 for each in indices} | {each.allocation: 0 for each in bounds}
+    arrays = list(arrays)
+    recipes = [*_RECIPES, *((_ROWS, pattern, pattern) for pattern in _compared_constants(taint))]
+    made = [
+        tuple(
+            Filling(array.name, *_fitted(recipe[role.get(array, 2)], array)[:5])
+            for array in arrays
+            if index or array.initial is None
+        )
+        for index, recipe in enumerate(recipes)
+    ]
+    return list(dict.fromkeys(made))
+
+
+def _fitted(pattern: Pattern, array: Allocation) -> Pattern:
+    """A `bool` holds only 0 or 1."""
+    if array.element and array.element.name == "bool":
+        low = min(max(pattern.low, 0), pattern.kind == "constant")
+        return pattern._replace(low=int(low), high=2)
+    return pattern
+
+
+def _compared_constants(taint: Taint) -> list[Pattern]:
+    """Data equal to what the kernel compares it with, which random contents never are."""
+    values: dict[int, None] = {}
+    for compare in taint.block_of:
+        if isinstance(compare, ins.Compare) and any(each.kind == "contents" for each in taint.of(compare.result)):
+            for side in (compare.left, compare.right):
+                if isinstance(side, Constant) and side.bits > 1:
+                    sign = side.bits >> side.type.bits - 1
+                    values[side.bits - (sign << side.type.bits) + (compare.op in ("sgt", "ugt"))] = None
+    return [Pattern("constant", value, value + 1) for value in values if abs(value) < 1 << 62][:MAX_CONSTANTS]
+
+
+def launches(kernel: Kernel, fixed: dict[str, int]) -> Iterator[dict[str, int]]:
+    """Wishes for the sizes and integer arguments that are open."""
+    axes = sum(fixed.get(name) != 1 for name in DIMENSION_NAMES[1:3]) + 1
+    shapes = [each.shape for each in kernel.allocations if each.space == "shared" and each.shape and all(each.shape)]
+    tile = min(shapes[0][-1], MAX_THREADS) if shapes else 128
+    edges = {1: (64, tile, 4, 256), 2: (8, min(tile & ~1, 32) or 1, 2, 16), 3: (4, 8, 2, 4)}[axes]
+    for edge, blocks, scale in zip(edges, (2, 2, 2, 1), (1.0, 2.0, 0.4, 0.0), strict=True):
+        wished = dict(zip(DIMENSION_NAMES, (edge, edge, edge, blocks, blocks, blocks), strict=True)) | fixed
+        span = min(wished["blockDim.x"] * wished["gridDim.x"], 1 << 20)
+        for parameter in kernel.parameters:
+            if parameter.register.type.kind == "int":
+                flag = parameter.register.type.bits <= 8
+                wished.setdefault(parameter.name, int(scale >= 1) if flag else max(int(span * scale), 2))
+        yield wished
+
+
+def telling_blocks(grid: Triple, limit: int) -> tuple[Triple, ...]:
+    """The whole grid (as no blocks) if it is within `limit`, or else its first blocks along each axis and its last."""
+    if prod(grid) <= limit:
+        return ()
+    corner = [(x, y, z) for z, y, x in product(*(range(min(size, 2)) for size in reversed(grid))) if x + y + z < 2]
+    return tuple(dict.fromkeys([*corner, (grid[0] - 1, grid[1] - 1, grid[2] - 1)]))

@@ -1,0 +1,82 @@
+"""Access invariance: which inputs decide the accesses that can race, and the synchronisation between them.
+
+An input is required to stay fixed when it reaches such an address, or a branch that controls such an access. A
+branch on data is excused when both of its sides can be counted instead: it bounds no loop and controls no
+synchronisation. Integer arguments are configuration, so a branch on them alone is followed, not excused.
+"""
+
+from collections.abc import Hashable, Iterator
+from typing import Literal, NamedTuple
+
+from raceproof.dynamic.effects import synchronises, touches
+from raceproof.dynamic.outcome import Chain
+from raceproof.dynamic.regions import Region
+from raceproof.dynamic.taint import TIMING, Input, Inputs, Taint
+from raceproof.ir import instructions as ins
+
+
+class Demand(NamedTuple):
+    """A place that needs the inputs which reach `nodes` to be fixed."""
+
+    reaches: Literal["address", "branch"]
+    instruction: ins.Instruction
+    nodes: tuple[Hashable, ...]
+    inputs: Inputs
+
+
+class Invariance:
+    def __init__(self, taint: Taint) -> None:
+        self.taint = taint
+        blocks = taint.kernel.blocks
+        mattering = {block for block in blocks if any(map(taint.effects.matters, block.instructions))}
+        self._synchronising = {block for block in blocks if any(map(synchronises, block.instructions))}
+        # The branches that control an access that can race, or synchronisation.
+        self.guards = {head: region for head, region in taint.regions.items() if region.blocks & mattering}
+        self.demands = [demand for demand in self._demands() if demand.inputs]
+        self.required: Inputs = frozenset().union(*(demand.inputs for demand in self.demands))
+
+    def _demands(self) -> Iterator[Demand]:
+        taint = self.taint
+        for instruction in taint.block_of:
+            nodes: list[Hashable] = [
+                operand
+                for touch in touches(instruction)
+                if taint.effects.can_race(touch) or (touch.writes and synchronises(instruction))
+                for operand in touch.operands
+            ]
+            if nodes:
+                yield Demand("address", instruction, tuple(nodes), taint.of(*nodes))
+            elif _pairs_up_by_timing(instruction):
+                yield Demand("branch", instruction, (TIMING,), frozenset([TIMING]))
+            elif isinstance(instruction, ins.NamedBarrier | ins.WarpOperation) and synchronises(instruction):
+                operands = tuple(instruction.operands())
+                yield Demand("branch", instruction, operands, taint.of(*operands))
+        for region in self.guards.values():
+            inputs = taint.of(region.branch)
+            if not self._has_two_countable_sides(region) or all(each.kind == "integer" for each in inputs):
+                yield Demand("branch", region.branch, (region.branch,), inputs)
+
+    def _has_two_countable_sides(self, region: Region) -> bool:
+        return not region.is_loop and region.blocks.isdisjoint(self._synchronising)
+
+    def chain(self, source: Input) -> Chain:
+        """The shortest way from a required input to an address, or else to a branch."""
+        demands = [demand for demand in self.demands if source in demand.inputs]
+        demand = min(demands, key=lambda each: each.reaches != "address")
+        places = [*self.taint.path(source, demand.nodes), demand.instruction.location]
+        steps = [
+            place
+            for place, following in zip(places, [*places[1:], None], strict=True)
+            if following is None or place[:2] != following[:2]
+        ]
+        return Chain(source.name, demand.reaches, tuple(steps))
+
+
+def _pairs_up_by_timing(instruction: ins.Instruction) -> bool:
+    """Whether the schedule may decide which threads this orders."""
+    match instruction:
+        case ins.NamedBarrier():
+            return instruction.count is not None or not instruction.waits
+        case ins.WarpOperation("sync", None) | ins.PhaseBarrier():
+            return True
+    return False

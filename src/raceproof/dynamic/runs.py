@@ -1,0 +1,181 @@
+"""The dynamic engine alone, as the commands `run`, `amplify` and `replay` and `--engine dynamic` use it.
+
+Each function takes a launch as the user gave it, applies the defaults, and raises InputError for bad usage.
+"""
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from raceproof.dynamic.contents import BrokenAssumptionError
+from raceproof.dynamic.emulator import Run
+from raceproof.dynamic.engine import DynamicEngine
+from raceproof.dynamic.outcome import Amplification, Outcome
+from raceproof.dynamic.runner import Runner
+from raceproof.errors import InputError
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.pointsto import read_addresses
+from raceproof.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
+from raceproof.results import Filling, KernelResult, Witness
+
+if TYPE_CHECKING:
+    from raceproof.dynamic.arrays import Array
+    from raceproof.dynamic.witness_file import SavedWitness
+
+MAX_PADDING = 1 << 28  # bytes before the first that a run touched
+
+
+class RunResult(NamedTuple):
+    result: KernelResult
+    arrays: dict[str, "Array"]  # the final contents of the global arrays that the kernel can write
+    printed: str
+
+
+class _Session:
+    def __init__(self, kernel: Kernel, launch: Launch, rules: Rules) -> None:
+        self.started = time.monotonic()
+        validate(launch, kernel)
+        launch, self.defaults = with_defaults(launch, kernel)
+        self.engine = DynamicEngine(kernel, launch, rules, self.started + rules.timeout)
+
+    def result(self, outcome: Outcome, reason: str | None) -> KernelResult:
+        kernel, verdict = self.engine.kernel, outcome.verdict
+        if reason and not re.match(r".*?:\d+: ", reason):
+            reason = f"{kernel.location}: {reason}"
+        return KernelResult(
+            kernel.name,
+            kernel.location,
+            verdict,
+            "run",
+            time.monotonic() - self.started,
+            tuple(self.defaults),
+            reason=reason if verdict == "unknown" else None,
+            findings=outcome.findings or outcome.alarms,
+            notes=(*outcome.notes, *([reason] if reason and verdict == "possible-race" else [])),
+            launch=self.engine.launch.origin,
+        )
+
+
+def amplify_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> tuple[KernelResult, Amplification]:
+    """A proof from one run if there can be one, and otherwise a search for a race."""
+    session = _Session(kernel, launch, rules)
+    amplification = session.engine.amplify()
+    outcome, reason = amplification.outcome, amplification.reason
+    if amplification.proved:
+        result = session.result(outcome, None)
+        assumptions = (*result.assumptions, *amplification.assumptions)
+        return replace(result, verdict="race-free", method="amplification", assumptions=assumptions), amplification
+    if not (outcome.findings or outcome.stopped):
+        found = session.engine.search()
+        if found.stopped:
+            reason = f"{found.stopped}; {reason}"
+        outcome = replace(found, alarms=found.alarms or outcome.alarms)
+    return session.result(outcome, reason), amplification
+
+
+def check_dynamically(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
+    return amplify_kernel(kernel, launch, rules)[0]
+
+
+def run_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> RunResult:
+    """One checked run of the whole launch. Integer arguments that are left open get the number of threads along x."""
+    session = _Session(kernel, launch, rules)
+    runner = session.engine.runner
+    witness = _whole_launch(runner)
+    written = [each for each in kernel.allocations if each.space == "global"]
+    written = [each for each in written if each in runner.taint.points_to.written]
+    try:
+        trial = runner.prepare(witness)
+    except BrokenAssumptionError as problem:
+        raise InputError(f"no contents were found that meet the assumptions: {problem}") from problem
+    run = runner.run(trial, outputs=[each.name for each in written])
+    outcome = runner.judge(trial, run)
+    chosen = [f"{name} = {value}" for name, value in witness.arguments.items() if name not in launch.arguments]
+    notes = [*outcome.notes, *([f"the run used {', '.join(chosen)}"] if chosen else [])]
+    if outcome.stopped and outcome.verdict != "unknown":
+        notes.append(f"the run did not finish: {outcome.stopped}")
+    if run.same_value:
+        places = sorted({str(side.instruction.location) for c in run.same_value for side in (c.first, c.second)})
+        notes.append(f"threads stored equal values to the same bytes at {', '.join(places)}")
+    if run.invented:
+        notes.append("the run made up values that it has no model for, such as texture fetches or clocks")
+    arrays = {} if run.stop else _final_arrays(runner, run, {each.name for each in written}, notes)
+    reason = (
+        outcome.stopped or "the run was clean, but one run proves nothing about other data; try `raceproof amplify`"
+    )
+    return RunResult(session.result(replace(outcome, notes=tuple(notes)), reason), arrays, run.printed)
+
+
+def _whole_launch(runner: Runner) -> Witness:
+    fixed = runner.fixed.names
+    if missing := [name for name in DIMENSION_NAMES if name not in fixed]:
+        options = " and ".join(dict.fromkeys("--block" if "block" in name else "--grid" for name in missing))
+        raise InputError(f"a run of {runner.kernel.name} needs {', '.join(missing)}: give {options}")
+    threads = fixed["blockDim.x"] * fixed["gridDim.x"]
+    witness = runner.choose({parameter.name: threads for parameter in runner.kernel.parameters})
+    if witness is None:
+        raise InputError(f"no arguments for {runner.kernel.name} were found that meet the assumptions")
+    targets = runner.taint.points_to.targets
+    read = {each for step in runner.kernel.instructions() for at in read_addresses(step) for each in targets(at)}
+    fillings = [
+        Filling(each.name, "random", 1, 64) if each in read else Filling(each.name, "constant", 0, 1)
+        for each in runner.arrays.inventable()
+        if each.initial is None
+    ]
+    return replace(witness, fillings=tuple(fillings))
+
+
+def _final_arrays(runner: Runner, run: Run, names: set[str], notes: list[str]) -> dict[str, "Array"]:
+    import numpy as np
+
+    from raceproof.dynamic.arrays import as_array
+
+    arrays = {}
+    for name, (start, data) in run.outputs.items():
+        if name not in names:
+            continue
+        if (given := runner.arrays.given.get(name)) is not None:
+            arrays[name] = np.frombuffer(data, given.dtype).reshape(given.shape).copy()
+        elif start > MAX_PADDING:
+            notes.append(f"{name} is not returned: the run touched nothing before its byte {start}")
+        else:
+            arrays[name] = as_array(runner.arrays.by_name[name], bytes(max(start, 0)) + data[max(-start, 0) :])
+            if start < 0:
+                notes.append(f"the run touched {-start} bytes before the start of {name}, which are not returned")
+    return arrays
+
+
+def save_arrays(arrays: Mapping[str, "Array"], folder: Path) -> list[Path]:
+    """Writes `NAME.npy` for each array."""
+    import io
+
+    import numpy as np
+
+    from raceproof.files import write_atomically
+
+    paths = [folder / (re.sub(r"[^\w.\[\]-]+", "_", name) + ".npy") for name in arrays]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, array in zip(paths, arrays.values(), strict=True):
+            content = io.BytesIO()
+            np.save(content, array, allow_pickle=False)
+            write_atomically(path, content.getvalue())
+    except OSError as problem:
+        raise InputError(f"cannot save arrays in {folder}: {problem.strerror}") from problem
+    return paths
+
+
+def replay_saved(kernel: Kernel, saved: "SavedWitness", timeout: float) -> KernelResult:
+    """Runs a saved witness on the kernel as it is now. A witness that no longer shows anything proves nothing."""
+    witness = saved.witness
+    launch = replace(saved.launch, block=witness.block, grid=witness.grid)
+    pointers = {parameter.name for parameter in kernel.parameters if parameter.pointee}
+    if lost := [name for group in launch.aliases for name in group if name not in pointers]:
+        raise InputError(f"the witness speaks of {lost[0]}, which is no longer a pointer argument of {kernel.name}")
+    session = _Session(kernel, launch, saved.rules._replace(timeout=timeout))
+    outcome = session.engine.replay(witness)
+    clean = "the witness no longer shows a race or divergence; `raceproof check` can prove that none is left"
+    return session.result(outcome, outcome.stopped or clean)

@@ -1,0 +1,130 @@
+"""Concrete sizes, scalar arguments and single array elements that satisfy a launch's assumptions."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from math import prod
+from typing import NamedTuple
+
+from raceproof.expression import ArrayFact, Expression, Item, Name, Number, Operation, evaluate, show
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.values import Type
+from raceproof.launch import DIMENSION_NAMES, MAX_BLOCK, MAX_GRID, MAX_THREADS, WARP_SIZE, Launch, array_names
+
+Place = tuple[str, int]  # an array and an index
+
+
+class Valuation(NamedTuple):
+    """A pointer's value is 0 or 1, for null or not."""
+
+    names: dict[str, int]
+    items: dict[Place, int]
+
+    def of(self, expression: Expression) -> int:
+        """Raises KeyError if it has no value for a part."""
+        return evaluate(expression, self.names.__getitem__, lambda array, index: self.items[array, index])
+
+    def satisfies(self, expression: Expression) -> bool:
+        try:
+            return bool(self.of(expression))
+        except (KeyError, ZeroDivisionError):
+            return False
+
+
+def integer_range(kind: Type, signed: bool) -> tuple[int, int]:
+    """The least and the greatest value."""
+    low = -(1 << kind.bits - 1) if signed and kind.bits > 1 else 0
+    return low, low + (1 << kind.bits) - 1
+
+
+class Constraints:
+    """A launch as relations over bounded integers."""
+
+    def __init__(self, kernel: Kernel, launch: Launch) -> None:
+        self.kernel = kernel
+        self.bounds = {name: (1, limit) for name, limit in zip(DIMENSION_NAMES, MAX_BLOCK + MAX_GRID, strict=True)}
+        for parameter in kernel.parameters:
+            if parameter.pointee:
+                self.bounds[parameter.name] = (int(parameter.name in launch.arrays), 1)
+            elif parameter.register.type.kind == "int":
+                self.bounds[parameter.name] = integer_range(parameter.register.type, parameter.signed)
+        self.bounds.update(launch.host_variables)
+        self.bounds.setdefault("warpSize", (WARP_SIZE, WARP_SIZE))
+        given = {name: launch.size(name) for name in DIMENSION_NAMES} | dict(launch.arguments)
+        for name, value in given.items():
+            if value is not None and name in self.bounds:
+                self.bounds[name] = (int(value), int(value))
+        assumed = [self._normalise(part) for part in launch.assumed()]
+        self.facts = [part for part in assumed if isinstance(part, ArrayFact)]
+        self.relations = [part for part in assumed if not isinstance(part, ArrayFact)]
+        self.item_bounds = {
+            allocation.name: integer_range(element.fields[0].type, element.fields[0].signed)
+            for allocation in kernel.allocations
+            if (element := allocation.element) and [each.type.kind for each in element.fields] == ["int"]
+        }
+
+    def _normalise(self, expression: Expression) -> Expression:
+        """`p.dims[2]` may be an argument, and a bare name may be a variable in memory."""
+        match expression:
+            case Item() if self.kernel.parameter(show(expression)):
+                return Name(show(expression))
+            case Item(array, position):
+                return Item(array, self._normalise(position))
+            case Name(name) if name not in self.bounds and name in array_names(self.kernel):
+                return Item(name, Number(0))
+            case Operation(op, operands):
+                return Operation(op, tuple(map(self._normalise, operands)))
+            case ArrayFact(kind, array, bounds):
+                return ArrayFact(kind, array, tuple(map(self._normalise, bounds)))
+        return expression
+
+    def fixed(self) -> Valuation:
+        """What has one value: by an option, a launch site, or a chain of equations."""
+        known = Valuation({name: low for name, (low, high) in self.bounds.items() if low == high}, {})
+        equations = list(self._equations())
+        for _ in equations:
+            for unknown, value in equations:
+                with suppress(KeyError, ZeroDivisionError):
+                    if isinstance(unknown, Name):
+                        known.names.setdefault(unknown.name, known.of(value))
+                    elif isinstance(unknown, Item):
+                        known.items.setdefault((unknown.array, known.of(unknown.position)), known.of(value))
+        return known
+
+    def _equations(self) -> Iterator[tuple[Expression, Expression]]:
+        pointers = {Name(parameter.name) for parameter in self.kernel.parameters if parameter.pointee}
+        for relation in self.relations:
+            match relation:
+                case Operation("==", (left, right)):
+                    yield from ((left, right), (right, left))
+                case Operation("!", (operand,)):
+                    yield operand, Number(0)
+                case Operation("!=", (Name() as pointer, Number(0))) | (Name() as pointer) if pointer in pointers:
+                    yield pointer, Number(1)
+
+    def holds(self, values: Valuation) -> bool:
+        names = values.names
+        return (
+            all(low <= names[name] <= high for name, (low, high) in self.bounds.items())
+            and prod(names[name] for name in DIMENSION_NAMES[:3]) <= (self.kernel.max_threads or MAX_THREADS)
+            and all(
+                names[f"blockDim.{axis}"] * names[f"gridDim.{axis}"] < 1 << 31 or self._given(axis) for axis in "xyz"
+            )
+            and all(map(values.satisfies, self.relations))
+        )
+
+    def _given(self, axis: str) -> bool:
+        return all(len(set(self.bounds[f"{variable}.{axis}"])) == 1 for variable in ("blockDim", "gridDim"))
+
+    def solve(
+        self, needed: Valuation, wished: Mapping[str, int], hints: tuple[Expression, ...] = ()
+    ) -> Valuation | None:
+        """Values that include `needed`, and are near `wished` and meet `hints` if they can. None if none was found."""
+        fixed = self.fixed()
+        near = {name: min(max(wished.get(name, 1), low), high) for name, (low, high) in self.bounds.items()}
+        guess = Valuation(near | fixed.names | needed.names, fixed.items | needed.items)
+        if self.holds(guess) and all(map(guess.satisfies, hints)) and not (self.facts and guess.items):
+            return guess
+        from raceproof.dynamic.solving import solve
+
+        found = solve(self, needed, near, hints)
+        return found if found and self.holds(found) else None

@@ -1,0 +1,187 @@
+"""Witness files: JSON with all that a replay needs besides the source. docs/witnesses.md describes the format."""
+
+import base64
+import io
+import json
+import math
+import os
+import types
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from raceproof.errors import InputError
+from raceproof.expression import ArrayFact, Expression, Item, Name, Number, Operation, parse, show
+from raceproof.frontend import CompileOptions
+from raceproof.ir.kernel import Kernel
+from raceproof.launch import Launch, Rules
+from raceproof.results import Finding, Witness
+
+FORMAT = "raceproof-witness"
+VERSION = 1
+MAX_FILE_BYTES = 1 << 30
+MAX_CELL_BYTES = 64
+
+
+@dataclass(frozen=True)
+class SavedWitness:
+    file: str
+    kernel: str
+    options: CompileOptions
+    rules: Rules
+    launch: Launch  # what the contents must honour; the witness has the sizes and the arguments
+    witness: Witness
+    lines: frozenset[tuple[str, int]]
+
+
+class _StoredLaunch(NamedTuple):
+    shared_bytes: int | None = None
+    assumptions: tuple[str, ...] = ()
+    host_variables: Mapping[str, tuple[int, int]] = {}
+    aliases: tuple[tuple[str, ...], ...] = ()
+    arrays: Mapping[str, str] = {}  # .npy files in base 64
+
+
+class _Stored(NamedTuple):
+    file: str
+    kernel: str
+    options: CompileOptions
+    rules: Rules
+    launch: _StoredLaunch
+    witness: Witness
+    lines: tuple[tuple[str, int], ...] = ()
+
+
+def record(
+    file: str | Path, options: CompileOptions, kernel: Kernel, launch: Launch, rules: Rules, finding: Finding
+) -> SavedWitness:
+    """Reads the launch's arrays, so that the result stands alone."""
+    if finding.witness is None:
+        raise InputError(f"this finding in {kernel.name} has no witness")
+    if launch.arrays:
+        from raceproof.dynamic.arrays import load_array
+
+        allocations = {allocation.name: allocation for allocation in kernel.allocations}
+        launch = replace(launch, arrays={name: load_array(x, allocations[name]) for name, x in launch.arrays.items()})
+    return SavedWitness(os.fspath(file), kernel.name, options, rules, launch, finding.witness, finding.lines)
+
+
+def dumps(saved: SavedWitness) -> str:
+    launch = saved.launch
+    # Host variables may have names that are no C identifiers.
+    names = {name: name if name.isidentifier() else f"__host{n}" for n, name in enumerate(launch.host_variables)}
+    stored = _StoredLaunch(
+        launch.shared_bytes,
+        tuple(show(_renamed(assumption, names)) for assumption in launch.assumptions),
+        {names[name]: bounds for name, bounds in launch.host_variables.items()},
+        launch.aliases,
+        {name: _encode_array(array) for name, array in launch.arrays.items()},
+    )
+    whole = _Stored(
+        saved.file, saved.kernel, saved.options, saved.rules, stored, saved.witness, (*sorted(saved.lines),)
+    )
+    return json.dumps({"format": FORMAT, "version": VERSION, **_plain(whole)}, indent=1) + "\n"
+
+
+def load(path: str | Path) -> SavedWitness:
+    try:
+        if not os.path.isfile(path) and os.path.exists(path):
+            raise InputError(f"{path} is not a regular file")
+        if os.path.getsize(path) > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB for a witness")
+        content = json.loads(Path(path).read_bytes())
+        if not isinstance(content, dict) or content.get("format") != FORMAT:
+            raise InputError(f"{path} is not a raceproof witness")
+        if content.get("version") != VERSION:
+            raise InputError(f"{path} has format version {content.get('version')}, and this raceproof reads {VERSION}")
+        stored: _Stored = _typed(content, _Stored, "the witness")
+        _check(stored.witness)
+        launch = Launch(
+            shared_bytes=stored.launch.shared_bytes,
+            arrays={name: _decode_array(text) for name, text in stored.launch.arrays.items()},
+            assumptions=tuple(map(parse, stored.launch.assumptions)),
+            host_variables=stored.launch.host_variables,
+            aliases=stored.launch.aliases,
+        )
+    except OSError as problem:
+        raise InputError(f"cannot read {path}: {problem.strerror}") from problem
+    except (ValueError, RecursionError) as problem:
+        raise InputError(f"{path} is not a valid witness: {problem}") from problem
+    return SavedWitness(
+        stored.file, stored.kernel, stored.options, stored.rules, launch, stored.witness, frozenset(stored.lines)
+    )
+
+
+def _check(witness: Witness) -> None:
+    for block in witness.blocks:
+        if not all(0 <= index < size for index, size in zip(block, witness.grid, strict=True)):
+            raise ValueError(f"the block {block} is outside the grid")
+    for cell in witness.cells:
+        if not (0 < cell.size <= MAX_CELL_BYTES and 0 <= cell.bits < 1 << 8 * cell.size and abs(cell.offset) < 1 << 62):
+            raise ValueError(f"a cell of {cell.array} has an impossible size, value or offset")
+    for filling in witness.fillings:
+        if not -(1 << 63) <= filling.low < filling.high < 1 << 63 or not 0 <= filling.step < 1 << 32:
+            raise ValueError(f"the filling of {filling.array} has an impossible range")
+
+
+def _renamed(expression: Expression, names: Mapping[str, str]) -> Expression:
+    match expression:
+        case Name(name):
+            return Name(names.get(name, name))
+        case Number():
+            return expression
+        case Item(array, position):
+            return Item(array, _renamed(position, names))
+        case Operation(op, operands):
+            return Operation(op, tuple(_renamed(operand, names) for operand in operands))
+        case ArrayFact(kind, array, bounds):
+            return ArrayFact(kind, array, tuple(_renamed(bound, names) for bound in bounds))
+
+
+def _encode_array(array: Any) -> str:
+    import numpy as np
+
+    content = io.BytesIO()
+    np.save(content, array, allow_pickle=False)
+    return base64.b64encode(content.getvalue()).decode()
+
+
+def _decode_array(text: str) -> Any:
+    import numpy as np
+
+    return np.lib.format.read_array(io.BytesIO(base64.b64decode(text)), allow_pickle=False)
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Mapping) or hasattr(value, "_asdict"):
+        return {key: _plain(held) for key, held in (value if isinstance(value, Mapping) else value._asdict()).items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)  # JSON has no such numbers
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _typed(value: Any, kind: Any, where: str) -> Any:
+    """Reads what `_plain` wrote for a value of this type. Raises ValueError for anything else."""
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return _typed(value, type(value) if type(value) in parts else parts[-1], where)
+    if origin is tuple and isinstance(value, list) and (parts[-1] is ... or len(parts) == len(value)):
+        kinds = [parts[0]] * len(value) if parts[-1] is ... else parts
+        return tuple(_typed(item, inner, where) for item, inner in zip(value, kinds, strict=True))
+    if origin is Mapping and isinstance(value, dict):
+        return {key: _typed(held, parts[1], where) for key, held in value.items()}
+    if isinstance(value, dict) and (is_dataclass(kind) or hasattr(kind, "_fields")):
+        hints = typing.get_type_hints(kind)
+        try:
+            return kind(**{name: _typed(value[name], hints[name], name) for name in hints if name in value})
+        except TypeError as problem:
+            raise ValueError(f"{where} is incomplete") from problem
+    if kind is float and (type(value) is int or value in ("inf", "-inf", "nan")):
+        return float(value)
+    if type(value) is kind or (origin is Literal and value in parts):
+        return value
+    raise ValueError(f"{where} has the wrong type")
