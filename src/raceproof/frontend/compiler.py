@@ -1,0 +1,101 @@
+"""One source file to LLVM text. No LLVM pass runs: each may assume that the program has no races."""
+
+import json
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from raceproof.errors import InputError
+from raceproof.frontend.clang import run_clang
+from raceproof.frontend.module import INSTANCE_PREFIX, Module
+from raceproof.frontend.options import CompileOptions, Source
+from raceproof.frontend.precompiled import precompiled_prelude
+from raceproof.frontend.toolchain import clang_arguments, is_library_file, language_arguments, user_arguments
+
+MAX_SOURCE_BYTES = 16 << 20
+INSTANCE_FILE = "<instance>"  # the file that clang's message names when an instance cannot be made
+
+_EMIT = (
+    *("-S", "-emit-llvm", "-O0", "-Xclang", "-disable-llvm-passes"),
+    *("-g", "-fstandalone-debug", "-fdebug-compilation-dir=."),  # this folder leaves file names as they were given
+)
+_EMIT_HOST = ("-S", "-emit-llvm", "-gline-tables-only", "-fno-discard-value-names", "-Xclang", "-disable-llvm-passes")
+# Recovery needs every error, as it stands, with the whole way to it.
+_REPORT = ("-ferror-limit=1000", "-fno-spell-checking", "-ftemplate-backtrace-limit=0")
+
+
+class CompileError(InputError):
+    """The message is clang's."""
+
+
+def compile_source(source: Source, options: CompileOptions, instances: Sequence[str] = ()) -> Module:
+    """Compiles the device side of a file, together with template instances such as `reduce<float, 256>`."""
+    path = os.fspath(source.path)
+    text = _read(path) if source.text is None else source.text
+    if len(text) > MAX_SOURCE_BYTES:
+        raise CompileError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MB")
+    overlays = dict(source.overlays)
+    if instances or source.text is not None:
+        overlays[path] = text + _instantiations(instances)
+    with tempfile.TemporaryDirectory(prefix="raceproof-") as folder:
+        output, rule = Path(folder, "out.ll"), Path(folder, "out.d")
+        rest = [*(_EMIT_HOST if options.host else _EMIT), *_REPORT]
+        rest += [*_overlay_arguments(overlays, Path(folder)), "-o", str(output)]
+        rest += ["-Xclang", "-dependency-file", "-Xclang", str(rule), "-Xclang", "-MT", "-Xclang", "out"]
+        rest += ["-Xclang", "-sys-header-deps"] if options.library_dirs else []
+        rest += [os.path.join(".", path) if path.startswith(("-", "@")) else path]
+        outcome = run_clang([*_prelude_arguments(options), *rest])
+        if not outcome.succeeded:
+            raise CompileError(re.sub(r"\n\d+ errors? generated.*", "", outcome.message))
+        read = (name for name in _prerequisites(rule) if not is_library_file(name))
+        dependencies = tuple(dict.fromkeys([path, *read]))
+        return Module(output.read_text("latin-1"), path, options, tuple(instances), dependencies)
+
+
+def _read(path: str) -> bytes:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise CompileError(f"{path} is not a regular file")
+        with open(path, "rb") as file:
+            return file.read(MAX_SOURCE_BYTES + 1)
+    except OSError as problem:
+        raise CompileError(f"cannot read {path}: {problem.strerror}") from problem
+
+
+def _prelude_arguments(options: CompileOptions) -> list[str]:
+    precompiled = precompiled_prelude(options)
+    if precompiled is None:
+        return clang_arguments(options)
+    use = ["-include-pch", str(precompiled), "-Xclang", "-fno-validate-pch"]
+    return [*language_arguments(options), *use, *user_arguments(options)]
+
+
+def _instantiations(instances: Sequence[str]) -> bytes:
+    """Taking its address instantiates a kernel, and tells which function a spelling stands for."""
+    lines = [
+        f'\n\n#line {number + 1} "{INSTANCE_FILE}"\n'
+        f"__device__ auto *{INSTANCE_PREFIX}{number} = &{' '.join(instance.split())};\n"
+        for number, instance in enumerate(instances)
+    ]
+    return os.fsencode("".join(lines))
+
+
+def _overlay_arguments(overlays: Mapping[str, bytes], folder: Path) -> list[str]:
+    if not overlays:
+        return []
+    roots = []
+    for number, (name, contents) in enumerate(overlays.items()):
+        (folder / str(number)).write_bytes(contents)
+        roots.append({"type": "file", "name": os.path.abspath(name), "external-contents": str(folder / str(number))})
+    description = json.dumps({"version": 0, "use-external-names": False, "roots": roots}, ensure_ascii=False)
+    (folder / "overlay.json").write_bytes(os.fsencode(description))
+    return ["-vfsoverlay", str(folder / "overlay.json")]
+
+
+def _prerequisites(rule: Path) -> list[str]:
+    """The file names in a rule for `make`."""
+    words = re.findall(r"(?:\\[ #]|\S)+", os.fsdecode(rule.read_bytes()).replace("\\\n", " "))
+    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words[1:]]

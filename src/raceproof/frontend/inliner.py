@@ -1,0 +1,274 @@
+"""Translates a kernel's LLVM, with a fresh copy of the callee at every call.
+
+Constants fold on the way, so a branch that an argument rules out is never read.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from raceproof.errors import UndecidedError
+from raceproof.frontend.expressions import LOWERINGS, Scalars
+from raceproof.frontend.llvm.layout import alignment_of, scalar_types, size_of
+from raceproof.frontend.llvm.program import Function, Program
+from raceproof.frontend.llvm.syntax import Assembly, Composite, Filled, Operand, Statement, Symbol
+from raceproof.frontend.passes.callees import UnknownCallee
+from raceproof.frontend.passes.promote import SourceVariable
+from raceproof.frontend.symbols import Symbols, plain_name
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.values import I8, I64, Address, Allocation, Constant, Register, Type, Undefined, Value
+from raceproof.models import calls
+from raceproof.models.call import Call, NoModelError
+from raceproof.source import Frame, Location
+
+MAX_STATEMENTS = 1_000_000
+MAX_CALL_DEPTH = 120
+
+
+class _Site(NamedTuple):
+    """The last place in the user's code on the way to an instruction, and the function that it is in."""
+
+    location: Location
+    function: str
+
+
+@dataclass
+class _Activation:
+    function: Function
+    name: str
+    stack: tuple[Frame, ...]
+    site: _Site
+    values: dict[str, Scalars] = field(default_factory=dict)
+    variables: dict[str, SourceVariable] = field(default_factory=dict)
+    blocks: dict[str, ins.Block] = field(default_factory=dict)
+    phis: dict[str, list[ins.Phi]] = field(default_factory=dict)
+    pending: list[str] = field(default_factory=list)
+    returns: list[tuple[ins.Block, Scalars]] = field(default_factory=list)
+
+
+class Inliner:
+    def __init__(self, program: Program, builder: Builder) -> None:
+        self._program = program
+        self._builder = builder
+        self.symbols = Symbols(program, builder, lambda operand: self._evaluate(operand, {}))
+        self.variables: dict[Allocation, SourceVariable] = {}
+        self._declared: dict[str, SourceVariable | None] = {}
+        self._names: dict[str, str] = {}
+        self._active: list[str] = []
+        self._statements = 0
+
+    def inline_kernel(self, symbol: str, name: str, arguments: list[Scalars]) -> None:
+        self._names[symbol] = name
+        self._inline(symbol, arguments, _Site(self._builder.location, name), ())
+        self._builder.effect(ins.Exit)
+
+    def _inline(self, symbol: str, arguments: list[Scalars], site: _Site, stack: tuple[Frame, ...]) -> Scalars | None:
+        """None if the function never returns."""
+        builder, function = self._builder, self._program.function(symbol)
+        if symbol not in self._names:
+            subprogram = function.subprogram
+            self._names[symbol] = self._program.debug.qualified_name(subprogram) if subprogram else plain_name(symbol)
+        if symbol in self._active:
+            raise NoModelError(f"the recursive call of {self._names[symbol]} is not modelled")
+        if len(self._active) >= MAX_CALL_DEPTH:
+            raise UndecidedError(f"calls are nested more than {MAX_CALL_DEPTH} deep", builder.location)
+        activation = _Activation(function, self._names[symbol], stack, site)
+        for argument, value in zip(function.arguments, arguments, strict=False):
+            if argument.by_value is not None and self._active:
+                declaration = function.variables.get(argument.name)
+                copy = Address(self.symbols.local(argument.by_value, alignment_of(argument.by_value), declaration))
+                builder.effect(ins.Copy, copy, value[0], Constant(I64, size_of(argument.by_value)))
+                value = [copy]
+            activation.values[argument.name] = value
+        self._active.append(symbol)
+        self._read_block(activation, next(iter(function.blocks)))
+        while activation.pending:
+            label = activation.pending.pop()
+            builder.block = activation.blocks[label]
+            self._read_block(activation, label)
+        self._active.pop()
+        if self._active:
+            builder.location = site.location
+        results = builder.join(activation.returns)
+        return results if activation.returns else None
+
+    def _read_block(self, activation: _Activation, label: str) -> None:
+        builder, values, statements = self._builder, activation.values, activation.function.blocks[label]
+        self._statements += len(statements)
+        if self._statements > MAX_STATEMENTS:
+            raise UndecidedError(
+                f"the kernel has more than {MAX_STATEMENTS} instructions once its calls are inlined", builder.location
+            )
+        for statement in statements:
+            op = statement.op
+            if statement.position:
+                self._move_to(activation, statement.position)
+            builder.location = activation.site.location
+            if op == "alloca":
+                self._allocate(activation, statement)
+            elif op in ("load", "store") and self._access_variable(activation, statement):
+                continue
+            elif op in LOWERINGS:
+                operands = [self._evaluate(operand, values) for operand in statement.operands]
+                values[statement.result] = LOWERINGS[op](builder, statement, *operands)
+            elif op == "call":
+                values[statement.result] = self._call(activation, statement)
+            elif op == "br":
+                self._branch(activation, label, statement)
+            elif op == "ret":
+                returned = self._evaluate(statement.operands[0], values) if statement.operands else []
+                activation.returns.append((builder.block, returned))
+            elif op != "phi":
+                if op == "unreadable":
+                    builder.effect(ins.Unmodelled, f"{statement.detail} is not modelled")
+                builder.effect(ins.Trap)
+                return
+
+    def _move_to(self, activation: _Activation, reference: str) -> None:
+        file, line, column = self._program.debug.position(reference)
+        if line and not file.is_library:
+            activation.site = _Site(Location(file.name, line, column, activation.stack), activation.name)
+
+    def _evaluate(self, operand: Operand, values: dict[str, Scalars]) -> Scalars:
+        if type(operand) is str:
+            return values[operand]
+        match operand:
+            case Constant() | Undefined():
+                return [operand]
+            case Symbol(name):
+                return [self.symbols.address(name)]
+            case Filled(kind, is_zero):
+                return [Constant(scalar, 0) if is_zero else Undefined(scalar) for scalar in scalar_types(kind)]
+            case Composite(_, members):
+                return [scalar for member in members for scalar in self._evaluate(member, values)]
+            case Statement():
+                operands = [self._evaluate(inner, values) for inner in operand.operands]
+                return LOWERINGS[operand.op](self._builder, operand, *operands)
+        return [Constant(I8, byte) for byte in bytes(operand)]  # type: ignore[arg-type]
+
+    # Variables
+
+    def _source_variable(self, declaration: str) -> SourceVariable | None:
+        """Reports show the user's own integers and pointers."""
+        if declaration not in self._declared:
+            debug, types = self._program.debug, self.symbols.types
+            name, node = debug.name(declaration), debug.node(declaration)
+            self._declared[declaration] = None
+            if name and "Artificial" not in node.get("flags", "") and not debug.file(declaration).is_library:
+                scalar = types.scalar(node.get("type"))
+                if scalar and scalar.field.type.kind in ("int", "pointer") and not types.is_reference(node["type"]):
+                    self._declared[declaration] = SourceVariable(name, scalar.field.type, scalar.field.signed)
+        return self._declared[declaration]
+
+    def _allocate(self, activation: _Activation, statement: Statement) -> None:
+        declaration = activation.function.variables.get(statement.result)
+        variable = self._source_variable(declaration) if declaration else None
+        if variable:
+            activation.variables[statement.result] = variable
+        if statement.result not in activation.function.assigned_once:
+            allocation = self.symbols.local(statement.type, statement.detail, declaration)
+            activation.values[statement.result] = [Address(allocation)]
+            if variable:
+                self.variables[allocation] = variable
+
+    def _access_variable(self, activation: _Activation, statement: Statement) -> bool:
+        """Whether the access is to a variable that needs no memory, and so is done with."""
+        address, values = statement.operands[-1], activation.values
+        if type(address) is not str or address not in activation.function.assigned_once:
+            return False
+        if statement.op == "load":
+            values[statement.result] = values[address]
+        else:
+            values[address] = self._evaluate(statement.operands[0], values)
+            if variable := activation.variables.get(address):
+                variable.bind(self._builder, values[address][0])
+        return True
+
+    # Control
+
+    def _branch(self, activation: _Activation, label: str, statement: Statement) -> None:
+        builder, (default, *labels) = self._builder, statement.detail
+        operands = [self._evaluate(operand, activation.values)[0] for operand in statement.operands]
+        for case, target in zip(operands[1:], labels, strict=True):
+            if target == default:
+                continue
+            taken = operands[0] if case.type.bits == 1 and case[1] else builder.compare("eq", operands[0], case)  # type: ignore[index]
+            if type(taken) is not Constant:
+                builder.block, otherwise = builder.branch(taken)
+                self._jump(activation, label, target)
+                builder.block = otherwise
+            elif taken.bits:
+                default = target
+                break
+        self._jump(activation, label, default)
+
+    def _jump(self, activation: _Activation, source: str, target: str) -> None:
+        builder, is_new = self._builder, target not in activation.blocks
+        if is_new:
+            activation.blocks[target] = ins.Block("")
+            activation.pending.append(target)
+        block = activation.blocks[target]
+        for statement in activation.function.blocks[target]:
+            if statement.op != "phi":
+                break
+            if is_new:
+                registers = [Register("", kind) for kind in scalar_types(statement.type)]
+                phis = [ins.Phi([], location=builder.location, result=register) for register in registers]
+                activation.values[statement.result], activation.phis[statement.result] = list(registers), phis
+                builder.definitions.update(zip(registers, phis, strict=True))
+                block.instructions += phis
+            incoming = self._evaluate(statement.operands[statement.detail.index(source)], activation.values)
+            for phi, value in zip(activation.phis[statement.result], incoming, strict=True):
+                phi.incoming.append((builder.block, value))
+        builder.effect(ins.Jump, block)
+
+    # Calls
+
+    def _call(self, activation: _Activation, statement: Statement) -> Scalars:
+        target, results = statement.detail.target, scalar_types(statement.type)
+        arguments = [self._evaluate(operand, activation.values) for operand in statement.operands]
+        if type(target) is Assembly:
+            return self._call_known(activation, target, arguments, results)
+        if type(target) is Symbol:
+            return self._call_known(activation, self._program.resolve_alias(target.name), arguments, results)
+        builder, (pointer,) = self._builder, self._evaluate(target, activation.values)
+        if pointer in self.symbols.functions:
+            return self._call_known(activation, self.symbols.functions[pointer], arguments, results)
+        # Try each function that the pointer could name. `passes.callees` prunes the chain.
+        ends, candidates = [], set()
+        for symbol in self._program.functions_with_address_taken:
+            function = self._program.function(symbol)
+            signature = [scalar_types(argument.type) for argument in function.arguments], scalar_types(function.result)
+            if signature == (list(map(scalar_types, statement.detail.argument_types)), results):
+                address = self.symbols.address(symbol)
+                candidates.add(address)
+                builder.block, otherwise = builder.branch(builder.compare("eq", pointer, address))
+                returned = self._call_known(activation, symbol, arguments, results)
+                ends.append((builder.block, returned))
+                builder.block = otherwise
+        builder.effect(UnknownCallee, pointer, frozenset(candidates))
+        builder.effect(ins.Trap)
+        returned = builder.join(ends)
+        return returned if ends else [Undefined(kind) for kind in results]
+
+    def _call_known(
+        self, activation: _Activation, callee: str | Assembly, arguments: list[Scalars], results: list[Type]
+    ) -> Scalars:
+        builder, site = self._builder, activation.site
+        scalars: list[Value] = [scalar for argument in arguments for scalar in argument]
+        try:
+            if isinstance(callee, Assembly):
+                from raceproof.models.ptx.lowering import lower_assembly
+
+                return lower_assembly(Call(builder, "asm", scalars, results), callee.text, callee.constraints)
+            call = Call(builder, callee, scalars, results)
+            if not self._program.defines(callee):
+                return calls.lower_external(call, plain_name(callee))
+            if replacement := calls.replacement(callee):
+                return replacement(call)
+            file, line, column, stack = site.location
+            returned = self._inline(callee, arguments, site, (Frame(site.function, file, line, column), *stack))
+            return [Undefined(kind) for kind in results] if returned is None else returned
+        except NoModelError as problem:
+            builder.effect(ins.Unmodelled, str(problem))
+            return [builder.arbitrary("the result of an unmodelled operation", kind) for kind in results]

@@ -1,0 +1,1 @@
+"""Reads the LLVM text that clang prints at -O0."""

@@ -1,0 +1,97 @@
+"""Source names and positions, from the debug information."""
+
+import os
+import re
+from typing import NamedTuple
+
+from raceproof.frontend.llvm.syntax import unescape
+from raceproof.frontend.names import tidy
+from raceproof.frontend.options import CompileOptions
+from raceproof.frontend.toolchain import is_library_file
+
+_FIELD = re.compile(r'(\w+): ("[^"]*"|[^,)]+)')
+
+Node = dict[str, str]  # its fields, with its class, such as "DIFile", under "kind"
+
+
+class File(NamedTuple):
+    name: str
+    is_library: bool
+
+
+class Position(NamedTuple):
+    file: File
+    line: int
+    column: int
+
+
+class DebugInfo:
+    """Nodes go by their references, such as "!12"."""
+
+    def __init__(self, text: str, main_path: str, options: CompileOptions) -> None:
+        self._lines = text.split("\n")[1:]  # clang numbers the nodes in order
+        self._main_path = main_path
+        self._options = options
+        self._nodes: dict[str, Node] = {}
+        self._files: dict[str, File] = {}
+        self._positions: dict[str, Position] = {}
+
+    def _text(self, reference: str) -> str:
+        return self._lines[int(reference[1:])].partition(" = ")[2].removeprefix("distinct ")
+
+    def node(self, reference: str | None) -> Node:
+        if reference is None or reference == "null":
+            return {}
+        if reference not in self._nodes:
+            kind, _, fields = self._text(reference).partition("(")
+            self._nodes[reference] = {**dict(_FIELD.findall(fields)), "kind": kind[1:]}
+        return self._nodes[reference]
+
+    def items(self, reference: str | None) -> list[str]:
+        """The members of a list."""
+        return re.findall(r"!\d+|null", self._text(reference)) if reference and reference != "null" else []
+
+    def name(self, reference: str | None, field: str = "name") -> str:
+        return os.fsdecode(unescape(self.node(reference).get(field, '""')))
+
+    def file(self, scope: str) -> File:
+        reference = self.node(scope).get("file", "null")
+        if reference not in self._files:
+            name = self.name(reference, "filename")
+            if os.path.abspath(name) == os.path.abspath(self._main_path):
+                name = self._main_path
+            elif os.path.realpath(os.path.normpath(name)) == os.path.realpath(name):
+                name = os.path.normpath(name)
+            self._files[reference] = File(name, is_library_file(name, self._options))
+        return self._files[reference]
+
+    def position(self, reference: str) -> Position:
+        if reference not in self._positions:
+            node = self.node(reference)
+            file = self.file(node["scope"])
+            self._positions[reference] = Position(file, int(node.get("line", 0)), int(node.get("column", 0)))
+        return self._positions[reference]
+
+    def qualified_name(self, reference: str) -> str:
+        """With its classes and namespaces, but for those that source code need not or cannot write."""
+        names = [self._with_enumerators(reference)]
+        scope = self.node(reference).get("scope")
+        while (node := self.node(scope)).get("kind") in ("DINamespace", "DICompositeType"):
+            if "name" in node and node.get("exportSymbols") != "true":
+                names.append(self.name(scope))
+            scope = node.get("scope")
+        return tidy("::".join(reversed(names)).replace("(anonymous namespace)::", ""))
+
+    def _with_enumerators(self, reference: str) -> str:
+        """Clang writes the template argument `Kind::sum` as `(Kind)1`."""
+        name = self.name(reference)
+        for parameter in self.items(self.node(reference).get("templateParams")) if "(" in name else ():
+            enumeration = self.node(self.node(parameter).get("type"))
+            if enumeration.get("tag") == "DW_TAG_enumeration_type":
+                scoped = "DIFlagEnumClass" in enumeration.get("flags", "")
+                own = self.name(self.node(parameter)["type"])
+                for enumerator in self.items(enumeration.get("elements")):
+                    number = self.node(enumerator)["value"]
+                    spelling = f"{own}::{self.name(enumerator)}" if scoped else self.name(enumerator)
+                    name = re.sub(rf"\(((?:\w+::)*){re.escape(own)}\){number}\b", rf"\g<1>{spelling}", name)
+        return name

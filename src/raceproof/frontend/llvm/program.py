@@ -1,0 +1,177 @@
+"""An index into one module's text. Functions, variables and types are parsed when they are first needed."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from raceproof.frontend.llvm.debug import DebugInfo
+from raceproof.frontend.llvm.layout import LlvmType
+from raceproof.frontend.llvm.syntax import Line, Operand, Statement, UnreadableError
+from raceproof.frontend.options import CompileOptions
+
+_NAME = r'(?:"[^"]*"|[-\w.$]+)'
+_DEFINITION = re.compile(rf"\ndefine [^@\n]*@({_NAME})\(")
+_GLOBAL = re.compile(rf"\n([%@]{_NAME}) = (.*)")
+_VARIABLE = re.compile(r"((?:[\w()]+ )*?)(global|constant|alias) (.*)")
+_DECLARE = re.compile(r"\s*#dbg_declare\(ptr (%[^,]+), (!\d+), !DIExpression\(\), (!\d+)")
+
+
+class Argument(NamedTuple):
+    name: str
+    type: LlvmType
+    by_value: LlvmType | None  # the struct that it points to, of which the function gets a copy
+
+
+@dataclass
+class Function:
+    result: LlvmType
+    arguments: list[Argument]
+    subprogram: str | None
+    blocks: dict[str, list[Statement]] = field(default_factory=dict)  # the entry first
+    variables: dict[str, str] = field(default_factory=dict)  # the DILocalVariable at each address
+    # Allocas such as those of most arguments, which are written once, on entry, and whose address is never taken.
+    assigned_once: set[str] = field(default_factory=set)
+
+
+class Variable(NamedTuple):
+    type: LlvmType
+    space: int
+    qualifiers: list[str]
+    initialiser: Operand | None
+    alignment: int
+    debug: str | None  # a DIGlobalVariableExpression
+
+
+class Program:
+    def __init__(self, text: str, path: str, options: CompileOptions) -> None:
+        end = text.find("\n!0 = ")
+        self._code = text[:end] if end >= 0 else text
+        self.debug = DebugInfo(text[len(self._code) :], path, options)
+        self._starts = {found[1]: found.start() + 1 for found in _DEFINITION.finditer(self._code)}
+        self._globals = dict(_GLOBAL.findall(self._code, 0, min(self._starts.values(), default=len(self._code))))
+        self._types: dict[str, LlvmType] = {}
+        self._functions: dict[str, Function] = {}
+
+    def _header(self, symbol: str) -> str:
+        start = self._starts[symbol]
+        return self._code[start : self._code.index("\n", start)]
+
+    def _line(self, text: str) -> Line:
+        return Line(text, self._named_type)
+
+    def _named_type(self, name: str) -> LlvmType:
+        if name not in self._types:
+            self._types[name] = self._line(self._globals[name].removeprefix("type ")).type()
+        return self._types[name]
+
+    def defines(self, symbol: str) -> bool:
+        return symbol in self._starts
+
+    def subprogram(self, symbol: str) -> str | None:
+        found = re.search(r"!dbg (!\d+)", self._header(symbol))
+        return found[1] if found else None
+
+    def kernels(self) -> Iterator[tuple[str, str | None]]:
+        """The symbol and the DISubprogram of each."""
+        for symbol in self._starts:
+            if " ptx_kernel " in self._header(symbol):
+                yield symbol, self.subprogram(symbol)
+
+    def max_threads(self, kernel: str) -> int | None:
+        group = re.search(r" #\d+ ", self._header(kernel))
+        found = group and re.search(rf'\nattributes{group[0]}.*"nvvm.maxntid"="(\d+)', self._code)
+        return int(found[1]) if found else None
+
+    def function_held_by(self, variable: str) -> str | None:
+        found = re.search(rf"ptr @({_NAME})", self._globals.get(f"@{variable}", ""))
+        return found[1] if found else None
+
+    @cached_property
+    def functions_with_address_taken(self) -> list[str]:
+        named = dict.fromkeys(re.findall(rf"@({_NAME})(?![-\w.$(])", self._code))
+        return [name for name in named if self.defines(name) and " ptx_kernel " not in self._header(name)]
+
+    def resolve_alias(self, symbol: str) -> str:
+        found = re.search(rf"\balias .*@({_NAME})", self._globals.get(f"@{symbol}", "").partition('c"')[0])
+        return found[1] if found else symbol
+
+    def variable(self, symbol: str) -> Variable | None:
+        """None for a function."""
+        found = _VARIABLE.match(self._globals.get(f"@{symbol}", ""))
+        if not found or found[2] == "alias":
+            return None
+        qualifiers, line = [*found[1].split(), found[2]], self._line(found[3])
+        kind = line.type()
+        initialiser = line.value(kind) if line.peek() not in (",", "") and line.peek()[0] != "#" else None
+        space, alignment = re.search(r"addrspace\((\d+)", found[1]), re.search(r", align (\d+)[^\"]*$", found[3])
+        return Variable(
+            kind,
+            int(space[1]) if space else 0,
+            qualifiers,
+            initialiser,
+            int(alignment[1]) if alignment else 1,
+            line.attachments.get("!dbg"),
+        )
+
+    def function(self, symbol: str) -> Function:
+        if symbol not in self._functions:
+            self._functions[symbol] = self._parse_function(symbol)
+        return self._functions[symbol]
+
+    def _parse_function(self, symbol: str) -> Function:
+        start = self._starts[symbol]
+        text = self._code[start : self._code.index("\n}", start)]
+        if "  switch " in text:
+            text = re.sub(r"\[\n.*?\n  \]", lambda cases: cases[0].replace("\n", " "), text, flags=re.DOTALL)
+        first, *lines = text.split("\n")
+        header = self._line(first)
+        result = header.type_after_attributes()
+        header.take(), header.take()
+
+        def argument() -> Argument | None:
+            if header.accept("..."):
+                return None
+            kind, by_value = header.type(), header.attributes()
+            return Argument(header.take(), kind, by_value)
+
+        arguments = [each for each in header.separated(argument, ")") if each]
+        function = Function(result, arguments, self.subprogram(symbol))
+        block = function.blocks[str(sum(each.name[1:].isdigit() for each in arguments))] = []
+        for line in lines:
+            if line.startswith("    #"):
+                if declared := _DECLARE.match(line):
+                    function.variables[declared[1]] = declared[2]
+            elif line.startswith(" "):
+                block.append(self._parse_statement(line))
+            elif line:
+                block = function.blocks[line.partition(":")[0]] = []
+        function.assigned_once = _assigned_once(function)
+        return function
+
+    def _parse_statement(self, text: str) -> Statement:
+        line = self._line(text)
+        try:
+            return line.statement()
+        except UnreadableError as problem:
+            return Statement("unreadable", detail=str(problem), position=line.attachments.get("!dbg", ""))
+
+
+def _assigned_once(function: Function) -> set[str]:
+    entry = next(iter(function.blocks.values()))
+    types = {statement.result: statement.type for statement in entry if statement.op == "alloca"}
+    other_uses: Counter[str] = Counter()
+    for block in function.blocks.values():
+        for statement in block:
+            for operand in statement.operands:
+                if type(operand) is str and not (statement.op == "load" and types.get(operand) == statement.type):
+                    other_uses[operand] += 1
+    chosen = set()
+    for statement in entry:
+        if statement.op in ("load", "store") and type(address := statement.operands[-1]) is str:
+            kind = types.pop(address, None)
+            if statement.op == "store" and kind == statement.type and other_uses[address] == 1:
+                chosen.add(address)
+    return chosen

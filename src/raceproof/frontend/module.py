@@ -1,0 +1,71 @@
+"""A compiled file, and the kernels in it."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from raceproof.frontend.names import matches
+from raceproof.frontend.options import CompileOptions
+from raceproof.source import Location
+
+if TYPE_CHECKING:
+    from raceproof.frontend.llvm.program import Program
+    from raceproof.ir.kernel import Kernel
+
+INSTANCE_PREFIX = "__raceproof_instance_"
+
+
+class KernelEntry(NamedTuple):
+    name: str  # as the source spells it: "reduce<float, 256>"
+    location: Location
+    symbol: str  # the mangled name
+    requested_as: tuple[str, ...] = ()  # those of the `instances` given to `compile_source` that mean this kernel
+    in_library: bool = False  # defined in one of NVIDIA's headers, as the kernels of Thrust are
+
+    def matches(self, pattern: str) -> bool:
+        return pattern in self.requested_as or matches(pattern, self.name)
+
+
+class Module:
+    """LLVM text, of which only the parts that a kernel needs are ever parsed."""
+
+    def __init__(
+        self, text: str, path: str, options: CompileOptions, instances: tuple[str, ...], dependencies: tuple[str, ...]
+    ) -> None:
+        self.text = text
+        self.path = path
+        self.options = options
+        self.instances = instances
+        self.dependencies = dependencies  # the user's files that were read, the source first
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: held for name, held in vars(self).items() if name != "_program"}
+
+    @cached_property
+    def _program(self) -> "Program":
+        from raceproof.frontend.llvm.program import Program
+
+        return Program(self.text, self.path, self.options)
+
+    @cached_property
+    def kernels(self) -> list[KernelEntry]:
+        """In source order. A library's own kernels are left out unless they were asked for."""
+        program = self._program
+        symbols = [program.function_held_by(f"{INSTANCE_PREFIX}{number}") for number in range(len(self.instances))]
+        entries = []
+        for symbol, subprogram in program.kernels():
+            requested = tuple(name for name, meant in zip(self.instances, symbols, strict=True) if meant == symbol)
+            if subprogram is None:
+                entries.append(KernelEntry(symbol, Location(self.path, 1), symbol, requested))
+                continue
+            file = program.debug.file(subprogram)
+            if requested or not file.is_library:
+                location = Location(file.name, int(program.debug.node(subprogram).get("line", 1)))
+                name = program.debug.qualified_name(subprogram)
+                entries.append(KernelEntry(name, location, symbol, requested, file.is_library))
+        return sorted(entries, key=lambda entry: (entry.location.file != self.path, entry.location[:2]))
+
+    def load(self, entry: KernelEntry) -> "Kernel":
+        """Raises UndecidedError if the kernel is past a limit."""
+        from raceproof.frontend.reader import read_kernel
+
+        return read_kernel(self._program, entry.symbol, entry.name, entry.location)

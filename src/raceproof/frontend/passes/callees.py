@@ -1,0 +1,76 @@
+"""Calls through pointers. Each starts as a chain of tests, one for every function that the pointer could name."""
+
+from dataclasses import dataclass
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.folding import FALSE, TRUE
+from raceproof.ir.values import POINTER, Address, Constant, Value
+
+
+@dataclass(eq=False)
+class UnknownCallee(ins.Instruction):
+    """The end of a chain. It never leaves the front end."""
+
+    pointer: Value
+    candidates: frozenset[Value]
+
+
+def _possible_values(builder: Builder, pointer: Value) -> set[Value] | None:
+    found, seen, pending = set[Value](), set(), [pointer]
+    while pending:
+        value = pending.pop()
+        if value in seen:
+            continue
+        seen.add(value)
+        match builder.definition(value):
+            case None if type(value) is Constant:
+                found.add(value)
+            case ins.Phi(incoming):
+                pending += [each for _, each in incoming]
+            case ins.Select(_, if_true, if_false):
+                pending += [if_true, if_false]
+            case ins.Load(address) if (entries := _table_entries(builder, address)) is not None:
+                pending += entries
+            case _:
+                return None
+    return found
+
+
+def _table_entries(builder: Builder, address: Value) -> list[Value] | None:
+    """All that a load can find in a `const` array of pointers."""
+    match builder.definition(address):
+        case ins.Offset(Address(table, start), [(_, scale)], distance) if (
+            table.immutable and table.initial and scale > 0
+        ):
+            offsets = range((start + distance) % scale, len(table.initial) - 7, scale)
+            return [Constant(POINTER, int.from_bytes(table.initial[at : at + 8], "little")) for at in offsets]
+    return None
+
+
+def prune_callees(builder: Builder, blocks: list[ins.Block]) -> bool:
+    """Cuts the links that a pointer with few possible values never takes."""
+    changed = False
+    for block in blocks:
+        test = block.instructions[-1]
+        if type(test) is not ins.Branch:
+            continue
+        match builder.definition(test.condition):
+            case ins.Compare("eq", pointer, Constant() as function) if function.type == POINTER and function.bits:
+                possible = _possible_values(builder, pointer)
+                if possible is None:
+                    continue
+                end = test.if_false.instructions[0]
+                if function not in possible:
+                    test.condition, changed = FALSE, True
+                elif type(end) is UnknownCallee and end.pointer is pointer and possible <= end.candidates:
+                    test.condition, changed = TRUE, True
+    return changed
+
+
+def give_up_on_callees(blocks: list[ins.Block]) -> None:
+    for block in blocks:
+        for position, end in enumerate(block.instructions):
+            if type(end) is UnknownCallee:
+                reason = "a call through a pointer that may name any function is not modelled"
+                block.instructions[position] = ins.Unmodelled(reason, location=end.location)

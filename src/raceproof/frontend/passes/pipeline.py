@@ -1,0 +1,41 @@
+"""Runs the passes until none finds more to do."""
+
+from raceproof.frontend.passes import cleanup
+from raceproof.frontend.passes.callees import give_up_on_callees, prune_callees
+from raceproof.frontend.passes.choices import sink_address_choices
+from raceproof.frontend.passes.graph import Graph
+from raceproof.frontend.passes.promote import Promotion, SourceVariable
+from raceproof.frontend.passes.slices import Layouts, find_promotable
+from raceproof.frontend.passes.spaces import decide_spaces, give_up_on_spaces
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.values import Allocation, Register
+
+MAX_ROUNDS = 60  # the kernel is correct after any round
+
+
+def simplify(
+    builder: Builder, layouts: Layouts, variables: dict[Allocation, SourceVariable], parameters: set[Register]
+) -> list[ins.Block]:
+    """Returns the blocks in reverse postorder."""
+    for _ in range(MAX_ROUNDS):
+        changed = cleanup.fold_constants(builder)
+        changed |= cleanup.merge_blocks(builder.entry)
+        graph = Graph(builder.entry)
+        uses = cleanup.remove_unused(builder, graph.order)
+        if promoted := find_promotable(graph.order, layouts):
+            Promotion(builder, graph, promoted, variables).run()
+        elif not (
+            cleanup.state_assertions(builder, graph.order)
+            or prune_callees(builder, graph.order)
+            or decide_spaces(builder, graph.order, parameters)
+            or sink_address_choices(builder, graph)
+            or cleanup.thread_jumps(graph, uses)
+            or changed
+        ):
+            break
+    cleanup.merge_blocks(builder.entry)
+    blocks = Graph(builder.entry).order
+    give_up_on_callees(blocks)
+    give_up_on_spaces(blocks)
+    return blocks

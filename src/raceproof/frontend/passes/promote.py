@@ -1,0 +1,194 @@
+"""Turns local memory into registers, slice by slice, with phis where paths meet.
+
+LLVM's passes would do this too, but they choose values for uninitialised variables, and may speculate a load.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
+from raceproof.frontend.passes.graph import Graph, phis
+from raceproof.frontend.passes.operands import substitute
+from raceproof.frontend.passes.slices import Sliced
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.flow import immediate_dominators
+from raceproof.ir.folding import constant
+from raceproof.ir.values import BOOL, I8, Address, Allocation, Constant, Register, Type, Undefined, Value
+from raceproof.source import Location
+
+Slot = tuple[Allocation, int]  # a slice, by its offset
+
+
+class SourceVariable(NamedTuple):
+    name: str
+    type: Type
+    signed: bool
+
+    def bind(self, builder: Builder, value: Value) -> None:
+        if value.type == self.type:
+            builder.effect(ins.Bind, self.name, value, self.signed)
+
+
+class Promotion:
+    def __init__(
+        self,
+        builder: Builder,
+        graph: Graph,
+        promoted: dict[Allocation, Sliced],
+        variables: dict[Allocation, SourceVariable],
+    ) -> None:
+        self._builder = builder
+        self._graph = graph
+        self._promoted = promoted
+        self._variables = variables
+        self._dominator = immediate_dominators(graph.order, graph.predecessors.__getitem__)
+        self._frontier: dict[ins.Block, set[ins.Block]] = defaultdict(set)
+        for block, sources in graph.predecessors.items():
+            for source in sources:
+                while source is not self._dominator[block]:
+                    self._frontier[source].add(block)
+                    source = self._dominator[source]
+        self._writers: dict[Slot, set[ins.Block]] = defaultdict(set)
+        self._meetings: dict[Slot, set[ins.Block]] = {}
+        self._latest: dict[Slot, dict[ins.Block, Value]] = defaultdict(dict)
+        self._new_phis: list[tuple[ins.Block, Slot, ins.Phi]] = []
+
+    def run(self) -> None:
+        builder, replacements = self._builder, dict[Register, Value]()
+        self._find_writers()
+        for block in self._graph.order:
+            builder.block, instructions, block.instructions = block, block.instructions, []
+            for instruction in instructions:
+                substitute(instruction, replacements)
+                builder.location = instruction.location
+                if type(instruction) is ins.Load and instruction.result and self._is_promoted(instruction.address):
+                    replacements[instruction.result] = self._read(instruction.address, instruction.result.type)
+                elif not self._rewrite_write(instruction):
+                    block.instructions.append(instruction)
+        for block in self._graph.order:
+            for phi in phis(block):
+                substitute(phi, replacements)
+        for block, slot, phi in self._new_phis:  # the list grows meanwhile
+            phi.incoming = [(source, self._value(slot, source)) for source in self._graph.predecessors[block]]
+        for block, (allocation, _), phi in self._new_phis:
+            block.instructions.insert(0, phi)
+            variable = self._variables.get(allocation)
+            if variable and phi.result and phi.result.type == variable.type:
+                bind = ins.Bind(variable.name, phi.result, variable.signed, location=phi.location)
+                block.instructions.insert(sum(1 for _ in phis(block)), bind)
+
+    def _is_promoted(self, address: Value) -> bool:
+        return type(address) is Address and address.allocation in self._promoted
+
+    def _slices(self, address: Value, size: int) -> Iterator[tuple[Slot, int, Type]]:
+        """Each slice in a range, with its distance from the start."""
+        allocation, start = cast(Address, address)
+        slices, distance = self._promoted[allocation].slices, 0
+        while distance < size:
+            kind = slices[start + distance]
+            yield (allocation, start + distance), distance, kind
+            distance += kind.size
+
+    def _find_writers(self) -> None:
+        for block in self._graph.order:
+            for each in block.instructions:
+                if type(each) is ins.Store:
+                    address, size = each.address, each.value.type.size
+                elif isinstance(each, ins.Copy | ins.Fill) and type(each.size) is Constant:
+                    address, size = each.target, each.size.bits
+                else:
+                    continue
+                if self._is_promoted(address):
+                    for slot, _, _ in self._slices(address, size):
+                        self._writers[slot].add(block)
+
+    def _meeting_points(self, slot: Slot) -> set[ins.Block]:
+        if slot not in self._meetings:
+            meetings = self._meetings[slot] = set()
+            pending = list(self._writers[slot])
+            while pending:
+                new = self._frontier[pending.pop()] - meetings
+                meetings |= new
+                pending += new
+        return self._meetings[slot]
+
+    def _value(self, slot: Slot, block: ins.Block) -> Value:
+        """What the slice holds after as much of the block as has been rewritten."""
+        latest, passed = self._latest[slot], []
+        while block not in latest:
+            kind = self._promoted[slot[0]].slices[slot[1]]
+            if block in self._meeting_points(slot):
+                register = latest[block] = Register("", kind)
+                phi = ins.Phi([], location=self._location_of(block), result=register)
+                self._builder.definitions[register] = phi
+                self._new_phis.append((block, slot, phi))
+            elif block is self._builder.entry:
+                latest[block] = Undefined(kind)
+            else:
+                passed.append(block)
+                block = self._dominator[block]
+        latest.update(dict.fromkeys(passed, latest[block]))
+        return latest[block]
+
+    def _location_of(self, block: ins.Block) -> Location:
+        return block.instructions[0].location if block.instructions else self._builder.location
+
+    def _read(self, address: Value, kind: Type) -> Value:
+        builder = self._builder
+        if not self._is_promoted(address):
+            return builder.value(kind, ins.Load, address)
+        parts = [self._value(slot, builder.block) for slot, _, _ in self._slices(address, kind.size)]
+        if len(parts) > 1:
+            parts = [builder.resize(part, I8) if part.type == BOOL else part for part in parts]
+        return builder.concatenate(parts, kind)
+
+    def _write(self, address: Value, value: Value) -> None:
+        builder = self._builder
+        if self._is_promoted(address):
+            for slot, distance, kind in self._slices(address, value.type.size):
+                self._latest[slot][builder.block] = builder.extract(value, distance * 8, kind)
+            allocation = cast(Address, address).allocation
+            if variable := self._variables.get(allocation):
+                variable.bind(builder, value)
+            if not self._promoted[allocation].stays:
+                return
+        builder.effect(ins.Store, address, value)
+
+    def _rewrite_write(self, instruction: ins.Instruction) -> bool:
+        builder = self._builder
+        match instruction:
+            case ins.Store(address, value) if self._is_promoted(address):
+                self._write(address, value)
+            case ins.Fill(target, Constant(_, byte), Constant(_, size)) if self._is_promoted(target):
+                for _, distance, kind in self._slices(target, size):
+                    filled = constant(kind, int.from_bytes(bytes([byte]) * kind.size))
+                    self._write(builder.offset(target, distance), filled)
+            case ins.Copy(target, source, Constant(_, size)) if self._is_promoted(target) or self._is_promoted(source):
+                moved: list[tuple[int, Value]] = []
+                if self._is_promoted(source):
+                    moved = [(at, self._value(slot, builder.block)) for slot, at, _ in self._slices(source, size)]
+                if self._is_promoted(target):
+                    moved = [
+                        (at, self._regroup(moved, at, kind) if moved else self._read(builder.offset(source, at), kind))
+                        for _, at, kind in self._slices(target, size)
+                    ]
+                for distance, value in moved:
+                    self._write(builder.offset(target, distance), value)
+            case _:
+                return False
+        return True
+
+    def _regroup(self, pieces: list[tuple[int, Value]], start: int, kind: Type) -> Value:
+        """Some bytes of a copy whose source is sliced differently from its target."""
+        parts, end = [], start + kind.size
+        for offset, piece in pieces[max(bisect_right(pieces, start, key=lambda piece: piece[0]) - 1, 0) :]:
+            if offset >= end:
+                break
+            low, high = max(offset, start), min(offset + piece.type.size, end)
+            whole = (low, high) == (offset, offset + piece.type.size) and piece.type != BOOL
+            parts.append(
+                piece if whole else self._builder.extract(piece, (low - offset) * 8, Type("int", (high - low) * 8))
+            )
+        return self._builder.concatenate(parts, kind)

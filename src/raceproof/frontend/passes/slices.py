@@ -1,0 +1,118 @@
+"""Finds the local allocations that can live in registers, and cuts each into the slices that it is accessed by."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from raceproof.frontend.passes.operands import operands
+from raceproof.ir import instructions as ins
+from raceproof.ir.values import Address, Allocation, Constant, Register, Type, Value
+
+MAX_COPIED_BYTES = 32 << 10
+
+Layouts = Callable[[Allocation], list[tuple[int, Type]]]
+
+
+@dataclass
+class _Uses:
+    scalars: set[tuple[int, Type]] = field(default_factory=set)  # offset and type of each load and store
+    ranges: set[tuple[int, int]] = field(default_factory=set)  # start and end of each copy and fill
+    is_read: bool = False  # at a constant offset
+    is_indexed: bool = False  # read at a variable offset
+    escapes: bool = False
+
+
+@dataclass(eq=False)
+class Sliced:
+    slices: dict[int, Type]  # by offset, in order
+    stays: bool  # it is also read at variable offsets, so its stores remain
+
+
+def find_promotable(blocks: list[ins.Block], layouts: Layouts) -> dict[Allocation, Sliced]:
+    return {
+        allocation: Sliced(_cut(uses, layouts(allocation) if uses.ranges else []), uses.is_indexed)
+        for allocation, uses in _find_uses(blocks).items()
+        if not uses.escapes and (uses.is_read or not uses.is_indexed)
+    }
+
+
+def _find_uses(blocks: list[ins.Block]) -> dict[Allocation, _Uses]:
+    found: dict[Allocation, _Uses] = defaultdict(_Uses)
+    indexed: dict[Register, Allocation] = {}
+
+    def owner(value: Value) -> Allocation | None:
+        if type(value) is Address:
+            return value.allocation if value.allocation.space == "local" else None
+        return indexed.get(value) if type(value) is Register else None
+
+    def escape(value: Value) -> None:
+        if allocation := owner(value):
+            found[allocation].escapes = True
+
+    def access(address: Value, extent: Type | int, reads: bool) -> None:
+        allocation = owner(address)
+        if allocation is None:
+            return
+        uses = found[allocation]
+        if type(address) is not Address:
+            uses.is_indexed = True
+            uses.escapes |= not reads
+            return
+        end = address.offset + (extent if isinstance(extent, int) else extent.size)
+        uses.escapes |= address.offset < 0 or end > (allocation.size or 0)
+        uses.is_read |= reads
+        if isinstance(extent, int):
+            uses.ranges.add((address.offset, end))
+        else:
+            uses.scalars.add((address.offset, extent))
+
+    others = []
+    for block in blocks:
+        for each in block.instructions:
+            if type(each) is ins.Load and each.result:
+                access(each.address, each.result.type, reads=True)
+            elif type(each) is ins.Store:
+                access(each.address, each.value.type, reads=False)
+                escape(each.value)
+            elif type(each) is ins.Offset and each.result:
+                if allocation := owner(each.base):
+                    indexed[each.result] = allocation
+                    found[allocation].is_indexed = True
+            elif type(each) is ins.Copy and not each.asynchronous and (size := _small(each.size)):
+                access(each.source, size, reads=True)
+                access(each.target, size, reads=False)
+            elif type(each) is ins.Fill and type(each.byte) is Constant and (size := _small(each.size)):
+                access(each.target, size, reads=False)
+            else:
+                others.append(each)
+    for each in others:  # last, since a phi may name an address that is computed after it
+        for value in operands(each):
+            if type(each) is not ins.Bind or type(value) is Address:
+                escape(value)
+    return found
+
+
+def _small(size: Value) -> int:
+    return size.bits if type(size) is Constant and size.bits <= MAX_COPIED_BYTES else 0
+
+
+def _cut(uses: _Uses, declared: list[tuple[int, Type]]) -> dict[int, Type]:
+    if len(uses.scalars) == 1 and not uses.ranges:
+        return dict(uses.scalars)
+    accessed = {offset + byte for offset, kind in uses.scalars for byte in range(kind.size)}
+    copied = {byte for start, end in uses.ranges for byte in range(start, end)}
+    # Bytes that are only ever copied follow the declared type. Of two types for one slice, a pointer wins.
+    scalars = [(at, kind) for at, kind in declared if at in copied and accessed.isdisjoint(range(at, at + kind.size))]
+    scalars += sorted(uses.scalars, key=lambda scalar: (scalar[1].kind == "pointer", scalar[1].kind == "int", scalar))
+    types = {(offset, offset + kind.size): kind for offset, kind in scalars}
+    slices = {}
+    for start, end in pairwise(sorted({bound for extent in (*types, *uses.ranges) for bound in extent})):
+        if (start, end) in types:
+            slices[start] = types[start, end]
+        elif start in accessed or start in copied:
+            while start < end:
+                size = next(size for size in (8, 4, 2, 1) if start % size == 0 and start + size <= end)
+                slices[start] = Type("int", size * 8)
+                start += size
+    return slices

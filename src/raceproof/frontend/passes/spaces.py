@@ -1,0 +1,65 @@
+"""Answers `__isShared` and its kin, by which libraries choose between an instruction and a fallback."""
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.folding import FALSE, TRUE
+from raceproof.ir.values import Address, Register, Undefined, Value
+from raceproof.models.memory import InSpace
+
+_UNKNOWN = "unknown"
+
+
+def _spaces(builder: Builder, pointer: Value, parameters: set[Register]) -> set[str]:
+    found, seen, pending = set[str](), set(), [pointer]
+    while pending:
+        value = pending.pop()
+        if value in seen or type(value) is Undefined:
+            continue
+        seen.add(value)
+        match builder.definition(value):
+            case None if type(value) is Address:
+                found.add(value.allocation.space)
+            case None if value in parameters:
+                found.add("global")
+            case ins.Offset(base):
+                pending.append(base)
+            case ins.Phi(incoming):
+                pending += [each for _, each in incoming]
+            case ins.Select(_, if_true, if_false):
+                pending += [if_true, if_false]
+            case ins.Cast("from_window"):
+                found.add("shared")
+            case ins.Load(address) if _is_loaded_from_arguments(builder, address, parameters):
+                found.add("global")
+            case _:
+                found.add(_UNKNOWN)
+    return found
+
+
+def _is_loaded_from_arguments(builder: Builder, address: Value, parameters: set[Register]) -> bool:
+    """The host can only supply pointers to global memory."""
+    while type(step := builder.definition(address)) is ins.Offset:
+        address = step.base
+    return address in parameters
+
+
+def decide_spaces(builder: Builder, blocks: list[ins.Block], parameters: set[Register]) -> bool:
+    changed = False
+    for block in blocks:
+        for position, test in enumerate(block.instructions):
+            if type(test) is InSpace and test.result:
+                spaces = _spaces(builder, test.pointer, parameters)
+                if spaces == {test.space} or spaces.isdisjoint((test.space, _UNKNOWN)):
+                    answer = TRUE if test.space in spaces else FALSE
+                    known = ins.Select(TRUE, answer, answer, location=test.location, result=test.result)
+                    block.instructions[position] = builder.definitions[test.result] = known
+                    changed = True
+    return changed
+
+
+def give_up_on_spaces(blocks: list[ins.Block]) -> None:
+    for block in blocks:
+        for position, test in enumerate(block.instructions):
+            if type(test) is InSpace:
+                what = f"whether a pointer leads to {test.space} memory"
+                block.instructions[position] = ins.Arbitrary(what, [], location=test.location, result=test.result)

@@ -1,0 +1,71 @@
+"""The precompiled prelude, which saves most of the time that a small file takes to compile."""
+
+import contextlib
+import fcntl
+import os
+import zlib
+from functools import cache
+from pathlib import Path
+
+from raceproof.frontend.cache import cache_folder
+from raceproof.frontend.clang import run_clang
+from raceproof.frontend.options import CompileOptions
+from raceproof.frontend.toolchain import OWN_HEADERS, clang_command, language_arguments, prelude, system_folders
+
+MAX_KEPT = 12
+
+
+@cache
+def _installation() -> str:
+    """Changes whenever a wheel is replaced or one of our headers is edited."""
+    paths = [clang_command()[0], *system_folders()[1:], *sorted((OWN_HEADERS / "raceproof").iterdir())]
+    return repr([(str(path), os.stat(path).st_mtime_ns) for path in paths])
+
+
+def precompiled_prelude(options: CompileOptions) -> Path | None:
+    """Builds it if need be. None if the cache cannot hold it."""
+    arguments = [*language_arguments(options), str(prelude(options))]
+    key = zlib.crc32(os.fsencode(repr(arguments) + _installation()))
+    path = cache_folder() / "preludes" / f"{options.arch}-{options.std}-{key:08x}.pch"
+    try:
+        if not _is_intact(path):
+            _build(path, arguments)
+        return path if _was_built(path) else None
+    except OSError:
+        return None
+
+
+def _checksum(path: Path) -> bytes:
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 18):
+            checksum = zlib.crc32(chunk, checksum)
+    return b"%08x" % checksum
+
+
+def _was_built(path: Path) -> bool:
+    return path.with_suffix(".crc").exists()
+
+
+def _is_intact(path: Path) -> bool:
+    """Clang trusts the file, and a damaged one could change what a kernel means."""
+    try:
+        return path.with_suffix(".crc").read_bytes() == _checksum(path)
+    except FileNotFoundError:
+        return False
+
+
+def _build(path: Path, arguments: list[str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with (path.parent / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if _is_intact(path):
+            return
+        path.with_suffix(".crc").unlink(missing_ok=True)
+        # Clang writes to a temporary name and renames.
+        if run_clang([*arguments, "-S", "-Xclang", "-emit-pch", "-o", str(path)]).succeeded:
+            path.with_suffix(".crc").write_bytes(_checksum(path))
+        for old in sorted(path.parent.glob("*.pch"), key=os.path.getmtime)[:-MAX_KEPT]:
+            with contextlib.suppress(OSError):
+                old.with_suffix(".crc").unlink(missing_ok=True)
+                old.unlink()

@@ -1,0 +1,127 @@
+"""One kernel of a module, as the kernel IR."""
+
+from collections.abc import Iterable
+from itertools import count
+
+from raceproof.errors import UndecidedError
+from raceproof.frontend.inliner import Inliner
+from raceproof.frontend.llvm.layout import alignment_of, scalars_of
+from raceproof.frontend.llvm.program import Argument, Program
+from raceproof.frontend.llvm.source_types import Member
+from raceproof.frontend.llvm.syntax import UnreadableError
+from raceproof.frontend.passes.operands import operands
+from raceproof.frontend.passes.pipeline import simplify
+from raceproof.frontend.symbols import Symbols
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.values import POINTER, Address, Allocation, Field, Register, Value
+from raceproof.source import Location
+
+
+def read_kernel(program: Program, symbol: str, name: str, location: Location) -> Kernel:
+    builder = Builder(location)
+    inliner = Inliner(program, builder)
+    signature = _Signature(program, builder, inliner.symbols)
+    try:
+        inliner.inline_kernel(symbol, name, signature.read(symbol))
+    except UnreadableError as problem:
+        raise UndecidedError(f"{problem} is not modelled", builder.location) from problem
+    except UndecidedError as problem:
+        raise UndecidedError(problem.reason, problem.location or builder.location) from problem
+    registers = {parameter.register for parameter in signature.parameters}
+    blocks = simplify(builder, inliner.symbols.local_scalars, inliner.variables, registers)
+    kernel = Kernel(name, location, signature.parameters, [], blocks, program.max_threads(symbol))
+    _collect_allocations(kernel, inliner.symbols)
+    _name_registers(kernel)
+    return kernel
+
+
+class _Signature:
+    """Makes a parameter of each scalar that the kernel is given."""
+
+    def __init__(self, program: Program, builder: Builder, symbols: Symbols) -> None:
+        self._program = program
+        self._builder = builder
+        self._symbols = symbols
+        self.parameters: list[Parameter] = []
+
+    def read(self, symbol: str) -> list[list[Value]]:
+        debug, function = self._program.debug, self._program.function(symbol)
+        declarations = {debug.node(each).get("arg"): each for each in function.variables.values()}
+        arguments, taken = [], set[str]()
+        for number, argument in enumerate(function.arguments):
+            declaration = declarations.get(str(number + 1))
+            name = _unique(debug.name(declaration) or f"arg{number}", taken, "_")
+            arguments.append(self._argument(argument, name, declaration))
+        return arguments
+
+    def _argument(self, argument: Argument, name: str, declaration: str | None) -> list[Value]:
+        source_type = self._program.debug.node(declaration).get("type")
+        scalars = scalars_of(argument.type if argument.by_value is None else argument.by_value)
+        members = list(self._symbols.types.members(source_type))
+        if argument.by_value is None and len(members) == len(scalars):
+            # A `bool` is one bit here, and a byte in memory.
+            members = [
+                member._replace(field=member.field._replace(type=kind))
+                for member, (_, kind) in zip(members, scalars, strict=True)
+            ]
+        elif argument.by_value is None or source_type is None:
+            members = [
+                Member(Field(f".byte{offset}" if len(scalars) > 1 else "", offset, kind, True))
+                for offset, kind in scalars
+            ]
+        values: list[Value] = [self._parameter(name, member) for member in members]
+        if argument.by_value is None:
+            return values
+        copy = self._symbols.local(argument.by_value, alignment_of(argument.by_value), declaration)
+        for member, value in zip(members, values, strict=True):
+            self._builder.effect(ins.Store, Address(copy, member.field.offset), value)
+        return [Address(copy)]
+
+    def _parameter(self, argument: str, member: Member) -> Register:
+        name = argument + member.field.path
+        if "." in name:  # a base class and its heir may have members of one name
+            name = _unique(name, {parameter.name for parameter in self.parameters[-64:]}, "_")
+        parameter = Parameter(name, Register(name, member.field.type), member.field.signed)
+        if member.field.type == POINTER:
+            pointee = parameter.pointee = Allocation(name, "global", is_argument=True)
+            self._symbols.describe(pointee, member.pointee)
+            pointee.shape = (0, *pointee.shape) if pointee.shape else ()
+            fields = pointee.element.fields if pointee.element else ()
+            pointee.alignment = max((field.type.size for field in fields), default=1)
+        self.parameters.append(parameter)
+        return parameter.register
+
+
+def _unique(name: str, taken: set[str], separator: str) -> str:
+    chosen, number = name, 1
+    while chosen in taken:
+        number += 1
+        chosen = f"{name}{separator}{number}"
+    taken.add(chosen)
+    return chosen
+
+
+def _collect_allocations(kernel: Kernel, symbols: Symbols) -> None:
+    named: Iterable[Allocation] = dict.fromkeys(
+        value.allocation
+        for instruction in kernel.instructions()
+        for value in operands(instruction)
+        if type(value) is Address
+    )
+    kernel.allocations = [parameter.pointee for parameter in kernel.parameters if parameter.pointee]
+    taken = {parameter.name for parameter in kernel.parameters}
+    for allocation in sorted(named, key=lambda allocation: allocation.space == "local"):
+        symbols.describe_local(allocation)
+        allocation.name = _unique(allocation.name, taken, "#")
+        kernel.allocations.append(allocation)
+
+
+def _name_registers(kernel: Kernel) -> None:
+    numbers = count()
+    for number, block in enumerate(kernel.blocks):
+        block.name = f"b{number}"
+        for instruction in block.instructions:
+            if instruction.result:
+                instruction.result.name = str(next(numbers))

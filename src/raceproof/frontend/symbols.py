@@ -1,0 +1,138 @@
+"""The variables and functions that one kernel names, as allocations and addresses."""
+
+from collections.abc import Callable, Iterator
+
+from raceproof.frontend.llvm.layout import MAX_SCALARS, Aggregate, Array, LlvmType, scalar_count, scalars_of, size_of
+from raceproof.frontend.llvm.program import Program, Variable
+from raceproof.frontend.llvm.source_types import MAX_ELEMENT_FIELDS, SourceTypes
+from raceproof.frontend.llvm.syntax import Composite, Filled, Operand
+from raceproof.ir.builder import Builder
+from raceproof.ir.values import F32, F64, I8, POINTER, Address, Allocation, Constant, Element, Field, Space, Type, Value
+
+MAX_INITIALISER_BYTES = 64 << 20
+_FIRST_FUNCTION = 0x1000  # functions have small addresses, which lie in no allocation
+_SPACES: dict[int, Space] = {3: "shared", 4: "constant"}
+
+
+class Symbols:
+    def __init__(self, program: Program, builder: Builder, evaluate: Callable[[Operand], list[Value]]) -> None:
+        self._program = program
+        self._builder = builder
+        self._evaluate = evaluate
+        self.types = SourceTypes(program.debug)
+        self._addresses: dict[str, Value] = {}
+        self._dynamic_shared: Allocation | None = None
+        self.functions: dict[Value, str] = {}
+        self.layouts: dict[Allocation, LlvmType] = {}  # of the local allocations
+        self._declarations: dict[Allocation, str] = {}
+
+    def address(self, symbol: str) -> Value:
+        symbol = self._program.resolve_alias(symbol)
+        if symbol in self._addresses:
+            return self._addresses[symbol]
+        variable = self._program.variable(symbol)
+        if variable is None:
+            address = self._addresses[symbol] = Constant(POINTER, _FIRST_FUNCTION + 16 * len(self.functions))
+            self.functions[address] = symbol
+        elif variable.space == 3 and variable.initialiser is None:
+            self._addresses[symbol] = Address(self._extern_shared(symbol, variable))
+        else:
+            self._define(symbol, variable)
+        return self._addresses[symbol]
+
+    def _extern_shared(self, symbol: str, variable: Variable) -> Allocation:
+        """These have no debug information, so their integers are taken to be signed."""
+        if self._dynamic_shared is None:
+            self._dynamic_shared = Allocation(plain_name(symbol), "shared")
+            _describe_by_layout(self._dynamic_shared, variable.type)
+        self._dynamic_shared.alignment = max(self._dynamic_shared.alignment, variable.alignment)
+        return self._dynamic_shared
+
+    def _define(self, symbol: str, variable: Variable) -> None:
+        debug = self._program.debug
+        declaration = debug.node(variable.debug).get("var")
+        name, source_type = debug.name(declaration), debug.node(declaration).get("type")
+        space = _SPACES.get(variable.space, "global")
+        allocation = Allocation(name or plain_name(symbol), space, size_of(variable.type) or None, variable.alignment)
+        self._addresses[symbol] = Address(allocation)
+        if name:
+            self.describe(allocation, source_type)
+        else:
+            _describe_by_layout(allocation, variable.type)
+        if space == "shared" or variable.initialiser is None or size_of(variable.type) > MAX_INITIALISER_BYTES:
+            return
+        # LLVM calls every `__constant__` variable constant, though the host may write it.
+        is_const = self.types.is_const(source_type) if name else "externally_initialized" not in variable.qualifiers
+        contents = dict(self._contents(variable.initialiser, 0))
+        if not any(type(held) is Address for held in contents.values()):
+            image = bytearray(size_of(variable.type))
+            for offset, held in contents.items():
+                if type(held) is Constant:
+                    image[offset : offset + held.type.size] = held.bits.to_bytes(held.type.size, "little")
+            allocation.initial = bytes(image)
+            allocation.immutable = is_const and "constant" in variable.qualifiers
+        elif is_const and "constant" in variable.qualifiers:
+            self._builder.constant_tables[allocation] = contents
+
+    def _contents(self, initialiser: Operand, start: int) -> Iterator[tuple[int, Value]]:
+        """The scalars of an initialiser, but for aggregates that are all zero."""
+        if type(initialiser) is Composite and isinstance(initialiser.type, Aggregate):
+            for index, member in enumerate(initialiser.members):
+                yield from self._contents(member, start + initialiser.type.member(index)[1])
+        elif type(initialiser) is bytes:
+            yield from ((start + index, Constant(I8, byte)) for index, byte in enumerate(initialiser))
+        elif type(initialiser) is not Filled:
+            yield start, self._evaluate(initialiser)[0]
+
+    def describe(self, allocation: Allocation, source_type: str | None) -> None:
+        allocation.shape, element = self.types.shape(source_type)
+        allocation.element = self.types.element(element)
+
+    def local(self, layout: LlvmType, alignment: int, declaration: str | None) -> Allocation:
+        """Most are soon turned into registers, so `describe_local` is left for those that remain."""
+        allocation = Allocation("temporary", "local", size_of(layout), alignment)
+        self.layouts[allocation] = layout
+        if declaration:
+            self._declarations[allocation] = declaration
+        return allocation
+
+    def describe_local(self, allocation: Allocation) -> None:
+        declaration = self._declarations.get(allocation)
+        if declaration:
+            allocation.name = self._program.debug.name(declaration) or allocation.name
+            self.describe(allocation, self._program.debug.node(declaration).get("type"))
+
+    def local_scalars(self, allocation: Allocation) -> list[tuple[int, Type]]:
+        layout = self.layouts[allocation]
+        return scalars_of(layout) if scalar_count(layout) <= MAX_SCALARS else []
+
+
+def plain_name(symbol: str) -> str:
+    """The last identifier of a mangled name, for what has no debug information."""
+    symbol = symbol.strip('"')
+    if not symbol.startswith("_Z"):
+        return symbol.lstrip(".")
+    name, position = symbol, 2
+    while position < len(symbol) and symbol[position] in "NLKZ0123456789":
+        digits = len(symbol) - position - len(symbol[position:].lstrip("0123456789"))
+        length = int(symbol[position : position + digits] or 0)
+        name = symbol[position + digits : position + digits + length] or name
+        position += digits + length or 1
+        if not symbol.startswith("_ZN") and digits:
+            break
+    return name
+
+
+def _describe_by_layout(allocation: Allocation, layout: LlvmType) -> None:
+    while isinstance(layout, Array):
+        allocation.shape += (layout.count,)
+        layout = layout.element
+    if not 0 < scalar_count(layout) <= MAX_ELEMENT_FIELDS:
+        return
+    scalars = scalars_of(layout)
+    fields = tuple(
+        Field(f".member{number}" if len(scalars) > 1 else "", offset, scalar, True)
+        for number, (offset, scalar) in enumerate(scalars)
+    )
+    name = "struct" if isinstance(layout, Aggregate) else {F32: "float", F64: "double"}.get(layout, str(layout))
+    allocation.element = Element(name, size_of(layout), fields)

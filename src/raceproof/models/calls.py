@@ -1,0 +1,38 @@
+"""Finds the model for a call."""
+
+import re
+
+from raceproof.ir.values import POINTER, Value
+from raceproof.models import arithmetic, geometry, memory, runtime, synchronisation
+from raceproof.models.call import Call, Model, NoModelError, external
+from raceproof.models.unsupported import refusal
+
+__all__ = ["arithmetic", "geometry", "lower_external", "memory", "replacement", "runtime", "synchronisation"]
+
+# NVIDIA's other intrinsics that only convert or compute.
+_REGISTER_ONLY = (
+    r"llvm\.nvvm\.(?:\w+2\w+|(?:add|mul|div|rcp|rsqrt|neg|abs|saturate|round|tanh|mulhi|mul24|sad|lohi|bmsk)|"
+    r"e\dm\dx2\.to|ff\.to|ue8m0x2\.to)(?:\..*)?"
+)
+
+
+def lower_external(call: Call, source_name: str) -> list[Value]:
+    """The results of a function that has no body. Raises NoModelError."""
+    results = external.lower(call)
+    if results is not None:
+        return results
+    if reason := refusal(call.name):
+        raise NoModelError(reason)
+    if (
+        call.results
+        and all(each.type != POINTER for each in call.arguments)
+        and re.fullmatch(_REGISTER_ONLY, call.name)
+    ):
+        return call.arbitrary(call.name)
+    if call.name.startswith("llvm."):
+        raise NoModelError(f"the intrinsic {call.name} is not modelled")
+    raise NoModelError(f"{source_name} is called, and has no body in this file")
+
+
+def replacement(symbol: str) -> Model | None:
+    return None

@@ -1,0 +1,96 @@
+"""Copies, atomics, fences and address spaces."""
+
+from dataclasses import dataclass
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.values import BOOL, I8, I32, Constant, Value
+from raceproof.models.call import Call, NoModelError, external
+
+# A cluster holds at least the thread's own block, and no launch that is checked has larger ones.
+SCOPES: dict[str, ins.Scope] = {"cta": "block", "cluster": "block", "gl": "device", "gpu": "device", "sys": "system"}
+
+
+@dataclass(eq=False)
+class InSpace(ins.Instruction):
+    """Whether a pointer leads into a space. The front end replaces it once it knows where the pointer comes from."""
+
+    pointer: Value
+    space: str
+
+
+@external(r"llvm\.mem(?:cpy|move)\..*")
+def _copy(call: Call) -> None:
+    call.builder.effect(ins.Copy, *call.arguments[:3])
+
+
+@external(r"llvm\.memset\..*")
+def _fill(call: Call) -> None:
+    call.builder.effect(ins.Fill, *call.arguments[:3])
+
+
+@external(r"mem(cpy|move|set)")
+def _library_copy(call: Call, kind: str) -> Value:
+    target, source, size = call.arguments
+    if kind == "set":
+        call.builder.effect(ins.Fill, target, call.builder.resize(source, I8), size)
+    else:
+        call.builder.effect(ins.Copy, target, source, size)
+    return target
+
+
+@external(r"llvm\.nvvm\.ld[gu]\.global\..*")
+def _cached_load(call: Call) -> list[Value]:
+    builder, address = call.builder, call.arguments[0]
+    return [
+        builder.value(kind, ins.Load, builder.offset(address, n * kind.size)) for n, kind in enumerate(call.results)
+    ]
+
+
+@external(r"llvm\.nvvm\.atomic\.(\w+)\.gen\.([if])\.(cta|sys)\..*")
+@external(r"__raceproof_atomic_(u?min|u?max)_([i])_(cta|sys)\d*")
+def _scoped_atomic(call: Call, op: str, kind: str, scope: str) -> Value:
+    address, *expected, value = call.arguments
+    op = "f" + op if kind == "f" else {"min": "smin", "max": "smax"}.get(op, op)
+    return call.builder.value(
+        value.type, ins.Update, op, address, value, ins.Atomicity(SCOPES[scope], "relaxed"), *expected
+    )
+
+
+@external(r"llvm\.nvvm\.membar\.(cta|gl|sys)")
+def _fence(call: Call, scope: str) -> None:
+    call.builder.effect(ins.Fence, ins.Atomicity(SCOPES[scope], "acq_rel"))
+
+
+def is_in_space(builder: Builder, pointer: Value, space: str) -> Value:
+    return builder.value(BOOL, InSpace, pointer, {"const": "constant"}.get(space, space))
+
+
+@external(r"llvm\.nvvm\.isspacep\.(global|shared|const|local)(?:\.cluster)?")
+def _is_in_space(call: Call, space: str) -> Value:
+    return is_in_space(call.builder, call.arguments[0], space)
+
+
+@external(r"llvm\.nvvm\.cp\.async\.c[ag]\.shared\.global\.(\d+)(?:\.s)?")
+def _copy_asynchronously(call: Call, size: str) -> None:
+    target, source, *read = call.arguments
+    call.builder.effect(ins.Copy, target, source, Constant(I32, int(size)), True, *read)
+
+
+@external(r"llvm\.nvvm\.cp\.async\.commit\.group")
+def _commit(call: Call) -> None:
+    call.builder.effect(ins.CommitCopies)
+
+
+@external(r"llvm\.nvvm\.cp\.async\.wait\.(?:group|all)")
+def _wait(call: Call) -> None:
+    wait_for_copies(call.builder, *call.arguments)
+
+
+def wait_for_copies(builder: Builder, pending: Value | None = None) -> None:
+    """Without a number of groups, it also waits for the copies that are in no group yet."""
+    if pending is None:
+        builder.effect(ins.CommitCopies)
+    elif not isinstance(pending, Constant):
+        raise NoModelError("cp.async.wait_group with a count that is not a constant is not modelled")
+    builder.effect(ins.WaitCopies, pending.bits if pending else 0)

@@ -1,0 +1,68 @@
+"""Assertions, assumptions, printing, and the ways a thread ends."""
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.folding import FALSE
+from raceproof.ir.values import Value
+from raceproof.models.call import Call, NoModelError, external
+
+
+def end_thread(builder: Builder, how: type[ins.Exit | ins.Trap]) -> None:
+    """What follows goes into a block that nothing reaches."""
+    builder.effect(how)
+    builder.block = ins.Block("")
+
+
+@external(r"__assertfail")
+def _failed_assertion(call: Call) -> None:
+    call.builder.effect(ins.Assume, FALSE)
+    end_thread(call.builder, ins.Trap)
+
+
+@external(r"llvm\.assume")
+@external(r"__raceproof_assume")
+def _assume(call: Call) -> None:
+    call.builder.effect(ins.Assume, call.builder.truth(call.arguments[0]))
+
+
+@external(r"__raceproof_other\w*")
+def _other_thread(call: Call) -> Value:
+    return call.builder.value(call.result, ins.OtherThread, call.arguments[0])
+
+
+@external(r"__raceproof_arbitrary\w*")
+def _arbitrary(call: Call) -> list[Value]:
+    return call.arbitrary("a value that the library leaves open")
+
+
+@external(r"llvm\.(?:debug|ubsan)?trap")
+@external(r"__cxa_(?:pure|deleted)_virtual")
+def _trap(call: Call) -> None:
+    end_thread(call.builder, ins.Trap)
+
+
+@external(r"llvm\.nvvm\.exit")
+def _exit(call: Call) -> None:
+    end_thread(call.builder, ins.Exit)
+
+
+@external(r"vprintf")
+def _print(call: Call) -> list[Value]:
+    call.builder.effect(ins.Print, *call.arguments)
+    return [call.builder.arbitrary("the result of printf", call.result)]
+
+
+@external(r"llvm\.(?:lifetime|invariant|dbg|experimental\.noalias|prefetch|donothing|stack(?:save|restore)|var\.).*")
+@external(r"llvm\.nvvm\.(?:nanosleep|prefetch|pm\.event).*")
+def _no_effect(call: Call) -> list[Value]:
+    return call.arbitrary(call.name)
+
+
+@external(r"(?:malloc|free|_Zn[wa]m.*|_Zd[la]Pv.*)")
+def _heap(_: Call) -> None:
+    raise NoModelError("memory allocation in device code (malloc, free, new, delete) is not modelled")
+
+
+@external(r"(?:cudaLaunchDevice.*|cudaGetParameterBuffer.*|__cudaPushCallConfiguration|__cudaCDP.*)")
+def _launch(_: Call) -> None:
+    raise NoModelError("a launch from device code (dynamic parallelism) is not modelled")
