@@ -3,10 +3,10 @@
 # The command line imports this package too, so the API is loaded only when it is used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from raceproof.api import InputError, Report, Run, check, run
+    from raceproof.api import InputError, Report, Run, check, render, run
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Report", "Run", "check", "run"]
+__all__ = ["InputError", "Report", "Run", "check", "render", "run"]
 
 
 def __getattr__(name: str) -> object:

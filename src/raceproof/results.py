@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from raceproof.launch import Triple
 from raceproof.source import Location
@@ -81,7 +81,7 @@ class Picture(NamedTuple):
     """The accesses around a race, in the phase in which it happens."""
 
     touches: tuple[Touch, ...]
-    conflict: tuple[Touch, Touch]
+    conflict: tuple[Touch, Touch]  # in the order of the finding's accesses
     element_size: int
 
 
@@ -139,3 +139,9 @@ class Report:
     notes: tuple[FileError, ...] = ()
     files: tuple[str, ...] = ()  # the user's files that were read
     sources: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # of files that are not on disk
+
+    @property
+    def verdict(self) -> Verdict:
+        """That of the worst kernel. What an error kept from being checked counts as `unknown`."""
+        verdicts: list[Verdict] = ["unknown"] if self.errors or not self.kernels else []
+        return min(verdicts + [kernel.verdict for kernel in self.kernels], key=get_args(Verdict).index)

@@ -1,24 +1,33 @@
 """`raceproof check`."""
 
+from dataclasses import replace
+
 import click
 
 from raceproof.cli.options import execution_options, target_options
 from raceproof.cli.reporting import Reporting, accept, present, report_options, save_witnesses
 from raceproof.pipeline import Execution
 from raceproof.pipeline.checking import report_of, survey_paths
+from raceproof.pipeline.survey import NO_KERNEL
 from raceproof.project import Request
 
 
 @click.command()
 @target_options
+@click.option("--allow-empty", is_flag=True, help="Finding no kernel is no error.")
 @report_options
 @execution_options
-def check(paths: tuple[str, ...], request: Request, reporting: Reporting, execution: Execution) -> int:
+def check(
+    paths: tuple[str, ...], request: Request, allow_empty: bool, reporting: Reporting, execution: Execution
+) -> int:
     """Prove each kernel race-free, or show a race.
 
     A PATH is a CUDA file, a Python file with CUDA in a string, or a folder. A verdict covers every size, argument and
     input that no option, setting or launch in the source fixes.
     """
     survey = survey_paths(paths, request, reporting.task, execution)
-    report = accept(report_of(survey), reporting, complete=not request.kernels and execution.shard.total == 1)
+    report = report_of(survey)
+    if allow_empty:
+        report = replace(report, errors=tuple(error for error in report.errors if error.message != NO_KERNEL))
+    report = accept(report, reporting, complete=not request.kernels and execution.shard.total == 1)
     return present(save_witnesses(report, (checked for _, checked in survey.values), reporting), reporting)

@@ -104,7 +104,7 @@ def save_witnesses(report: Report, checks: Iterable[Checked], reporting: Reporti
             name = file_name(f"{Path(checked.result.location.file).stem}-{checked.result.name}")
             for files in checked.witnesses:
                 seen[name] += 1
-                make_folder(folder)
+                _make_folder(folder)
                 paths = [f"{folder / name}-{seen[name]}{suffix}" for suffix in files]
                 for path, content in zip(paths, files.values(), strict=True):
                     emit(content, path)
@@ -118,7 +118,7 @@ def file_name(name: str) -> str:
     return re.sub(r"[^\w-]+", "_", name, flags=re.ASCII).strip("_-")[:120] or "kernel"
 
 
-def make_folder(folder: Path) -> None:
+def _make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as problem:

@@ -13,7 +13,6 @@ import os
 import pickle
 import re
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -24,6 +23,7 @@ from raceproof.frontend import cache_folder
 from raceproof.pipeline.installation import code_digest, installed_packages
 from raceproof.pipeline.tasks import Answer, UnitAnswers
 from raceproof.project import Prepared, Unit
+from raceproof.project.tree import Tree
 
 MAX_UNUSED_SECONDS = 30 * 24 * 3600
 _DIGEST_BYTES = 32
@@ -51,7 +51,7 @@ class ResultCache:
         self._digest = cache(_file_digest)
         self._exists = cache(os.path.isfile)
         self._includes = cache(_included_names)
-        self._tree = cache(_files_by_name)
+        self._tree = cache(Tree)
         self._tidy = cache(self._drop_unused)
 
     def load(self, unit: Unit) -> UnitAnswers | None:
@@ -69,7 +69,7 @@ class ResultCache:
         if (
             any(self._digest(file) != digest for file, digest in entry.digests.items())
             or any(self._exists(file) != exists for file, exists in entry.headers.items())
-            or any(self._tree(unit.root)[name] != files for name, files in entry.namesakes.items())
+            or any(self._tree(unit.root).named(name) != files for name, files in entry.namesakes.items())
         ):
             return None
         with contextlib.suppress(OSError):
@@ -84,7 +84,7 @@ class ResultCache:
             headers = {file: self._exists(file) for file in self._header_candidates(sources, prepared)}
             sought = prepared.missing_headers or prepared.options != unit.options
             names = {os.path.basename(file) for file in (*sources, *prepared.missing_headers)} if sought else set()
-            namesakes = {name: self._tree(unit.root)[name] for name in names}
+            namesakes = {name: self._tree(unit.root).named(name) for name in names}
             digests = {file: self._digest(file) for file in read}
             present = [*read, *headers, *(file for files in namesakes.values() for file in files)]
             # A file that changed while we worked may not be the one that was compiled.
@@ -154,12 +154,3 @@ def _file_digest(path: str) -> str | None:
 
 def _included_names(path: str) -> list[str]:
     return list(map(os.fsdecode, _INCLUDE.findall(Path(path).read_bytes()))) if os.path.isfile(path) else []
-
-
-def _files_by_name(root: Path | None) -> dict[str, list[str]]:
-    files = defaultdict(list)
-    for folder, subfolders, names in os.walk(root) if root else ():
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        for name in names:
-            files[name].append(os.path.join(folder, name))
-    return files

@@ -2,15 +2,20 @@
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from raceproof import progress
 from raceproof.pipeline.survey import Execution, Survey, run_task
-from raceproof.pipeline.tasks import Answer, Subject
+from raceproof.pipeline.tasks import Answer, Subject, time_allowed
+from raceproof.pipeline.workers import Failure, attempt
 from raceproof.project import Request, Unit, merge
 from raceproof.results import KernelResult, Report
+
+T = TypeVar("T")
 
 _TRANSIENT = re.compile(r"time ?out|timed out|time limit|out of time|internal error|out of memory", re.IGNORECASE)
 
@@ -20,7 +25,8 @@ class Checked(NamedTuple):
     witnesses: tuple[dict[str, str], ...] = ()  # for each finding, the text of its files by suffix
 
 
-class CheckTask(NamedTuple):
+@dataclass(frozen=True)
+class CheckTask:
     """Says what is wanted besides the verdict."""
 
     witnesses: bool = False
@@ -32,16 +38,28 @@ class CheckTask(NamedTuple):
         return self.complete(subject, check_kernel(subject.kernel, subject.launch, subject.rules))
 
     def complete(self, subject: Subject, result: KernelResult) -> Checked:
-        result = replace(result, notes=result.notes + subject.notes, launch=result.launch or subject.launch.origin)
+        notes = [*result.notes, *subject.notes]
+        files: tuple[dict[str, str], ...] = ()
         if self.pictures and result.findings:
             from raceproof.pipeline.pictures import with_pictures
 
-            result = with_pictures(subject, result)
+            result = _extra("pictures", partial(with_pictures, subject, result), subject, notes) or result
         if self.witnesses and result.findings:
             from raceproof.pipeline.witnesses import witness_files
 
-            return Checked(result, witness_files(subject, result))
-        return Checked(result)
+            files = _extra("witness files", partial(witness_files, subject, result), subject, notes) or ()
+        launch = result.launch or subject.launch.origin
+        return Checked(replace(result, notes=tuple(notes), launch=launch), files)
+
+
+def _extra(what: str, work: Callable[[], T], subject: Subject, notes: list[str]) -> T | None:
+    """Has time of its own and may fail, so that asking for more than the verdict cannot change the verdict."""
+    progress.allow(time_allowed(subject.rules.timeout))
+    made = attempt(work)
+    if isinstance(made, Failure):
+        notes.append(f"no {what} could be made: {made.message}")
+        return None
+    return made
 
 
 def check_paths(paths: Sequence[str | Path] | Unit, request: Request, execution: Execution | None = None) -> Report:

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from raceproof.errors import InputError
 from raceproof.launch import Rules
 from raceproof.pipeline.tasks import Answer, KernelAnswers, Task, UnitAnswers, examine, time_allowed
 from raceproof.pipeline.usage import unfit_options, unmatched_kernels
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+NO_KERNEL = "no kernel to check: no __global__ function was found"
 COMPILE_SECONDS = 600.0
 LEAST_LOAD_SECONDS = 10.0
 # Imported while the first file compiles. What else the workers import is found out as they go.
@@ -69,8 +69,7 @@ def run_task(
 ) -> Survey[T]:
     execution = execution or Execution()
     units = [paths] if isinstance(paths, Unit) else discover(paths, request)
-    if not units:
-        raise InputError("no kernel to check: the given paths hold no CUDA source")
+    whole = execution.shard.total == 1 or not units
     units = units[execution.shard.number - 1 :: execution.shard.total]
     with contextlib.ExitStack() as stack:
         cluster = None
@@ -80,7 +79,7 @@ def run_task(
             cluster = stack.enter_context(Cluster(execution.scheduler, task, execution.memory_bytes))
         workers = stack.enter_context(Workers(execution.jobs, execution.memory_bytes))
         answers = _Schedule(units, request, task, execution, cache, workers, cluster).run()
-    return _collect(units, answers, request, whole=execution.shard.total == 1)
+    return _collect(units, answers, request, whole)
 
 
 @dataclass
@@ -190,7 +189,7 @@ def _collect(units: list[Unit], all_answers: list[UnitAnswers], request: Request
             results, errors = [], errors + [FileError(_only_file(units), message) for message in unfit]
         errors += [FileError(_only_file(units), message) for message in unmatched_kernels(all_answers, request)]
         if not results and not errors:
-            errors.append(FileError(_only_file(units), "no kernel to check: no __global__ function was found"))
+            errors.append(FileError(_only_file(units), NO_KERNEL))
     report = Report(
         errors=tuple(dict.fromkeys(errors)),
         notes=tuple(dict.fromkeys(notes)),

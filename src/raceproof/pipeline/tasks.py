@@ -89,7 +89,7 @@ def time_allowed(timeout: float) -> float:
 
 def examine(prepared: Prepared, selected: Selected, request: Request, task: Task[Any], memory: int) -> KernelAnswers:
     planned = plan(prepared, selected, request)
-    answers = []
+    answers: list[Answer[Any]] = []
     for kernel, launch, rules, notes in planned.checks:
         work = partial(task, Subject(prepared.unit, prepared.options, kernel, launch, rules, notes))
         started, allowed = time.monotonic(), time_allowed(rules.timeout)

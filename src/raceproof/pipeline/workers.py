@@ -18,10 +18,12 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from raceproof.errors import InputError, UndecidedError
 from raceproof.progress import Gauge
+
+T = TypeVar("T")
 
 GIB = 2**30
 TICK_SECONDS = 0.1
@@ -241,7 +243,7 @@ def _answer(work: Callable[[], Any]) -> bytes:
         return pickle.dumps((failure_from(problem), []))
 
 
-def attempt(work: Callable[[], Any]) -> Any:
+def attempt(work: Callable[[], T]) -> T | Failure:
     """The answer, or a Failure in place of an exception."""
     try:
         return work()

@@ -8,6 +8,8 @@ from raceproof.results import Report
 FORMATS = ("text", "json", "sarif", "github", "html")
 
 
-def render(report: Report, format_name: str) -> str:
-    """Imports only the renderer that is asked for."""
+def render(report: Report, format_name: str = "text") -> str:
+    """The report as the command line would print it."""
+    if format_name not in FORMATS:
+        raise ValueError(f"the formats are {', '.join(FORMATS)}, not {format_name!r}")
     return str(import_module(f"{__name__}.{format_name}").render(report, Sources(report.sources)))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import get_args
 
 from raceproof.launch import Triple
-from raceproof.results import Access, Finding, KernelResult, Report, Verdict
+from raceproof.results import Access, FileError, Finding, KernelResult, Report, Verdict
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # worst first
 MAX_VALUES = 16
@@ -28,6 +28,11 @@ def finding_verdict(finding: Finding, kernel: KernelResult | None = None) -> Ver
     return finding.kind if finding.confirmed else "possible-race"
 
 
+def finding_label(finding: Finding, kernel: KernelResult | None = None) -> str:
+    verdict = finding_verdict(finding, kernel)
+    return f"{finding.kind} unless the conditions hold" if verdict == "conditional" else verdict
+
+
 def headline(finding: Finding) -> str:
     first, second = finding.accesses
     if finding.kind == "divergence":
@@ -48,9 +53,9 @@ def headline(finding: Finding) -> str:
 
 
 def thread_name(access: Access, finding: Finding) -> str:
-    name = f"thread {_position(access.thread, [other.thread for other in finding.accesses])}"
+    name = f"thread {position_text(access.thread, [other.thread for other in finding.accesses])}"
     blocks = [other.block for other in finding.accesses]
-    return f"{name} of block {_position(access.block, blocks)}" if any(map(any, blocks)) else name
+    return f"{name} of block {position_text(access.block, blocks)}" if any(map(any, blocks)) else name
 
 
 def access_label(access: Access, finding: Finding) -> str:
@@ -130,7 +135,7 @@ def issue_lines(kernel: KernelResult, finding: Finding | None) -> list[str]:
 def summary(report: Report) -> str:
     tally = Counter(kernel.verdict for kernel in report.kernels)
     parts = [", ".join(f"{tally[verdict]} {verdict}" for verdict in VERDICTS if tally[verdict])]
-    accepted = sum(1 for kernel in report.kernels for part in (kernel, *kernel.findings) if part.accepted)
+    accepted = sum(bool(kernel.accepted) + sum(bool(f.accepted) for f in kernel.findings) for kernel in report.kernels)
     parts += [f"{accepted} accepted"] if accepted else []
     parts += [counted(len(report.errors), "error")] if report.errors else []
     kernels = len({(kernel.name, kernel.location) for kernel in report.kernels})
@@ -140,10 +145,14 @@ def summary(report: Report) -> str:
     return ": ".join(filter(None, [subject, "; ".join(filter(None, parts))]))
 
 
+def located(problem: FileError) -> str:
+    return problem.message if problem.file in problem.message else f"{problem.file}: {problem.message}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _position(position: Triple, peers: list[Triple]) -> str:
+def position_text(position: Triple, peers: list[Triple]) -> str:
     axes = max((axis + 1 for peer in peers for axis in range(3) if peer[axis]), default=1)
     return str(position[0]) if axes == 1 else str(tuple(position[:axes]))

@@ -10,7 +10,6 @@ from raceproof import __version__
 from raceproof.report import phrases
 from raceproof.report.fingerprints import Issue, issues
 from raceproof.report.sources import Sources
-from raceproof.report.spans import access_span
 from raceproof.results import Access, FileError, Finding, Report
 from raceproof.source import Frame, Location
 
@@ -72,7 +71,7 @@ def _access(access: Access, finding: Finding, sources: Sources) -> _Object:
     physical = _line(where)
     line = sources.line(where.file, where.line)
     if line.strip() and where.column:
-        start, end = access_span(line, sources.index(where))
+        start, end = sources.span(where)
         physical["region"] |= {"startColumn": start + 1, "endColumn": end + 1, "snippet": {"text": line[start:end]}}
     return {"physicalLocation": physical, "message": _message(phrases.access_label(access, finding))}
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 
+from raceproof.report.spans import access_span
 from raceproof.source import Location
 
 
@@ -30,6 +31,11 @@ class Sources:
     def index(self, location: Location) -> int:
         """The position in `line` of a location's column, which counts bytes from 1."""
         return len(_decode(self._raw_line(location.file, location.line)[: max(location.column - 1, 0)]))
+
+    def span(self, location: Location) -> tuple[int, int]:
+        """Where in `line` the access at a location starts and ends. The whole line, if it has no column."""
+        line = self.line(location.file, location.line)
+        return access_span(line, self.index(location) if location.column else len(line))
 
     def _raw_line(self, file: str, number: int) -> bytes:
         lines = self._raw_lines(file)

@@ -22,7 +22,7 @@ def access_span(line: str, index: int) -> tuple[int, int]:
     tokens = [match[0] for match in matches]
     at = next((number for number, match in enumerate(matches) if match.end() > index), None)
     if at is None:
-        return len(line) - len(line.lstrip()), len(line.rstrip())
+        return (matches[0].start(), matches[-1].end()) if matches else (0, 0)
     follows_operand = at > 0 and _ends_operand(tokens, at - 1)
     if follows_operand and (_ASSIGNMENT.fullmatch(tokens[at]) or tokens[at] in _STEP):
         first, last = _start(tokens, at - 1), at - 1
@@ -48,11 +48,15 @@ def _start(tokens: list[str], at: int) -> int:
     while True:
         if tokens[at] in (")", "]"):
             at = _partner(tokens, at, -1, tokens[at], "(" if tokens[at] == ")" else "[")
+            if tokens[at - 1 : at] == [">"] and tokens[_partner(tokens, at - 1, -1, ">", "<") - 1].endswith("_cast"):
+                return max(_partner(tokens, at - 1, -1, ">", "<") - 1, 0)
             if at == 0 or not _ends_operand(tokens, at - 1):
                 return at
             at -= 1
         elif at > 1 and tokens[at - 1] in _MEMBER and _ends_operand(tokens, at - 2):
             at -= 2
+        elif at > 1 and tokens[at - 2 : at] == ["*", ")"]:  # a pointer cast
+            at -= 1
         else:
             return at
 

@@ -65,7 +65,8 @@ def _comments(file: str, sources: Sources) -> Iterator[_Comment]:
 
 
 def _places(finding: Finding) -> set[tuple[str, int]]:
-    return {(at.file, at.line) for access in finding.accesses for at in (access.location, *access.location.stack)}
+    calls = {(call.file, call.line) for access in finding.accesses for call in access.location.stack}
+    return calls | finding.lines
 
 
 def _assign(comments: list[_Comment], findings: list[Finding]) -> dict[_Comment, _Lines]:

@@ -6,7 +6,6 @@ from itertools import groupby
 
 from raceproof.report import phrases
 from raceproof.report.sources import Sources, printable
-from raceproof.report.spans import access_span
 from raceproof.results import Access, FileError, Finding, KernelResult, Report
 
 # Takes a text and its role: a verdict, "error", "note", "title" or "margin".
@@ -32,11 +31,7 @@ def render_body(report: Report, sources: Sources, paint: Paint = plain) -> str:
 
 
 def render_messages(messages: Iterable[FileError], role: str, paint: Paint = plain) -> str:
-    lines = []
-    for file, message in messages:
-        located = message if not file or message.startswith(file) else f"{file}: {message}"
-        lines.append(f"{paint(role + ':', role)} {_paragraph(located, '  ')}\n")
-    return "".join(lines)
+    return "".join(f"{paint(role + ':', role)} {_paragraph(phrases.located(each), '  ')}\n" for each in messages)
 
 
 def render_kernel(kernel: KernelResult, sources: Sources, paint: Paint = plain) -> str:
@@ -53,7 +48,7 @@ def render_kernel(kernel: KernelResult, sources: Sources, paint: Paint = plain) 
 
 def render_finding(finding: Finding, sources: Sources, paint: Paint = plain, kernel: KernelResult | None = None) -> str:
     verdict = phrases.finding_verdict(finding, kernel)
-    label = f"{finding.kind} unless the conditions hold" if verdict == "conditional" else verdict
+    label = phrases.finding_label(finding, kernel)
     lines = [f"{paint(label + ':', verdict)} {paint(printable(phrases.headline(finding)), 'title')}"]
     width = max(2, *(len(str(access.location.line)) for access in finding.accesses))
 
@@ -66,7 +61,7 @@ def render_finding(finding: Finding, sources: Sources, paint: Paint = plain, ker
         for access in in_file:
             where = access.location
             if previous is None:
-                column = f":{_span(access, sources)[0] + 1}" if where.column else ""
+                column = f":{sources.span(access.location)[0] + 1}" if where.column else ""
                 lines += [f"{' ' * width}{paint('-->', 'margin')} {printable(file)}:{where.line}{column}", margin()]
             excerpt, start, length = _excerpt(access, sources)
             if (where.line, excerpt) != previous:
@@ -83,15 +78,10 @@ def render_finding(finding: Finding, sources: Sources, paint: Paint = plain, ker
     return "\n".join(lines) + "\n"
 
 
-def _span(access: Access, sources: Sources) -> tuple[int, int]:
-    line = sources.line(access.location.file, access.location.line)
-    return access_span(line, sources.index(access.location) if access.location.column else len(line))
-
-
 def _excerpt(access: Access, sources: Sources) -> tuple[str, int, int]:
     """The line as it is shown, and the first column and the width of the access in it."""
     line = sources.line(access.location.file, access.location.line).rstrip()
-    start, end = _span(access, sources)
+    start, end = sources.span(access.location)
     before, inside, after = line[:start], line[start:end], line[end:]
     if len(line) > MAX_LINE:
         room = MAX_LINE // 3

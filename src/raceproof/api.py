@@ -1,0 +1,165 @@
+"""The public Python interface: the commands `check` and `run` as functions."""
+
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack, get_args, get_type_hints
+
+from raceproof.errors import InputError
+from raceproof.expression import parse
+from raceproof.frontend import CompileOptions, Source
+from raceproof.launch import OPEN, Launch, Rules, Sizes
+from raceproof.pipeline import Execution, check_paths, run_task
+from raceproof.pipeline.checking import CheckTask, report_of
+from raceproof.project import Request, Unit
+from raceproof.report import phrases, render, suppressions
+from raceproof.report.sources import Sources
+from raceproof.results import KernelResult, Report
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+__all__ = ["InputError", "Report", "Run", "check", "render", "run"]
+
+SOURCE_NAME = "<source>.cu"
+
+PathLike = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """The command line's options. One string may stand for a sequence of them."""
+
+    kernel: str | Sequence[str]
+    block: int | Sequence[int]
+    grid: int | Sequence[int]
+    shared: int
+    args: Mapping[str, "int | float | NDArray[Any] | PathLike"]
+    assume: str | Sequence[str]
+    scope: Literal["block", "grid"]
+    warp_sync: bool
+    engine: Literal["auto", "static", "dynamic"]
+    timeout: float
+    seed: int
+    include_dirs: PathLike | Sequence[PathLike]
+    defines: str | Sequence[str]
+    arch: str
+    build_dir: PathLike
+    no_launches: bool
+    jobs: int
+
+
+class Run(NamedTuple):
+    result: KernelResult
+    arrays: Mapping[str, "NDArray[Any]"]  # final contents by name; the arrays that were passed in are left as they were
+    printed: str
+    report: Report
+
+
+def check(code: PathLike, **options: Unpack[Options]) -> Report:
+    """Checks a file, a folder, or CUDA source: a string is source if it holds a line end or `__global__`.
+
+    Raises InputError if nothing could be checked. If only something could not, `Report.errors` says what.
+    """
+    report = check_paths(_target(code), _request(options), _execution(options))
+    if report.errors and not report.kernels:
+        raise _error(report)
+    return suppressions.apply(report, Sources(report.sources), complete="kernel" not in options and not report.errors)
+
+
+def run(code: PathLike, **options: Unpack[Options]) -> Run:
+    """Runs one kernel once on the CPU, checking each access for races."""
+    from raceproof.pipeline.runs import run_once
+
+    survey = run_task(_target(code), _request(options), partial(run_once, CheckTask(), True), _execution(options))
+    report = report_of(survey)
+    if report.errors:
+        raise _error(report)
+    if len(report.kernels) > 1:
+        names = dict.fromkeys(kernel.name for kernel in report.kernels)
+        advice = f"choose one of {', '.join(names)} with kernel=" if len(names) > 1 else "pass no_launches=True"
+        raise InputError(f"there is more than one kernel or launch to run: {advice}")
+    for _, ran in survey.values:
+        return Run(report.kernels[0], ran.arrays, ran.text, report)
+    return Run(report.kernels[0], {}, "", report)
+
+
+def _error(report: Report) -> InputError:
+    return InputError("\n".join(map(phrases.located, report.errors)))
+
+
+def _target(code: PathLike) -> list[str] | Unit:
+    if isinstance(code, str) and ("\n" in code or "__global__" in code):
+        return Unit(Source(SOURCE_NAME, code.encode()))
+    return [os.fspath(code)]
+
+
+def _request(options: Options) -> Request:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unknown option {min(unknown)}; the options are {', '.join(Options.__annotations__)}")
+    compile_options = CompileOptions(
+        include_dirs=_strings(options.get("include_dirs", ())), defines=_strings(options.get("defines", ()))
+    )
+    return Request(
+        replace(compile_options, arch=options.get("arch", compile_options.arch)),
+        _strings(options.get("kernel", ())),
+        _launch(options),
+        _rules(options),
+        build_dir=Path(options["build_dir"]) if "build_dir" in options else None,
+        no_launches=options.get("no_launches", False),
+        arch_given="arch" in options,
+    )
+
+
+def _rules(options: Options) -> dict[str, Any]:
+    rules: dict[str, Any] = {name: value for name, value in options.items() if name in Rules._fields}
+    for name, kind in get_type_hints(Rules).items():
+        if name in rules and get_args(kind) and rules[name] not in get_args(kind):
+            raise InputError(f"{name} must be one of {', '.join(get_args(kind))}, not {rules[name]!r}")
+    if not rules.get("timeout", 1) > 0:
+        raise InputError(f"timeout must be above 0, not {rules['timeout']}")
+    return rules
+
+
+def _launch(options: Options) -> Launch:
+    scalars: dict[str, int | float] = {}
+    arrays: dict[str, Any] = {}
+    for name, value in options.get("args", {}).items():
+        if isinstance(value, numbers.Real):
+            scalars[name] = int(value) if isinstance(value, numbers.Integral) else float(value)
+        elif isinstance(value, str | os.PathLike):
+            arrays[name] = Path(value)
+        elif hasattr(value, "dtype"):
+            arrays[name] = value
+        else:
+            raise InputError(f"{name} must be a number, a NumPy array or a .npy file, not a {type(value).__name__}")
+    return Launch(
+        _sizes("block", options.get("block")),
+        _sizes("grid", options.get("grid")),
+        options.get("shared"),
+        scalars,
+        arrays,
+        tuple(map(parse, _strings(options.get("assume", ())))),
+    )
+
+
+def _sizes(name: str, given: int | Sequence[int] | None) -> Sizes:
+    if given is None:
+        return OPEN
+    parts = list(given) if isinstance(given, Sequence) else [given]
+    if not 1 <= len(parts) <= 3 or not all(isinstance(part, numbers.Integral) for part in parts):
+        raise InputError(f"{name} must be one to three integers, not {given!r}")
+    x, y, z = [*map(int, parts), 1, 1][:3]
+    return x, y, z
+
+
+def _strings(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
+    return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(os.fspath(each) for each in given)
+
+
+def _execution(options: Options) -> Execution:
+    if options.get("jobs", 1) < 1:
+        raise InputError(f"jobs must be at least 1, not {options['jobs']}")
+    return Execution(options["jobs"]) if "jobs" in options else Execution()

@@ -1,0 +1,39 @@
+"""The tasks behind `run`, `amplify` and `replay`."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from raceproof.dynamic import runs, summary
+from raceproof.dynamic.witness_file import SavedWitness
+from raceproof.pipeline.checking import Checked, CheckTask
+from raceproof.pipeline.tasks import Subject
+from raceproof.results import KernelResult
+
+
+class Ran(NamedTuple):
+    checked: Checked
+    text: str = ""  # for under the result
+    details: Mapping[str, object] = {}  # for its JSON
+    arrays: Mapping[str, NDArray[Any]] = {}
+
+    @property
+    def result(self) -> KernelResult:
+        return self.checked.result
+
+
+def run_once(wanted: CheckTask, keep_arrays: bool, subject: Subject) -> Ran:
+    result, arrays, printed = runs.run_kernel(subject.kernel, subject.launch, subject.rules)
+    return Ran(wanted.complete(subject, result), printed, {"printed": printed}, arrays if keep_arrays else {})
+
+
+def amplify_run(wanted: CheckTask, subject: Subject) -> Ran:
+    result, amplification = runs.amplify_kernel(subject.kernel, subject.launch, subject.rules)
+    details = {"amplification": summary.as_json(amplification)}
+    return Ran(wanted.complete(subject, result), summary.describe(amplification), details)
+
+
+def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> Ran:
+    result = runs.replay_saved(subject.kernel, saved, subject.rules.timeout)
+    return Ran(wanted.complete(subject._replace(launch=saved.launch, rules=saved.rules, notes=()), result))

@@ -1,0 +1,15 @@
+"""The files that `--save-witness` writes for each finding."""
+
+from raceproof.dynamic import export, witness_file
+from raceproof.pipeline.tasks import Subject
+from raceproof.results import KernelResult
+
+
+def witness_files(subject: Subject, result: KernelResult) -> tuple[dict[str, str], ...]:
+    file = str(subject.unit.source.path)
+    saved = [
+        witness_file.record(file, subject.options, subject.kernel, subject.launch, subject.rules, finding)
+        for finding in result.findings
+        if finding.witness
+    ]
+    return tuple({".json": witness_file.dumps(each), ".cu": export.as_program(subject.kernel, each)} for each in saved)
