@@ -1,11 +1,32 @@
-"""Compiles a kernel once, and runs it many times."""
+"""Compiles a kernel once, and runs it many times.
 
-from collections.abc import Callable
+A short run gets unoptimised code and the exact check. A long one gets optimised code and the screen, and starts again
+with the exact check for each allocation in which the screen has a doubt. Either way the findings are the same.
+"""
 
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import prod
+
+from raceproof.dynamic.emulator import child
+from raceproof.dynamic.emulator.codegen import Code, generate
+from raceproof.dynamic.emulator.events import Attempt, read_events
 from raceproof.dynamic.emulator.inputs import Setup
-from raceproof.dynamic.emulator.outcome import Progress, Run
+from raceproof.dynamic.emulator.outcome import Progress, Run, Stop, StopKind
+from raceproof.dynamic.emulator.planning import Planner, Tactic, block_count, refusal
+from raceproof.dynamic.emulator.program import Program
+from raceproof.dynamic.emulator.stops import Halt, describe
+from raceproof.errors import UndecidedError
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Rules
+
+SHORT_RUN_THREADS = 1 << 14
+MAX_OPTIMISED_INSTRUCTIONS = 4000
+MAX_DOUBTS = 3
+
+Listener = Callable[[Progress], None]
 
 
 class Emulator:
@@ -14,7 +35,82 @@ class Emulator:
     def __init__(self, kernel: Kernel, rules: Rules) -> None:
         self.kernel = kernel
         self.rules = rules
+        self._machine_code: dict[bool, bytes] = {}
 
-    def run(self, setup: Setup, progress: Callable[[Progress], None] | None = None) -> Run:
-        """Whatever the kernel does ends in a Run. `progress` is called a few times a second during a long one."""
-        raise NotImplementedError
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self.kernel)
+
+    @cached_property
+    def _code(self) -> Code:
+        return generate(self._program, self.rules.warp_sync)
+
+    @cached_property
+    def _symbols(self) -> dict[str, int]:
+        return child.resolve(self._code)
+
+    def run(self, setup: Setup, progress: Listener | None = None) -> Run:
+        """Whatever the kernel does ends in a Run. `progress` is called a few times a second during a long one.
+
+        Raises InputError if the setup names an array that the kernel does not have.
+        """
+        try:
+            if reason := refusal(self._program, setup):
+                return self._stopped("launch", reason)
+            symbols = self._symbols
+        except UndecidedError as problem:
+            return Run(stop=Stop("unmodelled", problem.reason, problem.location or self.kernel.location))
+        # The clock starts here, so that building the runtime on first use is not held against the kernel.
+        deadline = time.monotonic() + setup.limits.seconds
+        planner = Planner(self._program, setup, self.rules)
+
+        def attempt(tactic: Tactic, watches: Sequence[int] = ()) -> Attempt:
+            optimise = tactic.long and len(self._program.sites) <= MAX_OPTIMISED_INSTRUCTIONS
+            until = max(deadline, time.monotonic() + child.GRACE_SECONDS) if watches else deadline
+            plan = planner.plan(tactic, until, watches, len(watches))
+            job = child.Job(self._code, symbols, optimise, self._machine_code.get(optimise, b""), plan)
+            return self._execute(job, setup, until, progress)
+
+        tactic = Tactic(long=block_count(setup) * prod(setup.block) > SHORT_RUN_THREADS)
+        latest = fullest = attempt(tactic)
+        fullest_tactic = tactic
+        while latest.retry:
+            tactic = _next_tactic(tactic, latest)
+            latest = attempt(tactic)
+            # An attempt that a limit cuts short may find less than the one before it.
+            if len(latest.watches) >= len(fullest.watches) or not latest.run.stop or _is_void(latest.run):
+                fullest, fullest_tactic = latest, tactic
+        found = fullest
+        if setup.variables and found.watches and self._program.variables:
+            again = attempt(fullest_tactic, found.watches)
+            found = again if again.watches == found.watches else found
+        return replace(latest.run, races=found.run.races, same_value=found.run.same_value)
+
+    def _stopped(self, kind: StopKind, reason: str) -> Run:
+        return Run(stop=Stop(kind, reason, self.kernel.location))
+
+    def _execute(self, job: child.Job, setup: Setup, deadline: float, progress: Listener | None) -> Attempt:
+        def report(blocks_done: int, accesses: int) -> None:
+            if progress:
+                progress(Progress(blocks_done, block_count(setup), accesses))
+
+        try:
+            answer = child.execute(job, deadline, report)
+        except child.OverdueError:
+            return Attempt(Run(stop=describe(Halt("TIME"), self.kernel, setup)))
+        except (child.ChildError, OSError) as problem:
+            return Attempt(self._stopped("crash", f"the emulator failed: {problem}"))
+        self._machine_code[job.optimise] = answer.machine_code
+        return read_events(self._program, setup, answer.events)
+
+
+def _is_void(run: Run) -> bool:
+    return run.stop is not None and run.stop.kind == "assumption"
+
+
+def _next_tactic(tactic: Tactic, failed: Attempt) -> Tactic:
+    if failed.retry == "LONG_RUN":
+        return replace(tactic, long=True)
+    if failed.retry == "REGION" and len(tactic.exact) < MAX_DOUBTS and failed.doubted not in tactic.exact:
+        return replace(tactic, exact=tactic.exact | {failed.doubted})
+    return replace(tactic, all_exact=True)

@@ -1,0 +1,142 @@
+"""The numbers and structures that Python, the generated code and the C runtime agree on.
+
+`header()` restates them in C, so that they are written down once.
+"""
+
+import ctypes
+from enum import IntEnum, IntFlag
+
+# A pointer is `region << OFFSET_BITS | BIAS + offset`. Region 0 is null, and no kernel sees a host address.
+OFFSET_BITS = 44
+BIAS = 1 << OFFSET_BITS - 1
+MAX_REGIONS = 1 << 64 - OFFSET_BITS
+WILD_POINTER = (MAX_REGIONS - 1) << OFFSET_BITS | BIAS
+# PTX's 32-bit addresses of shared memory have the same form, with fewer bits.
+WINDOW_BITS = 20
+WINDOW_BIAS = 1 << WINDOW_BITS - 1
+
+NO_SITE = 0xFFFFFFFF
+UNKNOWN_SIZE = (1 << 64) - 1
+GEOMETRY = ("threadIdx", "blockIdx", "blockDim", "gridDim", "linear")  # three words each
+
+
+def pointer(region: int, offset: int = 0) -> int:
+    return (region << OFFSET_BITS) + BIAS + offset if -BIAS <= offset < BIAS else WILD_POINTER
+
+
+def offset_of(address: int) -> int:
+    return address % (1 << OFFSET_BITS) - BIAS
+
+
+class Kind(IntFlag):
+    """Of an access. An atomic one has the device as its scope unless it says otherwise."""
+
+    READ = 0
+    WRITE = 1
+    ATOMIC = 2
+    BLOCK_SCOPE = 4
+    THREAD_SCOPE = 8
+    TILE = 16
+    PROBE = 32
+    ASYNC = 64
+
+
+class Order(IntFlag):
+    """Shares a word with a Kind."""
+
+    ACQUIRE = 256
+    RELEASE = 512
+
+
+class Shadow(IntEnum):
+    """How a region's accesses are checked. The cheap ways ask for another run if they do not suffice."""
+
+    NONE = 0
+    READ_ONLY = 1
+    SCREEN = 2
+    EXACT = 3
+
+
+def _numbered(name: str, members: str) -> type[IntEnum]:
+    return IntEnum(name, members.upper(), start=0)  # type: ignore[return-value]
+
+
+Space = _numbered("Space", "global shared constant local")
+Scalar = _numbered("Scalar", "int bool half bfloat float double pointer")
+Filling = _numbered("Filling", "random constant iota permutation ascending noise")
+Turns = _numbered("Turns", "forward reverse shuffled")
+Reduce = _numbered("Reduce", "none count and or")
+Update = _numbered("Update", "add sub and or xor nand exch cas inc dec smin smax umin umax fadd fsub fmin fmax")
+Phase = _numbered("Phase", "init invalidate arrive arrive_drop test test_parity track_copies arrive_copies")
+Warp = _numbered(
+    "Warp",
+    "sync activemask shuffle_idx shuffle_up shuffle_down shuffle_xor ballot all any uniform match_any match_all"
+    " add smin smax umin umax and or xor named_barrier",
+)
+Event = _numbered("Event", "race same_value divergence stop retry output uninitialised access print summary")
+Cause = _numbered(
+    "Cause",
+    "assumption trap unmodelled division out_of_bounds wild_pointer misaligned constant_written lane_not_in_mask"
+    " bad_barrier endless_wait barrier_starved steps time memory allocations",
+)
+Split = _numbered("Split", "barriers rounds mask")
+Retry = _numbered("Retry", "region everything long_run")
+
+
+class _Words(ctypes.Structure):
+    """Each field is an unsigned 64-bit word, which may hold an address."""
+
+
+def _structure(name: str, words: str) -> type[_Words]:
+    return type(name, (_Words,), {"_fields_": [(word, ctypes.c_uint64) for word in words.split()]})
+
+
+FieldPlan = _structure("FieldPlan", "offset size scalar")
+CellPlan = _structure("CellPlan", "address byte")
+RegionPlan = _structure(
+    "RegionPlan",
+    "space size immutable shadow granule_bits wanted data data_size salt element_size fields field_count"
+    " filling low span step pointers_alias unit unit_size",
+)
+Plan = _structure(
+    "Plan",
+    "kernel arguments lines regions region_count cells cell_count loaded_shadow"
+    " block_x block_y block_z grid_x grid_y grid_z chosen block_count turns schedule_seed seed"
+    " block_scope lock_step stack_size variable_count group_count"
+    " max_steps max_memory deadline_ns patience progress"
+    " track_uninitialised log_region log_low log_high log_limit watches watch_count last_finding",
+)
+
+
+def header() -> str:
+    constants = {
+        "OFFSET_BITS": OFFSET_BITS,
+        "BIAS": BIAS,
+        "MAX_REGIONS": MAX_REGIONS,
+        "NO_SITE": NO_SITE,
+        "UNKNOWN_SIZE": UNKNOWN_SIZE,
+    }
+    lines = [f"#define {name} {value}ull" for name, value in constants.items()]
+    groups = (
+        Kind,
+        Order,
+        Shadow,
+        Space,
+        Scalar,
+        Filling,
+        Turns,
+        Reduce,
+        Update,
+        Phase,
+        Warp,
+        Event,
+        Cause,
+        Split,
+        Retry,
+    )
+    for group in groups:
+        members = (f"{group.__name__.upper()}_{name} = {member.value}" for name, member in group.__members__.items())
+        lines.append(f"enum {{ {', '.join(members)} }};")
+    for plan in (FieldPlan, CellPlan, RegionPlan, Plan):
+        lines.append(f"typedef struct {{ uint64_t {', '.join(word[0] for word in plan._fields_)}; }} {plan.__name__};")
+    return "\n".join(["#include <stdint.h>", *lines, ""])

@@ -1,0 +1,124 @@
+"""Calls into the runtime for the instructions that touch memory, synchronise, or stop the run."""
+
+from raceproof.dynamic.emulator import abi
+from raceproof.dynamic.emulator.abi import Kind, Order
+from raceproof.dynamic.emulator.inputs import Probe
+from raceproof.dynamic.emulator.writer import Writer, scalar_code
+from raceproof.ir import instructions as ins
+from raceproof.ir.values import Type
+
+_WORD_SIZES = (1, 2, 4, 8)
+_SCOPES = {"thread": Kind.THREAD_SCOPE, "block": Kind.BLOCK_SCOPE}
+
+
+def _atomic(atomicity: ins.Atomicity, kind: Kind = Kind.READ) -> int:
+    flags = int(kind | Kind.ATOMIC | _SCOPES.get(atomicity.scope, 0))
+    return flags | Order.ACQUIRE * atomicity.acquires | Order.RELEASE * atomicity.releases
+
+
+def _pieces(out: Writer, address: str, type: Type) -> list[tuple[str, int, int]]:
+    """The address, size and first bit of each word of a value."""
+    return [
+        (f"i64 {out.let(f'add i64 {address}, {start}') if start else address}", min(8, type.size - start), 8 * start)
+        for start in range(0, type.size, 8)
+    ]
+
+
+def _load(out: Writer, load: ins.Load, type: Type, site: int) -> str:
+    width, whole = max(64, type.bits), ""
+    for address, size, shift in _pieces(out, out.value(load.address), type):
+        if load.atomicity:
+            call = out.call("i64", "rp_load_atomic", address, size, _atomic(load.atomicity), site)
+        elif load.volatile or size not in _WORD_SIZES:
+            call = out.call("i64", "rp_load_volatile" if load.volatile else "rp_load", address, size, site)
+        else:
+            call = out.call("i64", f"rp_load{size}", address, site)
+        word = out.resize(out.let(call), 64, width)
+        whole = out.let(f"or i{width} {whole}, {out.let(f'shl i{width} {word}, {shift}')}") if shift else word
+    return out.from_bits(whole, width, type)
+
+
+def _store(out: Writer, store: ins.Store, site: int) -> None:
+    width = max(64, store.value.type.bits)
+    whole = out.bits(store.value, width)
+    for address, size, shift in _pieces(out, out.value(store.address), store.value.type):
+        word = f"i64 {out.resize(out.let(f'lshr i{width} {whole}, {shift}') if shift else whole, width, 64)}"
+        if store.atomicity:
+            out.run("rp_store_atomic", address, word, size, _atomic(store.atomicity, Kind.WRITE), site)
+        elif size in _WORD_SIZES:
+            out.run(f"rp_store{size}", address, word, site)
+        else:
+            out.run("rp_store", address, word, size, site)
+
+
+def _update(out: Writer, update: ins.Update, site: int) -> str:
+    type = update.value.type
+    if type.size not in _WORD_SIZES:
+        out.run("rp_stop", abi.Cause["UNMODELLED"], site)
+        return "0"
+    operands = map(out.word, (update.address, update.value, update.expected))
+    how = (abi.Update[update.op.upper()], scalar_code(type), type.size, _atomic(update.atomicity, Kind.WRITE))
+    return out.let(out.call("i64", "rp_update", *operands, *how, site))
+
+
+def _warp_operation(out: Writer, operation: ins.WarpOperation, site: int) -> str:
+    operands = [out.word(operand) for operand in [*operation.arguments, None, None, None][:3]]
+    op = abi.Warp[operation.op.upper()]
+    if operation.mask is None:
+        return out.let(out.call("i64", "rp_converge", op, out.program.positions[operation], *operands, site))
+    return out.let(out.call("i64", "rp_warp", op, out.word(operation.mask, 32), *operands, site))
+
+
+def _probe(out: Writer, probe: Probe, site: int) -> None:
+    address = out.let(f"select {out.typed(probe.active)}, {out.typed(probe.address)}, i64 0")
+    out.run("rp_probe", f"i64 {address}", f"i64 {probe.size}", probe.writes, site)
+
+
+def write_effect(out: Writer, instruction: ins.Instruction, lock_step: bool) -> None:
+    site, result, word = out.program.site[instruction], instruction.result, "0"
+    match instruction:
+        case ins.Load():
+            assert result
+            return out.define(result, _load(out, instruction, result.type, site))
+        case ins.Store():
+            _store(out, instruction, site)
+        case ins.Update():
+            word = _update(out, instruction, site)
+        case ins.Copy(target, source, size, asynchronous, source_size):
+            operands = map(out.word, (target, source, size, size if source_size is None else source_size))
+            position = out.program.positions[instruction] - 1 if lock_step else 0
+            out.run("rp_copy", *operands, Kind.ASYNC * asynchronous, position, site)
+        case ins.Fill(target, byte, size):
+            out.run("rp_fill", out.word(target), out.word(byte, 32), out.word(size), site)
+        case ins.TileAccess(writes, address, rows, row_size, pitch):
+            out.run("rp_tile", out.word(address), rows, f"i64 {row_size}", out.word(pitch), writes, site)
+        case Probe():
+            _probe(out, instruction, site)
+        case ins.NamedBarrier(number, count, waits):
+            out.run("rp_named_barrier", out.word(number, 32), out.word(count, 32), waits, site)
+        case ins.WarpOperation():
+            word = _warp_operation(out, instruction, site)
+        case ins.Fence(atomicity):
+            out.run("rp_fence", _atomic(atomicity))
+        case ins.CommitCopies():
+            out.run("rp_commit_copies")
+        case ins.WaitCopies(pending):
+            out.run("rp_wait_copies", pending)
+        case ins.PhaseBarrier(op, address, argument):
+            count_or_token = "i64 1" if argument is None else out.word(argument)
+            call = out.call("i64", "rp_phase_barrier", out.word(address), abi.Phase[op.upper()], count_or_token, site)
+            word = out.let(call)
+        case ins.Arbitrary(what) if result:
+            is_clock = result.type.kind == "int" and ("clock" in what or "timer" in what)
+            word = out.let(out.call("i64", "rp_clock")) if is_clock else out.invent(result.type)
+        case ins.Arbitrary():
+            pass
+        case ins.Assume(condition):
+            if instruction not in out.program.skipped_assumptions:
+                out.run("rp_require", out.word(condition, 32), abi.Cause["ASSUMPTION"], site)
+        case ins.Print(format, arguments):
+            word = out.resize(out.let(out.call("i32", "rp_print", out.word(format), out.word(arguments), site)), 32, 64)
+        case _:
+            out.run("rp_stop", abi.Cause["TRAP" if isinstance(instruction, ins.Trap) else "UNMODELLED"], site)
+    if result:
+        out.define(result, out.from_bits(word, 64, result.type))

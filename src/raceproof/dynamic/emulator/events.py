@@ -1,0 +1,177 @@
+"""Reads the runtime's events into a Run."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from raceproof.dynamic.emulator import abi, explanations
+from raceproof.dynamic.emulator.abi import Kind
+from raceproof.dynamic.emulator.inputs import Setup
+from raceproof.dynamic.emulator.outcome import Conflict, Contents, Divergence, LoggedAccess, Run, Side, Stop
+from raceproof.dynamic.emulator.planning import coordinates, homes
+from raceproof.dynamic.emulator.printing import formatted
+from raceproof.dynamic.emulator.program import Program, Variable
+from raceproof.dynamic.emulator.stops import Halt, describe
+from raceproof.ir.naming import element_name
+from raceproof.ir.pointsto import LOADED
+from raceproof.ir.values import Allocation
+from raceproof.results import Mode
+
+
+@dataclass
+class Attempt:
+    run: Run = field(default_factory=Run)
+    retry: str | None = None  # a name in abi.Retry
+    doubted: Allocation = LOADED
+    watches: list[int] = field(default_factory=list)  # a key for the earlier side of each conflict, in order
+
+
+def _signed(word: int, bits: int = 64) -> int:
+    return word - (word >> bits - 1 << bits)
+
+
+def _mode(kind: int) -> Mode:
+    return "atomic" if kind & Kind.ATOMIC else "write" if kind & Kind.WRITE else "read"
+
+
+def _decode(variable: Variable, word: int) -> int | float:
+    kind, bits = variable.type
+    word %= 1 << bits
+    if kind == "int":
+        return _signed(word, bits) if variable.signed and bits > 1 else word
+    if kind == "bfloat":
+        word, bits = word << 16, 32
+    return float(struct.unpack({16: "<e", 32: "<f", 64: "<d"}[bits], word.to_bytes(bits // 8, "little"))[0])
+
+
+def _split(events: memoryview) -> Iterator[tuple[str, memoryview]]:
+    words, start = events.cast("Q"), 0
+    while start < len(words):
+        end = start + 2 + words[start + 1]
+        yield abi.Event(words[start]).name, words[start + 2 : end]
+        start = end
+
+
+def _bytes(words: memoryview, size: int) -> bytes:
+    return words.cast("B")[:size].tobytes() if size else b""
+
+
+def read_events(program: Program, setup: Setup, events: memoryview) -> Attempt:
+    reader = _Reader(program, setup)
+    for tag, words in _split(events):
+        reader.take(tag, words)
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, program: Program, setup: Setup) -> None:
+        self.program = program
+        self.setup = setup
+        self.attempt = Attempt()
+        self.races: list[Conflict] = []
+        self.same_value: list[Conflict] = []
+        self.outputs: dict[Allocation, Contents] = {}
+        self.uninitialised: set[str] = set()
+        self.log: list[LoggedAccess] = []
+        self.printed: list[str] = []
+        self.fields: dict[str, Any] = {}
+
+    def take(self, tag: str, words: memoryview) -> None:
+        allocations = self.program.allocations
+        match tag:
+            case "RACE" | "SAME_VALUE":
+                (self.races if tag == "RACE" else self.same_value).append(self._conflict(words))
+            case "DIVERGENCE":
+                self._divergence(words)
+            case "STOP":
+                self.fields["stop"] = self._stop(*words)
+            case "RETRY":
+                self.attempt.retry = abi.Retry(words[0]).name
+                if 0 < words[1] <= len(allocations):
+                    self.attempt.doubted = allocations[words[1] - 1]
+            case "OUTPUT":
+                self.outputs[allocations[words[0] - 1]] = Contents(_signed(words[1]), _bytes(words[3:], words[2]))
+            case "UNINITIALISED":
+                self.uninitialised.add(allocations[words[0] - 1].name)
+            case "ACCESS":
+                site, kind, block, thread, offset, size, phase = words
+                entry = LoggedAccess(self.program.sites[site], _mode(kind), block, thread, _signed(offset), size, phase)
+                self.log.append(entry)
+            case "PRINT":
+                self.printed.append(formatted(*_bytes(words[1:], words[0]).split(b"\0")))
+            case "SUMMARY":
+                self.fields.update(invented=bool(words[0]), schedule_dependent=bool(words[1]), accesses=words[2])
+                self.fields.update(steps=words[3], cpu_seconds=words[4] / 1e9, peak_memory=words[5])
+
+    def finish(self) -> Attempt:
+        stop = self.fields.get("stop")
+        if stop and stop.kind == "assumption":
+            self.races, self.same_value, self.attempt.watches = [], [], []
+        real = {_lines(race) for race in self.races if not race.probed}
+        racing = {_instructions(race) for race in self.races if not race.probed}
+        home = homes(self.program, self.setup)
+        self.attempt.run = Run(
+            races=tuple(race for race in self.races if not (race.probed and _lines(race) in real)),
+            same_value=tuple(pair for pair in self.same_value if _instructions(pair) not in racing),
+            unchecked_assumptions=bool(self.program.skipped_assumptions),
+            outputs={name: self.outputs[home[name]] for name in self.setup.outputs if home[name] in self.outputs},
+            uninitialised=frozenset(self.uninitialised),
+            log=tuple(self.log),
+            printed="".join(self.printed),
+            **self.fields,
+        )
+        return self.attempt
+
+    def _allocation(self, address: int, parent: int, parent_offset: int) -> Allocation | None:
+        region, allocations = address >> abi.OFFSET_BITS, self.program.allocations
+        if parent:
+            return Allocation(f"(*{element_name(allocations[parent - 1], _signed(parent_offset))})", "global")
+        return allocations[region - 1] if 0 < region <= len(allocations) else None
+
+    def _side(self, words: Sequence[int], mode: Mode | None = None) -> tuple[Side, int, Sequence[int]]:
+        """Also gives its kind of access, and the words that follow."""
+        site, block, thread, kind, has_values = words[:5]
+        instruction, slots = self.program.sites[site], self.program.variables
+        visible = self.program.visible_variables(instruction) if has_values and self.setup.variables else []
+        values = {variable.name: _decode(variable, words[5 + slots[variable]]) for variable in visible}
+        place = coordinates(thread, self.setup.block), coordinates(block, self.setup.grid)
+        return Side(instruction, mode or _mode(kind), *place, values), kind, words[5 + has_values * len(slots) :]
+
+    def _conflict(self, words: Sequence[int]) -> Conflict:
+        address, parent, parent_offset, watch, left_early = words[:5]
+        first, first_kind, rest = self._side(words[5:])
+        second, second_kind, _ = self._side(rest)
+        self.attempt.watches.append(watch)
+        allocation = self._allocation(address, parent, parent_offset)
+        assert allocation
+        why = explanations.of_race(self.program, self.setup, first, second, bool(left_early))
+        probed = bool((first_kind | second_kind) & Kind.PROBE)
+        return Conflict(first, second, allocation, abi.offset_of(address), probed, tuple(why))
+
+    def _divergence(self, words: Sequence[int]) -> None:
+        first, _, rest = self._side(words[1:], "barrier")
+        second, _, _ = self._side(rest, "barrier")
+        why = explanations.of_divergence(abi.Split(words[0]).name, first, second)
+        self.fields["divergence"] = Divergence(first, second, (why,))
+        self.fields["stop"] = Stop("divergence", why, second.instruction.location, second.instruction)
+
+    def _stop(self, cause: int, site: int, block: int, thread: int, address: int, size: int, *parent: int) -> Stop:
+        halt = Halt(
+            abi.Cause(cause).name,
+            None if site == abi.NO_SITE else self.program.sites[site],
+            coordinates(thread, self.setup.block),
+            coordinates(block, self.setup.grid),
+            self._allocation(address, *parent),
+            address,
+            size,
+        )
+        return describe(halt, self.program.kernel, self.setup)
+
+
+def _lines(conflict: Conflict) -> frozenset[tuple[str, int]]:
+    return frozenset(side.instruction.location[:2] for side in (conflict.first, conflict.second))
+
+
+def _instructions(conflict: Conflict) -> frozenset[object]:
+    return frozenset((conflict.first.instruction, conflict.second.instruction))

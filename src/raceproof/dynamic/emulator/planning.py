@@ -1,0 +1,231 @@
+"""Restates a Setup as the structures that the runtime reads."""
+
+import ctypes
+import struct
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from raceproof.dynamic.emulator import abi
+from raceproof.dynamic.emulator.abi import Shadow
+from raceproof.dynamic.emulator.codegen import ARGUMENT_BYTES
+from raceproof.dynamic.emulator.inputs import Buffer, Pattern, Setup
+from raceproof.dynamic.emulator.program import Program
+from raceproof.dynamic.emulator.writer import scalar_code
+from raceproof.errors import InputError
+from raceproof.ir.kernel import Parameter
+from raceproof.ir.pointsto import LOADED
+from raceproof.ir.values import Allocation, Type
+from raceproof.launch import MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES, MAX_THREADS, Rules, Triple
+
+MAX_BLOCKS = 1 << 26
+MAX_LOCAL_BYTES = 512 << 10
+MAX_MEMORY = 30 << 30  # the runtime names its objects by 32-bit multiples of 8
+MAX_SHARED_ALLOCATIONS = (1 << 32 - abi.WINDOW_BITS) - 1
+SHORT_RUN_STEPS = 1 << 18
+_NEVER = (1 << 64) - 1
+
+
+@dataclass(frozen=True)
+class Tactic:
+    """How one attempt at a run checks memory. The attempt gives up if that proves too cheap."""
+
+    long: bool = False  # optimise the code, and screen instead of checking exactly
+    exact: frozenset[Allocation] = frozenset()
+    all_exact: bool = False
+
+
+def block_numbers(setup: Setup) -> list[int]:
+    width, height, _ = setup.grid
+    return list(dict.fromkeys(x + width * (y + height * z) for x, y, z in setup.blocks))
+
+
+def block_count(setup: Setup) -> int:
+    return len(block_numbers(setup)) or prod(setup.grid)
+
+
+def coordinates(number: int, sizes: Triple) -> Triple:
+    return number % sizes[0], number // sizes[0] % sizes[1], number // sizes[0] // sizes[1]
+
+
+def refusal(program: Program, setup: Setup) -> str | None:
+    """Why the launch is not even started."""
+    sizes = zip((*setup.block, *setup.grid), (*MAX_BLOCK, *MAX_GRID), strict=True)
+    if not all(1 <= size <= limit for size, limit in sizes) or prod(setup.block) > MAX_THREADS:
+        return f"CUDA allows no launch with blocks of {setup.block} in a grid of {setup.grid}"
+    for chosen in setup.blocks:
+        if not all(0 <= index < size for index, size in zip(chosen, setup.grid, strict=True)):
+            return f"block {chosen} is outside the grid {setup.grid}"
+    blocks = block_count(setup)
+    threads = blocks * prod(setup.block)
+    if threads > setup.limits.threads:
+        return f"the launch has {threads:,} threads, and a run is limited to {setup.limits.threads:,}"
+    if blocks > MAX_BLOCKS:
+        return f"the launch has {blocks:,} blocks, and a run is limited to {MAX_BLOCKS:,}"
+    local = sum(allocation.size or 0 for allocation in program.allocations if allocation.space == "local")
+    if local > MAX_LOCAL_BYTES:
+        return f"a thread has {local:,} bytes of local memory, and CUDA allows {MAX_LOCAL_BYTES:,}"
+    shared = [allocation for allocation in program.allocations if allocation.space == "shared"]
+    if len(shared) > MAX_SHARED_ALLOCATIONS:
+        return f"the kernel has {len(shared)} shared variables, and a run is limited to {MAX_SHARED_ALLOCATIONS}"
+    return None
+
+
+def homes(program: Program, setup: Setup) -> dict[str, Allocation]:
+    """The allocation that each name stands for, once aliases are joined."""
+    named = {allocation.name: allocation for allocation in program.allocations}
+    spoken_of = [*setup.buffers, *setup.outputs, *(name for group in setup.aliases for name in group)]
+    for name in [*spoken_of, *([setup.log.array] if setup.log else [])]:
+        if name not in named:
+            raise InputError(f"{program.kernel.name} has no array {name}")
+    for group in setup.aliases:
+        named.update(dict.fromkeys(group, named[group[0]]))
+    return named
+
+
+def size_of(allocation: Allocation, setup: Setup) -> int | None:
+    given = setup.buffers.get(allocation.name)
+    if allocation.size is not None:
+        return allocation.size
+    if given and given.size is not None:
+        return given.size
+    if allocation.space == "shared":
+        return MAX_SHARED_BYTES if setup.shared_bytes is None else setup.shared_bytes
+    return 0 if allocation.space == "local" else None
+
+
+def _float_bits(value: float, type: Type) -> int:
+    code = "d" if type.bits == 64 else "e" if type == ("float", 16) else "f"
+    try:
+        bits = int.from_bytes(struct.pack(f"<{code}", value), "little")
+    except OverflowError:
+        return _float_bits(float("inf" if value > 0 else "-inf"), type)
+    return bits + 0x7FFF + (bits >> 16 & 1) >> 16 if type.kind == "bfloat" else bits
+
+
+class Planner:
+    """Its plans point into memory that it keeps alive."""
+
+    def __init__(self, program: Program, setup: Setup, rules: Rules) -> None:
+        self._program = program
+        self._setup = setup
+        self._rules = rules
+        self._homes = homes(program, setup)
+        self._kept: list[object] = []
+
+    def _address(self, content: bytes) -> int:
+        self._kept.append(content)
+        return ctypes.cast(content, ctypes.c_void_p).value or 0
+
+    def _words(self, words: Sequence[int], code: str = "Q") -> int:
+        return self._address(struct.pack(f"<{len(words)}{code}", *words)) if words else 0
+
+    def _structures(self, structures: Iterable[ctypes.Structure]) -> int:
+        return self._address(b"".join(map(bytes, structures)))
+
+    def _region(self, name: str) -> int:
+        return self._program.region[self._homes[name]]
+
+    def _argument(self, parameter: Parameter) -> bytes:
+        given, type = self._setup.arguments.get(parameter.name), parameter.register.type
+        if parameter.pointee and given != 0:
+            bits = abi.pointer(self._region(parameter.pointee.name))
+        elif type.kind in ("float", "bfloat"):
+            bits = _float_bits(given or 0, type)
+        else:
+            bits = int(given or 0) % (1 << type.bits)
+        return bits.to_bytes(ARGUMENT_BYTES, "little")
+
+    def _shadow(self, members: list[Allocation], tactic: Tactic) -> Shadow:
+        home = members[0]
+        doubted = tactic.all_exact or home in tactic.exact
+        if home.immutable or home.space == "constant":
+            return Shadow.READ_ONLY
+        if home.space == "local":
+            return Shadow.NONE
+        if not doubted and self._program.written.isdisjoint(members):
+            return Shadow.READ_ONLY
+        if not self._setup.checked:
+            return Shadow.NONE
+        return Shadow.SCREEN if tactic.long and not doubted else Shadow.EXACT
+
+    def _region_plan(self, allocation: Allocation, members: list[Allocation], tactic: Tactic) -> ctypes.Structure:
+        setup, element = self._setup, allocation.element
+        given = None if allocation.immutable else setup.buffers.get(allocation.name)
+        buffer = given or Buffer(allocation.initial or b"", pattern=setup.pattern)
+        is_private = allocation.space in ("shared", "local")
+        pattern = Pattern() if is_private and not given else buffer.pattern
+        fields = element.fields if element and element.size else ()
+        size = size_of(allocation, setup)
+        return abi.RegionPlan(
+            space=abi.Space[allocation.space.upper()],
+            size=abi.UNKNOWN_SIZE if size is None else size,
+            immutable=allocation.immutable or allocation.space == "constant",
+            shadow=self._shadow([allocation, *members], tactic),
+            granule_bits=min(self._program.granule[member] for member in [allocation, *members]).bit_length() - 1,
+            wanted=not is_private and any(member.name in setup.outputs for member in members),
+            data=self._address(bytes(buffer.data)),
+            data_size=len(buffer.data),
+            salt=zlib.crc32(allocation.name.encode(errors="replace")) << 32 ^ setup.seed,
+            element_size=element.size if element else 0,
+            fields=self._structures(abi.FieldPlan(f.offset, f.type.size, scalar_code(f.type)) for f in fields),
+            field_count=len(fields),
+            filling=abi.Filling["NOISE" if is_private and not given else pattern.kind.upper()],
+            low=pattern.low,
+            span=min(max(pattern.high - pattern.low, 1), (1 << 63) - 1),
+            step=pattern.step,
+            pointers_alias=pattern.pointers_alias,
+            unit=self._address(pattern.unit),
+            unit_size=len(pattern.unit),
+        )
+
+    def _cell_words(self) -> list[int]:
+        words = []
+        for cell in self._setup.cells:
+            if cell.array in self._homes and not self._homes[cell.array].immutable:
+                for byte in range(cell.size):
+                    words += [abi.pointer(self._region(cell.array), cell.offset + byte), cell.bits >> 8 * byte & 0xFF]
+        return words
+
+    def plan(self, tactic: Tactic, deadline: float, watches: Sequence[int] = (), last_finding: int = 0) -> Any:
+        """All but the code and the progress counters. With `last_finding`, the run ends at that many conflicts."""
+        program, setup, log = self._program, self._setup, self._setup.log
+        members: dict[Allocation, list[Allocation]] = {allocation: [] for allocation in program.allocations}
+        for allocation in program.allocations:
+            members[self._homes[allocation.name]].append(allocation)
+        regions = [self._region_plan(allocation, members[allocation], tactic) for allocation in program.allocations]
+        cells = self._cell_words()
+        return abi.Plan(
+            arguments=self._address(b"".join(map(self._argument, program.kernel.parameters))),
+            lines=self._words(program.lines, "I"),
+            regions=self._structures([abi.RegionPlan(), *regions]),
+            region_count=len(regions) + 1,
+            cells=self._words(cells),
+            cell_count=len(cells) // 2,
+            loaded_shadow=self._shadow([LOADED], tactic),
+            **dict(zip(("block_x", "block_y", "block_z"), setup.block, strict=True)),
+            **dict(zip(("grid_x", "grid_y", "grid_z"), setup.grid, strict=True)),
+            chosen=self._words(block_numbers(setup)),
+            block_count=block_count(setup),
+            turns=abi.Turns[setup.schedule.order.upper()],
+            schedule_seed=setup.schedule.seed,
+            seed=setup.seed,
+            block_scope=self._rules.scope == "block",
+            lock_step=self._rules.warp_sync,
+            variable_count=len(program.variables),
+            group_count=program.group_count,
+            max_steps=min(setup.limits.steps, _NEVER),
+            max_memory=min(setup.limits.memory, MAX_MEMORY),
+            deadline_ns=int(min(deadline, 1e10) * 1e9),
+            patience=_NEVER if tactic.long else SHORT_RUN_STEPS,
+            track_uninitialised=setup.track_uninitialised,
+            log_region=self._region(log.array) if log else 0,
+            log_low=log.low if log else 0,
+            log_high=log.high if log else 0,
+            log_limit=log.limit if log else 0,
+            watches=self._words(watches),
+            watch_count=len(watches),
+            last_finding=last_finding,
+        )

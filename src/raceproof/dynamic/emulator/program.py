@@ -1,0 +1,195 @@
+"""What the code generator, the planner and the reader of events all need to know of a kernel."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from raceproof.dynamic.emulator.inputs import Probe
+from raceproof.ir import instructions as ins
+from raceproof.ir.flow import Flow, Loop
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.pointsto import PointsTo, read_addresses, written_addresses
+from raceproof.ir.values import Allocation, Register, Type, Undefined, Value
+from raceproof.source import Frame
+
+
+class Variable(NamedTuple):
+    name: str
+    stack: tuple[Frame, ...]
+    type: Type
+    signed: bool
+
+
+def addresses(instruction: ins.Instruction) -> Iterator[Value]:
+    yield from read_addresses(instruction)
+    yield from _written(instruction)
+    if isinstance(instruction, Probe):
+        yield instruction.address
+
+
+def _written(instruction: ins.Instruction) -> Iterator[Value]:
+    yield from written_addresses(instruction)
+    if isinstance(instruction, ins.PhaseBarrier) or (isinstance(instruction, Probe) and instruction.writes):
+        yield instruction.address
+
+
+class Program:
+    """A site is an instruction's number, and a region an allocation's."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.flow = Flow(kernel)
+        self.points_to = PointsTo(kernel)
+        self.sites = [instruction for block in self.flow.order for instruction in block.instructions]
+        self.site = {instruction: number for number, instruction in enumerate(self.sites)}
+        # Shared memory comes first, since a 32-bit address has little room for the region.
+        self.allocations = sorted(kernel.allocations, key=lambda allocation: allocation.space != "shared")
+        self.region = {allocation: number for number, allocation in enumerate(self.allocations, 1)}
+        self.variables: dict[Variable, int] = {}
+        self.slot: dict[ins.Bind, int] = {}
+        self._number_variables()
+
+    def _number_variables(self) -> None:
+        parameters = {(parameter.name, parameter.register) for parameter in self.kernel.parameters}
+        binds = {
+            bind: Variable(bind.name, bind.location.stack, bind.value.type, bind.signed)
+            for bind in self.sites
+            if isinstance(bind, ins.Bind)
+            and not isinstance(bind.value, Undefined)
+            and bind.value.type.kind != "pointer"
+            and bind.value.type.bits <= 64
+        }
+        # An argument that never changes is not the thread's own.
+        own = {variable for bind, variable in binds.items() if (bind.name, bind.value) not in parameters}
+        for bind, variable in binds.items():
+            if variable in own:
+                self.slot[bind] = self.variables.setdefault(variable, len(self.variables))
+
+    @cached_property
+    def _block_of(self) -> dict[ins.Instruction, ins.Block]:
+        return {instruction: block for block in self.flow.order for instruction in block.instructions}
+
+    def visible_variables(self, instruction: ins.Instruction) -> list[Variable]:
+        """Those that are surely set by then, in its function or a caller. Of two with one name, the later counts."""
+        variables, stack, block = list(self.variables), instruction.location.stack, self._block_of[instruction]
+        visible = [
+            variables[slot]
+            for bind, slot in self.slot.items()
+            if self.site[bind] < self.site[instruction]
+            and self.flow.dominates(self._block_of[bind], block)
+            and stack[len(stack) - len(bind.location.stack) :] == bind.location.stack
+        ]
+        return sorted(visible, key=lambda variable: len(variable.stack))
+
+    @cached_property
+    def lines(self) -> list[int]:
+        """A number for each site's line."""
+        numbers: dict[tuple[str, int], int] = {}
+        return [numbers.setdefault(instruction.location[:2], len(numbers)) for instruction in self.sites]
+
+    @cached_property
+    def written(self) -> set[Allocation]:
+        """A guess: the runtime notices a write to any other."""
+        return {
+            target for site in self.sites for address in _written(site) for target in self.points_to.targets(address)
+        }
+
+    @cached_property
+    def granule(self) -> dict[Allocation, int]:
+        """The narrowest scalar access to each allocation, up to four bytes."""
+        sizes: dict[Allocation, int] = defaultdict(lambda: 4)
+        for site in self.sites:
+            if isinstance(site, ins.Load | ins.Store | ins.Update):
+                moved = site.result if isinstance(site, ins.Load) else site.value
+                assert moved
+                for target in self.points_to.targets(site.address):
+                    sizes[target] = min(sizes[target], moved.type.size & -moved.type.size)
+        return sizes
+
+    @cached_property
+    def group_count(self) -> int:
+        """How many groups of asynchronous copies a thread must remember."""
+        return 1 + max((wait.pending for wait in self.sites if isinstance(wait, ins.WaitCopies)), default=0)
+
+    @cached_property
+    def _users(self) -> dict[Register, list[ins.Instruction]]:
+        users = defaultdict(list)
+        for site in self.sites:
+            if not isinstance(site, ins.Bind):
+                for operand in site.operands():
+                    if isinstance(operand, Register):
+                        users[operand].append(site)
+        return users
+
+    def loops_around(self, kinds: type | tuple[type, ...]) -> set[Loop]:
+        holders = (block for block in self.flow.order if any(isinstance(held, kinds) for held in block.instructions))
+        return {loop for block in holders for loop in self.flow.loops_around(block)}
+
+    @cached_property
+    def signals(self) -> list[ins.Instruction]:
+        """The atomic accesses whose results are used."""
+        return [site for site in self.sites if getattr(site, "atomicity", None) and site.result in self._users]
+
+    @cached_property
+    def polling_loops(self) -> set[Loop]:
+        """Those that may wait for another thread's atomic or volatile write."""
+        polls = (site for site in self.sites if self._polls(site))
+        return {loop for site in polls for loop in self.flow.loops_around(self._block_of[site])}
+
+    def _polls(self, site: ins.Instruction) -> bool:
+        looks = isinstance(site, ins.Update | ins.PhaseBarrier) or (
+            isinstance(site, ins.Load) and (site.volatile or site.atomicity is not None)
+        )
+        return looks and site.result in self._users
+
+    @cached_property
+    def stateless_loops(self) -> set[Loop]:
+        """Those that only another thread can end."""
+        changing = (ins.Store, ins.Update, ins.Copy, ins.Fill, ins.Arbitrary, ins.PhaseBarrier)
+        without_effects = set(self.flow.loops) - self.loops_around(changing)
+        return {loop for loop in without_effects if not any(isinstance(i, ins.Phi) for i in loop.header.instructions)}
+
+    @cached_property
+    def skipped_assumptions(self) -> set[ins.Instruction]:
+        """Those that speak of another thread, through data or through a branch."""
+        reached: set[ins.Instruction] = set()
+        work: list[ins.Instruction] = [site for site in self.sites if isinstance(site, ins.OtherThread)]
+        while work:
+            site = work.pop()
+            if site not in reached:
+                reached.add(site)
+                work += self._users.get(site.result, ()) if site.result else ()
+                if isinstance(site, ins.Branch):
+                    work += self._controlled_by(self._block_of[site])
+        return {site for site in reached if isinstance(site, ins.Assume)}
+
+    def _controlled_by(self, branching: ins.Block) -> Iterator[ins.Instruction]:
+        join = self.flow.post_dominator.get(branching)
+        seen, work = set(), branching.successors
+        while work:
+            block = work.pop()
+            if block not in seen:
+                seen.add(block)
+                yield from (site for site in block.instructions if block is not join or isinstance(site, ins.Phi))
+                work += block.successors if block is not join else ()
+
+    @cached_property
+    def positions(self) -> dict[ins.Instruction | Loop, int]:
+        """Even numbers in program order, with each loop in one piece and followed by a number of its own.
+
+        Lanes reconverge when those with the lowest position always go first.
+        """
+        rank, last = self.flow.rank, len(self.flow.order)
+
+        def nesting(block: ins.Block) -> list[int]:
+            return [rank[loop.header] for loop in self.flow.loops_around(block)][::-1]
+
+        keys: dict[ins.Block | Loop, list[int]] = {block: [*nesting(block), rank[block]] for block in self.flow.order}
+        keys.update({loop: [*nesting(loop.header), last] for loop in self.flow.loops})
+        positions: dict[ins.Instruction | Loop, int] = {}
+        for part in sorted(keys, key=keys.__getitem__):
+            members: list[Loop] | list[ins.Instruction] = [part] if isinstance(part, Loop) else part.instructions
+            for member in members:
+                positions[member] = 2 * len(positions) + 2
+        return positions

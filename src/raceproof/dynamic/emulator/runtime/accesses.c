@@ -1,0 +1,125 @@
+// Loads and stores. Every access of a kernel comes through here, and reaches only the runtime's own buffers.
+
+static void log_access(const Region *region, u64 address, u64 size, u32 kind, u32 site) {
+    static u64 logged;
+    i64 offset = offset_of(address);
+    if (logged == plan.log_limit || offset >= (i64)plan.log_high || offset + (i64)size <= (i64)plan.log_low) return;
+    logged++;
+    charge(9 * sizeof(u64));
+    EMIT(EVENT_ACCESS, site, kind, block_number(block->serial), current->id, offset, size, block->phase);
+}
+
+static void track_initialisation(Region *region, u64 at, u64 size, u32 kind, bool also_reads) {
+    u8 *written = space_of(region) == SPACE_LOCAL ? current->fiber->locals_written + region->frame_offset
+                                                  : instance_of(region)->written;
+    if ((also_reads || !(kind & KIND_WRITE)) && memchr(written + at, 0, size)) region->read_uninitialised = true;
+    if (kind & KIND_WRITE && !(kind & KIND_PROBE)) memset(written + at, 1, size);
+}
+
+// All that is done once for an access, however many pages it spans.
+static Region *begin_access(u64 address, u64 size, u32 kind, u32 site) {
+    Region *region = region_for(address, size, site);
+    current->site = site;
+    if (kind & KIND_WRITE && region->shadow == SHADOW_READ_ONLY) {
+        if (!region->parent && region->plan->immutable) stop_with(CAUSE_CONSTANT_WRITTEN, site, address, size);
+        retry(RETRY_REGION, region - regions);
+    }
+    if (kind & KIND_PROBE) return region;
+    accesses += space_of(region) != SPACE_LOCAL;
+    if (region->path == PATH_OBSERVED) {
+        region->touched_low = MIN(region->touched_low, offset_of(address));
+        region->touched_high = MAX(region->touched_high, offset_of(address) + (i64)size);
+        if (region - regions == (i64)plan.log_region) log_access(region, address, size, kind, site);
+    }
+    return region;
+}
+
+// Checks the bytes at `at` in the region's window, and gives their place.
+static u8 *check_piece(Region *region, u64 at, u64 size, u32 kind, u32 site, const u8 *written, bool also_reads) {
+    if (region->shadow == SHADOW_EXACT) check_exactly(region, at, size, kind, site, written);
+    else if (region->shadow == SHADOW_SCREEN) screen_any(region, at, size, kind);
+    if (plan.track_uninitialised && (space_of(region) == SPACE_SHARED || space_of(region) == SPACE_LOCAL))
+        track_initialisation(region, at, size, kind, also_reads);
+    return window_data(region) + at;
+}
+
+// Reads into `bytes` or writes from them. Without them, it only checks.
+OUTLINE void transfer(u64 address, u64 size, u32 kind, u32 site, void *bytes) {
+    Region *region = begin_access(address, size, kind, site);
+    for (u64 done = 0, length; done < size; done += length) {
+        u64 at = move_window(region, address + done);
+        length = MIN(size - done, region->length - at);
+        u8 *piece = bytes ? (u8 *)bytes + done : 0, *place = check_piece(region, at, length, kind, site, piece, false);
+        if (piece) memcpy(kind & KIND_WRITE ? place : piece, kind & KIND_WRITE ? piece : place, length);
+    }
+}
+
+EXPORT u64 rp_load(u64 address, u32 size, u32 site) {
+    u64 value = 0;
+    transfer(address, size, KIND_READ, site, &value);
+    return value;
+}
+
+EXPORT void rp_store(u64 address, u64 value, u32 size, u32 site) { transfer(address, size, KIND_WRITE, site, &value); }
+
+// The place of an access that needs no more than the screen, or null.
+INLINE u8 *fast_place(u64 address, u64 size, bool writes) {
+    Region *region = regions + (address >> OFFSET_BITS);
+    u64 at = address - region->window;
+    if (!likely(at < region->length && at + size <= region->length)) return 0;
+    if (region->path == SHADOW_SCREEN) screen(region, at, size, writes ? WRITE_USE : READ_USE);
+    else if (region->path == PATH_LOCAL) return current->fiber->locals + region->frame_offset + at;
+    else if (region->path > (writes ? SHADOW_NONE : SHADOW_READ_ONLY)) return 0;
+    accesses++;
+    __builtin_assume(region->data + at != 0);
+    return region->data + at;
+}
+
+#define SIZED_ACCESSES(size)                                              \
+    EXPORT u64 rp_load##size(u64 address, u32 site) {                     \
+        u8 *place = fast_place(address, size, false);                     \
+        if (!place) return rp_load(address, size, site);                  \
+        u64 value = 0;                                                    \
+        memcpy(&value, place, size);                                      \
+        return value;                                                     \
+    }                                                                     \
+    EXPORT void rp_store##size(u64 address, u64 value, u32 site) {        \
+        u8 *place = fast_place(address, size, true);                      \
+        if (!place) return rp_store(address, value, size, site);          \
+        memcpy(place, &value, size);                                      \
+    }
+
+SIZED_ACCESSES(1)
+SIZED_ACCESSES(2)
+SIZED_ACCESSES(4)
+SIZED_ACCESSES(8)
+
+EXPORT u64 rp_load_volatile(u64 address, u32 size, u32 site) {
+    u64 value = rp_load(address, size, site);
+    note_polled(address, value);
+    return value;
+}
+
+// Only the part that lies inside an allocation counts.
+EXPORT void rp_probe(u64 address, u64 size, u32 kind, u32 site) {
+    Region *region = regions + (address >> OFFSET_BITS);
+    if (!region->plan || (!region->parent && region->plan->immutable)) return;
+    i64 low = offset_of(address), high = low + size;
+    if (region->size != UNKNOWN_SIZE) {
+        low = MAX(low, 0);
+        high = MIN(high, (i64)region->size);
+    }
+    if (low < high && in_bounds(region, low, high - low))
+        transfer(pointer_to(region - regions, low), high - low, kind | KIND_PROBE, site, 0);
+}
+
+// Any lane may touch any byte, so each is taken to touch them all. What a store leaves there is made up: the old bytes.
+EXPORT void rp_tile(u64 address, u32 rows, u64 row_size, u64 pitch, u32 kind, u32 site) {
+    invented = true;
+    for (u64 row = 0; row < rows; row++) {
+        u64 start = address + row * pitch;
+        if ((start ^ address) >> OFFSET_BITS) stop_with(CAUSE_WILD_POINTER, site, start, row_size);
+        transfer(start, row_size, kind | KIND_TILE, site, 0);
+    }
+    rp_fuel -= rows;
+}

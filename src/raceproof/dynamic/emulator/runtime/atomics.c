@@ -1,0 +1,158 @@
+// Atomic accesses and fences, and the order that release and acquire give.
+
+// What an atomic read of one place would acquire. A store that is no update starts a new sequence.
+typedef struct {
+    Clock clock;
+    u64 sequence;
+} Released;
+
+// By address and then block: its serial plus one, or 0 for what every block can acquire.
+static Table releases;
+
+static u32 levels_of(u32 kind) { return kind & KIND_THREAD_SCOPE ? 0 : kind & KIND_BLOCK_SCOPE ? IN_BLOCK + 1 : LEVELS; }
+
+static u32 levels_at(u64 address, u32 kind) {
+    Region *region = regions + (address >> OFFSET_BITS);
+    if (space_of(region) == SPACE_LOCAL) return 0;
+    return MIN(levels_of(kind), space_of(region) == SPACE_SHARED ? IN_BLOCK + 1 : LEVELS);
+}
+
+static Clock own_past(void) {
+    Clock clock = 0;
+    clock_absorb_thread(&clock, current);
+    if (history[block->serial].barrier_time)
+        clock_raise(&clock, block->serial, WHOLE_BLOCK, history[block->serial].barrier_time);
+    return clock;
+}
+
+static void acquire(Clock clock) {
+    acquired |= clock != 0;
+    clock_absorb(&current->clock, clock);
+}
+
+EXPORT void rp_fence(u32 kind) {
+    u32 levels = levels_of(kind);
+    for (u32 level = 0; kind & ORDER_ACQUIRE && level < levels; level++) {
+        acquire(current->observed[level]);
+        clock_assign(current->observed + level, 0);
+    }
+    if (!(kind & ORDER_RELEASE)) return;
+    Clock past = own_past();
+    for (u32 level = 0; level < levels; level++) clock_assign(current->fenced + level, clock_share(past));
+    clock_assign(&past, 0);
+}
+
+// The entry that holds the place's current sequence: each block has its own shared memory.
+static u64 head_key(u64 address) {
+    return space_of(regions + (address >> OFFSET_BITS)) == SPACE_SHARED ? block->serial + 1 : 0;
+}
+
+static u64 level_key(u32 level) { return level == IN_BLOCK ? block->serial + 1 : 0; }
+
+static void after_read(u64 address, u32 kind) {
+    Released *head = table_find(&releases, address, head_key(address));
+    for (u32 level = 0; head && level < levels_at(address, kind); level++) {
+        Released *released = table_find(&releases, address, level_key(level));
+        if (!released || released->sequence != head->sequence) continue;
+        if (kind & ORDER_ACQUIRE) acquire(released->clock);
+        else clock_absorb(current->observed + level, released->clock);
+    }
+}
+
+static void after_write(u64 address, u32 kind, bool continues_sequence) {
+    Released *head = table_find(&releases, address, head_key(address));
+    if (head && !continues_sequence) {
+        head->sequence++;
+        clock_assign(&head->clock, 0);
+    }
+    Clock past = kind & ORDER_RELEASE ? own_past() : 0;
+    for (u32 level = 0; level < levels_at(address, kind); level++) {
+        Clock given = past ? past : current->fenced[level];
+        if (!given) continue;
+        head = table_obtain(&releases, address, head_key(address), sizeof(Released));
+        Released *released = table_obtain(&releases, address, level_key(level), sizeof(Released));
+        if (released->sequence != head->sequence) clock_assign(&released->clock, 0);
+        released->sequence = head->sequence;
+        clock_absorb(&released->clock, given);
+        if (level == IN_DEVICE) history[block->serial].published = ++block->time;
+    }
+    clock_assign(&past, 0);
+}
+
+static bool something_changed;  // in this rotation of the blocks
+
+static void note_change(void) {
+    something_changed = true;
+    idle_rounds = 0;
+}
+
+// A shuffled schedule also varies the order of a block's atomics.
+static void maybe_give_way(u32 site) {
+    static u64 count;
+    if (plan.turns == TURNS_SHUFFLED && !plan.lock_step && combine(plan.schedule_seed, count++) & 1) give_way(site);
+}
+
+// An acquire takes effect first, so that it orders the access that makes it.
+static u8 *atomic_place(u64 address, u32 size, u32 kind, u32 site, bool reads) {
+    maybe_give_way(site);
+    Region *region = begin_access(address, size, (u8)kind, site);
+    if (address % size) stop_with(CAUSE_MISALIGNED, site, address, size);
+    if (reads) after_read(address, kind);
+    return check_piece(region, move_window(region, address), size, (u8)kind, site, 0, reads);
+}
+
+EXPORT u64 rp_load_atomic(u64 address, u32 size, u32 kind, u32 site) {
+    u64 value = 0;
+    memcpy(&value, atomic_place(address, size, kind, site, true), size);
+    note_polled(address, value);
+    return value;
+}
+
+EXPORT void rp_store_atomic(u64 address, u64 value, u32 size, u32 kind, u32 site) {
+    u8 *place = atomic_place(address, size, kind, site, false);
+    if (memcmp(place, &value, size)) note_change();
+    memcpy(place, &value, size);
+    after_write(address, kind, false);
+}
+
+static u64 updated(u32 op, u32 scalar, u32 size, u64 old, u64 value) {
+    u32 unused = 64 - 8 * size;
+    bool less = (i64)(old << unused) < (i64)(value << unused);
+    switch (op) {
+        case UPDATE_ADD: return old + value;
+        case UPDATE_SUB: return old - value;
+        case UPDATE_AND: return old & value;
+        case UPDATE_OR: return old | value;
+        case UPDATE_XOR: return old ^ value;
+        case UPDATE_NAND: return ~(old & value);
+        case UPDATE_INC: return old >= value ? 0 : old + 1;
+        case UPDATE_DEC: return old == 0 || old > value ? value : old - 1;
+        case UPDATE_SMIN: return less ? old : value;
+        case UPDATE_SMAX: return less ? value : old;
+        case UPDATE_UMIN: return MIN(old, value);
+        case UPDATE_UMAX: return MAX(old, value);
+        case UPDATE_EXCH:
+        case UPDATE_CAS: return value;
+    }
+    double left = decode_float(scalar, old), right = decode_float(scalar, value);
+    switch (op) {
+        case UPDATE_FADD: return encode_float(scalar, left + right);
+        case UPDATE_FSUB: return encode_float(scalar, left - right);
+        case UPDATE_FMIN: return right < left || left != left ? value : old;
+        default: return right > left || left != left ? value : old;
+    }
+}
+
+// A compare-and-swap that fails conflicts as a write does, but releases nothing.
+EXPORT u64 rp_update(u64 address, u64 value, u64 expected, u32 op, u32 scalar, u32 size, u32 kind, u32 site) {
+    u8 *place = atomic_place(address, size, kind, site, true);
+    u64 old = 0;
+    memcpy(&old, place, size);
+    note_polled(address, old);
+    if (op == UPDATE_CAS && old != expected) return old;
+    value = updated(op, scalar, size, old, value);
+    if (memcmp(&old, &value, size)) note_change();
+    memcpy(place, &value, size);
+    after_write(address, kind, true);
+    return old;
+}

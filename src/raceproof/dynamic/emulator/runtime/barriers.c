@@ -1,0 +1,142 @@
+// Barriers of the block and the grid, named barriers, and PTX's mbarrier objects.
+
+// `rounds` is a digest of the counters of the loops around the barrier.
+EXPORT u32 rp_barrier(u64 rounds, u32 whole_grid, u32 reduction, u32 vote, u32 site) {
+    if (!block->barrier.arrived++) {
+        block->barrier.site = site;
+        block->barrier.rounds = rounds;
+        block->barrier.whole_grid = whole_grid;
+    } else if (block->barrier.site != site || block->barrier.rounds != rounds) {
+        current->site = site;
+        report_divergence(block->barrier.site == site ? SPLIT_ROUNDS : SPLIT_BARRIERS, block->waiting.first, current);
+    }
+    block->barrier.votes += reduction == REDUCE_AND ? !vote : vote;
+    clock_absorb(&block->barrier.gathered, current->clock);
+    push(&block->waiting, current);
+    suspend(site);
+    if (block->barrier.released) clock_assign(&current->clock, clock_share(block->barrier.released));
+    current->screened_before = screened;
+    u32 votes = block->barrier.result;
+    return reduction == REDUCE_COUNT ? votes : reduction == REDUCE_AND ? !votes : votes != 0;
+}
+
+static bool all_at_barrier(const Block *waiting) { return waiting->live && waiting->barrier.arrived == waiting->live; }
+
+static void release_barrier(void) {
+    // The screen takes a barrier to order everything before it.
+    if (block->screened_thread_left) retry(RETRY_EVERYTHING, 0);
+    next_epoch();
+    history[block->serial].barrier_time = ++block->time;
+    block->phase++;
+    block->barrier.result = block->barrier.votes;
+    block->barrier.arrived = block->barrier.votes = 0;
+    clock_assign(&block->barrier.released, block->barrier.gathered);
+    block->barrier.gathered = 0;
+    move_all(&block->ready, &block->waiting);
+}
+
+static void release_grid(Block *blocks) {
+    Clock gathered = 0;
+    for (block = blocks; block; block = block->next) clock_absorb(&gathered, block->barrier.gathered);
+    for (block = blocks; block; block = block->next) {
+        clock_assign(&block->barrier.gathered, clock_share(gathered));
+        release_barrier();
+        history[block->serial].grid_time = history[block->serial].published = block->time;
+    }
+    clock_assign(&gathered, 0);
+}
+
+static void add_arrival(Arrivals *arrivals, Thread *thread) {
+    clock_absorb_thread(&arrivals->clock, thread);
+    arrivals->members += combine(0, thread->id);
+}
+
+// If the phases of a counted barrier have different members, another schedule may group them differently.
+static void close_phase(Arrivals *arrivals) {
+    schedule_dependent |= arrivals->members_before && arrivals->members != arrivals->members_before;
+    arrivals->members_before = arrivals->members;
+    arrivals->members = 0;
+}
+
+static u32 warp_count(void) { return (block_size + WARP_SIZE - 1) / WARP_SIZE; }
+
+static bool release_named(NamedBarrier *barrier) {
+    u32 expected = barrier->expected;
+    for (u32 warp = 0; !barrier->expected && warp < warp_count(); warp++)
+        expected += block->warps[warp].live ? WARP_SIZE : 0;
+    if (!barrier->arrived || barrier->arrived < expected) return false;
+    for (Thread *thread = barrier->waiting.first; thread; thread = thread->next)
+        clock_assign(&thread->clock, clock_share(barrier->arrivals.clock));
+    move_all(&block->ready, &barrier->waiting);
+    clock_assign(&barrier->arrivals.clock, 0);
+    close_phase(&barrier->arrivals);
+    barrier->arrived = 0;
+    return true;
+}
+
+// As on the hardware, a warp arrives once all its live lanes have, and counts as a full one.
+static void arrive_named(Thread *warp, u32 lanes) {
+    u64 *operands = warp[__builtin_ctz(lanes)].operands;
+    NamedBarrier *barrier = block->named + operands[0];
+    block->named_in_use |= 1 << operands[0];
+    barrier->expected = operands[1];
+    barrier->arrived += WARP_SIZE;
+    EACH_LANE(lane, lanes) {
+        add_arrival(&barrier->arrivals, warp + lane);
+        push(warp[lane].operands[2] ? &barrier->waiting : &block->ready, warp + lane);
+    }
+    release_named(barrier);
+}
+
+typedef struct {
+    bool valid;
+    i64 expected, pending;
+    u64 phase;
+    Arrivals arrivals;
+    Clock completed;
+} PhaseBarrier;
+
+static Table phase_barriers;
+
+static u64 arrive_in_phase(PhaseBarrier *barrier, u64 count, u32 site) {
+    u64 token = barrier->phase;
+    if ((barrier->pending -= count) < 0) rp_stop(CAUSE_BAD_BARRIER, site);
+    if (!barrier->pending) {
+        clock_assign(&barrier->completed, clock_share(barrier->arrivals.clock));
+        close_phase(&barrier->arrivals);
+        barrier->pending = barrier->expected;
+        barrier->phase++;
+    }
+    note_change();
+    return token;
+}
+
+// Setting one up is a plain write and using it an atomic one, so a use that nothing orders after the set-up is a race.
+EXPORT u64 rp_phase_barrier(u64 address, u32 op, u64 argument, u32 site) {
+    PhaseBarrier *barrier = table_obtain(&phase_barriers, address, block->serial, sizeof(PhaseBarrier));
+    if (op == PHASE_INIT || op == PHASE_INVALIDATE) {
+        u64 count = argument;
+        transfer(address, sizeof count, KIND_WRITE, site, &count);
+        clock_assign(&barrier->completed, 0);
+        clock_assign(&barrier->arrivals.clock, 0);
+        *barrier = (PhaseBarrier){.valid = op == PHASE_INIT, .expected = argument, .pending = argument};
+        note_change();
+        return 0;
+    }
+    bool tests = op == PHASE_TEST || op == PHASE_TEST_PARITY;
+    transfer(address, sizeof(u64), KIND_ATOMIC | KIND_BLOCK_SCOPE | (tests ? KIND_READ : KIND_WRITE), site, 0);
+    while (!barrier->valid) wait_for_change(site);
+    if (tests) {
+        bool complete = op == PHASE_TEST ? barrier->phase != argument : (barrier->phase ^ argument) & 1;
+        if (complete) clock_absorb(&current->clock, barrier->completed);
+        note_polled(address, barrier->phase);
+        return complete;
+    }
+    if (op == PHASE_TRACK_COPIES || op == PHASE_ARRIVE_COPIES) {
+        clock_raise(&barrier->arrivals.clock, block->serial, COPIER + current->id, current->copies);
+        return op == PHASE_ARRIVE_COPIES ? arrive_in_phase(barrier, 1, site) : 0;
+    }
+    add_arrival(&barrier->arrivals, current);
+    if (op == PHASE_ARRIVE_DROP) barrier->expected -= argument;
+    return arrive_in_phase(barrier, argument, site);
+}

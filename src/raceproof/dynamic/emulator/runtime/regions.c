@@ -1,0 +1,172 @@
+// Where the bytes of each allocation are kept, with their shadow.
+//
+// Global and constant memory is paged, and a page appears when it is first touched. Shared memory has one instance
+// for each resident block, and local memory one frame for each fiber.
+
+enum { PAGE = 1024 };
+
+static Table pages;
+static u32 *shared_regions, shared_count;
+static u8 *initial_frame;
+static u64 frame_size;
+
+static u32 space_of(const Region *region) { return region->parent ? SPACE_GLOBAL : region->plan->space; }
+
+static u64 shadow_size(const Region *region, u64 bytes) {
+    if (region->shadow == SHADOW_SCREEN) return (bytes >> region->granule_bits) * sizeof(u64);
+    return region->shadow == SHADOW_EXACT ? bytes / 4 * sizeof(Handle) : 0;
+}
+
+static u64 whole_pages(u64 bytes) { return (bytes + PAGE - 1) / PAGE * PAGE; }
+
+// Far offsets are refused well before they could reach a neighbouring region.
+static bool in_bounds(const Region *region, i64 offset, u64 size) {
+    if (region->size == UNKNOWN_SIZE) return offset > -(i64)(BIAS / 2) && size < BIAS / 2 - offset && offset < (i64)(BIAS / 2);
+    return offset >= 0 && (u64)offset <= region->size && size <= region->size - offset;
+}
+
+static Region *region_for(u64 address, u64 size, u32 site) {
+    Region *region = regions + (address >> OFFSET_BITS);
+    if (!region->plan) stop_with(CAUSE_WILD_POINTER, site, address, size);
+    if (!in_bounds(region, offset_of(address), size)) stop_with(CAUSE_OUT_OF_BOUNDS, site, address, size);
+    return region;
+}
+
+static Instance *instance_of(const Region *region) { return block->instances + (region - regions); }
+
+static void show_instance(Region *region) {
+    Instance *instance = instance_of(region);
+    region->data = instance->data;
+    region->cells = instance->cells;
+    region->length = MIN(instance->ready, region->size);
+}
+
+static void extend_instance(Region *region, u64 offset) {
+    Instance *instance = instance_of(region);
+    u64 ready = whole_pages(offset + 1);
+    memcpy(instance->data + instance->ready, region->initial + instance->ready, ready - instance->ready);
+    if (instance->written) memset(instance->written + instance->ready, 0, ready - instance->ready);
+    instance->ready = ready;
+    show_instance(region);
+}
+
+static void show_page(Region *region, u64 address) {
+    u64 given = region->parent || region->has_cells ? 0 : MIN(region->plan->data_size, region->size) / PAGE * PAGE;
+    if (region->shadow == SHADOW_READ_ONLY && (u64)offset_of(address) < given) {
+        region->window = address - offset_of(address);
+        region->data = (u8 *)region->plan->data;
+        region->length = given;
+        return;
+    }
+    u64 start = address / PAGE * PAGE;
+    u64 length = region->size == UNKNOWN_SIZE ? PAGE : MIN(PAGE, region->size - offset_of(start));
+    u8 *page = table_find(&pages, start, 0);
+    if (!page) {
+        page = table_obtain(&pages, start, 0, PAGE + shadow_size(region, PAGE));
+        fill_initial(region, page, offset_of(start), length);
+        if (pages.count % 1024 == 0) check_limits(current ? current->site : NO_SITE);
+    }
+    region->window = start;
+    region->length = length;
+    region->data = page;
+    region->cells = page + PAGE;
+}
+
+// Moves the region's window over `address`, which is in bounds, and gives the place in it.
+INLINE u64 move_window(Region *region, u64 address) {
+    if (address - region->window >= region->length) {
+        if (space_of(region) == SPACE_SHARED) extend_instance(region, offset_of(address));
+        else show_page(region, address);
+    }
+    return address - region->window;
+}
+
+INLINE u8 *window_data(const Region *region) {
+    return space_of(region) == SPACE_LOCAL ? current->fiber->locals + region->frame_offset : region->data;
+}
+
+static Instance *new_instances(void) {
+    Instance *instances = allocate(plan.region_count * sizeof(Instance));
+    for (u32 *id = shared_regions; id < shared_regions + shared_count; id++) {
+        u64 size = whole_pages(regions[*id].size);
+        instances[*id].data = allocate(size);
+        instances[*id].cells = allocate(shadow_size(regions + *id, size));
+        if (plan.track_uninitialised) instances[*id].written = allocate(size);
+    }
+    return instances;
+}
+
+static void open_region(u32 id, const RegionPlan *described) {
+    Region *region = regions + id;
+    bool is_private = described->space == SPACE_SHARED || described->space == SPACE_LOCAL;
+    bool observed = (is_private && plan.track_uninitialised) || id == plan.log_region ||
+                    (described->wanted && described->size == UNKNOWN_SIZE);
+    *region = (Region){
+        .window = pointer_to(id, 0),
+        .path = observed ? PATH_OBSERVED : described->space == SPACE_LOCAL ? PATH_LOCAL : described->shadow,
+        .shadow = described->shadow,
+        .granule_bits = described->granule_bits,
+        .across_blocks = !is_private && !plan.block_scope,
+        .plan = described,
+        .size = described->size,
+        .salt = described->salt,
+        .touched_low = INT64_MAX,
+        .touched_high = INT64_MIN,
+    };
+    if (described->space == SPACE_SHARED) {
+        shared_regions[shared_count++] = id;
+        region->initial = allocate(whole_pages(region->size));
+        fill_initial(region, region->initial, 0, region->size);
+    } else if (described->space == SPACE_LOCAL) {
+        region->frame_offset = frame_size;
+        region->length = region->size;
+        frame_size += region->size;
+    }
+}
+
+static void overlay_cell(const CellPlan *cell) {
+    Region *region = regions + (cell->address >> OFFSET_BITS);
+    i64 offset = offset_of(cell->address);
+    if (!region->plan || !in_bounds(region, offset, 1)) return;
+    region->has_cells = true;
+    if (space_of(region) == SPACE_SHARED) {
+        region->initial[offset] = cell->byte;
+    } else if (space_of(region) == SPACE_LOCAL) {
+        initial_frame[region->frame_offset + offset] = cell->byte;
+    } else {
+        u64 at = move_window(region, cell->address);
+        region->data[at] = cell->byte;
+    }
+}
+
+static void open_regions(void) {
+    region_count = plan.region_count;
+    shared_regions = allocate(region_count * sizeof(u32));
+    for (u32 id = 1; id < plan.region_count; id++) open_region(id, (RegionPlan *)plan.regions + id);
+    initial_frame = allocate(frame_size);
+    for (Region *region = regions + 1; region < regions + plan.region_count; region++)
+        if (space_of(region) == SPACE_LOCAL) fill_initial(region, initial_frame + region->frame_offset, 0, region->size);
+    for (u64 cell = 0; cell < plan.cell_count; cell++) overlay_cell((CellPlan *)plan.cells + cell);
+}
+
+static void emit_contents(Region *region) {
+    i64 low = 0, high = region->size;
+    if (region->size == UNKNOWN_SIZE) {
+        bool touched = region->touched_low < region->touched_high;
+        low = touched ? region->touched_low : 0;
+        high = touched ? region->touched_high : 0;
+    }
+    u64 size = high - low, words = 3 + (size + 7) / 8;
+    if (size > MAX(plan.max_memory, region->plan->data_size)) rp_stop(CAUSE_MEMORY, NO_SITE);
+    u64 *event = memset(add_event(EVENT_OUTPUT, words), 0, 8 * words);
+    event[0] = region - regions;
+    event[1] = low;
+    event[2] = size;
+    for (i64 offset = low, length; offset < high; offset += length) {
+        u64 address = pointer_to(region - regions, offset), within = address % PAGE;
+        u8 *page = table_find(&pages, address - within, 0), *target = (u8 *)(event + 3) + (offset - low);
+        length = MIN((i64)(PAGE - within), high - offset);
+        if (page) memcpy(target, page + within, length);
+        else fill_initial(region, target, offset, length);
+    }
+}

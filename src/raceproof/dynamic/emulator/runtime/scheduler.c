@@ -1,0 +1,204 @@
+// Starts blocks and gives them turns. One runs to its end before the next starts, unless it waits for others.
+
+enum {
+    MAX_IDLE_ROUNDS = 1 << 21,
+    MAX_WAITING_THREADS = 1 << 18,  // more than any GPU holds at once
+    RESTLESS_ROTATIONS = 256,
+};
+
+static Block *resident, *free_blocks;
+static u32 *thread_order;
+static u64 started, finished;
+
+static u64 in_turn(u64 turn, u64 count) {
+    if (plan.turns == TURNS_SHUFFLED) return permute(turn, count, plan.schedule_seed);
+    return plan.turns == TURNS_REVERSE ? count - 1 - turn : turn;
+}
+
+static u64 block_number(u32 serial) {
+    u64 index = in_turn(serial, plan.block_count);
+    return plan.chosen ? ((u64 *)plan.chosen)[index] : index;
+}
+
+static void check_limits(u32 site) {
+    volatile u64 *progress = (u64 *)plan.progress;
+    progress[0] = finished;
+    progress[1] = accesses;
+    if (steps > plan.max_steps || (block && block->time > UINT32_MAX / 2)) rp_stop(CAUSE_STEPS, site);
+    if (nanoseconds(CLOCK_MONOTONIC) > plan.deadline_ns) rp_stop(CAUSE_TIME, site);
+    if (steps > plan.patience) retry(RETRY_LONG_RUN, 0);
+}
+
+static void thread_ended(Thread *thread) {
+    block->live--;
+    block->warps[thread->id / WARP_SIZE].live &= ~(1u << thread->id % WARP_SIZE);
+    block->left[thread->id] = history[block->serial].barrier_time;
+    block->screened_thread_left |= screened != thread->screened_before;
+    clock_assign(&thread->clock, 0);
+    for (u32 level = 0; level < LEVELS; level++) {
+        clock_assign(thread->fenced + level, 0);
+        clock_assign(thread->observed + level, 0);
+    }
+    note_change();
+}
+
+static Block *new_block(void) {
+    Block *made = free_blocks;
+    if (made) {
+        free_blocks = made->next;
+        *made = (Block){.threads = made->threads, .instances = made->instances, .left = made->left};
+    } else {
+        made = allocate(sizeof(Block));
+        made->threads = allocate(block_size * sizeof(Thread));
+        made->instances = new_instances();
+    }
+    if (!made->left) made->left = allocate(block_size * sizeof(u32));
+    return made;
+}
+
+static void start_block(void) {
+    // The screen tells blocks apart by the order of their epochs.
+    if (resident && screening_global) retry(RETRY_EVERYTHING, 0);
+    charge(sizeof(History));
+    block = new_block();
+    block->serial = started++;
+    block->live = block_size;
+    block->time = 1;
+    block->next = resident;
+    resident = block;
+    u64 number = block_number(block->serial);
+    block->index[0] = number % plan.grid_x;
+    block->index[1] = number / plan.grid_x % plan.grid_y;
+    block->index[2] = number / plan.grid_x / plan.grid_y;
+    next_epoch();
+    block->first_stamp = block->stamp;
+    history[block->serial].left = memset(block->left, 0xff, block_size * sizeof(u32));
+    for (u32 turn = 0; turn < block_size; turn++) {
+        Thread *thread = block->threads + thread_order[turn];
+        *thread = (Thread){.id = thread_order[turn], .site = NO_SITE};
+        push(&block->ready, thread);
+    }
+    for (u32 warp = 0; warp < warp_count(); warp++)
+        block->warps[warp].live = ~0u >> (WARP_SIZE - MIN(WARP_SIZE, block_size - warp * WARP_SIZE));
+    steps += block_size;
+    if (steps % SLICE < block_size || steps > plan.max_steps) check_limits(NO_SITE);
+}
+
+static void finish_block(void) {
+    for (u32 *id = shared_regions; id < shared_regions + shared_count; id++) {
+        Instance *instance = block->instances + *id;
+        if (regions[*id].shadow == SHADOW_EXACT) forget_accesses(instance->cells, instance->ready / 4);
+        instance->ready = 0;
+    }
+    clock_assign(&block->barrier.released, 0);
+    EACH_LANE(number, block->named_in_use) clock_assign(&block->named[number].arrivals.clock, 0);
+    history[block->serial].finished = true;
+    // Other blocks may yet ask which of its threads a barrier covered.
+    if (history[block->serial].published) block->left = 0;
+    block->next = free_blocks;
+    free_blocks = block;
+    finished++;
+}
+
+_Noreturn static void report_standstill(void) {
+    check_masks();
+    EACH_LANE(number, block->named_in_use) {
+        NamedBarrier *barrier = block->named + number;
+        if ((current = barrier->waiting.first)) stop_with(CAUSE_BARRIER_STARVED, current->site, 0, barrier->arrived);
+    }
+    abort();
+}
+
+static bool at_grid_barrier(const Block *waiting) { return all_at_barrier(waiting) && waiting->barrier.whole_grid; }
+
+// Runs the current block until it ends, waits for other blocks, or has had its share of time.
+static void take_turn(void) {
+    for (u32 *id = shared_regions; id < shared_regions + shared_count; id++) show_instance(regions + *id);
+    block->preempted = false;
+    for (u64 idle_before = idle_rounds; !block->preempted && idle_rounds <= idle_before + SLICE;) {
+        move_all(&block->ready, &block->yielded);
+        i64 fuel = rp_fuel;
+        if (block->ready.first) switch_to(&scheduler_stack, pop(&block->ready));
+        if (fuel != rp_fuel) idle_rounds = 0;
+        if (block->busy_warps) release_warps();
+        EACH_LANE(number, block->named_in_use) release_named(block->named + number);
+        if (all_at_barrier(block) && !block->barrier.whole_grid) release_barrier();
+        if (block->ready.first) continue;
+        if (block->live && !block->yielded.first && !at_grid_barrier(block)) report_standstill();
+        return;
+    }
+}
+
+// Gives each resident block a turn. Says whether they all wait at a barrier of the grid.
+static bool rotate(void) {
+    bool all_waiting = true;
+    for (Block **link = &resident; (block = *link);) {
+        take_turn();
+        if (block->live) {
+            all_waiting &= at_grid_barrier(block);
+            link = &block->next;
+        } else {
+            *link = block->next;
+            finish_block();
+        }
+    }
+    return all_waiting && resident;
+}
+
+static void run_blocks(void) {
+    for (u64 rotations = 1; resident || started < plan.block_count; rotations++) {
+        if (!resident) start_block();
+        something_changed = someone_polled = false;
+        bool at_grid = rotate();
+        u64 count = started - finished, wanted = 0;
+        if (at_grid && started == plan.block_count) release_grid(resident);
+        else if (at_grid) wanted = plan.block_count;
+        else if (resident && someone_polled && count * block_size < MAX_WAITING_THREADS)
+            wanted = !something_changed || rotations % RESTLESS_ROTATIONS == 0 ? 1 + count / 2 : 0;
+        for (; wanted && started < plan.block_count; wanted--) start_block();
+        if (idle_rounds > MAX_IDLE_ROUNDS + 16 * count * block_size) rp_stop(CAUSE_ENDLESS_WAIT, polling_site);
+    }
+}
+
+static void prepare(void) {
+    block_size = plan.block_x * plan.block_y * plan.block_z;
+    thread_order = allocate(block_size * sizeof *thread_order);
+    thread_indices = allocate(block_size * sizeof *thread_indices);
+    for (u32 id = 0; id < block_size; id++) {
+        thread_order[id] = in_turn(id, block_size);
+        thread_indices[id][0] = id % plan.block_x;
+        thread_indices[id][1] = id / plan.block_x % plan.block_y;
+        thread_indices[id][2] = id / plan.block_x / plan.block_y;
+    }
+    size_clocks();
+    open_regions();
+    open_watches();
+    screening_global = plan.loaded_shadow == SHADOW_SCREEN;
+    for (Region *region = regions + 1; region < regions + plan.region_count; region++)
+        screening_global |= region->shadow == SHADOW_SCREEN && space_of(region) == SPACE_GLOBAL;
+}
+
+EXPORT void rp_die_with_parent(void) { prctl(PR_SET_PDEATHSIG, 9); }
+
+// Makes the run, and gives its events and their size in bytes.
+EXPORT u64 *rp_run(const Plan *given, u64 *size) {
+    plan = *given;
+    u64 began = nanoseconds(CLOCK_PROCESS_CPUTIME_ID);
+    rp_fuel = SLICE;
+    regions = reserve(MAX_REGIONS * sizeof(Region));
+    history = reserve(plan.block_count * sizeof(History));
+    open_arena();
+    if (!_setjmp(run_ended)) {
+        prepare();
+        run_blocks();
+        current = 0;
+        for (Region *region = regions + 1; region < regions + plan.region_count; region++)
+            if (region->plan->wanted) emit_contents(region);
+    }
+    for (u64 id = 1; id < plan.region_count; id++)
+        if (regions[id].read_uninitialised) EMIT(EVENT_UNINITIALISED, id);
+    u64 spent = nanoseconds(CLOCK_PROCESS_CPUTIME_ID) - began;
+    EMIT(EVENT_SUMMARY, invented, schedule_dependent, accesses, steps + SLICE - rp_fuel, spent, memory_used);
+    *size = event_words * sizeof(u64);
+    return events;
+}

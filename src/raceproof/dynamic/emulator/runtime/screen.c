@@ -1,0 +1,50 @@
+// The fast check, for long runs. It knows only block barriers and keeps one word for each granule of memory, so it
+// cannot name a race. It never misses one, though: at the first doubt the run starts again with the exact check.
+//
+// A cell holds, from the top: an epoch, which is new for each block and after each barrier; the thread that used the
+// granule in that epoch, or MANY; and the kinds of use by earlier blocks, by this block's earlier epochs, and now.
+
+enum { READ_USE = 1, WRITE_USE = 2, ATOMIC_USE = 4, USES = 7, EARLIER_SHIFT = 3, FOREIGN_SHIFT = 6 };
+enum { EPOCH_SHIFT = 20, MANY = (1 << EPOCH_SHIFT) - (1 << OWNER_SHIFT) };
+
+static bool screening_global;
+
+static void next_epoch(void) {
+    static u64 epoch;
+    block->stamp = ++epoch << EPOCH_SHIFT;
+}
+
+INLINE void screen_cell(Region *region, u64 *cell, u32 use) {
+    u32 clashing = use == WRITE_USE ? USES : USES & ~use;
+    u64 state = *cell, differs = state ^ stamp;
+    if (differs >> EPOCH_SHIFT) {
+        u64 past = 0;
+        if (region->across_blocks) {
+            u64 earlier = (state | state >> EARLIER_SHIFT) & USES;
+            past = (state & USES << FOREIGN_SHIFT) |
+                   earlier << (state < block->first_stamp ? FOREIGN_SHIFT : EARLIER_SHIFT);
+        }
+        state = stamp | past;
+    } else if (differs >> OWNER_SHIFT) {
+        clashing |= clashing << FOREIGN_SHIFT;
+        if (state & clashing) retry(RETRY_REGION, region - regions);
+        *cell = state | MANY | use;
+        return;
+    }
+    if (state & clashing << FOREIGN_SHIFT) retry(RETRY_REGION, region - regions);
+    *cell = state | use;
+}
+
+INLINE void screen(Region *region, u64 at, u64 size, u32 use) {
+    u64 *cell = (u64 *)region->cells + (at >> region->granule_bits);
+    u64 *last = (u64 *)region->cells + ((at + size - 1) >> region->granule_bits);
+    screened++;
+    do screen_cell(region, cell, use);
+    while (cell++ < last);
+}
+
+static void screen_any(Region *region, u64 at, u64 size, u32 kind) {
+    if (kind & KIND_ASYNC) retry(RETRY_REGION, region - regions);
+    bool too_narrow = kind & KIND_THREAD_SCOPE || (kind & KIND_BLOCK_SCOPE && region->across_blocks);
+    screen(region, at, size, kind & KIND_ATOMIC && !too_narrow ? ATOMIC_USE : kind & KIND_WRITE ? WRITE_USE : READ_USE);
+}

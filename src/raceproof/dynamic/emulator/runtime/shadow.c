@@ -1,0 +1,172 @@
+// The exact check. Each four bytes of memory lead to groups of past accesses, one group for each instruction, kind
+// and set of bytes. A group keeps every access that could still be the only one to race with a later access, so the
+// pairs of lines found are those that a full log would give.
+
+typedef struct {
+    Handle older;       // in the same group
+    Handle next_group;  // this and the fields down to `room` have meaning in a group's newest record only
+    u32 site;
+    u8 kind, bytes;  // `bytes` has a bit for each of the four, and MIXED
+    u16 agent;
+    u32 room;  // how many more records the group takes before it is thinned
+    u32 serial, time;
+    u32 value;  // of a plain write, else 0
+} Record;
+
+enum { ALL_BYTES = 15, MIXED = 16, FIRST_ROOM = 6 };
+
+static Handle record_pool;
+
+INLINE Record *record_at(Handle handle) { return handle ? at_handle(handle) : 0; }
+INLINE bool is_plain_write(u32 kind) { return (kind & ~KIND_ASYNC) == KIND_WRITE; }
+
+INLINE u32 value_mask(u32 bytes) { return ((bytes & ALL_BYTES) * 0x204081 & 0x01010101) * 0xff; }
+
+// Whether the access's thread went on to a block barrier no later than `time`.
+INLINE bool before_barrier(const Record *record, u32 time) {
+    return record->agent < COPIER && record->time < time && record->time < history[record->serial].left[record->agent];
+}
+
+INLINE bool precedes_current(const Record *record) {
+    History *past = history + record->serial;
+    if (record->serial == block->serial) {
+        if (record->agent == current->id || before_barrier(record, past->barrier_time)) return true;
+    } else {
+        if (!past->published) return false;
+        if (before_barrier(record, past->grid_time)) return true;
+    }
+    if (!current->clock) return false;
+    bool known = record->time < clock_time(current->clock, record->serial, record->agent) ||
+                 before_barrier(record, clock_time(current->clock, record->serial, WHOLE_BLOCK));
+    schedule_dependent |= known && acquired;
+    return known;
+}
+
+static void check_group(const Region *region, const Record *group, const Record *now, u64 cell) {
+    u32 both = group->kind & now->kind, either = group->kind | now->kind, common = group->bytes & now->bytes;
+    bool atomics = both & KIND_ATOMIC && !(either & KIND_THREAD_SCOPE);
+    if (atomics && (!(either & KIND_BLOCK_SCOPE) || !region->across_blocks)) return;
+    Party first = {group->site, 0, 0, group->kind}, second = {now->site, now->serial, now->agent, now->kind};
+    bool plain = is_plain_write(group->kind) && is_plain_write(now->kind);
+    u32 compared = value_mask(common);
+    bool all_equal = plain && !(group->bytes & MIXED) && !((group->value ^ now->value) & compared);
+    if (group->older && was_reported(all_equal ? EVENT_SAME_VALUE : EVENT_RACE, first, second)) return;
+    for (const Record *old = group; old; old = record_at(old->older)) {
+        if (old->serial != now->serial ? !region->across_blocks : atomics) continue;
+        if (both & KIND_TILE && old->serial == now->serial && old->agent / WARP_SIZE == now->agent / WARP_SIZE) continue;
+        if (precedes_current(old)) continue;
+        u32 differing = plain ? (old->value ^ now->value) & compared : compared;
+        History *past = history + old->serial;
+        first.serial = old->serial;
+        first.agent = old->agent;
+        report_conflict(differing ? EVENT_RACE : EVENT_SAME_VALUE, first, second,
+                        cell + __builtin_ctz(differing ? differing : compared) / 8,
+                        old->serial == now->serial && old->agent < COPIER && old->time < past->barrier_time);
+        if (differing || all_equal) return;
+    }
+}
+
+// The values that the newer records of one class hold.
+typedef struct {
+    u64 class, pass;
+    u32 value, varying;
+} Kept;
+
+// Whatever races with a record races with any newer one of its class. For writes, that may be an equal one, so an
+// older record is still needed if it is the first to differ in some byte.
+static bool is_redundant(u64 class, u32 value, u64 pass) {
+    enum { PLACES = 1 << 12 };
+    static Kept table[PLACES];
+    Kept *kept = table + (class + (class >> AGENT_BITS) * 1031) % PLACES;
+    if (kept->pass != pass || kept->class != class) {
+        *kept = (Kept){class, pass, value, 0};
+        return false;
+    }
+    u32 varying = kept->varying;
+    for (u32 byte = 0; byte < 4; byte++) kept->varying |= ((value ^ kept->value) >> 8 * byte & 0xff ? 1 : 0) << byte;
+    return varying == kept->varying;
+}
+
+static void thin_group(const Region *region, Record *group) {
+    static u64 pass;
+    pass++;
+    u32 count = 1;
+    is_redundant(clock_key(group->serial, group->agent), group->value, pass);
+    for (Handle *link = &group->older; *link;) {
+        Record *old = record_at(*link);
+        History *past = history + old->serial;
+        bool unpublished = old->time >= past->published;
+        u64 class = clock_key(old->serial, old->agent);
+        // Nothing will ever follow what an ended block kept to itself; a barrier makes its threads' accesses alike.
+        if (past->finished && (past->published ? unpublished && old->agent < COPIER : true)) class = ~0ull;
+        else if (unpublished && before_barrier(old, past->barrier_time)) class = clock_key(old->serial, WHOLE_BLOCK);
+        bool harmless = (past->finished && !region->across_blocks) || before_barrier(old, past->grid_time);
+        if (harmless || is_redundant(class, old->value, pass)) {
+            Handle dropped = *link;
+            *link = old->older;
+            pool_give(&record_pool, dropped);
+        } else {
+            link = &old->older;
+            count++;
+        }
+    }
+    group->room = MAX(count, FIRST_ROOM);
+}
+
+INLINE void add_to_group(const Region *region, Record *group, const Record *now) {
+    if (group->agent != now->agent || group->serial != now->serial || group->value != now->value) {
+        Handle moved = pool_take(&record_pool, sizeof(Record));
+        *record_at(moved) = *group;
+        group->older = moved;
+        if (group->value != now->value) group->bytes |= MIXED;
+        group->room--;
+    }
+    group->agent = now->agent;
+    group->serial = now->serial;
+    group->time = now->time;
+    group->value = now->value;
+    if (!group->room) thin_group(region, group);
+}
+
+static void check_cell(const Region *region, Handle *groups, const Record *now, u64 cell) {
+    if (watches.count) keep_variables((Party){now->site, now->serial, now->agent}, cell);
+    Record *own = 0;
+    for (Record *group = record_at(*groups); group; group = record_at(group->next_group)) {
+        if (group->site == now->site && group->kind == now->kind && (group->bytes & ALL_BYTES) == now->bytes) own = group;
+        if ((group->kind | now->kind) & KIND_WRITE && group->bytes & now->bytes) check_group(region, group, now, cell);
+    }
+    if (own) return add_to_group(region, own, now);
+    Handle added = pool_take(&record_pool, sizeof(Record));
+    *record_at(added) = *now;
+    record_at(added)->next_group = *groups;
+    *groups = added;
+}
+
+// `written` holds the bytes of a plain write.
+static void check_exactly(const Region *region, u64 at, u64 size, u32 kind, u32 site, const u8 *written) {
+    Record now = {.site = site, .kind = kind, .room = FIRST_ROOM, .serial = block->serial};
+    now.agent = current->id + (kind & KIND_ASYNC ? COPIER : 0);
+    now.time = kind & KIND_ASYNC ? current->copies : block->time;
+    for (u64 done = 0, length; done < size; done += length) {
+        u64 skipped = (at + done) % 4;
+        length = MIN(4 - skipped, size - done);
+        now.bytes = ((1 << length) - 1) << skipped;
+        now.value = 0;
+        for (u64 byte = 0; is_plain_write(kind) && byte < length; byte++)
+            now.value |= (u32)written[done + byte] << 8 * (skipped + byte);
+        check_cell(region, (Handle *)region->cells + (at + done) / 4, &now, region->window + at + done - skipped);
+    }
+}
+
+static void forget_accesses(Handle *cells, u64 count) {
+    for (Handle *cell = cells; cell < cells + count; cell++) {
+        while (*cell) {
+            Handle record = *cell;
+            *cell = record_at(record)->next_group;
+            for (Handle older; record; record = older) {
+                older = record_at(record)->older;
+                pool_give(&record_pool, record);
+            }
+        }
+    }
+}

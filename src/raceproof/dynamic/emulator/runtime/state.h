@@ -1,0 +1,161 @@
+// The types and the state of a run. Functions named rp_* are called by generated code or by Python.
+
+#include <setjmp.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <time.h>
+
+#include "abi.h"
+
+typedef uint8_t u8;
+typedef uint16_t u16;
+typedef uint32_t u32;
+typedef uint64_t u64;
+typedef int64_t i64;
+
+#define EXPORT __attribute__((visibility("default")))
+#define INLINE static inline __attribute__((always_inline))
+#define OUTLINE static __attribute__((noinline))
+#define likely(x) __builtin_expect(!!(x), 1)
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define EACH_LANE(lane, mask) \
+    for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
+
+enum {
+    WARP_SIZE = 32,
+    MAX_THREADS = 1024,
+    NAMED_BARRIERS = 16,
+    // An agent makes accesses: thread t is agent t, and its asynchronous copies are agent COPIER + t.
+    COPIER = MAX_THREADS,
+    // In a clock, this agent's time is that of the last block barrier known.
+    WHOLE_BLOCK = 2 * MAX_THREADS,
+    AGENT_BITS = 12,
+};
+
+// What a fence or an atomic reaches.
+enum { IN_BLOCK, IN_DEVICE, LEVELS };
+
+typedef u32 Handle;  // a place in the arena; 0 is none
+typedef Handle Clock;
+
+// A stack and the private memory that goes with it. A thread holds one from its start to its end.
+typedef struct Fiber {
+    void *stack_pointer;
+    struct Fiber *next_free;
+    u8 *locals, *locals_written;
+    u64 *variables;
+    u32 *group_ends;  // a ring: how many copies had been issued at each commit
+    u32 geometry[15];
+} Fiber;
+
+typedef struct Thread {
+    struct Thread *next;
+    Fiber *fiber;
+    u32 id, site;  // the site at which it last waited
+    Clock clock;   // what it follows, apart from its own block's barriers
+    u64 screened_before;
+    Clock fenced[LEVELS];    // what its atomic writes release
+    Clock observed[LEVELS];  // what its next fence acquires
+    u32 copies, groups;
+    u64 polled, polled_before;  // digests of what this round of a waiting loop read, and the round before
+    u64 meeting, operands[3], result;
+} Thread;
+
+typedef struct {
+    Thread *first, *last;
+} Queue;
+
+typedef struct {
+    u32 live, masked, parked;  // lanes: not ended; waiting with a mask; waiting without one
+} WarpState;
+
+// Who has arrived in this phase of a counted barrier.
+typedef struct {
+    Clock clock;
+    u64 members, members_before;  // digests
+} Arrivals;
+
+typedef struct {
+    u32 arrived, expected;
+    Arrivals arrivals;
+    Queue waiting;
+} NamedBarrier;
+
+// One block's copy of a shared allocation. Only the first `ready` bytes have been filled.
+typedef struct {
+    u8 *data, *written;
+    void *cells;
+    u64 ready;
+} Instance;
+
+typedef struct Block {
+    struct Block *next;
+    u32 serial;  // blocks are numbered as they start
+    u32 live, phase;
+    u32 time;  // advances whenever one of its threads lets another know of its past
+    u64 stamp, first_stamp;
+    Queue ready, yielded, waiting;
+    struct {
+        u32 arrived, votes, site, result;
+        u64 rounds;
+        bool whole_grid;
+        Clock gathered, released;
+    } barrier;
+    bool preempted, screened_thread_left;
+    u32 busy_warps, named_in_use;
+    u32 index[3];
+    Thread *threads;
+    Instance *instances;
+    u32 *left;
+    WarpState warps[MAX_THREADS / WARP_SIZE];
+    NamedBarrier named[NAMED_BARRIERS];
+} Block;
+
+// What is remembered of a block for as long as its accesses may matter.
+typedef struct {
+    u32 *left;  // for each thread, the time of the last barrier before it ended
+    u32 barrier_time, grid_time;
+    u32 published;  // when it last let other blocks know of its past; 0 if never
+    bool finished;
+} History;
+
+// The fast path of an access to a region: one of SHADOW_*, or one of these.
+enum { PATH_LOCAL = SHADOW_EXACT + 1, PATH_OBSERVED };
+
+typedef struct {
+    // The stretch of memory that was used last.
+    u64 window, length;
+    u8 *data;
+    void *cells;
+    u8 path, shadow, granule_bits;
+    bool across_blocks, read_uninitialised, has_cells;
+    u32 parent;  // for what a pointer in memory points to: the region that holds the pointer
+    const RegionPlan *plan;
+    u64 size, salt;
+    i64 parent_offset;
+    u64 frame_offset;  // local
+    u8 *initial;       // shared
+    u64 common_pointee;
+    i64 touched_low, touched_high;
+} __attribute__((aligned(128))) Region;
+
+static Plan plan;
+static Region *regions;
+static History *history;
+static Block *block;
+static Thread *current;
+static u32 block_size;
+static u64 stamp;  // of the current thread, for the screen
+static u64 accesses, screened, steps;
+static bool acquired, schedule_dependent, invented;
+
+// Loop rounds left before the current thread must let others run.
+EXPORT i64 rp_fuel;
+
+static void thread_ended(Thread *thread);
+static void check_limits(u32 site);
+static u64 block_number(u32 serial);

@@ -1,0 +1,76 @@
+"""Words for why a run stopped."""
+
+from typing import NamedTuple
+
+from raceproof.dynamic.emulator import abi
+from raceproof.dynamic.emulator.explanations import spelled
+from raceproof.dynamic.emulator.inputs import Setup
+from raceproof.dynamic.emulator.outcome import Stop, StopKind
+from raceproof.dynamic.emulator.planning import size_of
+from raceproof.ir import instructions as ins
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.naming import element_name
+from raceproof.ir.values import Allocation
+from raceproof.launch import Triple
+
+
+class Halt(NamedTuple):
+    cause: str  # a name in abi.Cause
+    instruction: ins.Instruction | None = None
+    thread: Triple = (0, 0, 0)
+    block: Triple = (0, 0, 0)
+    allocation: Allocation | None = None
+    address: int = 0
+    amount: int = 0  # a size, a mask or a count
+
+
+def describe(halt: Halt, kernel: Kernel, setup: Setup) -> Stop:
+    kind, reason = _reason(halt, setup)
+    return Stop(kind, reason, (halt.instruction or kernel).location, halt.instruction)
+
+
+def _reason(halt: Halt, setup: Setup) -> tuple[StopKind, str]:
+    who, limits = f"thread {spelled(halt.thread)} of block {spelled(halt.block)}", setup.limits
+    if halt.allocation:
+        return _bad_access(halt, halt.allocation, who, setup)
+    match halt.cause:
+        case "ASSUMPTION":
+            return "assumption", f"an assertion or assumption fails in {who}"
+        case "TRAP":
+            return "trap", f"{who} traps, or reaches code that is marked unreachable"
+        case "UNMODELLED" if isinstance(halt.instruction, ins.Unmodelled):
+            return "unmodelled", halt.instruction.reason
+        case "UNMODELLED":
+            return "unmodelled", "the emulator has no atomic update wider than 64 bits"
+        case "DIVISION":
+            return "division-by-zero", f"division by zero in {who}"
+        case "WILD_POINTER":
+            pointer = "a null pointer" if halt.address < abi.BIAS else "a wild pointer, which leads to no allocation"
+            return "wild-pointer", f"{who} uses {pointer}"
+        case "LANE_NOT_IN_MASK":
+            return "trap", f"{who} is not in its own mask, {halt.amount:#010x}"
+        case "BAD_BARRIER":
+            return "trap", f"{who} uses a barrier number above 15, or arrives more often than its barrier expects"
+        case "ENDLESS_WAIT":
+            absent = ", though only some blocks ran" if setup.blocks else ""
+            return "deadlock", f"endless loop or deadlock: this waits for a change that no thread makes{absent}"
+        case "BARRIER_STARVED":
+            return "deadlock", f"deadlock: {who} waits at a named barrier that only {halt.amount} threads reach"
+        case "STEPS":
+            return "steps", f"the run passed its limit of {limits.steps:,} steps; this may be an endless loop"
+        case "TIME":
+            return "time", f"timeout: the run did not end within {max(limits.seconds, 0):.3g} s"
+        case "ALLOCATIONS":
+            return "memory", f"the run needs more than {abi.MAX_REGIONS:,} allocations behind pointers in memory"
+    return "memory", f"the run passed its memory limit of {limits.memory / (1 << 20):,.0f} MB"
+
+
+def _bad_access(halt: Halt, allocation: Allocation, who: str, setup: Setup) -> tuple[StopKind, str]:
+    element = element_name(allocation, abi.offset_of(halt.address))
+    if halt.cause == "MISALIGNED":
+        return "trap", f"{who} makes a misaligned atomic access to {element}"
+    if halt.cause == "CONSTANT_WRITTEN":
+        return "trap", f"{who} writes {element}, which is constant"
+    size = size_of(allocation, setup)
+    extent = f"far outside {allocation.name}" if size is None else f"and {allocation.name} has {size} bytes"
+    return "out-of-bounds", f"out of bounds: {who} accesses {halt.amount} bytes at {element}, {extent}"
