@@ -19,6 +19,7 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.values import I8, I64, Address, Allocation, Constant, Register, Type, Undefined, Value
 from raceproof.models import calls
 from raceproof.models.call import Call, NoModelError
+from raceproof.models.library import replaced
 from raceproof.source import Frame, Location
 
 MAX_STATEMENTS = 1_000_000
@@ -264,8 +265,8 @@ class Inliner:
             call = Call(builder, callee, scalars, results)
             if not self._program.defines(callee):
                 return calls.lower_external(call, plain_name(callee))
-            if replacement := calls.replacement(callee):
-                return replacement(call)
+            if (replacement := replaced.lower(call)) is not None:
+                return replacement
             file, line, column, stack = site.location
             returned = self._inline(callee, arguments, site, (Frame(site.function, file, line, column), *stack))
             return [Undefined(kind) for kind in results] if returned is None else returned

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.folding import constant, fold
-from raceproof.ir.values import BOOL, POINTER, Allocation, Constant, Register, Type, Undefined, Value
+from raceproof.ir.values import BOOL, POINTER, Allocation, Constant, Register, Space, Type, Undefined, Value
 from raceproof.source import Location
 
 
@@ -17,6 +17,11 @@ class Builder:
         self.definitions: dict[Register, ins.Instruction] = {}
         # The addresses inside `const` objects, which `Allocation.initial` cannot hold: offset and value.
         self.constant_tables: dict[Allocation, dict[int, Value]] = {}
+        self._implicit: dict[str, Allocation] = {}
+
+    def implicit_allocation(self, name: str, space: Space, size: int) -> Allocation:
+        """Memory that no source declares. The kernel has one of each name."""
+        return self._implicit.setdefault(name, Allocation(name, space, size, alignment=8))
 
     def effect(self, kind: type[ins.Instruction], *fields: Any, **named: Any) -> None:
         """Adds an instruction that has no result."""

@@ -1,5 +1,7 @@
 """Intrinsics and libdevice functions that only compute."""
 
+import re
+
 from raceproof.ir import instructions as ins
 from raceproof.ir.folding import FALSE, constant
 from raceproof.ir.values import BF16, F16, F32, F64, I8, I16, I32, POINTER, Constant, Value
@@ -136,9 +138,9 @@ def _unknown_size(call: Call) -> Value:
 @external(r"__nv_(fabs|fmin|fmax|sqrt|floor|ceil|trunc|rint|nearbyint|round|copysign|fma)f?")
 @external(r"llvm\.(fma|fmuladd|sqrt|fabs|floor|ceil|trunc|rint|nearbyint|round|roundeven|copysign)\..*")
 @external(r"llvm\.((?:min|max)(?:num|imum|imumnum)|sin|cos|exp2?|log(?:2|10)?|pow)\..*")
-@external(r"llvm\.nvvm\.(fabs|fmin|fmax|sqrt|floor|ceil|trunc|fma|sin|cos)\..*(?<!abs\.f)(?<!relu\.bf16)")
+@external(r"llvm\.nvvm\.(fabs|fmin|fmax|sqrt|floor|ceil|trunc|fma|sin|cos)\..*")
 def _float_function(call: Call, name: str) -> list[Value]:
-    if "xorsign" in call.name or "relu" in call.name or ".sat" in call.name:
+    if re.search(r"\.(xorsign|relu|sat|oob|nan|r[zmp])\.", call.name):
         return call.arbitrary(call.name)
     return [floats.arithmetic(call.builder, _FLOAT_FUNCTIONS.get(name, name), *lane) for lane in _lanes(call)]
 

@@ -3,11 +3,12 @@
 import re
 
 from raceproof.ir.values import POINTER, Value
-from raceproof.models import arithmetic, geometry, memory, runtime, synchronisation
-from raceproof.models.call import Call, Model, NoModelError, external
+from raceproof.models import arithmetic, geometry, images, memory, runtime, synchronisation, tensor
+from raceproof.models.call import Call, NoModelError, external
 from raceproof.models.unsupported import refusal
 
-__all__ = ["arithmetic", "geometry", "lower_external", "memory", "replacement", "runtime", "synchronisation"]
+# Importing these fills the table.
+_MODULES = (arithmetic, geometry, images, memory, runtime, synchronisation, tensor)
 
 # NVIDIA's other intrinsics that only convert or compute.
 _REGISTER_ONLY = (
@@ -32,7 +33,3 @@ def lower_external(call: Call, source_name: str) -> list[Value]:
     if call.name.startswith("llvm."):
         raise NoModelError(f"the intrinsic {call.name} is not modelled")
     raise NoModelError(f"{source_name} is called, and has no body in this file")
-
-
-def replacement(symbol: str) -> Model | None:
-    return None

@@ -1,7 +1,7 @@
 """Float arithmetic and conversions. Half and bfloat16 are computed in f32."""
 
 from raceproof.ir.builder import Builder
-from raceproof.ir.values import BOOL, F32, I32, Constant, Type, Value
+from raceproof.ir.values import BOOL, F32, F64, I32, Constant, Type, Value
 
 
 def _widened(builder: Builder, value: Value) -> Value:
@@ -33,3 +33,15 @@ def convert(builder: Builder, value: Value, result: Type, signed: bool = True) -
     elif value.type != wide:
         value = builder.compute("fpext" if value.type.bits < wide.bits else "fptrunc", wide, value)
     return value if wide == result else builder.compute("fptrunc", result, value)
+
+
+def convert_toward(builder: Builder, value: Value, result: Type, signed: bool, direction: str) -> Value:
+    """Rounds to a float toward zero ("rz"), down ("rm") or up ("rp"): the nearest one, or its neighbour."""
+    exact, nearest = convert(builder, value, F64, signed), convert(builder, value, result, signed)
+    rounded, bits = convert(builder, nearest, F64), builder.bits_of(nearest)
+    if direction == "rz":
+        exact, rounded = (builder.compute("fabs", F64, each) for each in (exact, rounded))
+    overshot = compare(builder, "olt" if direction == "rp" else "ogt", rounded, exact)
+    grows = Constant(BOOL, 0) if direction == "rz" else builder.compare("slt" if direction == "rm" else "sge", bits, 0)
+    neighbour = builder.select(grows, builder.binary("add", bits, 1), builder.binary("sub", bits, 1))
+    return builder.resize(builder.select(overshot, neighbour, bits), result)

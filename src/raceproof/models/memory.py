@@ -7,8 +7,7 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.values import BOOL, I8, I32, Constant, Value
 from raceproof.models.call import Call, NoModelError, external
 
-# A cluster holds at least the thread's own block, and no launch that is checked has larger ones.
-SCOPES: dict[str, ins.Scope] = {"cta": "block", "cluster": "block", "gl": "device", "gpu": "device", "sys": "system"}
+SCOPES: dict[str, ins.Scope] = {"cta": "block", "gl": "device", "gpu": "device", "sys": "system"}
 
 
 @dataclass(eq=False)
@@ -48,7 +47,6 @@ def _cached_load(call: Call) -> list[Value]:
 
 
 @external(r"llvm\.nvvm\.atomic\.(\w+)\.gen\.([if])\.(cta|sys)\..*")
-@external(r"__raceproof_atomic_(u?min|u?max)_([i])_(cta|sys)\d*")
 def _scoped_atomic(call: Call, op: str, kind: str, scope: str) -> Value:
     address, *expected, value = call.arguments
     op = "f" + op if kind == "f" else {"min": "smin", "max": "smax"}.get(op, op)

@@ -3,7 +3,7 @@
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import FALSE, TRUE
-from raceproof.ir.values import Address, Register, Undefined, Value
+from raceproof.ir.values import POINTER, Address, Register, Undefined, Value
 from raceproof.models.memory import InSpace
 
 _UNKNOWN = "unknown"
@@ -29,31 +29,37 @@ def _spaces(builder: Builder, pointer: Value, parameters: set[Register]) -> set[
                 pending += [if_true, if_false]
             case ins.Cast("from_window"):
                 found.add("shared")
-            case ins.Load(address) if _is_loaded_from_arguments(builder, address, parameters):
-                found.add("global")
             case _:
                 found.add(_UNKNOWN)
     return found
 
 
-def _is_loaded_from_arguments(builder: Builder, address: Value, parameters: set[Register]) -> bool:
-    """The host can only supply pointers to global memory."""
-    while type(step := builder.definition(address)) is ins.Offset:
-        address = step.base
-    return address in parameters
+def _spaces_at_large(builder: Builder, blocks: list[ins.Block], parameters: set[Register]) -> set[str]:
+    """Where a pointer of unknown origin may lead: to global memory, or wherever one led that was stored or cast."""
+    found = {"global", "constant"} if builder.constant_tables else {"global"}
+    for block in blocks:
+        for each in block.instructions:
+            if isinstance(each, ins.Store | ins.Update | ins.Cast) and each.value.type == POINTER:
+                if not isinstance(each, ins.Cast) or each.op == "bitcast":
+                    found |= _spaces(builder, each.value, parameters)
+    return found
 
 
 def decide_spaces(builder: Builder, blocks: list[ins.Block], parameters: set[Register]) -> bool:
-    changed = False
+    changed, at_large = False, set[str]()
     for block in blocks:
         for position, test in enumerate(block.instructions):
-            if type(test) is InSpace and test.result:
-                spaces = _spaces(builder, test.pointer, parameters)
-                if spaces == {test.space} or spaces.isdisjoint((test.space, _UNKNOWN)):
-                    answer = TRUE if test.space in spaces else FALSE
-                    known = ins.Select(TRUE, answer, answer, location=test.location, result=test.result)
-                    block.instructions[position] = builder.definitions[test.result] = known
-                    changed = True
+            if type(test) is not InSpace or not test.result:
+                continue
+            spaces = _spaces(builder, test.pointer, parameters)
+            if _UNKNOWN in spaces:
+                at_large = at_large or _spaces_at_large(builder, blocks, parameters)
+                spaces = (spaces | at_large) - {_UNKNOWN}
+            if spaces == {test.space} or test.space not in spaces:
+                answer = TRUE if test.space in spaces else FALSE
+                known = ins.Select(TRUE, answer, answer, location=test.location, result=test.result)
+                block.instructions[position] = builder.definitions[test.result] = known
+                changed = True
     return changed
 
 

@@ -1,0 +1,73 @@
+"""Textures, whose contents a kernel cannot change, and surfaces, which are memory like any other.
+
+A surface's size is not known, so it is laid out with room for the largest that CUDA allows.
+"""
+
+from collections.abc import Callable
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.folding import TRUE
+from raceproof.ir.values import I64, POINTER, Address, Constant, Type, Value
+from raceproof.models.call import Call, NoModelError, external
+
+TEXEL = "a texture fetch"
+
+# By the number of coordinates: the most bytes in a row, rows in a plane, and planes.
+_EXTENTS = {1: (1 << 31,), 2: (1 << 21, 1 << 16), 3: (1 << 19, 1 << 15, 1 << 14)}
+
+
+def _access(
+    builder: Builder,
+    surface: Value,
+    position: list[Value],
+    clamps: bool,
+    kinds: list[Type],
+    access: Callable[[Value], list[Value]],
+) -> list[Value]:
+    """Past the limits, a write is dropped and a read gives zeros, unless the launch ends there."""
+    inside: Value = TRUE
+    indices, pitch = [], 1
+    for coordinate, extent in zip(position, _EXTENTS[len(position)], strict=True):
+        if clamps:
+            coordinate = builder.binary("smax", coordinate, 0)
+        inside = builder.binary("and", inside, builder.compare("ult", coordinate, extent))
+        indices.append((coordinate, pitch))
+        pitch *= extent
+    builder.block, outside = builder.branch(inside)
+    values = access(builder.value(POINTER, ins.Offset, surface, indices))
+    return builder.join([(builder.block, values), (outside, [Constant(kind, 0) for kind in kinds])])
+
+
+def read_surface(
+    builder: Builder, surface: Value, position: list[Value], clamps: bool, kinds: list[Type]
+) -> list[Value]:
+    def load(address: Value) -> list[Value]:
+        return [builder.value(kind, ins.Load, builder.offset(address, n * kind.size)) for n, kind in enumerate(kinds)]
+
+    return _access(builder, surface, position, clamps, kinds, load)
+
+
+def write_surface(builder: Builder, surface: Value, position: list[Value], clamps: bool, values: list[Value]) -> None:
+    def store(address: Value) -> list[Value]:
+        for number, value in enumerate(values):
+            builder.effect(ins.Store, builder.offset(address, number * value.type.size), value)
+        return []
+
+    _access(builder, surface, position, clamps, [], store)
+
+
+@external(r"llvm\.nvvm\.texsurf\.handle.*")
+def _handle(call: Call) -> Value:
+    """A texture or surface reference stands for memory of its own, under its name."""
+    reference = call.arguments[-1]
+    if not isinstance(reference, Address):
+        raise NoModelError("a texture or surface reference that is not a variable is not modelled")
+    image = reference.allocation
+    image.size, image.element, image.initial = None, None, None
+    return call.builder.resize(reference, I64)
+
+
+@external(r"llvm\.nvvm\.(?:tex|tld4|txq|suq)\..*")
+def _fetch(call: Call) -> list[Value]:
+    return [call.builder.arbitrary(TEXEL, kind) for kind in call.results]

@@ -1,0 +1,58 @@
+"""Tensor cores: the bytes that move are modelled, and the values in a fragment are not."""
+
+import re
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.values import I32, I64, Constant, Value
+from raceproof.models.call import Call, external
+from raceproof.models.geometry import lane
+
+FRAGMENT = "a tensor core's fragment"
+ROW_BYTES = 16
+
+
+def access_tile(builder: Builder, words: list[str], address: Value, stride: Value | None) -> None:
+    """A `wmma` load or store, described by the words of its name. `stride` counts elements."""
+    name = "." + ".".join(words) + "."
+    m, n, k = map(int, re.findall(r"\.m(\d+)n(\d+)k(\d+)\.", name)[0])
+    bits = int(re.findall(r"\.(?:[fsub]|bf|tf)(\d+)\.", name)[0])
+    rows, columns = (m, k) if "a" in words else (k, n) if "b" in words else (m, n)
+    if "col" in words:
+        rows, columns = columns, rows
+    elements = builder.resize(Constant(I32, columns) if stride is None else stride, I64)
+    pitch = builder.binary("mul", elements, bits // 8) if bits >= 8 else builder.binary("udiv", elements, 8 // bits)
+    builder.effect(ins.TileAccess, "store" in words, address, rows, columns * bits // 8, pitch)
+
+
+def access_rows(builder: Builder, address: Value, matrices: int, writes: bool) -> None:
+    """`ldmatrix` and `stmatrix`: eight lanes for each matrix supply the address of one of its rows."""
+    ends: list[tuple[ins.Block, list[Value]]] = []
+    if matrices < 4:
+        builder.block, idle = builder.branch(builder.compare("ult", lane(builder), 8 * matrices))
+        ends.append((idle, []))
+    for start in range(0, ROW_BYTES, I64.size):
+        if writes:
+            builder.effect(ins.Store, builder.offset(address, start), builder.arbitrary(FRAGMENT, I64))
+        else:
+            builder.value(I64, ins.Load, builder.offset(address, start))
+    builder.join([*ends, (builder.block, [])])
+
+
+def _fragment(call: Call) -> list[Value]:
+    return [call.builder.arbitrary(FRAGMENT, kind) for kind in call.results]
+
+
+@external(r"llvm\.nvvm\.wmma\.(m\w+\.(?:load|store)\..*)")
+def _tile(call: Call, name: str) -> list[Value]:
+    access_tile(call.builder, name.split("."), call.arguments[0], call.arguments[-1] if ".stride" in name else None)
+    return _fragment(call)
+
+
+@external(r"llvm\.nvvm\.(ld|st)matrix\.sync\.aligned\.m8n8\.x([124])\..*")
+def _rows(call: Call, direction: str, matrices: str) -> list[Value]:
+    access_rows(call.builder, call.arguments[0], int(matrices), writes=direction == "st")
+    return _fragment(call)
+
+
+external(r"llvm\.nvvm\.(?:wmma\.m\w+\.)?mma\..*")(_fragment)
