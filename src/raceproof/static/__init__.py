@@ -1,1 +1,40 @@
 """The static engine: proofs for all sizes and all data, and alarms with witnesses."""
+
+import time
+
+from raceproof.errors import UndecidedError
+from raceproof.ir import instructions as ins
+from raceproof.ir.kernel import Kernel
+from raceproof.launch import Launch, Rules, validate, with_defaults
+from raceproof.results import ApproximationClass
+from raceproof.static.analysis import infer_protocol
+from raceproof.static.classes import dependence
+from raceproof.static.logic.terms import forget_terms
+from raceproof.static.protocol import Protocol
+from raceproof.static.solving.backend import OutOfTimeError
+
+
+def _protocol(kernel: Kernel, launch: Launch) -> Protocol:
+    validate(launch, kernel)
+    forget_terms()
+    rules = Rules()
+    try:
+        return infer_protocol(kernel, with_defaults(launch, kernel)[0], rules, time.monotonic() + rules.timeout)
+    except OutOfTimeError:
+        raise UndecidedError("inferring the protocol took too long", kernel.location) from None
+
+
+def describe_protocol(kernel: Kernel, launch: Launch) -> str:
+    from raceproof.static.printer import protocol_text
+
+    return protocol_text(_protocol(kernel, launch))
+
+
+def classify(kernel: Kernel, launch: Launch) -> ApproximationClass:
+    """The class of the accesses that could race: reads of an array that nobody writes are left out, as in FaialAA."""
+    protocol = _protocol(kernel, launch)
+    for event in protocol.markers(ins.Unmodelled):
+        assert isinstance(event.instruction, ins.Unmodelled)
+        raise UndecidedError(event.instruction.reason, event.instruction.location)
+    touches = [touch for touch in protocol.touches if not protocol.symbols.pointers.is_read_only(touch.allocation)]
+    return dependence([*touches, *protocol.meetings]).approximation_class

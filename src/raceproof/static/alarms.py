@@ -1,0 +1,189 @@
+"""Turns a model of a conflict into a small witness and a finding."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from raceproof.ir.naming import element_name
+from raceproof.ir.pointsto import LOADED
+from raceproof.launch import Triple
+from raceproof.results import Access, Cell, Finding, Witness
+from raceproof.source import Location
+from raceproof.static.classes import dependence, source_names
+from raceproof.static.logic.arithmetic import modulo
+from raceproof.static.logic.booleans import all_of, any_of, at_most, differ, equal, less
+from raceproof.static.logic.rewriting import Model, approximations
+from raceproof.static.logic.terms import Term, in_order, subterms
+from raceproof.static.protocol import Binding, Event, Protocol, Touch
+from raceproof.static.questions import Conflict, Questions
+from raceproof.static.solving.shrinking import shrink
+
+_ALIGNMENT = 256  # of every allocation that cudaMalloc makes
+_MAX_SHOWN_VARIABLES = 8
+_MINIMISED = ("argument", "block", "thread", "counter")
+
+
+@dataclass(eq=False)
+class Alarm:
+    conflict: Conflict
+    formula: Term
+    model: Model
+    questions: Questions
+
+    @property
+    def _protocol(self) -> Protocol:
+        return self.questions.protocol
+
+    @cached_property
+    def exact(self) -> bool:
+        """Whether it rests on no approximation, so that it happens whatever memory holds."""
+        events, steering = self.conflict.events, all_of(self.conflict.reached, self.conflict.clash)
+        stored = [symbol for symbol in approximations(self.formula) if symbol.role == "opaque"]
+        placed = any(term.symbol.role == "address" for term in steering.variables)
+        loops = all(loop.exact for event in events for loop in event.loops)
+        return self.conflict.exact and loops and not (approximations(steering) or stored or placed)
+
+    @cached_property
+    def finding(self) -> Finding:
+        return self._finding(self._shrunk(self.formula, self.model))
+
+    def other_findings(self) -> Iterator[Finding]:
+        """The same alarm with other witnesses, for when the smallest one does not replay."""
+        symbols, pair = self._protocol.symbols, self.conflict.pair
+        arguments = [term for term in in_order(self.formula.variables) if term.symbol.role == "argument"]
+        counters = [term for term in in_order(self.formula.variables) if term.symbol.role == "counter"]
+        first_rounds = all_of(*(at_most(counter, 1) for counter in counters))
+        roomy = all_of(
+            *(at_most(min(2, term.high), term) for term in arguments),
+            at_most(min(32, symbols.block_size[0].high), symbols.block_size[0]),
+        )
+        apart = any_of(
+            differ(symbols.warp, pair.second(symbols.warp)),
+            *(differ(index, pair.second(index)) for index in symbols.block),
+        )
+        seen = [self.finding.witness]
+        for variation in (first_rounds, roomy, apart):
+            formula = all_of(self.formula, variation)
+            if model := self.questions.solver.decide(formula, thorough=False).model:
+                finding = self._finding(self._shrunk(formula, model))
+                if finding.witness not in seen:
+                    seen.append(finding.witness)
+                    yield finding
+
+    def _reads(self, *roots: Term) -> list[Term]:
+        return [
+            term
+            for term in subterms(*roots)
+            if term.op == "apply"
+            and term.symbol.role == "contents"
+            and term.symbol.subject[0] is not LOADED
+            and term.symbol.subject[1].kind == "int"
+        ]
+
+    def _shrunk(self, formula: Term, model: Model) -> Model:
+        symbols, pair, variables = self._protocol.symbols, self.conflict.pair, in_order(formula.variables)
+        wishes = [
+            all_of(less(0, term), equal(modulo(term, _ALIGNMENT), 0))
+            for term in variables
+            if term.symbol.role == "address"
+        ]
+        offsets = [side(event.offset) for side, event in self._sides() if isinstance(event, Touch)]
+        reads = self._reads(formula)
+        wishes += [at_most(0, offset) for offset in (*offsets, *(read.args[0] for read in reads))]
+        order = [size for size in (*symbols.grid_size[::-1], *symbols.block_size[::-1]) if not size.is_constant]
+        order += [term for role in _MINIMISED for term in variables if term.symbol.role == role]
+        return shrink(self.questions.solver, formula, model, wishes, [*order, *reads])
+
+    def _sides(self) -> list[tuple[Callable[[Term], Term], Event]]:
+        return list(zip((self.conflict.pair.first, self.conflict.pair.second), self.conflict.events, strict=True))
+
+    def _finding(self, model: Model) -> Finding:
+        symbols, found = self._protocol.symbols, dependence(self.conflict.events)
+        sides = self._sides()
+        first, second = (self._access(model, side, event) for side, event in sides)
+        arguments = self._arguments(model)
+        cells = tuple(dict.fromkeys(_cell(model, read) for read in self._reads(self.formula)))
+        values: dict[str, int | float] = dict(arguments)
+        for read in self._reads(self.conflict.reached, self.conflict.clash):
+            values[element_name(read.symbol.subject[0], model.value(read.args[0]))] = model.value(read)
+        touches = [(model.value(side(event.offset)), event) for side, event in sides if isinstance(event, Touch)]
+        named = [(offset, touch.allocation) for offset, touch in touches if touch.allocation is not LOADED]
+        offset, array = max(named, key=lambda place: place[0]) if named else (0, LOADED if touches else None)
+        blocks = tuple(dict.fromkeys((first.block, second.block)))
+        witness = Witness(
+            _triple(model, symbols.block_size), _triple(model, symbols.grid_size), arguments, cells, blocks
+        )
+        return Finding(
+            self.conflict.kind,
+            (second, first) if first.mode == "read" else (first, second),
+            confirmed=self.exact,
+            approximation_class=found.approximation_class,
+            approximated=source_names(self._protocol, found.control + found.data),
+            array=array.name if array else None,
+            element=element_name(array, offset) if array and named else None,
+            values=values,
+            witness=witness,
+        )
+
+    def _arguments(self, model: Model) -> dict[str, int | float]:
+        symbols = self._protocol.symbols
+        arguments: dict[str, int | float] = dict(symbols.launch.arguments)
+        for parameter in symbols.kernel.parameters:
+            term, kind = symbols.named[parameter.name], parameter.register.type.kind
+            if term.is_constant or term in self.formula.variables:
+                if kind == "int" or (kind == "pointer" and model.value(term) == 0):
+                    arguments[parameter.name] = model.value(term)
+        return arguments
+
+    def _access(self, model: Model, side: Callable[[Term], Term], event: Event) -> Access:
+        symbols = self._protocol.symbols
+        terms = {name: side(term) for name, term in self._variables(model, side, event).items()}
+        return Access(
+            event.instruction.location,
+            event.mode if isinstance(event, Touch) else "barrier",
+            _triple(model, [side(index) for index in symbols.thread]),
+            _triple(model, [side(index) for index in symbols.block]),
+            {name: model.value(term) for name, term in terms.items()},
+            frozenset(name for name, term in terms.items() if approximations(term)),
+        )
+
+    def _variables(self, model: Model, side: Callable[[Term], Term], event: Event) -> dict[str, Term]:
+        """The thread's variables that bear on the event, as far as the model determines them."""
+        latest: dict[str, Binding | None] = {}
+        for binding in self._protocol.events:
+            if binding.position > event.position:
+                break
+            if isinstance(binding, Binding) and _in_scope(binding.instruction.location, event.instruction.location):
+                if binding.loops != event.loops[: len(binding.loops)] or not model.determines(side(binding.guard)):
+                    latest[binding.name] = None
+                elif model.value(side(binding.guard)):
+                    latest[binding.name] = binding
+        known = self.formula.variables
+        arguments = set(self._protocol.symbols.named.values())
+        values = {
+            name: binding.value
+            for name, binding in latest.items()
+            if binding
+            and binding.steers
+            and (binding.value not in arguments or (binding.value.is_constant and binding.rounds))
+            and side(binding.value).variables <= known
+            and model.determines(side(binding.value))
+        }
+        return dict(list(values.items())[-_MAX_SHOWN_VARIABLES:])
+
+
+def _in_scope(binding: Location, event: Location) -> bool:
+    """Whether the variable belongs to one of the calls that are under way."""
+    return (
+        len(binding.stack) <= len(event.stack) and binding.stack == event.stack[len(event.stack) - len(binding.stack) :]
+    )
+
+
+def _triple(model: Model, terms: list[Term]) -> Triple:
+    x, y, z = map(model.value, terms)
+    return x, y, z
+
+
+def _cell(model: Model, read: Term) -> Cell:
+    allocation, loaded = read.symbol.subject
+    return Cell(allocation.name, model.value(read.args[0]), loaded.size, model.value(read) % (1 << 8 * loaded.size))

@@ -1,0 +1,201 @@
+"""The static engine's run over one kernel and one launch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from raceproof.errors import InputError, UndecidedError
+from raceproof.expression import show
+from raceproof.ir import instructions as ins
+from raceproof.ir.kernel import Kernel
+from raceproof.launch import Launch, Rules
+from raceproof.static import divergence
+from raceproof.static.alarms import Alarm
+from raceproof.static.assumptions import Assumptions, narrowed
+from raceproof.static.inference.evaluation import infer
+from raceproof.static.logic.booleans import all_of, implies, negate
+from raceproof.static.logic.rewriting import definitions
+from raceproof.static.logic.terms import FALSE, TRUE, Term
+from raceproof.static.ordering import Ordering
+from raceproof.static.pairs import Pair
+from raceproof.static.protocol import Protocol, Touch
+from raceproof.static.questions import Conflict, Questions
+from raceproof.static.races import Races, same_value
+from raceproof.static.solving.backend import OutOfTimeError
+from raceproof.static.solving.solver import UNSAT, Solver
+from raceproof.static.symbols import Domain, Symbols
+
+MAX_ALARMS = 12
+_MAX_UNDECIDED = 3
+_MAX_REFINEMENTS = 4
+
+
+class ContradictionError(InputError):
+    pass
+
+
+def infer_protocol(kernel: Kernel, launch: Launch, rules: Rules, deadline: float) -> Protocol:
+    """Inference is repeated while assumptions narrow a size or an argument, since constants simplify everything."""
+    domains: dict[str, Domain] = {}
+
+    def narrow(symbols: Symbols, stated: Term = TRUE) -> bool:
+        found = narrowed(all_of(Assumptions(symbols, launch.assumed()).condition, stated))
+        before = dict(domains)
+        domains.update({name: domain for name, domain in found.items() if domain != _domain_of(symbols.named[name])})
+        return domains != before
+
+    for _ in range(_MAX_REFINEMENTS):
+        if not (launch.assumptions and narrow(Symbols(kernel, launch, domains, with_defaults=False))):
+            break
+    for _ in range(_MAX_REFINEMENTS):
+        protocol = infer(Symbols(kernel, launch, dict(domains)), rules, deadline)
+        stated = [implies(fact.guard, fact.condition) for fact in protocol.facts if not (fact.implicit or fact.loops)]
+        if not (stated and narrow(protocol.symbols, all_of(*stated))):
+            break
+    return protocol
+
+
+def _domain_of(term: Term) -> Domain:
+    return Domain(term.low, term.high, term.stride, term.symbol.choices)
+
+
+@dataclass
+class Analysis:
+    """With no alarms and nothing undecided, the kernel is proved."""
+
+    alarms: list[Alarm] = field(default_factory=list)
+    undecided: list[UndecidedError] = field(default_factory=list)
+    unmodelled: bool = False  # a thread may reach an instruction that has no model
+    notes: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+
+    @property
+    def proved(self) -> bool:
+        return not (self.alarms or self.undecided)
+
+
+def analyse(kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, most_alarms: int = MAX_ALARMS) -> Analysis:
+    """Raises ContradictionError if the launch's and the kernel's assumptions leave nothing to check."""
+    analysis = Analysis()
+    try:
+        _Analyser(infer_protocol(kernel, launch, rules, solver.deadline), rules, solver, analysis).run(most_alarms)
+    except UndecidedError as problem:
+        analysis.undecided.append(problem)
+    except OutOfTimeError:
+        analysis.undecided.append(
+            UndecidedError("the static engine ran out of time; try a larger --timeout", kernel.location)
+        )
+    return analysis
+
+
+class _Analyser:
+    def __init__(self, protocol: Protocol, rules: Rules, solver: Solver, analysis: Analysis) -> None:
+        self.protocol = protocol
+        self.rules = rules
+        self.analysis = analysis
+        solver.strides |= protocol.strides
+        self.assumptions = Assumptions(protocol.symbols, protocol.symbols.launch.assumed())
+        self.questions = Questions(protocol, self.assumptions, solver)
+        self.ordering = Ordering(protocol, rules)
+        self.thread = Pair(protocol.symbols, "same thread")
+        self.settled: set[tuple[str, frozenset[tuple[str, int]]]] = set()
+        # Ordering that the queries leave out can only remove races, so proofs stand but alarms need a replay.
+        self.orders_more = bool(
+            protocol.markers(ins.Fence, ins.NamedBarrier, ins.PhaseBarrier, ins.WarpOperation)
+        ) or any(
+            touch.asynchronous or (touch.atomicity and touch.atomicity.order != "relaxed") for touch in protocol.touches
+        )
+
+    def run(self, most_alarms: int) -> None:
+        self.analysis.assumptions += [*self.protocol.symbols.defaults, *sorted(self.protocol.assumptions)]
+        self._require_consistency()
+        self._find_unmodelled()
+        if self.analysis.unmodelled:
+            return
+        for conflict in self._conflicts():
+            if (conflict.kind, conflict.lines) not in self.settled:
+                self._examine(conflict)
+            if len(self.analysis.alarms) >= most_alarms or len(self.analysis.undecided) >= _MAX_UNDECIDED:
+                return
+
+    def _require_consistency(self) -> None:
+        solver, launch, kernel = self.questions.solver, self.questions.launch, self.protocol.symbols.kernel
+        if launch is all_of(*self.protocol.symbols.facts) and not self.assumptions.each:
+            return
+        answer = solver.decide(self._with_elements(launch))
+        if answer is UNSAT:
+            stated = [f"'{show(part)}'" for part in self.assumptions.each]
+            alone = (
+                stated
+                and solver.decide(self._with_elements(all_of(*self.protocol.symbols.facts, self.assumptions.condition)))
+                is UNSAT
+            )
+            parties = stated + ([] if alone else [f"the assertions in {kernel.name}"])
+            raise ContradictionError(
+                f"contradictory assumptions: no launch that is left open satisfies {' and '.join(parties)}"
+            )
+        if answer.model is None:
+            raise UndecidedError(
+                "the solver could not tell whether the assumptions contradict each other", kernel.location
+            )
+
+    def _with_elements(self, condition: Term) -> Term:
+        condition = all_of(condition, definitions(condition), self.assumptions.first_elements)
+        return all_of(condition, self.assumptions.about_elements(condition))
+
+    def _find_unmodelled(self) -> None:
+        for event in self.protocol.markers(ins.Unmodelled):
+            assert isinstance(event.instruction, ins.Unmodelled)
+            if not self.questions.is_impossible(self.thread, all_of(self.thread.exists, event.reached)):
+                self.analysis.unmodelled = True
+                self.analysis.undecided.append(UndecidedError(event.instruction.reason, event.instruction.location))
+                return
+
+    def _conflicts(self) -> Iterator[Conflict]:
+        yield from divergence.barrier_conflicts(self.ordering)
+        for conflict in divergence.warp_conflicts(self.ordering):
+            matching = divergence.meet_across_lines(conflict)
+            if not self.questions.is_impossible(conflict.pair, all_of(conflict.reached, conflict.clash, matching)):
+                self._lanes_meet_across_lines(conflict)
+            conflict.clash = all_of(conflict.clash, negate(matching))
+            yield conflict
+        if any(alarm.exact for alarm in self.analysis.alarms):
+            return  # races beyond a divergence mean nothing
+        self.orders_more |= bool(self.analysis.alarms)
+        yield from Races(self.protocol, self.rules, self.ordering, self.questions).conflicts()
+
+    def _lanes_meet_across_lines(self, conflict: Conflict) -> None:
+        self.ordering.trusts_warp_barriers = False
+        self.orders_more = True
+        instruction = conflict.events[0].instruction
+        self.analysis.undecided.append(
+            UndecidedError(
+                "lanes may meet at different warp operations, which only a run can follow", instruction.location
+            )
+        )
+
+    def _examine(self, conflict: Conflict) -> None:
+        one, other = conflict.events
+        conflict.exact &= not self.orders_more
+        answer, formula = self.questions.decide(conflict)
+        if answer is not UNSAT and isinstance(one, Touch) and isinstance(other, Touch):
+            benign = same_value(conflict.pair, one, other)
+            if benign is not FALSE:
+                happens = answer.model is not None
+                answer, formula = self.questions.decide(conflict, negate(benign))
+                if answer is UNSAT and happens:
+                    self._note_benign(one, other)
+        if answer is UNSAT:
+            return
+        self.settled.add((conflict.kind, conflict.lines))
+        if answer.model:
+            self.analysis.alarms.append(Alarm(conflict, formula, answer.model, self.questions))
+        else:
+            what = f"the accesses to {one.allocation.name}" if isinstance(one, Touch) else "the barriers"
+            reason = f"the solver could not decide whether {what} here and at {other.instruction.location} conflict"
+            self.analysis.undecided.append(UndecidedError(reason, one.instruction.location))
+
+    def _note_benign(self, one: Touch, other: Touch) -> None:
+        places = " and ".join(dict.fromkeys(str(touch.instruction.location) for touch in (one, other)))
+        note = f"benign: threads may write the same value to the same element of {one.allocation.name} at {places}"
+        if note not in self.analysis.notes:
+            self.analysis.notes.append(note)

@@ -1,0 +1,1 @@
+"""Turns a kernel into its memory access protocol."""

@@ -1,0 +1,219 @@
+"""Instructions that touch memory."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from raceproof.errors import UndecidedError
+from raceproof.ir import instructions as ins
+from raceproof.ir.pointsto import LOADED, may_alias
+from raceproof.ir.values import Allocation, Type, Value
+from raceproof.results import Mode
+from raceproof.static.inference.thread import Thread, natural_width
+from raceproof.static.inference.words import Word, as_index, select, word
+from raceproof.static.logic.arithmetic import Width, modulo
+from raceproof.static.logic.booleans import all_of, given, negate
+from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, constant, monomials, variable
+from raceproof.static.protocol import Marker, Touch
+from raceproof.static.symbols import value_width
+
+_MAX_ALTERNATIVES = 16
+
+
+class Place(NamedTuple):
+    condition: Term
+    allocation: Allocation
+    offset: Term
+    certain: bool = True  # the condition tells when the pointer leads here
+
+
+def _has_base(term: Term) -> bool:
+    return any(part.symbol.role == "address" for part in term.variables)
+
+
+def _places(thread: Thread, pointer: Value, address: Term, condition: Term, budget: int) -> Iterator[Place]:
+    parts = [monomial for monomial, scale in monomials(address) if scale == 1]
+    bases = [part for part in parts if part.op == "variable" and part.symbol.role == "address"]
+    choices = [part for part in parts if part.op == "choice" and any(map(_has_base, part.args[1:]))]
+    targets = thread.symbols.pointers.targets(pointer)
+    if choices and not bases and budget > 1:
+        test, if_true, if_false = choices[0].args
+        for arm, taken in ((if_true, test), (if_false, negate(test))):
+            if all_of(thread.guard, condition, taken) is not FALSE:
+                yield from _places(thread, pointer, address - choices[0] + arm, all_of(condition, taken), budget // 2)
+    elif len(bases) == 1 and not choices and (LOADED not in targets or bases[0].symbol.subject in targets):
+        yield Place(given(condition, thread.guard), bases[0].symbol.subject, address - bases[0])
+    elif not address.is_constant or LOADED in targets:
+        for target in sorted(targets, key=lambda allocation: allocation.name):
+            start = constant(0) if target is LOADED else thread.symbols.base(target)
+            yield Place(condition, target, address - start, certain=len(targets) == 1)
+    else:
+        thread.assumptions.add("null pointers are not followed")
+
+
+def places(thread: Thread, pointer: Value) -> list[Place]:
+    return list(_places(thread, pointer, thread.value(pointer).term, TRUE, _MAX_ALTERNATIVES))
+
+
+def _touch(thread: Thread, instruction: ins.Instruction, place: Place, mode: Mode, size: Term, **details: Any) -> None:
+    if thread.probing or place.allocation.space in ("local", "constant"):
+        return
+    offset, fits = as_index(place.offset)
+    if fits is FALSE:
+        offset, fits = place.offset, TRUE
+    if fits is not TRUE:
+        thread.assumptions.add("an index that depends on an open size fits its type")
+    touch = Touch(
+        instruction=instruction, allocation=place.allocation, mode=mode, offset=offset, size=size, fits=fits, **details
+    )
+    thread.emit(touch, all_of(thread.guard, place.condition))
+
+
+def _clobber(thread: Thread, place: Place, size: int) -> None:
+    thread.memory.forget(place.allocation, (place.offset.low, place.offset.high + size))
+    _clobber_aliases(thread, place)
+
+
+def _clobber_aliases(thread: Thread, place: Place) -> None:
+    if place.allocation is LOADED:
+        for allocation in thread.symbols.kernel.allocations:
+            if may_alias(allocation, LOADED) and not allocation.immutable:
+                thread.memory.forget(allocation)
+    if place.allocation.space == "global" and place.allocation is not LOADED:
+        thread.memory.forget(LOADED)
+
+
+def _keeps_own_stores(thread: Thread, place: Place) -> bool:
+    # In lock-step the other lanes' stores arrive with no barrier.
+    lock_step = thread.rules.warp_sync and place.allocation.space != "local"
+    return place.certain and not lock_step
+
+
+def _unknown_contents(thread: Thread, instruction: ins.Instruction, place: Place, loaded: Type) -> Word:
+    allocation, symbols = place.allocation, thread.symbols
+    name, width = f"{allocation.name}[]", value_width(allocation, loaded)
+    if allocation.space == "local" or (thread.after_acquire and thread.may_hold_lock):
+        return thread.private(name, width, instruction)
+    # Threads that read one address at one point see one value: a write between their loads would race with one.
+    per_block = allocation.space == "shared" or thread.rules.scope == "block"
+    return thread.opaque(name, width, [place.offset, *(symbols.block if per_block else ())], instruction)
+
+
+def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> Word:
+    unknown: list[Word] = []
+
+    def unknown_contents() -> Word:
+        unknown[:] = unknown or [_unknown_contents(thread, instruction, place, loaded)]
+        return unknown[0]
+
+    idle = instruction.result not in thread.relevance.registers and place.allocation in thread.memory.history
+    if idle and (place.allocation.space != "local" or not place.offset.is_constant):
+        return unknown_contents()
+    known = all_of(thread.guard, place.condition, *(loop.guard for loop in thread.loops))
+    return thread.memory.load(place.allocation, place.offset, loaded, known, unknown_contents)
+
+
+def load(thread: Thread, instruction: ins.Load, loaded: Type) -> Word:
+    found, atomicity = places(thread, instruction.address), instruction.atomicity
+    if atomicity or not found or not all(place.certain for place in found):
+        result = thread.private("an atomic load" if atomicity else "a load", natural_width(loaded), instruction)
+    else:
+        result = _read(thread, instruction, found[-1], loaded)
+        for place in found[-2::-1]:
+            result = select(place.condition, _read(thread, instruction, place, loaded), result)
+    for place in found:
+        details = {"atomicity": atomicity, "loaded": result.term} if atomicity else {}
+        _touch(thread, instruction, place, "atomic" if atomicity else "read", constant(loaded.size), **details)
+    if atomicity and atomicity.acquires:
+        thread.acquire()
+    return result
+
+
+def store(thread: Thread, instruction: ins.Store) -> None:
+    stored, atomicity = instruction.value.type, instruction.atomicity
+    value = thread.value(instruction.value)
+    for place in places(thread, instruction.address):
+        mode: Mode = "atomic" if atomicity else "write"
+        _touch(thread, instruction, place, mode, constant(stored.size), atomicity=atomicity, value=value.term)
+        if _keeps_own_stores(thread, place) and not atomicity:
+            thread.memory.store(place.allocation, all_of(thread.guard, place.condition), place.offset, stored, value)
+            _clobber_aliases(thread, place)
+        else:
+            _clobber(thread, place, stored.size)
+
+
+def update(thread: Thread, instruction: ins.Update) -> Word:
+    kind, found = instruction.value.type, places(thread, instruction.address)
+    width = value_width(found[0].allocation, kind) if found else natural_width(kind)
+    result = thread.private("an atomic's result", width, instruction)
+    details = {"atomicity": instruction.atomicity, "value": thread.value(instruction.value).term, "loaded": result.term}
+    if instruction.expected:
+        details["expected"] = thread.value(instruction.expected).term
+    for place in found:
+        _touch(thread, instruction, place, "atomic", constant(kind.size), **details)
+        _clobber(thread, place, kind.size)
+    if instruction.atomicity.acquires:
+        thread.acquire()
+    return result
+
+
+def copy(thread: Thread, instruction: ins.Copy) -> None:
+    size = thread.number(instruction.size, signed=False)
+    read_size = thread.number(instruction.source_size, signed=False) if instruction.source_size else size
+    sources, asynchronous = places(thread, instruction.source), instruction.asynchronous
+    for place in sources:
+        _touch(thread, instruction, place, "read", read_size, asynchronous=asynchronous)
+    plain = len(sources) == 1 and sources[0].certain and size.is_constant and read_size is size and not asynchronous
+    value = None
+    if plain and thread.symbols.pointers.is_read_only(sources[0].allocation):
+        source = sources[0]
+        value = thread.function(f"{source.allocation.name}:{size.low}", Type("int", 64), [source.offset]).term
+    reader = thread.memory.reader(sources[0].allocation, sources[0].offset, thread.guard) if plain else None
+    for place in places(thread, instruction.target):
+        _touch(thread, instruction, place, "write", size, asynchronous=asynchronous, value=value)
+        if reader and _keeps_own_stores(thread, place):
+            thread.memory.write(place.allocation, all_of(thread.guard, place.condition), place.offset, size.low, reader)
+            _clobber_aliases(thread, place)
+        else:
+            _clobber(thread, place, size.high)
+
+
+def fill(thread: Thread, instruction: ins.Fill) -> None:
+    size, byte = thread.number(instruction.size, signed=False), modulo(thread.value(instruction.byte).term, 256)
+
+    def repeated(length: int) -> Term:
+        return byte * int.from_bytes(b"\1" * length)
+
+    for place in places(thread, instruction.target):
+        value = repeated(min(size.low, 8)) if size.is_constant else byte
+        _touch(thread, instruction, place, "write", size, value=value)
+        if size.is_constant and _keeps_own_stores(thread, place):
+            guard = all_of(thread.guard, place.condition)
+            thread.memory.write(
+                place.allocation, guard, place.offset, size.low, lambda _, kind: word(repeated(kind.size))
+            )
+            _clobber_aliases(thread, place)
+        else:
+            _clobber(thread, place, size.high)
+
+
+def tile(thread: Thread, instruction: ins.TileAccess) -> None:
+    row = variable(Symbol("tile row", "counter", 0, instruction.rows - 1))
+    pitch = thread.value(instruction.pitch).read(Width(instruction.pitch.type.bits, True)).term
+    for place in places(thread, instruction.address):
+        place = place._replace(offset=place.offset + row * pitch)
+        mode: Mode = "write" if instruction.writes else "read"
+        _touch(thread, instruction, place, mode, constant(instruction.row_size), by_warp=True)
+        if instruction.writes:
+            thread.memory.forget(place.allocation)
+            _clobber_aliases(thread, place)
+
+
+def phase_barrier(thread: Thread, instruction: ins.PhaseBarrier) -> None:
+    atomic = instruction.op not in ("init", "invalidate")
+    for place in places(thread, instruction.address):
+        if place.allocation.space != "shared":
+            raise UndecidedError("an mbarrier that may lie outside shared memory", instruction.location)
+        details = {"atomicity": ins.Atomicity("block", "relaxed")} if atomic else {}
+        _touch(thread, instruction, place, "atomic" if atomic else "write", constant(8), **details)
+    thread.emit(Marker(instruction=instruction))
+    thread.acquire()

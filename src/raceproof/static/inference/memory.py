@@ -1,0 +1,140 @@
+"""What a load returns.
+
+Until the first race, no other thread writes what this one reads within a phase. So a load sees the thread's own latest
+store in that phase, and memory that no earlier statement writes still has its first contents. A kernel in which that
+fails has a race, and the first race of a run is found from values that were right.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from raceproof.ir.values import Allocation, Type
+from raceproof.static.inference.words import Word, select, word
+from raceproof.static.logic.arithmetic import Width, floor_divide
+from raceproof.static.logic.booleans import all_of, any_of, equal, given, implies, negate, within
+from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, apply, constant
+from raceproof.static.symbols import Symbols, value_width
+
+_MAX_CANDIDATES = 40
+_MAX_TABLE = 1024
+EVERYWHERE = (-(1 << 70), 1 << 70)
+
+Reader = Callable[[Term, Type], Word | None]
+
+
+class Written(NamedTuple):
+    """One step back in an allocation's history. With no `read`, the bytes in `span` are unknown."""
+
+    earlier: "Written | None"
+    span: tuple[int, int]  # the first byte that it may cover, and the one after the last
+    guard: Term = TRUE
+    offset: Term = constant(0)
+    size: int = 0
+    read: Reader | None = None  # takes an offset within it
+
+
+class Memory:
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols = symbols
+        self._tables: dict[tuple[Allocation, Type], Symbol] = {}
+        self.history: dict[Allocation, Written] = {}
+        self.changes: list[tuple[Allocation, tuple[int, int]]] = []
+
+    def _push(self, allocation: Allocation, entry: Written) -> None:
+        self.history[allocation] = entry
+        self.changes.append((allocation, entry.span))
+
+    def forget(self, allocation: Allocation, span: tuple[int, int] = EVERYWHERE) -> None:
+        self._push(allocation, Written(None if span == EVERYWHERE else self.history.get(allocation), span))
+
+    def end_phase(self, everything: bool) -> None:
+        """Other threads' stores become visible: those of earlier statements, or with `everything` any."""
+        for allocation in list(self._symbols.pointers.written if everything else self.history):
+            if allocation.space != "local":
+                self.forget(allocation)
+
+    def write(self, allocation: Allocation, guard: Term, offset: Term, size: int, read: Reader) -> None:
+        span = (offset.low, offset.high + size)
+        self._push(allocation, Written(self.history.get(allocation), span, guard, offset, size, read))
+
+    def store(self, allocation: Allocation, guard: Term, offset: Term, stored: Type, value: Word) -> None:
+        def read(start: Term, loaded: Type) -> Word | None:
+            if loaded.size == stored.size:
+                return value
+            bits = value.read(Width(stored.bits, False), of_index=False).term
+            return word(floor_divide(bits, 1 << 8 * start.low)) if start.is_constant else None
+
+        self.write(allocation, guard, offset, stored.size, read)
+
+    def reader(self, allocation: Allocation, start: Term, known: Term) -> Reader:
+        """Reads the allocation as it is now, from `start` on."""
+        entry = self.history.get(allocation)
+        return lambda offset, loaded: self._search(allocation, entry, start + offset, loaded, known, lambda: None)
+
+    def load(
+        self, allocation: Allocation, offset: Term, loaded: Type, known: Term, unknown: Callable[[], Word]
+    ) -> Word:
+        return self._search(allocation, self.history.get(allocation), offset, loaded, known, unknown) or unknown()
+
+    def _search(
+        self,
+        allocation: Allocation,
+        entry: Written | None,
+        offset: Term,
+        loaded: Type,
+        known: Term,
+        unknown: Callable[[], Word | None],
+    ) -> Word | None:
+        candidates: list[tuple[Term, Word | None]] = []
+        while entry and len(candidates) < _MAX_CANDIDATES:
+            if offset.low < entry.span[1] and entry.span[0] < offset.high + loaded.size:
+                if entry.read is None:
+                    break
+                gap = offset - entry.offset
+                hit = given(all_of(entry.guard, within(gap, 1 - loaded.size, entry.size - 1)), known)
+                if hit is not FALSE:
+                    whole = gap.stride % loaded.size == 0 and entry.size % loaded.size == 0
+                    candidates.append((hit, entry.read(gap, loaded) if whole else None))
+                    known = all_of(known, negate(hit))
+                    if hit is TRUE or known is FALSE:
+                        break
+            entry = entry.earlier
+        if known is FALSE and candidates:
+            result = candidates.pop()[1] or unknown()
+        else:
+            result = (None if entry else self._first_contents(allocation, offset, loaded)) or unknown()
+        for hit, value in reversed(candidates):
+            value = value or unknown()
+            result = select(hit, value, result) if value and result else None
+        return result
+
+    def _first_contents(self, allocation: Allocation, offset: Term, loaded: Type) -> Word | None:
+        if allocation.immutable and allocation.initial is not None:
+            return self._from_table(allocation, allocation.initial, offset, loaded)
+        if allocation.space in ("global", "constant"):
+            return word(self._symbols.contents(allocation, offset, loaded))
+        return None
+
+    def _from_table(self, allocation: Allocation, data: bytes, offset: Term, loaded: Type) -> Word | None:
+        width, size = value_width(allocation, loaded), loaded.size
+
+        def entry(start: int) -> int:
+            return width.wrapped(int.from_bytes(data[start : start + size], "little"))
+
+        if offset.is_constant:
+            return word(constant(entry(offset.low))) if 0 <= offset.low <= len(data) - size else None
+        if offset.stride % size or len(data) < size:
+            return None
+        if (allocation, loaded) not in self._tables:
+            rows = {start: entry(start) for start in range(0, len(data) - size + 1, size)}
+            listed = loaded.kind == "int" and len(rows) <= _MAX_TABLE
+            symbol = Symbol(
+                f"{allocation.name}[]", "defined" if listed else "opaque", min(rows.values()), max(rows.values())
+            )
+            if listed:
+                symbol.define = lambda read: implies(
+                    within(read.args[0], 0, len(data) - size),
+                    any_of(*(all_of(equal(read.args[0], start), equal(read, value)) for start, value in rows.items())),
+                )
+            self._tables[allocation, loaded] = symbol
+        return word(apply(self._tables[allocation, loaded], [offset]))

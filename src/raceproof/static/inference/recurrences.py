@@ -1,0 +1,166 @@
+"""Closed forms for the values that a loop carries: each as a function of the round."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from raceproof.ir.values import Register
+from raceproof.static.inference.words import Word, select, word
+from raceproof.static.logic.arithmetic import Width, floor_divide, modulo, power_of_two, quotient, unwrapped, wrap
+from raceproof.static.logic.booleans import equal
+from raceproof.static.logic.rewriting import Substitution
+from raceproof.static.logic.terms import Symbol, Term, apply, constant, in_order
+
+_MAX_PERIOD = 8
+_MAX_SHIFT = 8
+
+Form = Callable[[Term], Word]
+
+
+@dataclass(eq=False)
+class Carried:
+    register: Register
+    name: str
+    width: Width
+    first: Word
+    current: Term  # a variable that stands for its value in a trial round
+    never_wraps: bool  # its step is signed arithmetic, or it is a pointer
+    following: Term = constant(0)  # its value in the next round
+    form: Form | None = None
+    grows: bool = False  # its form may leave the type's range
+    exact: bool = True
+
+    def at(self, round_number: Term) -> Word:
+        assert self.form
+        return self.form(round_number)
+
+
+def solve(carried: list[Carried], trial_round: Term) -> None:
+    """Gives every value a form. `trial_round` is the counter that `following` may mention."""
+    unsolved = {each.current: each for each in carried}
+    solved: dict[Term, Carried] = {}
+
+    def in_closed_form(term: Term, round_number: Term) -> Term:
+        forms = {
+            old: solved[old].at(round_number).read(solved[old].width).term for old in term.variables & solved.keys()
+        }
+        return Substitution({**forms, trial_round: round_number})(term)
+
+    progress = True
+    while progress:
+        progress = False
+        for each in list(unsolved.values()):
+            each.form = (
+                _affine(each, {*unsolved, *solved, trial_round})
+                or _geometric(each)
+                or _delayed(each, unsolved, in_closed_form)
+                or _periodic(each, {other.current: other for other in carried}, trial_round)
+            )
+            if each.form:
+                solved[each.current] = unsolved.pop(each.current)
+                progress = True
+    for each in unsolved.values():
+        each.exact = False
+        each.form = _approximated(each, carried, trial_round)
+
+
+def _step(carried: Carried) -> Term:
+    return unwrapped(carried.following, carried.width.bits) - carried.current
+
+
+def _affine(carried: Carried, changing: set[Term]) -> Form | None:
+    step = _step(carried)
+    if not step.variables.isdisjoint(changing):
+        return None
+    step = constant(Width(carried.width.bits, True).wrapped(step.low)) if step.is_constant else step
+    carried.grows = step is not constant(0)
+    return lambda round_number: word(carried.first.term + step * round_number)
+
+
+def _geometric(carried: Carried) -> Form | None:
+    first, current, following = carried.first, carried.current, carried.following
+    unsigned = Width(carried.width.bits, False)
+    for shift in range(1, _MAX_SHIFT + 1):
+
+        def scale(round_number: Term, shift: int = shift) -> Term:
+            return power_of_two(round_number * shift)
+
+        if unwrapped(following, unsigned.bits) is current * (1 << shift):
+            carried.grows = True
+            return lambda round_number: word(first.term * scale(round_number))
+        for width in (unsigned, Width(unsigned.bits, True)):
+            start = first.read(width, of_index=False).term
+            for divide in (floor_divide, quotient):
+                if following is divide(wrap(current, width), constant(1 << shift)):
+                    return lambda round_number: word(divide(start, scale(round_number)))  # noqa: B023
+    return None
+
+
+def _delayed(
+    carried: Carried, unsolved: dict[Term, Carried], in_closed_form: Callable[[Term, Term], Term]
+) -> Form | None:
+    """A value that is computed afresh in each round, from others that have forms."""
+    if not carried.following.variables.isdisjoint(unsolved):
+        return None
+
+    def form(round_number: Term) -> Word:
+        if round_number.high == 0:
+            return carried.first
+        return select(equal(round_number, 0), carried.first, word(in_closed_form(carried.following, round_number - 1)))
+
+    return form
+
+
+def _periodic(carried: Carried, everything: dict[Term, Carried], trial_round: Term) -> Form | None:
+    """Swapped buffers, toggles and rings: values that return to where they began."""
+    group = [carried]
+    for member in group:
+        if trial_round in member.following.variables:
+            return None
+        group += [
+            everything[term]
+            for term in in_order(member.following.variables & everything.keys())
+            if everything[term] not in group
+        ]
+    states = [tuple(member.first.term for member in group)]
+    for _ in range(_MAX_PERIOD):
+        advance = Substitution({member.current: value for member, value in zip(group, states[-1], strict=True)})
+        state = tuple(wrap(advance(member.following), member.width, True) for member in group)
+        if state == states[0]:
+            return lambda round_number: _cycle([word(each[0]) for each in states], round_number)
+        if any(value.depth > states[0][0].depth + 4 for value in state):
+            return None
+        states.append(state)
+    return None
+
+
+def _cycle(values: list[Word], round_number: Term) -> Word:
+    position = modulo(round_number, len(values))
+    result = values[-1]
+    for index in reversed(range(len(values) - 1)):
+        result = select(equal(position, index), values[index], result)
+    return result
+
+
+def _approximated(carried: Carried, everything: list[Carried], trial_round: Term) -> Form:
+    """An unknown function of all that the value depends on, so that it is uniform if those are."""
+    sources, inputs = [carried], set[Term]()
+    for source in sources:
+        inputs |= source.first.term.variables | source.following.variables
+        sources += [other for other in everything if other.current in inputs and other not in sources]
+    arguments = in_order(inputs - {trial_round, *(other.current for other in everything)})
+    step, first, width = _step(carried), carried.first, carried.width
+    if carried.never_wraps and carried.current not in _bare(step) and (step.low >= 0 or step.high <= 0):
+        low, high = (0, width.high - width.low) if step.low >= 0 else (width.low - width.high, 0)
+        drift = Symbol(carried.name, "opaque", low, high, step.stride or 1)
+        return lambda round_number: select(
+            equal(round_number, 0),
+            first,
+            word(first.term + apply(drift, [*arguments, round_number]), width.low, width.high),
+        )
+    following = wrap(carried.following, width)
+    later = Symbol(carried.name, "opaque", following.low, following.high, following.stride or 1)
+    return lambda round_number: select(equal(round_number, 0), first, word(apply(later, [*arguments, round_number])))
+
+
+def _bare(term: Term) -> tuple[Term, ...]:
+    return term.args if term.op == "sum" else (term,)

@@ -1,0 +1,149 @@
+"""Instructions that compute in registers."""
+
+from raceproof.errors import UndecidedError
+from raceproof.ir import instructions as ins
+from raceproof.ir.values import Type
+from raceproof.static.inference import words
+from raceproof.static.inference.thread import Thread, natural_width
+from raceproof.static.inference.words import Word, word
+from raceproof.static.logic.arithmetic import Width, floor_divide, modulo, unwrapped
+from raceproof.static.logic.booleans import all_of, any_of, as_number, at_most, choose, differ, either, negate
+from raceproof.static.logic.rewriting import Substitution
+from raceproof.static.logic.terms import FALSE, TRUE, Term, combine, constant, subterms
+from raceproof.static.protocol import Binding, Fact
+from raceproof.static.symbols import MAX_ADDRESS
+
+# Arithmetic that steers nothing is kept only to compare stored values, which is hopeless past this depth.
+_MAX_IDLE_DEPTH = 8
+_MAX_DEPTH = 150
+
+
+def binary(thread: Thread, instruction: ins.Binary, result: Type) -> Word:
+    op, bits = instruction.op, result.bits
+    if bits == 1 and op in ("and", "or", "xor"):
+        first, second = thread.condition(instruction.left), thread.condition(instruction.right)
+        joined = (
+            either(first, negate(second), second) if op == "xor" else (all_of if op == "and" else any_of)(first, second)
+        )
+        return word(as_number(joined))
+    left, right = thread.value(instruction.left), thread.value(instruction.right)
+    relevant = instruction.result in thread.relevance.registers
+    if max(left.term.depth, right.term.depth) > (_MAX_DEPTH if relevant else _MAX_IDLE_DEPTH):
+        return thread.function(f"{op}:{bits}", result, [left.term, right.term])
+    if op == "mul" and relevant:
+        thread.strides.update(operand.term for operand in (left, right) if _is_stride(operand.term))
+    if op[1:] in ("div", "rem"):
+        nonzero = differ(right.read(Width(bits, op[0] == "s"), of_index=False).term, 0)
+        if nonzero is FALSE and thread.guard is TRUE and not thread.loops:
+            raise UndecidedError("division by zero", instruction.location)
+        if not relevant or nonzero is FALSE:
+            return (
+                words.binary(op, left, right, bits)
+                if nonzero is TRUE
+                else thread.function(f"{op}:{bits}", result, [left.term, right.term])
+            )
+        _assume(thread, instruction, nonzero, "integer divisors are not zero")
+    if instruction.no_signed_wrap and op in ("add", "sub", "mul"):
+        value, fits = words.without_overflow(op, left, right, bits)
+        if relevant:
+            _assume(thread, instruction, fits, "signed arithmetic does not overflow")
+        return value
+    return words.binary(op, left, right, bits)
+
+
+def _is_stride(term: Term) -> bool:
+    return term.op == "sum" and all(part.symbol.role in ("size", "argument") for part in term.variables)
+
+
+def _assume(thread: Thread, instruction: ins.Instruction, condition: Term, default: str) -> None:
+    if condition is not TRUE and not thread.probing:
+        thread.emit(Fact(instruction=instruction, condition=condition, implicit=True))
+        thread.assumptions.add(default)
+
+
+def compare(thread: Thread, instruction: ins.Compare) -> Word:
+    left, right = thread.value(instruction.left), thread.value(instruction.right)
+    return word(as_number(words.compare(instruction.op, left, right, instruction.left.type.bits)))
+
+
+def cast(thread: Thread, instruction: ins.Cast, result: Type) -> Word:
+    value, source = thread.value(instruction.value), instruction.value.type
+    match instruction.op:
+        case "zext" | "sext":
+            return value.read(Width(source.bits, instruction.op == "sext"))
+        case "trunc" if result.bits < 32:
+            return value.read(Width(result.bits, value.low < 0 and result.bits > 1))
+        case "from_window":
+            return word(unwrapped(value.term, 32), 0, MAX_ADDRESS)
+    return value
+
+
+def offset(thread: Thread, instruction: ins.Offset) -> Word:
+    base = thread.value(instruction.base).term
+    parts = [(thread.number(index, signed=True), scale) for index, scale in instruction.indices]
+    return word(combine([(base, 1), *parts], instruction.constant), 0, Width(64, True).high)
+
+
+def geometry(thread: Thread, instruction: ins.Geometry) -> Word:
+    symbols = thread.symbols
+    if instruction.variable == "linear":
+        return word(symbols.rank, 0, 1023)
+    axes = {
+        "threadIdx": symbols.thread,
+        "blockIdx": symbols.block,
+        "blockDim": symbols.block_size,
+        "gridDim": symbols.grid_size,
+    }
+    return word(axes[instruction.variable][instruction.axis])
+
+
+def compute(thread: Thread, instruction: ins.Compute, result: Type) -> Word:
+    name, arguments = instruction.function, instruction.arguments
+    if name in ("popc", "clz", "ctz", "brev"):
+        bits = arguments[0].type.bits
+        value = thread.value(arguments[0]).read(Width(bits, False), of_index=False).term
+        if instruction.result in thread.relevance.registers and all(part.op != "apply" for part in subterms(value)):
+            return word(_bit_function(name, value, bits))
+        return thread.function(f"{name}:{bits}", result, [value], None if name == "brev" else bits)
+    signature = ",".join(str(argument.type) for argument in arguments)
+    return thread.function(f"{name}:{signature}", result, [thread.value(argument).term for argument in arguments])
+
+
+def _bit_function(name: str, value: Term, bits: int) -> Term:
+    used = range(value.high.bit_length())
+    if name == "clz":
+        return combine([(as_number(at_most(1 << bit, value)), -1) for bit in used], bits)
+    digits = [modulo(floor_divide(value, 1 << bit), 2) for bit in used]
+    if name == "ctz":
+        result = constant(bits)
+        for bit in reversed(used):
+            result = choose(differ(digits[bit], 0), constant(bit), result)
+        return result
+    return combine([(digit, 1 if name == "popc" else 1 << bits - 1 - bit) for bit, digit in enumerate(digits)])
+
+
+def other_thread(thread: Thread, instruction: ins.OtherThread) -> Word:
+    value = thread.value(instruction.value)
+    own = [term for term in value.term.variables if term.symbol.role in ("thread", "block")]
+    return value._replace(term=Substitution({term: thread.symbols.twin(term) for term in own})(value.term))
+
+
+def bind(thread: Thread, instruction: ins.Bind) -> None:
+    if thread.probing:
+        return
+    value = thread.value(instruction.value)
+    core = value.term
+    while core.op == "wrap":
+        core = core.args[0]
+    if core.op == "apply" and core.symbol.role == "opaque":
+        core.symbol.variable = core.symbol.variable or instruction.name
+    if instruction.value.type.kind == "int":
+        width = Width(instruction.value.type.bits, instruction.signed and instruction.value.type.bits > 1)
+        steers = instruction.value in thread.relevance.registers
+        thread.emit(
+            Binding(instruction=instruction, name=instruction.name, value=value.read(width).term, steers=steers)
+        )
+
+
+def arbitrary(thread: Thread, instruction: ins.Arbitrary, result: Type) -> Word:
+    return thread.private(instruction.what, natural_width(result), instruction)

@@ -1,0 +1,48 @@
+"""Which registers can affect an address, a branch or an assumption. Precision matters only for these."""
+
+from collections import defaultdict
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.pointsto import PointsTo, read_addresses, written_addresses
+from raceproof.ir.values import Allocation, Register, Value
+
+
+def _steering(instruction: ins.Instruction) -> list[Value | None]:
+    match instruction:
+        case ins.Load() | ins.Store() | ins.Update():
+            return [instruction.address]
+        case ins.WarpOperation():
+            return [instruction.mask]
+        case ins.Branch() | ins.Assume() | ins.Copy() | ins.Fill() | ins.TileAccess() | ins.PhaseBarrier():
+            return list(instruction.operands())
+    return []
+
+
+class Relevance:
+    def __init__(self, kernel: Kernel, pointers: PointsTo) -> None:
+        self.registers: set[Register] = set()
+        self.allocations: set[Allocation] = set()  # those whose integers are read into such registers
+        self.definitions = {each.result: each for each in kernel.instructions() if each.result}
+        writers = defaultdict(list)
+        for instruction in kernel.instructions():
+            for address in written_addresses(instruction):
+                for target in pointers.targets(address):
+                    writers[target].append(instruction)
+        pending = [value for instruction in kernel.instructions() for value in _steering(instruction)]
+        readers: list[ins.Instruction] = []
+        while pending or readers:
+            if readers:
+                sources = {target for address in read_addresses(readers.pop()) for target in pointers.targets(address)}
+                for writer in (writer for source in sources - self.allocations for writer in writers[source]):
+                    pending += writer.operands()
+                    readers.append(writer)
+                self.allocations |= sources
+                continue
+            value = pending.pop()
+            # Floats are never interpreted, so nothing is gained by knowing what goes into them.
+            if isinstance(value, Register) and value not in self.registers and value.type.kind in ("int", "pointer"):
+                self.registers.add(value)
+                if definition := self.definitions.get(value):
+                    pending += definition.operands()
+                    readers.append(definition)

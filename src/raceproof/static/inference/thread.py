@@ -1,0 +1,90 @@
+"""The state of the symbolic thread while a kernel is evaluated."""
+
+from collections.abc import Iterable
+from itertools import count
+from typing import TypeVar
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.values import Address, Constant, Register, Type, Value
+from raceproof.launch import Rules
+from raceproof.static.inference.memory import Memory
+from raceproof.static.inference.relevance import Relevance
+from raceproof.static.inference.words import Word, literal, word
+from raceproof.static.logic.arithmetic import Width, modulo
+from raceproof.static.logic.booleans import as_condition
+from raceproof.static.logic.terms import TRUE, Symbol, Term, apply, constant
+from raceproof.static.protocol import Event, Repeat
+from raceproof.static.symbols import Symbols
+
+AnyEvent = TypeVar("AnyEvent", bound=Event)
+
+
+def natural_width(kind: Type) -> Width:
+    return Width(kind.bits, kind.kind == "int" and kind.bits >= 32)
+
+
+class Thread:
+    def __init__(self, symbols: Symbols, rules: Rules) -> None:
+        self.symbols = symbols
+        self.rules = rules
+        self.relevance = Relevance(symbols.kernel, symbols.pointers)
+        self.memory = Memory(symbols)
+        self.registers: dict[Register, Word] = {
+            parameter.register: word(symbols.named[parameter.name]) for parameter in symbols.kernel.parameters
+        }
+        self.events: list[Event] = []
+        self.loops: tuple[Repeat, ...] = ()
+        self.rounds: tuple[Term, ...] = ()
+        self.block = symbols.kernel.blocks[0]
+        self.guard = TRUE
+        self.probing = False  # a trial pass over a loop, whose events are thrown away
+        self.after_acquire = False  # a fence or the like may have ordered other threads' stores before this point
+        self.strides: set[Term] = set()
+        self.assumptions: set[str] = set()
+        self.may_hold_lock = any(
+            isinstance(each, ins.Update) and each.op in ("cas", "exch") for each in symbols.kernel.instructions()
+        )
+        self._positions = count()
+        self._functions: dict[tuple[str, Type], Symbol] = {}
+
+    def value(self, value: Value) -> Word:
+        if isinstance(value, Register) and value in self.registers:
+            return self.registers[value]
+        if isinstance(value, Constant):
+            return literal(value.type.bits, value.bits) if value.type.kind == "int" else word(constant(value.bits))
+        if isinstance(value, Address):
+            return word(self.symbols.base(value.allocation) + value.offset)
+        return self.private("an uninitialised value", natural_width(value.type))
+
+    def condition(self, value: Value) -> Term:
+        return as_condition(modulo(self.value(value).term, 2))
+
+    def number(self, value: Value, signed: bool) -> Term:
+        return self.value(value).read(Width(value.type.bits, signed)).term
+
+    def emit(self, event: AnyEvent, guard: Term | None = None) -> AnyEvent:
+        event.guard = guard or self.guard
+        event.loops, event.rounds, event.block = self.loops, self.rounds, self.block
+        event.position = next(self._positions)
+        self.events.append(event)
+        return event
+
+    def acquire(self) -> None:
+        self.after_acquire = True
+        self.memory.end_phase(everything=True)
+
+    def opaque(self, name: str, width: Width, among: Iterable[Term], subject: ins.Instruction | None = None) -> Word:
+        """A new unknown value. Threads that agree on the terms in `among` get the same one in the same round."""
+        symbol = Symbol(name, "opaque", width.low, width.high, subject=subject)
+        arguments = [*among, *(loop.counter for loop in self.loops)]
+        return word(apply(symbol, [argument for argument in arguments if not argument.is_constant]))
+
+    def private(self, name: str, width: Width, subject: ins.Instruction | None = None) -> Word:
+        return self.opaque(name, width, self.symbols.thread + self.symbols.block, subject)
+
+    def function(self, name: str, result: Type, arguments: Iterable[Term], high: int | None = None) -> Word:
+        """The same name and arguments give the same value, wherever they appear."""
+        width = natural_width(result)
+        low, high = (width.low, width.high) if high is None else (0, high)
+        symbol = self._functions.setdefault((name, result), Symbol(name.split(":")[0], "function", low, high))
+        return word(apply(symbol, arguments))

@@ -1,0 +1,145 @@
+"""Which rounds of a loop run, given the condition for going round again as a function of the counter."""
+
+from collections.abc import Callable
+
+from raceproof.static.logic.arithmetic import floor_divide, modulo
+from raceproof.static.logic.booleans import (
+    all_of,
+    any_of,
+    at_most,
+    choose,
+    conjuncts,
+    differ,
+    equal,
+    implies,
+    less,
+    maximum,
+    minimum,
+    negate,
+)
+from raceproof.static.logic.rewriting import at, define
+from raceproof.static.logic.terms import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Symbol,
+    Term,
+    combine,
+    constant,
+    factors,
+    monomials,
+    product,
+    subterms,
+)
+from raceproof.static.protocol import LoopTest, Repeat
+
+ENDLESS = 1 << 64
+_MAX_LISTED_ROUNDS = 16
+_MAX_SCANNED_ROUNDS = 66
+
+
+def _slope(term: Term, counter: Term) -> tuple[Term, Term] | None:
+    """The one atom through which the term depends on the counter, and its coefficient, if it is linear in it."""
+    moving = [(factors(monomial), scale) for monomial, scale in monomials(term) if counter in monomial.variables]
+    atoms = [[factor for factor in each if counter in factor.variables] for each, _ in moving]
+    if not atoms or len(atoms[0]) > 1 or any(each != atoms[0] for each in atoms):
+        return None
+    rest = [(product(factor for factor in each if factor is not atoms[0][0]), scale) for each, scale in moving]
+    return atoms[0][0], combine(rest)
+
+
+def _sign(term: Term) -> int:
+    return 1 if term.low >= 0 else -1 if term.high <= 0 else 0
+
+
+def _trend(term: Term, counter: Term) -> int | None:
+    """1 if the term never falls as rounds pass, -1 if it never rises, 0 if it does one of the two."""
+    if term is counter:
+        return 1
+    if term.op in ("sum", "product"):
+        slope = _slope(term, counter)
+        inner = slope and _trend(slope[0], counter)
+        return None if slope is None or inner is None else inner * _sign(slope[1])
+    moving = [position for position, arg in enumerate(term.args) if counter in arg.variables]
+    inner = _trend(term.args[moving[0]], counter) if len(moving) == 1 else None
+    if inner is None or term.op not in ("2**", "min", "max", "//", "/", "group"):
+        return None
+    if term.op in ("//", "/") and moving == [1]:
+        return -inner * _sign(term.args[0]) if term.args[1].low > 0 else None
+    return inner * _sign(term.args[1]) if term.op == "/" else inner
+
+
+def _linear(test: Term, counter: Term) -> tuple[Term, Term] | None:
+    """`start` and `step` such that the test is about `start + step * counter`."""
+    slope = _slope(test.args[0], counter)
+    return (test.args[0] - slope[1] * counter, slope[1]) if slope and slope[0] is counter else None
+
+
+def most_rounds(continues: Term, counter: Term) -> int:
+    """A round in which the loop is sure to be left, or ENDLESS."""
+    bounds = [ENDLESS]
+    for test in conjuncts(continues):
+        linear = _linear(test, counter) if test.op == "<=0" else None
+        if linear and linear[1].low > 0:
+            bounds.append(max(-linear[0].low // linear[1].low + 1, 0))
+        elif test.variables == {counter} or any(
+            term.op == "2**" and counter in term.variables for term in subterms(test)
+        ):
+            bounds += [
+                next((number for number in range(_MAX_SCANNED_ROUNDS) if at(test, counter, number) is FALSE), ENDLESS)
+            ]
+    return 0 if continues is FALSE else min(bounds)
+
+
+def loop_test(test: Term, counter: Term) -> LoopTest:
+    if counter not in test.variables:
+        return LoopTest(test, any_of(equal(counter, 0), test), True, True)
+    previous = at(test, counter, counter - 1)
+    trend = _trend(test.args[0], counter) if test.op == "<=0" else None
+    if trend == 1:
+        return LoopTest(test, any_of(equal(counter, 0), previous), True, True)
+    if trend is None and test.op == "not" and test.args[0].op == "==0":
+        linear = _linear(test.args[0], counter)
+        if linear and linear[1].is_constant:
+            distance, step = linear[0] * -_sign(linear[1]), abs(linear[1].low)
+            missed = any_of(less(distance, 0), differ(modulo(distance, step), 0), at_most(counter * step, distance))
+            return LoopTest(test, missed, False, True)
+    if trend is None and counter.high <= _MAX_LISTED_ROUNDS:
+        listed = (implies(less(number, counter), at(test, counter, number)) for number in range(counter.high))
+        return LoopTest(test, all_of(*listed), False, True)
+    # For a test that changes only once, its first and latest outcomes tell all the others.
+    return LoopTest(test, any_of(equal(counter, 0), all_of(at(test, counter, 0), previous)), False, trend is not None)
+
+
+def last_round(loop: Repeat, always_ends: bool, entered: Callable[[], Term]) -> Term:
+    """A loop that may be endless is taken to end where `entered` holds: nothing after it happens otherwise."""
+    counter, closed = loop.counter, constant(loop.counter.high)
+    if counter.is_constant:
+        return ZERO
+    for test in loop.tests:
+        linear = _linear(test.condition, counter) if test.condition.op == "<=0" else None
+        if counter not in test.condition.variables:
+            closed = choose(test.condition, closed, ZERO)
+        elif linear and linear[1].is_constant and linear[1].low > 0:
+            closed = minimum(closed, maximum(floor_divide(-linear[0], linear[1]) + 1, ZERO))
+        else:
+            break
+    else:
+        if always_ends:
+            return closed
+    leaves = all_of(negate(loop.continues), *(test.earlier for test in loop.tests))
+    if not loop.continues.variables - {counter} and counter.high < _MAX_SCANNED_ROUNDS:
+        for number in range(counter.high + 1):
+            if at(leaves, counter, number) is TRUE:
+                return constant(number)
+    symbol = Symbol(
+        f"rounds at line {loop.instruction.location.line}",
+        "defined" if always_ends and loop.exact else "opaque",
+        0,
+        counter.high,
+    )
+    return define(
+        symbol,
+        loop.continues.variables - {counter},
+        lambda result: implies(TRUE if always_ends else entered(), at(leaves, counter, result)),
+    )

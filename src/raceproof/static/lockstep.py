@@ -1,0 +1,63 @@
+"""Warps before Volta: their lanes are ordered, except within one store or in opposite arms of one branch."""
+
+from raceproof.ir.flow import Flow, reverse_postorder
+from raceproof.ir.instructions import Block
+from raceproof.static.inference.regions import Region, regions
+from raceproof.static.logic.booleans import all_of, equal
+from raceproof.static.logic.terms import FALSE, Term
+from raceproof.static.pairs import Pair
+from raceproof.static.protocol import Protocol, Touch
+
+
+class LockStep:
+    def __init__(self, protocol: Protocol) -> None:
+        self._flow = Flow(protocol.symbols.kernel)
+        self._top = regions(self._flow)
+        self._reachable: dict[tuple[Region, Block], set[Block | None]] = {}
+
+    def unordered(self, pair: Pair, one: Touch, other: Touch) -> Term:
+        assert one.block and other.block
+        region, depth = self._top, 0
+        first, second = self._node(region, one.block), self._node(region, other.block)
+        while first is second and first in region.inner:
+            region, depth = region.inner[first], depth + 1
+            first, second = self._node(region, one.block), self._node(region, other.block)
+        together = all_of(
+            *(
+                equal(pair.first(a), pair.second(b))
+                for a, b in zip(one.rounds[:depth], other.rounds[:depth], strict=True)
+            )
+        )
+        if one.instruction is other.instruction:
+            return together if one.writes and other.writes else FALSE
+        if not self._reaches(region, first, second) and not self._reaches(region, second, first):
+            return together
+        if self._on_way_out(region, first, second) or self._on_way_out(region, second, first):
+            return together
+        return FALSE
+
+    def _node(self, region: Region, block: Block) -> Block:
+        return next((loop.header for loop in self._flow.loops_around(block) if loop.parent is region.loop), block)
+
+    def _reaches(self, region: Region, start: Block, end: Block) -> bool:
+        if (region, start) not in self._reachable:
+            nodes = reverse_postorder(start, lambda node: [each for each in region.successors[node] if each])
+            self._reachable[region, start] = set(nodes)
+        return end in self._reachable[region, start]
+
+    def _on_way_out(self, region: Region, header: Block, node: Block) -> bool:
+        """Whether the node is in the arm of a `break` or `return`, while other lanes stay in the loop."""
+        loop = region.inner[header].loop if header in region.inner else None
+        if loop is None or len(region.successors[header]) < 2:
+            return False
+        exits = [
+            (block, target)
+            for block in sorted(loop.blocks, key=self._flow.rank.__getitem__)
+            for target in block.successors
+            if target not in loop.blocks
+        ]
+        return any(
+            len(self._flow.predecessors[target]) == 1 and self._flow.dominates(target, node)
+            for block, target in exits
+            if block is not header
+        )

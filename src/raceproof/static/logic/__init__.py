@@ -1,0 +1,1 @@
+"""Formulas over mathematical integers, and the operations on them."""

@@ -1,0 +1,129 @@
+"""When nothing orders two events: barriers of the grid, the block and the warp, and waits for asynchronous copies.
+
+All of it takes the barriers to be free of divergence, which is checked on its own.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from raceproof.launch import Rules
+from raceproof.static.copies import Copies
+from raceproof.static.inference.collectives import has_lane
+from raceproof.static.lockstep import LockStep
+from raceproof.static.logic.booleans import all_of, any_of, implies, negate
+from raceproof.static.logic.rewriting import Substitution, definitions
+from raceproof.static.logic.terms import FALSE, TRUE, Term
+from raceproof.static.pairs import Pair
+from raceproof.static.phases import Instance, Phases, identical, instance_of, precedes
+from raceproof.static.protocol import Event, Meeting, Protocol, Touch
+
+Side = Callable[[Term], Term]
+
+
+class Ordering:
+    def __init__(self, protocol: Protocol, rules: Rules) -> None:
+        self.protocol = protocol
+        self.lock_step = LockStep(protocol) if rules.warp_sync else None
+        self.trusts_warp_barriers = True  # until lanes are found to meet at different ones
+        self.grid = self._phases(lambda meeting: meeting.scope == "grid")
+        self.block = self._phases(lambda meeting: meeting.scope != "warp")
+        self.warp = self._phases(lambda meeting: meeting.orders)
+        self.all_meetings = self._phases(lambda meeting: True)
+        self._uniform: dict[tuple[Phases, str], bool] = {}
+
+    def _phases(self, counts: Callable[[Meeting], bool]) -> Phases:
+        symbols = self.protocol.symbols
+        twins = Substitution({index: symbols.twin(index) for index in symbols.thread if not index.is_constant})
+        other_lane = twins(symbols.lane)
+        meetings = filter(counts, self.protocol.meetings)
+        return Phases(
+            self.protocol, {each: has_lane(each.mask, other_lane) if each.mask else TRUE for each in meetings}
+        )
+
+    @cached_property
+    def copies(self) -> Copies:
+        return Copies(self.protocol)
+
+    def same_phase(self, phases: Phases, pair: Pair, one: Event, other: Event) -> Term:
+        seconds = [instance.rewritten(pair.second) for instance in phases.latest(other)]
+        return any_of(
+            *(
+                all_of(first.condition, second.condition, identical(first, second))
+                for first in (instance.rewritten(pair.first) for instance in phases.latest(one))
+                for second in seconds
+                if first.event is second.event
+            )
+        )
+
+    def unordered(self, pair: Pair, one: Touch, other: Touch) -> Term:
+        """The first thread's access and the second's can overlap in time."""
+        if pair.relation == "same thread":
+            return any_of(
+                self._own_copy_in_flight(pair.first, pair.second, one, other),
+                self._own_copy_in_flight(pair.second, pair.first, other, one),
+            )
+        if pair.relation == "other block":
+            return self._concurrent(self.grid, pair, one, other)
+        result = self._concurrent(self.block, pair, one, other)
+        if result is FALSE:
+            return FALSE
+        same_warp = pair.agree(self.protocol.symbols.warp)
+        if one.by_warp and other.by_warp:
+            return all_of(result, negate(same_warp))
+        if self.trusts_warp_barriers and len(self.warp.chosen) > len(self.block.chosen):
+            result = all_of(result, implies(same_warp, self._concurrent(self.warp, pair, one, other)))
+        if self.lock_step and not (one.asynchronous or other.asynchronous):
+            result = all_of(result, implies(same_warp, self.lock_step.unordered(pair, one, other)))
+        return result
+
+    def _concurrent(self, phases: Phases, pair: Pair, one: Touch, other: Touch) -> Term:
+        return any_of(
+            self.same_phase(phases, pair, one, other),
+            self._outlasts(phases, pair, pair.first, pair.second, one, other),
+            self._outlasts(phases, pair, pair.second, pair.first, other, one),
+        )
+
+    def _outlasts(
+        self, phases: Phases, pair: Pair, early_side: Side, late_side: Side, early: Touch, late: Touch
+    ) -> Term:
+        """`late` follows a barrier that does not cover `early`, whose thread has exited or whose copy is in flight."""
+        exits = FALSE if self._all_arrive(phases, pair) else early_side(phases.exits_after(early))
+        if exits is FALSE and not early.asynchronous:
+            return FALSE
+        # What the thread does later may never happen, so it is described only within this case.
+        exits = all_of(exits, definitions(exits))
+        passed = [instance.rewritten(early_side) for instance in phases.latest(early)]
+        cases = []
+        for barrier in (instance.rewritten(late_side) for instance in phases.latest(late)):
+            beyond = any_of(*(all_of(own.condition, precedes(own, barrier)) for own in passed))
+            pending = (
+                self._pending_at(early_side, early, barrier) if early.asynchronous and beyond is not FALSE else FALSE
+            )
+            cases.append(all_of(barrier.condition, beyond, any_of(exits, pending)))
+        return any_of(*cases)
+
+    def _all_arrive(self, phases: Phases, pair: Pair) -> bool:
+        if (phases, pair.relation) not in self._uniform:
+            roles = ("thread", "block") if pair.relation == "other block" else ("thread",)
+            self._uniform[phases, pair.relation] = all(phases.is_uniform(event, roles) for event in phases.chosen)
+        return self._uniform[phases, pair.relation]
+
+    def _pending_at(self, side: Side, copy: Touch, barrier: Instance) -> Term:
+        """The copying thread has not waited for the copy by the time it meets that barrier, or never meets it."""
+        assert barrier.event
+        there = Substitution(
+            {side(counter): number for counter, number in zip(barrier.event.counters, barrier.rounds, strict=True)}
+        )
+        arrives = there(side(barrier.event.reached))
+        return implies(
+            arrives,
+            self.copies.in_flight(side(self.copies.group(copy)), there(side(self.copies.completed(barrier.event)))),
+        )
+
+    def _own_copy_in_flight(self, early_side: Side, late_side: Side, early: Touch, late: Touch) -> Term:
+        if not early.asynchronous:
+            return FALSE
+        started = precedes(instance_of(early).rewritten(early_side), instance_of(late).rewritten(late_side))
+        return all_of(
+            started, self.copies.in_flight(early_side(self.copies.group(early)), late_side(self.copies.completed(late)))
+        )

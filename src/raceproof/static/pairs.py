@@ -1,0 +1,52 @@
+"""Two threads of one launch. The first keeps the protocol's variables, and the second gets twins of them."""
+
+from typing import Literal
+
+from raceproof.static.logic.booleans import all_of, any_of, differ, equal
+from raceproof.static.logic.rewriting import Substitution
+from raceproof.static.logic.terms import TRUE, Term, in_order
+from raceproof.static.symbols import Symbols
+
+Relation = Literal["same thread", "same block", "other block"]
+
+_OWN_ROLES = {
+    "same thread": ("counter", "auxiliary"),
+    "same block": ("counter", "auxiliary", "thread"),
+    "other block": ("counter", "auxiliary", "thread", "block"),
+}
+
+
+class Pair:
+    def __init__(self, symbols: Symbols, relation: Relation) -> None:
+        self.symbols = symbols
+        self.relation = relation
+        self._known: set[Term] = set()
+        self._first, self._second = Substitution({}), Substitution({})
+        indices = symbols.block if relation == "other block" else symbols.thread
+        apart = TRUE if relation == "same thread" else any_of(*(differ(index, self.second(index)) for index in indices))
+        self.exists = all_of(apart, symbols.inside, self.second(symbols.inside))
+
+    def _learn(self, term: Term) -> None:
+        for each in in_order(term.variables - self._known):
+            self._known.add(each)
+            if each.symbol.role in _OWN_ROLES[self.relation]:
+                self._second.extend({each: self.symbols.twin(each)})
+            elif isinstance(each.symbol.subject, Term):
+                # The twin of a number that both threads share is that number.
+                self._first.extend({each: each.symbol.subject})
+                self._second.extend({each: each.symbol.subject})
+
+    def first(self, term: Term) -> Term:
+        self._learn(term)
+        return self._first(term)
+
+    def second(self, term: Term) -> Term:
+        """Twins in the term speak of the other thread, so here they turn into the first."""
+        self._learn(term)
+        return self._second(term)
+
+    def both(self, term: Term) -> Term:
+        return all_of(self.first(term), self.second(term))
+
+    def agree(self, term: Term) -> Term:
+        return equal(self.first(term), self.second(term))

@@ -1,0 +1,111 @@
+"""Puts questions about a pair of threads to the solver, with all that is known of the launch and the kernel."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from raceproof.static.assumptions import Assumptions
+from raceproof.static.logic.booleans import all_of, implies
+from raceproof.static.logic.rewriting import Substitution, approximations, definitions
+from raceproof.static.logic.terms import FALSE, TRUE, Term
+from raceproof.static.pairs import Pair
+from raceproof.static.protocol import Event, Fact, Protocol
+from raceproof.static.solving.solver import UNKNOWN, UNSAT, Answer, Solver
+
+
+@dataclass(eq=False)
+class Conflict:
+    """Two events that would be a race or a divergence, if two threads can reach them and `clash` holds."""
+
+    kind: Literal["race", "divergence"]
+    pair: Pair
+    events: tuple[Event, Event]
+    clash: Term
+    exact: bool = True  # no ordering that the kernel has was left out
+
+    @property
+    def reached(self) -> Term:
+        one, other = self.events
+        return all_of(self.pair.exists, self.pair.first(one.reached), self.pair.second(other.reached))
+
+    @property
+    def lines(self) -> frozenset[tuple[str, int]]:
+        return frozenset((event.instruction.location.file, event.instruction.location.line) for event in self.events)
+
+
+class Questions:
+    def __init__(self, protocol: Protocol, assumptions: Assumptions, solver: Solver) -> None:
+        self.protocol = protocol
+        self.assumptions = assumptions
+        self.solver = solver
+        self.axioms: list[Callable[[Pair, Term], Term]] = []
+        stated = [fact for fact in protocol.facts if not fact.implicit]
+        # One that reads changing memory is sure to hold only once it has run, before any race could have upset it.
+        self._late = [fact for fact in stated if _reads_changing_memory(fact)]
+        self._always = all_of(*(_statement(fact) for fact in stated if fact not in self._late))
+        self._implicit = [fact for fact in protocol.facts if fact.implicit]
+        self.launch = all_of(*protocol.symbols.facts, assumptions.condition, *self._at_the_corners(stated))
+
+    def _at_the_corners(self, stated: list[Fact]) -> list[Term]:
+        """The kernel's assertions for its first and last threads, which bounds the sizes that a witness may use."""
+        symbols = self.protocol.symbols
+        indices, sizes = symbols.thread + symbols.block, symbols.block_size + symbols.grid_size
+        corners = [
+            Substitution(dict.fromkeys(indices, 0)),
+            Substitution({index: size - 1 for index, size in zip(indices, sizes, strict=True)}),
+        ]
+        statements = [_statement(fact) for fact in stated if fact not in self._late]
+        own = [each for each in statements if not any(isinstance(term.symbol.subject, Term) for term in each.variables)]
+        return [corner(statement) for statement in own for corner in corners]
+
+    def _closed(self, pair: Pair, formula: Term) -> Term:
+        formula = all_of(formula, definitions(formula))
+        return all_of(
+            formula, self.assumptions.about_elements(formula), *(axiom(pair, formula) for axiom in self.axioms)
+        )
+
+    def essential(self, pair: Pair, core: Term) -> Term:
+        """Enough for most proofs."""
+        if core is FALSE:
+            return FALSE
+        return self._closed(pair, all_of(core, self.assumptions.condition, pair.both(self._always)))
+
+    def complete(self, pair: Pair, core: Term, events: tuple[Event, Event]) -> Term:
+        """Enough for a model to be a legal launch."""
+        passed = [
+            side(_statement(fact))
+            for side, event in zip((pair.first, pair.second), events, strict=True)
+            for fact in self._late + self._implicit
+            if _comes_before(fact, event) and (not fact.implicit or _bears_on(side(fact.condition), core))
+        ]
+        return self._closed(pair, all_of(core, self.launch, pair.both(self._always), *passed))
+
+    def is_impossible(self, pair: Pair, core: Term) -> bool:
+        """A quick attempt."""
+        return self.solver.refutes(self.essential(pair, core))
+
+    def decide(self, conflict: Conflict, extra: Term = TRUE) -> tuple[Answer, Term]:
+        """The answer, and the formula that a model satisfies."""
+        core = all_of(conflict.reached, conflict.clash, extra)
+        essential = self.essential(conflict.pair, core)
+        if self.solver.refutes(essential):
+            return UNSAT, essential
+        complete = self.complete(conflict.pair, core, conflict.events)
+        answer = self.solver.decide(complete)
+        return (UNSAT if answer is UNKNOWN and self.solver.decide(essential) is UNSAT else answer), complete
+
+
+def _statement(fact: Fact) -> Term:
+    return implies(fact.reached, fact.condition)
+
+
+def _reads_changing_memory(fact: Fact) -> bool:
+    return any(symbol.role == "opaque" for symbol in approximations(_statement(fact)))
+
+
+def _comes_before(fact: Fact, event: Event) -> bool:
+    return fact.position < event.position and fact.loops == event.loops[: len(fact.loops)]
+
+
+def _bears_on(condition: Term, core: Term) -> bool:
+    return condition.variables <= core.variables and not set(approximations(condition)) - set(approximations(core))

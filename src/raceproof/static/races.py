@@ -1,0 +1,157 @@
+"""Every pair of accesses that could race, less those that a glance or one joint query rules out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations_with_replacement, product
+from math import gcd
+
+from raceproof.ir.pointsto import LOADED, may_alias
+from raceproof.launch import Rules
+from raceproof.static.logic.arithmetic import modulo
+from raceproof.static.logic.booleans import all_of, conjuncts, equal, less, within
+from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, constant_part, variable
+from raceproof.static.ordering import Ordering
+from raceproof.static.pairs import Pair, Relation
+from raceproof.static.protocol import Marker, Meeting, Protocol, Touch
+from raceproof.static.questions import Conflict, Questions
+
+_WIDEST_SCOPE_NEEDED = {
+    "same thread": ("thread", "block", "device", "system"),
+    "same block": ("block", "device", "system"),
+    "other block": ("device", "system"),
+}
+
+
+def covers(scope: str, relation: Relation) -> bool:
+    return scope in _WIDEST_SCOPE_NEEDED[relation]
+
+
+def _families(protocol: Protocol) -> list[list[Touch]]:
+    """Accesses that differ only by a constant offset, with no synchronisation between them."""
+    families: dict[object, list[Touch]] = {}
+    stretch = 0
+    for event in protocol.events:
+        stretch += isinstance(event, Meeting | Marker)
+        if isinstance(event, Touch):
+            shape = (
+                event.allocation,
+                event.mode,
+                event.writes,
+                event.size,
+                event.atomicity,
+                event.asynchronous,
+                event.by_warp,
+            )
+            place = (event.offset - constant_part(event.offset), event.guard, event.loops, stretch)
+            families.setdefault((shape, place), []).append(event)
+    return list(families.values())
+
+
+def _joined(family: list[Touch]) -> Touch:
+    """One access that may be any member of the family."""
+    shifts = tuple(sorted({constant_part(member.offset) for member in family}))
+    stride = 0
+    for shift in shifts:
+        stride = gcd(stride, shift - shifts[0])
+    steps = tuple((shift - shifts[0]) // (stride or 1) for shift in shifts)
+    which = variable(Symbol("member", "auxiliary", 0, steps[-1], choices=steps if len(steps) <= steps[-1] else ()))
+    fits = all_of(*set(conjuncts(family[0].fits)).intersection(*(conjuncts(member.fits) for member in family)))
+    offset = family[0].offset - constant_part(family[0].offset) + which * stride + shifts[0]
+    return replace(family[0], offset=offset, fits=fits)
+
+
+class Races:
+    def __init__(self, protocol: Protocol, rules: Rules, ordering: Ordering, questions: Questions) -> None:
+        self._protocol = protocol
+        self._ordering = ordering
+        self._questions = questions
+        relations: list[Relation] = ["same block"]
+        relations += ["other block"] if rules.scope == "grid" else []
+        relations += ["same thread"] if any(touch.asynchronous for touch in protocol.touches) else []
+        pairs = [Pair(protocol.symbols, relation) for relation in relations]
+        self._pairs = [pair for pair in pairs if pair.exists is not FALSE]
+
+    def conflicts(self) -> Iterator[Conflict]:
+        written = {touch.allocation for touch in self._protocol.touches if touch.writes}
+        families = [
+            (family, _joined(family))
+            for family in _families(self._protocol)
+            if any(may_alias(family[0].allocation, each) for each in written)
+        ]
+        for pair in self._pairs:
+            for (ones, one), (others, other) in combinations_with_replacement(families, 2):
+                if not self._may_clash(pair, one, other):
+                    continue
+                # In lock-step the members differ in more than their offsets.
+                jointly = len(ones) + len(others) > 2 and not self._ordering.lock_step
+                if jointly and self._is_impossible(self.conflict(pair, one, other)):
+                    continue
+                for members in combinations_with_replacement(ones, 2) if ones is others else product(ones, others):
+                    conflict = self.conflict(pair, *members)
+                    if conflict.clash is not FALSE:
+                        yield conflict
+
+    def _is_impossible(self, conflict: Conflict) -> bool:
+        return self._questions.is_impossible(conflict.pair, all_of(conflict.reached, conflict.clash))
+
+    @staticmethod
+    def _may_clash(pair: Pair, one: Touch, other: Touch) -> bool:
+        if not (one.writes or other.writes) or not may_alias(one.allocation, other.allocation):
+            return False
+        if pair.relation == "other block" and one.allocation.space == "shared":
+            return False
+        if pair.relation == "same thread":
+            return one.asynchronous or other.asynchronous
+        return not all(touch.atomicity and covers(touch.atomicity.scope, pair.relation) for touch in (one, other))
+
+    def conflict(self, pair: Pair, one: Touch, other: Touch) -> Conflict:
+        clash = self._ordering.unordered(pair, one, other)
+        if clash is not FALSE:
+            legal = all_of(pair.first(self._legal(one)), pair.second(self._legal(other)))
+            clash = all_of(overlap(pair, one, other), clash, legal)
+        return Conflict("race", pair, (one, other), clash)
+
+    def _legal(self, touch: Touch) -> Term:
+        """An access stays in its allocation."""
+        capacity = self._protocol.symbols.capacity(touch.allocation)
+        inside = TRUE if capacity is None else within(touch.offset, 0, -touch.size + capacity)
+        # An access that is never inside is a fault of another kind, which must not hide a race.
+        return all_of(touch.fits, less(0, touch.size), TRUE if inside is FALSE else inside)
+
+
+def distance(pair: Pair, one: Touch, other: Touch) -> Term:
+    """How many bytes the first thread's access starts after the second's."""
+    first, second = pair.first(one.offset), pair.second(other.offset)
+    if one.allocation is other.allocation:
+        return first - second
+    bases = [0 if touch.allocation is LOADED else pair.symbols.base(touch.allocation) for touch in (one, other)]
+    return first + bases[0] - second - bases[1]
+
+
+def overlap(pair: Pair, one: Touch, other: Touch) -> Term:
+    gap, first_size, second_size = distance(pair, one, other), pair.first(one.size), pair.second(other.size)
+    stride = (gap - constant_part(gap)).stride
+    if stride and first_size.is_constant and second_size.is_constant:
+        # Few distances are possible, and equations suit the solver better than ranges.
+        start = 1 - first_size.low
+        possible = range(start + (constant_part(gap) - start) % stride, second_size.low, stride)
+        if len(possible) < 2:
+            return equal(gap, possible[0]) if possible else FALSE
+    return all_of(less(-first_size, gap), less(gap, second_size))
+
+
+def same_value(pair: Pair, one: Touch, other: Touch) -> Term:
+    """Both are plain writes of one value to the same bytes."""
+    if (
+        one.mode != "write"
+        or other.mode != "write"
+        or one.value is None
+        or other.value is None
+        or one.size is not other.size
+    ):
+        return FALSE
+    values = pair.first(one.value) - pair.second(other.value)
+    if one.size.is_constant and one.size.low <= 8:
+        modulus = 1 << 8 * one.size.low
+        values = values if max(values.high, -values.low) < modulus else modulo(values, modulus)
+    return all_of(equal(distance(pair, one, other), 0), equal(values, 0))

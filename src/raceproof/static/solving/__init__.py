@@ -1,0 +1,1 @@
+"""Decides formulas with z3, and finds small models."""

@@ -1,0 +1,134 @@
+"""Terms as linear integer arithmetic. Products and bitwise operators are abstracted, so only `unsat` is certain."""
+
+from raceproof.static.logic import arithmetic
+from raceproof.static.logic.booleans import all_of, any_of, at_most, differ, either, equal, implies, less, within
+from raceproof.static.logic.rewriting import rebuild
+from raceproof.static.logic.terms import ZERO, Term, constant, constant_part, monomials, product
+from raceproof.static.solving.encoding import Encoding
+from raceproof.static.solving.lemmas import product_lemma
+
+
+def _number(value: int) -> str:
+    return str(value) if value >= 0 else f"(- {-value})"
+
+
+class LinearEncoding(Encoding):
+    logic = "QF_LIA"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.products: list[Term] = []
+        self.divisions: list[tuple[Term, Term]] = []  # divisor and quotient, where the divisor is not constant
+
+    def name(self, term: Term) -> str:
+        return _number(term.low) if term.is_constant else super().name(term)
+
+    def _declare(self, term: Term) -> None:
+        name = self.name(term)
+        self._lines.append(f"(declare-const {name} Int)(assert (<= {_number(term.low)} {name} {_number(term.high)}))")
+        if term.stride > 1 and term.op in ("variable", "apply"):
+            self._lines.append(f"(declare-const m{name} Int)(assert (= {name} (* {term.stride} m{name})))")
+
+    def _add_operation(self, term: Term) -> None:
+        names = [self.name(arg) for arg in term.args]
+        match term.op:
+            case "<=0" | "==0":
+                self._define(term, "Bool", f"({'<=' if term.op == '<=0' else '='} {names[0]} 0)")
+            case "sum":
+                parts = (f"(* {_number(scale)} {self.name(monomial)})" for monomial, scale in monomials(term))
+                self._define(term, "Int", f"(+ {' '.join(parts)} {_number(constant_part(term))})")
+            case "group":
+                self._define(term, "Int", names[0])
+            case "choice":
+                self._define(term, "Int", f"(ite {' '.join(names)})")
+            case "min" | "max":
+                relation = "<=" if term.op == "min" else ">="
+                self._define(term, "Int", f"(ite ({relation} {' '.join(names)}) {' '.join(names)})")
+            case "wrap":
+                self._add_wrap(term, names[0])
+            case "2**":
+                text = str(term.high)
+                for exponent in reversed(range(term.low.bit_length() - 1, term.high.bit_length() - 1)):
+                    text = f"(ite (<= {names[0]} {exponent}) {1 << exponent} {text})"
+                self._declare(term)
+                self._lines.append(f"(assert (= {self.name(term)} {text}))")
+            case "product":
+                self._add_product(term)
+            case "bitand":
+                self._add_bit_and(term)
+            case _:
+                self._add_division(term)
+
+    def _add_wrap(self, term: Term, inner: str) -> None:
+        name, size = self.name(term), 1 << term.data[0].bits
+        fewest, most = ((bound - term.low) // size for bound in (term.args[0].low, term.args[0].high))
+        self._declare(term)
+        self._lines.append(
+            f"(declare-const w{name} Int)(assert (<= {_number(fewest)} w{name} {_number(most)}))"
+            f"(assert (= {inner} (+ {name} (* {size} w{name}))))"
+            f"(assert (or (= w{name} 0) (<= w{name} (- 1)) (>= w{name} 1)))"
+        )
+
+    def _split_on_operand(self, term: Term) -> bool:
+        """Gives the term exactly, case by case, if an operand has few values."""
+        options = [
+            (len(values), position, values)
+            for position, operand in enumerate(term.args)
+            if not operand.is_constant
+            and (position or term.op in ("product", "bitand"))
+            and (values := arithmetic.few_values(operand))
+        ]
+        if not options:
+            return False
+        _, position, values = min(options)
+        operand = term.args[position]
+        values = frozenset(value for value in values if operand.low <= value <= operand.high)
+        self.require(any_of(*(equal(operand, value) for value in values)))
+        for value in sorted(values):
+            case = rebuild(term, [*term.args[:position], constant(value), *term.args[position + 1 :]])
+            self.require(implies(equal(operand, value), equal(term, case)))
+        return True
+
+    def _add_product(self, term: Term) -> None:
+        self._declare(term)
+        self.products.append(term)
+        if self._split_on_operand(term):
+            return
+        for position, factor in enumerate(term.args[: 1 if len(term.args) == 2 else None]):
+            self.require(product_lemma(factor, product(term.args[:position] + term.args[position + 1 :])))
+
+    def _add_bit_and(self, term: Term) -> None:
+        self._declare(term)
+        if not self._split_on_operand(term):
+            left, right = term.args
+            self.require(implies(equal(left, right), equal(term, left)))
+            for operand in term.args:
+                self.require(implies(at_most(0, operand), within(term, 0, operand)))
+            if min(left.low, right.low) >= 0:
+                self.require(less(left + right - term, 1 << max(left.high, right.high).bit_length()))
+
+    def _add_division(self, term: Term) -> None:
+        self._declare(term)
+        top, bottom = term.args
+        if self._split_on_operand(term) and term.op in ("//", "/"):
+            return
+        if term.op in ("mod", "%"):
+            ratio = (arithmetic.floor_divide if term.op == "mod" else arithmetic.quotient)(top, bottom)
+            if bottom.is_constant or not arithmetic.few_values(bottom):
+                self.require(either(equal(bottom, 0), equal(term, 0), equal(term, top - bottom * ratio)))
+            return
+        if not bottom.is_constant:
+            self.divisions.append((bottom, term))
+        rest = top - bottom * term
+        if term.op == "//":
+            self.require(within(rest, 0, bottom - 1))
+            return
+        signed_like_top = either(at_most(0, top), at_most(0, rest), at_most(rest, 0))
+        small = either(less(ZERO, bottom), within(rest, -bottom + 1, bottom - 1), within(rest, bottom + 1, -bottom - 1))
+        self.require(either(differ(bottom, 0), all_of(signed_like_top, small), equal(term, 0)))
+
+    def exact_products(self) -> str:
+        """The text that ends the abstraction of products."""
+        return "".join(
+            f"(assert (= t{term.serial} (* {' '.join(map(self.name, term.args))})))" for term in self.products
+        )

@@ -1,0 +1,80 @@
+"""Makes a model as small and as ordinary as a little solving allows."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from raceproof.static.logic.booleans import all_of, equal, within
+from raceproof.static.logic.rewriting import Model, nearest_zero
+from raceproof.static.logic.terms import FALSE, Term, subterms
+from raceproof.static.solving.backend import OutOfTimeError
+from raceproof.static.solving.bitvectors import BitVectorEncoding
+from raceproof.static.solving.linear import LinearEncoding
+from raceproof.static.solving.solver import QUICK_STEPS, Query, Solver
+
+_MAX_CHECKS = 60
+
+
+class _Shrinker:
+    def __init__(self, query: Query, model: Model) -> None:
+        self.query = query
+        self.model = model
+        self.checks = 0
+
+    def attempt(self, condition: Term) -> bool:
+        """Moves to a model in which the condition holds, if one is found."""
+        if self.model.value(condition):
+            return True
+        if condition is FALSE or self.checks == _MAX_CHECKS:
+            return False
+        self.checks += 1
+        found = self.query.check(QUICK_STEPS, condition).model
+        self.model = found or self.model
+        return found is not None
+
+    def keep(self, condition: Term) -> None:
+        self.query.formula = all_of(self.query.formula, condition)
+        self.query.add([condition])
+
+    def minimise(self, term: Term) -> None:
+        centre = nearest_zero(term)
+        if self.attempt(within(term, centre, term.high)):
+            low, high = centre, self.model.value(term)
+            while low < high:
+                # Small values are the likely ones, so the first guesses double instead of halving the gap.
+                guess = min(2 * low - centre + (low > centre), (low + high) // 2)
+                if self.attempt(within(term, centre, guess)):
+                    high = self.model.value(term)
+                else:
+                    low = guess + 1
+        else:
+            any(self.attempt(within(term, centre - limit, centre)) for limit in (1, 16, 4096))
+        self.keep(equal(term, self.model.value(term)))
+
+
+def shrink(solver: Solver, formula: Term, model: Model, wishes: Sequence[Term], order: Sequence[Term]) -> Model:
+    """Grants each wish that can be granted, and then minimises the terms in order."""
+    shrinker = None
+    with suppress(OutOfTimeError):
+        wished = all_of(formula, *wishes)
+        linear = all(
+            term.op not in ("product", "bitand")
+            and (term.op not in ("//", "mod", "/", "%") or term.args[1].is_constant)
+            for term in subterms(wished)
+        )
+        if not linear:
+            model = solver.small_model(wished) or solver.small_model(formula) or model
+        shrinker = _Shrinker(solver.open(formula, LinearEncoding() if linear else BitVectorEncoding()), model)
+        for wish in wishes:
+            if shrinker.attempt(wish):
+                shrinker.keep(wish)
+        if not linear:
+            # Without this the solver would roam among large values again, where products are slow.
+            shrinker.keep(all_of(*(_near(term, shrinker.model) for term in formula.variables)))
+        for term in order:
+            shrinker.minimise(term)
+    return shrinker.model if shrinker else model
+
+
+def _near(term: Term, model: Model) -> Term:
+    limit = max(2 * abs(model.value(term)), 64)
+    return within(term, -limit, limit)

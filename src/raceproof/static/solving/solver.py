@@ -1,0 +1,233 @@
+"""Decides a formula by a ladder of encodings, from cheap to thorough.
+
+`unsat` from any rung that does not restrict the formula is a proof. A model counts only after we have evaluated the
+formula under it ourselves, so an abstraction can never yield a false witness.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from raceproof.static.logic.arithmetic import few_values
+from raceproof.static.logic.booleans import all_of, conjuncts, equal
+from raceproof.static.logic.rewriting import Model, Substitution, nearest_zero
+from raceproof.static.logic.terms import FALSE, TRUE, Term, in_order, subterms, variable
+from raceproof.static.solving import lemmas
+from raceproof.static.solving.backend import Z3, Status
+from raceproof.static.solving.bitvectors import BitVectorEncoding, width_of
+from raceproof.static.solving.encoding import Encoding
+from raceproof.static.solving.linear import LinearEncoding
+
+QUICK_STEPS = 150_000
+THOROUGH_STEPS = 3_000_000
+_SMALL_BOXES = (4, 70, 2100)
+_MAX_SPLIT_DEPTH = 3
+_MAX_CASES = 70
+
+
+class Answer(NamedTuple):
+    status: Status
+    model: Model | None = None
+
+
+UNSAT = Answer("unsat")
+UNKNOWN = Answer("unknown")
+
+
+@dataclass
+class Query:
+    """A formula on a solver's stack, which can be asked again with one more condition."""
+
+    formula: Term
+    encoding: Encoding
+    backend: Z3
+
+    def check(self, steps: int, extra: Term = TRUE) -> Answer:
+        """`sat` with no model means that only the abstraction has one."""
+        flag = "" if extra is TRUE else self.encoding.flag(extra)
+        self.backend.extend(self.encoding.script())
+        status = self.backend.check(steps, flag)
+        if status != "sat":
+            return Answer(status)
+        unknowns = self.encoding.unknowns
+        numbers = self.backend.values([self.encoding.name(term) for term in unknowns])
+        if numbers is None:
+            return UNKNOWN
+        values = {term: self.encoding.decode(term, number) for term, number in zip(unknowns, numbers, strict=True)}
+        model = Model({term: value for term, value in values.items() if term.op == "variable"})
+        return Answer("sat", model if model.value(all_of(self.formula, extra), values) else None)
+
+    def add(self, facts: Iterable[Term]) -> None:
+        for fact in facts:
+            self.encoding.require(fact)
+
+
+class Solver(AbstractContextManager["Solver"]):
+    """Raises OutOfTimeError once the deadline has passed."""
+
+    def __init__(self, deadline: float) -> None:
+        self.deadline = deadline
+        self.strides: set[Term] = set()  # sums by which the kernel multiplies
+        self._backends: dict[str, Z3] = {}
+        self._answers: dict[tuple[Term, bool], Answer] = {}
+
+    def __exit__(self, *_: object) -> None:
+        for backend in self._backends.values():
+            backend.close()
+
+    def open(self, formula: Term, encoding: Encoding, logic: str | None = None) -> Query:
+        """Ends the previous query in the same logic."""
+        logic = logic or encoding.logic
+        if logic not in self._backends:
+            self._backends[logic] = Z3(logic, self.deadline)
+        encoding.require(formula)
+        self._backends[logic].start(encoding.script())
+        return Query(formula, encoding, self._backends[logic])
+
+    def refutes(self, formula: Term) -> bool:
+        """A quick attempt, for when `False` costs only time or precision."""
+        return self.decide(formula, thorough=False) is UNSAT
+
+    def decide(self, formula: Term, thorough: bool = True) -> Answer:
+        key = (formula, thorough)
+        if key not in self._answers:
+            answer = self._answers.get((formula, False), UNKNOWN)
+            if answer is UNKNOWN:
+                answer = self._climb(formula, thorough, _MAX_SPLIT_DEPTH)
+            self._answers[key] = UNSAT if answer.status == "unsat" else answer
+        return self._answers[key]
+
+    def _climb(self, formula: Term, thorough: bool, splits: int) -> Answer:
+        if formula is FALSE:
+            return UNSAT
+        for answer in self._attempts(formula, thorough, splits):
+            if answer.status == "unsat" or answer.model:
+                return answer
+        return UNKNOWN
+
+    def _attempts(self, formula: Term, thorough: bool, splits: int) -> Iterator[Answer]:
+        terms = list(subterms(formula))
+        bitwise = any(term.op in ("bitand", "2**") for term in terms)
+        cheap_in_bits = _multiplier_size(terms) < 3000
+        if bitwise and cheap_in_bits:
+            yield self.open(formula, BitVectorEncoding()).check(QUICK_STEPS * 4)
+        linear = LinearEncoding()
+        query = self._open_linear(formula, linear)
+        yield query.check(QUICK_STEPS)
+        if linear.products:
+            query.add(self._all_lemmas(terms, linear))
+            yield query.check(QUICK_STEPS * 2)
+        if not thorough:
+            return
+        yield Answer("sat", self.small_model(formula))
+        if splits and (cases := _cases(terms)):
+            yield self._by_cases(formula, *cases, splits - 1)
+            return
+        if cheap_in_bits:
+            yield self.open(formula, BitVectorEncoding()).check(THOROUGH_STEPS)
+        yield query.check(THOROUGH_STEPS)
+        if linear.products:
+            exact = LinearEncoding()
+            query = self._open_linear(formula, exact, "QF_NIA")
+            query.backend.extend(exact.script() + exact.exact_products())
+            yield query.check(THOROUGH_STEPS // 4)
+        if not cheap_in_bits:
+            yield self.open(formula, BitVectorEncoding()).check(THOROUGH_STEPS)
+
+    def _open_linear(self, formula: Term, linear: LinearEncoding, logic: str | None = None) -> Query:
+        query = self.open(formula, linear, logic)
+        if linear.products:
+            query.add(lemmas.factoring_lemmas(_compared(conjuncts(formula)), in_order(self.strides)))
+            query.add(lemmas.division_lemmas(list(linear.divisions)))
+        return query
+
+    def _all_lemmas(self, terms: list[Term], linear: LinearEncoding) -> list[Term]:
+        compared = _compared(terms) + [term.args[0] for term in terms if term.op == "wrap"]
+        return [*lemmas.factoring_lemmas(compared, in_order(self.strides)), *lemmas.pair_lemmas(linear.products)]
+
+    def small_model(self, formula: Term) -> Model | None:
+        """Searches with every variable in a small box, where bit-vectors are narrow and products cheap."""
+        for limit in _SMALL_BOXES:
+            boxed = {term: _boxed(term, limit) for term in in_order(formula.variables)}
+            model = self._solve_replaced(formula, boxed, self._in_bits)
+            if model:
+                return model
+        return None
+
+    def _in_bits(self, formula: Term) -> Model | None:
+        return None if formula is FALSE else self.open(formula, BitVectorEncoding()).check(QUICK_STEPS * 6).model
+
+    @staticmethod
+    def _solve_replaced(
+        formula: Term, replacements: dict[Term, Term], solve: Callable[[Term], Model | None]
+    ) -> Model | None:
+        model = solve(Substitution(replacements)(formula))
+        if model:
+            model.variables.update({old: model.value(new) for old, new in replacements.items()})
+        return model if model and model.value(formula) else None
+
+    def _by_cases(self, formula: Term, subject: Term, values: list[int], splits: int) -> Answer:
+        result = UNSAT
+        for value in values:
+            answer = self._climb(_propagated(Substitution({subject: value})(formula)), True, splits)
+            if answer.model:
+                answer.model.variables[subject] = value
+                if answer.model.value(formula):
+                    return answer
+            if answer.status != "unsat":
+                result = UNKNOWN
+        return result
+
+
+def _propagated(formula: Term) -> Term:
+    """The same formula, with the variables that it fixes replaced by their values elsewhere."""
+    fixed: dict[Term, Term | int] = {}
+    for part in conjuncts(formula):
+        if part.op in ("==0", "<=0") and len(part.variables) == 1:
+            (subject,) = part.variables
+            for value in (subject.low, subject.high, -(part.args[0] - subject).low):
+                if subject.low <= value <= subject.high and equal(subject, value) is part:
+                    fixed[subject] = value
+    return all_of(Substitution(fixed)(formula), *(equal(subject, value) for subject, value in fixed.items()))
+
+
+def _compared(terms: Iterable[Term]) -> list[Term]:
+    """The polynomials in comparisons, equations and the longest first: those are the differences of addresses."""
+    comparisons = [term for term in terms if term.op in ("<=0", "==0")]
+    return [term.args[0] for term in sorted(comparisons, key=lambda term: (term.op != "==0", -len(term.args[0].args)))]
+
+
+def _multiplier_size(terms: list[Term]) -> int:
+    """Roughly how many gates the products and quotients need as bit-vectors."""
+    return sum(
+        width_of(term) * min(map(width_of, term.args)) if term.op == "product" else 3 * width_of(term.args[0]) ** 2
+        for term in terms
+        if (term.op == "product" and not any(map(few_values, term.args)))
+        or (term.op in ("//", "mod", "/", "%") and not few_values(term.args[1]))
+    )
+
+
+def _boxed(term: Term, limit: int) -> Term:
+    symbol, centre = term.symbol, nearest_zero(term)
+    if symbol.role in ("thread", "address") or symbol.choices:
+        return term
+    low, high = max(term.low, centre - limit), min(term.high, centre + limit * symbol.stride)
+    return variable(replace(symbol, low=low, high=high, ceiling=None, product_limits=[]))
+
+
+def _cases(terms: list[Term]) -> tuple[Term, list[int]] | None:
+    """A variable with few values that makes the formula hard, and those values."""
+    hard: list[Term] = []
+    for term in terms:
+        if term.op in ("2**", "bitand", "product"):
+            hard += in_order(term.variables)
+        elif term.op in ("//", "mod", "/", "%"):
+            hard += in_order(term.args[1].variables)
+    exponents = frozenset[Term]().union(*(term.variables for term in terms if term.op == "2**"))
+    for subject in sorted(dict.fromkeys(hard), key=lambda term: (term not in exponents, term.serial)):
+        if subject.symbol.choices:
+            return subject, list(subject.symbol.choices)
+        if subject.high - subject.low < _MAX_CASES and (subject in exponents or subject.symbol.role != "thread"):
+            return subject, list(range(subject.low, subject.high + 1))
+    return None
