@@ -9,17 +9,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from raceproof.errors import InputError
-from raceproof.frontend.clang import run_clang
+from raceproof.frontend import supplements
+from raceproof.frontend.clang import Outcome, run_clang
 from raceproof.frontend.module import INSTANCE_PREFIX, Module
 from raceproof.frontend.options import CompileOptions, Source
 from raceproof.frontend.precompiled import precompiled_prelude
-from raceproof.frontend.toolchain import clang_arguments, is_library_file, language_arguments, user_arguments
+from raceproof.frontend.toolchain import is_library_file, language_arguments, prelude, user_arguments
 
 MAX_SOURCE_BYTES = 16 << 20
 INSTANCE_FILE = "<instance>"  # the file that clang's message names when an instance cannot be made
 
 _EMIT = (
     *("-S", "-emit-llvm", "-O0", "-Xclang", "-disable-llvm-passes"),
+    "-fno-strict-return",  # a function that lacks its `return` gives any value, as with nvcc, and does not trap
     *("-g", "-fstandalone-debug", "-fdebug-compilation-dir=."),  # this folder leaves file names as they were given
 )
 _EMIT_HOST = ("-S", "-emit-llvm", "-gline-tables-only", "-fno-discard-value-names", "-Xclang", "-disable-llvm-passes")
@@ -46,13 +48,32 @@ def compile_source(source: Source, options: CompileOptions, instances: Sequence[
         rest += [*_overlay_arguments(overlays, Path(folder)), "-o", str(output)]
         rest += ["-Xclang", "-dependency-file", "-Xclang", str(rule), "-Xclang", "-MT", "-Xclang", "out"]
         rest += ["-Xclang", "-sys-header-deps"] if options.library_dirs else []
-        rest += [os.path.join(".", path) if path.startswith(("-", "@")) else path]
-        outcome = run_clang([*_prelude_arguments(options), *rest])
+        rest += _input_arguments(path, Path(folder))
+        outcome = _run_with_supplements(options, rest)
         if not outcome.succeeded:
             raise CompileError(re.sub(r"\n\d+ errors? generated.*", "", outcome.message))
-        read = (name for name in _prerequisites(rule) if not is_library_file(name))
+        read = (name for name in _prerequisites(rule) if not is_library_file(name) and not name.startswith(folder))
         dependencies = tuple(dict.fromkeys([path, *read]))
         return Module(output.read_text("latin-1"), path, options, tuple(instances), dependencies)
+
+
+def _run_with_supplements(options: CompileOptions, arguments: list[str]) -> Outcome:
+    """Names that CUDA does not reserve are supplied only once clang has missed them."""
+    start, supplied = _prelude_arguments(options), supplements.from_the_start(options)
+    while True:
+        outcome = run_clang([*start, *supplied, *user_arguments(options), *arguments])
+        missed = [] if outcome.succeeded else supplements.asked_for_by(outcome.message, options)
+        if set(missed) <= set(supplied):
+            return outcome
+        supplied = list(dict.fromkeys([*supplied, *missed]))
+
+
+def _input_arguments(path: str, folder: Path) -> list[str]:
+    if os.path.isfile(path):
+        return [os.path.join(".", path) if path.startswith(("-", "@")) else path]
+    # Clang's driver looks for its input on disk, past the overlay.
+    (folder / "empty.cu").touch()
+    return [f"-include{os.path.abspath(path)}", str(folder / "empty.cu")]
 
 
 def _read(path: str) -> bytes:
@@ -68,9 +89,8 @@ def _read(path: str) -> bytes:
 def _prelude_arguments(options: CompileOptions) -> list[str]:
     precompiled = precompiled_prelude(options)
     if precompiled is None:
-        return clang_arguments(options)
-    use = ["-include-pch", str(precompiled), "-Xclang", "-fno-validate-pch"]
-    return [*language_arguments(options), *use, *user_arguments(options)]
+        return [*language_arguments(options), f"-include{prelude(options)}"]
+    return [*language_arguments(options), "-include-pch", str(precompiled), "-Xclang", "-fno-validate-pch"]
 
 
 def _instantiations(instances: Sequence[str]) -> bytes:

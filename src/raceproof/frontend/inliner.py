@@ -60,6 +60,8 @@ class Inliner:
 
     def inline_kernel(self, symbol: str, name: str, arguments: list[Scalars]) -> None:
         self._names[symbol] = name
+        for axiom in self._program.axioms():
+            self._inline(axiom, [], _Site(self._builder.location, name), ())
         self._inline(symbol, arguments, _Site(self._builder.location, name), ())
         self._builder.effect(ins.Exit)
 

@@ -53,7 +53,10 @@ class _Signature:
         for number, argument in enumerate(function.arguments):
             declaration = declarations.get(str(number + 1))
             name = _unique(debug.name(declaration) or f"arg{number}", taken, "_")
+            first = len(self.parameters)
             arguments.append(self._argument(argument, name, declaration))
+            for parameter in self.parameters[first:]:
+                parameter.position = number
         return arguments
 
     def _argument(self, argument: Argument, name: str, declaration: str | None) -> list[Value]:
@@ -63,7 +66,7 @@ class _Signature:
         if argument.by_value is None and len(members) == len(scalars):
             # A `bool` is one bit here, and a byte in memory.
             members = [
-                member._replace(field=member.field._replace(type=kind))
+                member._replace(field=member.field._replace(type=kind)) if kind.bits == 1 else member
                 for member, (_, kind) in zip(members, scalars, strict=True)
             ]
         elif argument.by_value is None or source_type is None:
@@ -73,7 +76,7 @@ class _Signature:
             ]
         values: list[Value] = [self._parameter(name, member) for member in members]
         if argument.by_value is None:
-            return values
+            return [self._builder.resize(value, kind) for value, (_, kind) in zip(values, scalars, strict=True)]
         copy = self._symbols.local(argument.by_value, alignment_of(argument.by_value), declaration)
         for member, value in zip(members, values, strict=True):
             self._builder.effect(ins.Store, Address(copy, member.field.offset), value)
@@ -83,7 +86,7 @@ class _Signature:
         name = argument + member.field.path
         if "." in name:  # a base class and its heir may have members of one name
             name = _unique(name, {parameter.name for parameter in self.parameters[-64:]}, "_")
-        parameter = Parameter(name, Register(name, member.field.type), member.field.signed)
+        parameter = Parameter(name, Register(name, member.field.type), member.field.signed, offset=member.field.offset)
         if member.field.type == POINTER:
             pointee = parameter.pointee = Allocation(name, "global", is_argument=True)
             self._symbols.describe(pointee, member.pointee)

@@ -22,7 +22,7 @@ def lower_external(call: Call, source_name: str) -> list[Value]:
     results = external.lower(call)
     if results is not None:
         return results
-    if reason := refusal(call.name):
+    if call.name.startswith(("llvm.", "__")) and (reason := refusal(call.name)):
         raise NoModelError(reason)
     if (
         call.results

@@ -68,6 +68,7 @@ def _handle(call: Call) -> Value:
     return call.builder.resize(reference, I64)
 
 
+@external(r"_Z17__raceproof_texelI.*")
 @external(r"llvm\.nvvm\.(?:tex|tld4|txq|suq)\..*")
 def _fetch(call: Call) -> list[Value]:
     return [call.builder.arbitrary(TEXEL, kind) for kind in call.results]

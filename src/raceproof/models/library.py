@@ -11,6 +11,7 @@ replaced = Models()
 
 _GROUPS = r"_ZN18cooperative_groups4__v17details"
 _PTX_BARRIERS = 16
+_MOST_WARPS = 32
 _GRID_GROUP = 3
 
 
@@ -48,7 +49,8 @@ def _split_grid_barrier(_: Call) -> None:
 def _meet(call: Call) -> None:
     builder, (rank, warps) = call.builder, call.arguments[-2:]
     size = builder.binary("mul", warps, WARP_SIZE)
-    first = builder.binary("mul", builder.compute("ctz", I32, warps), _PTX_BARRIERS)  # above those that PTX has
+    # Tiles of each size have their own numbers, above those that PTX has.
+    first = builder.binary("add", builder.binary("udiv", _MOST_WARPS, warps), _PTX_BARRIERS)
     builder.effect(ins.NamedBarrier, builder.binary("add", first, builder.binary("udiv", rank, size)), size, True)
 
 

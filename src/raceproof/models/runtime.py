@@ -25,14 +25,14 @@ def _assume(call: Call) -> None:
     call.builder.effect(ins.Assume, call.builder.truth(call.arguments[0]))
 
 
-@external(r"__raceproof_other\w*")
+@external(r"_Z17__raceproof_otherI.*")
 def _other_thread(call: Call) -> Value:
     return call.builder.value(call.result, ins.OtherThread, call.arguments[0])
 
 
-@external(r"__raceproof_arbitrary\w*")
-def _arbitrary(call: Call) -> list[Value]:
-    return call.arbitrary("a value that the library leaves open")
+@external(r"__raceproof_(random|ghost)")
+def _arbitrary(call: Call, kind: str) -> list[Value]:
+    return call.arbitrary("a random number" if kind == "random" else "GPUVerify's own state")
 
 
 @external(r"llvm\.(?:debug|ubsan)?trap")

@@ -67,7 +67,6 @@ def shuffle_is_in_range(builder: Builder, mode: str, which: Value, clamp: Value)
 
 
 @external(r"llvm\.nvvm\.shfl\.(sync\.)?(idx|up|down|bfly)\.[if]32(p?)")
-@external(r"__raceproof_shuffle_()(idx|up|down|bfly)()")
 def _shuffle(call: Call, masked: str | None, mode: str, with_predicate: str) -> list[Value]:
     value, which, clamp = call.arguments[-3:]
     moved = shuffle(call.builder, mode, call.arguments[0] if masked else None, value, which, clamp)

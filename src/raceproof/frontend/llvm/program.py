@@ -80,6 +80,10 @@ class Program:
             if " ptx_kernel " in self._header(symbol):
                 yield symbol, self.subprogram(symbol)
 
+    def axioms(self) -> list[str]:
+        """The functions that GPUVerify's `__axiom` defines, each of which makes one assumption."""
+        return [symbol for symbol in self._starts if symbol.startswith("__raceproof_axiom_")]
+
     def max_threads(self, kernel: str) -> int | None:
         group = re.search(r" #\d+ ", self._header(kernel))
         found = group and re.search(rf'\nattributes{group[0]}.*"nvvm.maxntid"="(\d+)', self._code)

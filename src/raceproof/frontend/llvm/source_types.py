@@ -13,6 +13,7 @@ MAX_ELEMENT_FIELDS = 1024
 _QUALIFIERS = ("const_type", "volatile_type", "restrict_type", "atomic_type", "typedef", "template_alias")
 _POINTERS = ("pointer_type", "reference_type", "rvalue_reference_type")
 _RECORDS = ("structure_type", "class_type", "union_type")
+_SURFACE_HANDLES = ("cudaSurfaceObject_t", "CUsurfObject")  # integers that stand for memory, as a pointer does
 _FLOAT_CLASSES = {"__half": F16, "__nv_bfloat16": BF16}
 
 
@@ -51,7 +52,10 @@ class SourceTypes:
 
     def scalar(self, kind: str | None) -> Member | None:
         """None for an array or a class."""
-        kind = self._bare(kind)
+        while self._tag(kind) in _QUALIFIERS:
+            if self._debug.name(kind) in _SURFACE_HANDLES:
+                return Member(Field("", 0, POINTER, False))
+            kind = self._base(kind)
         node, tag, bits = self._debug.node(kind), self._tag(kind), self._size(kind) * 8
         if tag in _POINTERS:
             return Member(Field("", 0, POINTER, False), self._base(kind))
