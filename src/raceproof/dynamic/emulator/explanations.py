@@ -38,7 +38,7 @@ def of_race(program: Program, setup: Setup, first: Side, second: Side, left_earl
     elif operations := {site.op for site in between if isinstance(site, ins.WarpOperation)} - {"activemask"}:
         if _warp(first, setup) != _warp(second, setup):
             if "sync" in operations:
-                yield "__syncwarp and a tile's sync order only their own lanes, and these threads are in different warps"
+                yield "__syncwarp and a tile's sync order only their own lanes, and these are in different warps"
         elif "sync" not in operations:
             yield f"a {'shuffle' if any('shuffle' in op for op in operations) else 'vote'} orders no memory"
     if any(isinstance(access, ins.Load | ins.Store) and access.volatile for access in accesses):

@@ -117,7 +117,7 @@ class Planner:
 
     def _address(self, content: bytes) -> int:
         self._kept.append(content)
-        return ctypes.cast(content, ctypes.c_void_p).value or 0
+        return ctypes.cast(ctypes.c_char_p(content), ctypes.c_void_p).value or 0
 
     def _words(self, words: Sequence[int], code: str = "Q") -> int:
         return self._address(struct.pack(f"<{len(words)}{code}", *words)) if words else 0
