@@ -25,4 +25,3 @@ __RACEPROOF_STORE(__stcs)
 __RACEPROOF_STORE(__stwb)
 #undef __RACEPROOF_STORE
 
-__device__ inline void __prof_trigger(int) {}
