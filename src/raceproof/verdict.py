@@ -12,12 +12,14 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from raceproof.explanations import explained
 from raceproof.expression import show
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules, validate, with_defaults
 from raceproof.results import Finding, KernelResult, Verdict
 from raceproof.static.alarms import Alarm
 from raceproof.static.analysis import Analysis, ContradictionError, analyse
+from raceproof.static.conditions import find_conditions
 from raceproof.static.logic.terms import forget_terms
 from raceproof.static.solving.backend import OutOfTimeError
 from raceproof.static.solving.solver import Solver
@@ -101,13 +103,25 @@ class _Check:
                 )
             self._add(amplification.outcome.findings or self.engine.search().findings)
             result = replace(result, method="run" if _worst(self.findings.values()) else "static")
-        findings = sorted(self.findings.values(), key=lambda finding: not finding.confirmed)
+        findings = [explained(finding, self.kernel) for finding in self.findings.values()]
+        findings.sort(key=lambda finding: not finding.confirmed)
         verdict = _worst(findings)
         if verdict == "divergence":
             return replace(result, verdict=verdict, findings=tuple(each for each in findings if each.kind == verdict))
         result = replace(result, findings=tuple(findings))
         if verdict is None and not findings:
             return replace(result, verdict="unknown", reason=str(analysis.undecided[0]))
+        if found := find_conditions(self.kernel, self.launch, self.rules, self.solver, analysis):
+            conditions, proof = found
+            self.notes += proof.notes
+            assumptions = tuple(dict.fromkeys((*proved.assumptions, *proof.assumptions)))
+            return replace(
+                result,
+                verdict="conditional",
+                method="static",
+                assumptions=assumptions,
+                conditions=tuple(map(show, conditions)),
+            )
         self.notes += [f"not everything was checked: {problem}" for problem in analysis.undecided[:1]]
         return replace(result, verdict=verdict or "possible-race")
 

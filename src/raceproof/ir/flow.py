@@ -44,7 +44,7 @@ def immediate_dominators(order: Sequence[Node], predecessors: Callable[[Node], I
                         common = parent[common]
                     else:
                         other = parent[other]
-            if parent.get(node) != common:
+            if node not in parent or parent[node] != common:
                 parent[node] = common
                 changed = True
     return parent

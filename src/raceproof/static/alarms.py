@@ -44,8 +44,12 @@ class Alarm:
         return self.conflict.exact and loops and not (approximations(steering) or stored or placed)
 
     @cached_property
+    def small_model(self) -> Model:
+        return self._shrunk(self.formula, self.model)
+
+    @cached_property
     def finding(self) -> Finding:
-        return self._finding(self._shrunk(self.formula, self.model))
+        return self._finding(self.small_model)
 
     def other_findings(self) -> Iterator[Finding]:
         """The same alarm with other witnesses, for when the smallest one does not replay."""
@@ -81,7 +85,7 @@ class Alarm:
         ]
 
     def _shrunk(self, formula: Term, model: Model) -> Model:
-        symbols, pair, variables = self._protocol.symbols, self.conflict.pair, in_order(formula.variables)
+        symbols, variables = self._protocol.symbols, in_order(formula.variables)
         wishes = [
             all_of(less(0, term), equal(modulo(term, _ALIGNMENT), 0))
             for term in variables
@@ -130,9 +134,9 @@ class Alarm:
         arguments: dict[str, int | float] = dict(symbols.launch.arguments)
         for parameter in symbols.kernel.parameters:
             term, kind = symbols.named[parameter.name], parameter.register.type.kind
-            if term.is_constant or term in self.formula.variables:
-                if kind == "int" or (kind == "pointer" and model.value(term) == 0):
-                    arguments[parameter.name] = model.value(term)
+            chosen = term.is_constant or term in self.formula.variables
+            if chosen and (kind == "int" or (kind == "pointer" and model.value(term) == 0)):
+                arguments[parameter.name] = model.value(term)
         return arguments
 
     def _access(self, model: Model, side: Callable[[Term], Term], event: Event) -> Access:

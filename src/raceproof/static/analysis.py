@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from raceproof.errors import InputError, UndecidedError
 from raceproof.expression import show
@@ -11,7 +12,10 @@ from raceproof.launch import Launch, Rules
 from raceproof.static import divergence
 from raceproof.static.alarms import Alarm
 from raceproof.static.assumptions import Assumptions, narrowed
+from raceproof.static.atomics import Atomics
+from raceproof.static.handoffs import Handoffs
 from raceproof.static.inference.evaluation import infer
+from raceproof.static.locks import Locks
 from raceproof.static.logic.booleans import all_of, implies, negate
 from raceproof.static.logic.rewriting import definitions
 from raceproof.static.logic.terms import FALSE, TRUE, Term
@@ -66,7 +70,11 @@ class Analysis:
     undecided: list[UndecidedError] = field(default_factory=list)
     unmodelled: bool = False  # a thread may reach an instruction that has no model
     notes: list[str] = field(default_factory=list)
-    assumptions: list[str] = field(default_factory=list)
+    protocol: Protocol | None = None
+
+    @property
+    def assumptions(self) -> list[str]:
+        return [*self.protocol.symbols.defaults, *sorted(self.protocol.assumptions)] if self.protocol else []
 
     @property
     def proved(self) -> bool:
@@ -97,6 +105,9 @@ class _Analyser:
         self.questions = Questions(protocol, self.assumptions, solver)
         self.ordering = Ordering(protocol, rules)
         self.thread = Pair(protocol.symbols, "same thread")
+        self.atomics = Atomics(protocol, self.questions)
+        if self.atomics.reads:
+            self.questions.axioms.append(self.atomics.tickets)
         self.settled: set[tuple[str, frozenset[tuple[str, int]]]] = set()
         # Ordering that the queries leave out can only remove races, so proofs stand but alarms need a replay.
         self.orders_more = bool(
@@ -106,7 +117,7 @@ class _Analyser:
         )
 
     def run(self, most_alarms: int) -> None:
-        self.analysis.assumptions += [*self.protocol.symbols.defaults, *sorted(self.protocol.assumptions)]
+        self.analysis.protocol = self.protocol
         self._require_consistency()
         self._find_unmodelled()
         if self.analysis.unmodelled:
@@ -178,8 +189,11 @@ class _Analyser:
         conflict.exact &= not self.orders_more
         answer, formula = self.questions.decide(conflict)
         if answer is not UNSAT and isinstance(one, Touch) and isinstance(other, Touch):
+            if self.orders_more and self.atomics.reads and conflict.pair.relation != "same thread":
+                conflict.unordered = all_of(*(rule.leave_unordered(conflict) for rule in self._atomic_orders))
+                answer, formula = self.questions.decide(conflict)
             benign = same_value(conflict.pair, one, other)
-            if benign is not FALSE:
+            if answer is not UNSAT and benign is not FALSE:
                 happens = answer.model is not None
                 answer, formula = self.questions.decide(conflict, negate(benign))
                 if answer is UNSAT and happens:
@@ -193,6 +207,10 @@ class _Analyser:
             what = f"the accesses to {one.allocation.name}" if isinstance(one, Touch) else "the barriers"
             reason = f"the solver could not decide whether {what} here and at {other.instruction.location} conflict"
             self.analysis.undecided.append(UndecidedError(reason, one.instruction.location))
+
+    @cached_property
+    def _atomic_orders(self) -> tuple[Locks, Handoffs]:
+        return Locks(self.atomics), Handoffs(self.atomics)
 
     def _note_benign(self, one: Touch, other: Touch) -> None:
         places = " and ".join(dict.fromkeys(str(touch.instruction.location) for touch in (one, other)))

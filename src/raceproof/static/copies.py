@@ -63,11 +63,7 @@ class Copies:
     def _earlier_rounds(self, loop: Repeat) -> Term:
         if loop not in self._in_earlier_rounds:
             counter, each = loop.counter, self._count(loop.body, loop.continues)
-            if counter in each.variables:
-                total = self._varying(loop, each)
-            else:
-                total = each * counter
-            self._in_earlier_rounds[loop] = total
+            self._in_earlier_rounds[loop] = self._varying(loop, each) if counter in each.variables else each * counter
         return self._in_earlier_rounds[loop]
 
     def _varying(self, loop: Repeat, each: Term) -> Term:

@@ -84,6 +84,7 @@ class Touch(Event):
     loaded: Term | None = None  # what an atomic reads
     asynchronous: bool = False
     by_warp: bool = False
+    copy_of: tuple[Term, ...] = ()  # the block number, if each block has its own copy of the allocation
 
     @property
     def writes(self) -> bool:

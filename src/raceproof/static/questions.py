@@ -21,6 +21,7 @@ class Conflict:
     pair: Pair
     events: tuple[Event, Event]
     clash: Term
+    unordered: Term = TRUE  # no lock or flag orders them
     exact: bool = True  # no ordering that the kernel has was left out
 
     @property
@@ -86,7 +87,7 @@ class Questions:
 
     def decide(self, conflict: Conflict, extra: Term = TRUE) -> tuple[Answer, Term]:
         """The answer, and the formula that a model satisfies."""
-        core = all_of(conflict.reached, conflict.clash, extra)
+        core = all_of(conflict.reached, conflict.clash, conflict.unordered, extra)
         essential = self.essential(conflict.pair, core)
         if self.solver.refutes(essential):
             return UNSAT, essential

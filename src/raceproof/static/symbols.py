@@ -12,8 +12,9 @@ from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import F32, F64, Allocation, Type
 from raceproof.launch import AXES, MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES, MAX_THREADS, WARP_SIZE, Launch
 from raceproof.static.logic.arithmetic import Width, floor_divide, modulo
-from raceproof.static.logic.booleans import all_of, at_most, less
-from raceproof.static.logic.terms import ZERO, Role, Symbol, Term, apply, constant, multiply, variable
+from raceproof.static.logic.booleans import all_of, at_most, conjuncts, equal, less
+from raceproof.static.logic.rewriting import Substitution
+from raceproof.static.logic.terms import TRUE, ZERO, Role, Symbol, Term, apply, constant, multiply, variable
 
 MAX_EXTENT = 2**31 - 1
 MAX_ADDRESS = 2**48
@@ -148,6 +149,14 @@ class Symbols:
             symbol = Symbol(f"{allocation.name}[]", "contents", width.low, width.high, subject=(allocation, loaded))
             self._contents[allocation, loaded] = symbol
         return apply(self._contents[allocation, loaded], [offset])
+
+    def pinned_thread(self, guard: Term) -> Substitution | None:
+        """The one thread of a block that can pass the guard, if it is the first."""
+        tests = conjuncts(guard)
+        pinned = equal(self.rank, 0) in tests or all(equal(index, 0) in (TRUE, *tests) for index in self.thread)
+        global_rank = self.block[0] * self.block_size[0] + self.thread[0]
+        pinned |= self.rank is self.thread[0] and equal(global_rank, 0) in tests
+        return Substitution(dict.fromkeys(self.thread, 0)) if pinned else None
 
     def twin(self, own: Term) -> Term:
         """The second thread's copy of a thread number, block number or counter, and the reverse."""

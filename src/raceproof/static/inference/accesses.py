@@ -65,6 +65,7 @@ def _touch(thread: Thread, instruction: ins.Instruction, place: Place, mode: Mod
     touch = Touch(
         instruction=instruction, allocation=place.allocation, mode=mode, offset=offset, size=size, fits=fits, **details
     )
+    touch.copy_of = tuple(thread.symbols.block) if place.allocation.space == "shared" else ()
     thread.emit(touch, all_of(thread.guard, place.condition))
 
 
@@ -91,7 +92,7 @@ def _keeps_own_stores(thread: Thread, place: Place) -> bool:
 def _unknown_contents(thread: Thread, instruction: ins.Instruction, place: Place, loaded: Type) -> Word:
     allocation, symbols = place.allocation, thread.symbols
     name, width = f"{allocation.name}[]", value_width(allocation, loaded)
-    if allocation.space == "local" or (thread.after_acquire and thread.may_hold_lock):
+    if allocation.space == "local" or thread.after_acquire:
         return thread.private(name, width, instruction)
     # Threads that read one address at one point see one value: a write between their loads would race with one.
     per_block = allocation.space == "shared" or thread.rules.scope == "block"

@@ -21,7 +21,10 @@ def has_lane(mask: Term, lane: Term) -> Term:
 
 def barrier(thread: Thread, instruction: ins.Barrier) -> Word | None:
     thread.emit(Meeting(instruction=instruction, scope=instruction.scope))
-    thread.memory.end_phase(everything=False)
+    in_step = all(loop.lanes_agree for loop in thread.loops)
+    thread.memory.end_phase(
+        thread.relevance.allocations if in_step else set(), all_of(*(loop.guard for loop in thread.loops))
+    )
     if instruction.reduction is None:
         return None
     symbol = Symbol("a barrier's vote", "opaque", 0, MAX_THREADS if instruction.reduction == "count" else 1)
@@ -55,7 +58,7 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     else:
         thread.emit(Meeting(instruction=instruction, scope="warp", mask=mask, orders=instruction.op == "sync"))
     if instruction.op == "sync":
-        thread.memory.end_phase(everything=True)
+        thread.memory.see_other_threads()
     if result is None:
         return None
     name, width = f"a warp's {instruction.op.replace('_', ' ')}", natural_width(result)

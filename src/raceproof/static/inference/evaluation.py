@@ -172,13 +172,11 @@ class _Evaluator:
         carried = [self._carried(register, phi, region) for register, phi in _phis(header)]
         counter = variable(Symbol("round", "counter", 0, trips.ENDLESS))
         entry = {each.register: thread.registers[each.register] for each in carried}
+        self._enter_loop(region)
         history, changes, probing = dict(memory.history), memory.changes, thread.probing
         memory.changes, thread.probing = [], True
         for allocation in self._written_in(region):
             memory.forget(allocation)
-        if any(map(_synchronises, self._instructions(region))):
-            memory.end_phase(everything=True)
-            thread.after_acquire |= any(map(_acquires, self._instructions(region)))
         memory.changes = []
         thread.registers.update({each.register: word(each.current) for each in carried})
         back, out = self._round(region, Repeat(instruction=header.instructions[-1], counter=counter, guard=guard), TRUE)
@@ -191,6 +189,18 @@ class _Evaluator:
         memory.history, memory.changes, thread.probing = history, changes, probing
         thread.registers.update(entry)
         return trial
+
+    def _enter_loop(self, region: Region) -> None:
+        """What any round may let the thread see, its first statement may see too."""
+        thread, instructions = self.thread, list(self._instructions(region))
+        if any(isinstance(instruction, ins.Barrier) for instruction in instructions):
+            for allocation, history in list(thread.memory.history.items()):
+                if history.own:
+                    thread.memory.forget(allocation)
+        if any(map(_acquires, instructions)):
+            thread.acquire()
+        elif any(isinstance(each, ins.WarpOperation) and each.op == "sync" for each in instructions):
+            thread.memory.see_other_threads()
 
     def _instructions(self, region: Region) -> Iterable[ins.Instruction]:
         assert region.loop
@@ -317,8 +327,3 @@ def _exits(edges: list[Edge], entry: Term) -> list[Edge]:
 def _acquires(instruction: ins.Instruction) -> bool:
     atomicity = getattr(instruction, "atomicity", None)
     return bool(atomicity and atomicity.acquires) or isinstance(instruction, ins.NamedBarrier | ins.PhaseBarrier)
-
-
-def _synchronises(instruction: ins.Instruction) -> bool:
-    is_warp_barrier = isinstance(instruction, ins.WarpOperation) and instruction.op == "sync"
-    return is_warp_barrier or isinstance(instruction, ins.Barrier) or _acquires(instruction)

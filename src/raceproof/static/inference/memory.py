@@ -8,10 +8,12 @@ fails has a race, and the first race of a run is found from values that were rig
 from collections.abc import Callable
 from typing import NamedTuple
 
+from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.values import Allocation, Type
 from raceproof.static.inference.words import Word, select, word
 from raceproof.static.logic.arithmetic import Width, floor_divide
-from raceproof.static.logic.booleans import all_of, any_of, equal, given, implies, negate, within
+from raceproof.static.logic.booleans import all_of, any_of, equal, given, implies, less, negate, within
+from raceproof.static.logic.rewriting import Substitution
 from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, apply, constant
 from raceproof.static.symbols import Symbols, value_width
 
@@ -31,31 +33,98 @@ class Written(NamedTuple):
     offset: Term = constant(0)
     size: int = 0
     read: Reader | None = None  # takes an offset within it
+    covers: Callable[[Term], Term] | None = None  # whether that offset was written, if not all are
+
+
+_UNKNOWN = Written(None, EVERYWHERE)
+
+
+class History(NamedTuple):
+    latest: Written | None = None
+    settled: Written | None = None  # as all threads of the block saw it at the last barrier
+    own: tuple[Written, ...] = ()  # the thread's stores since then
+    mingled: bool = False  # other threads' stores may be ordered among those
 
 
 class Memory:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
         self._tables: dict[tuple[Allocation, Type], Symbol] = {}
-        self.history: dict[Allocation, Written] = {}
+        self.history: dict[Allocation, History] = {}
         self.changes: list[tuple[Allocation, tuple[int, int]]] = []
 
+    def _of(self, allocation: Allocation) -> History:
+        return self.history.get(allocation, History())
+
     def _push(self, allocation: Allocation, entry: Written) -> None:
-        self.history[allocation] = entry
+        history = self._of(allocation)
+        own = () if allocation.space == "local" else (*history.own[-_MAX_CANDIDATES:], entry)
+        self.history[allocation] = history._replace(latest=entry, own=own)
         self.changes.append((allocation, entry.span))
 
     def forget(self, allocation: Allocation, span: tuple[int, int] = EVERYWHERE) -> None:
-        self._push(allocation, Written(None if span == EVERYWHERE else self.history.get(allocation), span))
+        self._push(allocation, Written(None if span == EVERYWHERE else self._of(allocation).latest, span))
 
-    def end_phase(self, everything: bool) -> None:
-        """Other threads' stores become visible: those of earlier statements, or with `everything` any."""
-        for allocation in list(self._symbols.pointers.written if everything else self.history):
-            if allocation.space != "local":
-                self.forget(allocation)
+    def see_other_threads(self) -> None:
+        """After an acquire or a warp barrier, any store of another thread may have become visible."""
+        for allocation in self._symbols.pointers.written:
+            for each in [allocation] if allocation is not LOADED else [LOADED, *self._symbols.kernel.allocations]:
+                if each.space != "local" and may_alias(each, allocation) and not each.immutable:
+                    self.history[each] = self._of(each)._replace(latest=_UNKNOWN, mingled=True)
+
+    def end_phase(self, wanted: set[Allocation], entered: Term) -> None:
+        """At a barrier the other threads' stores at earlier statements become visible.
+
+        For the `wanted` shared arrays they are kept where the storing thread can be named. `entered` holds for a
+        thread that is in the loops around the barrier.
+        """
+        for allocation, history in list(self.history.items()):
+            if history.own or history.mingled:
+                latest = history.settled
+                unambiguous = len(history.own) <= (1 if history.mingled else _MAX_CANDIDATES)
+                if allocation.space == "shared" and allocation in wanted and unambiguous:
+                    for entry in history.own:
+                        latest = self._as_seen_by_all(entry, entered)._replace(earlier=latest)
+                else:
+                    latest = _UNKNOWN
+                self.history[allocation] = History(latest, latest)
+
+    def _as_seen_by_all(self, entry: Written, entered: Term) -> Written:
+        symbols, read, guard = self._symbols, entry.read, all_of(entry.guard, entered)
+        if read is None:
+            return entry
+
+        def as_thread(rename: Substitution, value: Word | None) -> Word | None:
+            return value and word(rename(value.term), value.low, value.high)
+
+        if pinned := symbols.pinned_thread(guard):
+            return Written(
+                None,
+                entry.span,
+                pinned(guard),
+                pinned(entry.offset),
+                entry.size,
+                lambda gap, kind: (
+                    as_thread(pinned, read(gap, kind)) if gap.is_constant or kind.size == entry.size else None
+                ),
+            )
+        rank, start = symbols.rank, entry.offset - symbols.rank * entry.size
+        if rank is not symbols.thread[0] or rank in start.variables:
+            return Written(None, entry.span)
+
+        def read_row(gap: Term, kind: Type) -> Word | None:
+            writer = Substitution({rank: floor_divide(gap, entry.size)})
+            return as_thread(writer, read(constant(0), kind)) if kind.size == entry.size else None
+
+        def written(gap: Term) -> Term:
+            writer = floor_divide(gap, entry.size)
+            return all_of(less(writer, symbols.block_size[0]), Substitution({rank: writer})(guard))
+
+        return Written(None, entry.span, TRUE, start, entry.size * (rank.high + 1), read_row, written)
 
     def write(self, allocation: Allocation, guard: Term, offset: Term, size: int, read: Reader) -> None:
         span = (offset.low, offset.high + size)
-        self._push(allocation, Written(self.history.get(allocation), span, guard, offset, size, read))
+        self._push(allocation, Written(self._of(allocation).latest, span, guard, offset, size, read))
 
     def store(self, allocation: Allocation, guard: Term, offset: Term, stored: Type, value: Word) -> None:
         def read(start: Term, loaded: Type) -> Word | None:
@@ -68,13 +137,13 @@ class Memory:
 
     def reader(self, allocation: Allocation, start: Term, known: Term) -> Reader:
         """Reads the allocation as it is now, from `start` on."""
-        entry = self.history.get(allocation)
+        entry = self._of(allocation).latest
         return lambda offset, loaded: self._search(allocation, entry, start + offset, loaded, known, lambda: None)
 
     def load(
         self, allocation: Allocation, offset: Term, loaded: Type, known: Term, unknown: Callable[[], Word]
     ) -> Word:
-        return self._search(allocation, self.history.get(allocation), offset, loaded, known, unknown) or unknown()
+        return self._search(allocation, self._of(allocation).latest, offset, loaded, known, unknown) or unknown()
 
     def _search(
         self,
@@ -94,7 +163,9 @@ class Memory:
                 hit = given(all_of(entry.guard, within(gap, 1 - loaded.size, entry.size - 1)), known)
                 if hit is not FALSE:
                     whole = gap.stride % loaded.size == 0 and entry.size % loaded.size == 0
-                    candidates.append((hit, entry.read(gap, loaded) if whole else None))
+                    value = entry.read(gap, loaded) if whole else None
+                    hit = all_of(hit, entry.covers(gap)) if value and entry.covers else hit
+                    candidates.append((hit, value))
                     known = all_of(known, negate(hit))
                     if hit is TRUE or known is FALSE:
                         break

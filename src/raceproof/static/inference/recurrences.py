@@ -8,7 +8,7 @@ from raceproof.static.inference.words import Word, select, word
 from raceproof.static.logic.arithmetic import Width, floor_divide, modulo, power_of_two, quotient, unwrapped, wrap
 from raceproof.static.logic.booleans import equal
 from raceproof.static.logic.rewriting import Substitution
-from raceproof.static.logic.terms import Symbol, Term, apply, constant, in_order
+from raceproof.static.logic.terms import ZERO, Symbol, Term, apply, constant, in_order
 
 _MAX_PERIOD = 8
 _MAX_SHIFT = 8
@@ -24,7 +24,7 @@ class Carried:
     first: Word
     current: Term  # a variable that stands for its value in a trial round
     never_wraps: bool  # its step is signed arithmetic, or it is a pointer
-    following: Term = constant(0)  # its value in the next round
+    following: Term = ZERO  # its value in the next round
     form: Form | None = None
     grows: bool = False  # its form may leave the type's range
     exact: bool = True
@@ -91,7 +91,7 @@ def _geometric(carried: Carried) -> Form | None:
             start = first.read(width, of_index=False).term
             for divide in (floor_divide, quotient):
                 if following is divide(wrap(current, width), constant(1 << shift)):
-                    return lambda round_number: word(divide(start, scale(round_number)))  # noqa: B023
+                    return lambda round_number: word(divide(start, scale(round_number)))
     return None
 
 

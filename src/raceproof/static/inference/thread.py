@@ -41,9 +41,6 @@ class Thread:
         self.after_acquire = False  # a fence or the like may have ordered other threads' stores before this point
         self.strides: set[Term] = set()
         self.assumptions: set[str] = set()
-        self.may_hold_lock = any(
-            isinstance(each, ins.Update) and each.op in ("cas", "exch") for each in symbols.kernel.instructions()
-        )
         self._positions = count()
         self._functions: dict[tuple[str, Type], Symbol] = {}
 
@@ -71,7 +68,7 @@ class Thread:
 
     def acquire(self) -> None:
         self.after_acquire = True
-        self.memory.end_phase(everything=True)
+        self.memory.see_other_threads()
 
     def opaque(self, name: str, width: Width, among: Iterable[Term], subject: ins.Instruction | None = None) -> Word:
         """A new unknown value. Threads that agree on the terms in `among` get the same one in the same round."""

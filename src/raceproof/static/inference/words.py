@@ -115,7 +115,7 @@ def _bitwise(op: str, left: Word, right: Word, bits: int) -> Word:
     if right.term.is_constant:
         right = literal(bits, right.low)
     # A mask without a sign hides the high bits, so the other operand need not be wrapped first.
-    masked = op == "and" and 0 <= right.low and right.high < 1 << bits
+    masked = op == "and" and right.low >= 0 and right.high < 1 << bits
     first = unwrapped(left.term, bits) if masked else _either_reading(left, bits).term
     second = _either_reading(right, bits).term
     result = {"and": arithmetic.bit_and, "or": arithmetic.bit_or, "xor": arithmetic.bit_xor}[op](first, second)

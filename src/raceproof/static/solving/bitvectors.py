@@ -1,4 +1,4 @@
-"""Terms as signed bit-vectors, each just wide enough for its interval. This is exact, and quick when they are narrow."""
+"""Terms as signed bit-vectors, each just wide enough for its interval. Exact, and quick when narrow."""
 
 from raceproof.static.logic.arithmetic import MAX_EXPONENT
 from raceproof.static.logic.terms import Term, constant_part, monomials

@@ -27,7 +27,7 @@ def product_lemma(left: Term, right: Term) -> Term:
             cases.append(implies(all_of(at_most(1, first), at_most(1, second)), at_most(first + second - 1, size)))
     for bounded, other in ((left, right), (right, left)):
         cases.append(implies(equal(bounded, 1), equal(whole, other)))
-        if 1 < bounded.low:
+        if bounded.low > 1:
             cases.append(implies(at_most(0, other), at_most(other * bounded.low, whole)))
         if 0 < bounded.high < _SMALL:
             cases.append(implies(at_most(0, other), at_most(whole, other * bounded.high)))

@@ -1,0 +1,281 @@
+"""What can be known of the values in locations that threads update atomically: first values, counts and tickets."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, reduce
+from itertools import combinations
+from typing import NamedTuple
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.pointsto import LOADED, may_alias
+from raceproof.ir.values import Allocation, Type
+from raceproof.static.logic.arithmetic import Width, modulo, wrap
+from raceproof.static.logic.booleans import all_of, any_of, at_most, differ, equal, implies, less, negate
+from raceproof.static.logic.rewriting import Substitution
+from raceproof.static.logic.terms import FALSE, ONE, TRUE, ZERO, Term, constant, multiply, subterms
+from raceproof.static.pairs import Pair
+from raceproof.static.phases import Instance
+from raceproof.static.protocol import Event, Protocol, Touch
+from raceproof.static.questions import Questions
+
+Side = Callable[[Term], Term]
+
+
+class Stop(NamedTuple):
+    """Some thread at an event, in given rounds."""
+
+    event: Event
+    side: Side  # turns the protocol's terms into that thread's
+    rounds: tuple[Term, ...]  # in the protocol's terms
+
+    @staticmethod
+    def at(event: Event, side: Side) -> "Stop":
+        return Stop(event, side, event.counters)
+
+    def value(self, term: Term) -> Term:
+        return self.side(Instance(TRUE, self.event, self.rounds).value(term))
+
+    @property
+    def reached(self) -> Term:
+        return self.value(self.event.reached)
+
+    @property
+    def instance(self) -> Instance:
+        return Instance(TRUE, self.event, tuple(map(self.side, self.rounds)))
+
+    def also(self, event: Event) -> "Stop":
+        """The same thread at another event: in this round of the loops around both, and the last round of others."""
+        rounds: dict[Term, Term] = {}
+        for depth, loop in enumerate(event.loops):
+            rounds[loop.counter] = (
+                self.rounds[depth] if loop in self.event.loops else Substitution(rounds)(loop.last_round)
+            )
+        return Stop(event, self.side, tuple(rounds.get(counter, counter) for counter in event.counters))
+
+
+def instantiated(touch: Touch, result: Term) -> Stop:
+    """The execution of the atomic that gave this result."""
+    assert touch.loaded
+    return Stop.at(touch, Substitution(dict(zip(touch.loaded.args, result.args, strict=True))))
+
+
+def atomicity_of(event: Event) -> ins.Atomicity:
+    atomicity = (
+        event.instruction.atomicity if isinstance(event.instruction, ins.Fence) else getattr(event, "atomicity", None)
+    )
+    return atomicity or ins.Atomicity("thread", "relaxed")
+
+
+def operation(touch: Touch) -> str:
+    return touch.instruction.op if isinstance(touch.instruction, ins.Update) else "store"
+
+
+def same_word(one: Stop, other: Stop) -> Term:
+    assert isinstance(one.event, Touch) and isinstance(other.event, Touch)
+    return all_of(
+        equal(one.value(one.event.offset), other.value(other.event.offset)),
+        *(equal(one.side(index), other.side(index)) for index in one.event.copy_of),
+    )
+
+
+class Counter(NamedTuple):
+    """A location to which at most `most` threads add 1, once each."""
+
+    arrival: Touch
+    most: Term
+
+
+class Atomics:
+    def __init__(self, protocol: Protocol, questions: Questions) -> None:
+        self.protocol = protocol
+        self.questions = questions
+        self.reads = [touch for touch in protocol.touches if touch.loaded and touch.loaded.op == "apply"]
+        self.thread = Pair(protocol.symbols, "same thread")
+        self.counter = cache(self._counter)
+        self._only_grows = cache(self._check_only_grows)
+        self._checking: set[Allocation] = set()
+
+    def writers(self, read: Touch) -> list[Touch] | None:
+        """All that may change the location, or None if some may cover only a part of it."""
+        touches = [
+            touch for touch in self.protocol.touches if touch.writes and may_alias(touch.allocation, read.allocation)
+        ]
+        size = read.size.low
+        if read.allocation is LOADED or any(
+            touch.allocation is LOADED or touch.size is not read.size or touch.offset.stride % size
+            for touch in [read, *touches]
+        ):
+            return None
+        return [
+            touch for touch in touches if not (operation(touch) in ("add", "sub", "or", "xor") and touch.value is ZERO)
+        ]
+
+    @staticmethod
+    def written(touch: Touch) -> Term | None:
+        return touch.value if operation(touch) in ("exch", "cas") or isinstance(touch.instruction, ins.Store) else None
+
+    @staticmethod
+    def equal_words(one: Term, other: Term, size: int) -> Term:
+        gap, modulus = one - other, 1 << 8 * size
+        return equal(gap if max(gap.high, -gap.low) < modulus else modulo(gap, modulus), 0)
+
+    def _initialisers(self, read: Touch) -> list[Touch]:
+        start = min(
+            each.position for each in self.protocol.touches if each.atomicity and each.allocation is read.allocation
+        )
+        return [touch for touch in self.writers(read) or () if touch.position < start and not touch.loops]
+
+    def first_value(self, read: Stop) -> Term | None:
+        """What the location holds before any atomic acts on it."""
+        touch, symbols = read.event, self.protocol.symbols
+        assert isinstance(touch, Touch) and touch.loaded
+        allocation, offset = touch.allocation, read.value(touch.offset)
+        width = Width(8 * touch.size.low, touch.loaded.low < 0)
+        if stores := self._initialisers(touch):
+            # A store that no barrier orders before the atomics races with them, and is reported as that.
+            corner = Substitution(
+                dict.fromkeys(symbols.thread + ([] if allocation.space == "shared" else symbols.block), 0)
+            )
+            values = {self.written(store) for store in stores}
+            value = values.pop()
+            if values or value is None or not value.is_constant:
+                return None
+            sure = any(corner(store.guard) is TRUE and corner(store.offset) is offset for store in stores)
+            return wrap(value, width) if sure else None
+        if allocation.space == "shared":
+            return None
+        updated = any(
+            each.atomicity and each.writes and each.allocation is allocation for each in self.protocol.touches
+        )
+        if updated and allocation.initial is not None and (offset.is_constant or not any(allocation.initial)):
+            start = offset.low if offset.is_constant else 0
+            self.protocol.assumptions.add(f"{allocation.name} starts at its initialiser")
+            return constant(width.wrapped(int.from_bytes(allocation.initial[start : start + touch.size.low], "little")))
+        return symbols.contents(allocation, offset, Type("int", width.bits))
+
+    def _never(self, pair: Pair, *conditions: Term) -> bool:
+        return self.questions.is_impossible(pair, all_of(pair.exists, *conditions))
+
+    def _counter(self, allocation: Allocation) -> Counter | None:
+        read = next(touch for touch in self.reads if touch.allocation is allocation)
+        writers = [each for each in self.writers(read) or () if each not in self._initialisers(read)]
+        arrival = writers[0] if writers else None
+        if not arrival or arrival.loops or not arrival.value or allocation in self._checking:
+            return None
+        if not (operation(arrival) == "inc" or (operation(arrival) == "add" and arrival.value is ONE)):
+            return None
+        self._checking.add(allocation)
+        counter = Counter(arrival, self._most_arrivals(arrival))
+        here = Stop.at(arrival, self.thread.first)
+        first = self.first_value(here)
+        wraps = operation(arrival) == "inc" and (
+            first is None
+            or not self._never(
+                self.thread, here.reached, less(wrap(arrival.value, Width(32, False)), first + counter.most - 1)
+            )
+        )
+        resets_early = any(not self._after_all_arrivals(counter, reset) for reset in writers[1:])
+        self._checking.remove(allocation)
+        return None if wraps or resets_early or first is None else counter
+
+    def _most_arrivals(self, arrival: Touch) -> Term:
+        symbols, sizes = self.protocol.symbols, [ONE]
+        for relation, indices, extents in (
+            ("same block", symbols.thread, symbols.block_size),
+            ("other block", symbols.block, symbols.grid_size),
+        ):
+            pair = Pair(symbols, "same block" if relation == "same block" else "other block")
+            both = all_of(
+                pair.both(arrival.reached), same_word(Stop.at(arrival, pair.first), Stop.at(arrival, pair.second))
+            )
+            sizes += [
+                size
+                for index, size in zip(indices, extents, strict=True)
+                if not self._never(pair, both, negate(pair.agree(index)))
+            ]
+        return reduce(multiply, sizes)
+
+    def _after_all_arrivals(self, counter: Counter, reset: Touch) -> bool:
+        arrival, here = counter.arrival, Stop.at(reset, self.thread.first)
+        assert arrival.loaded
+        reads = [
+            instantiated(arrival, term)
+            for term in subterms(here.reached)
+            if term.op == "apply" and term.symbol is arrival.loaded.symbol
+        ]
+        complete = any_of(
+            *(all_of(read.reached, self.sees_all(counter, read), same_word(read, here)) for read in reads)
+        )
+        return self._never(self.thread, here.reached, negate(complete))
+
+    def sees_all(self, counter: Counter, read: Stop) -> Term:
+        assert isinstance(read.event, Touch) and read.event.loaded
+        first = self.first_value(read)
+        if first is None:
+            return FALSE
+        return at_most(first + counter.most - int(read.event is counter.arrival), read.value(read.event.loaded))
+
+    def arriving_for(self, arrival: Touch, side: Side) -> Iterator[Side]:
+        """Threads of that thread's block that may be the one to arrive: itself, and the one that the guard names."""
+        yield side
+        if pinned := self.protocol.symbols.pinned_thread(arrival.guard):
+            yield lambda term: side(pinned(term))
+
+    def _amount(self, touch: Touch) -> Term | None:
+        if touch.value is None or touch.loaded is None:
+            return None
+        if operation(touch) == "inc":
+            return ONE if touch.value.is_constant and touch.value.low % 2**32 >= 2**31 - 1 else None
+        return (
+            wrap(touch.value, Width(8 * touch.size.low, touch.loaded.low < 0), True)
+            if operation(touch) == "add"
+            else None
+        )
+
+    def _check_only_grows(self, read: Touch) -> bool:
+        writers = self.writers(read)
+        if writers is None:
+            return False
+        self._checking.add(read.allocation)
+        amounts = [(each, self._amount(each)) for each in writers if each.atomicity]
+        grows = all(amount and self._never(self.thread, each.reached, less(amount, 0)) for each, amount in amounts)
+        self._checking.remove(read.allocation)
+        return grows
+
+    def tickets(self, _: Pair, formula: Term) -> Term:
+        """Updates of a location that only grows return disjoint ranges."""
+        updates = {
+            touch.loaded.symbol: touch for touch in self.reads if touch.loaded and operation(touch) in ("add", "inc")
+        }
+        results = [term for term in subterms(formula) if term.op == "apply" and term.symbol in updates]
+        facts = []
+        for pair in combinations(results, 2):
+            first, second = (updates[result.symbol] for result in pair)
+            if first.allocation is not second.allocation or first.allocation in self._checking:
+                continue
+            counter = self.counter(first.allocation)
+            counted = counter is not None and counter.arrival is first is second
+            if not counted and not self._only_grows(first):
+                continue
+            one, other = instantiated(first, pair[0]), instantiated(second, pair[1])
+            sizes = [
+                ONE if counted else stop.value(self._amount(touch) or ZERO)
+                for stop, touch in ((one, first), (other, second))
+            ]
+            apart = any_of(*map(differ, pair[0].args, pair[1].args)) if first is second else TRUE
+            steady = TRUE if counted else self._no_reset_between(one, other)
+            disjoint = any_of(at_most(pair[0] + sizes[0], pair[1]), at_most(pair[1] + sizes[1], pair[0]))
+            facts.append(implies(all_of(one.reached, other.reached, same_word(one, other), apart, steady), disjoint))
+            self.protocol.assumptions.add(f"the counter {first.allocation.name} does not wrap")
+        return all_of(*facts)
+
+    def _no_reset_between(self, one: Stop, other: Stop) -> Term:
+        """A plain store can come between two updates without racing only if it does so in program order."""
+        assert isinstance(one.event, Touch)
+        low, high = sorted((one.event.position, other.event.position))
+        stores = [touch for touch in self.writers(one.event) or () if not touch.atomicity]
+        if any(low < store.position < high for store in stores):
+            return FALSE
+        loops = {loop for store in stores for loop in store.loops if loop in (*one.event.loops, *other.event.loops)}
+        if any(loop not in one.event.loops or loop not in other.event.loops for loop in loops):
+            return FALSE
+        return all_of(*(equal(one.value(loop.counter), other.value(loop.counter)) for loop in loops))
