@@ -10,13 +10,15 @@ from pathlib import Path
 
 from raceproof.errors import InputError
 from raceproof.frontend import supplements
-from raceproof.frontend.clang import Outcome, run_clang
+from raceproof.frontend.clang import run_clang
+from raceproof.frontend.constructors import without_constructors
 from raceproof.frontend.module import INSTANCE_PREFIX, Module
 from raceproof.frontend.options import CompileOptions, Source
 from raceproof.frontend.precompiled import precompiled_prelude
 from raceproof.frontend.toolchain import is_library_file, language_arguments, prelude, user_arguments
 
 MAX_SOURCE_BYTES = 16 << 20
+MAX_ATTEMPTS = 4
 INSTANCE_FILE = "<instance>"  # the file that clang's message names when an instance cannot be made
 
 _EMIT = (
@@ -39,33 +41,36 @@ def compile_source(source: Source, options: CompileOptions, instances: Sequence[
     text = _read(path) if source.text is None else source.text
     if len(text) > MAX_SOURCE_BYTES:
         raise CompileError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MB")
-    overlays = dict(source.overlays)
+    overlays = {os.path.abspath(name): contents for name, contents in source.overlays.items()}
     if instances or source.text is not None:
-        overlays[path] = text + _instantiations(instances)
+        overlays[os.path.abspath(path)] = text + _instantiations(instances)
+    supplied = supplements.from_the_start(options)
+    start = _prelude_arguments(options)
     with tempfile.TemporaryDirectory(prefix="raceproof-") as folder:
         output, rule = Path(folder, "out.ll"), Path(folder, "out.d")
-        rest = [*(_EMIT_HOST if options.host else _EMIT), *_REPORT]
-        rest += [*_overlay_arguments(overlays, Path(folder)), "-o", str(output)]
+        rest = [*user_arguments(options), *(_EMIT_HOST if options.host else _EMIT), *_REPORT, "-o", str(output)]
         rest += ["-Xclang", "-dependency-file", "-Xclang", str(rule), "-Xclang", "-MT", "-Xclang", "out"]
         rest += ["-Xclang", "-sys-header-deps"] if options.library_dirs else []
         rest += _input_arguments(path, Path(folder))
-        outcome = _run_with_supplements(options, rest)
-        if not outcome.succeeded:
-            raise CompileError(re.sub(r"\n\d+ errors? generated.*", "", outcome.message))
-        read = (name for name in _prerequisites(rule) if not is_library_file(name) and not name.startswith(folder))
-        dependencies = tuple(dict.fromkeys([path, *read]))
-        return Module(output.read_text("latin-1"), path, options, tuple(instances), dependencies)
+        # What nvcc or GPUVerify accepts and clang does not is made good once clang has named it.
+        for _ in range(MAX_ATTEMPTS):
+            outcome = run_clang([*start, *supplied, *_overlay_arguments(overlays, Path(folder)), *rest])
+            if outcome.succeeded:
+                read = [name for name in _prerequisites(rule) if not name.startswith(folder)]
+                dependencies = dict.fromkeys([path, *(name for name in read if not is_library_file(name))])
+                return Module(output.read_text("latin-1"), path, options, tuple(instances), tuple(dependencies))
+            missed = [each for each in supplements.asked_for_by(outcome.message, options) if each not in supplied]
+            rewritten = without_constructors(outcome.message, lambda name: _contents(name, overlays))
+            if not missed and not rewritten:
+                break
+            supplied += dict.fromkeys(missed)
+            overlays.update((os.path.abspath(name), text) for name, text in rewritten.items())
+    raise CompileError(re.sub(r"\n\d+ errors? generated.*", "", outcome.message))
 
 
-def _run_with_supplements(options: CompileOptions, arguments: list[str]) -> Outcome:
-    """Names that CUDA does not reserve are supplied only once clang has missed them."""
-    start, supplied = _prelude_arguments(options), supplements.from_the_start(options)
-    while True:
-        outcome = run_clang([*start, *supplied, *user_arguments(options), *arguments])
-        missed = [] if outcome.succeeded else supplements.asked_for_by(outcome.message, options)
-        if set(missed) <= set(supplied):
-            return outcome
-        supplied = list(dict.fromkeys([*supplied, *missed]))
+def _contents(path: str, overlays: Mapping[str, bytes]) -> bytes:
+    """Empty for a name that only a `#line` directive gives."""
+    return overlays.get(os.path.abspath(path)) or (_read(path) if os.path.isfile(path) else b"")
 
 
 def _input_arguments(path: str, folder: Path) -> list[str]:
@@ -109,7 +114,7 @@ def _overlay_arguments(overlays: Mapping[str, bytes], folder: Path) -> list[str]
     roots = []
     for number, (name, contents) in enumerate(overlays.items()):
         (folder / str(number)).write_bytes(contents)
-        roots.append({"type": "file", "name": os.path.abspath(name), "external-contents": str(folder / str(number))})
+        roots.append({"type": "file", "name": name, "external-contents": str(folder / str(number))})
     description = json.dumps({"version": 0, "use-external-names": False, "roots": roots}, ensure_ascii=False)
     (folder / "overlay.json").write_bytes(os.fsencode(description))
     return ["-vfsoverlay", str(folder / "overlay.json")]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from raceproof.errors import UndecidedError
 from raceproof.frontend.expressions import LOWERINGS, Scalars
-from raceproof.frontend.llvm.layout import alignment_of, scalar_types, size_of
+from raceproof.frontend.llvm.layout import VOID, alignment_of, scalar_types, size_of
 from raceproof.frontend.llvm.program import Function, Program
 from raceproof.frontend.llvm.syntax import Assembly, Composite, Filled, Operand, Statement, Symbol
 from raceproof.frontend.passes.callees import UnknownCallee
@@ -16,7 +16,7 @@ from raceproof.frontend.passes.promote import SourceVariable
 from raceproof.frontend.symbols import Symbols, plain_name
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
-from raceproof.ir.values import I8, I64, Address, Allocation, Constant, Register, Type, Undefined, Value
+from raceproof.ir.values import I8, I64, POINTER, Address, Allocation, Constant, Register, Type, Undefined, Value
 from raceproof.models import calls
 from raceproof.models.call import Call, NoModelError
 from raceproof.models.library import replaced
@@ -233,7 +233,10 @@ class Inliner:
         if type(target) is Assembly:
             return self._call_known(activation, target, arguments, results)
         if type(target) is Symbol:
-            return self._call_known(activation, self._program.resolve_alias(target.name), arguments, results)
+            symbol = self._program.resolve_alias(target.name)
+            if self._is_abstract(symbol, statement):
+                return [self._builder.arbitrary(f"the result of {plain_name(symbol)}", kind) for kind in results]
+            return self._call_known(activation, symbol, arguments, results)
         builder, (pointer,) = self._builder, self._evaluate(target, activation.values)
         if pointer in self.symbols.functions:
             return self._call_known(activation, self.symbols.functions[pointer], arguments, results)
@@ -241,7 +244,10 @@ class Inliner:
         ends, candidates = [], set()
         for symbol in self._program.functions_with_address_taken:
             function = self._program.function(symbol)
-            signature = [scalar_types(argument.type) for argument in function.arguments], scalar_types(function.result)
+            signature = (
+                [scalar_types(argument.by_value or argument.type) for argument in function.arguments],
+                scalar_types(function.result),
+            )
             if signature == (list(map(scalar_types, statement.detail.argument_types)), results):
                 address = self.symbols.address(symbol)
                 candidates.add(address)
@@ -253,6 +259,13 @@ class Inliner:
         builder.effect(ins.Trap)
         returned = builder.join(ends)
         return returned if ends else [Undefined(kind) for kind in results]
+
+    def _is_abstract(self, symbol: str, call: Statement) -> bool:
+        """In GPUVerify's files, a function from numbers to numbers that has no body stands for any result."""
+        if not self._program.options.gpuverify or self._program.defines(symbol) or not symbol.startswith("_Z"):
+            return False
+        kinds = [scalar for kind in (call.type, *call.detail.argument_types) for scalar in scalar_types(kind)]
+        return call.type is not VOID and POINTER not in kinds and not plain_name(symbol).startswith("__")
 
     def _call_known(
         self, activation: _Activation, callee: str | Assembly, arguments: list[Scalars], results: list[Type]

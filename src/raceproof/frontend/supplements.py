@@ -7,7 +7,7 @@ from raceproof.frontend.toolchain import OWN_HEADERS
 
 _HINTS = (
     "invariant", "global_invariant", "candidate_invariant", "candidate_global_invariant", "function_wide_invariant",
-    "function_wide_candidate_invariant", "assert", "global_assert", "ensures", "global_ensures", "barrier_invariant",
+    "function_wide_candidate_invariant", "global_assert", "ensures", "global_ensures", "barrier_invariant",
     "barrier_invariant_binary", "requires_fresh_array", "reads_from", "writes_to", "non_temporal_loads_begin",
     "non_temporal_loads_end", "array_snapshot",
 )  # fmt: skip
@@ -20,6 +20,7 @@ _ANNOTATIONS = {
     **{f"__other_{kind}": "(x)=__raceproof_other(+(x))" for kind in _KINDS},
     **{f"__uniform_{kind}": "(x)=((x) == __raceproof_other(+(x)))" for kind in _KINDS},
     **{f"__distinct_{kind}": "(x)=((x) != __raceproof_other(+(x)))" for kind in _KINDS},
+    "__assert": "(first,...)=__VA_OPT__(__assert(first, __VA_ARGS__))",  # assert.h declares one with three parameters
     "__axiom": "(...)=__RACEPROOF_AXIOM(__COUNTER__, __VA_ARGS__)",
     "__implies": "(a,b)=(!(a) || (b))",
     "__ite": "(c,a,b)=((c) ? (a) : (b))",
@@ -42,7 +43,8 @@ def _macro(name: str) -> str:
 
 
 def from_the_start(options: CompileOptions) -> list[str]:
-    return [_macro(name) for name in _ANNOTATIONS] if options.gpuverify else []
+    # libc++ has functions by these two names.
+    return [_macro(name) for name in _ANNOTATIONS if options.gpuverify and name not in ("__read", "__write")]
 
 
 def asked_for_by(errors: str, options: CompileOptions) -> list[str]:
@@ -55,4 +57,6 @@ def asked_for_by(errors: str, options: CompileOptions) -> list[str]:
         arguments.append(f"-include{OWN_HEADERS / 'raceproof/references.h'}")
     if options.gpuverify:
         arguments += [f"-D{name}=own_{name}" for name in _OWN_TYPEDEF.findall(errors)]
+        if "this_grid" in missed or "this_thread_block" in missed:
+            arguments.append(f"-include{OWN_HEADERS / 'raceproof/gpuverify_groups.h'}")
     return arguments

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from raceproof.frontend.constructors import STORAGE_PREFIX
 from raceproof.frontend.llvm.layout import MAX_SCALARS, Aggregate, Array, LlvmType, scalar_count, scalars_of, size_of
 from raceproof.frontend.llvm.program import Program, Variable
 from raceproof.frontend.llvm.source_types import MAX_ELEMENT_FIELDS, SourceTypes
@@ -52,6 +53,9 @@ class Symbols:
         debug = self._program.debug
         declaration = debug.node(variable.debug).get("var")
         name, source_type = debug.name(declaration), debug.node(declaration).get("type")
+        if name.startswith(STORAGE_PREFIX):
+            name = name.removeprefix(STORAGE_PREFIX)
+            source_type = debug.node(debug.items(debug.node(source_type)["elements"])[0])["baseType"]
         space = _SPACES.get(variable.space, "global")
         allocation = Allocation(name or plain_name(symbol), space, size_of(variable.type) or None, variable.alignment)
         self._addresses[symbol] = Address(allocation)

@@ -73,6 +73,13 @@ def _shuffle(call: Call, masked: str | None, mode: str, with_predicate: str) -> 
     return [moved, shuffle_is_in_range(call.builder, mode, which, clamp)] if with_predicate else [moved]
 
 
+@external(r"_Z9__shfl_upiii")
+def _old_shuffle_up(call: Call) -> Value:
+    """Code for CUDA 5 may declare this itself, with the signed distance that it had then."""
+    builder, (value, distance, width) = call.builder, call.arguments
+    return shuffle(builder, "up", None, value, distance, builder.binary("shl", builder.binary("sub", 32, width), 8))
+
+
 def vote(builder: Builder, mode: str, mask: Value | None, condition: Value) -> Value:
     return builder.value(I32 if mode == "ballot" else BOOL, ins.WarpOperation, VOTES[mode], mask, [condition])
 

@@ -47,6 +47,7 @@ class Variable(NamedTuple):
 
 class Program:
     def __init__(self, text: str, path: str, options: CompileOptions) -> None:
+        self.options = options
         end = text.find("\n!0 = ")
         self._code = text[:end] if end >= 0 else text
         self.debug = DebugInfo(text[len(self._code) :], path, options)

@@ -72,7 +72,7 @@ class Statement:
 
 class Callee(NamedTuple):
     target: "Operand | Assembly"
-    argument_types: list[LlvmType]
+    argument_types: list[LlvmType]  # that of the struct, where one is passed by value
 
 
 # A `str` is the name of a local value, and `bytes` is an array of characters.
@@ -330,8 +330,7 @@ class Line:
         self.take()
         while not self.accept(")"):
             kind = self.type()
-            self.attributes()
-            statement.detail.argument_types.append(kind)
+            statement.detail.argument_types.append(self.attributes() or kind)
             statement.operands.append(self.value(kind))
             self.accept(",")
         return statement

@@ -37,6 +37,20 @@ __RACEPROOF_DRAW void curand_init(unsigned long long, unsigned long long, unsign
     state->words[0] = __raceproof_random();
 }
 
+// Up to 256 threads of one block share a Mersenne twister, and draw from it together.
+typedef struct curandStateMtgp32 {
+    typedef void __raceproof_generator;
+    unsigned words[1024];
+    int offset, index;
+    void *parameters;
+} curandStateMtgp32_t;
+
+__device__ inline unsigned curand(curandStateMtgp32 *state) {
+    state->words[((threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x) % 256] += 1;
+    __syncthreads();
+    return __raceproof_random();
+}
+
 // A Sobol generator copies its direction vectors.
 template <class Vector, class State> __device__ inline void curand_init(Vector *vectors, unsigned long long, State *state) {
     __builtin_memcpy(state, vectors, sizeof(Vector) * sizeof(Vector) * 8);

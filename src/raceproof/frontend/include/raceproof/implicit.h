@@ -25,3 +25,9 @@ __RACEPROOF_STORE(__stcs)
 __RACEPROOF_STORE(__stwb)
 #undef __RACEPROOF_STORE
 
+// Holds a __shared__ variable without running its constructor, as nvcc does. See constructors.py.
+template <class Pointer> union __raceproof_storage {
+    __remove_pointer(Pointer) value;
+    __device__ __raceproof_storage() {}
+    __device__ ~__raceproof_storage() {}
+};
