@@ -1,19 +1,142 @@
-"""Finds the sources under the given paths."""
+"""Finds the sources under the given paths, and the settings and build flags of each. It compiles nothing."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from raceproof.errors import InputError
 from raceproof.frontend import Source
-from raceproof.project.request import Request, Unit
+from raceproof.project.flags import Flags
+from raceproof.project.request import KernelSettings, Request, Unit
+from raceproof.project.settings import Settings, load_settings, settings_in
+from raceproof.project.text.files import read_bytes
+from raceproof.project.tree import project_root
+
+if TYPE_CHECKING:
+    from raceproof.project.build import Build
 
 
 def discover(paths: Sequence[str | Path], request: Request) -> list[Unit]:
     """A bad path gives a unit whose `problem` says why. Bad settings or a bad build folder raise InputError."""
-    units = []
-    for path in map(Path, paths):
-        if path.is_dir():
-            files = sorted(file for file in path.rglob("*") if file.suffix in (".cu", ".cuh"))
-            units += [Unit(Source(file), request.options, path, named=False) for file in files]
+    finder = _Finder(request)
+    paths = paths or finder.settings(".").paths
+    if not paths:
+        raise InputError("give a file or folder to check, or list `paths` in raceproof.toml")
+    names = [os.fspath(path) for path in paths]
+    # What the user names is checked as named, even if a folder above it is given too.
+    seen = {os.path.realpath(name) for name in names if not os.path.isdir(name)}
+    units: list[Unit] = []
+    for name in {os.path.realpath(name): name for name in names}.values():
+        if os.path.isdir(name):
+            found = [unit for unit in finder.in_folder(name) if os.path.realpath(unit.source.path) not in seen]
+            seen.update(os.path.realpath(unit.source.path) for unit in found)
+            units += found
         else:
-            units.append(Unit(Source(path), request.options, problem=None if path.exists() else "no such file"))
+            units += finder.of_file(name, named=True, root=project_root(Path(name)))
     return units
+
+
+class _Finder:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.settings = cache(self._nearest_settings)
+        self._unasked_build = cache(self._nearest_build)
+        self._build = cache(_load_build)
+        self._given = load_settings(os.fspath(request.settings_file)) if request.settings_file else None
+        if request.build_dir:
+            self._build(os.fspath(request.build_dir))
+
+    def _nearest_settings(self, folder: str) -> Settings:
+        if self._given or self.request.no_settings:
+            return self._given or Settings()
+        parent = _parent(folder)
+        return settings_in(folder) or (self.settings(parent) if parent else Settings())
+
+    def _nearest_build(self, folder: str, root: Path) -> str | None:
+        for place in (os.path.join(folder, "build"), folder):
+            if os.path.isfile(os.path.join(place, "compile_commands.json")):
+                return os.path.normpath(place)
+        parent = _parent(folder)
+        # Outside the project, only a `build` beside the file's own folder or its parent is likely to be the project's.
+        is_near = len(Path(os.path.abspath(folder)).parts) > len(root.parts) - 2
+        return self._unasked_build(parent, root) if parent and is_near else None
+
+    def build(self, file: str, root: Path) -> "Build | None":
+        folder = os.path.dirname(file) or "."
+        if asked := self.request.build_dir or self.settings(folder).build_dir:
+            return self._build(os.fspath(asked))
+        place = self._unasked_build(folder, root)
+        build = self._build(place) if place else None
+        is_inside = place and Path(os.path.abspath(place)).is_relative_to(root)
+        return build if build and (is_inside or build.compiles(file)) else None
+
+    def in_folder(self, path: str) -> Iterator[Unit]:
+        from raceproof.project.folders import Folder
+
+        root, settings = project_root(Path(path)), self.settings(os.path.normpath(path))
+        # Naming a folder that the settings exclude overrides them.
+        patterns = [each for each in settings.exclude if not _is_under(path, each, settings.folder)]
+        folder = Folder(path, lambda file: any(_is_under(file, pattern, settings.folder) for pattern in patterns))
+        sources = folder.sources(lambda file: bool((build := self.build(file, root)) and build.compiles(file)))
+        elsewhere = folder.launched_elsewhere(sources)
+        for file in sources:
+            for unit in self.of_file(file, named=False, root=root):
+                yield replace(unit, launched_elsewhere=elsewhere[file])
+
+    def of_file(self, file: str, named: bool, root: Path) -> list[Unit]:
+        settings = self.settings(os.path.dirname(file) or ".")
+        build = None if file.endswith(".py") else self.build(file, root)
+        unit = Unit(Source(file), None, root, named, settings.kernels, settings.rules, settings.no_launches)
+        try:
+            if not os.path.exists(file):
+                raise InputError(f"cannot read {file}: No such file or directory")
+            if file.endswith(".py"):
+                variants = list(_python_units(unit, file))
+            elif self.request.options.gpuverify:
+                variants = [_with_gpuverify_header(unit, file)]
+            else:
+                variants = [(unit, flags) for flags in (build.flags(file) if build else [Flags()])]
+        except InputError as problem:
+            return [replace(unit, problem=str(problem))]
+        given, arch_given = self.request.options, self.request.arch_given
+        return [replace(each, options=settings.flags.over(flags).under(given, arch_given)) for each, flags in variants]
+
+
+def _python_units(unit: Unit, file: str) -> Iterator[tuple[Unit, Flags]]:
+    from raceproof.project.python_strings import MENTIONS_A_COMPILER, embedded_sources
+
+    contents = read_bytes(file)
+    for each in embedded_sources(file, contents) if unit.named or MENTIONS_A_COMPILER.search(contents) else ():
+        source = Source(file, each.text)
+        yield replace(unit, source=source, instances=each.instances, obstacle=each.obstacle), each.flags
+
+
+def _with_gpuverify_header(unit: Unit, file: str) -> tuple[Unit, Flags]:
+    from raceproof.frontend.gpuverify import read_header
+
+    header = read_header(file)
+    stated = KernelSettings("*", f"{file}:2", header.launch)
+    rules = {"scope": header.scope, "warp_sync": header.warp_sync, **unit.rules}
+    return replace(unit, kernel_settings=(stated, *unit.kernel_settings), rules=rules), Flags(defines=header.defines)
+
+
+def _load_build(place: str) -> "Build":
+    from raceproof.project.build import Build
+
+    return Build(place)
+
+
+def _parent(folder: str) -> str | None:
+    """None at the top of a repository or of the file system."""
+    parent = os.path.normpath(os.path.join(folder, ".."))
+    is_top = os.path.abspath(parent) == os.path.abspath(folder) or os.path.exists(os.path.join(folder, ".git"))
+    return None if is_top else parent
+
+
+def _is_under(path: str, pattern: str, folder: str) -> bool:
+    relative, pattern = os.path.relpath(path, folder), os.path.normpath(pattern)
+    return fnmatch(relative, pattern) or fnmatch(relative, f"{pattern}/*")

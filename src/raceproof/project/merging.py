@@ -1,10 +1,33 @@
 """Reports a kernel in a header once, however many files include it."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Hashable, Iterable
 
 from raceproof.results import KernelResult
 
+NOT_CHECKED = "not checked:"  # in the reason of a kernel of which the compiler made nothing
+UNREAD_LAUNCH = "it may also be launched"  # begins the note on a check that stands for launches which were not read
+
 
 def merge(results: Iterable[KernelResult]) -> list[KernelResult]:
-    """Takes the results of all units, those of `Prepared.unchecked` included, and keeps their order."""
-    return list(results)
+    """Takes the results of all units, those of `Prepared.unchecked` included, and keeps their order.
+
+    A file that includes a kernel and does not use it says nothing of the kernel that the files which do use it do not.
+    """
+    placed = [(result, (os.path.realpath(result.location.file), result.location.line)) for result in results]
+    compiled = {place for result, place in placed if not _is_listed(result)}
+    launched = {(place, result.name) for result, place in placed if result.launch}
+    kept: dict[Hashable, KernelResult] = {}
+    for result, place in placed:
+        is_open = not result.launch and not any(note.startswith(UNREAD_LAUNCH) for note in result.notes)
+        is_header = not place[0].endswith((".cu", ".py"))
+        if (_is_listed(result) and place in compiled) or (is_header and is_open and (place, result.name) in launched):
+            continue
+        lines = tuple(sorted(line for finding in result.findings for _, line in finding.lines))
+        outcome = (result.verdict, result.assumptions, result.conditions, lines, result.launch and result.notes)
+        kept.setdefault((place, result.name, result.launch, outcome), result)
+    return list(kept.values())
+
+
+def _is_listed(result: KernelResult) -> bool:
+    return result.verdict == "unknown" and f": {NOT_CHECKED} " in (result.reason or "")

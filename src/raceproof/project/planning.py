@@ -1,12 +1,20 @@
-"""Lists the launches under which one kernel is checked."""
+"""Lists the launches under which one kernel is checked.
+
+Options win over a comment above the kernel, that over the settings file, and all three over launches in the source.
+"""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
+from raceproof.errors import InputError
+from raceproof.expression import show
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Launch, Rules
+from raceproof.launch import DIMENSION_NAMES, Launch, Rules, array_names, validate
+from raceproof.project.buffers import accessors, displace
+from raceproof.project.launches import fixed_values, keeping, names_in, overlaid, silent_on
 from raceproof.project.preparation import Prepared, Selected
-from raceproof.project.request import Request
+from raceproof.project.request import KernelSettings, Request
 
 
 class Check(NamedTuple):
@@ -23,5 +31,80 @@ class Plan(NamedTuple):
 
 def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
     """Raises UndecidedError for a kernel that cannot be loaded, and InputError for bad options or settings."""
-    assert prepared.module is not None
-    return Plan((Check(prepared.module.load(selected.entry), request.launch, Rules(**request.rules)),), {})
+    module = prepared.module
+    assert module is not None
+    kernel = module.load(selected.entry)
+    given, unfit = _fitting(request.launch, kernel)
+    common, stated, chosen = Launch(), [], dict(prepared.unit.rules)
+    for settings in selected.settings:
+        common = overlaid(common, _checked(settings, settings.common, kernel, given))
+        stated = [_checked(settings, launch, kernel, given) for launch in settings.launches] or stated
+        chosen |= settings.rules
+    rules = Rules(**{**chosen, **request.rules})
+    if stated:
+        launches = [replace(_under(overlaid(common, each), given), origin=each.origin) for each in stated]
+        checks = [Check(kernel, launch, rules) for launch in launches]
+    elif selected.sites or selected.unread:
+        from raceproof.project.source_launches import source_launches
+
+        checks = []
+        for launch, displacements, notes in source_launches(selected, kernel, _under(common, given)):
+            own = displace(module.load(selected.entry), displacements) if displacements else kernel
+            checks.append(Check(own, launch, rules, notes))
+    else:
+        checks = [Check(kernel, _under(common, given), rules)]
+    return Plan(tuple(_with_contiguous_tensors(check, _under(common, given)) for check in checks), unfit)
+
+
+def _under(settings: Launch, given: Launch) -> Launch:
+    """An assumption in the settings about one value gives way to an option that fixes the value."""
+    overridden = set(fixed_values(given))
+    kept = (each for each in settings.assumed() if not (names_in(each) and names_in(each) <= overridden))
+    return overlaid(keeping(settings, kept), given) if settings != Launch() else given
+
+
+def _fitting(launch: Launch, kernel: Kernel) -> tuple[Launch, dict[str, str]]:
+    """Takes out of a launch whatever names an argument that the kernel does not have."""
+    known = {*DIMENSION_NAMES, "warpSize", *array_names(kernel), *(each.name for each in kernel.parameters)}
+    parts = {f"--arg {name}": Launch(arguments={name: value}) for name, value in launch.arguments.items()}
+    parts |= {f"--arg {name}": Launch(arrays={name: array}) for name, array in launch.arrays.items()}
+    parts |= {f"--assume {show(each)}": Launch(assumptions=(each,)) for each in launch.assumptions}
+    unfit = {}
+    for option, part in parts.items():
+        names = {*part.arguments, *part.arrays, *(name for each in part.assumptions for name in names_in(each))}
+        if names <= known or names & launch.host_variables.keys():
+            continue
+        try:
+            validate(part, kernel)
+        except InputError as problem:
+            unfit[option] = str(problem)
+            kept = (each for each in launch.assumptions if each not in part.assumptions)
+            launch = keeping(launch, kept) if part.assumptions else silent_on(launch, names)
+            launch = replace(
+                launch, arrays={name: each for name, each in launch.arrays.items() if name not in part.arrays}
+            )
+    return launch, unfit
+
+
+def _checked(settings: KernelSettings, launch: Launch, kernel: Kernel, given: Launch) -> Launch:
+    """Settings for a glob apply as far as they fit. Those for one kernel must."""
+    if any(character in settings.pattern.partition("<")[0] for character in "*?["):
+        launch = _fitting(launch, kernel)[0]
+    try:
+        validate(silent_on(launch, set(fixed_values(given))), kernel)
+    except InputError as problem:
+        raise InputError(f"{settings.origin}: {problem}") from problem
+    return launch
+
+
+def _with_contiguous_tensors(check: Check, given: Launch) -> Check:
+    """Strides that let two elements share an address would make every write a race; torch forbids such writes."""
+    spoken_of = {*given.arguments, *(name for each in given.assumptions for name in names_in(each))}
+    for tensor, strides in accessors(check.kernel).items():
+        fixed = {*spoken_of, *check.launch.arguments}
+        if not any(name.startswith(f"{tensor}.strides_") for name in fixed):
+            launch = replace(check.launch, assumptions=(*check.launch.assumptions, *strides))
+            check = check._replace(
+                launch=launch, notes=(*check.notes, f"the tensor {tensor} is taken to be contiguous")
+            )
+    return check

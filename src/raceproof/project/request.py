@@ -49,5 +49,5 @@ class Unit:
     no_launches: bool = False
     instances: tuple[str, ...] = ()  # template instances that Python code asks for
     launched_elsewhere: tuple[str, ...] = ()  # kernels that other files declare and launch
-    notes: tuple[str, ...] = ()
+    obstacle: str | None = None  # why its kernels can only be listed
     problem: str | None = None  # why it cannot be read; `prepare` raises this

@@ -1,0 +1,43 @@
+"""What is known of the memory behind a kernel's pointer arguments."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from raceproof.expression import Expression, Name, Number, Operation
+from raceproof.ir.instructions import Offset
+from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.values import I64, Register, Value
+
+if TYPE_CHECKING:
+    from raceproof.project.host.relations import Displacement
+
+
+def displace(kernel: Kernel, displacements: Sequence["Displacement"]) -> Kernel:
+    """Changes a kernel so that it computes some of its pointers from others, as its launch does."""
+    parameters = {parameter.name: parameter for parameter in kernel.parameters}
+    for each in displacements:
+        pointer = parameters.pop(each.pointer)
+        indices: list[tuple[Value, int]] = []
+        if each.scale:
+            distance = Register(each.argument, I64)
+            parameters[each.argument] = Parameter(each.argument, distance, True, None, pointer.position, pointer.offset)
+            indices.append((distance, each.scale))
+        anchor = parameters[each.anchor].register
+        computed = Offset(anchor, indices, each.constant, location=kernel.location, result=pointer.register)
+        kernel.blocks[0].instructions.insert(0, computed)
+        kernel.allocations = [allocation for allocation in kernel.allocations if allocation is not pointer.pointee]
+    return replace(kernel, parameters=list(parameters.values()))
+
+
+def accessors(kernel: Kernel) -> dict[str, list[Expression]]:
+    """Each argument that is one of torch's packed accessors, with the strides that it has if it is contiguous."""
+    found: dict[str, list[Expression]] = {}
+    for parameter in kernel.parameters:
+        stride = re.fullmatch(r"(.+)\.strides_\[(\d+)\]", parameter.name)
+        if stride and kernel.parameter(f"{stride[1]}.data_") and kernel.parameter(f"{stride[1]}.sizes_[0]"):
+            inner = tuple(Name(f"{stride[1]}.{field}_[{int(stride[2]) + 1}]") for field in ("sizes", "strides"))
+            value = Operation("*", inner) if kernel.parameter(inner[0].name) else Number(1)
+            found.setdefault(stride[1], []).append(Operation("==", (Name(parameter.name), value)))
+    return found

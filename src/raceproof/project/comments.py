@@ -1,0 +1,78 @@
+"""Settings in comments above a kernel, spelled as the options are:
+
+// raceproof: --assume 'pitch >= width'
+// raceproof: launch --block 32,8
+"""
+
+import re
+import shlex
+from typing import Any
+
+from raceproof.errors import InputError
+from raceproof.project.definitions import Definition
+from raceproof.project.request import KernelSettings
+from raceproof.project.text.tokens import comments
+
+_STATEMENT = re.compile(r"^[ \t/*!]*raceproof:[ \t]*((?:launch\b|--).*?)[ \t]*(?:\*/)?\r?$", re.MULTILINE)
+_LAUNCH_OPTIONS = ("--block", "--grid", "--shared", "--arg", "--assume")
+_KERNEL_OPTIONS = ("--kernel", "--scope", "--engine", "--timeout", "--warp-sync")
+
+
+def comment_settings(definition: Definition) -> KernelSettings | None:
+    """Raises InputError, with the line, for a comment that cannot be understood."""
+    outline, first = definition.outline, definition.declaration.span.start
+    if "raceproof:" not in outline.text:
+        return None
+    from raceproof.project.settings import read_kernel_settings
+
+    start = outline.tokens[first - 1].end if first else 0
+    above = outline.text[start : outline.tokens[definition.declaration.head].start]
+    table: dict[str, Any] = {}
+    origins = []
+    for comment in comments(above):
+        for found in _STATEMENT.finditer(comment.text):
+            origin = f"{definition.file}:{outline.line(start + comment.start + found.start())}"
+            try:
+                words = shlex.split(found[1])
+                if words[0] == "launch":
+                    table.setdefault("launches", []).append(_add_options({"name": origin}, words[1:], _LAUNCH_OPTIONS))
+                else:
+                    _add_options(table, words, _LAUNCH_OPTIONS + _KERNEL_OPTIONS)
+            except ValueError as problem:
+                raise InputError(f"{origin}: cannot read the raceproof comment: {problem}") from problem
+            origins.append(origin)
+    return read_kernel_settings(definition.name, table, origins[0], definition.file) if origins else None
+
+
+def _add_options(table: dict[str, Any], words: list[str], known: tuple[str, ...]) -> dict[str, Any]:
+    """To a table like that of the settings file."""
+    remaining = iter(words)
+    for word in remaining:
+        option, has_value, value = word.partition("=")
+        if option not in known:
+            raise ValueError(f"{option} is not one of {', '.join(known)}")
+        if option == "--warp-sync":
+            table["warp-sync"] = True
+            continue
+        value = value if has_value else next(remaining, "")
+        if not value:
+            raise ValueError(f"{option} needs a value")
+        if option in ("--assume", "--kernel"):
+            table.setdefault("assume" if option == "--assume" else "instances", []).append(value)
+        elif option == "--arg":
+            name, _, given = value.partition("=")
+            table.setdefault("args", {})[name] = _scalar(given)
+        elif option in ("--block", "--grid"):
+            table[option[2:]] = [_scalar(size) for size in value.split(",")]
+        else:
+            table[option[2:]] = _scalar(value)
+    return table
+
+
+def _scalar(text: str) -> int | float | str:
+    for convert in (lambda word: int({"true": "1", "false": "0"}.get(word, word), 0), float):
+        try:
+            return convert(text)
+        except ValueError:
+            continue
+    return text

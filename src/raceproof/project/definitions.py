@@ -1,0 +1,93 @@
+"""The `__global__` functions that the text of a file defines, whether or not the compiler makes anything of them."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from raceproof.project.text.files import Files
+from raceproof.project.text.outline import Declaration, Outline
+from raceproof.project.text.tokens import Directive, words
+from raceproof.source import Location
+
+
+class Definition(NamedTuple):
+    file: str
+    outline: Outline
+    declaration: Declaration
+
+    @property
+    def name(self) -> str:
+        """That of the call, for kernels that a macro defines."""
+        if self.declaration.kind != "function":
+            return self.outline.spell(self.declaration.span).rstrip(";")[:80]
+        return "::".join([*self.declaration.scope, self.outline.name(self.declaration)])
+
+    @property
+    def location(self) -> Location:
+        return Location(self.file, self.outline.line_of(self.declaration.name_at or self.declaration.head))
+
+    @property
+    def template_parameters(self) -> list[range]:
+        return self.outline.split(range(self.declaration.span.start + 2, self.declaration.head - 1))
+
+    @property
+    def has_default_instance(self) -> bool:
+        defaults = ["=" in map(self.outline.at, self.outline.outer(part)) for part in self.template_parameters]
+        return bool(defaults) and all(defaults)
+
+    def holds(self, location: Location) -> bool:
+        span = self.declaration.span
+        lines = range(self.outline.line_of(span.start), self.outline.line_of(span.stop - 1) + 1)
+        return location.line in lines and os.path.abspath(location.file) == os.path.abspath(self.file)
+
+    def instance_hint(self) -> str:
+        """`--kernel 'reduce<T, THREADS>'`, with the template's own parameters."""
+        names = []
+        for part in self.template_parameters:
+            before = [self.outline.at(index) for index in self.outline.outer_skipping_angles(part)]
+            names.append((before[: before.index("=")] if "=" in before else before)[-1])
+        return f"--kernel '{self.name}<{', '.join(names)}>'"
+
+    def condition_hint(self) -> str | None:
+        """What keeps the preprocessor from letting it through, and the options that may change that."""
+        offset = self.outline.tokens[self.declaration.head].start
+        tests, options = [], []
+        for conditional in self.outline.directives.around(offset):
+            *failed, own = (branch for branch in conditional.branches if branch.start < offset)
+            tests.append(" ... ".join(f"#{each.keyword} {each.rest}".strip() for each in (*failed, own)))
+            options += [option for each in failed for option in _options_for(each, False)] + _options_for(own, True)
+        if not tests:
+            return None
+        return f"it is under {' and '.join(tests)}; try {' '.join(dict.fromkeys(options)) or 'other -D options'}"
+
+
+def _options_for(test: Directive, holds: bool) -> list[str]:
+    if arch := re.search(r"__CUDA_ARCH__\s*(>=|>|==|<=?)\s*(\d+)0\b", test.rest):
+        is_above = (arch[1][0] != "<") == holds
+        return [f"--arch sm_{arch[2]}" if is_above and arch[1] in (">=", "==", "<") else "another --arch"]
+    options = []
+    for macro in (word for word in words(test.rest) if word != "defined" and not word.startswith("__")):
+        is_negated = test.keyword.endswith("ndef") or bool(re.search(rf"!\s*(defined)?[\s(]*{macro}\b", test.rest))
+        value = re.search(rf"\b{macro}\s*[=>]=\s*(\w+)", test.rest)
+        options.append(f"-D {macro}{f'={value[1]}' if value else ''}" if holds != is_negated else f"without -D {macro}")
+    return options
+
+
+def kernel_definitions(files: Files) -> Iterator[Definition]:
+    macros = [macro for macro in files.macros if "__global__" in files.expanded([macro])] if _in_macro(files) else []
+    for file, outline in files.originals():
+        if "__global__" not in outline.text and not any(macro in outline.text for macro in macros):
+            continue
+        for declaration in outline.declarations:
+            first = outline.at(declaration.head)
+            is_call = declaration.name_at == declaration.head and declaration.kind != "function"
+            is_made_by_macro = is_call and first in macros and files.macro_has_body(first)
+            if is_made_by_macro or (
+                declaration.kind == "function" and "__global__" in files.specifiers(outline, declaration)
+            ):
+                yield Definition(file, outline, declaration)
+
+
+def _in_macro(files: Files) -> bool:
+    return any("__global__" in body for body in files.macros.values())

@@ -1,0 +1,84 @@
+"""Picks the files of a folder that are to be compiled on their own."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+
+from raceproof.errors import InputError
+from raceproof.project.text.files import read_bytes
+from raceproof.project.text.tokens import read_directives
+from raceproof.project.tree import walk
+
+_OTHER_SUFFIXES = (".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".tpp", ".c", ".cc", ".cpp", ".cxx")
+_PROTOTYPE = re.compile(rb"__global__[^;{}#]*?(\w+)\s*\([^;{}]*\)\s*;")
+_LAUNCHED = re.compile(rb"(\w+)\s*(?:<[^;{}]{0,200}?>\s*)?<< ?<|cudaLaunch\w*Kernel\w*\s*\(([^;]{0,200})")
+
+
+class Folder:
+    def __init__(self, path: str, is_excluded: Callable[[str], bool]) -> None:
+        names = (os.path.normpath(name) for name in walk(path) if name.endswith((".cu", ".py", *_OTHER_SUFFIXES)))
+        self._files = [name for name in names if not is_excluded(name)]
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        for file in self._files:
+            self._by_name[os.path.basename(file)].append(file)
+        self._contents = cache(_contents)
+        self._includes = cache(self._read_includes)
+
+    def sources(self, is_built: Callable[[str], bool]) -> list[str]:
+        """A file that another always includes is checked there, where it has all that it needs."""
+        candidates = [file for file in self._files if file.endswith(".cu") or b"__global__" in _contents(file)]
+        candidates = list({os.path.realpath(file): file for file in reversed(candidates)}.values())[::-1]
+        included = {header for file in candidates for header in self._closure(file) if header != file}
+        chosen = {file for file in candidates if file not in included or is_built(file)}
+        covered = {header for file in chosen for header in self._closure(file)}
+        return [file for file in candidates if file in chosen or file not in covered]
+
+    def launched_elsewhere(self, sources: list[str]) -> dict[str, tuple[str, ...]]:
+        """For each source, its kernels that another launches through a mere declaration."""
+        launchers = defaultdict(set)
+        for file in sources:
+            texts = [self._contents(each) for each in self._closure(file)]
+            declared = {name for text in texts if b"__global__" in text for name in _PROTOTYPE.findall(text)}
+            for name in (name for name in declared if not _defines(texts, name)):
+                launches = (each for text in texts if name in text for each in _LAUNCHED.findall(text))
+                if any(name == launched or name in arguments for launched, arguments in launches):
+                    launchers[name].add(file)
+        return {
+            file: tuple(sorted(name.decode() for name in launchers if _defines([self._contents(file)], name)))
+            for file in sources
+        }
+
+    def _closure(self, file: str) -> list[str]:
+        found = [file]
+        for each in found:
+            found += [header for header in self._includes(each) if header not in found]
+        return found
+
+    def _read_includes(self, file: str) -> list[str]:
+        """Those under no `#if` that can mean only one of the folder's files."""
+        directives = read_directives("" if file.endswith(".py") else self._contents(file).decode("latin-1"))
+        found = []
+        for directive in directives.all:
+            if directive.keyword == "include" and not directives.around(directive.start):
+                header = directive.rest[1:-1]
+                named = self._by_name.get(os.path.basename(header), [])
+                beside = os.path.normpath(os.path.join(os.path.dirname(file), header))
+                is_beside = beside in named and directive.rest[0] == '"'
+                meant = [beside] if is_beside else [each for each in named if f"/{each}".endswith(f"/{header}")]
+                found += meant if len(meant) == 1 else []
+        return list(dict.fromkeys(found))
+
+
+def _defines(texts: list[bytes], name: bytes) -> bool:
+    definition = re.compile(rb"__global__[^;{}#]*?\b%s\s*\([^;{}]*\)[^;{}]*\{" % name)
+    return any(name in text and definition.search(text) for text in texts)
+
+
+def _contents(file: str) -> bytes:
+    """A source that cannot be read is reported when its turn comes."""
+    try:
+        return read_bytes(file)
+    except InputError:
+        return b""

@@ -1,0 +1,368 @@
+"""Runs one host function, and those that it calls, on unknown arguments.
+
+Both arms of a branch are run and merged. A loop of a few constant rounds is unrolled; any other is run on a state in
+which all that it changes is unknown. A function is entered if it leads to a launch or is small; any other may do
+anything with what it can reach.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from raceproof.frontend import is_library_file
+from raceproof.project.host import terms
+from raceproof.project.host.library import call_library, fold_float
+from raceproof.project.host.loops import invariants
+from raceproof.project.host.memory import Memory, State
+from raceproof.project.host.program import Function, Program, kernel_of
+from raceproof.project.host.sites import Site, read_configuration
+from raceproof.project.host.syntax import Instruction, Operand, UnreadableError
+from raceproof.project.host.terms import Term
+
+MAX_STEPS = 400_000
+MAX_CALL_DEPTH = 40
+MAX_UNROLLED_ROUNDS = 16
+MAX_PASSES = 12
+MAX_HELPER_LINES = 1200
+MAX_STANDARD_HELPER_LINES = 150
+
+_RETURN = "return"
+
+
+@dataclass
+class _Frame:
+    name: str
+    function: Function
+    registers: dict[str, Term]
+    transit: Term = field(default_factory=lambda: terms.variable("result"))  # holds phis and the result across merges
+    variables: list[Term] = field(default_factory=list)
+    pending: dict[str, list[State]] = field(default_factory=lambda: defaultdict(list))  # by the block they enter
+    call_location: str | None = None
+    tests: dict[str, Term] = field(default_factory=dict)  # the last condition of each block's branch
+    gap: int | None = None  # between the constants that were last compared
+
+
+class Interpreter:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.memory = Memory(program)
+        self.sites: list[Site] = []
+        self.entered: set[str] = set()
+        self._stack: list[_Frame] = []
+        self._steps = 0
+        self._configuration = terms.variable("configuration")
+
+    def run(self, name: str) -> None:
+        """Raises UnreadableError past the limit on steps."""
+        function = self.program.function(name)
+        if function is None:
+            raise UnreadableError
+        arguments = [terms.symbol(bits, register[1:]) for register, bits in function.parameters]
+        self._enter(name, function, arguments, State({}), 0)
+
+    def _enter(
+        self, name: str, function: Function, arguments: list[Term], state: State, bits: int
+    ) -> tuple[State, Term] | None:
+        self.entered.add(name)
+        registers = {register: value for (register, _), value in zip(function.parameters, arguments, strict=False)}
+        self.memory.leak(arguments[len(registers) :])
+        frame = _Frame(name, function, registers)
+        frame.pending[function.order[0]].append(state)
+        self._stack.append(frame)
+        self._run_blocks(frame, function.order, None)
+        self._stack.pop()
+        if not frame.pending[_RETURN]:
+            return None
+        for returned in frame.pending[_RETURN]:
+            for variable in frame.variables:
+                self.memory.forget(variable, returned.memory.pop(variable, {}).values())
+        state = self.memory.merge(frame.pending[_RETURN])
+        result = state.memory.pop(frame.transit, {}).get(0)
+        return state, result if result is not None and result.bits == bits else terms.symbol(bits or 8)
+
+    def _run_blocks(self, frame: _Frame, order: list[str], header: str | None) -> None:
+        for label in order:
+            if states := frame.pending.pop(label, None):
+                state = self.memory.merge(states)
+                if label in frame.function.loops and label != header:
+                    self._run_loop(frame, label, state)
+                else:
+                    self._run_block(frame, label, state)
+
+    def _run_round(self, frame: _Frame, header: str, state: State) -> State | None:
+        frame.pending[header] = [State(dict(state.memory), state.facts)]
+        self._run_blocks(frame, frame.function.loops[header], header)
+        states = frame.pending.pop(header, None)
+        return self.memory.merge(states) if states else None
+
+    def _run_loop(self, frame: _Frame, header: str, entry: State) -> None:
+        site_count, pending = len(self.sites), {label: list(states) for label, states in frame.pending.items()}
+
+        def roll_back() -> None:
+            del self.sites[site_count:]
+            frame.pending = defaultdict(list, {label: list(states) for label, states in pending.items()})
+
+        if self._unroll(frame, header, entry):
+            for label in frame.function.loops[header]:
+                # Each way out may have left a different value.
+                defined = (each.result for each in frame.function.blocks[label] if each.op != "alloca")
+                self._drop_registers(frame, [result for result in defined if result])
+            return
+        varying: dict[tuple[Term, int], Term] = {}
+        facts: list[Term] = []
+        for _ in range(MAX_PASSES):
+            roll_back()
+            start = State(dict(entry.memory), entry.facts + tuple(facts))
+            for (base, offset), unknown in varying.items():
+                start.memory[base] = {**start.memory[base], offset: unknown}
+            before = (len(varying), self.memory.progress(), facts)
+            end = self._run_round(frame, header, start)
+            if end is None:
+                return
+            facts = self._widen(entry, end, varying)
+            if before == (len(varying), self.memory.progress(), facts):
+                return
+        raise UnreadableError
+
+    def _drop_registers(self, frame: _Frame, registers: list[str]) -> None:
+        for register in registers:
+            if (value := frame.registers.get(register)) is not None:
+                frame.registers[register] = Term("stale", value.bits, (value,))
+
+    def _unroll(self, frame: _Frame, header: str, state: State | None) -> bool:
+        members = frame.function.loops[header]
+        exits = (each for each in members if not set(frame.function.blocks[each][-1].targets) <= set(members))
+        test, gaps = next(exits, header), []
+        for _ in range(MAX_UNROLLED_ROUNDS + 1):
+            assert state is not None
+            frame.tests.pop(test, None)
+            frame.gap = None
+            state = self._run_round(frame, header, state)
+            if state is None:
+                return True
+            if not frame.tests.get(test, terms.symbol(1)).is_constant:
+                return False
+            gaps.append(frame.gap or 0)
+            if len(gaps) == 3 and 0 < gaps[0] - gaps[1] == gaps[1] - gaps[2] < gaps[0] / MAX_UNROLLED_ROUNDS:
+                return False
+        return False
+
+    def _widen(self, entry: State, end: State, varying: dict[tuple[Term, int], Term]) -> list[Term]:
+        """Adds the cells that a round changed to those that vary, and gives what still holds of them."""
+        facts = []
+        for base in {**entry.memory, **end.memory}:
+            first, last = entry.memory.get(base, {}), end.memory.get(base, {})
+            self.memory.forget(base, [cell for offset, cell in last.items() if offset not in first])
+            for offset, cell in first.items():
+                following = last.get(offset)
+                if (base, offset) in varying and following is not None:
+                    facts += invariants(cell, varying[base, offset], following)
+                elif following is not cell and (base, offset) not in varying:
+                    varying[base, offset] = terms.symbol(cell.bits, base.value[0] if base.op == "object" else "")
+                if following is not cell:
+                    self.memory.leak([cell] if following is None else [cell, following])
+        return [part for fact in facts for part in terms.conjuncts(fact) if part is not terms.TRUE]
+
+    def _value(self, frame: _Frame, operand: Operand) -> Term:
+        if isinstance(operand, Term):
+            return operand
+        value = frame.registers.get(operand[0])
+        if value is None or value.op == "stale":
+            self.memory.leak([value] if value else [])
+            value = frame.registers[operand[0]] = terms.symbol(operand[1])
+        return value
+
+    def _run_block(self, frame: _Frame, label: str, state: State) -> None:
+        block = frame.function.blocks[label]
+        self._steps += len(block)
+        if self._steps > MAX_STEPS:
+            raise UnreadableError
+        for position, instruction in enumerate(block):
+            op = instruction.op
+            operands = [] if op == "phi" else [self._value(frame, operand) for operand in instruction.operands]
+            result: Term | None
+            if op == "phi":
+                result = state.memory.get(frame.transit, {}).get(position)
+            elif op in ("call", "invoke"):
+                if len(instruction.targets) == 2:
+                    state = self._unwind(frame, label, instruction.targets[1], state, operands)
+                if (outcome := self._call(frame, instruction, state, operands)) is None:
+                    return
+                state, result = outcome
+            else:
+                result = self._evaluate(frame, instruction, state, operands)
+            if instruction.result and result is not None:
+                frame.registers[instruction.result] = self.memory.bounded(result)
+            elif instruction.result:
+                frame.registers.pop(instruction.result, None)
+        self._leave(frame, label, state, operands)
+
+    def _evaluate(self, frame: _Frame, instruction: Instruction, state: State, operands: list[Term]) -> Term | None:
+        memory, bits, detail = self.memory, instruction.bits, instruction.detail
+        match instruction.op:
+            case "load":
+                pointer = operands[0]
+                name = pointer.value[0] if pointer.op == "object" else _register_name(instruction.operands[0])
+                value = memory.load(state, pointer, max(bits // 8, 1), name)
+                memory.leak([value] * detail)
+                return None if detail or bits == 1 else value
+            case "store":
+                memory.store(state, operands[1], terms.resize("zext", operands[0], max(operands[0].bits, 8)))
+            case "alloca":
+                frame.variables.append(terms.variable((instruction.result or "")[1:]))
+                return frame.variables[-1]
+            case "getelementptr":
+                distance, strides = detail
+                for index, stride in zip(operands[1:], strides, strict=True):
+                    wide = terms.resize("sext", terms.scalar(index), 64)
+                    distance = terms.binary(
+                        "add.nsw", distance, terms.binary("mul.nsw", wide, terms.constant(64, stride))
+                    )
+                return terms.moved(operands[0], distance)
+            case "arithmetic":
+                return terms.binary(detail, *map(terms.scalar, operands))
+            case "icmp":
+                left, right = map(terms.scalar, operands)
+                if left.is_constant and right.is_constant and frame.gap is None:
+                    frame.gap = abs(left.signed - right.signed)
+                return terms.compare(detail, left, right)
+            case "resize":
+                return terms.resize(detail, terms.scalar(operands[0]), bits)
+            case "float":
+                return fold_float(detail, bits, operands)
+            case "select" if operands[0].bits == 1:
+                return terms.choice(*operands)
+            case "extractvalue" if bits > 1:
+                return terms.bytes_of({0: operands[0]}, detail, bits // 8)
+            case "unknown" | "select":
+                memory.leak(operands)
+                if detail:
+                    memory.clobber(state)
+        return None
+
+    def _leave(self, frame: _Frame, label: str, state: State, operands: list[Term]) -> None:
+        last = frame.function.blocks[label][-1]
+        conditions = [terms.TRUE]
+        if last.op == "ret":
+            if len(self._stack) == 1:
+                self.memory.leak(operands)
+                self.memory.clobber(state)
+            state.memory[frame.transit] = dict(enumerate(operands))
+            frame.pending[_RETURN].append(state)
+        elif last.op == "switch":
+            cases = [terms.compare("eq", terms.scalar(operands[0]), case) for case in operands[1:]]
+            conditions = [terms.all_of(map(terms.negation, cases)), *cases]
+        elif last.op == "br" and operands:
+            frame.tests[label] = operands[0]
+            conditions = [operands[0], terms.negation(operands[0])]
+        for target, condition in zip(last.targets, conditions, strict=False):
+            self._jump(frame, label, target, state.given(condition))
+
+    def _jump(self, frame: _Frame, source: str, target: str, state: State | None) -> None:
+        if state is None:
+            return
+        block = frame.function.blocks[target]
+        if block[0].op == "phi":
+            phis = (each for each in block if each.op == "phi")
+            values = (self._value(frame, each.operands[each.detail.index(source)]) for each in phis)
+            state.memory[frame.transit] = dict(enumerate(values))
+        frame.pending[target].append(state)
+
+    def _unwind(self, frame: _Frame, label: str, handler: str, state: State, operands: list[Term]) -> State:
+        """A call that throws may have changed all that its arguments lead to. Gives the state in which it does not."""
+        throws = terms.symbol(1)
+        thrown = State(dict(state.memory), (*state.facts, throws))
+        reached = [each for each in operands[1:] if each.holds_address]
+        while reached:
+            for base in terms.subterms([reached.pop()]):
+                cells = thrown.memory.pop(base, {}).values()
+                self.memory.forget(base, cells)
+                reached += [cell for cell in cells if cell.holds_address]
+        self.memory.clobber(thrown)
+        self._jump(frame, label, handler, thrown)
+        return State(state.memory, (*state.facts, terms.negation(throws)))
+
+    def _call(self, frame: _Frame, call: Instruction, state: State, operands: list[Term]) -> tuple[State, Term] | None:
+        callee, *arguments = operands
+        frame.call_location = call.debug
+        if callee.op == "ite":
+            return self._call_either(frame, call, state, operands)
+        name = callee.value[0] if callee.op == "object" else ""
+        if name not in self.program.bodies:
+            result = self._call_cuda(name, state, arguments)
+            if result := result or call_library(self.memory, state, name, arguments, call.bits):
+                return state, result
+        elif self._is_worth_entering(name, arguments) and (function := self.program.function(name)):
+            for position, size in call.detail.items():
+                contents = self.memory.load(state, arguments[position], size)
+                arguments[position] = terms.variable("copy")
+                frame.variables.append(arguments[position])
+                self.memory.store(state, arguments[position], contents)
+            return self._enter(name, function, arguments, state, call.bits)
+        self.memory.leak(operands)
+        self.memory.clobber(state)
+        return state, terms.symbol(
+            call.bits or 8, self.program.source_name(name) if name in self.program.bodies else ""
+        )
+
+    def _call_either(
+        self, frame: _Frame, call: Instruction, state: State, operands: list[Term]
+    ) -> tuple[State, Term] | None:
+        condition, *callees = operands[0].args
+        outcomes = []
+        for callee, fact in zip(callees, (condition, terms.negation(condition)), strict=True):
+            if (arm := state.given(fact)) and (outcome := self._call(frame, call, arm, [callee, *operands[1:]])):
+                outcome[0].memory[frame.transit] = {0: outcome[1]}
+                outcomes.append(outcome[0])
+        if not outcomes:
+            return None
+        state = self.memory.merge(outcomes)
+        return state, state.memory.get(frame.transit, {}).get(0) or terms.symbol(call.bits or 8)
+
+    def _is_worth_entering(self, name: str, arguments: list[Term]) -> bool:
+        program = self.program
+        if len(self._stack) >= MAX_CALL_DEPTH or any(frame.name == name for frame in self._stack):
+            return False
+        if any("__raceproof_lost" in used for used in program.references[name]):
+            return False
+        if name in program.reaching or any(a.op == "object" and a.value[0] in program.reaching for a in arguments):
+            return True
+        is_standard = name.startswith(("_ZSt", "_ZNSt", "_ZNKSt"))
+        return program.weight(name) <= (MAX_STANDARD_HELPER_LINES if is_standard else MAX_HELPER_LINES)
+
+    def _call_cuda(self, name: str, state: State, arguments: list[Term]) -> Term | None:
+        """`<<<...>>>` pushes its sizes; the kernel's stub pops them and calls cudaLaunchKernel."""
+        if name == "__cudaPushCallConfiguration":
+            pushed = state.memory.get(self._configuration, {})
+            state.memory[self._configuration] = {**pushed, len(pushed): terms.concatenation(arguments[:5])}
+        elif name == "__cudaPopCallConfiguration":
+            pushed = dict(state.memory.get(self._configuration, {}))
+            sizes = pushed.pop(len(pushed) - 1, terms.symbol(256))
+            state.memory[self._configuration] = pushed
+            for pointer, offset, size in zip(arguments, (0, 12, 24), (12, 12, 8), strict=False):
+                self.memory.store(state, pointer, terms.bytes_of({0: sizes}, offset, size))
+        elif configuration := read_configuration(self.memory, state, name, arguments):
+            self.sites.append(Site(configuration, state.facts, self._places()))
+            # A kernel writes no host variable unless it is given its address.
+            self.memory.leak(cell for cells in configuration.arguments for cell in cells.values())
+            self.memory.clobber(state)
+            if name == "cudaGraphAddKernelNode":
+                self.memory.scramble(state, arguments[0])
+            return terms.symbol(32)
+        else:
+            return None
+        return terms.constant(32, 0)
+
+    def _places(self) -> tuple[tuple[str, int], ...]:
+        places: list[tuple[str, int]] = []
+        is_in_lambda = False  # which is reported where it stands, without the call in the function around it
+        for frame in reversed(self._stack):
+            place = self.program.place(frame.call_location)
+            if place and not kernel_of(frame.name) and not is_library_file(place[0]):
+                places += [] if is_in_lambda else [place]
+                is_in_lambda = frame.name.startswith("_ZZ")
+        return tuple(places)
+
+
+def _register_name(operand: Operand) -> str:
+    """Clang names the address of a field after the field."""
+    return "" if isinstance(operand, Term) else operand[0][1:].rstrip("0123456789")

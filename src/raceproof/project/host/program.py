@@ -1,0 +1,189 @@
+"""An index of the host side's LLVM text. A function is parsed when it is first run."""
+
+import os
+import re
+from collections import defaultdict
+from functools import cached_property
+from typing import NamedTuple
+
+from raceproof.project.host import terms
+from raceproof.project.host.syntax import Instruction, Line, Type, UnreadableError
+from raceproof.project.host.terms import Term
+
+_NAME = r'"[^"]+"|[-\w.$]+'
+_SYMBOL = re.compile(f"@({_NAME})")
+_FUNCTION = re.compile(rf"^define [^@\n]*@({_NAME})[^\n]*\n(?:[^}}][^\n]*\n|\n)*", re.MULTILINE)
+_GLOBAL = re.compile(rf"^@({_NAME}) = (.*)", re.MULTILINE)
+_STUB = re.compile(r"(\d*)__device_stub__")
+_CONTINUATION = re.compile(r"\n(?= {4}|  \])")
+_UNBOUNDED = 1 << 30
+
+
+class Function(NamedTuple):
+    parameters: list[tuple[str, int]]
+    blocks: dict[str, list[Instruction]]
+    order: list[str]  # reverse postorder
+    loops: dict[str, list[str]]  # by header, in that order
+
+
+def kernel_of(stub: str) -> str | None:
+    """The symbol of the kernel that a host function starts and stands for."""
+    found = _STUB.search(stub)
+    if not found:
+        return None
+    length = str(int(found[1][-3:]) - len("__device_stub__")) if found[1] else ""
+    # The digits may begin with the end of a namespace's name; the length of a name has two or three.
+    for digits in (2, 3) if len(found[1]) > 2 else ():
+        if re.fullmatch(r"\w+", stub[found.end(1) :][: int(found[1][-digits:])].ljust(int(found[1][-digits:]))):
+            length = found[1][:-digits] + str(int(found[1][-digits:]) - len("__device_stub__"))
+            break
+    return stub[: found.start()] + length + stub[found.end() :]
+
+
+class Program:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.bodies = {found[1]: found[0] for found in _FUNCTION.finditer(text)}
+        self.globals = {name: rest for name, rest in _GLOBAL.findall(text) if not re.fullmatch(r"llvm.*\.used", name)}
+        self.references = {
+            name: list(dict.fromkeys(_SYMBOL.findall(definition)[name in self.bodies :]))
+            for name, definition in (self.bodies | self.globals).items()
+        }
+        self.users: dict[str, list[str]] = defaultdict(list)
+        for name, used in self.references.items():
+            for each in used:
+                self.users[each].append(name)
+        reaching = [name for name in self.users if kernel_of(name)]
+        self.reaching = set(reaching)  # the symbols from which a kernel can be reached
+        for name in reaching:
+            reaching += [user for user in self.users[name] if user not in self.reaching]
+            self.reaching.update(self.users[name])
+        self._functions: dict[str, Function | None] = {}
+        self._types: dict[str, Type] = {}
+        self._weights: dict[str, int] = {}
+        self._contents: dict[str, dict[int, Term] | None] = {}
+
+    def is_visible_outside(self, name: str) -> bool:
+        return not self.bodies[name].startswith(("define internal", "define linkonce", "define private"))
+
+    def weight(self, name: str, depth: int = 0) -> int:
+        """The lines in a function and in all that it calls."""
+        if name not in self._weights:
+            self._weights[name] = _UNBOUNDED
+            if name not in self.bodies:
+                self._weights[name] = 0
+            elif depth < 20:
+                inner = sum(self.weight(each, depth + 1) for each in self.references[name])
+                self._weights[name] = self.bodies[name].count("\n") + inner
+        return self._weights[name]
+
+    def function(self, name: str) -> Function | None:
+        """None if it cannot be followed."""
+        if name not in self._functions:
+            try:
+                self._functions[name] = self._parse(self.bodies[name])
+            except (UnreadableError, LookupError, ValueError):
+                self._functions[name] = None
+        return self._functions[name]
+
+    def fixed_contents(self, name: str) -> dict[int, Term] | None:
+        """Of a global that is constant, or that no code can write."""
+        if name not in self._contents:
+            self._contents[name] = None
+            definition = self.globals.get(name, "")
+            found = re.match(r"(?!external|extern_weak)((?:\w+ )*)(constant|global) (.*)", definition)
+            if found and (found[2] == "constant" or ("internal" in found[1] and self._is_only_loaded(name))):
+                try:
+                    value = Line(found[3], self._named_type).operand()
+                    self._contents[name] = dict(terms.pieces(value)) if isinstance(value, Term) else None
+                except (UnreadableError, LookupError, ValueError):
+                    pass
+        return self._contents[name]
+
+    def _is_only_loaded(self, name: str) -> bool:
+        uses = re.findall(rf"(= load \w+, ptr )?@{re.escape(name)}(?![\w.$])", self.text)
+        return uses.count("") == 1 and "__raceproof_" not in self.text
+
+    @cached_property
+    def _type_definitions(self) -> dict[str, str]:
+        return dict(re.findall(rf"^(%(?:{_NAME})) = type (.*)", self.text, re.MULTILINE))
+
+    def _named_type(self, name: str) -> Type:
+        if name not in self._types:
+            self._types[name] = Line(self._type_definitions[name], self._named_type).type()
+        return self._types[name]
+
+    def _parse(self, body: str) -> Function:
+        header, *lines = _CONTINUATION.sub(" ", body).split("\n")
+        blocks: dict[str, list[Instruction]] = {}
+        current: list[Instruction] = []
+        for line in lines:
+            if line.startswith("  "):
+                current.append(Line(line, self._named_type).instruction())
+            elif line:
+                current = blocks["%" + line.partition(":")[0]] = []
+        for block in blocks.values():
+            # Unwinding that only cleans up leaves the function.
+            if block[-1].op == "invoke" and not next(
+                each.detail for each in blocks[block[-1].targets[1]] if each.op == "landingpad"
+            ):
+                block[-1] = block[-1]._replace(targets=block[-1].targets[:1])
+        order = _reverse_postorder(blocks)
+        return Function(Line(header, self._named_type).parameters(), blocks, order, _loops(blocks, order))
+
+    @cached_property
+    def _metadata(self) -> dict[str, str]:
+        return dict(re.findall(r"^(!\d+) = (.*)", self.text, re.MULTILINE))
+
+    def _field(self, node: str | None, name: str) -> str | None:
+        found = re.search(rf'\b{name}: (?:"([^"]*)"|([!\w]+))', self._metadata.get(node or "", ""))
+        return (found[2] or found[1]) if found else None
+
+    def place(self, location: str | None) -> tuple[str, int] | None:
+        """The absolute path and the line of a debug location."""
+        file = self._field(self._field(location, "scope"), "file")
+        if file is None:
+            return None
+        path = os.path.join(self._field(file, "directory") or "", self._field(file, "filename") or "")
+        raw = re.sub(r"\\(\\|[0-9A-F]{2})", lambda code: chr(int(code[1], 16)) if code[1] != "\\" else "\\", path)
+        return os.path.abspath(os.fsdecode(raw.encode("latin-1"))), int(self._field(location, "line") or 0)
+
+    def source_name(self, name: str) -> str:
+        """A function's name without its scope and template arguments."""
+        found = re.search(r"!dbg (!\d+)", self.bodies[name].partition("\n")[0])
+        return (self._field(found and found[1], "name") or name).partition("<")[0]
+
+
+def _reverse_postorder(blocks: dict[str, list[Instruction]]) -> list[str]:
+    entry = next(iter(blocks))
+    order, seen, stack = [], {entry}, [(entry, list(blocks[entry][-1].targets))]
+    while stack:
+        label, targets = stack[-1]
+        if not targets:
+            order.append(stack.pop()[0])
+        elif (target := targets.pop()) not in seen:
+            seen.add(target)
+            stack.append((target, list(blocks[target][-1].targets)))
+    return order[::-1]
+
+
+def _loops(blocks: dict[str, list[Instruction]], order: list[str]) -> dict[str, list[str]]:
+    rank = {label: index for index, label in enumerate(order)}
+    sources = defaultdict(list)
+    for label in order:
+        for target in blocks[label][-1].targets:
+            sources[target].append(label)
+    loops = {}
+    for header in order:
+        pending = [source for source in sources[header] if rank[source] >= rank[header]]
+        members = {header} if pending else set()
+        while pending:
+            label = pending.pop()
+            if rank[label] < rank[header]:
+                raise UnreadableError  # a jump into the middle of a loop
+            if label not in members:
+                members.add(label)
+                pending += sources[label]
+        if members:
+            loops[header] = sorted(members, key=rank.__getitem__)
+    return loops

@@ -1,0 +1,227 @@
+"""Says a launch in host code in the kernel's own terms: its sizes, its arguments, and how they are related."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from math import gcd
+from typing import NamedTuple
+
+from raceproof.expression import Expression, Name, Operation
+from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.launch import DIMENSION_NAMES, MAX_BLOCK, MAX_GRID, Launch
+from raceproof.project.host import terms
+from raceproof.project.host.integers import MAX_SIZE, Translator, Value, limits, tree_size, wrapped
+from raceproof.project.host.sites import Site
+from raceproof.project.host.syntax import float_value
+from raceproof.project.host.terms import Term
+
+MAX_FACTS = 24
+MAX_SPLITS = 3
+
+
+class Displacement(NamedTuple):
+    """A pointer argument that lies in the buffer of another, `constant + scale * argument` bytes after it."""
+
+    pointer: str
+    anchor: str
+    constant: int
+    scale: int = 0
+
+    @property
+    def argument(self) -> str:
+        """What the distance is called, if it varies."""
+        return f"{self.pointer}_offset"
+
+
+class HostLaunch(NamedTuple):
+    launch: Launch
+    displacements: tuple[Displacement, ...] = ()
+
+
+class _Values(NamedTuple):
+    sizes: list[Term]
+    shared_bytes: Term
+    arguments: list[Term]  # one for each of the kernel's parameters
+    facts: list[Term]
+
+    def where(self, replacements: dict[Term, Term]) -> "_Values":
+        sizes, (shared,), arguments, facts = (
+            [terms.substitute(term, replacements) for term in group]
+            for group in (self.sizes, [self.shared_bytes], self.arguments, self.facts)
+        )
+        return _Values(sizes, shared, arguments, [part for fact in facts for part in terms.conjuncts(fact)])
+
+
+def host_launches(site: Site, kernel: Kernel) -> Iterator[HostLaunch]:
+    """One for each case, where the site chooses among constant sizes or among pointers."""
+    configuration = site.configuration
+    arguments = []
+    for parameter in kernel.parameters:
+        of = parameter.register.type
+        cells = configuration.arguments[parameter.position] if parameter.position < len(configuration.arguments) else {}
+        value = terms.scalar(terms.bytes_of(cells, parameter.offset, of.size))
+        arguments.append(terms.resize("trunc", value, of.bits))
+    values = _Values(list(configuration.sizes), configuration.shared_bytes, arguments, list(site.facts))
+    for case in _cases(values, kernel, MAX_SPLITS):
+        yield _describe(case, kernel)
+
+
+def _cases(values: _Values, kernel: Kernel, splits: int) -> Iterator[_Values]:
+    fixed = {fact.args[0]: fact.args[1] for fact in values.facts if fact.op == "eq" and fact.args[1].is_constant}
+    values = values.where(fixed) if fixed else values
+    if terms.FALSE in values.facts:
+        return
+    pointers = zip(values.arguments, kernel.parameters, strict=True)
+    choices = [size for size in values.sizes if size.op == "ite" and all(map(_is_constant_choice, size.args[1:]))]
+    choices += [
+        base for value, each in pointers if each.pointee and (base := terms.split_pointer(value)[0]).op == "ite"
+    ]
+    # Two pointers are not known to differ just because the limit was reached, so theirs is higher.
+    choices = [each for each in choices if splits > (-MAX_SPLITS if each.bits == 64 else 0)]
+    if not choices:
+        yield values
+        return
+    test = choices[0].args[0]
+    for fact in (test, terms.negation(test)):
+        holds = dict.fromkeys((fact, *terms.conjuncts(fact)), terms.TRUE)
+        case = values.where(holds | {terms.negation(each): terms.FALSE for each in holds})
+        yield from _cases(case._replace(facts=[*case.facts, *terms.conjuncts(fact)]), kernel, splits - 1)
+
+
+def _is_constant_choice(term: Term) -> bool:
+    return term.is_constant or (term.op == "ite" and any(map(_is_constant_choice, term.args[1:])))
+
+
+def _describe(values: _Values, kernel: Kernel) -> HostLaunch:
+    fixed: dict[str, int | float] = {}
+    unknowns: list[tuple[str, Term, bool]] = []  # integer arguments, with their signedness
+    buffers: dict[Term, list[tuple[Parameter, Term]]] = defaultdict(list)
+    for parameter, value in zip(kernel.parameters, values.arguments, strict=True):
+        kind = parameter.register.type.kind
+        if kind == "pointer" and value is terms.ZERO:
+            fixed[parameter.name] = 0
+        elif kind == "pointer" and not (base := terms.split_pointer(value))[0].is_constant:
+            buffers[base[0]].append((parameter, base[1]))
+        elif kind == "int" and value.is_constant:
+            fixed[parameter.name] = value.signed if parameter.signed and value.bits > 1 else value.value
+        elif kind == "int":
+            unknowns.append((parameter.name, value, parameter.signed))
+        elif kind == "float" and (number := float_value(value)) is not None and number - number == 0:
+            fixed[parameter.name] = number
+    aliases, displacements = [], []
+    for pointers in buffers.values():
+        groups, shifted = _share_buffer(pointers)
+        aliases += groups
+        displacements += [displacement for displacement, _ in shifted]
+        unknowns += [(each.argument, distance, True) for each, distance in shifted if each.scale]
+    open_sizes = {name: size for name, size in zip(DIMENSION_NAMES, values.sizes, strict=True) if not size.is_constant}
+    relations, host_variables = _relate(unknowns, open_sizes, values.facts, kernel)
+    bx, by, bz, gx, gy, gz = (size.value if size.is_constant else None for size in values.sizes)
+    launch = Launch(
+        (bx, by, bz),
+        (gx, gy, gz),
+        values.shared_bytes.value if values.shared_bytes.is_constant else None,
+        fixed,
+        assumptions=tuple(dict.fromkeys(relations)),
+        host_variables=host_variables,
+        aliases=tuple(aliases),
+        not_defaulted=frozenset(name for name in open_sizes if name[-1] != "x"),
+    )
+    return HostLaunch(launch, tuple(displacements))
+
+
+def _share_buffer(
+    pointers: list[tuple[Parameter, Term]],
+) -> tuple[list[tuple[str, ...]], list[tuple[Displacement, Term]]]:
+    """Those at the first one's address, and the others with the part of their distance from it that varies."""
+    sums = [(parameter.name, _summands(offset)) for parameter, offset in pointers]
+    anchor, origin = min(sums, key=lambda each: (len(each[1].keys() - {terms.ZERO}), each[1][terms.ZERO]))
+    same, shifted = [anchor], []
+    for name, summands in sums:
+        difference = {term: factor for term in {**summands, **origin} if (factor := summands[term] - origin[term])}
+        constant = difference.pop(terms.ZERO, 0)
+        scale, distance = gcd(*difference.values()), terms.ZERO
+        for term, factor in difference.items():
+            multiple = terms.binary("mul.nsw", term, terms.constant(64, factor // scale))
+            distance = terms.binary("add.nsw", distance, multiple)
+        if constant or scale:
+            shifted.append((Displacement(name, anchor, constant, scale), distance))
+        elif name != anchor:
+            same.append(name)
+    return [tuple(same)] if len(same) > 1 else [], shifted
+
+
+def _summands(term: Term) -> Counter[Term]:
+    """An offset as factors of 64-bit terms. The constant is the factor of ZERO."""
+    found: Counter[Term] = Counter()
+    pending = [(term, 1)]
+    while pending:
+        term, factor = pending.pop()
+        if term.is_constant:
+            found[terms.ZERO] += factor * term.signed
+        elif term.op in ("add.nsw", "sub.nsw", "sext") and len(pending) < MAX_SIZE and term.depth < 16:
+            pending += zip(term.args, (factor, -factor if term.op == "sub.nsw" else factor), strict=False)
+        elif term.op == "mul.nsw" and term.args[1].is_constant:
+            pending.append((term.args[0], factor * term.args[1].signed))
+        else:
+            found[terms.resize("sext", term, 64)] += factor
+    return found
+
+
+def _relate(
+    arguments: list[tuple[str, Term, bool]], sizes: dict[str, Term], facts: list[Term], kernel: Kernel
+) -> tuple[list[Expression], dict[str, tuple[int, int]]]:
+    values = [*(term for _, term, _ in arguments), *sizes.values()]
+    facts = _bearing_on(values, facts)
+    translator = Translator(values, facts, {parameter.name for parameter in kernel.parameters})
+    greatest = dict(zip(DIMENSION_NAMES, MAX_BLOCK + MAX_GRID, strict=True))
+    subjects = [(Value(Name(name), *limits(term.bits, signed)), term) for name, term, signed in arguments]
+    subjects += [(Value(Name(name), 1, greatest[name]), term) for name, term in sizes.items()]
+    # The first argument or size with a value lends it its name, which saves a host variable.
+    owned = []
+    for subject, term in subjects:
+        inner = term.args[0] if term.op == "zext" or (term.op == "sext" and subject.low) else term
+        if inner is not term and inner not in translator.named and inner.bits > 1:
+            term, subject = inner, Value(subject.expression, *limits(inner.bits, term.op == "sext"))
+        translator.named.setdefault(term, subject)
+        owned.append((subject, term))
+    relations: list[Expression] = []
+    for (subject, term), (declared, _) in zip(owned, subjects, strict=True):
+        signed, is_owner = subject.low < 0, translator.named[term] is subject
+        value = translator.definition(term, signed) if is_owner else translator.congruent(term, signed)
+        if value is not None:
+            # A size is positive and below 2^31, so it is the same whether the value is signed or not.
+            is_plain = declared.low == 1 and value.low >= -(1 << 31) and value.high < 1 << 32
+            value = value if is_plain else wrapped(value, term.bits, signed)
+            relations.append(Operation("==", (subject.expression, value.expression)))
+    relations += map(translator.condition, facts)
+    return relations, translator.host_variables
+
+
+def _bearing_on(values: list[Term], facts: list[Term]) -> list[Term]:
+    """The facts, weakened until they speak only of the values. A weaker fact only leaves more open."""
+    known = {term for term in terms.subterms(values, stop=lambda term: term.op == "of") if not term.is_constant}
+    sizes: dict[Term, int] = {}
+
+    def strangers(atom: Term) -> list[Term]:
+        inside = terms.subterms([atom], stop=lambda term: term in known or term.op == "of")
+        return [term for term in inside if term.op in ("symbol", "of", "object") and term not in known]
+
+    # An unknown that two comparisons share may link a value to a bound, as in `n <= m && m <= 256`.
+    orderings = [fact for fact in facts if fact.op[-2:] in ("lt", "le") and tree_size(fact, sizes) <= 8]
+    shared = Counter(term for fact in orderings for term in strangers(fact))
+    linked = [fact for fact in orderings if any(term in known for term in terms.subterms([fact]))]
+    known.update([term for fact in linked for term in strangers(fact) if shared[term] > 1 and term.op != "object"])
+    weakened: dict[Term, Term] = {}
+
+    def weaken(fact: Term) -> Term:
+        if fact not in weakened:
+            if fact.op == "all":
+                weakened[fact] = terms.all_of(map(weaken, fact.args))
+            elif fact.op == "not" and fact.args[0].op == "all":
+                weakened[fact] = terms.any_of(weaken(terms.negation(arg)) for arg in fact.args[0].args)
+            else:
+                weakened[fact] = terms.TRUE if strangers(fact) else fact
+        return weakened[fact]
+
+    parts = dict.fromkeys(part for fact in facts for part in terms.conjuncts(weaken(fact)))
+    return [part for part in parts if part is not terms.TRUE and tree_size(part, sizes) <= MAX_SIZE][-MAX_FACTS:]

@@ -1,0 +1,93 @@
+"""Combines launches: one over another, and many into few."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import reduce
+
+from raceproof.expression import ArrayFact, Expression, Item, Name, Number, Operation, show, walk
+from raceproof.launch import DIMENSION_NAMES, Launch
+
+MAX_ALTERNATIVES = 64
+
+
+def names_in(expression: Expression) -> set[str]:
+    names = {part.name for part in walk(expression) if isinstance(part, Name)}
+    names.update(show(part) for part in walk(expression) if isinstance(part, Item))
+    return names | {part.array for part in walk(expression) if isinstance(part, Item | ArrayFact)}
+
+
+def fixed_values(launch: Launch) -> dict[str, int | float]:
+    sizes = zip(DIMENSION_NAMES, (*launch.block, *launch.grid), strict=True)
+    return {name: size for name, size in sizes if size is not None} | dict(launch.arguments)
+
+
+def with_values(launch: Launch, values: Mapping[str, int | float]) -> Launch:
+    """The launch with just these sizes and arguments fixed."""
+    bx, by, bz, gx, gy, gz = (int(values[name]) if name in values else None for name in DIMENSION_NAMES)
+    arguments = {name: value for name, value in values.items() if name not in DIMENSION_NAMES}
+    return replace(launch, block=(bx, by, bz), grid=(gx, gy, gz), arguments=arguments)
+
+
+def overlaid(base: Launch, top: Launch) -> Launch:
+    """What the top fixes replaces what the base does. Assumptions add up."""
+    values = {name: value for name, value in fixed_values(base).items() if name not in top.arrays}
+    return replace(
+        with_values(base, values | fixed_values(top)),
+        shared_bytes=base.shared_bytes if top.shared_bytes is None else top.shared_bytes,
+        arrays={**base.arrays, **top.arrays},
+        assumptions=tuple(dict.fromkeys(base.assumptions + top.assumptions)),
+        host_variables={**base.host_variables, **top.host_variables},
+        aliases=base.aliases + top.aliases,
+        not_defaulted=base.not_defaulted | top.not_defaulted,
+    )
+
+
+def keeping(launch: Launch, assumptions: Iterable[Expression]) -> Launch:
+    """The launch with just these assumptions, and the host variables that they use."""
+    kept = tuple(assumptions)
+    used = {name for assumption in kept for name in names_in(assumption)}
+    variables = {name: bounds for name, bounds in launch.host_variables.items() if name in used}
+    return replace(launch, assumptions=kept, host_variables=variables)
+
+
+def silent_on(launch: Launch, names: set[str]) -> Launch:
+    """The launch without anything that it says of the names."""
+    values = {name: value for name, value in fixed_values(launch).items() if name not in names}
+    opened = {name for name in names if name in DIMENSION_NAMES and launch.size(name) != 1}
+    launch = replace(with_values(launch, values), not_defaulted=launch.not_defaulted | opened)
+    return keeping(launch, (each for each in launch.assumptions if not names_in(each) & names))
+
+
+def joined(launches: list[Launch]) -> Launch:
+    """One launch that covers several with the same aliases: exactly if they are few, else by what they all say."""
+    values = [fixed_values(launch) for launch in launches]
+    common = {name: value for name, value in values[0].items() if all(each.get(name) == value for each in values)}
+    shared = [each for each in launches[0].assumptions if all(each in other.assumptions for other in launches)]
+    bounds = defaultdict(list)
+    alternatives: list[Expression] = []
+    for launch, fixed in zip(launches, values, strict=True):
+        own: list[Expression] = [
+            Operation("==", (Name(name), Number(value)))
+            for name, value in fixed.items()
+            if name not in common and isinstance(value, int)
+        ]
+        own += [each for each in launch.assumptions if each not in shared]
+        alternatives += [_chain("&&", own)] if own else []
+        for name, ends in launch.host_variables.items():
+            bounds[name] += ends
+    if len(alternatives) == len(launches) <= MAX_ALTERNATIVES:
+        shared.append(_chain("||", alternatives))
+    origins = list(dict.fromkeys(launch.origin or "" for launch in launches))
+    result = replace(
+        with_values(launches[0], common),
+        shared_bytes=launches[0].shared_bytes if len({launch.shared_bytes for launch in launches}) == 1 else None,
+        host_variables={name: (min(ends), max(ends)) for name, ends in bounds.items()},
+        not_defaulted=frozenset(name for name in DIMENSION_NAMES if name[-1] != "x" and name not in common),
+        origin=origins[0] + (f" and {len(origins) - 1} more" if len(origins) > 1 else ""),
+    )
+    return keeping(result, shared)
+
+
+def _chain(op: str, operands: list[Expression]) -> Expression:
+    return reduce(lambda left, right: Operation(op, (left, right)), operands)

@@ -1,0 +1,188 @@
+"""Which kernels rest on something that was left out, or on an `#if` that a missing header may have decided."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from raceproof.project.recovery.diagnostics import Place
+from raceproof.project.recovery.includes import Includes, Missing
+from raceproof.project.recovery.mending import LOST, Cause, declared_by
+from raceproof.project.text.files import Files
+from raceproof.project.text.outline import Declaration, Outline
+from raceproof.project.text.tokens import Conditional
+
+# The compiler, the platform and CUDA's own headers settle these.
+_SETTLED_MACRO = re.compile(
+    r"__\w+|_[A-Z]\w*|CUDA(RT)?_VERSION|(CUB|THRUST|CCCL)_\w*VERSION|WIN(32|64)|NOMINMAX|linux|unix|NULL|M_[A-Z_0-9]+"
+    r"|U?(INT|LONG|CHAR|SHRT|FLT|DBL|SIZE)\w*_(MAX|MIN|BIT)|EXIT_(SUCCESS|FAILURE)|and|or|not"
+)
+_SYMBOL = re.compile(r'@("[^"]+"|[\w.$]+)')
+_DEFINITION = re.compile(r'^define [^@\n]*@("[^"]+"|[\w.$]+)(.*?^\}$)|^@("[^"]+"|[\w.$]+)( = [^\n]*)', re.M | re.S)
+
+T = TypeVar("T")
+
+
+def _spread(seeds: Mapping[str, T], users: Mapping[str, Iterable[str]]) -> dict[str, T]:
+    reached = dict(seeds)
+    pending = list(seeds)
+    for name in pending:
+        for user in users.get(name, ()):
+            if user not in reached:
+                reached[user] = reached[name]
+                pending.append(user)
+    return reached
+
+
+def reaching_lost_bodies(llvm_text: str, causes: list[Cause]) -> dict[str, Cause]:
+    """The symbols from which a body that was left out can be reached."""
+    users = defaultdict(list)
+    for found in _DEFINITION.finditer(llvm_text) if causes and LOST in llvm_text else ():
+        for used in set(_SYMBOL.findall(found[2] or found[4])):
+            users[used].append(found[1] or found[3])
+    markers = {symbol: found for symbol in users if (found := re.search(rf"{LOST}ILi(\d+)E", symbol))}
+    return _spread({symbol: causes[int(found[1])] for symbol, found in sorted(markers.items())}, users)
+
+
+class Dependence:
+    """Goes by names alone, so it may see a dependence where there is none, and misses none that is spelled out."""
+
+    def __init__(self, includes: Includes, changed: Mapping[str, Cause]) -> None:
+        self._includes = includes
+        self._files: Files = includes.files
+        self._doubtful_spans: dict[str, list[tuple[int, int, Cause]]] = defaultdict(list)
+        self._doubtful_names: dict[str, Cause] = {}
+        if includes.missing:
+            self._find_doubts()
+        self._names = self._spread(self._doubtful_names | dict(changed))
+
+    def of_kernel(self, file: str, line: int) -> Cause | None:
+        if not self._names and not self._doubtful_spans:
+            return None
+        outline = self._files.original(file)
+        for declaration in outline.declarations:
+            span = declaration.span
+            if declaration.kind != "class" and outline.line_of(span.start) <= line <= outline.line_of(span.stop - 1):
+                words = sorted(outline.words_in(span))
+                cause = self._overlap(file, outline, span)
+                if cause := cause or next((self._names[word] for word in words if word in self._names), None):
+                    return cause
+        return None
+
+    def doubtful_host_words(self) -> dict[str, Cause]:
+        """The words of the host functions that may be different with the missing headers."""
+        if not self._doubtful_spans:
+            return {}
+        names = self._spread(self._doubtful_names)
+        words: dict[str, Cause] = {}
+        for file, outline, declaration in self._declarations():
+            if self._files.is_host_function(outline, declaration):
+                used = outline.words_in(declaration.span)
+                cause = self._overlap(file, outline, declaration.span)
+                if cause := cause or next((names[word] for word in sorted(used) if word in names), None):
+                    words = dict.fromkeys(self._files.expanded(used), cause) | words
+        return words
+
+    def _declarations(self) -> Iterator[tuple[str, Outline, Declaration]]:
+        for file, outline in self._files.originals():
+            yield from ((file, outline, declaration) for declaration in outline.declarations)
+
+    def _overlap(self, file: str, outline: Outline, span: range) -> Cause | None:
+        start, end = outline.tokens[span.start].start, outline.tokens[span.stop - 1].end
+        spans = self._doubtful_spans.get(os.path.abspath(file), ())
+        return next((cause for low, high, cause in spans if low < end and start < high), None)
+
+    def _spread(self, seeds: dict[str, Cause]) -> dict[str, Cause]:
+        if not seeds and not self._doubtful_spans:
+            return {}
+        seeds = dict(seeds)
+        users: dict[str, list[str]] = defaultdict(list)
+        for macro, words in self._files.macros.items():
+            for word in words:
+                users[word].append(macro)
+        for file, outline, declaration in self._declarations():
+            if self._files.is_host_function(outline, declaration) or _is_host_prototype(
+                self._files, outline, declaration
+            ):
+                continue
+            # A class takes on what its members depend on, as its constructors and operators are used without a name.
+            has_members = declaration.kind == "class" and "enum" not in outline.words_in(declaration.signature)
+            span = declaration.signature if has_members else declaration.span
+            names = (
+                declared_by(outline, declaration) if declaration.kind == "function" or not declaration.owner else set()
+            )
+            names |= declared_by(outline, declaration.owner) if declaration.owner else set()
+            if declaration.owner and declaration.kind != "function":
+                names |= declared_by(outline, declaration) if "static" in outline.words_in(span) else set()
+            if span and (cause := self._overlap(file, outline, span)):
+                seeds = dict.fromkeys(sorted(names), cause) | seeds
+            for word in outline.words_in(span):
+                users[word] += sorted(names)
+        return _spread(seeds, users)
+
+    def _find_doubts(self) -> None:
+        options = self._includes.options
+        settled = {define.partition("=")[0].partition("(")[0] for define in (*options.defines, *options.undefines)}
+        conditionals = []
+        for file, outline in self._files.originals():
+            conditionals += [(file, outline, each) for each in outline.directives.conditionals if not each.is_guard]
+            settled |= {each.branches[0].macro for each in outline.directives.conditionals if each.is_guard}
+        while True:
+            doubted = [(*each, cause) for each in conditionals if (cause := self._doubt(*each, settled))]
+            if not doubted:
+                return
+            for file, outline, conditional, cause in doubted:
+                conditionals.remove((file, outline, conditional))
+                self._mark(file, outline, conditional.start, conditional.end, cause)
+
+    def _doubt(self, file: str, outline: Outline, conditional: Conditional, settled: set[str]) -> Cause | None:
+        place = Place(file, outline.line(conditional.start))
+        for macro in sorted(self._files.expanded(conditional.tested()) - {"defined"}):
+            if macro in self._doubtful_names:
+                return self._doubtful_names[macro]
+            if macro in settled or _SETTLED_MACRO.fullmatch(macro) or self._is_defined_before(macro, file, conditional):
+                continue
+            if any(_may_define(missing, macro, place) for missing in self._includes.missing):
+                return Cause(place, f"#if tests {macro}", "", macro, is_missing=True)
+        return None
+
+    def _is_defined_before(self, macro: str, file: str, test: Conditional) -> bool:
+        """Whether the user's own code defines it, other than as a default for when it is not defined."""
+        return macro in self._files.macros and any(
+            directive.keyword == "define"
+            and directive.macro == macro
+            and (other != file or directive.start < test.start)
+            and all(
+                each.branches[-1].keyword == "else" and macro not in each.tested()
+                for each in outline.directives.around(directive.start)
+            )
+            for other, outline in self._files.originals()
+            for directive in outline.directives.all
+        )
+
+    def _mark(self, file: str, outline: Outline, start: int, end: int, cause: Cause) -> None:
+        spans = self._doubtful_spans[os.path.abspath(file)]
+        if any(low <= start and end <= high for low, high, _ in spans):
+            return
+        spans.append((start, end, cause))
+        for directive in outline.directives.all:
+            if not start <= directive.start < end:
+                continue
+            if directive.keyword in ("define", "undef"):
+                self._doubtful_names.setdefault(directive.macro, cause)
+            elif header := self._includes.included.get((os.path.abspath(file), outline.line(directive.start))):
+                included = self._files.original(header)
+                self._mark(header, included, 0, len(included.text), cause)
+
+
+def _is_host_prototype(files: Files, outline: Outline, declaration: Declaration) -> bool:
+    is_prototype = declaration.kind == "other" and declaration.parameters is not None
+    is_called_so = outline.words_in(declaration.span) & {"constexpr", "const", "typedef"}
+    return is_prototype and not is_called_so and not files.is_device_code(outline, declaration)
+
+
+def _may_define(missing: Missing, macro: str, test: Place) -> bool:
+    if os.path.abspath(missing.file) == os.path.abspath(test.file) and test.line < missing.line:
+        return False
+    return missing.library is None or bool(re.fullmatch(missing.library.macros, macro))

@@ -1,0 +1,194 @@
+"""Mends a host function that clang rejects, so that its launches and template instances survive.
+
+The smallest part around an error gives way to a value of which nothing is known, and each variable that the part
+mentions is marked as possibly changed. What is read from the function afterwards therefore holds of the original:
+
+    int n = viewer::width(w);     becomes     int n = (__raceproof_touch(w), __raceproof_any());
+"""
+
+from typing import NamedTuple
+
+from raceproof.project.text.outline import Declaration, Outline
+from raceproof.project.text.statements import Statement, statement_at
+
+ANY = "__raceproof_any"
+TOUCH = "__raceproof_touch"
+
+_JUMPS = frozenset(("return", "break", "continue", "goto", "case"))
+_KEPT_SPECIFIERS = ("static", "inline", "extern", "virtual", "friend")
+_NOT_BEFORE_A_VARIABLE = ("return", "else", "delete", "throw", "case", "new", "struct", "class", "typename", "const")
+
+
+class Change(NamedTuple):
+    span: range
+    text: str
+    dropped: range | None = None  # code that may have launched a kernel or called a function; None: the span
+
+
+class HostFunction:
+    def __init__(self, outline: Outline, declaration: Declaration, undeclared: set[str], macros: set[str]) -> None:
+        self.outline = outline
+        self.declaration = declaration
+        self.not_variables = undeclared | macros
+
+    def mend(self, index: int) -> list[Change]:
+        """For an error at a token. No change means that the whole body or function has to go."""
+        body = self.declaration.body
+        if body is None or index < body.start - 1:
+            return self._mend_signature(index)
+        for touch in range(index - 2, index + 1):
+            if self.outline.at(touch) == TOUCH:
+                return [Change(range(touch, touch + 4), "(void)0", range(0))]
+        statement = statement_at(self.outline, body, index)
+        if statement is None:
+            return []
+        if statement.keyword:
+            return self._mend_header(statement)
+        return self._mend_launch(statement.span, index) or self._mend_statement(statement.span, index)
+
+    def _is_mended(self, span: range) -> bool:
+        return ANY in self.outline.words_in(span)
+
+    def _mend_signature(self, index: int) -> list[Change]:
+        outline, declaration = self.outline, self.declaration
+        parameters, name_at = declaration.parameters, declaration.name_at
+        if parameters is None or name_at is None or outline.at(name_at) == "operator":
+            return []
+        for part in outline.split(parameters):
+            if part.start <= index <= part.stop and not self._is_mended(part):
+                names = "".join(outline.at(at) for at in outline.declared_names(part))
+                has_default = any(outline.at(at) == "=" for at in outline.outer(part))
+                return [Change(part, f"{ANY} {names}{' = {}' * has_default}", range(0))]
+        start = name_at
+        while outline.at(start - 1) == "::":
+            start = next(
+                (at for at in range(start - 2, declaration.head, -1) if self._names_scope(at, start)), start - 2
+            )
+        if start < name_at and start <= index <= name_at and declaration.body is not None:
+            # A method of a class that is missing becomes a function of its own.
+            fresh = f"{outline.at(name_at)}_{outline.line_of(name_at)}"
+            qualifiers = range(parameters.stop + 1, declaration.body.start - 1)
+            is_constructor = start <= declaration.head or outline.at(name_at - 1) == "~"
+            return [
+                Change(range(start, name_at + 1), "void " * is_constructor + fresh, range(0)),
+                Change(qualifiers, ""),
+            ]
+        result = range(declaration.head, start)
+        if index <= start and result and not self._is_mended(result):
+            spelled = [outline.at(at) for at in result]
+            kept = [word for word in spelled if word in _KEPT_SPECIFIERS or word.startswith('"')]
+            return [Change(result, " ".join([*kept, "void" if spelled[-1] == "void" else ANY, ""]), range(0))]
+        return []
+
+    def _names_scope(self, index: int, stop: int) -> bool:
+        """Whether `Name::` or `Name<...>::` runs from the index to the stop."""
+        after = self.outline.after_angles(index + 1, stop) if self.outline.at(index + 1) == "<" else index + 1
+        return self.outline.tokens[index].is_name and after == stop - 1
+
+    def _mend_header(self, header: Statement) -> list[Change]:
+        outline, span = self.outline, header.span
+        if header.keyword == "constexpr" or not span or outline.at(span.stop - 3) == ANY:
+            return []
+        if header.keyword == "catch":
+            names = "".join(outline.at(at) for at in outline.declared_names(span))
+            return [] if self._is_mended(span) else [Change(span, f"{ANY} {names}")]
+        declared = self._declare(span)
+        if header.keyword == "for":
+            return (
+                [Change(span, f"{declared or ';'} (bool){self._unknown(span)};")] if not self._is_looped(span) else []
+            )
+        if header.keyword == "while" and declared:
+            return []
+        return [Change(span, f"{declared} ({'int' if header.keyword == 'switch' else 'bool'}){self._unknown(span)}")]
+
+    def _is_looped(self, span: range) -> bool:
+        return self.outline.at(span.stop - 5) == ANY
+
+    def _mend_launch(self, span: range, index: int) -> list[Change]:
+        """An argument or size that does not compile becomes unknown, and the rest of the launch stays."""
+        outline = self.outline
+        opening = next((at for at in outline.outer(span) if outline.at(at) == "<<<"), None)
+        if opening is None:
+            return []
+        closings = (at for at in outline.outer(range(opening, span.stop)) if outline.spell(range(at, at + 1)) == ">")
+        closing = next((at for at in closings if outline.spell(range(at, at + 4)).replace(" ", "") == ">>>("), None)
+        if closing is None:
+            return []
+        parts = outline.split(range(opening + 1, closing)) + outline.split(outline.inside(closing + 3))
+        return [
+            Change(part, self._unknown(part))
+            for part in parts
+            if part.start <= index <= part.stop and outline.at(part.stop - 4) != ANY
+        ]
+
+    def _mend_statement(self, span: range, index: int) -> list[Change]:
+        outline = self.outline
+        first = outline.at(span.start)
+        value = range(span.start + 1, span.stop - 1)
+        if first == "return":
+            if not value:
+                return [Change(span, f"return ({ANY}());")]
+            if outline.at(span.stop - 5) != ANY:
+                return [Change(value, f" {self._unknown(value)}")]
+            return [Change(span, f"return {self._touches(span)}(void)0;")]
+        if first == "throw":
+            return [Change(span, f"throw ({self._touches(span)}0);")]
+        if first in _JUMPS or self._jumps(span):
+            return []
+        if first in ("using", "typedef", "static_assert", "namespace", "struct", "class", "enum"):
+            return [Change(span, ";")]
+        names = outline.declared_names(span)
+        for name, part in zip(names, outline.split(range(span.start, span.stop - 1)), strict=False):
+            value = range(name + 2, part.stop)
+            if outline.at(name + 1) == "=" and value and index in value and outline.at(value.stop - 4) != ANY:
+                return [Change(value, self._unknown(value))]
+        text = f"{self._declare(span, is_initialised=True)}" if names else f"{self._touches(span)}(void)0;"
+        return [] if text.replace(" ", "") == outline.spell(span).replace(" ", "") else [Change(span, text)]
+
+    def _jumps(self, span: range) -> bool:
+        """Whether control may leave the statement sideways. A `return` in a lambda does not."""
+        spelled = self.outline.spell(span)
+        return (
+            bool(self.outline.words_in(span) & _JUMPS)
+            and "[&" not in spelled
+            and "[=" not in spelled
+            and "[]" not in spelled
+        )
+
+    def _declare(self, span: range, is_initialised: bool = False) -> str:
+        """A variable that is dropped would uncover an outer one of its name."""
+        names = [self.outline.at(at) for at in self.outline.declared_names(span)]
+        if not names:
+            return ""
+        initialiser = f" = {self._unknown(span)}" if is_initialised else ""
+        return f"{ANY} {names[0]}{initialiser}{''.join(f', {name}' for name in names[1:])};"
+
+    def _unknown(self, span: range) -> str:
+        return f"({self._touches(span)}{ANY}())"
+
+    def _touches(self, span: range) -> str:
+        outline = self.outline
+        mentioned = {
+            outline.at(index)
+            for index in span
+            if outline.tokens[index].is_name and outline.at(index - 1) not in (".", "->", "::")
+        }
+        variables = {
+            outline.at(index)
+            for index in range(self.declaration.head, span.start)
+            if outline.at(index) in mentioned and self._may_declare(index)
+        }
+        is_method = self.declaration.owner or outline.at((self.declaration.name_at or 0) - 1) == "::"
+        is_static = "static" in outline.words_in(self.declaration.signature)
+        members = [f"{TOUCH}(this), "] if is_method and not is_static and "(void)0" not in outline.spell(span) else []
+        return "".join([*members, *(f"{TOUCH}({name}), " for name in sorted(variables - self.not_variables))])
+
+    def _may_declare(self, index: int) -> bool:
+        before, after = self.outline.at(index - 1), self.outline.at(index + 1)
+        follows_type = before.isidentifier() and (before not in _NOT_BEFORE_A_VARIABLE or before == "const")
+        is_followed_well = after in ("=", ";", ",", ")", "[", "]", "{", ":") or (after == "(" and follows_type)
+        is_function = index == self.declaration.name_at
+        return not is_function and (
+            (is_followed_well and (follows_type or before in ("*", "&", "&&", ",", "[", ">")))
+            or (after == "(" and before == ">")
+        )

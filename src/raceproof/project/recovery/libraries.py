@@ -1,0 +1,78 @@
+"""Well-known libraries: where they may be installed, which macros are theirs, and which have a stand-in."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+STAND_INS = Path(__file__).parent.parent / "include"
+
+
+class Library(NamedTuple):
+    name: str
+    headers: str  # a pattern for their names
+    macros: str  # a pattern for the macros that they may define
+    stand_in: str | None = None
+
+
+TORCH = Library(
+    "torch",
+    r"(torch|ATen|c10|THC?|pybind11)/.*|Python\.h",
+    r"(TORCH|AT|C10|CAFFE2|THC?|PYBIND11|PY)_.*",
+    "raceproof/torch.h",
+)
+_LIBRARIES = (
+    TORCH,
+    Library("cuBLAS", r"cublas(_v2|_api|Lt|Xt)?\.h", r"CUBLAS.*", "raceproof/cuda_libraries.h"),
+    Library("cuFFT", r"cufft(Xt|w)?\.h", r"CUFFT.*", "raceproof/cuda_libraries.h"),
+    Library("cuSPARSE", r"cus(parse|olver)\w*\.h", r"CUS(PARSE|OLVER).*", "raceproof/cuda_libraries.h"),
+    Library("cuDNN", r"cudnn\w*\.h", r"CUDNN.*", "raceproof/cuda_libraries.h"),
+    Library("NCCL", r"nccl\.h", r"NCCL.*", "raceproof/cuda_libraries.h"),
+    Library("cuRAND", r"curand\w*\.h", r"CURAND.*"),
+    Library("NVIDIA's tools", r"nvtx3/.*|nvToolsExt\w*\.h|nv(ml|rtc|jpeg)\.h|cuda_?[pP]rofiler\w*\.h", r"NV[A-Z]+_.*"),
+    Library("NPP", r"npp\w*\.h", r"NPP.*"),
+    Library("CUTLASS", r"(cutlass|cute)/.*", r"(CUTLASS|CUTE)_.*"),
+    Library("MPI", r"mpi\.h", r"(O?MPI|OPEN_MPI).*"),
+    Library("OpenMP", r"omp\.h", r"K?OMP.*"),
+    Library("OpenGL", r"(GL|GLES\d?|EGL|GLFW|GLUT|OpenGL|glad|KHR)/.*", r"(E?GL|GLFW|GLEW|GLUT|GLX|FREEGLUT)(_.*)?"),
+    Library("Vulkan", r"vulkan/.*", r"(VK|VULKAN)_.*"),
+    Library("a window system", r"(X11|SDL\d?)/.*|SDL\.h|(?i:windows\.h|conio\.h|d3d\w*\.h)", r"(SDL_|WIN|D3D).*"),
+    Library("OpenCV", r"opencv2?/.*", r"(CV|OPENCV|HAVE)_.*"),
+    Library("Boost", r"boost/.*", r"BOOST_.*"),
+    Library("GoogleTest", r"g(test|mock|log|flags)/.*", r"G(TEST|MOCK|LOG|FLAGS)_.*"),
+)
+
+
+def library_of(header: str) -> Library | None:
+    return next((library for library in _LIBRARIES if re.fullmatch(library.headers, header)), None)
+
+
+def _package_folders(root: Path | None) -> list[Path]:
+    """Those of this Python, of the active environment, and of one that the project keeps."""
+    prefixes = [Path(os.environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)]
+    prefixes += [root / name for name in (".venv", "venv")] if root else []
+    environments = [folder for prefix in prefixes for folder in sorted(prefix.glob("lib/python3*/site-packages"))]
+    return [*environments, *(Path(folder) for folder in sys.path if folder)]
+
+
+def installed_torch(root: Path | None) -> tuple[str, ...]:
+    """The include folders of an installed torch, found without importing it."""
+    import sysconfig
+
+    for packages in _package_folders(root):
+        include = packages / "torch/include"
+        if (include / "ATen").is_dir():
+            return (str(include), str(include / "torch/csrc/api/include"), sysconfig.get_path("include"))
+    return ()
+
+
+def installed_cuda_folder(header: str, root: Path | None) -> str | None:
+    """The include folder of a toolkit or of one of NVIDIA's wheels that has the header."""
+    homes = [os.environ[name] for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)] or ["/usr/local/cuda"]
+    folders = [Path(home, "include") for home in homes]
+    if prefix := os.environ.get("CONDA_PREFIX"):
+        folders.append(Path(prefix, "targets/x86_64-linux/include"))
+    for packages in _package_folders(root):
+        folders += sorted(packages.glob("nvidia/*/include"))
+    return next((str(folder) for folder in folders if os.path.isfile(folder / header)), None)

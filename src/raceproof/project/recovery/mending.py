@@ -1,0 +1,160 @@
+"""Turns clang's errors into edits, and keeps account of what each edit costs."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from raceproof.project.recovery.diagnostics import Diagnostic, Place
+from raceproof.project.recovery.host_code import ANY, Change, HostFunction
+from raceproof.project.text.files import Edit, Files, replacing
+from raceproof.project.text.outline import Declaration, Outline
+from raceproof.project.text.tokens import KEYWORDS, index_at
+
+LOST = "__raceproof_lost"
+
+
+class Cause(NamedTuple):
+    """Why a piece of code was left out."""
+
+    place: Place
+    message: str  # clang's, in one line
+    text: str  # clang's, in full
+    name: str | None = None  # what has no declaration
+    is_missing: bool = False  # a header that is missing may account for it
+
+
+@dataclass
+class Losses:
+    """All that edits have taken from a file."""
+
+    bodies: list[Cause] = field(default_factory=list)  # by the number in the marker that stands for each
+    changed: dict[str, Cause] = field(default_factory=dict)  # names that device code can no longer rely on
+    removed: dict[str, Cause] = field(default_factory=dict)  # names that are gone, and fail to compile if used
+    device_code: dict[tuple[str, int], Cause] = field(default_factory=dict)  # by the file and line of its name
+    host_code: list[Cause] = field(default_factory=list)
+    mentioned: dict[str, Cause] = field(default_factory=dict)  # the words in the code that was left out
+
+
+class Mender:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.losses = Losses()
+        self._undeclared: set[str] = set()
+
+    def mend(self, errors: list[tuple[Place, Diagnostic]], lacks_headers: bool, is_coarse: bool) -> bool:
+        """Says whether any edit was made. Coarse edits take a host function's whole body."""
+        self._undeclared = {name for _, error in errors if (name := error.missing_name)}
+        grouped: dict[tuple[str, Declaration], list[tuple[int, Place, Diagnostic]]] = defaultdict(list)
+        for place, error in errors:
+            outline = self.files.current(place.file)
+            offset = outline.offset(place.line, place.column)
+            index = min(index_at(outline.tokens, offset), len(outline.tokens) - 1)
+            if "expected ';'" in error.message and index and outline.tokens[index].start >= offset:
+                index -= outline.tokens[index - 1].end == offset
+            is_in_directive = any(each.start <= offset <= each.end for each in outline.directives.all)
+            if not is_in_directive and (declaration := outline.enclosing(index)):
+                grouped[os.path.abspath(place.file), declaration].append((index, place, error))
+        edits: dict[str, list[Edit]] = defaultdict(list)
+        for (file, declaration), found in grouped.items():
+            outline = self.files.current(file)
+            cause = self._cause(outline, found, lacks_headers)
+            indices = [index for index, _, _ in found]
+            for change in self._changes(file, outline, declaration, indices, cause, is_coarse):
+                edits[file].append(replacing(outline, change.span, change.text))
+                dropped = change.span if change.dropped is None else change.dropped
+                for word in self.files.expanded(outline.words_in(dropped)):
+                    self.losses.mentioned.setdefault(word, cause)
+        for file, made in edits.items():
+            self.files.edit(file, made)
+        return bool(edits)
+
+    def _cause(self, outline: Outline, found: list[tuple[int, Place, Diagnostic]], lacks_headers: bool) -> Cause:
+        """An error that follows from an earlier edit has that edit's cause."""
+        known = self.losses.removed | self.losses.changed
+        for index, _, error in found:
+            quoted = re.findall(r"\w+", " ".join(re.findall(r"'([^']+)'", error.text)))
+            for word in (*quoted, *sorted(self.files.expanded([outline.at(index)]))):
+                if word in known:
+                    return known[word]
+        index, place, error = next((each for each in found if each[2].missing_name), found[0])
+        name = error.missing_name
+        # `FOR_EACH(i, n) {` is reported as a use of `i`.
+        for before in range(max(index - 2, 0), index):
+            word = outline.at(before)
+            if word.isupper() and outline.at(before + 1) == "(" and word not in self.files.macros and name:
+                name = word if "expected ';'" in "".join(each[2].message for each in found) else name
+        is_missing = lacks_headers and any(each[2].may_lack_a_declaration for each in found)
+        return Cause(place, error.message, "\n".join(each[2].text for each in found[:5]), name, is_missing)
+
+    def _changes(
+        self, file: str, outline: Outline, declaration: Declaration, indices: list[int], cause: Cause, is_coarse: bool
+    ) -> list[Change]:
+        is_host = self.files.is_host_function(outline, declaration)
+        is_prototype = declaration.kind == "other" and declaration.parameters is not None
+        is_device = self.files.is_device_code(outline, declaration)
+        if is_device:
+            line = outline.line_of(declaration.head if declaration.name_at is None else declaration.name_at)
+            self.losses.device_code.setdefault((file, line), cause)
+        else:
+            self.losses.host_code.append(cause)
+        if is_host or (is_prototype and not is_device):
+            # An unknown macro before it may have made it device code; a kernel that calls it then fails.
+            if min(indices) in declaration.signature:
+                self.losses.removed.setdefault(outline.name(declaration), cause)
+            function = HostFunction(outline, declaration, self._undeclared, set(self.files.macros))
+            mended = [] if is_coarse else [function.mend(index) for index in indices]
+            if mended and all(mended):
+                return [change for changes in mended for change in changes]
+        body = declaration.body
+        if declaration.kind == "function" and body and min(indices) >= body.start and outline.at(body.start) != LOST:
+            if not is_host and self.files.specifiers(outline, declaration) & {"constexpr", "auto"}:
+                self.losses.changed.setdefault(outline.name(declaration), cause)
+            self.losses.bodies.append(cause)
+            return [Change(body, f"{LOST}<{len(self.losses.bodies) - 1}>();")]
+        return [self._remove(outline, declaration, cause, is_host or (is_prototype and not is_device))]
+
+    def _remove(self, outline: Outline, declaration: Declaration, cause: Cause, is_host: bool) -> Change:
+        """Without a declaration, a use of its name may quietly find another: an overload, or an outer one."""
+        names = declared_by(outline, declaration)
+        owner = declaration.owner
+        while owner and not is_host and (declaration.kind != "function" or names <= {outline.name(owner), "operator"}):
+            names |= declared_by(outline, owner)
+            owner = owner.owner
+        for name in names:
+            (self.losses.removed if is_host else self.losses.changed).setdefault(name, cause)
+        span = declaration.span
+        variables = [outline.at(at) for at in outline.declared_names(span)]
+        words = outline.words_in(span)
+        is_variable = declaration.kind == "other" and declaration.parameters is None and not declaration.is_template
+        if is_variable and variables and not words & {"typedef", "using", "struct", "class", ANY, "__device__"}:
+            is_static = declaration.owner is None or "static" in words
+            return Change(span, f"{'static ' * is_static}{ANY} {', '.join(variables)};")
+        return Change(span, "")
+
+
+def declared_by(outline: Outline, declaration: Declaration) -> set[str]:
+    """The names that it may declare; too many do no harm."""
+    span, body = range(declaration.head, declaration.span.stop), declaration.body
+    name = outline.name(declaration)
+    if declaration.kind == "macro":
+        names = outline.words_in(declaration.parameters or range(0))
+    elif name == "operator":
+        # A use of an operator does not name it, but does involve the types of its parameters.
+        parts = outline.split(declaration.parameters or range(0))
+        names = {word for part in parts for word in outline.words_in(part[:-1])}
+    elif declaration.kind == "class" and body is not None:
+        names = {name} | outline.words_in(range(body.stop, span.stop))
+        if "enum" in outline.words_in(declaration.signature):
+            names |= {outline.at(part.start) for part in outline.split(body)}
+    elif declaration.kind == "function":
+        names = {name}
+    elif outline.at(span.start) == "using":
+        is_alias, is_directive = outline.at(span.start + 2) == "=", outline.at(span.start + 1) == "namespace"
+        names = set() if is_directive else {outline.at(span.start + 1 if is_alias else span.stop - 2)}
+    else:
+        names = {outline.at(at) for at in outline.declared_names(span)} or {name}
+        if declaration.parameters is not None and outline.at(declaration.parameters.start - 2) == ")":
+            names |= outline.words_in(range(span.start, declaration.parameters.start))  # a pointer to a function
+    return names - KEYWORDS - {"", "<<<"}

@@ -1,0 +1,72 @@
+"""A project's folder tree: where it starts, and which files are in it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+MAX_INDEXED_FILES = 500_000
+
+_ROOT_MARKS = (".git", ".hg", "raceproof.toml")
+_PACKAGE_MARKS = ("pyproject.toml", "setup.py", "CMakeLists.txt", "Makefile", "compile_commands.json", "include")
+_SKIPPED = ("node_modules", "__pycache__", "site-packages", "CMakeFiles")
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_SHARED_FOLDERS = ("/", "/usr", "/usr/local", "/opt", "/tmp", "/home")
+
+
+def project_root(path: Path) -> Path:
+    """The repository around a path; else the outermost of the nearest run of folders that look like a project's."""
+    start = Path(os.path.abspath(path if path.is_dir() else path.parent))
+    folders = [each for each in (start, *start.parents) if str(each) not in (*_SHARED_FOLDERS, os.path.expanduser("~"))]
+    for folder in folders:
+        if any(os.path.exists(folder / mark) for mark in _ROOT_MARKS):
+            return folder
+    root = None
+    for depth, folder in enumerate(folders):
+        if any(os.path.exists(folder / mark) for mark in _PACKAGE_MARKS):
+            root = folder
+        elif root or depth >= 3:
+            break
+    return root or (Path.cwd() if Path.cwd() in folders else start)
+
+
+def walk(folder: str) -> Iterator[str]:
+    """The files under a folder in a fixed order, without hidden folders and Python environments."""
+    for parent, folders, names in os.walk(folder):
+        if parent != folder and any(mark in names or mark in folders for mark in _ENVIRONMENT_MARKS):
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _SKIPPED)
+        yield from (os.path.join(parent, name) for name in sorted(names))
+
+
+class Tree:
+    def __init__(self, root: Path | None) -> None:
+        self.root = root
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        files = defaultdict(list)
+        for path in islice(walk(os.path.abspath(self.root)), MAX_INDEXED_FILES) if self.root else ():
+            files[os.path.basename(path).lower()].append(path)
+        return files
+
+    def named(self, name: str) -> list[str]:
+        return self._by_name.get(name.lower(), [])
+
+    def nearest(self, header: str, includer: str) -> list[str]:
+        """The files that an `#include` may mean, of those that share the most folders with the including file."""
+        ending = "/" + os.path.normpath(header.replace("\\", "/"))
+        named = [path for path in self._by_name.get(os.path.basename(ending).lower(), ()) if os.path.isfile(path)]
+        beside = os.path.abspath(os.path.dirname(includer) + ending) if os.path.dirname(includer) else None
+        candidates = [path for path in named if path.endswith(ending)] or [
+            # Code written on Windows may have the case wrong.
+            path
+            for path in named
+            if path.lower().endswith(ending.lower()) or path.lower() == (beside or "").lower()
+        ]
+        includer = os.path.abspath(includer)
+        closeness = {path: len(os.path.commonpath([path, includer])) for path in candidates if path != includer}
+        return [path for path, close in closeness.items() if close == max(closeness.values())]
