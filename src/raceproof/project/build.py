@@ -46,7 +46,7 @@ class Build:
         return os.path.realpath(file) in self._cuda_files
 
     def flags(self, file: str) -> list[Flags]:
-        """Each distinct way in which the file is compiled. One that is not, as a header, takes its nearest neighbour's."""
+        """Each distinct way in which the file is compiled. A header takes its nearest neighbour's."""
         file = os.path.realpath(file)
         if not self._cuda_files:
             return [Flags()]

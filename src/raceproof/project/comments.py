@@ -70,7 +70,8 @@ def _add_options(table: dict[str, Any], words: list[str], known: tuple[str, ...]
 
 
 def _scalar(text: str) -> int | float | str:
-    for convert in (lambda word: int({"true": "1", "false": "0"}.get(word, word), 0), float):
+    text = {"true": "1", "false": "0"}.get(text, text)
+    for convert in (lambda word: int(word, 0), float):
         try:
             return convert(text)
         except ValueError:

@@ -55,8 +55,8 @@ class Flags(NamedTuple):
         """The options win."""
         default = CompileOptions()
         arch = options.arch if arch_given or options.arch != default.arch else None
-        given = Flags(*(getattr(options, name) for name in Flags._fields[:5]), arch, None)
-        merged = given._replace(std=options.std if options.std != default.std else None).over(self)
+        given = Flags(**{name: getattr(options, name) for name in Flags._fields})
+        merged = given._replace(arch=arch, std=options.std if options.std != default.std else None).over(self)
         return replace(options, **{name: value for name, value in merged._asdict().items() if value})
 
 

@@ -42,8 +42,8 @@ def find_launches(
     try:
         text = compilation.compile(host=True).text
     except CompileError as failure:
-        cause = next((line for line in str(failure).splitlines() if "error" in line), str(failure))
-        return {}, [f"launches were not read, as the host code does not compile: {cause}"]
+        first = next((line for line in str(failure).splitlines() if "error" in line), str(failure))
+        return {}, [f"launches were not read, as the host code does not compile: {first}"]
     doubts = {
         word: f"from code that was left out at {_at(cause.place)}"
         for word, cause in compilation.mender.losses.mentioned.items()

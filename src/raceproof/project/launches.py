@@ -64,7 +64,7 @@ def joined(launches: list[Launch]) -> Launch:
     values = [fixed_values(launch) for launch in launches]
     common = {name: value for name, value in values[0].items() if all(each.get(name) == value for each in values)}
     shared = [each for each in launches[0].assumptions if all(each in other.assumptions for other in launches)]
-    bounds = defaultdict(list)
+    bounds: dict[str, list[int]] = defaultdict(list)
     alternatives: list[Expression] = []
     for launch, fixed in zip(launches, values, strict=True):
         own: list[Expression] = [

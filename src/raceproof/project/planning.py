@@ -35,7 +35,8 @@ def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
     assert module is not None
     kernel = module.load(selected.entry)
     given, unfit = _fitting(request.launch, kernel)
-    common, stated, chosen = Launch(), [], dict(prepared.unit.rules)
+    common, chosen = Launch(), dict(prepared.unit.rules)
+    stated: list[Launch] = []
     for settings in selected.settings:
         common = overlaid(common, _checked(settings, settings.common, kernel, given))
         stated = [_checked(settings, launch, kernel, given) for launch in settings.launches] or stated

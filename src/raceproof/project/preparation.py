@@ -10,6 +10,7 @@ from raceproof.project import accounting
 from raceproof.project.comments import comment_settings
 from raceproof.project.definitions import Definition, kernel_definitions
 from raceproof.project.host_side import KernelLaunches, base_name, find_launches
+from raceproof.project.merging import NOT_CHECKED
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.dependence import Dependence, reaching_lost_bodies
 from raceproof.project.recovery.host_code import ANY
@@ -170,7 +171,7 @@ class _Preparation:
 
     def _only_listed(self, reason: str) -> Prepared:
         for each in self._wanted_definitions():
-            self._list(each.name, each.location, f"{accounting.NOT_CHECKED} {reason}")
+            self._list(each.name, each.location, f"{NOT_CHECKED} {reason}")
         return self._prepared(None, [], [])
 
     def _list_absent(self, module: Module, dependence: Dependence) -> list[Cause]:

@@ -119,9 +119,8 @@ class Evaluator:
                 text = "".join(str(each.value) if isinstance(each, ast.Constant) else "VALUE" for each in node.values)
                 if word in text:
                     yield Text.starting_at(node.lineno, text)
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in skipped:
-                if word in node.value:
-                    yield self._literal(node)
+            elif isinstance(node, ast.Constant) and node not in skipped and word in repr(node.value):
+                yield self._literal(node)
 
     def value(self, node: ast.AST, bound: Mapping[str, ast.expr]) -> Any:
         """A Text, number, None, list or dict. Raises NotConstantError."""
@@ -139,7 +138,7 @@ class Evaluator:
                 return self._literal(node) if isinstance(value, str) else value
             case ast.Name(name) if name not in self._changed:
                 scope = next((each for each in self._scopes[node] if (each, name) in self._bindings), self.tree)
-                (binding,) = self._bindings.get((scope, name), ())
+                (binding,) = self._bindings.get((scope, name), [None])
                 if isinstance(binding, ast.arg):
                     return self.value(bound[name], {})
                 if binding is not None:
@@ -190,8 +189,8 @@ class Evaluator:
             value = self.value(part.value, bound)
             if not isinstance(value, Text | int | float):
                 raise NotConstantError
-            is_code = isinstance(value, Text) and "\n" in value.text
-            pieces.append(value if is_code else Text(str(_plain(value)), (line,)))
+            spelled = str(_plain(value))
+            pieces.append(value if isinstance(value, Text) and "\n" in spelled else Text(spelled, (line,)))
         return _NOTHING.join(pieces)
 
     def _literal(self, node: ast.Constant) -> Text:

@@ -88,7 +88,7 @@ def _few(launches: list[HostLaunch], kernel: Kernel) -> list[HostLaunch]:
         groups = defaultdict(list)
         for launch, displacements in launches:
             nulls = tuple(sorted(pointers & launch.arguments.keys()))
-            groups[displacements, launch.aliases, nulls, by_site and launch.origin].append(launch)
+            groups[displacements, launch.aliases, nulls, launch.origin if by_site else None].append(launch)
         launches = [HostLaunch(joined(group) if group[1:] else group[0], key[0]) for key, group in groups.items()]
     return launches
 

@@ -40,7 +40,8 @@ def _sum(left: Expression, right: Expression, sign: int = 1) -> Expression:
         return Operation("+" if sign > 0 else "-", (left, right))
     amount = sign * right.value
     if isinstance(left, Operation) and left.op in "+-" and isinstance(last := left.operands[-1], Number):
-        left, amount = left.operands[0], amount + (last.value if left.op == "+" else -last.value)
+        amount += last.value if left.op == "+" else -last.value
+        left = left.operands[0]
     return Operation("+" if amount > 0 else "-", (left, Number(abs(amount)))) if amount else left
 
 
@@ -195,7 +196,8 @@ class Translator:
         if op == "and" and second.is_constant and second.signed < 0 and (step := -second.signed) & step - 1 == 0:
             shifted = Operation(">>", (left.expression, Number(step.bit_length() - 1)))
             return Value(Operation("*", (shifted, Number(step))), left.low // step * step, left.high)
-        right = self.value(second, left.low < 0 or self._prefers_signed(second))
+        # The low bits of the result depend only on the low bits of the operands.
+        right = self.congruent(second, left.low < 0)
         spelled = Operation(_BITWISE[op], (left.expression, right.expression))
         if op == "and" and max(left.low, right.low) >= 0:
             return Value(spelled, 0, min(each.high for each in (left, right) if each.low >= 0))

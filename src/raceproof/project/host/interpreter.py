@@ -109,17 +109,18 @@ class Interpreter:
             return
         varying: dict[tuple[Term, int], Term] = {}
         facts: list[Term] = []
+        mark = terms.symbol(1)
         for _ in range(MAX_PASSES):
             roll_back()
             start = State(dict(entry.memory), entry.facts + tuple(facts))
             for (base, offset), unknown in varying.items():
                 start.memory[base] = {**start.memory[base], offset: unknown}
-            before = (len(varying), self.memory.progress(), facts)
+            before = (len(varying), self.memory.progress(mark), facts)
             end = self._run_round(frame, header, start)
             if end is None:
                 return
             facts = self._widen(entry, end, varying)
-            if before == (len(varying), self.memory.progress(), facts):
+            if before == (len(varying), self.memory.progress(mark), facts):
                 return
         raise UnreadableError
 
@@ -155,7 +156,7 @@ class Interpreter:
             for offset, cell in first.items():
                 following = last.get(offset)
                 if (base, offset) in varying and following is not None:
-                    facts += invariants(cell, varying[base, offset], following)
+                    facts += invariants(cell, varying[base, offset], following, end.facts)
                 elif following is not cell and (base, offset) not in varying:
                     varying[base, offset] = terms.symbol(cell.bits, base.value[0] if base.op == "object" else "")
                 if following is not cell:

@@ -4,8 +4,8 @@ from raceproof.project.host import terms
 from raceproof.project.host.terms import Term
 
 
-def invariants(first: Term, current: Term, following: Term) -> list[Term]:
-    """Facts about `current`, which starts as `first` and becomes `following`. A counter does not wrap."""
+def invariants(first: Term, current: Term, following: Term, guards: tuple[Term, ...]) -> list[Term]:
+    """Facts about `current`, which starts as `first` and becomes `following` if the guards hold. It does not wrap."""
     if following.args[:1] != (current,) or current.bits < 32 or not following.args[-1].is_constant:
         return []
     op, step = following.op.removesuffix(".nsw"), following.args[-1].signed
@@ -23,14 +23,22 @@ def invariants(first: Term, current: Term, following: Term) -> list[Term]:
     if op not in ("mul", "shl", "sdiv", "udiv", "ashr", "lshr") or step <= 0:
         return []
     zero, grows = terms.constant(current.bits, 0), op in ("mul", "shl")
-    bounds = [terms.compare("sge" if grows else "sle", current, first), terms.compare("sge", current, zero)]
-    facts = [terms.any_of([terms.compare("slt", first, zero), terms.all_of(bounds[:1] if grows else bounds)])]
+    is_natural = terms.compare("sge", first, zero) if kind == "s" or op == "shl" else terms.TRUE
+    bounds = [terms.compare(kind + ("ge" if grows else "le"), current, first)]
+    bounds += [terms.compare("sge", current, zero)] * (kind == "s" and not grows)
+    facts = [terms.any_of([terms.negation(is_natural), terms.all_of(bounds)])]
     if "sh" in op or step & step - 1 == 0:
-        is_power = terms.all_of([terms.compare("sge", first, zero), _has_one_bit_at_most(first)])
+        is_power = terms.all_of([is_natural, _has_one_bit_at_most(first)])
         facts.append(terms.any_of([terms.negation(is_power), _has_one_bit_at_most(current)]))
+    one, two = terms.constant(current.bits, 1), terms.constant(current.bits, 2)
+    parities = (terms.binary("and", current, one), terms.binary(f"{kind}rem", current, two))
+    halves = not grows and step == (1 if "sh" in op else 2)
+    if halves and any(terms.compare("eq", parity, zero) in guards for parity in parities):
+        # Dividing out twos until 1 is left is a test for a power of two.
+        facts.append(terms.any_of([terms.compare("ne", current, one), _has_one_bit_at_most(first)]))
     return facts
 
 
 def _has_one_bit_at_most(term: Term) -> Term:
-    below = terms.binary("sub.nsw", term, terms.constant(term.bits, 1))
+    below = terms.binary("sub", term, terms.constant(term.bits, 1))
     return terms.compare("eq", terms.binary("and", term, below), terms.constant(term.bits, 0))

@@ -37,9 +37,14 @@ class Memory:
         # Addresses that a variable may still hold after its cells were dropped. They escape if it is read.
         self._forgotten: dict[Term, dict[Term, None]] = defaultdict(dict)
 
-    def progress(self) -> int:
-        """Grows whenever an earlier step might now go differently."""
-        return len(self.escaped) + sum(map(len, self._forgotten.values()))
+    def progress(self, mark: Term) -> int:
+        """Grows whenever code that follows the making of the mark might now go differently."""
+
+        def older(addresses: Iterable[Term]) -> list[Term]:
+            inside = terms.subterms(addresses)
+            return [each for each in inside if _is_local(each) and each.value[1] < mark.value[1]]
+
+        return len(older(self.escaped)) + sum(len(older(self._forgotten[base])) for base in older(self._forgotten))
 
     def leak(self, values: Iterable[Term]) -> None:
         held = [value for value in values if value.holds_address]

@@ -115,8 +115,8 @@ class Program:
 
     def _parse(self, body: str) -> Function:
         header, *lines = _CONTINUATION.sub(" ", body).split("\n")
-        blocks: dict[str, list[Instruction]] = {}
         current: list[Instruction] = []
+        blocks = {"": current} if lines[0].startswith("  ") else {}
         for line in lines:
             if line.startswith("  "):
                 current.append(Line(line, self._named_type).instruction())
@@ -124,9 +124,7 @@ class Program:
                 current = blocks["%" + line.partition(":")[0]] = []
         for block in blocks.values():
             # Unwinding that only cleans up leaves the function.
-            if block[-1].op == "invoke" and not next(
-                each.detail for each in blocks[block[-1].targets[1]] if each.op == "landingpad"
-            ):
+            if block[-1].op == "invoke" and not _may_recover(blocks[block[-1].targets[1]]):
                 block[-1] = block[-1]._replace(targets=block[-1].targets[:1])
         order = _reverse_postorder(blocks)
         return Function(Line(header, self._named_type).parameters(), blocks, order, _loops(blocks, order))
@@ -154,11 +152,15 @@ class Program:
         return (self._field(found and found[1], "name") or name).partition("<")[0]
 
 
+def _may_recover(handler: list[Instruction]) -> bool:
+    return handler[-1].op != "unreachable" and any(each.op == "landingpad" and each.detail for each in handler)
+
+
 def _reverse_postorder(blocks: dict[str, list[Instruction]]) -> list[str]:
     entry = next(iter(blocks))
     order, seen, stack = [], {entry}, [(entry, list(blocks[entry][-1].targets))]
     while stack:
-        label, targets = stack[-1]
+        targets = stack[-1][1]
         if not targets:
             order.append(stack.pop()[0])
         elif (target := targets.pop()) not in seen:

@@ -66,8 +66,13 @@ def host_launches(site: Site, kernel: Kernel) -> Iterator[HostLaunch]:
 
 
 def _cases(values: _Values, kernel: Kernel, splits: int) -> Iterator[_Values]:
-    fixed = {fact.args[0]: fact.args[1] for fact in values.facts if fact.op == "eq" and fact.args[1].is_constant}
-    values = values.where(fixed) if fixed else values
+    values = values._replace(facts=_resolved(values.facts))
+    for _ in range(2):
+        fixed = {fact.args[0]: fact.args[1] for fact in values.facts if fact.op == "eq" and fact.args[1].is_constant}
+        values = values.where(dict(fixed)) if fixed else values
+        # What is fixed may itself be made of other values, as in `n % 4 == 0`.
+        kept = [terms.compare("eq", *pair) for pair in fixed.items() if pair[0].op not in ("symbol", "of")]
+        values = values._replace(facts=_resolved([*values.facts, *kept]))
     if terms.FALSE in values.facts:
         return
     pointers = zip(values.arguments, kernel.parameters, strict=True)
@@ -197,6 +202,14 @@ def _relate(
     return relations, translator.host_variables
 
 
+def _resolved(facts: list[Term]) -> list[Term]:
+    """The facts, with each disjunction simplified by the plain ones."""
+    plain = [fact for fact in facts if fact.op != "not" or fact.args[0].op != "all"]
+    outcomes = dict.fromkeys(plain, terms.TRUE) | {terms.negation(fact): terms.FALSE for fact in plain}
+    kept = set(plain)
+    return [part for fact in facts for part in terms.conjuncts(fact if fact in kept else terms.substitute(fact, outcomes))]
+
+
 def _bearing_on(values: list[Term], facts: list[Term]) -> list[Term]:
     """The facts, weakened until they speak only of the values. A weaker fact only leaves more open."""
     known = {term for term in terms.subterms(values, stop=lambda term: term.op == "of") if not term.is_constant}
@@ -223,5 +236,5 @@ def _bearing_on(values: list[Term], facts: list[Term]) -> list[Term]:
                 weakened[fact] = terms.TRUE if strangers(fact) else fact
         return weakened[fact]
 
-    parts = dict.fromkeys(part for fact in facts for part in terms.conjuncts(weaken(fact)))
+    parts = dict.fromkeys(part for fact in _resolved(facts) for part in terms.conjuncts(weaken(fact)))
     return [part for part in parts if part is not terms.TRUE and tree_size(part, sizes) <= MAX_SIZE][-MAX_FACTS:]

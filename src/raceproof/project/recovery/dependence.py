@@ -41,7 +41,7 @@ def reaching_lost_bodies(llvm_text: str, causes: list[Cause]) -> dict[str, Cause
     for found in _DEFINITION.finditer(llvm_text) if causes and LOST in llvm_text else ():
         for used in set(_SYMBOL.findall(found[2] or found[4])):
             users[used].append(found[1] or found[3])
-    markers = {symbol: found for symbol in users if (found := re.search(rf"{LOST}ILi(\d+)E", symbol))}
+    markers = {symbol: marker for symbol in users if (marker := re.search(rf"{LOST}ILi(\d+)E", symbol))}
     return _spread({symbol: causes[int(found[1])] for symbol, found in sorted(markers.items())}, users)
 
 

@@ -19,3 +19,14 @@ typedef struct cublasLtContext *cublasLtHandle_t;
 typedef struct cusparseContext *cusparseHandle_t;
 typedef struct cudnnContext *cudnnHandle_t;
 typedef struct ncclComm *ncclComm_t;
+
+// The commonest calls, since each round of recovery costs a compilation.
+enum cublasStatus_t { CUBLAS_STATUS_SUCCESS };
+enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_OP_C };
+enum cublasMath_t { CUBLAS_DEFAULT_MATH, CUBLAS_TENSOR_OP_MATH, CUBLAS_PEDANTIC_MATH, CUBLAS_TF32_TENSOR_OP_MATH };
+enum cublasGemmAlgo_t { CUBLAS_GEMM_DEFAULT = -1, CUBLAS_GEMM_DEFAULT_TENSOR_OP = 99 };
+enum cublasComputeType_t { CUBLAS_COMPUTE_16F = 64, CUBLAS_COMPUTE_32F = 68, CUBLAS_COMPUTE_32F_FAST_TF32 = 77 };
+
+cublasStatus_t cublasCreate(...), cublasDestroy(...), cublasLtCreate(...), cublasLtDestroy(...), cublasSetStream(...),
+    cublasSetMathMode(...), cublasSgemm(...), cublasDgemm(...), cublasSgemv(...), cublasSgemmStridedBatched(...),
+    cublasSgemmBatched(...), cublasGemmEx(...), cublasGemmStridedBatchedEx(...), cublasGemmBatchedEx(...);
