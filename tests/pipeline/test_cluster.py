@@ -66,6 +66,7 @@ def test_a_cluster_gives_the_same_verdicts_though_a_worker_is_killed(tmp_path, s
     address = json.loads(address_file.read_text())["address"]
     worker = [*dask, "worker", address, *loopback, "--no-nanny", "--nthreads", "2"]
     (tmp_path / "stall.py").write_text(STALL)
+    stalled = tmp_path / "doomed" / "stalled"
     doomed = start("doomed", [*worker, "--preload", tmp_path / "stall.py"])
 
     np.save(tmp_path / "target.npy", np.zeros(64, np.int32))
@@ -76,7 +77,8 @@ def test_a_cluster_gives_the_same_verdicts_though_a_worker_is_killed(tmp_path, s
         [*COMMAND, *arguments, "--scheduler", address], cwd=tmp_path, stdout=subprocess.PIPE
     ) as client:
         try:
-            wait_for((tmp_path / "doomed" / "stalled").exists)
+            wait_for(lambda: stalled.exists() or client.poll() is not None)
+            assert stalled.exists(), client.communicate()
             start("healthy", worker)
             doomed.kill()
             spread = json.loads(client.communicate(timeout=120)[0])
@@ -87,19 +89,20 @@ def test_a_cluster_gives_the_same_verdicts_though_a_worker_is_killed(tmp_path, s
     assert (client.returncode, local.verdicts["scale"], local.verdicts["sweep"]) == (1, "race-free", "race")
 
     # With the scheduler gone, what is left is unknown.
-    (tmp_path / "doomed" / "stalled").unlink()
+    stalled.unlink()
     start("doomed", [*worker, "--preload", tmp_path / "stall.py"])
     (tmp_path / "many.cu").write_text("".join(f"__global__ void k{number}() {{}}\n" for number in range(40)))
     wait_for(lambda: "Registered to" in (tmp_path / "doomed" / "log").read_text())
     command = [*COMMAND, "check", "many.cu", "--format", "json", "--scheduler", address]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as client:
         try:
-            wait_for((tmp_path / "doomed" / "stalled").exists)
+            wait_for(lambda: stalled.exists() or client.poll() is not None)
+            assert stalled.exists(), client.communicate()
             scheduler.kill()
             out, err = client.communicate(timeout=120)
         finally:
             client.kill()
-    assert (client.returncode, len(json.loads(out)["kernels"]), b"Traceback" in err) == (3, 40, False)
+    assert (client.returncode, len(json.loads(out)["kernels"]), err) == (3, 40, b"")
 
 
 def test_a_scheduler_that_does_not_answer_is_an_error(monkeypatch):

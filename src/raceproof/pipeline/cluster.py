@@ -1,6 +1,7 @@
 """Spreads kernels over a Dask cluster. Files are compiled here, and only the IR travels: its workers read no file."""
 
 import io
+import logging
 import pickle
 import time
 from collections.abc import Callable
@@ -13,11 +14,12 @@ from raceproof.ir.instructions import Block
 from raceproof.launch import Launch, validate
 from raceproof.pipeline.installation import code_digest
 from raceproof.pipeline.tasks import Answer, KernelAnswers, Subject, Task, time_allowed
-from raceproof.pipeline.workers import Failure, run_isolated
+from raceproof.pipeline.workers import Failure, preload, run_isolated
 
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 60.0  # after so long with no worker, the kernels still waiting are `unknown`
 _LOOK_SECONDS = 1.0
+_ENGINES = ("raceproof.verdict", "raceproof.static", "raceproof.dynamic.emulator")
 
 
 class _Waiting(NamedTuple):
@@ -32,6 +34,9 @@ class Cluster:
             import distributed
         except ImportError as problem:
             raise InputError("--scheduler needs Dask: install raceproof with its extra, [dask]") from problem
+        # Dask logs a lost connection with tracebacks, and the report already says what that cost.
+        for name in ("distributed", "distributed.client", "distributed.comm", "tornado", "asyncio"):
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         try:
             self._client: Any = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as problem:
@@ -99,6 +104,7 @@ def _resolve(answer: Answer[Any], future: Any, trouble: str | None) -> Answer[An
 
 def _serve(packed: bytes, timeout: float, memory_bytes: int, digest: str) -> bytes:
     """Runs on the cluster, with the same isolation as here."""
+    preload(_ENGINES)
     started = time.monotonic()
     if digest == code_digest():
         value = run_isolated(partial(_unpack_and_run, packed), time_allowed(timeout), memory_bytes)
