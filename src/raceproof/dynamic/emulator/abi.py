@@ -17,6 +17,10 @@ WINDOW_BIAS = 1 << WINDOW_BITS - 1
 
 NO_SITE = 0xFFFFFFFF
 UNKNOWN_SIZE = (1 << 64) - 1
+# Places in a thread's frame, in bytes.
+FRAME_RESUME = 32
+FRAME_GEOMETRY = 36
+FRAME_SLOTS = 96
 GEOMETRY = ("threadIdx", "blockIdx", "blockDim", "gridDim", "linear")  # three words each
 
 
@@ -102,7 +106,7 @@ Plan = _structure(
     "Plan",
     "kernel arguments lines regions region_count cells cell_count loaded_shadow"
     " block_x block_y block_z grid_x grid_y grid_z chosen block_count turns schedule_seed seed"
-    " block_scope lock_step stack_size variable_count group_count"
+    " block_scope lock_step stack_size slot_count variable_count group_count"
     " max_steps max_memory deadline_ns patience progress"
     " track_uninitialised log_region log_low log_high log_limit watches watch_count last_finding",
 )
@@ -113,6 +117,8 @@ def header() -> str:
         "OFFSET_BITS": OFFSET_BITS,
         "BIAS": BIAS,
         "MAX_REGIONS": MAX_REGIONS,
+        "FRAME_RESUME": FRAME_RESUME,
+        "FRAME_SLOTS": FRAME_SLOTS,
         "NO_SITE": NO_SITE,
         "UNKNOWN_SIZE": UNKNOWN_SIZE,
     }

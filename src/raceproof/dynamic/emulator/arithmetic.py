@@ -68,7 +68,7 @@ def offset(out: Writer, instruction: ins.Offset) -> str:
     for index, scale in instruction.indices:
         step = out.let(f"mul i64 {out.bits(index, 64, 'sext')}, {scale}")
         address = out.let(f"add i64 {address}, {step}")
-        reach += abs(scale) << index.type.bits - 1
+        reach += abs(scale) << out.program.extended_from.get(index, index.type.bits)
     if reach < abi.BIAS // 8:
         return f"add i64 {address}, {instruction.constant}"
     # A huge index must not carry the pointer into another allocation.

@@ -11,12 +11,11 @@ import signal
 import struct
 import time
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 from raceproof.dynamic.emulator import libraries
 from raceproof.dynamic.emulator.codegen import Code
-from raceproof.models.functions import LIBDEVICE_PREFIX
+from raceproof.dynamic.emulator.jit import Loaded, compile_code, load
 
 TICK_SECONDS = 0.2
 # The runtime watches the deadline itself, so as to hand over what it found. This is for when it cannot.
@@ -26,7 +25,7 @@ _COUNTERS = struct.Struct("<QQ")
 
 
 class Answer(NamedTuple):
-    machine_code: bytes
+    machine_code: bytes  # empty if the job did not compile
     events: memoryview
 
 
@@ -38,30 +37,11 @@ class OverdueError(Exception):
     pass
 
 
-@cache
-def _llvm() -> Any:
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm
-
-
-def resolve(code: Code) -> dict[str, int]:
-    """The address of each symbol that the code needs. On a user's first run, this builds the libraries."""
-    _llvm()
-    addresses = {}
-    for symbol in code.symbols:
-        library = libraries.libdevice() if symbol.startswith(LIBDEVICE_PREFIX) else libraries.runtime()
-        addresses[symbol] = ctypes.addressof(ctypes.c_char.in_dll(library, symbol))
-    return addresses
-
-
 class Job(NamedTuple):
     code: Code
     symbols: dict[str, int]
     optimise: bool
-    machine_code: bytes  # from an earlier job, or empty
+    loaded: Loaded | None  # if an earlier job compiled it
     plan: Any
 
 
@@ -138,22 +118,11 @@ def _isolate() -> None:
 
 
 def _run(job: Job, counters: mmap.mmap) -> tuple[bytes, Any]:
-    llvm = _llvm()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=int(job.optimise), jit=True
-    )
-    machine_code = job.machine_code
-    if not machine_code:
-        module = llvm.parse_assembly(job.code.text)
-        module.verify()
-        machine_code = machine.emit_object(module)
-    for symbol, address in job.symbols.items():
-        llvm.add_symbol(symbol, address)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
-    engine.finalize_object()
-    job.plan.kernel = engine.get_function_address("kernel")
+    machine_code = b"" if job.loaded else compile_code(job.code, job.optimise)
+    loaded = job.loaded or load(machine_code, job.symbols)
+    job.plan.kernel = loaded.address
     job.plan.stack_size = job.code.stack_size
+    job.plan.slot_count = job.code.slot_count
     job.plan.progress = ctypes.addressof(ctypes.c_char.from_buffer(counters))
     size = ctypes.c_uint64()
     events = libraries.runtime().rp_run(ctypes.byref(job.plan), ctypes.byref(size))

@@ -1,7 +1,8 @@
-"""Turns a kernel into the LLVM text of `void kernel(arguments, geometry, variables)`, which is one thread's work.
+"""Turns a kernel into the LLVM text of `void kernel(arguments, frame)`, which runs the thread that owns the frame.
 
-The function reads only those three arrays; all else goes through the runtime, which switches stacks when a thread
-must wait. So control flow carries over as it is, and nothing about a launch is compiled in.
+When that thread ends or reaches a block barrier, the runtime names the next frame, and the function goes on from
+where that one's thread left off. It touches nothing but arguments and frames; all else goes through the runtime.
+Nothing about a launch is compiled in.
 """
 
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class Code(NamedTuple):
     text: str
     symbols: tuple[str, ...]  # what it needs from the runtime and from libdevice
     stack_size: int
+    slot_count: int
 
 
 def generate(program: Program, lock_step: bool) -> Code:
@@ -34,26 +36,52 @@ class _Generator:
         self.rank = program.flow.rank
         self.lock_step = lock_step
         self.out = Writer(program)
-        self.counted = program.loops_around(ins.Barrier)
+        with_barriers = program.loops_around(ins.Barrier)
+        self.counters = {loop: self.out.new_slot() for loop in program.flow.loops if loop in with_barriers}
+        self.barriers = [program.site[site] for site in program.sites if isinstance(site, ins.Barrier)]
+        self.label = ""
+        self.last_labels: dict[ins.Block, str] = {}
+        self.handovers: list[str] = []
         self.phi_operands: dict[tuple[ins.Phi, ins.Block], str] = {}
         self.phi_lines: dict[ins.Phi, tuple[ins.Block, int]] = {}
 
     def code(self) -> Code:
         out = self.out
         out.emit("@rp_fuel = external global i64")
-        out.emit("define void @kernel(ptr %arguments, ptr %geometry, ptr %variables) nounwind {")
+        out.emit("define void @kernel(ptr %arguments, ptr %first) nounwind {")
+        out.emit("entry:")
         for number, parameter in enumerate(self.program.kernel.parameters):
             place = out.let(f"getelementptr i8, ptr %arguments, i64 {number * ARGUMENT_BYTES}")
             out.define(parameter.register, f"load {llvm_type(parameter.register.type)}, ptr {place}, align 1")
-        out.emit("br label %b0")
+        out.emit("br label %dispatch")
         for block in self.program.flow.order:
             self._block(block)
+        self._dispatch()
         for phi, (block, line) in self.phi_lines.items():
             self._complete_phi(phi, block, line)
         symbols = ("rp_fuel", *(name for name in out.declarations if not name.startswith("llvm.")))
         # Unoptimised code may give every value a slot of its own.
         stack_size = ((64 << 10) + 32 * len(out.lines)) // 4096 * 4096
-        return Code("\n".join([*out.lines, "}", *out.declarations.values()]), symbols, stack_size)
+        return Code("\n".join([*out.lines, "}", *out.declarations.values()]), symbols, stack_size, out.slot_count)
+
+    def _dispatch(self) -> None:
+        out = self.out
+        out.emit("dispatch:")
+        out.emit(f"%frame = phi ptr {', '.join(['[%first, %entry]', *self.handovers])}")
+        resume = out.let(f"load i32, {out.in_frame(abi.FRAME_RESUME)}")
+        cases = " ".join(f"i32 {number}, label %resume{site}" for number, site in enumerate(self.barriers, 1))
+        out.emit(f"switch i32 {resume}, label %b0 [{cases}]")
+        out.emit("done:")
+        out.emit("ret void")
+
+    def _hand_over(self, call: str) -> None:
+        frame = self.out.let(call)
+        self.out.emit(f"br i1 {self.out.let(f'icmp ne ptr {frame}, null')}, label %dispatch, label %done")
+        self.handovers.append(f"[{frame}, %{self.label}]")
+
+    def _begin(self, label: str) -> None:
+        self.label = label
+        self.out.emit(f"{label}:")
 
     def _is_back_edge(self, source: ins.Block, target: ins.Block) -> bool:
         return self.rank[source] >= self.rank[target]
@@ -61,7 +89,7 @@ class _Generator:
     def _arrival(self, source: ins.Block, target: ins.Block) -> str:
         """The label from which the edge enters `target`."""
         edge = f"{self.rank[source]}.{self.rank[target]}"
-        return f"%back{edge}" if self._is_back_edge(source, target) else f"%b{self.rank[source]}"
+        return f"%back{edge}" if self._is_back_edge(source, target) else f"%{self.last_labels[source]}"
 
     def _departure(self, source: ins.Block, target: ins.Block) -> str:
         edge = f"{self.rank[source]}.{self.rank[target]}"
@@ -69,15 +97,15 @@ class _Generator:
 
     def _block(self, block: ins.Block) -> None:
         out, flow = self.out, self.program.flow
-        out.emit(f"b{self.rank[block]}:")
-        body = [instruction for instruction in block.instructions if not isinstance(instruction, ins.Phi)]
-        for phi in block.instructions:
-            if isinstance(phi, ins.Phi):
-                self.phi_lines[phi] = block, len(out.lines)
-                out.emit("")
-        loop = flow.innermost.get(block)
-        if loop and loop in self.counted and loop.header is block:
-            self._count_rounds(block)
+        self._begin(f"b{self.rank[block]}")
+        phis = [phi for phi in block.instructions if isinstance(phi, ins.Phi)]
+        body = block.instructions[len(phis) :]
+        for phi in phis:
+            self.phi_lines[phi] = block, len(out.lines)
+            out.emit("")
+        for phi in phis:
+            assert phi.result
+            out.save(phi.result)
         if self.lock_step and len(flow.predecessors[block]) > 1:
             first = block.instructions[0]
             out.run("rp_step", self.program.positions[first] - 1, self.program.site[body[0]])
@@ -86,15 +114,6 @@ class _Generator:
             if self.lock_step and self._may_be_seen(instruction):
                 out.run("rp_step", self.program.positions[instruction], self.program.site[instruction])
         self._terminator(block)
-
-    def _count_rounds(self, header: ins.Block) -> None:
-        number = self.rank[header]
-        incoming = (
-            f"[{f'%next{number}' if self._is_back_edge(source, header) else 0}, {self._arrival(source, header)}]"
-            for source in self.program.flow.predecessors[header]
-        )
-        self.out.emit(f"%round{number} = phi i64 {', '.join(incoming)}")
-        self.out.emit(f"%next{number} = add i64 %round{number}, 1")
 
     def _may_be_seen(self, instruction: ins.Instruction) -> bool:
         targets = self.program.points_to.targets
@@ -110,7 +129,11 @@ class _Generator:
 
     def _terminator(self, block: ins.Block) -> None:
         out, last = self.out, block.instructions[-1]
+        self.last_labels[block] = self.label
         for target in block.successors:
+            loop = self.program.flow.innermost.get(target)
+            if loop and loop in self.counters and block not in loop.blocks:
+                out.emit(f"store i64 0, {out.in_slot(self.counters[loop])}")
             for phi in target.instructions:
                 if not isinstance(phi, ins.Phi):
                     break
@@ -120,7 +143,10 @@ class _Generator:
             write_effect(out, last, self.lock_step)
         if isinstance(last, ins.Branch):
             exits.insert(0, out.typed(last.condition))
-        out.emit(f"br {', '.join(exits)}" if exits else "ret void")
+        if exits:
+            out.emit(f"br {', '.join(exits)}")
+        else:
+            self._hand_over(out.call("ptr", "rp_exit"))
         for target in block.successors:
             if self._is_back_edge(block, target):
                 self._end_round(block, self.program.flow.innermost[target])
@@ -129,6 +155,9 @@ class _Generator:
         out, program = self.out, self.program
         edge, site = f"{self.rank[latch]}.{self.rank[loop.header]}", program.site[latch.instructions[-1]]
         out.emit(f"end{edge}:")
+        if loop in self.counters:
+            counter = out.in_slot(self.counters[loop])
+            out.emit(f"store i64 {out.let(f'add i64 {self._rounds(loop)}, 1')}, {counter}")
         if self.lock_step:
             out.run("rp_step", program.positions[loop], site)
         if loop in program.stateless_loops or loop in program.polling_loops:
@@ -147,8 +176,7 @@ class _Generator:
         out = self.out
         if isinstance(instruction, ins.Bind):
             if instruction in self.program.slot:
-                place = out.let(f"getelementptr i64, ptr %variables, i64 {self.program.slot[instruction]}")
-                out.emit(f"store {out.typed(instruction.value)}, ptr {place}")
+                out.emit(f"store {out.typed(instruction.value)}, {out.in_slot(self.program.slot[instruction])}")
         elif isinstance(instruction, ins.Barrier):
             self._barrier(instruction, block)
         elif instruction.result and (expression := self._expression(instruction, instruction.result)):
@@ -172,19 +200,26 @@ class _Generator:
             case ins.Compute():
                 return arithmetic.compute(out, instruction, result.type)
             case ins.Geometry(variable, axis):
-                place = out.let(f"getelementptr i32, ptr %geometry, i64 {3 * abi.GEOMETRY.index(variable) + axis}")
-                return out.from_bits(out.let(f"load i32, ptr {place}"), 32, result.type)
+                place = out.in_frame(abi.FRAME_GEOMETRY + 4 * (3 * abi.GEOMETRY.index(variable) + axis))
+                return out.from_bits(out.let(f"load i32, {place}"), 32, result.type)
             case ins.OtherThread(value):
                 return f"bitcast {out.typed(value)} to {llvm_type(result.type)}"
         return None
 
+    def _rounds(self, loop: Loop) -> str:
+        return self.out.let(f"load i64, {self.out.in_slot(self.counters[loop])}")
+
     def _barrier(self, barrier: ins.Barrier, block: ins.Block) -> None:
-        out, rounds = self.out, "0"
+        out, site, digest = self.out, self.program.site[barrier], "0"
+        reduction = abi.Reduce[(barrier.reduction or "none").upper()]
         for loop in self.program.flow.loops_around(block):
-            rounds = out.let(
-                f"add i64 {out.let(f'mul i64 {rounds}, {_DIGEST_FACTOR}')}, %round{self.rank[loop.header]}"
-            )
-        how = (barrier.scope == "grid", abi.Reduce[(barrier.reduction or "none").upper()], out.word(barrier.vote, 32))
-        votes = out.let(out.call("i32", "rp_barrier", f"i64 {rounds}", *how, self.program.site[barrier]))
+            digest = out.let(f"add i64 {out.let(f'mul i64 {digest}, {_DIGEST_FACTOR}')}, {self._rounds(loop)}")
+        if barrier.reduction:
+            out.run("rp_vote", reduction, out.word(barrier.vote, 32))
+        out.emit(f"store i32 {self.barriers.index(site) + 1}, {out.in_frame(abi.FRAME_RESUME)}")
+        function = "rp_grid_barrier" if barrier.scope == "grid" else "rp_barrier"
+        self._hand_over(out.call("ptr", function, f"i64 {digest}", site))
+        self._begin(f"resume{site}")
         if barrier.result:
+            votes = out.let(out.call("i32", "rp_votes", reduction))
             out.define(barrier.result, out.from_bits(votes, 32, barrier.result.type))

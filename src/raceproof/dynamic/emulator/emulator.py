@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from math import prod
 
-from raceproof.dynamic.emulator import child
+from raceproof.dynamic.emulator import child, jit
 from raceproof.dynamic.emulator.codegen import Code, generate
 from raceproof.dynamic.emulator.events import Attempt, read_events
 from raceproof.dynamic.emulator.inputs import Setup
@@ -36,6 +36,7 @@ class Emulator:
         self.kernel = kernel
         self.rules = rules
         self._machine_code: dict[bool, bytes] = {}
+        self._loaded: dict[bool, jit.Loaded] = {}
 
     @cached_property
     def _program(self) -> Program:
@@ -47,7 +48,7 @@ class Emulator:
 
     @cached_property
     def _symbols(self) -> dict[str, int]:
-        return child.resolve(self._code)
+        return jit.resolve(self._code)
 
     def run(self, setup: Setup, progress: Listener | None = None) -> Run:
         """Whatever the kernel does ends in a Run. `progress` is called a few times a second during a long one.
@@ -68,7 +69,7 @@ class Emulator:
             optimise = tactic.long and len(self._program.sites) <= MAX_OPTIMISED_INSTRUCTIONS
             until = max(deadline, time.monotonic() + child.GRACE_SECONDS) if watches else deadline
             plan = planner.plan(tactic, until, watches, len(watches))
-            job = child.Job(self._code, symbols, optimise, self._machine_code.get(optimise, b""), plan)
+            job = child.Job(self._code, symbols, optimise, self._load(optimise), plan)
             return self._execute(job, setup, until, progress)
 
         tactic = Tactic(long=block_count(setup) * prod(setup.block) > SHORT_RUN_THREADS)
@@ -86,6 +87,12 @@ class Emulator:
             found = again if again.watches == found.watches else found
         return replace(latest.run, races=found.run.races, same_value=found.run.same_value)
 
+    def _load(self, optimise: bool) -> jit.Loaded | None:
+        """Code that a child has compiled and loaded safely is loaded here, for later children to inherit."""
+        if optimise in self._machine_code:
+            self._loaded[optimise] = jit.load(self._machine_code.pop(optimise), self._symbols)
+        return self._loaded.get(optimise)
+
     def _stopped(self, kind: StopKind, reason: str) -> Run:
         return Run(stop=Stop(kind, reason, self.kernel.location))
 
@@ -100,7 +107,8 @@ class Emulator:
             return Attempt(Run(stop=describe(Halt("TIME"), self.kernel, setup)))
         except (child.ChildError, OSError) as problem:
             return Attempt(self._stopped("crash", f"the emulator failed: {problem}"))
-        self._machine_code[job.optimise] = answer.machine_code
+        if answer.machine_code:
+            self._machine_code[job.optimise] = answer.machine_code
         return read_events(self._program, setup, answer.events)
 
 

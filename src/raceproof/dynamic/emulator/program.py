@@ -108,6 +108,12 @@ class Program:
         return sizes
 
     @cached_property
+    def extended_from(self) -> dict[Value, int]:
+        """The width that each widened integer had before."""
+        casts = (site for site in self.sites if isinstance(site, ins.Cast) and site.op in ("zext", "sext"))
+        return {cast.result: cast.value.type.bits for cast in casts if cast.result}
+
+    @cached_property
     def group_count(self) -> int:
         """How many groups of asynchronous copies a thread must remember."""
         return 1 + max((wait.pending for wait in self.sites if isinstance(wait, ins.WaitCopies)), default=0)

@@ -50,7 +50,10 @@ def _reason(halt: Halt, setup: Setup) -> tuple[StopKind, str]:
         case "LANE_NOT_IN_MASK":
             return "trap", f"{who} is not in its own mask, {halt.amount:#010x}"
         case "BAD_BARRIER":
-            return "trap", f"{who} uses a barrier number above 15, or arrives more often than its barrier expects"
+            return (
+                "trap",
+                f"{who} uses a barrier number that does not exist, or arrives more often than its barrier expects",
+            )
         case "ENDLESS_WAIT":
             absent = ", though only some blocks ran" if setup.blocks else ""
             return "deadlock", f"endless loop or deadlock: this waits for a change that no thread makes{absent}"

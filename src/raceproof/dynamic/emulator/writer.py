@@ -1,6 +1,7 @@
 """Writes the LLVM text of one function. Pointers are i64 there, and half and bfloat16 are i16."""
 
 from raceproof.dynamic.emulator import abi
+from raceproof.dynamic.emulator.liveness import outliving_barriers
 from raceproof.dynamic.emulator.program import Program
 from raceproof.ir.values import Address, Constant, Register, Type, Value
 
@@ -22,7 +23,24 @@ class Writer:
         self.program = program
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
+        self.slot_count = len(program.variables)
         self._names: dict[Register, str] = {}
+        self._saved = {register: self.new_slot(register.type.size) for register in outliving_barriers(program)}
+
+    def new_slot(self, size: int = 8) -> int:
+        slot = self.slot_count
+        self.slot_count += (size + 7) // 8
+        return slot
+
+    def in_frame(self, offset: int) -> str:
+        return f"ptr {self.let(f'getelementptr i8, ptr %frame, i64 {offset}')}, align 4"
+
+    def in_slot(self, slot: int) -> str:
+        return self.in_frame(abi.FRAME_SLOTS + 8 * slot)
+
+    def save(self, register: Register) -> None:
+        if register in self._saved:
+            self.emit(f"store {llvm_type(register.type)} {self.name(register)}, {self.in_slot(self._saved[register])}")
 
     def emit(self, line: str) -> None:
         self.lines.append(line)
@@ -37,6 +55,7 @@ class Writer:
 
     def define(self, register: Register, expression: str) -> None:
         self.lines.append(f"{self.name(register)} = {expression}")
+        self.save(register)
 
     def call(self, returned: str, function: str, *arguments: str | int) -> str:
         """The text of a call. A number stands for an i32, and text is a type and a value."""
@@ -51,6 +70,8 @@ class Writer:
 
     def value(self, value: Value) -> str:
         if isinstance(value, Register):
+            if value in self._saved:
+                return self.let(f"load {llvm_type(value.type)}, {self.in_slot(self._saved[value])}")
             return self.name(value)
         if isinstance(value, Address):
             return str(abi.pointer(self.program.region[value.allocation], value.offset))

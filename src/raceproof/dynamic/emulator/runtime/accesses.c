@@ -10,7 +10,7 @@ static void log_access(const Region *region, u64 address, u64 size, u32 kind, u3
 }
 
 static void track_initialisation(Region *region, u64 at, u64 size, u32 kind, bool also_reads) {
-    u8 *written = space_of(region) == SPACE_LOCAL ? current->fiber->locals_written + region->frame_offset
+    u8 *written = space_of(region) == SPACE_LOCAL ? current->frame->locals_written + region->locals_offset
                                                   : instance_of(region)->written;
     if ((also_reads || !(kind & KIND_WRITE)) && memchr(written + at, 0, size)) region->read_uninitialised = true;
     if (kind & KIND_WRITE && !(kind & KIND_PROBE)) memset(written + at, 1, size);
@@ -68,31 +68,59 @@ INLINE u8 *fast_place(u64 address, u64 size, bool writes) {
     u64 at = address - region->window;
     if (!likely(at < region->length && at + size <= region->length)) return 0;
     if (region->path == SHADOW_SCREEN) screen(region, at, size, writes ? WRITE_USE : READ_USE);
-    else if (region->path == PATH_LOCAL) return current->fiber->locals + region->frame_offset + at;
+    else if (region->path == PATH_LOCAL) return current->frame->locals + region->locals_offset + at;
     else if (region->path > (writes ? SHADOW_NONE : SHADOW_READ_ONLY)) return 0;
     accesses++;
     __builtin_assume(region->data + at != 0);
     return region->data + at;
 }
 
-#define SIZED_ACCESSES(size)                                              \
-    EXPORT u64 rp_load##size(u64 address, u32 site) {                     \
-        u8 *place = fast_place(address, size, false);                     \
-        if (!place) return rp_load(address, size, site);                  \
-        u64 value = 0;                                                    \
-        memcpy(&value, place, size);                                      \
-        return value;                                                     \
-    }                                                                     \
-    EXPORT void rp_store##size(u64 address, u64 value, u32 site) {        \
-        u8 *place = fast_place(address, size, true);                      \
-        if (!place) return rp_store(address, value, size, site);          \
-        memcpy(place, &value, size);                                      \
+#define SIZED_ACCESSES(linkage, load, store, size)               \
+    linkage u64 load(u64 address, u32 site) {                    \
+        u8 *place = fast_place(address, size, false);            \
+        if (!place) return rp_load(address, size, site);         \
+        u64 value = 0;                                           \
+        memcpy(&value, place, size);                             \
+        return value;                                            \
+    }                                                            \
+    linkage void store(u64 address, u64 value, u32 site) {       \
+        u8 *place = fast_place(address, size, true);             \
+        if (!place) return rp_store(address, value, size, site); \
+        memcpy(place, &value, size);                             \
     }
 
-SIZED_ACCESSES(1)
-SIZED_ACCESSES(2)
-SIZED_ACCESSES(4)
-SIZED_ACCESSES(8)
+SIZED_ACCESSES(EXPORT, rp_load1, rp_store1, 1)
+SIZED_ACCESSES(EXPORT, rp_load2, rp_store2, 2)
+SIZED_ACCESSES(OUTLINE, load_any_word, store_any_word, 4)
+SIZED_ACCESSES(EXPORT, rp_load8, rp_store8, 8)
+
+// An aligned word is by far the commonest access. Rotating makes any other one's index too large.
+INLINE u64 word_index(const Region *region, u64 address) { return __builtin_rotateright64(address - region->window, 2); }
+
+EXPORT u64 rp_load4(u64 address, u32 site) {
+    Region *region = regions + (address >> OFFSET_BITS);
+    u64 index = word_index(region, address);
+    if (likely(index < region->screened_words)) {
+        if (!likely(screen_cell(region, (u64 *)region->cells + index, READ_USE))) return load_any_word(address, site);
+    } else if (index >= region->plain_words) {
+        return load_any_word(address, site);
+    }
+    accesses++;
+    return ((u32 *)region->data)[index];
+}
+
+EXPORT void rp_store4(u64 address, u64 value, u32 site) {
+    Region *region = regions + (address >> OFFSET_BITS);
+    u64 index = word_index(region, address);
+    if (likely(index < region->screened_words)) {
+        if (!likely(screen_cell(region, (u64 *)region->cells + index, WRITE_USE)))
+            return store_any_word(address, value, site);
+    } else if (index >= region->plain_words || region->path == SHADOW_READ_ONLY) {
+        return store_any_word(address, value, site);
+    }
+    accesses++;
+    ((u32 *)region->data)[index] = value;
+}
 
 EXPORT u64 rp_load_volatile(u64 address, u32 size, u32 site) {
     u64 value = rp_load(address, size, site);

@@ -1,23 +1,43 @@
 // Barriers of the block and the grid, named barriers, and PTX's mbarrier objects.
 
-// `rounds` is a digest of the counters of the loops around the barrier.
-EXPORT u32 rp_barrier(u64 rounds, u32 whole_grid, u32 reduction, u32 vote, u32 site) {
+EXPORT void rp_vote(u32 reduction, u32 vote) { block->barrier.votes += reduction == REDUCE_AND ? !vote : vote; }
+
+EXPORT u32 rp_votes(u32 reduction) {
+    u32 votes = block->barrier.result;
+    return reduction == REDUCE_COUNT ? votes : reduction == REDUCE_AND ? !votes : votes != 0;
+}
+
+OUTLINE Frame *arrive(u64 rounds, u32 site) {
     if (!block->barrier.arrived++) {
         block->barrier.site = site;
         block->barrier.rounds = rounds;
-        block->barrier.whole_grid = whole_grid;
     } else if (block->barrier.site != site || block->barrier.rounds != rounds) {
-        current->site = site;
         report_divergence(block->barrier.site == site ? SPLIT_ROUNDS : SPLIT_BARRIERS, block->waiting.first, current);
     }
-    block->barrier.votes += reduction == REDUCE_AND ? !vote : vote;
     clock_absorb(&block->barrier.gathered, current->clock);
     push(&block->waiting, current);
-    suspend(site);
-    if (block->barrier.released) clock_assign(&current->clock, clock_share(block->barrier.released));
-    current->screened_before = screened;
-    u32 votes = block->barrier.result;
-    return reduction == REDUCE_COUNT ? votes : reduction == REDUCE_AND ? !votes : votes != 0;
+    return hand_over();
+}
+
+// `rounds` is a digest of the counters of the loops around the barrier. The usual case is spelled out for speed.
+EXPORT Frame *rp_barrier(u64 rounds, u32 site) {
+    Block *own = block;
+    Thread *thread = current, *next = own->ready.first;
+    thread->site = site;
+    if (own->barrier.site != site || own->barrier.rounds != rounds || thread->clock) return arrive(rounds, site);
+    if (!next || next->fiber || !next->frame) return arrive(rounds, site);
+    own->barrier.arrived++;
+    own->waiting.last->next = thread;
+    own->waiting.last = thread;
+    own->ready.first = next->next;
+    screened = false;
+    enter(next);
+    return next->frame;
+}
+
+EXPORT Frame *rp_grid_barrier(u64 rounds, u32 site) {
+    block->barrier.whole_grid = true;
+    return rp_barrier(rounds, site);
 }
 
 static bool all_at_barrier(const Block *waiting) { return waiting->live && waiting->barrier.arrived == waiting->live; }
@@ -30,8 +50,12 @@ static void release_barrier(void) {
     block->phase++;
     block->barrier.result = block->barrier.votes;
     block->barrier.arrived = block->barrier.votes = 0;
-    clock_assign(&block->barrier.released, block->barrier.gathered);
-    block->barrier.gathered = 0;
+    block->barrier.site = NO_SITE;
+    block->barrier.whole_grid = false;
+    block->waiting.last->next = 0;
+    for (Thread *thread = block->waiting.first; thread && block->barrier.gathered; thread = thread->next)
+        clock_assign(&thread->clock, clock_share(block->barrier.gathered));
+    clock_assign(&block->barrier.gathered, 0);
     move_all(&block->ready, &block->waiting);
 }
 
@@ -78,10 +102,10 @@ static bool release_named(NamedBarrier *barrier) {
 static void arrive_named(Thread *warp, u32 lanes) {
     u64 *operands = warp[__builtin_ctz(lanes)].operands;
     NamedBarrier *barrier = block->named + operands[0];
-    block->named_in_use |= 1 << operands[0];
+    block->named_in_use |= 1ull << operands[0];
     barrier->expected = operands[1];
     barrier->arrived += WARP_SIZE;
-    EACH_LANE(lane, lanes) {
+    EACH_BIT(lane, lanes) {
         add_arrival(&barrier->arrivals, warp + lane);
         push(warp[lane].operands[2] ? &barrier->waiting : &block->ready, warp + lane);
     }

@@ -39,10 +39,10 @@ EXPORT void rp_fill(u64 target, u32 byte, u64 size, u32 site) {
     }
 }
 
-EXPORT void rp_commit_copies(void) { current->fiber->group_ends[current->groups++ % plan.group_count] = current->copies; }
+EXPORT void rp_commit_copies(void) { current->frame->group_ends[current->groups++ % plan.group_count] = current->copies; }
 
 EXPORT void rp_wait_copies(u32 pending) {
     if (current->groups <= pending) return;
-    u32 done = current->fiber->group_ends[(current->groups - pending - 1) % plan.group_count];
+    u32 done = current->frame->group_ends[(current->groups - pending - 1) % plan.group_count];
     if (done) clock_raise(&current->clock, block->serial, COPIER + current->id, done);
 }

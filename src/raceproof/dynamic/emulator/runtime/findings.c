@@ -21,7 +21,7 @@ static void open_watches(void) {
 
 static void keep_variables(Party party, u64 cell) {
     u64 *kept = table_find(&watches, watch_key(party, cell), 0);
-    if (kept) memcpy(kept, current->fiber->variables, plan.variable_count * sizeof(u64));
+    if (kept) memcpy(kept, current->frame->slots, plan.variable_count * sizeof(u64));
 }
 
 // Races are told apart by their lines, and equal writes by their instructions.
@@ -57,14 +57,14 @@ static void report_conflict(u32 tag, Party first, Party second, u64 address, boo
     u64 words = 15 + (kept ? 2 * plan.variable_count : 0);
     charge(8 * words);
     u64 *event = memcpy(add_event(tag, words), head, sizeof head);
-    put_party(put_party(event + 5, first, kept), second, kept ? current->fiber->variables : 0);
+    put_party(put_party(event + 5, first, kept), second, kept ? current->frame->slots : 0);
     if (++finding_count == plan.last_finding) end_run();
 }
 
 _Noreturn static void report_divergence(u32 split, Thread *first, Thread *second) {
     u64 *event = add_event(EVENT_DIVERGENCE, 11 + 2 * plan.variable_count);
     *event++ = split;
-    event = put_party(event, (Party){first->site, block->serial, first->id}, first->fiber->variables);
-    put_party(event, (Party){second->site, block->serial, second->id}, second->fiber->variables);
+    event = put_party(event, (Party){first->site, block->serial, first->id}, first->frame->slots);
+    put_party(event, (Party){second->site, block->serial, second->id}, second->frame->slots);
     end_run();
 }

@@ -1,14 +1,14 @@
 // Where the bytes of each allocation are kept, with their shadow.
 //
 // Global and constant memory is paged, and a page appears when it is first touched. Shared memory has one instance
-// for each resident block, and local memory one frame for each fiber.
+// for each resident block, and local memory one for each thread that has started.
 
 enum { PAGE = 1024 };
 
 static Table pages;
 static u32 *shared_regions, shared_count;
-static u8 *initial_frame;
-static u64 frame_size;
+static u8 *initial_locals;
+static u64 locals_size;
 
 static u32 space_of(const Region *region) { return region->parent ? SPACE_GLOBAL : region->plan->space; }
 
@@ -32,13 +32,19 @@ static Region *region_for(u64 address, u64 size, u32 site) {
     return region;
 }
 
+static void set_length(Region *region, u64 length) {
+    region->length = length;
+    region->screened_words = region->path == SHADOW_SCREEN && region->granule_bits == 2 ? length / 4 : 0;
+    region->plain_words = region->path <= SHADOW_READ_ONLY ? length / 4 : 0;
+}
+
 static Instance *instance_of(const Region *region) { return block->instances + (region - regions); }
 
 static void show_instance(Region *region) {
     Instance *instance = instance_of(region);
     region->data = instance->data;
     region->cells = instance->cells;
-    region->length = MIN(instance->ready, region->size);
+    set_length(region, MIN(instance->ready, region->size));
 }
 
 static void extend_instance(Region *region, u64 offset) {
@@ -55,7 +61,7 @@ static void show_page(Region *region, u64 address) {
     if (region->shadow == SHADOW_READ_ONLY && (u64)offset_of(address) < given) {
         region->window = address - offset_of(address);
         region->data = (u8 *)region->plan->data;
-        region->length = given;
+        set_length(region, given);
         return;
     }
     u64 start = address / PAGE * PAGE;
@@ -67,7 +73,7 @@ static void show_page(Region *region, u64 address) {
         if (pages.count % 1024 == 0) check_limits(current ? current->site : NO_SITE);
     }
     region->window = start;
-    region->length = length;
+    set_length(region, length);
     region->data = page;
     region->cells = page + PAGE;
 }
@@ -82,7 +88,7 @@ INLINE u64 move_window(Region *region, u64 address) {
 }
 
 INLINE u8 *window_data(const Region *region) {
-    return space_of(region) == SPACE_LOCAL ? current->fiber->locals + region->frame_offset : region->data;
+    return space_of(region) == SPACE_LOCAL ? current->frame->locals + region->locals_offset : region->data;
 }
 
 static Instance *new_instances(void) {
@@ -118,9 +124,9 @@ static void open_region(u32 id, const RegionPlan *described) {
         region->initial = allocate(whole_pages(region->size));
         fill_initial(region, region->initial, 0, region->size);
     } else if (described->space == SPACE_LOCAL) {
-        region->frame_offset = frame_size;
+        region->locals_offset = locals_size;
         region->length = region->size;
-        frame_size += region->size;
+        locals_size += region->size;
     }
 }
 
@@ -132,7 +138,7 @@ static void overlay_cell(const CellPlan *cell) {
     if (space_of(region) == SPACE_SHARED) {
         region->initial[offset] = cell->byte;
     } else if (space_of(region) == SPACE_LOCAL) {
-        initial_frame[region->frame_offset + offset] = cell->byte;
+        initial_locals[region->locals_offset + offset] = cell->byte;
     } else {
         u64 at = move_window(region, cell->address);
         region->data[at] = cell->byte;
@@ -143,9 +149,9 @@ static void open_regions(void) {
     region_count = plan.region_count;
     shared_regions = allocate(region_count * sizeof(u32));
     for (u32 id = 1; id < plan.region_count; id++) open_region(id, (RegionPlan *)plan.regions + id);
-    initial_frame = allocate(frame_size);
+    initial_locals = allocate(locals_size);
     for (Region *region = regions + 1; region < regions + plan.region_count; region++)
-        if (space_of(region) == SPACE_LOCAL) fill_initial(region, initial_frame + region->frame_offset, 0, region->size);
+        if (space_of(region) == SPACE_LOCAL) fill_initial(region, initial_locals + region->locals_offset, 0, region->size);
     for (u64 cell = 0; cell < plan.cell_count; cell++) overlay_cell((CellPlan *)plan.cells + cell);
 }
 

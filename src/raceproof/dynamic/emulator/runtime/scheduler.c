@@ -29,17 +29,26 @@ static void check_limits(u32 site) {
     if (steps > plan.patience) retry(RETRY_LONG_RUN, 0);
 }
 
-static void thread_ended(Thread *thread) {
-    block->live--;
-    block->warps[thread->id / WARP_SIZE].live &= ~(1u << thread->id % WARP_SIZE);
-    block->left[thread->id] = history[block->serial].barrier_time;
-    block->screened_thread_left |= screened != thread->screened_before;
+OUTLINE void drop_clocks(Thread *thread) {
     clock_assign(&thread->clock, 0);
     for (u32 level = 0; level < LEVELS; level++) {
         clock_assign(thread->fenced + level, 0);
         clock_assign(thread->observed + level, 0);
     }
+}
+
+EXPORT Frame *rp_exit(void) {
+    Thread *thread = current;
+    block->live--;
+    block->warps[thread->id / WARP_SIZE].live &= ~(1u << thread->id % WARP_SIZE);
+    block->left[thread->id] = history[block->serial].barrier_time;
+    block->screened_thread_left |= screened;
+    if (thread->clock | thread->fenced[0] | thread->fenced[1] | thread->observed[0] | thread->observed[1])
+        drop_clocks(thread);
+    thread->frame->next_free = free_frames;
+    free_frames = thread->frame;
     note_change();
+    return hand_over();
 }
 
 static Block *new_block(void) {
@@ -64,6 +73,7 @@ static void start_block(void) {
     block->serial = started++;
     block->live = block_size;
     block->time = 1;
+    block->barrier.site = NO_SITE;
     block->next = resident;
     resident = block;
     u64 number = block_number(block->serial);
@@ -90,8 +100,7 @@ static void finish_block(void) {
         if (regions[*id].shadow == SHADOW_EXACT) forget_accesses(instance->cells, instance->ready / 4);
         instance->ready = 0;
     }
-    clock_assign(&block->barrier.released, 0);
-    EACH_LANE(number, block->named_in_use) clock_assign(&block->named[number].arrivals.clock, 0);
+    EACH_BIT(number, block->named_in_use) clock_assign(&block->named[number].arrivals.clock, 0);
     history[block->serial].finished = true;
     // Other blocks may yet ask which of its threads a barrier covered.
     if (history[block->serial].published) block->left = 0;
@@ -102,7 +111,7 @@ static void finish_block(void) {
 
 _Noreturn static void report_standstill(void) {
     check_masks();
-    EACH_LANE(number, block->named_in_use) {
+    EACH_BIT(number, block->named_in_use) {
         NamedBarrier *barrier = block->named + number;
         if ((current = barrier->waiting.first)) stop_with(CAUSE_BARRIER_STARVED, current->site, 0, barrier->arrived);
     }
@@ -121,7 +130,7 @@ static void take_turn(void) {
         if (block->ready.first) switch_to(&scheduler_stack, pop(&block->ready));
         if (fuel != rp_fuel) idle_rounds = 0;
         if (block->busy_warps) release_warps();
-        EACH_LANE(number, block->named_in_use) release_named(block->named + number);
+        EACH_BIT(number, block->named_in_use) release_named(block->named + number);
         if (all_at_barrier(block) && !block->barrier.whole_grid) release_barrier();
         if (block->ready.first) continue;
         if (block->live && !block->yielded.first && !at_grid_barrier(block)) report_standstill();
@@ -174,8 +183,9 @@ static void prepare(void) {
     open_regions();
     open_watches();
     screening_global = plan.loaded_shadow == SHADOW_SCREEN;
-    for (Region *region = regions + 1; region < regions + plan.region_count; region++)
+    for (Region *region = regions + 1; region < regions + plan.region_count; region++) {
         screening_global |= region->shadow == SHADOW_SCREEN && space_of(region) == SPACE_GLOBAL;
+    }
 }
 
 EXPORT void rp_die_with_parent(void) { prctl(PR_SET_PDEATHSIG, 9); }
@@ -185,7 +195,6 @@ EXPORT u64 *rp_run(const Plan *given, u64 *size) {
     plan = *given;
     u64 began = nanoseconds(CLOCK_PROCESS_CPUTIME_ID);
     rp_fuel = SLICE;
-    regions = reserve(MAX_REGIONS * sizeof(Region));
     history = reserve(plan.block_count * sizeof(History));
     open_arena();
     if (!_setjmp(run_ended)) {

@@ -14,7 +14,9 @@ static void next_epoch(void) {
     block->stamp = ++epoch << EPOCH_SHIFT;
 }
 
-INLINE void screen_cell(Region *region, u64 *cell, u32 use) {
+// False if there is a doubt.
+INLINE bool screen_cell(Region *region, u64 *cell, u32 use) {
+    screened = true;
     u32 clashing = use == WRITE_USE ? USES : USES & ~use;
     u64 state = *cell, differs = state ^ stamp;
     if (differs >> EPOCH_SHIFT) {
@@ -27,20 +29,20 @@ INLINE void screen_cell(Region *region, u64 *cell, u32 use) {
         state = stamp | past;
     } else if (differs >> OWNER_SHIFT) {
         clashing |= clashing << FOREIGN_SHIFT;
-        if (state & clashing) retry(RETRY_REGION, region - regions);
+        if (state & clashing) return false;
         *cell = state | MANY | use;
-        return;
+        return true;
     }
-    if (state & clashing << FOREIGN_SHIFT) retry(RETRY_REGION, region - regions);
+    if (state & clashing << FOREIGN_SHIFT) return false;
     *cell = state | use;
+    return true;
 }
 
 INLINE void screen(Region *region, u64 at, u64 size, u32 use) {
     u64 *cell = (u64 *)region->cells + (at >> region->granule_bits);
     u64 *last = (u64 *)region->cells + ((at + size - 1) >> region->granule_bits);
-    screened++;
-    do screen_cell(region, cell, use);
-    while (cell++ < last);
+    for (; cell <= last; cell++)
+        if (!screen_cell(region, cell, use)) retry(RETRY_REGION, region - regions);
 }
 
 static void screen_any(Region *region, u64 at, u64 size, u32 kind) {

@@ -60,7 +60,7 @@ static void check_group(const Region *region, const Record *group, const Record 
         first.serial = old->serial;
         first.agent = old->agent;
         report_conflict(differing ? EVENT_RACE : EVENT_SAME_VALUE, first, second,
-                        cell + __builtin_ctz(differing ? differing : compared) / 8,
+                        cell + __builtin_ctz(compared) / 8,
                         old->serial == now->serial && old->agent < COPIER && old->time < past->barrier_time);
         if (differing || all_equal) return;
     }

@@ -22,13 +22,13 @@ typedef int64_t i64;
 #define likely(x) __builtin_expect(!!(x), 1)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
-#define EACH_LANE(lane, mask) \
-    for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
+#define EACH_BIT(bit, mask) \
+    for (u64 rest_ = (mask), bit; rest_ && (bit = __builtin_ctzll(rest_), 1); rest_ &= rest_ - 1)
 
 enum {
     WARP_SIZE = 32,
     MAX_THREADS = 1024,
-    NAMED_BARRIERS = 16,
+    NAMED_BARRIERS = 48,  // PTX has 16, and the rest stand for tiles of several warps
     // An agent makes accesses: thread t is agent t, and its asynchronous copies are agent COPIER + t.
     COPIER = MAX_THREADS,
     // In a clock, this agent's time is that of the last block barrier known.
@@ -42,22 +42,27 @@ enum { IN_BLOCK, IN_DEVICE, LEVELS };
 typedef u32 Handle;  // a place in the arena; 0 is none
 typedef Handle Clock;
 
-// A stack and the private memory that goes with it. A thread holds one from its start to its end.
+// A thread's private memory, which it holds from its start to its end. Generated code knows the fields from `resume` on.
+typedef struct Frame {
+    struct Frame *next_free;
+    u8 *locals, *locals_written;
+    u32 *group_ends;  // a ring: how many copies had been issued at each commit
+    u32 resume;       // the barrier at which the thread goes on, or 0 for the start
+    u32 geometry[15];
+    u64 slots[];  // source variables, and then the values that outlive a barrier
+} Frame;
+
 typedef struct Fiber {
     void *stack_pointer;
     struct Fiber *next_free;
-    u8 *locals, *locals_written;
-    u64 *variables;
-    u32 *group_ends;  // a ring: how many copies had been issued at each commit
-    u32 geometry[15];
 } Fiber;
 
 typedef struct Thread {
     struct Thread *next;
-    Fiber *fiber;
+    Frame *frame;
+    Fiber *fiber;  // while it waits anywhere but at a block barrier
     u32 id, site;  // the site at which it last waited
     Clock clock;   // what it follows, apart from its own block's barriers
-    u64 screened_before;
     Clock fenced[LEVELS];    // what its atomic writes release
     Clock observed[LEVELS];  // what its next fence acquires
     u32 copies, groups;
@@ -103,10 +108,11 @@ typedef struct Block {
         u32 arrived, votes, site, result;
         u64 rounds;
         bool whole_grid;
-        Clock gathered, released;
+        Clock gathered;
     } barrier;
     bool preempted, screened_thread_left;
-    u32 busy_warps, named_in_use;
+    u32 busy_warps;
+    u64 named_in_use;
     u32 index[3];
     Thread *threads;
     Instance *instances;
@@ -131,31 +137,32 @@ typedef struct {
     u64 window, length;
     u8 *data;
     void *cells;
+    u64 screened_words, plain_words;  // its length in words if its path is the screen's, or needs no check
     u8 path, shadow, granule_bits;
     bool across_blocks, read_uninitialised, has_cells;
     u32 parent;  // for what a pointer in memory points to: the region that holds the pointer
     const RegionPlan *plan;
     u64 size, salt;
     i64 parent_offset;
-    u64 frame_offset;  // local
-    u8 *initial;       // shared
+    u64 locals_offset;
+    u8 *initial;  // shared
     u64 common_pointee;
     i64 touched_low, touched_high;
 } __attribute__((aligned(128))) Region;
 
 static Plan plan;
-static Region *regions;
+static Region regions[MAX_REGIONS];
 static History *history;
 static Block *block;
 static Thread *current;
 static u32 block_size;
 static u64 stamp;  // of the current thread, for the screen
-static u64 accesses, screened, steps;
+static u64 accesses, steps;
+static bool screened;  // the screen has seen an access of the current thread since its last barrier
 static bool acquired, schedule_dependent, invented;
 
 // Loop rounds left before the current thread must let others run.
 EXPORT i64 rp_fuel;
 
-static void thread_ended(Thread *thread);
 static void check_limits(u32 site);
 static u64 block_number(u32 serial);

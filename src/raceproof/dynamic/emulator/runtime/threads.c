@@ -1,5 +1,7 @@
-// Threads run on small stacks of their own, and hand the processor straight to the next one that is ready.
-// A thread takes a stack only when it starts, so a kernel that never waits uses just one.
+// Passing the processor from thread to thread.
+//
+// At a block barrier, generated code saves what it needs in the thread's frame and takes up the next thread itself.
+// A thread that waits anywhere else keeps the stack that it is on, and the next one gets another.
 
 #ifndef __x86_64__
 #error "the emulator needs an x86-64 processor"
@@ -15,7 +17,8 @@ __attribute__((naked, noinline)) static void switch_stacks(void **save, void *lo
 enum { SAVED_REGISTERS = 6, OWNER_SHIFT = 9 };
 
 static void *scheduler_stack;
-static Fiber *free_fibers;
+static Fiber *running_fiber, *free_fibers;
+static Frame *free_frames;
 static u32 (*thread_indices)[3];
 
 INLINE void push(Queue *queue, Thread *thread) {
@@ -44,31 +47,49 @@ INLINE void enter(Thread *thread) {
     stamp = block->stamp | thread->id << OWNER_SHIFT;
 }
 
-static void run_thread(Fiber *fiber) {
-    memcpy(fiber->geometry, thread_indices[current->id], 3 * sizeof(u32));
-    memcpy(fiber->geometry + 3, block->index, 3 * sizeof(u32));
-    fiber->geometry[12] = current->id;
-    if (frame_size) memcpy(fiber->locals, initial_frame, frame_size);
-    if (fiber->locals_written) memset(fiber->locals_written, 0, frame_size);
-    current->screened_before = screened;
-    ((void (*)(u64, u32 *, u64 *))plan.kernel)(plan.arguments, fiber->geometry, fiber->variables);
-    thread_ended(current);
+_Static_assert(__builtin_offsetof(Frame, resume) == FRAME_RESUME && sizeof(Frame) == FRAME_SLOTS, "see abi.py");
+
+OUTLINE Frame *new_frame(void) {
+    Frame *frame = allocate(sizeof(Frame) + plan.slot_count * sizeof(u64));
+    *frame = (Frame){
+        .locals = allocate(locals_size),
+        .locals_written = plan.track_uninitialised ? allocate(locals_size) : 0,
+        .group_ends = allocate(plan.group_count * sizeof(u32)),
+        .geometry = {[6] = plan.block_x, plan.block_y, plan.block_z, plan.grid_x, plan.grid_y, plan.grid_z},
+    };
+    return frame;
 }
 
-INLINE void switch_to(void **save, Thread *next);
+// The frame of a current thread that is at its start or at a block barrier.
+static Frame *current_frame(void) {
+    screened = false;
+    if (current->frame) return current->frame;
+    Frame *frame = current->frame = free_frames ? free_frames : new_frame();
+    free_frames = frame->next_free;
+    frame->resume = 0;
+    memcpy(frame->geometry, thread_indices[current->id], 3 * sizeof(u32));
+    memcpy(frame->geometry + 3, block->index, 3 * sizeof(u32));
+    frame->geometry[12] = current->id;
+    if (locals_size) memcpy(frame->locals, initial_locals, locals_size);
+    if (frame->locals_written) memset(frame->locals_written, 0, locals_size);
+    return frame;
+}
+
+// The current thread needs the stack no more. Gives the frame of the next one, if that can take it over.
+INLINE Frame *hand_over(void) {
+    if (!block->ready.first || block->ready.first->fiber) return 0;
+    enter(pop(&block->ready));
+    return current_frame();
+}
+
+static void switch_to(void **save, Thread *next);
 
 static void fiber_main(void) {
-    for (Fiber *fiber = current->fiber;;) {
-        run_thread(fiber);
-        Thread *next = pop(&block->ready);
-        if (next && !next->fiber) {
-            next->fiber = fiber;
-            enter(next);
-        } else {
-            fiber->next_free = free_fibers;
-            free_fibers = fiber;
-            switch_to(&fiber->stack_pointer, next);
-        }
+    for (;;) {
+        ((void (*)(u64, Frame *))plan.kernel)(plan.arguments, current_frame());
+        running_fiber->next_free = free_fibers;
+        free_fibers = running_fiber;
+        switch_to(&running_fiber->stack_pointer, pop(&block->ready));
     }
 }
 
@@ -86,33 +107,30 @@ OUTLINE Fiber *new_fiber(void) {
     void **top = (void **)(stacks + (made++ % BATCH + 1) * stride);
     top[-2] = fiber_main;
     Fiber *fiber = allocate(sizeof(Fiber));
-    *fiber = (Fiber){
-        .stack_pointer = top - 2 - SAVED_REGISTERS,
-        .locals = allocate(frame_size),
-        .locals_written = plan.track_uninitialised ? allocate(frame_size) : 0,
-        .variables = allocate(plan.variable_count * sizeof(u64)),
-        .group_ends = allocate(plan.group_count * sizeof(u32)),
-        .geometry = {[6] = plan.block_x, plan.block_y, plan.block_z, plan.grid_x, plan.grid_y, plan.grid_z},
-    };
+    fiber->stack_pointer = top - 2 - SAVED_REGISTERS;
     return fiber;
 }
 
 // With no next thread, the scheduler goes on.
-INLINE void switch_to(void **save, Thread *next) {
-    if (next) {
-        enter(next);
-        if (!next->fiber) {
-            next->fiber = free_fibers ? free_fibers : new_fiber();
-            free_fibers = next->fiber->next_free;
-        }
+static void switch_to(void **save, Thread *next) {
+    if (!next) return switch_stacks(save, scheduler_stack);
+    enter(next);
+    running_fiber = next->fiber;
+    next->fiber = 0;
+    if (!running_fiber) {
+        running_fiber = free_fibers ? free_fibers : new_fiber();
+        free_fibers = running_fiber->next_free;
     }
-    switch_stacks(save, next ? next->fiber->stack_pointer : scheduler_stack);
+    switch_stacks(save, running_fiber->stack_pointer);
 }
 
 // Returns once something has made the current thread ready again.
-INLINE void suspend(u32 site) {
+static void suspend(u32 site) {
+    bool was_screened = screened;
     current->site = site;
-    switch_to(&current->fiber->stack_pointer, pop(&block->ready));
+    current->fiber = running_fiber;
+    switch_to(&running_fiber->stack_pointer, pop(&block->ready));
+    screened = was_screened;
 }
 
 // Lets the block's other ready threads run first.

@@ -53,7 +53,7 @@ static u64 shuffled(u32 op, Thread *warp, u32 lanes, int lane) {
 
 static u32 lanes_holding(Thread *warp, u32 lanes, u64 value) {
     u32 found = 0;
-    EACH_LANE(lane, lanes) found |= (u32)(warp[lane].operands[0] == value) << lane;
+    EACH_BIT(lane, lanes) found |= (u32)(warp[lane].operands[0] == value) << lane;
     return found;
 }
 
@@ -72,20 +72,20 @@ static u64 reduced(u32 op, Thread *warp, u32 lanes) {
         case WARP_UNIFORM: return agreeing == lanes;
         case WARP_MATCH_ALL: return agreeing == lanes ? lanes : 0;
     }
-    EACH_LANE(lane, lanes & (lanes - 1)) total = updated(updates[op], SCALAR_INT, 4, total, warp[lane].operands[0]);
+    EACH_BIT(lane, lanes & (lanes - 1)) total = updated(updates[op], SCALAR_INT, 4, total, warp[lane].operands[0]);
     return total;
 }
 
 static void synchronise_lanes(Thread *warp, u32 lanes) {
     Clock joined = 0, previous = 0;
-    EACH_LANE(lane, lanes) {
+    EACH_BIT(lane, lanes) {
         if (warp[lane].clock != previous) clock_absorb(&joined, previous = warp[lane].clock);
     }
     // Dropping the old clocks first lets the new one be changed in place.
-    EACH_LANE(lane, lanes) clock_assign(&warp[lane].clock, 0);
+    EACH_BIT(lane, lanes) clock_assign(&warp[lane].clock, 0);
     block->time++;
-    EACH_LANE(lane, lanes) clock_raise(&joined, block->serial, warp[lane].id, block->time);
-    EACH_LANE(lane, lanes) warp[lane].clock = clock_share(joined);
+    EACH_BIT(lane, lanes) clock_raise(&joined, block->serial, warp[lane].id, block->time);
+    EACH_BIT(lane, lanes) warp[lane].clock = clock_share(joined);
     clock_assign(&joined, 0);
 }
 
@@ -95,12 +95,12 @@ static void complete_meeting(Thread *warp, u32 lanes) {
     if (op == WARP_SYNC) {
         synchronise_lanes(warp, lanes);
     } else if (op >= WARP_SHUFFLE_IDX && op <= WARP_SHUFFLE_XOR) {
-        EACH_LANE(lane, lanes) warp[lane].result = shuffled(op, warp, lanes, lane);
+        EACH_BIT(lane, lanes) warp[lane].result = shuffled(op, warp, lanes, lane);
     } else if (op == WARP_MATCH_ANY) {
-        EACH_LANE(lane, lanes) warp[lane].result = lanes_holding(warp, lanes, warp[lane].operands[0]);
+        EACH_BIT(lane, lanes) warp[lane].result = lanes_holding(warp, lanes, warp[lane].operands[0]);
     } else {
         u64 result = reduced(op, warp, lanes);
-        EACH_LANE(lane, lanes) warp[lane].result = result;
+        EACH_BIT(lane, lanes) warp[lane].result = result;
     }
     for (u32 turn = 0; turn < WARP_SIZE; turn++) {
         u32 lane = plan.turns == TURNS_FORWARD ? turn : turn ^ (plan.turns == TURNS_REVERSE ? 31 : plan.schedule_seed % 32);
@@ -110,7 +110,7 @@ static void complete_meeting(Thread *warp, u32 lanes) {
 
 static u32 lanes_at(Thread *warp, u32 lanes, u64 meeting) {
     u32 found = 0;
-    EACH_LANE(lane, lanes) found |= (u32)(warp[lane].meeting == meeting) << lane;
+    EACH_BIT(lane, lanes) found |= (u32)(warp[lane].meeting == meeting) << lane;
     return found;
 }
 
@@ -127,7 +127,7 @@ static void release_lanes(WarpState *state, Thread *warp, bool has_yielded_lanes
     }
     if (released || !state->parked || (plan.lock_step && has_yielded_lanes)) return;
     u64 earliest = ~0ull;
-    EACH_LANE(lane, state->parked) earliest = MIN(earliest, warp[lane].meeting);
+    EACH_BIT(lane, state->parked) earliest = MIN(earliest, warp[lane].meeting);
     u32 present = lanes_at(warp, state->parked, earliest);
     state->parked &= ~present;
     complete_meeting(warp, present);
@@ -149,7 +149,7 @@ static void release_warps(void) {
 
 // Nothing in the block can move. Does a mask name a lane that waits elsewhere?
 static void check_masks(void) {
-    EACH_LANE(index, block->busy_warps) {
+    EACH_BIT(index, block->busy_warps) {
         WarpState *state = block->warps + index;
         Thread *warp = block->threads + index * WARP_SIZE;
         if (!state->masked) continue;
