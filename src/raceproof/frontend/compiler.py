@@ -6,6 +6,7 @@ import re
 import stat
 import tempfile
 from collections.abc import Mapping, Sequence
+from os.path import abspath
 from pathlib import Path
 
 from raceproof.errors import InputError
@@ -41,9 +42,9 @@ def compile_source(source: Source, options: CompileOptions, instances: Sequence[
     text = _read(path) if source.text is None else source.text
     if len(text) > MAX_SOURCE_BYTES:
         raise CompileError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MB")
-    overlays = {os.path.abspath(name): contents for name, contents in source.overlays.items()}
+    overlays = {abspath(name): contents for name, contents in source.overlays.items()}
     if instances or source.text is not None:
-        overlays[os.path.abspath(path)] = text + _instantiations(instances)
+        overlays[abspath(path)] = text + _instantiations(instances)
     supplied = supplements.from_the_start(options)
     start = _prelude_arguments(options)
     with tempfile.TemporaryDirectory(prefix="raceproof-") as folder:
@@ -56,21 +57,22 @@ def compile_source(source: Source, options: CompileOptions, instances: Sequence[
         for _ in range(MAX_ATTEMPTS):
             outcome = run_clang([*start, *supplied, *_overlay_arguments(overlays, Path(folder)), *rest])
             if outcome.succeeded:
-                read = [name for name in _prerequisites(rule) if not name.startswith(folder)]
-                dependencies = dict.fromkeys([path, *(name for name in read if not is_library_file(name))])
+                read = (name for name in _prerequisites(rule) if not name.startswith(folder))
+                others = (name for name in read if not is_library_file(name) and abspath(name) != abspath(path))
+                dependencies = dict.fromkeys([path, *others])
                 return Module(output.read_text("latin-1"), path, options, tuple(instances), tuple(dependencies))
             missed = [each for each in supplements.asked_for_by(outcome.message, options) if each not in supplied]
             rewritten = without_constructors(outcome.message, lambda name: _contents(name, overlays))
             if not missed and not rewritten:
                 break
             supplied += dict.fromkeys(missed)
-            overlays.update((os.path.abspath(name), text) for name, text in rewritten.items())
+            overlays.update((abspath(name), text) for name, text in rewritten.items())
     raise CompileError(re.sub(r"\n\d+ errors? generated.*", "", outcome.message))
 
 
 def _contents(path: str, overlays: Mapping[str, bytes]) -> bytes:
     """Empty for a name that only a `#line` directive gives."""
-    return overlays.get(os.path.abspath(path)) or (_read(path) if os.path.isfile(path) else b"")
+    return overlays.get(abspath(path)) or (_read(path) if os.path.isfile(path) else b"")
 
 
 def _input_arguments(path: str, folder: Path) -> list[str]:
@@ -78,7 +80,7 @@ def _input_arguments(path: str, folder: Path) -> list[str]:
         return [os.path.join(".", path) if path.startswith(("-", "@")) else path]
     # Clang's driver looks for its input on disk, past the overlay.
     (folder / "empty.cu").touch()
-    return [f"-include{os.path.abspath(path)}", str(folder / "empty.cu")]
+    return [f"-include{abspath(path)}", str(folder / "empty.cu")]
 
 
 def _read(path: str) -> bytes:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 STORAGE_PREFIX = "__raceproof_shared_"
 
 _REFUSED = re.compile(r"^(.+?):(\d+):(\d+): error: initialization is not supported for __shared__", re.MULTILINE)
-_DECLARATOR = re.compile(rb"(\w+)(\s*(?:\[[^;]*?\]\s*)*(?:,[^;=(]*)?;)")
+_DECLARATOR = re.compile(rb"(\w+)(\s*(?:\[[^;]*?\]\s*)*(?:,[^;=]*)?;)")
 
 
 def without_constructors(errors: str, read: Callable[[str], bytes]) -> dict[str, bytes]:

@@ -16,6 +16,7 @@ from raceproof.frontend.passes.promote import SourceVariable
 from raceproof.frontend.symbols import Symbols, plain_name
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.folding import TRUE
 from raceproof.ir.values import I8, I64, POINTER, Address, Allocation, Constant, Register, Type, Undefined, Value
 from raceproof.models import calls
 from raceproof.models.call import Call, NoModelError
@@ -24,6 +25,8 @@ from raceproof.source import Frame, Location
 
 MAX_STATEMENTS = 1_000_000
 MAX_CALL_DEPTH = 120
+MAX_RECURSION_DEPTH = 32
+MAX_RECURSIONS = 1024
 
 
 class _Site(NamedTuple):
@@ -55,7 +58,8 @@ class Inliner:
         self.variables: dict[Allocation, SourceVariable] = {}
         self._declared: dict[str, SourceVariable | None] = {}
         self._names: dict[str, str] = {}
-        self._active: list[str] = []
+        self._active: list[tuple[str, list[Constant | None]]] = []  # each call in progress, and its constants
+        self._recursions = 0
         self._statements = 0
 
     def inline_kernel(self, symbol: str, name: str, arguments: list[Scalars]) -> None:
@@ -71,8 +75,17 @@ class Inliner:
         if symbol not in self._names:
             subprogram = function.subprogram
             self._names[symbol] = self._program.debug.qualified_name(subprogram) if subprogram else plain_name(symbol)
-        if symbol in self._active:
-            raise NoModelError(f"the recursive call of {self._names[symbol]} is not modelled")
+        constants = [value if type(value) is Constant else None for argument in arguments for value in argument]
+        if earlier := [known for active, known in self._active if active == symbol]:
+            # A recursion may end by itself while its constant arguments keep changing.
+            self._recursions += 1
+            if (
+                constants in earlier
+                or not any(constants)
+                or len(earlier) > MAX_RECURSION_DEPTH
+                or self._recursions > MAX_RECURSIONS
+            ):
+                raise NoModelError(f"the recursive call of {self._names[symbol]} is not modelled")
         if len(self._active) >= MAX_CALL_DEPTH:
             raise UndecidedError(f"calls are nested more than {MAX_CALL_DEPTH} deep", builder.location)
         activation = _Activation(function, self._names[symbol], stack, site)
@@ -83,7 +96,7 @@ class Inliner:
                 builder.effect(ins.Copy, copy, value[0], Constant(I64, size_of(argument.by_value)))
                 value = [copy]
             activation.values[argument.name] = value
-        self._active.append(symbol)
+        self._active.append((symbol, constants))
         self._read_block(activation, next(iter(function.blocks)))
         while activation.pending:
             label = activation.pending.pop()
@@ -195,7 +208,7 @@ class Inliner:
         for case, target in zip(operands[1:], labels, strict=True):
             if target == default:
                 continue
-            taken = operands[0] if case.type.bits == 1 and case[1] else builder.compare("eq", operands[0], case)  # type: ignore[index]
+            taken = operands[0] if case == TRUE else builder.compare("eq", operands[0], case)
             if type(taken) is not Constant:
                 builder.block, otherwise = builder.branch(taken)
                 self._jump(activation, label, target)

@@ -18,8 +18,8 @@ MAX_KEPT = 12
 @cache
 def _installation() -> str:
     """Changes whenever a wheel is replaced or one of our headers is edited."""
-    paths = [clang_command()[0], *system_folders()[1:], *sorted((OWN_HEADERS / "raceproof").iterdir())]
-    return repr([(str(path), os.stat(path).st_mtime_ns) for path in paths])
+    paths = [clang_command()[0], *system_folders()[1:], *sorted(map(str, OWN_HEADERS.glob("*/*.h")))]
+    return repr([(path, os.stat(path).st_mtime_ns) for path in paths])
 
 
 def precompiled_prelude(options: CompileOptions) -> Path | None:

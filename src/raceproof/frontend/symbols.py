@@ -66,7 +66,9 @@ class Symbols:
         if space == "shared" or variable.initialiser is None or size_of(variable.type) > MAX_INITIALISER_BYTES:
             return
         # LLVM calls every `__constant__` variable constant, though the host may write it.
-        is_const = self.types.is_const(source_type) if name else "externally_initialized" not in variable.qualifiers
+        is_const = self.types.is_const(source_type)
+        if not name or symbol.startswith("_ZT"):  # a literal, or a class's table of virtual functions
+            is_const = "externally_initialized" not in variable.qualifiers
         contents = dict(self._contents(variable.initialiser, 0))
         if not any(type(held) is Address for held in contents.values()):
             image = bytearray(size_of(variable.type))

@@ -74,6 +74,11 @@ def _release_the_warps(call: Call) -> None:
     _meet(call)
 
 
-@replaced(_GROUPS + r"L?\d+sync_warps_(?:arrive|wait|wait_for_specific_warp|reset)E.*")
+@replaced(_GROUPS + r"L?16sync_warps_resetE.*")
+def _clear_flags(call: Call) -> None:
+    call.builder.effect(ins.WarpOperation, "sync", FULL_MASK)
+
+
+@replaced(_GROUPS + r"L?\d+sync_warps_(?:arrive|wait|wait_for_specific_warp)E.*")
 def _other_tile_protocol(_: Call) -> None:
     raise NoModelError("a shuffle or asynchronous update by a tile of more than 32 threads is not modelled")

@@ -17,12 +17,12 @@ _SCALARS = {
     "ptr": POINTER, "i1": BOOL, "i8": I8, "i16": I16, "i32": I32, "i64": I64,
     "half": F16, "bfloat": BF16, "float": F32, "double": F64,
 }  # fmt: skip
-_FLAGS = frozenset(
-    "nuw nsw nusw exact disjoint nneg samesign inbounds volatile atomic weak "
-    "fast nnan ninf nsz arcp contract afn reassoc".split()  # noqa: SIM905
-)
+_FLAGS = frozenset((
+    "nuw", "nsw", "nusw", "exact", "disjoint", "nneg", "samesign", "inbounds", "volatile", "atomic", "weak",
+    "fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc",
+))  # fmt: skip
 _WORD_CONSTANTS = ("true", "false", "null", "undef", "poison", "zeroinitializer", "splat")
-BINARY = frozenset("add sub mul udiv sdiv urem srem shl lshr ashr and or xor".split())  # noqa: SIM905
+BINARY = frozenset(("add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr", "and", "or", "xor"))
 FLOAT_BINARY = frozenset(("fadd", "fsub", "fmul", "fdiv", "frem"))
 FLOAT_CASTS = frozenset(("fptosi", "fptoui", "sitofp", "uitofp", "fpext", "fptrunc"))
 CASTS = FLOAT_CASTS | {"trunc", "zext", "sext", "bitcast", "ptrtoint", "ptrtoaddr", "inttoptr", "addrspacecast"}
@@ -121,8 +121,8 @@ class Line:
         return items
 
     def _skip_parentheses(self) -> None:
-        depth = 0
-        while depth or self.peek() == "(":
+        depth = int(self.accept("("))
+        while depth:
             depth += {"(": 1, ")": -1}.get(self.take(), 0)
 
     def type(self) -> LlvmType:
@@ -165,6 +165,8 @@ class Line:
                 self.take()
             else:
                 self._skip_parentheses()
+        while self.peek()[:1] in ('"', "="):  # such as "nvvm.grid_constant"
+            self.take()
         return by_value
 
     def typed_value(self) -> Operand:
@@ -286,6 +288,8 @@ class Line:
 
     def _memory(self, op: str) -> Statement:
         update = self.take() if op == "atomicrmw" else op
+        if update.startswith(("usub_", "fmaximum", "fminimum")):
+            raise UnreadableError(f"the atomic operation {update}")
         kind = VOID if op == "fence" else self.type()
         operands = [] if op in ("load", "fence") else [self.value(kind)]
         for _ in range({"fence": 0, "cmpxchg": 2}.get(op, 1)):

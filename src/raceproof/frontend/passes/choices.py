@@ -8,7 +8,9 @@ from raceproof.frontend.passes.graph import Graph, phis, redirect
 from raceproof.frontend.passes.operands import operands, substitute
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
-from raceproof.ir.values import Address, Register, Value
+from raceproof.ir.values import I32, Address, Constant, Register, Value
+
+MAX_CHOICES = 32
 
 
 def sink_address_choices(builder: Builder, graph: Graph) -> bool:
@@ -48,6 +50,56 @@ def sink_address_choices(builder: Builder, graph: Graph) -> bool:
                 changed = True
             break
     return changed
+
+
+def spread_local_reads(builder: Builder, blocks: list[ins.Block]) -> bool:
+    """Where every address in a choice is local, reads them all and chooses a value. No other thread can tell."""
+    changed, numbered = False, dict[Value, int]()
+    number_of: dict[Value, Value] = {}  # beside each phi of addresses, one of their numbers
+    new_phis: dict[ins.Instruction, ins.Phi] = {}
+    replacements: dict[Register, Value] = {}
+    for block in blocks:
+        builder.block, instructions, block.instructions = block, block.instructions, []
+        for read in instructions:
+            found = _local_choice(builder, read.address) if type(read) is ins.Load else None
+            if not found or type(read) is not ins.Load or read.result is None:
+                block.instructions.append(read)
+                continue
+            choices, addresses = found
+            for address in addresses:
+                number_of[address] = Constant(I32, numbered.setdefault(address, len(numbered)))
+            fresh = {phi: Register("", I32) for phi in choices if phi.result not in number_of}
+            number_of.update((cast(Value, phi.result), register) for phi, register in fresh.items())
+            for phi, register in fresh.items():
+                incoming = [(source, number_of[value]) for source, value in phi.incoming]
+                new_phis[phi] = builder.definitions[register] = ins.Phi(
+                    incoming, location=phi.location, result=register
+                )
+            builder.location, changed = read.location, True
+            value = builder.value(read.result.type, ins.Load, addresses[0])
+            for address in addresses[1:]:
+                is_chosen = builder.compare("eq", number_of[read.address], number_of[address])
+                value = builder.select(is_chosen, builder.value(read.result.type, ins.Load, address), value)
+            replacements[read.result] = value
+    for block in blocks if changed else ():
+        block.instructions[:0] = [new_phis[phi] for phi in phis(block) if phi in new_phis]
+        for instruction in block.instructions:
+            substitute(instruction, replacements)
+    return changed
+
+
+def _local_choice(builder: Builder, address: Value) -> tuple[list[ins.Phi], list[Value]] | None:
+    """The phis that an address passes through, and the local addresses at their ends, if there is nothing else."""
+    choices, addresses, pending = list[ins.Phi](), list[Value](), [address]
+    for value in pending:
+        if type(phi := builder.definition(value)) is ins.Phi and len(pending) <= MAX_CHOICES:
+            choices.append(phi)
+            pending += [each for each in dict.fromkeys(each for _, each in phi.incoming) if each not in pending]
+        elif _is_local(value):
+            addresses.append(value)
+        else:
+            return None
+    return (choices, addresses) if choices and addresses else None
 
 
 def _is_local(value: Value) -> bool:

@@ -39,9 +39,11 @@ def _spaces_at_large(builder: Builder, blocks: list[ins.Block], parameters: set[
     found = {"global", "constant"} if builder.constant_tables else {"global"}
     for block in blocks:
         for each in block.instructions:
-            if isinstance(each, ins.Store | ins.Update | ins.Cast) and each.value.type == POINTER:
-                if not isinstance(each, ins.Cast) or each.op == "bitcast":
-                    found |= _spaces(builder, each.value, parameters)
+            match each:
+                case ins.Store(value=value) | ins.Update(value=value) | ins.Cast("bitcast", value) if (
+                    value.type == POINTER
+                ):
+                    found |= _spaces(builder, value, parameters)
     return found
 
 

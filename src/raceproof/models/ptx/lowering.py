@@ -10,11 +10,12 @@ from raceproof.models.ptx.parser import Instruction, Name, Program, parse
 from raceproof.models.ptx.step import Step
 from raceproof.models.unsupported import refusal
 
+_VIDEO = ("add", "sub", "avrg", "absdiff", "min", "max", "set", "shl", "shr")
 # These touch only registers, so a value that nothing is known of is a sound model of any form of them.
 _REGISTER_ONLY = {
     *FLOAT_ARITHMETIC, *INTEGER_ARITHMETIC,
     *("mma", "movmatrix", "testp", "txq", "suq", "istypep", "createpolicy", "szext", "bmsk", "slct", "vmad"),
-    *(f"v{name}{lanes}" for name in ("add", "sub", "avrg", "absdiff", "min", "max", "set", "shl", "shr") for lanes in ("", 2, 4)),
+    *(f"v{name}{lanes}" for name in _VIDEO for lanes in ("", 2, 4)),
 }  # fmt: skip
 
 

@@ -12,6 +12,10 @@ __RACEPROOF_EXTREMES(long long, llmin, llmax)
 __RACEPROOF_EXTREMES(unsigned long long, ullmin, ullmax)
 #undef __RACEPROOF_EXTREMES
 
+// To a kernel, managed memory is global memory.
+#undef __managed__
+#define __managed__ __attribute__((device))
+
 // A hint for the cache changes nothing about an access.
 template <class T> struct __raceproof_same { typedef T type; };
 template <class T> __device__ inline T __ldca(const T *address) { return *address; }

@@ -1,0 +1,102 @@
+"""What each way of touching memory or synchronising becomes."""
+
+import re
+
+import pytest
+from loaded import File
+
+from raceproof.ir import instructions as ins
+
+EFFECTS = (
+    ins.Load, ins.Store, ins.Update, ins.Copy, ins.Fill, ins.TileAccess, ins.Barrier, ins.NamedBarrier,
+    ins.WarpOperation, ins.Fence, ins.CommitCopies, ins.WaitCopies, ins.PhaseBarrier, ins.Unmodelled, ins.Trap,
+)  # fmt: skip
+WINDOW = '"r"((unsigned)__cvta_generic_to_shared(s) + 16)'
+
+# A kernel's body, and its effects. A `_` stands for a register.
+MODELLED = {
+    "atomicAdd(p, 1); atomicSub(p, 1);": "i32 update add %p 1 device:relaxed; i32 update add %p -1 device:relaxed",
+    "atomicCAS_system(p, 1, 2);": "i32 update cas %p 2 system:relaxed 1",
+    "atomicMax_block((unsigned *)p, 1); atomicMax_block(p, 1);":
+        "i32 update umax %p 1 block:relaxed; i32 update smax %p 1 block:relaxed",
+    "__threadfence_block(); __threadfence();": "fence block:acq_rel; fence device:acq_rel",
+    "__syncthreads(); __syncthreads_or(n); __syncwarp(3);": "barrier block; i32 barrier block or _; warpoperation sync 3",
+    "__shfl_down_sync(7, n, 1, 16);": "i32 warpoperation shuffle_down 7 [%n, 1, 4127]",
+    "__match_any_sync(7, n); __reduce_min_sync(7, n);": "i32 warpoperation match_any 7 [%n]; i32 warpoperation smin 7 [%n]",
+    "memset(s, 1, n); __ldg(p);": "fill @s 1 _; i32 load %p",
+    "if (__isShared(s + n) && !__isShared(p)) *p = 1; else __trap();": "store %p 1",
+    'asm volatile("bar.sync 0; bar.sync 1, 64; barrier.arrive.aligned 2, %0;" :: "r"(n));':
+        "barrier block; namedbarrier 1 64 waits; namedbarrier 2 %n",
+    'asm volatile("st.release.cta.global.u32 [%0+-4], 5;" :: "l"(p + 1));': "store %p 5 block:release",
+    f'asm volatile("st.volatile.shared.v2.u16 [%0 + %1], {{1, 2}};" :: {WINDOW}, "n"(8));':
+        "store @s+24 1 volatile; store @s+26 2 volatile",
+    'asm volatile("{ .reg .u64 a; cvta.to.shared.u64 a, %1; ld.acquire.gpu.shared.u8 %0, [a]; }" : "=r"(n) : "l"(s));':
+        "i8 load @s device:acquire",
+    'asm volatile("red.release.sys.min.s32 [%0], 1; fence.sc.cta; membar.gl;" :: "l"(p));':
+        "i32 update smin %p 1 system:release; fence block:acq_rel; fence device:acq_rel",
+    'asm volatile("atom.add.noftz.f16x2 %0, [%1], 0x00020001;" : "=r"(n) : "l"(p));':
+        "f16 update fadd %p 1 device:relaxed; f16 update fadd _ 2 device:relaxed",
+    'asm volatile("{ .reg .pred q; setp.eq.u32 q, 1, 2; @q st.u32 [%0], 1; @!q st.u32 [%0], 2; }" :: "l"(p));': "store %p 2",
+    f'asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; cp.async.wait_all;" :: {WINDOW}, "l"(p), "r"(n));':
+        "copy @s+16 %p 16 asynchronous %n; commitcopies; waitcopies 0",
+    "__pipeline_memcpy_async(s, p, 8); __pipeline_commit(); __pipeline_wait_prior(1);":
+        "copy @s %p 8 asynchronous; commitcopies; waitcopies 1",
+    f'asm volatile("{{ .reg .pred q; mbarrier.init.shared.b64 [%0], 2; mbarrier.arrive.shared.b64 _, [%0];"'
+    f' "WAIT: mbarrier.try_wait.parity.shared::cta.b64 q, [%0], 0; @!q bra WAIT; }}" :: {WINDOW});':
+        "phasebarrier init @s+16 2; i64 phasebarrier arrive @s+16 1; i1 phasebarrier test_parity @s+16 0",
+    f'asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {{%0}}, [%1];" : "=r"(n) : {WINDOW});':
+        "i64 load @s+16; i64 load @s+24",
+    "fragment<matrix_a, 32, 8, 16, half, col_major> a; load_matrix_sync(a, (half *)p, 40);": "tileaccess %p 16 64 80",
+    "fragment<matrix_b, 32, 8, 16, half, row_major> b; load_matrix_sync(b, (half *)p, 8);": "tileaccess %p 16 16 16",
+    "fragment<accumulator, 8, 32, 16, float> c; store_matrix_sync((float *)s, c, 48, mem_row_major);":
+        "tileaccess writes @s 8 128 192",
+    'asm volatile("vadd.s32.s32.s32 %0, %0, %0; nanosleep.u32 1;" : "+r"(n)); *p = n;': "store %p _",
+    "cg::this_thread_block().sync(); cg::this_grid().sync();": "barrier block; barrier grid",
+    "cg::thread_group group = cg::this_thread_block(); group.sync();": "barrier block",
+    "cg::tiled_partition<32>(cg::this_thread_block()).sync();": "warpoperation sync -1",
+    "cg::tiled_partition<64>(cg::this_thread_block()).sync();": "warpoperation sync -1; barrier block; namedbarrier _ 64 waits",
+    "cuda::atomic_ref<int, cuda::thread_scope_block> a(*p); a.store(a.load(cuda::memory_order_acquire), cuda::memory_order_release);":
+        "i32 load %p block:acquire; store %p _ block:release",
+    "__shared__ cuda::barrier<cuda::thread_scope_block> b; init(&b, 8); b.arrive_and_wait();":
+        "phasebarrier init @b 8; i64 phasebarrier arrive @b 1; i1 phasebarrier test @b _",
+}  # fmt: skip
+
+REFUSED = {
+    'asm volatile("cp.async.bulk.commit_group;");': "the tensor memory accelerator (TMA)",
+    'asm volatile("wgmma.fence.sync.aligned;");': "(wgmma)",
+    'asm volatile("barrier.cluster.arrive;");': "thread block clusters",
+    'asm volatile("mov.u32 %0, %%cluster_ctarank;" : "=r"(n));': "thread block clusters",
+    'asm volatile("st.u32 [%0], 1; discard.global.L2 [%0], 128;" :: "l"(p));': "the PTX instruction discard.global.L2",
+    'asm volatile("st.shared.u32 [table], 1;");': "uses table, which it does not declare",
+    'asm volatile("st.u32;");': "the PTX instruction st.u32",
+    'asm volatile("ld.u32 %0, [[;" : "=r"(n));': "cannot be read",
+    'asm volatile("bar.red.popc.u32 %0, 1, 64, 1;" : "=r"(n));': "a reduction at a named barrier",
+    "cg::this_grid().barrier_arrive();": "a grid barrier that is split",
+}
+
+BODIES = [*MODELLED, *REFUSED]
+FILE = File(
+    """
+    #include <cooperative_groups.h>
+    #include <cuda/barrier>
+    #include <cuda_pipeline.h>
+    #include <mma.h>
+    namespace cg = cooperative_groups;
+    using namespace nvcuda::wmma;
+    __shared__ int s[64];
+    """
+    + "".join(f"__global__ void k{number}(int *p, int n) {{ {body} }}\n" for number, body in enumerate(BODIES))
+)
+
+
+@pytest.mark.parametrize("number", range(len(MODELLED)))
+def test_modelled(number):
+    effects = re.sub(r"%\d+", "_", "; ".join(FILE.shown(f"k{number}", *EFFECTS)))
+    assert effects == MODELLED[BODIES[number]], BODIES[number]
+
+
+@pytest.mark.parametrize("number", range(len(MODELLED), len(BODIES)))
+def test_refused_by_name(number):
+    (effect,) = FILE.all(f"k{number}", *EFFECTS)
+    assert REFUSED[BODIES[number]] in effect.reason
+    assert effect.location.line == FILE.line_of(f"k{number}(")
