@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from loaded import File
 
+from loaded import File
 from raceproof.errors import InputError
 from raceproof.frontend import (
     CompileError,

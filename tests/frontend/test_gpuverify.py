@@ -1,8 +1,8 @@
 """GPUVerify's conventions, and what old CUDA had."""
 
 import pytest
-from loaded import File
 
+from loaded import File
 from raceproof.errors import InputError
 from raceproof.frontend.gpuverify import read_header
 from raceproof.ir import instructions as ins

@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from emulated import Kernels
 
+from emulated import Kernels
 from raceproof.ir.validator import validate_kernel
 
 PROGRAMS = 12

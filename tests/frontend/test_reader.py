@@ -1,8 +1,8 @@
 """From LLVM to the kernel IR."""
 
 import pytest
-from loaded import File
 
+from loaded import File
 from raceproof.errors import UndecidedError
 from raceproof.frontend import inliner
 from raceproof.ir import instructions as ins

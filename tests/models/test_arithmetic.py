@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 import pytest
-from emulated import Kernels
 
+from emulated import Kernels
 from raceproof.ir import instructions as ins
 from raceproof.ir.validator import validate_kernel
 

@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from loaded import File
 
+from loaded import File
 from raceproof.ir import instructions as ins
 
 EFFECTS = (

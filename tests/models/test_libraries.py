@@ -1,8 +1,8 @@
 """NVIDIA's libraries, read from their real source, give the right numbers with no race."""
 
 import numpy as np
-from emulated import Kernels
 
+from emulated import Kernels
 from raceproof.ir.validator import validate_kernel
 
 KERNELS = Kernels("""

@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import subprocess
+from collections.abc import Callable
 from typing import NamedTuple
 
 from raceproof.frontend.toolchain import clang_command
@@ -22,7 +23,7 @@ class Outcome(NamedTuple):
     message: str
 
 
-def run_clang(arguments: list[str]) -> Outcome:
+def run_clang(arguments: list[str], meanwhile: Callable[[], object] | None = None) -> Outcome:
     environment = {name: value for name, value in os.environ.items() if name not in _IGNORED_VARIABLES}
     command = [*clang_command(), "-fno-crash-diagnostics", "-fno-color-diagnostics", *arguments]
     with subprocess.Popen(
@@ -34,6 +35,8 @@ def run_clang(arguments: list[str]) -> Outcome:
             with contextlib.suppress(OSError, ValueError):
                 resource.prlimit(process.pid, kind, (limit, limit))
         try:
+            if meanwhile:
+                meanwhile()
             message = process.communicate(timeout=MAX_SECONDS)[1].decode(errors="replace").strip()
         except subprocess.TimeoutExpired:
             return Outcome(False, f"clang did not finish within {MAX_SECONDS} s")

@@ -6,6 +6,7 @@ import re
 import stat
 import tempfile
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from os.path import abspath
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def compile_source(source: Source, options: CompileOptions, instances: Sequence[
         rest += _input_arguments(path, Path(folder))
         # What nvcc or GPUVerify accepts and clang does not is made good once clang has named it.
         for _ in range(MAX_ATTEMPTS):
-            outcome = run_clang([*start, *supplied, *_overlay_arguments(overlays, Path(folder)), *rest])
+            outcome = run_clang([*start, *supplied, *_overlay_arguments(overlays, Path(folder)), *rest], _import_reader)
             if outcome.succeeded:
                 read = (name for name in _prerequisites(rule) if not name.startswith(folder))
                 others = (name for name in read if not is_library_file(name) and abspath(name) != abspath(path))
@@ -68,6 +69,11 @@ def compile_source(source: Source, options: CompileOptions, instances: Sequence[
             supplied += dict.fromkeys(missed)
             overlays.update((abspath(name), text) for name, text in rewritten.items())
     raise CompileError(re.sub(r"\n\d+ errors? generated.*", "", outcome.message))
+
+
+def _import_reader() -> None:
+    """This takes about as long as clang does on a small file."""
+    import_module("raceproof.frontend.reader")
 
 
 def _contents(path: str, overlays: Mapping[str, bytes]) -> bytes:

@@ -33,7 +33,7 @@ def read_header(path: str | Path) -> Header:
         raise InputError(f"{path}:2: --warp-sync={flags['--warp-sync']} asks for warps that CUDA does not have")
     block, grid = (_sizes(path, name, flags.get(name)) for name in ("--blockDim", "--gridDim"))
     return Header(
-        Launch(block=block, grid=grid),
+        Launch(block=block, grid=grid, any_size=True),
         tuple(word[2:] for word in words if word.startswith("-D")),
         "block" if "--only-intra-group" in flags else "grid",
         "--warp-sync" in flags,

@@ -107,6 +107,12 @@ def _binary(builder: "Builder", instruction: ins.Binary, result: Type) -> Value 
     inner = builder.definition(left)
     if op == "xor" and type(inner) is ins.Binary and inner.op == "xor" and inner.right == right:
         return inner.left
+    if op in ("and", "or") and type(inner) is ins.Binary and type(inner.right) is Constant:
+        # Setting one bit-field after another leaves a chain of masks.
+        if inner.op == op:
+            return builder.binary(op, inner.left, builder.binary(op, inner.right, right))
+        if (inner.op, op) == ("or", "and"):
+            return builder.binary("or", builder.binary("and", inner.left, right), inner.right.bits & right.bits)
     if op == "and" and type(inner) is ins.Binary and inner.op == "or":
         for masked_out, other in ((inner.left, inner.right), (inner.right, inner.left)):
             if not right.bits & ~_known_bits(builder, masked_out)[0]:

@@ -43,6 +43,12 @@ def _split_grid_barrier(_: Call) -> None:
     raise NoModelError("a grid barrier that is split into barrier_arrive and barrier_wait is not modelled")
 
 
+@replaced(r"_ZN4cuda\w*8pipelineI\w*thread_scopeE[012]EE4quitEv")
+def _leave_pipeline(call: Call) -> list[Value]:
+    """The last thread to leave destroys the barriers, and the library counts on `__match_any_sync` to order that."""
+    return [call.builder.arbitrary("whether a thread is the last to leave a pipeline", call.result)]
+
+
 # Tiles of several warps. The library spins on flags that the driver has cleared; here each tile has a named barrier.
 
 
