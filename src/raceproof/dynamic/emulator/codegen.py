@@ -96,7 +96,7 @@ class _Generator:
         return f"label %end{edge}" if self._is_back_edge(source, target) else f"label %b{self.rank[target]}"
 
     def _block(self, block: ins.Block) -> None:
-        out, flow = self.out, self.program.flow
+        out = self.out
         self._begin(f"b{self.rank[block]}")
         phis = [phi for phi in block.instructions if isinstance(phi, ins.Phi)]
         body = block.instructions[len(phis) :]
@@ -106,7 +106,7 @@ class _Generator:
         for phi in phis:
             assert phi.result
             out.save(phi.result)
-        if self.lock_step and len(flow.predecessors[block]) > 1:
+        if self.lock_step and self._gathers_lanes(block):
             first = block.instructions[0]
             out.run("rp_step", self.program.positions[first] - 1, self.program.site[body[0]])
         for instruction in body[:-1]:
@@ -114,6 +114,11 @@ class _Generator:
             if self.lock_step and self._may_be_seen(instruction):
                 out.run("rp_step", self.program.positions[instruction], self.program.site[instruction])
         self._terminator(block)
+
+    def _gathers_lanes(self, block: ins.Block) -> bool:
+        """Lanes can arrive here at different times: by different edges, or after different rounds of a loop."""
+        first, *others = self.program.flow.predecessors[block] or [block]
+        return bool(others) or any(block not in loop.blocks for loop in self.program.flow.loops_around(first))
 
     def _may_be_seen(self, instruction: ins.Instruction) -> bool:
         targets = self.program.points_to.targets

@@ -66,6 +66,12 @@ static void check_group(const Region *region, const Record *group, const Record 
     }
 }
 
+INLINE u32 differing_bytes(u32 first, u32 second) {
+    u32 bytes = 0;
+    for (u32 byte = 0; byte < 4; byte++) bytes |= ((first ^ second) >> 8 * byte & 0xff ? 1 : 0) << byte;
+    return bytes;
+}
+
 // The values that the newer records of one class hold.
 typedef struct {
     u64 class, pass;
@@ -83,14 +89,40 @@ static bool is_redundant(u64 class, u32 value, u64 pass) {
         return false;
     }
     u32 varying = kept->varying;
-    for (u32 byte = 0; byte < 4; byte++) kept->varying |= ((value ^ kept->value) >> 8 * byte & 0xff ? 1 : 0) << byte;
+    kept->varying |= differing_bytes(value, kept->value);
     return varying == kept->varying;
 }
 
+// Writes that precede the newest one, and are kept because they differ from it in the `varying` bytes.
+typedef struct {
+    u32 values[4], count, varying;
+} Predecessors;
+
+// Whatever races with an access also races with one that follows it. This keeps the groups behind a lock short.
+static bool is_superseded(const Region *region, const Record *newest, const Record *old, Predecessors *kept) {
+    if (newest->kind & (KIND_ASYNC | KIND_TILE)) return false;
+    if (old->serial != newest->serial && (newest->kind & KIND_ATOMIC || !region->across_blocks)) return false;
+    if (!precedes_current(old)) return false;
+    u32 differing = differing_bytes(old->value, newest->value);
+    if (differing & ~kept->varying) {
+        kept->varying |= differing;
+        kept->values[kept->count++] = old->value;
+        return false;
+    }
+    if (!differing) return true;
+    // The kept writes follow this one too, unless they hold the same value or have raced with it.
+    for (u32 index = 0; index < kept->count; index++)
+        if (kept->values[index] == old->value) return false;
+    Party party = {newest->site, 0, 0, newest->kind};
+    return !was_reported(EVENT_RACE, party, party);
+}
+
+// The group's newest record is the current access.
 static void thin_group(const Region *region, Record *group) {
     static u64 pass;
     pass++;
     u32 count = 1;
+    Predecessors kept = {};
     is_redundant(clock_key(group->serial, group->agent), group->value, pass);
     for (Handle *link = &group->older; *link;) {
         Record *old = record_at(*link);
@@ -101,7 +133,7 @@ static void thin_group(const Region *region, Record *group) {
         if (past->finished && (past->published ? unpublished && old->agent < COPIER : true)) class = ~0ull;
         else if (unpublished && before_barrier(old, past->barrier_time)) class = clock_key(old->serial, WHOLE_BLOCK);
         bool harmless = (past->finished && !region->across_blocks) || before_barrier(old, past->grid_time);
-        if (harmless || is_redundant(class, old->value, pass)) {
+        if (harmless || is_redundant(class, old->value, pass) || is_superseded(region, group, old, &kept)) {
             Handle dropped = *link;
             *link = old->older;
             pool_give(&record_pool, dropped);

@@ -1,0 +1,171 @@
+"""What checking costs in the emulator: against the same code unchecked, against Oclgrind, and as runs grow.
+
+    python benchmarks/emulator.py [--accesses N] [--repeats N]
+
+Times are CPU seconds of the run alone, the least of the repeats. Oclgrind (Debian's `oclgrind`) is used if it is on
+PATH; it runs the same kernels in OpenCL on one thread, and the time that it takes for one block is subtracted.
+The exit code is 1 if a target is missed.
+"""
+
+import argparse
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from raceproof.dynamic.emulator import Buffer, Emulator, Limits, Run, Setup
+from raceproof.frontend import CompileOptions, Source, compile_source
+from raceproof.launch import Rules, Triple
+
+KERNELS = """
+KERNEL product(GLOBAL const float *a, GLOBAL const float *b, GLOBAL float *c, int n) {
+  SHARED float left[16][16], right[16][16];
+  int x = THREAD(0, x), y = THREAD(1, y), row = BLOCK(1, y) * 16 + y, column = BLOCK(0, x) * 16 + x;
+  float sum = 0;
+  for (int start = 0; start < n; start += 16) {
+    left[y][x] = a[row * n + start + x];
+    right[y][x] = b[(start + y) * n + column];
+    BARRIER;
+    for (int k = 0; k < 16; k++) sum += left[y][k] * right[k][x];
+    BARRIER;
+  }
+  c[row * n + column] = sum;
+}
+
+KERNEL reduction(GLOBAL const float *a, GLOBAL float *c) {
+  SHARED float partial[256];
+  int t = THREAD(0, x);
+  partial[t] = a[BLOCK(0, x) * 256 + t];
+  BARRIER;
+  for (int half_width = 128; half_width > 0; half_width >>= 1) {
+    if (t < half_width) partial[t] += partial[t + half_width];
+    BARRIER;
+  }
+  if (t == 0) c[BLOCK(0, x)] = partial[0];
+}
+"""
+CUDA = """
+#define KERNEL __global__ void
+#define GLOBAL
+#define SHARED __shared__
+#define THREAD(number, axis) threadIdx.axis
+#define BLOCK(number, axis) blockIdx.axis
+#define BARRIER __syncthreads()
+"""
+OPENCL = """
+#define KERNEL __kernel void
+#define GLOBAL __global
+#define SHARED __local
+#define THREAD(number, axis) get_local_id(number)
+#define BLOCK(number, axis) get_group_id(number)
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+"""
+OCLGRIND_ACCESSES = 1_500_000
+
+
+class Workload(NamedTuple):
+    block: Triple
+    grid: Triple
+    floats: dict[str, int]
+    arguments: dict[str, int]
+
+
+def product(accesses: float) -> Workload:
+    tiles = max(1, round((accesses / (256 * 36)) ** (1 / 3)))
+    return Workload((16, 16, 1), (tiles, tiles, 1), dict.fromkeys("abc", 256 * tiles**2), {"n": 16 * tiles})
+
+
+def reduction(accesses: float) -> Workload:
+    blocks = max(1, round(accesses / (256 * 5)))
+    return Workload((256, 1, 1), (blocks, 1, 1), {"a": 256 * blocks, "c": blocks}, {})
+
+
+def emulate(emulator: Emulator, work: Workload, repeats: int, checked: bool = True) -> Run:
+    buffers = {name: Buffer(b"\0\0\x80\x3f" * count, 4 * count) for name, count in work.floats.items()}
+    setup = Setup(work.block, work.grid, work.arguments, buffers, checked=checked, limits=Limits(seconds=3600))
+    runs = [emulator.run(setup) for _ in range(repeats)]
+    if runs[0].stop or runs[0].races:
+        sys.exit(f"{emulator.kernel.name} did not run cleanly: {runs[0]}")
+    return min(runs, key=lambda run: run.cpu_seconds)
+
+
+def children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def oclgrind_seconds(name: str, work: Workload) -> float:
+    lines = ["kernels.cl", name, " ".join(str(b * g) for b, g in zip(work.block, work.grid, strict=True))]
+    lines.append(" ".join(map(str, work.block)))
+    lines += [f"<size={4 * count} fill=1 float>" for count in work.floats.values()]
+    lines += [f"<size=4 int> {value}" for value in work.arguments.values()]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernels.cl").write_text(OPENCL + KERNELS)
+        Path(folder, "run.sim").write_text("\n".join(lines) + "\n")
+        before = children_seconds()
+        command = ["oclgrind-kernel", "--data-races", "--num-threads", "1", "run.sim"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+    if done.stderr.strip():
+        sys.exit(f"Oclgrind complains: {done.stderr}")
+    return children_seconds() - before
+
+
+def measure(emulator: Emulator, sized: Callable[[float], Workload], accesses: float, repeats: int) -> bool:
+    name, verdicts = emulator.kernel.name, []
+
+    def show(text: str, met: bool = True) -> None:
+        verdicts.append(met)
+        print(f"  {text}{'' if met else '   MISSED'}", flush=True)
+
+    print(name)
+    tiny = Setup(sized(1).block, sized(1).grid, sized(1).arguments)
+    for which in ("first", "next"):
+        began = time.process_time() + children_seconds()
+        Emulator(emulator.kernel, Rules()).run(tiny) if which == "first" else emulator.run(tiny)
+        show(f"one block, {which} run: {1000 * (time.process_time() + children_seconds() - began):.0f} ms in all")
+    checked, unchecked = (emulate(emulator, sized(accesses / 10), repeats, flag) for flag in (True, False))
+    rate, slowdown = checked.accesses / checked.cpu_seconds, checked.cpu_seconds / unchecked.cpu_seconds
+    show(f"{checked.accesses:,} accesses: {rate / 1e6:.0f} M a second")
+    show(f"{slowdown:.2f} times the unchecked run (target: at most 5)", slowdown <= 5)
+    if shutil.which("oclgrind-kernel"):
+        works = sized(1), sized(OCLGRIND_ACCESSES)
+        counts = [emulate(emulator, work, 1).accesses for work in works]
+        seconds = [min(oclgrind_seconds(name, work) for _ in range(repeats)) for work in works]
+        theirs = (counts[1] - counts[0]) / (seconds[1] - seconds[0])
+        show(f"{rate / theirs:.0f} times Oclgrind's {theirs / 1e6:.2f} M (target: at least 200)", rate >= 200 * theirs)
+    long = emulate(emulator, sized(accesses * 1.01), repeats)
+    growth = 10 * rate * long.cpu_seconds / long.accesses
+    show(f"{long.accesses:,} accesses: {long.cpu_seconds:.1f} s")
+    show(f"ten times the accesses take {growth:.1f} times as long (target: at most 12)", growth <= 12)
+    # The largest child so far, less what it shares with this process: an upper bound for this run.
+    extra = max(
+        resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss - resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, 0
+    )
+    extra = max(1024 * extra, long.peak_memory)
+    show(f"{extra / 2**20:.0f} MB beyond its buffers (target: under 1024)", extra < 2**30)
+    return all(verdicts)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--accesses", type=float, default=1e9, help="in the longest run")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernels.cu").write_text(CUDA + KERNELS)
+        module = compile_source(Source(f"{folder}/kernels.cu"), CompileOptions())
+    met = []
+    for entry, sized in zip(module.kernels, (product, reduction), strict=True):
+        emulator = Emulator(module.load(entry), Rules())
+        emulate(emulator, sized(1), 1)
+        met.append(measure(emulator, sized, options.accesses, options.repeats))
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
