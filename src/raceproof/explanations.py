@@ -55,7 +55,7 @@ class _Explainer:
         for wait in waits:
             if wait.pending:
                 groups = "one group" if wait.pending == 1 else f"{wait.pending} groups"
-                yield f"the wait at line {wait.location.line} leaves {groups} in flight, and any copies not yet committed"
+                yield f"the wait at line {wait.location.line} leaves {groups} in flight, besides uncommitted copies"
         if waits and not self.same_thread:
             yield "a wait covers only its own thread's copies: other threads need a barrier after it"
         elif not waits:
@@ -67,9 +67,9 @@ class _Explainer:
             if isinstance(each, ins.Barrier) and each.scope == "block" and not self.same_block:
                 yield "__syncthreads orders only the threads of one block"
             elif isinstance(each, ins.WarpOperation) and each.op == "sync" and self.same_warp:
-                yield f"the warp barrier at line {line} orders only lanes in its mask that both pass it between the accesses"
+                yield f"the warp barrier at line {line} orders only lanes in its mask that pass it between the accesses"
             elif isinstance(each, ins.WarpOperation) and each.op == "sync" and self.same_block:
-                yield "a warp barrier orders only the lanes of one warp, and these threads are in warps {} and {}".format(
+                yield "a warp barrier orders only one warp, and these threads are in warps {} and {}".format(
                     *self.warps
                 )
             elif isinstance(each, ins.WarpOperation) and self.same_warp:
@@ -104,7 +104,7 @@ class _Explainer:
         acquires = [atomicity for index, atomicity in atomicities if atomicity.acquires and index >= signals[0]]
         releases = [atomicity for index, atomicity in atomicities if atomicity.releases and index <= signals[-1]]
         if not acquires and not releases:
-            yield "relaxed atomics order no other memory: the writer needs a fence before its atomic, and the reader one after"
+            yield "relaxed atomics order no other memory: fence before the writer's atomic and after the reader's"
         elif not acquires:
             yield "nothing acquires what was released: the reader needs a fence after its atomic"
         elif not releases:

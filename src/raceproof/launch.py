@@ -50,6 +50,7 @@ class Launch:
     host_variables: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # name: least and greatest value
     aliases: tuple[tuple[str, ...], ...] = ()  # groups of pointer arguments that are given one and the same address
     not_defaulted: frozenset[str] = frozenset()  # sizes such as "blockDim.y" that host code sets to an unknown value
+    any_size: bool = False  # GPUVerify's files may fix blocks that are larger than CUDA allows
     origin: str | None = None  # "main.cu:40" for a launch in the source
 
     def size(self, name: str) -> int | None:
@@ -77,10 +78,10 @@ def validate(launch: Launch, kernel: Kernel) -> None:
     """Raises InputError for a launch that CUDA forbids, or that names what the kernel does not have."""
     for name, limit in zip(DIMENSION_NAMES, MAX_BLOCK + MAX_GRID, strict=True):
         size = launch.size(name)
-        if size is not None and not 1 <= size <= limit:
+        if size is not None and not 1 <= size <= (MAX_GRID[0] if launch.any_size else limit):
             raise InputError(f"impossible launch: {name} is {size}, and must be from 1 to {limit}")
     threads = prod(size or 1 for size in launch.block)
-    if threads > MAX_THREADS:
+    if threads > MAX_THREADS and not launch.any_size:
         raise InputError(f"impossible launch: a block of {threads} threads, and CUDA allows {MAX_THREADS}")
     if kernel.max_threads and threads > kernel.max_threads:
         raise InputError(

@@ -41,11 +41,15 @@ class Alarm:
         stored = [symbol for symbol in approximations(self.formula) if symbol.role == "opaque"]
         placed = any(term.symbol.role == "address" for term in steering.variables)
         loops = all(loop.exact for event in events for loop in event.loops)
-        return self.conflict.exact and loops and not (approximations(steering) or stored or placed)
+        return (
+            self.conflict.exact
+            and loops
+            and not (approximations(steering) or stored or placed or self.model.exceptions)
+        )
 
     @cached_property
     def small_model(self) -> Model:
-        return self._shrunk(self.formula, self.model)
+        return self._shrunk([])
 
     @cached_property
     def finding(self) -> Finding:
@@ -56,23 +60,21 @@ class Alarm:
         symbols, pair = self._protocol.symbols, self.conflict.pair
         arguments = [term for term in in_order(self.formula.variables) if term.symbol.role == "argument"]
         counters = [term for term in in_order(self.formula.variables) if term.symbol.role == "counter"]
-        first_rounds = all_of(*(at_most(counter, 1) for counter in counters))
-        roomy = all_of(
-            *(at_most(min(2, term.high), term) for term in arguments),
-            at_most(min(32, symbols.block_size[0].high), symbols.block_size[0]),
-        )
+        first_rounds = [at_most(counter, 1) for counter in counters]
+        roomy = [at_most(least, term) for least in (2, 5) for term in (*arguments, symbols.block_size[0])]
+        roomy += [
+            at_most(1, term) for term in in_order(self.formula.variables) if term.symbol.role in ("counter", "thread")
+        ]
         apart = any_of(
             differ(symbols.warp, pair.second(symbols.warp)),
             *(differ(index, pair.second(index)) for index in symbols.block),
         )
         seen = [self.finding.witness]
-        for variation in (first_rounds, roomy, apart):
-            formula = all_of(self.formula, variation)
-            if model := self.questions.solver.decide(formula, thorough=False).model:
-                finding = self._finding(self._shrunk(formula, model))
-                if finding.witness not in seen:
-                    seen.append(finding.witness)
-                    yield finding
+        for wishes in (roomy, [apart], first_rounds):
+            finding = self._finding(self._shrunk(wishes))
+            if finding.witness not in seen:
+                seen.append(finding.witness)
+                yield finding
 
     def _reads(self, *roots: Term) -> list[Term]:
         return [
@@ -84,7 +86,8 @@ class Alarm:
             and term.symbol.subject[1].kind == "int"
         ]
 
-    def _shrunk(self, formula: Term, model: Model) -> Model:
+    def _shrunk(self, first_wishes: list[Term]) -> Model:
+        formula = self.formula
         symbols, variables = self._protocol.symbols, in_order(formula.variables)
         wishes = [
             all_of(less(0, term), equal(modulo(term, _ALIGNMENT), 0))
@@ -94,9 +97,10 @@ class Alarm:
         offsets = [side(event.offset) for side, event in self._sides() if isinstance(event, Touch)]
         reads = self._reads(formula)
         wishes += [at_most(0, offset) for offset in (*offsets, *(read.args[0] for read in reads))]
+        wishes += [at_most(0, term) for term in variables if term.symbol.role == "argument"]
         order = [size for size in (*symbols.grid_size[::-1], *symbols.block_size[::-1]) if not size.is_constant]
         order += [term for role in _MINIMISED for term in variables if term.symbol.role == role]
-        return shrink(self.questions.solver, formula, model, wishes, [*order, *reads])
+        return shrink(self.questions.solver, formula, self.model, first_wishes + wishes, [*order, *reads])
 
     def _sides(self) -> list[tuple[Callable[[Term], Term], Event]]:
         return list(zip((self.conflict.pair.first, self.conflict.pair.second), self.conflict.events, strict=True))

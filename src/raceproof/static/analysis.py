@@ -88,6 +88,8 @@ def analyse(kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, most_a
         _Analyser(infer_protocol(kernel, launch, rules, solver.deadline), rules, solver, analysis).run(most_alarms)
     except UndecidedError as problem:
         analysis.undecided.append(problem)
+    except RecursionError:
+        analysis.undecided.append(UndecidedError("an expression is nested too deeply", kernel.location))
     except OutOfTimeError:
         analysis.undecided.append(
             UndecidedError("the static engine ran out of time; try a larger --timeout", kernel.location)

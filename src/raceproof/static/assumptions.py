@@ -130,7 +130,7 @@ def narrowed(condition: Term) -> dict[str, Domain]:
     """The sizes and arguments that a condition narrows, each taken alone. Empty domains are left to the solver."""
     tests: dict[Term, list[Term]] = {}
     for part in conjuncts(condition):
-        if len(part.variables) == 1 and all(term.op != "apply" for term in subterms(part)):
+        if len(part.variables) == 1 and not part.has_applications:
             (subject,) = part.variables
             if subject.symbol.role in ("size", "argument"):
                 tests.setdefault(subject, []).append(part)

@@ -119,8 +119,8 @@ class _Case:
         return None
 
     def _excluding(self, earlier: list[Expression]) -> Iterator[list[Expression]]:
-        if self.single:
-            yield from [[self.single]] * self.is_excluded_by([*earlier, self.single])
+        if self.single and self.is_excluded_by([*earlier, self.single]):
+            yield [self.single]
         options = [each for each in candidates(self.alarm) if each not in earlier]
         limits = list(bounds(self.alarm))
         for option in options:

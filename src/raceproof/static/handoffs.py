@@ -12,7 +12,7 @@ from raceproof.ir import instructions as ins
 from raceproof.static.atomics import Atomics, Side, Stop, atomicity_of, instantiated, same_word
 from raceproof.static.logic.booleans import all_of, any_of, equal, implies, negate
 from raceproof.static.logic.rewriting import Substitution
-from raceproof.static.logic.terms import FALSE, TRUE, Term, subterms, variable
+from raceproof.static.logic.terms import FALSE, TRUE, Term, in_order, subterms, variable
 from raceproof.static.phases import identical, precedes
 from raceproof.static.protocol import Touch
 from raceproof.static.questions import Conflict
@@ -139,7 +139,7 @@ class Handoffs:
         renaming, known = Substitution({}), set[Term]()
 
         def side(term: Term) -> Term:
-            for each in sorted(term.variables - known, key=hash):
+            for each in in_order(term.variables - known):
                 known.add(each)
                 if each.symbol.role in ("thread", "block", "counter"):
                     renaming.extend({each: variable(replace(each.symbol, role="auxiliary"))})

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from raceproof.static.assumptions import Assumptions
-from raceproof.static.logic.booleans import all_of, implies
+from raceproof.static.logic.booleans import all_of, conjuncts, equal, implies
 from raceproof.static.logic.rewriting import Substitution, approximations, definitions
-from raceproof.static.logic.terms import FALSE, TRUE, Term
+from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, combine, constant_part, monomials, variable
 from raceproof.static.pairs import Pair
 from raceproof.static.protocol import Event, Fact, Protocol
 from raceproof.static.solving.solver import UNKNOWN, UNSAT, Answer, Solver
@@ -40,6 +40,7 @@ class Questions:
         self.assumptions = assumptions
         self.solver = solver
         self.axioms: list[Callable[[Pair, Term], Term]] = []
+        self._slots: dict[tuple[int, int, int, int], Term] = {}
         stated = [fact for fact in protocol.facts if not fact.implicit]
         # One that reads changing memory is sure to hold only once it has run, before any race could have upset it.
         self._late = [fact for fact in stated if _reads_changing_memory(fact)]
@@ -60,6 +61,8 @@ class Questions:
         return [corner(statement) for statement in own for corner in corners]
 
     def _closed(self, pair: Pair, formula: Term) -> Term:
+        if not formula.has_applications:
+            return formula
         formula = all_of(formula, definitions(formula))
         return all_of(
             formula, self.assumptions.about_elements(formula), *(axiom(pair, formula) for axiom in self.axioms)
@@ -83,17 +86,38 @@ class Questions:
 
     def is_impossible(self, pair: Pair, core: Term) -> bool:
         """A quick attempt."""
+        if core.has_applications and self.solver.refutes(self.essential(pair, self._without_data(core))):
+            return True
         return self.solver.refutes(self.essential(pair, core))
+
+    def _without_data(self, core: Term) -> Term:
+        """A weaker formula that many pairs share: equations keep only the bounds of their data, other tests go."""
+        slots: dict[Term, Term] = {}
+
+        def bounded(part: Term) -> Term:
+            key = (len(slots), part.low, part.high, part.stride)
+            self._slots.setdefault(key, variable(Symbol("data", "auxiliary", *key[1:])))
+            return slots.setdefault(part, self._slots[key])
+
+        kept = [part for part in conjuncts(core) if not part.has_applications]
+        for part in conjuncts(core):
+            if part.has_applications and part.op == "==0":
+                summands = [
+                    (bounded(each) if each.has_applications else each, scale) for each, scale in monomials(part.args[0])
+                ]
+                kept.append(equal(combine(summands, constant_part(part.args[0])), 0))
+        return all_of(*kept)
 
     def decide(self, conflict: Conflict, extra: Term = TRUE) -> tuple[Answer, Term]:
         """The answer, and the formula that a model satisfies."""
         core = all_of(conflict.reached, conflict.clash, conflict.unordered, extra)
-        essential = self.essential(conflict.pair, core)
-        if self.solver.refutes(essential):
-            return UNSAT, essential
+        if self.is_impossible(conflict.pair, core):
+            return UNSAT, FALSE
         complete = self.complete(conflict.pair, core, conflict.events)
         answer = self.solver.decide(complete)
-        return (UNSAT if answer is UNKNOWN and self.solver.decide(essential) is UNSAT else answer), complete
+        if answer is UNKNOWN and self.solver.decide(self.essential(conflict.pair, core)) is UNSAT:
+            return UNSAT, FALSE
+        return answer, complete
 
 
 def _statement(fact: Fact) -> Term:

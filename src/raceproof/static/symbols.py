@@ -72,8 +72,9 @@ class Symbols:
         return self.named[name]
 
     def _add_geometry(self) -> None:
-        most = self.kernel.max_threads or MAX_THREADS
-        spare = most // prod(size or 1 for size in self.launch.block)
+        fixed = prod(size or 1 for size in self.launch.block)
+        self.most_threads = most = max(self.kernel.max_threads or MAX_THREADS, fixed)
+        spare = most // fixed
         self.block_size = [
             self._size(f"blockDim.{axis}", min(top, spare)) for axis, top in zip(AXES, MAX_BLOCK, strict=True)
         ]

@@ -8,6 +8,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.values import Allocation, Type, Value
 from raceproof.results import Mode
+from raceproof.static.inference.memory import Written
 from raceproof.static.inference.thread import Thread, natural_width
 from raceproof.static.inference.words import Word, as_index, select, word
 from raceproof.static.logic.arithmetic import Width, modulo
@@ -89,26 +90,23 @@ def _keeps_own_stores(thread: Thread, place: Place) -> bool:
     return place.certain and not lock_step
 
 
-def _unknown_contents(thread: Thread, instruction: ins.Instruction, place: Place, loaded: Type) -> Word:
+def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> Word:
     allocation, symbols = place.allocation, thread.symbols
     name, width = f"{allocation.name}[]", value_width(allocation, loaded)
-    if allocation.space == "local" or thread.after_acquire:
-        return thread.private(name, width, instruction)
-    # Threads that read one address at one point see one value: a write between their loads would race with one.
-    per_block = allocation.space == "shared" or thread.rules.scope == "block"
-    return thread.opaque(name, width, [place.offset, *(symbols.block if per_block else ())], instruction)
+    own = object()
 
-
-def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> Word:
-    unknown: list[Word] = []
-
-    def unknown_contents() -> Word:
-        unknown[:] = unknown or [_unknown_contents(thread, instruction, place, loaded)]
-        return unknown[0]
+    def unknown_contents(since: Written | None) -> Word:
+        if allocation.space == "local" or thread.after_acquire:
+            among, key = symbols.thread + symbols.block, own
+        else:
+            # Threads that read one address in one phase see one value: a write between their loads would race.
+            per_block = allocation.space == "shared" or thread.rules.scope == "block"
+            among, key = [*(symbols.block if per_block else ())], since or own
+        return thread.opaque(name, width, among, instruction, (key, loaded), place.offset)
 
     idle = instruction.result not in thread.relevance.registers and place.allocation in thread.memory.history
     if idle and (place.allocation.space != "local" or not place.offset.is_constant):
-        return unknown_contents()
+        return unknown_contents(None)
     known = all_of(thread.guard, place.condition, *(loop.guard for loop in thread.loops))
     return thread.memory.load(place.allocation, place.offset, loaded, known, unknown_contents)
 

@@ -3,7 +3,7 @@
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import Type
-from raceproof.launch import MAX_THREADS, WARP_SIZE
+from raceproof.launch import WARP_SIZE
 from raceproof.static.inference.thread import Thread, natural_width
 from raceproof.static.inference.words import Word, select, word
 from raceproof.static.logic.arithmetic import Width, bit_and, bit_xor, floor_divide, modulo, power_of_two
@@ -27,7 +27,9 @@ def barrier(thread: Thread, instruction: ins.Barrier) -> Word | None:
     )
     if instruction.reduction is None:
         return None
-    symbol = Symbol("a barrier's vote", "opaque", 0, MAX_THREADS if instruction.reduction == "count" else 1)
+    symbol = Symbol(
+        "a barrier's vote", "opaque", 0, thread.symbols.most_threads if instruction.reduction == "count" else 1
+    )
     return word(apply(symbol, [*thread.symbols.block, *(loop.counter for loop in thread.loops)]))
 
 

@@ -277,12 +277,25 @@ class _Evaluator:
         closed = Substitution({each.current: value.read(each.width).term for each, value in values.items()})
         continues = closed(trial.continues)
         most = trips.most_rounds(all_of(continues, unwrapped), trial.counter)
+        most = min(most, self._rounds_before_wrapping(trial))
         open_size = any(term.symbol.open_size for term in continues.variables)
         return (
             variable(Symbol(f"round@{line}", "counter", 0, most, open_size=open_size)),
             continues,
             most < trips.ENDLESS,
         )
+
+    def _rounds_before_wrapping(self, trial: Trial) -> int:
+        """A bound for a loop with a narrow counter, if it is sure to end before that wraps."""
+        narrow = [each for each in trial.carried if each.grows and each.width.bits < 32]
+        values = (
+            {each.current: each.at(trial.counter).read(each.width).term for each in trial.carried} if narrow else {}
+        )
+        values.update({each.current: each.at(trial.counter).term for each in narrow})
+        most = trips.most_rounds(Substitution(values)(trial.continues), trial.counter) if narrow else trips.ENDLESS
+        counter = variable(Symbol("round", "counter", 0, most))
+        fit = all(within(each.at(counter).term, each.width.low, each.width.high) is TRUE for each in narrow)
+        return most if fit else trips.ENDLESS
 
     def _summarise(self, region: Region, guard: Term, trial: Trial) -> list[Edge]:
         thread, header, memory = self.thread, region.nodes[0], self.thread.memory

@@ -6,6 +6,7 @@ fails has a race, and the first race of a run is found from values that were rig
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from raceproof.ir.pointsto import LOADED, may_alias
@@ -14,7 +15,7 @@ from raceproof.static.inference.words import Word, select, word
 from raceproof.static.logic.arithmetic import Width, floor_divide
 from raceproof.static.logic.booleans import all_of, any_of, equal, given, implies, less, negate, within
 from raceproof.static.logic.rewriting import Substitution
-from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, apply, constant
+from raceproof.static.logic.terms import FALSE, TRUE, ZERO, Symbol, Term, apply, constant
 from raceproof.static.symbols import Symbols, value_width
 
 _MAX_CANDIDATES = 40
@@ -24,19 +25,17 @@ EVERYWHERE = (-(1 << 70), 1 << 70)
 Reader = Callable[[Term, Type], Word | None]
 
 
-class Written(NamedTuple):
+@dataclass(eq=False, frozen=True)
+class Written:
     """One step back in an allocation's history. With no `read`, the bytes in `span` are unknown."""
 
     earlier: "Written | None"
     span: tuple[int, int]  # the first byte that it may cover, and the one after the last
     guard: Term = TRUE
-    offset: Term = constant(0)
+    offset: Term = ZERO
     size: int = 0
     read: Reader | None = None  # takes an offset within it
     covers: Callable[[Term], Term] | None = None  # whether that offset was written, if not all are
-
-
-_UNKNOWN = Written(None, EVERYWHERE)
 
 
 class History(NamedTuple):
@@ -70,7 +69,7 @@ class Memory:
         for allocation in self._symbols.pointers.written:
             for each in [allocation] if allocation is not LOADED else [LOADED, *self._symbols.kernel.allocations]:
                 if each.space != "local" and may_alias(each, allocation) and not each.immutable:
-                    self.history[each] = self._of(each)._replace(latest=_UNKNOWN, mingled=True)
+                    self.history[each] = self._of(each)._replace(latest=Written(None, EVERYWHERE), mingled=True)
 
     def end_phase(self, wanted: set[Allocation], entered: Term) -> None:
         """At a barrier the other threads' stores at earlier statements become visible.
@@ -84,9 +83,9 @@ class Memory:
                 unambiguous = len(history.own) <= (1 if history.mingled else _MAX_CANDIDATES)
                 if allocation.space == "shared" and allocation in wanted and unambiguous:
                     for entry in history.own:
-                        latest = self._as_seen_by_all(entry, entered)._replace(earlier=latest)
+                        latest = replace(self._as_seen_by_all(entry, entered), earlier=latest)
                 else:
-                    latest = _UNKNOWN
+                    latest = Written(None, EVERYWHERE)
                 self.history[allocation] = History(latest, latest)
 
     def _as_seen_by_all(self, entry: Written, entered: Term) -> Written:
@@ -98,16 +97,12 @@ class Memory:
             return value and word(rename(value.term), value.low, value.high)
 
         if pinned := symbols.pinned_thread(guard):
-            return Written(
-                None,
-                entry.span,
-                pinned(guard),
-                pinned(entry.offset),
-                entry.size,
-                lambda gap, kind: (
-                    as_thread(pinned, read(gap, kind)) if gap.is_constant or kind.size == entry.size else None
-                ),
-            )
+
+            def read_pinned(gap: Term, kind: Type) -> Word | None:
+                start = ZERO if kind.size == entry.size else gap
+                return as_thread(pinned, read(start, kind)) if start.is_constant else None
+
+            return Written(None, entry.span, pinned(guard), pinned(entry.offset), entry.size, read_pinned)
         rank, start = symbols.rank, entry.offset - symbols.rank * entry.size
         if rank is not symbols.thread[0] or rank in start.variables:
             return Written(None, entry.span)
@@ -138,12 +133,13 @@ class Memory:
     def reader(self, allocation: Allocation, start: Term, known: Term) -> Reader:
         """Reads the allocation as it is now, from `start` on."""
         entry = self._of(allocation).latest
-        return lambda offset, loaded: self._search(allocation, entry, start + offset, loaded, known, lambda: None)
+        return lambda offset, loaded: self._search(allocation, entry, start + offset, loaded, known, lambda _: None)
 
     def load(
-        self, allocation: Allocation, offset: Term, loaded: Type, known: Term, unknown: Callable[[], Word]
+        self, allocation: Allocation, offset: Term, loaded: Type, known: Term, unknown: Callable[[Written | None], Word]
     ) -> Word:
-        return self._search(allocation, self._of(allocation).latest, offset, loaded, known, unknown) or unknown()
+        """`unknown` gives a value for the bytes that a step left unknown, or with None one that is this load's own."""
+        return self._search(allocation, self._of(allocation).latest, offset, loaded, known, unknown) or unknown(None)
 
     def _search(
         self,
@@ -152,7 +148,7 @@ class Memory:
         offset: Term,
         loaded: Type,
         known: Term,
-        unknown: Callable[[], Word | None],
+        unknown: Callable[[Written | None], Word | None],
     ) -> Word | None:
         candidates: list[tuple[Term, Word | None]] = []
         while entry and len(candidates) < _MAX_CANDIDATES:
@@ -171,15 +167,20 @@ class Memory:
                         break
             entry = entry.earlier
         if known is FALSE and candidates:
-            result = candidates.pop()[1] or unknown()
+            result = candidates.pop()[1] or unknown(None)
         else:
-            result = (None if entry else self._first_contents(allocation, offset, loaded)) or unknown()
+            result = self._beneath(allocation, entry, offset, loaded) or unknown(
+                entry if entry and not entry.read else None
+            )
         for hit, value in reversed(candidates):
-            value = value or unknown()
+            value = value or unknown(None)
             result = select(hit, value, result) if value and result else None
         return result
 
-    def _first_contents(self, allocation: Allocation, offset: Term, loaded: Type) -> Word | None:
+    def _beneath(self, allocation: Allocation, entry: Written | None, offset: Term, loaded: Type) -> Word | None:
+        """The first contents, if the history has run out."""
+        if entry:
+            return None
         if allocation.immutable and allocation.initial is not None:
             return self._from_table(allocation, allocation.initial, offset, loaded)
         if allocation.space in ("global", "constant"):

@@ -41,7 +41,8 @@ def solve(carried: list[Carried], trial_round: Term) -> None:
 
     def in_closed_form(term: Term, round_number: Term) -> Term:
         forms = {
-            old: solved[old].at(round_number).read(solved[old].width).term for old in term.variables & solved.keys()
+            old: solved[old].at(round_number).read(solved[old].width).term
+            for old in in_order(term.variables & solved.keys())
         }
         return Substitution({**forms, trial_round: round_number})(term)
 

@@ -9,13 +9,14 @@ from raceproof.static.inference.words import Word, word
 from raceproof.static.logic.arithmetic import Width, floor_divide, modulo, unwrapped
 from raceproof.static.logic.booleans import all_of, any_of, as_number, at_most, choose, differ, either, negate
 from raceproof.static.logic.rewriting import Substitution
-from raceproof.static.logic.terms import FALSE, TRUE, Term, combine, constant, subterms
+from raceproof.static.logic.terms import FALSE, TRUE, Term, combine, constant, in_order
 from raceproof.static.protocol import Binding, Fact
 from raceproof.static.symbols import MAX_ADDRESS
 
-# Arithmetic that steers nothing is kept only to compare stored values, which is hopeless past this depth.
-_MAX_IDLE_DEPTH = 8
-_MAX_DEPTH = 150
+# Arithmetic that steers nothing is kept only to compare stored values, which is hopeless past this size.
+_MAX_IDLE_SIZE = 40
+_MAX_DEPTH = 60
+_MAX_SUMMANDS = 80
 
 
 def binary(thread: Thread, instruction: ins.Binary, result: Type) -> Word:
@@ -28,7 +29,7 @@ def binary(thread: Thread, instruction: ins.Binary, result: Type) -> Word:
         return word(as_number(joined))
     left, right = thread.value(instruction.left), thread.value(instruction.right)
     relevant = instruction.result in thread.relevance.registers
-    if max(left.term.depth, right.term.depth) > (_MAX_DEPTH if relevant else _MAX_IDLE_DEPTH):
+    if _is_too_complex(left.term, relevant) or _is_too_complex(right.term, relevant):
         return thread.function(f"{op}:{bits}", result, [left.term, right.term])
     if op == "mul" and relevant:
         thread.strides.update(operand.term for operand in (left, right) if _is_stride(operand.term))
@@ -49,6 +50,10 @@ def binary(thread: Thread, instruction: ins.Binary, result: Type) -> Word:
             _assume(thread, instruction, fits, "signed arithmetic does not overflow")
         return value
     return words.binary(op, left, right, bits)
+
+
+def _is_too_complex(term: Term, relevant: bool) -> bool:
+    return term.depth > _MAX_DEPTH or len(term.args) > _MAX_SUMMANDS if relevant else term.size > _MAX_IDLE_SIZE
 
 
 def _is_stride(term: Term) -> bool:
@@ -87,7 +92,7 @@ def offset(thread: Thread, instruction: ins.Offset) -> Word:
 def geometry(thread: Thread, instruction: ins.Geometry) -> Word:
     symbols = thread.symbols
     if instruction.variable == "linear":
-        return word(symbols.rank, 0, 1023)
+        return word(symbols.rank, 0, symbols.most_threads - 1)
     axes = {
         "threadIdx": symbols.thread,
         "blockIdx": symbols.block,
@@ -102,7 +107,7 @@ def compute(thread: Thread, instruction: ins.Compute, result: Type) -> Word:
     if name in ("popc", "clz", "ctz", "brev"):
         bits = arguments[0].type.bits
         value = thread.value(arguments[0]).read(Width(bits, False), of_index=False).term
-        if instruction.result in thread.relevance.registers and all(part.op != "apply" for part in subterms(value)):
+        if instruction.result in thread.relevance.registers and not value.has_applications:
             return word(_bit_function(name, value, bits))
         return thread.function(f"{name}:{bits}", result, [value], None if name == "brev" else bits)
     signature = ",".join(str(argument.type) for argument in arguments)
@@ -124,7 +129,7 @@ def _bit_function(name: str, value: Term, bits: int) -> Term:
 
 def other_thread(thread: Thread, instruction: ins.OtherThread) -> Word:
     value = thread.value(instruction.value)
-    own = [term for term in value.term.variables if term.symbol.role in ("thread", "block")]
+    own = [term for term in in_order(value.term.variables) if term.symbol.role in ("thread", "block")]
     return value._replace(term=Substitution({term: thread.symbols.twin(term) for term in own})(value.term))
 
 

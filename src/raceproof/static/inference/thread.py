@@ -42,6 +42,7 @@ class Thread:
         self.strides: set[Term] = set()
         self.assumptions: set[str] = set()
         self._positions = count()
+        self._keyed: dict[object, Symbol] = {}
         self._functions: dict[tuple[str, Type], Symbol] = {}
 
     def value(self, value: Value) -> Word:
@@ -70,11 +71,20 @@ class Thread:
         self.after_acquire = True
         self.memory.see_other_threads()
 
-    def opaque(self, name: str, width: Width, among: Iterable[Term], subject: ins.Instruction | None = None) -> Word:
-        """A new unknown value. Threads that agree on the terms in `among` get the same one in the same round."""
+    def opaque(
+        self,
+        name: str,
+        width: Width,
+        among: Iterable[Term],
+        subject: ins.Instruction | None = None,
+        key: object = None,
+        *places: Term,
+    ) -> Word:
+        """An unknown value, new unless `key` was seen. Threads that agree on `among` and `places` share it in a round."""
         symbol = Symbol(name, "opaque", width.low, width.high, subject=subject)
+        symbol = symbol if key is None else self._keyed.setdefault((key, self.loops), symbol)
         arguments = [*among, *(loop.counter for loop in self.loops)]
-        return word(apply(symbol, [argument for argument in arguments if not argument.is_constant]))
+        return word(apply(symbol, [*places, *(argument for argument in arguments if not argument.is_constant)]))
 
     def private(self, name: str, width: Width, subject: ins.Instruction | None = None) -> Word:
         return self.opaque(name, width, self.symbols.thread + self.symbols.block, subject)

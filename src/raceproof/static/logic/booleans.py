@@ -21,8 +21,10 @@ from raceproof.static.logic.terms import (
 
 def _decided_by_choice(term: Term) -> tuple[Term, Term, Term] | None:
     """The condition and both outcomes, if the term is a choice that has a constant arm."""
-    (choice, scale), *rest = monomials(term)
-    if rest or choice.op != "choice" or choice.depth > 12 or not any(arm.is_constant for arm in choice.args[1:]):
+    if term.op == "sum" and len(term.args) > 1:
+        return None
+    ((choice, scale),) = monomials(term)
+    if choice.op != "choice" or choice.depth > 12 or not any(arm.is_constant for arm in choice.args[1:]):
         return None
     condition, *arms = choice.args
     if_true, if_false = (combine([(arm, scale)], constant_part(term)) for arm in arms)
@@ -54,10 +56,12 @@ def _is_zero(term: Term) -> Term:
         return TRUE if term is ZERO else FALSE
     if parts := _decided_by_choice(term):
         return either(parts[0], _is_zero(parts[1]), _is_zero(parts[2]))
-    if constant_part(term) % (term - constant_part(term)).stride:
+    if constant_part(term) % gcd(*[scale * monomial.stride for monomial, scale in monomials(term)]):
         return FALSE
     divisor = content(term) * (1 if next(monomials(term))[1] > 0 else -1)
-    term = _divided(term, divisor, constant_part(term) // divisor)
+    if constant_part(term) % divisor:
+        return FALSE
+    term = term if divisor == 1 else _divided(term, divisor, constant_part(term) // divisor)
     if term.op == "bitand" and abs(constant_part(gap := term.args[0] - term.args[1])) == 1 and gap.is_constant:
         # x & (x - 1): the usual test for a power of two
         tested = term.args[0] if gap is ONE else term.args[1]
@@ -107,19 +111,22 @@ def disjuncts(condition: Term) -> list[Term]:
 
 
 def all_of(*conditions: Term) -> Term:
-    members = {part for condition in conditions for part in conjuncts(condition)}
+    members = {part: None for condition in conditions for part in conjuncts(condition)}
     if FALSE in members or any(member.negation in members for member in members):
         return FALSE
     if len(members) < 2:
-        return members.pop() if members else TRUE
+        return next(iter(members), TRUE)
+    satisfied = []
     for member in members:
         if member.op == "not" and member.args[0].op == "all":
             parts = member.args[0].args
             if any(part.negation in members for part in parts):
-                return all_of(*(members - {member}))
-            if not members.isdisjoint(parts):
+                satisfied.append(member)
+            elif not members.keys().isdisjoint(parts):
                 rest = all_of(*[part for part in parts if part not in members])
-                return all_of(negate(rest), *(members - {member}))
+                return all_of(negate(rest), *[other for other in members if other is not member])
+    if satisfied:
+        return all_of(*[member for member in members if member not in satisfied])
     return make("all", in_order(members), None, 0, 1)
 
 
@@ -130,7 +137,7 @@ def any_of(*conditions: Term) -> Term:
     common = set(conjuncts(possible[0])).intersection(*map(conjuncts, possible[1:]))
     if common:
         possible = [all_of(*[part for part in conjuncts(each) if part not in common]) for each in possible]
-    return all_of(negate(all_of(*map(negate, possible))), *common)
+    return all_of(negate(all_of(*map(negate, possible))), *in_order(common))
 
 
 def implies(condition: Term, consequence: Term) -> Term:

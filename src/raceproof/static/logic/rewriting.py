@@ -123,6 +123,7 @@ class Model:
 
     variables: dict[Term, int] = field(default_factory=dict)
     functions: dict[tuple[Symbol, tuple[int, ...]], int] = field(default_factory=dict)
+    exceptions: dict[Term, int] = field(default_factory=dict)  # where uninterpreted arithmetic is no function
 
     def value(self, root: Term, suggested: Mapping[Term, int] | None = None) -> int:
         """Applications that have no value yet take the `suggested` one."""
@@ -133,12 +134,24 @@ class Model:
                 values[term] = self.variables.get(term, nearest_zero(term))
             elif term.op == "apply":
                 key = (term.symbol, tuple(operands))
-                if suggested and term in suggested:
-                    self.functions.setdefault(key, suggested[term])
-                values[term] = self.functions.get(key, nearest_zero(term))
+                if (
+                    suggested
+                    and term in suggested
+                    and self.functions.setdefault(key, suggested[term]) != suggested[term]
+                    and term.symbol.role == "function"
+                ):
+                    self.exceptions[term] = suggested[term]
+                values[term] = self.exceptions.get(term, self.functions.get(key, nearest_zero(term)))
             else:
                 values[term] = arithmetic.compute(term, operands)
         return values[root]
+
+    def outside(self, replacements: Mapping[Term, Term]) -> "Model":
+        """From a model of a formula with these replacements, one of the formula itself."""
+        model = Model({**self.variables, **{old: self.value(new) for old, new in replacements.items()}}, self.functions)
+        for term, value in self.exceptions.items():
+            model.exceptions[Substitution({new: old for old, new in replacements.items()})(term)] = value
+        return model
 
     def determines(self, root: Term) -> bool:
         return all(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from math import gcd
+from operator import attrgetter
 from typing import Any, Literal
 
 Role = Literal[
@@ -47,7 +48,20 @@ class Symbol:
 
 
 class Term:
-    __slots__ = ("args", "data", "depth", "high", "low", "negation", "op", "serial", "stride", "variables")
+    __slots__ = (
+        "args",
+        "data",
+        "depth",
+        "has_applications",
+        "high",
+        "low",
+        "negation",
+        "op",
+        "serial",
+        "size",
+        "stride",
+        "variables",
+    )
 
     def __init__(self, op: str, args: tuple["Term", ...], data: Any, low: int, high: int, stride: int) -> None:
         self.op = op
@@ -58,14 +72,15 @@ class Term:
         self.stride = stride
         self.serial = next(_serials)
         self.negation: Term | None = None
-        self.depth: int = 1 + max([arg.depth for arg in args], default=0)
-        self.variables: frozenset[Term] = frozenset([self] if op == "variable" else ()).union(
-            *[arg.variables for arg in args]
-        )
-
-    def __hash__(self) -> int:
-        # Not the address, so that sets iterate alike in every run.
-        return self.serial
+        depth, size, variables = 0, 1, frozenset([self] if op == "variable" else ())
+        for arg in args:
+            depth = max(depth, arg.depth)
+            size += arg.size
+            variables = variables | arg.variables if variables else arg.variables
+        self.depth: int = depth + 1
+        self.size: int = min(size, _HUGE_SIZE)  # as a tree
+        self.variables: frozenset[Term] = variables
+        self.has_applications: bool = op == "apply" or any([arg.has_applications for arg in args])  # noqa: C419
 
     @property
     def symbol(self) -> Symbol:
@@ -89,6 +104,8 @@ class Term:
         return multiply(self, lift(other))
 
 
+_HUGE_SIZE = 1 << 20
+_by_age = attrgetter("serial")
 _serials = count()
 _table: dict[tuple[str, tuple[Term, ...], Any], Term] = {}
 
@@ -138,7 +155,8 @@ def apply(symbol: Symbol, arguments: Iterable[Term]) -> Term:
 
 
 def in_order(terms: Iterable[Term]) -> tuple[Term, ...]:
-    return tuple(sorted(terms, key=hash))
+    """Sets iterate by address, so whatever builds terms goes through this to give the same answer in every run."""
+    return tuple(sorted(terms, key=_by_age))
 
 
 def monomials(term: Term) -> Iterator[tuple[Term, int]]:
@@ -161,15 +179,22 @@ def combine(parts: Iterable[tuple[Term, int]], offset: int = 0) -> Term:
     """The sum of `offset` and each term times its coefficient."""
     coefficients: dict[Term, int] = {}
     for term, scale in parts:
-        offset += scale * constant_part(term)
-        for monomial, coefficient in monomials(term):
-            coefficients[monomial] = coefficients.get(monomial, 0) + scale * coefficient
+        if term.op == "sum":
+            offset += scale * term.data[1]
+            for monomial, coefficient in zip(term.args, term.data[0], strict=True):
+                coefficients[monomial] = coefficients.get(monomial, 0) + scale * coefficient
+        elif term.op == "constant":
+            offset += scale * term.data
+        else:
+            coefficients[term] = coefficients.get(term, 0) + scale
     args = in_order([monomial for monomial, coefficient in coefficients.items() if coefficient])
     if not args:
         return constant(offset)
     scales = tuple([coefficients[monomial] for monomial in args])
     if scales == (1,) and not offset:
         return args[0]
+    if known := _table.get(("sum", args, (scales, offset))):
+        return known
     low = high = stride = offset
     for monomial, scale in zip(args, scales, strict=True):
         low += scale * (monomial.low if scale > 0 else monomial.high)

@@ -7,6 +7,7 @@ from itertools import count
 from raceproof.static.logic.booleans import all_of, any_of, equal, implies
 from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, subterms
 
+_MAX_CONGRUENT = 6
 _CONNECTIVES = {"all": "and", "not": "not"}
 
 
@@ -19,7 +20,7 @@ class Encoding(ABC):
         self.unknowns: list[Term] = []  # variables and applications
         self._lines: list[str] = []
         self._seen: set[Term] = set()
-        self._applications: dict[Symbol, list[Term]] = defaultdict(list)
+        self._applications: dict[tuple[Symbol, int], list[Term]] = defaultdict(list)
         self._facts: list[Term] = []
         self._flags = count()
 
@@ -63,9 +64,11 @@ class Encoding(ABC):
         if term.symbol.choices:
             self.require(any_of(*(equal(term, choice) for choice in term.symbol.choices)))
         if term.op == "apply":
-            for other in self._applications[term.symbol]:
+            # Float arithmetic is applied hundreds of times, and matters only between look-alikes.
+            alike = self._applications[term.symbol, term.size if term.symbol.role == "function" else 0]
+            for other in alike[-_MAX_CONGRUENT if term.symbol.role == "function" else 0 :]:
                 self.require(implies(all_of(*map(equal, term.args, other.args)), equal(term, other)))
-            self._applications[term.symbol].append(term)
+            alike.append(term)
 
     @abstractmethod
     def _declare(self, term: Term) -> None:

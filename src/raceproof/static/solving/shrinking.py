@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from raceproof.static.logic.booleans import all_of, equal, within
-from raceproof.static.logic.rewriting import Model, nearest_zero
-from raceproof.static.logic.terms import FALSE, Term, subterms
+from raceproof.static.logic.rewriting import Model, Substitution, nearest_zero
+from raceproof.static.logic.terms import FALSE, Term, in_order, subterms
 from raceproof.static.solving.backend import OutOfTimeError
 from raceproof.static.solving.bitvectors import BitVectorEncoding
 from raceproof.static.solving.linear import LinearEncoding
-from raceproof.static.solving.solver import QUICK_STEPS, Query, Solver
+from raceproof.static.solving.solver import QUICK_STEPS, Query, Solver, boxed
 
 _MAX_CHECKS = 60
 
@@ -51,30 +51,32 @@ class _Shrinker:
         self.keep(equal(term, self.model.value(term)))
 
 
+def _is_linear(formula: Term) -> bool:
+    return all(
+        term.op not in ("product", "bitand") and (term.op not in ("//", "mod", "/", "%") or term.args[1].is_constant)
+        for term in subterms(formula)
+    )
+
+
 def shrink(solver: Solver, formula: Term, model: Model, wishes: Sequence[Term], order: Sequence[Term]) -> Model:
     """Grants each wish that can be granted, and then minimises the terms in order."""
-    shrinker = None
+    box: dict[Term, Term] = {}
+    shrunk = model
     with suppress(OutOfTimeError):
-        wished = all_of(formula, *wishes)
-        linear = all(
-            term.op not in ("product", "bitand")
-            and (term.op not in ("//", "mod", "/", "%") or term.args[1].is_constant)
-            for term in subterms(wished)
-        )
+        linear = _is_linear(all_of(formula, *wishes))
         if not linear:
-            model = solver.small_model(wished) or solver.small_model(formula) or model
-        shrinker = _Shrinker(solver.open(formula, LinearEncoding() if linear else BitVectorEncoding()), model)
-        for wish in wishes:
+            shrunk = model = solver.small_model(all_of(formula, *wishes)) or solver.small_model(formula) or model
+            # Products are quick only between narrow numbers, so the search stays near the model.
+            box = {term: boxed(term, max(2 * abs(model.value(term)), 8)) for term in in_order(formula.variables)}
+        inside = Substitution(box)
+        start = Model(
+            {box.get(term, term): model.value(term) for term in formula.variables}, model.functions, model.exceptions
+        )
+        shrinker = _Shrinker(solver.open(inside(formula), LinearEncoding() if linear else BitVectorEncoding()), start)
+        for wish in map(inside, wishes):
             if shrinker.attempt(wish):
                 shrinker.keep(wish)
-        if not linear:
-            # Without this the solver would roam among large values again, where products are slow.
-            shrinker.keep(all_of(*(_near(term, shrinker.model) for term in formula.variables)))
         for term in order:
-            shrinker.minimise(term)
-    return shrinker.model if shrinker else model
-
-
-def _near(term: Term, model: Model) -> Term:
-    limit = max(2 * abs(model.value(term)), 64)
-    return within(term, -limit, limit)
+            shrinker.minimise(inside(term))
+        shrunk = shrinker.model.outside(box)
+    return shrunk if shrunk.value(formula) else model

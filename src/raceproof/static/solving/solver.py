@@ -4,7 +4,7 @@
 formula under it ourselves, so an abstraction can never yield a false witness.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -149,23 +149,12 @@ class Solver(AbstractContextManager["Solver"]):
     def small_model(self, formula: Term) -> Model | None:
         """Searches with every variable in a small box, where bit-vectors are narrow and products cheap."""
         for limit in _SMALL_BOXES:
-            boxed = {term: _boxed(term, limit) for term in in_order(formula.variables)}
-            model = self._solve_replaced(formula, boxed, self._in_bits)
-            if model:
+            box = {term: boxed(term, limit) for term in in_order(formula.variables) if term.symbol.role != "thread"}
+            inside = Substitution(box)(formula)
+            model = None if inside is FALSE else self.open(inside, BitVectorEncoding()).check(QUICK_STEPS * 6).model
+            if model and (model := model.outside(box)).value(formula):
                 return model
         return None
-
-    def _in_bits(self, formula: Term) -> Model | None:
-        return None if formula is FALSE else self.open(formula, BitVectorEncoding()).check(QUICK_STEPS * 6).model
-
-    @staticmethod
-    def _solve_replaced(
-        formula: Term, replacements: dict[Term, Term], solve: Callable[[Term], Model | None]
-    ) -> Model | None:
-        model = solve(Substitution(replacements)(formula))
-        if model:
-            model.variables.update({old: model.value(new) for old, new in replacements.items()})
-        return model if model and model.value(formula) else None
 
     def _by_cases(self, formula: Term, subject: Term, values: list[int], splits: int) -> Answer:
         result = UNSAT
@@ -208,9 +197,9 @@ def _multiplier_size(terms: list[Term]) -> int:
     )
 
 
-def _boxed(term: Term, limit: int) -> Term:
+def boxed(term: Term, limit: int) -> Term:
     symbol, centre = term.symbol, nearest_zero(term)
-    if symbol.role in ("thread", "address") or symbol.choices:
+    if symbol.role == "address" or symbol.choices:
         return term
     low, high = max(term.low, centre - limit), min(term.high, centre + limit * symbol.stride)
     return variable(replace(symbol, low=low, high=high, ceiling=None, product_limits=[]))
