@@ -1,7 +1,8 @@
 """NumPy arrays as the contents of allocations, in both directions."""
 
 from pathlib import Path
-from typing import Any
+from tokenize import TokenError
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +14,22 @@ Array = NDArray[Any]
 _KINDS = {"int": "iub", "float": "f", "bfloat": "iuV", "pointer": "iu"}
 
 
+def read_npy(file: BinaryIO) -> Array:
+    """Raises ValueError for anything but a .npy file. It never unpickles."""
+    try:
+        return np.lib.format.read_array(file, allow_pickle=False)
+    except (TokenError, SyntaxError, TypeError, OverflowError, MemoryError) as problem:
+        raise ValueError("its header is damaged, or claims more than fits in memory") from problem
+
+
 def load_array(given: "Path | Array", allocation: Allocation) -> Array:
     """The array in little-endian C order. Raises InputError unless it fits the allocation's declared type."""
     name = allocation.name
     if isinstance(given, Path):
         try:
             with given.open("rb") as file:
-                array: Array = np.lib.format.read_array(file, allow_pickle=False)
-        except (OSError, ValueError, MemoryError) as problem:
+                array = read_npy(file)
+        except (OSError, ValueError) as problem:
             cause = problem.strerror if isinstance(problem, OSError) and problem.strerror else problem
             raise InputError(f"cannot read {given} as a .npy file for {name}: {cause}") from problem
     else:

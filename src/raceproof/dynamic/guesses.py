@@ -21,6 +21,7 @@ _BYTES = Pattern("random", 0, 1 << 12)
 _ZERO = Pattern("constant", 0, 1, pointers_alias=True)
 _ONE = Pattern("constant", 1, 2, pointers_alias=True)
 _COUNTING = Pattern("iota", 1, 1 << 14)
+_IDENTITY = Pattern("iota", 0, 1 << 30)
 _ROWS = Pattern("ascending", 0, 1 << 20, 2)
 
 # For arrays that bound loops, that serve as indices, and all others.
@@ -31,7 +32,7 @@ _RECIPES = (
     (_ONE, _ONE, _ONE),
     (_ZERO, _ZERO, _ZERO),
     (_TINY, _BITS, _SIGNED),
-    (_ROWS, _COUNTING, _BITS),
+    (_ROWS, _IDENTITY, _BITS),
     (_COUNTING, _BYTES, _COUNTING),
 )
 MAX_CONSTANTS = 3

@@ -34,6 +34,7 @@ class Input(NamedTuple):
 
 ATOMICS = Input("schedule", "the order of atomics")
 TIMING = Input("schedule", "the timing of threads")
+THREAD = Input("integer", "threadIdx")
 UNDEFINED = Input("undefined", "an uninitialised variable")
 
 Inputs = frozenset[Input]
@@ -43,8 +44,10 @@ _NONE: Inputs = frozenset()
 class Taint:
     """A graph whose nodes are inputs, registers, allocations (what is stored there), blocks and branches."""
 
-    def __init__(self, kernel: Kernel, launch: Launch, rules: Rules) -> None:
+    def __init__(self, kernel: Kernel, launch: Launch, rules: Rules, follow_threads: bool = False) -> None:
+        """With `follow_threads`, a thread's place in its block is an input too."""
         self.kernel = kernel
+        self._follow_threads = follow_threads
         self.points_to = PointsTo(kernel, launch.aliases)
         self.effects = Effects(kernel, self.points_to, rules)
         self.regions = find_regions(kernel, self.effects.matters)
@@ -177,6 +180,8 @@ class Taint:
                 yield ATOMICS
             case ins.PhaseBarrier() | ins.WarpOperation(mask=None) | ins.WarpOperation(op="activemask"):
                 yield TIMING
+            case ins.Geometry("threadIdx" | "linear") if self._follow_threads:
+                yield THREAD
             case ins.Arbitrary(what):
                 yield Input("arbitrary", what)
             case ins.TileAccess(writes=True):

@@ -149,9 +149,9 @@ def _encode_array(array: Any) -> str:
 
 
 def _decode_array(text: str) -> Any:
-    import numpy as np
+    from raceproof.dynamic.arrays import read_npy
 
-    return np.lib.format.read_array(io.BytesIO(base64.b64decode(text)), allow_pickle=False)
+    return read_npy(io.BytesIO(base64.b64decode(text)))
 
 
 def _plain(value: Any) -> Any:

@@ -1,0 +1,41 @@
+"""Why no barrier removes a finding, and what kind of change would."""
+
+from raceproof.repair.search import crosses_blocks
+from raceproof.results import Finding
+
+
+def advise(finding: Finding, has_room: bool) -> str:
+    """`has_room` tells whether a statement boundary lies between the two accesses."""
+    first, second = finding.accesses
+    places = " and ".join(dict.fromkeys(map(str, sorted((first.location, second.location)))))
+    if finding.kind == "divergence":
+        return (
+            f"threads of one block wait at different barriers ({places}), which another barrier cannot mend: move the"
+            " barrier out of the branch or loop that differs between threads"
+        )
+    subject = f"the race on {finding.array} at {places}"
+    modes = {first.mode, second.mode}
+    if crosses_blocks(finding):
+        return (
+            f"{subject} is between blocks, which no __syncthreads orders: give each block its own elements, use atomics"
+            " of device scope on both sides, or split the kernel into two launches (or use grid.sync())"
+        )
+    if first.location[:2] == second.location[:2] and first.location.stack == second.location.stack:
+        if "read" not in modes:
+            return (
+                f"{subject} has two writers in one statement: give each thread its own element, let one thread write,"
+                " or use an atomic"
+            )
+        return (
+            f"{subject} is between a read and a write in one statement: if threads update one element, use an atomic;"
+            " if not, read into a local variable, synchronise, and then write"
+        )
+    if not has_room:
+        return (
+            f"{subject} is between branches that different threads take at the same time: move one of the accesses"
+            " after the branch, behind a barrier that all threads reach"
+        )
+    return (
+        f"{subject} stays, or threads diverge, with a barrier at any statement between its accesses: split the branch"
+        " or loop so that all threads reach one barrier between them, or use atomics on both sides"
+    )

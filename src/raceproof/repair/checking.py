@@ -1,0 +1,26 @@
+"""Checks on the way to a repair. There are many, so each gets the full time limit."""
+
+from collections.abc import Iterable
+from typing import get_args
+
+from raceproof import progress
+from raceproof.ir.kernel import Kernel
+from raceproof.launch import Launch, Rules
+from raceproof.results import KernelResult, Verdict
+from raceproof.verdict import check_kernel
+
+PROVED: tuple[Verdict, ...] = ("race-free", "conditional")
+
+
+def check(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
+    progress.allow(2 * rules.timeout + 10)
+    return check_kernel(kernel, launch, rules)
+
+
+def severity(result: KernelResult) -> int:
+    """Lower is worse."""
+    return get_args(Verdict).index(result.verdict)
+
+
+def worst(results: Iterable[KernelResult]) -> KernelResult:
+    return min(results, key=severity)

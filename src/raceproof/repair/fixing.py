@@ -1,0 +1,186 @@
+"""Finds barriers for one racy kernel, and proves the patched source before it is offered."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from raceproof import progress
+from raceproof.dynamic.effects import Effects
+from raceproof.errors import InputError, UndecidedError
+from raceproof.frontend import is_library_file
+from raceproof.ir.pointsto import PointsTo
+from raceproof.project import Check, Request, Unit, plan, prepare
+from raceproof.project.text.outline import Outline
+from raceproof.repair.advice import advise
+from raceproof.repair.checking import PROVED, check, severity, worst
+from raceproof.repair.patching import Insertion, line_of, mark, patch
+from raceproof.repair.places import Place, places_in
+from raceproof.repair.search import Found, Search, crosses_blocks
+from raceproof.results import Finding, KernelResult
+
+COMPILE_SECONDS = 600.0
+SEARCH_TIMEOUTS = 4  # how long a search may take, in time limits for one check
+
+
+class Fix(NamedTuple):
+    insertions: tuple[Insertion, ...] = ()  # none, if there is no fix or it is proved without one
+    result: KernelResult | None = None  # of the patched source; None if there is no fix
+    fewest: bool = False
+    advice: tuple[str, ...] = ()
+
+
+class Texts(dict[str, bytes]):
+    """The contents of files before any fix."""
+
+    def __init__(self, units: Sequence[Unit]) -> None:
+        super().__init__({os.fspath(unit.source.path): unit.source.text for unit in units if unit.source.text})
+
+    def __missing__(self, file: str) -> bytes:
+        try:
+            return self.setdefault(file, Path(file).read_bytes())
+        except OSError as problem:
+            raise InputError(f"cannot read {file}: {problem.strerror}") from problem
+
+
+def fix_kernel(name: str, unit: Unit, units: Sequence[Unit], request: Request, earlier: Sequence[Insertion]) -> Fix:
+    """`earlier` are the barriers already chosen for other kernels, and `units` those that may share its headers."""
+    return _Fixer(name, unit, request, earlier).fix(units)
+
+
+class _Fixer:
+    def __init__(self, name: str, unit: Unit, request: Request, earlier: Sequence[Insertion]) -> None:
+        self.name, self.unit, self.request, self.earlier = name, unit, request, tuple(earlier)
+        self.texts = Texts([unit])
+
+    def _checks(self, patched: Mapping[str, bytes]) -> list[Check]:
+        checks = _kernels(self.unit, self.request, patched, self.name).get(self.name)
+        if not checks:
+            raise UndecidedError(f"{self.name} does not compile with barriers between its statements")
+        return checks
+
+    def fix(self, units: Sequence[Unit]) -> Fix:
+        checks = self._checks(mark(self.texts, self.earlier)[0])
+        before = worst(check(*each[:3]) for each in checks)
+        if before.verdict == "race-free":
+            return Fix((), before, True)
+        if before.verdict == "divergence":
+            return Fix(advice=tuple(advise(each, False) for each in before.findings if each.kind == "divergence"))
+        places = self._places(checks)
+        found, search = self._search(places, "__syncthreads", checks)
+        if found.choice is None and all(map(_within_warp, before.findings)):
+            by_warp = self._search(places, "__syncwarp", checks)[0]
+            found = found if by_warp.choice is None else by_warp
+        if found.choice is None:
+            return Fix(advice=tuple(_explain(found, search)))
+        if not found.choice:
+            return Fix((), before, True)
+        insertions = tuple(sorted(found.choice, key=lambda each: each.place[:2]))
+        patched = patch(self.texts, [*self.earlier, *insertions])
+        after = worst(check(*each[:3]) for each in self._checks(patched))
+        where = ", ".join(f"{e.place.file}:{line_of(self.texts[e.place.file], e.place)}" for e in insertions)
+        if after.verdict not in PROVED:
+            return Fix(advice=(f"with a barrier after {where}, the patched source is {after.verdict}",))
+        if harmed := self._harmed(units, insertions):
+            return Fix(advice=(f"a barrier after {where} mends it, but leaves {harmed.name} {harmed.verdict}",))
+        return Fix(insertions, after, found.fewest)
+
+    def _places(self, checks: list[Check]) -> list[Place]:
+        """Those in each function that makes an access that can race, or calls one that does."""
+        lines: dict[str, set[int]] = defaultdict(set)
+        for kernel, launch, rules, *_ in checks:
+            effects = Effects(kernel, PointsTo(kernel, launch.aliases), rules)
+            for instruction in filter(effects.matters, kernel.instructions()):
+                lines[instruction.location.file].add(instruction.location.line)
+                for frame in instruction.location.stack:
+                    lines[frame.file].add(frame.line)
+        options = self.unit.options or self.request.options
+        return [
+            place
+            for file in lines
+            if (file in self.texts or os.path.isfile(file)) and not is_library_file(file, options)
+            for place in places_in(file, Outline(self.texts[file].decode("latin-1")), lines[file])
+        ]
+
+    def _search(self, places: list[Place], call: str, checks: list[Check]) -> tuple[Found, Search]:
+        marked, positions = mark(self.texts, [*self.earlier, *(Insertion(place, call) for place in places)])
+        candidates = {position: each for position, each in positions.items() if each not in self.earlier}
+        try:
+            checks = self._checks(marked)
+        except InputError as problem:
+            raise UndecidedError(f"it does not compile with barriers between its statements: {problem}") from problem
+        search = Search(checks, candidates, SEARCH_TIMEOUTS * checks[0].rules.timeout)
+        return search.run(), search
+
+    def _harmed(self, units: Sequence[Unit], insertions: tuple[Insertion, ...]) -> KernelResult | None:
+        """Another kernel, selected or not, that calls a patched function and is the worse for it."""
+        marked, positions = mark(self.texts, [*self.earlier, *insertions])
+        added = {position for position, each in positions.items() if each in insertions}
+        outlines = {file: Outline(self.texts[file].decode("latin-1")) for file, _, _ in added}
+        if all(_is_in_kernel(outlines[each.place.file], each.place) for each in insertions):
+            units = [self.unit] if "<" in self.name else []
+        elif outlines.keys() == {os.fspath(self.unit.source.path)}:
+            units = [self.unit]
+        request = replace(self.request, kernels=("*", *self.request.kernels))
+        for unit in units:
+            for name, checks in _kernels(unit, request, marked).items():
+                if name != self.name and any(each.location[:3] in added for each in checks[0].kernel.instructions()):
+                    after = worst(check(*each[:3]) for each in checks)
+                    if after.verdict != "race-free":
+                        unpatched = _kernels(unit, request, mark(self.texts, self.earlier)[0], name)[name]
+                        before = worst(check(*each[:3]) for each in unpatched)
+                        if severity(after) < severity(before) and (before.verdict in PROVED or after.findings):
+                            return after
+        return None
+
+
+def _kernels(
+    unit: Unit, request: Request, patched: Mapping[str, bytes], only: str | None = None
+) -> dict[str, list[Check]]:
+    """Compiles the unit with the patched files, and loads those of its kernels that can be loaded."""
+    progress.allow(COMPILE_SECONDS)
+    source, path = unit.source, os.fspath(unit.source.path)
+    headers = {file: text for file, text in patched.items() if file != path}
+    source = replace(source, text=patched.get(path, source.text), overlays={**source.overlays, **headers})
+    prepared = prepare(replace(unit, source=source), request)
+    kernels: dict[str, list[Check]] = {}
+    for selected in prepared.kernels:
+        if only in (None, selected.name):
+            try:
+                kernels.setdefault(selected.name, []).extend(plan(prepared, selected, request).checks)
+            except (UndecidedError, InputError):
+                if only:
+                    raise
+    return {name: checks for name, checks in kernels.items() if checks}
+
+
+def _is_in_kernel(outline: Outline, place: Place) -> bool:
+    return any(
+        "__global__" in outline.words_in(each.signature)
+        and outline.tokens[each.span.start].start < place.offset < outline.tokens[each.span.stop - 1].end
+        for each in outline.declarations
+        if each.kind == "function"
+    )
+
+
+def _within_warp(finding: Finding) -> bool:
+    width, height, _ = finding.witness.block if finding.witness else (0, 0, 0)
+    warps = {
+        (each.block, (x + width * (y + height * z)) // 32) for each in finding.accesses for x, y, z in [each.thread]
+    }
+    return len(warps) == 1
+
+
+def _explain(found: Found, search: Search) -> list[str]:
+    hopeless = [each for each in found.obstacles if crosses_blocks(each) or not search.has_room(each)]
+    if hopeless:
+        hint = ["--scope block looks for the barriers that the races within a block need"]
+        advice = [advise(each, False) for each in hopeless]
+        return advice + hint * (any(map(crosses_blocks, hopeless)) and len(hopeless) < len(found.obstacles))
+    if found.undecided:
+        cause = found.undecided.reason or "an alarm remains that could not be confirmed"
+        return [f"no set of barriers could be proved: {cause}"]
+    advice = [advise(each, True) for each in found.obstacles]
+    return advice if found.fewest and advice else ["the search for barriers reached its limit"]

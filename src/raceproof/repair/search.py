@@ -1,0 +1,240 @@
+"""Finds the smallest set of candidate barriers under which a kernel is proved.
+
+The kernel arrives compiled once, with every candidate in it. A set that is tried either passes, or is refuted by a
+race, and then any superset that passes must have a barrier between that race's accesses: so sets grow breadth first
+by those barriers alone. Most sets are refuted in milliseconds, by running the witnesses of earlier failures on one
+compiled kernel whose candidates are behind switches. Only the rest are given to the prover.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from raceproof.dynamic.contents import BrokenAssumptionError
+from raceproof.dynamic.effects import touches
+from raceproof.dynamic.emulator import Emulator
+from raceproof.dynamic.runner import Runner, Trial
+from raceproof.dynamic.taint import THREAD, Taint
+from raceproof.ir import instructions as ins
+from raceproof.ir.flow import Flow
+from raceproof.launch import with_defaults
+from raceproof.project import Check
+from raceproof.repair.checking import check, worst
+from raceproof.repair.patching import Insertion
+from raceproof.repair.surgery import is_plain_barrier, switched, without
+from raceproof.results import Finding, KernelResult
+from raceproof.source import Location
+
+Choice = frozenset[Insertion]
+Pair = tuple[Location, Location]
+
+MAX_BARRIERS = 12
+MAX_SETS_PER_SIZE = 250
+MAX_PROOFS = 40
+PATIENCE = 2  # a set of this size grows further only if it has removed a race
+RUN_SECONDS = 1.0
+
+
+class Found(NamedTuple):
+    choice: Choice | None
+    fewest: bool  # every smaller set was shown to fail; without a choice, the search ran to its end
+    obstacles: tuple[Finding, ...] = ()  # without a choice: the races that no candidate removed
+    undecided: KernelResult | None = None  # without a choice: a set with no race left, but with no proof either
+
+
+class _Failure(NamedTuple):
+    diverges: bool
+    races: tuple[Pair, ...]
+    case: "_Case"
+
+
+class _Case:
+    """The marked kernel under one launch."""
+
+    def __init__(self, subject: Check, positions: Mapping[tuple[str, int, int], Insertion]) -> None:
+        self.subject = subject
+        self.kernel = kernel = subject.kernel
+        self.markers = {
+            each: positions[each.location[:3]]
+            for each in kernel.instructions()
+            if is_plain_barrier(each) and each.location[:3] in positions
+        }
+        self._switches = {each: f"barrier {number}" for number, each in enumerate(dict.fromkeys(self.markers.values()))}
+        self._emulator = Emulator(
+            switched(kernel, {each: self._switches[marker] for each, marker in self.markers.items()}), subject.rules
+        )
+        self._runner = Runner(kernel, with_defaults(subject.launch, kernel)[0], subject.rules, float("inf"))
+        self._trials: list[Trial] = []
+        self._accesses: dict[Location, list[ins.Instruction]] = defaultdict(list)
+        self._next: dict[ins.Instruction, list[ins.Instruction]] = {}
+        self._previous: dict[ins.Instruction, list[ins.Instruction]] = defaultdict(list)
+        for block in kernel.blocks:
+            following = [*([each] for each in block.instructions[1:]), [b.instructions[0] for b in block.successors]]
+            self._next.update(zip(block.instructions, following, strict=True))
+        for each, following_each in self._next.items():
+            for later in following_each:
+                self._previous[later].append(each)
+            if any(touches(each)):
+                self._accesses[each.location].append(each)
+        # Barriers extend the order that fences and flags give, and an asynchronous copy outlasts those it passes.
+        self.orders_indirectly = any(
+            isinstance(each, ins.Fence | ins.WaitCopies | ins.PhaseBarrier)
+            or ((atomicity := getattr(each, "atomicity", None)) and atomicity.order != "relaxed")
+            for each in self._next
+        )
+
+    def prove(self, choice: Choice) -> KernelResult:
+        kernel = without(self.kernel, {each for each, marker in self.markers.items() if marker not in choice})
+        result = check(kernel, self.subject.launch, self.subject.rules)
+        for finding in result.findings:
+            if finding.witness and finding.replayed:
+                with suppress(BrokenAssumptionError):
+                    if (trial := self._runner.prepare(finding.witness)) not in self._trials:
+                        self._trials.append(trial)
+        return result
+
+    def refute(self, choice: Choice) -> _Failure | None:
+        switches = {name: int(marker in choice) for marker, name in self._switches.items()}
+        for trial in self._trials:
+            witness = replace(trial.witness, arguments={**trial.witness.arguments, **switches})
+            run = self._runner.run(trial._replace(witness=witness), self._emulator, RUN_SECONDS, variables=False)
+            diverges = bool(run.stop and run.stop.kind in ("divergence", "deadlock"))
+            if diverges or run.races:
+                races = ((each.first.instruction.location, each.second.instruction.location) for each in run.races)
+                return _Failure(diverges, tuple(races), self)
+        return None
+
+    def between(self, race: Pair, choice: Choice) -> set[Insertion]:
+        """The candidates that could order these accesses."""
+        first, second = (self._accesses[location] for location in race)
+        found: set[ins.Instruction] = set()
+        for earlier, later in ((first, second), (second, first)):
+            after, before = self._reach(earlier, self._next), self._reach(later, self._previous)
+            found |= after | before if self.orders_indirectly else after & before
+        return {self.markers[each] for each in found if each in self.markers} - choice
+
+    def _reach(
+        self, starts: list[ins.Instruction], edges: Mapping[ins.Instruction, list[ins.Instruction]]
+    ) -> set[ins.Instruction]:
+        seen: set[ins.Instruction] = set()
+        pending = list(starts)
+        while pending:
+            for each in edges[pending.pop()]:
+                holds = isinstance(each, ins.Barrier) and each not in self.markers and not self.orders_indirectly
+                if each not in seen and not holds:
+                    seen.add(each)
+                    pending.append(each)
+        return seen
+
+    def costs(self) -> dict[Insertion, tuple[int, ...]]:
+        """Better is a barrier that all threads reach, that runs less often, and that needs no braces."""
+        taint = Taint(self.kernel, self.subject.launch, self.subject.rules, follow_threads=True)
+        flow = Flow(self.kernel)
+        totals: dict[Insertion, list[int]] = defaultdict(lambda: [0, 0])
+        for instruction, marker in self.markers.items():
+            block = taint.block_of[instruction]
+            totals[marker][0] |= THREAD in taint.of(block)
+            totals[marker][1] += 4 ** sum(1 for _ in flow.loops_around(block))
+        return {each: (*total, bool(each.place.braces), -each.place.offset) for each, total in totals.items()}
+
+
+class Search:
+    def __init__(
+        self, checks: Sequence[Check], positions: Mapping[tuple[str, int, int], Insertion], seconds: float
+    ) -> None:
+        self._cases = [_Case(each, positions) for each in checks]
+        self._costs = {marker: cost for case in self._cases for marker, cost in case.costs().items()}
+        self._deadline = time.monotonic() + seconds
+        self._proofs = 0
+        self._fewest = True
+        self._seen: list[KernelResult] = []
+
+    def run(self) -> Found:
+        """A proof under conditions is the answer only if a few more barriers do not lift them."""
+        level: list[Choice] = [frozenset()]
+        conditional: Found | None = None
+        original: set[Pair] = set()
+        for size in range(MAX_BARRIERS + 1):
+            failures: list[tuple[Choice, _Failure]] = []
+            limit = MAX_SETS_PER_SIZE if self._fewest else MAX_SETS_PER_SIZE // 5
+            for choice in level[:limit]:
+                if time.monotonic() > self._deadline or self._proofs >= MAX_PROOFS:
+                    return conditional or self._give_up(finished=False)
+                failure = self._refute(choice)
+                if failure is None:
+                    result, failure = self._prove(choice)
+                    if result.verdict == "race-free":
+                        return Found(choice, self._fewest)
+                    if result.verdict == "conditional":
+                        conditional = conditional or Found(choice, self._fewest)
+                    if any(map(crosses_blocks, result.findings)) and not failure.case.orders_indirectly:
+                        return conditional or self._give_up(finished=True)
+                if size == 0:
+                    original = {_unordered(race) for race in (self._refute(choice) or failure).races}
+                if failure.diverges or not failure.races:
+                    continue
+                if size < PATIENCE or not original <= set(map(_unordered, failure.races)):
+                    failures.append((choice, failure))
+                else:
+                    self._fewest = False
+            if conditional and size >= len(conditional.choice or ()) + PATIENCE:
+                break
+            self._fewest &= len(level) <= limit
+            level = self._grow(failures)
+        return conditional or self._give_up(finished=not level)
+
+    def _refute(self, choice: Choice) -> _Failure | None:
+        return next(filter(None, (case.refute(choice) for case in self._cases)), None)
+
+    def _prove(self, choice: Choice) -> tuple[KernelResult, _Failure]:
+        self._proofs += 1
+        results = {}
+        for case in self._cases:
+            results[case] = case.prove(choice)
+            if results[case].verdict in ("race", "divergence"):
+                break
+        result = worst(results.values())
+        self._seen.append(result)
+        self._fewest &= result.verdict not in ("unknown", "possible-race")
+        case = next(case for case, each in results.items() if each is result)
+        races = [each for each in result.findings if each.confirmed or result.verdict == "possible-race"]
+        pairs = tuple((each.accesses[0].location, each.accesses[1].location) for each in races)
+        return result, _Failure(result.verdict == "divergence", pairs, case)
+
+    def _grow(self, failures: list[tuple[Choice, _Failure]]) -> list[Choice]:
+        """Sets with one barrier more, those that leave fewest races first."""
+        ranked: dict[Choice, tuple[int, tuple[int, ...], list[tuple[str, int, int]]]] = {}
+        for choice, failure in failures:
+            options = [failure.case.between(race, choice) for race in failure.races]
+            for marker in min(options, key=len):
+                grown = choice | {marker}
+                left = sum(marker not in each for each in options)
+                costs = tuple(map(sum, zip(*(self._costs[each] for each in grown), strict=True)))
+                ranked.setdefault(grown, (left, costs, sorted(each.place[:3] for each in grown)))
+        return sorted(ranked, key=ranked.__getitem__)
+
+    def _give_up(self, finished: bool) -> Found:
+        racy = [each for each in self._seen if each.verdict in ("race", "possible-race")]
+        obstacles = min(
+            (each.findings for each in racy),
+            key=lambda found: (not any(map(crosses_blocks, found)), len(found)),
+            default=(),
+        )
+        undecided = next((each for each in self._seen[1:] if each.verdict in ("unknown", "possible-race")), None)
+        return Found(None, finished, obstacles, undecided)
+
+    def has_room(self, finding: Finding) -> bool:
+        """Whether any statement boundary lies between the accesses."""
+        race = (finding.accesses[0].location, finding.accesses[1].location)
+        return any(case.between(race, frozenset()) for case in self._cases)
+
+
+def crosses_blocks(finding: Finding) -> bool:
+    return finding.confirmed and finding.accesses[0].block != finding.accesses[1].block
+
+
+def _unordered(race: Pair) -> Pair:
+    return min(race), max(race)
