@@ -32,12 +32,13 @@ def displace(kernel: Kernel, displacements: Sequence["Displacement"]) -> Kernel:
 
 
 def accessors(kernel: Kernel) -> dict[str, list[Expression]]:
-    """Each argument that is one of torch's packed accessors, with the strides that it has if it is contiguous."""
+    """Each argument that is one of torch's packed accessors, with what holds of it if it is contiguous."""
     found: dict[str, list[Expression]] = {}
     for parameter in kernel.parameters:
         stride = re.fullmatch(r"(.+)\.strides_\[(\d+)\]", parameter.name)
         if stride and kernel.parameter(f"{stride[1]}.data_") and kernel.parameter(f"{stride[1]}.sizes_[0]"):
             inner = tuple(Name(f"{stride[1]}.{field}_[{int(stride[2]) + 1}]") for field in ("sizes", "strides"))
             value = Operation("*", inner) if kernel.parameter(inner[0].name) else Number(1)
-            found.setdefault(stride[1], []).append(Operation("==", (Name(parameter.name), value)))
+            has_size = Operation(">=", (Name(f"{stride[1]}.sizes_[{stride[2]}]"), Number(0)))
+            found.setdefault(stride[1], []).extend([has_size, Operation("==", (Name(parameter.name), value))])
     return found

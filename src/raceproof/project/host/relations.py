@@ -195,7 +195,7 @@ def _relate(
         value = translator.definition(term, signed) if is_owner else translator.congruent(term, signed)
         if value is not None:
             # A size is positive and below 2^31, so it is the same whether the value is signed or not.
-            is_plain = declared.low == 1 and value.low >= -(1 << 31) and value.high < 1 << 32
+            is_plain = declared.low == 1 and term.bits == 32 and value.low >= -(1 << 31) and value.high < 1 << 32
             value = value if is_plain else wrapped(value, term.bits, signed)
             relations.append(Operation("==", (subject.expression, value.expression)))
     relations += map(translator.condition, facts)
@@ -207,7 +207,9 @@ def _resolved(facts: list[Term]) -> list[Term]:
     plain = [fact for fact in facts if fact.op != "not" or fact.args[0].op != "all"]
     outcomes = dict.fromkeys(plain, terms.TRUE) | {terms.negation(fact): terms.FALSE for fact in plain}
     kept = set(plain)
-    return [part for fact in facts for part in terms.conjuncts(fact if fact in kept else terms.substitute(fact, outcomes))]
+    return [
+        part for fact in facts for part in terms.conjuncts(fact if fact in kept else terms.substitute(fact, outcomes))
+    ]
 
 
 def _bearing_on(values: list[Term], facts: list[Term]) -> list[Term]:

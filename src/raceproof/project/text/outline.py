@@ -140,7 +140,9 @@ class Outline:
         if not (self.at(start).isupper() and self.at(start + 1) == "(" and start + 1 in self.partners):
             return None
         end = self.partners[start + 1] + 1
-        return end if end >= stop or (self.tokens[end].is_word and self.line_of(end) > self.line_of(end - 1)) else None
+        if end >= stop or (self.at(end).isupper() and self.at(end + 1) == "("):
+            return end
+        return end if self.tokens[end].is_word and self.line_of(end) > self.line_of(end - 1) else None
 
     def declared_names(self, span: range) -> list[int]:
         """The variables that `T a = 1, *b;` declares. None, if it reads as an expression."""
