@@ -132,6 +132,11 @@ __global__ void arms(int *a) {
   for (int k = 0; k < T; k++) if (k == 2 && T == 3) a[5] = 1;
   if (T == 0) a[6] = a[5];
 }
+__global__ void sweep(int *a, int revisits) {
+  a[blockIdx.x * 256 + T] = 1; // write
+  if (revisits && blockIdx.x == gridDim.x - 1 && T == 0) revisits = a[300]; // read
+  if (revisits > 1) __trap();
+}
 struct Particle { float place[3], mass; };
 __device__ void weigh(Particle *p, int which, float scale) {
   p[which].mass = scale;
@@ -203,6 +208,12 @@ def test_a_lock_costs_memory_in_step_with_its_holders():
     few, many = (KERNELS.run("locked", 1, blocks, pattern=ZEROS) for blocks in (1000, 10_000))
     assert KERNELS.pairs(many) == []
     assert many.peak_memory < 12 * few.peak_memory
+
+
+def test_a_long_run_keeps_little_of_memory_that_it_has_left_yet_remembers_it():
+    clean, racy = (KERNELS.run("sweep", 256, 10_000, arguments={"revisits": revisits}) for revisits in (0, 1))
+    assert (KERNELS.pairs(clean), KERNELS.pairs(racy)) == ([], [["read", "write"]])
+    assert clean.peak_memory < 2 * 10_000 * 1024
 
 
 def test_grid_barrier(schedule):

@@ -101,4 +101,4 @@ class Run:
     accesses: int = 0  # to shared, global and constant memory
     steps: int = 0
     cpu_seconds: float = 0.0  # of running alone, without compiling
-    peak_memory: int = 0  # bytes that count against the limit
+    peak_memory: int = 0  # bytes that the run allocated, its copies of the given data included

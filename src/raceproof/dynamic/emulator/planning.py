@@ -217,7 +217,7 @@ class Planner:
             variable_count=len(program.variables),
             group_count=program.group_count,
             max_steps=min(setup.limits.steps, _NEVER),
-            max_memory=min(setup.limits.memory, MAX_MEMORY),
+            max_memory=min(setup.limits.memory + sum(len(given.data) for given in setup.buffers.values()), MAX_MEMORY),
             deadline_ns=int(min(deadline, 1e10) * 1e9),
             patience=_NEVER if tactic.long else SHORT_RUN_STEPS,
             track_uninitialised=setup.track_uninitialised,

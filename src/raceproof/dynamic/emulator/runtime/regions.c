@@ -5,7 +5,18 @@
 
 enum { PAGE = 1024 };
 
+typedef struct Page {
+    struct Page *next_screened;
+    Region *region;
+    Handle cells;  // none while every cell of the screen would hold `folded`
+    u32 folded;
+    u8 data[PAGE];
+} Page;
+
 static Table pages;
+static Page *screened_pages;  // those that have cells
+static u64 screened_page_count;
+static Handle screen_pools[3];  // by granule
 static u32 *shared_regions, shared_count;
 static u8 *initial_locals;
 static u64 locals_size;
@@ -56,6 +67,20 @@ static void extend_instance(Region *region, u64 offset) {
     show_instance(region);
 }
 
+static void give_cells(Page *page) {
+    u64 size = shadow_size(page->region, PAGE);
+    if (page->region->shadow == SHADOW_EXACT) {
+        page->cells = pool_take(&(Handle){0}, size);
+        return;
+    }
+    page->cells = pool_take(screen_pools + page->region->granule_bits, size);
+    u64 *cells = at_handle(page->cells);
+    for (u64 cell = 0; cell < size / sizeof *cells; cell++) cells[cell] = page->folded;
+    page->next_screened = screened_pages;
+    screened_pages = page;
+    screened_page_count++;
+}
+
 static void show_page(Region *region, u64 address) {
     u64 given = region->parent || region->has_cells ? 0 : MIN(region->plan->data_size, region->size) / PAGE * PAGE;
     if (region->shadow == SHADOW_READ_ONLY && (u64)offset_of(address) < given) {
@@ -66,16 +91,18 @@ static void show_page(Region *region, u64 address) {
     }
     u64 start = address / PAGE * PAGE;
     u64 length = region->size == UNKNOWN_SIZE ? PAGE : MIN(PAGE, region->size - offset_of(start));
-    u8 *page = table_find(&pages, start, 0);
+    Page *page = table_find(&pages, start, 0);
     if (!page) {
-        page = table_obtain(&pages, start, 0, PAGE + shadow_size(region, PAGE));
-        fill_initial(region, page, offset_of(start), length);
+        page = table_obtain(&pages, start, 0, sizeof(Page));
+        page->region = region;
+        fill_initial(region, page->data, offset_of(start), length);
         if (pages.count % 1024 == 0) check_limits(current ? current->site : NO_SITE);
     }
+    if (!page->cells && region->shadow >= SHADOW_SCREEN) give_cells(page);
     region->window = start;
     set_length(region, length);
-    region->data = page;
-    region->cells = page + PAGE;
+    region->data = page->data;
+    region->cells = at_handle(page->cells);
 }
 
 // Moves the region's window over `address`, which is in bounds, and gives the place in it.
@@ -170,9 +197,10 @@ static void emit_contents(Region *region) {
     event[2] = size;
     for (i64 offset = low, length; offset < high; offset += length) {
         u64 address = pointer_to(region - regions, offset), within = address % PAGE;
-        u8 *page = table_find(&pages, address - within, 0), *target = (u8 *)(event + 3) + (offset - low);
+        Page *page = table_find(&pages, address - within, 0);
+        u8 *target = (u8 *)(event + 3) + (offset - low);
         length = MIN((i64)(PAGE - within), high - offset);
-        if (page) memcpy(target, page + within, length);
+        if (page) memcpy(target, page->data + within, length);
         else fill_initial(region, target, offset, length);
     }
 }

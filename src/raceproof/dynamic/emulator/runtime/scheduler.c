@@ -107,6 +107,7 @@ static void finish_block(void) {
     block->next = free_blocks;
     free_blocks = block;
     finished++;
+    fold_pages();
 }
 
 _Noreturn static void report_standstill(void) {

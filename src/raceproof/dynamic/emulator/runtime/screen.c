@@ -45,6 +45,38 @@ INLINE void screen(Region *region, u64 at, u64 size, u32 use) {
         if (!screen_cell(region, cell, use)) retry(RETRY_REGION, region - regions);
 }
 
+static u32 all_uses(u64 cell) { return (cell | cell >> EARLIER_SHIFT | cell >> FOREIGN_SHIFT) & USES; }
+
+static bool fold_page(Page *page) {
+    u64 *cells = at_handle(page->cells), count = PAGE >> page->region->granule_bits;
+    for (u64 cell = 1; cell < count && page->region->across_blocks; cell++)
+        if (all_uses(cells[cell]) != all_uses(cells[0])) return false;
+    page->folded = all_uses(cells[0]) << FOREIGN_SHIFT;
+    pool_give(screen_pools + page->region->granule_bits, page->cells);
+    page->cells = 0;
+    set_length(page->region, 0);
+    return true;
+}
+
+// Between blocks, only the kinds of use matter. A page that has been used evenly needs no cells until its next use.
+static void fold_pages(void) {
+    enum { FEW_PAGES = 1 << 10 };
+    static u64 threshold = FEW_PAGES, pages_before;
+    if (screened_page_count < threshold) return;
+    // If it is old pages that keep coming back, let more of them stay.
+    bool revisited = 4 * (pages.count - pages_before) < screened_page_count;
+    for (Page **link = &screened_pages; *link;) {
+        if (fold_page(*link)) {
+            *link = (*link)->next_screened;
+            screened_page_count--;
+        } else {
+            link = &(*link)->next_screened;
+        }
+    }
+    threshold = MAX(revisited ? 2 * threshold : threshold, 2 * screened_page_count);
+    pages_before = pages.count;
+}
+
 static void screen_any(Region *region, u64 at, u64 size, u32 kind) {
     if (kind & KIND_ASYNC) retry(RETRY_REGION, region - regions);
     bool too_narrow = kind & KIND_THREAD_SCOPE || (kind & KIND_BLOCK_SCOPE && region->across_blocks);
