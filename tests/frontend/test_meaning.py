@@ -1,4 +1,4 @@
-"""The passes keep a program's meaning: random functions, run in the emulator, against clang's own constant evaluator."""
+"""The passes keep a program's meaning: random functions, run in the emulator, against clang's constant evaluator."""
 
 import random
 
@@ -27,9 +27,11 @@ def expression(rng, depth=2):
     a, b, c = (expression(rng, rng.randrange(depth)) for _ in range(3))
     operator, comparison = rng.choice("+-*&|^"), rng.choice(["<", "==", "!=", ">="])
     return rng.choice([
-        f"({a} {operator} {b})", f"({a} {operator} {b})", f"({a} >> {rng.randrange(32)})", f"({a} << {rng.randrange(32)})",
+        f"({a} {operator} {b})", f"({a} {operator} {b})", f"({a} >> {rng.randrange(32)})",
+        f"({a} << {rng.randrange(32)})",
         f"({a} {comparison} {b} ? {c} : {a})", f"unsigned({a} && ({b} || !{c}))", f"least({a}, {b})", f"least(u, {b})",
-        f"unsigned((signed char){a})", "unsigned(__builtin_bit_cast(unsigned long long, p) >> 24)", f"unsigned(int({a}) / 3)",
+        f"unsigned((signed char){a})", "unsigned(__builtin_bit_cast(unsigned long long, p) >> 24)",
+        f"unsigned(int({a}) / 3)",
     ])  # fmt: skip
 
 

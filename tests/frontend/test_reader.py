@@ -6,6 +6,7 @@ from loaded import File
 from raceproof.errors import UndecidedError
 from raceproof.frontend import inliner
 from raceproof.ir import instructions as ins
+from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.printer import show_kernel
 from raceproof.ir.validator import InvalidKernelError, validate_kernel
 from raceproof.ir.values import BOOL, F32, I8, I16, I32, I64, POINTER, Constant, Undefined
@@ -19,7 +20,9 @@ __global__ void __launch_bounds__(128, 2) count(int *out, unsigned n) {
 
 struct Base { const float *data; };
 struct View : Base { short dims[2]; bool flag; union { char small; int large; }; unsigned bits : 3, more : 9; };
-__global__ void structs(View view, unsigned char (*rows)[8], bool on, int) { rows[view.dims[1]][0] = *view.data + view.large; }
+__global__ void structs(View view, unsigned char (*rows)[8], bool on, int) {
+  rows[view.dims[1]][0] = *view.data + view.large;
+}
 struct Table { int *left, *right, sizes[4]; };
 __global__ void indexed(Table table, int i) { table.left[table.sizes[i]] = *table.right; }
 
@@ -41,6 +44,9 @@ __global__ void nested(int *p) { middle(p); /* outermost */ }
 __global__ void unused(int *p, volatile int *v, float4 *q) { int x = *p; *v; float4 copy = *q; *p = 1; *p = 1; }
 __global__ void uninitialised(int *p, bool c) { int i; if (c) i = 3; p[i] = 0; }
 __global__ void choice(int *p, int a, int b) { __shared__ int s; p[0] = a ? s : b; p[std::min(a, std::max(b, 4))] = 0; }
+
+__global__ void swapped(int i) { __shared__ int a[4], b[4]; int *both[2] = {a, b}; *both[i] = 1; }
+__global__ void rotated(int i) { __shared__ int a[4], b[4]; int *ring[6] = {a, b, a + 1}; *ring[i] = 1; }
 
 __device__ int depth(int n) { return n ? depth(n - 1) : 0; }
 __global__ void recursive(int *p) { *p = depth(*p); }
@@ -188,6 +194,14 @@ def test_what_cannot_be_inlined_is_named(kernel, reason):
 def test_known_callees_are_resolved(kernel, stored):
     assert not FILE.all(kernel, ins.Unmodelled)
     assert {store.value.bits for store in FILE.all(kernel, ins.Store)} == stored
+
+
+@pytest.mark.parametrize("name", ["swapped", "rotated"])
+def test_a_table_of_addresses_leads_to_what_it_holds(name):
+    kernel = FILE[name]
+    store = [each for each in kernel.instructions() if isinstance(each, ins.Store)][-1]
+    assert {target.name for target in PointsTo(kernel).targets(store.address)} == {"a", "b"}
+    assert any(isinstance(each, ins.Select) for each in kernel.instructions()) == (name == "swapped")
 
 
 def test_limits(monkeypatch):

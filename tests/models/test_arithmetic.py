@@ -54,7 +54,8 @@ INTEGERS = {
     "__funnelshift_rc(a, b, c)": lambda a, b, c: (b << 32 | a) >> min(c, 32),
     "__builtin_rotateleft32(a, b)": lambda a, b, c: (a << 32 | a) << b % 32 >> 32,
     "({ int d; __builtin_add_overflow((int)a, (int)b, &d); })": lambda a, b, c: signed(a) + signed(b) != signed(a + b),
-    "__dp4a((int)a, (int)b, (int)c)": lambda a, b, c: c + sum(signed(a >> i, 8) * signed(b >> i, 8) for i in (0, 8, 16, 24)),
+    "__dp4a((int)a, (int)b, (int)c)":
+        lambda a, b, c: c + sum(signed(a >> i, 8) * signed(b >> i, 8) for i in (0, 8, 16, 24)),
     "__builtin_isfpclass(__uint_as_float(a), 0x207)": lambda a, b, c: a >> 23 & 0xFF == 0xFF,
     ptx("bfe.u32 %0, %1, %2, %3;"): lambda a, b, c: bit_field(a, b, c, False),
     ptx("bfe.s32 %0, %1, %2, %3;"): lambda a, b, c: bit_field(a, b, c, True),

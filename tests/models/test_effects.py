@@ -20,9 +20,11 @@ MODELLED = {
     "atomicMax_block((unsigned *)p, 1); atomicMax_block(p, 1);":
         "i32 update umax %p 1 block:relaxed; i32 update smax %p 1 block:relaxed",
     "__threadfence_block(); __threadfence();": "fence block:acq_rel; fence device:acq_rel",
-    "__syncthreads(); __syncthreads_or(n); __syncwarp(3);": "barrier block; i32 barrier block or _; warpoperation sync 3",
+    "__syncthreads(); __syncthreads_or(n); __syncwarp(3);":
+        "barrier block; i32 barrier block or _; warpoperation sync 3",
     "__shfl_down_sync(7, n, 1, 16);": "i32 warpoperation shuffle_down 7 [%n, 1, 4127]",
-    "__match_any_sync(7, n); __reduce_min_sync(7, n);": "i32 warpoperation match_any 7 [%n]; i32 warpoperation smin 7 [%n]",
+    "__match_any_sync(7, n); __reduce_min_sync(7, n);":
+        "i32 warpoperation match_any 7 [%n]; i32 warpoperation smin 7 [%n]",
     "memset(s, 1, n); __ldg(p);": "fill @s 1 _; i32 load %p",
     "if (__isShared(s + n) && !__isShared(p)) *p = 1; else __trap();": "store %p 1",
     'asm volatile("bar.sync 0; bar.sync 1, 64; barrier.arrive.aligned 2, %0;" :: "r"(n));':
@@ -36,8 +38,10 @@ MODELLED = {
         "i32 update smin %p 1 system:release; fence block:acq_rel; fence device:acq_rel",
     'asm volatile("atom.add.noftz.f16x2 %0, [%1], 0x00020001;" : "=r"(n) : "l"(p));':
         "f16 update fadd %p 1 device:relaxed; f16 update fadd _ 2 device:relaxed",
-    'asm volatile("{ .reg .pred q; setp.eq.u32 q, 1, 2; @q st.u32 [%0], 1; @!q st.u32 [%0], 2; }" :: "l"(p));': "store %p 2",
-    f'asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; cp.async.wait_all;" :: {WINDOW}, "l"(p), "r"(n));':
+    'asm volatile("{ .reg .pred q; setp.eq.u32 q, 1, 2; @q st.u32 [%0], 1; @!q st.u32 [%0], 2; }" :: "l"(p));':
+        "store %p 2",
+    f'asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; cp.async.wait_all;"'
+    f' :: {WINDOW}, "l"(p), "r"(n));':
         "copy @s+16 %p 16 asynchronous %n; commitcopies; waitcopies 0",
     "__pipeline_memcpy_async(s, p, 8); __pipeline_commit(); __pipeline_wait_prior(1);":
         "copy @s %p 8 asynchronous; commitcopies; waitcopies 1",
@@ -54,8 +58,10 @@ MODELLED = {
     "cg::this_thread_block().sync(); cg::this_grid().sync();": "barrier block; barrier grid",
     "cg::thread_group group = cg::this_thread_block(); group.sync();": "barrier block",
     "cg::tiled_partition<32>(cg::this_thread_block()).sync();": "warpoperation sync -1",
-    "cg::tiled_partition<64>(cg::this_thread_block()).sync();": "warpoperation sync -1; barrier block; namedbarrier _ 64 waits",
-    "cuda::atomic_ref<int, cuda::thread_scope_block> a(*p); a.store(a.load(cuda::memory_order_acquire), cuda::memory_order_release);":
+    "cg::tiled_partition<64>(cg::this_thread_block()).sync();":
+        "warpoperation sync -1; barrier block; namedbarrier _ 64 waits",
+    "cuda::atomic_ref<int, cuda::thread_scope_block> a(*p);"
+    " a.store(a.load(cuda::memory_order_acquire), cuda::memory_order_release);":
         "i32 load %p block:acquire; store %p _ block:release",
     "__shared__ cuda::barrier<cuda::thread_scope_block> b; init(&b, 8); b.arrive_and_wait();":
         "phasebarrier init @b 8; i64 phasebarrier arrive @b 1; i1 phasebarrier test @b _",

@@ -23,7 +23,7 @@ from raceproof.models.call import Call, NoModelError
 from raceproof.models.library import replaced
 from raceproof.source import Frame, Location
 
-MAX_STATEMENTS = 1_000_000
+MAX_STATEMENTS = 300_000
 MAX_CALL_DEPTH = 120
 MAX_RECURSION_DEPTH = 32
 MAX_RECURSIONS = 1024

@@ -7,8 +7,24 @@ from raceproof.frontend.llvm.layout import MAX_SCALARS, Aggregate, Array, LlvmTy
 from raceproof.frontend.llvm.program import Program, Variable
 from raceproof.frontend.llvm.source_types import MAX_ELEMENT_FIELDS, SourceTypes
 from raceproof.frontend.llvm.syntax import Composite, Filled, Operand
+from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
-from raceproof.ir.values import F32, F64, I8, POINTER, Address, Allocation, Constant, Element, Field, Space, Type, Value
+from raceproof.ir.values import (
+    F32,
+    F64,
+    I8,
+    I64,
+    POINTER,
+    Address,
+    Allocation,
+    Constant,
+    Element,
+    Field,
+    Space,
+    Type,
+    Undefined,
+    Value,
+)
 
 MAX_INITIALISER_BYTES = 64 << 20
 _FIRST_FUNCTION = 0x1000  # functions have small addresses, which lie in no allocation
@@ -69,16 +85,24 @@ class Symbols:
         is_const = self.types.is_const(source_type)
         if not name or symbol.startswith("_ZT"):  # a literal, or a class's table of virtual functions
             is_const = "externally_initialized" not in variable.qualifiers
+        is_const &= "constant" in variable.qualifiers
+        builder, setup = self._builder, ins.Block("")
+        current, builder.block = builder.block, setup
         contents = dict(self._contents(variable.initialiser, 0))
-        if not any(type(held) is Address for held in contents.values()):
+        if all(isinstance(held, Constant | Undefined) for held in contents.values()):
             image = bytearray(size_of(variable.type))
             for offset, held in contents.items():
                 if type(held) is Constant:
                     image[offset : offset + held.type.size] = held.bits.to_bytes(held.type.size, "little")
-            allocation.initial = bytes(image)
-            allocation.immutable = is_const and "constant" in variable.qualifiers
-        elif is_const and "constant" in variable.qualifiers:
-            self._builder.constant_tables[allocation] = contents
+            allocation.initial, allocation.immutable = bytes(image), is_const
+        elif is_const:
+            # An image cannot hold addresses, so each thread fills in a copy of its own when it starts.
+            allocation.space, self.layouts[allocation] = "local", variable.type
+            builder.effect(ins.Fill, Address(allocation), Constant(I8, 0), Constant(I64, size_of(variable.type)))
+            for offset, held in contents.items():
+                builder.effect(ins.Store, Address(allocation, offset), held)
+            builder.entry.instructions[:0] = setup.instructions
+        builder.block = current
 
     def _contents(self, initialiser: Operand, start: int) -> Iterator[tuple[int, Value]]:
         """The scalars of an initialiser, but for aggregates that are all zero."""

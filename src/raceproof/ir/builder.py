@@ -15,8 +15,6 @@ class Builder:
         self.location = location
         self.entry = self.block = ins.Block("")
         self.definitions: dict[Register, ins.Instruction] = {}
-        # The addresses inside `const` objects, which `Allocation.initial` cannot hold: offset and value.
-        self.constant_tables: dict[Allocation, dict[int, Value]] = {}
         self._implicit: dict[str, Allocation] = {}
 
     def implicit_allocation(self, name: str, space: Space, size: int) -> Allocation:

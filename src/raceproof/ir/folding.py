@@ -223,14 +223,13 @@ def _offset(builder: "Builder", instruction: ins.Offset, _: Type) -> Value | Non
     return None
 
 
-def _load(builder: "Builder", instruction: ins.Load, result: Type) -> Value | None:
+def _load(_: "Builder", instruction: ins.Load, result: Type) -> Value | None:
     if type(instruction.address) is not Address:
         return None
     allocation, offset = instruction.address
     if allocation.immutable and allocation.initial is not None and 0 <= offset <= len(allocation.initial) - result.size:
         return constant(result, int.from_bytes(allocation.initial[offset : offset + result.size], "little"))
-    held = builder.constant_tables.get(allocation, {}).get(offset)
-    return held if held is not None and held.type == result else None
+    return None
 
 
 def _compute(_: "Builder", instruction: ins.Compute, result: Type) -> Value | None:

@@ -1,16 +1,19 @@
 """Reads through a choice of local addresses."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import cast
 
 from raceproof.frontend.passes.cleanup import PURE
 from raceproof.frontend.passes.graph import Graph, phis, redirect
 from raceproof.frontend.passes.operands import operands, substitute
+from raceproof.frontend.passes.slices import Layouts, find_tables
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.values import I32, Address, Constant, Register, Value
 
 MAX_CHOICES = 32
+MAX_TABLE_LENGTH = 4
 
 
 def sink_address_choices(builder: Builder, graph: Graph) -> bool:
@@ -86,6 +89,38 @@ def spread_local_reads(builder: Builder, blocks: list[ins.Block]) -> bool:
         for instruction in block.instructions:
             substitute(instruction, replacements)
     return changed
+
+
+def select_from_tables(builder: Builder, blocks: list[ins.Block], uses: Counter[Register], layouts: Layouts) -> bool:
+    """Reads a short local array of integers or pointers, such as `buffers[round & 1]`, by choosing among its elements.
+
+    The read itself stays, unused, so that a run still notices an index that is out of range.
+    """
+    tables, replacements = find_tables(blocks), dict[Register, Value]()
+    for block in blocks if tables else ():
+        builder.block, instructions, block.instructions = block, block.instructions, []
+        for read in instructions:
+            block.instructions.append(read)
+            if type(read) is not ins.Load or not read.result or read.result not in uses:
+                continue
+            match builder.definition(read.address):
+                case ins.Offset(Address(table, start), [(index, scale)], distance) if table in tables and scale > 0:
+                    kind, first = read.result.type, start + distance
+                    offsets = range(first % scale, table.size or 0, scale)
+                    if kind.kind not in ("int", "pointer") or not 0 < len(offsets) <= MAX_TABLE_LENGTH:
+                        continue
+                    if not {(offset, kind) for offset in offsets} <= set(layouts(table)):
+                        continue
+                    builder.location = read.location
+                    value = builder.value(kind, ins.Load, Address(table, offsets[0]))
+                    for offset in offsets[1:]:
+                        is_chosen = builder.compare("eq", index, (offset - first) // scale)
+                        value = builder.select(is_chosen, builder.value(kind, ins.Load, Address(table, offset)), value)
+                    replacements[read.result] = value
+    for block in blocks if replacements else ():
+        for instruction in block.instructions:
+            substitute(instruction, replacements)
+    return bool(replacements)
 
 
 def _local_choice(builder: Builder, address: Value) -> tuple[list[ins.Phi], list[Value]] | None:

@@ -2,7 +2,7 @@
 
 from raceproof.frontend.passes import cleanup
 from raceproof.frontend.passes.callees import give_up_on_callees, prune_callees
-from raceproof.frontend.passes.choices import sink_address_choices, spread_local_reads
+from raceproof.frontend.passes.choices import select_from_tables, sink_address_choices, spread_local_reads
 from raceproof.frontend.passes.graph import Graph
 from raceproof.frontend.passes.promote import Promotion, SourceVariable
 from raceproof.frontend.passes.slices import Layouts, find_promotable
@@ -31,6 +31,7 @@ def simplify(
             or decide_spaces(builder, graph.order, parameters)
             or sink_address_choices(builder, graph)
             or spread_local_reads(builder, graph.order)
+            or select_from_tables(builder, graph.order, uses, layouts)
             or cleanup.thread_jumps(graph, uses)
             or changed
         ):

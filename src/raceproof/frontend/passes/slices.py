@@ -37,6 +37,11 @@ def find_promotable(blocks: list[ins.Block], layouts: Layouts) -> dict[Allocatio
     }
 
 
+def find_tables(blocks: list[ins.Block]) -> set[Allocation]:
+    """The local allocations that are read at variable offsets, and written only at constant ones."""
+    return {allocation for allocation, uses in _find_uses(blocks).items() if uses.is_indexed and not uses.escapes}
+
+
 def _find_uses(blocks: list[ins.Block]) -> dict[Allocation, _Uses]:
     found: dict[Allocation, _Uses] = defaultdict(_Uses)
     indexed: dict[Register, Allocation] = {}

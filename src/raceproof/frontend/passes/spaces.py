@@ -36,7 +36,7 @@ def _spaces(builder: Builder, pointer: Value, parameters: set[Register]) -> set[
 
 def _spaces_at_large(builder: Builder, blocks: list[ins.Block], parameters: set[Register]) -> set[str]:
     """Where a pointer of unknown origin may lead: to global memory, or wherever one led that was stored or cast."""
-    found = {"global", "constant"} if builder.constant_tables else {"global"}
+    found = {"global"}
     for block in blocks:
         for each in block.instructions:
             match each:
