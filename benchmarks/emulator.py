@@ -2,9 +2,10 @@
 
     python benchmarks/emulator.py [--accesses N] [--repeats N]
 
-Times are CPU seconds of the run alone, the least of the repeats. Oclgrind (Debian's `oclgrind`) is used if it is on
-PATH; it runs the same kernels in OpenCL on one thread, and the time that it takes for one block is subtracted.
-Memory is what the runtime counts as allocated. The exit code is 1 if a target is missed.
+Times are CPU seconds of the run alone. Each ratio is the median over runs made back to back, so that other load on the
+machine weighs on both sides. Memory is what the runtime counts as allocated. Oclgrind (Debian's `oclgrind`) is used if
+it is on PATH; it runs the same kernels in OpenCL on one thread, and its time for one block is subtracted.
+The exit code is 1 if a target is missed.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from raceproof.dynamic.emulator import Buffer, Emulator, Limits, Run, Setup
@@ -70,7 +72,7 @@ OPENCL = """
 #define BLOCK(number, axis) get_group_id(number)
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 """
-OCLGRIND_ACCESSES = 1_500_000
+OCLGRIND_ACCESSES = 700_000
 
 
 class Workload(NamedTuple):
@@ -95,13 +97,17 @@ def stream(accesses: float) -> Workload:
     return Workload((256, 1, 1), (blocks, 1, 1), dict.fromkeys("ac", 256 * blocks), {})
 
 
-def emulate(emulator: Emulator, work: Workload, repeats: int, checked: bool = True) -> Run:
+def emulate(emulator: Emulator, work: Workload, checked: bool = True) -> Run:
     buffers = {name: Buffer(b"\0\0\x80\x3f" * count, 4 * count) for name, count in work.floats.items()}
     setup = Setup(work.block, work.grid, work.arguments, buffers, checked=checked, limits=Limits(seconds=3600))
-    runs = [emulator.run(setup) for _ in range(repeats)]
-    if runs[0].stop or runs[0].races:
-        sys.exit(f"{emulator.kernel.name} did not run cleanly: {runs[0]}")
-    return min(runs, key=lambda run: run.cpu_seconds)
+    run = emulator.run(setup)
+    if run.stop or run.races:
+        sys.exit(f"{emulator.kernel.name} did not run cleanly: {run}")
+    return run
+
+
+def rate(*runs: Run) -> float:
+    return sum(run.accesses for run in runs) / sum(run.cpu_seconds for run in runs)
 
 
 def children_seconds() -> float:
@@ -125,35 +131,47 @@ def oclgrind_seconds(name: str, work: Workload) -> float:
     return children_seconds() - before
 
 
+def oclgrind_rate(emulator: Emulator, sized: Callable[[float], Workload]) -> float:
+    works = sized(1), sized(OCLGRIND_ACCESSES)
+    few, many = (emulate(emulator, work).accesses for work in works)
+    start, whole = (oclgrind_seconds(emulator.kernel.name, work) for work in works)
+    return (many - few) / (whole - start)
+
+
 def measure(emulator: Emulator, sized: Callable[[float], Workload], accesses: float, repeats: int) -> bool:
-    name, verdicts = emulator.kernel.name, []
+    verdicts = []
 
     def show(text: str, met: bool = True) -> None:
         verdicts.append(met)
         print(f"  {text}{'' if met else '   MISSED'}", flush=True)
 
-    print(name)
-    tiny = Setup(sized(1).block, sized(1).grid, sized(1).arguments)
-    for which in ("first", "next"):
+    print(emulator.kernel.name)
+    for which, used in (("compiled afresh", Emulator(emulator.kernel, Rules())), ("again", emulator)):
         began = time.process_time() + children_seconds()
-        Emulator(emulator.kernel, Rules()).run(tiny) if which == "first" else emulator.run(tiny)
-        show(f"one block, {which} run: {1000 * (time.process_time() + children_seconds() - began):.0f} ms in all")
-    checked, unchecked = (emulate(emulator, sized(accesses / 10), repeats, flag) for flag in (True, False))
-    rate, slowdown = checked.accesses / checked.cpu_seconds, checked.cpu_seconds / unchecked.cpu_seconds
-    show(f"{checked.accesses:,} accesses: {rate / 1e6:.0f} M a second")
-    show(f"{slowdown:.2f} times the unchecked run (target: at most 5)", slowdown <= 5)
-    if shutil.which("oclgrind-kernel"):
-        works = sized(1), sized(OCLGRIND_ACCESSES)
-        counts = [emulate(emulator, work, 1).accesses for work in works]
-        seconds = [min(oclgrind_seconds(name, work) for _ in range(repeats)) for work in works]
-        theirs = (counts[1] - counts[0]) / (seconds[1] - seconds[0])
-        show(f"{rate / theirs:.0f} times Oclgrind's {theirs / 1e6:.2f} M (target: at least 200)", rate >= 200 * theirs)
-    long = emulate(emulator, sized(accesses * 1.01), repeats)
-    growth = 10 * rate * long.cpu_seconds / long.accesses
-    show(f"{long.accesses:,} accesses: {long.cpu_seconds:.1f} s")
+        emulate(used, sized(1))
+        show(f"one block, {which}: {1000 * (time.process_time() + children_seconds() - began):.0f} ms in all")
+
+    short, full = sized(accesses / 10), sized(accesses * 1.01)
+    ours, slowdowns, leads = [], [], []
+    for _ in range(repeats):
+        unchecked = rate(emulate(emulator, short, checked=False))
+        ours.append(rate(emulate(emulator, short)))
+        slowdowns.append(unchecked / ours[-1])
+        if shutil.which("oclgrind-kernel"):
+            leads.append(ours[-1] / oclgrind_rate(emulator, sized))
+    show(f"{median(ours) / 1e6:.0f} M checked accesses a second")
+    show(f"{median(slowdowns):.2f} times the unchecked run (target: at most 5)", median(slowdowns) <= 5)
+    if leads:
+        spread = f"from {min(leads):.0f} to {max(leads):.0f}"
+        show(f"{median(leads):.0f} times Oclgrind's speed, {spread} (target: at least 200)", median(leads) >= 200)
+
+    before = [emulate(emulator, short) for _ in range(repeats)]
+    long = emulate(emulator, full)
+    growth = 10 * rate(*before, *(emulate(emulator, short) for _ in range(repeats))) / rate(long)
+    show(f"{long.accesses:,} accesses in {long.cpu_seconds:.1f} s")
     show(f"ten times the accesses take {growth:.1f} times as long (target: at most 12)", growth <= 12)
     # The run has its own copy of the array that it writes.
-    extra = long.peak_memory - 4 * sized(accesses * 1.01).floats["c"]
+    extra = long.peak_memory - 4 * full.floats["c"]
     show(f"{extra / 2**20:.0f} MB beyond its buffers (target: under 1024)", extra < 2**30)
     return all(verdicts)
 
@@ -161,7 +179,7 @@ def measure(emulator: Emulator, sized: Callable[[float], Workload], accesses: fl
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--accesses", type=float, default=1e9, help="in the longest run")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cu").write_text(CUDA + KERNELS)
@@ -169,7 +187,7 @@ def main() -> int:
     met = []
     for entry, sized in zip(module.kernels, (product, reduction, stream), strict=True):
         emulator = Emulator(module.load(entry), Rules())
-        emulate(emulator, sized(1), 1)
+        emulate(emulator, sized(1))
         met.append(measure(emulator, sized, options.accesses, options.repeats))
     return 0 if all(met) else 1
 

@@ -18,8 +18,8 @@ WINDOW_BIAS = 1 << WINDOW_BITS - 1
 NO_SITE = 0xFFFFFFFF
 UNKNOWN_SIZE = (1 << 64) - 1
 # Places in a thread's frame, in bytes.
-FRAME_RESUME = 32
-FRAME_GEOMETRY = 36
+FRAME_GEOMETRY = 32
+FRAME_RESUME = 92
 FRAME_SLOTS = 96
 GEOMETRY = ("threadIdx", "blockIdx", "blockDim", "gridDim", "linear")  # three words each
 

@@ -219,11 +219,14 @@ class _Generator:
         reduction = abi.Reduce[(barrier.reduction or "none").upper()]
         for loop in self.program.flow.loops_around(block):
             digest = out.let(f"add i64 {out.let(f'mul i64 {digest}, {_DIGEST_FACTOR}')}, {self._rounds(loop)}")
+        # The low bits hold the site, and are never all 0.
+        shifted = out.let(f"shl i64 {digest}, {len(self.program.sites).bit_length()}")
+        instance = out.let(f"or i64 {shifted}, {site + 1}")
         if barrier.reduction:
             out.run("rp_vote", reduction, out.word(barrier.vote, 32))
         out.emit(f"store i32 {self.barriers.index(site) + 1}, {out.in_frame(abi.FRAME_RESUME)}")
         function = "rp_grid_barrier" if barrier.scope == "grid" else "rp_barrier"
-        self._hand_over(out.call("ptr", function, f"i64 {digest}", site))
+        self._hand_over(out.call("ptr", function, f"i64 {instance}", site))
         self._begin(f"resume{site}")
         if barrier.result:
             votes = out.let(out.call("i32", "rp_votes", reduction))

@@ -7,42 +7,51 @@ EXPORT u32 rp_votes(u32 reduction) {
     return reduction == REDUCE_COUNT ? votes : reduction == REDUCE_AND ? !votes : votes != 0;
 }
 
-OUTLINE Frame *arrive(u64 rounds, u32 site) {
+OUTLINE Frame *arrive(u64 instance, u32 site) {
     if (!block->barrier.arrived++) {
         block->barrier.site = site;
-        block->barrier.rounds = rounds;
-    } else if (block->barrier.site != site || block->barrier.rounds != rounds) {
+        block->barrier.instance = instance;
+    } else if (block->barrier.instance != instance) {
+        current->site = site;
+        block->waiting.first->site = block->barrier.site;
         report_divergence(block->barrier.site == site ? SPLIT_ROUNDS : SPLIT_BARRIERS, block->waiting.first, current);
     }
-    clock_absorb(&block->barrier.gathered, current->clock);
     push(&block->waiting, current);
     return hand_over();
 }
 
-// `rounds` is a digest of the counters of the loops around the barrier. The usual case is spelled out for speed.
-EXPORT Frame *rp_barrier(u64 rounds, u32 site) {
+// The usual case is spelled out for speed.
+EXPORT Frame *rp_barrier(u64 instance, u32 site) {
     Block *own = block;
     Thread *thread = current, *next = own->ready.first;
-    thread->site = site;
-    if (own->barrier.site != site || own->barrier.rounds != rounds || thread->clock) return arrive(rounds, site);
-    if (!next || next->fiber || !next->frame) return arrive(rounds, site);
+    if (!likely(own->barrier.instance == instance && next && next->at_barrier)) return arrive(instance, site);
+    Frame *frame = next->at_barrier;
+    Thread *later = next->next;
     own->barrier.arrived++;
     own->waiting.last->next = thread;
     own->waiting.last = thread;
-    own->ready.first = next->next;
+    own->ready.first = later;
     screened = false;
-    enter(next);
-    return next->frame;
+    current = next;
+    stamp = own->stamp | next->id << OWNER_SHIFT;
+    if (later) __builtin_prefetch((u8 *)later->at_barrier + FRAME_SLOTS);
+    return frame;
 }
 
-EXPORT Frame *rp_grid_barrier(u64 rounds, u32 site) {
+EXPORT Frame *rp_grid_barrier(u64 instance, u32 site) {
     block->barrier.whole_grid = true;
-    return rp_barrier(rounds, site);
+    return rp_barrier(instance, site);
 }
 
 static bool all_at_barrier(const Block *waiting) { return waiting->live && waiting->barrier.arrived == waiting->live; }
 
-static void release_barrier(void) {
+static void gather_clocks(Clock *gathered) {
+    block->waiting.last->next = 0;
+    for (Thread *thread = block->waiting.first; thread && clocks_in_use; thread = thread->next)
+        clock_absorb(gathered, thread->clock);
+}
+
+static void release_barrier(Clock gathered) {
     // The screen takes a barrier to order everything before it.
     if (block->screened_thread_left) retry(RETRY_EVERYTHING, 0);
     next_epoch();
@@ -50,21 +59,25 @@ static void release_barrier(void) {
     block->phase++;
     block->barrier.result = block->barrier.votes;
     block->barrier.arrived = block->barrier.votes = 0;
-    block->barrier.site = NO_SITE;
+    block->barrier.instance = 0;
     block->barrier.whole_grid = false;
-    block->waiting.last->next = 0;
-    for (Thread *thread = block->waiting.first; thread && block->barrier.gathered; thread = thread->next)
-        clock_assign(&thread->clock, clock_share(block->barrier.gathered));
-    clock_assign(&block->barrier.gathered, 0);
+    for (Thread *thread = block->waiting.first; thread && gathered; thread = thread->next)
+        clock_assign(&thread->clock, clock_share(gathered));
     move_all(&block->ready, &block->waiting);
+}
+
+static void release_block(void) {
+    Clock gathered = 0;
+    gather_clocks(&gathered);
+    release_barrier(gathered);
+    clock_assign(&gathered, 0);
 }
 
 static void release_grid(Block *blocks) {
     Clock gathered = 0;
-    for (block = blocks; block; block = block->next) clock_absorb(&gathered, block->barrier.gathered);
+    for (block = blocks; block; block = block->next) gather_clocks(&gathered);
     for (block = blocks; block; block = block->next) {
-        clock_assign(&block->barrier.gathered, clock_share(gathered));
-        release_barrier();
+        release_barrier(gathered);
         history[block->serial].grid_time = history[block->serial].published = block->time;
     }
     clock_assign(&gathered, 0);

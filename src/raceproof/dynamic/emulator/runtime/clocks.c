@@ -11,6 +11,7 @@ typedef struct {
 } ClockNode;
 
 static Handle clock_pool;
+static bool clocks_in_use;
 static u32 clock_height;  // levels above the leaves
 
 static void size_clocks(void) {
@@ -39,6 +40,7 @@ INLINE void clock_assign(Clock *clock, Clock value) {
 
 static Clock new_node(const u32 *slots) {
     Clock clock = pool_take(&clock_pool, sizeof(ClockNode));
+    clocks_in_use = true;
     clock_node(clock)->references = 1;
     memcpy(clock_node(clock)->slots, slots, FAN * sizeof(u32));
     return clock;

@@ -73,7 +73,6 @@ static void start_block(void) {
     block->serial = started++;
     block->live = block_size;
     block->time = 1;
-    block->barrier.site = NO_SITE;
     block->next = resident;
     resident = block;
     u64 number = block_number(block->serial);
@@ -132,7 +131,7 @@ static void take_turn(void) {
         if (fuel != rp_fuel) idle_rounds = 0;
         if (block->busy_warps) release_warps();
         EACH_BIT(number, block->named_in_use) release_named(block->named + number);
-        if (all_at_barrier(block) && !block->barrier.whole_grid) release_barrier();
+        if (all_at_barrier(block) && !block->barrier.whole_grid) release_block();
         if (block->ready.first) continue;
         if (block->live && !block->yielded.first && !at_grid_barrier(block)) report_standstill();
         return;

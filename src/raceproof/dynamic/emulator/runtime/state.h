@@ -42,13 +42,13 @@ enum { IN_BLOCK, IN_DEVICE, LEVELS };
 typedef u32 Handle;  // a place in the arena; 0 is none
 typedef Handle Clock;
 
-// A thread's private memory, which it holds from its start to its end. Generated code knows the fields from `resume` on.
+// A thread's private memory, which it holds from its start to its end. Generated code knows the fields from `geometry` on.
 typedef struct Frame {
     struct Frame *next_free;
     u8 *locals, *locals_written;
     u32 *group_ends;  // a ring: how many copies had been issued at each commit
-    u32 resume;       // the barrier at which the thread goes on, or 0 for the start
     u32 geometry[15];
+    u32 resume;   // the barrier at which the thread goes on, or 0 for the start
     u64 slots[];  // source variables, and then the values that outlive a barrier
 } Frame;
 
@@ -59,9 +59,10 @@ typedef struct Fiber {
 
 typedef struct Thread {
     struct Thread *next;
+    Frame *at_barrier;  // its frame, if it can go on without a stack of its own
+    u32 id, site;       // the site at which it last waited or took a slow path
     Frame *frame;
     Fiber *fiber;  // while it waits anywhere but at a block barrier
-    u32 id, site;  // the site at which it last waited
     Clock clock;   // what it follows, apart from its own block's barriers
     Clock fenced[LEVELS];    // what its atomic writes release
     Clock observed[LEVELS];  // what its next fence acquires
@@ -106,9 +107,8 @@ typedef struct Block {
     Queue ready, yielded, waiting;
     struct {
         u32 arrived, votes, site, result;
-        u64 rounds;
+        u64 instance;  // a digest of the site and the loop rounds; 0 while nobody waits
         bool whole_grid;
-        Clock gathered;
     } barrier;
     bool preempted, screened_thread_left;
     u32 busy_warps;

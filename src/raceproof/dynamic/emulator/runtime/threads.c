@@ -61,10 +61,10 @@ OUTLINE Frame *new_frame(void) {
 }
 
 // The frame of a current thread that is at its start or at a block barrier.
-static Frame *current_frame(void) {
+INLINE Frame *current_frame(void) {
     screened = false;
     if (current->frame) return current->frame;
-    Frame *frame = current->frame = free_frames ? free_frames : new_frame();
+    Frame *frame = current->at_barrier = current->frame = free_frames ? free_frames : new_frame();
     free_frames = frame->next_free;
     frame->resume = 0;
     memcpy(frame->geometry, thread_indices[current->id], 3 * sizeof(u32));
@@ -129,7 +129,9 @@ static void suspend(u32 site) {
     bool was_screened = screened;
     current->site = site;
     current->fiber = running_fiber;
+    current->at_barrier = 0;
     switch_to(&running_fiber->stack_pointer, pop(&block->ready));
+    current->at_barrier = current->frame;
     screened = was_screened;
 }
 

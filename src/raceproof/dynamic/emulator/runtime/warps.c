@@ -155,6 +155,8 @@ static void check_masks(void) {
         if (!state->masked) continue;
         Thread *waiting = warp + __builtin_ctz(state->masked);
         u32 absent = waiting->meeting >> PLACE_SHIFT & state->live & ~lanes_at(warp, state->masked, waiting->meeting);
-        report_divergence(SPLIT_MASK, waiting, warp + __builtin_ctz(absent));
+        Thread *elsewhere = warp + __builtin_ctz(absent);
+        if (elsewhere->at_barrier) elsewhere->site = block->barrier.site;
+        report_divergence(SPLIT_MASK, waiting, elsewhere);
     }
 }
