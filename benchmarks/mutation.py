@@ -1,0 +1,125 @@
+"""Mutates the outside kernels that are proved race-free. No mutant in which a run shows a race may be proved.
+
+python benchmarks/mutation.py [--cav14 FOLDER] [--samples FOLDER] [--each N] [--log FILE]
+
+- cav14: the folder of Faial's data sets that has cav14.txt and cav14-no-inv
+- samples: a checkout of NVIDIA/cuda-samples, whose kernels are checked at the launches in their source
+
+With a log, a run skips the files that the log has, and the totals cover all of it. The exit code is 1 after a fault.
+"""
+
+import argparse
+import json
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+from differential.mutants import mutants
+from raceproof.dynamic import DynamicEngine
+from raceproof.errors import InputError, UndecidedError
+from raceproof.frontend import CompileOptions
+from raceproof.launch import with_defaults
+from raceproof.project import Check, Request, discover, plan, prepare
+from raceproof.verdict import check_kernel
+
+SAMPLES = (
+    "vectorAdd", "matrixMul", "transpose", "scan", "reduction", "threadFenceReduction", "shfl_scan",
+    "warpAggregatedAtomicsCG", "globalToShmemAsyncCopy", "cudaTensorCoreGemm",
+)  # fmt: skip
+RULES = {"engine": "static", "timeout": 10.0}
+SEARCH_SECONDS = 5.0
+
+
+def inputs(cav14: Path | None, samples: Path | None) -> list[tuple[Path, Request]]:
+    found = []
+    if cav14:
+        request = Request(CompileOptions(gpuverify=True), rules=RULES | {"scope": "block"})
+        paths = (cav14 / "cav14-no-inv" / name for name in (cav14 / "cav14.txt").read_text().split())
+        found += [(path, request) for path in paths if path.exists()]
+    if samples:
+        request = Request(CompileOptions(include_dirs=(str(samples / "Common"),)), rules=RULES)
+        found += [(path, request) for name in SAMPLES for path in sorted(samples.glob(f"Samples/*/{name}/*.cu"))]
+    Random(0).shuffle(found)  # so that a part of a run is a fair sample
+    return found
+
+
+def checks(path: Path, request: Request) -> Iterator[Check]:
+    """The first launch of each kernel, and one instance of each template."""
+    for unit in discover([path], request):
+        prepared = prepare(unit, request)
+        for selected in {each.location: each for each in prepared.kernels}.values():
+            try:
+                yield plan(prepared, selected, request).checks[0]
+            except UndecidedError as problem:
+                print(f"{path}: {selected.name} is left out: {problem}")
+
+
+def mutate(check: Check, each: int) -> Iterator[dict]:
+    """Up to `each` mutants of each kind."""
+    kernel, launch, rules, _ = check
+    candidates, taken = list(mutants(kernel)), Counter()
+    Random(kernel.name).shuffle(candidates)
+    for mutant in candidates:
+        taken[mutant.kind] += 1
+        if taken[mutant.kind] <= each:
+            with mutant.applied():
+                deadline = time.monotonic() + SEARCH_SECONDS
+                racy = DynamicEngine(kernel, with_defaults(launch, kernel)[0], rules, deadline).search().findings
+                verdict = check_kernel(kernel, launch, rules).verdict if racy else None
+            yield {"kernel": kernel.name, "kind": mutant.kind, "at": str(mutant.original.location), "verdict": verdict}
+
+
+def examine(path: Path, request: Request, each: int) -> dict:
+    record = {"file": str(path), "kernels": 0, "proved": 0, "mutants": []}
+    try:
+        for check in checks(path, request):
+            record["kernels"] += 1
+            if check_kernel(*check[:3]).verdict == "race-free":
+                record["proved"] += 1
+                record["mutants"] += mutate(check, each)
+    except InputError as problem:
+        print(f"{path} is left out: {problem}")
+    return record
+
+
+def print_totals(records: list[dict]) -> bool:
+    """Whether a racy mutant was proved."""
+    print(f"files: {len(records)}", *(f"{key}: {sum(each[key] for each in records)}" for key in ("kernels", "proved")))
+    made = [mutant for record in records for mutant in record["mutants"]]
+    for kind in [*sorted({mutant["kind"] for mutant in made}), "all"]:
+        verdicts = Counter(mutant["verdict"] for mutant in made if kind in ("all", mutant["kind"]))
+        total, clean = verdicts.total(), verdicts.pop(None, 0)
+        print(f"{kind}: {total} mutants, {total - clean} racy in a run; static verdicts on those: {dict(verdicts)}")
+    wrong = [mutant for mutant in made if mutant["verdict"] == "race-free"]
+    for mutant in wrong:
+        print(f"wrongly proved: {mutant['kernel']} with {mutant['kind']} at {mutant['at']}")
+    return bool(wrong)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cav14", type=Path)
+    parser.add_argument("--samples", type=Path)
+    parser.add_argument("--each", type=int, default=1, help="mutants of each kind for one kernel")
+    parser.add_argument("--log", type=Path)
+    arguments = parser.parse_args()
+    log = arguments.log
+    records = [json.loads(line) for line in log.read_text().splitlines()] if log and log.exists() else []
+    done = {record["file"] for record in records}
+    with open(log or os.devnull, "a", buffering=1) as output:
+        for path, request in inputs(arguments.cav14, arguments.samples):
+            if str(path) not in done:
+                records.append(examine(path, request, arguments.each))
+                print(json.dumps(records[-1]), file=output)
+    return int(print_totals(records))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Generated kernels, a host oracle, mutants, and properties of the symbolic arithmetic."""

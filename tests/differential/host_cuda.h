@@ -1,0 +1,56 @@
+// CUDA's names, for a kernel that is compiled as host C++. The compiler reports its loads and stores to host_runtime.cpp.
+
+struct Triple { unsigned x, y, z; };
+enum Region { A, B_, IN, S, U, TICKET, FLAG, LOCK, REGIONS };
+enum Atomic { ADD, SUB, MAX, OR, EXCH, INC, CAS };
+enum Collective { SYNC, COUNT, EVERY, SOME, BALLOT, INDEX, UP, DOWN, XOR };
+
+Triple geometry(int which);
+char *region(Region);
+void assume(bool holds);
+int block_barrier(int line, Collective, bool vote);
+int warp_meeting(Collective, unsigned mask, int value, int lane, int width);
+unsigned atomic(Atomic, bool device, void *address, unsigned value, unsigned expected = 0);
+void fence(bool device);
+void __pipeline_memcpy_async(void *target, const void *source, int size);
+void __pipeline_commit();
+void __pipeline_wait_prior(int pending);
+
+#ifndef RUNTIME
+#define __global__ extern "C"
+#define threadIdx geometry(0)
+#define blockIdx geometry(1)
+#define blockDim geometry(2)
+#define gridDim geometry(3)
+#define s ((int *)region(S))
+#define u ((int *)region(U))
+#define ticket (*(unsigned *)region(TICKET))
+#define flag (*(unsigned *)region(FLAG))
+#define lock (*(unsigned *)region(LOCK))
+#define __builtin_assume assume
+#define __syncthreads() block_barrier(__LINE__, SYNC, false)
+#define __syncthreads_count(vote) block_barrier(__LINE__, COUNT, vote)
+#define __syncthreads_and(vote) block_barrier(__LINE__, EVERY, vote)
+#define __syncthreads_or(vote) block_barrier(__LINE__, SOME, vote)
+#define __threadfence() fence(true)
+#define __threadfence_block() fence(false)
+#define __syncwarp(mask) warp_meeting(SYNC, mask, 0, 0, 32)
+#define __ballot_sync(mask, vote) (unsigned)warp_meeting(BALLOT, mask, vote, 0, 32)
+#define __any_sync(mask, vote) (__ballot_sync(mask, vote) != 0)
+#define __all_sync(mask, vote) (__ballot_sync(mask, !(vote)) == 0)
+
+#define SHUFFLE(name, kind) \
+  inline int name(unsigned mask, int value, int lane, int width = 32) { return warp_meeting(kind, mask, value, lane, width); }
+SHUFFLE(__shfl_sync, INDEX) SHUFFLE(__shfl_up_sync, UP) SHUFFLE(__shfl_down_sync, DOWN) SHUFFLE(__shfl_xor_sync, XOR)
+
+#define SCOPED(name, kind, device) \
+  template <class T> T name(T *address, unsigned value) { return atomic(kind, device, address, value); }
+#define ATOMIC(name, kind) SCOPED(name, kind, true) SCOPED(name##_system, kind, true) SCOPED(name##_block, kind, false)
+ATOMIC(atomicAdd, ADD) ATOMIC(atomicSub, SUB) ATOMIC(atomicMax, MAX) ATOMIC(atomicOr, OR)
+ATOMIC(atomicExch, EXCH) ATOMIC(atomicInc, INC)
+#define atomicCAS(address, expected, value) atomic(CAS, true, address, value, expected)
+#define atomicCAS_block(address, expected, value) atomic(CAS, false, address, value, expected)
+
+template <class T> T min(T one, T other) { return one < other ? one : other; }
+template <class T> T max(T one, T other) { return one > other ? one : other; }
+#endif

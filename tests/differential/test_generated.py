@@ -1,0 +1,66 @@
+"""A seeded sample of the differential campaign, and checks that the campaign would notice a fault."""
+
+from dataclasses import replace
+
+import pytest
+
+from differential import comparison
+from differential.comparison import compare_all
+from differential.generator import SYNC, WEIGHTS, Case, generate
+from differential.oracle import Oracle, Trial
+from differential.shrinker import shrink
+
+START = "int t = threadIdx.x;"
+SEND = "if (t == 0) { a[0] = 5; FENCE atomicExch(&flag, 1); }"
+RECEIVE = "if (t == 1) { while (!atomicAdd(&flag, 0)) {} __threadfence(); b[0] = a[0]; }"
+COPY = "__pipeline_memcpy_async(&s[t], &in[t], 4); __pipeline_commit();"
+LABELLED = [
+    ("clean", "s[t] = t;", SYNC, "a[t] = s[t ^ 1];"),
+    ("race", "s[t] = t;", "a[t] = s[t ^ 1];"),
+    ("race", "s[t] = t;", "if (t == 1) return;", SYNC, "a[t] = s[t ^ 1];"),
+    ("clean", "a[0] = 9;"),
+    ("clean", "((char *)a)[t] = t;"),
+    ("divergence", f"if (t & 1) {SYNC}", f"else {SYNC}"),
+    ("clean", "s[t] = t; __syncwarp(15); a[t] = s[t ^ 1];"),
+    ("race", "s[t] = t; __shfl_sync(15, t, 0); a[t] = s[t ^ 1];"),
+    ("clean", SEND.replace("FENCE", "__threadfence();"), RECEIVE),
+    ("race", SEND.replace("FENCE", ""), RECEIVE),
+    ("clean", COPY, "__pipeline_wait_prior(0); a[t] = s[t];"),
+    ("race", COPY, "__pipeline_wait_prior(1); a[t] = s[t];"),
+    ("void", "a[t - 1] = t;"),
+    ("void", "a[0] = t + 0x7fffffff;"),
+    ("void", "for (;;) t ^= 1;"),
+]
+
+
+@pytest.fixture(scope="module")
+def oracle(tmp_path_factory):
+    return Oracle(tmp_path_factory.mktemp("oracle"))
+
+
+def test_the_oracle_knows_the_rules(oracle):
+    cases = [Case(number, "labelled", (START, *lines)) for number, (_, *lines) in enumerate(LABELLED)]
+    oracle.load(cases)
+    outcomes = [oracle.run(case, Trial((4, 1, 1), 1, 0, 0)).outcome for case in cases]
+    assert outcomes == [label for label, *_ in LABELLED]
+
+
+def test_no_verdict_or_run_disagrees(oracle):
+    cases = [generate(seed) for seed in range(1000)]
+    sample = [each for family in WEIGHTS for each in [case for case in cases if case.family == family][:4]]
+    results = list(compare_all(sample, oracle))
+    assert [(result.seed, result.faults) for result in results if result.faults] == []
+    for verdict in ("race-free", "race"):
+        assert sum(result.verdicts["fixed"] == verdict for result in results) > len(results) / 5
+
+
+def test_a_wrong_proof_is_noticed(oracle, monkeypatch):
+    check = comparison.check_kernel
+    monkeypatch.setattr(comparison, "check_kernel", lambda *given: replace(check(*given), verdict="race-free"))
+    (result,) = compare_all([Case(1, "labelled", (START, "a[t / 2] = t;"))], oracle)
+    assert {kind for kind, _ in result.faults} == {"static proof"}
+
+
+def test_the_shrinker_keeps_only_what_matters():
+    lines = ("  b[0] = 1;", "  for (;;) {", "    if (n) {", "      a[(t + 77)] = 1;", "    }", "    n++;", "  }")
+    assert shrink(Case(0, "labelled", lines), lambda case: "77" in case.text).lines == ("  a[(77)] = 1;",)

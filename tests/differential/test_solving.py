@@ -1,0 +1,67 @@
+"""The encodings, the lemmas and the solver's ladder, against Python's integers."""
+
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from differential.strategies import Terms, examples, numbers
+from raceproof.static.logic.arithmetic import floor_divide
+from raceproof.static.logic.booleans import all_of, differ, equal, maximum, negate
+from raceproof.static.logic.rewriting import Model
+from raceproof.static.logic.terms import ONE, subterms
+from raceproof.static.solving import lemmas
+from raceproof.static.solving.bitvectors import BitVectorEncoding
+from raceproof.static.solving.linear import LinearEncoding
+from raceproof.static.solving.solver import QUICK_STEPS, Solver
+
+SMALL = st.integers(-9, 9) | st.integers(0, 300)
+
+
+@pytest.fixture(scope="module")
+def solver():
+    with Solver(time.monotonic() + 86400) as made:
+        yield made
+
+
+def pinned(terms):
+    return all_of(*(equal(term, value) for term, value in terms.values.items()))
+
+
+@pytest.mark.parametrize("encoding", [LinearEncoding, BitVectorEncoding])
+@examples(100)
+@given(data=st.data())
+def test_an_encoding_admits_the_true_value_and_if_exact_no_other(solver, encoding, data):
+    terms = Terms(data.draw, data.draw(st.sampled_from([SMALL, numbers])))
+    term, value = terms.number(2)
+    query = solver.open(pinned(terms), encoding())
+    assert query.check(QUICK_STEPS, equal(term, value)).status != "unsat"
+    if encoding is BitVectorEncoding or not any(each.op in ("product", "bitand") for each in query.encoding._seen):
+        assert query.check(QUICK_STEPS, differ(term, value)).status != "sat"
+
+
+@examples(100)
+@given(data=st.data())
+def test_a_formula_with_a_known_model_is_never_refuted(solver, data):
+    terms = Terms(data.draw, SMALL)
+    conditions = [terms.condition(1) for _ in range(3)]
+    formula = all_of(*(condition if holds else negate(condition) for condition, holds in conditions))
+    answer = solver.decide(formula)
+    assert answer.status != "unsat"
+    assert answer.model is None or answer.model.value(formula)
+
+
+@examples(100)
+@given(st.data())
+def test_every_lemma_is_true(data):
+    terms = Terms(data.draw, variables=4)
+    row, width, column, other = (terms.number(data.draw(st.integers(0, 1)))[0] for _ in range(4))
+    index, divisor = (row - other) * width + column * (width + 1), maximum(width, ONE)
+    facts = [
+        lemmas.product_lemma(row, width),
+        *lemmas.factoring_lemmas([index], [width + 1]),
+        *lemmas.division_lemmas([(divisor, floor_divide(top, divisor)) for top in (row, column)]),
+        *lemmas.pair_lemmas([term for term in subterms(index) if term.op == "product"]),
+    ]
+    assert Model(terms.values).value(all_of(*facts))
