@@ -93,7 +93,10 @@ class _Check:
     def _settle(self, analysis: Analysis, proved: KernelResult) -> KernelResult:
         result = proved
         for alarm in analysis.alarms:
-            self._add([alarm.finding] if self.rules.engine == "static" else self._replayed(alarm))
+            if self.rules.engine == "static":
+                self._add([alarm.finding])
+            elif not ((known := self.findings.get((alarm.conflict.kind, alarm.conflict.lines))) and known.replayed):
+                self._add(self._replayed(alarm))
         if self.rules.engine == "auto" and not _worst(self.findings.values()):
             amplification = self.engine.amplify()
             if amplification.proved:
@@ -123,13 +126,14 @@ class _Check:
                 conditions=tuple(map(show, conditions)),
             )
         self.notes += [f"not everything was checked: {problem}" for problem in analysis.undecided[:1]]
+        self.notes += ["the search stopped at these findings; there may be more"] * analysis.stopped_early
         return replace(result, verdict=verdict or "possible-race")
 
     def _replayed(self, alarm: Alarm) -> list[Finding]:
         """What runs of the alarm's witnesses show, and the alarm itself if it is not among that."""
         first, found, finished = alarm.finding, list[Finding](), False
         with suppress(OutOfTimeError):
-            for candidate in chain([first], alarm.other_findings()):
+            for candidate in chain([first], () if _worst(self.findings.values()) else alarm.other_findings()):
                 assert candidate.witness
                 outcome = self.engine.replay(candidate.witness, lines=candidate.lines)
                 self.notes += outcome.notes if outcome.findings else ()

@@ -11,7 +11,7 @@ from raceproof.results import Access, Cell, Finding, Witness
 from raceproof.source import Location
 from raceproof.static.classes import dependence, source_names
 from raceproof.static.logic.arithmetic import modulo
-from raceproof.static.logic.booleans import all_of, any_of, at_most, differ, equal, less
+from raceproof.static.logic.booleans import all_of, any_of, at_most, differ, equal, implies, less, within
 from raceproof.static.logic.rewriting import Model, approximations
 from raceproof.static.logic.terms import Term, in_order, subterms
 from raceproof.static.protocol import Binding, Event, Protocol, Touch
@@ -20,6 +20,8 @@ from raceproof.static.solving.shrinking import shrink
 
 _ALIGNMENT = 256  # of every allocation that cudaMalloc makes
 _MAX_SHOWN_VARIABLES = 8
+_MAX_WISHES = 24
+_MAX_WISH_SIZE = 400
 _MINIMISED = ("argument", "block", "thread", "counter")
 
 
@@ -70,7 +72,7 @@ class Alarm:
             *(differ(index, pair.second(index)) for index in symbols.block),
         )
         seen = [self.finding.witness]
-        for wishes in (roomy, [apart], first_rounds):
+        for wishes in (self._stays_in_bounds(), roomy, [apart], first_rounds):
             finding = self._finding(self._shrunk(wishes))
             if finding.witness not in seen:
                 seen.append(finding.witness)
@@ -83,8 +85,27 @@ class Alarm:
             if term.op == "apply"
             and term.symbol.role == "contents"
             and term.symbol.subject[0] is not LOADED
-            and term.symbol.subject[1].kind == "int"
+            and self._is_plain(term)
         ]
+
+    def _is_plain(self, read: Term) -> bool:
+        """Floats are never interpreted, and a pointer that is followed must be made by the run."""
+        kind = read.symbol.subject[1].kind
+        return kind == "int" or (
+            kind == "pointer" and all(touch.allocation is not LOADED for touch in self._protocol.touches)
+        )
+
+    def _stays_in_bounds(self) -> list[Term]:
+        """A run stops at an access outside its array, so the two threads should make none on their way."""
+        wishes = []
+        for side, event in self._sides():
+            for touch in self._protocol.touches:
+                capacity = self._protocol.symbols.capacity(touch.allocation)
+                if capacity and touch.position < event.position:
+                    wish = side(implies(touch.reached, within(touch.offset, 0, -touch.size + capacity)))
+                    if not touch.loops and wish.size < _MAX_WISH_SIZE and wish.variables <= self.formula.variables:
+                        wishes.append(wish)
+        return [all_of(*wishes[:_MAX_WISHES])]
 
     def _shrunk(self, first_wishes: list[Term]) -> Model:
         formula = self.formula

@@ -25,11 +25,13 @@ from raceproof.static.protocol import Protocol, Touch
 from raceproof.static.questions import Conflict, Questions
 from raceproof.static.races import Races, same_value
 from raceproof.static.solving.backend import OutOfTimeError
-from raceproof.static.solving.solver import UNSAT, Solver
+from raceproof.static.solving.query import UNSAT
+from raceproof.static.solving.solver import Solver
 from raceproof.static.symbols import Domain, Symbols
 
 MAX_ALARMS = 12
 _MAX_UNDECIDED = 3
+_CHECKS_AFTER_A_RACE = 80
 _MAX_REFINEMENTS = 4
 
 
@@ -69,6 +71,7 @@ class Analysis:
     alarms: list[Alarm] = field(default_factory=list)
     undecided: list[UndecidedError] = field(default_factory=list)
     unmodelled: bool = False  # a thread may reach an instruction that has no model
+    stopped_early: bool = False  # there may be more alarms
     notes: list[str] = field(default_factory=list)
     protocol: Protocol | None = None
 
@@ -124,10 +127,16 @@ class _Analyser:
         self._find_unmodelled()
         if self.analysis.unmodelled:
             return
+        solver, last_check = self.questions.solver, None
         for conflict in self._conflicts():
             if (conflict.kind, conflict.lines) not in self.settled:
                 self._examine(conflict)
-            if len(self.analysis.alarms) >= most_alarms or len(self.analysis.undecided) >= _MAX_UNDECIDED:
+            # Once the verdict is plain, more findings are worth only a little more work.
+            if last_check is None and any(alarm.exact for alarm in self.analysis.alarms):
+                last_check = solver.checks + _CHECKS_AFTER_A_RACE
+            enough = len(self.analysis.alarms) >= most_alarms or (last_check is not None and solver.checks > last_check)
+            if enough or len(self.analysis.undecided) >= _MAX_UNDECIDED:
+                self.analysis.stopped_early = True
                 return
 
     def _require_consistency(self) -> None:
@@ -195,6 +204,9 @@ class _Analyser:
                 conflict.unordered = all_of(*(rule.leave_unordered(conflict) for rule in self._atomic_orders))
                 answer, formula = self.questions.decide(conflict)
             benign = same_value(conflict.pair, one, other)
+            if one.mode == other.mode == "write":
+                # Values that were not compared may still agree on the bytes that the stores share.
+                conflict.exact &= one.size is other.size and None not in (one.value, other.value)
             if answer is not UNSAT and benign is not FALSE:
                 happens = answer.model is not None
                 answer, formula = self.questions.decide(conflict, negate(benign))

@@ -19,7 +19,8 @@ from raceproof.static.logic.booleans import all_of, at_most
 from raceproof.static.logic.rewriting import Model
 from raceproof.static.logic.terms import TRUE, Term
 from raceproof.static.solving.backend import OutOfTimeError
-from raceproof.static.solving.solver import UNSAT, Solver
+from raceproof.static.solving.query import UNSAT
+from raceproof.static.solving.solver import Solver
 
 MAX_CONDITIONS = 5
 _MAX_TRIALS = 150

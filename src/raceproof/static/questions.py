@@ -10,7 +10,8 @@ from raceproof.static.logic.rewriting import Substitution, approximations, defin
 from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, combine, constant_part, monomials, variable
 from raceproof.static.pairs import Pair
 from raceproof.static.protocol import Event, Fact, Protocol
-from raceproof.static.solving.solver import UNKNOWN, UNSAT, Answer, Solver
+from raceproof.static.solving.query import UNKNOWN, UNSAT, Answer
+from raceproof.static.solving.solver import Solver
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.launch import Rules
 from raceproof.static.logic.arithmetic import modulo
 from raceproof.static.logic.booleans import all_of, conjuncts, equal, less, within
-from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, constant_part, variable
+from raceproof.static.logic.terms import FALSE, TRUE, ZERO, Symbol, Term, constant_part, variable
 from raceproof.static.ordering import Ordering
 from raceproof.static.pairs import Pair, Relation
 from raceproof.static.protocol import Marker, Meeting, Protocol, Touch
@@ -142,14 +142,10 @@ def overlap(pair: Pair, one: Touch, other: Touch) -> Term:
 
 def same_value(pair: Pair, one: Touch, other: Touch) -> Term:
     """Both are plain writes of one value to the same bytes."""
-    if (
-        one.mode != "write"
-        or other.mode != "write"
-        or one.value is None
-        or other.value is None
-        or one.size is not other.size
-    ):
+    if one.mode != "write" or other.mode != "write" or one.value is None or other.value is None:
         return FALSE
+    if one.size is not other.size or one.value is other.value is ZERO:
+        return TRUE if one.value is other.value is ZERO else FALSE
     values = pair.first(one.value) - pair.second(other.value)
     if one.size.is_constant and one.size.low <= 8:
         modulus = 1 << 8 * one.size.low

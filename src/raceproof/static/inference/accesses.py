@@ -8,7 +8,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.values import Allocation, Type, Value
 from raceproof.results import Mode
-from raceproof.static.inference.memory import Written
+from raceproof.static.inference.memory import History, Written
 from raceproof.static.inference.thread import Thread, natural_width
 from raceproof.static.inference.words import Word, as_index, select, word
 from raceproof.static.logic.arithmetic import Width, modulo
@@ -90,9 +90,16 @@ def _keeps_own_stores(thread: Thread, place: Place) -> bool:
     return place.certain and not lock_step
 
 
+def _only_constant_offsets(entry: Written | None) -> bool:
+    while entry and entry.offset.is_constant:
+        entry = entry.earlier
+    return entry is None
+
+
 def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> Word:
     allocation, symbols = place.allocation, thread.symbols
     name, width = f"{allocation.name}[]", value_width(allocation, loaded)
+    latest = thread.memory.history.get(allocation, History()).latest
     own = object()
 
     def unknown_contents(since: Written | None) -> Word:
@@ -101,11 +108,15 @@ def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> 
         else:
             # Threads that read one address in one phase see one value: a write between their loads would race.
             per_block = allocation.space == "shared" or thread.rules.scope == "block"
-            among, key = [*(symbols.block if per_block else ())], since or own
+            among, key = [*(symbols.block if per_block else ())], since or latest or own
         return thread.opaque(name, width, among, instruction, (key, loaded), place.offset)
 
-    idle = instruction.result not in thread.relevance.registers and place.allocation in thread.memory.history
-    if idle and (place.allocation.space != "local" or not place.offset.is_constant):
+    idle = instruction.result not in thread.relevance.registers and latest is not None
+    if (
+        idle
+        and not (latest and latest.read and latest.offset is place.offset)
+        and not (allocation.space == "local" and place.offset.is_constant and _only_constant_offsets(latest))
+    ):
         return unknown_contents(None)
     known = all_of(thread.guard, place.condition, *(loop.guard for loop in thread.loops))
     return thread.memory.load(place.allocation, place.offset, loaded, known, unknown_contents)

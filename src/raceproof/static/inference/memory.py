@@ -18,7 +18,7 @@ from raceproof.static.logic.rewriting import Substitution
 from raceproof.static.logic.terms import FALSE, TRUE, ZERO, Symbol, Term, apply, constant
 from raceproof.static.symbols import Symbols, value_width
 
-_MAX_CANDIDATES = 40
+_MAX_CANDIDATES = 20
 _MAX_TABLE = 1024
 EVERYWHERE = (-(1 << 70), 1 << 70)
 
@@ -138,7 +138,7 @@ class Memory:
     def load(
         self, allocation: Allocation, offset: Term, loaded: Type, known: Term, unknown: Callable[[Written | None], Word]
     ) -> Word:
-        """`unknown` gives a value for the bytes that a step left unknown, or with None one that is this load's own."""
+        """`unknown` gives a value for what the bytes held after a step; None stands for the latest."""
         return self._search(allocation, self._of(allocation).latest, offset, loaded, known, unknown) or unknown(None)
 
     def _search(

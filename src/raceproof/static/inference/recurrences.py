@@ -1,14 +1,27 @@
 """Closed forms for the values that a loop carries: each as a function of the round."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from raceproof.ir.values import Register
+from raceproof.static.inference import trips
 from raceproof.static.inference.words import Word, select, word
 from raceproof.static.logic.arithmetic import Width, floor_divide, modulo, power_of_two, quotient, unwrapped, wrap
-from raceproof.static.logic.booleans import equal
+from raceproof.static.logic.booleans import equal, minimum, negate
 from raceproof.static.logic.rewriting import Substitution
-from raceproof.static.logic.terms import ZERO, Symbol, Term, apply, constant, in_order
+from raceproof.static.logic.terms import (
+    ZERO,
+    Symbol,
+    Term,
+    apply,
+    combine,
+    constant,
+    constant_part,
+    in_order,
+    monomials,
+    variable,
+)
 
 _MAX_PERIOD = 8
 _MAX_SHIFT = 8
@@ -59,6 +72,8 @@ def solve(carried: list[Carried], trial_round: Term) -> None:
             if each.form:
                 solved[each.current] = unsolved.pop(each.current)
                 progress = True
+    for each in _frozen(list(unsolved.values()), {*solved, trial_round}):
+        del unsolved[each.current]
     for each in unsolved.values():
         each.exact = False
         each.form = _approximated(each, carried, trial_round)
@@ -140,6 +155,48 @@ def _cycle(values: list[Word], round_number: Term) -> Word:
     for index in reversed(range(len(values) - 1)):
         result = select(equal(position, index), values[index], result)
     return result
+
+
+def _arm(term: Term, condition: Term, position: int) -> Term:
+    """The term where the condition holds (position 1) or fails (2)."""
+    parts = [
+        (part.args[position] if part.op == "choice" and part.args[0] is condition else part, scale)
+        for part, scale in monomials(term)
+    ]
+    return combine(parts, constant_part(term))
+
+
+def _frozen(unsolved: list[Carried], changing: set[Term]) -> list[Carried]:
+    """Values that step together while a test on them holds. Once it fails they stand still, so it fails for good."""
+    tests = (part.args[0] for each in unsolved for part, _ in monomials(each.following) if part.op == "choice")
+    test = next((test for test in tests if test.op == "<=0" and test.variables.isdisjoint(changing)), None)
+    if test is None:
+        return []
+    moving = changing | {each.current for each in unsolved}
+    for position, condition in ((1, test), (2, negate(test))):
+        stepping: dict[Carried, Form] = {}
+        for each in unsolved:
+            trial = replace(each, following=_arm(each.following, test, position))
+            if _arm(each.following, test, 3 - position) is each.current and (
+                form := _affine(trial, moving) or _geometric(trial)
+            ):
+                stepping[each] = form
+        if stepping and test.variables & moving <= {each.current for each in stepping}:
+            step = variable(Symbol("step", "counter", 0, trips.ENDLESS))
+            holds = Substitution({each.current: form(step).read(each.width).term for each, form in stepping.items()})(
+                condition
+            )
+            last = trips.first_failure(holds, step)
+            if last is None:
+                return []
+            for each, form in stepping.items():
+                each.form = partial(_until, form, last)
+            return list(stepping)
+    return []
+
+
+def _until(form: Form, last: Term, round_number: Term) -> Word:
+    return form(minimum(round_number, last))
 
 
 def _approximated(carried: Carried, everything: list[Carried], trial_round: Term) -> Form:

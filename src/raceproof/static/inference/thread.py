@@ -80,7 +80,7 @@ class Thread:
         key: object = None,
         *places: Term,
     ) -> Word:
-        """An unknown value, new unless `key` was seen. Threads that agree on `among` and `places` share it in a round."""
+        """An unknown, new unless `key` was seen. Threads that agree on `among` and `places` share it in a round."""
         symbol = Symbol(name, "opaque", width.low, width.high, subject=subject)
         symbol = symbol if key is None else self._keyed.setdefault((key, self.loops), symbol)
         arguments = [*among, *(loop.counter for loop in self.loops)]

@@ -111,6 +111,17 @@ def loop_test(test: Term, counter: Term) -> LoopTest:
     return LoopTest(test, any_of(equal(counter, 0), all_of(at(test, counter, 0), previous)), False, trend is not None)
 
 
+def first_failure(test: Term, counter: Term) -> Term | None:
+    """The first round in which the test fails, if that is sure to come and can be told exactly."""
+    most, summary = most_rounds(test, counter), loop_test(test, counter)
+    if most == ENDLESS or not summary.exact:
+        return None
+    fails = all_of(negate(test), summary.earlier)
+    return define(
+        Symbol("steps", "defined", 0, most), test.variables - {counter}, lambda result: at(fails, counter, result)
+    )
+
+
 def last_round(loop: Repeat, always_ends: bool, entered: Callable[[], Term]) -> Term:
     """A loop that may be endless is taken to end where `entered` holds: nothing after it happens otherwise."""
     counter, closed = loop.counter, constant(loop.counter.high)

@@ -155,9 +155,12 @@ def either(condition: Term, if_true: Term, if_false: Term) -> Term:
 
 def given(condition: Term, known: Term) -> Term:
     """A simpler condition that agrees with this one wherever `known` holds."""
+    if condition is TRUE or known is TRUE:
+        return condition
     if all_of(known, condition) is FALSE:
         return FALSE
-    return all_of(*[part for part in conjuncts(condition) if all_of(known, negate(part)) is not FALSE])
+    facts = set(conjuncts(known))
+    return all_of(*[part for part in conjuncts(condition) if part not in facts and facts.isdisjoint(disjuncts(part))])
 
 
 def choose(condition: Term, if_true: Term, if_false: Term) -> Term:

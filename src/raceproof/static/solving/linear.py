@@ -127,6 +127,24 @@ class LinearEncoding(Encoding):
         small = either(less(ZERO, bottom), within(rest, -bottom + 1, bottom - 1), within(rest, bottom + 1, -bottom - 1))
         self.require(either(differ(bottom, 0), all_of(signed_like_top, small), equal(term, 0)))
 
+    def multipliers(self) -> list[Term]:
+        """Factors whose values make every product linear: sizes and arguments rather than thread numbers."""
+
+        def varies(factor: Term) -> tuple[bool, int]:
+            return any(
+                term.symbol.role not in ("size", "argument") for term in factor.variables
+            ) or factor.has_applications, factor.high - factor.low
+
+        abstract = [term for term in self.products if not any(map(arithmetic.few_values, term.args))]
+        return list(dict.fromkeys(factor for term in abstract for factor in sorted(term.args, key=varies)[:-1]))
+
+    def linearise(self, values: dict[Term, int]) -> None:
+        """Makes the products exact wherever the multipliers have these values."""
+        for term in list(self.products):
+            fixed = [factor for factor in term.args if factor in values]
+            there = rebuild(term, [constant(values[factor]) if factor in values else factor for factor in term.args])
+            self.require(implies(all_of(*(equal(factor, values[factor]) for factor in fixed)), equal(term, there)))
+
     def exact_products(self) -> str:
         """The text that ends the abstraction of products."""
         return "".join(

@@ -9,9 +9,10 @@ from raceproof.static.logic.terms import FALSE, Term, in_order, subterms
 from raceproof.static.solving.backend import OutOfTimeError
 from raceproof.static.solving.bitvectors import BitVectorEncoding
 from raceproof.static.solving.linear import LinearEncoding
-from raceproof.static.solving.solver import QUICK_STEPS, Query, Solver, boxed
+from raceproof.static.solving.query import Query
+from raceproof.static.solving.solver import Solver, boxed
 
-_MAX_CHECKS = 60
+_MAX_CHECKS = 80
 
 
 class _Shrinker:
@@ -27,7 +28,7 @@ class _Shrinker:
         if condition is FALSE or self.checks == _MAX_CHECKS:
             return False
         self.checks += 1
-        found = self.query.check(QUICK_STEPS, condition).model
+        found = self.query.search(condition, 2).model
         self.model = found or self.model
         return found is not None
 
@@ -51,28 +52,25 @@ class _Shrinker:
         self.keep(equal(term, self.model.value(term)))
 
 
-def _is_linear(formula: Term) -> bool:
-    return all(
-        term.op not in ("product", "bitand") and (term.op not in ("//", "mod", "/", "%") or term.args[1].is_constant)
-        for term in subterms(formula)
-    )
-
-
 def shrink(solver: Solver, formula: Term, model: Model, wishes: Sequence[Term], order: Sequence[Term]) -> Model:
     """Grants each wish that can be granted, and then minimises the terms in order."""
     box: dict[Term, Term] = {}
     shrunk = model
     with suppress(OutOfTimeError):
-        linear = _is_linear(all_of(formula, *wishes))
-        if not linear:
-            shrunk = model = solver.small_model(all_of(formula, *wishes)) or solver.small_model(formula) or model
-            # Products are quick only between narrow numbers, so the search stays near the model.
+        in_bits = any(term.op == "bitand" for term in subterms(formula))
+        if in_bits:
+            # Bit-vectors are quick only when narrow, so the search stays near the model.
             box = {term: boxed(term, max(2 * abs(model.value(term)), 8)) for term in in_order(formula.variables)}
         inside = Substitution(box)
         start = Model(
             {box.get(term, term): model.value(term) for term in formula.variables}, model.functions, model.exceptions
         )
-        shrinker = _Shrinker(solver.open(inside(formula), LinearEncoding() if linear else BitVectorEncoding()), start)
+        query = (
+            solver.open(inside(formula), BitVectorEncoding())
+            if in_bits
+            else solver.open_linear(formula, LinearEncoding())
+        )
+        shrinker = _Shrinker(query, start)
         for wish in map(inside, wishes):
             if shrinker.attempt(wish):
                 shrinker.keep(wish)

@@ -1,66 +1,26 @@
 """Decides a formula by a ladder of encodings, from cheap to thorough.
 
-`unsat` from any rung that does not restrict the formula is a proof. A model counts only after we have evaluated the
-formula under it ourselves, so an abstraction can never yield a false witness.
+`unsat` from any rung that does not restrict the formula is a proof.
 """
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 from raceproof.static.logic.arithmetic import few_values
 from raceproof.static.logic.booleans import all_of, conjuncts, equal
 from raceproof.static.logic.rewriting import Model, Substitution, nearest_zero
 from raceproof.static.logic.terms import FALSE, TRUE, Term, in_order, subterms, variable
 from raceproof.static.solving import lemmas
-from raceproof.static.solving.backend import Z3, Status
+from raceproof.static.solving.backend import Z3
 from raceproof.static.solving.bitvectors import BitVectorEncoding, width_of
 from raceproof.static.solving.encoding import Encoding
 from raceproof.static.solving.linear import LinearEncoding
+from raceproof.static.solving.query import QUICK_STEPS, THOROUGH_STEPS, UNKNOWN, UNSAT, Answer, Query
 
-QUICK_STEPS = 150_000
-THOROUGH_STEPS = 3_000_000
 _SMALL_BOXES = (4, 70, 2100)
 _MAX_SPLIT_DEPTH = 3
 _MAX_CASES = 70
-
-
-class Answer(NamedTuple):
-    status: Status
-    model: Model | None = None
-
-
-UNSAT = Answer("unsat")
-UNKNOWN = Answer("unknown")
-
-
-@dataclass
-class Query:
-    """A formula on a solver's stack, which can be asked again with one more condition."""
-
-    formula: Term
-    encoding: Encoding
-    backend: Z3
-
-    def check(self, steps: int, extra: Term = TRUE) -> Answer:
-        """`sat` with no model means that only the abstraction has one."""
-        flag = "" if extra is TRUE else self.encoding.flag(extra)
-        self.backend.extend(self.encoding.script())
-        status = self.backend.check(steps, flag)
-        if status != "sat":
-            return Answer(status)
-        unknowns = self.encoding.unknowns
-        numbers = self.backend.values([self.encoding.name(term) for term in unknowns])
-        if numbers is None:
-            return UNKNOWN
-        values = {term: self.encoding.decode(term, number) for term, number in zip(unknowns, numbers, strict=True)}
-        model = Model({term: value for term, value in values.items() if term.op == "variable"})
-        return Answer("sat", model if model.value(all_of(self.formula, extra), values) else None)
-
-    def add(self, facts: Iterable[Term]) -> None:
-        for fact in facts:
-            self.encoding.require(fact)
 
 
 class Solver(AbstractContextManager["Solver"]):
@@ -68,6 +28,7 @@ class Solver(AbstractContextManager["Solver"]):
 
     def __init__(self, deadline: float) -> None:
         self.deadline = deadline
+        self.checks = 0
         self.strides: set[Term] = set()  # sums by which the kernel multiplies
         self._backends: dict[str, Z3] = {}
         self._answers: dict[tuple[Term, bool], Answer] = {}
@@ -81,6 +42,7 @@ class Solver(AbstractContextManager["Solver"]):
         logic = logic or encoding.logic
         if logic not in self._backends:
             self._backends[logic] = Z3(logic, self.deadline)
+        self.checks += 1
         encoding.require(formula)
         self._backends[logic].start(encoding.script())
         return Query(formula, encoding, self._backends[logic])
@@ -113,14 +75,16 @@ class Solver(AbstractContextManager["Solver"]):
         if bitwise and cheap_in_bits:
             yield self.open(formula, BitVectorEncoding()).check(QUICK_STEPS * 4)
         linear = LinearEncoding()
-        query = self._open_linear(formula, linear)
+        query = self.open_linear(formula, linear)
         yield query.check(QUICK_STEPS)
         if linear.products:
-            query.add(self._all_lemmas(terms, linear))
+            query.add(self.all_lemmas(terms, linear))
             yield query.check(QUICK_STEPS * 2)
         if not thorough:
             return
-        yield Answer("sat", self.small_model(formula))
+        yield Answer("sat", query.small_model())
+        yield query.search(TRUE, 4)
+        yield Answer("sat", self._small_in_bits(formula))
         if splits and (cases := _cases(terms)):
             yield self._by_cases(formula, *cases, splits - 1)
             return
@@ -129,24 +93,24 @@ class Solver(AbstractContextManager["Solver"]):
         yield query.check(THOROUGH_STEPS)
         if linear.products:
             exact = LinearEncoding()
-            query = self._open_linear(formula, exact, "QF_NIA")
+            query = self.open_linear(formula, exact, "QF_NIA")
             query.backend.extend(exact.script() + exact.exact_products())
             yield query.check(THOROUGH_STEPS // 4)
         if not cheap_in_bits:
             yield self.open(formula, BitVectorEncoding()).check(THOROUGH_STEPS)
 
-    def _open_linear(self, formula: Term, linear: LinearEncoding, logic: str | None = None) -> Query:
+    def open_linear(self, formula: Term, linear: LinearEncoding, logic: str | None = None) -> Query:
         query = self.open(formula, linear, logic)
         if linear.products:
             query.add(lemmas.factoring_lemmas(_compared(conjuncts(formula)), in_order(self.strides)))
             query.add(lemmas.division_lemmas(list(linear.divisions)))
         return query
 
-    def _all_lemmas(self, terms: list[Term], linear: LinearEncoding) -> list[Term]:
+    def all_lemmas(self, terms: list[Term], linear: LinearEncoding) -> list[Term]:
         compared = _compared(terms) + [term.args[0] for term in terms if term.op == "wrap"]
         return [*lemmas.factoring_lemmas(compared, in_order(self.strides)), *lemmas.pair_lemmas(linear.products)]
 
-    def small_model(self, formula: Term) -> Model | None:
+    def _small_in_bits(self, formula: Term) -> Model | None:
         """Searches with every variable in a small box, where bit-vectors are narrow and products cheap."""
         for limit in _SMALL_BOXES:
             box = {term: boxed(term, limit) for term in in_order(formula.variables) if term.symbol.role != "thread"}
