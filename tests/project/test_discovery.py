@@ -103,7 +103,8 @@ def test_a_launch_in_another_file_leaves_the_kernel_open(tmp_path):
 def test_flags_of_nvcc(tmp_path):
     write(tmp_path, {"flags.rsp": '-I"with space" --options-file more.rsp', "more.rsp": "-DFROM_FILE"})
     words = (
-        "-forward-unknown-to-host-compiler -DA=1,B -D C -UB --define-macro=A=2 -Ione,two -isystem=/opt/lib -optf flags.rsp"
+        "-forward-unknown-to-host-compiler -DA=1,B -D C -UB --define-macro=A=2 -Ione,two -isystem=/opt/lib"
+        " -optf flags.rsp"
         " -Xcompiler=-fPIC,-DHOST -Xptxas -DNOT --pre-include pre.h -std=c++20 -ccbin /bin/false -O3 -o a.o -c a.cu"
         " --generate-code=arch=compute_70,code=[compute_70,sm_70] -gencode arch=compute_90a,code=sm_90a"
     )
@@ -120,7 +121,8 @@ def test_flags_of_nvcc(tmp_path):
 
 def test_flags_of_clang(tmp_path):
     write(tmp_path, {"flags.rsp": "-DPAIR=1,2 -iquote q"})
-    words = "@flags.rsp --cuda-gpu-arch=sm_80 --offload-arch=sm_90 -std=gnu++1z -fplugin=x.so -Xclang -include-pch -Xclang p"
+    words = "@flags.rsp --cuda-gpu-arch=sm_80 --offload-arch=sm_90 -std=gnu++1z -fplugin=x.so"
+        " -Xclang -include-pch -Xclang p"
     expected = Flags((str(tmp_path / "q"),), ("PAIR=1,2",), arch="sm_80", std="c++17")
     assert translate(words.split(), str(tmp_path), is_nvcc=False) == expected
 

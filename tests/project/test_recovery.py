@@ -49,6 +49,15 @@ __global__ void needs_specialisation(float *a) { a[threadIdx.x * Stride<float>::
 __global__ void needs_default(float *a) { a[threadIdx.x % HALF_TILE] = 1; }
 __global__ void needs_switch(float *a) { wait(); }
 __global__ void needs_loop_macro(float *a) { FOR_EACH(i, 32) { a[i] = 1; } }
+__global__ void needs_version(float *a) {
+#if AT_LEAST(2, 1)
+  __syncthreads();
+#endif
+}
+__global__ void needs_bound(float *a) {
+#pragma unroll
+  for (int i = 0; i < BOUND; i++) a[i] = 1;
+}
 """
 
 HOST_CODE = """
@@ -116,6 +125,8 @@ def test_only_the_kernel_that_needs_nothing_is_checked(device):
         ("needs_default", "TILE"),
         ("needs_switch", "USE_BARRIER"),
         ("needs_loop_macro", "FOR_EACH"),
+        ("needs_version", "AT_LEAST"),
+        ("needs_bound", "BOUND"),
     ],
 )
 def test_a_kernel_that_needs_something_missing_names_it(device, kernel, name):

@@ -15,6 +15,7 @@ class CompileOptions:
     std: str = "c++17"
     gpuverify: bool = False  # supply the legacy CUDA that GPUVerify's files expect
     library_dirs: tuple[str, ...] = ()  # searched last; their code is reported at the user's call, as NVIDIA's is
+    preloaded: tuple[str, ...] = ()  # library headers that the file includes, to precompile with the prelude
     host: bool = False  # compile the host side instead; only the module's text is then of use
 
 

@@ -12,7 +12,7 @@ from raceproof.frontend.clang import run_clang
 from raceproof.frontend.options import CompileOptions
 from raceproof.frontend.toolchain import OWN_HEADERS, clang_command, language_arguments, prelude, system_folders
 
-MAX_KEPT = 12
+MAX_KEPT = 24
 
 
 @cache
@@ -25,7 +25,11 @@ def _installation() -> str:
 def precompiled_prelude(options: CompileOptions) -> Path | None:
     """Builds it if need be. None if the cache cannot hold it."""
     arguments = [*language_arguments(options), str(prelude(options))]
-    key = zlib.crc32(os.fsencode(repr(arguments) + _installation()))
+    if options.preloaded:
+        arguments[-1:] = [*(f"-include{header}" for header in (arguments[-1], *options.preloaded)), os.devnull]
+    own = [header for header in options.preloaded if not header.startswith(system_folders())]
+    stamps = [each.stat().st_mtime_ns for header in own for each in sorted(Path(header).parent.glob("*.h"))]
+    key = zlib.crc32(os.fsencode(repr([*arguments, *stamps]) + _installation()))
     path = cache_folder() / "preludes" / f"{options.arch}-{options.std}-{key:08x}.pch"
     try:
         if not _is_intact(path):

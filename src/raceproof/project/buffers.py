@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 def displace(kernel: Kernel, displacements: Sequence["Displacement"]) -> Kernel:
     """Changes a kernel so that it computes some of its pointers from others, as its launch does."""
     parameters = {parameter.name: parameter for parameter in kernel.parameters}
+    displaced = tuple((parameters[each.pointer], each.anchor, each.constant, each.scale) for each in displacements)
     for each in displacements:
         pointer = parameters.pop(each.pointer)
         indices: list[tuple[Value, int]] = []
@@ -28,7 +29,7 @@ def displace(kernel: Kernel, displacements: Sequence["Displacement"]) -> Kernel:
         computed = Offset(anchor, indices, each.constant, location=kernel.location, result=pointer.register)
         kernel.blocks[0].instructions.insert(0, computed)
         kernel.allocations = [allocation for allocation in kernel.allocations if allocation is not pointer.pointee]
-    return replace(kernel, parameters=list(parameters.values()))
+    return replace(kernel, parameters=list(parameters.values()), displaced=displaced)
 
 
 def accessors(kernel: Kernel) -> dict[str, list[Expression]]:

@@ -98,7 +98,7 @@ class _Preparation:
             headers = ", ".join(dict.fromkeys(each.header for each in self.compilation.includes.missing))
             return self._only_listed(f"the file does not compile without {headers or 'its includers'}: {first}")
         losses = self.compilation.mender.losses
-        dependence = Dependence(self.compilation.includes, losses.changed)
+        dependence = Dependence(self.compilation.includes, losses)
         lost_bodies = reaching_lost_bodies(module.text, losses.bodies)
         faults = [cause for cause in losses.device_code.values() if not cause.is_missing]
         entries, has_sound_kernel = [], False

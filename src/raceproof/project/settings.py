@@ -50,7 +50,8 @@ def load_settings(path: str, is_required: bool = True) -> Settings | None:
 
     try:
         document: Any = tomllib.loads(read_bytes(path).decode("utf-8-sig", errors="replace"))
-    except (tomllib.TOMLDecodeError, RecursionError) as problem:
+        repr(document)  # fails on an integer of thousands of digits, as a message about it would
+    except (ValueError, RecursionError) as problem:
         raise InputError(f"{path} is not valid TOML: {problem}") from problem
     prefix = ""
     if os.path.basename(path) == "pyproject.toml":

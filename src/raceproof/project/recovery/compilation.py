@@ -46,8 +46,9 @@ class Compilation:
         first_failure = None
         for round_number in range(MAX_ROUNDS):
             wanted = [instance for instance in instances if instance not in self.rejected_instances]
+            options = replace(self.options, host=host, preloaded=self.includes.preloadable())
             try:
-                return compile_source(self.files.source(), replace(self.options, host=host), wanted)
+                return compile_source(self.files.source(), options, wanted)
             except CompileError as failure:
                 errors = read_diagnostics(str(failure))
                 if self._supply_headers(errors):

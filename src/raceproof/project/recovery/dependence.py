@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from raceproof.project.recovery.diagnostics import Place
 from raceproof.project.recovery.includes import Includes, Missing
-from raceproof.project.recovery.mending import LOST, Cause, declared_by
+from raceproof.project.recovery.mending import LOST, Cause, Losses, declared_by
 from raceproof.project.text.files import Files
 from raceproof.project.text.outline import Declaration, Outline
 from raceproof.project.text.tokens import Conditional
@@ -48,14 +48,14 @@ def reaching_lost_bodies(llvm_text: str, causes: list[Cause]) -> dict[str, Cause
 class Dependence:
     """Goes by names alone, so it may see a dependence where there is none, and misses none that is spelled out."""
 
-    def __init__(self, includes: Includes, changed: Mapping[str, Cause]) -> None:
+    def __init__(self, includes: Includes, losses: Losses) -> None:
         self._includes = includes
         self._files: Files = includes.files
         self._doubtful_spans: dict[str, list[tuple[int, int, Cause]]] = defaultdict(list)
-        self._doubtful_names: dict[str, Cause] = {}
-        if includes.missing:
+        self._doubtful_names: dict[str, Cause] = dict(losses.tested)
+        if includes.missing or losses.tested:
             self._find_doubts()
-        self._names = self._spread(self._doubtful_names | dict(changed))
+        self._names = self._spread(self._doubtful_names | losses.changed)
 
     def of_kernel(self, file: str, line: int) -> Cause | None:
         if not self._names and not self._doubtful_spans:

@@ -27,6 +27,9 @@ from raceproof.project.tree import Tree
 PROBE = "raceproof: is this header needed?"
 
 _HEADER = re.compile(r'"([^"]+)"|<([^>]+)>')
+# Each takes clang a second or more. Every set of them that is met costs one precompiled header.
+_SLOW_HEADERS = ("fstream", "iostream", "cooperative_groups.h")
+_CONFIGURES_A_LIBRARY = re.compile(r"_CG_|_*CUDA_NO_|_LIBCPP|_*CCCL_|_*LIBCUDACXX|NDEBUG|__CUDA_ARCH")
 # Editors format `<<<` as `<< <`, which nvcc accepts.
 _SPACED_LAUNCH = re.compile(r"(?<!operator)(?<!operator )(<< +<|< +< +<)[^;{}#]{1,400}?(> *> *>)(?=\s*\()")
 
@@ -52,11 +55,20 @@ class Includes:
         self.included: dict[tuple[str, int], str] = {}  # the user's file that each file and line includes
         self._tree = Tree(root)
         self._with_torch = with_torch
-        self._scanned: dict[str, bool] = {}
+        self._scanned: set[str] = set()
+        self._slow_headers: set[str] = set()
         for name in options.forced_includes:
             if (path := self._locate(name, "./", quoted=True)) and not is_library_file(path, options):
                 self.scan(path)
         self.scan(files.path)
+
+    def preloadable(self) -> tuple[str, ...]:
+        """The slow library headers that are surely included, if no macro of the user's changes what they declare."""
+        macros = (*self.files.macros, *self.options.defines, *self.options.undefines)
+        if not self._slow_headers or self.options.gpuverify or any(map(_CONFIGURES_A_LIBRARY.match, macros)):
+            return ()
+        stand_ins = sorted(path for path in self._slow_headers if path.startswith(str(STAND_INS)))
+        return tuple(stand_ins[-1:] or sorted(self._slow_headers))
 
     def scan(self, file: str) -> None:
         """Follows the includes of a file that is surely compiled."""
@@ -64,7 +76,7 @@ class Includes:
         while pending:
             file, is_certain = pending.pop()
             if os.path.abspath(file) not in self._scanned:
-                self._scanned[os.path.abspath(file)] = is_certain
+                self._scanned.add(os.path.abspath(file))
                 pending += reversed(self._scan_one(file, is_certain))
 
     def supply(self, file: str, line: int, header: str | None = None) -> bool:
@@ -113,6 +125,8 @@ class Includes:
             if path and not is_library_file(path, self.options):
                 self.included[os.path.abspath(file), line] = path
                 headers.append((path, is_needed))
+            elif path and is_needed and header in _SLOW_HEADERS and path.startswith(system_folders()):
+                self._slow_headers.add(path)
         if edits:
             self.files.edit(file, edits)
         return headers
@@ -156,6 +170,7 @@ class Includes:
         if not (missing.library and missing.library.stand_in):
             return ""
         self.use_stand_ins()
+        self._slow_headers.add(str(STAND_INS / missing.library.stand_in))
         if missing.library is TORCH and self.options.std[-2:] in ("11", "14"):
             self.options = replace(self.options, std="c++17")
         return f"#include <{missing.library.stand_in}>"

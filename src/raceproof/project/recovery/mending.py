@@ -10,7 +10,7 @@ from raceproof.project.recovery.diagnostics import Diagnostic, Place
 from raceproof.project.recovery.host_code import ANY, Change, HostFunction
 from raceproof.project.text.files import Edit, Files, replacing
 from raceproof.project.text.outline import Declaration, Outline
-from raceproof.project.text.tokens import KEYWORDS, index_at
+from raceproof.project.text.tokens import KEYWORDS, Directive, index_at
 
 LOST = "__raceproof_lost"
 
@@ -33,6 +33,7 @@ class Losses:
     changed: dict[str, Cause] = field(default_factory=dict)  # names that device code can no longer rely on
     removed: dict[str, Cause] = field(default_factory=dict)  # names that are gone, and fail to compile if used
     device_code: dict[tuple[str, int], Cause] = field(default_factory=dict)  # by the file and line of its name
+    tested: dict[str, Cause] = field(default_factory=dict)  # macros without which an `#if` was taken to be false
     host_code: list[Cause] = field(default_factory=list)
     mentioned: dict[str, Cause] = field(default_factory=dict)  # the words in the code that was left out
 
@@ -47,16 +48,18 @@ class Mender:
         """Says whether any edit was made. Coarse edits take a host function's whole body."""
         self._undeclared = {name for _, error in errors if (name := error.missing_name)}
         grouped: dict[tuple[str, Declaration], list[tuple[int, Place, Diagnostic]]] = defaultdict(list)
+        edits: dict[str, list[Edit]] = defaultdict(list)
         for place, error in errors:
             outline = self.files.current(place.file)
             offset = outline.offset(place.line, place.column)
             index = min(index_at(outline.tokens, offset), len(outline.tokens) - 1)
             if "expected ';'" in error.message and index and outline.tokens[index].start >= offset:
                 index -= outline.tokens[index - 1].end == offset
-            is_in_directive = any(each.start <= offset <= each.end for each in outline.directives.all)
-            if not is_in_directive and (declaration := outline.enclosing(index)):
+            if directive := next((each for each in outline.directives.all if each.start <= offset <= each.end), None):
+                if lacks_headers and (edit := self._mend_directive(directive, place, error)):
+                    edits[os.path.abspath(place.file)].append(edit)
+            elif declaration := outline.enclosing(index):
                 grouped[os.path.abspath(place.file), declaration].append((index, place, error))
-        edits: dict[str, list[Edit]] = defaultdict(list)
         for (file, declaration), found in grouped.items():
             outline = self.files.current(file)
             cause = self._cause(outline, found, lacks_headers)
@@ -69,6 +72,15 @@ class Mender:
         for file, made in edits.items():
             self.files.edit(file, made)
         return bool(edits)
+
+    def _mend_directive(self, directive: Directive, place: Place, error: Diagnostic) -> Edit | None:
+        if directive.keyword == "pragma" and directive.macro == "unroll":
+            return Edit(directive.start, directive.end, keeps_directives=False)
+        found = re.fullmatch(r"function-like macro '(\w+)' is not defined", error.message)
+        if not found:
+            return None
+        self.losses.tested[found[1]] = Cause(place, error.message, error.text, found[1], is_missing=True)
+        return Edit(directive.start, directive.end, f"#{directive.keyword} 0", keeps_directives=False)
 
     def _cause(self, outline: Outline, found: list[tuple[int, Place, Diagnostic]], lacks_headers: bool) -> Cause:
         """An error that follows from an earlier edit has that edit's cause."""

@@ -137,7 +137,8 @@ class Files:
 def _replacement(outline: Outline, edit: Edit) -> str:
     blank = re.sub(r"[^\r\n]", " ", outline.text[edit.start : edit.end])
     for directive in outline.directives.all if edit.keeps_directives else ():
-        if edit.start <= directive.start and directive.end <= edit.end:
+        is_about_a_statement = directive.keyword == "pragma" and not re.match(r"pack|p\w+_macro", directive.rest)
+        if edit.start <= directive.start and directive.end <= edit.end and not is_about_a_statement:
             before, after = blank[: directive.start - edit.start], blank[directive.end - edit.start :]
             blank = before + outline.text[directive.start : directive.end] + after
     room = len(blank) - len(blank.lstrip(" "))

@@ -28,5 +28,6 @@ enum cublasGemmAlgo_t { CUBLAS_GEMM_DEFAULT = -1, CUBLAS_GEMM_DEFAULT_TENSOR_OP 
 enum cublasComputeType_t { CUBLAS_COMPUTE_16F = 64, CUBLAS_COMPUTE_32F = 68, CUBLAS_COMPUTE_32F_FAST_TF32 = 77 };
 
 cublasStatus_t cublasCreate(...), cublasDestroy(...), cublasLtCreate(...), cublasLtDestroy(...), cublasSetStream(...),
-    cublasSetMathMode(...), cublasSgemm(...), cublasDgemm(...), cublasSgemv(...), cublasSgemmStridedBatched(...),
+    cublasSetMathMode(...), cublasSgemm(...), cublasHgemm(...),
+    cublasDgemm(...), cublasSgemv(...), cublasSgemmStridedBatched(...),
     cublasSgemmBatched(...), cublasGemmEx(...), cublasGemmStridedBatchedEx(...), cublasGemmBatchedEx(...);

@@ -187,6 +187,7 @@ namespace pybind11 {
 struct arg {
   arg(const char *);
   template <class T> arg &operator=(const T &);
+  arg &none(bool = true);
 };
 struct module_ {
   template <class... T> module_ &def(const char *, T...);
