@@ -31,6 +31,9 @@ def _library() -> ctypes.CDLL:
     return library
 
 
+_library()  # at import, so that forked workers inherit it
+
+
 class Z3:
     """One solver, on whose stack each query lives between a push and a pop."""
 
