@@ -121,8 +121,10 @@ def test_flags_of_nvcc(tmp_path):
 
 def test_flags_of_clang(tmp_path):
     write(tmp_path, {"flags.rsp": "-DPAIR=1,2 -iquote q"})
-    words = "@flags.rsp --cuda-gpu-arch=sm_80 --offload-arch=sm_90 -std=gnu++1z -fplugin=x.so"
+    words = (
+        "@flags.rsp --cuda-gpu-arch=sm_80 --offload-arch=sm_90 -std=gnu++1z -fplugin=x.so"
         " -Xclang -include-pch -Xclang p"
+    )
     expected = Flags((str(tmp_path / "q"),), ("PAIR=1,2",), arch="sm_80", std="c++17")
     assert translate(words.split(), str(tmp_path), is_nvcc=False) == expected
 

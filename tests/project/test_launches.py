@@ -1,5 +1,7 @@
 """What is read from host code, and what is left open. One file holds many kernels, as compiling is the cost."""
 
+import pickle
+
 import pytest
 
 from projects import allows, checks, launches, prepared, write
@@ -110,7 +112,8 @@ void pointers(float *a, int n) {
 
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
-    return prepared(write(tmp_path_factory.mktemp("launches"), {"a.cu": SOURCE}))
+    # As it travels between workers.
+    return pickle.loads(pickle.dumps(prepared(write(tmp_path_factory.mktemp("launches"), {"a.cu": SOURCE}))))
 
 
 @pytest.fixture(scope="module")

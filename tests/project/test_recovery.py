@@ -159,6 +159,24 @@ def test_an_instance_that_may_have_been_lost_is_listed(host):
     assert any(note.startswith("left out host code") for note in host.notes)
 
 
+def test_a_missing_header_that_is_part_of_a_kernel(tmp_path):
+    source = """
+    struct Cell {
+      int x;
+    #include "members.inc"
+    };
+    __global__ void body(int *a) {
+    #include "body.inc"
+    }
+    __global__ void layout(Cell *a) { a[threadIdx.x].x = 1; }
+    __global__ void sound() {}
+    """
+    found = prepared(write(tmp_path, {"a.cu": source}))
+    assert [each.name for each in found.kernels] == ["sound"]
+    assert "body.inc is missing" in reasons(found)["body"]
+    assert "members.inc is missing" in reasons(found)["layout"]
+
+
 def test_options_settle_a_doubtful_macro(tmp_path):
     source = '#include "config.h"\n__global__ void k(int *a) {\n#if A || B\n*a = 1;\n#endif\n}'
     path = write(tmp_path, {"a.cu": source})

@@ -26,7 +26,8 @@ def precompiled_prelude(options: CompileOptions) -> Path | None:
     """Builds it if need be. None if the cache cannot hold it."""
     arguments = [*language_arguments(options), str(prelude(options))]
     if options.preloaded:
-        arguments[-1:] = [*(f"-include{header}" for header in (arguments[-1], *options.preloaded)), os.devnull]
+        headers = (arguments.pop(), *options.preloaded)
+        arguments += [*(f"-include{header}" for header in headers), str(OWN_HEADERS / "raceproof/empty.h")]
     own = [header for header in options.preloaded if not header.startswith(system_folders())]
     stamps = [each.stat().st_mtime_ns for header in own for each in sorted(Path(header).parent.glob("*.h"))]
     key = zlib.crc32(os.fsencode(repr([*arguments, *stamps]) + _installation()))

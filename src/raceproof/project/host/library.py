@@ -14,12 +14,14 @@ MAX_COPIED_BYTES = 4096
 
 _ALLOCATES = re.compile(r"cuda(Malloc(Managed|Host|Async)?|HostAlloc)")
 _CHANGES_NOTHING = re.compile(
-    r"f?printf|f?puts|putchar|fflush|free|[mc]alloc|s?rand|time|ato[ifl]|strn?(case)?cmp|strlen|__raceproof_new"
+    r"f?printf|f?puts|putchar|fflush|free|[mc]alloc|s?rand|ato[ifl]|strn?(case)?cmp|strlen|__raceproof_new"
     r"|llvm\.(assume|trap|stack\w+|lifetime|eh|fmuladd|fabs|va_end).*|_Z(n[wa]|d[la]).*"
     r"|cuda(Free\w*|\w+Synchronize|(Get|PeekAt)LastError|GetError\w+|Event(Record|Destroy)|FuncSet\w+|SetDevice)"
 )
 # These write through their arguments, but keep none of them and call nothing back.
-_KEEPS_NOTHING = re.compile(r"cuda(?!Launch|Graph|UserObject|StreamAddCallback|\w*Async)\w+|(__isoc\d+_)?[fs]?scanf")
+_KEEPS_NOTHING = re.compile(
+    r"cuda(?!Launch|Graph|GetKernel|GetFunc|UserObject|StreamAddCallback|\w*Async)\w+|(__isoc\d+_)?[fs]?scanf"
+)
 _FLOAT_OPERATIONS: dict[str, Callable[..., float]] = {
     "fadd": operator.add,
     "fsub": operator.sub,

@@ -42,7 +42,9 @@ class Term:
         return term
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Term, (self.op, self.bits, self.args, self.value)
+        # The process that loads it numbers its own symbols from zero too.
+        value = (self.value[0], -abs(self.value[1]) - 1) if self.op == "symbol" else self.value
+        return Term, (self.op, self.bits, self.args, value)
 
     @property
     def is_constant(self) -> bool:

@@ -11,7 +11,7 @@ from raceproof.project.recovery.includes import Includes, Missing
 from raceproof.project.recovery.mending import LOST, Cause, Losses, declared_by
 from raceproof.project.text.files import Files
 from raceproof.project.text.outline import Declaration, Outline
-from raceproof.project.text.tokens import Conditional
+from raceproof.project.text.tokens import Conditional, index_at
 
 # The compiler, the platform and CUDA's own headers settle these.
 _SETTLED_MACRO = re.compile(
@@ -115,7 +115,7 @@ class Dependence:
             names |= declared_by(outline, declaration.owner) if declaration.owner else set()
             if declaration.owner and declaration.kind != "function":
                 names |= declared_by(outline, declaration) if "static" in outline.words_in(span) else set()
-            if span and (cause := self._overlap(file, outline, span)):
+            if cause := self._overlap(file, outline, declaration.span):
                 seeds = dict.fromkeys(sorted(names), cause) | seeds
             for word in outline.words_in(span):
                 users[word] += sorted(names)
@@ -124,6 +124,14 @@ class Dependence:
     def _find_doubts(self) -> None:
         options = self._includes.options
         settled = {define.partition("=")[0].partition("(")[0] for define in (*options.defines, *options.undefines)}
+        for missing in self._includes.missing:
+            # One that stands inside a declaration holds a part of it.
+            outline = self._files.original(missing.file)
+            start = outline.offset(missing.line, 1)
+            following = index_at(outline.tokens, start)
+            if any(following in each.span[1:] for each in outline.declarations):
+                cause = Cause(Place(missing.file, missing.line), f"{missing.header} is missing", "", is_missing=True)
+                self._doubtful_spans[os.path.abspath(missing.file)].append((start, start, cause))
         conditionals = []
         for file, outline in self._files.originals():
             conditionals += [(file, outline, each) for each in outline.directives.conditionals if not each.is_guard]

@@ -27,6 +27,7 @@ from raceproof.project.tree import Tree
 PROBE = "raceproof: is this header needed?"
 
 _HEADER = re.compile(r'"([^"]+)"|<([^>]+)>')
+_CXX20_HEADERS = ("bit", "compare", "concepts", "format", "numbers", "ranges", "source_location", "span")
 # Each takes clang a second or more. Every set of them that is met costs one precompiled header.
 _SLOW_HEADERS = ("fstream", "iostream", "cooperative_groups.h")
 _CONFIGURES_A_LIBRARY = re.compile(r"_CG_|_*CUDA_NO_|_LIBCPP|_*CCCL_|_*LIBCUDACXX|NDEBUG|__CUDA_ARCH")
@@ -118,6 +119,8 @@ class Includes:
             header = os.fsdecode((spelled[1] or spelled[2]).encode("latin-1"))
             line = outline.line(directive.start)
             is_needed = is_certain and not outline.directives.around(directive.start)
+            if is_needed and spelled[2] in _CXX20_HEADERS and self.options.std == CompileOptions.std:
+                self.options = replace(self.options, std="c++20")
             path = self._locate(header, file, quoted=bool(spelled[1]))
             if path is None:
                 text, path = self._substitute(file, line, header, is_needed)

@@ -1,0 +1,1 @@
+// The input from which a prelude with preloaded headers is precompiled.
