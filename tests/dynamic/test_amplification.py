@@ -59,7 +59,11 @@ __global__ void flag(const int *a, int *found) { if (a[T] > 3) *found = 1; }
 __global__ void equal_by_luck(const int *a, int *out) { *out = a[T] == 1234567 * a[T + 1] + 89; }
 __global__ void barrier_on_data(const int *a, int *out) { if (a[0]) __syncthreads(); out[T] = 1; }
 __global__ void loop_on_data(const int *a, int *out) { for (int k = 0; k < a[T]; k++) out[4 * T + k] = T; }
-__global__ void after_loop_on_data(const int *a, int *out) { int k = 0; while (a[k] == 99) k++; out[T + k * (T & 1)] = T; }
+__global__ void after_loop_on_data(const int *a, int *out) {
+  int k = 0;
+  while (a[k] == 99) k++;
+  out[T + k * (T & 1)] = T;
+}
 __global__ void scatter(const int *key, float *out) {
   int k = key[T];
   int slot = k * 2;
@@ -88,7 +92,9 @@ __global__ void unset(int *out, int n) { int k; if (n > 0) k = T; out[k] = T; }
 __global__ void shift(const float *in, float *out) { out[T] = in[T + 1]; }
 __global__ void through(float **rows) { rows[T][0] = T; }
 __global__ void divide(int *out, int n) { out[T] = 100 / n; }
-__global__ void lock_step(const int *a, volatile int *s) { if (a[T] == 1234567 * a[T + 1] + 89) s[T] = 1; else s[T + 1] = 2; }
+__global__ void lock_step(const int *a, volatile int *s) {
+  if (a[T] == 1234567 * a[T + 1] + 89) s[T] = 1; else s[T + 1] = 2;
+}
 __global__ void neighbours(volatile int *s) { s[T] = 1; s[T + 1] = 2; }
 struct Pair { float x, y; };
 __global__ void gather(const Pair *in, const int *at, Pair *out) { out[T] = in[at[T]]; }

@@ -21,11 +21,15 @@ __global__ void rows(const int *start, int *out) { for (int k = start[T]; k < st
 __global__ void marked(const int *a, int *where) { if (a[T] == 0x5eed1234) *where = T; }
 __global__ void negative(const float *a, int *where) { if (a[T] < 0) *where = T; }
 __global__ void pitched(int *out, int width, int pitch) { if (T < width) out[blockIdx.x * pitch + T] = blockIdx.x; }
-__global__ void asserted(int *out, int stride) { assert(stride >= 1000 && stride % 7 == 0); out[T * stride / 1000] = T; }
+__global__ void asserted(int *out, int step) { assert(step >= 1000 && step % 7 == 0); out[T * step / 1000] = T; }
 __global__ void asserted_racy(int *out, int n) { assert(n > 700 && n % 7 == 0); out[T / 2] = T; }
 __global__ void asserted_data(const int *key, int *out) { assert(key[T] == T); out[key[T]] = T; }
 __global__ void __launch_bounds__(16) narrow(int *out) { out[T % 16 + 16 * blockIdx.x] = T; }
 __global__ void clocked(int *out) { out[clock() & 1] = T; }
+__global__ void fetched(cudaTextureObject_t t, int *out) { out[tex1Dfetch<int>(t, T)] = T; }
+__global__ void fetched_twice(cudaTextureObject_t t, int *out) {
+  if (tex1Dfetch<int>(t, 0) != tex1Dfetch<int>(t, 0)) *out = T;
+}
 __global__ void clock_value(int *out) { out[0] = clock() + T; }
 __device__ int tickets = 0;
 __global__ void ticketed(int *out) { out[atomicAdd(&tickets, 1) < 1000 ? I : 0] = I; }
@@ -131,6 +135,12 @@ def test_cells_in_a_distinct_array_repeat_no_value_of_the_fill():
 def test_a_race_that_a_made_up_value_steers_is_only_an_alarm():
     outcome = on("clocked").search()
     assert (outcome.verdict, [alarm.confirmed for alarm in outcome.alarms]) == ("possible-race", [False])
+
+
+def test_a_texture_that_steers_holds_contents_that_a_real_one_can():
+    outcome = on("fetched").search()
+    assert (outcome.verdict, outcome.notes) == ("race", ("the run filled every texture with zeros",))
+    assert on("fetched_twice").search().verdict == "unknown"
 
 
 def test_a_run_computes_results_and_proves_nothing(tmp_path):

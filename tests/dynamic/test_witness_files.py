@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from command import raceproof
 from dynamic_support import engine, kernel_in, launch
 from raceproof.dynamic import witness_file
 from raceproof.dynamic.export import as_program
@@ -88,3 +89,14 @@ def test_the_exported_program_compiles_and_holds_the_launch_and_the_contents(sav
     assert '"' + r"\x05\x00" * 4 + '"' in program
     assert '"' + "".join(rf"\x0{key}\x00\x00\x00" for key in (0, 2, 1, 2)) + '"' in program
     assert rf'raceproof_values[3] + 4, "\x0{saved.witness.arguments["options.step"]}\x00\x00\x00", 4' in program
+
+
+def test_a_witness_keeps_pointers_that_the_launch_puts_in_one_buffer(tmp_path):
+    (tmp_path / "k.cu").write_text(
+        "__global__ void k(const int *in, int *out) { out[threadIdx.x] = in[threadIdx.x]; }\n"
+        "void start(int *a) { k<<<1, 32>>>(a, a + 3); }\n"
+    )
+    assert raceproof("check", "k.cu", "--save-witness", "w", cwd=tmp_path).code == 1
+    (witness,) = (tmp_path / "w").glob("*.json")
+    assert raceproof("replay", witness, cwd=tmp_path).code == 1
+    assert "12LL;" in witness.with_suffix(".cu").read_text()

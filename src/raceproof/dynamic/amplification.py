@@ -10,7 +10,7 @@ from raceproof.dynamic.invariance import Invariance
 from raceproof.dynamic.outcome import Amplification, Outcome
 from raceproof.dynamic.runner import Runner, Trial
 from raceproof.dynamic.skeleton import Skeleton
-from raceproof.dynamic.taint import Input, Inputs
+from raceproof.dynamic.taint import TEXTURES, Input, Inputs
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.launch import DIMENSION_NAMES
@@ -201,7 +201,7 @@ class Amplifier:
             each
             for each in taint.of(*(target for target in taint.points_to.written if target.space == "global"))
             if each.kind in ("schedule", "undefined", "address")
-            or (each.kind == "arbitrary" and "texture" not in each.name)
+            or (each.kind == "arbitrary" and each != TEXTURES)
             or (each.kind == "uninitialised" and (each in unset or each.allocation in skeleton.untracked))
         )
         places = sorted({str(each.location) for each in equal})

@@ -162,7 +162,8 @@ class _Program:
 
     def launch(self) -> Iterator[str]:
         witness, parameters = self.trial.witness, self.kernel.parameters
-        count = max((each.position for each in parameters), default=0) + 1
+        count = max((each.position for each in (*parameters, *(p[0] for p in self.kernel.displaced))), default=0) + 1
+        buffers = {array.name: f"raceproof_{index}" for index, array in enumerate(self.arrays)}
         yield f"alignas(16) static char raceproof_values[{count}][32768];"
         yield f"void *raceproof_arguments[] = {{{', '.join(f'raceproof_values[{n}]' for n in range(count))}}};"
         for each in parameters:
@@ -171,8 +172,12 @@ class _Program:
                 value = witness.arguments[each.name]
                 yield f"std::memcpy({target}, {_literal(_bytes_of(each, value))}, {size});  // {each.name} = {value}"
             else:
-                index = [array.name for array in self.arrays].index(self.runner.arrays.holder(each.name))
-                yield f"std::memcpy({target}, &raceproof_{index}, {size});  // {each.name}"
+                buffer = buffers[self.runner.arrays.holder(each.name)]
+                yield f"std::memcpy({target}, &{buffer}, {size});  // {each.name}"
+        for each, anchor, constant, scale in self.kernel.displaced:
+            distance = constant + scale * int(witness.arguments.get(f"{each.name}_offset", 0))
+            pointer = f"{buffers[self.runner.arrays.holder(anchor)]} + {distance}LL"
+            yield f"*(char **)(raceproof_values[{each.position}] + {each.offset}) = {pointer};  // {each.name}"
         shared = self.runner.launch.shared_bytes
         if shared is None:
             sizes = [each.size for each in self.kernel.allocations if each.space == "shared"]

@@ -13,11 +13,13 @@ from raceproof.dynamic.effects import synchronises, touches
 from raceproof.dynamic.emulator import Conflict, Divergence, Emulator, Limits, Run, Schedule, Setup, to_finding
 from raceproof.dynamic.outcome import Outcome
 from raceproof.dynamic.preconditions import launch_hints
+from raceproof.dynamic.rewriting import rewritten
 from raceproof.dynamic.scalars import Constraints, Valuation
-from raceproof.dynamic.taint import Inputs, Taint
+from raceproof.dynamic.taint import TEXTURES, Inputs, Taint
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.naming import element_name
+from raceproof.ir.values import BOOL, Constant
 from raceproof.launch import DIMENSION_NAMES, Launch, Rules
 from raceproof.results import ApproximationClass, Cell, Filling, Finding, Witness
 
@@ -40,8 +42,23 @@ class Runner:
         self.taint = Taint(kernel, launch, rules)
         self.constraints = Constraints(kernel, launch)
         self.arrays = Arrays(kernel, launch, self.taint.points_to, self.constraints)
-        self.emulator = Emulator(kernel, rules)
         self._solved: dict[object, Valuation | None] = {}
+
+    @cached_property
+    def emulator(self) -> Emulator:
+        """Textures that steer the kernel hold zeros: unlike a new value at each fetch, a real launch can have that."""
+        taint = self.taint
+        addresses = (value for each in taint.block_of for touch in touches(each) for value in touch.operands)
+        steered = (block for each, block in taint.block_of.items() if taint.effects.matters(each))
+        if TEXTURES not in taint.inputs or TEXTURES not in taint.of(*addresses, *steered):
+            return Emulator(self.kernel, self.rules)
+        zeros: dict[ins.Instruction, ins.Instruction | None] = {
+            each: ins.Select(Constant(BOOL, 1), zero, zero, location=each.location, result=each.result)
+            for each in taint.block_of
+            if isinstance(each, ins.Arbitrary) and each.what == TEXTURES.name and each.result
+            for zero in [Constant(each.result.type, 0)]
+        }
+        return Emulator(rewritten(self.kernel, zeros), self.rules)
 
     @cached_property
     def fixed(self) -> Valuation:
@@ -159,7 +176,7 @@ class Runner:
             *(taint.block_of[each] for each in ordering),
             *(each.mask for each in ordering if isinstance(each, ins.WarpOperation)),
         )
-        if run.invented and any(each.kind == "arbitrary" for each in steering):
+        if run.invented and any(each.kind == "arbitrary" for each in steering - {TEXTURES}):
             return True
         if not run.unchecked_assumptions:
             return False
@@ -198,7 +215,7 @@ class Runner:
             + ("values that meet its assumptions" if each.array in assumed else _in_words(each))
             for each in fillings
             if each.array in names
-        ]
+        ] + ["the run filled every texture with zeros"] * (TEXTURES in steering)
 
 
 def _data(inputs: Inputs) -> Inputs:

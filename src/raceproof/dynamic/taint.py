@@ -20,6 +20,7 @@ from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED, PointsTo, may_alias
 from raceproof.ir.values import Address, Allocation, Constant, Register, Undefined, Value
 from raceproof.launch import Launch, Rules
+from raceproof.models.images import TEXEL
 from raceproof.source import Location
 
 Kind = Literal["integer", "float", "contents", "null", "address", "uninitialised", "undefined", "arbitrary", "schedule"]
@@ -35,6 +36,7 @@ class Input(NamedTuple):
 ATOMICS = Input("schedule", "the order of atomics")
 TIMING = Input("schedule", "the timing of threads")
 THREAD = Input("integer", "threadIdx")
+TEXTURES = Input("arbitrary", TEXEL)
 UNDEFINED = Input("undefined", "an uninitialised variable")
 
 Inputs = frozenset[Input]

@@ -34,6 +34,7 @@ class SavedWitness:
     launch: Launch  # what the contents must honour; the witness has the sizes and the arguments
     witness: Witness
     lines: frozenset[tuple[str, int]]
+    displaced: tuple[tuple[str, str, int, int], ...] = ()  # as in `Kernel`, with each pointer's name
 
 
 class _StoredLaunch(NamedTuple):
@@ -52,6 +53,7 @@ class _Stored(NamedTuple):
     launch: _StoredLaunch
     witness: Witness
     lines: tuple[tuple[str, int], ...] = ()
+    displaced: tuple[tuple[str, str, int, int], ...] = ()
 
 
 def record(
@@ -65,7 +67,8 @@ def record(
 
         allocations = {allocation.name: allocation for allocation in kernel.allocations}
         launch = replace(launch, arrays={name: load_array(x, allocations[name]) for name, x in launch.arrays.items()})
-    return SavedWitness(os.fspath(file), kernel.name, options, rules, launch, finding.witness, finding.lines)
+    displaced = tuple((each[0].name, *each[1:]) for each in kernel.displaced)
+    return SavedWitness(os.fspath(file), kernel.name, options, rules, launch, finding.witness, finding.lines, displaced)
 
 
 def dumps(saved: SavedWitness) -> str:
@@ -80,7 +83,14 @@ def dumps(saved: SavedWitness) -> str:
         {name: _encode_array(array) for name, array in launch.arrays.items()},
     )
     whole = _Stored(
-        saved.file, saved.kernel, saved.options, saved.rules, stored, saved.witness, (*sorted(saved.lines),)
+        saved.file,
+        saved.kernel,
+        saved.options,
+        saved.rules,
+        stored,
+        saved.witness,
+        (*sorted(saved.lines),),
+        saved.displaced,
     )
     return json.dumps({"format": FORMAT, "version": VERSION, **_plain(whole)}, indent=1) + "\n"
 
@@ -110,7 +120,14 @@ def load(path: str | Path) -> SavedWitness:
     except (ValueError, RecursionError) as problem:
         raise InputError(f"{path} is not a valid witness: {problem}") from problem
     return SavedWitness(
-        stored.file, stored.kernel, stored.options, stored.rules, launch, stored.witness, frozenset(stored.lines)
+        stored.file,
+        stored.kernel,
+        stored.options,
+        stored.rules,
+        launch,
+        stored.witness,
+        frozenset(stored.lines),
+        stored.displaced,
     )
 
 

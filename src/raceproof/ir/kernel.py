@@ -28,6 +28,8 @@ class Kernel:
     allocations: list[Allocation]  # all that it can name: pointees, variables, and local arrays
     blocks: list[Block]  # the entry first, which nothing jumps to; all are reachable
     max_threads: int | None = None  # from `__launch_bounds__`
+    # Pointer arguments put `constant + scale * NAME_offset` bytes after another: anchor, constant, scale.
+    displaced: tuple[tuple[Parameter, str, int, int], ...] = ()
 
     def instructions(self) -> Iterator[Instruction]:
         for block in self.blocks:

@@ -7,8 +7,11 @@ from numpy.typing import NDArray
 
 from raceproof.dynamic import runs, summary
 from raceproof.dynamic.witness_file import SavedWitness
+from raceproof.errors import InputError
 from raceproof.pipeline.checking import Checked, CheckTask
 from raceproof.pipeline.tasks import Subject
+from raceproof.project.buffers import displace
+from raceproof.project.host.relations import Displacement
 from raceproof.results import KernelResult
 
 
@@ -35,5 +38,9 @@ def amplify_run(wanted: CheckTask, subject: Subject) -> Ran:
 
 
 def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> Ran:
+    pointers = {parameter.name for parameter in subject.kernel.parameters if parameter.pointee}
+    if lost := [name for each in saved.displaced for name in each[:2] if name not in pointers]:
+        raise InputError(f"the witness speaks of {lost[0]}, which is no longer a pointer argument of {saved.kernel}")
+    subject = subject._replace(kernel=displace(subject.kernel, [Displacement(*each) for each in saved.displaced]))
     result = runs.replay_saved(subject.kernel, saved, subject.rules.timeout)
     return Ran(wanted.complete(subject._replace(launch=saved.launch, rules=saved.rules, notes=()), result))

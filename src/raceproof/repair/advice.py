@@ -4,7 +4,7 @@ from raceproof.repair.search import crosses_blocks
 from raceproof.results import Finding
 
 
-def advise(finding: Finding, has_room: bool) -> str:
+def advise(finding: Finding, has_room: bool, is_asynchronous: bool = False) -> str:
     """`has_room` tells whether a statement boundary lies between the two accesses."""
     first, second = finding.accesses
     places = " and ".join(dict.fromkeys(map(str, sorted((first.location, second.location)))))
@@ -18,7 +18,13 @@ def advise(finding: Finding, has_room: bool) -> str:
     if crosses_blocks(finding):
         return (
             f"{subject} is between blocks, which no __syncthreads orders: give each block its own elements, use atomics"
-            " of device scope on both sides, or split the kernel into two launches (or use grid.sync())"
+            " of device scope on both sides, put a fence on each side of the flag or lock that orders them, or split"
+            " the kernel into two launches"
+        )
+    if is_asynchronous:
+        return (
+            f"{subject} is with an asynchronous copy that is still in flight, and no barrier waits for one: commit the"
+            " copy's group and wait for it, before the barrier that precedes the access"
         )
     if first.location[:2] == second.location[:2] and first.location.stack == second.location.stack:
         if "read" not in modes:
@@ -32,8 +38,8 @@ def advise(finding: Finding, has_room: bool) -> str:
         )
     if not has_room:
         return (
-            f"{subject} is between branches that different threads take at the same time: move one of the accesses"
-            " after the branch, behind a barrier that all threads reach"
+            f"{subject} has no statement boundary between its accesses, as in the two sides of a branch or in one"
+            " macro: move one of them behind a barrier that all threads reach"
         )
     return (
         f"{subject} stays, or threads diverge, with a barrier at any statement between its accesses: split the branch"

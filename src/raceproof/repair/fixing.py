@@ -182,5 +182,5 @@ def _explain(found: Found, search: Search) -> list[str]:
     if found.undecided:
         cause = found.undecided.reason or "an alarm remains that could not be confirmed"
         return [f"no set of barriers could be proved: {cause}"]
-    advice = [advise(each, True) for each in found.obstacles]
+    advice = [advise(each, True, search.is_asynchronous(each)) for each in found.obstacles]
     return advice if found.fewest and advice else ["the search for barriers reached its limit"]

@@ -170,7 +170,7 @@ class Search:
                         return Found(choice, self._fewest)
                     if result.verdict == "conditional":
                         conditional = conditional or Found(choice, self._fewest)
-                    if any(map(crosses_blocks, result.findings)) and not failure.case.orders_indirectly:
+                    if any(_is_beyond_barriers(each, failure.case) for each in result.findings):
                         return conditional or self._give_up(finished=True)
                 if size == 0:
                     original = {_unordered(race) for race in (self._refute(choice) or failure).races}
@@ -226,6 +226,11 @@ class Search:
         undecided = next((each for each in self._seen[1:] if each.verdict in ("unknown", "possible-race")), None)
         return Found(None, finished, obstacles, undecided)
 
+    def is_asynchronous(self, finding: Finding) -> bool:
+        places = {access.location for access in finding.accesses}
+        copies = (each for case in self._cases for each in case.kernel.instructions() if isinstance(each, ins.Copy))
+        return any(each.asynchronous and each.location in places for each in copies)
+
     def has_room(self, finding: Finding) -> bool:
         """Whether any statement boundary lies between the accesses."""
         race = (finding.accesses[0].location, finding.accesses[1].location)
@@ -234,6 +239,11 @@ class Search:
 
 def crosses_blocks(finding: Finding) -> bool:
     return finding.confirmed and finding.accesses[0].block != finding.accesses[1].block
+
+
+def _is_beyond_barriers(finding: Finding, case: _Case) -> bool:
+    lacks_scope = all(access.mode == "atomic" for access in finding.accesses)
+    return crosses_blocks(finding) and (lacks_scope or not case.orders_indirectly)
 
 
 def _unordered(race: Pair) -> Pair:
