@@ -48,6 +48,8 @@ __global__ void choice(int *p, int a, int b) { __shared__ int s; p[0] = a ? s : 
 __global__ void swapped(int i) { __shared__ int a[4], b[4]; int *both[2] = {a, b}; *both[i] = 1; }
 __global__ void rotated(int i) { __shared__ int a[4], b[4]; int *ring[6] = {a, b, a + 1}; *ring[i] = 1; }
 
+__global__ void aligned() { *(int *)(((size_t)first + 15) & ~15ul) = 1; }
+
 __device__ int depth(int n) { return n ? depth(n - 1) : 0; }
 __global__ void recursive(int *p) { *p = depth(*p); }
 __global__ void bounded(int *p) { *p = depth(9) + 6; }
@@ -202,6 +204,12 @@ def test_a_table_of_addresses_leads_to_what_it_holds(name):
     store = [each for each in kernel.instructions() if isinstance(each, ins.Store)][-1]
     assert {target.name for target in PointsTo(kernel).targets(store.address)} == {"a", "b"}
     assert any(isinstance(each, ins.Select) for each in kernel.instructions()) == (name == "swapped")
+
+
+def test_an_address_that_is_rounded_keeps_its_allocation():
+    kernel = FILE["aligned"]
+    store = next(each for each in kernel.instructions() if isinstance(each, ins.Store))
+    assert [target.name for target in PointsTo(kernel).targets(store.address)] == ["first"]
 
 
 def test_limits(monkeypatch):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 TRUE, FALSE = Constant(BOOL, 1), Constant(BOOL, 0)
 _MAX_DEPTH = 8
+_LARGEST_ALIGNMENT = 4096
 
 
 def constant(kind: Type, number: int) -> Constant:
@@ -170,6 +171,9 @@ def _pointer_behind(builder: "Builder", number: Value, origin: str, depth: int =
             return inner
         case ins.Cast("zext" | "sext" | "trunc", inner) if origin == "to_window" and number.type.bits >= 32:
             return _pointer_behind(builder, inner, origin, depth - 1)
+        case ins.Binary("and", left, Constant() as mask) if -_LARGEST_ALIGNMENT <= signed_value(mask) < 0:
+            if (pointer := _pointer_behind(builder, left, origin, depth - 1)) is not None:
+                return builder.index(pointer, builder.binary("and", left, ~mask.bits), -1)
         case ins.Binary("add" | "sub" as op, left, right):
             for base, distance in ((left, right), (right, left))[: 2 if op == "add" else 1]:
                 if not _holds_address(builder, distance):
