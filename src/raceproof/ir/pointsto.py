@@ -53,10 +53,11 @@ class PointsTo:
         self._contents: dict[Allocation, Targets] = defaultdict(frozenset)
         self._shared = frozenset(allocation for allocation in kernel.allocations if allocation.space == "shared")
         self._changed = True
+        steps = [(instruction, list(instruction.operands())) for instruction in kernel.instructions()]
         while self._changed:
             self._changed = False
-            for instruction in kernel.instructions():
-                self._propagate(instruction)
+            for instruction, operands in steps:
+                self._propagate(instruction, operands)
         self.written: Targets = frozenset(
             target
             for instruction in kernel.instructions()
@@ -92,7 +93,7 @@ class PointsTo:
                 self._contents[target] |= origins
                 self._changed = True
 
-    def _propagate(self, instruction: ins.Instruction) -> None:
+    def _propagate(self, instruction: ins.Instruction, operands: list[Value]) -> None:
         if isinstance(instruction, ins.Store | ins.Update):
             self._store(instruction.address, self._origins(instruction.value))
         elif isinstance(instruction, ins.Copy):
@@ -108,7 +109,7 @@ class PointsTo:
             case ins.Offset():
                 origins = self._origins(instruction.base)
             case _:
-                origins = _NONE.union(*map(self._origins, instruction.operands()))
+                origins = _NONE.union(*map(self._origins, operands))
         if isinstance(instruction, ins.Cast) and instruction.op == "from_window":
             # A window address may be computed from nothing, as a constant is.
             origins = self._shared

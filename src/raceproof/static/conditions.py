@@ -5,6 +5,7 @@ Candidates are tried on the alarms' formulas, weakest first, and the result is c
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import combinations
 
 from raceproof.expression import Expression, Name, Number, Operation
@@ -17,13 +18,14 @@ from raceproof.static.assumptions import Assumptions
 from raceproof.static.candidates import Bound, bounds, candidates
 from raceproof.static.logic.booleans import all_of, at_most
 from raceproof.static.logic.rewriting import Model
-from raceproof.static.logic.terms import TRUE, Term
+from raceproof.static.logic.terms import TRUE, Term, subterms
 from raceproof.static.solving.backend import OutOfTimeError
-from raceproof.static.solving.query import UNSAT
+from raceproof.static.solving.linear import LinearEncoding
+from raceproof.static.solving.query import Query
 from raceproof.static.solving.solver import Solver
 
 MAX_CONDITIONS = 5
-_MAX_TRIALS = 150
+_MAX_TRIALS = 70
 _PAIRED_CANDIDATES = 12
 
 
@@ -33,12 +35,13 @@ def find_conditions(
     """The conditions, and the analysis that proves the kernel under them."""
     conditions: list[Expression] = []
     excused: list[_Case] = []
+    trials = iter(range(_MAX_TRIALS))
     try:
         while not analysis.proved:
             if not analysis.alarms or any(alarm.conflict.kind == "divergence" for alarm in analysis.alarms):
                 return None
             before = len(conditions)
-            for case in (_Case(alarm, kernel) for alarm in analysis.alarms):
+            for case in (_Case(alarm, kernel, trials) for alarm in analysis.alarms):
                 if conditions[before:] and case.is_excluded_by(conditions):
                     excused.append(case)
                     continue
@@ -60,12 +63,13 @@ def find_conditions(
 class _Case:
     """One alarm, and what rules it out."""
 
-    def __init__(self, alarm: Alarm, kernel: Kernel) -> None:
+    def __init__(self, alarm: Alarm, kernel: Kernel, trials: Iterator[int]) -> None:
         self.alarm = alarm
         self.questions = alarm.questions
         self.symbols = alarm.questions.protocol.symbols
         self.models: list[Model] = [alarm.small_model]
-        self.trials = 0
+        self.trials = trials  # shared by all cases
+        self._is_bitwise = any(term.op in ("bitand", "2**") for term in subterms(alarm.formula))
         read = {each.variable for each in kernel.instructions() if isinstance(each, ins.Geometry)}
         ignored = not read & (
             {"blockIdx"} if alarm.conflict.pair.relation == "other block" else {"threadIdx", "linear"}
@@ -80,14 +84,23 @@ class _Case:
         assumptions = Assumptions(self.symbols, conditions)
         return all_of(formula, assumptions.condition, assumptions.about_elements(formula))
 
+    @cached_property
+    def _query(self) -> Query:
+        solver, linear = self.questions.solver, LinearEncoding()
+        query = solver.open_linear(self.alarm.formula, linear, "conditions")
+        solver.explain_more(self.alarm.formula, linear)
+        return query
+
     def is_excluded_by(self, conditions: list[Expression]) -> bool:
-        formula = self._under(self.alarm.formula, conditions)
-        if self.trials > _MAX_TRIALS or any(model.value(formula) for model in self.models):
+        assumptions = Assumptions(self.symbols, conditions)
+        condition = all_of(assumptions.condition, assumptions.about_elements(self.alarm.formula))
+        if any(model.value(condition) for model in self.models) or next(self.trials, None) is None:
             return False
-        self.trials += 1
-        answer = self.questions.solver.decide(formula, thorough=False)
+        answer = self._query.search(condition, 1)
+        if answer.status != "unsat" and not answer.model and self._is_bitwise:
+            answer = self.questions.solver.decide(all_of(self.alarm.formula, condition), thorough=False)
         self.models += [answer.model] if answer.model else []
-        return answer is UNSAT
+        return answer.status == "unsat"
 
     def stays_meaningful(self, conditions: list[Expression]) -> bool:
         """Two such threads can still make both accesses, with loops of several rounds and no axis cut down to 1."""

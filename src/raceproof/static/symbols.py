@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import reduce
+from functools import lru_cache, reduce
 from math import prod
 from typing import NamedTuple
 
@@ -20,6 +20,10 @@ MAX_EXTENT = 2**31 - 1
 MAX_ADDRESS = 2**48
 _MAX_SHARED_ADDRESS = 2**20
 FLOAT_FORMATS = {F32: "<f", F64: "<d"}
+
+
+# Inference is repeated under refined launches, but the kernel stays the same.
+_points_to = lru_cache(maxsize=2)(PointsTo)
 
 
 class Domain(NamedTuple):
@@ -44,7 +48,7 @@ class Symbols:
     ) -> None:
         self.kernel = kernel
         self.launch = launch
-        self.pointers = PointsTo(kernel, launch.aliases)
+        self.pointers = _points_to(kernel, launch.aliases)
         self.named: dict[str, Term] = {"warpSize": constant(WARP_SIZE)}
         self.defaults: list[str] = []
         self._domains = domains

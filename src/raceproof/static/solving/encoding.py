@@ -35,12 +35,15 @@ class Encoding(ABC):
 
     def script(self) -> str:
         """The text for all that was required since the last call."""
+        self._flush()
+        text, self._lines = "\n".join(self._lines), []
+        return text
+
+    def _flush(self) -> None:
         while self._facts:
             fact = self._facts.pop()
             if fact is not TRUE:
                 self._lines.append(f"(assert {self._encode(fact)})")
-        text, self._lines = "\n".join(self._lines), []
-        return text
 
     def name(self, term: Term) -> str:
         return term.op if term is TRUE or term is FALSE else f"t{term.serial}"

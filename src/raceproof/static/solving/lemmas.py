@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import combinations, islice
 from math import gcd
 
-from raceproof.static.logic.booleans import all_of, any_of, at_most, content, equal, implies
+from raceproof.static.logic.booleans import content
 from raceproof.static.logic.terms import ONE, ZERO, Term, combine, constant_part, factors, monomials, product
 
 _MAX_FACTORINGS = 60
@@ -17,21 +17,29 @@ _MAX_PAIRS = 250
 _SMALL = 1 << 16
 
 
-def product_lemma(left: Term, right: Term) -> Term:
-    whole = left * right
-    cases = [implies(any_of(equal(left, 0), equal(right, 0)), equal(whole, 0))]
-    for left_sign in (1, -1):
-        for right_sign in (1, -1):
-            first, second = left * left_sign, right * right_sign
-            size = whole * (left_sign * right_sign)
-            cases.append(implies(all_of(at_most(1, first), at_most(1, second)), at_most(first + second - 1, size)))
-    for bounded, other in ((left, right), (right, left)):
-        cases.append(implies(equal(bounded, 1), equal(whole, other)))
-        if bounded.low > 1:
-            cases.append(implies(at_most(0, other), at_most(other * bounded.low, whole)))
-        if 0 < bounded.high < _SMALL:
-            cases.append(implies(at_most(0, other), at_most(whole, other * bounded.high)))
-    return all_of(*cases)
+Factoring = tuple[Term, Term]
+
+
+def product_lemma(pair: Factoring, left: str, right: str, whole: str) -> str:
+    """The lemma for a product, as SMT-LIB text over these names. Building it from terms would dominate the run time."""
+    cases = [f"(=> (or (= {left} 0) (= {right} 0)) (= {whole} 0))"]
+    signs = [[sign for sign, possible in ((1, each.high > 0), (-1, each.low < 0)) if possible] for each in pair]
+    for left_sign in signs[0]:
+        for right_sign in signs[1]:
+            first, second = _signed(left, left_sign), _signed(right, right_sign)
+            size = _signed(whole, left_sign * right_sign)
+            cases.append(f"(=> (and (>= {first} 1) (>= {second} 1)) (>= {size} (+ {first} {second} (- 1))))")
+    for factor, name, other in ((pair[0], left, right), (pair[1], right, left)):
+        cases.append(f"(=> (= {name} 1) (= {whole} {other}))")
+        if factor.low > 1:
+            cases.append(f"(=> (>= {other} 0) (>= {whole} (* {factor.low} {other})))")
+        if 0 < factor.high < _SMALL:
+            cases.append(f"(=> (>= {other} 0) (<= {whole} (* {factor.high} {other})))")
+    return f"(and {' '.join(cases)})"
+
+
+def _signed(name: str, sign: int) -> str:
+    return name if sign > 0 else f"(- {name})"
 
 
 def _without(monomial: Term, divisor: Term) -> Term | None:
@@ -58,8 +66,8 @@ def _primitive(term: Term) -> Term:
     )
 
 
-def factoring_lemmas(polynomials: Iterable[Term], strides: Iterable[Term]) -> Iterator[Term]:
-    """Lemmas for each way of pulling a common factor, or one of the kernel's strides, out of the polynomials."""
+def of_polynomials(polynomials: Iterable[Term], strides: Iterable[Term]) -> Iterator[Factoring]:
+    """Each way of pulling a common factor, or one of the kernel's strides, out of the polynomials."""
     sums = [stride for stride in strides if stride.op == "sum" and (len(stride.args) > 1 or constant_part(stride))]
     pending, done = list(polynomials), set[tuple[Term, Term]]()
     for term in pending:
@@ -71,21 +79,21 @@ def factoring_lemmas(polynomials: Iterable[Term], strides: Iterable[Term]) -> It
             if ratio.op == "sum" and (stride, ratio) not in done and len(done) < _MAX_FACTORINGS:
                 done.add((stride, ratio))
                 pending.append(ratio)
-                yield product_lemma(stride, ratio)
+                yield stride, ratio
                 if constant_part(ratio):
-                    yield product_lemma(stride, _primitive(ratio - constant_part(ratio)))
+                    yield stride, _primitive(ratio - constant_part(ratio))
 
 
-def division_lemmas(divisions: list[tuple[Term, Term]]) -> Iterator[Term]:
+def of_divisions(divisions: list[tuple[Term, Term]]) -> Iterator[Factoring]:
     """Equal quotients leave equal multiples of the divisor, and different ones differ by a whole divisor."""
     for divisor, ratio in divisions:
-        yield product_lemma(divisor, ratio)
+        yield divisor, ratio
     for (divisor, ratio), (other_divisor, other_ratio) in islice(combinations(divisions, 2), _MAX_PAIRS):
         if divisor is other_divisor:
-            yield product_lemma(divisor, ratio - other_ratio)
+            yield divisor, ratio - other_ratio
 
 
-def pair_lemmas(products: list[Term]) -> Iterator[Term]:
+def of_pairs(products: list[Term]) -> Iterator[Factoring]:
     """Monotonicity between all products that share a factor."""
     cofactors: dict[Term, list[Term]] = defaultdict(list)
     for term in products:
@@ -93,4 +101,4 @@ def pair_lemmas(products: list[Term]) -> Iterator[Term]:
             cofactors[factor].append(_without(term, factor) or ONE)
     pairs = ((factor, one - other) for factor, rest in cofactors.items() for one, other in combinations(rest, 2))
     for factor, difference in islice(pairs, _MAX_PAIRS):
-        yield product_lemma(factor, difference)
+        yield factor, difference

@@ -1,11 +1,13 @@
 """Terms as linear integer arithmetic. Products and bitwise operators are abstracted, so only `unsat` is certain."""
 
+from collections.abc import Iterable
+
 from raceproof.static.logic import arithmetic
 from raceproof.static.logic.booleans import all_of, any_of, at_most, differ, either, equal, implies, less, within
 from raceproof.static.logic.rewriting import rebuild
 from raceproof.static.logic.terms import ZERO, Term, constant, constant_part, monomials, product
 from raceproof.static.solving.encoding import Encoding
-from raceproof.static.solving.lemmas import product_lemma
+from raceproof.static.solving.lemmas import Factoring, product_lemma
 
 
 def _number(value: int) -> str:
@@ -19,6 +21,21 @@ class LinearEncoding(Encoding):
         super().__init__()
         self.products: list[Term] = []
         self.divisions: list[tuple[Term, Term]] = []  # divisor and quotient, where the divisor is not constant
+        self._factorings: dict[Factoring, None] = {}
+        self._explained = 0
+
+    def explain(self, factorings: Iterable[Factoring]) -> None:
+        """Adds the lemma for each product."""
+        self._factorings.update(dict.fromkeys(factorings))
+
+    def _flush(self) -> None:
+        super()._flush()
+        while pending := list(self._factorings)[self._explained :]:
+            self._explained += len(pending)
+            for left, right in pending:
+                names = [self._encode(term) for term in (left, right, left * right)]
+                self._lines.append(f"(assert {product_lemma((left, right), *names)})")
+            super()._flush()
 
     def name(self, term: Term) -> str:
         return _number(term.low) if term.is_constant else super().name(term)
@@ -95,7 +112,7 @@ class LinearEncoding(Encoding):
         if self._split_on_operand(term):
             return
         for position, factor in enumerate(term.args[: 1 if len(term.args) == 2 else None]):
-            self.require(product_lemma(factor, product(term.args[:position] + term.args[position + 1 :])))
+            self.explain([(factor, product(term.args[:position] + term.args[position + 1 :]))])
 
     def _add_bit_and(self, term: Term) -> None:
         self._declare(term)

@@ -18,6 +18,7 @@ from raceproof.static.solving.encoding import Encoding
 from raceproof.static.solving.linear import LinearEncoding
 from raceproof.static.solving.query import QUICK_STEPS, THOROUGH_STEPS, UNKNOWN, UNSAT, Answer, Query
 
+_NONLINEAR = "nonlinear"
 _SMALL_BOXES = (4, 70, 2100)
 _MAX_SPLIT_DEPTH = 3
 _MAX_CASES = 70
@@ -37,15 +38,17 @@ class Solver(AbstractContextManager["Solver"]):
         for backend in self._backends.values():
             backend.close()
 
-    def open(self, formula: Term, encoding: Encoding, logic: str | None = None) -> Query:
-        """Ends the previous query in the same logic."""
-        logic = logic or encoding.logic
-        if logic not in self._backends:
-            self._backends[logic] = Z3(logic, self.deadline)
+    def open(self, formula: Term, encoding: Encoding, slot: str = "") -> Query:
+        """Ends the previous query in the same slot and logic."""
+        logic = "QF_NIA" if slot == _NONLINEAR else encoding.logic
+        if logic + slot not in self._backends:
+            self._backends[logic + slot] = Z3(logic, self.deadline)
+        backend = self._backends[logic + slot]
+        backend.deadline = self.deadline
         self.checks += 1
         encoding.require(formula)
-        self._backends[logic].start(encoding.script())
-        return Query(formula, encoding, self._backends[logic])
+        backend.start(encoding.script())
+        return Query(formula, encoding, backend)
 
     def refutes(self, formula: Term) -> bool:
         """A quick attempt, for when `False` costs only time or precision."""
@@ -78,7 +81,7 @@ class Solver(AbstractContextManager["Solver"]):
         query = self.open_linear(formula, linear)
         yield query.check(QUICK_STEPS)
         if linear.products:
-            query.add(self.all_lemmas(terms, linear))
+            self.explain_more(formula, linear)
             yield query.check(QUICK_STEPS * 2)
         if not thorough:
             return
@@ -93,22 +96,24 @@ class Solver(AbstractContextManager["Solver"]):
         yield query.check(THOROUGH_STEPS)
         if linear.products:
             exact = LinearEncoding()
-            query = self.open_linear(formula, exact, "QF_NIA")
+            query = self.open_linear(formula, exact, _NONLINEAR)
             query.backend.extend(exact.script() + exact.exact_products())
             yield query.check(THOROUGH_STEPS // 4)
         if not cheap_in_bits:
             yield self.open(formula, BitVectorEncoding()).check(THOROUGH_STEPS)
 
-    def open_linear(self, formula: Term, linear: LinearEncoding, logic: str | None = None) -> Query:
-        query = self.open(formula, linear, logic)
+    def open_linear(self, formula: Term, linear: LinearEncoding, slot: str = "") -> Query:
+        query = self.open(formula, linear, slot)
         if linear.products:
-            query.add(lemmas.factoring_lemmas(_compared(conjuncts(formula)), in_order(self.strides)))
-            query.add(lemmas.division_lemmas(list(linear.divisions)))
+            linear.explain(lemmas.of_polynomials(_compared(conjuncts(formula)), in_order(self.strides)))
+            linear.explain(lemmas.of_divisions(list(linear.divisions)))
         return query
 
-    def all_lemmas(self, terms: list[Term], linear: LinearEncoding) -> list[Term]:
+    def explain_more(self, formula: Term, linear: LinearEncoding) -> None:
+        terms = list(subterms(formula))
         compared = _compared(terms) + [term.args[0] for term in terms if term.op == "wrap"]
-        return [*lemmas.factoring_lemmas(compared, in_order(self.strides)), *lemmas.pair_lemmas(linear.products)]
+        linear.explain(lemmas.of_polynomials(compared, in_order(self.strides)))
+        linear.explain(lemmas.of_pairs(linear.products))
 
     def _small_in_bits(self, formula: Term) -> Model | None:
         """Searches with every variable in a small box, where bit-vectors are narrow and products cheap."""
