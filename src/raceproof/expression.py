@@ -100,7 +100,10 @@ def _convert(node: Any) -> Expression:
     match type(node).__name__:
         case "Constant" if "int" in node.type and not node.value.startswith("'"):
             digits = node.value.rstrip("uUlL")
-            return Number(int(digits, 8 if digits.isdigit() and digits.startswith("0") else 0))
+            number = int(digits, 8 if digits.isdigit() and digits.startswith("0") else 0)
+            if number >> 64:
+                raise ValueError("a number does not fit 64 bits")
+            return Number(number)
         case "ID" if node.name in ("true", "false", "nullptr", "NULL"):
             return Number(int(node.name == "true"))
         case "ID" | "StructRef":
