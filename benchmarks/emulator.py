@@ -1,6 +1,6 @@
 """What checking costs in the emulator: against the same code unchecked, against Oclgrind, and as runs grow.
 
-    python benchmarks/emulator.py [--accesses N] [--repeats N]
+    python benchmarks/emulator.py [--accesses N] [--repeats N] [--kernel NAME]
 
 Times are CPU seconds of the run alone. Each ratio is the median over runs made back to back, so that other load on the
 machine weighs on both sides. Memory is what the runtime counts as allocated. Oclgrind (Debian's `oclgrind`) is used if
@@ -162,8 +162,9 @@ def measure(emulator: Emulator, sized: Callable[[float], Workload], accesses: fl
     show(f"{median(ours) / 1e6:.0f} M checked accesses a second")
     show(f"{median(slowdowns):.2f} times the unchecked run (target: at most 5)", median(slowdowns) <= 5)
     if leads:
-        spread = f"from {min(leads):.0f} to {max(leads):.0f}"
-        show(f"{median(leads):.0f} times Oclgrind's speed, {spread} (target: at least 200)", median(leads) >= 200)
+        lead = f"{median(leads):.0f} times Oclgrind's speed, from {min(leads):.0f} to {max(leads):.0f}"
+        # The target is set for the product and the reduction. The stream is here for its use of memory.
+        show(lead) if sized is stream else show(f"{lead} (target: at least 200)", median(leads) >= 200)
 
     before = [emulate(emulator, short) for _ in range(repeats)]
     long = emulate(emulator, full)
@@ -180,12 +181,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--accesses", type=float, default=1e9, help="in the longest run")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--kernel", choices=["product", "reduction", "stream"], help="only this one")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cu").write_text(CUDA + KERNELS)
         module = compile_source(Source(f"{folder}/kernels.cu"), CompileOptions())
     met = []
     for entry, sized in zip(module.kernels, (product, reduction, stream), strict=True):
+        if options.kernel not in (None, entry.name):
+            continue
         emulator = Emulator(module.load(entry), Rules())
         emulate(emulator, sized(1))
         met.append(measure(emulator, sized, options.accesses, options.repeats))

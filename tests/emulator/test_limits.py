@@ -9,6 +9,7 @@ import pytest
 from emulated import Kernels
 from raceproof.dynamic.emulator import ZEROS, Limits, child, libraries
 from raceproof.errors import InputError
+from raceproof.launch import Rules
 
 KERNELS = Kernels(r"""
 __device__ void elsewhere();
@@ -40,6 +41,14 @@ __global__ void asserts(int *a, int n) {
   a[0] = threadIdx.x;
   __syncthreads();
   assert(n > 0);
+}
+__global__ void overruns(int *a, int *b, int index) {
+  int own[2] = {};
+  a[0] = blockIdx.x; // across blocks
+  if (threadIdx.x == 0) b[blockIdx.x] = 1, b[-1] = own[index]; // before the fault
+  __syncwarp();
+  __syncthreads();
+  a[1] = b[blockIdx.x] + threadIdx.x;
 }
 __global__ void copies(const int *in, int *out) { out[threadIdx.x] = in[threadIdx.x]; }
 __global__ void chatter() { for (int i = 0; i < 40000; i++) printf("%d some forty characters of output, or so\n", i); }
@@ -92,6 +101,13 @@ def test_a_race_before_a_stop_is_kept_and_progress_is_shown(monkeypatch):
     run = KERNELS.run("faults", 2, arguments={"which": 11}, limits=Limits(seconds=0.5), progress=seen.append)
     assert (run.stop.kind, len(run.races)) == ("time", 1)
     assert {(progress.blocks_done, progress.blocks) for progress in seen} == {(0, 1)}
+
+
+@pytest.mark.parametrize("warp_sync", [False, True])
+def test_other_threads_go_on_after_a_fault_until_they_need_its_thread(warp_sync):
+    run = KERNELS.run("overruns", 64, 1000, Rules(warp_sync=warp_sync), arguments={"index": 2})
+    assert "thread 0 of block 0 accesses 4 bytes at own[2]" in run.stop.reason
+    assert ([KERNELS.marked(race) for race in run.races], run.divergence) == ([["across blocks"] * 2], None)
 
 
 def test_a_failed_assumption_voids_the_run():

@@ -78,6 +78,7 @@ Warp = _numbered(
     " add smin smax umin umax and or xor named_barrier",
 )
 Event = _numbered("Event", "race same_value divergence stop retry output uninitialised access print summary")
+# Those from `trap` to `bad_barrier` are one thread's faults.
 Cause = _numbered(
     "Cause",
     "assumption trap unmodelled division out_of_bounds wild_pointer misaligned constant_written lane_not_in_mask"

@@ -3,12 +3,13 @@
 enum {
     MAX_IDLE_ROUNDS = 1 << 21,
     MAX_WAITING_THREADS = 1 << 18,  // more than any GPU holds at once
+    MAX_ABANDONED_BLOCKS = 4,
     RESTLESS_ROTATIONS = 256,
 };
 
 static Block *resident, *free_blocks;
 static u32 *thread_order;
-static u64 started, finished;
+static u64 started, finished, abandoned;
 
 static u64 in_turn(u64 turn, u64 count) {
     if (plan.turns == TURNS_SHUFFLED) return permute(turn, count, plan.schedule_seed);
@@ -133,7 +134,8 @@ static void take_turn(void) {
         EACH_BIT(number, block->named_in_use) release_named(block->named + number);
         if (all_at_barrier(block) && !block->barrier.whole_grid) release_block();
         if (block->ready.first) continue;
-        if (block->live && !block->yielded.first && !at_grid_barrier(block)) report_standstill();
+        if (block->live && !block->yielded.first && !block->faulted_warps && !at_grid_barrier(block))
+            report_standstill();
         return;
     }
 }
@@ -143,7 +145,10 @@ static bool rotate(void) {
     bool all_waiting = true;
     for (Block **link = &resident; (block = *link);) {
         take_turn();
-        if (block->live) {
+        if (block->faulted_warps && !block->ready.first && !block->yielded.first) {
+            *link = block->next;
+            if (++abandoned == MAX_ABANDONED_BLOCKS) end_run();
+        } else if (block->live) {
             all_waiting &= at_grid_barrier(block);
             link = &block->next;
         } else {
@@ -160,6 +165,7 @@ static void run_blocks(void) {
         something_changed = someone_polled = false;
         bool at_grid = rotate();
         u64 count = started - finished, wanted = 0;
+        if (at_grid && abandoned) return;
         if (at_grid && started == plan.block_count) release_grid(resident);
         else if (at_grid) wanted = plan.block_count;
         else if (resident && someone_polled && count * block_size < MAX_WAITING_THREADS)
@@ -202,7 +208,7 @@ EXPORT u64 *rp_run(const Plan *given, u64 *size) {
         run_blocks();
         current = 0;
         for (Region *region = regions + 1; region < regions + plan.region_count; region++)
-            if (region->plan->wanted) emit_contents(region);
+            if (region->plan->wanted && !faulted) emit_contents(region);
     }
     for (u64 id = 1; id < plan.region_count; id++)
         if (regions[id].read_uninitialised) EMIT(EVENT_UNINITIALISED, id);

@@ -111,7 +111,7 @@ typedef struct Block {
         bool whole_grid;
     } barrier;
     bool preempted, screened_thread_left;
-    u32 busy_warps;
+    u32 busy_warps, faulted_warps;
     u64 named_in_use;
     u32 index[3];
     Thread *threads;
@@ -159,10 +159,11 @@ static u32 block_size;
 static u64 stamp;  // of the current thread, for the screen
 static u64 accesses, steps;
 static bool screened;  // the screen has seen an access of the current thread since its last barrier
-static bool acquired, schedule_dependent, invented;
+static bool acquired, schedule_dependent, invented, faulted;
 
 // Loop rounds left before the current thread must let others run.
 EXPORT i64 rp_fuel;
 
+_Noreturn static void freeze(u32 site);
 static void check_limits(u32 site);
 static u64 block_number(u32 serial);

@@ -27,10 +27,15 @@ static u64 *add_event(u64 tag, u64 words) {
 
 _Noreturn static void end_run(void) { _longjmp(run_ended, 1); }
 
+// After one thread's fault the others go on for a while, since their races with it are real. The first fault remains
+// the reason for the stop, unless an assumption fails.
 _Noreturn static void stop_with(u32 cause, u32 site, u64 address, u64 size) {
     Region *region = regions + (address >> OFFSET_BITS);
     u64 where = block ? block_number(block->serial) : 0;
-    EMIT(EVENT_STOP, cause, site, where, current ? current->id : 0, address, size, region->parent, region->parent_offset);
+    u64 who = current ? current->id : 0;
+    if (!faulted || cause == CAUSE_ASSUMPTION)
+        EMIT(EVENT_STOP, cause, site, where, who, address, size, region->parent, region->parent_offset);
+    if (cause >= CAUSE_TRAP && cause <= CAUSE_BAD_BARRIER) freeze(site);
     end_run();
 }
 

@@ -135,6 +135,16 @@ static void suspend(u32 site) {
     screened = was_screened;
 }
 
+// The thread never moves again, yet has not exited: whatever waits for it stays shut.
+_Noreturn static void freeze(u32 site) {
+    enum { STEPS_AFTER_FAULT = 1 << 17 };
+    if (!faulted) plan.max_steps = MIN(plan.max_steps, steps + STEPS_AFTER_FAULT);
+    faulted = true;
+    block->faulted_warps |= 1u << current->id / WARP_SIZE;
+    suspend(site);
+    abort();
+}
+
 // Lets the block's other ready threads run first.
 static void give_way(u32 site) {
     if (!block->ready.first) return;

@@ -114,7 +114,7 @@ static u32 lanes_at(Thread *warp, u32 lanes, u64 meeting) {
     return found;
 }
 
-static void release_lanes(WarpState *state, Thread *warp, bool has_yielded_lanes) {
+static void release_lanes(WarpState *state, Thread *warp, bool others_to_come) {
     bool released = false;
     for (u32 unseen = state->masked; unseen;) {
         u64 meeting = warp[__builtin_ctz(unseen)].meeting;
@@ -125,7 +125,7 @@ static void release_lanes(WarpState *state, Thread *warp, bool has_yielded_lanes
         complete_meeting(warp, present);
         released = true;
     }
-    if (released || !state->parked || (plan.lock_step && has_yielded_lanes)) return;
+    if (released || !state->parked || others_to_come) return;
     u64 earliest = ~0ull;
     EACH_BIT(lane, state->parked) earliest = MIN(earliest, warp[lane].meeting);
     u32 present = lanes_at(warp, state->parked, earliest);
@@ -135,14 +135,14 @@ static void release_lanes(WarpState *state, Thread *warp, bool has_yielded_lanes
 
 // No thread of the block is ready.
 static void release_warps(void) {
-    u32 yielded = 0;
+    u32 incomplete = block->faulted_warps;
     for (Thread *thread = block->yielded.first; plan.lock_step && thread; thread = thread->next)
-        yielded |= 1u << thread->id / WARP_SIZE;
+        incomplete |= 1u << thread->id / WARP_SIZE;
     for (u32 turn = 0; block->busy_warps && turn < warp_count(); turn++) {
         u32 warp = plan.turns == TURNS_REVERSE ? warp_count() - 1 - turn : turn;
         WarpState *state = block->warps + warp;
         if (!(block->busy_warps >> warp & 1)) continue;
-        release_lanes(state, block->threads + warp * WARP_SIZE, yielded >> warp & 1);
+        release_lanes(state, block->threads + warp * WARP_SIZE, incomplete >> warp & 1);
         if (!(state->masked | state->parked)) block->busy_warps &= ~(1u << warp);
     }
 }
