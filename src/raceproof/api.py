@@ -82,7 +82,7 @@ def run(code: PathLike, **options: Unpack[Options]) -> Run:
         advice = f"choose one of {', '.join(names)} with kernel=" if len(names) > 1 else "pass no_launches=True"
         raise InputError(f"there is more than one kernel or launch to run: {advice}")
     for _, ran in survey.values:
-        return Run(report.kernels[0], ran.arrays, ran.text, report)
+        return Run(report.kernels[0], ran.arrays, ran.printed or "", report)
     return Run(report.kernels[0], {}, "", report)
 
 

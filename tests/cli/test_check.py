@@ -124,6 +124,11 @@ def test_shards_share_out_the_files(check):
     assert [(done.code, list(done.verdicts)) for done in shards] == [(0, ["scale"]), (1, ["sweep"]), (0, [])]
 
 
+def test_a_shard_only_notes_an_option_that_fits_none_of_its_kernels(check):
+    done = check("scale.cu", "sweep.cu", "--shard", "1/2", "--arg", "rounds=2", "--format", "json")
+    assert (done.code, "no argument rounds" in done.json["notes"][0]["message"]) == (0, True)
+
+
 def test_a_baseline_gates_only_new_findings(check, tmp_path):
     assert check("sweep.cu", "--write-baseline", "known.json").code == 0
     assert json.loads((tmp_path / "known.json").read_text())["version"] == 1
@@ -170,6 +175,12 @@ def test_amplify_proves_one_launch():
     done = raceproof("amplify", EXAMPLES / "scale.cu", *ONE_BLOCK, "--arg", "n=100", "--format", "json")
     (kernel,) = done.json["kernels"]
     assert (done.code, kernel["method"], kernel["amplification"]["invariant"]) == (0, "amplification", True)
+
+
+def test_amplify_quotes_the_lines_by_which_an_input_reaches_an_address():
+    done = raceproof("amplify", EXAMPLES / "scatter.cu", *ONE_BLOCK, "--assume", "distinct(target)")
+    assert "scatter.cu:4" in done.out
+    assert "out[target[i]] = in[i];" in done.out
 
 
 def test_classify_gives_classes_and_totals():

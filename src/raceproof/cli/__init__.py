@@ -15,6 +15,10 @@ def main() -> NoReturn:
     # The imports make many objects and no garbage, and NumPy needs no pool of threads here.
     gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A standard stream that was closed would otherwise lend its number to a worker's pipe.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(spare, True)
+    os.close(spare)
     try:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:

@@ -10,7 +10,7 @@ from raceproof.cli import values
 from raceproof.cli.options import execution_options, target_options
 from raceproof.cli.output import painter
 from raceproof.cli.reporting import Reporting, accept, file_name, present, report_options, save_witnesses
-from raceproof.dynamic import witness_file
+from raceproof.dynamic import summary, witness_file
 from raceproof.dynamic.runs import save_arrays
 from raceproof.errors import InputError
 from raceproof.pipeline import Execution, Survey, run_task
@@ -105,12 +105,12 @@ def _finish(survey: Survey[Ran], report: Report, reporting: Reporting) -> int:
     rows = [(kernel, extras.get(_identity(kernel))) for kernel in report.kernels]
     body = None
     if reporting.format_name == "json":
-        body = json.dumps(
-            report, [json.kernel_object(kernel) | dict(ran.details if ran else {}) for kernel, ran in rows]
-        )
+        body = json.dumps(report, [json.kernel_object(kernel) | _details(ran) for kernel, ran in rows])
     elif reporting.format_name == "text":
         sources, paint = Sources(report.sources), painter(reporting.output)
-        body = "".join(f"{text.render_kernel(kernel, sources, paint)}{_indented(ran)}\n" for kernel, ran in rows)
+        body = "".join(
+            f"{text.render_kernel(kernel, sources, paint)}{_indented(ran, sources)}\n" for kernel, ran in rows
+        )
         body += text.render_messages(report.notes, "note", paint)
     return present(report, reporting, body)
 
@@ -119,5 +119,14 @@ def _identity(result: KernelResult) -> object:
     return result.name, result.location, result.launch, result.assumptions
 
 
-def _indented(ran: Ran | None) -> str:
-    return "".join(f"    {printable(line.expandtabs())}\n" for line in ran.text.splitlines()) if ran else ""
+def _details(ran: Ran | None) -> dict[str, object]:
+    if ran and ran.amplification:
+        return {"amplification": summary.as_json(ran.amplification)}
+    return {"printed": ran.printed} if ran and ran.printed is not None else {}
+
+
+def _indented(ran: Ran | None, sources: Sources) -> str:
+    more = ran.printed if ran else None
+    if ran and ran.amplification:
+        more = summary.describe(ran.amplification, lambda where: sources.line(where.file, where.line))
+    return "".join(f"    {printable(line.expandtabs())}\n" for line in (more or "").splitlines())

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from raceproof.dynamic import runs, summary
+from raceproof.dynamic import runs
+from raceproof.dynamic.outcome import Amplification
 from raceproof.dynamic.witness_file import SavedWitness
 from raceproof.errors import InputError
 from raceproof.pipeline.checking import Checked, CheckTask
@@ -17,8 +18,8 @@ from raceproof.results import KernelResult
 
 class Ran(NamedTuple):
     checked: Checked
-    text: str = ""  # for under the result
-    details: Mapping[str, object] = {}  # for its JSON
+    printed: str | None = None
+    amplification: Amplification | None = None
     arrays: Mapping[str, NDArray[Any]] = {}
 
     @property
@@ -28,13 +29,12 @@ class Ran(NamedTuple):
 
 def run_once(wanted: CheckTask, keep_arrays: bool, subject: Subject) -> Ran:
     result, arrays, printed = runs.run_kernel(subject.kernel, subject.launch, subject.rules)
-    return Ran(wanted.complete(subject, result), printed, {"printed": printed}, arrays if keep_arrays else {})
+    return Ran(wanted.complete(subject, result), printed, arrays=arrays if keep_arrays else {})
 
 
 def amplify_run(wanted: CheckTask, subject: Subject) -> Ran:
     result, amplification = runs.amplify_kernel(subject.kernel, subject.launch, subject.rules)
-    details = {"amplification": summary.as_json(amplification)}
-    return Ran(wanted.complete(subject, result), summary.describe(amplification), details)
+    return Ran(wanted.complete(subject, result), amplification=amplification)
 
 
 def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> Ran:

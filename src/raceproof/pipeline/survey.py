@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from raceproof.launch import Rules
 from raceproof.pipeline.tasks import Answer, KernelAnswers, Task, UnitAnswers, examine, time_allowed
-from raceproof.pipeline.usage import unfit_options, unmatched_kernels
+from raceproof.pipeline.usage import all_loaded, unfit_options, unmatched_kernels
 from raceproof.pipeline.workers import GIB, Failure, Job, Workers, preload
 from raceproof.project import Prepared, Request, Unit, discover, prepare
 from raceproof.results import FileError, KernelResult, Report
@@ -25,8 +25,9 @@ T = TypeVar("T")
 NO_KERNEL = "no kernel to check: no __global__ function was found"
 COMPILE_SECONDS = 600.0
 LEAST_LOAD_SECONDS = 10.0
-# Imported while the first file compiles. What else the workers import is found out as they go.
-_NEEDED_FOR_ANY_KERNEL = ("raceproof.frontend.reader", "raceproof.verdict", "raceproof.static")
+# Every worker needs the first, and the second loads while clang runs. What else workers import is found out as they go.
+_FRONT_END = ("raceproof.frontend.llvm.program", "raceproof.frontend.reader")
+_STATIC_ENGINE = ("raceproof.verdict", "raceproof.static")
 
 
 class Shard(NamedTuple):
@@ -97,11 +98,12 @@ class _Schedule:
 
     def run(self) -> list[UnitAnswers]:
         waiting = deque(number for number in range(len(self.units)) if not self._is_cached(number))
+        preload(_FRONT_END if waiting else ())
         while waiting or self.kernel_jobs or self.workers.busy or (self.cluster and self.cluster.busy):
             # Kernels go first, so that few compiled files are held at a time.
             while self.workers.has_room and (self.kernel_jobs or waiting):
                 self.workers.start(self.kernel_jobs.popleft() if self.kernel_jobs else self._compile(waiting.popleft()))
-            preload(_NEEDED_FOR_ANY_KERNEL)
+            preload(_STATIC_ENGINE)
             self.workers.wait()
             if self.cluster:
                 self.cluster.collect()
@@ -183,10 +185,13 @@ def _collect(units: list[Unit], all_answers: list[UnitAnswers], request: Request
             else:
                 results.append(_unknown(answer, answer.value))
         results += answers.unchecked
+    unfit = [FileError(_only_file(units), message) for message in unfit_options(all_answers)]
+    if unfit and whole and all_loaded(all_answers):
+        # Those verdicts would answer another question than the one that was asked.
+        results, errors = [], errors + unfit
+    else:
+        notes += unfit
     if whole:
-        if unfit := unfit_options(all_answers):
-            # Those verdicts would answer another question than the one that was asked.
-            results, errors = [], errors + [FileError(_only_file(units), message) for message in unfit]
         errors += [FileError(_only_file(units), message) for message in unmatched_kernels(all_answers, request)]
         if not results and not errors:
             errors.append(FileError(_only_file(units), NO_KERNEL))

@@ -7,12 +7,16 @@ MAX_NAMES = 12
 
 
 def unfit_options(units: list[UnitAnswers]) -> list[str]:
-    """Says nothing if a kernel could not be loaded, since that may be the one which was meant."""
-    unfit = [kernel.unfit or {} for unit in units for kernel in unit.kernels if kernel]
+    """The message for each --arg or --assume that fits none of the kernels which could be loaded."""
+    unfit = [kernel.unfit for unit in units for kernel in unit.kernels if kernel and kernel.unfit is not None]
     if not unfit:
         return []
     suffix = "; it fits no other kernel either" if len(unfit) > 1 else ""
     return [message + suffix for option, message in unfit[0].items() if all(option in other for other in unfit)]
+
+
+def all_loaded(units: list[UnitAnswers]) -> bool:
+    return all(kernel and kernel.unfit is not None for unit in units for kernel in unit.kernels)
 
 
 def unmatched_kernels(units: list[UnitAnswers], request: Request) -> list[str]:

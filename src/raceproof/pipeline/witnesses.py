@@ -12,4 +12,7 @@ def witness_files(subject: Subject, result: KernelResult) -> tuple[dict[str, str
         for finding in result.findings
         if finding.witness
     ]
-    return tuple({".json": witness_file.dumps(each), ".cu": export.as_program(subject.kernel, each)} for each in saved)
+    return tuple(
+        {".json": witness_file.dumps(each), ".cu": export.as_program(subject.kernel, each, subject.unit.source.text)}
+        for each in saved
+    )

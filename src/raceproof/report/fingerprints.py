@@ -1,6 +1,5 @@
 """Names for findings that stay the same when lines move, are indented anew or gain a comment."""
 
-import hashlib
 import json
 import os
 import re
@@ -59,4 +58,6 @@ def _description(kernel: KernelResult, finding: Finding | None, sources: Sources
 
 
 def _digest(text: str) -> str:
+    import hashlib  # every check imports this module, and few need a fingerprint
+
     return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -87,17 +87,21 @@ class Listings:
         # An excerpt may start inside a comment, whose opening the lexer has to see.
         before = "\n".join(self._lines(file)[max(first - 1 - MAX_KERNEL_LINES, 0) : first - 1])
         opening = "/*" if before.rfind("/*") > before.rfind("*/") else ""
-        styles = [
-            next((style for family, style in _STYLES if kind in family), "")
-            for _, kind, token in get_lexer_by_name("cuda").get_tokens_unprocessed(opening + "\n".join(texts) + "\n")
-            for _ in token
-        ]
+        styles = _styles(opening + "\n".join(texts) + "\n")
         lines, start = [], len(opening)
         for number, text in enumerate(texts, first):
             pieces = _pieces(text, styles[start : start + len(text)], spans.get((file, number), []))
             lines.append(Line(number, pieces, list(dict.fromkeys(labels.get((file, number), [])))))
             start += len(text) + 1
         return Listing(file, lines)
+
+
+def _styles(code: str) -> list[str]:
+    """One for each character."""
+    styles = []
+    for _, kind, token in get_lexer_by_name("cuda").get_tokens_unprocessed(code):
+        styles += [next((style for family, style in _STYLES if kind[: len(family)] == family), "")] * len(token)
+    return styles
 
 
 def _pieces(text: str, styles: list[str], spans: list[tuple[int, int]]) -> list[Piece]:
