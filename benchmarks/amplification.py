@@ -4,7 +4,8 @@
 
 No source is edited. figure4.toml lists the kernels and their launches. Slowdowns are ratios of CPU seconds in the
 emulator, without compiling, to the kernel with no checking: `checked` is the kernel under the race checker, and
-`proof` is the run that amplification makes. The exit code is 1 if a target is missed.
+`proof` is the run that amplification makes. Verdicts come from the whole launch, and slowdowns from its first 2^18
+threads. The exit code is 1 if a target is missed.
 """
 
 import argparse
@@ -13,6 +14,9 @@ import sys
 import time
 import tomllib
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from math import prod
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
@@ -29,6 +33,7 @@ from raceproof.launch import Launch, Rules, Sizes
 from raceproof.project import Request, Unit, plan, prepare
 
 TARGET = 58
+TIMED_THREADS = 1 << 18
 LEAST_TIMED = 0.01  # seconds; a shorter run gives no ratio worth printing
 
 
@@ -88,7 +93,9 @@ def measure(kernel: Kernel, launch: Launch, timeout: float, runs: bool) -> Row:
         lock_step = amplify_kernel(kernel, launch, rules._replace(warp_sync=True))[0].verdict
         row = row._replace(lock_step=lock_step, remark=f"races on {result.findings[0].array}")
     if row.invariant and (witness := runner.choose({})):
-        trial = runner.prepare(witness)
+        x, y, z = map(range, witness.grid)
+        blocks = islice(((i, j, k) for k in z for j in y for i in x), TIMED_THREADS // prod(witness.block))
+        trial = runner.prepare(replace(witness, blocks=tuple(blocks)))
         skeleton = Emulator(Skeleton(amplifier.invariance, amplifier.invariance.required).kernel, rules)
         plain, checked, proof = (
             runner.run(trial, seconds=timeout, variables=False, checked=False),

@@ -30,6 +30,7 @@ __global__ void fetched(cudaTextureObject_t t, int *out) { out[tex1Dfetch<int>(t
 __global__ void fetched_twice(cudaTextureObject_t t, int *out) {
   if (tex1Dfetch<int>(t, 0) != tex1Dfetch<int>(t, 0)) *out = T;
 }
+__global__ void unset_pointer() { __shared__ int *p; p[T / 2] = T; }
 __global__ void clock_value(int *out) { out[0] = clock() + T; }
 __device__ int tickets = 0;
 __global__ void ticketed(int *out) { out[atomicAdd(&tickets, 1) < 1000 ? I : 0] = I; }
@@ -74,7 +75,9 @@ def test_the_fill_that_worked_is_recorded_and_shows_it_in_one_run():
     assert runner.judge(trial, runner.run(trial)).findings == (finding,)
 
 
-@pytest.mark.parametrize("name", ["scatter", "rows", "marked", "negative", "strided", "asserted_racy", "clock_value"])
+@pytest.mark.parametrize(
+    "name", ["scatter", "rows", "marked", "negative", "strided", "asserted_racy", "clock_value", "unset_pointer"]
+)
 def test_a_search_finds_the_race(name):
     assert on(name).search().verdict == "race"
 

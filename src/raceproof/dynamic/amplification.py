@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.dynamic.contents import BrokenAssumptionError
+from raceproof.dynamic.contents import BrokenAssumptionError, has_pointers
 from raceproof.dynamic.emulator import Conflict, Divergence, Emulator, Run
 from raceproof.dynamic.invariance import Invariance
 from raceproof.dynamic.outcome import Amplification, Outcome
@@ -84,7 +84,7 @@ class Amplifier:
                 group = [name for name, pointee in self.taint.points_to.pointees.items() if pointee is array]
                 return all(name in runner.fixed.names for name in group)
             case "contents" if array and array.name in runner.arrays.given:
-                return not (array.element and any(each.type.kind == "pointer" for each in array.element.fields))
+                return not has_pointers(array)
             case "contents" if array and array.element and source.span:
                 index, within = divmod(source.span[0], array.element.size)
                 return within + source.span[1] <= array.element.size and (array.name, index) in runner.fixed.items

@@ -70,8 +70,21 @@ class Arrays:
     def inventable(self) -> Iterator[Allocation]:
         for name, allocation in self.by_name.items():
             free = not allocation.immutable and allocation not in self.counters and name not in self.given
-            if free and allocation.space in ("global", "constant") and self.holder(name) == name:
+            # Shared memory starts as noise, in which a pointer would lead nowhere.
+            filled = allocation.space in ("global", "constant") or (
+                allocation.space == "shared" and has_pointers(allocation)
+            )
+            if free and filled and self.holder(name) == name:
                 yield allocation
+
+    def can_hold(self, cell: Cell) -> bool:
+        """False for an array that the user gave, and for a number in the place of a pointer, which the fill supplies."""
+        allocation = self.by_name.get(cell.array)
+        if allocation is None or self.holder(cell.array) in self.given:
+            return False
+        element = allocation.element
+        fields = [each for each in element.fields if each.offset == cell.offset % element.size] if element else []
+        return not (cell.bits and fields and fields[0].type.kind == "pointer")
 
     def _width(self, name: str) -> int:
         element = self.by_name[name].element
@@ -172,6 +185,10 @@ class Arrays:
             if start < 0 or start + len(data) > length * self._width(name):
                 return name
         return None
+
+
+def has_pointers(allocation: Allocation) -> bool:
+    return bool(allocation.element and any(field.type.kind == "pointer" for field in allocation.element.fields))
 
 
 def _within(pattern: Pattern, facts: Facts) -> Pattern:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from math import prod
 from pathlib import Path
 
-from raceproof.dynamic.contents import BrokenAssumptionError
+from raceproof.dynamic.contents import BrokenAssumptionError, has_pointers
 from raceproof.dynamic.emulator import Contents, Emulator
 from raceproof.dynamic.runner import Runner, Trial
 from raceproof.dynamic.witness_file import SavedWitness
@@ -146,7 +146,7 @@ class _Program:
                 self.caveats.append(f"{name} is too large to list in full, so the rest of it is zero.")
                 cells = (cell for cell in self.trial.memory.cells if cell.array == name)
                 pieces += [Contents(cell.offset, cell.bits.to_bytes(cell.size, "little")) for cell in cells]
-            if pieces and array.element and any(field.type.kind == "pointer" for field in array.element.fields):
+            if pieces and has_pointers(array):
                 self.caveats.append(f"The pointers inside {name} are not valid: set them before the launch.")
             if array.is_argument:
                 before = -(min(0, *(span.start for span in whole)) // 256) * 256

@@ -97,11 +97,7 @@ class Runner:
                 value, (low, _) = int(witness.arguments[parameter.name]), self.constraints.bounds[parameter.name]
                 wrapped = low + (value - low) % (1 << parameter.register.type.bits)
                 names[parameter.name] = int(value != 0) if parameter.pointee else wrapped
-        cells = tuple(
-            cell
-            for cell in witness.cells
-            if cell.array in self.arrays.by_name and self.arrays.holder(cell.array) not in self.arrays.given
-        )
+        cells = tuple(filter(self.arrays.can_hold, witness.cells))
         key = (tuple(names.items()), cells)
         if key not in self._solved:
             items = self.arrays.known_items(Valuation(self.fixed.names | names, {}), cells)
