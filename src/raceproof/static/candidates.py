@@ -9,14 +9,14 @@ from raceproof.ir.pointsto import LOADED
 from raceproof.launch import AXES, array_names
 from raceproof.static.alarms import Alarm
 from raceproof.static.logic.booleans import all_of
-from raceproof.static.logic.terms import Term, in_order, subterms
+from raceproof.static.logic.terms import Term, factors, in_order, monomials, subterms
 from raceproof.static.protocol import Touch
 
 _MAX_SCALARS = 8
 _MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256)
 # Below these a limit would only say that the race needs a launch that is not tiny.
-_LEAST_USEFUL_LIMIT = {"blockDim": 4, "gridDim": 32, "argument": 32}
-_GREATEST_MINIMUM = 1 << 16
+_LEAST_USEFUL_LIMIT = {"blockDim": 4, "argument": 32}
+_GREATEST_MINIMUM = 4096
 
 
 class Bound(NamedTuple):
@@ -69,8 +69,29 @@ def _index_arrays(alarm: Alarm) -> list[str]:
     ]
 
 
+def _extents(alarm: Alarm, scalars: list[Term]) -> Iterator[Expression]:
+    """How far the threads of a block, the blocks, and the tiles of all blocks reach along each axis."""
+    symbols = alarm.questions.protocol.symbols
+    touches = [event for event in alarm.conflict.events if isinstance(event, Touch)]
+    for axis, threads, blocks, index in zip(AXES, symbols.block_size, symbols.grid_size, symbols.block, strict=True):
+        block_size, grid_size = Name(f"blockDim.{axis}"), Name(f"gridDim.{axis}")
+        if threads in scalars:
+            yield block_size
+        if blocks in scalars or (blocks.low > 1 and threads in scalars):
+            steps = {
+                abs(scale) // touch.size.low
+                for touch in touches
+                if touch.size.low
+                for monomial, scale in monomials(touch.offset)
+                if index in factors(monomial)
+            }
+            yield grid_size
+            yield _binary("*", grid_size, block_size)
+            yield from (_binary("*", grid_size, Number(step)) for step in sorted(steps - {0, 1, threads.low}))
+
+
 def candidates(alarm: Alarm) -> Iterator[Expression]:
-    symbols, scalars = alarm.questions.protocol.symbols, _scalars(alarm)
+    scalars = _scalars(alarm)
     names = [Name(term.symbol.name) for term in scalars]
     arguments = [Name(term.symbol.name) for term in scalars if term.symbol.role == "argument"]
     for array in _index_arrays(alarm):
@@ -82,14 +103,8 @@ def candidates(alarm: Alarm) -> Iterator[Expression]:
         yield _binary(">=", argument, Number(0))
         yield _binary(">", argument, Number(0))
     yield from (_binary(">=", larger, smaller) for larger, smaller in permutations(arguments, 2))
-    for axis, blocks in zip(AXES, symbols.grid_size, strict=True):
-        threads = Name(f"blockDim.{axis}")
-        if threads in names:
-            yield from (_binary(">=", argument, threads) for argument in arguments)
-        if blocks in scalars or (blocks.low > 1 and threads in names):
-            total = _binary("*", Name(f"gridDim.{axis}"), threads)
-            yield from (_binary(">=", argument, total) for argument in arguments)
-            yield from (_binary(">=", argument, Name(f"gridDim.{axis}")) for argument in arguments)
+    for extent in _extents(alarm, scalars):
+        yield from (_binary(">=", argument, extent) for argument in arguments)
     for multiple in _MULTIPLES:
         yield from (
             _binary("==", _binary("%", name, Number(multiple)), Number(0))
@@ -106,11 +121,11 @@ def candidates(alarm: Alarm) -> Iterator[Expression]:
 
 
 def bounds(alarm: Alarm) -> Iterator[Bound]:
-    for term in _scalars(alarm):
+    for term in (term for term in _scalars(alarm) if not term.symbol.name.startswith("gridDim")):
         name, kind = term.symbol.name, term.symbol.name.split(".")[0] if term.symbol.role == "size" else "argument"
         least = max(_LEAST_USEFUL_LIMIT[kind], term.low)
         if least < term.high:
             yield Bound(name, "<=", least, term.high)
         most = min(_GREATEST_MINIMUM if kind == "argument" else 256, term.high)
-        if kind != "gridDim" and most > max(term.low, 0):
+        if most > max(term.low, 0):
             yield Bound(name, ">=", most, max(term.low, 0))

@@ -5,7 +5,6 @@ Candidates are tried on the alarms' formulas, weakest first, and the result is c
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from itertools import combinations
 
 from raceproof.expression import Expression, Name, Number, Operation
@@ -21,11 +20,11 @@ from raceproof.static.logic.rewriting import Model
 from raceproof.static.logic.terms import TRUE, Term, subterms
 from raceproof.static.solving.backend import OutOfTimeError
 from raceproof.static.solving.linear import LinearEncoding
-from raceproof.static.solving.query import Query
+from raceproof.static.solving.query import Answer, Query
 from raceproof.static.solving.solver import Solver
 
 MAX_CONDITIONS = 5
-_MAX_TRIALS = 70
+_MAX_TRIALS = 90
 _PAIRED_CANDIDATES = 12
 
 
@@ -35,6 +34,7 @@ def find_conditions(
     """The conditions, and the analysis that proves the kernel under them."""
     conditions: list[Expression] = []
     excused: list[_Case] = []
+    needed: set[Expression] = set()
     trials = iter(range(_MAX_TRIALS))
     try:
         while not analysis.proved:
@@ -50,6 +50,11 @@ def find_conditions(
                     return None
                 conditions += found
                 excused.append(case)
+            for condition in conditions[:-1]:
+                rest = [other for other in conditions if other is not condition]
+                if condition not in needed and all(case.is_excluded_by(rest) for case in excused):
+                    conditions = rest
+                    needed.add(condition)  # if it comes back, it stays
             if not all(case.stays_meaningful(conditions) for case in excused):
                 return None
             analysis = analyse(
@@ -69,6 +74,7 @@ class _Case:
         self.symbols = alarm.questions.protocol.symbols
         self.models: list[Model] = [alarm.small_model]
         self.trials = trials  # shared by all cases
+        self._query: Query | None = None
         self._is_bitwise = any(term.op in ("bitand", "2**") for term in subterms(alarm.formula))
         read = {each.variable for each in kernel.instructions() if isinstance(each, ins.Geometry)}
         ignored = not read & (
@@ -84,19 +90,19 @@ class _Case:
         assumptions = Assumptions(self.symbols, conditions)
         return all_of(formula, assumptions.condition, assumptions.about_elements(formula))
 
-    @cached_property
-    def _query(self) -> Query:
-        solver, linear = self.questions.solver, LinearEncoding()
-        query = solver.open_linear(self.alarm.formula, linear, "conditions")
-        solver.explain_more(self.alarm.formula, linear)
-        return query
+    def _search(self, condition: Term) -> Answer:
+        if self._query is None or not self._query.is_open:
+            solver, linear = self.questions.solver, LinearEncoding()
+            self._query = solver.open_linear(self.alarm.formula, linear, "conditions")
+            solver.explain_more(self.alarm.formula, linear)
+        return self._query.search(condition, 1)
 
     def is_excluded_by(self, conditions: list[Expression]) -> bool:
         assumptions = Assumptions(self.symbols, conditions)
         condition = all_of(assumptions.condition, assumptions.about_elements(self.alarm.formula))
         if any(model.value(condition) for model in self.models) or next(self.trials, None) is None:
             return False
-        answer = self._query.search(condition, 1)
+        answer = self._search(condition)
         if answer.status != "unsat" and not answer.model and self._is_bitwise:
             answer = self.questions.solver.decide(all_of(self.alarm.formula, condition), thorough=False)
         self.models += [answer.model] if answer.model else []
@@ -146,18 +152,10 @@ class _Case:
         for first, second in combinations(options[:_PAIRED_CANDIDATES], 2):
             if self.is_excluded_by([*earlier, first, second]):
                 yield [first, second]
-        for bound in limits:
-            for partner in [
-                *options[:_PAIRED_CANDIDATES],
-                *(each.at(each.strongest) for each in limits if each.name != bound.name),
-            ]:
-                if weakest := self._weakest(bound, [*earlier, partner]):
-                    loosened = [
-                        self._weakest(each, [*earlier, weakest])
-                        for each in limits
-                        if each.at(each.strongest) == partner
-                    ]
-                    yield [*(filter(None, loosened) if loosened else [partner]), weakest]
+        for width, height in combinations([bound for bound in limits if bound.name.startswith("blockDim")], 2):
+            one = self._weakest(width, [*earlier, height.at(height.strongest)])
+            if one and (other := self._weakest(height, [*earlier, one])):
+                yield [one, other]
 
     def _weakest(self, bound: Bound, others: list[Expression]) -> Expression | None:
         good, bad = bound.strongest, bound.useless

@@ -36,6 +36,10 @@ class Query:
     backend: Z3
     _guess: Model | None = None  # the abstraction's latest model
 
+    @property
+    def is_open(self) -> bool:
+        return self.backend.owner is self.encoding
+
     def add(self, facts: Iterable[Term]) -> None:
         for fact in facts:
             self.encoding.require(fact)

@@ -47,7 +47,7 @@ class Solver(AbstractContextManager["Solver"]):
         backend.deadline = self.deadline
         self.checks += 1
         encoding.require(formula)
-        backend.start(encoding.script())
+        backend.start(encoding.script(), encoding)
         return Query(formula, encoding, backend)
 
     def refutes(self, formula: Term) -> bool:
