@@ -73,12 +73,13 @@ def answer(check: Check, measure: str) -> Row:
     }
 
 
-def examine(unit: Unit, request: Request, options: argparse.Namespace) -> list[Row]:
+def examine(unit: Unit, request: Request, options: argparse.Namespace, sampled: set[str]) -> list[Row]:
     prepared = prepare(unit, request)
     rows = [{"place": place(each.location), "name": each.name, "reason": each.reason} for each in prepared.unchecked]
     instances = defaultdict(list)
     for selected in prepared.kernels:
-        instances[place(selected.location)].append(selected)
+        if place(selected.location) not in sampled:
+            instances[place(selected.location)].append(selected)
     for where, all_selected in instances.items():
         checks = []
         for selected in spread(all_selected, 1 if options.measure == "reach" else options.checks_per_function):
@@ -108,7 +109,9 @@ def survey(checkout: Path, options: argparse.Namespace) -> list[Row]:
         name = os.fspath(unit.source.path)
         if name in done:
             continue
-        rows = run_isolated(partial(examine, unit, request, options), FILE_SECONDS, MEMORY_BYTES)
+        earlier = (row for rows in done.values() for row in rows) if options.checks_per_function else ()
+        sampled = {row["place"] for row in earlier if row.get("launch")}
+        rows = run_isolated(partial(examine, unit, request, options, sampled), FILE_SECONDS, MEMORY_BYTES)
         if isinstance(rows, Failure):
             definitions = [] if unit.problem else own_definitions(unit)
             rows = [{"place": place(each.location), "name": each.name, "reason": rows.message} for each in definitions]
@@ -128,8 +131,10 @@ def cause(row: Row) -> str:
     """The reason, without what is particular to one kernel."""
     if row.get("verdict") == "possible-race":
         return "possible-race"
-    reason = re.sub(r"\S+:\d+(:\d+)?:? ?", "", (row.get("reason") or "").partition("\n")[0])
-    return re.sub(r"\s*\(\)|'[^']*'|(?<=depends on )\w+ |;.*", "", reason)[:100]
+    reason = re.sub(
+        r" \(\S+:\d+.*?\)|\S+:\d+(:\d+)?:? ?|not checked: |;.*", "", (row.get("reason") or "").partition("\n")[0]
+    )
+    return re.sub(r"(?<=depends on )\w+(?=,)|'[^']*'", "X", reason)[:100]
 
 
 def report(name: str, rows: list[Row], measure: str) -> None:

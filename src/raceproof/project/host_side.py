@@ -86,10 +86,6 @@ def _keep_unused_wrappers(files: Files) -> None:
         and not each.is_template
         and outline.at(each.head) not in ("extern", "[")
         if any(map(_LAUNCH.match, files.expanded(outline.words_in(each.span))))
-        if each.owner
-        or each.scope
-        or outline.words_in(each.signature) & {"static", "inline"}
-        or "namespace" in outline.text
     ]
     if starts:
         files.edit(files.path, [Edit(start, start, "__attribute__((used)) ") for start in starts])

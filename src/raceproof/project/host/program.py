@@ -14,7 +14,8 @@ _NAME = r'"[^"]+"|[-\w.$]+'
 _SYMBOL = re.compile(f"@({_NAME})")
 _FUNCTION = re.compile(rf"^define [^@\n]*@({_NAME})[^\n]*\n(?:[^}}][^\n]*\n|\n)*", re.MULTILINE)
 _GLOBAL = re.compile(rf"^@({_NAME}) = (.*)", re.MULTILINE)
-_STUB = re.compile(r"(\d*)__device_stub__")
+# The digits before the length of a name may be the end of its namespace.
+_STUB = re.compile(r"(1[6-9]|[2-9]\d|10\d|11[0-5])?__device_stub__")
 _CONTINUATION = re.compile(r"\n(?= {4}|  \])")
 _UNBOUNDED = 1 << 30
 
@@ -31,12 +32,7 @@ def kernel_of(stub: str) -> str | None:
     found = _STUB.search(stub)
     if not found:
         return None
-    length = str(int(found[1][-3:]) - len("__device_stub__")) if found[1] else ""
-    # The digits may begin with the end of a namespace's name; the length of a name has two or three.
-    for digits in (2, 3) if len(found[1]) > 2 else ():
-        if re.fullmatch(r"\w+", stub[found.end(1) :][: int(found[1][-digits:])].ljust(int(found[1][-digits:]))):
-            length = found[1][:-digits] + str(int(found[1][-digits:]) - len("__device_stub__"))
-            break
+    length = str(int(found[1]) - len("__device_stub__")) if found[1] else ""
     return stub[: found.start()] + length + stub[found.end() :]
 
 
