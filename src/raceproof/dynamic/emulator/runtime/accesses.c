@@ -95,7 +95,9 @@ SIZED_ACCESSES(OUTLINE, load_any_word, store_any_word, 4)
 SIZED_ACCESSES(EXPORT, rp_load8, rp_store8, 8)
 
 // An aligned word is by far the commonest access. Rotating makes any other one's index too large.
-INLINE u64 word_index(const Region *region, u64 address) { return __builtin_rotateright64(address - region->window, 2); }
+INLINE u64 word_index(const Region *region, u64 address) {
+    return __builtin_rotateright64(address - region->window, 2);
+}
 
 EXPORT u64 rp_load4(u64 address, u32 site) {
     Region *region = regions + (address >> OFFSET_BITS);

@@ -9,7 +9,9 @@ typedef struct {
 // By address and then block: its serial plus one, or 0 for what every block can acquire.
 static Table releases;
 
-static u32 levels_of(u32 kind) { return kind & KIND_THREAD_SCOPE ? 0 : kind & KIND_BLOCK_SCOPE ? IN_BLOCK + 1 : LEVELS; }
+static u32 levels_of(u32 kind) {
+    return kind & KIND_THREAD_SCOPE ? 0 : kind & KIND_BLOCK_SCOPE ? IN_BLOCK + 1 : LEVELS;
+}
 
 static u32 levels_at(u64 address, u32 kind) {
     Region *region = regions + (address >> OFFSET_BITS);

@@ -39,7 +39,9 @@ EXPORT void rp_fill(u64 target, u32 byte, u64 size, u32 site) {
     }
 }
 
-EXPORT void rp_commit_copies(void) { current->frame->group_ends[current->groups++ % plan.group_count] = current->copies; }
+EXPORT void rp_commit_copies(void) {
+    current->frame->group_ends[current->groups++ % plan.group_count] = current->copies;
+}
 
 EXPORT void rp_wait_copies(u32 pending) {
     if (current->groups <= pending) return;

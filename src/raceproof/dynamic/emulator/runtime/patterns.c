@@ -80,7 +80,8 @@ static void fill_initial(Region *region, u8 *bytes, i64 start, i64 size) {
     i64 given_low = MAX(start, 0), given_high = region->parent ? 0 : MIN(start + size, (i64)pattern->data_size);
     if (given_high - given_low < size) {
         i64 period = pattern->unit_size;
-        for (i64 at = 0, within = period ? start - floor_divide(start, period) * period : 0; period && at < size; at++) {
+        i64 within = period ? start - floor_divide(start, period) * period : 0;
+        for (i64 at = 0; period && at < size; at++) {
             bytes[at] = ((u8 *)pattern->unit)[within];
             if (++within == period) within = 0;
         }

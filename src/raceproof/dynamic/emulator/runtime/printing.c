@@ -28,7 +28,8 @@ EXPORT u32 rp_print(u64 format, u64 arguments, u32 site) {
             offset += size;
             count++;
             if (*at == 's') used += value ? read_text(value, text + used, site) : 0;
-            for (int digit = 15; *at != 's' && digit >= 0; digit--) text[used++] = "0123456789abcdef"[value >> 4 * digit & 15];
+            for (int digit = 15; *at != 's' && digit >= 0; digit--)
+                text[used++] = "0123456789abcdef"[value >> 4 * digit & 15];
             text[used++] = 0;
         }
     }

@@ -32,7 +32,8 @@ static u64 whole_pages(u64 bytes) { return (bytes + PAGE - 1) / PAGE * PAGE; }
 
 // Far offsets are refused well before they could reach a neighbouring region.
 static bool in_bounds(const Region *region, i64 offset, u64 size) {
-    if (region->size == UNKNOWN_SIZE) return offset > -(i64)(BIAS / 2) && size < BIAS / 2 - offset && offset < (i64)(BIAS / 2);
+    if (region->size == UNKNOWN_SIZE)
+        return offset > -(i64)(BIAS / 2) && offset < (i64)(BIAS / 2) && size < BIAS / 2 - offset;
     return offset >= 0 && (u64)offset <= region->size && size <= region->size - offset;
 }
 
@@ -178,7 +179,8 @@ static void open_regions(void) {
     for (u32 id = 1; id < plan.region_count; id++) open_region(id, (RegionPlan *)plan.regions + id);
     initial_locals = allocate(locals_size);
     for (Region *region = regions + 1; region < regions + plan.region_count; region++)
-        if (space_of(region) == SPACE_LOCAL) fill_initial(region, initial_locals + region->locals_offset, 0, region->size);
+        if (space_of(region) == SPACE_LOCAL)
+            fill_initial(region, initial_locals + region->locals_offset, 0, region->size);
     for (u64 cell = 0; cell < plan.cell_count; cell++) overlay_cell((CellPlan *)plan.cells + cell);
 }
 

@@ -53,7 +53,8 @@ static void check_group(const Region *region, const Record *group, const Record 
     if (group->older && was_reported(all_equal ? EVENT_SAME_VALUE : EVENT_RACE, first, second)) return;
     for (const Record *old = group; old; old = record_at(old->older)) {
         if (old->serial != now->serial ? !region->across_blocks : atomics) continue;
-        if (both & KIND_TILE && old->serial == now->serial && old->agent / WARP_SIZE == now->agent / WARP_SIZE) continue;
+        if (both & KIND_TILE && old->serial == now->serial && old->agent / WARP_SIZE == now->agent / WARP_SIZE)
+            continue;
         if (precedes_current(old)) continue;
         u32 differing = plain ? (old->value ^ now->value) & compared : compared;
         History *past = history + old->serial;
@@ -164,7 +165,8 @@ static void check_cell(const Region *region, Handle *groups, const Record *now, 
     if (watches.count) keep_variables((Party){now->site, now->serial, now->agent}, cell);
     Record *own = 0;
     for (Record *group = record_at(*groups); group; group = record_at(group->next_group)) {
-        if (group->site == now->site && group->kind == now->kind && (group->bytes & ALL_BYTES) == now->bytes) own = group;
+        if (group->site == now->site && group->kind == now->kind && (group->bytes & ALL_BYTES) == now->bytes)
+            own = group;
         if ((group->kind | now->kind) & KIND_WRITE && group->bytes & now->bytes) check_group(region, group, now, cell);
     }
     if (own) return add_to_group(region, own, now);

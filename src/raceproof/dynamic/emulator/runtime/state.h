@@ -42,7 +42,7 @@ enum { IN_BLOCK, IN_DEVICE, LEVELS };
 typedef u32 Handle;  // a place in the arena; 0 is none
 typedef Handle Clock;
 
-// A thread's private memory, which it holds from its start to its end. Generated code knows the fields from `geometry` on.
+// A thread's private memory, held from its start to its end. Generated code knows the fields from `geometry` on.
 typedef struct Frame {
     struct Frame *next_free;
     u8 *locals, *locals_written;

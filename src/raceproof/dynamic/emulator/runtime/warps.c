@@ -102,8 +102,9 @@ static void complete_meeting(Thread *warp, u32 lanes) {
         u64 result = reduced(op, warp, lanes);
         EACH_BIT(lane, lanes) warp[lane].result = result;
     }
+    u32 flip = plan.turns == TURNS_FORWARD ? 0 : plan.turns == TURNS_REVERSE ? 31 : plan.schedule_seed % WARP_SIZE;
     for (u32 turn = 0; turn < WARP_SIZE; turn++) {
-        u32 lane = plan.turns == TURNS_FORWARD ? turn : turn ^ (plan.turns == TURNS_REVERSE ? 31 : plan.schedule_seed % 32);
+        u32 lane = turn ^ flip;
         if (lanes >> lane & 1) push(&block->ready, warp + lane);
     }
 }
