@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING
 
 from raceproof.explanations import explained
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 
 # The rest of the time is kept for replays, so that a slow proof does not cost a race that a run would show.
 _STATIC_SHARE = 0.7
+_RETRIED_ALARMS = 3
 
 
 def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
@@ -59,6 +59,7 @@ class _Check:
         self.solver = solver
         self.deadline = deadline
         self.findings: dict[object, Finding] = {}
+        self.ran_clean: set[Alarm] = set()
         self.notes: list[str] = []
 
     @cached_property
@@ -91,63 +92,77 @@ class _Check:
                 self.findings[finding.kind, finding.lines] = finding
 
     def _settle(self, analysis: Analysis, proved: KernelResult) -> KernelResult:
-        result = proved
+        if self.rules.engine == "static":
+            self._add(alarm.finding for alarm in analysis.alarms)
+            return self._conclude(analysis, proved)
         for alarm in analysis.alarms:
-            if self.rules.engine == "static":
-                self._add([alarm.finding])
-            elif not ((known := self.findings.get((alarm.conflict.kind, alarm.conflict.lines))) and known.replayed):
-                self._add(self._replayed(alarm))
-        if self.rules.engine == "auto" and not _worst(self.findings.values()):
+            if not self._is_replayed(alarm):
+                self._replay(alarm, alarm.finding)
+        if not self._has_replay:
             amplification = self.engine.amplify()
             if amplification.proved:
                 self.notes += amplification.outcome.notes
-                return replace(
-                    proved, method="amplification", assumptions=proved.assumptions + amplification.assumptions
+                assumptions = proved.assumptions + amplification.assumptions
+                return replace(proved, method="amplification", assumptions=assumptions)
+            self._add(amplification.outcome.findings)
+        with suppress(OutOfTimeError):
+            for alarm in analysis.alarms[:_RETRIED_ALARMS]:
+                for finding in () if self._has_replay else alarm.other_findings():
+                    if self._replay(alarm, finding):
+                        break
+        if not self._has_replay:
+            self._add(self.engine.search().findings)
+        for alarm in analysis.alarms:
+            # A run that finished outweighs the static engine; one that stopped says nothing against an exact alarm.
+            refuted = alarm.exact and alarm in self.ran_clean and not self._has_replay
+            if refuted:
+                self.notes.append(f"the exact alarm at {alarm.finding.accesses[0].location} did not replay")
+            if not self._is_replayed(alarm):
+                self._add([replace(alarm.finding, confirmed=alarm.exact and alarm not in self.ran_clean)])
+        by_run_alone = self._has_replay and not any(map(self._is_replayed, analysis.alarms))
+        return self._conclude(analysis, replace(proved, method="run" if by_run_alone else "static"))
+
+    @property
+    def _has_replay(self) -> bool:
+        return any(finding.replayed for finding in self.findings.values())
+
+    def _is_replayed(self, alarm: Alarm) -> bool:
+        known = self.findings.get((alarm.conflict.kind, alarm.conflict.lines))
+        return known is not None and known.replayed
+
+    def _replay(self, alarm: Alarm, candidate: Finding) -> bool:
+        assert candidate.witness
+        outcome = self.engine.replay(candidate.witness, lines=candidate.lines)
+        self.notes += outcome.notes if outcome.findings else ()
+        if outcome.stopped is None or outcome.voided:
+            self.ran_clean.add(alarm)
+        self._add(outcome.findings)
+        return self._is_replayed(alarm)
+
+    def _described(self, finding: Finding, alarms: list[Alarm]) -> Finding:
+        """The class describes the source, so it is the static engine's wherever that has one."""
+        for alarm in alarms:
+            if (alarm.conflict.kind, alarm.conflict.lines) == (finding.kind, finding.lines):
+                finding = replace(
+                    finding, approximation_class=alarm.approximation_class, approximated=alarm.approximated
                 )
-            self._add(amplification.outcome.findings or self.engine.search().findings)
-            result = replace(result, method="run" if _worst(self.findings.values()) else "static")
-        findings = [explained(finding, self.kernel) for finding in self.findings.values()]
-        findings.sort(key=lambda finding: not finding.confirmed)
+        return explained(finding, self.kernel)
+
+    def _conclude(self, analysis: Analysis, result: KernelResult) -> KernelResult:
+        findings = [self._described(finding, analysis.alarms) for finding in self.findings.values()]
+        findings.sort(key=lambda finding: (not finding.confirmed, not finding.replayed))
         verdict = _worst(findings)
+        if not findings:
+            return replace(result, verdict="unknown", reason=str(analysis.undecided[0]))
         if verdict == "divergence":
             return replace(result, verdict=verdict, findings=tuple(each for each in findings if each.kind == verdict))
         result = replace(result, findings=tuple(findings))
-        if verdict is None and not findings:
-            return replace(result, verdict="unknown", reason=str(analysis.undecided[0]))
         if found := find_conditions(self.kernel, self.launch, self.rules, self.solver, analysis):
             conditions, proof = found
             self.notes += proof.notes
-            assumptions = tuple(dict.fromkeys((*proved.assumptions, *proof.assumptions)))
-            return replace(
-                result,
-                verdict="conditional",
-                method="static",
-                assumptions=assumptions,
-                conditions=tuple(map(show, conditions)),
-            )
+            assumptions = tuple(dict.fromkeys((*result.assumptions, *proof.assumptions)))
+            shown = tuple(map(show, conditions))
+            return replace(result, verdict="conditional", method="static", assumptions=assumptions, conditions=shown)
         self.notes += [f"not everything was checked: {problem}" for problem in analysis.undecided[:1]]
         self.notes += ["the search stopped at these findings; there may be more"] * analysis.stopped_early
         return replace(result, verdict=verdict or "possible-race")
-
-    def _replayed(self, alarm: Alarm) -> list[Finding]:
-        """What runs of the alarm's witnesses show, and the alarm itself if it is not among that."""
-        first, found, finished = alarm.finding, list[Finding](), False
-        with suppress(OutOfTimeError):
-            for candidate in chain([first], () if _worst(self.findings.values()) else alarm.other_findings()):
-                assert candidate.witness
-                outcome = self.engine.replay(candidate.witness, lines=candidate.lines)
-                self.notes += outcome.notes if outcome.findings else ()
-                finished |= outcome.stopped is None
-                for finding in outcome.findings:
-                    same = (finding.kind, finding.lines) == (candidate.kind, candidate.lines)
-                    described = replace(
-                        finding, approximation_class=first.approximation_class, approximated=first.approximated
-                    )
-                    found.insert(0 if same else len(found), described if same else finding)
-                if any((each.kind, each.lines) == (first.kind, first.lines) for each in found):
-                    return found
-        if first.confirmed and finished and not found:
-            self.notes.append(
-                f"the alarm at {first.accesses[0].location} rests on no approximation, yet did not replay"
-            )
-        return [*found, replace(first, confirmed=first.confirmed and not finished)]

@@ -99,7 +99,7 @@ class DynamicEngine:
         notes: dict[str, None] = {}
         stopped: str | None = "no launch was found that meets the assumptions"
         tried: list[Witness] = []
-        give_up = self.deadline
+        give_up, voided = self.deadline, False
         try:
             for witness in witnesses:
                 if time.monotonic() > give_up:
@@ -112,6 +112,7 @@ class DynamicEngine:
                 outcome = self.runner.judge(trial, run)
                 if not tried:
                     give_up, stopped = min(give_up, time.monotonic() + SEARCH_SECONDS), outcome.stopped
+                    voided = run.stop is not None and run.stop.kind == "assumption"
                 tried.append(witness)
                 stopped = stopped and outcome.stopped and stopped
                 if any((each.kind, each.lines) not in findings for each in outcome.findings):
@@ -123,7 +124,8 @@ class DynamicEngine:
                     break
         except BrokenAssumptionError as problem:
             stopped = stopped if tried else f"the witness was not run: {problem}"
+            voided |= not tried
         except UndecidedError as problem:
             stopped = str(problem)
         open_alarms = tuple(alarm for key, alarm in alarms.items() if key not in findings)
-        return Outcome(tuple(findings.values()), tuple(notes), stopped, open_alarms)
+        return Outcome(tuple(findings.values()), tuple(notes), stopped, open_alarms, voided)

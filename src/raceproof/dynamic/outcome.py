@@ -15,6 +15,7 @@ class Outcome:
     notes: tuple[str, ...] = ()
     stopped: str | None = None  # why a run did not finish
     alarms: tuple[Finding, ...] = ()  # unconfirmed: they rest on an untaken branch or on a value with no model
+    voided: bool = False  # the first witness breaks an assumption, so it stands for no legal launch
 
     @property
     def verdict(self) -> Verdict:

@@ -7,9 +7,9 @@ from functools import cached_property
 from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED
 from raceproof.launch import Triple
-from raceproof.results import Access, Cell, Finding, Witness
+from raceproof.results import Access, ApproximationClass, Cell, Finding, Witness
 from raceproof.source import Location
-from raceproof.static.classes import dependence, source_names
+from raceproof.static.classes import approximated_terms, dependence, source_names
 from raceproof.static.logic.arithmetic import modulo
 from raceproof.static.logic.booleans import all_of, any_of, at_most, differ, equal, implies, less, within
 from raceproof.static.logic.rewriting import Model, approximations
@@ -48,6 +48,16 @@ class Alarm:
             and loops
             and not (approximations(steering) or stored or placed or self.model.exceptions)
         )
+
+    @property
+    def approximation_class(self) -> ApproximationClass:
+        return dependence(self.conflict.events).approximation_class
+
+    @cached_property
+    def approximated(self) -> tuple[str, ...]:
+        found = dependence(self.conflict.events)
+        hidden = [] if found.control or found.data else approximated_terms([self.conflict.clash])
+        return source_names(self._protocol, found.control + found.data + hidden)
 
     @cached_property
     def small_model(self) -> Model:
@@ -127,7 +137,7 @@ class Alarm:
         return list(zip((self.conflict.pair.first, self.conflict.pair.second), self.conflict.events, strict=True))
 
     def _finding(self, model: Model) -> Finding:
-        symbols, found = self._protocol.symbols, dependence(self.conflict.events)
+        symbols = self._protocol.symbols
         sides = self._sides()
         first, second = (self._access(model, side, event) for side, event in sides)
         arguments = self._arguments(model)
@@ -146,8 +156,8 @@ class Alarm:
             self.conflict.kind,
             (second, first) if first.mode == "read" else (first, second),
             confirmed=self.exact,
-            approximation_class=found.approximation_class,
-            approximated=source_names(self._protocol, found.control + found.data),
+            approximation_class=self.approximation_class,
+            approximated=self.approximated,
             array=array.name if array else None,
             element=element_name(array, offset) if array and named else None,
             values=values,

@@ -115,10 +115,13 @@ class _Analyser:
             self.questions.axioms.append(self.atomics.tickets)
         self.settled: set[tuple[str, frozenset[tuple[str, int]]]] = set()
         # Ordering that the queries leave out can only remove races, so proofs stand but alarms need a replay.
-        self.orders_more = bool(
-            protocol.markers(ins.Fence, ins.NamedBarrier, ins.PhaseBarrier, ins.WarpOperation)
-        ) or any(
-            touch.asynchronous or (touch.atomicity and touch.atomicity.order != "relaxed") for touch in protocol.touches
+        self.orders_more = (
+            rules.warp_sync
+            or bool(protocol.markers(ins.Fence, ins.NamedBarrier, ins.PhaseBarrier, ins.WarpOperation))
+            or any(
+                touch.asynchronous or (touch.atomicity and touch.atomicity.order != "relaxed")
+                for touch in protocol.touches
+            )
         )
 
     def run(self, most_alarms: int) -> None:
@@ -200,7 +203,7 @@ class _Analyser:
         conflict.exact &= not self.orders_more
         answer, formula = self.questions.decide(conflict)
         if answer is not UNSAT and isinstance(one, Touch) and isinstance(other, Touch):
-            if self.orders_more and self.atomics.reads and conflict.pair.relation != "same thread":
+            if self.orders_more and self.atomics.reads and not (one.asynchronous or other.asynchronous):
                 conflict.unordered = all_of(*(rule.leave_unordered(conflict) for rule in self._atomic_orders))
                 answer, formula = self.questions.decide(conflict)
             benign = same_value(conflict.pair, one, other)

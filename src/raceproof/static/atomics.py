@@ -19,6 +19,8 @@ from raceproof.static.questions import Questions
 
 Side = Callable[[Term], Term]
 
+_HUGE_STEP = 1 << 20
+
 
 class Stop(NamedTuple):
     """Some thread at an event, in given rounds."""
@@ -118,11 +120,21 @@ class Atomics:
         gap, modulus = one - other, 1 << 8 * size
         return equal(gap if max(gap.high, -gap.low) < modulus else modulo(gap, modulus), 0)
 
+    def may_follow_an_acquire(self, store: Touch) -> bool:
+        """If so, a lock or flag can put this plain store between other threads' atomics without a race."""
+        acquires = [*self.protocol.markers(ins.Fence, ins.NamedBarrier, ins.PhaseBarrier)]
+        acquires += [read for read in self.reads if atomicity_of(read).acquires]
+        return any(each.position < store.position or not set(each.loops).isdisjoint(store.loops) for each in acquires)
+
     def _initialisers(self, read: Touch) -> list[Touch]:
         start = min(
             each.position for each in self.protocol.touches if each.atomicity and each.allocation is read.allocation
         )
-        return [touch for touch in self.writers(read) or () if touch.position < start and not touch.loops]
+        return [
+            touch
+            for touch in self.writers(read) or ()
+            if touch.position < start and not touch.loops and not self.may_follow_an_acquire(touch)
+        ]
 
     def first_value(self, read: Stop) -> Term | None:
         """What the location holds before any atomic acts on it."""
@@ -225,11 +237,9 @@ class Atomics:
             return None
         if operation(touch) == "inc":
             return ONE if touch.value.is_constant and touch.value.low % 2**32 >= 2**31 - 1 else None
-        return (
-            wrap(touch.value, Width(8 * touch.size.low, touch.loaded.low < 0), True)
-            if operation(touch) == "add"
-            else None
-        )
+        # Adding 2^32 - 1 is subtracting 1, and a huge step wraps within a few updates.
+        amount = wrap(touch.value, Width(8 * touch.size.low, True), True)
+        return amount if operation(touch) == "add" and touch.size.low >= 4 and amount.low < _HUGE_STEP else None
 
     def _check_only_grows(self, read: Touch) -> bool:
         writers = self.writers(read)
@@ -273,7 +283,7 @@ class Atomics:
         assert isinstance(one.event, Touch)
         low, high = sorted((one.event.position, other.event.position))
         stores = [touch for touch in self.writers(one.event) or () if not touch.atomicity]
-        if any(low < store.position < high for store in stores):
+        if any(low < store.position < high or self.may_follow_an_acquire(store) for store in stores):
             return FALSE
         loops = {loop for store in stores for loop in store.loops if loop in (*one.event.loops, *other.event.loops)}
         if any(loop not in one.event.loops or loop not in other.event.loops for loop in loops):

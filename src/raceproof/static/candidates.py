@@ -15,7 +15,7 @@ from raceproof.static.protocol import Touch
 _MAX_SCALARS = 8
 _MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256)
 # Below these a limit would only say that the race needs a launch that is not tiny.
-_LEAST_USEFUL_LIMIT = {"blockDim": 4, "argument": 32}
+_LEAST_USEFUL_LIMIT = {"blockDim": 4, "gridDim": 65535, "argument": 32}
 _GREATEST_MINIMUM = 4096
 
 
@@ -121,11 +121,11 @@ def candidates(alarm: Alarm) -> Iterator[Expression]:
 
 
 def bounds(alarm: Alarm) -> Iterator[Bound]:
-    for term in (term for term in _scalars(alarm) if not term.symbol.name.startswith("gridDim")):
+    for term in _scalars(alarm):
         name, kind = term.symbol.name, term.symbol.name.split(".")[0] if term.symbol.role == "size" else "argument"
         least = max(_LEAST_USEFUL_LIMIT[kind], term.low)
         if least < term.high:
             yield Bound(name, "<=", least, term.high)
         most = min(_GREATEST_MINIMUM if kind == "argument" else 256, term.high)
-        if most > max(term.low, 0):
+        if kind != "gridDim" and most > max(term.low, 0):
             yield Bound(name, ">=", most, max(term.low, 0))

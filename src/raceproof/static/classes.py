@@ -20,7 +20,7 @@ class Dependence(NamedTuple):
         return "CIDD" if self.data else "CIDI"
 
 
-def _approximated(roots: Iterable[Term]) -> list[Term]:
+def approximated_terms(roots: Iterable[Term]) -> list[Term]:
     return [term for term in subterms(*roots) if term.op == "apply" and term.symbol.approximated]
 
 
@@ -36,7 +36,7 @@ def dependence(events: Iterable[Event]) -> Dependence:
                 event.size,
                 *(loop.continues for loop in event.loops if loop.counter in event.offset.variables),
             ]
-    return Dependence(_approximated(control), _approximated(data))
+    return Dependence(approximated_terms(control), approximated_terms(data))
 
 
 def source_names(protocol: Protocol, approximated: list[Term]) -> tuple[str, ...]:

@@ -117,7 +117,7 @@ class Locks:
             start = min(
                 (each.loops[0] if each.loops else each).position for each in writers or [take] if each.atomicity
             )
-            writers = [each for each in writers if each.position >= start]
+            writers = [each for each in writers if each.position >= start or atomics.may_follow_an_acquire(each)]
             takes, gives = list(filter(_takes, writers)), list(filter(_gives, writers))
             if gives and len(takes) + len(gives) == len(writers):
                 lock = _Lock(atomics, takes, gives)

@@ -1,5 +1,7 @@
 """Warps before Volta: their lanes are ordered, except within one store or in opposite arms of one branch."""
 
+from itertools import permutations
+
 from raceproof.ir.flow import Flow, reverse_postorder
 from raceproof.ir.instructions import Block
 from raceproof.static.inference.regions import Region, regions
@@ -13,7 +15,7 @@ class LockStep:
     def __init__(self, protocol: Protocol) -> None:
         self._flow = Flow(protocol.symbols.kernel)
         self._top = regions(self._flow)
-        self._reachable: dict[tuple[Region, Block], set[Block | None]] = {}
+        self._branches: dict[Region, list[list[set[Block]]]] = {}
 
     def unordered(self, pair: Pair, one: Touch, other: Touch) -> Term:
         assert one.block and other.block
@@ -28,9 +30,9 @@ class LockStep:
                 for a, b in zip(one.rounds[:depth], other.rounds[:depth], strict=True)
             )
         )
-        if one.instruction is other.instruction:
-            return together if one.writes and other.writes else FALSE
-        if not self._reaches(region, first, second) and not self._reaches(region, second, first):
+        if one.instruction is other.instruction and one.writes and other.writes:
+            return together
+        if self._in_opposite_arms(region, first, second):
             return together
         if self._on_way_out(region, first, second) or self._on_way_out(region, second, first):
             return together
@@ -39,11 +41,23 @@ class LockStep:
     def _node(self, region: Region, block: Block) -> Block:
         return next((loop.header for loop in self._flow.loops_around(block) if loop.parent is region.loop), block)
 
-    def _reaches(self, region: Region, start: Block, end: Block) -> bool:
-        if (region, start) not in self._reachable:
-            nodes = reverse_postorder(start, lambda node: [each for each in region.successors[node] if each])
-            self._reachable[region, start] = set(nodes)
-        return end in self._reachable[region, start]
+    def _arms(self, region: Region, branch: Block) -> list[set[Block]]:
+        """What each side of the branch reaches before the sides meet again."""
+        end = region.rejoins[branch]
+
+        def onwards(node: Block) -> list[Block]:
+            return [each for each in region.successors[node] if each and each is not end]
+
+        return [set(reverse_postorder(start, onwards)) for start in onwards(branch)]
+
+    def _in_opposite_arms(self, region: Region, first: Block, second: Block) -> bool:
+        if region not in self._branches:
+            self._branches[region] = [self._arms(region, node) for node in region.nodes if region.successors[node][1:]]
+        return any(
+            first in one and second in other and not (first in other and second in one)
+            for arms in self._branches[region]
+            for one, other in permutations(arms, 2)
+        )
 
     def _on_way_out(self, region: Region, header: Block, node: Block) -> bool:
         """Whether the node is in the arm of a `break` or `return`, while other lanes stay in the loop."""

@@ -82,8 +82,10 @@ class Races:
             for (ones, one), (others, other) in combinations_with_replacement(families, 2):
                 if not self._may_clash(pair, one, other):
                     continue
-                # In lock-step the members differ in more than their offsets.
-                jointly = len(ones) + len(others) > 2 and not self._ordering.lock_step
+                # In lock-step, and within one thread, the members' order matters too.
+                jointly = (
+                    len(ones) + len(others) > 2 and not self._ordering.lock_step and pair.relation != "same thread"
+                )
                 if jointly and self._is_impossible(self.conflict(pair, one, other)):
                     continue
                 for members in combinations_with_replacement(ones, 2) if ones is others else product(ones, others):

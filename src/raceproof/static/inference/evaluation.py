@@ -22,7 +22,7 @@ from raceproof.static.inference.thread import Thread, natural_width
 from raceproof.static.inference.words import Word, select, word
 from raceproof.static.logic.arithmetic import Width, wrap
 from raceproof.static.logic.booleans import all_of, any_of, conjuncts, given, negate, within
-from raceproof.static.logic.rewriting import Substitution
+from raceproof.static.logic.rewriting import Substitution, at
 from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, constant, variable
 from raceproof.static.protocol import Protocol, Repeat
 from raceproof.static.solving.backend import OutOfTimeError
@@ -46,7 +46,7 @@ class Trial(NamedTuple):
     carried: list[Carried]
     counter: Term
     continues: Term
-    first_exit: Term
+    first_exit: Edge | None
     changes: list[tuple[Allocation, tuple[int, int]]]
 
 
@@ -137,7 +137,7 @@ class _Evaluator:
         steps = [value for source, value in phi.incoming if source in region.loop.blocks]
         signed_steps = all(self._keeps_sign(step, {register}) for step in steps) and set(steps) != {register}
         bind, kind = self.binds.get(register), register.type
-        signed = signed_steps or self.signed_uses.get(register, bind.signed if bind else natural_width(kind).signed)
+        signed = signed_steps or (bind.signed if bind else self.signed_uses.get(register, natural_width(kind).signed))
         width = Width(kind.bits, signed and kind.kind == "int" and kind.bits > 1)
         name = bind.name if bind else f"a value of the loop at line {region.nodes[0].instructions[-1].location.line}"
         high = Width(64, True).high if kind.kind == "pointer" else width.high
@@ -183,9 +183,7 @@ class _Evaluator:
         following = self._incoming(header, back) if back else {}
         for each in carried:
             each.following = following.get(each.register, word(each.current)).term
-        trial = Trial(
-            carried, counter, any_of(*(edge.guard for edge in back)), out[0].guard if out else FALSE, memory.changes
-        )
+        trial = Trial(carried, counter, any_of(*(edge.guard for edge in back)), out[0] if out else None, memory.changes)
         memory.history, memory.changes, thread.probing = history, changes, probing
         thread.registers.update(entry)
         return trial
@@ -263,7 +261,7 @@ class _Evaluator:
         values, unwrapped = {}, TRUE
         for each in trial.carried:
             value, width = each.at(counter), each.width
-            counts = each.grows and width.bits >= 32 and each.current in trial.first_exit.variables
+            counts = _is_counter(each, trial)
             if counts and each.register.type.kind == "int":
                 unwrapped = all_of(unwrapped, within(value.term, width.low, width.high))
             values[each] = (
@@ -316,14 +314,31 @@ class _Evaluator:
         loop.continues = any_of(*(edge.guard for edge in back))
         loop.tests = [trips.loop_test(test, counter) for test in conjuncts(loop.continues)]
         loop.last_round = trips.last_round(loop, always_ends, lambda: FALSE if probing else loop.reached)
-        at_the_end = Substitution({counter: loop.last_round})
-        thread.registers.update(
-            {each.register: word(value.term) for each, value in values.items() if not each.never_wraps}
-        )
+        wrapping = {each: value for each, value in values.items() if _is_counter(each, trial) and not each.never_wraps}
+        in_range = all_of(*(within(value.term, each.width.low, each.width.high) for each, value in wrapping.items()))
+        self._leave(region, loop, in_range, {each.register for each in values})
+        if trial.first_exit and in_range is not TRUE:
+            # The test that a wrapped counter fails may look as if it always held.
+            out = [trial.first_exit, *(edge for edge in out if edge[:2] != trial.first_exit[:2])]
+        return _exits([edge._replace(guard=at(edge.guard, counter, loop.last_round)) for edge in out], guard)
+
+    def _leave(self, region: Region, loop: Repeat, in_range: Term, carried: set[Register]) -> None:
+        """Gives the registers their values of the last round, in which a counter may have wrapped."""
+        thread, at_the_end = self.thread, Substitution({loop.counter: loop.last_round})
         for register in region.live_out:
-            if value := thread.registers.get(register):
-                thread.registers[register] = word(at_the_end(value.term), value.low, value.high)
-        return _exits([edge._replace(guard=at_the_end(edge.guard)) for edge in out], guard)
+            value = thread.registers.get(register)
+            if value is None:
+                continue
+            last = word(at_the_end(value.term), value.low, value.high)
+            if in_range is not TRUE and loop.counter in value.term.variables:
+                unknown = thread.private("a value after a wrap", natural_width(register.type))
+                last = word(last.term) if register in carried else select(at_the_end(in_range), last, unknown)
+            thread.registers[register] = last
+
+
+def _is_counter(carried: Carried, trial: Trial) -> bool:
+    tested = trial.first_exit.guard.variables if trial.first_exit else ()
+    return carried.grows and carried.width.bits >= 32 and carried.current in tested
 
 
 def _split(edges: list[Edge], header: ins.Block) -> tuple[list[Edge], list[Edge]]:

@@ -20,6 +20,7 @@ from raceproof.static.logic.terms import (
     constant_part,
     in_order,
     monomials,
+    subterms,
     variable,
 )
 
@@ -49,6 +50,10 @@ class Carried:
 
 def solve(carried: list[Carried], trial_round: Term) -> None:
     """Gives every value a form. `trial_round` is the counter that `following` may mention."""
+    for each in carried:
+        # Signed steps promise nothing about a value that passes through a wrap on its way round.
+        wraps = (term for term in subterms(each.following) if term.op == "wrap" and each.current in term.variables)
+        each.never_wraps &= each.register.type.kind == "pointer" or not any(wraps)
     unsolved = {each.current: each for each in carried}
     solved: dict[Term, Carried] = {}
 
@@ -80,14 +85,16 @@ def solve(carried: list[Carried], trial_round: Term) -> None:
 
 
 def _step(carried: Carried) -> Term:
-    return unwrapped(carried.following, carried.width.bits) - carried.current
+    step = carried.following - carried.current
+    return step if carried.never_wraps else unwrapped(carried.following, carried.width.bits) - carried.current
 
 
 def _affine(carried: Carried, changing: set[Term]) -> Form | None:
     step = _step(carried)
     if not step.variables.isdisjoint(changing):
         return None
-    step = constant(Width(carried.width.bits, True).wrapped(step.low)) if step.is_constant else step
+    if not carried.never_wraps and (step.is_constant or (carried.width.signed and step.op == "variable")):
+        step = wrap(step, Width(carried.width.bits, True))
     carried.grows = step is not constant(0)
     return lambda round_number: word(carried.first.term + step * round_number)
 

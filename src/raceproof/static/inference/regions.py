@@ -15,6 +15,7 @@ class Region:
     inner: dict[ins.Block, "Region"] = field(default_factory=dict)
     successors: dict[ins.Block, list[ins.Block | None]] = field(default_factory=dict)  # None: out, or round again
     same_guard: dict[ins.Block, ins.Block] = field(default_factory=dict)  # an earlier node that runs just as often
+    rejoins: dict[ins.Block | None, ins.Block | None] = field(default_factory=dict)  # where the paths from a node meet
     live_out: list[Register] = field(default_factory=list)
     size: int = 0
 
@@ -61,4 +62,5 @@ def _connect(region: Region, flow: Flow) -> None:
     after = immediate_dominators(
         reverse_postorder(None, backwards), lambda node: region.successors[node] if node else []
     )
+    region.rejoins = after
     region.same_guard = {node: before[node] for node in members if after[before[node]] is node}

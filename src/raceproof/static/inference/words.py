@@ -87,7 +87,11 @@ def binary(op: str, left: Word, right: Word, bits: int) -> Word:
         scale = power_of_two(right.read(Width(bits, False), of_index=False).term)
         if op == "shl":
             shifted = _ring("mul", _either_reading(left, bits), word(scale))
-            return shifted.read(Width(bits, True), of_index=False) if shifted.term.is_constant else shifted
+            return (
+                shifted.read(Width(bits, True), of_index=False)
+                if shifted.term.is_constant
+                else _either_reading(shifted, bits)
+            )
         return word(arithmetic.floor_divide(left.read(width, of_index=False).term, scale), width.low, width.high)
     selects = op[1:] in ("min", "max")
     left, right = (operand.read(width, of_index=selects) for operand in (left, right))
@@ -148,7 +152,8 @@ def select(condition: Term, if_true: Word, if_false: Word) -> Word:
 
 def as_index(offset: Term) -> tuple[Term, Term]:
     """The offset with its sums and products of open sizes taken to fit their types, and the fact that they do."""
-    if offset.op == "wrap" and offset.data[1] and any(term.symbol.open_size for term in offset.variables):
+    computed = offset.op == "wrap" and offset.data[1] and offset.args[0].op not in ("variable", "apply")
+    if computed and any(term.symbol.open_size for term in offset.variables):
         inner, fits = as_index(offset.args[0])
         return inner, all_of(fits, within(inner, offset.low, offset.high))
     if offset.op == "choice" and offset.depth < 12:
