@@ -2,6 +2,7 @@
 
 import pytest
 
+from command import raceproof
 from loaded import File
 from raceproof.errors import InputError
 from raceproof.frontend.gpuverify import read_header
@@ -82,3 +83,11 @@ def test_legacy_cuda():
     assert not file.all("k", ins.Assume)
     assert [each.reason for each in file.all("k", ins.Unmodelled)] == ["writer is called, and has no body in this file"]
     assert any(store.startswith("store %state ") for store in file.shown("k", ins.Store))
+
+
+def test_header_may_fix_a_block_that_cuda_forbids(tmp_path):
+    (tmp_path / "k.cu").write_text(
+        "//pass\n//--blockDim=2048 --gridDim=1\n__global__ void k(int *p) { p[threadIdx.x % 1024] = threadIdx.x; }"
+    )
+    done = raceproof("check", "--gpuverify", tmp_path / "k.cu", "--format", "json")
+    assert done.verdicts == {"k": "race"}

@@ -40,6 +40,7 @@ def overlaid(base: Launch, top: Launch) -> Launch:
         host_variables={**base.host_variables, **top.host_variables},
         aliases=base.aliases + top.aliases,
         not_defaulted=base.not_defaulted | top.not_defaulted,
+        any_size=base.any_size or top.any_size,
     )
 
 
