@@ -1,0 +1,1 @@
+"""The tables that papers.py prints, one module for each outside benchmark."""

@@ -1,0 +1,155 @@
+"""Tables 1 to 4 of the FaialAA paper, on its own files."""
+
+import os
+import re
+import resource
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
+from statistics import mean, median
+from typing import NamedTuple
+
+from tables.plot import write_plot
+from tables.runner import Result, Runner, assuming, described, present, print_table, tally
+
+MARKER = "workspace/datasets"
+AS_IN_THE_PAPER = ["--gpuverify", "--scope", "block", "--no-warp-sync"]
+_SMALL_KERNEL = Path(__file__).parents[2] / "examples" / "scale.cu"
+_COMMENTED_BARRIER = re.compile(r"//\s*(?=__syncthreads\(\); *// *<-)")
+_MEGATRON_LAUNCH = ["--block", "32,4"]  # the files ask for 512 x 512 threads, which CUDA forbids
+
+
+class Correction(NamedTuple):
+    """What takes a race of Table 2 away."""
+
+    options: tuple[str, ...] = ()
+    precondition: tuple[str, str] | None = None  # one of the file's, and what replaces it
+
+    def __str__(self) -> str:
+        replaced = ["`{1}` for `{0}`".format(*self.precondition)] if self.precondition else []
+        return ", ".join([*replaced, *(f"`{option}`" for option in self.options if option != "--assume")])
+
+
+def _given(*expressions: str) -> Correction:
+    return Correction(tuple(assuming(*expressions)))
+
+
+_LOCK_STEP = Correction(("--warp-sync",))
+_ONE_VECTOR = Correction(precondition=("vectorN == (1 << 16)", "vectorN <= gridDim.x"))
+TABLE_2: dict[str, list[Correction]] = {
+    "laplace3d_kernel": [_given("pitch >= NX", "pitch < 8388608")],
+    "md5": [_given("chunkSize == 1012", "padSize == 0")],
+    "md5_overlap": [_given("chunkSize == 52", "offset == 4", "padSize == 0")],
+    "reduceMultiPass": [_LOCK_STEP],
+    "scalarProd": [_ONE_VECTOR, _LOCK_STEP],
+    "scalarProdIntraGroup": [_ONE_VECTOR, _LOCK_STEP],
+    "sha1": [_given("chunkSize == 1012", "padSize == 0")],
+    "sha1_overlap": [_given("chunkSize == 52", "offset == 4", "padSize == 0")],
+    "spPostprocess2D_kernel": [],
+    "spPreprocess2D_kernel": [],
+}
+
+
+def _cav14(checkout: Path) -> dict[str, Path]:
+    folder = checkout / MARKER
+    paths = {name: folder / "cav14-no-inv" / name for name in (folder / "cav14.txt").read_text().splitlines()}
+    return {name.removesuffix(".cu"): path for name, path in paths.items() if path.is_file()}
+
+
+def table_2(checkout: Path, runner: Runner) -> None:
+    paths = {path.stem: path for path in _cav14(checkout).values()}
+    rows = []
+    for name, corrections in TABLE_2.items():
+        path = paths[name]
+        rows.append((name, "as published", described(runner.run(name, path, AS_IN_THE_PAPER))))
+        for number, correction in enumerate(corrections, 1):
+            title, corrected = f"{name}, correction {number}", path
+            if correction.precondition:
+                text = path.read_text("latin-1").replace(*correction.precondition)
+                corrected = runner.edited(title, path.parent, {path.name: text}) / path.name
+            result = runner.run(title, corrected, [*AS_IN_THE_PAPER, *correction.options])
+            rows.append(("", str(correction), described(result)))
+    print_table(["Kernel", "Preconditions", "Verdict"], rows)
+
+
+def table_3(checkout: Path, runner: Runner) -> None:
+    folder = checkout / MARKER
+    rows = []
+    for name in (folder / "commits.txt").read_text().split():
+        before, after = folder / "pre-commit" / name, folder / "post-commit" / name
+        if not after.exists():
+            restored = _COMMENTED_BARRIER.sub("", before.read_text("latin-1"))
+            after = runner.edited(name, before.parent, {name: restored}) / name
+        options = AS_IN_THE_PAPER
+        if name.startswith("cu"):
+            options = [*options, *_MEGATRON_LAUNCH, "--kernel", f"{before.stem}<float, float, float>"]
+        results = (
+            runner.run(f"{before.stem} before", before, options),
+            runner.run(f"{after.stem} after", after, options),
+        )
+        rows.append((before.stem, *map(described, results)))
+    print_table(["Kernel", "Before the fix", "After it"], rows)
+
+
+def _all_files(checkout: Path, runner: Runner, options: list[str], command: str = "check") -> list[Result]:
+    return present(runner.run(name, path, options, command) for name, path in _cav14(checkout).items())
+
+
+def _compile_seconds() -> float:
+    def spent() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    seconds = []
+    for _ in range(5):
+        before = spent()
+        subprocess.run(["nvcc", "-ptx", "-arch=sm_80", _SMALL_KERNEL, "-o", os.devnull], check=True)
+        seconds.append(spent() - before)
+    return median(seconds)
+
+
+def _summarise(results: list[Result], runner: Runner) -> None:
+    compiling = runner.figure("nvcc", _compile_seconds) if shutil.which("nvcc") else None
+    findings = [finding for result in results for finding in result.findings]
+    seconds, megabytes = [each.cpu_seconds for each in results], [each.megabytes for each in results]
+    rows = [
+        ("Files", len(results)),
+        ("Settled: `race-free`, or a replayed finding", sum(result.settled for result in results)),
+        ("Verdicts", tally(results)),
+        ("True alarms", sum(finding["confirmed"] for finding in findings)),
+        ("Potential alarms", sum(not finding["confirmed"] for finding in findings)),
+        ("Peak memory, MB", f"mean {mean(megabytes):.0f}, most {max(megabytes):.0f}"),
+        ("CPU seconds a file", f"mean {mean(seconds):.2f}, median {median(seconds):.2f}, most {max(seconds):.1f}"),
+    ]
+    if compiling:
+        ratios = (f"{summary(seconds) / compiling:.2f}" for summary in (mean, median, max))
+        rows += [
+            (f"Times `nvcc -ptx` ({compiling:.2f} s)", "mean {}, median {}, most {}".format(*ratios)),
+            ("Files over 30 times `nvcc -ptx`", sum(each > 30 * compiling for each in seconds)),
+        ]
+    print_table(["Measure", "raceproof"], rows)
+    print_table(
+        ["Not proved", "Verdict", "CPU seconds"],
+        [(each.name, described(each), f"{each.cpu_seconds:.1f}") for each in results if not each.proved],
+    )
+    write_plot(runner.folder / "settled.svg", [each.cpu_seconds for each in results if each.settled], compiling)
+
+
+def within_blocks(checkout: Path, runner: Runner) -> None:
+    if results := _all_files(checkout, runner, AS_IN_THE_PAPER):
+        _summarise(results, runner)
+
+
+def across_the_grid(checkout: Path, runner: Runner) -> None:
+    if results := _all_files(checkout, runner, ["--gpuverify", "--scope", "grid", "--no-warp-sync"]):
+        _summarise(results, runner)
+
+
+def table_4(checkout: Path, runner: Runner) -> None:
+    results = _all_files(checkout, runner, ["--gpuverify"], "classify")
+    classes = Counter(kernel["class"] for result in results for kernel in result.kernels if kernel["class"])
+    published = {"CIDI": "74.8%", "CIDD": "8.0%", "CDDI": "9.3%", "CDDD": "8.0%"}
+    shares = [f"{classes[name] / max(classes.total(), 1):.1%}" for name in published]
+    print_table(
+        ["", *published, "Kernels"], [("FaialAA", *published.values(), 226), ("raceproof", *shares, classes.total())]
+    )
