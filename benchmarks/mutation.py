@@ -15,6 +15,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -27,24 +28,27 @@ from raceproof.errors import InputError, UndecidedError
 from raceproof.frontend import CompileOptions
 from raceproof.launch import with_defaults
 from raceproof.project import Check, Request, discover, plan, prepare
-from raceproof.verdict import check_kernel
+from raceproof.static.analysis import ContradictionError, analyse
+from raceproof.static.logic.terms import forget_terms
+from raceproof.static.solving.solver import Solver
 
 SAMPLES = (
     "vectorAdd", "matrixMul", "transpose", "scan", "reduction", "threadFenceReduction", "shfl_scan",
     "warpAggregatedAtomicsCG", "globalToShmemAsyncCopy", "cudaTensorCoreGemm",
 )  # fmt: skip
-RULES = {"engine": "static", "timeout": 10.0}
-SEARCH_SECONDS = 5.0
+STATIC_SECONDS = 5.0
+SEARCH_SECONDS = 2.0
+WRONG = "proved, but racy in a run"
 
 
 def inputs(cav14: Path | None, samples: Path | None) -> list[tuple[Path, Request]]:
     found = []
     if cav14:
-        request = Request(CompileOptions(gpuverify=True), rules=RULES | {"scope": "block"})
+        request = Request(CompileOptions(gpuverify=True), rules={"scope": "block"})
         paths = (cav14 / "cav14-no-inv" / name for name in (cav14 / "cav14.txt").read_text().split())
         found += [(path, request) for path in paths if path.exists()]
     if samples:
-        request = Request(CompileOptions(include_dirs=(str(samples / "Common"),)), rules=RULES)
+        request = Request(CompileOptions(include_dirs=(str(samples / "Common"),)))
         found += [(path, request) for name in SAMPLES for path in sorted(samples.glob(f"Samples/*/{name}/*.cu"))]
     Random(0).shuffle(found)  # so that a part of a run is a fair sample
     return found
@@ -61,19 +65,30 @@ def checks(path: Path, request: Request) -> Iterator[Check]:
                 print(f"{path}: {selected.name} is left out: {problem}")
 
 
+def is_proved(check: Check) -> bool:
+    """By the static engine, which may stop at its first alarm."""
+    launch = with_defaults(check.launch, check.kernel)[0]
+    forget_terms()
+    with Solver(time.monotonic() + STATIC_SECONDS) as solver, suppress(ContradictionError):
+        return analyse(check.kernel, launch, check.rules, solver, most_alarms=1).proved
+    return False
+
+
+def races_in_a_run(check: Check) -> bool:
+    launch = with_defaults(check.launch, check.kernel)[0]
+    return bool(DynamicEngine(check.kernel, launch, check.rules, time.monotonic() + SEARCH_SECONDS).search().findings)
+
+
 def mutate(check: Check, each: int) -> Iterator[dict]:
     """Up to `each` mutants of each kind."""
-    kernel, launch, rules, _ = check
-    candidates, taken = list(mutants(kernel)), Counter()
-    Random(kernel.name).shuffle(candidates)
+    name, candidates, taken = check.kernel.name, list(mutants(check.kernel)), Counter()
+    Random(name).shuffle(candidates)
     for mutant in candidates:
         taken[mutant.kind] += 1
         if taken[mutant.kind] <= each:
             with mutant.applied():
-                deadline = time.monotonic() + SEARCH_SECONDS
-                racy = DynamicEngine(kernel, with_defaults(launch, kernel)[0], rules, deadline).search().findings
-                verdict = check_kernel(kernel, launch, rules).verdict if racy else None
-            yield {"kernel": kernel.name, "kind": mutant.kind, "at": str(mutant.original.location), "verdict": verdict}
+                outcome = "not proved" if not is_proved(check) else WRONG if races_in_a_run(check) else "proved"
+            yield {"kernel": name, "kind": mutant.kind, "at": str(mutant.original.location), "outcome": outcome}
 
 
 def examine(path: Path, request: Request, each: int) -> dict:
@@ -81,7 +96,7 @@ def examine(path: Path, request: Request, each: int) -> dict:
     try:
         for check in checks(path, request):
             record["kernels"] += 1
-            if check_kernel(*check[:3]).verdict == "race-free":
+            if is_proved(check):
                 record["proved"] += 1
                 record["mutants"] += mutate(check, each)
     except InputError as problem:
@@ -94,10 +109,9 @@ def print_totals(records: list[dict]) -> bool:
     print(f"files: {len(records)}", *(f"{key}: {sum(each[key] for each in records)}" for key in ("kernels", "proved")))
     made = [mutant for record in records for mutant in record["mutants"]]
     for kind in [*sorted({mutant["kind"] for mutant in made}), "all"]:
-        verdicts = Counter(mutant["verdict"] for mutant in made if kind in ("all", mutant["kind"]))
-        total, clean = verdicts.total(), verdicts.pop(None, 0)
-        print(f"{kind}: {total} mutants, {total - clean} racy in a run; static verdicts on those: {dict(verdicts)}")
-    wrong = [mutant for mutant in made if mutant["verdict"] == "race-free"]
+        outcomes = Counter(mutant["outcome"] for mutant in made if kind in ("all", mutant["kind"]))
+        print(f"{kind}: {outcomes.total()} mutants, {dict(outcomes)}")
+    wrong = [mutant for mutant in made if mutant["outcome"] == WRONG]
     for mutant in wrong:
         print(f"wrongly proved: {mutant['kernel']} with {mutant['kind']} at {mutant['at']}")
     return bool(wrong)

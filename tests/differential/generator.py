@@ -15,6 +15,7 @@ __device__ unsigned ticket, flag, lock;
 """
 PARAMETERS = "int *a, int *b, const int *in, int n, int m, int aim"
 SYNC = "__syncthreads();"
+WAIT = "__pipeline_wait_prior(0);"
 FULL = "0xffffffffu"
 WHOLE_WARPS = "__builtin_assume(blockDim.x % 32 == 0);"
 
@@ -284,9 +285,14 @@ class Kernels(Scalars):
             mutex = self.slip("&lock", "(t & 1 ? &lock : &flag)")
             self.emit(f"while (atomicCAS{self.slip('', '_block')}({mutex}, 0, {self.slip(1, 0)}) != 0) {{}}")
             self.fence()
+            copies = self.chance(0.3)
+            if copies:
+                self.emit("__pipeline_memcpy_async(s, &in[t], 4);", "__pipeline_commit();")
+                self.emit(self.slip(WAIT, ""))
             self.emit(f"a[{self.pick('0', 'in[t & 63] & 1')}] += 1;")
+            self.emit("int mine = atomicAdd(&ticket, 1);", self.slip("", "ticket = 0;"))
             self.fence()
-            self.emit(f"atomicExch({mutex}, 0);", self.slip("", "b[i] = a[0];"))
+            self.emit(f"atomicExch({mutex}, 0);", WAIT * copies, f"b[mine] = {self.slip('i', 'a[0]')};")
 
     def warps(self):
         width = self.pick(32, 32, 16, 4)
@@ -311,12 +317,13 @@ class Kernels(Scalars):
         commit = lambda: self.emit(self.slip("__pipeline_commit();", ""))  # noqa: E731
         if self.chance(0.5):
             with self.rounds():
-                self.emit(copy.format("s"))
+                self.emit(f"b[i] = s[t * {words}];", copy.format("s"))
+                self.emit(self.slip("", copy.format("s"), f"a[i] = s[t * {words}];"))
                 commit()
                 self.emit(copy.format("u"), "__pipeline_commit();", f"__pipeline_wait_prior({self.slip(1, 2)});")
                 self.barrier()
                 self.emit(f"b[i] = {self.slip('s', 'u')}[{self.pick('t', '0', f't * {words}')}];")
-                self.emit("__pipeline_wait_prior(0);")
+                self.emit(WAIT)
             return
         self.emit(copy.format("s"))
         commit()
@@ -328,7 +335,7 @@ class Kernels(Scalars):
             self.barrier()
             self.emit(f"b[i] += s[k % 2 * 512 + {self.pick('0', f't * {words}')}];")
             self.barrier()
-        self.emit("__pipeline_wait_prior(0);")
+        self.emit(WAIT)
 
     def lock_step(self):
         self.emit("volatile int *p = s;", "p[t] = t;", self.pick(SYNC, ""))

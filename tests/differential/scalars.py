@@ -96,6 +96,9 @@ class Scalars:
             ("", f"for (unsigned char {k} = {self.small(250, 255)}; {k} != {self.small(0, 3)}; {k}++)", "}"),
             ("", f"for ({kind} {k} = {step}; {k} < {end} * 2; {k} {self.pick('*= 2', '<<= 1', '*= 3')})", "}"),
             ("", f"for ({kind} {k} = {self.pick(end, 'B')}; {k} > 0; {k} {self.pick('/= 2', '>>= 1', '/= 3')})", "}"),
+            ("", f"for (int {k} = {end}; {k} > 0; {k} += {self.pick('-1u', '(int)(m | ~1u)', '~0ull')})", "}"),
+            (f"unsigned {k} = {end};", f"for (; {k} < 12; {k} -= {step})", "}"),
+            (f"int {k} = -{step};", "do", f"}} while (({k} += {step}u) < {end});"),
             (f"{kind} {k} = {start};", "do", f"}} while (++{k} < {end});"),
             (f"int {k} = {start};", f"while (({k} += {step}) < {end})", "}"),
         )
@@ -123,6 +126,8 @@ class Scalars:
                 f"{target} += {c};", f"{target} -= {c};", f"{target} += {self.name()};", f"{target} ^= {c};",
                 f"{target} {self.pick('*=', '/=', '>>=', '<<=')} {self.small(1, 2)};", f"{target} = {c} - {target};",
                 f"{target} = {self.expression()};", f"{target} = {self.name()};", f"{target} = ({target} + 1) % {c};",
+                f"{target} += (int){self.expression(1)};", f"{target} = (int)({target} << {c * 4}) + 0;",
+                f"if ({target} < {self.name()}) {target} += {c};",
             )
         )  # fmt: skip
         return target

@@ -14,7 +14,8 @@ from raceproof.static.logic.terms import ONE, subterms
 from raceproof.static.solving import lemmas
 from raceproof.static.solving.bitvectors import BitVectorEncoding
 from raceproof.static.solving.linear import LinearEncoding
-from raceproof.static.solving.solver import QUICK_STEPS, Solver
+from raceproof.static.solving.query import QUICK_STEPS
+from raceproof.static.solving.solver import Solver
 
 SMALL = st.integers(-9, 9) | st.integers(0, 300)
 
@@ -23,6 +24,10 @@ SMALL = st.integers(-9, 9) | st.integers(0, 300)
 def solver():
     with Solver(time.monotonic() + 86400) as made:
         yield made
+
+
+def linear_has_gaps(term):
+    return any(each.op == "bitand" for each in subterms(term))
 
 
 def pinned(terms):
@@ -37,7 +42,7 @@ def test_an_encoding_admits_the_true_value_and_if_exact_no_other(solver, encodin
     term, value = terms.number(2)
     query = solver.open(pinned(terms), encoding())
     assert query.check(QUICK_STEPS, equal(term, value)).status != "unsat"
-    if encoding is BitVectorEncoding or not any(each.op in ("product", "bitand") for each in query.encoding._seen):
+    if encoding is BitVectorEncoding or not (linear_has_gaps(term) or query.encoding.products):
         assert query.check(QUICK_STEPS, differ(term, value)).status != "sat"
 
 
@@ -53,15 +58,19 @@ def test_a_formula_with_a_known_model_is_never_refuted(solver, data):
 
 
 @examples(100)
-@given(st.data())
-def test_every_lemma_is_true(data):
-    terms = Terms(data.draw, variables=4)
+@given(data=st.data())
+def test_the_lemmas_hold_at_the_true_values(solver, data):
+    terms = Terms(data.draw, data.draw(st.sampled_from([SMALL, numbers])), variables=4)
     row, width, column, other = (terms.number(data.draw(st.integers(0, 1)))[0] for _ in range(4))
     index, divisor = (row - other) * width + column * (width + 1), maximum(width, ONE)
-    facts = [
-        lemmas.product_lemma(row, width),
-        *lemmas.factoring_lemmas([index], [width + 1]),
-        *lemmas.division_lemmas([(divisor, floor_divide(top, divisor)) for top in (row, column)]),
-        *lemmas.pair_lemmas([term for term in subterms(index) if term.op == "product"]),
+    factorings = [
+        (row, width),
+        *lemmas.of_polynomials([index], [width + 1]),
+        *lemmas.of_divisions([(divisor, floor_divide(top, divisor)) for top in (row, column)]),
+        *lemmas.of_pairs([term for term in subterms(index) if term.op == "product"]),
     ]
-    assert Model(terms.values).value(all_of(*facts))
+    model, encoding = Model(terms.values), LinearEncoding()
+    encoding.explain(factorings)
+    parts = [part for left, right in factorings for part in subterms(left, right, left * right)]
+    true = all_of(*(equal(part, model.value(part)) for part in parts if part.op in ("variable", "product")))
+    assert solver.open(true, encoding).check(QUICK_STEPS).status != "unsat"
