@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import NamedTuple
 
 from raceproof.errors import InputError
 from raceproof.expression import Name, Operation
@@ -10,20 +9,14 @@ from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.values import I64, Register
 from raceproof.launch import DIMENSION_NAMES, Launch, validate
 from raceproof.project.consistency import is_consistent
-from raceproof.project.host.relations import Displacement, HostLaunch, host_launches
+from raceproof.project.host.relations import HostLaunch, host_launches
 from raceproof.project.launches import fixed_values, joined, keeping, names_in, overlaid, silent_on
 from raceproof.project.preparation import Selected
 
 MAX_LAUNCHES = 12
 
 
-class SourceLaunch(NamedTuple):
-    launch: Launch
-    displacements: tuple[Displacement, ...] = ()
-    notes: tuple[str, ...] = ()
-
-
-def source_launches(selected: Selected, kernel: Kernel, given: Launch) -> list[SourceLaunch]:
+def source_launches(selected: Selected, kernel: Kernel, given: Launch) -> list[HostLaunch]:
     """`given` holds the options and settings. The list is never empty: with no launch to go by, all is open."""
     found: list[HostLaunch] = []
     for origin, site in selected.sites:
@@ -49,11 +42,10 @@ def source_launches(selected: Selected, kernel: Kernel, given: Launch) -> list[S
         each = each._replace(launch=_overridden(each.launch, given, extended))
         if not any(_same(each, other) for other in results):
             results.append(each)
-    launches = [SourceLaunch(*each) for each in results]
-    if selected.unread or not launches:
-        launches.append(SourceLaunch(given, (), (selected.unread,) if selected.unread else ()))
-    launches[-1] = launches[-1]._replace(notes=(*launches[-1].notes, *dict.fromkeys(notes)))
-    return launches
+    if selected.unread or not results:
+        results.append(HostLaunch(given, (), (selected.unread,) if selected.unread else ()))
+    results[-1] = results[-1]._replace(notes=(*results[-1].notes, *dict.fromkeys(notes)))
+    return results
 
 
 def _same(one: HostLaunch, other: HostLaunch) -> bool:
@@ -76,7 +68,7 @@ def _without_spoken_pointers(host: HostLaunch, given: Launch) -> HostLaunch:
     groups = (tuple(name for name in group if name not in given.arguments) for group in host.launch.aliases)
     launch = silent_on(host.launch, {each.argument for each in dropped})
     launch = replace(launch, aliases=tuple(group for group in groups if len(group) > 1))
-    return HostLaunch(launch, tuple(each for each in host.displacements if each not in dropped))
+    return HostLaunch(launch, tuple(each for each in host.displacements if each not in dropped), host.notes)
 
 
 def _few(launches: list[HostLaunch], kernel: Kernel) -> list[HostLaunch]:
@@ -86,10 +78,10 @@ def _few(launches: list[HostLaunch], kernel: Kernel) -> list[HostLaunch]:
         if len(launches) <= MAX_LAUNCHES:
             break
         groups = defaultdict(list)
-        for launch, displacements in launches:
+        for launch, displacements, notes in launches:
             nulls = tuple(sorted(pointers & launch.arguments.keys()))
-            groups[displacements, launch.aliases, nulls, launch.origin if by_site else None].append(launch)
-        launches = [HostLaunch(joined(group) if group[1:] else group[0], key[0]) for key, group in groups.items()]
+            groups[displacements, notes, launch.aliases, nulls, launch.origin if by_site else None].append(launch)
+        launches = [HostLaunch(joined(group) if group[1:] else group[0], *key[:2]) for key, group in groups.items()]
     return launches
 
 

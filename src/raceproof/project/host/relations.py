@@ -10,9 +10,11 @@ from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.launch import DIMENSION_NAMES, MAX_BLOCK, MAX_GRID, Launch
 from raceproof.project.host import terms
 from raceproof.project.host.integers import MAX_SIZE, Translator, Value, limits, tree_size, wrapped
+from raceproof.project.host.pruning import connected, is_unwieldy
 from raceproof.project.host.sites import Site
 from raceproof.project.host.syntax import float_value
 from raceproof.project.host.terms import Term
+from raceproof.project.launches import keeping, names_in
 
 MAX_FACTS = 24
 MAX_SPLITS = 3
@@ -35,6 +37,7 @@ class Displacement(NamedTuple):
 class HostLaunch(NamedTuple):
     launch: Launch
     displacements: tuple[Displacement, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class _Values(NamedTuple):
@@ -120,18 +123,28 @@ def _describe(values: _Values, kernel: Kernel) -> HostLaunch:
         unknowns += [(each.argument, distance, True) for each, distance in shifted if each.scale]
     open_sizes = {name: size for name, size in zip(DIMENSION_NAMES, values.sizes, strict=True) if not size.is_constant}
     relations, host_variables = _relate(unknowns, open_sizes, values.facts, kernel)
+    unwieldy = [each for each in relations if is_unwieldy(each, host_variables)]
+    # An open distance would let any two arrays that are cut from one arena collide.
+    defined = [each.operands[0] for each in unwieldy if isinstance(each, Operation) and each.op == "=="]
+    apart = [each for each in displacements if Name(each.argument) in defined]
+    gone = {each.argument for each in apart}
+    kept = [each for each in relations if each not in unwieldy and not names_in(each) & gone]
     bx, by, bz, gx, gy, gz = (size.value if size.is_constant else None for size in values.sizes)
     launch = Launch(
         (bx, by, bz),
         (gx, gy, gz),
         values.shared_bytes.value if values.shared_bytes.is_constant else None,
         fixed,
-        assumptions=tuple(dict.fromkeys(relations)),
         host_variables=host_variables,
         aliases=tuple(aliases),
         not_defaulted=frozenset(name for name in open_sizes if name[-1] != "x"),
     )
-    return HostLaunch(launch, tuple(displacements))
+    notes = (
+        f"{each.pointer} and {each.anchor} lie in one buffer, at a distance that was not read; they are taken not to overlap"
+        for each in apart
+    )
+    launch = keeping(launch, connected(kept, host_variables))
+    return HostLaunch(launch, tuple(each for each in displacements if each not in apart), tuple(notes))
 
 
 def _share_buffer(

@@ -62,7 +62,7 @@ class Compilation:
         """Says whether any include was changed; the other errors may then be gone."""
         done: set[tuple[str, int]] = set()
         for error in errors:
-            if not (error.missing_header or error.message == PROBE):
+            if not (error.missing_header or error.message.startswith(PROBE)):
                 continue
             if self._is_users(error.place):
                 if error.place[:2] not in done:

@@ -15,7 +15,7 @@ ANY = "__raceproof_any"
 TOUCH = "__raceproof_touch"
 
 _JUMPS = frozenset(("return", "break", "continue", "goto", "case"))
-_KEPT_SPECIFIERS = ("static", "inline", "extern", "virtual", "friend")
+_KEPT_SPECIFIERS = ("static", "inline", "extern", "virtual", "friend", "template")
 _NOT_BEFORE_A_VARIABLE = ("return", "else", "delete", "throw", "case", "new", "struct", "class", "typename", "const")
 
 
@@ -77,7 +77,8 @@ class HostFunction:
         if index <= start and result and not self._is_mended(result):
             spelled = [outline.at(at) for at in result]
             kept = [word for word in spelled if word in _KEPT_SPECIFIERS or word.startswith('"')]
-            return [Change(result, " ".join([*kept, "void" if spelled[-1] == "void" else ANY, ""]), range(0))]
+            kept.append("void" if spelled[-1] == "void" else ANY)
+            return [Change(result, " ".join([*kept, ""]), range(0))] if kept != spelled else []
         return []
 
     def _names_scope(self, index: int, stop: int) -> bool:
