@@ -41,6 +41,7 @@ class Constraints:
 
     def __init__(self, kernel: Kernel, launch: Launch) -> None:
         self.kernel = kernel
+        self.any_size = launch.any_size and None not in launch.block
         self.bounds = {name: (1, limit) for name, limit in zip(DIMENSION_NAMES, MAX_BLOCK + MAX_GRID, strict=True)}
         for parameter in kernel.parameters:
             if parameter.pointee:
@@ -103,9 +104,10 @@ class Constraints:
 
     def holds(self, values: Valuation) -> bool:
         names = values.names
+        threads = prod(names[name] for name in DIMENSION_NAMES[:3])
         return (
             all(low <= names[name] <= high for name, (low, high) in self.bounds.items())
-            and prod(names[name] for name in DIMENSION_NAMES[:3]) <= (self.kernel.max_threads or MAX_THREADS)
+            and (self.any_size or threads <= (self.kernel.max_threads or MAX_THREADS))
             and all(
                 names[f"blockDim.{axis}"] * names[f"gridDim.{axis}"] < 1 << 31 or self._given(axis) for axis in "xyz"
             )
