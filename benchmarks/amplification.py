@@ -4,8 +4,8 @@
 
 No source is edited. figure4.toml lists the kernels and their launches. Slowdowns are ratios of CPU seconds in the
 emulator, without compiling, to the kernel with no checking: `checked` is the kernel under the race checker, and
-`proof` is the run that amplification makes. Verdicts come from the whole launch, and slowdowns from its first 2^18
-threads. The exit code is 1 if a target is missed.
+`proof` is the run that amplification makes. Verdicts come from the whole launch, and slowdowns from the first 32nd
+of its blocks. The exit code is 1 if a target is missed.
 """
 
 import argparse
@@ -21,10 +21,9 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
-from raceproof.dynamic import DynamicEngine
+from raceproof.dynamic import Amplification, DynamicEngine
 from raceproof.dynamic.amplification import Amplifier
 from raceproof.dynamic.emulator import Emulator
-from raceproof.dynamic.runs import amplify_kernel
 from raceproof.dynamic.skeleton import Skeleton
 from raceproof.errors import InputError, UndecidedError
 from raceproof.frontend import CompileOptions, Source
@@ -33,8 +32,8 @@ from raceproof.launch import Launch, Rules, Sizes
 from raceproof.project import Request, Unit, plan, prepare
 
 TARGET = 58
-TIMED_THREADS = 1 << 18
-LEAST_TIMED = 0.01  # seconds; a shorter run gives no ratio worth printing
+TIMED_SHARE = 32
+LEAST_TIMED = 0.005  # seconds; a shorter run gives no ratio worth printing
 
 
 class Row(NamedTuple):
@@ -78,6 +77,13 @@ def kernels(checkout: Path, name: str, program: dict[str, Any]) -> Iterator[tupl
                 yield kernel, str(error), launch
 
 
+def amplified(kernel: Kernel, launch: Launch, rules: Rules) -> Amplification:
+    """As `check` does it: where no run can be a proof, small parts of the launch are searched for a race."""
+    engine = DynamicEngine(kernel, launch, rules, time.monotonic() + rules.timeout)
+    amplification = engine.amplify()
+    return amplification if amplification.ran else replace(amplification, outcome=engine.search())
+
+
 def measure(kernel: Kernel, launch: Launch, timeout: float, runs: bool) -> Row:
     rules = Rules(timeout=timeout)
     runner = DynamicEngine(kernel, launch, rules, time.monotonic() + 4 * timeout).runner
@@ -86,21 +92,21 @@ def measure(kernel: Kernel, launch: Launch, timeout: float, runs: bool) -> Row:
     row = Row(known.invariant, remark=known.reason or ("both sides counted" if known.both_sides else ""))
     if not runs:
         return row
-    result, amplification = amplify_kernel(kernel, launch, rules)
-    remark = result.reason or amplification.reason or row.remark
-    row = row._replace(invariant=amplification.invariant, verdict=result.verdict, remark=remark)
-    if result.verdict == "race":
-        lock_step = amplify_kernel(kernel, launch, rules._replace(warp_sync=True))[0].verdict
-        row = row._replace(lock_step=lock_step, remark=f"races on {result.findings[0].array}")
+    amplification = amplified(kernel, launch, rules)
+    remark = amplification.reason or row.remark
+    row = row._replace(invariant=amplification.invariant, verdict=amplification.verdict, remark=remark)
+    if row.verdict == "race":
+        lock_step = amplified(kernel, launch, rules._replace(warp_sync=True)).verdict
+        row = row._replace(lock_step=lock_step, remark=f"races on {amplification.outcome.findings[0].array}")
     if row.invariant and (witness := runner.choose({})):
         x, y, z = map(range, witness.grid)
-        blocks = islice(((i, j, k) for k in z for j in y for i in x), TIMED_THREADS // prod(witness.block))
+        blocks = islice(((i, j, k) for k in z for j in y for i in x), max(prod(witness.grid) // TIMED_SHARE, 1))
         trial = runner.prepare(replace(witness, blocks=tuple(blocks)))
         skeleton = Emulator(Skeleton(amplifier.invariance, amplifier.invariance.required).kernel, rules)
         plain, checked, proof = (
             runner.run(trial, seconds=timeout, variables=False, checked=False),
             runner.run(trial, seconds=timeout, variables=False),
-            runner.run(trial, skeleton, timeout, variables=False, track_uninitialised=True),
+            runner.run(trial, skeleton, timeout, variables=False),
         )
         if plain.cpu_seconds >= LEAST_TIMED and not (plain.stop or checked.stop or proof.stop):
             row = row._replace(

@@ -4,6 +4,7 @@ import pytest
 from dynamic_support import engine, kernel_in, launch, line_with
 from raceproof.dynamic import summary
 from raceproof.dynamic.runs import amplify_kernel
+from raceproof.errors import InputError
 from raceproof.launch import Rules
 
 SOURCE = r"""
@@ -102,7 +103,7 @@ __global__ void gather(const Pair *in, const int *at, Pair *out) { out[T] = in[a
 
 
 def amplified(name, start=None, **rules):
-    return engine(kernel_in(SOURCE, name), start or launch(64, 1), **rules).amplify()
+    return engine(kernel_in(SOURCE, name), start or launch(64, 1), **rules).amplify(determinism=True)
 
 
 @pytest.mark.parametrize(
@@ -240,6 +241,21 @@ def test_aliased_arguments_are_one_array():
 def test_lock_step_orders_statements_but_not_the_sides_of_a_branch():
     assert amplified("neighbours", launch(32, 1), warp_sync=True).proved
     assert not amplified("lock_step", launch(32, 1), warp_sync=True).proved
+
+
+def test_unwritten_indices_are_noticed_when_determinism_is_not_asked_for():
+    assert not engine(kernel_in(SOURCE, "half_table"), launch(64, 1)).amplify().proved
+
+
+def test_a_launch_too_large_to_run_is_still_searched():
+    result, amplification = amplify_kernel(kernel_in(SOURCE, "sides_meet"), launch(1024, 1 << 30), Rules())
+    assert (result.verdict, amplification.proved) == ("race", False)
+
+
+@pytest.mark.parametrize("assume", ["n > 3 && n < 2", "blockDim.x == 5"])
+def test_contradictory_assumptions_are_an_error(assume):
+    with pytest.raises(InputError, match="contradict"):
+        amplify_kernel(kernel_in(SOURCE, "scale"), launch(64, 1, [assume]), Rules())
 
 
 def test_a_run_that_faults_is_unknown_with_its_line():

@@ -1,5 +1,6 @@
 """Turns one clean run into a proof for every value of the inputs that reach no address and no branch."""
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from raceproof.results import Finding, Witness
 
 # Inputs that are not data, for the question of invariance. A run shows whether uninitialised memory is read at all.
 _CONFIGURATION = ("integer", "float", "null", "uninitialised")
+# The rest of the time is kept for a search, in case the launch is too large to finish.
+_PROOF_SHARE = 0.85
 
 
 class _Attempt(NamedTuple):
@@ -39,8 +42,8 @@ def _names(inputs: Iterable[Input]) -> tuple[str, ...]:
 
 
 class Amplifier:
-    def __init__(self, runner: Runner) -> None:
-        self.runner, self.taint = runner, runner.taint
+    def __init__(self, runner: Runner, determinism: bool = False) -> None:
+        self.runner, self.taint, self.determinism = runner, runner.taint, determinism
         self.invariance = Invariance(runner.taint)
 
     def analyse(self) -> Amplification:
@@ -154,7 +157,9 @@ class Amplifier:
         skeleton = Skeleton(self.invariance, kept)
         # Lock-step would order the two sides of a branch, which the skeleton runs in turn and a warp does not.
         rules = self.runner.rules._replace(warp_sync=self.runner.rules.warp_sync and not skeleton.both_sides)
-        run = self.runner.run(trial, Emulator(skeleton.kernel, rules), track_uninitialised=True)
+        tracked = self.determinism or any(each.kind == "uninitialised" for each in kept)
+        seconds = _PROOF_SHARE * (self.runner.deadline - time.monotonic())
+        run = self.runner.run(trial, Emulator(skeleton.kernel, rules), seconds, track_uninitialised=tracked)
         return _Attempt(skeleton, kept, run)
 
     def _read_uninitialised(self, attempt: _Attempt) -> Inputs:
@@ -204,6 +209,8 @@ class Amplifier:
             or (each.kind == "arbitrary" and each != TEXTURES)
             or (each.kind == "uninitialised" and (each in unset or each.allocation in skeleton.untracked))
         )
+        if self.runner.rules.scope == "block":
+            unsettled += ("races between blocks",)
         places = sorted({str(each.location) for each in equal})
         notes = (f"benign: threads store equal values to the same bytes at {', '.join(places)}",) if places else ()
         given = sorted({each.allocation.name for each in relied_on if each.kind == "contents" and each.allocation})
@@ -214,8 +221,8 @@ class Amplifier:
             both_sides=tuple(
                 {region.branch.location[:2]: region.branch.location for region in skeleton.both_sides}.values()
             ),
-            deterministic=not unsettled and self.runner.rules.scope == "grid",
-            nondeterminism=(*unsettled, *(("races between blocks",) if self.runner.rules.scope == "block" else ())),
+            deterministic=not unsettled if self.determinism else None,
+            nondeterminism=unsettled,
             assumptions=tuple(f"{name} holds the given array" for name in given if name in self.runner.arrays.given),
             **self._split(relied_on & attempt.kept),  # type: ignore[arg-type]
         )

@@ -78,7 +78,7 @@ class Arrays:
                 yield allocation
 
     def can_hold(self, cell: Cell) -> bool:
-        """False for an array that the user gave, and for a number in the place of a pointer, which the fill supplies."""
+        """False for an array that the user gave, and for a number in the place of a pointer: the fill gives those."""
         allocation = self.by_name.get(cell.array)
         if allocation is None or self.holder(cell.array) in self.given:
             return False

@@ -51,10 +51,13 @@ class DynamicEngine:
         """Runs a witness, with other fills and schedules until a finding at `lines` (or any, if None) shows."""
         return self._try(self._variants(witness), lines, WITNESS_SECONDS)
 
-    def amplify(self) -> Amplification:
-        """Returns at once, with `ran` false and a reason, if no run could be a proof."""
+    def amplify(self, determinism: bool = False) -> Amplification:
+        """Returns at once, with `ran` false and a reason, if no run could be a proof.
+
+        Deciding `determinism` too makes the run slower, since it must notice each read of unwritten shared memory.
+        """
         try:
-            return Amplifier(self.runner).amplify(self.replay)
+            return Amplifier(self.runner, determinism).amplify(self.replay)
         except UndecidedError as problem:
             return Amplification(reason=str(problem))
 

@@ -45,7 +45,7 @@ class Amplification:
     ran: bool = False
     outcome: Outcome = Outcome()
     proved: bool = False  # race-free for every value of `free`
-    deterministic: bool | None = None  # None unless proved
+    deterministic: bool | None = None  # None unless it was asked for, and proved
     nondeterminism: tuple[str, ...] = ()  # what may make outputs differ between runs
     assumptions: tuple[str, ...] = ()  # what the proof takes as given, beyond the launch
     reason: str | None = None  # why there is no proof

@@ -15,6 +15,7 @@ from raceproof.dynamic.emulator import Run
 from raceproof.dynamic.engine import DynamicEngine
 from raceproof.dynamic.outcome import Amplification, Outcome
 from raceproof.dynamic.runner import Runner
+from raceproof.dynamic.scalars import Constraints
 from raceproof.errors import InputError
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.pointsto import read_addresses
@@ -62,15 +63,20 @@ class _Session:
 def amplify_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> tuple[KernelResult, Amplification]:
     """A proof from one run if there can be one, and otherwise a search for a race."""
     session = _Session(kernel, launch, rules)
-    amplification = session.engine.amplify()
+    if launch.assumptions and not launch.origin and not launch.any_size:
+        from raceproof.dynamic.solving import is_contradictory
+
+        if is_contradictory(Constraints(kernel, session.engine.launch)):
+            raise InputError("the assumptions contradict each other or the launch")
+    amplification = session.engine.amplify(determinism=True)
     outcome, reason = amplification.outcome, amplification.reason
     if amplification.proved:
         result = session.result(outcome, None)
         assumptions = (*result.assumptions, *amplification.assumptions)
         return replace(result, verdict="race-free", method="amplification", assumptions=assumptions), amplification
-    if not (outcome.findings or outcome.stopped):
+    if not outcome.findings:
         found = session.engine.search()
-        if found.stopped:
+        if found.stopped and not outcome.stopped:
             reason = f"{found.stopped}; {reason}"
         outcome = replace(found, alarms=found.alarms or outcome.alarms)
     return session.result(outcome, reason), amplification

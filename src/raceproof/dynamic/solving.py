@@ -83,9 +83,7 @@ def _apply(op: str, operands: list[Any]) -> Any:
     return getattr(operands[0], _ARITHMETIC[op])(operands[1])
 
 
-def solve(
-    constraints: Constraints, needed: Valuation, wished: Mapping[str, int], hints: tuple[Expression, ...]
-) -> Valuation | None:
+def _stated(constraints: Constraints, needed: Valuation) -> _Problem:
     problem = _Problem(constraints)
     solver, names = problem.solver, problem.names
     for name, (low, high) in constraints.bounds.items():
@@ -97,6 +95,18 @@ def solve(
         z3.Product([names[f"blockDim.{axis}"] for axis in AXES]) <= (constraints.kernel.max_threads or MAX_THREADS)
     )
     problem.add_facts()
+    return problem
+
+
+def is_contradictory(constraints: Constraints) -> bool:
+    return bool(_stated(constraints, Valuation({}, {})).solver.check() == z3.unsat)
+
+
+def solve(
+    constraints: Constraints, needed: Valuation, wished: Mapping[str, int], hints: tuple[Expression, ...]
+) -> Valuation | None:
+    problem = _stated(constraints, needed)
+    solver, names = problem.solver, problem.names
     if solver.check() != z3.sat:
         return None
     model = solver.model()
