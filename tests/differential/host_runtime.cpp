@@ -17,7 +17,7 @@ struct Clock {
     for (int each = 0; each < THREADS; each++) of[each] = of[each] > other.of[each] ? of[each] : other.of[each];
   }
 };
-struct Access { char *address; int size, thread, time, group; Mode mode; bool copied; char bytes[16]; };
+struct Access { char *address; int size, thread, time, group; Mode mode; char bytes[16]; };
 struct Entry { Access *access; Entry *earlier; };
 struct Published { void *address; Clock to_device, to_block[BLOCKS]; };
 struct Thread {
@@ -53,7 +53,7 @@ static bool conflict(const Access &old, const Access &now) {
   if (low >= high || (old.mode == READ && now.mode == READ) || old.time <= threads[current].now.of[old.thread]) return false;
   if (old.mode >= BLOCK_ATOMIC && now.mode >= BLOCK_ATOMIC)
     return block_of(old.thread) != block_of(now.thread) && (old.mode == BLOCK_ATOMIC || now.mode == BLOCK_ATOMIC);
-  if (old.mode != WRITE || now.mode != WRITE || old.copied || now.copied) return true;
+  if (old.mode != WRITE || now.mode != WRITE) return true;
   return memcmp(old.bytes + (low - old.address), now.bytes + (low - now.address), high - low);
 }
 
@@ -82,7 +82,7 @@ static void note(const void *pointer, int size, Mode mode, bool copied = false) 
   assume(offset < sizeof memory && offset % GAP + size <= SIZES[offset / GAP / BLOCKS]);
   Thread &me = threads[current];
   unfinished = &accesses[logged++];
-  *unfinished = {address, size, current, copied ? IN_FLIGHT : me.now.of[current], me.groups, mode, copied};
+  *unfinished = {address, size, current, copied ? IN_FLIGHT : me.now.of[current], me.groups, mode};
 }
 
 #define ACCESSES(size) \

@@ -50,8 +50,10 @@ def test_no_verdict_or_run_disagrees(oracle):
     sample = [each for family in WEIGHTS for each in [case for case in cases if case.family == family][:4]]
     results = list(compare_all(sample, oracle))
     assert [(result.seed, result.faults) for result in results if result.faults] == []
-    for verdict in ("race-free", "race"):
-        assert sum(result.verdicts["fixed"] == verdict for result in results) > len(results) / 5
+    assert sum(result.verdicts["fixed"] == "race-free" for result in results) > len(results) / 4
+    assert sum(result.observed == "race" for result in results) > len(results) / 4
+    assert sum(result.compared for result in results) > len(results) / 2
+    assert any(result.replayed for result in results)
 
 
 def test_a_wrong_proof_is_noticed(oracle, monkeypatch):
