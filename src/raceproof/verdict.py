@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from raceproof.explanations import explained
-from raceproof.expression import show
+from raceproof.expression import Expression, show
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules, validate, with_defaults
 from raceproof.results import Finding, KernelResult, Verdict
@@ -148,6 +148,13 @@ class _Check:
                 )
         return explained(finding, self.kernel)
 
+    def _conditions(self, analysis: Analysis) -> tuple[list[Expression], Analysis] | None:
+        try:
+            return find_conditions(self.kernel, self.launch, self.rules, self.solver, analysis)
+        except OutOfTimeError:
+            self.notes.append("the search for conditions that would rule this out ran out of time")
+            return None
+
     def _conclude(self, analysis: Analysis, result: KernelResult) -> KernelResult:
         findings = [self._described(finding, analysis.alarms) for finding in self.findings.values()]
         findings.sort(key=lambda finding: (not finding.confirmed, not finding.replayed))
@@ -157,7 +164,7 @@ class _Check:
         if verdict == "divergence":
             return replace(result, verdict=verdict, findings=tuple(each for each in findings if each.kind == verdict))
         result = replace(result, findings=tuple(findings))
-        if found := find_conditions(self.kernel, self.launch, self.rules, self.solver, analysis):
+        if found := self._conditions(analysis):
             conditions, proof = found
             self.notes += proof.notes
             assumptions = tuple(dict.fromkeys((*result.assumptions, *proof.assumptions)))

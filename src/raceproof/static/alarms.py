@@ -20,6 +20,7 @@ from raceproof.static.solving.shrinking import shrink
 
 _ALIGNMENT = 256  # of every allocation that cudaMalloc makes
 _MAX_SHOWN_VARIABLES = 8
+_SMALL_ELEMENT = 255
 _MAX_WISHES = 24
 _MAX_WISH_SIZE = 400
 _MINIMISED = ("argument", "block", "thread", "counter")
@@ -128,6 +129,7 @@ class Alarm:
         offsets = [side(event.offset) for side, event in self._sides() if isinstance(event, Touch)]
         reads = self._reads(formula)
         wishes += [at_most(0, offset) for offset in (*offsets, *(read.args[0] for read in reads))]
+        wishes += [all_of(*(within(read, 0, _SMALL_ELEMENT) for read in reads))]
         wishes += [at_most(0, term) for term in variables if term.symbol.role == "argument"]
         order = [size for size in (*symbols.grid_size[::-1], *symbols.block_size[::-1]) if not size.is_constant]
         order += [term for role in _MINIMISED for term in variables if term.symbol.role == role]

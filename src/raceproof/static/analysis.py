@@ -1,5 +1,6 @@
 """The static engine's run over one kernel and one launch."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,7 @@ from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules
 from raceproof.static import divergence
 from raceproof.static.alarms import Alarm
+from raceproof.static.arrivals import Arrivals
 from raceproof.static.assumptions import Assumptions, narrowed
 from raceproof.static.atomics import Atomics
 from raceproof.static.handoffs import Handoffs
@@ -31,7 +33,8 @@ from raceproof.static.symbols import Domain, Symbols
 
 MAX_ALARMS = 12
 _MAX_UNDECIDED = 3
-_CHECKS_AFTER_A_RACE = 80
+_WORK_AFTER_A_RACE = 12_000
+_WORK_AFTER_AN_ALARM = 30_000
 _MAX_REFINEMENTS = 4
 
 
@@ -130,14 +133,14 @@ class _Analyser:
         self._find_unmodelled()
         if self.analysis.unmodelled:
             return
-        solver, last_check = self.questions.solver, None
+        solver, limit = self.questions.solver, sys.maxsize
         for conflict in self._conflicts():
             if (conflict.kind, conflict.lines) not in self.settled:
                 self._examine(conflict)
-            # Once the verdict is plain, more findings are worth only a little more work.
-            if last_check is None and any(alarm.exact for alarm in self.analysis.alarms):
-                last_check = solver.checks + _CHECKS_AFTER_A_RACE
-            enough = len(self.analysis.alarms) >= most_alarms or (last_check is not None and solver.checks > last_check)
+            # Once there is an alarm, more findings are worth only a little more work.
+            if alarms := self.analysis.alarms:
+                limit = min(limit, solver.work + (_WORK_AFTER_A_RACE if alarms[-1].exact else _WORK_AFTER_AN_ALARM))
+            enough = len(alarms) >= most_alarms or solver.work > limit
             if enough or len(self.analysis.undecided) >= _MAX_UNDECIDED:
                 self.analysis.stopped_early = True
                 return
@@ -203,8 +206,8 @@ class _Analyser:
         conflict.exact &= not self.orders_more
         answer, formula = self.questions.decide(conflict)
         if answer is not UNSAT and isinstance(one, Touch) and isinstance(other, Touch):
-            if self.orders_more and self.atomics.reads and not (one.asynchronous or other.asynchronous):
-                conflict.unordered = all_of(*(rule.leave_unordered(conflict) for rule in self._atomic_orders))
+            if self.orders_more and (unordered := self._unordered(conflict, one, other)) is not TRUE:
+                conflict.unordered = unordered
                 answer, formula = self.questions.decide(conflict)
             benign = same_value(conflict.pair, one, other)
             if one.mode == other.mode == "write":
@@ -228,6 +231,20 @@ class _Analyser:
     @cached_property
     def _atomic_orders(self) -> tuple[Locks, Handoffs]:
         return Locks(self.atomics), Handoffs(self.atomics)
+
+    @cached_property
+    def _arrivals(self) -> Arrivals:
+        return Arrivals(self.protocol, self.questions)
+
+    def _unordered(self, conflict: Conflict, one: Touch, other: Touch) -> Term:
+        """The costlier kinds of order, which are brought in only when barriers leave a conflict."""
+        # A copy may still be in flight when its thread releases.
+        atomic_orders = (
+            self._atomic_orders if self.atomics.reads and not (one.asynchronous or other.asynchronous) else ()
+        )
+        return all_of(
+            self._arrivals.leave_unordered(conflict), *(rule.leave_unordered(conflict) for rule in atomic_orders)
+        )
 
     def _note_benign(self, one: Touch, other: Touch) -> None:
         places = " and ".join(dict.fromkeys(str(touch.instruction.location) for touch in (one, other)))

@@ -18,7 +18,7 @@ from raceproof.static.candidates import Bound, bounds, candidates
 from raceproof.static.logic.booleans import all_of, at_most
 from raceproof.static.logic.rewriting import Model
 from raceproof.static.logic.terms import TRUE, Term, subterms
-from raceproof.static.solving.backend import OutOfTimeError
+from raceproof.static.protocol import Touch
 from raceproof.static.solving.linear import LinearEncoding
 from raceproof.static.solving.query import Answer, Query
 from raceproof.static.solving.solver import Solver
@@ -31,7 +31,7 @@ _PAIRED_CANDIDATES = 12
 def find_conditions(
     kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, analysis: Analysis
 ) -> tuple[list[Expression], Analysis] | None:
-    """The conditions, and the analysis that proves the kernel under them."""
+    """The conditions, and the analysis that proves the kernel under them. Raises OutOfTimeError."""
     conditions: list[Expression] = []
     excused: list[_Case] = []
     needed: set[Expression] = set()
@@ -60,7 +60,7 @@ def find_conditions(
             analysis = analyse(
                 kernel, replace(launch, assumptions=(*launch.assumptions, *conditions)), rules, solver, 3
             )
-    except (OutOfTimeError, ContradictionError):
+    except ContradictionError:
         return None
     return conditions, analysis
 
@@ -143,19 +143,24 @@ class _Case:
             yield [self.single]
         options = [each for each in candidates(self.alarm) if each not in earlier]
         limits = list(bounds(self.alarm))
-        for option in options:
-            if self.is_excluded_by([*earlier, option]):
-                yield [option]
-        for bound in limits:
-            if weakest := self._weakest(bound, earlier):
-                yield [weakest]
-        for first, second in combinations(options[:_PAIRED_CANDIDATES], 2):
-            if self.is_excluded_by([*earlier, first, second]):
-                yield [first, second]
-        for width, height in combinations([bound for bound in limits if bound.name.startswith("blockDim")], 2):
+        # A race in shared memory usually means a block that is larger than its tile.
+        in_shared = any(
+            isinstance(event, Touch) and event.allocation.space == "shared" for event in self.alarm.conflict.events
+        )
+        tile = [bound for bound in limits if in_shared and bound.name.startswith("blockDim") and bound.op == "<="]
+        yield from self._bounded(tile, earlier)
+        for width, height in combinations(tile, 2):
             one = self._weakest(width, [*earlier, height.at(height.strongest)])
             if one and (other := self._weakest(height, [*earlier, one])):
                 yield [one, other]
+        yield from ([option] for option in options if self.is_excluded_by([*earlier, option]))
+        yield from self._bounded([bound for bound in limits if bound not in tile], earlier)
+        for first, second in combinations(options[:_PAIRED_CANDIDATES], 2):
+            if self.is_excluded_by([*earlier, first, second]):
+                yield [first, second]
+
+    def _bounded(self, limits: list[Bound], earlier: list[Expression]) -> Iterator[list[Expression]]:
+        return ([weakest] for bound in limits if (weakest := self._weakest(bound, earlier)))
 
     def _weakest(self, bound: Bound, others: list[Expression]) -> Expression | None:
         good, bad = bound.strongest, bound.useless

@@ -102,7 +102,18 @@ class Meeting(Event):
 
 @dataclass(eq=False, kw_only=True)
 class Marker(Event):
-    """A fence, a step of an asynchronous copy, a barrier whose ordering is not used, or the thread's end."""
+    """A fence, a step of an asynchronous copy, a barrier that counts arrivals, or the thread's end."""
+
+
+@dataclass(eq=False, kw_only=True)
+class BarrierStep(Marker):
+    """An operation on a named barrier (`arrive`, `sync`) or on an mbarrier."""
+
+    op: str
+    allocation: Allocation | None  # None for a named barrier
+    which: Term  # its number, or its offset
+    argument: Term | None = None  # a count, a token or a parity
+    result: Term | None = None
 
 
 @dataclass(eq=False, kw_only=True)

@@ -14,7 +14,7 @@ from raceproof.static.inference.words import Word, as_index, select, word
 from raceproof.static.logic.arithmetic import Width, modulo
 from raceproof.static.logic.booleans import all_of, given, negate
 from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, constant, monomials, variable
-from raceproof.static.protocol import Marker, Touch
+from raceproof.static.protocol import BarrierStep, Touch
 from raceproof.static.symbols import value_width
 
 _MAX_ALTERNATIVES = 16
@@ -218,12 +218,23 @@ def tile(thread: Thread, instruction: ins.TileAccess) -> None:
             _clobber_aliases(thread, place)
 
 
-def phase_barrier(thread: Thread, instruction: ins.PhaseBarrier) -> None:
+def phase_barrier(thread: Thread, instruction: ins.PhaseBarrier, kind: Type | None) -> Word | None:
     atomic = instruction.op not in ("init", "invalidate")
+    result = thread.private("an mbarrier's answer", natural_width(kind), instruction) if kind else None
+    argument = thread.value(instruction.argument).term if instruction.argument else None
     for place in places(thread, instruction.address):
-        if place.allocation.space != "shared":
-            raise UndecidedError("an mbarrier that may lie outside shared memory", instruction.location)
+        if place.allocation.space != "shared" or not place.certain:
+            raise UndecidedError("an mbarrier that may lie outside its shared variable", instruction.location)
         details = {"atomicity": ins.Atomicity("block", "relaxed")} if atomic else {}
         _touch(thread, instruction, place, "atomic" if atomic else "write", constant(8), **details)
-    thread.emit(Marker(instruction=instruction))
+        step = BarrierStep(
+            instruction=instruction,
+            op=instruction.op,
+            allocation=place.allocation,
+            which=place.offset,
+            argument=argument,
+            result=result.term if result else None,
+        )
+        thread.emit(step, all_of(thread.guard, place.condition))
     thread.acquire()
+    return result

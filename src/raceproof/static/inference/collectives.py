@@ -10,7 +10,7 @@ from raceproof.static.logic.arithmetic import Width, bit_and, bit_xor, floor_div
 from raceproof.static.logic.booleans import all_of, at_most, choose, differ, less
 from raceproof.static.logic.rewriting import Substitution
 from raceproof.static.logic.terms import TRUE, Symbol, Term, apply, constant, subterms
-from raceproof.static.protocol import Marker, Meeting
+from raceproof.static.protocol import BarrierStep, Marker, Meeting
 
 FULL_MASK = constant(2**WARP_SIZE - 1)
 
@@ -39,7 +39,10 @@ def named_barrier(thread: Thread, instruction: ins.NamedBarrier) -> None:
         raise UndecidedError(
             "a named barrier that may be barrier 0, which __syncthreads uses too", instruction.location
         )
-    thread.emit(Marker(instruction=instruction))
+    width, height, depth = thread.symbols.block_size
+    count = thread.number(instruction.count, signed=False) if instruction.count else width * height * depth
+    op = "sync" if instruction.waits else "arrive"
+    thread.emit(BarrierStep(instruction=instruction, op=op, allocation=None, which=number, argument=count))
     thread.acquire()
 
 

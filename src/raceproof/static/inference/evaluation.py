@@ -46,7 +46,7 @@ class Trial(NamedTuple):
     carried: list[Carried]
     counter: Term
     continues: Term
-    first_exit: Edge | None
+    exits: list[Edge]
     changes: list[tuple[Allocation, tuple[int, int]]]
 
 
@@ -183,7 +183,7 @@ class _Evaluator:
         following = self._incoming(header, back) if back else {}
         for each in carried:
             each.following = following.get(each.register, word(each.current)).term
-        trial = Trial(carried, counter, any_of(*(edge.guard for edge in back)), out[0] if out else None, memory.changes)
+        trial = Trial(carried, counter, any_of(*(edge.guard for edge in back)), out, memory.changes)
         memory.history, memory.changes, thread.probing = history, changes, probing
         thread.registers.update(entry)
         return trial
@@ -275,6 +275,13 @@ class _Evaluator:
         closed = Substitution({each.current: value.read(each.width).term for each, value in values.items()})
         continues = closed(trial.continues)
         most = trips.most_rounds(all_of(continues, unwrapped), trial.counter)
+        wraps = unwrapped is not TRUE and at(unwrapped, trial.counter, most) is FALSE
+        counters = [each for each in trial.carried if _is_counter(each, trial) and not each.never_wraps]
+        if wraps and counters and _as_stored(trial, constant(most))(trial.continues) is TRUE:
+            # The loop plainly goes on with a wrapped counter, so that cannot be assumed away.
+            for each in counters:
+                each.grows = False
+            return self._counter(trial, line)
         most = min(most, self._rounds_before_wrapping(trial))
         open_size = any(term.symbol.open_size for term in continues.variables)
         return (
@@ -317,9 +324,13 @@ class _Evaluator:
         wrapping = {each: value for each, value in values.items() if _is_counter(each, trial) and not each.never_wraps}
         in_range = all_of(*(within(value.term, each.width.low, each.width.high) for each, value in wrapping.items()))
         self._leave(region, loop, in_range, {each.register for each in values})
-        if trial.first_exit and in_range is not TRUE:
-            # The test that a wrapped counter fails may look as if it always held.
-            out = [trial.first_exit, *(edge for edge in out if edge[:2] != trial.first_exit[:2])]
+        if in_range is not TRUE:
+            # With a wrapped counter the thread may leave by a test that otherwise always holds.
+            wrapped, guards = _as_stored(trial, counter), {edge[:2]: edge.guard for edge in out}
+            out = [
+                edge._replace(guard=any_of(guards.get(edge[:2], FALSE), all_of(negate(in_range), wrapped(edge.guard))))
+                for edge in trial.exits
+            ]
         return _exits([edge._replace(guard=at(edge.guard, counter, loop.last_round)) for edge in out], guard)
 
     def _leave(self, region: Region, loop: Repeat, in_range: Term, carried: set[Register]) -> None:
@@ -336,8 +347,14 @@ class _Evaluator:
             thread.registers[register] = last
 
 
+def _as_stored(trial: Trial, number: Term) -> Substitution:
+    """Turns the trial's terms into those of a round, with every carried value wrapped to its type."""
+    values = {each.current: each.at(number).read(each.width).term for each in trial.carried}
+    return Substitution({**values, trial.counter: number})
+
+
 def _is_counter(carried: Carried, trial: Trial) -> bool:
-    tested = trial.first_exit.guard.variables if trial.first_exit else ()
+    tested = trial.exits[0].guard.variables if trial.exits else ()
     return carried.grows and carried.width.bits >= 32 and carried.current in tested
 
 

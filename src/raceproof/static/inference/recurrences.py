@@ -93,10 +93,15 @@ def _affine(carried: Carried, changing: set[Term]) -> Form | None:
     step = _step(carried)
     if not step.variables.isdisjoint(changing):
         return None
-    if not carried.never_wraps and (step.is_constant or (carried.width.signed and step.op == "variable")):
+    if not carried.never_wraps and (step.is_constant or (carried.width.signed and _is_scalar(step))):
         step = wrap(step, Width(carried.width.bits, True))
     carried.grows = step is not constant(0)
     return lambda round_number: word(carried.first.term + step * round_number)
+
+
+def _is_scalar(step: Term) -> bool:
+    """Whether it is made of arguments alone, which unlike sizes may be meant as negative."""
+    return all(part.op == "variable" and part.symbol.role == "argument" for part, _ in monomials(step))
 
 
 def _geometric(carried: Carried) -> Form | None:

@@ -54,7 +54,7 @@ def _effect(thread: Thread, instruction: ins.Instruction) -> Word | None:
         case ins.TileAccess():
             accesses.tile(thread, instruction)
         case ins.PhaseBarrier():
-            accesses.phase_barrier(thread, instruction)
+            return accesses.phase_barrier(thread, instruction, result)
         case ins.Barrier():
             return collectives.barrier(thread, instruction)
         case ins.NamedBarrier():

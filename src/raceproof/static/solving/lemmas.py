@@ -84,6 +84,15 @@ def of_polynomials(polynomials: Iterable[Term], strides: Iterable[Term]) -> Iter
                     yield stride, _primitive(ratio - constant_part(ratio))
 
 
+def digits(polynomial: Term) -> Iterator[Term]:
+    """For each constant stride in an index, the number of whole strides. Branching on these solves mixed radices."""
+    sizes, radix = sorted({abs(scale) for _, scale in monomials(polynomial)}, reverse=True), 0
+    for size in sizes[:-1] if len(polynomial.args) > 4 else ():
+        radix = gcd(radix, size)
+        if radix > 1:
+            yield combine([(part, scale // radix) for part, scale in monomials(polynomial) if abs(scale) >= size])
+
+
 def of_divisions(divisions: list[tuple[Term, Term]]) -> Iterator[Factoring]:
     """Equal quotients leave equal multiples of the divisor, and different ones differ by a whole divisor."""
     for divisor, ratio in divisions:

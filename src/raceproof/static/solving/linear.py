@@ -28,6 +28,10 @@ class LinearEncoding(Encoding):
         """Adds the lemma for each product."""
         self._factorings.update(dict.fromkeys(factorings))
 
+    def branch_on(self, terms: Iterable[Term]) -> None:
+        for name in map(self._encode, dict.fromkeys(terms)):
+            self._lines.append(f"(assert (or (= {name} 0) (>= {name} 1) (<= {name} (- 1))))")
+
     def _flush(self) -> None:
         super()._flush()
         while pending := list(self._factorings)[self._explained :]:

@@ -13,6 +13,7 @@ from raceproof.static.solving.query import Query
 from raceproof.static.solving.solver import Solver, boxed
 
 _MAX_CHECKS = 80
+_COST_OF_GIVING_UP = 20
 
 
 class _Shrinker:
@@ -25,10 +26,11 @@ class _Shrinker:
         """Moves to a model in which the condition holds, if one is found."""
         if self.model.value(condition):
             return True
-        if condition is FALSE or self.checks == _MAX_CHECKS:
+        if condition is FALSE or self.checks >= _MAX_CHECKS:
             return False
-        self.checks += 1
-        found = self.query.search(condition, 2).model
+        answer = self.query.search(condition, 2)
+        self.checks += _COST_OF_GIVING_UP if answer.status == "unknown" else 1
+        found = answer.model
         self.model = found or self.model
         return found is not None
 

@@ -18,6 +18,7 @@ from raceproof.static.solving.encoding import Encoding
 from raceproof.static.solving.linear import LinearEncoding
 from raceproof.static.solving.query import QUICK_STEPS, THOROUGH_STEPS, UNKNOWN, UNSAT, Answer, Query
 
+_WORK_PER_QUERY = 100
 _NONLINEAR = "nonlinear"
 _SMALL_BOXES = (4, 70, 2100)
 _MAX_SPLIT_DEPTH = 3
@@ -29,7 +30,7 @@ class Solver(AbstractContextManager["Solver"]):
 
     def __init__(self, deadline: float) -> None:
         self.deadline = deadline
-        self.checks = 0
+        self.work = 0  # a measure that does not depend on the machine
         self.strides: set[Term] = set()  # sums by which the kernel multiplies
         self._backends: dict[str, Z3] = {}
         self._answers: dict[tuple[Term, bool], Answer] = {}
@@ -45,7 +46,7 @@ class Solver(AbstractContextManager["Solver"]):
             self._backends[logic + slot] = Z3(logic, self.deadline)
         backend = self._backends[logic + slot]
         backend.deadline = self.deadline
-        self.checks += 1
+        self.work += _WORK_PER_QUERY + sum(1 for _ in subterms(formula))
         encoding.require(formula)
         backend.start(encoding.script(), encoding)
         return Query(formula, encoding, backend)
@@ -104,6 +105,7 @@ class Solver(AbstractContextManager["Solver"]):
 
     def open_linear(self, formula: Term, linear: LinearEncoding, slot: str = "") -> Query:
         query = self.open(formula, linear, slot)
+        linear.branch_on(digit for index in _compared(conjuncts(formula))[:3] for digit in lemmas.digits(index))
         if linear.products:
             linear.explain(lemmas.of_polynomials(_compared(conjuncts(formula)), in_order(self.strides)))
             linear.explain(lemmas.of_divisions(list(linear.divisions)))

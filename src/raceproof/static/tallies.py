@@ -1,0 +1,52 @@
+"""How many of some chosen events a thread has executed."""
+
+from raceproof.static.logic.booleans import all_of, any_of, as_number, choose, equal, given, implies, negate, within
+from raceproof.static.logic.rewriting import at, define
+from raceproof.static.logic.terms import FALSE, ZERO, Symbol, Term
+from raceproof.static.protocol import Event, Protocol, Repeat
+
+_MAX_TALLY = 1 << 64
+
+
+class Tally:
+    def __init__(self, protocol: Protocol, chosen: dict[Event, Term]) -> None:
+        """Each chosen event counts when its condition holds, besides its guard."""
+        self._protocol = protocol
+        self._chosen = chosen
+        self._loops = {loop for event in chosen for loop in event.loops}
+        self._in_earlier_rounds: dict[Repeat, Term] = {}
+
+    def before(self, event: Event) -> Term:
+        loop = event.loops[-1] if event.loops else None
+        body = loop.body if loop else self._protocol.body
+        here = self.among([each for each in body if each.position < event.position], event.guard)
+        return here + self._earlier_rounds(loop) + self.before(loop) if loop else here
+
+    def among(self, events: list[Event], known: Term) -> Term:
+        total = ZERO
+        for event in events:
+            if event in self._chosen:
+                total += as_number(given(all_of(event.guard, self._chosen[event]), known))
+            elif isinstance(event, Repeat) and event in self._loops and given(event.guard, known) is not FALSE:
+                whole = self._earlier_rounds(event) + self.among(event.body, negate(event.continues))
+                total += choose(given(event.guard, known), at(whole, event.counter, event.last_round), ZERO)
+        return total
+
+    def _earlier_rounds(self, loop: Repeat) -> Term:
+        if loop not in self._in_earlier_rounds:
+            counter, each = loop.counter, self.among(loop.body, loop.continues)
+            self._in_earlier_rounds[loop] = _sum(loop, each) if counter in each.variables else each * counter
+        return self._in_earlier_rounds[loop]
+
+
+def _sum(loop: Repeat, each: Term) -> Term:
+    """The sum of `each` over earlier rounds, known by its first value and by how it grows."""
+    counter = loop.counter
+
+    def fact(total: Term) -> Term:
+        step = equal(total, at(total, counter, counter - 1) + at(each, counter, counter - 1))
+        bounded = within(total, counter * each.low, counter * each.high)
+        return implies(within(counter, 0, counter.high), all_of(bounded, any_of(equal(counter, 0), step)))
+
+    name = f"steps in earlier rounds at line {loop.instruction.location.line}"
+    return define(Symbol(name, "opaque", 0, _MAX_TALLY), each.variables, fact)
