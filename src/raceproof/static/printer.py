@@ -51,26 +51,33 @@ class _Printer:
     def _event(self, event: Event) -> Iterator[str]:
         place = f"  // line {event.instruction.location.line}"
         if isinstance(event, Binding):
-            if event.value not in self.names:
+            stepped = any(event.value is loop.counter + 1 for loop in event.loops)
+            if event.value not in self.names and not stepped:
                 yield f"let {event.name} = {show(event.value, self.names)}"
                 self.names = {term: name for term, name in self.names.items() if name != event.name}
                 self.names[event.value] = event.name
         elif isinstance(event, Repeat):
+            outside = dict(self.names)
+            self.names[event.counter] = self._counter_name(event)
             leading = next((each.guard for each in event.body if self._is_shown(each)), TRUE)
             test = all_of(*(part for part in conjuncts(event.continues) if part in conjuncts(leading)))
             rest = given(event.continues, test)
             yield (
-                f"for {show(event.counter)} = 0, 1, ..."
+                f"for {show(event.counter, self.names)} = 0, 1, ..."
                 + ("" if test is TRUE else f" while {show(test, self.names)}")
                 + f":{place}"
             )
-            outside = dict(self.names)
             yield from (_INDENT + line for line in self.lines(event.body, test))
             if rest is not TRUE:
                 yield f"{_INDENT}go on if {show(rest, self.names)}"
             self.names = outside
         else:
             yield self._statement(event) + place
+
+    def _counter_name(self, loop: Repeat) -> str:
+        """The source's own counter, if it counts rounds from 0."""
+        same = (each.name for each in loop.body if isinstance(each, Binding) and each.value is loop.counter)
+        return next(same, "round" + "'" * len(loop.loops))
 
     def _statement(self, event: Event) -> str:
         instruction = event.instruction

@@ -1,0 +1,41 @@
+"""Index arithmetic, pointers, values in memory, and benign writes."""
+
+import pytest
+
+from static_support import Kernels
+
+ANY = {"block": None, "grid": None}
+ROWS = {
+    "split_and_rejoined": ("race-free", "if (i < n * m) a[i / n * n + i % n] = t;", ANY),
+    "transposed": ("race-free", "if (i < n * m) a[i % n * m + i / n] = t;", ANY | {"assume": "n > 0 && m > 0"}),
+    "padded_rows": ("race-free", "for (int c = t; c < n; c += blockDim.x) a[blockIdx.x * (n + 2) + c + 1] = t;", ANY),
+    "three_dimensions": (
+        "race-free",
+        "for (int r = 0; r < m; r++) for (int c = t; c < n; c += blockDim.x) a[(blockIdx.x * m + r) * n + c] = t;",
+        ANY,
+    ),
+    "swizzled": ("race-free", "s[t ^ (t >> 3 & 7)] = t;", {"block": 512}),
+    "folded_by_mask": ("race", "s[t & ~(t >> 3)] = t;"),
+    "shift_wraps": ("race conditional", "a[(unsigned)i << 30] = t;", ANY),
+    "chosen_pointer": ("race-free", "int *p = t < 32 ? a : b; p[t % 32] = t;"),
+    "chosen_pointer_meets": ("race", "int *p = t < 33 ? a : b; p[t % 32] = t;"),
+    "bytes": ("race", "((char *)a)[t * 3] = t; b[t] = ((short *)a)[t];"),
+    "published_table": ("race-free", "s[t] = 63 - t; SYNC a[blockIdx.x * 64 + s[t ^ 5]] = t;", {"grid": None}),
+    "tested_twice": ("race-free", "s[t] = in[t]; SYNC if (s[t] == 0 && s[7] != 0) s[t] = 1;"),
+    "uninitialised": ("race possible-race", "int at; if (t == 0) at = 0; a[at] = t;"),
+    "same_value": ("race-free", "a[t / 2] = t / 2 + n;"),
+    "same_loaded_value": ("race-free", "s[t] = in[t]; SYNC a[0] = s[3];"),
+    "same_value_then_read": ("race", "a[0] = 1; b[t] = a[0];"),
+    "zeros_of_two_widths": ("race-free", "a[t] = 0; ((short *)a)[t] = 0;"),
+    "asserted": ("race-free", "__builtin_assume(n >= 64); a[blockIdx.x * n + t] = t;", {"grid": None}),
+}
+KERNELS = Kernels(ROWS)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_verdict(name):
+    KERNELS.assert_verdict(name)
+
+
+def test_benign_writes_get_a_note():
+    assert [note for note in KERNELS.result("same_value").notes if note.startswith("benign")]

@@ -1,0 +1,101 @@
+"""Tickets, locks, flags, counting barriers and asynchronous copies."""
+
+import pytest
+
+from static_support import Kernels
+
+INCLUDES = """
+#include <cuda/barrier>
+#include <cuda_pipeline_primitives.h>
+#define FENCE __threadfence();
+#define LOCK while (atomicCAS(&lock, 0, 1)) {} FENCE
+#define UNLOCK FENCE atomicExch(&lock, 0);
+#define AWAIT(v) while (atomicAdd(&flag, 0) != v) {}
+#define COPY(to) __pipeline_memcpy_async(to, in + t, 4); __pipeline_commit();
+#define BAR(op, id, count) asm volatile("bar." #op " %0, " #count ";" :: "r"(id) : "memory");
+__shared__ cuda::barrier<cuda::thread_scope_block> gate;
+#define GATE(count) if (t == 0) init(&gate, count); SYNC
+"""
+BLOCKS = {"block": 1, "grid": 3}
+ANY_GRID = {"block": 128, "grid": None}
+ROWS = {
+    "ranges": ("race-free", "int at = atomicAdd(b, 2); a[at] = t; a[at + 1] = t;", {"block": None, "grid": None}),
+    "ranges_too_short": ("race", "int at = atomicAdd(b, 1); a[at] = t; a[at + 1] = t;"),
+    "falling_counter": ("race", "a[atomicAdd(&ticket, 1)] = t; atomicSub(&ticket, 1);"),
+    "reset_under_lock": ("race", "LOCK unsigned at = atomicAdd(&ticket, 1); ticket = 0; UNLOCK a[at] = i;", BLOCKS),
+    "locked": ("race-free", "LOCK a[0] += i; UNLOCK", {"block": None, "grid": None}),
+    "after_unlock": ("race", "LOCK a[0] += i; UNLOCK b[0] = i;", BLOCKS),
+    "lock_without_release": ("race", "LOCK a[0] += i; atomicExch(&lock, 0);", BLOCKS),
+    "lock_with_block_fence": ("race", "LOCK a[0] += i; __threadfence_block(); atomicExch(&lock, 0);", BLOCKS),
+    "signalled": (
+        "race-free",
+        "if (i == 0) { a[0] = 1; FENCE atomicExch(&flag, 1); } else { AWAIT(1) FENCE b[i] = a[0]; }",
+        BLOCKS,
+    ),
+    "signalled_too_early": (
+        "race",
+        "if (i == 0) { FENCE atomicExch(&flag, 1); a[0] = 1; } else { AWAIT(1) FENCE b[i] = a[0]; }",
+        BLOCKS,
+    ),
+    "relayed": (
+        "race-free",
+        "if (i == 0) { a[0] = 1; FENCE atomicExch(&flag, 1); } if (i == 1) { AWAIT(1) FENCE atomicExch(&flag, 2); }"
+        "if (i == 2) { AWAIT(2) FENCE b[0] = a[0]; }",
+        BLOCKS,
+    ),
+    "not_quite_last": (
+        "race",
+        "a[i] = 1; FENCE if (atomicAdd(&ticket, 1) == 1) { FENCE b[0] = a[0] + a[1] + a[2]; }",
+        BLOCKS,
+    ),
+    "last_of_any_grid": (
+        "race-free",
+        "a[i] = 1; FENCE if (atomicInc(&ticket, gridDim.x - 1) == gridDim.x - 1) { FENCE for (int k = 0; k < gridDim.x; k++) b[0] += a[k]; }",
+        {"block": 1, "grid": None},
+    ),
+    "named_halves": ("race-free", "s[t] = 1; BAR(sync, 1 + t / 64, 64) a[i] = s[t ^ 63];", ANY_GRID),
+    "named_other_half": ("race", "s[t] = 1; BAR(sync, 1 + t / 64, 64) a[i] = s[t ^ 64];", ANY_GRID),
+    "named_counts_too_few": ("race", "s[t] = 1; BAR(sync, 1, 64) a[i] = s[t ^ 64];", ANY_GRID),
+    "producer": (
+        "race-free",
+        "if (t < 64) { s[t] = 1; BAR(arrive, 1, 128) } else { BAR(sync, 1, 128) a[i] = s[t - 64]; }",
+        ANY_GRID,
+    ),
+    "producer_late": (
+        "race",
+        "if (t < 64) { BAR(arrive, 1, 128) s[t] = 1; } else { BAR(sync, 1, 128) a[i] = s[t - 64]; }",
+        ANY_GRID,
+    ),
+    "gated": ("race-free", "GATE(128) s[t] = 1; gate.arrive_and_wait(); a[i] = s[0];", ANY_GRID),
+    "gated_rounds": (
+        "race-free",
+        "GATE(128) for (int k = 0; k < n; k++) { s[t] = k; gate.arrive_and_wait(); a[i] += s[0]; gate.arrive_and_wait(); }",
+        ANY_GRID,
+    ),
+    "written_after_arrival": (
+        "race",
+        "GATE(128) auto token = gate.arrive(); s[t] = 1; gate.wait(cuda::std::move(token)); a[i] = s[0];",
+        ANY_GRID,
+    ),
+    "own_copy_awaited": ("race-free", "COPY(s + t) __pipeline_wait_prior(0); a[t] = s[t];"),
+    "own_copy_in_flight": ("race", "a[t] = s[t]; __pipeline_memcpy_async(s + t, in + t, 4); b[t] = s[t];"),
+    "copy_in_flight_at_unlock": ("race", "LOCK COPY(s) UNLOCK __pipeline_wait_prior(0);", {"block": 2}),
+}
+KERNELS = Kernels(ROWS, INCLUDES)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_verdict(name):
+    KERNELS.assert_verdict(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("lock_without_release", "nothing releases"),
+        ("lock_with_block_fence", "block scope does not cover block"),
+        ("own_copy_in_flight", "until its thread has waited"),
+    ],
+)
+def test_the_report_says_why_synchronisation_does_not_help(name, words):
+    assert words in " ".join(KERNELS.result(name).findings[0].explanations)
