@@ -1,7 +1,7 @@
 """Measures how much of a real project gets an answer when it is checked as it is.
 
 python benchmarks/projects.py CHECKOUT... [-I DIR]... [--measure reach|verdicts|classes] [--timeout SECONDS]
-    [--checks-per-function N] [--every N] [--save FOLDER]
+    [--checks-per-function N] [--every N] [--list FILE] [--save FOLDER]
 
 It counts `__global__` functions in the source, not instances or launches.
 
@@ -15,6 +15,7 @@ import json
 import os
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -97,15 +98,27 @@ def examine(unit: Unit, request: Request, options: argparse.Namespace, sampled: 
     return rows
 
 
+def units_of(checkout: Path, request: Request, options: argparse.Namespace) -> list[Unit]:
+    if not options.list:
+        return discover([checkout], request)[:: options.every]
+    names = [Path(line) for line in options.list.read_text().splitlines() if (checkout / line).is_file()]
+    # Each file may use the headers of its own repository only.
+    return [
+        replace(unit, root=checkout.joinpath(*name.parts[:2]), named=False)
+        for name in names[:: options.every]
+        for unit in discover([checkout / name], request)
+    ]
+
+
 def survey(checkout: Path, options: argparse.Namespace) -> list[Row]:
     request = Request(
         CompileOptions(include_dirs=tuple(options.include_dirs)),
         rules={"timeout": options.timeout},
-        no_launches=options.measure == "reach",
+        no_launches=options.measure != "verdicts",
     )
     saved = options.save and options.save / f"{checkout.name}-{options.measure}.json"
     done = json.loads(saved.read_text()) if saved and saved.exists() else {}
-    for unit in discover([checkout], request)[:: options.every]:
+    for unit in units_of(checkout, request, options):
         name = os.fspath(unit.source.path)
         if name in done:
             continue
@@ -179,6 +192,7 @@ def main() -> None:
     parser.add_argument("--timeout", type=float, default=30)
     parser.add_argument("--checks-per-function", type=int, help="sample each function's instances and launches")
     parser.add_argument("--every", type=int, default=1, help="sample one file in so many")
+    parser.add_argument("--list", type=Path, help="check only these files, each given as OWNER/REPOSITORY/PATH")
     parser.add_argument("--save", type=Path, help="keep each check's result here, and resume from it")
     options = parser.parse_args()
     preload(["raceproof.verdict", "raceproof.frontend.reader", "raceproof.project.host.reader"])

@@ -67,7 +67,7 @@ void open(float *a, int n) {
 void jump(float *a) { int t = 64; if (opaque()) goto in; while (opaque()) { t++; in: jumped<<<1, t>>>(a, 0); } }
 
 KERNEL(wrapped) KERNEL(escaping_wrapper) KERNEL(escaping_kernel) KERNEL(recursive) KERNEL(chosen) KERNEL(swept)
-KERNEL(many) KERNEL(repeated) KERNEL(forbidden) KERNEL(contradicted) KERNEL(not_chosen)
+KERNEL(many) KERNEL(repeated) KERNEL(forbidden) KERNEL(contradicted) KERNEL(not_chosen) KERNEL(ranged)
 static void wrapper(float *a, int threads) { wrapped<<<1, threads>>>(a, 0); }
 static void callback(float *a, int threads) { escaping_wrapper<<<1, threads>>>(a, 0); }
 static void descend(float *a, int threads) { recursive<<<1, threads>>>(a, 0); if (opaque()) descend(a, threads + 1); }
@@ -82,6 +82,7 @@ void callers(float *a, int n) {
   (n ? chosen : not_chosen)<<<1, 32>>>(a, n);
   int sizes[] = {32, 64, 128};
   for (int i = 0; i < 3; i++) swept<<<1, sizes[i]>>>(a, 0);
+  for (int size : sizes) ranged<<<1, size>>>(a, 0);
   for (int i = 1; i <= 15; i++) many<<<1, 32 * i>>>(a, i);
   for (int i = 0; i < 1000; i++) repeated<<<1, 32>>>(a, 0);
   repeated<<<1, 32>>>(a, 0);
@@ -189,7 +190,7 @@ def test_what_host_code_does_not_settle_stays_open(planned, name):
 
 def test_each_path_gives_a_launch(planned):
     assert blocks(planned, "one_arm") == blocks(planned, "in_handler") == {64, 128}
-    assert blocks(planned, "swept") == {32, 64, 128}
+    assert blocks(planned, "swept") == blocks(planned, "ranged") == {32, 64, 128}
 
 
 def test_an_unknown_height_is_not_defaulted(planned):

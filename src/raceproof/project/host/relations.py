@@ -140,7 +140,7 @@ def _describe(values: _Values, kernel: Kernel) -> HostLaunch:
         not_defaulted=frozenset(name for name in open_sizes if name[-1] != "x"),
     )
     notes = (
-        f"{each.pointer} and {each.anchor} lie in one buffer, at a distance that was not read; they are taken not to overlap"
+        f"{each.pointer} and {each.anchor} are at an unknown distance in one buffer, and are taken not to overlap"
         for each in apart
     )
     launch = keeping(launch, connected(kept, host_variables))

@@ -124,6 +124,8 @@ def binary(op: str, left: Term, right: Term) -> Term:
 def compare(predicate: str, left: Term, right: Term) -> Term:
     if predicate[1] == "g":
         predicate, left, right = predicate.replace("g", "l"), right, left
+    if "offset" in (left.op, right.op) and split_pointer(left)[0] is split_pointer(right)[0]:
+        return compare(predicate.replace("u", "s"), split_pointer(left)[1], split_pointer(right)[1])
     if left.is_constant and right.is_constant:
         operands = (left.signed, right.signed) if predicate[0] == "s" else (left.value, right.value)
         return constant(1, _TESTS[predicate[-2:]](*operands))

@@ -130,8 +130,8 @@ class Dependence:
             start = outline.offset(missing.line, 1)
             following = index_at(outline.tokens, start)
             if any(following in each.span[1:] for each in outline.declarations):
-                cause = Cause(Place(missing.file, missing.line), f"{missing.header} is missing", "", is_missing=True)
-                self._doubtful_spans[os.path.abspath(missing.file)].append((start, start, cause))
+                gap = Cause(Place(missing.file, missing.line), f"{missing.header} is missing", "", is_missing=True)
+                self._doubtful_spans[os.path.abspath(missing.file)].append((start, start, gap))
         conditionals = []
         for file, outline in self._files.originals():
             conditionals += [(file, outline, each) for each in outline.directives.conditionals if not each.is_guard]
