@@ -6,12 +6,18 @@ from static_support import Kernels
 
 INCLUDES = """
 #include <cuda/barrier>
+#include <cuda/pipeline>
 #include <cuda_pipeline_primitives.h>
 #define FENCE __threadfence();
 #define LOCK while (atomicCAS(&lock, 0, 1)) {} FENCE
 #define UNLOCK FENCE atomicExch(&lock, 0);
 #define AWAIT(v) while (atomicAdd(&flag, 0) != v) {}
 #define COPY(to) __pipeline_memcpy_async(to, in + t, 4); __pipeline_commit();
+#define FETCH(k) pipe.producer_acquire(); \\
+  cuda::memcpy_async(s + (k) % 2 * 64 + t, in + t, cuda::aligned_size_t<4>(4), pipe); pipe.producer_commit();
+#define SHARE(count) unsigned lanes = __activemask(); int leader = __ffs(lanes) - 1, at; \\
+  if (t % 32 == leader) at = atomicAdd(b, count); \\
+  at = __shfl_sync(lanes, at, leader) + __popc(lanes & ((1u << t % 32) - 1));
 #define BAR(op, id, count) asm volatile("bar." #op " %0, " #count ";" :: "r"(id) : "memory");
 __shared__ cuda::barrier<cuda::thread_scope_block> gate;
 #define GATE(count) if (t == 0) init(&gate, count); SYNC
@@ -21,6 +27,8 @@ ANY_GRID = {"block": 128, "grid": None}
 ROWS = {
     "ranges": ("race-free", "int at = atomicAdd(b, 2); a[at] = t; a[at + 1] = t;", {"block": None, "grid": None}),
     "ranges_too_short": ("race", "int at = atomicAdd(b, 1); a[at] = t; a[at + 1] = t;"),
+    "shared_ticket": ("race-free", "if (in[i]) { SHARE(__popc(lanes)) a[at] = t; }", ANY_GRID),
+    "shared_ticket_too_short": ("race", "if (in[i]) { SHARE(1) a[at] = t; }", ANY_GRID),
     "falling_counter": ("race", "a[atomicAdd(&ticket, 1)] = t; atomicSub(&ticket, 1);"),
     "reset_under_lock": ("race", "LOCK unsigned at = atomicAdd(&ticket, 1); ticket = 0; UNLOCK a[at] = i;", BLOCKS),
     "locked": ("race-free", "LOCK a[0] += i; UNLOCK", {"block": None, "grid": None}),
@@ -50,7 +58,8 @@ ROWS = {
     ),
     "last_of_any_grid": (
         "race-free",
-        "a[i] = 1; FENCE if (atomicInc(&ticket, gridDim.x - 1) == gridDim.x - 1) { FENCE for (int k = 0; k < gridDim.x; k++) b[0] += a[k]; }",
+        "a[i] = 1; FENCE if (atomicInc(&ticket, gridDim.x - 1) == gridDim.x - 1)"
+        "{ FENCE for (int k = 0; k < gridDim.x; k++) b[0] += a[k]; }",
         {"block": 1, "grid": None},
     ),
     "named_halves": ("race-free", "s[t] = 1; BAR(sync, 1 + t / 64, 64) a[i] = s[t ^ 63];", ANY_GRID),
@@ -69,13 +78,24 @@ ROWS = {
     "gated": ("race-free", "GATE(128) s[t] = 1; gate.arrive_and_wait(); a[i] = s[0];", ANY_GRID),
     "gated_rounds": (
         "race-free",
-        "GATE(128) for (int k = 0; k < n; k++) { s[t] = k; gate.arrive_and_wait(); a[i] += s[0]; gate.arrive_and_wait(); }",
+        "GATE(128) for (int k = 0; k < n; k++)"
+        "{ s[t] = k; gate.arrive_and_wait(); a[i] += s[0]; gate.arrive_and_wait(); }",
         ANY_GRID,
     ),
     "written_after_arrival": (
         "race",
         "GATE(128) auto token = gate.arrive(); s[t] = 1; gate.wait(cuda::std::move(token)); a[i] = s[0];",
         ANY_GRID,
+    ),
+    "pipelined": (
+        "race-free",
+        "auto pipe = cuda::make_pipeline(); FETCH(0) for (int k = 0; k < n; k++)"
+        "{ FETCH(k + 1) pipe.consumer_wait(); SYNC a[t] += s[k % 2 * 64 + 63 - t]; SYNC pipe.consumer_release(); }",
+    ),
+    "pipelined_reads_ahead": (
+        "race",
+        "auto pipe = cuda::make_pipeline(); FETCH(0) for (int k = 0; k < n; k++)"
+        "{ FETCH(k + 1) pipe.consumer_wait(); SYNC a[t] += s[127 - t]; SYNC pipe.consumer_release(); }",
     ),
     "own_copy_awaited": ("race-free", "COPY(s + t) __pipeline_wait_prior(0); a[t] = s[t];"),
     "own_copy_in_flight": ("race", "a[t] = s[t]; __pipeline_memcpy_async(s + t, in + t, 4); b[t] = s[t];"),

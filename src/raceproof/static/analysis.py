@@ -15,6 +15,7 @@ from raceproof.static.alarms import Alarm
 from raceproof.static.arrivals import Arrivals
 from raceproof.static.assumptions import Assumptions, narrowed
 from raceproof.static.atomics import Atomics
+from raceproof.static.groups import group_facts
 from raceproof.static.handoffs import Handoffs
 from raceproof.static.inference.evaluation import infer
 from raceproof.static.locks import Locks
@@ -115,7 +116,7 @@ class _Analyser:
         self.thread = Pair(protocol.symbols, "same thread")
         self.atomics = Atomics(protocol, self.questions)
         if self.atomics.reads:
-            self.questions.axioms.append(self.atomics.tickets)
+            self.questions.axioms += [self.atomics.tickets, group_facts]
         self.settled: set[tuple[str, frozenset[tuple[str, int]]]] = set()
         # Ordering that the queries leave out can only remove races, so proofs stand but alarms need a replay.
         self.orders_more = (

@@ -18,7 +18,7 @@ from raceproof.static.protocol import Touch
 from raceproof.static.questions import Conflict
 
 _MAX_CHAIN = 3
-_MAX_THREADS = 60
+_MAX_THREADS = 200
 
 
 class Handoffs:

@@ -65,9 +65,9 @@ class Questions:
         if not formula.has_applications:
             return formula
         formula = all_of(formula, definitions(formula))
-        return all_of(
-            formula, self.assumptions.about_elements(formula), *(axiom(pair, formula) for axiom in self.axioms)
-        )
+        for axiom in self.axioms:
+            formula = all_of(formula, axiom(pair, formula))
+        return all_of(formula, self.assumptions.about_elements(formula))
 
     def essential(self, pair: Pair, core: Term) -> Term:
         """Enough for most proofs."""

@@ -225,7 +225,7 @@ def phase_barrier(thread: Thread, instruction: ins.PhaseBarrier, kind: Type | No
     for place in places(thread, instruction.address):
         if place.allocation.space != "shared" or not place.certain:
             raise UndecidedError("an mbarrier that may lie outside its shared variable", instruction.location)
-        details = {"atomicity": ins.Atomicity("block", "relaxed")} if atomic else {}
+        details = {"atomicity": ins.Atomicity("block", "relaxed")} if atomic else {"value": argument}
         _touch(thread, instruction, place, "atomic" if atomic else "write", constant(8), **details)
         step = BarrierStep(
             instruction=instruction,

@@ -2,15 +2,17 @@
 
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
-from raceproof.ir.values import Type
+from raceproof.ir.values import I32, Type
 from raceproof.launch import WARP_SIZE
+from raceproof.static.groups import is_group
 from raceproof.static.inference.thread import Thread, natural_width
 from raceproof.static.inference.words import Word, select, word
 from raceproof.static.logic.arithmetic import Width, bit_and, bit_xor, floor_divide, modulo, power_of_two
-from raceproof.static.logic.booleans import all_of, at_most, choose, differ, less
-from raceproof.static.logic.rewriting import Substitution
+from raceproof.static.logic.booleans import all_of, at_most, choose, differ, equal, implies, less
+from raceproof.static.logic.rewriting import Substitution, define
 from raceproof.static.logic.terms import TRUE, Symbol, Term, apply, constant, subterms
 from raceproof.static.protocol import BarrierStep, Marker, Meeting
+from raceproof.static.symbols import Domain
 
 FULL_MASK = constant(2**WARP_SIZE - 1)
 
@@ -46,20 +48,20 @@ def named_barrier(thread: Thread, instruction: ins.NamedBarrier) -> None:
     thread.acquire()
 
 
-def _comes_from_active_lanes(mask: Term) -> bool:
-    return any(
-        isinstance(subject := term.symbol.subject, ins.WarpOperation) and subject.op in ("activemask", "match_any")
-        for term in subterms(mask)
-        if term.op == "apply"
-    )
-
-
 def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type | None) -> Word | None:
     mask = thread.value(instruction.mask).read(Width(32, False), of_index=False).term if instruction.mask else None
-    if mask is None or _comes_from_active_lanes(mask):
-        # These lanes are here by construction, but which they are is up to the scheduler, so nothing is concluded.
+    if mask is None or any(map(is_group, subterms(mask))):
+        # These lanes are here by construction, but which they are is up to the scheduler, so they order nothing.
+        here = thread.emit(Marker(instruction=instruction))
+        if (
+            result
+            and mask
+            and is_group(mask)
+            and instruction.op == "shuffle_idx"
+            and (value := _from_leader(thread, instruction, mask, here))
+        ):
+            return value
         mask = None
-        thread.emit(Marker(instruction=instruction))
     else:
         thread.emit(Meeting(instruction=instruction, scope="warp", mask=mask, orders=instruction.op == "sync"))
     if instruction.op == "sync":
@@ -67,7 +69,11 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     if result is None:
         return None
     name, width = f"a warp's {instruction.op.replace('_', ' ')}", natural_width(result)
-    if mask is None or instruction.op == "match_any":
+    if instruction.op in ("activemask", "match_any"):
+        group = thread.private(name, Domain(1, FULL_MASK.high), instruction)
+        thread.group_guards[group.term] = (thread.guard, thread.rounds)
+        return group
+    if mask is None:
         return thread.private(name, width, instruction)
     if instruction.op.startswith("shuffle") and instruction.result in thread.relevance.registers:
         return _shuffle(thread, instruction, mask, name, width)
@@ -104,3 +110,25 @@ def _shuffle(thread: Thread, instruction: ins.WarpOperation, mask: Term, name: s
     there = Substitution({symbols.rank: rank})
     present = all_of(less(rank, symbols.block_size[0]), there(guard), has_lane(mask, source))
     return select(present, word(there(value.term)), unknown)
+
+
+def _from_leader(thread: Thread, instruction: ins.WarpOperation, group: Term, here: Marker) -> Word | None:
+    """A broadcast from the group's lowest lane, which is here too with the same mask, though maybe in another round."""
+    symbols = thread.symbols
+    lane = thread.function(f"ctz:{WARP_SIZE}", I32, [group], WARP_SIZE).term
+    asked, packed = (thread.value(argument).term for argument in instruction.arguments[1:])
+    from_lowest = asked is lane and packed is constant(WARP_SIZE - 1)
+    all_come = thread.group_guards.get(group) == (thread.guard, thread.rounds)
+    if not (from_lowest and all_come) or thread.probing or symbols.rank is not symbols.thread[0]:
+        return None
+    counters = [loop.counter for loop in thread.loops if not loop.counter.is_constant]
+    own = [term for term in (*symbols.thread, *symbols.block, *counters) if not term.is_constant]
+    rounds = {counter: apply(Symbol("a leader's round", "opaque", 0, counter.high), own) for counter in counters}
+    leader = Substitution({symbols.rank: symbols.warp * WARP_SIZE + lane, **rounds})
+    value, width = thread.value(instruction.arguments[0]), natural_width(I32)
+
+    def fact(result: Term) -> Term:
+        present = all_of(leader(all_of(symbols.inside, here.reached)), equal(leader(group), group))
+        return implies(here.reached, all_of(present, equal(result, leader(value.read(width).term))))
+
+    return word(define(Symbol("a leader's value", "opaque", width.low, width.high), own, fact))

@@ -9,15 +9,15 @@ from raceproof.static.inference import trips
 from raceproof.static.inference.words import Word, select, word
 from raceproof.static.logic.arithmetic import Width, floor_divide, modulo, power_of_two, quotient, unwrapped, wrap
 from raceproof.static.logic.booleans import equal, minimum, negate
-from raceproof.static.logic.rewriting import Substitution
+from raceproof.static.logic.rewriting import Substitution, assuming
 from raceproof.static.logic.terms import (
+    FALSE,
+    TRUE,
     ZERO,
     Symbol,
     Term,
     apply,
-    combine,
     constant,
-    constant_part,
     in_order,
     monomials,
     subterms,
@@ -26,6 +26,8 @@ from raceproof.static.logic.terms import (
 
 _MAX_PERIOD = 8
 _MAX_SHIFT = 8
+_MAX_GROUP = 4
+_MAX_GUESSED_SIZE = 300
 
 Form = Callable[[Term], Word]
 
@@ -54,7 +56,8 @@ def solve(carried: list[Carried], trial_round: Term) -> None:
         # Signed steps promise nothing about a value that passes through a wrap on its way round.
         wraps = (term for term in subterms(each.following) if term.op == "wrap" and each.current in term.variables)
         each.never_wraps &= each.register.type.kind == "pointer" or not any(wraps)
-    unsolved = {each.current: each for each in carried}
+    everything = {each.current: each for each in carried}
+    unsolved = dict(everything)
     solved: dict[Term, Carried] = {}
 
     def in_closed_form(term: Term, round_number: Term) -> Term:
@@ -72,7 +75,8 @@ def solve(carried: list[Carried], trial_round: Term) -> None:
                 _affine(each, {*unsolved, *solved, trial_round})
                 or _geometric(each)
                 or _delayed(each, unsolved, in_closed_form)
-                or _periodic(each, {other.current: other for other in carried}, trial_round)
+                or _periodic(each, everything, trial_round)
+                or _inductive(each, everything, trial_round)
             )
             if each.form:
                 solved[each.current] = unsolved.pop(each.current)
@@ -81,7 +85,7 @@ def solve(carried: list[Carried], trial_round: Term) -> None:
         del unsolved[each.current]
     for each in unsolved.values():
         each.exact = False
-        each.form = _approximated(each, carried, trial_round)
+        each.form = _approximated(each, everything, trial_round)
 
 
 def _step(carried: Carried) -> Term:
@@ -138,17 +142,20 @@ def _delayed(
     return form
 
 
-def _periodic(carried: Carried, everything: dict[Term, Carried], trial_round: Term) -> Form | None:
-    """Swapped buffers, toggles and rings: values that return to where they began."""
+def _with_sources(carried: Carried, everything: dict[Term, Carried]) -> list[Carried]:
+    """The value first, and all that its changes depend on."""
     group = [carried]
     for member in group:
-        if trial_round in member.following.variables:
-            return None
-        group += [
-            everything[term]
-            for term in in_order(member.following.variables & everything.keys())
-            if everything[term] not in group
-        ]
+        sources = map(everything.__getitem__, in_order(member.following.variables & everything.keys()))
+        group += [source for source in sources if source not in group]
+    return group
+
+
+def _periodic(carried: Carried, everything: dict[Term, Carried], trial_round: Term) -> Form | None:
+    """Swapped buffers, toggles and rings: values that return to where they began."""
+    group = _with_sources(carried, everything)
+    if any(trial_round in member.following.variables for member in group):
+        return None
     states = [tuple(member.first.term for member in group)]
     for _ in range(_MAX_PERIOD):
         advance = Substitution({member.current: value for member, value in zip(group, states[-1], strict=True)})
@@ -169,13 +176,47 @@ def _cycle(values: list[Word], round_number: Term) -> Word:
     return result
 
 
-def _arm(term: Term, condition: Term, position: int) -> Term:
-    """The term where the condition holds (position 1) or fails (2)."""
-    parts = [
-        (part.args[position] if part.op == "choice" and part.args[0] is condition else part, scale)
-        for part, scale in monomials(term)
+def _guess(group: list[Carried], followings: list[Term]) -> list[Term] | None:
+    """The steps of values that grow evenly together, guessed from the first round and checked by induction."""
+    widths, firsts = [each.width for each in group], [each.first.term for each in group]
+
+    def advanced(state: list[Term]) -> list[Term]:
+        now = Substitution({each.current: wrap(value, each.width) for each, value in zip(group, state, strict=True)})
+        return [unwrapped(now(following), width.bits) for following, width in zip(followings, widths, strict=True)]
+
+    steps = [following - first for following, first in zip(advanced(firsts), firsts, strict=True)]
+    if not all(step.is_constant for step in steps):
+        return None
+    number = variable(Symbol("round", "counter", 0, trips.ENDLESS))
+    state = [first + step * number for first, step in zip(firsts, steps, strict=True)]
+    errors = (following - value - step for following, value, step in zip(advanced(state), state, steps, strict=True))
+    return (
+        steps
+        if all(modulo(error, 1 << width.bits) is ZERO for error, width in zip(errors, widths, strict=True))
+        else None
+    )
+
+
+def _inductive(carried: Carried, everything: dict[Term, Carried], trial_round: Term) -> Form | None:
+    """A queue's head and tail, say: they test each other, maybe under one condition that the loop does not change."""
+    group = _with_sources(carried, everything)
+    followings, changing = [each.following for each in group], {trial_round, *everything}
+    if len(group) > _MAX_GROUP or any(
+        each.size > _MAX_GUESSED_SIZE or trial_round in each.variables for each in followings
+    ):
+        return None
+    fixed = next(
+        (term for term in subterms(*followings) if term.op in ("<=0", "==0") and term.variables.isdisjoint(changing)),
+        TRUE,
+    )
+    arms = [
+        _guess(group, [assuming(each, fixed, truth) if fixed is not TRUE else each for each in followings])
+        for truth in (TRUE, FALSE)
     ]
-    return combine(parts, constant_part(term))
+    if arms[0] is None or arms[1] is None:
+        return None
+    if_true, if_false, first = arms[0][0], arms[1][0], carried.first.term
+    return lambda number: select(fixed, word(first + if_true * number), word(first + if_false * number))
 
 
 def _frozen(unsolved: list[Carried], changing: set[Term]) -> list[Carried]:
@@ -185,11 +226,11 @@ def _frozen(unsolved: list[Carried], changing: set[Term]) -> list[Carried]:
     if test is None:
         return []
     moving = changing | {each.current for each in unsolved}
-    for position, condition in ((1, test), (2, negate(test))):
+    for condition in (test, negate(test)):
         stepping: dict[Carried, Form] = {}
         for each in unsolved:
-            trial = replace(each, following=_arm(each.following, test, position))
-            if _arm(each.following, test, 3 - position) is each.current and (
+            trial = replace(each, following=assuming(each.following, condition, TRUE))
+            if assuming(each.following, condition, FALSE) is each.current and (
                 form := _affine(trial, moving) or _geometric(trial)
             ):
                 stepping[each] = form
@@ -211,13 +252,11 @@ def _until(form: Form, last: Term, round_number: Term) -> Word:
     return form(minimum(round_number, last))
 
 
-def _approximated(carried: Carried, everything: list[Carried], trial_round: Term) -> Form:
+def _approximated(carried: Carried, everything: dict[Term, Carried], trial_round: Term) -> Form:
     """An unknown function of all that the value depends on, so that it is uniform if those are."""
-    sources, inputs = [carried], set[Term]()
-    for source in sources:
-        inputs |= source.first.term.variables | source.following.variables
-        sources += [other for other in everything if other.current in inputs and other not in sources]
-    arguments = in_order(inputs - {trial_round, *(other.current for other in everything)})
+    sources = _with_sources(carried, everything)
+    inputs = frozenset[Term]().union(*(source.first.term.variables | source.following.variables for source in sources))
+    arguments = in_order(inputs - {trial_round, *everything})
     step, first, width = _step(carried), carried.first, carried.width
     if carried.never_wraps and carried.current not in _bare(step) and (step.low >= 0 or step.high <= 0):
         low, high = (0, width.high - width.low) if step.low >= 0 else (width.low - width.high, 0)

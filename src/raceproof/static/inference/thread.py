@@ -14,7 +14,7 @@ from raceproof.static.logic.arithmetic import Width, modulo
 from raceproof.static.logic.booleans import as_condition
 from raceproof.static.logic.terms import TRUE, Symbol, Term, apply, constant
 from raceproof.static.protocol import Event, Repeat
-from raceproof.static.symbols import Symbols
+from raceproof.static.symbols import Domain, Symbols
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
 
@@ -39,6 +39,7 @@ class Thread:
         self.guard = TRUE
         self.probing = False  # a trial pass over a loop, whose events are thrown away
         self.after_acquire = False  # a fence or the like may have ordered other threads' stores before this point
+        self.group_guards: dict[Term, tuple[Term, tuple[Term, ...]]] = {}  # where each mask of active lanes was taken
         self.strides: set[Term] = set()
         self.assumptions: set[str] = set()
         self._positions = count()
@@ -74,7 +75,7 @@ class Thread:
     def opaque(
         self,
         name: str,
-        width: Width,
+        width: Width | Domain,
         among: Iterable[Term],
         subject: ins.Instruction | None = None,
         key: object = None,
@@ -86,7 +87,7 @@ class Thread:
         arguments = [*among, *(loop.counter for loop in self.loops)]
         return word(apply(symbol, [*places, *(argument for argument in arguments if not argument.is_constant)]))
 
-    def private(self, name: str, width: Width, subject: ins.Instruction | None = None) -> Word:
+    def private(self, name: str, width: Width | Domain, subject: ins.Instruction | None = None) -> Word:
         return self.opaque(name, width, self.symbols.thread + self.symbols.block, subject)
 
     def function(self, name: str, result: Type, arguments: Iterable[Term], high: int | None = None) -> Word:

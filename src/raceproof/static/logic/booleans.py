@@ -56,6 +56,10 @@ def _is_zero(term: Term) -> Term:
         return TRUE if term is ZERO else FALSE
     if parts := _decided_by_choice(term):
         return either(parts[0], _is_zero(parts[1]), _is_zero(parts[2]))
+    if len(term.args) == 2 and term.op == "sum" and term.data in (((1, -1), 0), ((-1, 1), 0)):
+        one, other = term.args
+        if one.op == other.op == "wrap" and one.data[0] == other.data[0] and (one.args[0] - other.args[0]).is_constant:
+            return FALSE if (one.args[0] - other.args[0]).low % (1 << one.data[0].bits) else TRUE
     if constant_part(term) % gcd(*[scale * monomial.stride for monomial, scale in monomials(term)]):
         return FALSE
     divisor = content(term) * (1 if next(monomials(term))[1] > 0 else -1)

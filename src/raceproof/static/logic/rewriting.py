@@ -88,6 +88,15 @@ def at(term: Term, old: Term, new: Term | int) -> Term:
     return Substitution({old: new})(term)
 
 
+def assuming(term: Term, condition: Term, truth: Term) -> Term:
+    """The term where the condition is TRUE, or FALSE."""
+    done = {condition: truth, booleans.negate(condition): booleans.negate(truth)}
+    for part in subterms(term, known=set(done)):
+        args = [done[arg] for arg in part.args]
+        done[part] = part if tuple(args) == part.args else rebuild(part, args)
+    return done[term]
+
+
 def define(symbol: Symbol, parameters: Iterable[Term], fact: Callable[[Term], Term]) -> Term:
     """Applies a new function to the variables, and records what holds of its result for all their values."""
     variables = in_order(parameters)
