@@ -58,7 +58,9 @@ class Alarm:
     def approximated(self) -> tuple[str, ...]:
         found = dependence(self.conflict.events)
         hidden = [] if found.control or found.data else approximated_terms([self.conflict.clash])
-        return source_names(self._protocol, found.control + found.data + hidden)
+        loops = (loop for event in self.conflict.events for loop in event.loops if not loop.exact)
+        names = source_names(self._protocol, found.control + found.data + hidden)
+        return names or tuple(dict.fromkeys(f"rounds at line {loop.instruction.location.line}" for loop in loops))
 
     @cached_property
     def small_model(self) -> Model:

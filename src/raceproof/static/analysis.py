@@ -158,7 +158,7 @@ class _Analyser:
                 and solver.decide(self._with_elements(all_of(*self.protocol.symbols.facts, self.assumptions.condition)))
                 is UNSAT
             )
-            parties = stated + ([] if alone else [f"the assertions in {kernel.name}"])
+            parties = stated + ([] if alone or not self.protocol.facts else [f"the assertions in {kernel.name}"])
             raise ContradictionError(
                 f"contradictory assumptions: no launch that is left open satisfies {' and '.join(parties)}"
             )

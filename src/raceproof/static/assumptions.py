@@ -73,6 +73,13 @@ class Assumptions:
         elements = [self._number(syntax.Item(fact.array, syntax.Number(0))) for fact in ranges]
         return all_of(*(instance for fact in ranges for instance in self._instances(fact, elements)))
 
+    def room_for_distinct(self) -> Iterator[tuple[Allocation, Term]]:
+        """How many elements an array can have if they are distinct and lie in a range."""
+        distinct = {fact.array for fact in self._array_facts if fact.kind == "distinct"}
+        for fact in self._array_facts:
+            if fact.bounds and fact.array in distinct:
+                yield self._array(fact.array)[0], self._number(fact.bounds[1]) - self._number(fact.bounds[0])
+
     def _array(self, name: str) -> tuple[Allocation, Type]:
         allocation = self._symbols.pointers.pointees.get(name)
         allocation = allocation or next(each for each in self._symbols.kernel.allocations if each.name == name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import combinations, permutations
+from math import prod
 from typing import NamedTuple
 
 from raceproof.expression import ArrayFact, Expression, Name, Number, Operation
@@ -90,12 +91,29 @@ def _extents(alarm: Alarm, scalars: list[Term]) -> Iterator[Expression]:
             yield from (_binary("*", grid_size, Number(step)) for step in sorted(steps - {0, 1, threads.low}))
 
 
+def _has_room(alarm: Alarm, array: str) -> bool:
+    """Whether the array's type and the elements that it selects allow a different index for each thread."""
+    symbols = alarm.questions.protocol.symbols
+    element = next(each.element for each in symbols.kernel.allocations if each.name == array)
+    in_block = min(prod(size.high for size in symbols.block_size), symbols.most_threads)
+    in_grid = in_block * prod(size.high for size in symbols.grid_size)
+    if element and element.size < 4 and in_grid > 1 << 8 * element.size:
+        return False
+    return all(
+        touch.allocation.size // touch.size.high
+        >= (prod(size.low for size in symbols.block_size + symbols.grid_size * (not touch.copy_of)))
+        for touch in alarm.conflict.events
+        if isinstance(touch, Touch) and touch.allocation.size and touch.size.high
+    )
+
+
 def candidates(alarm: Alarm) -> Iterator[Expression]:
     scalars = _scalars(alarm)
     names = [Name(term.symbol.name) for term in scalars]
     arguments = [Name(term.symbol.name) for term in scalars if term.symbol.role == "argument"]
     for array in _index_arrays(alarm):
-        yield ArrayFact("distinct", array)
+        if _has_room(alarm, array):
+            yield ArrayFact("distinct", array)
         yield ArrayFact("sorted", array)
         yield from (ArrayFact("range", array, (Number(0), argument)) for argument in arguments)
     for argument in arguments:

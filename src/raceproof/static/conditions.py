@@ -18,7 +18,8 @@ from raceproof.static.candidates import Bound, bounds, candidates
 from raceproof.static.logic.booleans import all_of, at_most
 from raceproof.static.logic.rewriting import Model
 from raceproof.static.logic.terms import TRUE, Term, subterms
-from raceproof.static.protocol import Touch
+from raceproof.static.protocol import Event, Touch
+from raceproof.static.races import overlap
 from raceproof.static.solving.linear import LinearEncoding
 from raceproof.static.solving.query import Answer, Query
 from raceproof.static.solving.solver import Solver
@@ -113,6 +114,8 @@ class _Case:
         if self.single in conditions:
             return True
         conflict, solver = self.alarm.conflict, self.questions.solver
+        if not all(self._reads_something_written(event, conditions) for event in conflict.events):
+            return False
         pair, (one, other) = conflict.pair, conflict.events
         reached = self.questions.complete(pair, conflict.reached, conflict.events)
         again = [
@@ -130,6 +133,20 @@ class _Case:
             not solver.refutes(self._under(all_of(reached, wish), conditions))
             or (wish is not TRUE and solver.refutes(all_of(reached, wish)))
             for wish in [TRUE, *again, *(at_most(2, size) for size in sizes if not size.is_constant)]
+        )
+
+    def _reads_something_written(self, read: Event, conditions: list[Expression]) -> bool:
+        """A block so small that a read of shared memory meets no write at all is not what the kernel is for."""
+        if not isinstance(read, Touch) or read.writes or read.allocation.space != "shared":
+            return True
+        pair = self.alarm.conflict.pair
+        threads = all_of(pair.both(self.symbols.inside), pair.first(read.reached))
+        return any(
+            not self.questions.solver.refutes(
+                self._under(all_of(threads, pair.second(write.reached), overlap(pair, read, write)), conditions)
+            )
+            for write in self.questions.protocol.touches
+            if write.writes and write.allocation is read.allocation
         )
 
     def conditions(self, earlier: list[Expression], excused: list["_Case"]) -> list[Expression] | None:

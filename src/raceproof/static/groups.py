@@ -5,7 +5,7 @@ ranks the group, which is how one leader's ticket is shared out.
 """
 
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import combinations, permutations
 from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
@@ -58,6 +58,10 @@ def group_facts(pair: Pair, formula: Term) -> Term:
     leaders = [term for term in _applications(formula, "ctz") if is_group(term.args[0])]
     ranks = list(_ranks(pair.symbols, counts))
     facts = [at_most(leader, _own_lane(pair.symbols, leader.args[0])) for leader in leaders]
+    for alike in (sizes, leaders):
+        facts += [
+            implies(equal(one.args[0], other.args[0]), equal(one, other)) for one, other in combinations(alike, 2)
+        ]
     for rank in ranks:
         facts += [
             implies(all_of(rank.is_member, equal(rank.group, size.args[0])), less(rank.value, size)) for size in sizes

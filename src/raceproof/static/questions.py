@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from raceproof.static.assumptions import Assumptions
-from raceproof.static.logic.booleans import all_of, conjuncts, equal, implies
+from raceproof.static.logic.booleans import all_of, at_most, conjuncts, equal, implies
 from raceproof.static.logic.rewriting import Substitution, approximations, definitions
 from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, combine, constant_part, monomials, variable
 from raceproof.static.pairs import Pair
@@ -47,7 +47,9 @@ class Questions:
         self._late = [fact for fact in stated if _reads_changing_memory(fact)]
         self._always = all_of(*(_statement(fact) for fact in stated if fact not in self._late))
         self._implicit = [fact for fact in protocol.facts if fact.implicit]
-        self.launch = all_of(*protocol.symbols.facts, assumptions.condition, *self._at_the_corners(stated))
+        self.launch = all_of(
+            *protocol.symbols.facts, assumptions.condition, *self._at_the_corners(stated), *self._enough_values()
+        )
 
     def _at_the_corners(self, stated: list[Fact]) -> list[Term]:
         """The kernel's assertions for its first and last threads, which bounds the sizes that a witness may use."""
@@ -60,6 +62,19 @@ class Questions:
         statements = [_statement(fact) for fact in stated if fact not in self._late]
         own = [each for each in statements if not any(isinstance(term.symbol.subject, Term) for term in each.variables)]
         return [corner(statement) for statement in own for corner in corners]
+
+    def _enough_values(self) -> list[Term]:
+        """Where every thread reads an element of its own, distinct elements need as many values as there are threads."""
+        symbols = self.protocol.symbols
+        return [
+            at_most(symbols.block_size[0], room)
+            for array, room in self.assumptions.room_for_distinct()
+            for touch in self.protocol.touches
+            if touch.allocation is array
+            and touch.reached is TRUE
+            and symbols.thread[0] in dict(monomials(touch.offset))
+            and not touch.offset.has_applications
+        ]
 
     def _closed(self, pair: Pair, formula: Term) -> Term:
         if not formula.has_applications:

@@ -36,6 +36,7 @@ from raceproof.static.protocol import LoopTest, Repeat
 ENDLESS = 1 << 64
 _MAX_LISTED_ROUNDS = 16
 _MAX_SCANNED_ROUNDS = 66
+_MAX_SCANNED_SIZE = 300
 
 
 def _slope(term: Term, counter: Term) -> tuple[Term, Term] | None:
@@ -82,12 +83,10 @@ def most_rounds(continues: Term, counter: Term) -> int:
         linear = _linear(test, counter) if test.op == "<=0" else None
         if linear and linear[1].low > 0:
             bounds.append(max(-linear[0].low // linear[1].low + 1, 0))
-        elif test.variables == {counter} or any(
-            term.op == "2**" and counter in term.variables for term in subterms(test)
-        ):
-            bounds += [
-                next((number for number in range(_MAX_SCANNED_ROUNDS) if at(test, counter, number) is FALSE), ENDLESS)
-            ]
+        elif counter in test.variables and test.size < _MAX_SCANNED_SIZE:
+            short = test.variables == {counter} or any(term.op == "2**" for term in subterms(test))
+            numbers = range(_MAX_SCANNED_ROUNDS) if short else () if linear else (1 << bits for bits in range(20))
+            bounds.append(next((number for number in numbers if at(test, counter, number) is FALSE), ENDLESS))
     return 0 if continues is FALSE else min(bounds)
 
 
