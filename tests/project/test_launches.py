@@ -95,6 +95,22 @@ __global__ void by_struct(Image image, bool flag, float *missing) { image.pixels
 #define COPY(name) __global__ void name(const float *in, float *out, int n) { \\
   if (int(threadIdx.x) < n) out[threadIdx.x] = in[threadIdx.x]; }
 COPY(same) COPY(shifted) COPY(halves) COPY(distinct) COPY(swapped)
+COPY(fed_back) COPY(ping_pong) COPY(same_element) COPY(replaced_element) KERNEL(also_by_template)
+__device__ float table[64];
+__global__ void by_name(float *out) { out[threadIdx.x] = table[threadIdx.x + 1]; }
+template <class T> void never_instantiated(T *a) { also_by_template<<<1, 128>>>(a, 0); }
+void carried(float *a, float *b, float **buffers, int n) {
+  also_by_template<<<1, 32>>>(a, 0);
+  float *source = a, *p = a, *q = b, *address;
+  for (int i = 0; i < n; i++) { fed_back<<<1, 32>>>(source, b, 32); source = b; }
+  for (int i = 0; i < n; i++) { ping_pong<<<1, 32>>>(p, q, 32); float *old = p; p = q; q = old; }
+  same_element<<<1, 32>>>(buffers[n], buffers[n], 32);
+  float *before = buffers[n];
+  buffers[0] = a;
+  replaced_element<<<1, 32>>>(before, buffers[n], 32);
+  cudaGetSymbolAddress((void **)&address, table);
+  by_name<<<1, 32>>>(address);
+}
 void pointers(float *a, int n) {
   by_struct<<<1, 32>>>({3, a, n, n}, true, nullptr);
   float *d, *e;
@@ -205,7 +221,7 @@ def test_a_wrapper_is_read_through_its_callers(planned):
     assert first.origin != second.origin
 
 
-@pytest.mark.parametrize("name", ["escaping_wrapper", "escaping_kernel", "recursive"])
+@pytest.mark.parametrize("name", ["escaping_wrapper", "escaping_kernel", "recursive", "also_by_template"])
 def test_a_launch_that_is_read_does_not_hide_one_that_is_not(planned, name):
     assert blocks(planned, name) == {32, None}
 
@@ -229,11 +245,13 @@ def test_struct_arguments(planned):
 
 def test_aliases(planned):
     assert only(planned, "same").aliases == (("in", "out"),)
-    assert only(planned, "distinct").aliases == ()
+    assert only(planned, "same_element").aliases == (("in", "out"),)
+    assert {only(planned, name).aliases for name in ("distinct", "ping_pong", "replaced_element")} == {()}
+    assert {check.launch.aliases for check in planned["fed_back"]} == {(), (("in", "out"),)}
     assert {check.launch.aliases for check in planned["swapped"]} == {(), (("in", "out"),)}
 
 
-@pytest.mark.parametrize(("name", "verdict"), [("shifted", "race"), ("halves", "race-free")])
+@pytest.mark.parametrize(("name", "verdict"), [("shifted", "race"), ("by_name", "race"), ("halves", "race-free")])
 def test_pointers_into_one_buffer(planned, name, verdict):
     (check,) = planned[name]
     assert check_kernel(*check[:3]).verdict == verdict

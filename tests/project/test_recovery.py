@@ -49,6 +49,9 @@ __global__ void needs_specialisation(float *a) { a[threadIdx.x * Stride<float>::
 __global__ void needs_default(float *a) { a[threadIdx.x % HALF_TILE] = 1; }
 __global__ void needs_switch(float *a) { wait(); }
 __global__ void needs_loop_macro(float *a) { FOR_EACH(i, 32) { a[i] = 1; } }
+__device__ int slot(int i) { return i; }
+DEVICE_INLINE int slot(unsigned i) { return 0; }
+__global__ void needs_attribute(float *a) { a[slot(threadIdx.x)] = 1; }
 __global__ void needs_version(float *a) {
 #if AT_LEAST(2, 1)
   __syncthreads();
@@ -127,6 +130,7 @@ def test_only_the_kernel_that_needs_nothing_is_checked(device):
         ("needs_loop_macro", "FOR_EACH"),
         ("needs_version", "AT_LEAST"),
         ("needs_bound", "BOUND"),
+        ("needs_attribute", "DEVICE_INLINE"),
     ],
 )
 def test_a_kernel_that_needs_something_missing_names_it(device, kernel, name):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from raceproof.expression import Expression, Name, Number, Operation
 from raceproof.ir.instructions import Offset
 from raceproof.ir.kernel import Kernel, Parameter
-from raceproof.ir.values import I64, Register, Value
+from raceproof.ir.values import I64, Address, Register, Value
 
 if TYPE_CHECKING:
     from raceproof.project.host.relations import Displacement
@@ -25,7 +25,8 @@ def displace(kernel: Kernel, displacements: Sequence["Displacement"]) -> Kernel:
             distance = Register(each.argument, I64)
             parameters[each.argument] = Parameter(each.argument, distance, True, None, pointer.position, pointer.offset)
             indices.append((distance, each.scale))
-        anchor = parameters[each.anchor].register
+        variables = (Address(held) for held in kernel.allocations if held.name == each.anchor)
+        anchor: Value = parameters[each.anchor].register if each.anchor in parameters else next(variables)
         computed = Offset(anchor, indices, each.constant, location=kernel.location, result=pointer.register)
         kernel.blocks[0].instructions.insert(0, computed)
         kernel.allocations = [allocation for allocation in kernel.allocations if allocation is not pointer.pointee]

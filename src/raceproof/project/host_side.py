@@ -55,6 +55,8 @@ def find_launches(
     doubts |= dict.fromkeys(_launched_from_device_code(files), "from device code")
     launches = read_launches(text, doubts.keys() | _declared_for_other_files(files))
     doubts |= dict.fromkeys(launched_elsewhere, "from another file")
+    for name in _launched_by_unused_templates(files, launches.functions):
+        doubts.setdefault(name, "from a template that this file does not instantiate")
     found = {}
     for entry in entries:
         sites = launches.sites.get(entry.symbol, [])
@@ -89,6 +91,18 @@ def _keep_unused_wrappers(files: Files) -> None:
     ]
     if starts:
         files.edit(files.path, [Edit(start, start, "__attribute__((used)) ") for start in starts])
+
+
+def _launched_by_unused_templates(files: Files, compiled: set[str]) -> set[str]:
+    outline = files.original(files.path)
+    names: set[str] = set()
+    for each in outline.declarations:
+        is_template = each.is_template or (each.owner and each.owner.is_template)
+        if is_template and each.kind == "function" and outline.name(each) not in {*compiled, "operator"}:
+            words = files.expanded(outline.words_in(each.span))
+            is_live = not outline.directives.around(outline.tokens[each.head].start)
+            names |= words - {"<<<", "##"} if is_live and any(map(_LAUNCH.match, words)) else set()
+    return names
 
 
 def _launched_from_device_code(files: Files) -> set[str]:

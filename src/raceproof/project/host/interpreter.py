@@ -21,6 +21,7 @@ from raceproof.project.host.terms import Term
 MAX_STEPS = 400_000
 MAX_CALL_DEPTH = 40
 MAX_UNROLLED_ROUNDS = 16
+PEELED_ROUNDS = 3
 MAX_PASSES = 12
 MAX_HELPER_LINES = 1200
 MAX_STANDARD_HELPER_LINES = 150
@@ -94,18 +95,15 @@ class Interpreter:
         states = frame.pending.pop(header, None)
         return self.memory.merge(states) if states else None
 
-    def _run_loop(self, frame: _Frame, header: str, entry: State) -> None:
+    def _run_loop(self, frame: _Frame, header: str, entry: State, peeled: int = 0) -> None:
         site_count, pending = len(self.sites), {label: list(states) for label, states in frame.pending.items()}
 
         def roll_back() -> None:
             del self.sites[site_count:]
             frame.pending = defaultdict(list, {label: list(states) for label, states in pending.items()})
 
-        if self._unroll(frame, header, entry):
-            for label in frame.function.loops[header]:
-                # Each way out may have left a different value.
-                defined = (each.result for each in frame.function.blocks[label] if each.op != "alloca")
-                self._drop_registers(frame, [result for result in defined if result])
+        if not peeled and self._unroll(frame, header, entry):
+            self._drop_registers(frame, header)
             return
         varying: dict[tuple[Term, int], Term] = {}
         facts: list[Term] = []
@@ -119,15 +117,21 @@ class Interpreter:
             end = self._run_round(frame, header, start)
             if end is None:
                 return
+            if not varying and peeled < PEELED_ROUNDS and _passes_a_pointer_on(entry, end):
+                # Pointers that come to alias would be unrelated unknowns, so the first rounds stand as they were run.
+                self._run_loop(frame, header, end, peeled + 1)
+                self._drop_registers(frame, header)
+                return
             facts = self._widen(entry, end, varying)
             if before == (len(varying), self.memory.progress(mark), facts):
                 return
         raise UnreadableError
 
-    def _drop_registers(self, frame: _Frame, registers: list[str]) -> None:
-        for register in registers:
-            if (value := frame.registers.get(register)) is not None:
-                frame.registers[register] = Term("stale", value.bits, (value,))
+    def _drop_registers(self, frame: _Frame, header: str) -> None:
+        """Each way out of a loop whose rounds were run one by one may have left a different value."""
+        for each in (each for label in frame.function.loops[header] for each in frame.function.blocks[label]):
+            if each.op != "alloca" and each.result and (value := frame.registers.get(each.result)) is not None:
+                frame.registers[each.result] = Term("stale", value.bits, (value,))
 
     def _unroll(self, frame: _Frame, header: str, state: State | None) -> bool:
         members = frame.function.loops[header]
@@ -328,7 +332,10 @@ class Interpreter:
         if name in program.reaching or any(a.op == "object" and a.value[0] in program.reaching for a in arguments):
             return True
         is_standard = name.startswith(("_ZSt", "_ZNSt", "_ZNKSt"))
-        return program.weight(name) <= (MAX_STANDARD_HELPER_LINES if is_standard else MAX_HELPER_LINES)
+        # A variable that is passed to a function which is not entered is lost for good.
+        takes_variable = any(each.op == "object" and each.value[1] is not None for each in arguments)
+        limit = MAX_STANDARD_HELPER_LINES if is_standard else MAX_HELPER_LINES * (3 if takes_variable else 1)
+        return program.weight(name) <= limit
 
     def _call_cuda(self, name: str, state: State, arguments: list[Term]) -> Term | None:
         """`<<<...>>>` pushes its sizes; the kernel's stub pops them and calls cudaLaunchKernel."""
@@ -362,6 +369,19 @@ class Interpreter:
                 places += [] if is_in_lambda else [place]
                 is_in_lambda = frame.name.startswith("_ZZ")
         return tuple(places)
+
+
+def _passes_a_pointer_on(entry: State, end: State) -> bool:
+    """Whether a round puts into one variable what may be a pointer that another held."""
+    held = {terms.split_pointer(cell)[0] for cells in entry.memory.values() for cell in cells.values()}
+    return any(
+        new.bits == 64 and not new.is_constant and base is not terms.split_pointer(old)[0] and not held.isdisjoint(arms)
+        for holder, cells in entry.memory.items()
+        for offset, old in cells.items()
+        if (new := end.memory.get(holder, {}).get(offset, old)) is not old
+        for base in [terms.split_pointer(new)[0]]
+        for arms in [base.args[1:] if base.op == "ite" else [base]]
+    )
 
 
 def _register_name(operand: Operand) -> str:

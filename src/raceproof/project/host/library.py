@@ -71,6 +71,8 @@ def call_library(memory: Memory, state: State, name: str, arguments: list[Term],
     elif found := re.match(r"llvm\.([su])(min|max)\.", name):
         is_first = terms.compare(found[1] + ("lt" if found[2] == "min" else "gt"), *arguments)
         return terms.choice(is_first, *arguments)
+    elif name in ("cudaGetSymbolAddress", "cudaHostGetDevicePointer"):
+        memory.store(state, arguments[0], arguments[1])
     elif _ALLOCATES.fullmatch(name):
         memory.store(state, arguments[0], terms.symbol(64))
     elif _KEEPS_NOTHING.fullmatch(name) and not _CHANGES_NOTHING.fullmatch(name):

@@ -10,6 +10,9 @@ from raceproof.project.host.terms import Term
 
 Cells = Mapping[int, Term]  # by byte offset; never changed in place, so that states can share them
 
+# A cell that lasts until the next store, so that loads at one unknown offset find one value.
+_VERSION = -(1 << 62)
+
 
 @dataclass
 class State:
@@ -97,7 +100,9 @@ class Memory:
         if offset is None:
             self.leak([*cells.values(), *self._forgotten.get(base, ())])
             self.leak([] if _is_local(base) else [base])
-            return terms.symbol(size * 8, name)
+            if _VERSION not in cells:
+                cells = state.memory[base] = {**cells, _VERSION: terms.symbol(8)}
+            return Term("of", size * 8, (terms.split_pointer(pointer)[1], cells[_VERSION]), "element")
         if (exact := cells.get(offset)) is not None and exact.bits == size * 8:
             return exact
         covered = sum(
@@ -119,7 +124,7 @@ class Memory:
         if offset is None:
             self.forget(base, [value, *state.memory.pop(base, {}).values()])
         else:
-            state.memory[base] = _overwritten(cells, offset, value)
+            state.memory[base] = _overwritten({at: cells[at] for at in cells if at != _VERSION}, offset, value)
 
     def scramble(self, state: State, pointer: Term) -> None:
         """A write of unknown bytes, anywhere in what the pointer points into."""

@@ -18,6 +18,7 @@ class Launches:
     """By the kernel's symbol."""
 
     sites: dict[str, list[Site]] = field(default_factory=lambda: defaultdict(list))
+    functions: set[str] = field(default_factory=set)  # the source's names of those that were compiled and launch
     unread: set[str] = field(default_factory=set)  # kernels that may also be launched in ways that were not read
 
 
@@ -26,6 +27,7 @@ def read_launches(llvm_text: str, called_elsewhere: Collection[str]) -> Launches
     reader = _Reader(Program(llvm_text))
     program = reader.program
     functions = [name for name in program.bodies if name in program.reaching and not kernel_of(name)]
+    reader.launches.functions.update(map(program.source_name, functions))
     for name in functions:
         users = [user for user in program.users[name] if user != name]
         if not users or program.source_name(name) in called_elsewhere or any(u in program.globals for u in users):

@@ -116,8 +116,8 @@ def _describe(values: _Values, kernel: Kernel) -> HostLaunch:
         elif kind == "float" and (number := float_value(value)) is not None and number - number == 0:
             fixed[parameter.name] = number
     aliases, displacements = [], []
-    for pointers in buffers.values():
-        groups, shifted = _share_buffer(pointers)
+    for buffer, pointers in buffers.items():
+        groups, shifted = _share_buffer(pointers, _variable_named(buffer, kernel))
         aliases += groups
         displacements += [displacement for displacement, _ in shifted]
         unknowns += [(each.argument, distance, True) for each, distance in shifted if each.scale]
@@ -147,12 +147,24 @@ def _describe(values: _Values, kernel: Kernel) -> HostLaunch:
     return HostLaunch(launch, tuple(each for each in displacements if each not in apart), tuple(notes))
 
 
+def _variable_named(buffer: Term, kernel: Kernel) -> str | None:
+    """The `__device__` or `__managed__` variable that a buffer is, if the kernel also uses it by name."""
+    symbol = buffer.value[0] if buffer.op == "object" and buffer.value[1] is None else ""
+    for allocation in kernel.allocations:
+        name = allocation.name.rpartition("::")[2]
+        is_named = symbol == name or symbol.removesuffix("E").endswith(f"{len(name)}{name}")
+        if is_named and allocation.space in ("global", "constant") and not allocation.is_argument:
+            return allocation.name
+    return None
+
+
 def _share_buffer(
-    pointers: list[tuple[Parameter, Term]],
+    pointers: list[tuple[Parameter, Term]], variable: str | None
 ) -> tuple[list[tuple[str, ...]], list[tuple[Displacement, Term]]]:
     """Those at the first one's address, and the others with the part of their distance from it that varies."""
     sums = [(parameter.name, _summands(offset)) for parameter, offset in pointers]
     anchor, origin = min(sums, key=lambda each: (len(each[1].keys() - {terms.ZERO}), each[1][terms.ZERO]))
+    anchor, origin = (variable, Counter()) if variable else (anchor, origin)
     same, shifted = [anchor], []
     for name, summands in sums:
         difference = {term: factor for term in {**summands, **origin} if (factor := summands[term] - origin[term])}
@@ -161,7 +173,7 @@ def _share_buffer(
         for term, factor in difference.items():
             multiple = terms.binary("mul.nsw", term, terms.constant(64, factor // scale))
             distance = terms.binary("add.nsw", distance, multiple)
-        if constant or scale:
+        if constant or scale or variable:
             shifted.append((Displacement(name, anchor, constant, scale), distance))
         elif name != anchor:
             same.append(name)

@@ -114,7 +114,9 @@ class Mender:
         if is_host or (is_prototype and not is_device):
             # An unknown macro before it may have made it device code; a kernel that calls it then fails.
             if min(indices) in declaration.signature:
-                self.losses.removed.setdefault(outline.name(declaration), cause)
+                name = outline.name(declaration)
+                # If it was, and has overloads, one of those would quietly take its calls.
+                (self.losses.changed if self._names_device_code(name) else self.losses.removed).setdefault(name, cause)
             function = HostFunction(outline, declaration, self._undeclared, set(self.files.macros))
             mended = [] if is_coarse else [function.mend(index) for index in indices]
             if mended and all(mended):
@@ -126,6 +128,11 @@ class Mender:
             self.losses.bodies.append(cause)
             return [Change(body, f"{LOST}<{len(self.losses.bodies) - 1}>();")]
         return [self._remove(outline, declaration, cause, is_host or (is_prototype and not is_device))]
+
+    def _names_device_code(self, name: str) -> bool:
+        outlines = (outline for _, outline in self.files.originals() if name in outline.text)
+        named = ((outline, each) for outline in outlines for each in outline.declarations if outline.name(each) == name)
+        return any(not self.files.is_host_function(*pair) and pair[1].kind == "function" for pair in named)
 
     def _remove(self, outline: Outline, declaration: Declaration, cause: Cause, is_host: bool) -> Change:
         """Without a declaration, a use of its name may quietly find another: an overload, or an outer one."""
