@@ -14,7 +14,13 @@ ROWS = {
         "for (int r = 0; r < m; r++) for (int c = t; c < n; c += blockDim.x) a[(blockIdx.x * m + r) * n + c] = t;",
         ANY,
     ),
+    "channels_last": (
+        "race-free",
+        "for (int k = i; k < n * m * 9; k += 64 * gridDim.x) a[(k / n / m * n + k % n) * m + k / n % m] = t;",
+        {"grid": None, "assume": "n > 0 && m > 0"},
+    ),
     "swizzled": ("race-free", "s[t ^ (t >> 3 & 7)] = t;", {"block": 512}),
+    "partners": ("race-free", "unsigned j = i ^ un; if (j > i) { a[i] = a[j]; a[j] = t; }", {"grid": None}),
     "folded_by_mask": ("race", "s[t & ~(t >> 3)] = t;"),
     "shift_wraps": ("race conditional", "a[(unsigned)i << 30] = t;", ANY),
     "chosen_pointer": ("race-free", "int *p = t < 32 ? a : b; p[t % 32] = t;"),

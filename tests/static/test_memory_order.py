@@ -99,6 +99,14 @@ ROWS = {
     ),
     "own_copy_awaited": ("race-free", "COPY(s + t) __pipeline_wait_prior(0); a[t] = s[t];"),
     "own_copy_in_flight": ("race", "a[t] = s[t]; __pipeline_memcpy_async(s + t, in + t, 4); b[t] = s[t];"),
+    "newest_group_in_flight": ("race", "COPY(s + t) __pipeline_wait_prior(1); a[t] = s[t];"),
+    "shuffle_between": ("race", "s[t] = t; int v = __shfl_xor_sync(~0u, t, 1); a[t] = s[t ^ 1] + v;", {"block": 32}),
+    "narrow_atomics": ("race", "atomicAdd_block(a, 1);", {"block": 1, "grid": 2}),
+    "swap_loop": (
+        "race",
+        "int old = *a, seen; do { seen = old; old = atomicCAS(a, seen, seen * 3 + 1); } while (seen != old);",
+    ),
+    "leaves_before_the_barrier": ("race", "if (t == 0) { s[0] = 1; return; } __syncthreads(); a[t] = s[0];"),
     "copy_in_flight_at_unlock": ("race", "LOCK COPY(s) UNLOCK __pipeline_wait_prior(0);", {"block": 2}),
 }
 KERNELS = Kernels(ROWS, INCLUDES)
@@ -115,7 +123,13 @@ def test_verdict(name):
         ("lock_without_release", "nothing releases"),
         ("lock_with_block_fence", "block scope does not cover block"),
         ("own_copy_in_flight", "until its thread has waited"),
+        ("newest_group_in_flight", "leaves one group in flight"),
+        ("shuffle_between", "a shuffle orders no memory"),
+        ("narrow_atomics", "block scope does not cover block 1"),
+        ("swap_loop", "the first read of a compare-and-swap loop needs to be atomic"),
+        ("leaves_before_the_barrier", "exits before the barrier"),
     ],
 )
-def test_the_report_says_why_synchronisation_does_not_help(name, words):
-    assert words in " ".join(KERNELS.result(name).findings[0].explanations)
+def test_the_report_says_once_why_synchronisation_does_not_help(name, words):
+    (sentence,) = KERNELS.result(name).findings[0].explanations
+    assert words in sentence

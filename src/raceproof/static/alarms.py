@@ -14,7 +14,7 @@ from raceproof.static.logic.arithmetic import modulo
 from raceproof.static.logic.booleans import all_of, any_of, at_most, differ, equal, implies, less, within
 from raceproof.static.logic.rewriting import Model, approximations
 from raceproof.static.logic.terms import Term, in_order, subterms
-from raceproof.static.protocol import Binding, Event, Protocol, Touch
+from raceproof.static.protocol import Binding, Event, Protocol, Repeat, Touch
 from raceproof.static.questions import Conflict, Questions
 from raceproof.static.solving.shrinking import shrink
 
@@ -44,6 +44,10 @@ class Alarm:
         stored = [symbol for symbol in approximations(self.formula) if symbol.role == "opaque"]
         placed = any(term.symbol.role == "address" for term in steering.variables)
         loops = all(loop.exact for event in events for loop in event.loops)
+        # A loop that may be endless can keep a thread from ever getting there.
+        end = max(event.position for event in events)
+        earlier = [event for event in self._protocol.events if isinstance(event, Repeat) and event.position < end]
+        loops &= not any(loop.may_be_endless for loop in earlier if not all(loop in event.loops for event in events))
         return (
             self.conflict.exact
             and loops

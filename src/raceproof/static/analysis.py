@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain, repeat
 
 from raceproof.errors import InputError, UndecidedError
 from raceproof.expression import show
@@ -29,7 +30,7 @@ from raceproof.static.questions import Conflict, Questions
 from raceproof.static.races import Races, same_value
 from raceproof.static.solving.backend import OutOfTimeError
 from raceproof.static.solving.query import UNSAT
-from raceproof.static.solving.solver import Solver
+from raceproof.static.solving.solver import Effort, Solver
 from raceproof.static.symbols import Domain, Symbols
 
 MAX_ALARMS = 12
@@ -117,6 +118,7 @@ class _Analyser:
         self.atomics = Atomics(protocol, self.questions)
         if self.atomics.reads:
             self.questions.axioms += [self.atomics.tickets, group_facts]
+        self._hard: list[Conflict] = []
         self.settled: set[tuple[str, frozenset[tuple[str, int]]]] = set()
         # Ordering that the queries leave out can only remove races, so proofs stand but alarms need a replay.
         self.orders_more = (
@@ -135,9 +137,15 @@ class _Analyser:
         if self.analysis.unmodelled:
             return
         solver, limit = self.questions.solver, sys.maxsize
-        for conflict in self._conflicts():
-            if (conflict.kind, conflict.lines) not in self.settled:
-                self._examine(conflict)
+        # Hard pairs wait until the end, so that they do not use up the time in which an easy one shows a race.
+        for conflict, effort in chain(
+            zip(self._conflicts(), repeat(Effort.WITNESS)), zip(self._hard, repeat(Effort.ALL))
+        ):
+            if (conflict.kind, conflict.lines) not in self.settled and not self._examine(conflict, effort):
+                if effort is Effort.ALL:
+                    self._give_up(conflict)
+                else:
+                    self._hard.append(conflict)
             # Once there is an alarm, more findings are worth only a little more work.
             if alarms := self.analysis.alarms:
                 limit = min(limit, solver.work + (_WORK_AFTER_A_RACE if alarms[-1].exact else _WORK_AFTER_AN_ALARM))
@@ -189,7 +197,7 @@ class _Analyser:
             yield conflict
         if any(alarm.exact for alarm in self.analysis.alarms):
             return  # races beyond a divergence mean nothing
-        self.orders_more |= bool(self.analysis.alarms)
+        self.orders_more |= bool(self.analysis.alarms or self._hard)
         yield from Races(self.protocol, self.rules, self.ordering, self.questions).conflicts()
 
     def _lanes_meet_across_lines(self, conflict: Conflict) -> None:
@@ -202,32 +210,35 @@ class _Analyser:
             )
         )
 
-    def _examine(self, conflict: Conflict) -> None:
+    def _examine(self, conflict: Conflict, effort: Effort) -> bool:
+        """Whether the conflict was ruled out or became an alarm."""
         one, other = conflict.events
         conflict.exact &= not self.orders_more
-        answer, formula = self.questions.decide(conflict)
+        answer, formula = self.questions.decide(conflict, effort)
         if answer is not UNSAT and isinstance(one, Touch) and isinstance(other, Touch):
             if self.orders_more and (unordered := self._unordered(conflict, one, other)) is not TRUE:
                 conflict.unordered = unordered
-                answer, formula = self.questions.decide(conflict)
+                answer, formula = self.questions.decide(conflict, effort)
             benign = same_value(conflict.pair, one, other)
             if one.mode == other.mode == "write":
                 # Values that were not compared may still agree on the bytes that the stores share.
                 conflict.exact &= one.size is other.size and None not in (one.value, other.value)
             if answer is not UNSAT and benign is not FALSE:
                 happens = answer.model is not None
-                answer, formula = self.questions.decide(conflict, negate(benign))
+                answer, formula = self.questions.decide(conflict, effort, negate(benign))
                 if answer is UNSAT and happens:
                     self._note_benign(one, other)
-        if answer is UNSAT:
-            return
-        self.settled.add((conflict.kind, conflict.lines))
         if answer.model:
+            self.settled.add((conflict.kind, conflict.lines))
             self.analysis.alarms.append(Alarm(conflict, formula, answer.model, self.questions))
-        else:
-            what = f"the accesses to {one.allocation.name}" if isinstance(one, Touch) else "the barriers"
-            reason = f"the solver could not decide whether {what} here and at {other.instruction.location} conflict"
-            self.analysis.undecided.append(UndecidedError(reason, one.instruction.location))
+        return answer is UNSAT or answer.model is not None
+
+    def _give_up(self, conflict: Conflict) -> None:
+        one, other = conflict.events
+        what = f"the accesses to {one.allocation.name}" if isinstance(one, Touch) else "the barriers"
+        reason = f"the solver could not decide whether {what} here and at {other.instruction.location} conflict"
+        self.settled.add((conflict.kind, conflict.lines))
+        self.analysis.undecided.append(UndecidedError(reason, one.instruction.location))
 
     @cached_property
     def _atomic_orders(self) -> tuple[Locks, Handoffs]:

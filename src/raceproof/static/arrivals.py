@@ -150,13 +150,8 @@ class Arrivals:
             if isinstance(event, BarrierStep):
                 groups.setdefault(event.allocation, []).append(event)
         # Counting a thread's later arrivals takes its loops to end.
-        endless = any(
-            isinstance(loop, Repeat)
-            and loop.last_round.op == "apply"
-            and loop.last_round.symbol.approximated
-            and not loop.continues.has_applications
-            for loop in protocol.events
-        )
+        loops = (event for event in protocol.events if isinstance(event, Repeat))
+        endless = any(loop.may_be_endless and not loop.continues.has_applications for loop in loops)
         families = [] if endless else [_Family(protocol, questions, steps) for steps in groups.values()]
         self._families = [family for family in families if family.is_regular()]
 

@@ -22,7 +22,7 @@ from raceproof.static.protocol import Event, Touch
 from raceproof.static.races import overlap
 from raceproof.static.solving.linear import LinearEncoding
 from raceproof.static.solving.query import Answer, Query
-from raceproof.static.solving.solver import Solver
+from raceproof.static.solving.solver import Effort, Solver
 
 MAX_CONDITIONS = 5
 _MAX_TRIALS = 90
@@ -105,7 +105,7 @@ class _Case:
             return False
         answer = self._search(condition)
         if answer.status != "unsat" and not answer.model and self._is_bitwise:
-            answer = self.questions.solver.decide(all_of(self.alarm.formula, condition), thorough=False)
+            answer = self.questions.solver.decide(all_of(self.alarm.formula, condition), Effort.PROOF)
         self.models += [answer.model] if answer.model else []
         return answer.status == "unsat"
 

@@ -62,6 +62,7 @@ class Repeat(Event):
     continues: Term = FALSE
     tests: list[LoopTest] = field(default_factory=list)
     last_round: Term = ZERO  # the one in which the thread leaves
+    may_be_endless: bool = False
     lanes_agree: bool = False  # threads of a block that enter run equally many rounds
 
     @property

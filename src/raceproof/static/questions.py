@@ -11,7 +11,7 @@ from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, combine, con
 from raceproof.static.pairs import Pair
 from raceproof.static.protocol import Event, Fact, Protocol
 from raceproof.static.solving.query import UNKNOWN, UNSAT, Answer
-from raceproof.static.solving.solver import Solver
+from raceproof.static.solving.solver import Effort, Solver
 
 
 @dataclass(eq=False)
@@ -64,7 +64,7 @@ class Questions:
         return [corner(statement) for statement in own for corner in corners]
 
     def _enough_values(self) -> list[Term]:
-        """Where every thread reads an element of its own, distinct elements need as many values as there are threads."""
+        """Where every thread reads its own element, distinct elements need as many values as there are threads."""
         symbols = self.protocol.symbols
         return [
             at_most(symbols.block_size[0], room)
@@ -124,14 +124,18 @@ class Questions:
                 kept.append(equal(combine(summands, constant_part(part.args[0])), 0))
         return all_of(*kept)
 
-    def decide(self, conflict: Conflict, extra: Term = TRUE) -> tuple[Answer, Term]:
+    def decide(self, conflict: Conflict, effort: Effort, extra: Term = TRUE) -> tuple[Answer, Term]:
         """The answer, and the formula that a model satisfies."""
         core = all_of(conflict.reached, conflict.clash, conflict.unordered, extra)
         if self.is_impossible(conflict.pair, core):
             return UNSAT, FALSE
         complete = self.complete(conflict.pair, core, conflict.events)
-        answer = self.solver.decide(complete)
-        if answer is UNKNOWN and self.solver.decide(self.essential(conflict.pair, core)) is UNSAT:
+        answer = self.solver.decide(complete, effort)
+        if (
+            answer is UNKNOWN
+            and effort is Effort.ALL
+            and self.solver.decide(self.essential(conflict.pair, core)) is UNSAT
+        ):
             return UNSAT, FALSE
         return answer, complete
 

@@ -308,6 +308,7 @@ class _Evaluator:
         counter, continues, always_ends = self._counter(trial, header.instructions[-1].location.line)
         thread.block = header
         loop = thread.emit(Repeat(instruction=header.instructions[-1], counter=counter), guard)
+        loop.may_be_endless = not always_ends
         loop.lanes_agree = all(term.symbol.role not in ("thread", "auxiliary") for term in continues.variables)
         values, unwrapped = self._in_round(trial, counter)
         if unwrapped is not TRUE:

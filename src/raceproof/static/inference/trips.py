@@ -145,7 +145,7 @@ def last_round(loop: Repeat, always_ends: bool, entered: Callable[[], Term]) -> 
     symbol = Symbol(
         f"rounds at line {loop.instruction.location.line}",
         "defined" if always_ends and loop.exact else "opaque",
-        0,
+        int(at(loop.continues, counter, 0) is TRUE),
         counter.high,
     )
     return define(

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import combinations, islice
 from math import gcd
 
-from raceproof.static.logic.booleans import content
+from raceproof.static.logic.booleans import all_of, content, differ, either, equal, implies
 from raceproof.static.logic.terms import ONE, ZERO, Term, combine, constant_part, factors, monomials, product
 
 _MAX_FACTORINGS = 60
@@ -66,6 +66,10 @@ def _primitive(term: Term) -> Term:
     )
 
 
+def _is_uniform(term: Term) -> bool:
+    return all(each.symbol.role in ("size", "argument") for each in term.variables)
+
+
 def of_polynomials(polynomials: Iterable[Term], strides: Iterable[Term]) -> Iterator[Factoring]:
     """Each way of pulling a common factor, or one of the kernel's strides, out of the polynomials."""
     sums = [stride for stride in strides if stride.op == "sum" and (len(stride.args) > 1 or constant_part(stride))]
@@ -73,6 +77,7 @@ def of_polynomials(polynomials: Iterable[Term], strides: Iterable[Term]) -> Iter
     for term in pending:
         nonlinear = [monomial for monomial, _ in monomials(term) if monomial.op == "product"]
         atoms = dict.fromkeys(factor for monomial in nonlinear for factor in monomial.args)
+        atoms = {factor: None for factor in atoms if _is_uniform(factor)} or atoms
         fitting = [stride for stride in sums if atoms and stride.variables <= term.variables]
         for stride in [*atoms, *fitting]:
             ratio = _divide(term, stride)
@@ -102,6 +107,18 @@ def of_divisions(divisions: list[tuple[Term, Term]]) -> Iterator[Factoring]:
             yield divisor, ratio - other_ratio
 
 
+def operand_gaps(terms: Iterable[Term]) -> Iterator[Term]:
+    """Differences between numbers that are taken apart alike: equal digits make these 0, as for an index."""
+    operands: dict[object, dict[Term, None]] = defaultdict(dict)
+    for term in terms:
+        if term.op in ("//", "mod", "/", "%", "bitand"):
+            for operand, other in [term.args, term.args[::-1]][: 1 + (term.op == "bitand")]:
+                operands[other][operand.args[0] if operand.op == "wrap" else operand] = None
+    return islice(
+        (one - other for alike in operands.values() for one, other in combinations(alike, 2)), _MAX_FACTORINGS
+    )
+
+
 def of_pairs(products: list[Term]) -> Iterator[Factoring]:
     """Monotonicity between all products that share a factor."""
     cofactors: dict[Term, list[Term]] = defaultdict(list)
@@ -111,3 +128,20 @@ def of_pairs(products: list[Term]) -> Iterator[Factoring]:
     pairs = ((factor, one - other) for factor, rest in cofactors.items() for one, other in combinations(rest, 2))
     for factor, difference in islice(pairs, _MAX_PAIRS):
         yield factor, difference
+
+
+def bit_and_lemma(one: Term, other: Term) -> Term:
+    """With one operand in common, `^` is one-to-one and its own inverse. It is written through `&`."""
+    facts = []
+    for value, key in (one.args, one.args[::-1]):
+        for other_value, other_key in (other.args, other.args[::-1]):
+            flipped, other_flipped = value + key - one * 2, other_value + other_key - other * 2
+            same, inverse = equal(value, other_value), equal(flipped, other_value)
+            one_to_one = either(same, equal(one, other), differ(flipped, other_flipped))
+            facts.append(
+                implies(
+                    equal(key, other_key),
+                    all_of(one_to_one, either(inverse, equal(other_flipped, value), differ(other_flipped, value))),
+                )
+            )
+    return all_of(*facts)

@@ -7,7 +7,9 @@ from raceproof.static.logic.booleans import all_of, any_of, at_most, differ, eit
 from raceproof.static.logic.rewriting import rebuild
 from raceproof.static.logic.terms import ZERO, Term, constant, constant_part, monomials, product
 from raceproof.static.solving.encoding import Encoding
-from raceproof.static.solving.lemmas import Factoring, product_lemma
+from raceproof.static.solving.lemmas import Factoring, bit_and_lemma, product_lemma
+
+_MAX_RELATED = 6
 
 
 def _number(value: int) -> str:
@@ -23,6 +25,7 @@ class LinearEncoding(Encoding):
         self.divisions: list[tuple[Term, Term]] = []  # divisor and quotient, where the divisor is not constant
         self._factorings: dict[Factoring, None] = {}
         self._explained = 0
+        self._bit_ands: list[Term] = []
 
     def explain(self, factorings: Iterable[Factoring]) -> None:
         """Adds the lemma for each product."""
@@ -125,6 +128,9 @@ class LinearEncoding(Encoding):
             self.require(implies(equal(left, right), equal(term, left)))
             for operand in term.args:
                 self.require(implies(at_most(0, operand), within(term, 0, operand)))
+            for other in self._bit_ands[-_MAX_RELATED:]:
+                self.require(bit_and_lemma(term, other))
+            self._bit_ands.append(term)
             if min(left.low, right.low) >= 0:
                 self.require(less(left + right - term, 1 << max(left.high, right.high).bit_length()))
 

@@ -6,6 +6,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from enum import IntEnum
 
 from raceproof.static.logic.arithmetic import few_values
 from raceproof.static.logic.booleans import all_of, conjuncts, equal
@@ -19,10 +20,17 @@ from raceproof.static.solving.linear import LinearEncoding
 from raceproof.static.solving.query import QUICK_STEPS, THOROUGH_STEPS, UNKNOWN, UNSAT, Answer, Query
 
 _WORK_PER_QUERY = 100
+_NARROW_BITS = 16
 _NONLINEAR = "nonlinear"
 _SMALL_BOXES = (4, 70, 2100)
 _MAX_SPLIT_DEPTH = 3
 _MAX_CASES = 70
+
+
+class Effort(IntEnum):
+    PROOF = 1  # the cheap stages, which decide most queries
+    WITNESS = 2  # and a search among small sizes
+    ALL = 3
 
 
 class Solver(AbstractContextManager["Solver"]):
@@ -33,7 +41,7 @@ class Solver(AbstractContextManager["Solver"]):
         self.work = 0  # a measure that does not depend on the machine
         self.strides: set[Term] = set()  # sums by which the kernel multiplies
         self._backends: dict[str, Z3] = {}
-        self._answers: dict[tuple[Term, bool], Answer] = {}
+        self._answers: dict[Term, tuple[Answer, int]] = {}
 
     def __exit__(self, *_: object) -> None:
         for backend in self._backends.values():
@@ -53,30 +61,29 @@ class Solver(AbstractContextManager["Solver"]):
 
     def refutes(self, formula: Term) -> bool:
         """A quick attempt, for when `False` costs only time or precision."""
-        return self.decide(formula, thorough=False) is UNSAT
+        return self.decide(formula, Effort.PROOF) is UNSAT
 
-    def decide(self, formula: Term, thorough: bool = True) -> Answer:
-        key = (formula, thorough)
-        if key not in self._answers:
-            answer = self._answers.get((formula, False), UNKNOWN)
-            if answer is UNKNOWN:
-                answer = self._climb(formula, thorough, _MAX_SPLIT_DEPTH)
-            self._answers[key] = UNSAT if answer.status == "unsat" else answer
-        return self._answers[key]
+    def decide(self, formula: Term, effort: Effort = Effort.ALL) -> Answer:
+        answer, spent = self._answers.get(formula, (UNKNOWN, 0))
+        if answer is UNKNOWN and effort > spent:
+            answer = self._climb(formula, effort, _MAX_SPLIT_DEPTH)
+            self._answers[formula] = (answer, effort)
+        return answer
 
-    def _climb(self, formula: Term, thorough: bool, splits: int) -> Answer:
+    def _climb(self, formula: Term, effort: Effort, splits: int) -> Answer:
         if formula is FALSE:
             return UNSAT
-        for answer in self._attempts(formula, thorough, splits):
+        for answer in self._attempts(formula, effort, splits):
             if answer.status == "unsat" or answer.model:
-                return answer
+                return answer if answer.model else UNSAT
         return UNKNOWN
 
-    def _attempts(self, formula: Term, thorough: bool, splits: int) -> Iterator[Answer]:
+    def _attempts(self, formula: Term, effort: Effort, splits: int) -> Iterator[Answer]:
         terms = list(subterms(formula))
         bitwise = any(term.op in ("bitand", "2**") for term in terms)
         cheap_in_bits = _multiplier_size(terms) < 3000
-        if bitwise and cheap_in_bits:
+        narrow = all(width_of(term) <= _NARROW_BITS for term in terms if term.op == "bitand")
+        if bitwise and cheap_in_bits and narrow:
             yield self.open(formula, BitVectorEncoding()).check(QUICK_STEPS * 4)
         linear = LinearEncoding()
         query = self.open_linear(formula, linear)
@@ -84,24 +91,26 @@ class Solver(AbstractContextManager["Solver"]):
         if linear.products:
             self.explain_more(formula, linear)
             yield query.check(QUICK_STEPS * 2)
-        if not thorough:
+        if bitwise and cheap_in_bits and not narrow:
+            yield self.open(formula, BitVectorEncoding()).check(QUICK_STEPS * 4)
+        if effort is Effort.PROOF:
             return
         yield Answer("sat", query.small_model())
         yield query.search(TRUE, 4)
-        yield Answer("sat", self._small_in_bits(formula))
+        if effort is Effort.WITNESS:
+            return
         if splits and (cases := _cases(terms)):
             yield self._by_cases(formula, *cases, splits - 1)
             return
+        yield query.check(THOROUGH_STEPS)
+        yield Answer("sat", self._small_in_bits(formula))
         if cheap_in_bits:
             yield self.open(formula, BitVectorEncoding()).check(THOROUGH_STEPS)
-        yield query.check(THOROUGH_STEPS)
         if linear.products:
             exact = LinearEncoding()
             query = self.open_linear(formula, exact, _NONLINEAR)
             query.backend.extend(exact.script() + exact.exact_products())
             yield query.check(THOROUGH_STEPS // 4)
-        if not cheap_in_bits:
-            yield self.open(formula, BitVectorEncoding()).check(THOROUGH_STEPS)
 
     def open_linear(self, formula: Term, linear: LinearEncoding, slot: str = "") -> Query:
         query = self.open(formula, linear, slot)
@@ -109,6 +118,7 @@ class Solver(AbstractContextManager["Solver"]):
         if linear.products:
             linear.explain(lemmas.of_polynomials(_compared(conjuncts(formula)), in_order(self.strides)))
             linear.explain(lemmas.of_divisions(list(linear.divisions)))
+            linear.explain(lemmas.of_polynomials(lemmas.operand_gaps(subterms(formula)), in_order(self.strides)))
         return query
 
     def explain_more(self, formula: Term, linear: LinearEncoding) -> None:
@@ -130,7 +140,7 @@ class Solver(AbstractContextManager["Solver"]):
     def _by_cases(self, formula: Term, subject: Term, values: list[int], splits: int) -> Answer:
         result = UNSAT
         for value in values:
-            answer = self._climb(_propagated(Substitution({subject: value})(formula)), True, splits)
+            answer = self._climb(_propagated(Substitution({subject: value})(formula)), Effort.ALL, splits)
             if answer.model:
                 answer.model.variables[subject] = value
                 if answer.model.value(formula):
