@@ -97,6 +97,9 @@ __global__ void by_struct(Image image, bool flag, float *missing) { image.pixels
 COPY(same) COPY(shifted) COPY(halves) COPY(distinct) COPY(swapped)
 COPY(fed_back) COPY(ping_pong) COPY(same_element) COPY(replaced_element) KERNEL(also_by_template)
 __device__ float table[64];
+COPY(cleared)
+float *buffer;
+void clear() { float *in = buffer; cudaMemset(in, 0, 4); cleared<<<1, 32>>>(in, buffer, 32); }
 __global__ void by_name(float *out) { out[threadIdx.x] = table[threadIdx.x + 1]; }
 template <class T> void never_instantiated(T *a) { also_by_template<<<1, 128>>>(a, 0); }
 void carried(float *a, float *b, float **buffers, int n) {
@@ -245,7 +248,7 @@ def test_struct_arguments(planned):
 
 def test_aliases(planned):
     assert only(planned, "same").aliases == (("in", "out"),)
-    assert only(planned, "same_element").aliases == (("in", "out"),)
+    assert only(planned, "same_element").aliases == only(planned, "cleared").aliases == (("in", "out"),)
     assert {only(planned, name).aliases for name in ("distinct", "ping_pong", "replaced_element")} == {()}
     assert {check.launch.aliases for check in planned["fed_back"]} == {(), (("in", "out"),)}
     assert {check.launch.aliases for check in planned["swapped"]} == {(), (("in", "out"),)}

@@ -39,7 +39,9 @@ def amplify_run(wanted: CheckTask, subject: Subject) -> Ran:
 
 def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> Ran:
     pointers = {parameter.name for parameter in subject.kernel.parameters if parameter.pointee}
-    if lost := [name for each in saved.displaced for name in each[:2] if name not in pointers]:
+    anchors = {*pointers, *(allocation.name for allocation in subject.kernel.allocations)}
+    lost = [each[0] for each in saved.displaced if each[0] not in pointers]
+    if lost := lost or [each[1] for each in saved.displaced if each[1] not in anchors]:
         raise InputError(f"the witness speaks of {lost[0]}, which is no longer a pointer argument of {saved.kernel}")
     subject = subject._replace(kernel=displace(subject.kernel, [Displacement(*each) for each in saved.displaced]))
     result = runs.replay_saved(subject.kernel, saved, subject.rules.timeout)

@@ -48,6 +48,13 @@ def fold_float(op: str, bits: int, operands: list[Term]) -> Term:
     return terms.constant(bits, int(result)) if op in ("fptosi", "fptoui") else float_constant(bits, result)
 
 
+def _writes_device_memory(name: str, arguments: list[Term]) -> bool:
+    """Such a write leaves the host's own variables as they are."""
+    to_device = (terms.constant(32, 1), terms.constant(32, 3))
+    is_copy = name in ("cudaMemcpy", "cudaMemcpyAsync") and arguments[3] in to_device
+    return is_copy or name in ("cudaMemset", "cudaMemsetAsync")
+
+
 def call_library(memory: Memory, state: State, name: str, arguments: list[Term], bits: int) -> Term | None:
     """The result, or None for a function that has no model."""
     unknown = terms.symbol(bits or 8, name.removeprefix("__raceproof_new"))
@@ -73,6 +80,9 @@ def call_library(memory: Memory, state: State, name: str, arguments: list[Term],
         return terms.choice(is_first, *arguments)
     elif name in ("cudaGetSymbolAddress", "cudaHostGetDevicePointer"):
         memory.store(state, arguments[0], arguments[1])
+    elif _writes_device_memory(name, arguments) and terms.split_pointer(arguments[0])[0].op != "object":
+        memory.leak(arguments)
+        memory.clobber(state, only_unnamed=True)
     elif _ALLOCATES.fullmatch(name):
         memory.store(state, arguments[0], terms.symbol(64))
     elif _KEEPS_NOTHING.fullmatch(name) and not _CHANGES_NOTHING.fullmatch(name):
