@@ -6,21 +6,20 @@ their closed forms yields the events. If a value that matters has no closed form
 
 import time
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow
 from raceproof.ir.pointsto import LOADED, may_alias, written_addresses
-from raceproof.ir.values import Allocation, Register, Value
+from raceproof.ir.values import Allocation, Register
 from raceproof.launch import Rules
 from raceproof.static.inference import recurrences, trips
-from raceproof.static.inference.recurrences import Carried
 from raceproof.static.inference.regions import Region, regions
 from raceproof.static.inference.semantics import execute
 from raceproof.static.inference.thread import Thread, natural_width
+from raceproof.static.inference.trial import Edge, Placeholders, Trial
 from raceproof.static.inference.words import Word, select, word
-from raceproof.static.logic.arithmetic import Width, wrap
+from raceproof.static.logic.arithmetic import wrap
 from raceproof.static.logic.booleans import all_of, any_of, conjuncts, given, negate, within
 from raceproof.static.logic.rewriting import Substitution, at
 from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, constant, variable
@@ -32,22 +31,6 @@ MAX_NESTING = 10
 _MAX_UNROLLED_ROUNDS = 65
 _MAX_UNROLLED_SIZE = 6000
 _UNROLLING_BUDGET = 30_000
-
-
-class Edge(NamedTuple):
-    source: ins.Block
-    target: ins.Block
-    guard: Term
-
-
-class Trial(NamedTuple):
-    """What one round on placeholders showed."""
-
-    carried: list[Carried]
-    counter: Term
-    continues: Term
-    exits: list[Edge]
-    changes: list[tuple[Allocation, tuple[int, int]]]
 
 
 def infer(symbols: Symbols, rules: Rules, deadline: float) -> Protocol:
@@ -74,14 +57,7 @@ class _Evaluator:
         self.thread = thread
         self.deadline = deadline
         self.unrolling_budget = _UNROLLING_BUDGET
-        self.binds: dict[object, ins.Bind] = {}
-        self.signed_uses: dict[object, bool] = {}
-        for instruction in thread.symbols.kernel.instructions():
-            if isinstance(instruction, ins.Bind):
-                self.binds.setdefault(instruction.value, instruction)
-            elif isinstance(instruction, ins.Compare) and instruction.op[0] in "su":
-                for operand in instruction.operands():
-                    self.signed_uses.setdefault(operand, instruction.op[0] == "s")
+        self.placeholders = Placeholders(thread)
 
     def region(self, region: Region, guard: Term) -> list[Edge]:
         """Evaluates all but the first node's phis, and returns the edges that leave or go round again."""
@@ -132,32 +108,6 @@ class _Evaluator:
         rounds = self._rounds_to_unroll(region, trial)
         return self._summarise(region, guard, trial) if rounds is None else self._unroll(region, guard, rounds)
 
-    def _carried(self, register: Register, phi: ins.Phi, region: Region) -> Carried:
-        assert region.loop
-        steps = [value for source, value in phi.incoming if source in region.loop.blocks]
-        signed_steps = all(self._keeps_sign(step, {register}) for step in steps) and set(steps) != {register}
-        bind, kind = self.binds.get(register), register.type
-        signed = signed_steps or (bind.signed if bind else self.signed_uses.get(register, natural_width(kind).signed))
-        width = Width(kind.bits, signed and kind.kind == "int" and kind.bits > 1)
-        name = bind.name if bind else f"a value of the loop at line {region.nodes[0].instructions[-1].location.line}"
-        high = Width(64, True).high if kind.kind == "pointer" else width.high
-        current = variable(Symbol(name, "auxiliary", width.low, high))
-        first = self.thread.registers[register].read(width)
-        return Carried(register, name, width, first, current, signed_steps or kind.kind == "pointer")
-
-    def _keeps_sign(self, value: Value, seen: set[Register]) -> bool:
-        """Whether every way of changing the value is signed arithmetic."""
-        if not isinstance(value, Register) or value in seen:
-            return value in seen
-        seen.add(value)
-        step = self.thread.relevance.definitions.get(value)
-        if isinstance(step, ins.Phi):
-            return all(self._keeps_sign(source, seen) for _, source in step.incoming)
-        if isinstance(step, ins.Binary) and step.no_signed_wrap:
-            return True
-        seen.remove(value)
-        return False
-
     def _round(self, region: Region, loop: Repeat, guard: Term) -> tuple[list[Edge], list[Edge]]:
         """Evaluates the loop's body into it, and returns the edges back and the edges out."""
         thread = self.thread
@@ -169,7 +119,7 @@ class _Evaluator:
 
     def _try_round(self, region: Region, guard: Term) -> Trial:
         thread, header, memory = self.thread, region.nodes[0], self.thread.memory
-        carried = [self._carried(register, phi, region) for register, phi in _phis(header)]
+        carried = [self.placeholders.carried(register, phi, region) for register, phi in _phis(header)]
         counter = variable(Symbol("round", "counter", 0, trips.ENDLESS))
         entry = {each.register: thread.registers[each.register] for each in carried}
         self._enter_loop(region)
@@ -256,61 +206,15 @@ class _Evaluator:
         thread.registers.update({register: _merge(options) for register, options in values.items() if options})
         return _exits([Edge(*ends, any_of(*guards)) for ends, guards in exits.items()], entry)
 
-    def _in_round(self, trial: Trial, counter: Term) -> tuple[dict[Carried, Word], Term]:
-        """The carried values, and the condition that the loop's own counters have not wrapped."""
-        values, unwrapped = {}, TRUE
-        for each in trial.carried:
-            value, width = each.at(counter), each.width
-            counts = _is_counter(each, trial)
-            if counts and each.register.type.kind == "int":
-                unwrapped = all_of(unwrapped, within(value.term, width.low, width.high))
-            values[each] = (
-                word(value.term, width.low, width.high) if counts or (each.grows and each.never_wraps) else value
-            )
-        return values, unwrapped
-
-    def _counter(self, trial: Trial, line: int) -> tuple[Term, Term, bool]:
-        """The real counter, the condition for going round again in its terms, and whether the loop always ends."""
-        values, unwrapped = self._in_round(trial, trial.counter)
-        closed = Substitution({each.current: value.read(each.width).term for each, value in values.items()})
-        continues = closed(trial.continues)
-        most = trips.most_rounds(all_of(continues, unwrapped), trial.counter)
-        wraps = unwrapped is not TRUE and at(unwrapped, trial.counter, most) is FALSE
-        counters = [each for each in trial.carried if _is_counter(each, trial) and not each.never_wraps]
-        if wraps and counters and _as_stored(trial, constant(most))(trial.continues) is TRUE:
-            # The loop plainly goes on with a wrapped counter, so that cannot be assumed away.
-            for each in counters:
-                each.grows = False
-            return self._counter(trial, line)
-        most = min(most, self._rounds_before_wrapping(trial))
-        open_size = any(term.symbol.open_size for term in continues.variables)
-        return (
-            variable(Symbol(f"round@{line}", "counter", 0, most, open_size=open_size)),
-            continues,
-            most < trips.ENDLESS,
-        )
-
-    def _rounds_before_wrapping(self, trial: Trial) -> int:
-        """A bound for a loop with a narrow counter, if it is sure to end before that wraps."""
-        narrow = [each for each in trial.carried if each.grows and each.width.bits < 32]
-        values = (
-            {each.current: each.at(trial.counter).read(each.width).term for each in trial.carried} if narrow else {}
-        )
-        values.update({each.current: each.at(trial.counter).term for each in narrow})
-        most = trips.most_rounds(Substitution(values)(trial.continues), trial.counter) if narrow else trips.ENDLESS
-        counter = variable(Symbol("round", "counter", 0, most))
-        fit = all(within(each.at(counter).term, each.width.low, each.width.high) is TRUE for each in narrow)
-        return most if fit else trips.ENDLESS
-
     def _summarise(self, region: Region, guard: Term, trial: Trial) -> list[Edge]:
         thread, header, memory = self.thread, region.nodes[0], self.thread.memory
         probing = thread.probing
-        counter, continues, always_ends = self._counter(trial, header.instructions[-1].location.line)
+        counter, continues, always_ends = trial.real_counter(header.instructions[-1].location.line)
         thread.block = header
         loop = thread.emit(Repeat(instruction=header.instructions[-1], counter=counter), guard)
         loop.may_be_endless = not always_ends
         loop.lanes_agree = all(term.symbol.role not in ("thread", "auxiliary") for term in continues.variables)
-        values, unwrapped = self._in_round(trial, counter)
+        values, unwrapped = trial.in_round(counter)
         if unwrapped is not TRUE:
             thread.assumptions.add("no loop round runs with a wrapped counter")
         thread.registers.update({each.register: value for each, value in values.items()})
@@ -322,12 +226,12 @@ class _Evaluator:
         loop.continues = any_of(*(edge.guard for edge in back))
         loop.tests = [trips.loop_test(test, counter) for test in conjuncts(loop.continues)]
         loop.last_round = trips.last_round(loop, always_ends, lambda: FALSE if probing else loop.reached)
-        wrapping = {each: value for each, value in values.items() if _is_counter(each, trial) and not each.never_wraps}
+        wrapping = {each: value for each, value in values.items() if trial.is_counter(each) and not each.never_wraps}
         in_range = all_of(*(within(value.term, each.width.low, each.width.high) for each, value in wrapping.items()))
         self._leave(region, loop, in_range, {each.register for each in values})
         if in_range is not TRUE:
             # With a wrapped counter the thread may leave by a test that otherwise always holds.
-            wrapped, guards = _as_stored(trial, counter), {edge[:2]: edge.guard for edge in out}
+            wrapped, guards = trial.as_stored(counter), {edge[:2]: edge.guard for edge in out}
             out = [
                 edge._replace(guard=any_of(guards.get(edge[:2], FALSE), all_of(negate(in_range), wrapped(edge.guard))))
                 for edge in trial.exits
@@ -346,17 +250,6 @@ class _Evaluator:
                 unknown = thread.private("a value after a wrap", natural_width(register.type))
                 last = word(last.term) if register in carried else select(at_the_end(in_range), last, unknown)
             thread.registers[register] = last
-
-
-def _as_stored(trial: Trial, number: Term) -> Substitution:
-    """Turns the trial's terms into those of a round, with every carried value wrapped to its type."""
-    values = {each.current: each.at(number).read(each.width).term for each in trial.carried}
-    return Substitution({**values, trial.counter: number})
-
-
-def _is_counter(carried: Carried, trial: Trial) -> bool:
-    tested = trial.exits[0].guard.variables if trial.exits else ()
-    return carried.grows and carried.width.bits >= 32 and carried.current in tested
 
 
 def _split(edges: list[Edge], header: ins.Block) -> tuple[list[Edge], list[Edge]]:
