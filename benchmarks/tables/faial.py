@@ -17,17 +17,23 @@ MARKER = "workspace/datasets"
 AS_IN_THE_PAPER = ["--gpuverify", "--scope", "block", "--no-warp-sync"]
 _SMALL_KERNEL = Path(__file__).parents[2] / "examples" / "scale.cu"
 _COMMENTED_BARRIER = re.compile(r"//\s*(?=__syncthreads\(\); *// *<-)")
-_MEGATRON_LAUNCH = ["--block", "32,4"]  # the files ask for 512 x 512 threads, which CUDA forbids
+# The files ask for 512 x 512 threads, which CUDA forbids, and lack the project's two macros for shuffles.
+_MEGATRON = ["--block", "32,4", "-DWARP_SHFL=__shfl", "-DWARP_SHFL_XOR=__shfl_xor"]
+# What the paper's copies lose of their originals: a function's body, and an array that became a pointer with no value.
+_REPAIRS = {
+    "double getValue(int arg);": "double getValue(int arg) { return arg; }",
+    "__shared__ U* buf;": "extern __shared__ U buf[];",
+}
 
 
 class Correction(NamedTuple):
     """What takes a race of Table 2 away."""
 
     options: tuple[str, ...] = ()
-    precondition: tuple[str, str] | None = None  # one of the file's, and what replaces it
+    edit: tuple[str, str] | None = None  # text of the file or its headers, and what replaces it
 
     def __str__(self) -> str:
-        replaced = ["`{1}` for `{0}`".format(*self.precondition)] if self.precondition else []
+        replaced = ["`{1}` for `{0}`".format(*self.edit)] if self.edit else []
         return ", ".join([*replaced, *(f"`{option}`" for option in self.options if option != "--assume")])
 
 
@@ -36,7 +42,9 @@ def _given(*expressions: str) -> Correction:
 
 
 _LOCK_STEP = Correction(("--warp-sync",))
-_ONE_VECTOR = Correction(precondition=("vectorN == (1 << 16)", "vectorN <= gridDim.x"))
+_ONE_VECTOR = Correction(edit=("vectorN == (1 << 16)", "vectorN <= gridDim.x"))
+_NARROW = Correction(edit=("DX == 1024", "DX == 2"))
+_PARENTHESES = Correction(edit=("% divisor", "% (divisor)"))
 TABLE_2: dict[str, list[Correction]] = {
     "laplace3d_kernel": [_given("pitch >= NX", "pitch < 8388608")],
     "md5": [_given("chunkSize == 1012", "padSize == 0")],
@@ -46,8 +54,8 @@ TABLE_2: dict[str, list[Correction]] = {
     "scalarProdIntraGroup": [_ONE_VECTOR, _LOCK_STEP],
     "sha1": [_given("chunkSize == 1012", "padSize == 0")],
     "sha1_overlap": [_given("chunkSize == 52", "offset == 4", "padSize == 0")],
-    "spPostprocess2D_kernel": [],
-    "spPreprocess2D_kernel": [],
+    "spPostprocess2D_kernel": [_NARROW, _PARENTHESES],
+    "spPreprocess2D_kernel": [_NARROW, _PARENTHESES],
 }
 
 
@@ -65,30 +73,35 @@ def table_2(checkout: Path, runner: Runner) -> None:
         rows.append((name, "as published", described(runner.run(name, path, AS_IN_THE_PAPER))))
         for number, correction in enumerate(corrections, 1):
             title, corrected = f"{name}, correction {number}", path
-            if correction.precondition:
-                text = path.read_text("latin-1").replace(*correction.precondition)
-                corrected = runner.edited(title, path.parent, {path.name: text}) / path.name
+            if correction.edit:
+                files = (path, *path.parent.glob("*.h"))
+                texts = {file.name: file.read_text("latin-1").replace(*correction.edit) for file in files}
+                corrected = runner.edited(title, path.parent, texts) / path.name
             result = runner.run(title, corrected, [*AS_IN_THE_PAPER, *correction.options])
             rows.append(("", str(correction), described(result)))
     print_table(["Kernel", "Preconditions", "Verdict"], rows)
 
 
+def _check_version(runner: Runner, title: str, path: Path, text: str, more: list[str]) -> str:
+    for lost, original in _REPAIRS.items():
+        text = text.replace(lost, original)
+    if path.name.startswith("cu"):
+        more = [*more, *_MEGATRON, "--kernel", f"{path.stem}<float, float, float>"]
+    copy = runner.edited(title, path.parent, {path.name: text}) / path.name
+    return described(runner.run(title, copy, [*AS_IN_THE_PAPER, *more]))
+
+
 def table_3(checkout: Path, runner: Runner) -> None:
     folder = checkout / MARKER
+    cases = [(name.removesuffix(".cu"), []) for name in (folder / "commits.txt").read_text().split()]
     rows = []
-    for name in (folder / "commits.txt").read_text().split():
-        before, after = folder / "pre-commit" / name, folder / "post-commit" / name
-        if not after.exists():
-            restored = _COMMENTED_BARRIER.sub("", before.read_text("latin-1"))
-            after = runner.edited(name, before.parent, {name: restored}) / name
-        options = AS_IN_THE_PAPER
-        if name.startswith("cu"):
-            options = [*options, *_MEGATRON_LAUNCH, "--kernel", f"{before.stem}<float, float, float>"]
-        results = (
-            runner.run(f"{before.stem} before", before, options),
-            runner.run(f"{after.stem} after", after, options),
-        )
-        rows.append((before.stem, *map(described, results)))
+    for name, facts in [*cases, ("sortBuckets", ["sorted(bucketOffset)"])]:
+        title = " given ".join([name, *facts])
+        before, after = (folder / version / f"{name}.cu" for version in ("pre-commit", "post-commit"))
+        racy = before.read_text("latin-1")
+        fixed = after.read_text("latin-1") if after.exists() else _COMMENTED_BARRIER.sub("", racy)
+        versions = ((f"{title}, before", racy), (f"{title}, after", fixed))
+        rows.append((title, *(_check_version(runner, case, before, text, assuming(*facts)) for case, text in versions)))
     print_table(["Kernel", "Before the fix", "After it"], rows)
 
 

@@ -8,7 +8,12 @@ from tables.runner import Result, Runner, described, present, print_table, tally
 MARKER = "testsuite/CUDA"
 _NO_SUCH_FAULT = re.compile(r"null pointer|constant memory|loop invariant|0-sized|^//assert", re.MULTILINE)
 # These fail on a null pointer or an assertion too, with no comment that says so.
-_SILENT_FAILURES = ("function_pointers/pass_struct/call", "memset/null_dst", "param_values/value_in_assert")
+_SILENT_FAILURES = (
+    "function_pointers/pass_struct/call",
+    "memset/null_dst",
+    "param_values/value_in_assert",
+    "warpsync/equality_abstraction_issue",
+)
 _PASS, _RACE, _DIVERGENCE, _OTHER = "passes", "race", "divergence", "fails for another reason"
 
 

@@ -20,9 +20,8 @@ def _samples() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name("samples.toml").read_text())
 
 
-def _options(checkout: Path, launch: dict[str, Any], kernels: list[str]) -> list[str]:
-    chosen = [word for kernel in kernels for word in ("--kernel", kernel)]
-    return ["-I", str(checkout / "Common"), "--no-launches", *shlex.split(launch["options"]), *chosen]
+def _options(checkout: Path, launch: dict[str, Any], kernel: str) -> list[str]:
+    return ["-I", str(checkout / "Common"), "--no-launches", *shlex.split(launch["options"]), "--kernel", kernel]
 
 
 def _each_kernel(result: Result) -> Iterator[Result]:
@@ -37,8 +36,9 @@ def as_they_are(checkout: Path, runner: Runner) -> None:
     for name, sample in _samples().items():
         path = checkout / "Samples" / sample["file"]
         runs = present(
-            runner.run(f"{name}: {launch['kernels'][0]}", path, _options(checkout, launch, launch["kernels"]))
+            runner.run(f"{name}: {kernel}", path, _options(checkout, launch, kernel))
             for launch in sample["launches"]
+            for kernel in launch["kernels"]
         )
         kernels = [kernel for run in runs for kernel in _each_kernel(run)]
         rows.append((name, len(kernels), sum(kernel.settled for kernel in kernels), tally(kernels)))
@@ -61,10 +61,12 @@ def _removals(checkout: Path, runner: Runner, sample: dict[str, Any]) -> Iterato
         text = path.with_name(file).read_text("latin-1")
         for wait in _WAIT.finditer(text):
             kernel, launch = launches[_kernel_of(text, wait.start())]
+            if kernel in sample.get("racy", ()):
+                continue
             line = text.count("\n", 0, wait.start()) + 1
             name = f"{kernel.partition('<')[0]}, {file}:{line}"
             copy = runner.edited(name, path.parent, {file: text[: wait.start(1)] + text[wait.end(1) :]})
-            yield runner.run(name, copy / path.name, _options(checkout, launch, [kernel]))
+            yield runner.run(name, copy / path.name, _options(checkout, launch, kernel))
 
 
 def with_removals(checkout: Path, runner: Runner) -> None:
