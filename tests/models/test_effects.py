@@ -63,6 +63,23 @@ MODELLED = {
     "cuda::atomic_ref<int, cuda::thread_scope_block> a(*p);"
     " a.store(a.load(cuda::memory_order_acquire), cuda::memory_order_release);":
         "i32 load %p block:acquire; store %p _ block:release",
+    "atomicAdd((__nv_bfloat16 *)p, __ushort_as_bfloat16(1));": "b16 update fadd %p 1 device:relaxed",
+    "atomicAdd((__nv_bfloat162 *)p, {__ushort_as_bfloat16(1), __ushort_as_bfloat16(2)});":
+        "b16 update fadd %p 1 device:relaxed; b16 update fadd _ 2 device:relaxed",
+    "atomicAdd((half *)p, __ushort_as_half(1));": "f16 update fadd %p 1 device:relaxed",
+    "atomicAdd((half2 *)p, {__ushort_as_half(1), __ushort_as_half(2)});":
+        "f16 update fadd %p 1 device:relaxed; f16 update fadd _ 2 device:relaxed",
+    "atomicCAS((unsigned short *)p, 1, 2);": "i16 update cas %p 2 device:relaxed 1",
+    "cuda::atomic_ref<signed char, cuda::thread_scope_block> a(*(signed char *)p);"
+    " a.store(a.load(cuda::memory_order_acquire), cuda::memory_order_release);"
+    " auto order = cuda::memory_order_relaxed; a.fetch_max(1, order); a.fetch_sub(2, order);":
+        "i8 load %p block:acquire; store %p _ block:release;"
+        " i8 update smax %p 1 block:relaxed; i8 update add %p -2 block:relaxed",
+    "cuda::atomic_ref<unsigned short> a(*(unsigned short *)p); unsigned short old = 1;"
+    " auto order = cuda::memory_order_acq_rel; a.compare_exchange_strong(old, 2, order);"
+    " a.fetch_min(old, order); a.exchange(3, order); a.fetch_or(4, order);":
+        "i16 update cas %p 2 system:acq_rel 1; i16 update umin %p _ system:acq_rel;"
+        " i16 update exch %p 3 system:acq_rel; i16 update or %p 4 system:acq_rel",
     "__shared__ cuda::barrier<cuda::thread_scope_block> b; init(&b, 8); b.arrive_and_wait();":
         "phasebarrier init @b 8; i64 phasebarrier arrive @b 1; i1 phasebarrier test @b _",
 }  # fmt: skip
@@ -77,7 +94,7 @@ REFUSED = {
     'asm volatile("st.u32;");': "the PTX instruction st.u32",
     'asm volatile("ld.u32 %0, [[;" : "=r"(n));': "cannot be read",
     'asm volatile("bar.red.popc.u32 %0, 1, 64, 1;" : "=r"(n));': "a reduction at a named barrier",
-    "cg::this_grid().barrier_arrive();": "a grid barrier that is split",
+    "cg::this_grid().barrier_arrive();": "barrier that is split",
 }
 
 BODIES = [*MODELLED, *REFUSED]

@@ -8,25 +8,87 @@ nvcc skips the constructor, and clang refuses the variable. So it moves into a u
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
 
 STORAGE_PREFIX = "__raceproof_shared_"
 
-_REFUSED = re.compile(r"^(.+?):(\d+):(\d+): error: initialization is not supported for __shared__", re.MULTILINE)
-_DECLARATOR = re.compile(rb"(\w+)(\s*(?:\[[^;]*?\]\s*)*(?:,[^;=]*)?;)")
+_DIAGNOSTIC = re.compile(r"^(.+?):(\d+):(\d+): (error|note): (.*)", re.MULTILINE)
+_NAME, _REST = rb"(\w+(?:\s*##\s*\w+)*)", rb"\s*?(?:\[[^;]*?\]\s*?)*(?:,[^;=]*?)?"
+_DECLARATOR = re.compile(rb"%b(%b)(?=\s*;)" % (_NAME, _REST))
+_IN_MACRO = re.compile(rb"%b(%b)(?=\s*;|[ \t]*(?://.*)?\r?$)" % (_NAME, _REST), re.MULTILINE)
+_MACRO = re.compile(rb"#[ \t]*define[ \t]+\w+\((.*?)\)((?:.*\\\r?\n)*.*)")
+_LONGEST_TYPE = 1000
+
+
+class _Place(NamedTuple):
+    file: str
+    line: int
+    column: int
+    in_macro: bool
 
 
 def without_constructors(errors: str, read: Callable[[str], bytes]) -> dict[str, bytes]:
     """The new text of each file in which clang refused such a variable."""
-    places = {(file, int(line), int(column)) for file, line, column in _REFUSED.findall(errors)}
+    read = cache(read)
+    starts = {start for places in _refusals(errors) for start in _declarations(places, read)}
     texts: dict[str, bytes] = {}
-    for file, line, column in sorted(places, reverse=True):
+    for file, start, in_macro in sorted(starts, reverse=True):
         text = texts.get(file) or read(file)
-        found = _DECLARATOR.match(text, sum(map(len, text.splitlines(keepends=True)[: line - 1])) + column - 1)
-        if found and not found[1].startswith(b"__raceproof"):
-            name, rest = found.groups()
-            pointer, storage = b"__raceproof_pointer_" + name, os.fsencode(STORAGE_PREFIX) + name
-            declarations = b"(*%b)%b __shared__ __raceproof_storage<decltype(%b)> %b; auto &%b = %b.value;"
-            replacement = declarations % (pointer, rest, pointer, storage, name, storage)
-            texts[file] = text[: found.start()] + replacement + text[found.end() :]
+        if found := _declarator(text, start, in_macro):
+            texts[file] = text[:start] + _in_a_union(found[1], found[2], in_macro) + text[found.end() :]
     return texts
+
+
+def _refusals(errors: str) -> list[list[_Place]]:
+    """For each variable, where clang reports it and then the macros that it came through."""
+    refusals: list[list[_Place]] = []
+    places: list[_Place] = []
+    for file, line, column, kind, message in _DIAGNOSTIC.findall(errors):
+        if kind == "error" or not message.startswith("expanded from"):
+            places = []
+        places.append(_Place(file, int(line), int(column), kind == "note"))
+        if message.startswith("initialization is not supported for __shared__"):
+            refusals.append(places)
+    return refusals
+
+
+def _declarations(places: list[_Place], read: Callable[[str], bytes]) -> list[tuple[str, int, bool]]:
+    """Where the variable's name is spelled in its declaration: the file, the offset, and whether that is a macro."""
+    found = []
+    for file, line, column, in_macro in places:
+        start = sum(map(len, read(file).splitlines(keepends=True)[: line - 1])) + column - 1
+        if _declarator(read(file), start, in_macro):
+            found.append((file, start, in_macro))
+    # The call of a macro can look like a declarator too.
+    specified = [(file, start, in_macro) for file, start, in_macro in found if _is_declared(read(file), start)]
+    file = places[0].file
+    return specified[-1:] or found[-1:] or [(file, start, True) for start in _declared_parameters(read(file))]
+
+
+def _declared_parameters(text: bytes) -> Iterator[int]:
+    """Clang does not say which macro declares a name that is its argument. The union harms none of the others."""
+    for macro in _MACRO.finditer(text):
+        parameters = re.findall(rb"\w+", macro[1])
+        for word in re.finditer(rb"(?<![#\w])\w+", macro[2]):
+            if word[0] in parameters and _is_declared(text, start := macro.start(2) + word.start()):
+                yield start
+
+
+def _is_declared(text: bytes, start: int) -> bool:
+    """Whether what precedes this in its statement is a whole `__shared__` type."""
+    lead = re.split(rb"[;{}]|define\b", text[max(0, start - _LONGEST_TYPE) : start])[-1]
+    return b"__shared__" in lead and b"extern" not in lead and lead.count(b"<") == lead.count(b">")
+
+
+def _declarator(text: bytes, start: int, in_macro: bool) -> re.Match[bytes] | None:
+    found = (_IN_MACRO if in_macro else _DECLARATOR).match(text, start)
+    return found if found and not found[1].startswith(b"__raceproof") else None
+
+
+def _in_a_union(name: bytes, rest: bytes, in_macro: bool) -> bytes:
+    suffix = b"##" + name if in_macro else name  # it may be the macro's parameter
+    pointer, storage = b"__raceproof_pointer_" + suffix, os.fsencode(STORAGE_PREFIX) + suffix
+    declarations = b"(*%b)%b; __shared__ __raceproof_storage<decltype(%b)> %b; auto &%b = %b.value"
+    return declarations % (pointer, rest, pointer, storage, name, storage)

@@ -3,6 +3,7 @@
 Constants fold on the way, so a branch that an argument rules out is never read.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,8 +20,7 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.folding import TRUE
 from raceproof.ir.values import I8, I64, POINTER, Address, Allocation, Constant, Register, Type, Undefined, Value
 from raceproof.models import calls
-from raceproof.models.call import Call, NoModelError
-from raceproof.models.library import replaced
+from raceproof.models.call import Call, NoModelError, extended, replaced
 from raceproof.source import Frame, Location
 
 MAX_STATEMENTS = 300_000
@@ -51,10 +51,10 @@ class _Activation:
 
 
 class Inliner:
-    def __init__(self, program: Program, builder: Builder) -> None:
+    def __init__(self, program: Program, builder: Builder, mutable: Collection[str] = ()) -> None:
         self._program = program
         self._builder = builder
-        self.symbols = Symbols(program, builder, lambda operand: self._evaluate(operand, {}))
+        self.symbols = Symbols(program, builder, lambda operand: self._evaluate(operand, {}), mutable)
         self.variables: dict[Allocation, SourceVariable] = {}
         self._declared: dict[str, SourceVariable | None] = {}
         self._names: dict[str, str] = {}
@@ -180,7 +180,7 @@ class Inliner:
         declaration = activation.function.variables.get(statement.result)
         variable = self._source_variable(declaration) if declaration else None
         if variable:
-            activation.variables[statement.result] = variable
+            variable = activation.variables[statement.result] = variable._replace(stack=activation.stack)
         if statement.result not in activation.function.assigned_once:
             allocation = self.symbols.local(statement.type, statement.detail, declaration)
             activation.values[statement.result] = [Address(allocation)]
@@ -297,6 +297,7 @@ class Inliner:
                 return replacement
             file, line, column, stack = site.location
             returned = self._inline(callee, arguments, site, (Frame(site.function, file, line, column), *stack))
+            extended.lower(call)
             return [Undefined(kind) for kind in results] if returned is None else returned
         except NoModelError as problem:
             builder.effect(ins.Unmodelled, str(problem))

@@ -35,6 +35,8 @@ def precompiled_prelude(options: CompileOptions) -> Path | None:
     try:
         if not _is_intact(path):
             _build(path, arguments)
+        with contextlib.suppress(OSError):
+            os.utime(path)  # so that another process does not evict one that is in use
         return path if _was_built(path) else None
     except OSError:
         return None

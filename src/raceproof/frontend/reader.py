@@ -15,13 +15,28 @@ from raceproof.frontend.symbols import Symbols
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import POINTER, Address, Allocation, Field, Register, Value
 from raceproof.source import Location
 
 
 def read_kernel(program: Program, symbol: str, name: str, location: Location) -> Kernel:
+    """Only a write shows that a `const` object has a `mutable` member. The kernel is then read again, knowing it."""
+    mutable: set[str] = set()
+    while True:
+        kernel, constants = _read(program, symbol, name, location, mutable)
+        written = constants.keys() & PointsTo(kernel).written if constants else ()
+        if not written:
+            return kernel
+        mutable.update(constants[allocation] for allocation in written)
+
+
+def _read(
+    program: Program, symbol: str, name: str, location: Location, mutable: set[str]
+) -> tuple[Kernel, dict[Allocation, str]]:
+    """Also gives the symbols of the `const` objects in memory."""
     builder = Builder(location)
-    inliner = Inliner(program, builder)
+    inliner = Inliner(program, builder, mutable)
     signature = _Signature(program, builder, inliner.symbols)
     try:
         inliner.inline_kernel(symbol, name, signature.read(symbol))
@@ -34,7 +49,8 @@ def read_kernel(program: Program, symbol: str, name: str, location: Location) ->
     kernel = Kernel(name, location, signature.parameters, [], blocks, program.max_threads(symbol))
     _collect_allocations(kernel, inliner.symbols)
     _name_registers(kernel)
-    return kernel
+    constants = inliner.symbols.constant_objects
+    return kernel, {each: constants[each] for each in kernel.allocations if each in constants and each.immutable}
 
 
 class _Signature:

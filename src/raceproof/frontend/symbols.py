@@ -1,6 +1,6 @@
 """The variables and functions that one kernel names, as allocations and addresses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from raceproof.frontend.constructors import STORAGE_PREFIX
 from raceproof.frontend.llvm.layout import MAX_SCALARS, Aggregate, Array, LlvmType, scalar_count, scalars_of, size_of
@@ -32,7 +32,11 @@ _SPACES: dict[int, Space] = {3: "shared", 4: "constant"}
 
 
 class Symbols:
-    def __init__(self, program: Program, builder: Builder, evaluate: Callable[[Operand], list[Value]]) -> None:
+    def __init__(
+        self, program: Program, builder: Builder, evaluate: Callable[[Operand], list[Value]], mutable: Collection[str]
+    ) -> None:
+        self._mutable = mutable
+        self.constant_objects: dict[Allocation, str] = {}  # the symbol of each `const` variable that has members
         self._program = program
         self._builder = builder
         self._evaluate = evaluate
@@ -72,7 +76,7 @@ class Symbols:
         if name.startswith(STORAGE_PREFIX):
             name = name.removeprefix(STORAGE_PREFIX)
             source_type = debug.node(debug.items(debug.node(source_type)["elements"])[0])["baseType"]
-        space = _SPACES.get(variable.space, "global")
+        space = "global" if symbol in self._mutable else _SPACES.get(variable.space, "global")
         allocation = Allocation(name or plain_name(symbol), space, size_of(variable.type) or None, variable.alignment)
         self._addresses[symbol] = Address(allocation)
         if name:
@@ -85,7 +89,9 @@ class Symbols:
         is_const = self.types.is_const(source_type)
         if not name or symbol.startswith("_ZT"):  # a literal, or a class's table of virtual functions
             is_const = "externally_initialized" not in variable.qualifiers
-        is_const &= "constant" in variable.qualifiers
+        is_const &= "constant" in variable.qualifiers and symbol not in self._mutable
+        if is_const and allocation.element and any(field.path for field in allocation.element.fields):
+            self.constant_objects[allocation] = symbol
         builder, setup = self._builder, ins.Block("")
         current, builder.block = builder.block, setup
         contents = dict(self._contents(variable.initialiser, 0))

@@ -89,6 +89,7 @@ def language_arguments(options: CompileOptions) -> list[str]:
         *("-Xclang", "-target-sdk-version=12.9"),
         *("-Xclang", "-fcuda-allow-variadic-functions", "-fdeclspec", "-w"),
         *(f"-Wno-{warning}" for warning in _TOLERATED),
+        *["-D_CG_CLUSTER_INTRINSICS_AVAILABLE"] * (int(arch[1]) >= 90),
         *("-D_ALLOW_UNSUPPORTED_LIBCPP", "-D__GLIBC_MINOR__=31"),
         *(f"-D_LIBCPP_{setting}" for setting in _LIBCXX_CONFIGURATION),
         *(f"-isystem{folder}" for folder in system_folders()),

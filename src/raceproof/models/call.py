@@ -57,3 +57,6 @@ class Models:
 
 # Functions that have no body: LLVM's intrinsics, libdevice, and those that our headers declare.
 external = Models()
+# Functions in NVIDIA's and clang's headers whose body is not read, and those after whose body something is added.
+replaced = Models()
+extended = Models()

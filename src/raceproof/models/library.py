@@ -2,12 +2,10 @@
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import BOOL, I32, POINTER, Constant, Value
-from raceproof.models.call import Call, Models, NoModelError
+from raceproof.models.call import Call, NoModelError, extended, replaced
 from raceproof.models.geometry import WARP_SIZE
 from raceproof.models.memory import SCOPES
 from raceproof.models.synchronisation import FULL_MASK
-
-replaced = Models()
 
 _GROUPS = r"_ZN18cooperative_groups4__v17details"
 _PTX_BARRIERS = 16
@@ -39,8 +37,10 @@ def _grid_barrier(call: Call) -> None:
 
 
 @replaced(_GROUPS + r"4gridL?\d+barrier_(?:arrive|wait)E.*")
-def _split_grid_barrier(_: Call) -> None:
-    raise NoModelError("a grid barrier that is split into barrier_arrive and barrier_wait is not modelled")
+@replaced(r"_ZNK18cooperative_groups4__v112thread_block\d+barrier_(?:arrive|wait)E.*")
+def _split_barrier(_: Call) -> None:
+    """The header makes the block's a whole barrier at the wait, which orders more than the guide promises."""
+    raise NoModelError("a group's barrier that is split into barrier_arrive and barrier_wait is not modelled")
 
 
 @replaced(r"_ZN4cuda\w*8pipelineI\w*thread_scopeE[012]EE4quitEv")
@@ -78,6 +78,12 @@ def _choose_a_warp(call: Call) -> Value:
 def _release_the_warps(call: Call) -> None:
     call.builder.effect(ins.WarpOperation, "sync", FULL_MASK)
     _meet(call)
+
+
+@extended(r"_ZNK?18cooperative_groups4__v1\w+?18collectives_schemeI.*")
+def _end_of_collective(call: Call) -> None:
+    """The library counts on the next collective's shuffles to keep a warp's lanes from overwriting this result."""
+    call.builder.effect(ins.WarpOperation, "sync", FULL_MASK)
 
 
 @replaced(_GROUPS + r"L?16sync_warps_resetE.*")

@@ -7,6 +7,7 @@ from raceproof.frontend.passes.graph import Graph
 from raceproof.frontend.passes.promote import Promotion, SourceVariable
 from raceproof.frontend.passes.slices import Layouts, find_promotable
 from raceproof.frontend.passes.spaces import decide_spaces, give_up_on_spaces
+from raceproof.frontend.passes.strings import read_printed_strings
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.values import Allocation, Register
@@ -36,6 +37,8 @@ def simplify(
             or changed
         ):
             break
+    if read_printed_strings(builder, Graph(builder.entry).order):
+        cleanup.fold_constants(builder)
     cleanup.merge_blocks(builder.entry)
     blocks = Graph(builder.entry).order
     give_up_on_callees(blocks)

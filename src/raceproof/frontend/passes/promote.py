@@ -16,7 +16,7 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.flow import immediate_dominators
 from raceproof.ir.folding import constant
 from raceproof.ir.values import BOOL, I8, Address, Allocation, Constant, Register, Type, Undefined, Value
-from raceproof.source import Location
+from raceproof.source import Frame, Location
 
 Slot = tuple[Allocation, int]  # a slice, by its offset
 
@@ -25,10 +25,15 @@ class SourceVariable(NamedTuple):
     name: str
     type: Type
     signed: bool
+    stack: tuple[Frame, ...] = ()  # the calls that lead to its function
+
+    def binding(self, value: Value, location: Location) -> ins.Bind:
+        """An argument is set at its caller's line, yet belongs to the callee."""
+        return ins.Bind(self.name, value, self.signed, location=location._replace(stack=self.stack))
 
     def bind(self, builder: Builder, value: Value) -> None:
         if value.type == self.type:
-            builder.effect(ins.Bind, self.name, value, self.signed)
+            builder.block.instructions.append(self.binding(value, builder.location))
 
 
 class Promotion:
@@ -76,8 +81,7 @@ class Promotion:
             block.instructions.insert(0, phi)
             variable = self._variables.get(allocation)
             if variable and phi.result and phi.result.type == variable.type:
-                bind = ins.Bind(variable.name, phi.result, variable.signed, location=phi.location)
-                block.instructions.insert(sum(1 for _ in phis(block)), bind)
+                block.instructions.insert(sum(1 for _ in phis(block)), variable.binding(phi.result, phi.location))
 
     def _is_promoted(self, address: Value) -> bool:
         return type(address) is Address and address.allocation in self._promoted

@@ -1,5 +1,7 @@
 """Answers `__isShared` and its kin, by which libraries choose between an instruction and a fallback."""
 
+from collections.abc import Iterator
+
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import FALSE, TRUE
@@ -9,29 +11,37 @@ from raceproof.models.memory import InSpace
 _UNKNOWN = "unknown"
 
 
-def _spaces(builder: Builder, pointer: Value, parameters: set[Register]) -> set[str]:
-    found, seen, pending = set[str](), set(), [pointer]
+def origins(builder: Builder, pointer: Value) -> Iterator[Value]:
+    """The pointers that this one is an offset from, or a choice among."""
+    seen, pending = set(), [pointer]
     while pending:
         value = pending.pop()
         if value in seen or type(value) is Undefined:
             continue
         seen.add(value)
         match builder.definition(value):
-            case None if type(value) is Address:
-                found.add(value.allocation.space)
-            case None if value in parameters:
-                found.add("global")
             case ins.Offset(base):
                 pending.append(base)
             case ins.Phi(incoming):
                 pending += [each for _, each in incoming]
             case ins.Select(_, if_true, if_false):
                 pending += [if_true, if_false]
-            case ins.Cast("from_window"):
-                found.add("shared")
             case _:
-                found.add(_UNKNOWN)
-    return found
+                yield value
+
+
+def _spaces(builder: Builder, pointer: Value, parameters: set[Register]) -> set[str]:
+    def space_of(origin: Value) -> str:
+        match builder.definition(origin):
+            case None if type(origin) is Address:
+                return origin.allocation.space
+            case None if origin in parameters:
+                return "global"
+            case ins.Cast("from_window"):
+                return "shared"
+        return _UNKNOWN
+
+    return set(map(space_of, origins(builder, pointer)))
 
 
 def _spaces_at_large(builder: Builder, blocks: list[ins.Block], parameters: set[Register]) -> set[str]:
