@@ -1,113 +1,172 @@
-"""Says why the synchronisation that a kernel has does not order the two accesses of a race."""
+"""Says why the synchronisation that a kernel has does not order the two accesses of a race: one sentence a cause."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import WARP_SIZE
+from raceproof.ir.values import Value
+from raceproof.launch import WARP_SIZE, Triple
 from raceproof.results import Access, Finding
 
 _ACCESSES = (ins.Load, ins.Store, ins.Update, ins.Copy, ins.Fill, ins.TileAccess)
 
 
-def explained(finding: Finding, kernel: Kernel) -> Finding:
-    if finding.kind != "race" or finding.witness is None:
+class Observed(NamedTuple):
+    """What only a run can tell of a race."""
+
+    earlier: ins.Instruction
+    later: ins.Instruction
+    exited: Triple | None  # the earlier thread, if it left before a barrier that the later one passed
+
+
+def explained(finding: Finding, kernel: Kernel, observed: Observed | None = None) -> Finding:
+    """A finding that has its explanations keeps them."""
+    if finding.kind != "race" or finding.witness is None or finding.explanations:
         return finding
-    reasons = _Explainer(finding, kernel, finding.witness.block).reasons()
-    return replace(finding, explanations=tuple(dict.fromkeys((*finding.explanations, *reasons))))
+    reasons = _Explainer(finding, kernel, finding.witness.block, observed).reasons()
+    return replace(finding, explanations=tuple(reasons))
 
 
-def _block_name(access: Access) -> str:
-    return str(access.block[0]) if access.block[1:] == (0, 0) else str(access.block)
+def spelled(index: Triple) -> str:
+    return str(index if any(index[1:]) else index[0])
+
+
+def _is_asynchronous(instruction: ins.Instruction) -> bool:
+    return isinstance(instruction, ins.Copy) and instruction.asynchronous
+
+
+def _atomicity(instruction: ins.Instruction) -> ins.Atomicity | None:
+    return instruction.atomicity if isinstance(instruction, ins.Load | ins.Store | ins.Update | ins.Fence) else None
+
+
+def _is_at(instruction: ins.Instruction, access: Access) -> bool:
+    return isinstance(instruction, _ACCESSES) and instruction.location == access.location
 
 
 class _Explainer:
-    def __init__(self, finding: Finding, kernel: Kernel, block: tuple[int, int, int]) -> None:
-        flow = Flow(kernel)
+    def __init__(self, finding: Finding, kernel: Kernel, block: Triple, observed: Observed | None) -> None:
         self.accesses = first, second = finding.accesses
-        self.program = [(home, each) for home in flow.order for each in home.instructions]
-        places = [
-            index
-            for index, (_, each) in enumerate(self.program)
-            if isinstance(each, _ACCESSES) and each.location in (first.location, second.location)
-        ]
-        self.sites = [self.program[index][1] for index in places]
-        self.everything = [each for _, each in self.program]
-        self.between = self.everything[places[0] : places[-1]] if places else []
+        self.observed = observed
+        self.program = [each for home in Flow(kernel).order for each in home.instructions]
+        self.place = {each: index for index, each in enumerate(self.program)}
+        self.sites = [each for each in self.program if _is_at(each, first) or _is_at(each, second)]
+        if observed:
+            self.sites = [each for each in self.program if each in (observed.earlier, observed.later)] or self.sites
+        self.between = self.program[self.place[self.sites[0]] : self.place[self.sites[-1]]] if self.sites else []
         self.same_block = first.block == second.block
         self.same_thread = self.same_block and first.thread == second.thread
         ranks = (x + block[0] * (y + block[1] * z) for x, y, z in (first.thread, second.thread))
         self.warps = [rank // WARP_SIZE for rank in ranks]
         self.same_warp = self.same_block and self.warps[0] == self.warps[1]
+        self.too_narrow = f"block scope does not cover block {spelled(max(first.block, second.block))}"
 
     def reasons(self) -> Iterator[str]:
-        yield from self._copies()
-        if not self.same_thread:
+        if any(map(_is_asynchronous, self.sites)):
+            yield from self._copies()
+        elif self.observed and self.observed.exited:
+            thread = spelled(self.observed.exited)
+            yield f"thread {thread} exits before the barrier, so the barrier does not order its access"
+        else:
             yield from self._barriers()
-            yield from self._atomics()
+        if self.same_thread:
+            return
+        if any(isinstance(site, ins.Load | ins.Store) and site.volatile for site in self.sites):
+            lanes = ": the lanes of a warp do not run in lock-step" if self.same_warp else ""
+            yield f"volatile orders nothing{lanes}"
+        yield from self._atomics()
 
     def _copies(self) -> Iterator[str]:
-        if not any(isinstance(site, ins.Copy) and site.asynchronous for site in self.sites):
+        """Speaks of the last wait before the other access."""
+        other = next((site for site in self.sites if not _is_asynchronous(site)), self.sites[-1])
+        before = self.program[: self.place[other]]
+        wait = next((each for each in reversed(before) if isinstance(each, ins.WaitCopies)), None)
+        since = before[self.place[wait] :] if wait else []
+        is_shared = self.same_thread or any(isinstance(each, ins.Barrier | ins.NamedBarrier) for each in since)
+        if is_shared and self.observed and not _is_asynchronous(self.observed.earlier):
+            yield "an asynchronous copy touches its bytes from its start, which nothing orders after the other access"
             return
-        waits = [each for each in self.everything if isinstance(each, ins.WaitCopies)]
-        for wait in waits:
-            if wait.pending:
-                groups = "one group" if wait.pending == 1 else f"{wait.pending} groups"
-                yield f"the wait at line {wait.location.line} leaves {groups} in flight, besides uncommitted copies"
-        if waits and not self.same_thread:
+        if wait and wait.pending:
+            groups = "one group" if wait.pending == 1 else f"{wait.pending} groups"
+            yield f"the wait at line {wait.location.line} leaves {groups} in flight, and any copy not yet committed"
+        elif not wait or is_shared:
+            yield "an asynchronous copy touches its bytes until its thread has waited for its committed group"
+        if wait and not is_shared:
             yield "a wait covers only its own thread's copies: other threads need a barrier after it"
-        elif not waits:
-            yield "an asynchronous copy touches its bytes until its thread has waited for it"
 
     def _barriers(self) -> Iterator[str]:
-        for each in self.between:
-            line = each.location.line
-            if isinstance(each, ins.Barrier) and each.scope == "block" and not self.same_block:
+        operations = [each for each in self.between if isinstance(each, ins.WarpOperation) and each.op != "activemask"]
+        sync = next((each for each in operations if each.op == "sync"), None)
+        if not self.same_block:
+            if any(isinstance(each, ins.Barrier) and each.scope == "block" for each in self.between):
                 yield "__syncthreads orders only the threads of one block"
-            elif isinstance(each, ins.WarpOperation) and each.op == "sync" and self.same_warp:
-                yield f"the warp barrier at line {line} orders only lanes in its mask that pass it between the accesses"
-            elif isinstance(each, ins.WarpOperation) and each.op == "sync" and self.same_block:
-                yield "a warp barrier orders only one warp, and these threads are in warps {} and {}".format(
-                    *self.warps
-                )
-            elif isinstance(each, ins.WarpOperation) and self.same_warp:
-                yield f"a {'shuffle' if each.op.startswith('shuffle') else 'warp vote or reduction'} orders no memory"
-        if any(isinstance(site, ins.Load | ins.Store) and site.volatile for site in self.sites):
-            yield "volatile orders nothing" + (
-                ": the lanes of a warp do not run in lock-step" if self.same_warp else ""
-            )
+        elif sync and self.same_warp:
+            line = sync.location.line
+            yield f"the warp barrier at line {line} orders only lanes in its mask that pass it between the accesses"
+        elif sync:
+            yield "a warp barrier orders only one warp, and these threads are in warps {} and {}".format(*self.warps)
+        elif operations and self.same_warp:
+            shuffles = any(each.op.startswith("shuffle") for each in operations)
+            yield f"a {'shuffle' if shuffles else 'warp vote or reduction'} orders no memory"
 
     def _atomics(self) -> Iterator[str]:
-        modes = [access.mode for access in self.accesses]
-        narrow = f"block scope does not cover block {_block_name(max(self.accesses, key=lambda access: access.block))}"
-        if modes == ["atomic", "atomic"]:
-            yield narrow if not self.same_block else "thread scope covers no other thread"
+        modes = {access.mode for access in self.accesses}
+        if modes == {"atomic"}:
+            by_thread = any(own.scope == "thread" for own in map(_atomicity, self.sites) if own)
+            yield "thread scope covers no other thread" if by_thread or self.same_block else self.too_narrow
+            return
+        if modes == {"atomic", "read"} and self._starts_a_swap_loop():
+            yield (
+                "the first read of a compare-and-swap loop needs to be atomic too:"
+                " use cuda::atomic_ref's load, or start from any guess and let the swap correct it"
+            )
             return
         if "atomic" in modes:
             yield "an atomic is safe only against other atomics, not against a plain access"
-        signals = [
-            index
-            for index, each in enumerate(self.everything)
-            if isinstance(each, ins.Update | ins.Load | ins.Store) and each.atomicity and each not in self.sites
-        ]
-        atomicities = [
-            (index, each.atomicity)
-            for index, each in enumerate(self.everything)
-            if isinstance(each, ins.Fence | ins.Update | ins.Load | ins.Store) and each.atomicity
-        ]
-        if not signals:
-            if any(isinstance(each, ins.Fence) for each in self.everything):
+        yield from self._signals()
+
+    def _starts_a_swap_loop(self) -> bool:
+        """Whether the plain read gives the value that a compare-and-swap expects."""
+        definitions: dict[Value | None, ins.Instruction] = {each.result: each for each in self.program if each.result}
+        pending = [each.expected for each in self.program if isinstance(each, ins.Update) and each.expected]
+        sources: set[ins.Instruction] = set()
+        while pending:
+            source = definitions.get(pending.pop())
+            if source and source not in sources:
+                sources.add(source)
+                pending += source.operands() if isinstance(source, ins.Phi | ins.Cast) else ()
+        return any(isinstance(site, ins.Load) and not site.atomicity and site in sources for site in self.sites)
+
+    def _signals(self) -> Iterator[str]:
+        """What is missing from a hand-over through other atomics."""
+        orders = {each: order for each in self.program if (order := _atomicity(each))}
+        signals = [each for each in orders if not isinstance(each, ins.Fence) and each not in self.sites]
+        used = {value for each in self.program if not isinstance(each, ins.Bind) for value in each.operands()}
+        reads = [each for each in signals if each.result in used]
+        if not reads or not self.sites:
+            if any(isinstance(each, ins.Fence) for each in orders):
                 yield "a fence alone orders nothing between threads: it needs an atomic that the other thread reads"
             return
-        acquires = [atomicity for index, atomicity in atomicities if atomicity.acquires and index >= signals[0]]
-        releases = [atomicity for index, atomicity in atomicities if atomicity.releases and index <= signals[-1]]
+        earlier, later = self._in_order()
+        acquires = [order for order in self._orders(reads[0], later) if order.acquires]
+        releases = [order for order in self._orders(earlier, signals[-1]) if order.releases]
         if not acquires and not releases:
             yield "relaxed atomics order no other memory: fence before the writer's atomic and after the reader's"
         elif not acquires:
             yield "nothing acquires what was released: the reader needs a fence after its atomic"
         elif not releases:
             yield "nothing releases the earlier access: the writer needs a fence before its atomic"
-        elif not self.same_block and any(atomicity.scope == "block" for atomicity in acquires + releases):
-            yield f"a fence's {narrow}"
+        elif not self.same_block and any(order.scope == "block" for order in acquires + releases):
+            yield f"a fence's {self.too_narrow}"
+
+    def _in_order(self) -> tuple[ins.Instruction, ins.Instruction]:
+        """Without a run, a write is taken to be meant to come first."""
+        if self.observed and self.observed.earlier in self.place and self.observed.later in self.place:
+            return self.observed.earlier, self.observed.later
+        sites = sorted(self.sites, key=lambda site: isinstance(site, ins.Load))
+        return sites[0], sites[-1]
+
+    def _orders(self, first: ins.Instruction, last: ins.Instruction) -> Iterator[ins.Atomicity]:
+        return filter(None, map(_atomicity, self.program[self.place[first] : self.place[last] + 1]))

@@ -196,7 +196,6 @@ def test_a_chain_through_blocks_that_wait_for_later_ones(schedule):
 def test_block_scope_reaches_no_other_block():
     run = KERNELS.run("narrow_chain", 8, 2, pattern=ZEROS)
     assert ["update", "update"] in KERNELS.pairs(run)
-    assert any("block scope does not cover block" in why for race in run.races for why in race.explanations)
 
 
 def test_every_thread_gets_the_lock(schedule):
@@ -230,7 +229,7 @@ def test_barriers_alone_do_not_depend_on_the_schedule():
 def test_one_barrier_in_different_rounds_diverges(schedule):
     found = KERNELS.run("rounds", 2, schedule=schedule, variables=True).divergence
     assert {side.thread[0]: side.values["r"] for side in (found.first, found.second)} == {0: 0, 1: 1}
-    assert "different loop rounds" in found.explanations[0]
+    assert "different loop rounds" in found.reason
 
 
 def test_a_mask_that_names_a_lane_elsewhere_diverges(schedule):

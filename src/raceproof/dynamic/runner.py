@@ -16,6 +16,7 @@ from raceproof.dynamic.preconditions import launch_hints
 from raceproof.dynamic.rewriting import rewritten
 from raceproof.dynamic.scalars import Constraints, Valuation
 from raceproof.dynamic.taint import TEXTURES, Inputs, Taint
+from raceproof.explanations import Observed, explained
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.naming import element_name
@@ -186,6 +187,10 @@ class Runner:
         approximated = taint.variables_reaching([*control, *addresses], by_control | by_address)
         values = {**witness.arguments, **dict(self._cell_value(cell) for cell in witness.cells)}
         finding = to_finding(found, witness, values)
+        if isinstance(found, Conflict):
+            exited = found.first.thread if found.left_early else None
+            observed = Observed(found.first.instruction, found.second.instruction, exited)
+            finding = explained(finding, self.kernel, observed)
         first, second = (
             replace(access, approximated=frozenset(approximated).intersection(access.values))
             for access in finding.accesses

@@ -55,7 +55,7 @@ def render_finding(finding: Finding, sources: Sources, paint: Paint = plain, ker
     def margin(number: int | str = "", mark: str = "|") -> str:
         return paint(f"{number:>{width}} {mark}", "margin")
 
-    accesses = sorted(finding.accesses, key=lambda access: access.location[:2])
+    accesses = sorted(finding.accesses, key=lambda access: (access.mode == "read", access.location[:2]))
     for file, in_file in groupby(accesses, key=lambda access: access.location.file):
         previous = None
         for access in in_file:

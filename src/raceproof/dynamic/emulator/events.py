@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from raceproof.dynamic.emulator import abi, explanations
+from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Kind
 from raceproof.dynamic.emulator.inputs import Setup
 from raceproof.dynamic.emulator.outcome import Conflict, Contents, Divergence, LoggedAccess, Run, Side, Stop
 from raceproof.dynamic.emulator.planning import coordinates, homes
 from raceproof.dynamic.emulator.printing import formatted
 from raceproof.dynamic.emulator.program import Program, Variable
-from raceproof.dynamic.emulator.stops import Halt, describe
+from raceproof.dynamic.emulator.stops import Halt, describe, describe_divergence
+from raceproof.dynamic.emulator.variables import shown_variables
 from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.values import Allocation
@@ -133,7 +134,7 @@ class _Reader:
         """Also gives its kind of access, and the words that follow."""
         site, block, thread, kind, has_values = words[:5]
         instruction, slots = self.program.sites[site], self.program.variables
-        visible = self.program.visible_variables(instruction) if has_values and self.setup.variables else []
+        visible = shown_variables(self.program, instruction) if has_values and self.setup.variables else []
         values = {variable.name: _decode(variable, words[5 + slots[variable]]) for variable in visible}
         place = coordinates(thread, self.setup.block), coordinates(block, self.setup.grid)
         return Side(instruction, mode or _mode(kind), *place, values), kind, words[5 + has_values * len(slots) :]
@@ -145,15 +146,14 @@ class _Reader:
         self.attempt.watches.append(watch)
         allocation = self._allocation(address, parent, parent_offset)
         assert allocation
-        why = explanations.of_race(self.program, self.setup, first, second, bool(left_early))
         probed = bool((first_kind | second_kind) & Kind.PROBE)
-        return Conflict(first, second, allocation, abi.offset_of(address), probed, tuple(why))
+        return Conflict(first, second, allocation, abi.offset_of(address), probed, bool(left_early))
 
     def _divergence(self, words: Sequence[int]) -> None:
         first, _, rest = self._side(words[1:], "barrier")
         second, _, _ = self._side(rest, "barrier")
-        why = explanations.of_divergence(abi.Split(words[0]).name, first, second)
-        self.fields["divergence"] = Divergence(first, second, (why,))
+        why = describe_divergence(abi.Split(words[0]).name, first, second)
+        self.fields["divergence"] = Divergence(first, second, why)
         self.fields["stop"] = Stop("divergence", why, second.instruction.location, second.instruction)
 
     def _stop(self, cause: int, site: int, block: int, thread: int, address: int, size: int, *parent: int) -> Stop:

@@ -15,16 +15,17 @@ def to_finding(
     happened = not (conflict and conflict.probed)
     if values is None:
         values = witness.arguments if witness else {}
+    first, second = _access(found.first), _access(found.second)
     return Finding(
         kind="race" if conflict else "divergence",
-        accesses=(_access(found.first), _access(found.second)),
+        accesses=(second, first) if first.mode == "read" else (first, second),
         confirmed=happened,
         replayed=happened,
         array=conflict.allocation.name if conflict else None,
         element=element_name(conflict.allocation, conflict.offset) if conflict else None,
         values=dict(values),
         witness=witness,
-        explanations=found.explanations,
+        explanations=(found.reason,) if isinstance(found, Divergence) else (),
     )
 
 

@@ -48,7 +48,7 @@ class Conflict:
     allocation: Allocation  # made up, with a name such as "(*rows[3])", for what a pointer in memory points to
     offset: int
     probed: bool = False  # one side or both is a Probe
-    explanations: tuple[str, ...] = ()
+    left_early: bool = False  # `first` exited before a barrier that `second` passed
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Divergence:
 
     first: Side
     second: Side
-    explanations: tuple[str, ...] = ()
+    reason: str
 
 
 class Contents(NamedTuple):

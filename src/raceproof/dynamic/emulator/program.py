@@ -67,20 +67,12 @@ class Program:
                 self.slot[bind] = self.variables.setdefault(variable, len(self.variables))
 
     @cached_property
-    def _block_of(self) -> dict[ins.Instruction, ins.Block]:
+    def block_of(self) -> dict[ins.Instruction, ins.Block]:
         return {instruction: block for block in self.flow.order for instruction in block.instructions}
 
-    def visible_variables(self, instruction: ins.Instruction) -> list[Variable]:
-        """Those that are surely set by then, in its function or a caller. Of two with one name, the later counts."""
-        variables, stack, block = list(self.variables), instruction.location.stack, self._block_of[instruction]
-        visible = [
-            variables[slot]
-            for bind, slot in self.slot.items()
-            if self.site[bind] < self.site[instruction]
-            and self.flow.dominates(self._block_of[bind], block)
-            and stack[len(stack) - len(bind.location.stack) :] == bind.location.stack
-        ]
-        return sorted(visible, key=lambda variable: len(variable.stack))
+    @cached_property
+    def definitions(self) -> dict[Value, ins.Instruction]:
+        return {site.result: site for site in self.sites if site.result}
 
     @cached_property
     def lines(self) -> list[int]:
@@ -133,15 +125,10 @@ class Program:
         return {loop for block in holders for loop in self.flow.loops_around(block)}
 
     @cached_property
-    def signals(self) -> list[ins.Instruction]:
-        """The atomic accesses whose results are used."""
-        return [site for site in self.sites if getattr(site, "atomicity", None) and site.result in self._users]
-
-    @cached_property
     def polling_loops(self) -> set[Loop]:
         """Those that may wait for another thread's atomic or volatile write."""
         polls = (site for site in self.sites if self._polls(site))
-        return {loop for site in polls for loop in self.flow.loops_around(self._block_of[site])}
+        return {loop for site in polls for loop in self.flow.loops_around(self.block_of[site])}
 
     def _polls(self, site: ins.Instruction) -> bool:
         looks = isinstance(site, ins.Update | ins.PhaseBarrier) or (
@@ -167,7 +154,7 @@ class Program:
                 reached.add(site)
                 work += self._users.get(site.result, ()) if site.result else ()
                 if isinstance(site, ins.Branch):
-                    work += self._controlled_by(self._block_of[site])
+                    work += self._controlled_by(self.block_of[site])
         return {site for site in reached if isinstance(site, ins.Assume)}
 
     def _controlled_by(self, branching: ins.Block) -> Iterator[ins.Instruction]:

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from raceproof.dynamic.emulator import abi
-from raceproof.dynamic.emulator.explanations import spelled
 from raceproof.dynamic.emulator.inputs import Setup
-from raceproof.dynamic.emulator.outcome import Stop, StopKind
+from raceproof.dynamic.emulator.outcome import Side, Stop, StopKind
 from raceproof.dynamic.emulator.planning import size_of
+from raceproof.explanations import spelled
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.naming import element_name
@@ -77,3 +77,14 @@ def _bad_access(halt: Halt, allocation: Allocation, who: str, setup: Setup) -> t
     size = size_of(allocation, setup)
     extent = f"far outside {allocation.name}" if size is None else f"and {allocation.name} has {size} bytes"
     return "out-of-bounds", f"out of bounds: {who} accesses {halt.amount} bytes at {element}, {extent}"
+
+
+def describe_divergence(split: str, first: Side, second: Side) -> str:
+    one, other = spelled(first.thread), spelled(second.thread)
+    if split == "MASK":
+        return f"thread {one} waits for a mask that names thread {other}, which waits elsewhere or with another mask"
+    if split == "ROUNDS":
+        return f"threads {one} and {other} wait at this barrier in different loop rounds"
+    if first.instruction.location[:3] == second.instruction.location[:3]:
+        return f"threads {one} and {other} reach this barrier through different calls"
+    return f"threads {one} and {other} wait at different barriers"
