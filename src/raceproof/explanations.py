@@ -8,7 +8,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.values import Value
-from raceproof.launch import WARP_SIZE, Triple
+from raceproof.launch import WARP_SIZE, Triple, rank_of
 from raceproof.results import Access, Finding
 
 _ACCESSES = (ins.Load, ins.Store, ins.Update, ins.Copy, ins.Fill, ins.TileAccess)
@@ -58,8 +58,7 @@ class _Explainer:
         self.between = self.program[self.place[self.sites[0]] : self.place[self.sites[-1]]] if self.sites else []
         self.same_block = first.block == second.block
         self.same_thread = self.same_block and first.thread == second.thread
-        ranks = (x + block[0] * (y + block[1] * z) for x, y, z in (first.thread, second.thread))
-        self.warps = [rank // WARP_SIZE for rank in ranks]
+        self.warps = [rank_of(access.thread, block) // WARP_SIZE for access in self.accesses]
         self.same_warp = self.same_block and self.warps[0] == self.warps[1]
         self.too_narrow = f"block scope does not cover block {spelled(max(first.block, second.block))}"
 

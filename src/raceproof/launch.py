@@ -27,6 +27,15 @@ Sizes = tuple[int | None, int | None, int | None]  # None: left open
 OPEN: Sizes = (None, None, None)
 
 
+def rank_of(position: Triple, sizes: Triple) -> int:
+    """A thread's number in its block, or a block's in the grid: x runs fastest."""
+    return position[0] + sizes[0] * (position[1] + sizes[1] * position[2])
+
+
+def coordinates(rank: int, sizes: Triple) -> Triple:
+    return rank % sizes[0], rank // sizes[0] % sizes[1], rank // sizes[0] // sizes[1]
+
+
 class Rules(NamedTuple):
     """Which pairs of threads count, which engines run, and for how long."""
 

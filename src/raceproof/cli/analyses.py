@@ -1,20 +1,19 @@
 """`raceproof protocol` and `raceproof classify`: what the static engine sees, short of a verdict."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any, get_args
 
 import click
 
 from raceproof.cli.options import execution_options, target_options
-from raceproof.cli.output import emit, warn
+from raceproof.cli.output import emit
+from raceproof.cli.remarks import conclude
 from raceproof.cli.reporting import format_option, output_option
 from raceproof.pipeline import Execution, Survey, run_task
 from raceproof.pipeline.analyses import class_of, protocol_of
 from raceproof.project import Request, merge
-from raceproof.report import gate, json, phrases
+from raceproof.report import json, phrases
 from raceproof.report.sources import printable
-from raceproof.report.text import render_messages
 from raceproof.results import ApproximationClass, KernelResult
 
 _CLASSES: tuple[ApproximationClass, ...] = get_args(ApproximationClass)
@@ -34,7 +33,7 @@ def protocol(paths: tuple[str, ...], request: Request, output: str | None, execu
     for kernel in _unanswered(survey):
         sections.append(printable(f"// {kernel.location}: {kernel.name}: unknown ({kernel.reason})") + "\n")
     emit("\n".join(dict.fromkeys(sections)), output)
-    return _finish(survey)
+    return conclude(survey, _unanswered(survey))
 
 
 @click.command()
@@ -66,7 +65,7 @@ def classify(
     tally = Counter(found for found, _ in classes.values())
     totals = {name: tally[name] for name in _CLASSES} | {"unknown": tally[None]}
     emit(json.dumps(survey.report, rows, totals=totals) if format_name == "json" else _table(rows, totals), output)
-    return _finish(survey)
+    return conclude(survey, _unanswered(survey))
 
 
 def _table(rows: list[dict[str, Any]], totals: dict[Any, int]) -> str:
@@ -87,8 +86,3 @@ def _unanswered(survey: Survey[Any]) -> list[KernelResult]:
     """A template that one file never instantiates may have an answer from another."""
     answered = {answer.location[:2] for answer, _ in survey.values}
     return [kernel for kernel in merge(survey.unanswered) if "<" in kernel.name or kernel.location[:2] not in answered]
-
-
-def _finish(survey: Survey[Any]) -> int:
-    warn(render_messages(survey.report.notes, "note") + render_messages(survey.report.errors, "error"))
-    return gate.exit_code(replace(survey.report, kernels=tuple(_unanswered(survey))))

@@ -24,8 +24,8 @@ _COMMANDS = {
     "run": "runs",
     "amplify": "runs",
     "replay": "runs",
-    "fix": "repair",
-    "barriers": "repair",
+    "fix": "fix",
+    "barriers": "barriers",
 }
 
 

@@ -29,7 +29,10 @@ class ClosedPipeError(Exception):
 
 def emit(text: str, output: str | None = None) -> None:
     """Writes to the file `output`, or to standard output."""
-    content = text.encode(errors="backslashreplace")
+    emit_bytes(text.encode(errors="backslashreplace"), output)
+
+
+def emit_bytes(content: bytes, output: str | None = None, what: str = "the report") -> None:
     try:
         if output and output != "-":
             write_atomically(output, content)
@@ -38,7 +41,7 @@ def emit(text: str, output: str | None = None) -> None:
     except BrokenPipeError as problem:
         raise ClosedPipeError from problem
     except OSError as problem:
-        raise InputError(f"cannot write {output or 'the report'}: {problem.strerror}") from problem
+        raise InputError(f"cannot write {output or what}: {problem.strerror}") from problem
 
 
 def warn(text: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from raceproof.dynamic import DynamicEngine
 from raceproof.dynamic.emulator.outcome import LoggedAccess
-from raceproof.launch import Triple, with_defaults
+from raceproof.launch import coordinates, with_defaults
 from raceproof.pipeline.tasks import Subject
 from raceproof.results import Access, Finding, KernelResult, Picture, Touch, Witness
 
@@ -41,7 +41,7 @@ def picture_of(finding: Finding, witness: Witness, log: Sequence[LoggedAccess], 
     shown.sort(key=lambda entry: abs(entry.offset - conflict[0].offset))
 
     def touch(entry: LoggedAccess) -> Touch:
-        block, thread = _position(entry.block, witness.grid), _position(entry.thread, witness.block)
+        block, thread = coordinates(entry.block, witness.grid), coordinates(entry.thread, witness.block)
         return Touch(block, thread, entry.offset, entry.size, entry.mode, entry.instruction.location.line)
 
     touches = tuple(dict.fromkeys(map(touch, [*conflict, *shown])))
@@ -53,8 +53,8 @@ def _entries_of(access: Access, witness: Witness, log: Sequence[LoggedAccess]) -
         entry
         for entry in log
         if (entry.mode, entry.instruction.location[:2]) == (access.mode, access.location[:2])
-        and _position(entry.thread, witness.block) == access.thread
-        and _position(entry.block, witness.grid) == access.block
+        and coordinates(entry.thread, witness.block) == access.thread
+        and coordinates(entry.block, witness.grid) == access.block
     ]
 
 
@@ -72,7 +72,3 @@ def _conflict(firsts: list[LoggedAccess], seconds: list[LoggedAccess]) -> tuple[
                     return first, second
                 best = best or (first, second)
     return best
-
-
-def _position(rank: int, sizes: Triple) -> Triple:
-    return rank % sizes[0], rank // sizes[0] % sizes[1], rank // (sizes[0] * sizes[1])

@@ -12,6 +12,7 @@ from raceproof.dynamic.effects import Effects
 from raceproof.errors import InputError, UndecidedError
 from raceproof.frontend import is_library_file
 from raceproof.ir.pointsto import PointsTo
+from raceproof.launch import WARP_SIZE, rank_of
 from raceproof.project import Check, Request, Unit, plan, prepare
 from raceproof.project.text.outline import Outline
 from raceproof.repair.advice import advise
@@ -166,10 +167,8 @@ def _is_in_kernel(outline: Outline, place: Place) -> bool:
 
 
 def _within_warp(finding: Finding) -> bool:
-    width, height, _ = finding.witness.block if finding.witness else (0, 0, 0)
-    warps = {
-        (each.block, (x + width * (y + height * z)) // 32) for each in finding.accesses for x, y, z in [each.thread]
-    }
+    block = finding.witness.block if finding.witness else (0, 0, 0)
+    warps = {(each.block, rank_of(each.thread, block) // WARP_SIZE) for each in finding.accesses}
     return len(warps) == 1
 
 

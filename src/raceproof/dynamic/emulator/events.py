@@ -9,14 +9,16 @@ from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Kind
 from raceproof.dynamic.emulator.inputs import Setup
 from raceproof.dynamic.emulator.outcome import Conflict, Contents, Divergence, LoggedAccess, Run, Side, Stop
-from raceproof.dynamic.emulator.planning import coordinates, homes
+from raceproof.dynamic.emulator.planning import homes
 from raceproof.dynamic.emulator.printing import formatted
 from raceproof.dynamic.emulator.program import Program, Variable
 from raceproof.dynamic.emulator.stops import Halt, describe, describe_divergence
 from raceproof.dynamic.emulator.variables import shown_variables
+from raceproof.ir.folding import signed_value
 from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED
-from raceproof.ir.values import Allocation
+from raceproof.ir.values import Allocation, Constant, Type
+from raceproof.launch import coordinates
 from raceproof.results import Mode
 
 
@@ -29,7 +31,7 @@ class Attempt:
 
 
 def _signed(word: int, bits: int = 64) -> int:
-    return word - (word >> bits - 1 << bits)
+    return signed_value(Constant(Type("int", bits), word))
 
 
 def _mode(kind: int) -> Mode:

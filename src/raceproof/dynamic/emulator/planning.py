@@ -18,7 +18,7 @@ from raceproof.errors import InputError
 from raceproof.ir.kernel import Parameter
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.values import Allocation, Type
-from raceproof.launch import MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES, MAX_THREADS, Rules, Triple
+from raceproof.launch import MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES, MAX_THREADS, Rules, rank_of
 
 MAX_BLOCKS = 1 << 26
 MAX_LOCAL_BYTES = 512 << 10
@@ -38,16 +38,11 @@ class Tactic:
 
 
 def block_numbers(setup: Setup) -> list[int]:
-    width, height, _ = setup.grid
-    return list(dict.fromkeys(x + width * (y + height * z) for x, y, z in setup.blocks))
+    return list(dict.fromkeys(rank_of(block, setup.grid) for block in setup.blocks))
 
 
 def block_count(setup: Setup) -> int:
     return len(block_numbers(setup)) or prod(setup.grid)
-
-
-def coordinates(number: int, sizes: Triple) -> Triple:
-    return number % sizes[0], number // sizes[0] % sizes[1], number // sizes[0] // sizes[1]
 
 
 def refusal(program: Program, setup: Setup) -> str | None:

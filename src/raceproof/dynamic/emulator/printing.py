@@ -4,6 +4,9 @@ import re
 import struct
 from collections.abc import Iterator
 
+from raceproof.ir.folding import constant, signed_value
+from raceproof.ir.values import Type
+
 MAX_WIDTH = 4096
 _CONVERSION = re.compile(r"%([-+ #0-9.*hlLjzt]*)(.)", re.DOTALL)
 _LAYOUT = re.compile(r"([-+ #0]*)(-?)(\d{0,9})(?:\.(\d{0,9})|\.-\d+)?([hlLjzt]*)")
@@ -23,8 +26,7 @@ def formatted(format: bytes, *arguments: bytes) -> str:
 
 
 def _signed(bits: int, width: int) -> int:
-    bits %= 1 << width
-    return bits - (bits >> width - 1 << width)
+    return signed_value(constant(Type("int", width), bits))
 
 
 def _convert(modifiers: str, letter: str, arguments: Iterator[bytes]) -> str:

@@ -1,0 +1,28 @@
+"""Standard error and the exit code, for commands whose output is not a report of verdicts."""
+
+from dataclasses import replace
+from typing import Any
+
+from raceproof.cli.output import warn
+from raceproof.pipeline import Survey
+from raceproof.report import gate
+from raceproof.report.sources import printable
+from raceproof.report.text import render_messages
+from raceproof.results import KernelResult
+
+
+def tell(result: KernelResult, remarks: list[str]) -> None:
+    lines = [f"{result.location}: {result.name}: {result.verdict}", *(f"  = {remark}" for remark in remarks)]
+    warn("".join(f"{printable(line)}\n" for line in lines))
+
+
+def finish(survey: Survey[Any], results: list[KernelResult]) -> int:
+    """Also tells of the kernels that have no answer."""
+    for kernel in survey.unanswered:
+        tell(kernel, [kernel.reason or ""])
+    return conclude(survey, [*results, *survey.unanswered])
+
+
+def conclude(survey: Survey[Any], results: list[KernelResult]) -> int:
+    warn(render_messages(survey.report.notes, "note") + render_messages(survey.report.errors, "error"))
+    return gate.exit_code(replace(survey.report, kernels=tuple(results)))
