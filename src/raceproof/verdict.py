@@ -78,7 +78,7 @@ class _Check:
                 self.kernel.name, self.kernel.location, "unknown", reason=f"{self.launch.origin}: {contradiction}"
             )
         self.solver.deadline = self.deadline
-        self.notes += analysis.notes
+        self.notes += [*analysis.notes, *(analysis.protocol.notes if analysis.protocol else ())]
         assumptions = (*map(show, self.launch.assumptions), *self.defaults, *analysis.assumptions)
         result = KernelResult(self.kernel.name, self.kernel.location, "race-free", assumptions=assumptions)
         if not analysis.proved:

@@ -31,6 +31,14 @@ ROWS = {
     "shared_ticket_too_short": ("race", "if (in[i]) { SHARE(1) a[at] = t; }", ANY_GRID),
     "falling_counter": ("race", "a[atomicAdd(&ticket, 1)] = t; atomicSub(&ticket, 1);"),
     "reset_under_lock": ("race", "LOCK unsigned at = atomicAdd(&ticket, 1); ticket = 0; UNLOCK a[at] = i;", BLOCKS),
+    "first_wins": ("race-free", "if (atomicExch(b + in[i], 1) == 0) a[in[i]] = i;", ANY_GRID),
+    "claims_a_slot": (
+        "race-free",
+        "int key = in[i]; if (key != -1 && atomicCAS(b + t, -1, key) == -1) a[t] = i;",
+        ANY_GRID,
+    ),
+    "claim_may_leave_it_free": ("race", "if (atomicCAS(b + t, -1, in[i] | -2) == -1) a[t] = i;", {"grid": 2}),
+    "claim_given_back": ("race", "if (atomicExch(&flag, 1) == 0) { a[0] = i; atomicExch(&flag, 0); }"),
     "locked": ("race-free", "LOCK a[0] += i; UNLOCK", {"block": None, "grid": None}),
     "after_unlock": ("race", "LOCK a[0] += i; UNLOCK b[0] = i;", BLOCKS),
     "lock_without_release": ("race", "LOCK a[0] += i; atomicExch(&lock, 0);", BLOCKS),
@@ -133,3 +141,7 @@ def test_verdict(name):
 def test_the_report_says_once_why_synchronisation_does_not_help(name, words):
     (sentence,) = KERNELS.result(name).findings[0].explanations
     assert words in sentence
+
+
+def test_a_counter_that_is_not_restored_gets_a_note():
+    assert any("does not restore ticket" in note for note in KERNELS.result("not_quite_last").notes)

@@ -1,6 +1,7 @@
 """The static engine's run over one kernel and one launch."""
 
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -32,6 +33,7 @@ from raceproof.static.solving.backend import OutOfTimeError
 from raceproof.static.solving.query import UNSAT
 from raceproof.static.solving.solver import Effort, Solver
 from raceproof.static.symbols import Domain, Symbols
+from raceproof.static.winners import Winners
 
 MAX_ALARMS = 12
 _MAX_UNDECIDED = 3
@@ -117,7 +119,7 @@ class _Analyser:
         self.thread = Pair(protocol.symbols, "same thread")
         self.atomics = Atomics(protocol, self.questions)
         if self.atomics.reads:
-            self.questions.axioms += [self.atomics.tickets, group_facts]
+            self.questions.axioms += [self.atomics.tickets, Winners(self.atomics).facts, group_facts]
         self._hard: list[Conflict] = []
         self.settled: set[tuple[str, frozenset[tuple[str, int]]]] = set()
         # Ordering that the queries leave out can only remove races, so proofs stand but alarms need a replay.
@@ -146,6 +148,8 @@ class _Analyser:
                     self._give_up(conflict)
                 else:
                     self._hard.append(conflict)
+            if time.monotonic() > solver.deadline:
+                raise OutOfTimeError
             # Once there is an alarm, more findings are worth only a little more work.
             if alarms := self.analysis.alarms:
                 limit = min(limit, solver.work + (_WORK_AFTER_A_RACE if alarms[-1].exact else _WORK_AFTER_AN_ALARM))

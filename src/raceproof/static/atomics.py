@@ -126,7 +126,7 @@ class Atomics:
         acquires += [read for read in self.reads if atomicity_of(read).acquires]
         return any(each.position < store.position or not set(each.loops).isdisjoint(store.loops) for each in acquires)
 
-    def _initialisers(self, read: Touch) -> list[Touch]:
+    def initialisers(self, read: Touch) -> list[Touch]:
         start = min(
             each.position for each in self.protocol.touches if each.atomicity and each.allocation is read.allocation
         )
@@ -142,7 +142,7 @@ class Atomics:
         assert isinstance(touch, Touch) and touch.loaded
         allocation, offset = touch.allocation, read.value(touch.offset)
         width = Width(8 * touch.size.low, touch.loaded.low < 0)
-        if stores := self._initialisers(touch):
+        if stores := self.initialisers(touch):
             # A store that no barrier orders before the atomics races with them, and is reported as that.
             corner = Substitution(
                 dict.fromkeys(symbols.thread + ([] if allocation.space == "shared" else symbols.block), 0)
@@ -161,15 +161,22 @@ class Atomics:
         if updated and allocation.initial is not None and (offset.is_constant or not any(allocation.initial)):
             start = offset.low if offset.is_constant else 0
             self.protocol.assumptions.add(f"{allocation.name} starts at its initialiser")
-            return constant(width.wrapped(int.from_bytes(allocation.initial[start : start + touch.size.low], "little")))
+            first = constant(
+                width.wrapped(int.from_bytes(allocation.initial[start : start + touch.size.low], "little"))
+            )
+            if not any(self.written(each) is first or operation(each) == "inc" for each in self.writers(touch) or ()):
+                self.protocol.notes[
+                    f"the kernel does not restore {allocation.name}: reset it before the next launch"
+                ] = None
+            return first
         return symbols.contents(allocation, offset, Type("int", width.bits))
 
-    def _never(self, pair: Pair, *conditions: Term) -> bool:
+    def never(self, pair: Pair, *conditions: Term) -> bool:
         return self.questions.is_impossible(pair, all_of(pair.exists, *conditions))
 
     def _counter(self, allocation: Allocation) -> Counter | None:
         read = next(touch for touch in self.reads if touch.allocation is allocation)
-        writers = [each for each in self.writers(read) or () if each not in self._initialisers(read)]
+        writers = [each for each in self.writers(read) or () if each not in self.initialisers(read)]
         arrival = writers[0] if writers else None
         if not arrival or arrival.loops or not arrival.value or allocation in self._checking:
             return None
@@ -181,7 +188,7 @@ class Atomics:
         first = self.first_value(here)
         wraps = operation(arrival) == "inc" and (
             first is None
-            or not self._never(
+            or not self.never(
                 self.thread, here.reached, less(wrap(arrival.value, Width(32, False)), first + counter.most - 1)
             )
         )
@@ -202,7 +209,7 @@ class Atomics:
             sizes += [
                 size
                 for index, size in zip(indices, extents, strict=True)
-                if not self._never(pair, both, negate(pair.agree(index)))
+                if not self.never(pair, both, negate(pair.agree(index)))
             ]
         return reduce(multiply, sizes)
 
@@ -217,7 +224,7 @@ class Atomics:
         complete = any_of(
             *(all_of(read.reached, self.sees_all(counter, read), same_word(read, here)) for read in reads)
         )
-        return self._never(self.thread, here.reached, negate(complete))
+        return self.never(self.thread, here.reached, negate(complete))
 
     def sees_all(self, counter: Counter, read: Stop) -> Term:
         assert isinstance(read.event, Touch) and read.event.loaded
@@ -247,7 +254,7 @@ class Atomics:
             return False
         self._checking.add(read.allocation)
         amounts = [(each, self._amount(each)) for each in writers if each.atomicity]
-        grows = all(amount and self._never(self.thread, each.reached, less(amount, 0)) for each, amount in amounts)
+        grows = all(amount and self.never(self.thread, each.reached, less(amount, 0)) for each, amount in amounts)
         self._checking.remove(read.allocation)
         return grows
 

@@ -138,6 +138,7 @@ class Protocol:
     body: list[Event]
     strides: set[Term]  # the sums by which indices are multiplied
     assumptions: set[str]  # the defaults that inference relied on
+    notes: dict[str, None] = field(default_factory=dict)
 
     @cached_property
     def events(self) -> list[Event]:
