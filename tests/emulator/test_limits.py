@@ -61,7 +61,7 @@ HOST_ADDRESS = id(KERNELS)
     [
         (1, 0, {}, "division-by-zero", "thread 0 of block 0"),
         (2, 0, {}, "wild-pointer", "null pointer"),
-        (2, HOST_ADDRESS | 1 << 60, {}, "wild-pointer", "wild pointer"),
+        pytest.param(2, HOST_ADDRESS | 1 << 60, {}, "wild-pointer", "wild pointer", id="host address"),
         (3, 1 << 42, {}, "wild-pointer", "wild pointer"),
         (3, -(1 << 41) + 1, {}, "out-of-bounds", "far outside a"),
         (4, 0, {}, "out-of-bounds", "s[-1], and s has 16 bytes"),
