@@ -168,6 +168,8 @@ class Comparison:
         if expected.outcome == "void" or not (emulate or (self.case.warp_sync and expected.outcome != "clean")):
             return
         seen, comparable = self.emulate(trial)
+        # Whether a counter that also falls repeats a ticket depends on the schedule, and the oracle tries only four.
+        comparable &= not ("atomicSub" in self.case.text and seen.outcome == "race")
         if self.case.warp_sync or not comparable:
             # The oracle has no lock-step, so there it only says which runs are void.
             self.outcomes[trial] = seen.outcome
