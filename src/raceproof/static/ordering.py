@@ -55,6 +55,13 @@ class Ordering:
             )
         )
 
+    def possible_phases(self, pair: Pair, touch: Touch) -> set[Event | None] | None:
+        """The barriers that may be the latest before the access, if it can race only within its own phase."""
+        phases = self.grid if pair.relation == "other block" else self.block
+        if touch.asynchronous or pair.relation == "same thread" or not self._all_arrive(phases, pair):
+            return None
+        return {instance.event for instance in phases.latest(touch)}
+
     def unordered(self, pair: Pair, one: Touch, other: Touch) -> Term:
         """The first thread's access and the second's can overlap in time."""
         if pair.relation == "same thread":

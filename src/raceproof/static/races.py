@@ -1,18 +1,17 @@
 """Every pair of accesses that could race, less those that a glance or one joint query rules out."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import combinations_with_replacement, product
-from math import gcd
 
 from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.launch import Rules
+from raceproof.static.families import families
 from raceproof.static.logic.arithmetic import modulo
-from raceproof.static.logic.booleans import all_of, conjuncts, equal, less, within
-from raceproof.static.logic.terms import FALSE, TRUE, ZERO, Symbol, Term, constant_part, variable
+from raceproof.static.logic.booleans import all_of, equal, less, within
+from raceproof.static.logic.terms import FALSE, TRUE, ZERO, Term, constant_part
 from raceproof.static.ordering import Ordering
 from raceproof.static.pairs import Pair, Relation
-from raceproof.static.protocol import Marker, Meeting, Protocol, Touch
+from raceproof.static.protocol import Protocol, Touch
 from raceproof.static.questions import Conflict, Questions
 
 _WIDEST_SCOPE_NEEDED = {
@@ -24,40 +23,6 @@ _WIDEST_SCOPE_NEEDED = {
 
 def covers(scope: str, relation: Relation) -> bool:
     return scope in _WIDEST_SCOPE_NEEDED[relation]
-
-
-def _families(protocol: Protocol) -> list[list[Touch]]:
-    """Accesses that differ only by a constant offset, with no synchronisation between them."""
-    families: dict[object, list[Touch]] = {}
-    stretch = 0
-    for event in protocol.events:
-        stretch += isinstance(event, Meeting | Marker)
-        if isinstance(event, Touch):
-            shape = (
-                event.allocation,
-                event.mode,
-                event.writes,
-                event.size,
-                event.atomicity,
-                event.asynchronous,
-                event.by_warp,
-            )
-            place = (event.offset - constant_part(event.offset), event.guard, event.loops, stretch)
-            families.setdefault((shape, place), []).append(event)
-    return list(families.values())
-
-
-def _joined(family: list[Touch]) -> Touch:
-    """One access that may be any member of the family."""
-    shifts = tuple(sorted({constant_part(member.offset) for member in family}))
-    stride = 0
-    for shift in shifts:
-        stride = gcd(stride, shift - shifts[0])
-    steps = tuple((shift - shifts[0]) // (stride or 1) for shift in shifts)
-    which = variable(Symbol("member", "auxiliary", 0, steps[-1], choices=steps if len(steps) <= steps[-1] else ()))
-    fits = all_of(*set(conjuncts(family[0].fits)).intersection(*(conjuncts(member.fits) for member in family)))
-    offset = family[0].offset - constant_part(family[0].offset) + which * stride + shifts[0]
-    return replace(family[0], offset=offset, fits=fits)
 
 
 class Races:
@@ -73,14 +38,17 @@ class Races:
 
     def conflicts(self) -> Iterator[Conflict]:
         written = {touch.allocation for touch in self._protocol.touches if touch.writes}
-        families = [
-            (family, _joined(family))
-            for family in _families(self._protocol)
-            if any(may_alias(family[0].allocation, each) for each in written)
+        racing = [
+            each
+            for each in families(self._protocol)
+            if any(may_alias(each.joined.allocation, other) for other in written)
         ]
         for pair in self._pairs:
-            for (ones, one), (others, other) in combinations_with_replacement(families, 2):
-                if not self._may_clash(pair, one, other):
+            phases = [self._ordering.possible_phases(pair, family.joined) for family in racing]
+            for ((ones, one), first), ((others, other), second) in combinations_with_replacement(
+                zip(racing, phases, strict=True), 2
+            ):
+                if (first and second and first.isdisjoint(second)) or not self._may_clash(pair, one, other):
                     continue
                 # In lock-step, and within one thread, the members' order matters too.
                 jointly = (
