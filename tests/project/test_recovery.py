@@ -17,6 +17,7 @@ DEVICE_CODE = """
 #endif
 #define HALF_TILE (TILE / 2)
 #define OWN 4
+#define CAT(a, b) a##b
 #if OWN > 2 && defined(__CUDACC__)
 #define SETTLED 1
 #endif
@@ -37,7 +38,7 @@ __device__ void wait() {
 }
 Window window;
 
-__global__ void sound(float *a) { a[threadIdx.x] = EARLY + SETTLED + OWN; }
+__global__ void sound(float *a) { a[threadIdx.x] = EARLY + SETTLED + CAT(O, WN); }
 __global__ void needs_type(Particle *p) { p[threadIdx.x].x = 0; }
 __global__ void needs_constant(float *a) { a[threadIdx.x % WIDTH] = 1; }
 __global__ void needs_function(float *a) { a[threadIdx.x] = indirect(1); }
@@ -52,6 +53,19 @@ __global__ void needs_loop_macro(float *a) { FOR_EACH(i, 32) { a[i] = 1; } }
 __device__ int slot(int i) { return i; }
 DEVICE_INLINE int slot(unsigned i) { return 0; }
 __global__ void needs_attribute(float *a) { a[slot(threadIdx.x)] = 1; }
+#define PUT(n) CAT(put, n)
+__device__ int put1(long i) { return i; }
+__device__ int put1(unsigned i, Options options = {}) { return 0; }
+__device__ int through_paste(unsigned i) { return PUT(1)(i); }
+__global__ void needs_pasted(float *a) { a[CAT(put, 1)(threadIdx.x)] = 1; }
+__global__ void needs_pasted_inside(float *a) { a[through_paste(threadIdx.x)] = 1; }
+#define DEFINE(name) __device__ int name##_of(unsigned i, Layout layout = {}) { return 0; }
+__device__ int row_of(long i) { return i; }
+DEFINE(row)
+__global__ void needs_pasted_definition(float *a) { a[row_of(threadIdx.x)] = 1; }
+template <class T> struct Step { static constexpr int value = STEP; };
+template <> struct Step<float> { static constexpr int value = STEP; };
+template <int N> __global__ void needs_member_value(float *a) { a[threadIdx.x * Step<float>::value * N] = 1; }
 __global__ void needs_version(float *a) {
 #if AT_LEAST(2, 1)
   __syncthreads();
@@ -109,7 +123,7 @@ def host(tmp_path_factory):
 
 
 def test_only_the_kernel_that_needs_nothing_is_checked(device):
-    assert [(each.name, each.location.line) for each in device.kernels] == [("sound", 30)]
+    assert [(each.name, each.location.line) for each in device.kernels] == [("sound", 31)]
     assert not device.errors
     assert any("config.h" in note for note in device.notes)
 
@@ -129,6 +143,9 @@ def test_only_the_kernel_that_needs_nothing_is_checked(device):
         ("needs_switch", "USE_BARRIER"),
         ("needs_loop_macro", "FOR_EACH"),
         ("needs_version", "AT_LEAST"),
+        ("needs_pasted", "Options"),
+        ("needs_pasted_inside", "Options"),
+        ("needs_pasted_definition", "Layout"),
         ("needs_bound", "BOUND"),
         ("needs_attribute", "DEVICE_INLINE"),
     ],

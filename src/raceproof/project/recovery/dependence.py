@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import TypeVar
 
 from raceproof.project.recovery.diagnostics import Place
@@ -45,8 +46,16 @@ def reaching_lost_bodies(llvm_text: str, causes: list[Cause]) -> dict[str, Cause
     return _spread({symbol: causes[int(found[1])] for symbol, found in sorted(markers.items())}, users)
 
 
+def _can_be_pasted(name: str, pieces: set[str]) -> bool:
+    ends = {0}
+    for stop in range(1, len(name) + 1):
+        if any(name[start:stop] in pieces for start in ends):
+            ends.add(stop)
+    return len(name) in ends
+
+
 class Dependence:
-    """Goes by names alone, so it may see a dependence where there is none, and misses none that is spelled out."""
+    """Goes by names alone, so it may see a dependence where there is none, but misses none, even if pasted."""
 
     def __init__(self, includes: Includes, losses: Losses) -> None:
         self._includes = includes
@@ -64,7 +73,7 @@ class Dependence:
         for declaration in outline.declarations:
             span = declaration.span
             if declaration.kind != "class" and outline.line_of(span.start) <= line <= outline.line_of(span.stop - 1):
-                words = sorted(outline.words_in(span))
+                words = sorted(self._words(outline, span))
                 cause = self._overlap(file, outline, span)
                 if cause := cause or next((self._names[word] for word in words if word in self._names), None):
                     return cause
@@ -78,11 +87,32 @@ class Dependence:
         words: dict[str, Cause] = {}
         for file, outline, declaration in self._declarations():
             if self._files.is_host_function(outline, declaration):
-                used = outline.words_in(declaration.span)
+                used = self._words(outline, declaration.span)
                 cause = self._overlap(file, outline, declaration.span)
                 if cause := cause or next((names[word] for word in sorted(used) if word in names), None):
                     words = dict.fromkeys(self._files.expanded(used), cause) | words
         return words
+
+    def _words(self, outline: Outline, span: range) -> set[str]:
+        return outline.words_in(span) | self._pasted(outline, span)
+
+    def _pasted(self, outline: Outline, span: range) -> set[str]:
+        """The names in the user's files that `##` may make of some code and the macros that it uses."""
+        words = outline.words_in(span)
+        if words.isdisjoint(self._pasting_macros):
+            return set()
+        pieces = self._files.expanded(words) | {outline.at(index) for index in span} | set("0123456789")
+        starts = tuple(pieces)
+        return {name for name in self._all_names - pieces if name.startswith(starts) and _can_be_pasted(name, pieces)}
+
+    @cached_property
+    def _pasting_macros(self) -> set[str]:
+        return {macro for macro in self._files.macros if "##" in self._files.expanded([macro])}
+
+    @cached_property
+    def _all_names(self) -> set[str]:
+        outlines = (outline for _, outline in self._files.originals())
+        return set(self._files.macros).union(*(each.words_in(range(len(each.tokens))) for each in outlines))
 
     def _declarations(self) -> Iterator[tuple[str, Outline, Declaration]]:
         for file, outline in self._files.originals():
@@ -115,9 +145,12 @@ class Dependence:
             names |= declared_by(outline, declaration.owner) if declaration.owner else set()
             if declaration.owner and declaration.kind != "function":
                 names |= declared_by(outline, declaration) if "static" in outline.words_in(span) else set()
+            pasted = self._pasted(outline, span)
+            # It may declare them, rather than use them.
+            names |= pasted if declaration.kind == "macro" else self._pasted(outline, declaration.signature)
             if cause := self._overlap(file, outline, declaration.span):
                 seeds = dict.fromkeys(sorted(names), cause) | seeds
-            for word in outline.words_in(span):
+            for word in outline.words_in(span) | pasted:
                 users[word] += sorted(names)
         return _spread(seeds, users)
 

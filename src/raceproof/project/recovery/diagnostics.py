@@ -13,7 +13,7 @@ _NAME_IS_MISSING = re.compile(
 )
 _MAY_FOLLOW_FROM_MISSING = re.compile(
     r"no matching|no viable|invalid operands|expected (namespace|class) name|not a class, namespace"
-    r"|type specifier is required|function-like macro|incomplete"
+    r"|type specifier is required|function-like macro|incomplete|__raceproof_any"
 )
 
 
