@@ -61,6 +61,8 @@ class Launch:
     not_defaulted: frozenset[str] = frozenset()  # sizes such as "blockDim.y" that host code sets to an unknown value
     any_size: bool = False  # GPUVerify's files may fix blocks that are larger than CUDA allows
     origin: str | None = None  # "main.cu:40" for a launch in the source
+    premises: tuple[str, ...] = ()  # assumptions in words, which results list and the engines do not read
+    doubt: str | None = None  # why it may allow more than the program does, so that a race under it proves nothing
 
     def size(self, name: str) -> int | None:
         return (*self.block, *self.grid)[DIMENSION_NAMES.index(name)]

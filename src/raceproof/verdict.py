@@ -43,7 +43,10 @@ def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
         forget_terms()
         with Solver(started + rules.timeout * (_STATIC_SHARE if rules.engine == "auto" else 1)) as solver:
             result = _Check(kernel, launch, rules, solver, started + rules.timeout).result()
-    return replace(result, seconds=time.monotonic() - started, launch=launch.origin)
+    if launch.doubt and result.verdict in ("race", "divergence", "possible-race"):
+        result = KernelResult(kernel.name, kernel.location, "unknown", reason=f"{launch.origin}: {launch.doubt}")
+    assumptions = result.assumptions + launch.premises * (result.verdict in ("race-free", "conditional"))
+    return replace(result, assumptions=assumptions, seconds=time.monotonic() - started, launch=launch.origin)
 
 
 def _worst(findings: Iterable[Finding]) -> Verdict | None:

@@ -114,6 +114,40 @@ void carried(float *a, float *b, float **buffers, int n) {
   cudaGetSymbolAddress((void **)&address, table);
   by_name<<<1, 32>>>(address);
 }
+COPY(field_twice) COPY(global_twice) COPY(nested_field) COPY(element_twice) COPY(stored_field) COPY(two_fields)
+COPY(overwritten) COPY(swapped_fields) COPY(reallocated) COPY(aligned) COPY(as_integer) COPY(arena) KERNEL(parsed)
+__global__ void beside_struct(float *out, Image image) { out[threadIdx.x] = image.pixels[threadIdx.x + 1]; }
+__global__ void only_reads(const float *in, const float *more, float *out) { *out = *in + *more; }
+struct Buffers { float *p, *q; Buffers *inner; };
+void field(Buffers &s) { float *a = s.p; opaque(); field_twice<<<1, 32>>>(a, s.p, 32); }
+void global() { float *a = buffer; if (opaque()) opaque(); global_twice<<<1, 32>>>(a, buffer, 32); }
+void nested(Buffers &s) { float *a = s.inner->p; opaque(); nested_field<<<1, 32>>>(a, s.inner->p, 32); }
+void element(float **all, int n) { float *a = all[n]; opaque(); element_twice<<<1, 32>>>(a, all[n], 32); }
+void stored(Buffers &s) { s.q = s.p; opaque(); stored_field<<<1, 32>>>(s.p, s.q, 32); }
+void whole(Image &image) { float *a = image.pixels; opaque(); beside_struct<<<1, 32>>>(a, image); }
+void two(Buffers &s) { float *a = s.p; opaque(); two_fields<<<1, 32>>>(a, s.q, 32); }
+void over(Buffers &s, float *b) { float *a = s.p; s.p = b; opaque(); overwritten<<<1, 32>>>(a, s.p, 32); }
+void swap(Buffers &s, int n) {
+  for (int i = 0; i < n; i++) { swapped_fields<<<1, 32>>>(s.p, s.q, 32); float *old = s.p; s.p = s.q; s.q = old; }
+}
+void grow(float *a) {
+  size_t pitch;
+  float *old = a;
+  cudaMallocPitch(&a, &pitch, 128, 1);
+  reallocated<<<1, 32>>>(old, a, 32);
+}
+void align(float *a) { aligned<<<1, 32>>>(a + 1, (float *)(((size_t)a + 15) & ~15ul), 32); }
+void integer(float *a) { as_integer<<<1, 32>>>(a, (float *)((size_t)a + 4), 32); }
+void cut(float *a, unsigned n, unsigned m, float *out) {
+  arena<<<1, 32>>>(a, a + n * m, 32);
+  only_reads<<<1, 1>>>(a, a + n * m, out);
+}
+void parse(float *a, int n) {
+#define TWICE(code) code code
+  TWICE(TWICE(TWICE(if (opaque()) n = n / 3 + opaque();)))
+  for (int i = 0; i < n * n; i++) opaque();
+  parsed<<<n / 32, 32>>>(a, n);
+}
 void pointers(float *a, int n) {
   by_struct<<<1, 32>>>({3, a, n, n}, true, nullptr);
   float *d, *e;
@@ -187,6 +221,7 @@ def test_ways_to_launch(planned, name, block, grid, n):
         ("narrowed", [(44, 1, 300), (255, 1, -1)], [(300, 1, 300)]),
         ("power", [(32, 1, 1), (32, 1, 4096)], [(32, 1, 0), (32, 1, 6), (32, 1, -4)]),
         ("many", [(32, 1, 1), (480, 1, 15)], [(64, 1, 1), (512, 1, 16)]),
+        ("parsed", [(32, 2, 64)], [(32, 3, 64)]),
         ("chosen", [(32, 1, 5)], [(32, 1, 0)]),
         ("not_chosen", [(32, 1, 0)], [(32, 1, 5)]),
     ],
@@ -249,7 +284,7 @@ def test_struct_arguments(planned):
 def test_aliases(planned):
     assert only(planned, "same").aliases == (("in", "out"),)
     assert only(planned, "same_element").aliases == only(planned, "cleared").aliases == (("in", "out"),)
-    assert {only(planned, name).aliases for name in ("distinct", "ping_pong", "replaced_element")} == {()}
+    assert {only(planned, name).aliases for name in ("distinct", "ping_pong")} == {()}
     assert {check.launch.aliases for check in planned["fed_back"]} == {(), (("in", "out"),)}
     assert {check.launch.aliases for check in planned["swapped"]} == {(), (("in", "out"),)}
 
@@ -258,6 +293,38 @@ def test_aliases(planned):
 def test_pointers_into_one_buffer(planned, name, verdict):
     (check,) = planned[name]
     assert check_kernel(*check[:3]).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "name", ["field_twice", "global_twice", "nested_field", "element_twice", "stored_field", "replaced_element"]
+)
+def test_a_pointer_that_is_read_again_may_be_unchanged(planned, name):
+    assert {check.launch.aliases for check in planned[name]} == {(), (("in", "out"),)}
+
+
+@pytest.mark.parametrize("name", ["two_fields", "overwritten", "swapped_fields", "reallocated"])
+def test_reading_again_invents_no_alias(planned, name):
+    (check,) = planned[name]
+    assert not check.launch.aliases
+    assert not check.kernel.displaced
+
+
+@pytest.mark.parametrize("name", ["aligned", "as_integer", "beside_struct"])
+def test_a_buffer_is_followed_through_integers_and_structs(planned, name):
+    assert "race" in {check_kernel(*check[:3]).verdict for check in planned[name]}
+
+
+def test_a_lost_distance_gives_neither_a_proof_nor_a_race(planned):
+    apart, anywhere = (check_kernel(*check[:3]) for check in planned["arena"])
+    assert apart.verdict == "race-free"
+    assert "out and in do not overlap" in apart.assumptions
+    assert anywhere.verdict in ("unknown", "conditional")
+    assert [check_kernel(*check[:3]).verdict for check in planned["only_reads"]] == ["race-free"] * 2
+
+
+def test_a_proof_says_that_it_rests_on_the_launches(planned):
+    (check,) = planned["by_macro"]
+    assert check_kernel(*check[:3]).assumptions == ("the launches read from the source are the only ones",)
 
 
 def with_options(found, name, **options):

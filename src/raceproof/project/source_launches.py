@@ -14,6 +14,7 @@ from raceproof.project.launches import fixed_values, joined, keeping, names_in, 
 from raceproof.project.preparation import Selected
 
 MAX_LAUNCHES = 12
+ONLY_THESE = "the launches read from the source are the only ones"
 
 
 def source_launches(selected: Selected, kernel: Kernel, given: Launch) -> list[HostLaunch]:
@@ -39,7 +40,8 @@ def source_launches(selected: Selected, kernel: Kernel, given: Launch) -> list[H
         if not is_consistent(extended, silent_on(each.launch, set(fixed_values(given)))):
             notes.append(f"the launch at {each.launch.origin} is not checked: its guards or sizes rule it out")
             continue
-        each = each._replace(launch=_overridden(each.launch, given, extended))
+        launch, premises = _overridden(each.launch, given, extended), (*each.launch.premises, ONLY_THESE)
+        each = each._replace(launch=replace(launch, premises=premises, doubt=each.launch.doubt))
         if not any(_same(each, other) for other in results):
             results.append(each)
     if selected.unread or not results:
@@ -80,7 +82,8 @@ def _few(launches: list[HostLaunch], kernel: Kernel) -> list[HostLaunch]:
         groups = defaultdict(list)
         for launch, displacements, notes in launches:
             nulls = tuple(sorted(pointers & launch.arguments.keys()))
-            groups[displacements, notes, launch.aliases, nulls, launch.origin if by_site else None].append(launch)
+            sharing = (launch.aliases, nulls, launch.premises, launch.doubt)
+            groups[displacements, notes, sharing, launch.origin if by_site else None].append(launch)
         launches = [HostLaunch(joined(group) if group[1:] else group[0], *key[:2]) for key, group in groups.items()]
     return launches
 

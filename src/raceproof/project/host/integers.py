@@ -66,12 +66,17 @@ def tree_size(term: Term, sizes: dict[Term, int]) -> int:
     return sizes[term]
 
 
+def as_leaves(values: list[Term]) -> dict[Term, int]:
+    """The sizes to start from: an argument or a dimension is spelled by its name, however it was computed."""
+    return dict.fromkeys([*values, *(each.args[0] for each in values if each.op in ("zext", "sext"))], 1)
+
+
 class Translator:
     def __init__(self, values: list[Term], facts: list[Term], taken: Collection[str]) -> None:
         self.named: dict[Term, Value] = {}
         self.host_variables: dict[str, tuple[int, int]] = {}
         self._taken = taken
-        self._sizes: dict[Term, int] = {}
+        self._sizes = as_leaves(values)
         everything = terms.subterms([*values, *facts], stop=lambda term: term.op == "of")
         self._uses = Counter([*values, *(arg for term in everything if term.op != "of" for arg in term.args)])
         self._bounds = _bounds(facts)
@@ -120,7 +125,7 @@ class Translator:
         """The term spelled through its operands. None if that would say nothing."""
         if term.is_constant:
             return _number(term.signed if term.bits > 1 else term.value)
-        if term.holds_address or self._is_free(term) or tree_size(term, self._sizes) > MAX_SIZE:
+        if term.holds_address or self._is_free(term) or sum(tree_size(x, self._sizes) for x in term.args) >= MAX_SIZE:
             return None
         if term.op in ("zext", "sext"):
             inner = term.args[0]

@@ -14,6 +14,7 @@ from raceproof.project.host.library import call_library, fold_float
 from raceproof.project.host.loops import invariants
 from raceproof.project.host.memory import Memory, State
 from raceproof.project.host.program import Function, Program, kernel_of
+from raceproof.project.host.provenance import address_of
 from raceproof.project.host.sites import Site, read_configuration
 from raceproof.project.host.syntax import Instruction, Operand, UnreadableError
 from raceproof.project.host.terms import Term
@@ -232,6 +233,11 @@ class Interpreter:
                 return terms.compare(detail, left, right)
             case "resize":
                 return terms.resize(detail, terms.scalar(operands[0]), bits)
+            case "ptrtoint":
+                memory.leak(operands)
+                return terms.resize("trunc", address_of(operands[0]), bits) if bits <= 64 else None
+            case "inttoptr" if operands[0].bits == 64:
+                return memory.provenance.pointer_from(terms.scalar(operands[0]))
             case "float":
                 return fold_float(detail, bits, operands)
             case "select" if operands[0].bits == 1:
@@ -349,9 +355,10 @@ class Interpreter:
             for pointer, offset, size in zip(arguments, (0, 12, 24), (12, 12, 8), strict=False):
                 self.memory.store(state, pointer, terms.bytes_of({0: sizes}, offset, size))
         elif configuration := read_configuration(self.memory, state, name, arguments):
-            self.sites.append(Site(configuration, state.facts, self._places()))
+            passed = [cell for cells in configuration.arguments for cell in cells.values()]
+            self.sites.append(Site(configuration, state.facts, self._places(), self.memory.provenance.readings(passed)))
             # A kernel writes no host variable unless it is given its address.
-            self.memory.leak(cell for cells in configuration.arguments for cell in cells.values())
+            self.memory.leak(passed)
             self.memory.clobber(state)
             if name == "cudaGraphAddKernelNode":
                 self.memory.scramble(state, arguments[0])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from raceproof.project.host import terms
 from raceproof.project.host.program import Program
+from raceproof.project.host.provenance import Provenance
 from raceproof.project.host.terms import Term
 
 Cells = Mapping[int, Term]  # by byte offset; never changed in place, so that states can share them
@@ -36,6 +37,7 @@ class Memory:
 
     def __init__(self, program: Program) -> None:
         self.program = program
+        self.provenance = Provenance()
         self.escaped: dict[Term, None] = {}  # variables and functions, in order
         # Addresses that a variable may still hold after its cells were dropped. They escape if it is read.
         self._forgotten: dict[Term, dict[Term, None]] = defaultdict(dict)
@@ -102,7 +104,9 @@ class Memory:
             self.leak([] if _is_local(base) else [base])
             if _VERSION not in cells:
                 cells = state.memory[base] = {**cells, _VERSION: terms.symbol(8)}
-            return Term("of", size * 8, (terms.split_pointer(pointer)[1], cells[_VERSION]), "element")
+            value = Term("of", size * 8, (terms.split_pointer(pointer)[1], cells[_VERSION]), "element")
+            self.provenance.loaded(pointer, value, state.facts)
+            return value
         if (exact := cells.get(offset)) is not None and exact.bits == size * 8:
             return exact
         covered = sum(
@@ -113,11 +117,13 @@ class Memory:
             self.leak(self._forgotten.get(base, ()) if _is_local(base) else [base])
             # The next load must find the same unknown.
             state.memory[base] = _overwritten(cells, offset, value)
+            self.provenance.loaded(pointer, value, state.facts)
         return value
 
     def store(self, state: State, pointer: Term, value: Term) -> None:
         base, offset = self.locate(pointer)
         cells = state.memory.get(base, {})
+        self.provenance.stored(pointer, value, state.facts)
         if not self._is_private(base):
             self.leak([value])
             self.clobber(state, only_unnamed=base.op == "object")
@@ -129,6 +135,7 @@ class Memory:
     def scramble(self, state: State, pointer: Term) -> None:
         """A write of unknown bytes, anywhere in what the pointer points into."""
         base, _ = self.locate(pointer)
+        self.provenance.stored(pointer, terms.symbol(64), state.facts)
         self.leak([*state.memory.pop(base, {}).values(), *self._forgotten.get(base, ())])
         if not self._is_private(base):
             self.clobber(state, only_unnamed=base.op == "object")

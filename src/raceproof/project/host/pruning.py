@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from raceproof.expression import Expression, Number, Operation, walk
+from raceproof.expression import Expression, Name, Number, Operation, walk
 from raceproof.project.launches import names_in
 
 MAX_NODES = 48
@@ -25,6 +25,21 @@ def is_unwieldy(relation: Expression, host_variables: Collection[str]) -> bool:
 
 def _is_product(part: Expression) -> bool:
     return isinstance(part, Operation) and part.op == "*" and not any(isinstance(x, Number) for x in part.operands)
+
+
+def without_loose_bounds(relations: list[Expression], host_variables: Collection[str]) -> list[Expression]:
+    """Drops `n <= i` if nothing bounds `i` from above, as after a loop over `i`."""
+    loose = set(host_variables)
+    for relation in relations:
+        loose -= names_in(relation) - {_greater_side(relation)}
+    return [relation for relation in relations if _greater_side(relation) not in loose]
+
+
+def _greater_side(relation: Expression) -> str | None:
+    if not isinstance(relation, Operation) or relation.op not in ("<", "<=", ">", ">="):
+        return None
+    side = relation.operands[relation.op[0] == "<"]
+    return side.name if isinstance(side, Name) else None
 
 
 def connected(relations: list[Expression], host_variables: Collection[str]) -> list[Expression]:

@@ -79,7 +79,7 @@ class _Reader:
             if target.op == "ite":
                 for arm, fact in zip(target.args[1:], (target.args[0], terms.negation(target.args[0])), strict=True):
                     facts = (*site.facts, *terms.conjuncts(fact))
-                    pending.append(Site(site.configuration._replace(kernel=arm), facts, site.places))
+                    pending.append(site._replace(configuration=site.configuration._replace(kernel=arm), facts=facts))
             elif target.op == "object" and (kernel := kernel_of(target.value[0])):
                 if only is None or kernel in only:
                     self.launches.sites[kernel].append(site)

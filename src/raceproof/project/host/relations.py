@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from math import gcd
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ from raceproof.expression import Expression, Name, Operation
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.launch import DIMENSION_NAMES, MAX_BLOCK, MAX_GRID, Launch
 from raceproof.project.host import terms
-from raceproof.project.host.integers import MAX_SIZE, Translator, Value, limits, tree_size, wrapped
-from raceproof.project.host.pruning import connected, is_unwieldy
+from raceproof.project.host.integers import MAX_SIZE, Translator, Value, as_leaves, limits, tree_size, wrapped
+from raceproof.project.host.provenance import is_unread
+from raceproof.project.host.pruning import connected, is_unwieldy, without_loose_bounds
 from raceproof.project.host.sites import Site
 from raceproof.project.host.syntax import float_value
 from raceproof.project.host.terms import Term
@@ -18,6 +20,11 @@ from raceproof.project.launches import keeping, names_in
 
 MAX_FACTS = 24
 MAX_SPLITS = 3
+
+_READ_AGAIN = (
+    "these pointers share a buffer if the calls that were not followed leave them as they were,"
+    " and if an address that is rounded was aligned"
+)
 
 
 class Displacement(NamedTuple):
@@ -64,8 +71,25 @@ def host_launches(site: Site, kernel: Kernel) -> Iterator[HostLaunch]:
         value = terms.scalar(terms.bytes_of(cells, parameter.offset, of.size))
         arguments.append(terms.resize("trunc", value, of.bits))
     values = _Values(list(configuration.sizes), configuration.shared_bytes, arguments, list(site.facts))
-    for case in _cases(values, kernel, MAX_SPLITS):
-        yield _describe(case, kernel)
+    found = [each for case in _cases(values, kernel, MAX_SPLITS) for each in _describe(case, kernel)]
+    yield from found
+    sharings = {((), ()), *((each.launch.aliases, each.displacements) for each in found)}
+    for reading in site.readings:
+        pairs = zip(arguments, kernel.parameters, strict=True)
+        read = [reading.get(value, value) if parameter.pointee else value for value, parameter in pairs]
+        if read != arguments and _may_share(read, kernel):
+            for case in _cases(values._replace(arguments=read), kernel, MAX_SPLITS):
+                for each in _describe(case, kernel):
+                    if each.launch.doubt:
+                        yield each
+                    elif (each.launch.aliases, each.displacements) not in sharings:
+                        yield each._replace(notes=(*each.notes, _READ_AGAIN))
+
+
+def _may_share(arguments: list[Term], kernel: Kernel) -> bool:
+    pairs = zip(arguments, kernel.parameters, strict=True)
+    bases = [terms.split_pointer(value)[0] for value, parameter in pairs if parameter.pointee]
+    return len(set(bases)) < len(bases) or any(base.op in ("ite", "object") for base in bases)
 
 
 def _cases(values: _Values, kernel: Kernel, splits: int) -> Iterator[_Values]:
@@ -99,7 +123,8 @@ def _is_constant_choice(term: Term) -> bool:
     return term.is_constant or (term.op == "ite" and any(map(_is_constant_choice, term.args[1:])))
 
 
-def _describe(values: _Values, kernel: Kernel) -> HostLaunch:
+def _describe(values: _Values, kernel: Kernel) -> Iterator[HostLaunch]:
+    """One launch, or two if a distance between pointers is lost: with them apart, and with them at any distance."""
     fixed: dict[str, int | float] = {}
     unknowns: list[tuple[str, Term, bool]] = []  # integer arguments, with their signedness
     buffers: dict[Term, list[tuple[Parameter, Term]]] = defaultdict(list)
@@ -124,8 +149,8 @@ def _describe(values: _Values, kernel: Kernel) -> HostLaunch:
     open_sizes = {name: size for name, size in zip(DIMENSION_NAMES, values.sizes, strict=True) if not size.is_constant}
     relations, host_variables = _relate(unknowns, open_sizes, values.facts, kernel)
     unwieldy = [each for each in relations if is_unwieldy(each, host_variables)]
-    # An open distance would let any two arrays that are cut from one arena collide.
     defined = [each.operands[0] for each in unwieldy if isinstance(each, Operation) and each.op == "=="]
+    defined += [Name(name) for name, value, _ in unknowns if is_unread(value)]
     apart = [each for each in displacements if Name(each.argument) in defined]
     gone = {each.argument for each in apart}
     kept = [each for each in relations if each not in unwieldy and not names_in(each) & gone]
@@ -139,12 +164,15 @@ def _describe(values: _Values, kernel: Kernel) -> HostLaunch:
         aliases=tuple(aliases),
         not_defaulted=frozenset(name for name in open_sizes if name[-1] != "x"),
     )
-    notes = (
-        f"{each.pointer} and {each.anchor} are at an unknown distance in one buffer, and are taken not to overlap"
-        for each in apart
-    )
-    launch = keeping(launch, connected(kept, host_variables))
-    return HostLaunch(launch, tuple(each for each in displacements if each not in apart), tuple(notes))
+    wide = [name for name, (_, greatest) in host_variables.items() if greatest >= MAX_GRID[0]]
+    launch = keeping(launch, connected(without_loose_bounds(kept, wide), host_variables))
+    pairs = [f"{each.pointer} and {each.anchor}" for each in apart]
+    exact = tuple(each for each in displacements if each not in apart)
+    yield HostLaunch(replace(launch, premises=tuple(f"{pair} do not overlap" for pair in pairs)), exact)
+    if apart:
+        # Any two arrays that are cut from one arena collide at some distance, so this one can only give a proof.
+        doubt = f"{', '.join(pairs)} lie in one buffer at a distance that was not read, and may race if they overlap"
+        yield HostLaunch(replace(launch, doubt=doubt), tuple(displacements))
 
 
 def _variable_named(buffer: Term, kernel: Kernel) -> str | None:
@@ -240,7 +268,7 @@ def _resolved(facts: list[Term]) -> list[Term]:
 def _bearing_on(values: list[Term], facts: list[Term]) -> list[Term]:
     """The facts, weakened until they speak only of the values. A weaker fact only leaves more open."""
     known = {term for term in terms.subterms(values, stop=lambda term: term.op == "of") if not term.is_constant}
-    sizes: dict[Term, int] = {}
+    sizes = as_leaves(values)
 
     def strangers(atom: Term) -> list[Term]:
         inside = terms.subterms([atom], stop=lambda term: term in known or term.op == "of")

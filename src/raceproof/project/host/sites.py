@@ -1,5 +1,6 @@
 """A launch as host code makes it, and the calls of CUDA that make one."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from raceproof.project.host import terms
@@ -22,6 +23,7 @@ class Site(NamedTuple):
     configuration: Configuration
     facts: tuple[Term, ...]
     places: tuple[Place, ...]  # of the launch, then of the calls that lead to it
+    readings: tuple[Mapping[Term, Term], ...] = ()  # what else its pointers may be; see `Provenance`
 
 
 def read_configuration(memory: Memory, state: State, function: str, arguments: list[Term]) -> Configuration | None:

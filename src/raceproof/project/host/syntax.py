@@ -223,6 +223,9 @@ class Line:
             case "zext" | "sext" | "trunc" | "fptosi" | "fptoui" | "sitofp" | "uitofp" | "fpext" | "fptrunc":
                 value = self.operand()
                 return "float" if "f" in op else "resize", self.type().bits, [value], op
+            case "ptrtoint" | "inttoptr":
+                value = self.operand()
+                return op, self.type().bits, [value], None
             case "select":
                 operands = [self.operand(), self.operand(of := self.type()), self.operand()]
                 return op, of.bits, operands, None
