@@ -118,7 +118,8 @@ def survey(checkout: Path, options: argparse.Namespace) -> list[Row]:
     )
     saved = options.save and options.save / f"{checkout.name}-{options.measure}.json"
     done = json.loads(saved.read_text()) if saved and saved.exists() else {}
-    for unit in units_of(checkout, request, options):
+    units = units_of(checkout, request, options)
+    for unit in units:
         name = os.fspath(unit.source.path)
         if name in done:
             continue
@@ -131,7 +132,8 @@ def survey(checkout: Path, options: argparse.Namespace) -> list[Row]:
         done[name] = rows
         if saved:
             saved.write_text(json.dumps(done, indent=1))
-    return [row for rows in done.values() for row in rows]
+    # An earlier run may have saved files that are not in this sample.
+    return [row for name in dict.fromkeys(os.fspath(unit.source.path) for unit in units) for row in done[name]]
 
 
 def own_definitions(unit: Unit) -> list[Any]:
