@@ -49,7 +49,19 @@ class CheckTask:
 
             files = _extra("witness files", partial(witness_files, subject, result), subject, notes) or ()
         launch = result.launch or subject.launch.origin
-        return Checked(replace(result, notes=tuple(notes), launch=launch), files)
+        assumptions = result.assumptions + (
+            _defaults(subject) if result.verdict in ("race-free", "conditional") else ()
+        )
+        return Checked(replace(result, assumptions=assumptions, notes=tuple(notes), launch=launch), files)
+
+
+def _defaults(subject: Subject) -> tuple[str, ...]:
+    """What every proof rests on, whichever engine gave it."""
+    pointers = sum(parameter.pointee is not None for parameter in subject.kernel.parameters)
+    arrays = pointers - sum(len(group) - 1 for group in subject.launch.aliases)
+    which = "other" if subject.launch.aliases or subject.kernel.displaced else "the"
+    separate = (f"{which} pointer arguments point to different allocations",) if arrays > 1 else ()
+    return (*separate, f"the architecture is {subject.options.arch}")
 
 
 def _extra(what: str, work: Callable[[], T], subject: Subject, notes: list[str]) -> T | None:
