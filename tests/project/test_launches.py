@@ -142,6 +142,13 @@ void cut(float *a, unsigned n, unsigned m, float *out) {
   arena<<<1, 32>>>(a, a + n * m, 32);
   only_reads<<<1, 1>>>(a, a + n * m, out);
 }
+COPY(cut_before) KERNEL(pitched)
+void carve(Buffers &s, int *sizes) { s.q = s.p + sizes[0]; opaque(); cut_before<<<1, 32>>>(s.p, s.q, 32); }
+void rows(float *a, int width) {
+  size_t pitch;
+  cudaMallocPitch(&a, &pitch, width * sizeof(float), 8);
+  pitched<<<1, width>>>(a, pitch / sizeof(float));
+}
 void parse(float *a, int n) {
 #define TWICE(code) code code
   TWICE(TWICE(TWICE(if (opaque()) n = n / 3 + opaque();)))
@@ -320,6 +327,18 @@ def test_a_lost_distance_gives_neither_a_proof_nor_a_race(planned):
     assert "out and in do not overlap" in apart.assumptions
     assert anywhere.verdict in ("unknown", "conditional")
     assert [check_kernel(*check[:3]).verdict for check in planned["only_reads"]] == ["race-free"] * 2
+
+
+def test_arrays_cut_by_forgotten_sizes_give_no_race(planned):
+    apart, anywhere = (check_kernel(*check[:3]).verdict for check in planned["cut_before"])
+    assert apart == "race-free"
+    assert anywhere in ("unknown", "conditional")
+
+
+def test_an_allocated_pitch_covers_the_width(planned):
+    launch = only(planned, "pitched")
+    assert allows(launch, 100, 1, n=128, pitch=512)
+    assert not allows(launch, 100, 1, n=64, pitch=256)
 
 
 def test_a_proof_says_that_it_rests_on_the_launches(planned):

@@ -11,6 +11,7 @@ from raceproof.project.host.syntax import float_constant, float_value
 from raceproof.project.host.terms import Term
 
 MAX_COPIED_BYTES = 4096
+MAX_PITCH = 2**31 - 1
 
 _ALLOCATES = re.compile(r"cuda(Malloc(Managed|Host|Async)?|HostAlloc)")
 _CHANGES_NOTHING = re.compile(
@@ -55,6 +56,21 @@ def _writes_device_memory(name: str, arguments: list[Term]) -> bool:
     return is_copy or name in ("cudaMemset", "cudaMemsetAsync")
 
 
+def _allocate_rows(memory: Memory, state: State, pointer: Term, pitch_pointer: Term, width: Term) -> None:
+    """cudaMallocPitch gives a pitch that is at least the width, and that fits an int."""
+    pitch = terms.symbol(64, "pitch")
+    memory.store(state, pointer, terms.symbol(64))
+    memory.store(state, pitch_pointer, pitch)
+    facts = [terms.compare("ule", pitch, terms.constant(64, MAX_PITCH))]
+    if width.op == "mul" and width.args[0].op == "sext" and width.args[1].is_constant and width.args[1].value < 1 << 16:
+        # Said of the count of elements, it has no product that may wrap. A negative count allocates nothing.
+        count, room = width.args[0], terms.binary("udiv", pitch, width.args[1])
+        facts.append(terms.compare("sle", count, room))
+    else:
+        facts.append(terms.compare("ule", width, pitch))
+    state.facts += tuple(facts)
+
+
 def call_library(memory: Memory, state: State, name: str, arguments: list[Term], bits: int) -> Term | None:
     """The result, or None for a function that has no model."""
     unknown = terms.symbol(bits or 8, name.removeprefix("__raceproof_new"))
@@ -83,6 +99,8 @@ def call_library(memory: Memory, state: State, name: str, arguments: list[Term],
     elif _writes_device_memory(name, arguments) and terms.split_pointer(arguments[0])[0].op != "object":
         memory.leak(arguments)
         memory.clobber(state, only_unnamed=True)
+    elif name == "cudaMallocPitch":
+        _allocate_rows(memory, state, *arguments[:3])
     elif _ALLOCATES.fullmatch(name):
         memory.store(state, arguments[0], terms.symbol(64))
     elif _KEEPS_NOTHING.fullmatch(name) and not _CHANGES_NOTHING.fullmatch(name):

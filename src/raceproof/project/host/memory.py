@@ -1,5 +1,6 @@
 """What host code is known to hold at one point, and what it has let out of sight."""
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -41,26 +42,30 @@ class Memory:
         self.escaped: dict[Term, None] = {}  # variables and functions, in order
         # Addresses that a variable may still hold after its cells were dropped. They escape if it is read.
         self._forgotten: dict[Term, dict[Term, None]] = defaultdict(dict)
+        self._hidden: set[tuple[Term, Term]] = set()  # each such variable, with each local one that it may point to
+        self._losses: list[int] = []  # sorted; the serial number of the youngest variable in each escape or such pair
 
     def progress(self, mark: Term) -> int:
         """Grows whenever code that follows the making of the mark might now go differently."""
-
-        def older(addresses: Iterable[Term]) -> list[Term]:
-            inside = terms.subterms(addresses)
-            return [each for each in inside if _is_local(each) and each.value[1] < mark.value[1]]
-
-        return len(older(self.escaped)) + sum(len(older(self._forgotten[base])) for base in older(self._forgotten))
+        return bisect_left(self._losses, mark.value[1])
 
     def leak(self, values: Iterable[Term]) -> None:
         held = [value for value in values if value.holds_address]
         for term in terms.subterms(held, stop=lambda term: not term.holds_address) if held else ():
             if term.op == "object" and term not in self.escaped:
                 self.escaped[term] = None
+                if _is_local(term):
+                    insort(self._losses, term.value[1])
                 self.leak(self._forgotten.get(term, ()))
 
     def forget(self, base: Term, values: Iterable[Term]) -> None:
         held = dict.fromkeys(value for value in values if value.holds_address)
         if held and self._is_private(base):
+            fresh = (each for each in held if each not in self._forgotten[base])
+            for target in filter(_is_local, terms.subterms(fresh)):
+                if (base, target) not in self._hidden:
+                    self._hidden.add((base, target))
+                    insort(self._losses, max(base.value[1], target.value[1]))
             self._forgotten[base].update(held)
         elif held:
             self.leak(held)

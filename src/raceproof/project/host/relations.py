@@ -80,8 +80,10 @@ def host_launches(site: Site, kernel: Kernel) -> Iterator[HostLaunch]:
         if read != arguments and _may_share(read, kernel):
             for case in _cases(values._replace(arguments=read), kernel, MAX_SPLITS):
                 for each in _describe(case, kernel):
-                    if each.launch.doubt:
-                        yield each
+                    if varying := [one for one in each.displacements if one.scale]:
+                        # The sizes that such a distance is made of were forgotten along with the pointers.
+                        if not each.launch.premises:
+                            yield each._replace(launch=replace(each.launch, doubt=_doubt(varying)))
                     elif (each.launch.aliases, each.displacements) not in sharings:
                         yield each._replace(notes=(*each.notes, _READ_AGAIN))
 
@@ -166,13 +168,17 @@ def _describe(values: _Values, kernel: Kernel) -> Iterator[HostLaunch]:
     )
     wide = [name for name, (_, greatest) in host_variables.items() if greatest >= MAX_GRID[0]]
     launch = keeping(launch, connected(without_loose_bounds(kept, wide), host_variables))
-    pairs = [f"{each.pointer} and {each.anchor}" for each in apart]
+    premises = tuple(f"{each.pointer} and {each.anchor} do not overlap" for each in apart)
     exact = tuple(each for each in displacements if each not in apart)
-    yield HostLaunch(replace(launch, premises=tuple(f"{pair} do not overlap" for pair in pairs)), exact)
+    yield HostLaunch(replace(launch, premises=premises), exact)
     if apart:
         # Any two arrays that are cut from one arena collide at some distance, so this one can only give a proof.
-        doubt = f"{', '.join(pairs)} lie in one buffer at a distance that was not read, and may race if they overlap"
-        yield HostLaunch(replace(launch, doubt=doubt), tuple(displacements))
+        yield HostLaunch(replace(launch, doubt=_doubt(apart)), tuple(displacements))
+
+
+def _doubt(displacements: list[Displacement]) -> str:
+    pairs = ", ".join(f"{each.pointer} and {each.anchor}" for each in displacements)
+    return f"{pairs} may lie in one buffer at a distance that was not read, and may race if they overlap"
 
 
 def _variable_named(buffer: Term, kernel: Kernel) -> str | None:
