@@ -10,7 +10,7 @@ from raceproof.errors import InputError
 from raceproof.expression import Item, show, walk
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
-from raceproof.ir.pointsto import PointsTo
+from raceproof.ir.pointsto import LOADED, PointsTo, read_addresses, written_addresses
 from raceproof.ir.values import Allocation
 from raceproof.launch import Launch
 from raceproof.results import Cell, Filling
@@ -44,6 +44,11 @@ class Arrays:
     """The arrays of one kernel under one launch."""
 
     def __init__(self, kernel: Kernel, launch: Launch, points_to: PointsTo, constraints: Constraints) -> None:
+        self._follows_pointers = any(
+            LOADED in points_to.targets(address)
+            for instruction in kernel.instructions()
+            for address in (*read_addresses(instruction), *written_addresses(instruction))
+        )
         self.launch, self.constraints = launch, constraints
         self.by_name = {allocation.name: allocation for allocation in kernel.allocations}
         self._holder = {name: pointee.name for name, pointee in points_to.pointees.items()}
@@ -78,13 +83,13 @@ class Arrays:
                 yield allocation
 
     def can_hold(self, cell: Cell) -> bool:
-        """False for an array that the user gave, and for a number in the place of a pointer: the fill gives those."""
+        """False for an array that the user gave, and for a number in the place of a pointer that is followed."""
         allocation = self.by_name.get(cell.array)
         if allocation is None or self.holder(cell.array) in self.given:
             return False
         element = allocation.element
         fields = [each for each in element.fields if each.offset == cell.offset % element.size] if element else []
-        return not (cell.bits and fields and fields[0].type.kind == "pointer")
+        return not (self._follows_pointers and cell.bits and fields and fields[0].type.kind == "pointer")
 
     def _width(self, name: str) -> int:
         element = self.by_name[name].element

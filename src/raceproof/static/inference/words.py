@@ -7,6 +7,9 @@ from raceproof.static.logic import arithmetic
 from raceproof.static.logic.arithmetic import Width, power_of_two, unwrapped, wrap
 from raceproof.static.logic.booleans import (
     all_of,
+    any_of,
+    as_condition,
+    as_number,
     at_most,
     choose,
     equal,
@@ -114,6 +117,8 @@ def _either_reading(value: Word, bits: int) -> Word:
 
 
 def _bitwise(op: str, left: Word, right: Word, bits: int) -> Word:
+    if all(operand.term.low >= 0 and operand.term.high <= 1 for operand in (left, right)) and op != "xor":
+        return word(as_number((all_of if op == "and" else any_of)(as_condition(left.term), as_condition(right.term))))
     if left.term.is_constant:
         left, right = right, left
     if right.term.is_constant:

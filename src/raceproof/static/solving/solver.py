@@ -99,12 +99,14 @@ class Solver(AbstractContextManager["Solver"]):
         yield query.search(TRUE, 4)
         if effort is Effort.WITNESS:
             return
+        if bitwise and cheap_in_bits:
+            yield self.open(formula, BitVectorEncoding()).check(THOROUGH_STEPS)
         if splits and (cases := _cases(terms)):
             yield self._by_cases(formula, *cases, splits - 1)
             return
         yield query.check(THOROUGH_STEPS)
         yield Answer("sat", self._small_in_bits(formula))
-        if cheap_in_bits:
+        if cheap_in_bits and not bitwise:
             yield self.open(formula, BitVectorEncoding()).check(THOROUGH_STEPS)
         if linear.products:
             exact = LinearEncoding()
