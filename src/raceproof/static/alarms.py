@@ -132,6 +132,8 @@ class Alarm:
             for term in variables
             if term.symbol.role == "address"
         ]
+        # A run can pass only a real buffer or a null pointer.
+        wishes += [equal(term, 0) for term in variables if term.symbol.role == "address"]
         offsets = [side(event.offset) for side, event in self._sides() if isinstance(event, Touch)]
         reads = self._reads(formula)
         wishes += [at_most(0, offset) for offset in (*offsets, *(read.args[0] for read in reads))]
