@@ -381,6 +381,16 @@ def test_no_launches(tmp_path):
     assert launches(path, Request(no_launches=True))["k"][0].block == OPEN
 
 
+def test_host_code_past_the_limit_leaves_all_open(tmp_path, monkeypatch):
+    monkeypatch.setattr("raceproof.project.host.reader.MAX_FILE_STEPS", 1)
+    source = """
+    __global__ void k(int *a) { a[threadIdx.x] = 1; }
+    void first(int *a) { k<<<1, 32>>>(a); }
+    void second(int *a) { k<<<1, 64>>>(a); }
+    """
+    assert {launch.block[0] for launch in launches(write(tmp_path, {"a.cu": source}))["k"]} == {32, None}
+
+
 def test_template_instances_in_namespaces(tmp_path):
     source = """
     namespace v2 { namespace { template <class T, int N> static __global__ void fill(T *a) { a[threadIdx.x] = N; } } }

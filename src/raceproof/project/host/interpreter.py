@@ -50,7 +50,7 @@ class Interpreter:
         self.sites: list[Site] = []
         self.entered: set[str] = set()
         self._stack: list[_Frame] = []
-        self._steps = 0
+        self.steps = 0
         self._configuration = terms.variable("configuration")
 
     def run(self, name: str) -> None:
@@ -179,8 +179,8 @@ class Interpreter:
 
     def _run_block(self, frame: _Frame, label: str, state: State) -> None:
         block = frame.function.blocks[label]
-        self._steps += len(block)
-        if self._steps > MAX_STEPS:
+        self.steps += len(block)
+        if self.steps > MAX_STEPS:
             raise UnreadableError
         for position, instruction in enumerate(block):
             op = instruction.op

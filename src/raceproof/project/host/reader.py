@@ -11,6 +11,7 @@ from raceproof.project.host.sites import Site
 from raceproof.project.host.syntax import UnreadableError
 
 MAX_ROOTS = 2000
+MAX_FILE_STEPS = 1_600_000
 
 
 @dataclass
@@ -49,6 +50,7 @@ class _Reader:
         self.launches = Launches()
         self.entered: set[str] = set()
         self._started: set[str] = set()
+        self._steps = 0
 
     def start_at(self, root: str, only: list[str] | None = None) -> None:
         pending = [root]
@@ -64,13 +66,15 @@ class _Reader:
 
     def _run(self, name: str, only: list[str] | None) -> list[str]:
         """Gives the functions and kernels that may be called from where nobody looked."""
-        if name not in self.program.bodies or len(self._started) > MAX_ROOTS:
+        if name not in self.program.bodies or len(self._started) > MAX_ROOTS or self._steps > MAX_FILE_STEPS:
             return self.program.references[name]
         interpreter = Interpreter(self.program)
         try:
             interpreter.run(name)
         except (UnreadableError, RecursionError):
             return self.program.references[name]
+        finally:
+            self._steps += interpreter.steps
         self.entered |= interpreter.entered
         pending = list(reversed(interpreter.sites))
         while pending:
