@@ -15,6 +15,8 @@ from tables.runner import Result, Runner, assuming, described, present, print_ta
 
 MARKER = "workspace/datasets"
 AS_IN_THE_PAPER = ["--gpuverify", "--scope", "block", "--no-warp-sync"]
+# This file names its template's instance only in a comment.
+_INSTANCES = {"CUDA50/0_Simple/matrixMul/matrixMul": ("--kernel", "matrixMulCUDA<32>")}
 _SMALL_KERNEL = Path(__file__).parents[2] / "examples" / "scale.cu"
 _COMMENTED_BARRIER = re.compile(r"//\s*(?=__syncthreads\(\); *// *<-)")
 # The files ask for 512 x 512 threads, which CUDA forbids, and lack the project's two macros for shuffles.
@@ -47,13 +49,13 @@ _NARROW = Correction(edit=("DX == 1024", "DX == 2"))
 _PARENTHESES = Correction(edit=("% divisor", "% (divisor)"))
 TABLE_2: dict[str, list[Correction]] = {
     "laplace3d_kernel": [_given("pitch >= NX", "pitch < 8388608")],
-    "md5": [_given("chunkSize == 1012", "padSize == 0")],
-    "md5_overlap": [_given("chunkSize == 52", "offset == 4", "padSize == 0")],
+    "md5": [],
+    "md5_overlap": [],
     "reduceMultiPass": [_LOCK_STEP],
     "scalarProd": [_ONE_VECTOR, _LOCK_STEP],
     "scalarProdIntraGroup": [_ONE_VECTOR, _LOCK_STEP],
-    "sha1": [_given("chunkSize == 1012", "padSize == 0")],
-    "sha1_overlap": [_given("chunkSize == 52", "offset == 4", "padSize == 0")],
+    "sha1": [],
+    "sha1_overlap": [],
     "spPostprocess2D_kernel": [_NARROW, _PARENTHESES],
     "spPreprocess2D_kernel": [_NARROW, _PARENTHESES],
 }
@@ -106,7 +108,8 @@ def table_3(checkout: Path, runner: Runner) -> None:
 
 
 def _all_files(checkout: Path, runner: Runner, options: list[str], command: str = "check") -> list[Result]:
-    return present(runner.run(name, path, options, command) for name, path in _cav14(checkout).items())
+    files = _cav14(checkout).items()
+    return present(runner.run(name, path, [*options, *_INSTANCES.get(name, ())], command) for name, path in files)
 
 
 def _compile_seconds() -> float:

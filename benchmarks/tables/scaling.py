@@ -40,8 +40,8 @@ def _measure(source: str, block: int, grid: int, timeout: float) -> tuple[str, f
     module = compile_source(Source(Path("scaling.cu"), source.encode()), CompileOptions())
     kernel = module.load(module.kernels[0])
     launch, rules = Launch((block, 1, 1), (grid, 1, 1)), Rules(engine="static", timeout=timeout)
-    seconds = []
-    for _ in range(_ROUNDS):
+    seconds: list[float] = []
+    while len(seconds) < _ROUNDS and sum(seconds) < 1:
         before = time.process_time()
         verdict = check_kernel(kernel, launch, rules).verdict
         seconds.append(time.process_time() - before)
