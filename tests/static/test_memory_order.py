@@ -28,6 +28,7 @@ ROWS = {
     "ranges": ("race-free", "int at = atomicAdd(b, 2); a[at] = t; a[at + 1] = t;", {"block": None, "grid": None}),
     "ranges_too_short": ("race", "int at = atomicAdd(b, 1); a[at] = t; a[at + 1] = t;"),
     "shared_ticket": ("race-free", "if (in[i]) { SHARE(__popc(lanes)) a[at] = t; }", ANY_GRID),
+    "shared_ticket_at_fixed_size": ("race-free", "if (in[i]) { SHARE(__popc(lanes)) a[at] = t; }", {"grid": 3}),
     "shared_ticket_too_short": ("race", "if (in[i]) { SHARE(1) a[at] = t; }", ANY_GRID),
     "falling_counter": ("race", "a[atomicAdd(&ticket, 1)] = t; atomicSub(&ticket, 1);"),
     "reset_under_lock": ("race", "LOCK unsigned at = atomicAdd(&ticket, 1); ticket = 0; UNLOCK a[at] = i;", BLOCKS),

@@ -280,7 +280,9 @@ class Atomics:
             ]
             apart = any_of(*map(differ, pair[0].args, pair[1].args)) if first is second else TRUE
             steady = TRUE if counted else self._no_reset_between(one, other)
-            disjoint = any_of(at_most(pair[0] + sizes[0], pair[1]), at_most(pair[1] + sizes[1], pair[0]))
+            ends = [start + size for start, size in zip(pair, sizes, strict=True)]
+            unwrapped = all_of(*(at_most(end, start.high + 1) for start, end in zip(pair, ends, strict=True)))
+            disjoint = all_of(unwrapped, any_of(at_most(ends[0], pair[1]), at_most(ends[1], pair[0])))
             facts.append(implies(all_of(one.reached, other.reached, same_word(one, other), apart, steady), disjoint))
             self.protocol.assumptions.add(f"the counter {first.allocation.name} does not wrap")
         return all_of(*facts)
