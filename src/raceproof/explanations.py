@@ -141,6 +141,8 @@ class _Explainer:
     def _signals(self) -> Iterator[str]:
         """What is missing from a hand-over through other atomics."""
         orders = {each: order for each in self.program if (order := _atomicity(each))}
+        if not orders:
+            return
         signals = [each for each in orders if not isinstance(each, ins.Fence) and each not in self.sites]
         used = {value for each in self.program if not isinstance(each, ins.Bind) for value in each.operands()}
         reads = [each for each in signals if each.result in used]

@@ -17,7 +17,7 @@ from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules, validate, with_defaults
 from raceproof.results import Finding, KernelResult, Verdict
 from raceproof.static.alarms import Alarm
-from raceproof.static.analysis import Analysis, ContradictionError, analyse
+from raceproof.static.analysis import MAX_ALARMS, Analysis, ContradictionError, analyse
 from raceproof.static.conditions import find_conditions
 from raceproof.static.logic.terms import forget_terms
 from raceproof.static.solving.backend import OutOfTimeError
@@ -99,7 +99,7 @@ class _Check:
             self._add(alarm.finding for alarm in analysis.alarms)
             return self._conclude(analysis, proved)
         for alarm in analysis.alarms:
-            if not self._is_replayed(alarm):
+            if not self._is_replayed(alarm) and len(self.findings) < MAX_ALARMS:
                 self._replay(alarm, alarm.finding)
         if not self._has_replay:
             amplification = self.engine.amplify()
@@ -120,7 +120,7 @@ class _Check:
             refuted = alarm.exact and alarm in self.ran_clean and not self._has_replay
             if refuted:
                 self.notes.append(f"the exact alarm at {alarm.finding.accesses[0].location} did not replay")
-            if not self._is_replayed(alarm):
+            if not self._is_replayed(alarm) and not (self._has_replay and len(self.findings) >= MAX_ALARMS):
                 self._add([replace(alarm.finding, confirmed=alarm.exact and alarm not in self.ran_clean)])
         by_run_alone = self._has_replay and not any(map(self._is_replayed, analysis.alarms))
         return self._conclude(analysis, replace(proved, method="run" if by_run_alone else "static"))
@@ -174,5 +174,7 @@ class _Check:
             shown = tuple(map(show, conditions))
             return replace(result, verdict="conditional", method="static", assumptions=assumptions, conditions=shown)
         self.notes += [f"not everything was checked: {problem}" for problem in analysis.undecided[:1]]
-        self.notes += ["the search stopped at these findings; there may be more"] * analysis.stopped_early
+        self.notes += ["the search stopped at these findings; there may be more"] * (
+            analysis.stopped_early or len(findings) >= MAX_ALARMS
+        )
         return replace(result, verdict=verdict or "possible-race")

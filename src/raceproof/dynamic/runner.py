@@ -29,6 +29,8 @@ _CLASSES: dict[tuple[bool, bool], ApproximationClass] = {
 }  # fmt: skip
 _FLOAT_FORMATS = {2: "<e", 4: "<f", 8: "<d"}
 
+MAX_FINDINGS = 24  # an unrolled kernel can race on hundreds of pairs of lines
+
 
 class Trial(NamedTuple):
     """A witness with every scalar set, and the memory that it stands for."""
@@ -141,6 +143,8 @@ class Runner:
         found: list[Conflict | Divergence] = [*([run.divergence] if run.divergence else []), *run.races]
         findings, alarms = [], []
         for each in found:
+            if len(findings) == MAX_FINDINGS:
+                break
             finding = self.describe(each, trial)
             if self._is_doubtful(each, run):
                 alarms.append(replace(finding, confirmed=False, replayed=False))
