@@ -4,7 +4,7 @@ python benchmarks/speed.py [--rounds N] [--only compile|cache|jobs]
 
 - compile: each case in tests/cases/core against `nvcc -ptx` on the same file, with the result cache off
 - cache: all labelled cases in one command, against the same command repeated
-- jobs: all labelled cases in one command, with one job against two
+- jobs: the core and reported cases in one command, with one job against two
 """
 
 import argparse
@@ -73,7 +73,13 @@ def with_cache(rounds: int) -> None:
 
 
 def with_jobs(rounds: int) -> None:
-    pairs = [[measure([*CHECK, str(CASES), "--jobs", jobs]).seconds for jobs in "12"] for _ in range(rounds)]
+    pairs = [
+        [
+            measure([*CHECK, *(str(CASES / name) for name in ("core", "reported")), "--jobs", jobs]).seconds
+            for jobs in "12"
+        ]
+        for _ in range(rounds)
+    ]
     one, two = map(min, zip(*pairs, strict=True))
     print(f"jobs: {one:.2f} s with one, {two:.2f} s with two: {one / two:.2f} times as fast")
 

@@ -141,7 +141,8 @@ class Runner:
         if array := self.arrays.overran(trial.memory, run.outputs):
             return Outcome(stopped=f"the run used more of {array} than could be filled within the assumptions")
         found: list[Conflict | Divergence] = [*([run.divergence] if run.divergence else []), *run.races]
-        findings, alarms = [], []
+        findings: list[Finding] = []
+        alarms: list[Finding] = []
         for each in found:
             if len(findings) == MAX_FINDINGS:
                 break
