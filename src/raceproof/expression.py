@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from raceproof.division import c_quotient, c_remainder
 from raceproof.errors import InputError
 
 ARRAY_FACTS = {"distinct": 1, "sorted": 1, "range": 3}
@@ -47,15 +48,11 @@ class ArrayFact(NamedTuple):
 Expression = Number | Name | Item | Operation | ArrayFact
 
 
-def _quotient(left: int, right: int) -> int:
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
-
-
 # Operator, precedence and meaning.
 _BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
     "*": (10, operator.mul),
-    "/": (10, _quotient),
-    "%": (10, lambda left, right: left - right * _quotient(left, right)),
+    "/": (10, c_quotient),
+    "%": (10, c_remainder),
     "+": (9, operator.add),
     "-": (9, operator.sub),
     "<<": (8, lambda left, right: left << min(max(right, 0), MAX_SHIFT)),

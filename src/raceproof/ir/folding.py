@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from raceproof.division import c_quotient, c_remainder
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import BOOL, I64, POINTER, Address, Constant, Type, Undefined, Value
 
@@ -27,17 +28,13 @@ def signed_value(value: Constant) -> int:
     return value.bits - (value.bits >> (value.type.bits - 1) << value.type.bits)
 
 
-def _quotient(left: int, right: int) -> int:
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
-
-
 _UNSIGNED: dict[str, Callable[[int, int], int]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "udiv": operator.floordiv, "urem": operator.mod,
     "and": operator.and_, "or": operator.or_, "xor": operator.xor, "umin": min, "umax": max,
     "shl": lambda left, right: left << min(right, 256), "lshr": lambda left, right: left >> min(right, 256),
 }  # fmt: skip
 _SIGNED: dict[str, Callable[[int, int], int]] = {
-    "sdiv": _quotient, "srem": lambda left, right: left - right * _quotient(left, right), "smin": min, "smax": max,
+    "sdiv": c_quotient, "srem": c_remainder, "smin": min, "smax": max,
 }  # fmt: skip
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor")
 _RIGHT_IDENTITY = {

@@ -8,12 +8,12 @@ from itertools import combinations_with_replacement
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import Allocation
-from raceproof.static.atomics import Side, Stop
+from raceproof.static.atomics import Stop
 from raceproof.static.logic.arithmetic import modulo
 from raceproof.static.logic.booleans import all_of, any_of, as_condition, at_most, differ, equal, less, negate
 from raceproof.static.logic.rewriting import at
 from raceproof.static.logic.terms import FALSE, ONE, TRUE, Symbol, Term, variable
-from raceproof.static.pairs import Pair
+from raceproof.static.pairs import Pair, Side
 from raceproof.static.phases import Phases
 from raceproof.static.protocol import BarrierStep, Event, Protocol, Repeat, Touch
 from raceproof.static.questions import Conflict, Questions

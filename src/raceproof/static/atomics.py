@@ -1,6 +1,6 @@
 """What can be known of the values in locations that threads update atomically: first values, counts and tickets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, reduce
 from itertools import combinations
 from typing import NamedTuple
@@ -12,12 +12,10 @@ from raceproof.static.logic.arithmetic import Width, modulo, wrap
 from raceproof.static.logic.booleans import all_of, any_of, at_most, differ, equal, implies, less, negate
 from raceproof.static.logic.rewriting import Substitution
 from raceproof.static.logic.terms import FALSE, ONE, TRUE, ZERO, Term, constant, multiply, subterms
-from raceproof.static.pairs import Pair
+from raceproof.static.pairs import Pair, Side
 from raceproof.static.phases import Instance
 from raceproof.static.protocol import Event, Protocol, Touch
 from raceproof.static.questions import Questions
-
-Side = Callable[[Term], Term]
 
 _HUGE_STEP = 1 << 20
 
@@ -26,7 +24,7 @@ class Stop(NamedTuple):
     """Some thread at an event, in given rounds."""
 
     event: Event
-    side: Side  # turns the protocol's terms into that thread's
+    side: Side
     rounds: tuple[Term, ...]  # in the protocol's terms
 
     @staticmethod

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from raceproof.ir import instructions as ins
-from raceproof.static.atomics import Atomics, Side, Stop, atomicity_of, instantiated, same_word
+from raceproof.static.atomics import Atomics, Stop, atomicity_of, instantiated, same_word
 from raceproof.static.logic.booleans import all_of, any_of, equal, implies, negate
 from raceproof.static.logic.rewriting import Substitution
 from raceproof.static.logic.terms import FALSE, TRUE, Term, in_order, subterms, variable
+from raceproof.static.pairs import Side
 from raceproof.static.phases import identical, precedes
 from raceproof.static.protocol import Touch
 from raceproof.static.questions import Conflict

@@ -13,11 +13,9 @@ from raceproof.static.lockstep import LockStep
 from raceproof.static.logic.booleans import all_of, any_of, implies, negate
 from raceproof.static.logic.rewriting import Substitution, definitions
 from raceproof.static.logic.terms import FALSE, TRUE, Term
-from raceproof.static.pairs import Pair
+from raceproof.static.pairs import Pair, Side
 from raceproof.static.phases import Instance, Phases, identical, instance_of, precedes
 from raceproof.static.protocol import Event, Meeting, Protocol, Touch
-
-Side = Callable[[Term], Term]
 
 
 class Ordering:

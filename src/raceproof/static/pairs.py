@@ -1,5 +1,6 @@
 """Two threads of one launch. The first keeps the protocol's variables, and the second gets twins of them."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from raceproof.static.logic.booleans import all_of, any_of, differ, equal
@@ -8,6 +9,7 @@ from raceproof.static.logic.terms import TRUE, Term, in_order
 from raceproof.static.symbols import Symbols
 
 Relation = Literal["same thread", "same block", "other block"]
+Side = Callable[[Term], Term]  # turns the protocol's terms into one thread's
 
 _OWN_ROLES = {
     "same thread": ("counter", "auxiliary"),

@@ -6,6 +6,8 @@ from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
+from raceproof.division import c_quotient, c_remainder
+
 MAX_DEPTH = 60
 
 _serials = count()
@@ -75,18 +77,14 @@ def global_object(name: str) -> Term:
 TRUE, FALSE, ZERO = constant(1, 1), constant(1, 0), constant(64, 0)
 
 
-def _quotient(left: int, right: int) -> int:
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
-
-
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "udiv": operator.floordiv,
     "urem": operator.mod,
-    "sdiv": _quotient,
-    "srem": lambda left, right: left - right * _quotient(left, right),
+    "sdiv": c_quotient,
+    "srem": c_remainder,
     "shl": operator.lshift,
     "lshr": operator.rshift,
     "ashr": operator.rshift,

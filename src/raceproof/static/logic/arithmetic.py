@@ -4,6 +4,7 @@ from itertools import product as combinations
 from math import gcd
 from typing import NamedTuple
 
+from raceproof.division import c_quotient, c_remainder
 from raceproof.static.logic.booleans import choose, content
 from raceproof.static.logic.terms import (
     ZERO,
@@ -95,11 +96,11 @@ def modulo(dividend: Term, divisor: Term | int) -> Term:
 
 
 def truncated_quotient(dividend: int, divisor: int) -> int:
-    return 0 if divisor == 0 else abs(dividend) // abs(divisor) * (1 if (dividend < 0) == (divisor < 0) else -1)
+    return 0 if divisor == 0 else c_quotient(dividend, divisor)
 
 
 def truncated_remainder(dividend: int, divisor: int) -> int:
-    return 0 if divisor == 0 else dividend - divisor * truncated_quotient(dividend, divisor)
+    return 0 if divisor == 0 else c_remainder(dividend, divisor)
 
 
 def quotient(dividend: Term, divisor: Term) -> Term:
