@@ -26,7 +26,7 @@ _Measured = tuple[dict[str, Any], float, float]
 FORMAT = 1
 # One command over many files imports these once, so their cost belongs to no file.
 _SHARED_MODULES = (
-    "raceproof.cli.group raceproof.cli.check raceproof.frontend.llvm.program raceproof.frontend.reader"
+    "raceproof.cli.group raceproof.cli.check raceproof.frontend.llvm.program raceproof.frontend.llvm.reader"
     " raceproof.project.host.reader raceproof.verdict raceproof.dynamic.engine raceproof.dynamic.emulator.emulator"
     " raceproof.dynamic.emulator.jit raceproof.dynamic.emulator.libraries clang.cindex pycparser numpy z3"
 )

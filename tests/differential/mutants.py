@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.dynamic.rewriting import rewritten
 from raceproof.ir import instructions as ins
 from raceproof.ir.pointsto import PointsTo
+from raceproof.ir.rewriting import rewritten
 from raceproof.ir.values import Constant, Register
 
 LOOSER = {"slt": "sle", "sgt": "sge", "ult": "ule", "ugt": "uge", "eq": "uge"}

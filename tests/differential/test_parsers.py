@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from differential.strategies import examples
 from raceproof import expression
 from raceproof.errors import InputError
-from raceproof.frontend.gpuverify import read_header
+from raceproof.frontend.cuda.gpuverify import read_header
 from raceproof.ir.builder import Builder
 from raceproof.ir.values import F32, I16, I32, I64, Register
 from raceproof.models.call import Call, NoModelError

@@ -14,13 +14,12 @@ from raceproof.frontend import (
     CompileError,
     CompileOptions,
     Source,
-    clang,
     compile_source,
-    compiler,
     is_instance,
     matches,
 )
-from raceproof.frontend.precompiled import precompiled_prelude
+from raceproof.frontend.cuda import clang, compiler
+from raceproof.frontend.cuda.precompiled import precompiled_prelude
 from raceproof.ir import instructions as ins
 from raceproof.ir.printer import show_kernel
 from raceproof.ir.validator import validate_kernel

@@ -5,7 +5,7 @@ import pytest
 from command import raceproof
 from loaded import File
 from raceproof.errors import InputError
-from raceproof.frontend.gpuverify import read_header
+from raceproof.frontend.cuda.gpuverify import read_header
 from raceproof.ir import instructions as ins
 from raceproof.launch import OPEN
 

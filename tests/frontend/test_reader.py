@@ -4,7 +4,7 @@ import pytest
 
 from loaded import File
 from raceproof.errors import UndecidedError
-from raceproof.frontend import inliner
+from raceproof.frontend.llvm import inliner
 from raceproof.ir import instructions as ins
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.printer import show_kernel

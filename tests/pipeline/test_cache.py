@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from raceproof import verdict
-from raceproof.frontend import CompileOptions, cache_folder
+from raceproof.core.cache_folder import cache_folder
+from raceproof.frontend import CompileOptions
 from raceproof.launch import Launch
 from raceproof.pipeline import cache, check_paths
 from raceproof.project import Request

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import click
 
-from raceproof import __version__
 from raceproof.cli.output import ClosedPipeError, emit, warn
+from raceproof.core.version import __version__
 from raceproof.errors import InputError
 from raceproof.pipeline.workers import failure_from
 from raceproof.report import render

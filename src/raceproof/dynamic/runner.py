@@ -11,12 +11,12 @@ from raceproof.dynamic.contents import Arrays, BrokenAssumptionError, Memory
 from raceproof.dynamic.effects import placing
 from raceproof.dynamic.emulator import Emulator, Limits, Run, Schedule, Setup
 from raceproof.dynamic.preconditions import launch_hints
-from raceproof.dynamic.rewriting import rewritten
 from raceproof.dynamic.scalars import Constraints, Valuation
 from raceproof.dynamic.taint import TEXTURES, Taint
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.pointsto import read_addresses
+from raceproof.ir.rewriting import rewritten
 from raceproof.ir.values import BOOL, Allocation, Constant
 from raceproof.launch import DIMENSION_NAMES, Launch, Rules
 from raceproof.results import Witness

@@ -1,11 +1,14 @@
-"""CUDA source to the kernel IR: clang writes LLVM text, from which one kernel at a time is read."""
+"""Turns source code into the kernel IR. This module holds the names that other packages need.
 
-from raceproof.frontend.cache import cache_folder
-from raceproof.frontend.compiler import CompileError, compile_source
-from raceproof.frontend.module import KernelEntry, Module
-from raceproof.frontend.names import is_instance, matches
-from raceproof.frontend.options import CompileOptions, Source
-from raceproof.frontend.toolchain import clang_arguments, clang_command, is_library_file, libdevice_path
+module = compile_source(Source("scan.cu"), CompileOptions())   # `cuda`: clang writes LLVM text
+kernel = module.load(module.kernels[0])                        # `llvm`: one kernel of that text, as IR
+"""
+
+from raceproof.frontend.cuda.compiler import CompileError, compile_source
+from raceproof.frontend.cuda.options import CompileOptions, Source
+from raceproof.frontend.cuda.toolchain import clang_arguments, clang_command, is_library_file, libdevice_path
+from raceproof.frontend.llvm.module import KernelEntry, Module
+from raceproof.frontend.llvm.names import is_instance, matches
 
 __all__ = [
     "CompileError",
@@ -13,7 +16,6 @@ __all__ = [
     "KernelEntry",
     "Module",
     "Source",
-    "cache_folder",
     "clang_arguments",
     "clang_command",
     "compile_source",

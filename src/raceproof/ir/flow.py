@@ -1,4 +1,7 @@
-"""Control-flow structure: order, dominators and natural loops."""
+"""The control-flow graph of a kernel: the order of its blocks, their dominators, and its loops.
+
+The passes and both engines share it. `rewriting` has the edits to its edges.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -57,22 +60,41 @@ class Loop:
     parent: "Loop | None" = None
 
 
-class Flow:
-    """The structure of one kernel's control flow. Irreducible flow is refused."""
+class Graph:
+    """The blocks that the entry reaches, and the edges between them, as they are when it is made."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.order = reverse_postorder(kernel.blocks[0], lambda block: block.successors)
+    def __init__(self, entry: Block) -> None:
+        self.order = reverse_postorder(entry, lambda block: block.successors)
         self.rank = {block: index for index, block in enumerate(self.order)}
         self.predecessors: dict[Block, list[Block]] = {block: [] for block in self.order}
         for block in self.order:
             for successor in block.successors:
                 self.predecessors[successor].append(block)
-        self.dominator = immediate_dominators(self.order, self.predecessors.__getitem__)
+
+    @cached_property
+    def dominator(self) -> dict[Block, Block]:
+        """For each block, the last one that lies on every path to it. The entry is its own."""
+        return immediate_dominators(self.order, self.predecessors.__getitem__)
+
+    def dominates(self, first: Block, second: Block) -> bool:
+        while self.rank[second] > self.rank[first]:
+            second = self.dominator[second]
+        return second is first
+
+    def latches(self, header: Block) -> list[Block]:
+        """The blocks that jump back to this one. There are some only if it starts a loop."""
+        return [source for source in self.predecessors[header] if self.rank[source] >= self.rank[header]]
+
+
+class Flow(Graph):
+    """A kernel's graph with its loops. Raises UndecidedError for a loop that has two ways in."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel.blocks[0])
         self.loops: list[Loop] = []  # outer before inner
         self.innermost: dict[Block, Loop] = {}
         for header in self.order:
-            latches = [source for source in self.predecessors[header] if self.rank[source] >= self.rank[header]]
-            if latches:
+            if latches := self.latches(header):
                 self._add_loop(header, latches)
 
     def _add_loop(self, header: Block, latches: list[Block]) -> None:
@@ -86,11 +108,6 @@ class Flow:
                 latches += self.predecessors[block]
         self.loops.append(loop)
         self.innermost.update(dict.fromkeys(loop.blocks, loop))
-
-    def dominates(self, first: Block, second: Block) -> bool:
-        while self.rank[second] > self.rank[first]:
-            second = self.dominator[second]
-        return second is first
 
     def loops_around(self, block: Block) -> Iterator[Loop]:
         """Innermost first."""

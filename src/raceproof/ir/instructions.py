@@ -1,10 +1,11 @@
 """The instructions of the kernel IR. `models` lowers every intrinsic and PTX instruction to these."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from raceproof.ir.values import Address, Constant, Register, Undefined, Value
+from raceproof.ir.operands import operands_of
+from raceproof.ir.values import Register, Value
 from raceproof.source import Location
 
 Scope = Literal["thread", "block", "device", "system"]
@@ -29,19 +30,8 @@ class Instruction:
     location: Location
     result: Register | None = None
 
-    def operands(self) -> Iterator[Value]:
-        return _values_in([held for name, held in vars(self).items() if name != "result"])
-
-
-_VALUES = (Register, Constant, Undefined, Address)
-
-
-def _values_in(items: Iterable[Any]) -> Iterator[Value]:
-    for item in items:
-        if isinstance(item, _VALUES):
-            yield item
-        elif type(item) in (tuple, list):
-            yield from _values_in(item)
+    def operands(self) -> list[Value]:
+        return operands_of(self)
 
 
 @dataclass(eq=False)
@@ -53,12 +43,16 @@ class Block:
 
     @property
     def successors(self) -> list["Block"]:
-        match self.instructions[-1]:
-            case Jump(target):
-                return [target]
-            case Branch(_, if_true, if_false):
-                return [if_true, if_false]
-        return []
+        last = self.instructions[-1]
+        if type(last) is Jump:
+            return [last.target]
+        return [last.if_true, last.if_false] if type(last) is Branch else []
+
+    def phis(self) -> Iterator["Phi"]:
+        for instruction in self.instructions:
+            if type(instruction) is not Phi:
+                return
+            yield instruction
 
 
 # Registers

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from raceproof.ir import instructions as ins
-from raceproof.ir.flow import immediate_dominators, reverse_postorder
+from raceproof.ir.flow import Graph
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.printer import show_instruction
 from raceproof.ir.values import BOOL, I8, I32, I64, POINTER, Address, Register, Type
@@ -35,27 +35,20 @@ def _structure_problems(kernel: Kernel) -> Iterator[str]:
             yield f"{block.name} has a phi after another instruction"
         if kernel.blocks[0] in block.successors or len(set(block.successors)) != len(block.successors):
             yield f"{block.name} jumps to the entry, or twice to one block"
-    if set(reverse_postorder(kernel.blocks[0], lambda block: block.successors)) != set(kernel.blocks):
+    if set(Graph(kernel.blocks[0]).order) != set(kernel.blocks):
         yield "its blocks are not those that the entry reaches"
 
 
 def _instruction_problems(kernel: Kernel) -> Iterator[tuple[ins.Instruction, str]]:
-    order = reverse_postorder(kernel.blocks[0], lambda block: block.successors)
-    rank = {block: index for index, block in enumerate(order)}
-    predecessors: dict[ins.Block, list[ins.Block]] = {block: [] for block in order}
-    for block in order:
-        for successor in block.successors:
-            predecessors[successor].append(block)
-    dominator = immediate_dominators(order, predecessors.__getitem__)
+    graph = Graph(kernel.blocks[0])
+    order, rank, predecessors = graph.order, graph.rank, graph.predecessors
     home = {parameter.register: order[0] for parameter in kernel.parameters}
     allocations = set(kernel.allocations)
 
     def is_available(value: object, block: ins.Block) -> bool:
         if not isinstance(value, Register):
             return not isinstance(value, Address) or value.allocation in allocations
-        while value in home and rank[block] > rank[home[value]]:
-            block = dominator[block]
-        return home.get(value) is block
+        return value in home and graph.dominates(home[value], block)
 
     for block in order:
         for each in block.instructions:

@@ -1,21 +1,12 @@
 """Copies, atomics, fences and address spaces."""
 
-from dataclasses import dataclass
-
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.passes.placeholders import InSpace
 from raceproof.ir.values import BOOL, I8, I32, Constant, Value
 from raceproof.models.call import Call, NoModelError, external
 
 SCOPES: dict[str, ins.Scope] = {"cta": "block", "gl": "device", "gpu": "device", "sys": "system"}
-
-
-@dataclass(eq=False)
-class InSpace(ins.Instruction):
-    """Whether a pointer leads into a space. The front end replaces it once it knows where the pointer comes from."""
-
-    pointer: Value
-    space: str
 
 
 @external(r"llvm\.mem(?:cpy|move)\..*")

@@ -18,8 +18,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from raceproof.core.cache_folder import cache_folder
 from raceproof.files import write_atomically
-from raceproof.frontend import cache_folder
 from raceproof.pipeline.installation import code_digest, installed_packages
 from raceproof.pipeline.tasks import Answer, UnitAnswers
 from raceproof.project import Prepared, Unit

@@ -9,9 +9,9 @@ import shlex
 from typing import Any
 
 from raceproof.errors import InputError
+from raceproof.frontend.cuda.tokens import comments
 from raceproof.project.definitions import Definition
 from raceproof.project.request import KernelSettings
-from raceproof.project.text.tokens import comments
 
 _STATEMENT = re.compile(r"^[ \t/*!]*raceproof:[ \t]*((?:launch\b|--).*?)[ \t]*(?:\*/)?\r?$", re.MULTILINE)
 _LAUNCH_OPTIONS = ("--block", "--grid", "--shared", "--arg", "--assume")

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
+from raceproof.frontend.cuda.tokens import Directive, words
 from raceproof.project.text.files import Files
 from raceproof.project.text.outline import Declaration, Outline
-from raceproof.project.text.tokens import Directive, words
 from raceproof.source import Location
 
 _EXAMPLE_VALUES = (("float", 32), ("int", 2))

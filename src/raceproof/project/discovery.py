@@ -127,7 +127,7 @@ def _python_units(unit: Unit, file: str) -> Iterator[tuple[Unit, Flags]]:
 
 
 def _with_gpuverify_header(unit: Unit, file: str) -> tuple[Unit, Flags]:
-    from raceproof.frontend.gpuverify import read_header
+    from raceproof.frontend.cuda.gpuverify import read_header
 
     header = read_header(file)
     stated = KernelSettings("*", f"{file}:2", header.launch)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from raceproof.errors import InputError
 from raceproof.frontend import CompileOptions
-from raceproof.frontend.toolchain import ARCHITECTURES, STANDARDS
+from raceproof.frontend.cuda.toolchain import ARCHITECTURES, STANDARDS
 from raceproof.project.text.files import read_bytes
 
 MAX_RESPONSE_FILES = 64

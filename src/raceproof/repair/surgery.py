@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from raceproof.dynamic.rewriting import rewritten
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.rewriting import rewritten
 from raceproof.ir.values import BOOL, Register
 
 

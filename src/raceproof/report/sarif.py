@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from raceproof import __version__
+from raceproof.core.version import __version__
 from raceproof.report import phrases
 from raceproof.report.fingerprints import Issue, issues
 from raceproof.report.sources import Sources

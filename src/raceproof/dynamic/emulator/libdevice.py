@@ -5,7 +5,7 @@ Its intrinsics and its inline PTX become calls of the functions in runtime/nvvm.
 
 import re
 
-from raceproof.frontend.toolchain import libdevice_path
+from raceproof.frontend.cuda.toolchain import libdevice_path
 
 # What `__nvvm_reflect` answers: nvcc's defaults.
 _SETTINGS = {"__CUDA_FTZ": 0, "__CUDA_PREC_SQRT": 1, "__CUDA_ARCH": 800}

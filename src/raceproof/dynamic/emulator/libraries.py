@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from raceproof.core.cache_folder import cache_folder
 from raceproof.dynamic.emulator import abi
 from raceproof.errors import UndecidedError
-from raceproof.frontend.cache import cache_folder
-from raceproof.frontend.toolchain import clang_command, libdevice_path, system_folders
+from raceproof.frontend.cuda.toolchain import clang_command, libdevice_path, system_folders
 
 SOURCES = Path(__file__).parent / "runtime"
 MAX_KEPT = 8

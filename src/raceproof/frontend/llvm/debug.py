@@ -4,10 +4,9 @@ import os
 import re
 from typing import NamedTuple
 
+from raceproof.frontend.llvm.conventions import Conventions
+from raceproof.frontend.llvm.names import tidy
 from raceproof.frontend.llvm.syntax import unescape
-from raceproof.frontend.names import tidy
-from raceproof.frontend.options import CompileOptions
-from raceproof.frontend.toolchain import is_library_file
 
 _FIELD = re.compile(r'(\w+): ("[^"]*"|[^,)]+)')
 
@@ -28,10 +27,10 @@ class Position(NamedTuple):
 class DebugInfo:
     """Nodes go by their references, such as "!12"."""
 
-    def __init__(self, text: str, main_path: str, options: CompileOptions) -> None:
+    def __init__(self, text: str, main_path: str, conventions: Conventions) -> None:
         self._lines = text.split("\n")[1:]  # clang numbers the nodes in order
         self._main_path = main_path
-        self._options = options
+        self._conventions = conventions
         self._nodes: dict[str, Node] = {}
         self._files: dict[str, File] = {}
         self._positions: dict[str, Position] = {}
@@ -62,7 +61,7 @@ class DebugInfo:
                 name = self._main_path
             elif os.path.realpath(os.path.normpath(name)) == os.path.realpath(name):
                 name = os.path.normpath(name)
-            self._files[reference] = File(name, is_library_file(name, self._options))
+            self._files[reference] = File(name, self._conventions.is_library_file(name))
         return self._files[reference]
 
     def position(self, reference: str) -> Position:

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from raceproof.errors import UndecidedError
+from raceproof.frontend.llvm.conventions import Conventions
 from raceproof.frontend.llvm.debug import DebugInfo
 from raceproof.frontend.llvm.layout import LlvmType
 from raceproof.frontend.llvm.syntax import Line, Operand, Statement, UnreadableError
-from raceproof.frontend.options import CompileOptions
 
 MAX_STATEMENTS = 300_000  # of a kernel with its calls inlined
 
@@ -29,7 +29,7 @@ class Argument(NamedTuple):
 
 
 @dataclass
-class Function:
+class LlvmFunction:
     result: LlvmType
     arguments: list[Argument]
     subprogram: str | None
@@ -39,7 +39,7 @@ class Function:
     assigned_once: set[str] = field(default_factory=set)
 
 
-class Variable(NamedTuple):
+class GlobalVariable(NamedTuple):
     type: LlvmType
     space: int
     qualifiers: list[str]
@@ -48,16 +48,16 @@ class Variable(NamedTuple):
     debug: str | None  # a DIGlobalVariableExpression
 
 
-class Program:
-    def __init__(self, text: str, path: str, options: CompileOptions) -> None:
-        self.options = options
+class LlvmProgram:
+    def __init__(self, text: str, path: str, conventions: Conventions) -> None:
+        self.conventions = conventions
         end = text.find("\n!0 = ")
         self._code = text[:end] if end >= 0 else text
-        self.debug = DebugInfo(text[len(self._code) :], path, options)
+        self.debug = DebugInfo(text[len(self._code) :], path, conventions)
         self._starts = {found[1]: found.start() + 1 for found in _DEFINITION.finditer(self._code)}
         self._globals = dict(_GLOBAL.findall(self._code, 0, min(self._starts.values(), default=len(self._code))))
         self._types: dict[str, LlvmType] = {}
-        self._functions: dict[str, Function] = {}
+        self._functions: dict[str, LlvmFunction] = {}
 
     def _header(self, symbol: str) -> str:
         start = self._starts[symbol]
@@ -106,7 +106,7 @@ class Program:
         found = re.search(rf"\balias .*@({_NAME})", self._globals.get(f"@{symbol}", "").partition('c"')[0])
         return found[1] if found else symbol
 
-    def variable(self, symbol: str) -> Variable | None:
+    def variable(self, symbol: str) -> GlobalVariable | None:
         """None for a function."""
         found = _VARIABLE.match(self._globals.get(f"@{symbol}", ""))
         if not found or found[2] == "alias":
@@ -115,7 +115,7 @@ class Program:
         kind = line.type()
         initialiser = line.value(kind) if line.peek() not in (",", "") and line.peek()[0] != "#" else None
         space, alignment = re.search(r"addrspace\((\d+)", found[1]), re.search(r", align (\d+)[^\"]*$", found[3])
-        return Variable(
+        return GlobalVariable(
             kind,
             int(space[1]) if space else 0,
             qualifiers,
@@ -124,12 +124,12 @@ class Program:
             line.attachments.get("!dbg"),
         )
 
-    def function(self, symbol: str) -> Function:
+    def function(self, symbol: str) -> LlvmFunction:
         if symbol not in self._functions:
             self._functions[symbol] = self._parse_function(symbol)
         return self._functions[symbol]
 
-    def _parse_function(self, symbol: str) -> Function:
+    def _parse_function(self, symbol: str) -> LlvmFunction:
         start = self._starts[symbol]
         text = self._code[start : self._code.index("\n}", start)]
         if text.count("\n  ") - text.count("\n    ") > MAX_STATEMENTS:
@@ -148,7 +148,7 @@ class Program:
             return Argument(header.take(), kind, by_value)
 
         arguments = [each for each in header.separated(argument, ")") if each]
-        function = Function(result, arguments, self.subprogram(symbol))
+        function = LlvmFunction(result, arguments, self.subprogram(symbol))
         block = function.blocks[str(sum(each.name[1:].isdigit() for each in arguments))] = []
         for line in lines:
             if line.startswith("    #"):
@@ -169,7 +169,7 @@ class Program:
             return Statement("unreadable", detail=str(problem), position=line.attachments.get("!dbg", ""))
 
 
-def _assigned_once(function: Function) -> set[str]:
+def _assigned_once(function: LlvmFunction) -> set[str]:
     entry = next(iter(function.blocks.values()))
     types = {statement.result: statement.type for statement in entry if statement.op == "alloca"}
     other_uses: Counter[str] = Counter()

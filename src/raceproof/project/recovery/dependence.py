@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeVar
 
+from raceproof.frontend.cuda.tokens import Conditional, Directive, index_at
 from raceproof.project.recovery.diagnostics import Place
 from raceproof.project.recovery.includes import Includes, Missing
 from raceproof.project.recovery.mending import LOST, Cause, Losses, declared_by
 from raceproof.project.text.files import Files
 from raceproof.project.text.outline import Declaration, Outline
-from raceproof.project.text.tokens import Conditional, Directive, index_at
 
 # The compiler, the platform and CUDA's own headers settle these.
 _SETTLED_MACRO = re.compile(

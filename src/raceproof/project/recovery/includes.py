@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from raceproof.frontend import CompileOptions, is_library_file
-from raceproof.frontend.toolchain import OWN_HEADERS, system_folders
+from raceproof.frontend.cuda.tokens import Directive
+from raceproof.frontend.cuda.toolchain import OWN_HEADERS, system_folders
 from raceproof.project.recovery.libraries import (
     FURTHER_STAND_INS,
     STAND_INS,
@@ -25,7 +26,6 @@ from raceproof.project.recovery.libraries import (
 )
 from raceproof.project.recovery.preloading import preloadable
 from raceproof.project.text.files import Edit, Files
-from raceproof.project.text.tokens import Directive
 from raceproof.project.tree import Tree
 
 PROBE = "raceproof: is this header needed?"

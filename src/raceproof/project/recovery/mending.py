@@ -6,11 +6,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from raceproof.frontend.cuda.tokens import KEYWORDS, Directive, index_at
 from raceproof.project.recovery.diagnostics import Diagnostic, Place
 from raceproof.project.recovery.host_code import ANY, Change, HostFunction
 from raceproof.project.text.files import Edit, Files, replacing
 from raceproof.project.text.outline import Declaration, Outline
-from raceproof.project.text.tokens import KEYWORDS, Directive, index_at
 
 LOST = "__raceproof_lost"
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from raceproof.frontend.toolchain import system_folders
+from raceproof.frontend.cuda.toolchain import system_folders
 from raceproof.project.recovery.libraries import STAND_INS
 
 

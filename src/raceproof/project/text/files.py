@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from raceproof.errors import InputError
 from raceproof.frontend import Source
-from raceproof.frontend.compiler import MAX_SOURCE_BYTES
+from raceproof.frontend.cuda.compiler import MAX_SOURCE_BYTES
+from raceproof.frontend.cuda.tokens import words
 from raceproof.project.text.outline import Declaration, Outline
-from raceproof.project.text.tokens import words
 
 _DEVICE_WORDS = frozenset(("__global__", "__device__", "__constant__", "__shared__", "__managed__"))
 # Those of libraries, whose definitions are not among the user's files.

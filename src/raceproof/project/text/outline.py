@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from raceproof.project.text.tokens import Token, match_brackets, read_directives, read_tokens
+from raceproof.frontend.cuda.tokens import Token, match_brackets, read_directives, read_tokens
 
 _CLASS_KEYS = ("struct", "class", "union", "enum")
 _ATTRIBUTES = re.compile(r"__\w+__|__declspec|alignas|decltype|noexcept|throw|requires|sizeof|static_assert")

@@ -4,7 +4,7 @@ from collections import Counter
 
 import jinja2
 
-from raceproof import __version__
+from raceproof.core.version import __version__
 from raceproof.report import phrases
 from raceproof.report.html.listing import Listings
 from raceproof.report.html.picture import draw

@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import replace
 from typing import cast
 
-from raceproof.frontend.passes.cleanup import PURE
-from raceproof.frontend.passes.graph import Graph, phis, redirect
-from raceproof.frontend.passes.operands import operands, substitute
-from raceproof.frontend.passes.slices import Layouts, find_tables
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.flow import Graph
+from raceproof.ir.operands import substitute
+from raceproof.ir.passes.cleanup import PURE
+from raceproof.ir.passes.slices import Layouts, find_tables
+from raceproof.ir.rewriting import insert_on_edge
 from raceproof.ir.values import I32, Address, Constant, Register, Value
 
 MAX_CHOICES = 32
@@ -23,11 +24,11 @@ def sink_address_choices(builder: Builder, graph: Graph) -> bool:
     """
     changed, choices = False, set[Register]()
     for block in graph.order:
-        merged = {phi.result: dict(phi.incoming) for phi in phis(block) if phi.result}
+        merged = {phi.result: dict(phi.incoming) for phi in block.phis() if phi.result}
         for register, incoming in merged.items():
             if any(value in choices or _is_local(value) for value in incoming.values()):
                 choices.add(register)
-        if choices.isdisjoint(merged) or graph.is_loop_header(block):
+        if choices.isdisjoint(merged) or graph.latches(block):
             continue
         sources = graph.predecessors[block]
         defined = {each.result for each in block.instructions[len(merged) :]}
@@ -35,14 +36,14 @@ def sink_address_choices(builder: Builder, graph: Graph) -> bool:
             if type(read) in PURE or type(read) is ins.Bind:
                 continue
             address = read.address if type(read) is ins.Load else read.source if type(read) is ins.Copy else None
-            if address in merged and address in choices and defined.isdisjoint(operands(read)):
+            if address in merged and address in choices and defined.isdisjoint(read.operands()):
                 copies = []
                 for source in sources:
                     copy = replace(read, result=Register("", read.result.type) if read.result else None)
                     substitute(copy, {register: incoming[source] for register, incoming in merged.items()})
                     if copy.result:
                         builder.definitions[copy.result] = copy
-                    copies.append((_on_edge(source, block, copy), copy.result))
+                    copies.append((insert_on_edge(source, block, copy), copy.result))
                 del block.instructions[position]
                 if read.result:
                     phi = ins.Phi(
@@ -85,7 +86,7 @@ def spread_local_reads(builder: Builder, blocks: list[ins.Block]) -> bool:
                 value = builder.select(is_chosen, builder.value(read.result.type, ins.Load, address), value)
             replacements[read.result] = value
     for block in blocks if changed else ():
-        block.instructions[:0] = [new_phis[phi] for phi in phis(block) if phi in new_phis]
+        block.instructions[:0] = [new_phis[phi] for phi in block.phis() if phi in new_phis]
         for instruction in block.instructions:
             substitute(instruction, replacements)
     return changed
@@ -139,12 +140,3 @@ def _local_choice(builder: Builder, address: Value) -> tuple[list[ins.Phi], list
 
 def _is_local(value: Value) -> bool:
     return type(value) is Address and value.allocation.space == "local"
-
-
-def _on_edge(source: ins.Block, target: ins.Block, instruction: ins.Instruction) -> ins.Block:
-    """Puts the instruction in a new block between the two, and returns that block."""
-    middle = ins.Block("", [instruction, ins.Jump(target, location=instruction.location)])
-    redirect(source, target, middle)
-    for phi in phis(target):
-        phi.incoming = [(middle if block is source else block, value) for block, value in phi.incoming]
-    return middle

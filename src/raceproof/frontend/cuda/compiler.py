@@ -11,13 +11,14 @@ from os.path import abspath
 from pathlib import Path
 
 from raceproof.errors import InputError
-from raceproof.frontend import supplements
-from raceproof.frontend.clang import run_clang
-from raceproof.frontend.constructors import without_constructors
-from raceproof.frontend.module import INSTANCE_PREFIX, Module
-from raceproof.frontend.options import CompileOptions, Source
-from raceproof.frontend.precompiled import precompiled_prelude
-from raceproof.frontend.toolchain import is_library_file, language_arguments, prelude, user_arguments
+from raceproof.frontend.cuda import supplements
+from raceproof.frontend.cuda.clang import run_clang
+from raceproof.frontend.cuda.constructors import without_constructors
+from raceproof.frontend.cuda.options import CompileOptions, Source
+from raceproof.frontend.cuda.precompiled import precompiled_prelude
+from raceproof.frontend.cuda.toolchain import conventions, is_library_file, language_arguments, prelude, user_arguments
+from raceproof.frontend.llvm.conventions import INSTANCE_PREFIX
+from raceproof.frontend.llvm.module import Module
 
 MAX_SOURCE_BYTES = 16 << 20
 MAX_ATTEMPTS = 4
@@ -61,7 +62,8 @@ def compile_source(source: Source, options: CompileOptions, instances: Sequence[
                 read = (name for name in _prerequisites(rule) if not name.startswith(folder))
                 others = (name for name in read if not is_library_file(name) and abspath(name) != abspath(path))
                 dependencies = dict.fromkeys([path, *others])
-                return Module(output.read_text("latin-1"), path, options, tuple(instances), tuple(dependencies))
+                llvm = output.read_text("latin-1")
+                return Module(llvm, path, conventions(options), tuple(instances), tuple(dependencies))
             missed = [each for each in supplements.asked_for_by(outcome.message, options) if each not in supplied]
             rewritten = without_constructors(outcome.message, lambda name: _contents(name, overlays))
             if not missed and not rewritten:
@@ -73,7 +75,7 @@ def compile_source(source: Source, options: CompileOptions, instances: Sequence[
 
 def _import_reader() -> None:
     """This takes about as long as clang does on a small file."""
-    import_module("raceproof.frontend.reader")
+    import_module("raceproof.frontend.llvm.reader")
 
 
 def _contents(path: str, overlays: Mapping[str, bytes]) -> bytes:

@@ -1,13 +1,13 @@
 """Clang and the CUDA headers, all from wheels, and the arguments that join them."""
 
-import os
 import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 from raceproof.errors import InputError
-from raceproof.frontend.options import CompileOptions
+from raceproof.frontend.cuda.options import CompileOptions
+from raceproof.frontend.llvm.conventions import Conventions
 
 OWN_HEADERS = Path(__file__).parent / "include"
 ARCHITECTURES = (50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 120, 121)
@@ -64,10 +64,13 @@ def system_folders() -> tuple[str, ...]:
     return tuple(map(str, folders))
 
 
+def conventions(options: CompileOptions) -> Conventions:
+    return Conventions((*system_folders(), *options.library_dirs), abstract_functions=options.gpuverify)
+
+
 def is_library_file(path: str, options: CompileOptions | None = None) -> bool:
     """Whether the file is one of NVIDIA's, the standard library's or ours, and not the user's."""
-    folders = (*system_folders(), *(options.library_dirs if options else ()))
-    return os.path.abspath(path).startswith(tuple(os.path.join(os.path.abspath(folder), "") for folder in folders))
+    return conventions(options or CompileOptions()).is_library_file(path)
 
 
 def prelude(options: CompileOptions) -> Path:

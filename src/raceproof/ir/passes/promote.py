@@ -8,13 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
-from raceproof.frontend.passes.graph import Graph, phis
-from raceproof.frontend.passes.operands import substitute
-from raceproof.frontend.passes.slices import Sliced
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
-from raceproof.ir.flow import immediate_dominators
+from raceproof.ir.flow import Graph
 from raceproof.ir.folding import constant
+from raceproof.ir.operands import substitute
+from raceproof.ir.passes.slices import Sliced
 from raceproof.ir.values import BOOL, I8, Address, Allocation, Constant, Register, Type, Undefined, Value
 from raceproof.source import Frame, Location
 
@@ -48,7 +47,7 @@ class Promotion:
         self._graph = graph
         self._promoted = promoted
         self._variables = variables
-        self._dominator = immediate_dominators(graph.order, graph.predecessors.__getitem__)
+        self._dominator = graph.dominator
         self._frontier: dict[ins.Block, set[ins.Block]] = defaultdict(set)
         for block, sources in graph.predecessors.items():
             for source in sources:
@@ -73,7 +72,7 @@ class Promotion:
                 elif not self._rewrite_write(instruction):
                     block.instructions.append(instruction)
         for block in self._graph.order:
-            for phi in phis(block):
+            for phi in block.phis():
                 substitute(phi, replacements)
         for block, slot, phi in self._new_phis:  # the list grows meanwhile
             phi.incoming = [(source, self._value(slot, source)) for source in self._graph.predecessors[block]]
@@ -81,7 +80,7 @@ class Promotion:
             block.instructions.insert(0, phi)
             variable = self._variables.get(allocation)
             if variable and phi.result and phi.result.type == variable.type:
-                block.instructions.insert(sum(1 for _ in phis(block)), variable.binding(phi.result, phi.location))
+                block.instructions.insert(sum(1 for _ in block.phis()), variable.binding(phi.result, phi.location))
 
     def _is_promoted(self, address: Value) -> bool:
         return type(address) is Address and address.allocation in self._promoted

@@ -4,23 +4,22 @@ from collections.abc import Iterable
 from itertools import count
 
 from raceproof.errors import UndecidedError
-from raceproof.frontend.inliner import Inliner
+from raceproof.frontend.llvm.inliner import Inliner
 from raceproof.frontend.llvm.layout import alignment_of, scalars_of
-from raceproof.frontend.llvm.program import Argument, Program
+from raceproof.frontend.llvm.program import Argument, LlvmProgram
 from raceproof.frontend.llvm.source_types import Member
+from raceproof.frontend.llvm.symbols import KernelSymbols
 from raceproof.frontend.llvm.syntax import UnreadableError
-from raceproof.frontend.passes.operands import operands
-from raceproof.frontend.passes.pipeline import simplify
-from raceproof.frontend.symbols import Symbols
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.passes.pipeline import simplify
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import POINTER, Address, Allocation, Field, Register, Value
 from raceproof.source import Location
 
 
-def read_kernel(program: Program, symbol: str, name: str, location: Location) -> Kernel:
+def read_kernel(program: LlvmProgram, symbol: str, name: str, location: Location) -> Kernel:
     """Only a write shows that a `const` object has a `mutable` member. The kernel is then read again, knowing it."""
     mutable: set[str] = set()
     while True:
@@ -39,12 +38,12 @@ def _written(kernel: Kernel, objects: dict[Allocation, str]) -> set[str]:
 
 
 def _read(
-    program: Program, symbol: str, name: str, location: Location, mutable: set[str]
+    program: LlvmProgram, symbol: str, name: str, location: Location, mutable: set[str]
 ) -> tuple[Kernel, dict[Allocation, str]]:
     """Also gives the symbols of the objects that are declared `const`."""
     builder = Builder(location)
     inliner = Inliner(program, builder, mutable)
-    signature = _Signature(program, builder, inliner.symbols)
+    signature = _ParameterReader(program, builder, inliner.symbols)
     try:
         inliner.inline_kernel(symbol, name, signature.read(symbol))
     except UnreadableError as problem:
@@ -59,10 +58,10 @@ def _read(
     return kernel, inliner.symbols.constant_objects
 
 
-class _Signature:
+class _ParameterReader:
     """Makes a parameter of each scalar that the kernel is given."""
 
-    def __init__(self, program: Program, builder: Builder, symbols: Symbols) -> None:
+    def __init__(self, program: LlvmProgram, builder: Builder, symbols: KernelSymbols) -> None:
         self._program = program
         self._builder = builder
         self._symbols = symbols
@@ -128,11 +127,11 @@ def _unique(name: str, taken: set[str], separator: str) -> str:
     return chosen
 
 
-def _collect_allocations(kernel: Kernel, symbols: Symbols) -> None:
+def _collect_allocations(kernel: Kernel, symbols: KernelSymbols) -> None:
     named: Iterable[Allocation] = dict.fromkeys(
         value.allocation
         for instruction in kernel.instructions()
-        for value in operands(instruction)
+        for value in instruction.operands()
         if type(value) is Address
     )
     kernel.allocations = [parameter.pointee for parameter in kernel.parameters if parameter.pointee]

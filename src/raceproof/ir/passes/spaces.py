@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import FALSE, TRUE
+from raceproof.ir.passes.placeholders import InSpace
 from raceproof.ir.values import POINTER, Address, Register, Undefined, Value
-from raceproof.models.memory import InSpace
 
 _UNKNOWN = "unknown"
 

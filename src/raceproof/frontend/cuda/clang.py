@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Callable
 from typing import NamedTuple
 
-from raceproof.frontend.toolchain import clang_command
+from raceproof.frontend.cuda.toolchain import clang_command
 
 MAX_SECONDS = 300
 MAX_MEMORY_BYTES = 6 << 30

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterator
 
-from raceproof.frontend.constructors import STORAGE_PREFIX
+from raceproof.frontend.llvm.conventions import STORAGE_PREFIX
 from raceproof.frontend.llvm.layout import MAX_SCALARS, Aggregate, Array, LlvmType, scalar_count, scalars_of, size_of
-from raceproof.frontend.llvm.program import Program, Variable
+from raceproof.frontend.llvm.program import GlobalVariable, LlvmProgram
 from raceproof.frontend.llvm.source_types import MAX_ELEMENT_FIELDS, SourceTypes
 from raceproof.frontend.llvm.syntax import Composite, Filled, Operand
 from raceproof.ir import instructions as ins
@@ -31,9 +31,13 @@ _FIRST_FUNCTION = 0x1000  # functions have small addresses, which lie in no allo
 _SPACES: dict[int, Space] = {3: "shared", 4: "constant"}
 
 
-class Symbols:
+class KernelSymbols:
     def __init__(
-        self, program: Program, builder: Builder, evaluate: Callable[[Operand], list[Value]], mutable: Collection[str]
+        self,
+        program: LlvmProgram,
+        builder: Builder,
+        evaluate: Callable[[Operand], list[Value]],
+        mutable: Collection[str],
     ) -> None:
         self._mutable = mutable
         self.constant_objects: dict[Allocation, str] = {}  # the symbol of each `const` variable that has members
@@ -61,7 +65,7 @@ class Symbols:
             self._define(symbol, variable)
         return self._addresses[symbol]
 
-    def _extern_shared(self, symbol: str, variable: Variable) -> Allocation:
+    def _extern_shared(self, symbol: str, variable: GlobalVariable) -> Allocation:
         """These have no debug information, so their integers are taken to be signed."""
         if self._dynamic_shared is None:
             self._dynamic_shared = Allocation(plain_name(symbol), "shared")
@@ -69,7 +73,7 @@ class Symbols:
         self._dynamic_shared.alignment = max(self._dynamic_shared.alignment, variable.alignment)
         return self._dynamic_shared
 
-    def _define(self, symbol: str, variable: Variable) -> None:
+    def _define(self, symbol: str, variable: GlobalVariable) -> None:
         debug = self._program.debug
         declaration = debug.node(variable.debug).get("var")
         name, source_type = debug.name(declaration), debug.node(declaration).get("type")

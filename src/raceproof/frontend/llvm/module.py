@@ -3,15 +3,13 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from raceproof.frontend.names import matches
-from raceproof.frontend.options import CompileOptions
+from raceproof.frontend.llvm.conventions import INSTANCE_PREFIX, Conventions
+from raceproof.frontend.llvm.names import matches
 from raceproof.source import Location
 
 if TYPE_CHECKING:
-    from raceproof.frontend.llvm.program import Program
+    from raceproof.frontend.llvm.program import LlvmProgram
     from raceproof.ir.kernel import Kernel
-
-INSTANCE_PREFIX = "__raceproof_instance_"
 
 
 class KernelEntry(NamedTuple):
@@ -29,11 +27,11 @@ class Module:
     """LLVM text, of which only the parts that a kernel needs are ever parsed."""
 
     def __init__(
-        self, text: str, path: str, options: CompileOptions, instances: tuple[str, ...], dependencies: tuple[str, ...]
+        self, text: str, path: str, conventions: Conventions, instances: tuple[str, ...], dependencies: tuple[str, ...]
     ) -> None:
         self.text = text
         self.path = path
-        self.options = options
+        self.conventions = conventions
         self.instances = instances
         self.dependencies = dependencies  # the user's files that were read, the source first
 
@@ -41,10 +39,10 @@ class Module:
         return {name: held for name, held in vars(self).items() if name != "_program"}
 
     @cached_property
-    def _program(self) -> "Program":
-        from raceproof.frontend.llvm.program import Program
+    def _program(self) -> "LlvmProgram":
+        from raceproof.frontend.llvm.program import LlvmProgram
 
-        return Program(self.text, self.path, self.options)
+        return LlvmProgram(self.text, self.path, self.conventions)
 
     @cached_property
     def kernels(self) -> list[KernelEntry]:
@@ -66,6 +64,6 @@ class Module:
 
     def load(self, entry: KernelEntry) -> "Kernel":
         """Raises UndecidedError if the kernel is past a limit."""
-        from raceproof.frontend.reader import read_kernel
+        from raceproof.frontend.llvm.reader import read_kernel
 
         return read_kernel(self._program, entry.symbol, entry.name, entry.location)

@@ -7,10 +7,10 @@ import zlib
 from functools import cache
 from pathlib import Path
 
-from raceproof.frontend.cache import cache_folder
-from raceproof.frontend.clang import run_clang
-from raceproof.frontend.options import CompileOptions
-from raceproof.frontend.toolchain import OWN_HEADERS, clang_command, language_arguments, prelude, system_folders
+from raceproof.core.cache_folder import cache_folder
+from raceproof.frontend.cuda.clang import run_clang
+from raceproof.frontend.cuda.options import CompileOptions
+from raceproof.frontend.cuda.toolchain import OWN_HEADERS, clang_command, language_arguments, prelude, system_folders
 
 MAX_KEPT = 32
 

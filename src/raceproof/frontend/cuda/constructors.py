@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-STORAGE_PREFIX = "__raceproof_shared_"
+from raceproof.frontend.llvm.conventions import STORAGE_PREFIX
 
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+):(\d+): (error|note): (.*)", re.MULTILINE)
 _NAME, _REST = rb"(\w+(?:\s*##\s*\w+)*)", rb"\s*?(?:\[[^;]*?\]\s*?)*(?:,[^;=]*?)?"

@@ -3,16 +3,19 @@
 import re
 from collections.abc import Iterator
 
-from raceproof.frontend.passes.graph import phis, successors
-from raceproof.frontend.passes.spaces import origins
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.passes.spaces import origins
+from raceproof.ir.rewriting import rename_predecessor
 from raceproof.ir.values import I8, I32, POINTER, Address, Constant, Register, Value
-from raceproof.models.call import NoModelError
 
 _CONVERSION = re.compile(rb"%[-+ #0]*(\*|\d*)(?:\.(\*|\d*))?[hlLjzt]*(.)", re.DOTALL)
 
 _String = tuple[Value, Value | None]  # its start, and the precision that limits how much is read
+
+
+class _UnknownFormatError(Exception):
+    """Which arguments are strings cannot be told. The message says why."""
 
 
 def read_printed_strings(builder: Builder, blocks: list[ins.Block]) -> bool:
@@ -27,9 +30,8 @@ def read_printed_strings(builder: Builder, blocks: list[ins.Block]) -> bool:
             elif type(each) is ins.Print:
                 _read_strings(builder, each, stored)
             builder.block.instructions.append(each)
-        for successor in successors(builder.block):
-            for phi in phis(successor):
-                phi.incoming = [(builder.block if source is block else source, value) for source, value in phi.incoming]
+        for successor in builder.block.successors:
+            rename_predecessor(successor, block, builder.block)
     return bool(printing)
 
 
@@ -41,7 +43,7 @@ def _read_strings(builder: Builder, call: ins.Print, stored: dict[Address, Value
         for start, precision in _strings(builder, call.format, [stored[place] for place in places]):
             if _may_change(builder, start):
                 _read_to_the_end(builder, start, precision)
-    except NoModelError as problem:
+    except _UnknownFormatError as problem:
         builder.effect(ins.Unmodelled, str(problem))
 
 
@@ -49,7 +51,7 @@ def _strings(builder: Builder, format: Value, arguments: list[Value]) -> Iterato
     yield format, None
     if type(format) is not Address or not format.allocation.immutable or not format.allocation.initial:
         if any(each.type == POINTER and _may_change(builder, each) for each in arguments):
-            raise NoModelError("printf with a pointer and a format that is not a literal is not modelled")
+            raise _UnknownFormatError("printf with a pointer and a format that is not a literal is not modelled")
         return
     remaining = iter(arguments)
     text = format.allocation.initial[format.offset :].partition(b"\0")[0]
@@ -63,7 +65,7 @@ def _strings(builder: Builder, format: Value, arguments: list[Value]) -> Iterato
         argument = None if letter == b"%" else next(remaining, None)
         if letter == b"s":
             if argument is None or argument.type != POINTER:
-                raise NoModelError("printf with a %s that has no pointer for its argument is not modelled")
+                raise _UnknownFormatError("printf with a %s that has no pointer for its argument is not modelled")
             yield argument, precision
 
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from raceproof.errors import UndecidedError
-from raceproof.frontend.expressions import LOWERINGS, Scalars
+from raceproof.frontend.llvm.expressions import LOWERINGS, Scalars
 from raceproof.frontend.llvm.layout import VOID, alignment_of, scalar_types, size_of
-from raceproof.frontend.llvm.program import MAX_STATEMENTS, Function, Program
+from raceproof.frontend.llvm.program import MAX_STATEMENTS, LlvmFunction, LlvmProgram
+from raceproof.frontend.llvm.symbols import KernelSymbols, plain_name
 from raceproof.frontend.llvm.syntax import Assembly, Composite, Filled, Operand, Statement, Symbol
-from raceproof.frontend.passes.callees import UnknownCallee
-from raceproof.frontend.passes.promote import SourceVariable
-from raceproof.frontend.symbols import Symbols, plain_name
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import TRUE
+from raceproof.ir.passes.placeholders import UnknownCallee
+from raceproof.ir.passes.promote import SourceVariable
 from raceproof.ir.values import I8, I64, POINTER, Address, Allocation, Constant, Register, Type, Undefined, Value
 from raceproof.models import calls
 from raceproof.models.call import Call, NoModelError, extended, replaced
@@ -37,7 +37,7 @@ class _Site(NamedTuple):
 
 @dataclass
 class _Activation:
-    function: Function
+    function: LlvmFunction
     name: str
     stack: tuple[Frame, ...]
     site: _Site
@@ -50,10 +50,10 @@ class _Activation:
 
 
 class Inliner:
-    def __init__(self, program: Program, builder: Builder, mutable: Collection[str] = ()) -> None:
+    def __init__(self, program: LlvmProgram, builder: Builder, mutable: Collection[str] = ()) -> None:
         self._program = program
         self._builder = builder
-        self.symbols = Symbols(program, builder, lambda operand: self._evaluate(operand, {}), mutable)
+        self.symbols = KernelSymbols(program, builder, lambda operand: self._evaluate(operand, {}), mutable)
         self.variables: dict[Allocation, SourceVariable] = {}
         self._declared: dict[str, SourceVariable | None] = {}
         self._names: dict[str, str] = {}
@@ -274,7 +274,8 @@ class Inliner:
 
     def _is_abstract(self, symbol: str, call: Statement) -> bool:
         """In GPUVerify's files, a function from numbers to numbers that has no body stands for any result."""
-        if not self._program.options.gpuverify or self._program.defines(symbol) or not symbol.startswith("_Z"):
+        program = self._program
+        if not program.conventions.abstract_functions or program.defines(symbol) or not symbol.startswith("_Z"):
             return False
         kinds = [scalar for kind in (call.type, *call.detail.argument_types) for scalar in scalar_types(kind)]
         return call.type is not VOID and POINTER not in kinds and not plain_name(symbol).startswith("__")

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from raceproof.frontend.passes.operands import operands
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import Address, Allocation, Constant, Register, Type, Value
 
@@ -93,7 +92,7 @@ def _find_uses(blocks: list[ins.Block]) -> dict[Allocation, _Uses]:
             else:
                 others.append(each)
     for each in others:  # last, since a phi may name an address that is computed after it
-        for value in operands(each):
+        for value in each.operands():
             if type(each) is not ins.Bind or type(value) is Address:
                 escape(value)
     return found

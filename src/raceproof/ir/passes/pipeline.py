@@ -1,15 +1,15 @@
 """Runs the passes until none finds more to do."""
 
-from raceproof.frontend.passes import cleanup
-from raceproof.frontend.passes.callees import give_up_on_callees, prune_callees
-from raceproof.frontend.passes.choices import select_from_tables, sink_address_choices, spread_local_reads
-from raceproof.frontend.passes.graph import Graph
-from raceproof.frontend.passes.promote import Promotion, SourceVariable
-from raceproof.frontend.passes.slices import Layouts, find_promotable
-from raceproof.frontend.passes.spaces import decide_spaces, give_up_on_spaces
-from raceproof.frontend.passes.strings import read_printed_strings
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.passes import cleanup
+from raceproof.ir.passes.callees import give_up_on_callees, prune_callees
+from raceproof.ir.passes.choices import select_from_tables, sink_address_choices, spread_local_reads
+from raceproof.ir.passes.promote import Promotion, SourceVariable
+from raceproof.ir.passes.slices import Layouts, find_promotable
+from raceproof.ir.passes.spaces import decide_spaces, give_up_on_spaces
+from raceproof.ir.passes.strings import read_printed_strings
+from raceproof.ir.rewriting import pruned_graph
 from raceproof.ir.values import Allocation, Register
 
 MAX_ROUNDS = 60  # the kernel is correct after any round
@@ -22,7 +22,7 @@ def simplify(
     for _ in range(MAX_ROUNDS):
         changed = cleanup.fold_constants(builder)
         changed |= cleanup.merge_blocks(builder.entry)
-        graph = Graph(builder.entry)
+        graph = pruned_graph(builder.entry)
         uses = cleanup.remove_unused(builder, graph.order)
         if promoted := find_promotable(graph.order, layouts):
             Promotion(builder, graph, promoted, variables).run()
@@ -37,10 +37,10 @@ def simplify(
             or changed
         ):
             break
-    if read_printed_strings(builder, Graph(builder.entry).order):
+    if read_printed_strings(builder, pruned_graph(builder.entry).order):
         cleanup.fold_constants(builder)
     cleanup.merge_blocks(builder.entry)
-    blocks = Graph(builder.entry).order
+    blocks = pruned_graph(builder.entry).order
     give_up_on_callees(blocks)
     give_up_on_spaces(blocks)
     return blocks

@@ -2,8 +2,8 @@
 
 import re
 
-from raceproof.frontend.options import CompileOptions
-from raceproof.frontend.toolchain import OWN_HEADERS
+from raceproof.frontend.cuda.options import CompileOptions
+from raceproof.frontend.cuda.toolchain import OWN_HEADERS
 
 _HINTS = (
     "invariant", "global_invariant", "candidate_invariant", "candidate_global_invariant", "function_wide_invariant",

@@ -2,13 +2,14 @@
 
 from collections import Counter
 
-from raceproof.frontend.passes.graph import Graph, phis, successors
-from raceproof.frontend.passes.operands import operands, substitute
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.flow import Graph
 from raceproof.ir.folding import FALSE, TRUE
+from raceproof.ir.operands import substitute
+from raceproof.ir.passes.placeholders import InSpace
+from raceproof.ir.rewriting import bypass, pruned_graph, rename_predecessor
 from raceproof.ir.values import Address, Constant, Register, Undefined, Value
-from raceproof.models.memory import InSpace
 
 PURE = frozenset((
     ins.Binary, ins.Compare, ins.Cast, ins.Select, ins.Phi, ins.Offset, ins.Compute, ins.Arbitrary, ins.Geometry,
@@ -18,11 +19,11 @@ PURE = frozenset((
 
 def fold_constants(builder: Builder) -> bool:
     """Returns whether another round may find more."""
-    graph, replacements = Graph(builder.entry), dict[Register, Value]()
+    graph, replacements = pruned_graph(builder.entry), dict[Register, Value]()
     live: set[tuple[ins.Block, ins.Block]] = set()
     loop_phis, pruned = [], False
     for block in graph.order:
-        is_header = graph.is_loop_header(block)
+        is_header = bool(graph.latches(block))
         sources = graph.predecessors[block]
         if sources and not is_header and not any((source, block) in live for source in sources):
             continue
@@ -43,7 +44,7 @@ def fold_constants(builder: Builder) -> bool:
             value = builder.place(instruction) if value is None else value
             if value is not result:
                 replacements[result] = value
-        live.update((block, successor) for successor in successors(block))
+        live.update((block, successor) for successor in block.successors)
     for phi in loop_phis:
         substitute(phi, replacements)
     return pruned or any(_only_value(phi) is not None for phi in loop_phis)
@@ -82,7 +83,7 @@ def remove_unused(builder: Builder, blocks: list[ins.Block]) -> Counter[Register
     uses: Counter[Register] = Counter()
     pending = [each for block in blocks for each in block.instructions if type(each) not in PURE]
     while pending:
-        for value in operands(pending.pop()):
+        for value in pending.pop().operands():
             if type(value) is Register:
                 if value in uses:
                     uses[value] += 1
@@ -97,7 +98,7 @@ def remove_unused(builder: Builder, blocks: list[ins.Block]) -> Counter[Register
 
 def merge_blocks(entry: ins.Block) -> bool:
     """Joins straight runs of blocks and skips empty ones. Returns whether a branch went with them."""
-    graph, merged, changed = Graph(entry), set(), False
+    graph, merged, changed = pruned_graph(entry), set(), False
     for block in graph.order:
         while block not in merged and type(last := block.instructions[-1]) is ins.Jump:
             follower = last.target
@@ -105,21 +106,20 @@ def merge_blocks(entry: ins.Block) -> bool:
                 break
             block.instructions[-1:] = follower.instructions
             merged.add(follower)
-            for successor in successors(block):
+            for successor in block.successors:
                 graph.predecessors[successor] = [block if s is follower else s for s in graph.predecessors[successor]]
-                for phi in phis(successor):
-                    phi.incoming = [(block if source is follower else source, value) for source, value in phi.incoming]
-    graph = Graph(entry)
+                rename_predecessor(successor, follower, block)
+    graph = pruned_graph(entry)
     # The block before a loop and the one that ends a round stay, so that a loop keeps one way in and one way back.
-    headers = set(filter(graph.is_loop_header, graph.order))
+    headers = set(filter(graph.latches, graph.order))
     for block in reversed(graph.order):
         jump = block.instructions[0]
         if type(jump) is not ins.Jump or jump.target in headers:
             continue
         for source in list(graph.predecessors[block]):
-            if jump.target not in successors(source):
-                graph.bypass(source, block, jump.target)
-            elif all(dict(phi.incoming)[source] == dict(phi.incoming)[block] for phi in phis(jump.target)):
+            if jump.target not in source.successors:
+                bypass(graph, source, block, jump.target)
+            elif all(dict(phi.incoming)[source] == dict(phi.incoming)[block] for phi in jump.target.phis()):
                 source.instructions[-1] = ins.Jump(jump.target, location=source.instructions[-1].location)
                 changed = True
     return changed
@@ -127,7 +127,7 @@ def merge_blocks(entry: ins.Block) -> bool:
 
 def thread_jumps(graph: Graph, uses: Counter[Register]) -> bool:
     """`a && b` arrives as a branch on a phi. Where the phi is constant, go straight to that arm."""
-    changed, headers = False, set(filter(graph.is_loop_header, graph.order))
+    changed, headers = False, set(filter(graph.latches, graph.order))
     for block in graph.order:
         match block.instructions:
             case [ins.Phi(incoming, result=Register() as phi), ins.Branch(condition, if_true, if_false)]:
@@ -135,8 +135,8 @@ def thread_jumps(graph: Graph, uses: Counter[Register]) -> bool:
                     continue
                 for source, value in incoming:
                     target = if_true if value == TRUE else if_false
-                    if value in (TRUE, FALSE) and target not in successors(source):
-                        graph.bypass(source, block, target)
+                    if value in (TRUE, FALSE) and target not in source.successors:
+                        bypass(graph, source, block, target)
                         changed = True
     return changed
 

@@ -1,19 +1,10 @@
 """Calls through pointers. Each starts as a chain of tests, one for every function that the pointer could name."""
 
-from dataclasses import dataclass
-
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import FALSE, TRUE
+from raceproof.ir.passes.placeholders import UnknownCallee
 from raceproof.ir.values import POINTER, Address, Constant, Value
-
-
-@dataclass(eq=False)
-class UnknownCallee(ins.Instruction):
-    """The end of a chain. It never leaves the front end."""
-
-    pointer: Value
-    candidates: frozenset[Value]
 
 
 def _possible_values(builder: Builder, pointer: Value) -> set[Value] | None:
