@@ -1,25 +1,21 @@
-"""Runs each job in a forked process of its own, so that a hang, a crash or a flood of memory costs only that job.
+"""Runs each job in a child process of its own, within limits on time and memory.
 
-A fork inherits what the parent has imported and compiled, so only the answer is pickled. Each worker leads a process
-group, which holds whatever it starts (clang, the emulator), and the whole group ends with the job.
+A hang, a crash or a flood of memory then costs only that job, whose answer becomes a `Failure` that says why.
 """
 
 import contextlib
-import fcntl
 import gc
 import importlib
 import os
 import pickle
-import select
-import signal
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
+from raceproof.core.child import Child, ChildDiedError, wait_for_any
 from raceproof.errors import InputError, UndecidedError
 from raceproof.progress import Gauge
 
@@ -27,12 +23,6 @@ T = TypeVar("T")
 
 GIB = 2**30
 TICK_SECONDS = 0.1
-_HEADER_BYTES = 8
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-# The parent's ends of all pipes. A worker must not hold its siblings' open, even those of another thread's pool.
-_parent_ends: set[int] = set()
-_forking = threading.Lock()
 
 
 class Failure(NamedTuple):
@@ -50,17 +40,10 @@ class Job(NamedTuple):
     weight: float = 0.0  # its share of the progress bar
 
 
-@dataclass(eq=False)
-class _Worker:
+class _Worker(NamedTuple):
     job: Job
-    pid: int
-    answer_pipe: int
-    lifeline: int
+    child: Child
     gauge: Gauge
-    received: bytearray = field(default_factory=bytearray)
-
-    def has_answered(self) -> bool:
-        return len(self.received) == _HEADER_BYTES + int.from_bytes(self.received[:_HEADER_BYTES])
 
 
 class Workers:
@@ -76,8 +59,8 @@ class Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for worker in list(self._running):
-            self._end(worker)
+        while self._running:
+            self._running.pop().child.end()
         if self._scratch:
             self._scratch.cleanup()
 
@@ -97,61 +80,44 @@ class Workers:
         # What one worker had to import, the later ones inherit.
         preload(self._imported_by_workers)
         self._imported_by_workers.clear()
+        gauge = Gauge(job.seconds)
         try:
-            with _forking, _interrupts_held():
-                if not self._scratch:
-                    self._scratch = tempfile.TemporaryDirectory(prefix="raceproof-", ignore_cleanup_errors=True)
-                self._running.append(_fork(job, self._scratch.name))
+            if not self._scratch:
+                self._scratch = tempfile.TemporaryDirectory(prefix="raceproof-", ignore_cleanup_errors=True)
+            self._running.append(_Worker(job, Child(partial(_serve, job.work, gauge, self._scratch.name)), gauge))
         except OSError as problem:
             job.done(Failure(f"cannot start a worker: {problem.strerror}"))
 
     def wait(self) -> None:
         """Waits for at most one tick, and hands over the answers that have come."""
-        poller = select.poll()
-        for worker in self._running:
-            poller.register(worker.answer_pipe, select.POLLIN)
-        readable = {pipe for pipe, _ in poller.poll(TICK_SECONDS * 1000)}
-        inspecting = time.monotonic() >= self._next_inspection
-        if inspecting:
+        wait_for_any([worker.child for worker in self._running], TICK_SECONDS)
+        is_inspecting = time.monotonic() >= self._next_inspection
+        if is_inspecting:
             self._next_inspection = time.monotonic() + TICK_SECONDS
         for worker in list(self._running):
-            if worker.answer_pipe in readable:
-                self._receive(worker)
-            elif inspecting:
-                self._inspect(worker)
+            try:
+                payload = worker.child.answer()
+            except ChildDiedError as death:
+                self._finish(worker, Failure(f"the worker process ended without an answer ({death})"))
+                continue
+            if payload is not None:
+                answer, imported = pickle.loads(payload)
+                self._imported_by_workers += imported
+                self._finish(worker, answer)
+            elif is_inspecting and (failure := self._broken_limit(worker)):
+                self._finish(worker, failure)
 
-    def _receive(self, worker: _Worker) -> None:
-        chunk = os.read(worker.answer_pipe, 2**20)
-        worker.received += chunk
-        if worker.has_answered():
-            self._end(worker)
-            answer, imported = pickle.loads(worker.received[_HEADER_BYTES:])
-            self._imported_by_workers += imported
-            worker.job.done(answer)
-        elif not chunk:
-            worker.job.done(_death(self._end(worker)))
+    def _broken_limit(self, worker: _Worker) -> Failure | None:
+        if worker.gauge.overdue:
+            return Failure(f"timeout: stopped after {worker.gauge.allowance:g} s")
+        if _resident_bytes(worker.child.pid) > self._memory_bytes:
+            return Failure(f"stopped at the memory limit of {self._memory_bytes / GIB:g} GiB (--max-memory)")
+        return None
 
-    def _inspect(self, worker: _Worker) -> None:
-        # A dead worker's pipe stays open for as long as a child of its own holds it.
-        if os.waitid(os.P_PID, worker.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            if not select.select([worker.answer_pipe], [], [], 0)[0]:
-                worker.job.done(_death(self._end(worker)))
-        elif worker.gauge.overdue:
-            self._end(worker)
-            worker.job.done(Failure(f"timeout: stopped after {worker.gauge.allowance:g} s"))
-        elif _resident_bytes(worker.pid) > self._memory_bytes:
-            self._end(worker)
-            worker.job.done(Failure(f"stopped at the memory limit of {self._memory_bytes / GIB:g} GiB (--max-memory)"))
-
-    def _end(self, worker: _Worker) -> int:
-        with _forking, _interrupts_held():
-            self._running.remove(worker)
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(worker.pid, signal.SIGKILL)
-            for pipe in (worker.answer_pipe, worker.lifeline):
-                _parent_ends.remove(pipe)
-                os.close(pipe)
-            return os.waitstatus_to_exitcode(os.waitpid(worker.pid, 0)[1])
+    def _finish(self, worker: _Worker, answer: Any) -> None:
+        worker.child.end()
+        self._running.remove(worker)
+        worker.job.done(answer)
 
 
 def run_isolated(work: Callable[[], Any], seconds: float, memory_bytes: int) -> Any:
@@ -171,70 +137,14 @@ def preload(modules: Iterable[str]) -> None:
             importlib.import_module(name)
 
 
-@contextlib.contextmanager
-def _interrupts_held() -> Iterator[None]:
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _fork(job: Job, scratch: str) -> _Worker:
-    gauge = Gauge(job.seconds)
-    with contextlib.ExitStack() as child_ends, contextlib.ExitStack() as unless_started:
-        answers_in, answers_out = os.pipe()
-        child_ends.callback(os.close, answers_out)
-        unless_started.callback(os.close, answers_in)
-        lifeline_in, lifeline_out = os.pipe()
-        child_ends.callback(os.close, lifeline_in)
-        unless_started.callback(os.close, lifeline_out)
-        pid = os.fork()
-        if pid == 0:
-            tempfile.tempdir = scratch
-            _serve(job, gauge, answers_out, lifeline_in, {answers_in, lifeline_out, *_parent_ends})
-        unless_started.pop_all()
-    # Both sides do this, so that the group exists whichever runs first.
-    with contextlib.suppress(OSError):
-        os.setpgid(pid, pid)
-    _parent_ends.update((answers_in, lifeline_out))
-    return _Worker(job, pid, answers_in, lifeline_out, gauge)
-
-
-def _serve(job: Job, gauge: Gauge, answers: int, lifeline: int, inherited: set[int]) -> NoReturn:
-    try:
-        os.setpgid(0, 0)
-        _die_with_parent(lifeline)
-        for pipe in inherited:
-            os.close(pipe)
-        _parent_ends.clear()
-        _forking.release()
-        for number in _STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, set())
-        with contextlib.suppress(OSError):
-            os.dup2(2, 1)  # standard output belongs to the report
-        gauge.attach()
-        # The collector would copy every inherited page that it visits.
-        gc.freeze()
-        gc.set_threshold(50_000)
-        gc.enable()
-        payload = _answer(job.work)
-        with open(answers, "wb", closefd=False) as stream:
-            stream.write(len(payload).to_bytes(_HEADER_BYTES))
-            stream.write(payload)
-    finally:
-        os._exit(1)
-
-
-def _die_with_parent(lifeline: int) -> None:
-    """Has Linux kill this whole process group when the pipe's other end closes, even if the parent was killed."""
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def _answer(work: Callable[[], Any]) -> bytes:
+def _serve(work: Callable[[], Any], gauge: Gauge, scratch: str) -> bytes:
+    """Runs in the child. Gives the answer, with the modules that had to be imported for it."""
+    tempfile.tempdir = scratch
+    gauge.attach()
+    # The collector would copy every inherited page that it visits.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()
     inherited = set(sys.modules)
     try:
         answer = work()
@@ -271,11 +181,6 @@ def _internal_error(problem: Exception) -> str:
         traceback.print_exception(problem)
     frame = traceback.extract_tb(problem.__traceback__)[-1]
     return f"internal error in {os.path.basename(frame.filename)}:{frame.lineno}: {type(problem).__name__}: {problem}"
-
-
-def _death(exit_code: int) -> Failure:
-    cause = signal.strsignal(-exit_code) if exit_code < 0 else f"exit code {exit_code}"
-    return Failure(f"the worker process ended without an answer ({cause})")
 
 
 def _resident_bytes(pid: int) -> int:

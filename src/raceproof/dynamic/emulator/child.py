@@ -5,14 +5,14 @@ import faulthandler
 import gc
 import mmap
 import os
+import pickle
 import resource
-import select
-import signal
 import struct
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
+from raceproof.core.child import Child, ChildDiedError, wait_for_any
 from raceproof.dynamic.emulator import libraries
 from raceproof.dynamic.emulator.codegen import Code
 from raceproof.dynamic.emulator.jit import Loaded, compile_code, load
@@ -20,7 +20,6 @@ from raceproof.dynamic.emulator.jit import Loaded, compile_code, load
 TICK_SECONDS = 0.2
 # The runtime watches the deadline itself, so as to hand over what it found. This is for when it cannot.
 GRACE_SECONDS = 1.0
-_LENGTH = struct.Struct("<Q")
 _COUNTERS = struct.Struct("<QQ")
 
 
@@ -48,73 +47,31 @@ class Job(NamedTuple):
 def execute(job: Job, deadline: float, progress: Callable[[int, int], None]) -> Answer:
     """`progress` is given the blocks that have ended, and the accesses made."""
     with mmap.mmap(-1, _COUNTERS.size) as counters:
-        reading, writing = os.pipe()
-        with open(reading, "rb", buffering=0):
-            try:
-                pid = os.fork()
-                if pid == 0:
-                    _serve(job, writing, counters)
-            finally:
-                os.close(writing)
-            try:
-                return _receive(reading, deadline, lambda: progress(*_COUNTERS.unpack_from(counters)))
-            except EOFError:
-                ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-                by_signal = ended and ended.si_code != os.CLD_EXITED
-                raise ChildError(signal.strsignal(ended.si_status) if ended and by_signal else "no answer") from None
-            finally:
-                os.kill(pid, signal.SIGKILL)
-                os.waitpid(pid, 0)
+        try:
+            with Child(lambda: _serve(job, counters)) as child:
+                while (payload := child.answer()) is None:
+                    if not wait_for_any([child], TICK_SECONDS):
+                        if time.monotonic() > deadline + GRACE_SECONDS:
+                            raise OverdueError
+                        progress(*_COUNTERS.unpack_from(counters))
+        except ChildDiedError as death:
+            raise ChildError(death) from None
+    error, machine_code, events = pickle.loads(payload)
+    if error:
+        raise ChildError(error)
+    return Answer(machine_code, memoryview(events))
 
 
-def _receive(pipe: int, deadline: float, tick: Callable[[], None]) -> Answer:
-    poller = select.poll()
-    poller.register(pipe, select.POLLIN)
-
-    def read(size: int) -> memoryview:
-        view, filled = memoryview(bytearray(size)), 0
-        while filled < size:
-            while not poller.poll(TICK_SECONDS * 1000):
-                if time.monotonic() > deadline + GRACE_SECONDS:
-                    raise OverdueError
-                tick()
-            count = os.readv(pipe, [view[filled:]])
-            if not count:
-                raise EOFError
-            filled += count
-        return view
-
-    def message() -> memoryview:
-        return read(_LENGTH.unpack(read(_LENGTH.size))[0])
-
-    if error := bytes(message()):
-        raise ChildError(error.decode(errors="replace"))
-    return Answer(bytes(message()), message())
-
-
-def _serve(job: Job, pipe: int, counters: mmap.mmap) -> NoReturn:
-    try:
-        with open(pipe, "wb") as stream:
-            try:
-                _isolate()
-                messages = [b"", *_run(job, counters)]
-            except Exception as problem:
-                messages = [f"{type(problem).__name__}: {problem}"[:500].encode(errors="replace")]
-            for message in messages:
-                stream.write(_LENGTH.pack(len(message)))
-                stream.write(message)
-    finally:
-        os._exit(0)
-
-
-def _isolate() -> None:
+def _serve(job: Job, counters: mmap.mmap) -> bytes:
     gc.disable()
     faulthandler.disable()
-    libraries.runtime().rp_die_with_parent()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    # Ctrl-C is the parent's to handle.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        machine_code, events = _run(job, counters)
+        return pickle.dumps(("", machine_code, pickle.PickleBuffer(events)), protocol=5)
+    except Exception as problem:
+        return pickle.dumps((f"{type(problem).__name__}: {problem}"[:500], b"", b""))
 
 
 def _run(job: Job, counters: mmap.mmap) -> tuple[bytes, Any]:

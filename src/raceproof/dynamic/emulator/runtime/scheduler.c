@@ -200,8 +200,6 @@ static void prepare(void) {
     }
 }
 
-EXPORT void rp_die_with_parent(void) { prctl(PR_SET_PDEATHSIG, 9); }
-
 // Makes the run, and gives its events and their size in bytes.
 EXPORT u64 *rp_run(const Plan *given, u64 *size) {
     plan = *given;
