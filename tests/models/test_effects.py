@@ -25,7 +25,12 @@ MODELLED = {
     "__shfl_down_sync(7, n, 1, 16);": "i32 warpoperation shuffle_down 7 [%n, 1, 4127]",
     "__match_any_sync(7, n); __reduce_min_sync(7, n);":
         "i32 warpoperation match_any 7 [%n]; i32 warpoperation smin 7 [%n]",
-    "memset(s, 1, n); __ldg(p);": "fill @s 1 _; i32 load %p",
+    "memset(s, 1, n); __ldg(p);": "fill @s 1 _; i32 load %p non_coherent",
+    "__ldg((int2 *)p); __ldcg(p);": "i32 load %p non_coherent; i32 load _ non_coherent; i32 load %p",
+    'asm volatile("ld.global.nc.u32 %0, [%1]; ldu.global.u32 %0, [%1];" : "=r"(n) : "l"(p));':
+        "i32 load %p non_coherent; i32 load %p non_coherent",
+    'asm volatile("barrier.sync 0; barrier.sync.aligned 0; barrier.sync 1;"); __barrier_sync(0);':
+        "barrier block unaligned; barrier block; namedbarrier 1 waits unaligned; barrier block unaligned",
     "if (__isShared(s + n) && !__isShared(p)) *p = 1; else __trap();": "store %p 1",
     'asm volatile("bar.sync 0; bar.sync 1, 64; barrier.arrive.aligned 2, %0;" :: "r"(n));':
         "barrier block; namedbarrier 1 64 waits; namedbarrier 2 %n",
@@ -61,7 +66,7 @@ MODELLED = {
     "cg::thread_group group = cg::this_thread_block(); group.sync();": "barrier block",
     "cg::tiled_partition<32>(cg::this_thread_block()).sync();": "warpoperation sync -1",
     "cg::tiled_partition<64>(cg::this_thread_block()).sync();":
-        "warpoperation sync -1; barrier block; namedbarrier _ 64 waits",
+        "warpoperation sync -1; barrier block; namedbarrier _ 64 waits unaligned internal",
     "cuda::atomic_ref<int, cuda::thread_scope_block> a(*p);"
     " a.store(a.load(cuda::memory_order_acquire), cuda::memory_order_release);":
         "i32 load %p block:acquire; store %p _ block:release",

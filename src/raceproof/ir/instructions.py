@@ -154,9 +154,15 @@ class Bind(Instruction):
 
 @dataclass(eq=False)
 class Load(Instruction):
+    """A `non_coherent` load (`__ldg`, `ld.global.nc`, a surface read) goes through a cache that writes do not update.
+
+    So nothing orders it after a write of the same launch. A later write can be ordered after it as usual.
+    """
+
     address: Value
     atomicity: Atomicity | None = None
     volatile: bool = False
+    non_coherent: bool = False
 
 
 @dataclass(eq=False)
@@ -232,18 +238,26 @@ class TileAccess(Instruction):
 
 @dataclass(eq=False)
 class Barrier(Instruction):
-    """`__syncthreads` or `grid.sync()`. With a reduction of the boolean `vote`, the result is an i32."""
+    """`__syncthreads` or `grid.sync()`. With a reduction of the boolean `vote`, the result is an i32.
+
+    All live threads must wait at the same one, in the same loop rounds. The exception is PTX's `barrier.sync 0`, which
+    is `unaligned`: it matches any other unaligned one with the same reduction, wherever that stands.
+    """
 
     scope: Literal["block", "grid"] = "block"
     reduction: Literal["count", "and", "or"] | None = None
     vote: Value | None = None
+    unaligned: bool = False
 
 
 @dataclass(eq=False)
 class NamedBarrier(Instruction):
     """`bar.sync` and `bar.arrive` with a number other than 0 or a thread count (None: the whole block).
 
+    Warps match by number. The lanes of one warp must execute the same instruction, unless it is `unaligned`.
     `bar.red` has a reduction as `Barrier` does. One that `has_arrived` only waits for the phase of its last arrival.
+
+    An `internal` one stands for a protocol of cooperative groups, and has a number above PTX's sixteen.
     """
 
     number: Value
@@ -252,6 +266,8 @@ class NamedBarrier(Instruction):
     reduction: Literal["count", "and", "or"] | None = None
     vote: Value | None = None
     has_arrived: bool = False
+    unaligned: bool = False
+    internal: bool = False
 
 
 @dataclass(eq=False)

@@ -8,13 +8,13 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.values import I32, I64, POINTER, Address, Constant, Element, Field, Value
 from raceproof.models.call import Call, NoModelError, extended, replaced
 from raceproof.models.geometry import WARP_SIZE
-from raceproof.models.synchronisation import FULL_MASK
+from raceproof.models.synchronisation import FULL_MASK, PTX_BARRIERS
 
 _GROUPS = r"_ZN18cooperative_groups4__v17details"
-_PTX_BARRIERS = 16
 _MOST_THREADS = 1024
 _ALL_BARRIERS = 48
 _GRID_GROUP = 3
+_INTERNAL = {"internal": True, "unaligned": True}
 
 
 def _rank(builder: Builder) -> Value:
@@ -24,6 +24,12 @@ def _rank(builder: Builder) -> Value:
 @replaced(_GROUPS + r"3ctaL?11thread_rankEv")
 def _rank_in_block(call: Call) -> Value:
     return _rank(call.builder)
+
+
+@replaced(_GROUPS + r"3ctaL?4syncEv")
+def _block_barrier(call: Call) -> None:
+    """The header uses an unaligned barrier, but the guide promises no more than `__syncthreads`."""
+    call.builder.effect(ins.Barrier)
 
 
 @replaced(_GROUPS + r"18get_grid_workspaceEv")
@@ -83,7 +89,7 @@ def _wait_for_grid(call: Call) -> None:
 def _split_block_barrier(call: Call, half: str) -> list[Value]:
     """The header has a whole barrier at the wait, which orders more than the guide promises."""
     waits = half == "wait"
-    call.builder.effect(ins.NamedBarrier, Constant(I32, _PTX_BARRIERS), None, waits, has_arrived=waits)
+    call.builder.effect(ins.NamedBarrier, Constant(I32, PTX_BARRIERS), None, waits, has_arrived=waits, **_INTERNAL)
     return [Constant(kind, 0) for kind in call.results]
 
 
@@ -92,12 +98,12 @@ def _split_block_barrier(call: Call, half: str) -> list[Value]:
 
 def _tile_number(builder: Builder, size: Value) -> Value:
     """Tiles of each size have their own numbers, above those of PTX's barriers and the split one."""
-    first = builder.binary("add", builder.binary("udiv", _MOST_THREADS, size), _PTX_BARRIERS)
+    first = builder.binary("add", builder.binary("udiv", _MOST_THREADS, size), PTX_BARRIERS)
     return builder.binary("add", first, builder.binary("udiv", _rank(builder), size))
 
 
 def _meet(builder: Builder, size: Value) -> None:
-    builder.effect(ins.NamedBarrier, _tile_number(builder, size), size, True)
+    builder.effect(ins.NamedBarrier, _tile_number(builder, size), size, True, **_INTERNAL)
 
 
 def _rank_in_tile(builder: Builder, size: Value) -> Value:

@@ -4,12 +4,14 @@ A surface's size is not known, so it is laid out with room for the largest that 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import TRUE
 from raceproof.ir.values import I64, POINTER, Address, Constant, Type, Value
 from raceproof.models.call import Call, NoModelError, external
+from raceproof.models.memory import load_non_coherently
 
 TEXEL = "a texture fetch"
 
@@ -42,10 +44,7 @@ def _access(
 def read_surface(
     builder: Builder, surface: Value, position: list[Value], clamps: bool, kinds: list[Type]
 ) -> list[Value]:
-    def load(address: Value) -> list[Value]:
-        return [builder.value(kind, ins.Load, builder.offset(address, n * kind.size)) for n, kind in enumerate(kinds)]
-
-    return _access(builder, surface, position, clamps, kinds, load)
+    return _access(builder, surface, position, clamps, kinds, partial(load_non_coherently, builder, kinds=kinds))
 
 
 def write_surface(builder: Builder, surface: Value, position: list[Value], clamps: bool, values: list[Value]) -> None:

@@ -3,7 +3,7 @@
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.passes.placeholders import InSpace
-from raceproof.ir.values import BOOL, I8, I32, Constant, Value
+from raceproof.ir.values import BOOL, I8, I32, Constant, Type, Value
 from raceproof.models.call import Call, NoModelError, external
 
 SCOPES: dict[str, ins.Scope] = {"cta": "block", "gl": "device", "gpu": "device", "sys": "system"}
@@ -29,12 +29,17 @@ def _library_copy(call: Call, kind: str) -> Value:
     return target
 
 
+def load_non_coherently(builder: Builder, address: Value, kinds: list[Type]) -> list[Value]:
+    """The elements of a vector, read through the read-only or the surface cache."""
+    return [
+        builder.value(kind, ins.Load, builder.offset(address, number * kind.size), non_coherent=True)
+        for number, kind in enumerate(kinds)
+    ]
+
+
 @external(r"llvm\.nvvm\.ld[gu]\.global\..*")
 def _cached_load(call: Call) -> list[Value]:
-    builder, address = call.builder, call.arguments[0]
-    return [
-        builder.value(kind, ins.Load, builder.offset(address, n * kind.size)) for n, kind in enumerate(call.results)
-    ]
+    return load_non_coherently(call.builder, call.arguments[0], call.results)
 
 
 @external(r"llvm\.nvvm\.atomic\.(\w+)\.gen\.([if])\.(cta|sys)\..*")

@@ -9,32 +9,35 @@ from raceproof.models.geometry import lane
 SHUFFLES = {"idx": "shuffle_idx", "up": "shuffle_up", "down": "shuffle_down", "bfly": "shuffle_xor"}
 VOTES = {"all": "all", "any": "any", "uni": "uniform", "ballot": "ballot"}
 FULL_MASK = Constant(I32, 0xFFFFFFFF)
+PTX_BARRIERS = 16
 
 
-def barrier(builder: Builder, number: Value, count: Value | None, waits: bool = True) -> None:
+def barrier(builder: Builder, number: Value, count: Value | None, waits: bool, unaligned: bool) -> None:
     if number == Constant(I32, 0) and count is None and waits:
-        builder.effect(ins.Barrier)
+        builder.effect(ins.Barrier, unaligned=unaligned)
     else:
-        builder.effect(ins.NamedBarrier, number, count, waits)
+        builder.effect(ins.NamedBarrier, number, count, waits, unaligned=unaligned)
 
 
-def reducing_barrier(builder: Builder, op: str, number: Value, count: Value | None, vote: Value) -> Value:
+def reducing_barrier(
+    builder: Builder, op: str, number: Value, count: Value | None, vote: Value, unaligned: bool
+) -> Value:
     reduction = "count" if op == "popc" else op, builder.truth(vote)
     if number == Constant(I32, 0) and count is None:
-        return builder.value(I32, ins.Barrier, "block", *reduction)
-    return builder.value(I32, ins.NamedBarrier, number, count, True, *reduction)
+        return builder.value(I32, ins.Barrier, "block", *reduction, unaligned=unaligned)
+    return builder.value(I32, ins.NamedBarrier, number, count, True, *reduction, unaligned=unaligned)
 
 
-@external(r"llvm\.nvvm\.barrier\.cta\.(sync|arrive)(?:\.aligned)?\.(?:all|count)")
-def _barrier(call: Call, kind: str) -> None:
+@external(r"llvm\.nvvm\.barrier\.cta\.(sync|arrive)(\.aligned)?\.(?:all|count)")
+def _barrier(call: Call, kind: str, aligned: str | None) -> None:
     number, *count = call.arguments
-    barrier(call.builder, number, count[0] if count else None, waits=kind == "sync")
+    barrier(call.builder, number, count[0] if count else None, kind == "sync", not aligned)
 
 
-@external(r"llvm\.nvvm\.barrier\.cta\.red\.(popc|and|or)(?:\.aligned)?\.(?:all|count)")
-def _reducing_barrier(call: Call, op: str) -> Value:
+@external(r"llvm\.nvvm\.barrier\.cta\.red\.(popc|and|or)(\.aligned)?\.(?:all|count)")
+def _reducing_barrier(call: Call, op: str, aligned: str | None) -> Value:
     number, *count, vote = call.arguments
-    result = reducing_barrier(call.builder, op, number, count[0] if count else None, vote)
+    result = reducing_barrier(call.builder, op, number, count[0] if count else None, vote, not aligned)
     return call.builder.truth(result) if call.result == BOOL else result
 
 

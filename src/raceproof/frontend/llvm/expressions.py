@@ -125,7 +125,8 @@ def _atomicity(statement: Statement) -> ins.Atomicity | None:
 
 
 def _load(builder: Builder, statement: Statement, address: Scalars) -> Scalars:
-    manner = _atomicity(statement), "volatile" in statement.flags
+    # Clang writes `__ldg` as an invariant load.
+    manner = _atomicity(statement), "volatile" in statement.flags, "invariant" in statement.flags
     return [
         builder.value(kind, ins.Load, builder.offset(address[0], offset), *manner)
         for offset, kind in scalars_of(statement.type)

@@ -231,6 +231,7 @@ class Line:
         if op not in _PARSERS:
             raise UnreadableError(f"LLVM's {op} instruction")
         statement = _PARSERS[op](self, op)
+        flags += ("invariant",) * ("!invariant.load" in self.attachments)
         statement.flags, statement.result, statement.position = flags, result, self.attachments.get("!dbg", "")
         return statement
 

@@ -70,7 +70,7 @@ def _keep_effect(builder: Builder, instruction: ins.Instruction) -> bool:
         case ins.Copy(size=Constant(_, 0)) | ins.Fill(size=Constant(_, 0)):
             pass
         case ins.NamedBarrier(Constant(_, 0), None, True, None):
-            builder.effect(ins.Barrier)
+            builder.effect(ins.Barrier, unaligned=instruction.unaligned)
         case ins.Copy(source_size=Constant() as read, size=Constant() as written) if read.bits == written.bits:
             builder.effect(ins.Copy, instruction.target, instruction.source, written, instruction.asynchronous)
         case _:

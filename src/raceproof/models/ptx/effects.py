@@ -38,9 +38,8 @@ def _vector(step: Step, position: int) -> list[Value]:
 def _load(step: Step) -> None:
     builder, address, kind = step.builder, step.address(1), step.type
     count = int((step.has("v2", "v4", "v8") or "v1")[1])
-    values = [
-        builder.value(kind, ins.Load, builder.offset(address, n * kind.size), *_manner(step)) for n in range(count)
-    ]
+    manner = *_manner(step), step.opcode == "ldu" or bool(step.has("nc"))
+    values = [builder.value(kind, ins.Load, builder.offset(address, n * kind.size), *manner) for n in range(count)]
     if count == 1:
         step.write(values[0], step.signed)
     else:
@@ -123,16 +122,16 @@ def _copy(step: Step) -> None:
 
 @model("bar", "barrier")
 def _barrier(step: Step) -> None:
-    builder = step.builder
+    builder, unaligned = step.builder, step.opcode == "barrier" and not step.has("aligned")
     if step.has("warp"):
         builder.effect(ins.WarpOperation, "sync", step.read(0, I32))
     elif op := step.has("popc", "and", "or"):
         count = step.read(2, I32) if len(step.operands) > 3 else None
-        result = synchronisation.reducing_barrier(builder, op, step.read(1, I32), count, step.read(-1, BOOL))
+        result = synchronisation.reducing_barrier(builder, op, step.read(1, I32), count, step.read(-1, BOOL), unaligned)
         step.write(result if op == "popc" else builder.truth(result))
     else:
         count = step.read(1, I32) if len(step.operands) > 1 else None
-        synchronisation.barrier(builder, step.read(0, I32), count, waits=not step.has("arrive"))
+        synchronisation.barrier(builder, step.read(0, I32), count, not step.has("arrive"), unaligned)
 
 
 @model("mbarrier")
