@@ -22,9 +22,9 @@ from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from raceproof.dynamic import Amplification, DynamicEngine
-from raceproof.dynamic.amplification import Amplifier
+from raceproof.dynamic.amplify.proof import Amplifier
+from raceproof.dynamic.amplify.skeleton import Skeleton
 from raceproof.dynamic.emulator import Emulator
-from raceproof.dynamic.skeleton import Skeleton
 from raceproof.errors import InputError, UndecidedError
 from raceproof.frontend import CompileOptions, Source
 from raceproof.ir.kernel import Kernel

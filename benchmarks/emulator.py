@@ -20,7 +20,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from raceproof.dynamic.emulator import Buffer, Emulator, Limits, Run, Setup
+from raceproof.dynamic.emulator import Buffer, Emulator, Limits, RunRecord, Setup
 from raceproof.frontend import CompileOptions, Source, compile_source
 from raceproof.launch import Rules, Triple
 
@@ -97,7 +97,7 @@ def stream(accesses: float) -> Workload:
     return Workload((256, 1, 1), (blocks, 1, 1), dict.fromkeys("ac", 256 * blocks), {})
 
 
-def emulate(emulator: Emulator, work: Workload, checked: bool = True) -> Run:
+def emulate(emulator: Emulator, work: Workload, checked: bool = True) -> RunRecord:
     buffers = {name: Buffer(b"\0\0\x80\x3f" * count, 4 * count) for name, count in work.floats.items()}
     setup = Setup(work.block, work.grid, work.arguments, buffers, checked=checked, limits=Limits(seconds=3600))
     run = emulator.run(setup)
@@ -106,7 +106,7 @@ def emulate(emulator: Emulator, work: Workload, checked: bool = True) -> Run:
     return run
 
 
-def rate(*runs: Run) -> float:
+def rate(*runs: RunRecord) -> float:
     return sum(run.accesses for run in runs) / sum(run.cpu_seconds for run in runs)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from raceproof.dynamic import DynamicEngine, Outcome
+from raceproof.dynamic import DynamicEngine, ReplayOutcome
 from raceproof.results import Finding, FindingKey, Witness
 from raceproof.static.alarms import Alarm
 from raceproof.static.analysis import MAX_ALARMS
@@ -21,7 +21,7 @@ class Confirmation:
         self._findings: dict[FindingKey, Finding] = {}
         self._ran_clean: set[Alarm] = set()
         self._cut_short: Finding | None = None
-        self._fruitless: list[tuple[Witness, Outcome]] = []
+        self._fruitless: list[tuple[Witness, ReplayOutcome]] = []
 
     @property
     def _has_replay(self) -> bool:

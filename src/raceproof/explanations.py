@@ -10,7 +10,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.values import Value
-from raceproof.launch import WARP_SIZE, Triple, rank_of
+from raceproof.launch import WARP_SIZE, Triple, rank_of, spelled
 from raceproof.results import Finding
 from raceproof.source import Location
 
@@ -32,10 +32,6 @@ def explained(finding: Finding, kernel: Kernel, observed: Observed | None = None
         return finding
     reasons = _Explainer(finding, kernel, finding.witness.block, observed).reasons()
     return replace(finding, explanations=tuple(reasons))
-
-
-def spelled(index: Triple) -> str:
-    return str(index if any(index[1:]) else index[0])
 
 
 def _is_asynchronous(instruction: ins.Instruction) -> bool:

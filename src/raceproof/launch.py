@@ -36,6 +36,11 @@ def coordinates(rank: int, sizes: Triple) -> Triple:
     return rank % sizes[0], rank // sizes[0] % sizes[1], rank // sizes[0] // sizes[1]
 
 
+def spelled(position: Triple) -> str:
+    """For messages: `3` in one dimension, and `(3, 1, 0)` in several."""
+    return str(position if any(position[1:]) else position[0])
+
+
 class Rules(NamedTuple):
     """Which pairs of threads count, which engines run, and for how long."""
 

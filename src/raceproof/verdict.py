@@ -29,7 +29,7 @@ def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
     started = time.monotonic()
     validate(launch, kernel)
     if rules.engine == "dynamic":
-        from raceproof.dynamic.runs import check_dynamically
+        from raceproof.dynamic.commands import check_dynamically
 
         result = check_dynamically(kernel, launch, rules)
     else:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dynamic_support import engine, kernel_in, launch, line_with
-from raceproof.dynamic import summary
-from raceproof.dynamic.runs import amplify_kernel
+from raceproof.dynamic.amplify import summary
+from raceproof.dynamic.commands import amplify_kernel
 from raceproof.errors import InputError
 from raceproof.launch import Rules
 

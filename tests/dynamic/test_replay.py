@@ -5,8 +5,8 @@ import pytest
 
 from dynamic_support import engine, kernel_in, launch, line_with
 from raceproof.dynamic.arrays import save_arrays
-from raceproof.dynamic.judgement import judge
-from raceproof.dynamic.runs import run_kernel
+from raceproof.dynamic.commands import run_kernel
+from raceproof.dynamic.replay.findings import judge
 from raceproof.errors import InputError
 from raceproof.expression import parse
 from raceproof.launch import Rules

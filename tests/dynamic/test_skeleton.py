@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from dynamic_support import engine, kernel_in, launch
+from raceproof.dynamic.amplify.invariance import Invariance
+from raceproof.dynamic.amplify.skeleton import Skeleton
 from raceproof.dynamic.emulator import Emulator, LogRequest, Probe
-from raceproof.dynamic.invariance import Invariance
-from raceproof.dynamic.skeleton import Skeleton
 from raceproof.ir.instructions import Load, Store
 from raceproof.ir.values import I32, Constant, Register
 from raceproof.results import Filling, Witness

@@ -7,9 +7,9 @@ import pytest
 
 from command import raceproof
 from dynamic_support import engine, kernel_in, launch
-from raceproof.dynamic import witness_file
-from raceproof.dynamic.export import as_program
-from raceproof.dynamic.runs import replay_saved
+from raceproof.dynamic.commands import replay_saved
+from raceproof.dynamic.replay import witness_file
+from raceproof.dynamic.replay.cuda_program import as_program
 from raceproof.errors import InputError
 from raceproof.expression import Name, Operation
 from raceproof.frontend import CompileOptions, Source, compile_source

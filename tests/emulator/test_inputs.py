@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from emulated import Kernels
-from raceproof.dynamic.emulator import Buffer, Emulator, LogRequest, Pattern, Probe, Setup, to_finding
+from raceproof.dynamic.emulator import Buffer, Emulator, LogRequest, Pattern, Probe, Setup
+from raceproof.dynamic.replay.findings import to_finding
 from raceproof.ir.instructions import Store
 from raceproof.ir.values import BOOL, Constant
 from raceproof.launch import Rules

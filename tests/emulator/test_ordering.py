@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from emulated import Kernels
-from raceproof.dynamic.emulator import ZEROS, Schedule, emulator, to_finding
+from raceproof.dynamic.emulator import ZEROS, Schedule, emulator
+from raceproof.dynamic.replay.findings import to_finding
 from raceproof.launch import Rules
 
 KERNELS = Kernels(r"""

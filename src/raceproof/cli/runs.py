@@ -10,8 +10,9 @@ from raceproof.cli import values
 from raceproof.cli.options import execution_options, target_options
 from raceproof.cli.output import painter
 from raceproof.cli.reporting import Reporting, accept, file_name, present, report_options, save_witnesses
-from raceproof.dynamic import summary, witness_file
+from raceproof.dynamic.amplify import summary
 from raceproof.dynamic.arrays import save_arrays
+from raceproof.dynamic.replay import witness_file
 from raceproof.errors import InputError
 from raceproof.pipeline import Execution, Survey, run_task
 from raceproof.pipeline.checking import report_of

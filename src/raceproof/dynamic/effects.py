@@ -11,7 +11,7 @@ from raceproof.ir.values import Allocation, Constant, Value
 from raceproof.launch import Rules
 
 
-class Touch(NamedTuple):
+class MemoryRange(NamedTuple):
     """One range of memory that an instruction accesses."""
 
     address: Value
@@ -23,19 +23,19 @@ class Touch(NamedTuple):
         return (self.address, *self.extent)
 
 
-def touches(instruction: ins.Instruction) -> Iterator[Touch]:
+def touches(instruction: ins.Instruction) -> Iterator[MemoryRange]:
     match instruction:
         case ins.Load():
-            yield Touch(instruction.address, (), False)
+            yield MemoryRange(instruction.address, (), False)
         case ins.Store() | ins.Update():
-            yield Touch(instruction.address, (), True)
+            yield MemoryRange(instruction.address, (), True)
         case ins.Fill():
-            yield Touch(instruction.target, (instruction.size,), True)
+            yield MemoryRange(instruction.target, (instruction.size,), True)
         case ins.Copy():
-            yield Touch(instruction.target, (instruction.size,), True)
-            yield Touch(instruction.source, (instruction.source_size or instruction.size,), False)
+            yield MemoryRange(instruction.target, (instruction.size,), True)
+            yield MemoryRange(instruction.source, (instruction.source_size or instruction.size,), False)
         case ins.TileAccess():
-            yield Touch(instruction.address, (instruction.pitch,), instruction.writes)
+            yield MemoryRange(instruction.address, (instruction.pitch,), instruction.writes)
 
 
 def placing(instructions: Iterable[ins.Instruction]) -> list[Value]:
@@ -101,7 +101,7 @@ class Effects:
             if allocation.space != "local" and not points_to.is_read_only(allocation) and not only_atomic(allocation)
         }
 
-    def can_race(self, touch: Touch) -> bool:
+    def can_race(self, touch: MemoryRange) -> bool:
         """False for private memory, memory that nobody writes, and memory that only wide enough atomics touch."""
         return not self._contested.isdisjoint(self.points_to.targets(touch.address))
 

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from raceproof import progress
-from raceproof.dynamic.contents import Arrays, BrokenAssumptionError, Memory
 from raceproof.dynamic.effects import placing
-from raceproof.dynamic.emulator import Emulator, Limits, Run, Schedule, Setup
-from raceproof.dynamic.preconditions import launch_hints
-from raceproof.dynamic.scalars import Constraints, Valuation
+from raceproof.dynamic.emulator import Emulator, Limits, RunRecord, Schedule, Setup
+from raceproof.dynamic.initial_memory import BrokenAssumptionError, InitialMemory, LaunchArrays
+from raceproof.dynamic.launch_values import LaunchConstraints, Valuation
 from raceproof.dynamic.taint import TEXTURES, Taint
+from raceproof.expression import Expression
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.pointsto import read_addresses
@@ -22,19 +22,23 @@ from raceproof.launch import DIMENSION_NAMES, Launch, Rules
 from raceproof.results import Witness
 
 
-class Trial(NamedTuple):
+class PreparedRun(NamedTuple):
     """A witness with every scalar set, and the memory that it stands for."""
 
     witness: Witness
-    memory: Memory
+    memory: InitialMemory
 
 
 class Runner:
-    def __init__(self, kernel: Kernel, launch: Launch, rules: Rules, deadline: float) -> None:
+    def __init__(
+        self, kernel: Kernel, launch: Launch, rules: Rules, deadline: float, hints: tuple[Expression, ...] = ()
+    ) -> None:
+        """Open sizes and arguments get values that meet the `hints`, if the assumptions allow it."""
+        self._hints = hints
         self.kernel, self.launch, self.rules, self.deadline = kernel, launch, rules, deadline
         self.taint = Taint(kernel, launch, rules)
-        self.constraints = Constraints(kernel, launch)
-        self.arrays = Arrays(kernel, launch, self.taint.points_to, self.constraints)
+        self.constraints = LaunchConstraints(kernel, launch)
+        self.arrays = LaunchArrays(kernel, launch, self.taint.points_to, self.constraints)
         self._solved: dict[object, Valuation | None] = {}
 
     @cached_property
@@ -68,11 +72,23 @@ class Runner:
     def choose(self, wished: Mapping[str, int], fraction: float = 1.0) -> Witness | None:
         """A launch within the assumptions that is near the wish. `fraction` is the value of open float arguments."""
         needed = Valuation({}, self.arrays.known_items(self.fixed, ()))
-        values = self.constraints.solve(needed, wished, launch_hints(self.taint))
+        values = self._solve(needed, wished, self._hints)
         if values is None:
             return None
         bx, by, bz, gx, gy, gz = (values.names[name] for name in DIMENSION_NAMES)
         return Witness((bx, by, bz), (gx, gy, gz), self._arguments(values, {}, fraction), seed=self.rules.seed)
+
+    def _solve(self, needed: Valuation, wished: Mapping[str, int], hints: tuple[Expression, ...]) -> Valuation | None:
+        """Values that include `needed`, and are near `wished` and meet `hints` if they can. None if none was found."""
+        constraints = self.constraints
+        near = {name: min(max(wished.get(name, 1), low), high) for name, (low, high) in constraints.bounds.items()}
+        guess = Valuation(near | self.fixed.names | needed.names, self.fixed.items | needed.items)
+        if constraints.holds(guess) and all(map(guess.satisfies, hints)) and not (constraints.facts and guess.items):
+            return guess
+        from raceproof.dynamic.solving import solve
+
+        found = solve(constraints, needed, near, hints)
+        return found if found and constraints.holds(found) else None
 
     def _arguments(
         self, values: Valuation, given: Mapping[str, int | float], fraction: float
@@ -86,7 +102,7 @@ class Runner:
                 arguments[name] = values.names[name]
         return arguments
 
-    def prepare(self, witness: Witness) -> Trial:
+    def prepare(self, witness: Witness) -> PreparedRun:
         """Completes a witness. Raises BrokenAssumptionError if it is not a launch that the assumptions allow."""
         names = dict(zip(DIMENSION_NAMES, witness.block + witness.grid, strict=True))
         for parameter in self.kernel.parameters:
@@ -99,8 +115,7 @@ class Runner:
         if key not in self._solved:
             items = self.arrays.known_items(Valuation(self.fixed.names | names, {}), cells)
             complete = all(each.name in names for each in self.kernel.parameters if each.register.type.kind == "int")
-            hints = () if complete else launch_hints(self.taint)
-            self._solved[key] = self.constraints.solve(Valuation(names, items), {}, hints)
+            self._solved[key] = self._solve(Valuation(names, items), {}, () if complete else self._hints)
         values = self._solved[key]
         if values is None:
             raise BrokenAssumptionError("its sizes, arguments or contents break an assumption")
@@ -108,9 +123,11 @@ class Runner:
         witness = replace(
             witness, arguments=self._arguments(values, witness.arguments, 1.0), cells=cells, blocks=blocks
         )
-        return Trial(witness, self.arrays.memory(values, cells, witness.fillings))
+        return PreparedRun(witness, self.arrays.memory(values, cells, witness.fillings))
 
-    def run(self, trial: Trial, emulator: Emulator | None = None, seconds: float = float("inf"), **options: Any) -> Run:
+    def run(
+        self, trial: PreparedRun, emulator: Emulator | None = None, seconds: float = float("inf"), **options: Any
+    ) -> RunRecord:
         witness, memory = trial
         counters = [each.name for each in self.arrays.counters if not witness.blocks]
         setup = Setup(

@@ -6,7 +6,7 @@ from typing import Any
 
 import z3
 
-from raceproof.dynamic.scalars import Constraints, Valuation
+from raceproof.dynamic.launch_values import LaunchConstraints, Valuation
 from raceproof.expression import MAX_SHIFT, Expression, Item, Name, Number, Operation
 from raceproof.launch import AXES, MAX_THREADS
 
@@ -18,7 +18,7 @@ _ARITHMETIC = {
 
 
 class _Problem:
-    def __init__(self, constraints: Constraints) -> None:
+    def __init__(self, constraints: LaunchConstraints) -> None:
         self.solver = z3.Solver()
         self.solver.set(timeout=QUERY_MILLISECONDS)
         self.constraints = constraints
@@ -83,7 +83,7 @@ def _apply(op: str, operands: list[Any]) -> Any:
     return getattr(operands[0], _ARITHMETIC[op])(operands[1])
 
 
-def _stated(constraints: Constraints, needed: Valuation) -> _Problem:
+def _stated(constraints: LaunchConstraints, needed: Valuation) -> _Problem:
     problem = _Problem(constraints)
     solver, names = problem.solver, problem.names
     for name, (low, high) in constraints.bounds.items():
@@ -98,12 +98,12 @@ def _stated(constraints: Constraints, needed: Valuation) -> _Problem:
     return problem
 
 
-def is_contradictory(constraints: Constraints) -> bool:
+def is_contradictory(constraints: LaunchConstraints) -> bool:
     return bool(_stated(constraints, Valuation({}, {})).solver.check() == z3.unsat)
 
 
 def solve(
-    constraints: Constraints, needed: Valuation, wished: Mapping[str, int], hints: tuple[Expression, ...]
+    constraints: LaunchConstraints, needed: Valuation, wished: Mapping[str, int], hints: tuple[Expression, ...]
 ) -> Valuation | None:
     problem = _stated(constraints, needed)
     solver, names = problem.solver, problem.names

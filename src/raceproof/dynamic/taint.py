@@ -12,8 +12,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from raceproof.dynamic.control_regions import find_regions
 from raceproof.dynamic.effects import Effects, synchronises, touches
-from raceproof.dynamic.regions import find_regions
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.naming import element_name

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from raceproof.dynamic import runs
-from raceproof.dynamic.outcome import Amplification
-from raceproof.dynamic.witness_file import SavedWitness
+from raceproof.dynamic import commands
+from raceproof.dynamic.amplify.result import Amplification
+from raceproof.dynamic.replay.witness_file import SavedWitness
 from raceproof.errors import InputError
 from raceproof.pipeline.checking import Checked, CheckTask
 from raceproof.pipeline.tasks import Subject
@@ -29,13 +29,13 @@ class Ran(NamedTuple):
 
 
 def run_once(wanted: CheckTask, keep_arrays: bool, subject: Subject) -> Ran:
-    result, arrays, printed = runs.run_kernel(subject.kernel, subject.launch, subject.rules)
+    result, arrays, printed = commands.run_kernel(subject.kernel, subject.launch, subject.rules)
     checked = wanted.complete(subject, unless_doubted(result, subject.launch))
     return Ran(checked, printed, arrays=arrays if keep_arrays else {})
 
 
 def amplify_run(wanted: CheckTask, subject: Subject) -> Ran:
-    result, amplification = runs.amplify_kernel(subject.kernel, subject.launch, subject.rules)
+    result, amplification = commands.amplify_kernel(subject.kernel, subject.launch, subject.rules)
     return Ran(wanted.complete(subject, unless_doubted(result, subject.launch)), amplification=amplification)
 
 
@@ -46,5 +46,5 @@ def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> 
     if lost := lost or [each[1] for each in saved.displaced if each[1] not in anchors]:
         raise InputError(f"the witness speaks of {lost[0]}, which is no longer a pointer argument of {saved.kernel}")
     subject = subject._replace(kernel=displace(subject.kernel, [Displacement(*each) for each in saved.displaced]))
-    result = runs.replay_saved(subject.kernel, saved, subject.rules.timeout)
+    result = commands.replay_saved(subject.kernel, saved, subject.rules.timeout)
     return Ran(wanted.complete(subject._replace(launch=saved.launch, rules=saved.rules, notes=()), result))

@@ -1,6 +1,6 @@
 """The files that `--save-witness` writes for each finding."""
 
-from raceproof.dynamic import export, witness_file
+from raceproof.dynamic.replay import cuda_program, witness_file
 from raceproof.pipeline.tasks import Subject
 from raceproof.results import KernelResult
 
@@ -13,6 +13,9 @@ def witness_files(subject: Subject, result: KernelResult) -> tuple[dict[str, str
         if finding.witness
     ]
     return tuple(
-        {".json": witness_file.dumps(each), ".cu": export.as_program(subject.kernel, each, subject.unit.source.text)}
+        {
+            ".json": witness_file.dumps(each),
+            ".cu": cuda_program.as_program(subject.kernel, each, subject.unit.source.text),
+        }
         for each in saved
     )

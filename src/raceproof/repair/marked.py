@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.dynamic.contents import BrokenAssumptionError
 from raceproof.dynamic.effects import orders_by_memory, touches
 from raceproof.dynamic.emulator import Emulator
-from raceproof.dynamic.runner import Runner, Trial
+from raceproof.dynamic.initial_memory import BrokenAssumptionError
+from raceproof.dynamic.replay.launch_hints import launch_hints
+from raceproof.dynamic.runner import PreparedRun, Runner
 from raceproof.dynamic.taint import THREAD, Taint
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow
@@ -48,8 +49,10 @@ class Marked:
         self._emulator = Emulator(
             switched(kernel, {each: self._switches[marker] for each, marker in self.markers.items()}), subject.rules
         )
-        self._runner = Runner(kernel, with_defaults(subject.launch, kernel)[0], subject.rules, float("inf"))
-        self._trials: list[Trial] = []
+        self._runner = Runner(
+            kernel, with_defaults(subject.launch, kernel)[0], subject.rules, float("inf"), launch_hints(kernel)
+        )
+        self._trials: list[PreparedRun] = []
         self._accesses: dict[Location, list[ins.Instruction]] = defaultdict(list)
         self._next: dict[ins.Instruction, list[ins.Instruction]] = {}
         self._previous: dict[ins.Instruction, list[ins.Instruction]] = defaultdict(list)

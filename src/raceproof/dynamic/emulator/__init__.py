@@ -1,15 +1,22 @@
 """Runs a kernel on the CPU, in a child process, and checks each access for races as it happens.
 
 run = Emulator(kernel, rules).run(Setup(block=(64, 1, 1), grid=(2, 1, 1), arguments={"n": 100}))
-findings = [to_finding(race) for race in run.races]
 """
 
 from raceproof.dynamic.emulator.emulator import Emulator
-from raceproof.dynamic.emulator.findings import to_finding
 from raceproof.dynamic.emulator.inputs import ZEROS, Buffer, Limits, LogRequest, Pattern, Probe, Schedule, Setup
-from raceproof.dynamic.emulator.outcome import Conflict, Contents, Divergence, LoggedAccess, Progress, Run, Side, Stop
+from raceproof.dynamic.emulator.outcome import (
+    AccessPair,
+    Contents,
+    Divergence,
+    LoggedAccess,
+    ObservedAccess,
+    Progress,
+    RunRecord,
+    RunStop,
+)
 
 __all__ = [
-    "ZEROS", "Buffer", "Conflict", "Contents", "Divergence", "Emulator", "Limits", "LogRequest", "LoggedAccess",
-    "Pattern", "Probe", "Progress", "Run", "Schedule", "Setup", "Side", "Stop", "to_finding",
+    "ZEROS", "AccessPair", "Buffer", "Contents", "Divergence", "Emulator", "Limits", "LogRequest", "LoggedAccess",
+    "ObservedAccess", "Pattern", "Probe", "Progress", "RunRecord", "RunStop", "Schedule", "Setup",
 ]  # fmt: skip

@@ -23,7 +23,7 @@ GRACE_SECONDS = 1.0
 _COUNTERS = struct.Struct("<QQ")
 
 
-class Answer(NamedTuple):
+class ChildReply(NamedTuple):
     machine_code: bytes  # empty if the job did not compile
     events: memoryview
 
@@ -36,7 +36,7 @@ class OverdueError(Exception):
     pass
 
 
-class Job(NamedTuple):
+class ChildJob(NamedTuple):
     code: Code
     symbols: dict[str, int]
     optimise: bool
@@ -44,7 +44,7 @@ class Job(NamedTuple):
     plan: Any
 
 
-def execute(job: Job, deadline: float, progress: Callable[[int, int], None]) -> Answer:
+def execute(job: ChildJob, deadline: float, progress: Callable[[int, int], None]) -> ChildReply:
     """`progress` is given the blocks that have ended, and the accesses made."""
     with mmap.mmap(-1, _COUNTERS.size) as counters:
         try:
@@ -59,10 +59,10 @@ def execute(job: Job, deadline: float, progress: Callable[[int, int], None]) -> 
     error, machine_code, events = pickle.loads(payload)
     if error:
         raise ChildError(error)
-    return Answer(machine_code, memoryview(events))
+    return ChildReply(machine_code, memoryview(events))
 
 
-def _serve(job: Job, counters: mmap.mmap) -> bytes:
+def _serve(job: ChildJob, counters: mmap.mmap) -> bytes:
     gc.disable()
     faulthandler.disable()
     try:
@@ -74,7 +74,7 @@ def _serve(job: Job, counters: mmap.mmap) -> bytes:
         return pickle.dumps((f"{type(problem).__name__}: {problem}"[:500], b"", b""))
 
 
-def _run(job: Job, counters: mmap.mmap) -> tuple[bytes, Any]:
+def _run(job: ChildJob, counters: mmap.mmap) -> tuple[bytes, Any]:
     machine_code = b"" if job.loaded else compile_code(job.code, job.optimise)
     loaded = job.loaded or load(machine_code, job.symbols)
     job.plan.kernel = loaded.address

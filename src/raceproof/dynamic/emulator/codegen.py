@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from raceproof.dynamic.emulator import abi, arithmetic
 from raceproof.dynamic.emulator.effects import write_effect
-from raceproof.dynamic.emulator.program import Program, addresses
+from raceproof.dynamic.emulator.program import EmulatedProgram, addresses
 from raceproof.dynamic.emulator.writer import Writer, llvm_type
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Loop
@@ -26,12 +26,12 @@ class Code(NamedTuple):
     slot_count: int
 
 
-def generate(program: Program, lock_step: bool) -> Code:
+def generate(program: EmulatedProgram, lock_step: bool) -> Code:
     return _Generator(program, lock_step).code()
 
 
 class _Generator:
-    def __init__(self, program: Program, lock_step: bool) -> None:
+    def __init__(self, program: EmulatedProgram, lock_step: bool) -> None:
         self.program = program
         self.rank = program.flow.rank
         self.lock_step = lock_step

@@ -14,10 +14,10 @@ from raceproof.dynamic.emulator import child, jit
 from raceproof.dynamic.emulator.codegen import Code, generate
 from raceproof.dynamic.emulator.events import Attempt, read_events
 from raceproof.dynamic.emulator.inputs import Setup
-from raceproof.dynamic.emulator.outcome import Progress, Run, Stop, StopKind
-from raceproof.dynamic.emulator.planning import Planner, Tactic, block_count, refusal
-from raceproof.dynamic.emulator.program import Program
-from raceproof.dynamic.emulator.stops import Halt, describe
+from raceproof.dynamic.emulator.outcome import Progress, RunRecord, RunStop, StopKind
+from raceproof.dynamic.emulator.planning import CheckingMode, Planner, block_count, refusal
+from raceproof.dynamic.emulator.program import EmulatedProgram
+from raceproof.dynamic.emulator.stops import StopEvent, describe
 from raceproof.errors import UndecidedError
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Rules
@@ -39,8 +39,8 @@ class Emulator:
         self._loaded: dict[bool, jit.Loaded] = {}
 
     @cached_property
-    def _program(self) -> Program:
-        return Program(self.kernel)
+    def _program(self) -> EmulatedProgram:
+        return EmulatedProgram(self.kernel)
 
     @cached_property
     def _code(self) -> Code:
@@ -50,7 +50,7 @@ class Emulator:
     def _symbols(self) -> dict[str, int]:
         return jit.resolve(self._code)
 
-    def run(self, setup: Setup, progress: Listener | None = None) -> Run:
+    def run(self, setup: Setup, progress: Listener | None = None) -> RunRecord:
         """Whatever the kernel does ends in a Run. `progress` is called a few times a second during a long one.
 
         Raises InputError if the setup names an array that the kernel does not have.
@@ -60,19 +60,19 @@ class Emulator:
                 return self._stopped("launch", reason)
             symbols = self._symbols
         except UndecidedError as problem:
-            return Run(stop=Stop("unmodelled", problem.reason, problem.location or self.kernel.location))
+            return RunRecord(stop=RunStop("unmodelled", problem.reason, problem.location or self.kernel.location))
         # The clock starts here, so that building the runtime on first use is not held against the kernel.
         deadline = time.monotonic() + setup.limits.seconds
         planner = Planner(self._program, setup, self.rules)
 
-        def attempt(tactic: Tactic, watches: Sequence[int] = ()) -> Attempt:
+        def attempt(tactic: CheckingMode, watches: Sequence[int] = ()) -> Attempt:
             optimise = tactic.long and len(self._program.sites) <= MAX_OPTIMISED_INSTRUCTIONS
             until = max(deadline, time.monotonic() + child.GRACE_SECONDS) if watches else deadline
             plan = planner.plan(tactic, until, watches, len(watches))
-            job = child.Job(self._code, symbols, optimise, self._load(optimise), plan)
+            job = child.ChildJob(self._code, symbols, optimise, self._load(optimise), plan)
             return self._execute(job, setup, until, progress)
 
-        tactic = Tactic(long=block_count(setup) * prod(setup.block) > SHORT_RUN_THREADS)
+        tactic = CheckingMode(long=block_count(setup) * prod(setup.block) > SHORT_RUN_THREADS)
         latest = fullest = attempt(tactic)
         fullest_tactic = tactic
         while latest.retry:
@@ -93,10 +93,10 @@ class Emulator:
             self._loaded[optimise] = jit.load(self._machine_code.pop(optimise), self._symbols)
         return self._loaded.get(optimise)
 
-    def _stopped(self, kind: StopKind, reason: str) -> Run:
-        return Run(stop=Stop(kind, reason, self.kernel.location))
+    def _stopped(self, kind: StopKind, reason: str) -> RunRecord:
+        return RunRecord(stop=RunStop(kind, reason, self.kernel.location))
 
-    def _execute(self, job: child.Job, setup: Setup, deadline: float, progress: Listener | None) -> Attempt:
+    def _execute(self, job: child.ChildJob, setup: Setup, deadline: float, progress: Listener | None) -> Attempt:
         def report(blocks_done: int, accesses: int) -> None:
             if progress:
                 progress(Progress(blocks_done, block_count(setup), accesses))
@@ -104,7 +104,7 @@ class Emulator:
         try:
             answer = child.execute(job, deadline, report)
         except child.OverdueError:
-            return Attempt(Run(stop=describe(Halt("TIME"), self.kernel, setup)))
+            return Attempt(RunRecord(stop=describe(StopEvent("TIME"), self.kernel, setup)))
         except (child.ChildError, OSError) as problem:
             return Attempt(self._stopped("crash", f"the emulator failed: {problem}"))
         if answer.machine_code:
@@ -112,11 +112,11 @@ class Emulator:
         return read_events(self._program, setup, answer.events)
 
 
-def _is_void(run: Run) -> bool:
+def _is_void(run: RunRecord) -> bool:
     return run.stop is not None and run.stop.kind == "assumption"
 
 
-def _next_tactic(tactic: Tactic, failed: Attempt) -> Tactic:
+def _next_tactic(tactic: CheckingMode, failed: Attempt) -> CheckingMode:
     if failed.retry == "LONG_RUN":
         return replace(tactic, long=True)
     if failed.retry == "REGION" and len(tactic.exact) < MAX_DOUBTS and failed.doubted not in tactic.exact:

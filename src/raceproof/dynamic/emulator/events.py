@@ -8,11 +8,19 @@ from typing import Any
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Kind
 from raceproof.dynamic.emulator.inputs import Setup
-from raceproof.dynamic.emulator.outcome import Conflict, Contents, Divergence, LoggedAccess, Run, Side, Stop
+from raceproof.dynamic.emulator.outcome import (
+    AccessPair,
+    Contents,
+    Divergence,
+    LoggedAccess,
+    ObservedAccess,
+    RunRecord,
+    RunStop,
+)
 from raceproof.dynamic.emulator.planning import homes
 from raceproof.dynamic.emulator.printing import formatted
-from raceproof.dynamic.emulator.program import Program, Variable
-from raceproof.dynamic.emulator.stops import Halt, describe, describe_divergence
+from raceproof.dynamic.emulator.program import EmulatedProgram, Variable
+from raceproof.dynamic.emulator.stops import StopEvent, describe, describe_divergence
 from raceproof.dynamic.emulator.variables import shown_variables
 from raceproof.ir.folding import signed_value
 from raceproof.ir.naming import element_name
@@ -24,7 +32,7 @@ from raceproof.results import Mode
 
 @dataclass
 class Attempt:
-    run: Run = field(default_factory=Run)
+    run: RunRecord = field(default_factory=RunRecord)
     retry: str | None = None  # a name in abi.Retry
     doubted: Allocation = LOADED
     cleared: tuple[int, int] = (0, 0)  # a block, and how many of its phases left no doubt
@@ -61,20 +69,20 @@ def _bytes(words: memoryview, size: int) -> bytes:
     return words.cast("B")[:size].tobytes() if size else b""
 
 
-def read_events(program: Program, setup: Setup, events: memoryview) -> Attempt:
-    reader = _Reader(program, setup)
+def read_events(program: EmulatedProgram, setup: Setup, events: memoryview) -> Attempt:
+    reader = _EventReader(program, setup)
     for tag, words in _split(events):
         reader.take(tag, words)
     return reader.finish()
 
 
-class _Reader:
-    def __init__(self, program: Program, setup: Setup) -> None:
+class _EventReader:
+    def __init__(self, program: EmulatedProgram, setup: Setup) -> None:
         self.program = program
         self.setup = setup
         self.attempt = Attempt()
-        self.races: list[Conflict] = []
-        self.same_value: list[Conflict] = []
+        self.races: list[AccessPair] = []
+        self.same_value: list[AccessPair] = []
         self.outputs: dict[Allocation, Contents] = {}
         self.uninitialised: set[str] = set()
         self.log: list[LoggedAccess] = []
@@ -116,7 +124,7 @@ class _Reader:
         real = {_lines(race) for race in self.races if not race.probed}
         racing = {_instructions(race) for race in self.races if not race.probed}
         home = homes(self.program, self.setup)
-        self.attempt.run = Run(
+        self.attempt.run = RunRecord(
             races=tuple(race for race in self.races if not (race.probed and _lines(race) in real)),
             same_value=tuple(pair for pair in self.same_value if _instructions(pair) not in racing),
             unchecked_assumptions=bool(self.program.skipped_assumptions),
@@ -134,16 +142,20 @@ class _Reader:
             return Allocation(f"(*{element_name(allocations[parent - 1], _signed(parent_offset))})", "global")
         return allocations[region - 1] if 0 < region <= len(allocations) else None
 
-    def _side(self, words: Sequence[int], mode: Mode | None = None) -> tuple[Side, int, Sequence[int]]:
+    def _side(self, words: Sequence[int], mode: Mode | None = None) -> tuple[ObservedAccess, int, Sequence[int]]:
         """Also gives its kind of access, and the words that follow."""
         site, block, thread, kind, has_values = words[:5]
         instruction, slots = self.program.sites[site], self.program.variables
         visible = shown_variables(self.program, instruction) if has_values and self.setup.variables else []
         values = {variable.name: _decode(variable, words[5 + slots[variable]]) for variable in visible}
         place = coordinates(thread, self.setup.block), coordinates(block, self.setup.grid)
-        return Side(instruction, mode or _mode(kind), *place, values), kind, words[5 + has_values * len(slots) :]
+        return (
+            ObservedAccess(instruction, mode or _mode(kind), *place, values),
+            kind,
+            words[5 + has_values * len(slots) :],
+        )
 
-    def _conflict(self, words: Sequence[int]) -> Conflict:
+    def _conflict(self, words: Sequence[int]) -> AccessPair:
         address, parent, parent_offset, watch, left_early = words[:5]
         first, first_kind, rest = self._side(words[5:])
         second, second_kind, _ = self._side(rest)
@@ -151,17 +163,17 @@ class _Reader:
         allocation = self._allocation(address, parent, parent_offset)
         assert allocation
         probed = bool((first_kind | second_kind) & Kind.PROBE)
-        return Conflict(first, second, allocation, abi.offset_of(address), probed, bool(left_early))
+        return AccessPair(first, second, allocation, abi.offset_of(address), probed, bool(left_early))
 
     def _divergence(self, words: Sequence[int]) -> None:
         first, _, rest = self._side(words[1:], "barrier")
         second, _, _ = self._side(rest, "barrier")
         why = describe_divergence(abi.Split(words[0]).name, first, second)
         self.fields["divergence"] = Divergence(first, second, why)
-        self.fields["stop"] = Stop("divergence", why, second.instruction.location, second.instruction)
+        self.fields["stop"] = RunStop("divergence", why, second.instruction.location, second.instruction)
 
-    def _stop(self, cause: int, site: int, block: int, thread: int, address: int, size: int, *parent: int) -> Stop:
-        halt = Halt(
+    def _stop(self, cause: int, site: int, block: int, thread: int, address: int, size: int, *parent: int) -> RunStop:
+        halt = StopEvent(
             abi.Cause(cause).name,
             None if site == abi.NO_SITE else self.program.sites[site],
             coordinates(thread, self.setup.block),
@@ -173,9 +185,9 @@ class _Reader:
         return describe(halt, self.program.kernel, self.setup)
 
 
-def _lines(conflict: Conflict) -> frozenset[tuple[str, int]]:
+def _lines(conflict: AccessPair) -> frozenset[tuple[str, int]]:
     return frozenset(side.instruction.location[:2] for side in (conflict.first, conflict.second))
 
 
-def _instructions(conflict: Conflict) -> frozenset[object]:
+def _instructions(conflict: AccessPair) -> frozenset[object]:
     return frozenset((conflict.first.instruction, conflict.second.instruction))

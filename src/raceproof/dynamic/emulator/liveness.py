@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
-from raceproof.dynamic.emulator.program import Program
+from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import Register
 
 
-def outliving_barriers(program: Program) -> list[Register]:
+def outliving_barriers(program: EmulatedProgram) -> list[Register]:
     """Parameters are left out, since all threads share them."""
     if not any(isinstance(site, ins.Barrier) for site in program.sites):
         return []

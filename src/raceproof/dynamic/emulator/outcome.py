@@ -16,7 +16,7 @@ StopKind = Literal[
 ]  # fmt: skip
 
 
-class Stop(NamedTuple):
+class RunStop(NamedTuple):
     """Why a run did not finish. After `assumption` the run is void, and has no findings."""
 
     kind: StopKind
@@ -29,7 +29,7 @@ class Stop(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Side:
+class ObservedAccess:
     """A thread at an access or a barrier."""
 
     instruction: Instruction
@@ -40,11 +40,11 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Conflict:
+class AccessPair:
     """Two accesses to one byte that nothing orders. `first` ran first."""
 
-    first: Side
-    second: Side
+    first: ObservedAccess
+    second: ObservedAccess
     allocation: Allocation  # made up, with a name such as "(*rows[3])", for what a pointer in memory points to
     offset: int
     probed: bool = False  # one side or both is a Probe
@@ -55,8 +55,8 @@ class Conflict:
 class Divergence:
     """Two live threads of a block that wait for each other at different places, or in different loop rounds."""
 
-    first: Side
-    second: Side
+    first: ObservedAccess
+    second: ObservedAccess
     reason: str
 
 
@@ -84,13 +84,13 @@ class Progress(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
+class RunRecord:
     """What happened in one run. Findings made before a stop are real, and are kept."""
 
-    races: tuple[Conflict, ...] = ()  # one for each pair of lines; a probed one only if that pair has no other
-    same_value: tuple[Conflict, ...] = ()  # plain writes of equal bytes; one for each pair of instructions
+    races: tuple[AccessPair, ...] = ()  # one for each pair of lines; a probed one only if that pair has no other
+    same_value: tuple[AccessPair, ...] = ()  # plain writes of equal bytes; one for each pair of instructions
     divergence: Divergence | None = None  # it also stops the run
-    stop: Stop | None = None
+    stop: RunStop | None = None
     invented: bool = False  # an Arbitrary or Undefined value, a tile, or a shuffle from an absent lane was made up
     schedule_dependent: bool = False  # some ordering rested on atomics and fences, or on who reached a barrier first
     unchecked_assumptions: bool = False  # the kernel has assumptions about other threads, which a run skips

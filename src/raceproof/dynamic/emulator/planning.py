@@ -12,7 +12,7 @@ from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Shadow
 from raceproof.dynamic.emulator.codegen import ARGUMENT_BYTES
 from raceproof.dynamic.emulator.inputs import Buffer, Pattern, Setup
-from raceproof.dynamic.emulator.program import Program
+from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.dynamic.emulator.writer import scalar_code
 from raceproof.errors import InputError
 from raceproof.ir.kernel import Parameter
@@ -29,7 +29,7 @@ _NEVER = (1 << 64) - 1
 
 
 @dataclass(frozen=True)
-class Tactic:
+class CheckingMode:
     """How one attempt at a run checks memory. The attempt gives up if that proves too cheap."""
 
     long: bool = False  # optimise the code, and screen instead of checking exactly
@@ -45,7 +45,7 @@ def block_count(setup: Setup) -> int:
     return len(block_numbers(setup)) or prod(setup.grid)
 
 
-def refusal(program: Program, setup: Setup) -> str | None:
+def refusal(program: EmulatedProgram, setup: Setup) -> str | None:
     """Why the launch is not even started."""
     sizes = zip((*setup.block, *setup.grid), (*MAX_BLOCK, *MAX_GRID), strict=True)
     if not all(1 <= size <= limit for size, limit in sizes) or prod(setup.block) > MAX_THREADS:
@@ -68,7 +68,7 @@ def refusal(program: Program, setup: Setup) -> str | None:
     return None
 
 
-def homes(program: Program, setup: Setup) -> dict[str, Allocation]:
+def homes(program: EmulatedProgram, setup: Setup) -> dict[str, Allocation]:
     """The allocation that each name stands for, once aliases are joined."""
     named = {allocation.name: allocation for allocation in program.allocations}
     spoken_of = [*setup.buffers, *setup.outputs, *(name for group in setup.aliases for name in group)]
@@ -103,7 +103,7 @@ def _float_bits(value: float, type: Type) -> int:
 class Planner:
     """Its plans point into memory that it keeps alive."""
 
-    def __init__(self, program: Program, setup: Setup, rules: Rules) -> None:
+    def __init__(self, program: EmulatedProgram, setup: Setup, rules: Rules) -> None:
         self._program = program
         self._setup = setup
         self._rules = rules
@@ -133,7 +133,7 @@ class Planner:
             bits = int(given or 0) % (1 << type.bits)
         return bits.to_bytes(ARGUMENT_BYTES, "little")
 
-    def _shadow(self, members: list[Allocation], tactic: Tactic) -> Shadow:
+    def _shadow(self, members: list[Allocation], tactic: CheckingMode) -> Shadow:
         home = members[0]
         doubted = tactic.all_exact or home in tactic.exact
         if home.immutable or home.space == "constant":
@@ -146,7 +146,7 @@ class Planner:
             return Shadow.NONE
         return Shadow.SCREEN if tactic.long and not doubted else Shadow.EXACT
 
-    def _region_plan(self, allocation: Allocation, members: list[Allocation], tactic: Tactic) -> ctypes.Structure:
+    def _region_plan(self, allocation: Allocation, members: list[Allocation], tactic: CheckingMode) -> ctypes.Structure:
         setup, element = self._setup, allocation.element
         given = None if allocation.immutable else setup.buffers.get(allocation.name)
         buffer = given or Buffer(allocation.initial or b"", pattern=setup.pattern)
@@ -187,7 +187,7 @@ class Planner:
                     words += [abi.pointer(self._region(cell.array), cell.offset + byte), cell.bits >> 8 * byte & 0xFF]
         return words
 
-    def plan(self, tactic: Tactic, deadline: float, watches: Sequence[int] = (), last_finding: int = 0) -> Any:
+    def plan(self, tactic: CheckingMode, deadline: float, watches: Sequence[int] = (), last_finding: int = 0) -> Any:
         """All but the code and the progress counters. With `last_finding`, the run ends at that many conflicts."""
         program, setup, log = self._program, self._setup, self._setup.log
         members: dict[Allocation, list[Allocation]] = {allocation: [] for allocation in program.allocations}

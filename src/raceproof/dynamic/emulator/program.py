@@ -36,7 +36,7 @@ def _written(instruction: ins.Instruction) -> Iterator[Value]:
         yield instruction.address
 
 
-class Program:
+class EmulatedProgram:
     """A site is an instruction's number, and a region an allocation's."""
 
     def __init__(self, kernel: Kernel) -> None:

@@ -4,17 +4,16 @@ from typing import NamedTuple
 
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.inputs import Setup
-from raceproof.dynamic.emulator.outcome import Side, Stop, StopKind
+from raceproof.dynamic.emulator.outcome import ObservedAccess, RunStop, StopKind
 from raceproof.dynamic.emulator.planning import size_of
-from raceproof.explanations import spelled
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.naming import element_name
 from raceproof.ir.values import Allocation
-from raceproof.launch import Triple
+from raceproof.launch import Triple, spelled
 
 
-class Halt(NamedTuple):
+class StopEvent(NamedTuple):
     cause: str  # a name in abi.Cause
     instruction: ins.Instruction | None = None
     thread: Triple = (0, 0, 0)
@@ -24,12 +23,12 @@ class Halt(NamedTuple):
     amount: int = 0  # a size, a mask or a count
 
 
-def describe(halt: Halt, kernel: Kernel, setup: Setup) -> Stop:
+def describe(halt: StopEvent, kernel: Kernel, setup: Setup) -> RunStop:
     kind, reason = _reason(halt, setup)
-    return Stop(kind, reason, (halt.instruction or kernel).location, halt.instruction)
+    return RunStop(kind, reason, (halt.instruction or kernel).location, halt.instruction)
 
 
-def _reason(halt: Halt, setup: Setup) -> tuple[StopKind, str]:
+def _reason(halt: StopEvent, setup: Setup) -> tuple[StopKind, str]:
     who, limits = f"thread {spelled(halt.thread)} of block {spelled(halt.block)}", setup.limits
     if halt.allocation:
         return _bad_access(halt, halt.allocation, who, setup)
@@ -70,7 +69,7 @@ def _reason(halt: Halt, setup: Setup) -> tuple[StopKind, str]:
     return "memory", f"the run passed its memory limit of {limits.memory / (1 << 20):,.0f} MB"
 
 
-def _bad_access(halt: Halt, allocation: Allocation, who: str, setup: Setup) -> tuple[StopKind, str]:
+def _bad_access(halt: StopEvent, allocation: Allocation, who: str, setup: Setup) -> tuple[StopKind, str]:
     element = element_name(allocation, abi.offset_of(halt.address))
     if halt.cause == "MISALIGNED":
         return "trap", f"{who} makes a misaligned atomic access to {element}"
@@ -81,7 +80,7 @@ def _bad_access(halt: Halt, allocation: Allocation, who: str, setup: Setup) -> t
     return "out-of-bounds", f"out of bounds: {who} accesses {halt.amount} bytes at {element}, {extent}"
 
 
-def describe_divergence(split: str, first: Side, second: Side) -> str:
+def describe_divergence(split: str, first: ObservedAccess, second: ObservedAccess) -> str:
     one, other = spelled(first.thread), spelled(second.thread)
     if split == "MASK":
         return f"thread {one} waits for a mask that names thread {other}, which waits elsewhere or with another mask"

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from raceproof.dynamic.emulator.program import Program, Variable, addresses
+from raceproof.dynamic.emulator.program import EmulatedProgram, Variable, addresses
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import Constant, Value
 
 
-def shown_variables(program: Program, instruction: ins.Instruction) -> list[Variable]:
+def shown_variables(program: EmulatedProgram, instruction: ins.Instruction) -> list[Variable]:
     """Those that are surely set by then, in its function or a caller, and bear on its address or on reaching it.
 
     Of two with one name, the later counts.
@@ -35,7 +35,7 @@ def shown_variables(program: Program, instruction: ins.Instruction) -> list[Vari
     return sorted(shown, key=lambda variable: len(variable.stack))
 
 
-def _conditions(program: Program, block: ins.Block) -> Iterator[Value]:
+def _conditions(program: EmulatedProgram, block: ins.Block) -> Iterator[Value]:
     """Those of the branches that decide whether the block runs, or how often."""
     flow = program.flow
     loops = list(flow.loops_around(block))
@@ -48,7 +48,7 @@ def _conditions(program: Program, block: ins.Block) -> Iterator[Value]:
                 yield branch.condition
 
 
-def _sources(program: Program, pending: list[Value]) -> set[Value]:
+def _sources(program: EmulatedProgram, pending: list[Value]) -> set[Value]:
     found = set()
     while pending:
         value = pending.pop()

@@ -2,7 +2,7 @@
 
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.liveness import outliving_barriers
-from raceproof.dynamic.emulator.program import Program
+from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.ir.values import Address, Constant, Register, Type, Value
 
 
@@ -19,7 +19,7 @@ def scalar_code(type: Type) -> int:
 
 
 class Writer:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: EmulatedProgram) -> None:
         self.program = program
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}

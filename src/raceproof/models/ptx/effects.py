@@ -5,7 +5,7 @@ from raceproof.ir.folding import TRUE
 from raceproof.ir.values import BOOL, I32, I64, POINTER, Constant, Value
 from raceproof.models import images, integers, memory, synchronisation, tensor
 from raceproof.models.geometry import lane
-from raceproof.models.ptx.parser import TYPES, Memory, Name
+from raceproof.models.ptx.parser import TYPES, AddressOperand, NamedOperand
 from raceproof.models.ptx.step import Step, StepModels
 from raceproof.models.runtime import end_thread
 
@@ -113,7 +113,7 @@ def _copy(step: Step) -> None:
         size, read = step.read(2, I32), None
         if len(step.operands) > 3 + bool(step.has("L2::cache_hint")):
             extra = step.operands[3]
-            is_predicate = type(extra) is Name and step.register(extra.text).type == BOOL
+            is_predicate = type(extra) is NamedOperand and step.register(extra.text).type == BOOL
             read = builder.select(step.read(3, BOOL), Constant(I32, 0), size) if is_predicate else step.read(3, I32)
         builder.effect(ins.Copy, step.address(0, shared=True), step.address(1, shared=False), size, True, read)
     else:
@@ -218,7 +218,7 @@ def _matrix_rows(step: Step) -> None:
 @model("wmma")
 def _tile(step: Step) -> None:
     if not step.has("mma"):
-        position = next(number for number, operand in enumerate(step.operands) if type(operand) is Memory)
+        position = next(number for number, operand in enumerate(step.operands) if type(operand) is AddressOperand)
         stride = step.read(2, I32) if len(step.operands) > 2 else None
         tensor.access_tile(step.builder, step.modifiers, step.address(position), stride)
     if not step.has("store"):

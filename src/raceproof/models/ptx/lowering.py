@@ -6,7 +6,7 @@ from raceproof.models.call import Call, NoModelError
 from raceproof.models.ptx.effects import EFFECTS
 from raceproof.models.ptx.float_arithmetic import FLOAT_ARITHMETIC
 from raceproof.models.ptx.integer_arithmetic import CARRY, INTEGER_ARITHMETIC
-from raceproof.models.ptx.parser import Instruction, Name, Program, parse
+from raceproof.models.ptx.parser import AssemblyStatement, NamedOperand, PtxInstruction, parse
 from raceproof.models.ptx.step import Step
 from raceproof.models.unsupported import refusal
 
@@ -25,7 +25,7 @@ def lower_assembly(call: Call, text: str, constraints: str) -> list[Value]:
         raise NoModelError("inline PTX with a memory operand is not modelled")
     program = parse(text)
     for instruction in program.steps:
-        if isinstance(instruction, Instruction) and (reason := refusal(instruction.text)):
+        if isinstance(instruction, PtxInstruction) and (reason := refusal(instruction.text)):
             raise NoModelError(reason)
     # A statement that is refused half way must leave no half-built blocks, so it is built aside.
     builder = call.builder
@@ -41,7 +41,7 @@ def lower_assembly(call: Call, text: str, constraints: str) -> list[Value]:
 
 
 class _Machine:
-    def __init__(self, call: Call, program: Program, constraints: str) -> None:
+    def __init__(self, call: Call, program: AssemblyStatement, constraints: str) -> None:
         self._call = call
         self._builder = call.builder
         self._steps = program.steps
@@ -53,7 +53,7 @@ class _Machine:
             self._registers[f"${constraint if constraint.isdigit() else number}"] = value
             self._types[f"${number}"] = value.type
         if any(
-            isinstance(step, Instruction) and step.text.startswith(("addc", "subc", "madc")) for step in self._steps
+            isinstance(step, PtxInstruction) and step.text.startswith(("addc", "subc", "madc")) for step in self._steps
         ):
             self._types[CARRY], self._registers[CARRY] = BOOL, self._builder.arbitrary("the carry flag", BOOL)
         self._labels = {step: self._new_label() for step in self._steps if isinstance(step, str)}
@@ -86,7 +86,7 @@ class _Machine:
         self._builder.effect(ins.Jump, block)
         self._builder.block = ins.Block("")
 
-    def _run_guarded(self, instruction: Instruction, guard: Name) -> None:
+    def _run_guarded(self, instruction: PtxInstruction, guard: NamedOperand) -> None:
         builder, before = self._builder, dict(self._registers)
         builder.block, skipped = builder.branch(Step(builder, instruction, before, self._types).value(guard, BOOL))
         self._run(instruction)
@@ -97,11 +97,11 @@ class _Machine:
             ends.append((block, [builder.resize(registers[name], self._types[name]) for name in changed]))
         self._registers.update(zip(changed, builder.join(ends), strict=True))
 
-    def _run(self, instruction: Instruction) -> None:
+    def _run(self, instruction: PtxInstruction) -> None:
         step = Step(self._builder, instruction, self._registers, self._types)
         try:
             if step.opcode == "bra":
-                self._jump(step.operands[0].text if type(step.operands[0]) is Name else "")
+                self._jump(step.operands[0].text if type(step.operands[0]) is NamedOperand else "")
             elif step.opcode in EFFECTS:
                 EFFECTS[step.opcode](step)
             elif step.opcode in _REGISTER_ONLY:

@@ -19,36 +19,36 @@ TYPES: dict[str, Type] = {
 }
 
 
-class Name(NamedTuple):
+class NamedOperand(NamedTuple):
     """A register or label. Those declared in the statement are renamed, since an inner scope may reuse a name."""
 
     text: str
     negated: bool = False
 
 
-class Memory(NamedTuple):
+class AddressOperand(NamedTuple):
     terms: list["Operand"]  # the base register, and any "n" operand that is added to it
     distance: int
     coordinates: list["Operand"]  # of a texture or surface
 
 
 # A list is a vector `{a, b}` or a pair `a|p`. A Constant is a float given by its bits.
-Operand = Name | int | float | Constant | Memory | list["Operand"]
+Operand = NamedOperand | int | float | Constant | AddressOperand | list["Operand"]
 
 
-class Instruction(NamedTuple):
+class PtxInstruction(NamedTuple):
     text: str  # the opcode with its modifiers
     operands: list[Operand]
-    guard: Name | None
+    guard: NamedOperand | None
 
 
-class Program(NamedTuple):
-    steps: list[Instruction | str]  # a `str` is a label
+class AssemblyStatement(NamedTuple):
+    steps: list[PtxInstruction | str]  # a `str` is a label
     registers: dict[str, Type]
 
 
 @lru_cache(maxsize=1024)
-def parse(text: str) -> Program:
+def parse(text: str) -> AssemblyStatement:
     text = re.sub(r"\$\{(\d+)(?::\w+)?\}", r"$\1", text.replace("${:uid}", "0"))
     try:
         return _Parser(_TOKEN.findall(_COMMENT.sub(" ", text))).program()
@@ -60,12 +60,12 @@ class _Parser:
     def __init__(self, tokens: list[str]) -> None:
         self._tokens = [";", *reversed(tokens)]
         self._scopes: list[dict[str, str]] = [{}]
-        self._program = Program([], {})
+        self._program = AssemblyStatement([], {})
 
     def _accept(self, token: str) -> bool:
         return self._tokens[-1] == token and bool(self._tokens.pop())
 
-    def program(self) -> Program:
+    def program(self) -> AssemblyStatement:
         while self._tokens:
             token = self._tokens.pop()
             if token == "{":
@@ -105,7 +105,7 @@ class _Parser:
             guard, token = self._name(), self._tokens.pop()
         while self._tokens[-1].startswith("."):
             token += self._tokens.pop()
-        self._program.steps.append(Instruction(token, self._operands(";"), guard))
+        self._program.steps.append(PtxInstruction(token, self._operands(";"), guard))
 
     def _operands(self, closing: str) -> list[Operand]:
         operands = []
@@ -119,9 +119,9 @@ class _Parser:
             self._accept(",")
         return operands
 
-    def _name(self) -> Name:
+    def _name(self) -> NamedOperand:
         negated, text = self._accept("!"), self._tokens.pop()
-        return Name(next((scope[text] for scope in reversed(self._scopes) if text in scope), text), negated)
+        return NamedOperand(next((scope[text] for scope in reversed(self._scopes) if text in scope), text), negated)
 
     def _operand(self) -> Operand:
         if self._accept("{"):
@@ -139,13 +139,13 @@ class _Parser:
             return -number
         return _number(self._tokens.pop()) if self._tokens[-1][0].isdigit() else self._name()
 
-    def _memory(self) -> Memory:
+    def _memory(self) -> AddressOperand:
         terms = [self._operand()]
         while self._accept("+") or self._tokens[-1] == "-":
             terms.append(self._operand())
         named: list[Operand] = [term for term in terms if not isinstance(term, int)]
         self._accept(",")
-        return Memory(named, sum(term for term in terms if isinstance(term, int)), self._operands("]"))
+        return AddressOperand(named, sum(term for term in terms if isinstance(term, int)), self._operands("]"))
 
 
 def _number(token: str) -> int | float | Constant:

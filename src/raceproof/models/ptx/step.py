@@ -9,7 +9,7 @@ from raceproof.ir.values import BOOL, F32, F64, I64, POINTER, Address, Constant,
 from raceproof.models import floats
 from raceproof.models.call import NoModelError
 from raceproof.models.geometry import WARP_SIZE, special_register
-from raceproof.models.ptx.parser import TYPES, Instruction, Memory, Name, Operand
+from raceproof.models.ptx.parser import TYPES, AddressOperand, NamedOperand, Operand, PtxInstruction
 
 SINK = "_"
 RESERVED_SHARED_BYTES = 288
@@ -17,7 +17,7 @@ RESERVED_SHARED_BYTES = 288
 
 class Step:
     def __init__(
-        self, builder: Builder, instruction: Instruction, registers: dict[str, Value], types: dict[str, Type]
+        self, builder: Builder, instruction: PtxInstruction, registers: dict[str, Value], types: dict[str, Type]
     ) -> None:
         self.builder = builder
         self.text = instruction.text
@@ -59,7 +59,7 @@ class Step:
 
     def value(self, operand: Operand, kind: Type) -> Value:
         builder = self.builder
-        if type(operand) is Name:
+        if type(operand) is NamedOperand:
             value = self.register(operand.text)
             if kind == BOOL:
                 return builder.negation(builder.truth(value)) if operand.negated else builder.truth(value)
@@ -90,16 +90,16 @@ class Step:
             raise NoModelError(f"inline PTX that uses {name}, which it does not declare, is not modelled")
         return value
 
-    def memory(self, position: int) -> Memory:
+    def memory(self, position: int) -> AddressOperand:
         operand = self.operands[position]
-        if type(operand) is not Memory or not operand.terms:
+        if type(operand) is not AddressOperand or not operand.terms:
             raise self.refuse()
         return operand
 
     def address(self, position: int, shared: bool | None = None) -> Value:
         """By default the address is in the space that the instruction names."""
         terms, distance, _ = self.memory(position)
-        base, *rest = (self.register(term.text) if type(term) is Name else None for term in terms)
+        base, *rest = (self.register(term.text) if type(term) is NamedOperand else None for term in terms)
         if base is None or self.has("param", "param::entry", "param::func"):
             raise self.refuse()
         for term in rest:
@@ -125,7 +125,7 @@ class Step:
 
     def write_each(self, values: Iterable[Value], signed: bool = False) -> None:
         for target, value in zip(self.elements(0), list(values), strict=False):
-            if type(target) is not Name or (target.text != SINK and target.text not in self._types):
+            if type(target) is not NamedOperand or (target.text != SINK and target.text not in self._types):
                 raise NoModelError(f"the PTX instruction {self.text} writes a register that it does not declare")
             if target.text != SINK:
                 kind = self._types[target.text]
@@ -134,7 +134,7 @@ class Step:
                 )
 
     def write_arbitrary(self, what: str | None = None) -> None:
-        kinds = [self._types.get(each.text, BOOL) if type(each) is Name else BOOL for each in self.elements(0)]
+        kinds = [self._types.get(each.text, BOOL) if type(each) is NamedOperand else BOOL for each in self.elements(0)]
         self.write_each(self.builder.arbitrary(what or f"the result of {self.text}", kind) for kind in kinds)
 
 

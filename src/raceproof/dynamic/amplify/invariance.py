@@ -8,9 +8,9 @@ synchronisation. Integer arguments are configuration, so a branch on them alone 
 from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple
 
+from raceproof.dynamic.amplify.result import Chain
+from raceproof.dynamic.control_regions import ControlRegion
 from raceproof.dynamic.effects import synchronises, touches
-from raceproof.dynamic.outcome import Chain
-from raceproof.dynamic.regions import Region
 from raceproof.dynamic.taint import TIMING, Input, Inputs, Taint
 from raceproof.ir import instructions as ins
 
@@ -57,7 +57,7 @@ class Invariance:
             if not self._has_two_countable_sides(region) or all(each.kind == "integer" for each in inputs):
                 yield Demand("branch", region.branch, (region.branch,), inputs)
 
-    def _has_two_countable_sides(self, region: Region) -> bool:
+    def _has_two_countable_sides(self, region: ControlRegion) -> bool:
         return not region.is_loop and region.blocks.isdisjoint(self._synchronising)
 
     def chain(self, source: Input) -> Chain:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from raceproof.dynamic.outcome import Amplification
+from raceproof.dynamic.amplify.result import Amplification
 from raceproof.source import Location
 
 

@@ -1,19 +1,20 @@
 """Decides which of a run's conflicts count as findings, and describes them."""
 
 import struct
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from raceproof.dynamic.contents import field_at
 from raceproof.dynamic.effects import placing, synchronises
-from raceproof.dynamic.emulator import Conflict, Divergence, Run, to_finding
-from raceproof.dynamic.outcome import Outcome
-from raceproof.dynamic.runner import Runner, Trial
+from raceproof.dynamic.emulator import AccessPair, Divergence, ObservedAccess, RunRecord
+from raceproof.dynamic.initial_memory import field_at
+from raceproof.dynamic.outcome import ReplayOutcome
+from raceproof.dynamic.runner import PreparedRun, Runner
 from raceproof.dynamic.taint import TEXTURES, Inputs
 from raceproof.explanations import Observed, explained
 from raceproof.ir import instructions as ins
 from raceproof.ir.naming import element_name
-from raceproof.results import ApproximationClass, Cell, Filling, Finding
+from raceproof.results import Access, ApproximationClass, Cell, Filling, Finding, Witness
 
 _CLASSES: dict[tuple[bool, bool], ApproximationClass] = {
     (False, False): "CIDI", (True, False): "CDDI", (False, True): "CIDD", (True, True): "CDDD",
@@ -23,11 +24,11 @@ _FLOAT_FORMATS = {2: "<e", 4: "<f", 8: "<d"}
 MAX_FINDINGS = 24  # an unrolled kernel can race on hundreds of pairs of lines
 
 
-def judge(runner: Runner, trial: Trial, run: Run) -> Outcome:
-    """The findings of a run of the kernel itrunner."""
+def judge(runner: Runner, trial: PreparedRun, run: RunRecord) -> ReplayOutcome:
+    """The findings of a run of the kernel itself."""
     if array := runner.arrays.overran(trial.memory, run.outputs):
-        return Outcome(stopped=f"the run used more of {array} than could be filled within the assumptions")
-    found: list[Conflict | Divergence] = [*([run.divergence] if run.divergence else []), *run.races]
+        return ReplayOutcome(stopped=f"the run used more of {array} than could be filled within the assumptions")
+    found: list[AccessPair | Divergence] = [*([run.divergence] if run.divergence else []), *run.races]
     findings: list[Finding] = []
     alarms: list[Finding] = []
     for each in found:
@@ -46,17 +47,17 @@ def judge(runner: Runner, trial: Trial, run: Run) -> Outcome:
             if each.name in run.outputs and run.outputs[each.name].data != each.initial
         ]
     stopped = str(run.stop) if run.stop and not run.divergence else None
-    return Outcome(tuple(findings), tuple(notes), stopped, tuple(alarms))
+    return ReplayOutcome(tuple(findings), tuple(notes), stopped, tuple(alarms))
 
 
-def _steering(runner: Runner, found: Conflict | Divergence) -> tuple[list[Any], list[Any]]:
+def _steering(runner: Runner, found: AccessPair | Divergence) -> tuple[list[Any], list[Any]]:
     """What decides whether the two sides run, and where they access."""
     sides = (found.first.instruction, found.second.instruction)
     control = [runner.taint.block_of[side] for side in sides]
     return control, placing(sides)
 
 
-def _is_doubtful(runner: Runner, found: Conflict | Divergence, run: Run) -> bool:
+def _is_doubtful(runner: Runner, found: AccessPair | Divergence, run: RunRecord) -> bool:
     """Whether a value that the run made up, and that no real launch need have, may have led to this."""
     taint = runner.taint
     control, addresses = _steering(runner, found)
@@ -75,14 +76,14 @@ def _is_doubtful(runner: Runner, found: Conflict | Divergence, run: Run) -> bool
     return bool(_data(steering) & taint.of(*others))
 
 
-def describe(runner: Runner, found: Conflict | Divergence, trial: Trial) -> Finding:
+def describe(runner: Runner, found: AccessPair | Divergence, trial: PreparedRun) -> Finding:
     taint, witness = runner.taint, trial.witness
     control, addresses = _steering(runner, found)
     by_control, by_address = _data(taint.of(*control)), _data(taint.of(*addresses))
     approximated = taint.variables_reaching([*control, *addresses], by_control | by_address)
     values = {**witness.arguments, **dict(_cell_value(runner, cell) for cell in witness.cells)}
     finding = to_finding(found, witness, values)
-    if isinstance(found, Conflict):
+    if isinstance(found, AccessPair):
         exited = found.first.thread if found.left_early else None
         observed = Observed(found.first.instruction, found.second.instruction, exited)
         finding = explained(finding, runner.kernel, observed)
@@ -102,7 +103,7 @@ def _cell_value(runner: Runner, cell: Cell) -> tuple[str, int | float]:
     return name, int.from_bytes(raw, "little", signed=bool(field and field.signed))
 
 
-def _invented(runner: Runner, found: list[Conflict | Divergence], fillings: tuple[Filling, ...]) -> list[str]:
+def _invented(runner: Runner, found: list[AccessPair | Divergence], fillings: tuple[Filling, ...]) -> list[str]:
     steering = runner.taint.of(*(node for each in found for nodes in _steering(runner, each) for node in nodes))
     names = {each.allocation.name for each in steering if each.kind == "contents" and each.allocation}
     assumed = {runner.arrays.holder(fact.array) for fact in runner.constraints.facts}
@@ -125,3 +126,29 @@ def _in_words(filling: Filling) -> str:
     if filling.kind in ("iota", "ascending"):
         return f"{filling.low}, {filling.low + filling.step}, {filling.low + 2 * filling.step} and so on"
     return f"random values (integers from {filling.low} to {filling.high - 1})"
+
+
+def to_finding(
+    found: AccessPair | Divergence, witness: Witness | None = None, values: Mapping[str, int | float] | None = None
+) -> Finding:
+    """It is confirmed and replayed unless it involves a probe. `values` defaults to the witness's arguments."""
+    conflict = found if isinstance(found, AccessPair) else None
+    happened = not (conflict and conflict.probed)
+    if values is None:
+        values = witness.arguments if witness else {}
+    first, second = _access(found.first), _access(found.second)
+    return Finding(
+        kind="race" if conflict else "divergence",
+        accesses=(second, first) if first.mode == "read" else (first, second),
+        confirmed=happened,
+        replayed=happened,
+        array=conflict.allocation.name if conflict else None,
+        element=element_name(conflict.allocation, conflict.offset) if conflict else None,
+        values=dict(values),
+        witness=witness,
+        explanations=(found.reason,) if isinstance(found, Divergence) else (),
+    )
+
+
+def _access(side: ObservedAccess) -> Access:
+    return Access(side.instruction.location, side.mode, side.thread, side.block, side.values)

@@ -14,10 +14,10 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from raceproof.dynamic.amplify.invariance import Invariance
+from raceproof.dynamic.control_regions import ControlRegion
 from raceproof.dynamic.effects import atomicity_of, synchronises, touches
 from raceproof.dynamic.emulator import Probe
-from raceproof.dynamic.invariance import Invariance
-from raceproof.dynamic.regions import Region
 from raceproof.dynamic.taint import Inputs
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
@@ -30,11 +30,11 @@ MAX_GROWTH = 20_000
 
 
 @dataclass(eq=False)
-class _Copy:
+class _CodeCopy:
     """One copy of the code up to `end`: the whole kernel, or one side of a branch on data."""
 
     end: ins.Block | None
-    parent: "_Copy | None" = None
+    parent: "_CodeCopy | None" = None
     after: ins.Block | None = None  # where a side goes on
     registers: dict[Register, Register] = field(default_factory=dict)
 
@@ -53,10 +53,10 @@ class Skeleton:
         self.original: dict[ins.Instruction, ins.Instruction] = {}
         self.valueless: set[ins.Instruction] = set()  # writes that do not store the kernel's value
         self.untracked: set[Allocation] = set()  # where a run of the skeleton may miss an uninitialised read
-        self.both_sides: dict[Region, None] = {}
+        self.both_sides: dict[ControlRegion, None] = {}
         self._budget = len(self._taint.block_of) + MAX_GROWTH
         kernel = self._taint.kernel
-        entry = self._emit(kernel.blocks[0], _Copy(None), None)
+        entry = self._emit(kernel.blocks[0], _CodeCopy(None), None)
         self.kernel = replace(kernel, blocks=reverse_postorder(entry, lambda block: block.successors))
         for index, block in enumerate(self.kernel.blocks):
             block.name += f".{index}"
@@ -64,11 +64,11 @@ class Skeleton:
     def _is_kept(self, *values: Value | ins.Instruction) -> bool:
         return self._taint.of(*values) <= self._kept
 
-    def _dropped_branch(self, block: ins.Block) -> Region | None:
+    def _dropped_branch(self, block: ins.Block) -> ControlRegion | None:
         region = self._taint.regions.get(block)
         return region if region and not self._is_kept(region.branch) else None
 
-    def _emit(self, start: ins.Block, scope: _Copy, head: ins.Block | None) -> ins.Block:
+    def _emit(self, start: ins.Block, scope: _CodeCopy, head: ins.Block | None) -> ins.Block:
         """Copies the code from `start`. For a side, `head` is the block whose branch leads there."""
 
         def onward(block: ins.Block) -> list[ins.Block]:
@@ -107,7 +107,7 @@ class Skeleton:
             ]
         return first
 
-    def _phi(self, phi: ins.Phi, edges: list[tuple[ins.Block, ins.Block]], scope: _Copy) -> ins.Phi:
+    def _phi(self, phi: ins.Phi, edges: list[tuple[ins.Block, ins.Block]], scope: _CodeCopy) -> ins.Phi:
         incoming = []
         for source, tail in edges:
             region = self._dropped_branch(source)
@@ -118,7 +118,7 @@ class Skeleton:
             incoming.append((tail, scope.value(value)))
         return ins.Phi(incoming, location=phi.location, result=scope.value(phi.result))
 
-    def _finish(self, block: ins.Block, scope: _Copy, copies: dict[ins.Block, ins.Block]) -> ins.Block:
+    def _finish(self, block: ins.Block, scope: _CodeCopy, copies: dict[ins.Block, ins.Block]) -> ins.Block:
         """Ends the copy of `block`, and returns the block from which control leaves it."""
         last, tail = block.instructions[-1], copies[block]
         location = last.location
@@ -135,7 +135,7 @@ class Skeleton:
                 for side in block.successors:
                     if side in region.blocks:
                         after = ins.Block("after")
-                        entry = self._emit(side, _Copy(region.end, scope, after), block)
+                        entry = self._emit(side, _CodeCopy(region.end, scope, after), block)
                         tail.instructions.append(ins.Jump(entry, location=location))
                         tail = after
             else:
@@ -154,7 +154,7 @@ class Skeleton:
             tail.instructions.append(ins.Jump(scope.after, location=location) if scope.after else copy(last))
         return tail
 
-    def _translate(self, instruction: ins.Instruction, scope: _Copy) -> list[ins.Instruction]:
+    def _translate(self, instruction: ins.Instruction, scope: _CodeCopy) -> list[ins.Instruction]:
         speculative = scope.parent is not None  # on a side that the kernel may not take
         made = []
         for stand_in in self._stand_ins(instruction, speculative):

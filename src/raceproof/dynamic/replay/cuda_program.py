@@ -10,10 +10,10 @@ from dataclasses import replace
 from math import prod
 from pathlib import Path
 
-from raceproof.dynamic.contents import BrokenAssumptionError, has_pointers
 from raceproof.dynamic.emulator import Contents, Emulator
-from raceproof.dynamic.runner import Runner, Trial
-from raceproof.dynamic.witness_file import SavedWitness
+from raceproof.dynamic.initial_memory import BrokenAssumptionError, has_pointers
+from raceproof.dynamic.replay.witness_file import SavedWitness
+from raceproof.dynamic.runner import PreparedRun, Runner
 from raceproof.errors import InputError
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel, Parameter
@@ -100,13 +100,13 @@ def _literal(data: bytes) -> str:
 
 
 class _Program:
-    def __init__(self, runner: Runner, trial: Trial) -> None:
+    def __init__(self, runner: Runner, trial: PreparedRun) -> None:
         self.runner, self.trial, self.kernel = runner, trial, runner.kernel
         self.caveats: list[str] = []
         self.arrays = [each for each in self.kernel.allocations if each.space in ("global", "constant")]
         self.arrays = [each for each in self.arrays if runner.arrays.holder(each.name) == each.name]
 
-    def _touched(self, trial: Trial, emulator: Emulator | None = None) -> Mapping[str, Contents]:
+    def _touched(self, trial: PreparedRun, emulator: Emulator | None = None) -> Mapping[str, Contents]:
         names = [each.name for each in self.arrays]
         return self.runner.run(trial, emulator, RUN_SECONDS, outputs=names, variables=False).outputs
 

@@ -8,13 +8,14 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from raceproof.dynamic.contents import BrokenAssumptionError
-from raceproof.dynamic.emulator import Run
+from raceproof.dynamic.amplify.result import Amplification
+from raceproof.dynamic.emulator import RunRecord
 from raceproof.dynamic.engine import DynamicEngine
-from raceproof.dynamic.judgement import judge
-from raceproof.dynamic.outcome import Amplification, Outcome
+from raceproof.dynamic.initial_memory import BrokenAssumptionError
+from raceproof.dynamic.launch_values import LaunchConstraints
+from raceproof.dynamic.outcome import ReplayOutcome
+from raceproof.dynamic.replay.findings import judge
 from raceproof.dynamic.runner import Runner
-from raceproof.dynamic.scalars import Constraints
 from raceproof.errors import InputError
 from raceproof.expression import show
 from raceproof.ir.kernel import Kernel
@@ -23,7 +24,7 @@ from raceproof.results import Filling, KernelResult, Witness
 
 if TYPE_CHECKING:
     from raceproof.dynamic.arrays import Array
-    from raceproof.dynamic.witness_file import SavedWitness
+    from raceproof.dynamic.replay.witness_file import SavedWitness
 
 MAX_PADDING = 1 << 28  # bytes before the first that a run touched
 
@@ -42,7 +43,7 @@ class _Session:
         launch, self.defaults = with_defaults(launch, kernel)
         self.engine = DynamicEngine(kernel, launch, rules, self.started + rules.timeout)
 
-    def result(self, outcome: Outcome, reason: str | None) -> KernelResult:
+    def result(self, outcome: ReplayOutcome, reason: str | None) -> KernelResult:
         kernel, verdict = self.engine.kernel, outcome.verdict
         if reason and not re.match(r".*?:\d+: ", reason):
             reason = f"{kernel.location}: {reason}"
@@ -66,7 +67,7 @@ def amplify_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> tuple[Kernel
     if launch.assumptions and not launch.origin and not launch.any_size:
         from raceproof.dynamic.solving import is_contradictory
 
-        if is_contradictory(Constraints(kernel, session.engine.launch)):
+        if is_contradictory(LaunchConstraints(kernel, session.engine.launch)):
             raise InputError("the assumptions contradict each other or the launch")
     amplification = session.engine.amplify(determinism=True)
     outcome, reason = amplification.outcome, amplification.reason
@@ -132,7 +133,7 @@ def _whole_launch(runner: Runner) -> Witness:
     return replace(witness, fillings=tuple(fillings))
 
 
-def _final_arrays(runner: Runner, run: Run, names: set[str], notes: list[str]) -> dict[str, "Array"]:
+def _final_arrays(runner: Runner, run: RunRecord, names: set[str], notes: list[str]) -> dict[str, "Array"]:
     import numpy as np
 
     from raceproof.dynamic.arrays import as_array

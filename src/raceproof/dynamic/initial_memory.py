@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from raceproof.dynamic.emulator import Buffer, Contents, Pattern
-from raceproof.dynamic.scalars import Constraints, Place, Valuation
+from raceproof.dynamic.launch_values import LaunchConstraints, Place, Valuation
 from raceproof.errors import InputError
 from raceproof.expression import Item, show, walk
 from raceproof.ir import instructions as ins
@@ -25,7 +25,7 @@ class BrokenAssumptionError(Exception):
     """A witness cannot be run within what the launch assumes."""
 
 
-class Facts(NamedTuple):
+class ElementFacts(NamedTuple):
     """What holds for every element of an array."""
 
     low: int
@@ -34,16 +34,16 @@ class Facts(NamedTuple):
     sorted: bool
 
 
-class Memory(NamedTuple):
+class InitialMemory(NamedTuple):
     buffers: dict[str, Buffer]
     cells: tuple[Cell, ...]
     lengths: dict[str, int]  # invented contents meet their assumptions from index 0 up to here only
 
 
-class Arrays:
+class LaunchArrays:
     """The arrays of one kernel under one launch."""
 
-    def __init__(self, kernel: Kernel, launch: Launch, points_to: PointsTo, constraints: Constraints) -> None:
+    def __init__(self, kernel: Kernel, launch: Launch, points_to: PointsTo, constraints: LaunchConstraints) -> None:
         self._follows_pointers = any(
             LOADED in points_to.targets(address)
             for instruction in kernel.instructions()
@@ -122,11 +122,11 @@ class Arrays:
                     raise InputError(f"the array given for {part.array} does not fix {show(part)}") from problem
         return items
 
-    def facts(self, values: Valuation) -> dict[str, Facts]:
-        found: dict[str, Facts] = {}
+    def facts(self, values: Valuation) -> dict[str, ElementFacts]:
+        found: dict[str, ElementFacts] = {}
         for fact in self.constraints.facts:
             name, (least, greatest) = self.holder(fact.array), self.constraints.item_bounds[fact.array]
-            known = found.get(name, Facts(least, greatest + 1, False, False))
+            known = found.get(name, ElementFacts(least, greatest + 1, False, False))
             if fact.kind == "range":
                 try:
                     low, high = map(values.of, fact.bounds)
@@ -138,7 +138,7 @@ class Arrays:
             )
         return found
 
-    def memory(self, values: Valuation, cells: tuple[Cell, ...], fillings: tuple[Filling, ...]) -> Memory:
+    def memory(self, values: Valuation, cells: tuple[Cell, ...], fillings: tuple[Filling, ...]) -> InitialMemory:
         """`values` holds the elements of `cells` that assumptions speak of."""
         patterns = {filling.array: Pattern(*filling[1:]) for filling in fillings if filling.array in self.by_name}
         buffers = {name: Buffer(pattern=pattern) for name, pattern in patterns.items()}
@@ -168,9 +168,11 @@ class Arrays:
             for (name, index), value in items.items()
         ]
         every = [*(cell._replace(array=self.holder(cell.array)) for cell in cells), *solved]
-        return Memory(buffers, tuple(dict.fromkeys(cell for cell in every if cell.array not in self.given)), lengths)
+        return InitialMemory(
+            buffers, tuple(dict.fromkeys(cell for cell in every if cell.array not in self.given)), lengths
+        )
 
-    def _check_given(self, name: str, facts: Facts) -> None:
+    def _check_given(self, name: str, facts: ElementFacts) -> None:
         values = self._integers(name)
         problem = None
         if values.size and not facts.low <= int(values.min()) <= int(values.max()) < facts.high:
@@ -182,7 +184,7 @@ class Arrays:
         if problem:
             raise InputError(f"the array given for {name} breaks the assumption {problem}")
 
-    def overran(self, memory: Memory, touched: Mapping[str, Contents]) -> str | None:
+    def overran(self, memory: InitialMemory, touched: Mapping[str, Contents]) -> str | None:
         """An array that the run used beyond the stretch in which its contents meet the assumptions."""
         for name, length in memory.lengths.items():
             start, data = touched.get(name, (0, b""))
@@ -200,12 +202,12 @@ def has_pointers(allocation: Allocation) -> bool:
     return bool(allocation.element and any(field.type.kind == "pointer" for field in allocation.element.fields))
 
 
-def _within(pattern: Pattern, facts: Facts) -> Pattern:
+def _within(pattern: Pattern, facts: ElementFacts) -> Pattern:
     low = min(max(pattern.low, facts.low), facts.high - 1)
     return pattern._replace(low=low, high=min(max(low + pattern.high - pattern.low, low + 1), facts.high))
 
 
-def _distinct(pattern: Pattern, facts: Facts, own: dict[int, int]) -> Pattern:
+def _distinct(pattern: Pattern, facts: ElementFacts, own: dict[int, int]) -> Pattern:
     """Counts upwards, and adds to `own` the swaps that keep its values from occurring twice."""
     low = max(facts.low, 0) if facts.high > 0 and facts.low < -(1 << 30) else facts.low
     high = min(facts.high, low + (1 << 40))
@@ -221,7 +223,7 @@ def _distinct(pattern: Pattern, facts: Facts, own: dict[int, int]) -> Pattern:
     return Pattern("iota", low, high)
 
 
-def _sorted(pattern: Pattern, facts: Facts, own: dict[int, int], width: int) -> tuple[Buffer, int]:
+def _sorted(pattern: Pattern, facts: ElementFacts, own: dict[int, int], width: int) -> tuple[Buffer, int]:
     """Ascends through the elements in `own`. Also gives the length up to which that holds."""
     step = max(pattern.step if pattern.kind != "constant" else 0, facts.distinct)
     high = min(facts.high, 1 << 62)

@@ -5,33 +5,34 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.dynamic.contents import BrokenAssumptionError, has_pointers
+from raceproof.dynamic.amplify.invariance import Invariance
+from raceproof.dynamic.amplify.result import Amplification
+from raceproof.dynamic.amplify.skeleton import Skeleton
 from raceproof.dynamic.effects import orders_by_memory
-from raceproof.dynamic.emulator import Conflict, Divergence, Emulator, Run
-from raceproof.dynamic.invariance import Invariance
-from raceproof.dynamic.judgement import describe
-from raceproof.dynamic.outcome import Amplification, Outcome
-from raceproof.dynamic.runner import Runner, Trial
-from raceproof.dynamic.skeleton import Skeleton
+from raceproof.dynamic.emulator import AccessPair, Divergence, Emulator, ObservedAccess, RunRecord
+from raceproof.dynamic.initial_memory import BrokenAssumptionError, has_pointers
+from raceproof.dynamic.outcome import ReplayOutcome
+from raceproof.dynamic.runner import PreparedRun, Runner
 from raceproof.dynamic.taint import TEXTURES, Input, Inputs
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.launch import DIMENSION_NAMES
-from raceproof.results import Finding, Witness
 
 # Inputs that are not data, for the question of invariance. A run shows whether uninitialised memory is read at all.
 _CONFIGURATION = ("integer", "float", "null", "uninitialised")
 # The rest of the time is kept for a search, in case the launch is too large to finish.
 _PROOF_SHARE = 0.85
 
+Confirm = Callable[[list[AccessPair | Divergence], PreparedRun], ReplayOutcome]
 
-class _Attempt(NamedTuple):
+
+class _SkeletonRun(NamedTuple):
     skeleton: Skeleton
     kept: Inputs
-    run: Run
+    run: RunRecord
 
     @property
-    def conflicts(self) -> list[Conflict | Divergence]:
+    def conflicts(self) -> list[AccessPair | Divergence]:
         valueless = self.skeleton.valueless
         unequal = [
             each for each in self.run.same_value if {each.first.instruction, each.second.instruction} & valueless
@@ -110,7 +111,7 @@ class Amplifier:
         where = "an address" if chain.reaches == "address" else "a branch or synchronisation"
         return f"{chain.steps[-1]}: {source.name} reaches {where}, so no single run is a proof"
 
-    def amplify(self, confirm: Callable[[Witness], Outcome]) -> Amplification:
+    def amplify(self, confirm: Confirm) -> Amplification:
         """`confirm` looks for real findings at a launch, once the skeleton has shown a conflict."""
         known = self.analyse()
         if known.reason:
@@ -131,7 +132,7 @@ class Amplifier:
         if attempt.conflicts:
             return self._refuted(known, attempt, trial, confirm)
         if stop := attempt.run.stop:
-            return replace(known, outcome=Outcome(stopped=str(stop)), reason=str(stop))
+            return replace(known, outcome=ReplayOutcome(stopped=str(stop)), reason=str(stop))
         exchanged = [each.result for each in self.taint.block_of if isinstance(each, ins.WarpOperation) and each.result]
         keeps_exchange = any(self.taint.of(result) <= attempt.kept for result in exchanged)
         if (attempt.run.invented and keeps_exchange) or attempt.run.schedule_dependent:
@@ -140,7 +141,7 @@ class Amplifier:
             )
         return self._proved(known, attempt)
 
-    def _attempt(self, trial: Trial) -> _Attempt:
+    def _attempt(self, trial: PreparedRun) -> _SkeletonRun:
         """Keeps few inputs at first, for the widest claim, and then all that are fixed."""
         required = self.invariance.required
         fixed = frozenset(filter(self._is_fixed, self.taint.inputs))
@@ -156,48 +157,46 @@ class Amplifier:
                 return second
         return attempt
 
-    def _run(self, trial: Trial, kept: Inputs) -> _Attempt:
+    def _run(self, trial: PreparedRun, kept: Inputs) -> _SkeletonRun:
         skeleton = Skeleton(self.invariance, kept)
         # Lock-step would order the two sides of a branch, which the skeleton runs in turn and a warp does not.
         rules = self.runner.rules._replace(warp_sync=self.runner.rules.warp_sync and not skeleton.both_sides)
         tracked = self.determinism or any(each.kind == "uninitialised" for each in kept)
         seconds = _PROOF_SHARE * (self.runner.deadline - time.monotonic())
         run = self.runner.run(trial, Emulator(skeleton.kernel, rules), seconds, track_uninitialised=tracked)
-        return _Attempt(skeleton, kept, run)
+        return _SkeletonRun(skeleton, kept, run)
 
-    def _read_uninitialised(self, attempt: _Attempt) -> Inputs:
+    def _read_uninitialised(self, attempt: _SkeletonRun) -> Inputs:
         return frozenset(
             each
             for each in self.taint.inputs
             if each.kind == "uninitialised" and each.allocation and each.allocation.name in attempt.run.uninitialised
         )
 
-    def _writes(self, attempt: _Attempt, pairs: Iterable[Conflict]) -> list[ins.Instruction]:
+    def _writes(self, attempt: _SkeletonRun, pairs: Iterable[AccessPair]) -> list[ins.Instruction]:
         return [attempt.skeleton.original[side.instruction] for each in pairs for side in (each.first, each.second)]
 
     def _refuted(
-        self, known: Amplification, attempt: _Attempt, trial: Trial, confirm: Callable[[Witness], Outcome]
+        self, known: Amplification, attempt: _SkeletonRun, trial: PreparedRun, confirm: Confirm
     ) -> Amplification:
-        original = attempt.skeleton.original
-        conflicts = attempt.conflicts
-        blocks = tuple(dict.fromkeys(side.block for each in conflicts for side in (each.first, each.second)))
-        outcome = confirm(replace(trial.witness, blocks=blocks))
+        def in_kernel(side: ObservedAccess) -> ObservedAccess:
+            return replace(side, instruction=attempt.skeleton.original[side.instruction])
+
+        conflicts = [
+            replace(each, first=in_kernel(each.first), second=in_kernel(each.second)) for each in attempt.conflicts
+        ]
+        outcome = confirm(conflicts, trial)
         if outcome.findings:
             return replace(known, outcome=outcome, reason="the run is not clean")
         if any(map(orders_by_memory, self.taint.block_of)) or self.runner.rules.warp_sync:
-            place = original[conflicts[0].second.instruction].location
+            place = conflicts[0].second.instruction.location
             means = "lock-step and on data" if self.runner.rules.warp_sync else "locks, flags or tickets"
             reason = f"{place}: the order of this access may rest on {means}, which one run does not prove"
-            return replace(known, outcome=outcome, reason=reason)
-        alarms: dict[object, Finding] = {}
-        for each in conflicts:
-            first, second = (replace(s, instruction=original[s.instruction]) for s in (each.first, each.second))
-            alarm = describe(self.runner, replace(each, first=first, second=second), trial)
-            alarms.setdefault(alarm.key, replace(alarm, confirmed=False, replayed=False))
+            return replace(known, outcome=replace(outcome, alarms=()), reason=reason)
         reason = "accesses conflict for data that may exist, but no data that was tried made them race"
-        return replace(known, outcome=replace(outcome, alarms=tuple(alarms.values())), reason=reason)
+        return replace(known, outcome=outcome, reason=reason)
 
-    def _proved(self, known: Amplification, attempt: _Attempt) -> Amplification:
+    def _proved(self, known: Amplification, attempt: _SkeletonRun) -> Amplification:
         taint, skeleton = self.taint, attempt.skeleton
         equal = self._writes(attempt, attempt.run.same_value)
         followed = [region for region in self.invariance.guards.values() if region not in skeleton.both_sides]
@@ -220,7 +219,7 @@ class Amplifier:
         return replace(
             known,
             proved=True,
-            outcome=Outcome(notes=notes),
+            outcome=ReplayOutcome(notes=notes),
             both_sides=tuple(
                 {region.branch.location[:2]: region.branch.location for region in skeleton.both_sides}.values()
             ),

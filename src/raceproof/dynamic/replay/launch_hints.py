@@ -3,9 +3,9 @@
 The hints need not be exact or complete: every run checks the assumptions themselves.
 """
 
-from raceproof.dynamic.taint import Taint
 from raceproof.expression import Expression, Name, Number, Operation
 from raceproof.ir import instructions as ins
+from raceproof.ir.kernel import Kernel
 from raceproof.ir.values import Constant, Register, Value
 from raceproof.launch import AXES
 
@@ -23,8 +23,7 @@ class _NotAboutTheLaunchError(Exception):
     pass
 
 
-def launch_hints(taint: Taint) -> tuple[Expression, ...]:
-    kernel = taint.kernel
+def launch_hints(kernel: Kernel) -> tuple[Expression, ...]:
     parameters = {each.register: each.name for each in kernel.parameters if each.register.type.kind == "int"}
     definition = {each.result: each for each in kernel.instructions() if each.result}
 

@@ -1,6 +1,6 @@
 """Concrete sizes, scalar arguments and single array elements that satisfy a launch's assumptions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from math import prod
 from typing import NamedTuple
@@ -36,7 +36,7 @@ def integer_range(kind: Type, signed: bool) -> tuple[int, int]:
     return low, low + (1 << kind.bits) - 1
 
 
-class Constraints:
+class LaunchConstraints:
     """A launch as relations over bounded integers."""
 
     def __init__(self, kernel: Kernel, launch: Launch) -> None:
@@ -116,17 +116,3 @@ class Constraints:
 
     def _given(self, axis: str) -> bool:
         return all(len(set(self.bounds[f"{variable}.{axis}"])) == 1 for variable in ("blockDim", "gridDim"))
-
-    def solve(
-        self, needed: Valuation, wished: Mapping[str, int], hints: tuple[Expression, ...] = ()
-    ) -> Valuation | None:
-        """Values that include `needed`, and are near `wished` and meet `hints` if they can. None if none was found."""
-        fixed = self.fixed()
-        near = {name: min(max(wished.get(name, 1), low), high) for name, (low, high) in self.bounds.items()}
-        guess = Valuation(near | fixed.names | needed.names, fixed.items | needed.items)
-        if self.holds(guess) and all(map(guess.satisfies, hints)) and not (self.facts and guess.items):
-            return guess
-        from raceproof.dynamic.solving import solve
-
-        found = solve(self, needed, near, hints)
-        return found if found and self.holds(found) else None

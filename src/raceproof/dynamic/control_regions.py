@@ -10,7 +10,7 @@ from raceproof.ir.values import Value
 
 
 @dataclass(eq=False)
-class Region:
+class ControlRegion:
     head: ins.Block
     branch: ins.Branch
     end: ins.Block | None  # None: the sides meet only at the kernel's end
@@ -26,7 +26,7 @@ class Region:
         return {value for source, value in phi.incoming if source is self.head or source in self.blocks}
 
 
-def find_regions(kernel: Kernel, matters: Callable[[ins.Instruction], bool]) -> dict[ins.Block, Region]:
+def find_regions(kernel: Kernel, matters: Callable[[ins.Instruction], bool]) -> dict[ins.Block, ControlRegion]:
     """A side that does nothing that `matters` before it aborts the launch is no alternative, so it controls nothing."""
     flow = Flow(kernel)
     aborting: set[ins.Block] = set()
@@ -55,12 +55,12 @@ def find_regions(kernel: Kernel, matters: Callable[[ins.Instruction], bool]) -> 
                 if block is not end and block not in inside:
                     inside.add(block)
                     pending += successors[block]
-            region = regions[head] = Region(head, branch, end, inside, {end} if end else set())
+            region = regions[head] = ControlRegion(head, branch, end, inside, {end} if end else set())
             region.joins |= inside if region.is_loop else _joins(region, flow)
     return regions
 
 
-def _joins(region: Region, flow: Flow) -> set[ins.Block]:
+def _joins(region: ControlRegion, flow: Flow) -> set[ins.Block]:
     """Labels each block with the last point at which paths from the branch parted or met."""
     if any(flow.rank[block] < flow.rank[region.head] for block in region.blocks):
         return region.blocks  # a side goes round an outer loop, so no single pass can label it

@@ -1,0 +1,128 @@
+"""Runs a witness again and again, with other contents and schedules, until a race shows."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import prod
+
+from raceproof.dynamic.emulator import AccessPair, Divergence
+from raceproof.dynamic.initial_memory import BrokenAssumptionError
+from raceproof.dynamic.outcome import ReplayOutcome
+from raceproof.dynamic.replay import guesses
+from raceproof.dynamic.replay.findings import describe, judge
+from raceproof.dynamic.runner import PreparedRun, Runner
+from raceproof.errors import UndecidedError
+from raceproof.ir import instructions as ins
+from raceproof.results import Filling, Finding, Witness
+
+Lines = frozenset[tuple[str, int]]
+
+SMALL_LAUNCH = 1 << 14  # threads
+# A guess may send the kernel into a very long loop, so guesses get less time than a witness as it was given.
+GUESS_SECONDS = 0.5
+SEARCH_SECONDS = 3.0
+WITNESS_SECONDS = 5.0
+_LONG_SHARE = 0.8
+
+
+class RaceSearch:
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+
+    @cached_property
+    def _fillings(self) -> list[tuple[Filling, ...]]:
+        return guesses.fillings(self.runner.taint, self.runner.arrays.inventable())
+
+    def replay(self, witness: Witness, lines: Lines | None = None) -> ReplayOutcome:
+        """Runs a witness, with other fills and schedules until a finding at `lines` (or any, if None) shows."""
+        return self._try(self._variants(witness), lines, WITNESS_SECONDS)
+
+    def replay_at_length(self, witness: Witness, lines: Lines) -> ReplayOutcome:
+        """One run with most of the time that is left, for a finding that comes late in a long launch."""
+        whole = prod(witness.grid) <= SMALL_LAUNCH // prod(witness.block)
+        run = replace(witness, fillings=witness.fillings or self._fillings[0], blocks=() if whole else witness.blocks)
+        return self._try([run], lines, _LONG_SHARE * (self.runner.deadline - time.monotonic()))
+
+    def search(self) -> ReplayOutcome:
+        """Tries a few small launches and contents that honour the launch."""
+        return self._try(self._small_launches(), None, GUESS_SECONDS)
+
+    def confirm(self, conflicts: Sequence[AccessPair | Divergence], prepared: PreparedRun) -> ReplayOutcome:
+        """Looks in the kernel itself for what a run of its skeleton showed. What does not show stays an alarm."""
+        blocks = tuple(dict.fromkeys(side.block for each in conflicts for side in (each.first, each.second)))
+        outcome = self.replay(replace(prepared.witness, blocks=blocks))
+        if outcome.findings:
+            return outcome
+        alarms: dict[object, Finding] = {}
+        for each in conflicts:
+            alarm = describe(self.runner, each, prepared)
+            alarms.setdefault(alarm.key, replace(alarm, confirmed=False, replayed=False))
+        return replace(outcome, alarms=tuple(alarms.values()))
+
+    def _variants(self, witness: Witness) -> Iterator[Witness]:
+        first = witness if witness.fillings else replace(witness, fillings=self._fillings[0])
+        whole = witness.blocks and len(witness.blocks) < prod(witness.grid) <= SMALL_LAUNCH // prod(witness.block)
+        yield first
+        if whole:
+            yield replace(first, blocks=())  # at once, since the chosen blocks may be waiting for the others
+        yield replace(first, order="reverse")
+        shuffled = replace(first, order="shuffled", blocks=() if whole else first.blocks)
+        if any(isinstance(each, ins.PhaseBarrier | ins.NamedBarrier) for each in self.runner.kernel.instructions()):
+            yield shuffled  # at counting barriers the schedule matters more than the data
+        for index, fillings in enumerate(self._fillings[1:]):
+            yield replace(witness, fillings=fillings, order="reverse" if index % 3 == 2 else "forward")
+        yield shuffled
+        if whole:
+            yield from (replace(first, blocks=(), fillings=fillings) for fillings in self._fillings[:3])
+
+    def _small_launches(self) -> Iterator[Witness]:
+        chosen: list[Witness] = []
+        for index, wished in enumerate(guesses.launches(self.runner.kernel, self.runner.fixed.names)):
+            witness = self.runner.choose(wished, 0.5 if index % 2 else 1.0)
+            if witness:
+                blocks = guesses.telling_blocks(witness.grid, SMALL_LAUNCH // prod(witness.block))
+                witness = replace(witness, blocks=blocks, fillings=self._fillings[0])
+                if witness not in chosen:
+                    chosen.append(witness)
+                    yield witness
+        for witness in chosen[:2]:
+            yield from self._variants(witness)
+
+    def _try(self, witnesses: Iterable[Witness], lines: Lines | None, first_seconds: float) -> ReplayOutcome:
+        findings: dict[object, Finding] = {}
+        alarms: dict[object, Finding] = {}
+        notes: dict[str, None] = {}
+        stopped: str | None = "no launch was found that meets the assumptions"
+        tried: list[Witness] = []
+        give_up, voided, too_long = self.runner.deadline, False, False
+        try:
+            for witness in witnesses:
+                if time.monotonic() > give_up:
+                    stopped = stopped if tried else "the time limit was reached"
+                    break
+                if witness in tried:
+                    continue
+                trial = self.runner.prepare(witness)
+                run = self.runner.run(trial, seconds=GUESS_SECONDS if tried else first_seconds, sought=lines or ())
+                outcome = judge(self.runner, trial, run)
+                if not tried:
+                    give_up, stopped = min(give_up, time.monotonic() + SEARCH_SECONDS), outcome.stopped
+                    voided = run.stop is not None and run.stop.kind == "assumption"
+                tried.append(witness)
+                too_long |= run.stop is not None and run.stop.kind == "time"
+                stopped = stopped if outcome.stopped else None
+                if any(each.key not in findings for each in outcome.findings):
+                    notes |= dict.fromkeys(outcome.notes)
+                for kept, found in ((findings, outcome.findings), (alarms, outcome.alarms)):
+                    for finding in found:
+                        kept.setdefault(finding.key, finding)
+                if any(lines in (None, each.lines) or each.kind == "divergence" for each in outcome.findings):
+                    break
+        except BrokenAssumptionError as problem:
+            stopped = stopped if tried else f"the witness was not run: {problem}"
+            voided |= not tried
+        except UndecidedError as problem:
+            stopped = str(problem)
+        open_alarms = tuple(alarm for key, alarm in alarms.items() if key not in findings)
+        return ReplayOutcome(tuple(findings.values()), tuple(notes), stopped, open_alarms, voided, too_long)
