@@ -161,6 +161,7 @@ class _Analyser:
         # Ordering that the queries leave out can only remove races, so proofs stand but alarms need a replay.
         self.orders_more = (
             rules.warp_sync
+            or self.ordering.may_chain_warp_barriers
             or bool(protocol.markers(ins.Fence, ins.NamedBarrier, ins.PhaseBarrier, ins.WarpOperation))
             or any(
                 touch.asynchronous or touch.is_row or (touch.atomicity and touch.atomicity.order != "relaxed")

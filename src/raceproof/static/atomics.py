@@ -8,7 +8,7 @@ from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.values import Allocation, Type
 from raceproof.static.logic.arithmetic import Width, modulo, wrap
 from raceproof.static.logic.booleans import all_of, any_of, at_most, equal, less, negate
-from raceproof.static.logic.rewriting import Substitution
+from raceproof.static.logic.rewriting import Substitution, in_domain
 from raceproof.static.logic.terms import FALSE, ONE, TRUE, ZERO, Term, constant, multiply, subterms
 from raceproof.static.pairs import Pair, Side
 from raceproof.static.phases import Instance
@@ -32,7 +32,9 @@ class Stop(NamedTuple):
 
     @property
     def reached(self) -> Term:
-        return self.value(self.event.reached)
+        """This execution happens: its thread and rounds exist, and they pass the guards."""
+        variables = (each for each in self.event.variables if not each.is_constant)
+        return all_of(self.value(self.event.reached), *(in_domain(each, self.value(each)) for each in variables))
 
     @property
     def instance(self) -> Instance:

@@ -64,6 +64,13 @@ class Ordering:
     def _whole_warp(self) -> Phases:
         return self._phases(lambda meeting: meeting.orders and (not meeting.mask or is_full(meeting.mask)))
 
+    @property
+    def may_chain_warp_barriers(self) -> bool:
+        """Whether a third lane may pass order on between two threads that share no barrier. No query follows that."""
+        masks = [each.mask for each in self.protocol.meetings if each.orders and each.mask]
+        may_exit = not all(self.block.is_uniform(barrier, ("thread",)) for barrier in self.block.chosen)
+        return bool(masks) and (may_exit or not all(map(is_full, masks)))
+
     @cached_property
     def warp_barriers_passed(self) -> Tally:
         return Tally(self.protocol, self.warp.chosen)

@@ -27,10 +27,16 @@ class Event:
     position: int = 0
     block: ins.Block | None = None
     rounds: tuple[Term, ...] = ()  # of each source loop around it, unrolled ones included
+    indices: tuple[Term, ...] = ()  # threadIdx and blockIdx
 
     @property
     def counters(self) -> tuple[Term, ...]:
         return tuple(loop.counter for loop in self.loops)
+
+    @property
+    def variables(self) -> tuple[Term, ...]:
+        """What tells one execution of it from another."""
+        return self.indices + self.counters
 
     @cached_property
     def reached(self) -> Term:

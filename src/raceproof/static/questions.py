@@ -195,7 +195,7 @@ def wieldy(condition: Term) -> Term:
 
 def _is_unwieldy(test: Term) -> bool:
     guessed = [symbol for symbol in approximations(test) if symbol.role == "opaque"]
-    return bool(guessed) and (test.size > _MAX_TEST_SIZE or any(symbol.define for symbol in guessed))
+    return bool(guessed) and (test.size > _MAX_TEST_SIZE or any(symbol.definition for symbol in guessed))
 
 
 def _statement(fact: Fact) -> Term:

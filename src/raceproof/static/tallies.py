@@ -8,7 +8,6 @@ from raceproof.static.logic.booleans import (
     choose,
     equal,
     given,
-    implies,
     less,
     negate,
     within,
@@ -76,7 +75,7 @@ def _sum(loop: Repeat, each: Term) -> Term:
     def fact(total: Term) -> Term:
         step = equal(total, at(total, counter, counter - 1) + at(each, counter, counter - 1))
         bounded = within(total, counter * each.low, counter * each.high)
-        return implies(within(counter, 0, counter.high), all_of(bounded, any_of(equal(counter, 0), step)))
+        return all_of(bounded, any_of(equal(counter, 0), step))
 
     name = f"steps in earlier rounds at line {loop.instruction.location.line}"
     return define(Symbol(name, "opaque", 0, _MAX_TALLY), each.variables, fact)

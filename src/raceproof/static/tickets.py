@@ -209,6 +209,8 @@ class Tickets:
         depth, first_thread = len(store.loops), self._protocol.symbols.pinned_thread(store.guard)
         if not first_thread or not all(loop.lanes_agree for loop in store.loops):
             return None
+        if first_thread(store.offset) is not touch.offset:
+            return None  # it clears its own counter, and other threads use others
         if any(each.position < store.position or each.loops[:depth] != store.loops for each in [touch, *updates]):
             return None
         readers = [touch] if touch.atomicity else [each for each in self._loads if each.allocation is touch.allocation]

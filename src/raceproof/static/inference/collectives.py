@@ -29,7 +29,7 @@ def barrier(thread: Thread, instruction: ins.Barrier) -> Word | None:
     thread.emit(Meeting(instruction=instruction, scope=instruction.scope))
     in_step = all(loop.lanes_agree for loop in thread.loops)
     thread.memory.end_phase(
-        thread.relevance.allocations if in_step else set(), all_of(*(loop.guard for loop in thread.loops))
+        thread.relevance.allocations if in_step else set(), thread.guard, all_of(*(loop.guard for loop in thread.loops))
     )
     if instruction.reduction is None:
         return None

@@ -23,7 +23,7 @@ from raceproof.static.logic.arithmetic import wrap
 from raceproof.static.logic.booleans import all_of, any_of, conjuncts, given, negate, within
 from raceproof.static.logic.rewriting import Substitution, at
 from raceproof.static.logic.terms import FALSE, TRUE, Symbol, Term, constant, variable
-from raceproof.static.protocol import Protocol, Repeat
+from raceproof.static.protocol import Protocol, Repeat, Touch
 from raceproof.static.solving.backend import OutOfTimeError
 from raceproof.static.symbols import Symbols
 
@@ -227,9 +227,11 @@ class _Evaluator:
         memory.history = history
         loop.continues = any_of(*(edge.guard for edge in back))
         loop.tests = [trips.loop_test(test, counter) for test in conjuncts(loop.continues)]
-        loop.last_round = trips.last_round(loop, always_ends, lambda: FALSE if probing else loop.reached)
+        loop.last_round = trips.last_round(loop, always_ends, lambda: FALSE if probing else self._assume_it_ends(loop))
         wrapping = {each: value for each, value in values.items() if trial.is_counter(each) and not each.never_wraps}
         in_range = all_of(*(within(value.term, each.width.low, each.width.high) for each, value in wrapping.items()))
+        if in_range is not TRUE and _tests_access_memory(loop, out):
+            thread.assumptions.add("no loop test accesses memory with a wrapped counter")
         reduced = butterflies.after_loop(thread, loop, {each.register: each.first for each in values})
         self._leave(region, loop, in_range, {each.register for each in values})
         thread.registers.update(reduced)
@@ -241,6 +243,12 @@ class _Evaluator:
                 for edge in trial.exits
             ]
         return _exits([edge._replace(guard=at(edge.guard, counter, loop.last_round)) for edge in out], guard)
+
+    def _assume_it_ends(self, loop: Repeat) -> Term:
+        """Data could always end a loop that depends on it, so that only the others need the assumption listed."""
+        if not loop.continues.has_applications:
+            self.thread.assumptions.add(f"the loop at line {loop.instruction.location.line} ends")
+        return loop.reached
 
     def _leave(self, region: Region, loop: Repeat, in_range: Term, carried: set[Register]) -> None:
         """Gives the registers their values of the last round, in which a counter may have wrapped."""
@@ -254,6 +262,13 @@ class _Evaluator:
                 unknown = thread.private("a value after a wrap", natural_width(register.type))
                 last = word(last.term) if register in carried else select(at_the_end(in_range), last, unknown)
             thread.registers[register] = last
+
+
+def _tests_access_memory(loop: Repeat, exits: list[Edge]) -> bool:
+    """Whether a round makes an access before its first way out, as it still does when it leaves by wrapping."""
+    first_exit = all_of(*(edge.guard for edge in exits[:1]))
+    accesses = (each for each in loop.body if isinstance(each, Touch | Repeat))
+    return any(all_of(each.guard, first_exit) is not FALSE for each in accesses)
 
 
 def _split(edges: list[Edge], header: ins.Block) -> tuple[list[Edge], list[Edge]]:

@@ -7,15 +7,16 @@ fails has a race, and the first race of a run is found from values that were rig
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.values import Allocation, Type
 from raceproof.static.inference.words import Word, select, word
 from raceproof.static.logic.arithmetic import Width, floor_divide
-from raceproof.static.logic.booleans import all_of, any_of, equal, given, implies, less, negate, within
-from raceproof.static.logic.rewriting import Substitution
-from raceproof.static.logic.terms import FALSE, TRUE, ZERO, Symbol, Term, apply, constant
+from raceproof.static.logic.booleans import all_of, any_of, at_most, equal, given, implies, negate, within
+from raceproof.static.logic.rewriting import Substitution, define, in_domain
+from raceproof.static.logic.terms import FALSE, TRUE, ZERO, Symbol, Term, apply, constant, variable
 from raceproof.static.symbols import Symbols, value_width
 
 _MAX_CANDIDATES = 20
@@ -42,7 +43,7 @@ class History(NamedTuple):
     latest: Written | None = None
     settled: Written | None = None  # as all threads of the block saw it at the last barrier
     own: tuple[Written, ...] = ()  # the thread's stores since then
-    mingled: bool = False  # other threads' stores may be ordered among those
+    mingled: Term = FALSE  # under this, other threads' stores may be ordered among those, whatever their place
 
 
 class Memory:
@@ -69,24 +70,33 @@ class Memory:
         for allocation in self._symbols.pointers.written:
             for each in [allocation] if allocation is not LOADED else [LOADED, *self._symbols.kernel.allocations]:
                 if each.space != "local" and may_alias(each, allocation) and not each.immutable:
-                    self.history[each] = self._of(each)._replace(latest=Written(None, EVERYWHERE), mingled=True)
+                    self.history[each] = self._of(each)._replace(latest=Written(None, EVERYWHERE), mingled=TRUE)
 
-    def end_phase(self, wanted: set[Allocation], entered: Term) -> None:
+    def end_phase(self, wanted: set[Allocation], guard: Term, entered: Term) -> None:
         """At a barrier the other threads' stores at earlier statements become visible.
 
-        For the `wanted` shared arrays they are kept where the storing thread can be named. `entered` holds for a
-        thread that is in the loops around the barrier.
+        For the `wanted` shared arrays they are kept where the storing thread can be named. `guard` is the barrier's,
+        and `entered` holds for a thread that is in the loops around it.
         """
+        here = all_of(guard, entered)
+        all_arrive = all(term.symbol.role != "thread" for term in here.variables)
         for allocation, history in list(self.history.items()):
-            if history.own or history.mingled:
-                latest = history.settled
-                unambiguous = len(history.own) <= (1 if history.mingled else _MAX_CANDIDATES)
-                if allocation.space == "shared" and allocation in wanted and unambiguous:
-                    for entry in history.own:
-                        latest = replace(self._as_seen_by_all(entry, entered), earlier=latest)
-                else:
-                    latest = Written(None, EVERYWHERE)
-                self.history[allocation] = History(latest, latest)
+            mingled = given(history.mingled, here) is not FALSE
+            if not (history.own or mingled):
+                continue
+            # A lock or a named barrier can order two stores either way, or bring one in from a thread that has left.
+            unambiguous = all_arrive and len(history.own) <= 1 if mingled else len(history.own) <= _MAX_CANDIDATES
+            latest = history.settled
+            if allocation.space == "shared" and allocation in wanted and unambiguous:
+                for entry in history.own:
+                    latest = replace(self._as_seen_by_all(entry, entered), earlier=latest)
+            else:
+                latest = Written(None, EVERYWHERE)
+            # Where the barrier is skipped, the phase goes on.
+            still_mingled = all_of(history.mingled, negate(guard))
+            if still_mingled is not FALSE:
+                latest = Written(latest, EVERYWHERE, still_mingled)
+            self.history[allocation] = History(latest, latest, (), still_mingled)
 
     def _as_seen_by_all(self, entry: Written, entered: Term) -> Written:
         symbols, read, guard = self._symbols, entry.read, all_of(entry.guard, entered)
@@ -104,7 +114,7 @@ class Memory:
 
             return Written(None, entry.span, pinned(guard), pinned(entry.offset), entry.size, read_pinned)
         rank, start = symbols.rank, entry.offset - symbols.rank * entry.size
-        if rank is not symbols.thread[0] or rank in start.variables:
+        if rank is not symbols.thread[0] or rank.is_constant or rank in start.variables:
             return Written(None, entry.span)
 
         def read_row(gap: Term, kind: Type) -> Word | None:
@@ -113,7 +123,7 @@ class Memory:
 
         def written(gap: Term) -> Term:
             writer = floor_divide(gap, entry.size)
-            return all_of(less(writer, symbols.block_size[0]), Substitution({rank: writer})(guard))
+            return all_of(in_domain(rank, writer), Substitution({rank: writer})(guard))
 
         return Written(None, entry.span, TRUE, start, entry.size * (rank.high + 1), read_row, written)
 
@@ -153,11 +163,12 @@ class Memory:
         candidates: list[tuple[Term, Word | None]] = []
         while entry and len(candidates) < _MAX_CANDIDATES:
             if offset.low < entry.span[1] and entry.span[0] < offset.high + loaded.size:
-                if entry.read is None:
-                    break
                 gap = offset - entry.offset
-                hit = given(all_of(entry.guard, within(gap, 1 - loaded.size, entry.size - 1)), known)
+                overlaps = within(gap, 1 - loaded.size, entry.size - 1) if entry.read else TRUE
+                hit = given(all_of(entry.guard, overlaps), known)
                 if hit is not FALSE:
+                    if entry.read is None:
+                        break
                     whole = gap.stride % loaded.size == 0 and entry.size % loaded.size == 0
                     value = entry.read(gap, loaded) if whole else None
                     hit = all_of(hit, entry.covers(gap)) if value and entry.covers else hit
@@ -204,9 +215,12 @@ class Memory:
                 f"{allocation.name}[]", "defined" if listed else "opaque", min(rows.values()), max(rows.values())
             )
             if listed:
-                symbol.define = lambda read: implies(
-                    within(read.args[0], 0, len(data) - size),
-                    any_of(*(all_of(equal(read.args[0], start), equal(read, value)) for start, value in rows.items())),
-                )
+                place = variable(Symbol("offset", "auxiliary", 0, max(*rows, size), size))
+                define(symbol, [place], partial(_is_listed, rows, place))
             self._tables[allocation, loaded] = symbol
         return word(apply(self._tables[allocation, loaded], [offset]))
+
+
+def _is_listed(rows: dict[int, int], offset: Term, value: Term) -> Term:
+    listed = any_of(*(all_of(equal(offset, start), equal(value, entry)) for start, entry in rows.items()))
+    return implies(at_most(offset, max(rows)), listed)

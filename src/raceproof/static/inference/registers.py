@@ -104,9 +104,20 @@ def cast(thread: Thread, instruction: ins.Cast, result: Type) -> Word:
             return value.read(Width(source.bits, instruction.op == "sext"))
         case "trunc" if result.bits < 32:
             return value.read(Width(result.bits, value.low < 0 and result.bits > 1))
+        case "trunc":
+            return _truncated(value, Width(result.bits, thread.relevance.is_read_signed(instruction.result)))
         case "from_window":
             return word(unwrapped(value.term, 32), 0, MAX_ADDRESS)
     return value
+
+
+def _truncated(value: Word, width: Width) -> Word:
+    """Dropping high bits is no sum or product, so no default lets the value be taken to fit."""
+    if any(part.symbol.role == "address" and part.symbol.subject.space == "shared" for part in value.term.variables):
+        return value  # a shared address has no high bits
+    other_reading = Width(width.bits, not width.signed)
+    loses_nothing = other_reading.low <= value.low and value.high <= other_reading.high
+    return value if loses_nothing else value.read(width, of_index=False)
 
 
 def offset(thread: Thread, instruction: ins.Offset) -> Word:

@@ -1,7 +1,7 @@
 """Which registers can affect an address, a branch or an assumption. Precision matters only for these."""
 
 from collections import defaultdict
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
@@ -22,6 +22,7 @@ def _steering(instruction: ins.Instruction) -> list[Value | None]:
 
 class Relevance:
     def __init__(self, kernel: Kernel, pointers: PointsTo) -> None:
+        self._kernel = kernel
         self.registers: set[Register] = set()
         self.allocations: set[Allocation] = set()  # those whose integers are read into such registers
         self.definitions = {each.result: each for each in kernel.instructions() if each.result}
@@ -47,6 +48,23 @@ class Relevance:
                 if definition := self.definitions.get(value):
                     pending += definition.operands()
                     readers.append(definition)
+
+    def is_read_signed(self, register: Value | None) -> bool:
+        """The IR's integers have no sign, so this takes the variable's, or else that of the first use that has one."""
+        return self._signs.get(register, True)
+
+    @cached_property
+    def _signs(self) -> dict[Value | None, bool]:
+        signs: dict[Value | None, bool] = {}
+        for each in self._kernel.instructions():
+            match each:
+                case ins.Bind():
+                    signs[each.value] = each.signed
+                case ins.Cast("zext" | "sext"):
+                    signs.setdefault(each.value, each.op == "sext")
+                case ins.Compare(op) | ins.Binary(op) if op[0] == "u" or op == "lshr":
+                    signs.setdefault(each.left, False)
+        return signs
 
 
 # Inference is repeated under refined launches, but the kernel stays the same.

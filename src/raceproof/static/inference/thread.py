@@ -65,7 +65,7 @@ class Thread:
     def emit(self, event: AnyEvent, guard: Term | None = None) -> AnyEvent:
         event.guard = guard or self.guard
         event.loops, event.rounds, event.block = self.loops, self.rounds, self.block
-        event.position = next(self._positions)
+        event.position, event.indices = next(self._positions), (*self.symbols.thread, *self.symbols.block)
         self.events.append(event)
         return event
 

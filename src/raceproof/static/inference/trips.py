@@ -146,8 +146,8 @@ def first_failure(test: Term, counter: Term) -> Term | None:
     )
 
 
-def last_round(loop: Repeat, always_ends: bool, entered: Callable[[], Term]) -> Term:
-    """A loop that may be endless is taken to end where `entered` holds: nothing after it happens otherwise."""
+def last_round(loop: Repeat, always_ends: bool, taken_to_end: Callable[[], Term]) -> Term:
+    """The round in which a thread leaves. `taken_to_end` says where a loop that may be endless is assumed not to be."""
     counter, closed = loop.counter, constant(loop.counter.high)
     if counter.is_constant:
         return ZERO
@@ -173,8 +173,13 @@ def last_round(loop: Repeat, always_ends: bool, entered: Callable[[], Term]) -> 
         int(at(loop.continues, counter, 0) is TRUE),
         counter.high,
     )
-    return define(
-        symbol,
-        loop.continues.variables - {counter},
-        lambda result: implies(TRUE if always_ends else entered(), at(leaves, counter, result)),
-    )
+
+    def fact(result: Term) -> Term:
+        if not always_ends:
+            return implies(taken_to_end(), at(leaves, counter, result))
+        # The bound was found for threads that run the loop. For any other, the fact must still be satisfiable.
+        is_last = all_of(equal(counter, counter.high), at(loop.continues, counter, counter.high))
+        stops = any_of(negate(loop.continues), is_last)
+        return at(all_of(stops, *(test.earlier for test in loop.tests)), counter, result)
+
+    return define(symbol, loop.continues.variables - {counter}, fact)

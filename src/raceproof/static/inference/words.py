@@ -193,7 +193,7 @@ def select(condition: Term, if_true: Word, if_false: Word) -> Word:
 
 def as_index(offset: Term) -> tuple[Term, Term]:
     """The offset with its sums and products of open sizes taken to fit their types, and the fact that they do."""
-    computed = offset.op == "wrap" and offset.data[1] and offset.args[0].op not in ("variable", "apply")
+    computed = offset.op == "wrap" and offset.data[1] and offset.args[0].op not in ("variable", "apply", "wrap")
     if computed and any(term.symbol.open_size for term in offset.variables):
         inner, fits = as_index(offset.args[0])
         return inner, all_of(fits, within(inner, offset.low, offset.high))

@@ -214,7 +214,8 @@ def wrap(term: Term, width: Width, of_index: bool = False) -> Term:
     if width.wrapped(high) - width.wrapped(low) == high - low:
         return term + (width.wrapped(low) - low)
     # A plain value has no sum to fit, so both kinds of wrap are one term.
-    of_index |= term.op == "variable" and width.bits >= 32 and term.symbol.role == "argument"
+    is_argument = term.op == "variable" and term.symbol.role == "argument"
+    of_index |= is_argument and width.bits >= 32 and term.high - term.low < 1 << width.bits
     return atom("wrap", (term,), (width, of_index), width.low, width.high, gcd(term.stride, 1 << width.bits))
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 
 from raceproof.static.logic import arithmetic, booleans
 from raceproof.static.logic.terms import (
+    FALSE,
     ONE,
     TRUE,
+    Definition,
     Symbol,
     Term,
     apply,
@@ -101,21 +103,47 @@ def replacing(term: Term, parts: Mapping[Term, Term]) -> Term:
     return done[term]
 
 
+def in_domain(variable: Term, value: Term) -> Term:
+    """Whether the variable can take the value.
+
+    Terms are simplified by their variables' bounds, so one that is moved to round -1 or to thread 256 of 256 means
+    nothing. Whatever is asserted of such a term must be guarded by this.
+    """
+    symbol = variable.symbol
+    if value is variable and symbol.ceiling is None:
+        return TRUE
+    return booleans.all_of(
+        booleans.within(value, symbol.low, symbol.high),
+        booleans.at_most(value, symbol.ceiling or symbol.high),
+        booleans.equal(arithmetic.modulo(value, symbol.stride), 0),
+        booleans.any_of(*(booleans.equal(value, choice) for choice in symbol.choices)) if symbol.choices else TRUE,
+    )
+
+
 def define(symbol: Symbol, parameters: Iterable[Term], fact: Callable[[Term], Term]) -> Term:
     """Applies a new function to the variables, and records what holds of its result for all their values."""
     variables = in_order(parameters)
     result = apply(symbol, variables)
-    symbol.define = lambda other: Substitution(dict(zip(variables, other.args, strict=True)))(fact(result))
+    symbol.definition = Definition(variables, cache(lambda: fact(result)))
     return result
 
 
+def _instance(definition: Definition, arguments: tuple[Term, ...]) -> Term:
+    replacements = dict(zip(definition.parameters, arguments, strict=True))
+    applies = booleans.all_of(*(in_domain(parameter, argument) for parameter, argument in replacements.items()))
+    return TRUE if applies is FALSE else booleans.implies(applies, Substitution(replacements)(definition.fact()))
+
+
 def definitions(*roots: Term, depth: int = 3) -> Term:
-    """What is known of the functions in the terms. Definitions can recur, and leaving some out is sound."""
+    """What is known of the functions in the terms. This is the only way in which a definition enters a query.
+
+    Definitions can recur, and leaving some out is sound.
+    """
     known: set[Term] = set()
     found = TRUE
     for _ in range(depth):
         applications = [term for term in subterms(*roots, known=known) if term.op == "apply"]
-        roots = tuple(term.symbol.define(term) for term in applications if term.symbol.define)
+        roots = tuple(_instance(term.symbol.definition, term.args) for term in applications if term.symbol.definition)
         found = booleans.all_of(found, *roots)
     return found
 

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import count
 from math import gcd
 from operator import attrgetter
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 Role = Literal[
     "thread",  # threadIdx
@@ -26,6 +26,13 @@ Role = Literal[
 ]
 
 
+class Definition(NamedTuple):
+    """What holds of a function's result, for all values that its parameters can take."""
+
+    parameters: tuple["Term", ...]  # variables
+    fact: "Callable[[], Term]"  # built only when a query needs it
+
+
 @dataclass(eq=False)
 class Symbol:
     """A variable, or a function if it is applied. Functions are shared by all threads."""
@@ -39,7 +46,7 @@ class Symbol:
     choices: tuple[int, ...] = ()  # all its values, if they are few
     ceiling: "Term | None" = None  # an upper bound that is tighter than `high`
     product_limits: list[tuple[frozenset["Term"], int]] = field(default_factory=list)
-    define: "Callable[[Term], Term] | None" = None  # what is known of an application
+    definition: "Definition | None" = None
     subject: Any = None  # the allocation or instruction that it stands for
     variable: str | None = None  # the source variable that first holds it
 
