@@ -33,9 +33,9 @@ from raceproof.expression import parse
 from raceproof.frontend import CompileOptions
 from raceproof.launch import Launch, with_defaults
 from raceproof.project import Check, Request, discover, plan, prepare
+from raceproof.smt.solving.solver import Solver
+from raceproof.smt.terms import forget_terms
 from raceproof.static.analysis import ContradictionError, analyse
-from raceproof.static.logic.terms import forget_terms
-from raceproof.static.solving.solver import Solver
 
 SAMPLES = (
     "vectorAdd", "matrixMul", "transpose", "scan", "reduction", "threadFenceReduction", "shfl_scan",

@@ -12,8 +12,8 @@ from statistics import mean, median
 from typing import NamedTuple
 from unittest.mock import patch
 
-from raceproof.static.inference import evaluation, recurrences
-from raceproof.static.inference.trial import Trial
+from raceproof.static.protocol.inference import evaluation, recurrences
+from raceproof.static.protocol.inference.trial import Trial
 from tables.plot import write_plot
 from tables.runner import Result, Runner, assuming, described, present, print_table, tally
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from raceproof.dynamic import DynamicEngine, ReplayOutcome
 from raceproof.results import Finding, FindingKey, Witness
+from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.static.alarms import Alarm
 from raceproof.static.analysis import MAX_ALARMS
-from raceproof.static.solving.backend import OutOfTimeError
 
 _RETRIED_ALARMS = 3
 

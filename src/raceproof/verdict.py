@@ -13,12 +13,12 @@ from raceproof.expression import Expression, show
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules, validate, with_defaults
 from raceproof.results import Finding, KernelResult, Verdict
+from raceproof.smt.solving.backend import OutOfTimeError
+from raceproof.smt.solving.solver import Solver
+from raceproof.smt.terms import forget_terms
 from raceproof.static.alarms import Alarm
 from raceproof.static.analysis import MAX_ALARMS, Analysis, ContradictionError, analyse
 from raceproof.static.conditions import find_conditions
-from raceproof.static.logic.terms import forget_terms
-from raceproof.static.solving.backend import OutOfTimeError
-from raceproof.static.solving.solver import Solver
 
 # The rest of the time is kept for replays, so that a slow proof does not cost a race that a run would show.
 _STATIC_SHARE = 0.7

@@ -5,8 +5,8 @@ import os
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from raceproof.static.logic import arithmetic, booleans
-from raceproof.static.logic.terms import Symbol, constant, variable
+from raceproof.smt import arithmetic, booleans
+from raceproof.smt.terms import Symbol, constant, variable
 
 EDGES = [sign * (1 << bits) + step for bits in (7, 8, 16, 31, 32, 63, 64) for sign in (1, -1) for step in (-1, 0, 1)]
 numbers = st.integers(-9, 9) | st.integers(0, 70) | st.sampled_from([4, 8, 16, 32, -4, -32, 255, *EDGES])

@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from differential.strategies import Terms, examples, numbers
-from raceproof.static.logic.arithmetic import floor_divide
-from raceproof.static.logic.booleans import all_of, differ, equal, maximum, negate
-from raceproof.static.logic.rewriting import Model
-from raceproof.static.logic.terms import ONE, subterms
-from raceproof.static.solving import lemmas
-from raceproof.static.solving.bitvectors import BitVectorEncoding
-from raceproof.static.solving.linear import LinearEncoding
-from raceproof.static.solving.query import QUICK_STEPS
-from raceproof.static.solving.solver import Solver
+from raceproof.smt.arithmetic import floor_divide
+from raceproof.smt.booleans import all_of, differ, equal, maximum, negate
+from raceproof.smt.rewriting import Model
+from raceproof.smt.solving import lemmas
+from raceproof.smt.solving.bitvectors import BitVectorEncoding
+from raceproof.smt.solving.linear import LinearEncoding
+from raceproof.smt.solving.query import QUICK_STEPS
+from raceproof.smt.solving.solver import Solver
+from raceproof.smt.terms import ONE, subterms
 
 SMALL = st.integers(-9, 9) | st.integers(0, 300)
 

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from differential.strategies import Terms, examples
-from raceproof.static.logic import booleans
-from raceproof.static.logic.arithmetic import few_values
-from raceproof.static.logic.rewriting import Model, Substitution
-from raceproof.static.logic.terms import lower_bound, subterms, upper_bound
+from raceproof.smt import booleans
+from raceproof.smt.arithmetic import few_values
+from raceproof.smt.rewriting import Model, Substitution
+from raceproof.smt.terms import lower_bound, subterms, upper_bound
 
 
 def assert_describes(root, model):

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from differential.strategies import Terms, c_quotient, c_remainder, examples, numbers, read
-from raceproof.static.inference import words
-from raceproof.static.logic.arithmetic import Width
-from raceproof.static.logic.rewriting import Model
+from raceproof.smt.arithmetic import Width
+from raceproof.smt.rewriting import Model
+from raceproof.static.protocol.inference import words
 
 RING = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}

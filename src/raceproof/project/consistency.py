@@ -13,11 +13,11 @@ def is_consistent(kernel: Kernel, launch: Launch) -> bool:
     """False only if its assumptions provably contradict each other or CUDA's limits."""
     if not launch.assumptions:
         return True
+    from raceproof.smt.booleans import all_of
+    from raceproof.smt.solving.backend import OutOfTimeError
+    from raceproof.smt.solving.solver import Solver
     from raceproof.static.assumptions import Assumptions
-    from raceproof.static.logic.booleans import all_of
-    from raceproof.static.solving.backend import OutOfTimeError
-    from raceproof.static.solving.solver import Solver
-    from raceproof.static.symbols import Symbols
+    from raceproof.static.protocol.symbols import Symbols
 
     try:
         symbols = Symbols(kernel, launch, {})

@@ -7,11 +7,11 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules, validate, with_defaults
 from raceproof.results import ApproximationClass
+from raceproof.smt.solving.backend import OutOfTimeError
+from raceproof.smt.terms import forget_terms
 from raceproof.static.analysis import infer_protocol
 from raceproof.static.classes import dependence
-from raceproof.static.logic.terms import forget_terms
-from raceproof.static.protocol import Protocol
-from raceproof.static.solving.backend import OutOfTimeError
+from raceproof.static.protocol.events import Protocol
 
 
 def _protocol(kernel: Kernel, launch: Launch) -> Protocol:
@@ -25,7 +25,7 @@ def _protocol(kernel: Kernel, launch: Launch) -> Protocol:
 
 
 def describe_protocol(kernel: Kernel, launch: Launch) -> str:
-    from raceproof.static.printer import protocol_text
+    from raceproof.static.protocol.printer import protocol_text
 
     return protocol_text(_protocol(kernel, launch))
 

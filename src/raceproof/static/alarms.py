@@ -8,15 +8,15 @@ from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED
 from raceproof.launch import Triple
 from raceproof.results import Access, ApproximationClass, Cell, Finding, Witness
+from raceproof.smt.arithmetic import modulo
+from raceproof.smt.booleans import all_of, any_of, at_most, differ, equal, implies, less, within
+from raceproof.smt.rewriting import Model, approximations
+from raceproof.smt.solving.shrinking import shrink
+from raceproof.smt.terms import Term, in_order, subterms
 from raceproof.source import Location
 from raceproof.static.classes import approximated_terms, dependence, source_names
-from raceproof.static.logic.arithmetic import modulo
-from raceproof.static.logic.booleans import all_of, any_of, at_most, differ, equal, implies, less, within
-from raceproof.static.logic.rewriting import Model, approximations
-from raceproof.static.logic.terms import Term, in_order, subterms
-from raceproof.static.protocol import Binding, Event, Protocol, Repeat, Touch
+from raceproof.static.protocol.events import Binding, Event, Protocol, Repeat, Touch
 from raceproof.static.questions import Conflict, Questions
-from raceproof.static.solving.shrinking import shrink
 
 _ALIGNMENT = 256  # of every allocation that cudaMalloc makes
 _MAX_SHOWN_VARIABLES = 8

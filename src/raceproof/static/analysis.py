@@ -14,31 +14,31 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules
 from raceproof.results import FindingKey
-from raceproof.static import divergence
+from raceproof.smt.booleans import all_of, implies, negate
+from raceproof.smt.rewriting import definitions
+from raceproof.smt.solving.backend import OutOfTimeError
+from raceproof.smt.solving.query import UNSAT
+from raceproof.smt.solving.solver import Effort, Solver
+from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.alarms import Alarm, Doubt
-from raceproof.static.arrivals import Arrivals
 from raceproof.static.assumptions import Assumptions, narrowed
-from raceproof.static.atomics import Atomics
-from raceproof.static.crossings import match_by_count
-from raceproof.static.grid_barriers import GridBarriers
-from raceproof.static.groups import group_facts
-from raceproof.static.handoffs import Handoffs
-from raceproof.static.inference.evaluation import infer
-from raceproof.static.locks import Locks
-from raceproof.static.logic.booleans import all_of, implies, negate
-from raceproof.static.logic.rewriting import definitions
-from raceproof.static.logic.terms import FALSE, TRUE, Term
-from raceproof.static.ordering import Ordering
+from raceproof.static.checks import divergence
+from raceproof.static.checks.races import Races, same_value
+from raceproof.static.facts.atomics import Atomics
+from raceproof.static.facts.claims import Winners
+from raceproof.static.facts.counters import Tickets
+from raceproof.static.facts.lane_groups import group_facts
+from raceproof.static.order.arrivals import Arrivals
+from raceproof.static.order.barriers import Ordering
+from raceproof.static.order.grid_barriers import GridBarriers
+from raceproof.static.order.handoffs import Handoffs
+from raceproof.static.order.locks import Locks
+from raceproof.static.order.warp_matching import match_by_count
 from raceproof.static.pairs import Pair
-from raceproof.static.protocol import Protocol, Touch
+from raceproof.static.protocol.events import Protocol, Touch
+from raceproof.static.protocol.inference.evaluation import infer
+from raceproof.static.protocol.symbols import Domain, Symbols
 from raceproof.static.questions import Conflict, Questions
-from raceproof.static.races import Races, same_value
-from raceproof.static.solving.backend import OutOfTimeError
-from raceproof.static.solving.query import UNSAT
-from raceproof.static.solving.solver import Effort, Solver
-from raceproof.static.symbols import Domain, Symbols
-from raceproof.static.tickets import Tickets
-from raceproof.static.winners import Winners
 
 MAX_ALARMS = 12
 _ALARMS_UNDER_CONDITIONS = 3

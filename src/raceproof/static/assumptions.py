@@ -8,8 +8,8 @@ from math import lcm
 from raceproof import expression as syntax
 from raceproof.errors import InputError
 from raceproof.ir.values import Allocation, Type
-from raceproof.static.logic import arithmetic
-from raceproof.static.logic.booleans import (
+from raceproof.smt import arithmetic
+from raceproof.smt.booleans import (
     all_of,
     any_of,
     as_condition,
@@ -27,9 +27,9 @@ from raceproof.static.logic.booleans import (
     negate,
     within,
 )
-from raceproof.static.logic.rewriting import Model
-from raceproof.static.logic.terms import TRUE, Term, constant, constant_part, monomials, subterms
-from raceproof.static.symbols import Domain, Symbols
+from raceproof.smt.rewriting import Model
+from raceproof.smt.terms import TRUE, Term, constant, constant_part, monomials, subterms
+from raceproof.static.protocol.symbols import Domain, Symbols
 
 _ARITHMETIC: dict[str, Callable[[Term, Term], Term]] = {
     "+": operator.add,

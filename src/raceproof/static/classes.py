@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from raceproof.results import ApproximationClass
-from raceproof.static.logic.rewriting import approximations
-from raceproof.static.logic.terms import Symbol, Term, subterms
-from raceproof.static.protocol import Binding, Event, Protocol, Touch
+from raceproof.smt.rewriting import approximations
+from raceproof.smt.terms import Symbol, Term, subterms
+from raceproof.static.protocol.events import Binding, Event, Protocol, Touch
 
 
 class Dependence(NamedTuple):

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Literal
 
-from raceproof.static.logic.booleans import all_of, any_of, differ, equal
-from raceproof.static.logic.rewriting import Substitution
-from raceproof.static.logic.terms import TRUE, Term, in_order
-from raceproof.static.symbols import Symbols
+from raceproof.smt.booleans import all_of, any_of, differ, equal
+from raceproof.smt.rewriting import Substitution
+from raceproof.smt.terms import TRUE, Term, in_order
+from raceproof.static.protocol.symbols import Symbols
 
 Relation = Literal["same thread", "same block", "other block"]
 Side = Callable[[Term], Term]  # turns the protocol's terms into one thread's

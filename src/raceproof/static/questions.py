@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from raceproof.results import FindingKey
-from raceproof.static.assumptions import Assumptions
-from raceproof.static.logic.booleans import all_of, at_most, conjuncts, equal, implies
-from raceproof.static.logic.rewriting import Substitution, approximations, definitions
-from raceproof.static.logic.terms import (
+from raceproof.smt.booleans import all_of, at_most, conjuncts, equal, implies
+from raceproof.smt.rewriting import Substitution, approximations, definitions
+from raceproof.smt.solving.query import UNKNOWN, UNSAT, Answer
+from raceproof.smt.solving.solver import Effort, Solver
+from raceproof.smt.terms import (
     FALSE,
     TRUE,
     Symbol,
@@ -20,10 +21,9 @@ from raceproof.static.logic.terms import (
     subterms,
     variable,
 )
+from raceproof.static.assumptions import Assumptions
 from raceproof.static.pairs import Pair
-from raceproof.static.protocol import Event, Fact, Protocol, Touch
-from raceproof.static.solving.query import UNKNOWN, UNSAT, Answer
-from raceproof.static.solving.solver import Effort, Solver
+from raceproof.static.protocol.events import Event, Fact, Protocol, Touch
 
 _MAX_EXACT_SIZE = 1200
 _MAX_EXTRA_SIZE = 200

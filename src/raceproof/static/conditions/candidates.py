@@ -9,13 +9,13 @@ from raceproof.expression import ArrayFact, Expression, Name, Number, walk
 from raceproof.ir import instructions as ins
 from raceproof.ir.pointsto import LOADED
 from raceproof.launch import AXES, WARP_SIZE, array_names
+from raceproof.smt.arithmetic import DIVISIONS
+from raceproof.smt.booleans import all_of, conjuncts
+from raceproof.smt.polynomials import is_uniform
+from raceproof.smt.terms import Term, constant, factors, in_order, monomials, subterms
 from raceproof.static.alarms import Doubt
 from raceproof.static.conditions.ladders import Ladder, Use, binary, is_one, only, scaled
-from raceproof.static.logic.arithmetic import DIVISIONS
-from raceproof.static.logic.booleans import all_of, conjuncts
-from raceproof.static.logic.polynomials import is_uniform
-from raceproof.static.logic.terms import Term, constant, factors, in_order, monomials, subterms
-from raceproof.static.protocol import Touch
+from raceproof.static.protocol.events import Touch
 
 _MAX_SCALARS = 12
 _MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256)

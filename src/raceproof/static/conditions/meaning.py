@@ -1,16 +1,16 @@
 """Tells a condition from an excuse, which only keeps the kernel from doing what it is for."""
 
 from raceproof.expression import Expression
+from raceproof.smt.booleans import all_of, at_most
+from raceproof.smt.polynomials import is_uniform
+from raceproof.smt.solving.solver import Effort
+from raceproof.smt.terms import TRUE, Term, subterms
 from raceproof.static.alarms import Doubt
 from raceproof.static.assumptions import Assumptions
+from raceproof.static.checks.races import overlap
 from raceproof.static.conditions.ladders import is_one
-from raceproof.static.logic.booleans import all_of, at_most
-from raceproof.static.logic.polynomials import is_uniform
-from raceproof.static.logic.terms import TRUE, Term, subterms
-from raceproof.static.protocol import Event, Touch
+from raceproof.static.protocol.events import Event, Touch
 from raceproof.static.questions import wieldy
-from raceproof.static.races import overlap
-from raceproof.static.solving.solver import Effort
 
 
 def _later_rows(event: Event) -> list[Term]:

@@ -9,16 +9,16 @@ from itertools import islice
 
 from raceproof.expression import ArrayFact, Expression
 from raceproof.launch import Rules
+from raceproof.smt.booleans import all_of
+from raceproof.smt.solving.query import UNSAT
+from raceproof.smt.solving.solver import Effort, Solver
+from raceproof.smt.terms import Term
 from raceproof.static.alarms import Alarm, Doubt
 from raceproof.static.analysis import Analysis, ContradictionError, analyse_under
 from raceproof.static.assumptions import Assumptions
 from raceproof.static.conditions.candidates import Candidates
 from raceproof.static.conditions.ladders import Ladder, joined
 from raceproof.static.conditions.meaning import Meaning
-from raceproof.static.logic.booleans import all_of
-from raceproof.static.logic.terms import Term
-from raceproof.static.solving.query import UNSAT
-from raceproof.static.solving.solver import Effort, Solver
 
 MAX_CONDITIONS = 8
 _MAX_QUESTIONS = 200

@@ -1,0 +1,1 @@
+"""Decides formulas with z3. `solver.Solver` is the way in, and `backend` the only code that talks to z3."""

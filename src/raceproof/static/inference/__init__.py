@@ -1,1 +1,0 @@
-"""Turns a kernel into its memory access protocol."""

@@ -1,1 +1,0 @@
-"""Formulas over mathematical integers, and the operations on them."""

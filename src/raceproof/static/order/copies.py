@@ -1,0 +1,30 @@
+"""Groups of asynchronous copies. A thread numbers its groups from 0, and they complete in order."""
+
+from raceproof.ir import instructions as ins
+from raceproof.smt.booleans import at_most, choose
+from raceproof.smt.terms import TRUE, ZERO, Term
+from raceproof.static.protocol.counts import Tally
+from raceproof.static.protocol.events import Event, Protocol
+from raceproof.static.protocol.phases import Phases
+
+
+class Copies:
+    def __init__(self, protocol: Protocol) -> None:
+        self._commits = Tally(protocol, dict.fromkeys(protocol.markers(ins.CommitCopies), TRUE))
+        self._waits = Phases(protocol, dict.fromkeys(protocol.markers(ins.WaitCopies), TRUE))
+
+    @staticmethod
+    def in_flight(group: Term, completed: Term) -> Term:
+        return at_most(completed, group)
+
+    def group(self, event: Event) -> Term:
+        return self._commits.before(event)
+
+    def completed(self, event: Event) -> Term:
+        """How many of its groups the thread's latest wait before the event has finished."""
+        result = ZERO
+        for wait in reversed(self._waits.latest(event)):
+            if wait.event and isinstance(wait.event.instruction, ins.WaitCopies):
+                finished = wait.value(self.group(wait.event)) - wait.event.instruction.pending
+                result = choose(wait.condition, finished, result)
+        return result

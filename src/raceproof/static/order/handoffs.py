@@ -1,0 +1,149 @@
+"""Order through atomics: what a release wrote before is seen after an acquire that read that write.
+
+Nothing here matches a shape of code. To leave an access unordered with a later point, every acquire before that point
+must have read a first value, or the write of some thread that had not released the access. And a thread that reads the
+full count of all arrivals has seen each of them.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+from raceproof.ir import instructions as ins
+from raceproof.smt.booleans import all_of, any_of, equal, implies, negate
+from raceproof.smt.terms import FALSE, TRUE, Term, subterms
+from raceproof.static.facts.atomics import Atomics, Stop, acquires_if, atomicity_of, instantiated, observes, same_word
+from raceproof.static.protocol.events import Touch
+from raceproof.static.protocol.phases import identical, precedes
+from raceproof.static.questions import Conflict
+from raceproof.static.thread_points import another_thread
+
+_MAX_CHAIN = 3
+_MAX_THREADS = 40
+
+
+class Handoffs:
+    def __init__(self, atomics: Atomics) -> None:
+        self._atomics = atomics
+        self._protocol = atomics.protocol
+        self._symbols = atomics.protocol.symbols
+        self._fences = self._protocol.markers(ins.Fence)
+        self._barriers = [meeting for meeting in self._protocol.meetings if meeting.scope != "warp"]
+        self._threads_made = 0
+        # A read that decides nothing may as well have seen the first value.
+        used = {
+            value
+            for each in self._symbols.kernel.instructions()
+            if not isinstance(each, ins.Bind)
+            for value in each.operands()
+        }
+        self._signals = [read for read in atomics.reads if observes(read) and read.instruction.result in used]
+
+    def leave_unordered(self, conflict: Conflict) -> Term:
+        # An alarm's formula is asked about many times, so the large one is used only if it gives a proof.
+        never = partial(self._atomics.questions.never, conflict.pair, conflict.reached, conflict.clash)
+        directly = self._unordered(conflict, 1)
+        if directly is TRUE or never(directly):
+            return directly
+        return FALSE if never(self._unordered(conflict, _MAX_CHAIN)) else directly
+
+    def _unordered(self, conflict: Conflict, links: int) -> Term:
+        pair, self._threads_made = conflict.pair, 0
+        one, other = Stop.at(conflict.events[0], pair.first), Stop.at(conflict.events[1], pair.second)
+        return all_of(self._not_acquired(one, other, links), self._not_acquired(other, one, links))
+
+    def _same(self, indices: list[Term], one: Stop, other: Stop) -> Term:
+        return all_of(*(equal(one.side(index), other.side(index)) for index in indices))
+
+    def _in_scope(self, one: Stop, other: Stop) -> Term:
+        scopes = {atomicity_of(stop.event).scope for stop in (one, other)}
+        return (
+            FALSE if "thread" in scopes else self._same(self._symbols.block, one, other) if "block" in scopes else TRUE
+        )
+
+    def _directly_before(self, early: Stop, late: Stop) -> Term:
+        """By program order, or through one barrier."""
+        ways = [all_of(self._same(self._symbols.thread, early, late), precedes(early.instance, late.instance))]
+        for barrier in self._barriers:
+            if early.event.position < barrier.position < late.event.position:
+                first, second = early.also(barrier), late.also(barrier)
+                ways.append(all_of(first.reached, second.reached, identical(first.instance, second.instance)))
+        return all_of(self._same(self._symbols.block, early, late), any_of(*ways))
+
+    def _releases(self, write: Stop) -> list[Stop]:
+        fences = [each for each in self._fences if each.position < write.event.position and atomicity_of(each).releases]
+        return [write] * atomicity_of(write.event).releases + [write.also(fence) for fence in fences]
+
+    def _acquires(self, read: Stop, late: Stop) -> list[Stop]:
+        between = [each for each in self._fences if read.event.position < each.position <= late.event.position]
+        return [read] * atomicity_of(read.event).acquires + [
+            late._replace(side=read.side).also(fence) for fence in between if atomicity_of(fence).acquires
+        ]
+
+    def _reads_before(self, late: Stop) -> Iterator[Stop]:
+        """The thread's own atomic reads, those made for its block, and those whose results it branches on."""
+        results = [term for term in subterms(late.reached) if term.op == "apply"]
+        for touch in self._signals:
+            if touch.position < late.event.position:
+                yield late._replace(side=self._atomics.acting_for(touch, late)).also(touch)
+                for result in results:
+                    if touch.loaded and result.symbol is touch.loaded.symbol and not touch.loops:
+                        yield instantiated(touch, result)
+
+    def _not_acquired(self, access: Stop, late: Stop, links: int) -> Term:
+        """No atomic read before `late` brings `access` along."""
+        parts = []
+        for read in self._reads_before(late) if links else ():
+            for acquire in self._acquires(read, late):
+                before = (
+                    self._same(self._symbols.block + self._symbols.thread, acquire, late)
+                    if acquire.event is late.event
+                    else self._directly_before(acquire, late)
+                )
+                counts = all_of(read.reached, acquire.reached, acquire.value(acquires_if(acquire.event)), before)
+                if counts is not FALSE:
+                    missed = all_of(
+                        negate(self._counted(access, read, acquire)), self._other_source(access, read, acquire, links)
+                    )
+                    parts.append(implies(counts, missed))
+        return all_of(*parts)
+
+    def _counted(self, access: Stop, read: Stop, acquire: Stop) -> Term:
+        """The read saw every arrival, and one of them released the access."""
+        assert isinstance(read.event, Touch)
+        counter = self._atomics.counter(read.event.allocation)
+        if counter is None:
+            return FALSE
+        ways = []
+        arrival = Stop.at(counter.arrival, self._atomics.acting_for(counter.arrival, access))
+        for release in self._releases(arrival):
+            released = all_of(release.reached, self._in_scope(release, acquire), self._directly_before(access, release))
+            ways.append(all_of(arrival.reached, same_word(arrival, read), released))
+        return all_of(self._atomics.sees_all(counter, read), any_of(*ways))
+
+    def _other_source(self, access: Stop, read: Stop, acquire: Stop, links: int) -> Term:
+        """The value read is the first one, or comes from a write that does not release the access."""
+        assert isinstance(read.event, Touch) and read.event.loaded
+        writers = self._atomics.writers(read.event)
+        if writers is None or self._threads_made > _MAX_THREADS:
+            return TRUE
+        value, size = read.value(read.event.loaded), read.event.size.low
+        first = self._atomics.first_value(read)
+        sources = [TRUE if first is None else self._atomics.equal_words(value, first, size)]
+        for touch in writers:
+            self._threads_made += 1
+            write = Stop.at(touch, another_thread())
+            written = self._atomics.written(touch)
+            unreleased = (
+                implies(
+                    all_of(release.reached, self._in_scope(release, acquire)),
+                    all_of(
+                        negate(self._directly_before(access, release)), self._not_acquired(access, release, links - 1)
+                    ),
+                )
+                for release in (self._releases(write) if touch.atomicity else ())
+            )
+            matches = TRUE if written is None else self._atomics.equal_words(value, write.value(written), size)
+            sources.append(
+                all_of(write.side(self._symbols.inside), write.reached, same_word(write, read), matches, *unreleased)
+            )
+        return any_of(*sources)

@@ -1,0 +1,116 @@
+"""Spin locks: a location that is taken by swapping its 0 away, and given back only by the thread that holds it.
+
+Accesses made while holding it exclude each other, if an acquire follows the taking and a release precedes the giving.
+The first thread of a block may hold it for the others, between two barriers.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import product
+
+from raceproof.smt.booleans import all_of, any_of, equal, negate
+from raceproof.smt.terms import FALSE, TRUE, ZERO, Term
+from raceproof.static.facts.atomics import Atomics, operation
+from raceproof.static.order.release_acquire import Deputy, are_released, has_acquired
+from raceproof.static.pairs import Relation
+from raceproof.static.protocol.events import Event, Touch
+from raceproof.static.protocol.phases import Phases
+from raceproof.static.questions import Conflict
+
+
+def _takes(touch: Touch) -> bool:
+    swaps = operation(touch) == "exch" or (operation(touch) == "cas" and touch.expected is ZERO)
+    return swaps and touch.value is not None and 0 < touch.value.low <= touch.value.high < 1 << 8 * touch.size.low
+
+
+def _gives(touch: Touch) -> bool:
+    return touch.atomicity is not None and Atomics.written(touch) is ZERO
+
+
+class _Lock:
+    def __init__(self, atomics: Atomics, takes: list[Touch], gives: list[Touch]) -> None:
+        self._atomics = atomics
+        self._takes: dict[Event, Term] = {take: equal(take.loaded, 0) for take in takes if take.loaded}
+        self._gives = gives
+        self._steps = Phases(atomics.protocol, {**self._takes, **dict.fromkeys(gives, TRUE)})
+
+    def _holdings(self, event: Event) -> list[tuple[Term, Term]]:
+        """Each way of holding a lock at the event, with that lock's offset."""
+        return [
+            (instance.condition, instance.value(instance.event.offset))
+            for instance in self._steps.latest(event)
+            if instance.event in self._takes and isinstance(instance.event, Touch)
+        ]
+
+    def _always(self, event: Event, condition: Term) -> bool:
+        return self._atomics.questions.never(self._atomics.thread, event.reached, negate(condition))
+
+    def is_given_by_its_holder(self) -> bool:
+        return all(
+            self._always(
+                give, any_of(*(all_of(held, equal(offset, give.offset)) for held, offset in self._holdings(give)))
+            )
+            for give in self._gives
+        )
+
+    def _acquired(self, event: Event, relation: Relation) -> Term:
+        return has_acquired(self._atomics.protocol, self._takes, event, relation)
+
+    @cached_property
+    def _passes_order_on(self) -> bool:
+        """An update carries a release along, but a store does so only through its own thread's acquire and release."""
+        if all(operation(give) != "store" for give in self._gives):
+            return True
+        symbols, give = self._atomics.protocol.symbols, self._gives[0]
+        one_block = give.allocation.space == "shared" or all(index.is_constant for index in symbols.block)
+        relation: Relation = "same block" if one_block else "other block"
+        acquires = all(self._always(give, self._acquired(give, relation)) for give in self._gives)
+        return acquires and are_released(self._atomics, self._takes, self._gives, relation)
+
+    @cached_property
+    def _deputy(self) -> Deputy:
+        return Deputy(self._atomics, self._gives)
+
+    def _protections(self, access: Event, relation: Relation) -> Iterator[tuple[Term, Term]]:
+        """Each way in which a lock is held around the access, with that lock's offset."""
+        holdings = self._holdings(access)
+        if holdings and are_released(self._atomics, {access: TRUE}, self._gives, relation):
+            yield from ((all_of(held, self._acquired(access, relation)), offset) for held, offset in holdings)
+        for barrier in self._deputy.before_and_released(access) if relation == "other block" else ():
+            if barrier.event and (deputy := self._deputy.side):
+                acquired = self._acquired(barrier.event, relation)
+                for held, offset in self._holdings(barrier.event):
+                    protects = all_of(barrier.condition, barrier.value(deputy(all_of(held, acquired))))
+                    yield protects, barrier.value(deputy(offset))
+
+    def excludes(self, conflict: Conflict) -> Term:
+        pair, (one, other) = conflict.pair, conflict.events
+        if pair.relation == "other block" and self._gives[0].allocation.space == "shared":
+            return FALSE
+        both_hold = any_of(
+            *(
+                all_of(pair.first(held), pair.second(also_held), equal(pair.first(offset), pair.second(other_offset)))
+                for (held, offset), (also_held, other_offset) in product(
+                    self._protections(one, pair.relation), self._protections(other, pair.relation)
+                )
+            )
+        )
+        return both_hold if both_hold is not FALSE and self._passes_order_on else FALSE
+
+
+class Locks:
+    def __init__(self, atomics: Atomics) -> None:
+        self._locks: list[_Lock] = []
+        for take in {touch.allocation: touch for touch in atomics.reads if _takes(touch)}.values():
+            writers = atomics.writers(take) or []
+            start = min(
+                (each.loops[0] if each.loops else each).position for each in writers or [take] if each.atomicity
+            )
+            writers = [each for each in writers if each.position >= start or atomics.may_follow_an_acquire(each)]
+            takes, gives = list(filter(_takes, writers)), list(filter(_gives, writers))
+            if gives and len(takes) + len(gives) == len(writers):
+                lock = _Lock(atomics, takes, gives)
+                self._locks += [lock] * lock.is_given_by_its_holder()
+
+    def leave_unordered(self, conflict: Conflict) -> Term:
+        return negate(any_of(*(lock.excludes(conflict) for lock in self._locks)))

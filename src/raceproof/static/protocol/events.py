@@ -1,0 +1,188 @@
+"""A kernel's memory access protocol: what one symbolic thread does, as guarded events in program order.
+
+    for (int i = t; i < n; i += 32) { a[i] = 0; __syncthreads(); }
+
+becomes a `Repeat` with a round counter `k`, whose body writes `a` at `4 * t + 128 * k` and then meets a barrier, both
+under the guard `t + 32 * k < n`. A guard is relative to the start of the innermost loop's round.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.values import Allocation
+from raceproof.results import Mode
+from raceproof.smt.booleans import all_of, conjuncts
+from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term
+from raceproof.static.protocol.symbols import Symbols
+
+
+@dataclass(eq=False, kw_only=True)
+class Event:
+    instruction: ins.Instruction
+    guard: Term = TRUE
+    loops: tuple["Repeat", ...] = ()  # outermost first
+    position: int = 0
+    block: ins.Block | None = None
+    rounds: tuple[Term, ...] = ()  # of each source loop around it, unrolled ones included
+    indices: tuple[Term, ...] = ()  # threadIdx and blockIdx
+
+    @property
+    def counters(self) -> tuple[Term, ...]:
+        return tuple(loop.counter for loop in self.loops)
+
+    @property
+    def variables(self) -> tuple[Term, ...]:
+        """What tells one execution of it from another."""
+        return self.indices + self.counters
+
+    @cached_property
+    def reached(self) -> Term:
+        """The thread executes this in the rounds that the counters name."""
+        if not self.loops:
+            return self.guard
+        loop = self.loops[-1]
+        here = set(conjuncts(self.guard))
+        return all_of(
+            loop.reached,
+            self.guard,
+            *(test.earlier for test in loop.tests if not (test.stays_false and test.condition in here)),
+        )
+
+
+class LoopTest(NamedTuple):
+    """One conjunct of the condition for going round again."""
+
+    condition: Term
+    earlier: Term  # it held in every round before the counter's; only a consequence of that unless `exact`
+    stays_false: bool  # once false, so that passing it now implies `earlier`
+    exact: bool
+
+
+@dataclass(eq=False, kw_only=True)
+class Repeat(Event):
+    counter: Term
+    body: list[Event] = field(default_factory=list)
+    continues: Term = FALSE
+    tests: list[LoopTest] = field(default_factory=list)
+    last_round: Term = ZERO  # the one in which the thread leaves
+    may_be_endless: bool = False
+    lanes_agree: bool = False  # threads of a block that enter run equally many rounds
+
+    @property
+    def exact(self) -> bool:
+        return all(test.exact for test in self.tests)
+
+
+class Tile(NamedTuple):
+    """A tensor core's access, of which any lane of the warp may make any part."""
+
+    layout: str
+    place: tuple[Term, ...]  # where two of one layout agree in these, they deal their bytes to the same lanes
+    own_row: bool  # each thread stands for the row that it names, not for the whole tile
+    guard: Term  # under which a lane takes part, whether or not it names a row
+
+
+@dataclass(eq=False, kw_only=True)
+class Touch(Event):
+    """An access to shared or global memory."""
+
+    allocation: Allocation
+    mode: Mode
+    offset: Term
+    size: Term = ONE
+    fits: Term = TRUE  # the index fits its type, as `offset` takes for granted
+    atomicity: ins.Atomicity | None = None
+    value: Term | None = None  # what a store writes, or what an atomic update is given
+    expected: Term | None = None  # what a compare-and-swap looks for
+    loaded: Term | None = None  # what a load or an atomic update reads
+    asynchronous: bool = False
+    tile: Tile | None = None
+    copy_of: tuple[Term, ...] = ()  # the block number, if each block has its own copy of the allocation
+
+    @property
+    def writes(self) -> bool:
+        return self.mode != "read" and not isinstance(self.instruction, ins.Load)
+
+    @property
+    def is_row(self) -> bool:
+        """Other lanes than the thread's own move these bytes."""
+        return bool(self.tile and self.tile.own_row)
+
+
+@dataclass(eq=False, kw_only=True)
+class Meeting(Event):
+    """A barrier or a warp operation."""
+
+    scope: str  # "warp", "block" or "grid"
+    mask: Term | None = None
+    orders: bool = True
+
+
+@dataclass(eq=False, kw_only=True)
+class Marker(Event):
+    """A fence, a step of an asynchronous copy, a barrier that counts arrivals, or the thread's end."""
+
+
+@dataclass(eq=False, kw_only=True)
+class BarrierStep(Marker):
+    """An operation on a named barrier (`arrive`, `sync`, `wait`), on an mbarrier or on a pipeline."""
+
+    op: str
+    allocation: Allocation | None  # None for a named barrier
+    which: Term  # its number, or its offset
+    argument: Term | None = None  # a count, a token or a parity
+    result: Term | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Fact(Event):
+    """Holds when reached. An implicit one rules out undefined behaviour, and is brought in only if a proof needs it."""
+
+    condition: Term
+    implicit: bool = False
+    of_divisor: bool = False  # it says that one is not zero, which most proofs about a quotient need
+
+
+@dataclass(eq=False, kw_only=True)
+class Binding(Event):
+    name: str
+    value: Term
+    steers: bool  # it can affect an address or a branch
+
+
+@dataclass
+class Protocol:
+    symbols: Symbols
+    body: list[Event]
+    strides: set[Term]  # the sums by which indices are multiplied
+    assumptions: set[str]  # the defaults that inference relied on
+    notes: dict[str, None] = field(default_factory=dict)
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return list(flattened(self.body))
+
+    @cached_property
+    def touches(self) -> list[Touch]:
+        return [event for event in self.events if isinstance(event, Touch)]
+
+    @cached_property
+    def meetings(self) -> list[Meeting]:
+        return [event for event in self.events if isinstance(event, Meeting)]
+
+    @cached_property
+    def facts(self) -> list[Fact]:
+        return [event for event in self.events if isinstance(event, Fact)]
+
+    def markers(self, *kinds: type[ins.Instruction]) -> list[Event]:
+        return [event for event in self.events if isinstance(event, Marker) and isinstance(event.instruction, kinds)]
+
+
+def flattened(events: list[Event]) -> Iterator[Event]:
+    for event in events:
+        yield event
+        if isinstance(event, Repeat):
+            yield from flattened(event.body)

@@ -1,0 +1,248 @@
+"""Instructions that touch memory."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from raceproof.errors import UndecidedError
+from raceproof.ir import instructions as ins
+from raceproof.ir.pointsto import LOADED, may_alias
+from raceproof.ir.values import Allocation, Type, Value
+from raceproof.results import Mode
+from raceproof.smt.arithmetic import Width, modulo
+from raceproof.smt.booleans import all_of, given, less, negate
+from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, monomials, variable
+from raceproof.static.protocol.events import BarrierStep, Tile, Touch
+from raceproof.static.protocol.inference.memory import History, Written
+from raceproof.static.protocol.inference.thread import Thread, natural_width
+from raceproof.static.protocol.inference.words import Word, as_index, select, word
+from raceproof.static.protocol.symbols import value_width
+
+_MAX_ALTERNATIVES = 16
+
+
+class Place(NamedTuple):
+    condition: Term
+    allocation: Allocation
+    offset: Term
+    certain: bool = True  # the condition tells when the pointer leads here
+
+
+def _has_base(term: Term) -> bool:
+    return any(part.symbol.role == "address" for part in term.variables)
+
+
+def _places(thread: Thread, pointer: Value, address: Term, condition: Term, budget: int) -> Iterator[Place]:
+    parts = [monomial for monomial, scale in monomials(address) if scale == 1]
+    bases = [part for part in parts if part.op == "variable" and part.symbol.role == "address"]
+    choices = [part for part in parts if part.op == "choice" and any(map(_has_base, part.args[1:]))]
+    targets = thread.symbols.pointers.targets(pointer)
+    if choices and not bases and budget > 1:
+        test, if_true, if_false = choices[0].args
+        for arm, taken in ((if_true, test), (if_false, negate(test))):
+            if all_of(thread.guard, condition, taken) is not FALSE:
+                yield from _places(thread, pointer, address - choices[0] + arm, all_of(condition, taken), budget // 2)
+    elif len(bases) == 1 and not choices and (LOADED not in targets or bases[0].symbol.subject in targets):
+        yield Place(given(condition, thread.guard), bases[0].symbol.subject, address - bases[0])
+    elif not address.is_constant or LOADED in targets:
+        for target in sorted(targets, key=lambda allocation: allocation.name):
+            start = constant(0) if target is LOADED else thread.symbols.base(target)
+            yield Place(condition, target, address - start, certain=len(targets) == 1)
+    else:
+        thread.assumptions.add("null pointers are not followed")
+
+
+def places(thread: Thread, pointer: Value) -> list[Place]:
+    return list(_places(thread, pointer, thread.value(pointer).term, TRUE, _MAX_ALTERNATIVES))
+
+
+def _touch(thread: Thread, instruction: ins.Instruction, place: Place, mode: Mode, size: Term, **details: Any) -> None:
+    if thread.probing or place.allocation.space in ("local", "constant"):
+        return
+    offset, fits = as_index(place.offset)
+    if fits is FALSE:
+        offset, fits = place.offset, TRUE
+    if fits is not TRUE:
+        thread.assumptions.add("an index that depends on an open size fits its type")
+    touch = Touch(
+        instruction=instruction, allocation=place.allocation, mode=mode, offset=offset, size=size, fits=fits, **details
+    )
+    touch.copy_of = tuple(thread.symbols.block) if place.allocation.space == "shared" else ()
+    thread.emit(touch, all_of(thread.guard, place.condition))
+
+
+def _clobber(thread: Thread, place: Place, size: int) -> None:
+    thread.memory.forget(place.allocation, (place.offset.low, place.offset.high + size))
+    _clobber_aliases(thread, place)
+
+
+def _clobber_aliases(thread: Thread, place: Place) -> None:
+    if place.allocation is LOADED:
+        for allocation in thread.symbols.kernel.allocations:
+            if may_alias(allocation, LOADED) and not allocation.immutable:
+                thread.memory.forget(allocation)
+    if place.allocation.space == "global" and place.allocation is not LOADED:
+        thread.memory.forget(LOADED)
+
+
+def _keeps_own_stores(thread: Thread, place: Place) -> bool:
+    # In lock-step the other lanes' stores arrive with no barrier.
+    lock_step = thread.rules.warp_sync and place.allocation.space != "local"
+    return place.certain and not lock_step
+
+
+def _only_constant_offsets(entry: Written | None) -> bool:
+    while entry and entry.offset.is_constant:
+        entry = entry.earlier
+    return entry is None
+
+
+def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> Word:
+    allocation, symbols = place.allocation, thread.symbols
+    name, width = f"{allocation.name}[]", value_width(allocation, loaded)
+    latest = thread.memory.history.get(allocation, History()).latest
+    own = object()
+
+    def unknown_contents(since: Written | None) -> Word:
+        if allocation.space == "local" or thread.after_acquire:
+            among, key = symbols.thread + symbols.block, own
+        else:
+            # Threads that read one address in one phase see one value: a write between their loads would race.
+            per_block = allocation.space == "shared" or thread.rules.scope == "block"
+            among, key = [*(symbols.block if per_block else ())], since or latest or own
+        return thread.opaque(name, width, among, instruction, (key, loaded), place.offset)
+
+    idle = instruction.result not in thread.relevance.registers and latest is not None
+    if (
+        idle
+        and not (latest and latest.read and latest.offset is place.offset)
+        and not (allocation.space == "local" and place.offset.is_constant and _only_constant_offsets(latest))
+    ):
+        return unknown_contents(None)
+    known = all_of(thread.guard, place.condition, *(loop.guard for loop in thread.loops))
+    return thread.memory.load(place.allocation, place.offset, loaded, known, unknown_contents)
+
+
+def load(thread: Thread, instruction: ins.Load, loaded: Type) -> Word:
+    found, atomicity = places(thread, instruction.address), instruction.atomicity
+    if atomicity or not found or not all(place.certain for place in found):
+        result = thread.private("an atomic load" if atomicity else "a load", natural_width(loaded), instruction)
+    else:
+        result = _read(thread, instruction, found[-1], loaded)
+        for place in found[-2::-1]:
+            result = select(place.condition, _read(thread, instruction, place, loaded), result)
+    for place in found:
+        details = {"atomicity": atomicity, "loaded": result.term}
+        _touch(thread, instruction, place, "atomic" if atomicity else "read", constant(loaded.size), **details)
+    if atomicity and atomicity.acquires:
+        thread.acquire()
+    return result
+
+
+def store(thread: Thread, instruction: ins.Store) -> None:
+    stored, atomicity = instruction.value.type, instruction.atomicity
+    value = thread.value(instruction.value)
+    for place in places(thread, instruction.address):
+        mode: Mode = "atomic" if atomicity else "write"
+        _touch(thread, instruction, place, mode, constant(stored.size), atomicity=atomicity, value=value.term)
+        if _keeps_own_stores(thread, place) and not atomicity:
+            thread.memory.store(place.allocation, all_of(thread.guard, place.condition), place.offset, stored, value)
+            _clobber_aliases(thread, place)
+        else:
+            _clobber(thread, place, stored.size)
+
+
+def update(thread: Thread, instruction: ins.Update) -> Word:
+    kind, found = instruction.value.type, places(thread, instruction.address)
+    width = value_width(found[0].allocation, kind) if found else natural_width(kind)
+    result = thread.private("an atomic's result", width, instruction)
+    details = {"atomicity": instruction.atomicity, "value": thread.value(instruction.value).term, "loaded": result.term}
+    if instruction.expected:
+        details["expected"] = thread.value(instruction.expected).term
+    for place in found:
+        _touch(thread, instruction, place, "atomic", constant(kind.size), **details)
+        _clobber(thread, place, kind.size)
+    if instruction.atomicity.acquires:
+        thread.acquire()
+    return result
+
+
+def copy(thread: Thread, instruction: ins.Copy) -> None:
+    size = thread.number(instruction.size, signed=False)
+    read_size = thread.number(instruction.source_size, signed=False) if instruction.source_size else size
+    sources, asynchronous = places(thread, instruction.source), instruction.asynchronous
+    for place in sources:
+        _touch(thread, instruction, place, "read", read_size, asynchronous=asynchronous)
+    plain = len(sources) == 1 and sources[0].certain and size.is_constant and read_size is size and not asynchronous
+    value = None
+    if plain and thread.symbols.pointers.is_read_only(sources[0].allocation):
+        source = sources[0]
+        value = thread.function(f"{source.allocation.name}:{size.low}", Type("int", 64), [source.offset]).term
+    reader = thread.memory.reader(sources[0].allocation, sources[0].offset, thread.guard) if plain else None
+    for place in places(thread, instruction.target):
+        _touch(thread, instruction, place, "write", size, asynchronous=asynchronous, value=value)
+        if reader and _keeps_own_stores(thread, place):
+            thread.memory.write(place.allocation, all_of(thread.guard, place.condition), place.offset, size.low, reader)
+            _clobber_aliases(thread, place)
+        else:
+            _clobber(thread, place, size.high)
+
+
+def fill(thread: Thread, instruction: ins.Fill) -> None:
+    size, byte = thread.number(instruction.size, signed=False), modulo(thread.value(instruction.byte).term, 256)
+
+    def repeated(length: int) -> Term:
+        return byte * int.from_bytes(b"\1" * length)
+
+    for place in places(thread, instruction.target):
+        value = repeated(min(size.low, 8)) if size.is_constant else byte
+        _touch(thread, instruction, place, "write", size, value=value)
+        if size.is_constant and _keeps_own_stores(thread, place):
+            guard = all_of(thread.guard, place.condition)
+            thread.memory.write(
+                place.allocation, guard, place.offset, size.low, lambda _, kind: word(repeated(kind.size))
+            )
+            _clobber_aliases(thread, place)
+        else:
+            _clobber(thread, place, size.high)
+
+
+def tile(thread: Thread, instruction: ins.TileAccess) -> None:
+    row = variable(Symbol("tile row", "counter", 0, instruction.rows - 1))
+    pitch = thread.value(instruction.pitch).read(Width(instruction.pitch.type.bits, True)).term
+    lane, matrices = thread.symbols.lane, instruction.matrices
+    for place in places(thread, instruction.address):
+        dealing = (place.offset, modulo(lane, 8) if matrices else pitch)
+        tile = Tile(instruction.layout, dealing, bool(matrices), thread.guard)
+        takes_part = less(lane, 8 * matrices) if matrices else TRUE
+        place = place._replace(offset=place.offset + row * pitch, condition=all_of(place.condition, takes_part))
+        mode: Mode = "write" if instruction.writes else "read"
+        _touch(thread, instruction, place, mode, constant(instruction.row_size), tile=tile)
+        if instruction.writes:
+            thread.memory.forget(place.allocation)
+            _clobber_aliases(thread, place)
+
+
+def _step(thread: Thread, instruction: ins.PhaseBarrier | ins.PipelineStep, place: Place, **details: Any) -> None:
+    step = BarrierStep(
+        instruction=instruction, op=instruction.op, allocation=place.allocation, which=place.offset, **details
+    )
+    thread.emit(step, all_of(thread.guard, place.condition))
+
+
+def pipeline_step(thread: Thread, instruction: ins.PipelineStep) -> None:
+    for place in places(thread, instruction.state):
+        _step(thread, instruction, place, argument=thread.value(instruction.role).term if instruction.role else None)
+
+
+def phase_barrier(thread: Thread, instruction: ins.PhaseBarrier, kind: Type | None) -> Word | None:
+    atomic = instruction.op not in ("init", "invalidate")
+    result = thread.private("an mbarrier's answer", natural_width(kind), instruction) if kind else None
+    argument = thread.value(instruction.argument).term if instruction.argument else None
+    for place in places(thread, instruction.address):
+        if place.allocation.space != "shared" or not place.certain:
+            raise UndecidedError("an mbarrier that may lie outside its shared variable", instruction.location)
+        details = {"atomicity": ins.Atomicity("block", "relaxed")} if atomic else {"value": argument}
+        _touch(thread, instruction, place, "atomic" if atomic else "write", constant(8), **details)
+        _step(thread, instruction, place, argument=argument, result=result.term if result else None)
+    thread.acquire()
+    return result

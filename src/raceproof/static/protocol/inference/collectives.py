@@ -1,0 +1,148 @@
+"""Barriers and warp operations."""
+
+from raceproof.errors import UndecidedError
+from raceproof.ir import instructions as ins
+from raceproof.ir.values import I32, Type
+from raceproof.launch import WARP_SIZE
+from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modulo, power_of_two
+from raceproof.smt.booleans import all_of, at_most, choose, differ, equal, implies, less
+from raceproof.smt.rewriting import Substitution, define
+from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant, subterms
+from raceproof.static.facts.lane_groups import is_group
+from raceproof.static.protocol.events import BarrierStep, Marker, Meeting
+from raceproof.static.protocol.inference.thread import Thread, natural_width
+from raceproof.static.protocol.inference.words import Word, select, word
+from raceproof.static.protocol.symbols import Domain
+
+_ALL_LANES = (1 << WARP_SIZE) - 1
+
+
+def is_full(mask: Term) -> bool:
+    return mask.low == _ALL_LANES
+
+
+def has_lane(mask: Term, lane: Term) -> Term:
+    return TRUE if is_full(mask) else differ(modulo(floor_divide(mask, power_of_two(lane)), 2), 0)
+
+
+def barrier(thread: Thread, instruction: ins.Barrier) -> Word | None:
+    thread.emit(Meeting(instruction=instruction, scope=instruction.scope))
+    in_step = all(loop.lanes_agree for loop in thread.loops)
+    thread.memory.end_phase(
+        thread.relevance.allocations if in_step else set(), thread.guard, all_of(*(loop.guard for loop in thread.loops))
+    )
+    if instruction.reduction is None:
+        return None
+    symbol = Symbol(
+        "a barrier's vote", "opaque", 0, thread.symbols.most_threads if instruction.reduction == "count" else 1
+    )
+    return word(apply(symbol, [*thread.symbols.block, *(loop.counter for loop in thread.loops)]))
+
+
+def named_barrier(thread: Thread, instruction: ins.NamedBarrier) -> None:
+    number = thread.number(instruction.number, signed=False)
+    if number.low == 0 and any(isinstance(other, ins.Barrier) for other in thread.symbols.kernel.instructions()):
+        raise UndecidedError(
+            "a named barrier that may be barrier 0, which __syncthreads uses too", instruction.location
+        )
+    width, height, depth = thread.symbols.block_size
+    count = thread.number(instruction.count, signed=False) if instruction.count else width * height * depth
+    op = "wait" if instruction.has_arrived else "sync" if instruction.waits else "arrive"
+    thread.emit(BarrierStep(instruction=instruction, op=op, allocation=None, which=number, argument=count))
+    thread.acquire()
+
+
+def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type | None) -> Word | None:
+    mask = thread.value(instruction.mask).read(Width(32, False), of_index=False).term if instruction.mask else None
+    if mask is None or any(map(is_group, subterms(mask))):
+        # These lanes are here by construction, but which they are is up to the scheduler, so they order nothing.
+        here = thread.emit(Marker(instruction=instruction))
+        if (
+            result
+            and mask
+            and is_group(mask)
+            and instruction.op == "shuffle_idx"
+            and (value := _from_leader(thread, instruction, mask, here))
+        ):
+            return value
+        mask = None
+    else:
+        thread.emit(Meeting(instruction=instruction, scope="warp", mask=mask, orders=instruction.op == "sync"))
+    if instruction.op == "sync":
+        thread.memory.see_other_threads()
+    if result is None:
+        return None
+    name, width = f"a warp's {instruction.op.replace('_', ' ')}", natural_width(result)
+    if instruction.op in ("activemask", "match_any"):
+        group = thread.private(name, Domain(1, _ALL_LANES), instruction)
+        thread.group_guards[group.term] = (thread.guard, thread.rounds)
+        return group
+    if mask is None:
+        return thread.private(name, width, instruction)
+    if instruction.op.startswith("shuffle") and instruction.result in thread.relevance.registers:
+        return _shuffle(thread, instruction, mask, name, width)
+    if instruction.op == "shuffle_idx":
+        return _from_lane(thread, instruction, mask, name, width)
+    if instruction.op.startswith("shuffle"):
+        return thread.private(name, width, instruction)
+    return thread.opaque(name, width, [thread.symbols.warp, mask, *thread.symbols.block], instruction)
+
+
+def _source_lane(thread: Thread, instruction: ins.WarpOperation) -> Term:
+    lane = thread.symbols.lane
+    distance, packed = (thread.value(argument).term for argument in instruction.arguments[1:])
+    distance, segment = modulo(distance, WARP_SIZE), modulo(floor_divide(packed, 256), WARP_SIZE)
+    first = bit_and(lane, segment)
+    limit = first + bit_and(modulo(packed, WARP_SIZE), -segment - 1)
+    source = {
+        "shuffle_idx": first + bit_and(distance, -segment - 1),
+        "shuffle_up": lane - distance,
+        "shuffle_down": lane + distance,
+        "shuffle_xor": bit_xor(lane, distance),
+    }[instruction.op]
+    return choose(at_most(limit, source) if instruction.op == "shuffle_up" else at_most(source, limit), source, lane)
+
+
+def _from_lane(thread: Thread, instruction: ins.WarpOperation, mask: Term, name: str, width: Width) -> Word:
+    """Unknown, but the same for all lanes that ask one source."""
+    symbols = thread.symbols
+    return thread.opaque(
+        name, width, [symbols.warp, _source_lane(thread, instruction), mask, *symbols.block], instruction
+    )
+
+
+def _shuffle(thread: Thread, instruction: ins.WarpOperation, mask: Term, name: str, width: Width) -> Word:
+    """The value as the source lane computes it, where that lane is sure to take part."""
+    symbols, source = thread.symbols, _source_lane(thread, instruction)
+    unknown = _from_lane(thread, instruction, mask, name, width)
+    value = thread.value(instruction.arguments[0])
+    guard = all_of(thread.guard, *(loop.guard for loop in thread.loops))
+    in_step = all(loop.lanes_agree for loop in thread.loops)
+    if symbols.rank is not symbols.thread[0] or value.term.depth > 12 or not in_step:
+        return unknown
+    rank = symbols.warp * WARP_SIZE + source
+    there = Substitution({symbols.rank: rank})
+    present = all_of(less(rank, symbols.block_size[0]), there(guard), has_lane(mask, source))
+    return select(present, word(there(value.term)), unknown)
+
+
+def _from_leader(thread: Thread, instruction: ins.WarpOperation, group: Term, here: Marker) -> Word | None:
+    """A broadcast from the group's lowest lane, which is here too with the same mask, though maybe in another round."""
+    symbols = thread.symbols
+    lane = thread.function(f"ctz:{WARP_SIZE}", I32, [group], WARP_SIZE).term
+    asked, packed = (thread.value(argument).term for argument in instruction.arguments[1:])
+    from_lowest = asked is lane and packed is constant(WARP_SIZE - 1)
+    all_come = thread.group_guards.get(group) == (thread.guard, thread.rounds)
+    if not (from_lowest and all_come) or thread.probing or symbols.rank is not symbols.thread[0]:
+        return None
+    counters = [loop.counter for loop in thread.loops if not loop.counter.is_constant]
+    own = [term for term in (*symbols.thread, *symbols.block, *counters) if not term.is_constant]
+    rounds = {counter: apply(Symbol("a leader's round", "opaque", 0, counter.high), own) for counter in counters}
+    leader = Substitution({symbols.rank: symbols.warp * WARP_SIZE + lane, **rounds})
+    value, width = thread.value(instruction.arguments[0]), natural_width(I32)
+
+    def fact(result: Term) -> Term:
+        present = all_of(leader(all_of(symbols.inside, here.reached)), equal(leader(group), group))
+        return implies(here.reached, all_of(present, equal(result, leader(value.read(width).term))))
+
+    return word(define(Symbol("a leader's value", "opaque", width.low, width.high), own, fact))

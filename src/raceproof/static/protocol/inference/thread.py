@@ -1,0 +1,99 @@
+"""The state of the symbolic thread while a kernel is evaluated."""
+
+from collections.abc import Iterable
+from itertools import count
+from typing import TypeVar
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.values import Address, Constant, Register, Type, Value
+from raceproof.launch import Rules
+from raceproof.smt.arithmetic import Width, modulo
+from raceproof.smt.booleans import as_condition
+from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant
+from raceproof.static.protocol.events import Event, Repeat
+from raceproof.static.protocol.inference.memory import Memory
+from raceproof.static.protocol.inference.relevance import relevance_of
+from raceproof.static.protocol.inference.words import Word, literal, word
+from raceproof.static.protocol.symbols import Domain, Symbols
+
+AnyEvent = TypeVar("AnyEvent", bound=Event)
+
+
+def natural_width(kind: Type) -> Width:
+    return Width(kind.bits, kind.kind == "int" and kind.bits >= 32)
+
+
+class Thread:
+    def __init__(self, symbols: Symbols, rules: Rules) -> None:
+        self.symbols = symbols
+        self.rules = rules
+        self.relevance = relevance_of(symbols.kernel, symbols.pointers)
+        self.memory = Memory(symbols)
+        self.registers: dict[Register, Word] = {
+            parameter.register: word(symbols.named[parameter.name]) for parameter in symbols.kernel.parameters
+        }
+        self.events: list[Event] = []
+        self.loops: tuple[Repeat, ...] = ()
+        self.rounds: tuple[Term, ...] = ()
+        self.block = symbols.kernel.blocks[0]
+        self.guard = TRUE
+        self.probing = False  # a trial pass over a loop, whose events are thrown away
+        self.after_acquire = False  # a fence or the like may have ordered other threads' stores before this point
+        self.group_guards: dict[Term, tuple[Term, tuple[Term, ...]]] = {}  # where each mask of active lanes was taken
+        self.agreeing_lanes: dict[Term, int] = {}  # the bits of the lane number on which a value does not depend
+        self.strides: set[Term] = set()
+        self.assumptions: set[str] = set()
+        self._positions = count()
+        self._keyed: dict[object, Symbol] = {}
+        self._functions: dict[tuple[str, Type], Symbol] = {}
+
+    def value(self, value: Value) -> Word:
+        if isinstance(value, Register) and value in self.registers:
+            return self.registers[value]
+        if isinstance(value, Constant):
+            return literal(value.type.bits, value.bits) if value.type.kind == "int" else word(constant(value.bits))
+        if isinstance(value, Address):
+            return word(self.symbols.base(value.allocation) + value.offset)
+        return self.private("an uninitialised value", natural_width(value.type))
+
+    def condition(self, value: Value) -> Term:
+        return as_condition(modulo(self.value(value).term, 2))
+
+    def number(self, value: Value, signed: bool) -> Term:
+        return self.value(value).read(Width(value.type.bits, signed)).term
+
+    def emit(self, event: AnyEvent, guard: Term | None = None) -> AnyEvent:
+        event.guard = guard or self.guard
+        event.loops, event.rounds, event.block = self.loops, self.rounds, self.block
+        event.position, event.indices = next(self._positions), (*self.symbols.thread, *self.symbols.block)
+        self.events.append(event)
+        return event
+
+    def acquire(self) -> None:
+        self.after_acquire = True
+        self.memory.see_other_threads()
+
+    def opaque(
+        self,
+        name: str,
+        width: Width | Domain,
+        among: Iterable[Term],
+        subject: ins.Instruction | None = None,
+        key: object = None,
+        *places: Term,
+    ) -> Word:
+        """An unknown, new unless `key` was seen. Threads that agree on `among` and `places` share it in a round."""
+        symbol = Symbol(name, "opaque", width.low, width.high, subject=subject)
+        symbol = symbol if key is None else self._keyed.setdefault((key, self.loops), symbol)
+        arguments = [*among, *(loop.counter for loop in self.loops)]
+        return word(apply(symbol, [*places, *(argument for argument in arguments if not argument.is_constant)]))
+
+    def private(self, name: str, width: Width | Domain, subject: ins.Instruction | None = None) -> Word:
+        return self.opaque(name, width, self.symbols.thread + self.symbols.block, subject)
+
+    def function(self, name: str, result: Type, arguments: Iterable[Term], high: int | None = None) -> Word:
+        """The same name and arguments give the same value, wherever they appear."""
+        width = natural_width(result)
+        low, high = (width.low, width.high) if high is None else (0, high)
+        symbol = self._functions.setdefault((name, result), Symbol(name.split(":")[0], "function", low, high))
+        return word(apply(symbol, arguments))

@@ -1,1 +1,0 @@
-"""Decides formulas with z3, and finds small models."""
