@@ -198,7 +198,7 @@ def main() -> None:
     parser.add_argument("--list", type=Path, help="check only these files, each given as OWNER/REPOSITORY/PATH")
     parser.add_argument("--save", type=Path, help="keep each check's result here, and resume from it")
     options = parser.parse_args()
-    preload(["raceproof.verdict", "raceproof.frontend.llvm.reader", "raceproof.project.host.reader"])
+    preload(["raceproof.verdict", "raceproof.frontend.llvm.reader", "raceproof.host.reader"])
     for checkout in options.checkouts:
         report(checkout.name, survey(checkout, options), options.measure)
 

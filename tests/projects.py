@@ -4,9 +4,9 @@ import textwrap
 from pathlib import Path
 
 from raceproof.expression import evaluate
+from raceproof.host.launches import fixed_values
 from raceproof.launch import DIMENSION_NAMES
 from raceproof.project import Request, discover, plan, prepare
-from raceproof.project.launches import fixed_values
 
 
 def write(folder, files):

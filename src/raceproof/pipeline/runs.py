@@ -9,10 +9,10 @@ from raceproof.dynamic import commands
 from raceproof.dynamic.amplify.result import Amplification
 from raceproof.dynamic.replay.witness_file import SavedWitness
 from raceproof.errors import InputError
+from raceproof.host.sharing import Displacement
 from raceproof.pipeline.checking import Checked, CheckTask
 from raceproof.pipeline.tasks import Subject
 from raceproof.project.buffers import displace
-from raceproof.project.host.sharing import Displacement
 from raceproof.results import KernelResult
 from raceproof.verdict import unless_doubted
 

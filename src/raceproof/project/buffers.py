@@ -11,7 +11,7 @@ from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.values import I64, Address, Register, Value
 
 if TYPE_CHECKING:
-    from raceproof.project.host.sharing import Displacement
+    from raceproof.host.sharing import Displacement
 
 
 def displace(kernel: Kernel, displacements: Sequence["Displacement"]) -> Kernel:

@@ -13,9 +13,9 @@ from raceproof.project.text.files import Edit, Files
 from raceproof.project.unseen_calls import LAUNCH, declared_for_other_files, unseen_calls
 
 if TYPE_CHECKING:
+    from raceproof.host.program import Program
+    from raceproof.host.sites import Site
     from raceproof.project.callers import Callers
-    from raceproof.project.host.program import Program
-    from raceproof.project.host.sites import Site
 
 MAX_SITES = 2000
 
@@ -43,9 +43,9 @@ def read_host_side(
     launches_here = any(LAUNCH.search(files.current(file).text) for file, _ in files.originals())
     if not entries or not (launches_here or any(base_name(entry.name) in unit.mentions for entry in entries)):
         return HostSide()
+    from raceproof.host.linking import link
+    from raceproof.host.program import Program
     from raceproof.project.callers import Callers
-    from raceproof.project.host.linking import link
-    from raceproof.project.host.program import Program
 
     _keep_unused_wrappers(files)
     try:
@@ -84,7 +84,7 @@ def _launches(
     exported: set[str],
     spellings: Mapping[str, str],
 ) -> dict[str, KernelLaunches]:
-    from raceproof.project.host.reader import read_launches
+    from raceproof.host.reader import read_launches
 
     launches = read_launches(program, doubts.keys() | exported)
     found = {}

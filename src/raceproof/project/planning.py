@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from raceproof.errors import InputError
 from raceproof.expression import show
+from raceproof.host.launches import fixed_values, keeping, names_in, overlaid, silent_on
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import DIMENSION_NAMES, Launch, Rules, array_names, validate
 from raceproof.project.buffers import accessors, displace
-from raceproof.project.launches import fixed_values, keeping, names_in, overlaid, silent_on
 from raceproof.project.preparation import Prepared, Selected
 from raceproof.project.request import KernelSettings, Request
 

@@ -21,7 +21,7 @@ from raceproof.results import FileError, KernelResult
 from raceproof.source import Location
 
 if TYPE_CHECKING:
-    from raceproof.project.host.sites import Site
+    from raceproof.host.sites import Site
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from raceproof.errors import InputError
 from raceproof.expression import Name, Operation
+from raceproof.host.launches import fixed_values, joined, keeping, names_in, overlaid, silent_on
+from raceproof.host.relations import HostLaunch, host_launches
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.values import I64, Register
 from raceproof.launch import DIMENSION_NAMES, Launch, validate
 from raceproof.project.consistency import is_consistent
-from raceproof.project.host.relations import HostLaunch, host_launches
-from raceproof.project.launches import fixed_values, joined, keeping, names_in, overlaid, silent_on
 from raceproof.project.preparation import Selected
 
 MAX_LAUNCHES = 12

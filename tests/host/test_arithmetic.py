@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raceproof.expression import Name, evaluate
-from raceproof.project.host import terms
-from raceproof.project.host.integers import Translator, Value, limits
+from raceproof.host import terms
+from raceproof.host.integers import Translator, Value, limits
 
 BITS = 8
 SIGNED, UNSIGNED = terms.symbol(BITS), terms.symbol(BITS)

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from raceproof.project.host import terms
-from raceproof.project.host.syntax import Instruction, Line, Type, UnreadableError
-from raceproof.project.host.terms import Term
+from raceproof.host import terms
+from raceproof.host.syntax import Instruction, Line, Type, UnreadableError
+from raceproof.host.terms import Term
 
 NAME = r'"[^"]+"|[-\w.$]+'
 _SYMBOL = re.compile(f"@({NAME})")

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from raceproof.project.host import terms
-from raceproof.project.host.terms import Term
+from raceproof.host import terms
+from raceproof.host.terms import Term
 
 _TOKEN = re.compile(r'[%@c]?"[^"]*"|[%@!#]?[-+\w.$]+|\S')
 _SCALAR_SIZES = {"ptr": 8, "float": 4, "double": 8, "half": 2, "bfloat": 2, "x86_fp80": 16, "fp128": 16, "void": 0}

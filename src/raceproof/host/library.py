@@ -5,10 +5,10 @@ import operator
 import re
 from collections.abc import Callable
 
-from raceproof.project.host import terms
-from raceproof.project.host.memory import Memory, State
-from raceproof.project.host.syntax import float_constant, float_value
-from raceproof.project.host.terms import Term
+from raceproof.host import terms
+from raceproof.host.memory import Memory, State
+from raceproof.host.syntax import float_constant, float_value
+from raceproof.host.terms import Term
 
 MAX_COPIED_BYTES = 4096
 MAX_PITCH = 2**31 - 1

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from math import gcd
 from typing import NamedTuple
 
+from raceproof.host import terms
+from raceproof.host.integers import MAX_SIZE
+from raceproof.host.provenance import is_unread
+from raceproof.host.terms import Term
 from raceproof.ir.kernel import Kernel, Parameter
-from raceproof.project.host import terms
-from raceproof.project.host.integers import MAX_SIZE
-from raceproof.project.host.provenance import is_unread
-from raceproof.project.host.terms import Term
 
 MAX_CHOICES = 4
 

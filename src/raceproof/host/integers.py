@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from raceproof.expression import Expression, Name, Number, Operation
-from raceproof.project.host import terms
-from raceproof.project.host.terms import Term
+from raceproof.host import terms
+from raceproof.host.terms import Term
 
 MAX_SIZE = 48
 

@@ -9,15 +9,15 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from raceproof.frontend import is_library_file
-from raceproof.project.host import terms
-from raceproof.project.host.library import call_library, fold_float
-from raceproof.project.host.loops import holds_a_loop, passes_a_pointer_on, widen
-from raceproof.project.host.memory import Memory, State
-from raceproof.project.host.program import Function, Program
-from raceproof.project.host.provenance import address_of
-from raceproof.project.host.sites import Site, read_configuration
-from raceproof.project.host.syntax import Instruction, Operand, UnreadableError
-from raceproof.project.host.terms import Term
+from raceproof.host import terms
+from raceproof.host.library import call_library, fold_float
+from raceproof.host.loops import holds_a_loop, passes_a_pointer_on, widen
+from raceproof.host.memory import Memory, State
+from raceproof.host.program import Function, Program
+from raceproof.host.provenance import address_of
+from raceproof.host.sites import Site, read_configuration
+from raceproof.host.syntax import Instruction, Operand, UnreadableError
+from raceproof.host.terms import Term
 
 MAX_STEPS = 250_000
 LAVISH_STEPS = 60_000  # after these, what does not lead to a launch is read in less detail

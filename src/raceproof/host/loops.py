@@ -1,9 +1,9 @@
 """What a loop changes, and what holds of its counter in every round."""
 
-from raceproof.project.host import terms
-from raceproof.project.host.memory import Memory, State
-from raceproof.project.host.program import Function
-from raceproof.project.host.terms import Term
+from raceproof.host import terms
+from raceproof.host.memory import Memory, State
+from raceproof.host.program import Function
+from raceproof.host.terms import Term
 
 
 def holds_a_loop(function: Function, header: str) -> bool:

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from raceproof.project.host import terms
-from raceproof.project.host.interpreter import Interpreter
-from raceproof.project.host.program import Program, kernel_of
-from raceproof.project.host.sites import Site
-from raceproof.project.host.syntax import UnreadableError
+from raceproof.host import terms
+from raceproof.host.interpreter import Interpreter
+from raceproof.host.program import Program, kernel_of
+from raceproof.host.sites import Site
+from raceproof.host.syntax import UnreadableError
 
 MAX_ROOTS = 2000
 MAX_FILE_STEPS = 600_000

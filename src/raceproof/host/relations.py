@@ -6,18 +6,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from raceproof.expression import Expression, Name, Operation
+from raceproof.host import terms
+from raceproof.host.integers import MAX_SIZE, Translator, Value, as_leaves, limits, tree_size, wrapped
+from raceproof.host.launches import keeping, names_in
+from raceproof.host.provenance import as_pointer, is_unread
+from raceproof.host.pruning import connected, is_unwieldy, without_loose_bounds
+from raceproof.host.sharing import Displacement, share_buffer, shared_by_reading, variable_named
+from raceproof.host.sites import Site
+from raceproof.host.syntax import float_value
+from raceproof.host.terms import Term
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.pointsto import PointsTo
 from raceproof.launch import DIMENSION_NAMES, MAX_BLOCK, MAX_GRID, Launch
-from raceproof.project.host import terms
-from raceproof.project.host.integers import MAX_SIZE, Translator, Value, as_leaves, limits, tree_size, wrapped
-from raceproof.project.host.provenance import as_pointer, is_unread
-from raceproof.project.host.pruning import connected, is_unwieldy, without_loose_bounds
-from raceproof.project.host.sharing import Displacement, share_buffer, shared_by_reading, variable_named
-from raceproof.project.host.sites import Site
-from raceproof.project.host.syntax import float_value
-from raceproof.project.host.terms import Term
-from raceproof.project.launches import keeping, names_in
 
 MAX_FACTS = 24
 MAX_SPLITS = 3

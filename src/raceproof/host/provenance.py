@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from raceproof.project.host import terms
-from raceproof.project.host.terms import Term
+from raceproof.host import terms
+from raceproof.host.terms import Term
 
 MAX_RECORD_BYTES = 512
 MAX_LOOK_BACK = 64

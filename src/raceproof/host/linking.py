@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from raceproof.project.host.program import KERNEL_NAME, NAME
+from raceproof.host.program import KERNEL_NAME, NAME
 
 _TOKEN = re.compile(rf"[@%](?:{NAME})|!\d+")
 _OWN = re.compile(rf"^define [^@\n]*(@(?:{NAME}))|^([@%](?:{NAME})) = (?:type|private|internal) ", re.MULTILINE)

@@ -409,7 +409,7 @@ def test_no_launches(tmp_path):
 
 
 def test_host_code_past_the_limit_leaves_all_open(tmp_path, monkeypatch):
-    monkeypatch.setattr("raceproof.project.host.reader.MAX_FILE_STEPS", 1)
+    monkeypatch.setattr("raceproof.host.reader.MAX_FILE_STEPS", 1)
     source = """
     __global__ void k(int *a) { a[threadIdx.x] = 1; }
     void first(int *a) { k<<<1, 32>>>(a); }

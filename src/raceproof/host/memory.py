@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from raceproof.project.host import terms
-from raceproof.project.host.program import Program
-from raceproof.project.host.provenance import Provenance
-from raceproof.project.host.terms import Term
+from raceproof.host import terms
+from raceproof.host.program import Program
+from raceproof.host.provenance import Provenance
+from raceproof.host.terms import Term
 
 Cells = Mapping[int, Term]  # by byte offset; never changed in place, so that states can share them
 

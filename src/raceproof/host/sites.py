@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from raceproof.project.host import terms
-from raceproof.project.host.memory import Cells, Memory, State
-from raceproof.project.host.terms import Term
+from raceproof.host import terms
+from raceproof.host.memory import Cells, Memory, State
+from raceproof.host.terms import Term
 
 MAX_ARGUMENTS = 256
 

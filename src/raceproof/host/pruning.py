@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from raceproof.expression import Expression, Name, Number, Operation, walk
-from raceproof.project.launches import names_in
+from raceproof.host.launches import names_in
 
 MAX_NODES = 48
 
