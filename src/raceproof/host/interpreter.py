@@ -8,15 +8,14 @@ anything with what it can reach.
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from raceproof.frontend import is_library_file
 from raceproof.host import terms
 from raceproof.host.library import call_library, fold_float
 from raceproof.host.loops import holds_a_loop, passes_a_pointer_on, widen
 from raceproof.host.memory import Memory, State
-from raceproof.host.program import Function, Program
+from raceproof.host.program import HostProgram
 from raceproof.host.provenance import address_of
+from raceproof.host.routines import HostInstruction, NotFollowedError, Operand, Routine
 from raceproof.host.sites import Site, read_configuration
-from raceproof.host.syntax import Instruction, Operand, UnreadableError
 from raceproof.host.terms import Term
 
 MAX_STEPS = 250_000
@@ -36,18 +35,18 @@ _RETURN = "return"
 @dataclass
 class _Frame:
     name: str
-    function: Function
+    function: Routine
     registers: dict[str, Term]
     transit: Term = field(default_factory=lambda: terms.variable("result"))  # holds phis and the result across merges
     variables: list[Term] = field(default_factory=list)
     pending: dict[str, list[State]] = field(default_factory=lambda: defaultdict(list))  # by the block they enter
-    call_location: str | None = None
+    call_location: str = ""
     tests: dict[str, Term] = field(default_factory=dict)  # the last condition of each block's branch
     gap: int | None = None  # between the constants that were last compared
 
 
 class Interpreter:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: HostProgram) -> None:
         self.program = program
         self.memory = Memory(program)
         self.sites: list[Site] = []
@@ -58,18 +57,18 @@ class Interpreter:
         self._configuration = terms.variable("configuration")
 
     def run(self, name: str) -> None:
-        """Raises UnreadableError past the limit on steps."""
+        """Raises NotFollowedError past the limit on steps."""
         function = self.program.function(name)
         if function is None:
-            raise UnreadableError
-        arguments = [terms.symbol(bits, register[1:]) for register, bits in function.parameters]
+            raise NotFollowedError
+        arguments = [terms.symbol(bits, register[1:]) for register, bits, _ in function.parameters]
         self._enter(name, function, arguments, State({}), 0)
 
     def _enter(
-        self, name: str, function: Function, arguments: list[Term], state: State, bits: int
+        self, name: str, function: Routine, arguments: list[Term], state: State, bits: int
     ) -> tuple[State, Term] | None:
         self.entered.add(name)
-        registers = {register: value for (register, _), value in zip(function.parameters, arguments, strict=False)}
+        registers = {register: value for (register, *_), value in zip(function.parameters, arguments, strict=False)}
         self.memory.leak(arguments[len(registers) :])
         frame = _Frame(name, function, registers)
         frame.pending[function.order[0]].append(state)
@@ -142,7 +141,7 @@ class Interpreter:
             varied.update((base.value[0], offset) for base, offset in varying if base in frame.variables)
             if before == (len(varying), self.memory.progress(mark), facts):
                 return
-        raise UnreadableError
+        raise NotFollowedError
 
     def _leads_to_launch(self, frame: _Frame, header: str) -> bool:
         """Whether a loop may; a wrong answer costs only time or precision."""
@@ -183,17 +182,17 @@ class Interpreter:
     def _value(self, frame: _Frame, operand: Operand) -> Term:
         if isinstance(operand, Term):
             return operand
-        value = frame.registers.get(operand[0])
-        if value is None or value.op == "stale":
-            self.memory.leak([value] if value else [])
-            value = frame.registers[operand[0]] = terms.symbol(operand[1])
+        value = frame.registers[operand]
+        if value.op == "stale":
+            self.memory.leak([value])
+            value = frame.registers[operand] = terms.symbol(value.bits)
         return value
 
     def _run_block(self, frame: _Frame, label: str, state: State) -> None:
         block = frame.function.blocks[label]
         self.steps += len(block) + (len(state.memory) + len(state.facts)) // CELLS_PER_STEP
         if self.steps > MAX_STEPS:
-            raise UnreadableError
+            raise NotFollowedError
         for position, instruction in enumerate(block):
             op = instruction.op
             operands = [] if op == "phi" else [self._value(frame, operand) for operand in instruction.operands]
@@ -208,13 +207,11 @@ class Interpreter:
                 state, result = outcome
             else:
                 result = self._evaluate(frame, instruction, state, operands)
-            if instruction.result and result is not None:
-                frame.registers[instruction.result] = self.memory.bounded(result)
-            elif instruction.result:
-                frame.registers.pop(instruction.result, None)
+            if instruction.result:
+                frame.registers[instruction.result] = self.memory.bounded(result or terms.symbol(instruction.bits))
         self._leave(frame, label, state, operands)
 
-    def _evaluate(self, frame: _Frame, instruction: Instruction, state: State, operands: list[Term]) -> Term | None:
+    def _evaluate(self, frame: _Frame, instruction: HostInstruction, state: State, operands: list[Term]) -> Term | None:
         memory, bits, detail = self.memory, instruction.bits, instruction.detail
         match instruction.op:
             case "load":
@@ -229,7 +226,7 @@ class Interpreter:
                 frame.variables.append(terms.variable((instruction.result or "")[1:]))
                 return frame.variables[-1]
             case "getelementptr":
-                distance, strides = detail
+                distance, strides, _ = detail
                 for index, stride in zip(operands[1:], strides, strict=True):
                     wide = terms.resize("sext", terms.scalar(index), 64)
                     distance = terms.binary(
@@ -243,22 +240,22 @@ class Interpreter:
                 if left.is_constant and right.is_constant and frame.gap is None:
                     frame.gap = abs(left.signed - right.signed)
                 return terms.compare(detail, left, right)
-            case "resize":
-                return terms.resize(detail, terms.scalar(operands[0]), bits)
-            case "ptrtoint":
+            case "resize" if detail == "ptrtoint":
                 memory.leak(operands)
                 return terms.resize("trunc", address_of(operands[0]), bits) if bits <= 64 else None
-            case "inttoptr" if operands[0].bits == 64:
-                return memory.provenance.pointer_from(terms.scalar(operands[0]))
+            case "resize" if detail == "inttoptr":
+                return memory.provenance.pointer_from(terms.resize("zext", terms.scalar(operands[0]), 64))
+            case "resize":
+                return terms.resize(detail, terms.scalar(operands[0]), bits)
             case "float":
                 return fold_float(detail, bits, operands)
             case "select" if operands[0].bits == 1:
                 return terms.choice(*operands)
             case "extractvalue" if bits > 1:
                 return terms.bytes_of({0: operands[0]}, detail, bits // 8)
-            case "unknown" | "select":
+            case "opaque" | "same_bits" | "atomicrmw" | "cmpxchg":
                 memory.leak(operands)
-                if detail:
+                if instruction.op in ("atomicrmw", "cmpxchg"):
                     memory.clobber(state)
         return None
 
@@ -271,9 +268,9 @@ class Interpreter:
                 self.memory.clobber(state)
             state.memory[frame.transit] = dict(enumerate(operands))
             frame.pending[_RETURN].append(state)
-        elif last.op == "switch":
+        elif last.op == "br" and operands and operands[0].bits > 1:
             cases = [terms.compare("eq", terms.scalar(operands[0]), case) for case in operands[1:]]
-            conditions = [terms.all_of(map(terms.negation, cases)), *cases]
+            conditions = [*cases, terms.all_of(map(terms.negation, cases))]
         elif last.op == "br" and operands:
             frame.tests[label] = operands[0]
             conditions = [operands[0], terms.negation(operands[0])]
@@ -304,9 +301,11 @@ class Interpreter:
         self._jump(frame, label, handler, thrown)
         return State(state.memory, (*state.facts, terms.negation(throws)))
 
-    def _call(self, frame: _Frame, call: Instruction, state: State, operands: list[Term]) -> tuple[State, Term] | None:
+    def _call(
+        self, frame: _Frame, call: HostInstruction, state: State, operands: list[Term]
+    ) -> tuple[State, Term] | None:
         callee, *arguments = operands
-        frame.call_location = call.debug
+        frame.call_location = call.position
         if callee.op == "ite":
             return self._call_either(frame, call, state, operands)
         name = callee.value[0] if callee.op == "object" else ""
@@ -317,7 +316,7 @@ class Interpreter:
         elif len(arguments) == 1 and self._is_kernel(arguments[0]) and self.program.only_inspects(name):
             operands = []
         elif self._is_worth_entering(name, arguments) and (function := self.program.function(name)):
-            for position, size in call.detail.items():
+            for position, size in call.detail.copied.items():
                 contents = self.memory.load(state, arguments[position], size)
                 arguments[position] = terms.variable("copy")
                 frame.variables.append(arguments[position])
@@ -330,7 +329,7 @@ class Interpreter:
         )
 
     def _call_either(
-        self, frame: _Frame, call: Instruction, state: State, operands: list[Term]
+        self, frame: _Frame, call: HostInstruction, state: State, operands: list[Term]
     ) -> tuple[State, Term] | None:
         condition, *callees = operands[0].args
         outcomes = []
@@ -389,7 +388,7 @@ class Interpreter:
         is_in_lambda = False  # which is reported where it stands, without the call in the function around it
         for frame in reversed(self._stack):
             place = self.program.place(frame.call_location)
-            if place and frame.name not in self.program.stubs and not is_library_file(place[0]):
+            if place and frame.name not in self.program.stubs:
                 places += [] if is_in_lambda else [place]
                 is_in_lambda = frame.name.startswith("_ZZ")
         return tuple(places)
@@ -397,4 +396,4 @@ class Interpreter:
 
 def _register_name(operand: Operand) -> str:
     """Clang names the address of a field after the field."""
-    return "" if isinstance(operand, Term) else operand[0][1:].rstrip("0123456789")
+    return "" if isinstance(operand, Term) else operand[1:].rstrip("0123456789")

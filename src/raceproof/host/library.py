@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from raceproof.host import terms
 from raceproof.host.memory import Memory, State
-from raceproof.host.syntax import float_constant, float_value
+from raceproof.host.routines import float_constant, float_value
 from raceproof.host.terms import Term
 
 MAX_COPIED_BYTES = 4096

@@ -2,11 +2,11 @@
 
 from raceproof.host import terms
 from raceproof.host.memory import Memory, State
-from raceproof.host.program import Function
+from raceproof.host.routines import Routine
 from raceproof.host.terms import Term
 
 
-def holds_a_loop(function: Function, header: str) -> bool:
+def holds_a_loop(function: Routine, header: str) -> bool:
     return any(label in function.loops for label in function.loops[header][1:])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from raceproof.host import terms
-from raceproof.host.program import Program
+from raceproof.host.program import HostProgram
 from raceproof.host.provenance import Provenance
 from raceproof.host.terms import Term
 
@@ -36,7 +36,7 @@ def _is_local(base: Term) -> bool:
 class Memory:
     """A local variable is safe from unknown code and unknown pointers until its address escapes."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: HostProgram) -> None:
         self.program = program
         self.provenance = Provenance()
         self.escaped: dict[Term, None] = {}  # variables and functions, in order

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from raceproof.host import terms
 from raceproof.host.interpreter import Interpreter
-from raceproof.host.program import Program, kernel_of
+from raceproof.host.program import HostProgram, kernel_of
+from raceproof.host.routines import NotFollowedError
 from raceproof.host.sites import Site
-from raceproof.host.syntax import UnreadableError
 
 MAX_ROOTS = 2000
 MAX_FILE_STEPS = 600_000
@@ -22,7 +22,7 @@ class Launches:
     unread: set[str] = field(default_factory=set)  # kernels that may also be launched in ways that were not read
 
 
-def read_launches(program: Program, called_elsewhere: Collection[str]) -> Launches:
+def read_launches(program: HostProgram, called_elsewhere: Collection[str]) -> Launches:
     """A function is run with its callers' arguments, unless it may have others: then it is run on unknown ones too."""
     reader = _Reader(program)
     functions = [name for name in program.bodies if name in program.reaching and not kernel_of(name)]
@@ -42,7 +42,7 @@ def read_launches(program: Program, called_elsewhere: Collection[str]) -> Launch
 
 
 class _Reader:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: HostProgram) -> None:
         self.program = program
         self.launches = Launches()
         self.entered: set[str] = set()
@@ -68,7 +68,7 @@ class _Reader:
         interpreter = Interpreter(self.program)
         try:
             interpreter.run(name)
-        except (UnreadableError, RecursionError):
+        except (NotFollowedError, RecursionError):
             return self.program.references[name]
         finally:
             self._steps += interpreter.steps

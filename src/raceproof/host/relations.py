@@ -11,9 +11,9 @@ from raceproof.host.integers import MAX_SIZE, Translator, Value, as_leaves, limi
 from raceproof.host.launches import keeping, names_in
 from raceproof.host.provenance import as_pointer, is_unread
 from raceproof.host.pruning import connected, is_unwieldy, without_loose_bounds
+from raceproof.host.routines import float_value
 from raceproof.host.sharing import Displacement, share_buffer, shared_by_reading, variable_named
 from raceproof.host.sites import Site
-from raceproof.host.syntax import float_value
 from raceproof.host.terms import Term
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.pointsto import PointsTo

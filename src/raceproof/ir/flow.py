@@ -53,6 +53,17 @@ def immediate_dominators(order: Sequence[Node], predecessors: Callable[[Node], I
     return parent
 
 
+def loop_body(header: Node, latches: Iterable[Node], predecessors: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    """The header, and the nodes from which a latch can be reached without passing it."""
+    body, pending = {header}, list(latches)
+    while pending:
+        node = pending.pop()
+        if node not in body:
+            body.add(node)
+            pending += predecessors(node)
+    return body
+
+
 @dataclass(eq=False)
 class Loop:
     header: Block
@@ -100,12 +111,7 @@ class Flow(Graph):
     def _add_loop(self, header: Block, latches: list[Block]) -> None:
         if not all(self.dominates(header, latch) for latch in latches):
             raise UndecidedError("a goto or switch jumps into the middle of a loop", header.instructions[-1].location)
-        loop = Loop(header, {header}, self.innermost.get(header))
-        while latches:
-            block = latches.pop()
-            if block not in loop.blocks:
-                loop.blocks.add(block)
-                latches += self.predecessors[block]
+        loop = Loop(header, loop_body(header, latches, self.predecessors.__getitem__), self.innermost.get(header))
         self.loops.append(loop)
         self.innermost.update(dict.fromkeys(loop.blocks, loop))
 

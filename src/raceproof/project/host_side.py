@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from raceproof.frontend import CompileError, KernelEntry
+from raceproof.frontend.cuda.toolchain import conventions
 from raceproof.project.merging import UNREAD_LAUNCH
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.dependence import Dependence
@@ -13,7 +14,7 @@ from raceproof.project.text.files import Edit, Files
 from raceproof.project.unseen_calls import LAUNCH, declared_for_other_files, unseen_calls
 
 if TYPE_CHECKING:
-    from raceproof.host.program import Program
+    from raceproof.host.program import HostProgram
     from raceproof.host.sites import Site
     from raceproof.project.callers import Callers
 
@@ -44,7 +45,7 @@ def read_host_side(
     if not entries or not (launches_here or any(base_name(entry.name) in unit.mentions for entry in entries)):
         return HostSide()
     from raceproof.host.linking import link
-    from raceproof.host.program import Program
+    from raceproof.host.program import HostProgram
     from raceproof.project.callers import Callers
 
     _keep_unused_wrappers(files)
@@ -54,13 +55,15 @@ def read_host_side(
         first = next((line for line in str(failure).splitlines() if "error" in line), str(failure))
         return HostSide(notes=(f"launches were not read, as the host code does not compile: {first}",))
     kernels = {entry.symbol for entry in entries}
-    program = Program(link([text], kernels), kernels)
+    program = HostProgram(link([text], kernels), kernels, conventions(compilation.options))
     callers = Callers(compilation, unit.mentions)
     looked_up = [base_name(entry.name) for entry in entries if not callers.follow_lookups(entry.symbol)]
     followed, unfollowed = _follow_callers(callers, program, entries, unit.launched_elsewhere)
     others = [each for each in callers.read.values() if each]
     if others:
-        program = Program(link([text, *(each.text for each in others)], kernels), kernels)
+        program = HostProgram(
+            link([text, *(each.text for each in others)], kernels), kernels, conventions(compilation.options)
+        )
     compiled = {program.source_name(name) for name in program.leading_to(program.stubs) if name in program.bodies}
     doubts = unseen_calls(compilation, dependence, compiled)
     exported = (declared_for_other_files(files) - followed) | unfollowed | callers.named_beside()
@@ -78,7 +81,7 @@ def read_host_side(
 
 
 def _launches(
-    program: "Program",
+    program: "HostProgram",
     entries: list[KernelEntry],
     doubts: Mapping[str, str],
     exported: set[str],
@@ -100,7 +103,7 @@ def _launches(
 
 
 def _follow_callers(
-    callers: "Callers", program: "Program", entries: list[KernelEntry], launched_elsewhere: Collection[str]
+    callers: "Callers", program: "HostProgram", entries: list[KernelEntry], launched_elsewhere: Collection[str]
 ) -> tuple[set[str], set[str]]:
     """The names of the functions whose calls in other files will be read, and of the wrappers whose calls will not."""
     symbols = defaultdict(list)

@@ -29,7 +29,10 @@ _EMIT = (
     "-fno-strict-return",  # a function that lacks its `return` gives any value, as with nvcc, and does not trap
     *("-g", "-fstandalone-debug", "-fdebug-compilation-dir=."),  # this folder leaves file names as they were given
 )
-_EMIT_HOST = ("-S", "-emit-llvm", "-gline-tables-only", "-fno-discard-value-names", "-Xclang", "-disable-llvm-passes")
+_EMIT_HOST = (
+    *("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-fno-strict-return"),
+    *("-gline-tables-only", "-fdebug-compilation-dir=.", "-fno-discard-value-names"),
+)
 # Recovery needs every error, as it stands, with the whole way to it.
 _REPORT = ("-ferror-limit=1000", "-fno-spell-checking", "-ftemplate-backtrace-limit=0")
 

@@ -134,8 +134,9 @@ class Inliner:
                 returned = self._evaluate(statement.operands[0], values) if statement.operands else []
                 activation.returns.append((builder.block, returned))
             elif op != "phi":
-                if op == "unreadable":
-                    builder.effect(ins.Unmodelled, f"{statement.detail} is not modelled")
+                if op != "unreachable":
+                    what = {"unreadable": statement.detail, "variable_alloca": "a local array of variable size"}
+                    builder.effect(ins.Unmodelled, what.get(op, f"LLVM's {op} instruction") + " is not modelled")
                 builder.effect(ins.Trap)
                 return
 

@@ -1,4 +1,4 @@
-"""LLVM's types, laid out as on NVPTX."""
+"""LLVM's types, laid out as on NVPTX and x86-64, which agree."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -33,6 +33,8 @@ class Aggregate:
 
 
 class Struct(Aggregate):
+    name = ""  # such as "%struct.Image", if it has one
+
     def __init__(self, fields: list["LlvmType"], packed: bool = False) -> None:
         self._members = []
         self.size, self.alignment, self.scalar_count = 0, 1, 0

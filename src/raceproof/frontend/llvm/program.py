@@ -10,7 +10,7 @@ from typing import NamedTuple
 from raceproof.errors import UndecidedError
 from raceproof.frontend.llvm.conventions import Conventions
 from raceproof.frontend.llvm.debug import DebugInfo
-from raceproof.frontend.llvm.layout import LlvmType
+from raceproof.frontend.llvm.layout import VOID, LlvmType, Struct
 from raceproof.frontend.llvm.syntax import Line, Operand, Statement, UnreadableError
 
 MAX_STATEMENTS = 300_000  # of a kernel with its calls inlined
@@ -68,7 +68,9 @@ class LlvmProgram:
 
     def _named_type(self, name: str) -> LlvmType:
         if name not in self._types:
-            self._types[name] = self._line(self._globals[name].removeprefix("type ")).type()
+            kind = self._types[name] = self._line(self._globals[name].removeprefix("type ")).type()
+            if isinstance(kind, Struct) and kind is not VOID:
+                kind.name = name
         return self._types[name]
 
     def defines(self, symbol: str) -> bool:
@@ -136,7 +138,8 @@ class LlvmProgram:
             raise UndecidedError(f"one function has more than {MAX_STATEMENTS} instructions")
         if "  switch " in text:
             text = re.sub(r"\[\n.*?\n  \]", lambda cases: cases[0].replace("\n", " "), text, flags=re.DOTALL)
-        first, *lines = text.split("\n")
+        # `invoke` and `landingpad` run over several lines.
+        first, *lines = text.replace("\n          ", " ").split("\n")
         header = self._line(first)
         result = header.type_after_attributes()
         header.take(), header.take()
@@ -158,6 +161,7 @@ class LlvmProgram:
                 block.append(self._parse_statement(line))
             elif line:
                 block = function.blocks[line.partition(":")[0]] = []
+        function.blocks = {label: block for label, block in function.blocks.items() if block}  # an entry may be named
         function.assigned_once = _assigned_once(function)
         return function
 

@@ -1,4 +1,9 @@
-"""Parses one line of LLVM: a type, a constant or an instruction."""
+"""Parses one line of LLVM text: a type, a constant or an instruction, from device code or from host code.
+
+    %sum = add nsw i32 %a, 1, !dbg !7    becomes    Statement("add", I32, ["%a", 1], flags=("nsw",), result="%sum")
+
+llvmlite has a parser too, but it hides the debug locations, the `nsw` flags and the types that addresses step through.
+"""
 
 import re
 import struct
@@ -15,7 +20,7 @@ _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|\\)")
 
 _SCALARS = {
     "ptr": POINTER, "i1": BOOL, "i8": I8, "i16": I16, "i32": I32, "i64": I64,
-    "half": F16, "bfloat": BF16, "float": F32, "double": F64,
+    "half": F16, "bfloat": BF16, "float": F32, "double": F64, "x86_fp80": Type("float", 80),
 }  # fmt: skip
 _FLAGS = frozenset((
     "nuw", "nsw", "nusw", "exact", "disjoint", "nneg", "samesign", "inbounds", "volatile", "atomic", "weak",
@@ -31,7 +36,7 @@ _SHARED_SPACE = "3"
 
 
 class UnreadableError(Exception):
-    """The line is LLVM that has no place in the kernel IR. The message names the construct."""
+    """The line is LLVM that no reader here has a use for. The message names the construct."""
 
 
 class Symbol(NamedTuple):
@@ -73,6 +78,8 @@ class Statement:
 class Callee(NamedTuple):
     target: "Operand | Assembly"
     argument_types: list[LlvmType]  # that of the struct, where one is passed by value
+    by_value: list[int]  # the positions of those structs, whose operands are their addresses
+    labels: list[str]  # for `invoke`: where it returns to, and where an exception goes
 
 
 # A `str` is the name of a local value, and `bytes` is an array of characters.
@@ -84,7 +91,9 @@ def unescape(quoted: str) -> bytes:
     return _ESCAPE.sub(lambda found: b"\\" if found[1] == b"\\" else bytes([int(found[1], 16)]), text)
 
 
-def _float_constant(kind: Type, token: str) -> Constant:
+def _float_constant(kind: Type, token: str) -> Constant | Undefined:
+    if token.startswith("0xK"):
+        return Undefined(kind)  # a `long double` of the host, with which nothing here computes
     if token[:3] in ("0xH", "0xR"):
         return Constant(kind, int(token[3:], 16))
     number = struct.unpack(">d", int(token, 16).to_bytes(8))[0] if token.startswith("0x") else float(token)
@@ -277,7 +286,7 @@ class Line:
     def _alloca(self, op: str) -> Statement:
         kind = self.type()
         if self.accept(",") and not self.accept("align"):
-            raise UnreadableError("a local array of variable size")
+            return Statement("variable_alloca", kind, [self.typed_value()])
         return Statement(op, kind, [], int(self.take() or 1))
 
     def _ordering(self) -> tuple[str, str]:
@@ -331,26 +340,36 @@ class Line:
             target = Assembly(unescape(text).decode("latin-1"), constraints.strip('"'))
         else:
             target = self.value(POINTER)
-        statement.detail = Callee(target, [])
+        statement.detail = Callee(target, [], [], [])
         self.take()
         while not self.accept(")"):
             kind = self.type()
-            statement.detail.argument_types.append(self.attributes() or kind)
+            if copied := self.attributes():
+                statement.detail.by_value.append(len(statement.operands))
+            statement.detail.argument_types.append(copied or kind)
             statement.operands.append(self.value(kind))
             self.accept(",")
+        while op == "invoke" and self.peek():
+            if self.take() == "label":
+                statement.detail.labels.append(self.take()[1:])
         return statement
+
+    def _landing_pad(self, op: str) -> Statement:
+        """The detail says whether it catches anything, or only cleans up."""
+        return Statement(op, self.type(), detail="catch" in self._tokens)
 
 
 _PARSERS: dict[str, Callable[[Line, str], Statement]] = {
     **dict.fromkeys((*BINARY, *FLOAT_BINARY, "icmp", "fcmp"), Line._binary),
     **dict.fromkeys(CASTS, Line._cast),
-    **dict.fromkeys(("fneg", "freeze", "select", "ret", "extractvalue", "insertvalue"), Line._operands),
+    **dict.fromkeys(("fneg", "freeze", "select", "ret", "resume", "extractvalue", "insertvalue"), Line._operands),
     **dict.fromkeys(("extractelement", "insertelement", "shufflevector"), Line._operands),
     **dict.fromkeys(("load", "store", "atomicrmw", "cmpxchg", "fence"), Line._memory),
     **dict.fromkeys(("br", "switch"), Line._branch),
     "getelementptr": Line._element_address,
     "alloca": Line._alloca,
     "phi": Line._phi,
-    "call": Line._call,
+    **dict.fromkeys(("call", "invoke"), Line._call),
+    "landingpad": Line._landing_pad,
     "unreachable": lambda _, op: Statement(op),
 }
