@@ -35,7 +35,8 @@ from raceproof.launch import Launch, with_defaults
 from raceproof.project import Check, Request, discover, plan, prepare
 from raceproof.smt.solving.solver import Solver
 from raceproof.smt.terms import forget_terms
-from raceproof.static.analysis import ContradictionError, analyse
+from raceproof.static.analysis import analyse
+from raceproof.static.consistency import ContradictionError
 
 SAMPLES = (
     "vectorAdd", "matrixMul", "transpose", "scan", "reduction", "threadFenceReduction", "shfl_scan",

@@ -7,19 +7,19 @@ from dataclasses import replace
 from raceproof.dynamic import DynamicEngine, ReplayOutcome
 from raceproof.results import Finding, FindingKey, Witness
 from raceproof.smt.solving.backend import OutOfTimeError
-from raceproof.static.alarms import Alarm
 from raceproof.static.analysis import MAX_ALARMS
+from raceproof.static.witnesses import AlarmReport
 
 _RETRIED_ALARMS = 3
 
 
 class Confirmation:
-    def __init__(self, engine: DynamicEngine, alarms: list[Alarm]) -> None:
+    def __init__(self, engine: DynamicEngine, alarms: list[AlarmReport]) -> None:
         self.notes: list[str] = []
         self._engine = engine
         self._alarms = alarms
         self._findings: dict[FindingKey, Finding] = {}
-        self._ran_clean: set[Alarm] = set()
+        self._ran_clean: set[AlarmReport] = set()
         self._cut_short: Finding | None = None
         self._fruitless: list[tuple[Witness, ReplayOutcome]] = []
 
@@ -74,11 +74,11 @@ class Confirmation:
             if known is None or (finding.replayed, finding.confirmed) > (known.replayed, known.confirmed):
                 self._findings[finding.key] = finding
 
-    def _is_replayed(self, alarm: Alarm) -> bool:
-        known = self._findings.get(alarm.conflict.key)
+    def _is_replayed(self, alarm: AlarmReport) -> bool:
+        known = self._findings.get(alarm.violation.key)
         return known is not None and known.replayed
 
-    def _replay(self, alarm: Alarm, candidate: Finding) -> bool:
+    def _replay(self, alarm: AlarmReport, candidate: Finding) -> bool:
         assert candidate.witness
         # Alarms often share their smallest witness.
         outcome = next((outcome for witness, outcome in self._fruitless if witness == candidate.witness), None)

@@ -9,6 +9,7 @@ from raceproof.source import Location
 
 Verdict = Literal["divergence", "race", "possible-race", "unknown", "conditional", "race-free"]
 PROVED: tuple[Verdict, ...] = ("race-free", "conditional")
+FindingKind = Literal["race", "divergence"]
 Mode = Literal["read", "write", "atomic", "barrier"]
 # FaialAA's classes: control and data, independent or dependent.
 ApproximationClass = Literal["CIDI", "CDDI", "CIDD", "CDDD"]
@@ -90,7 +91,7 @@ class Picture(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    kind: Literal["race", "divergence"]
+    kind: FindingKind
     accesses: tuple[Access, Access]
     confirmed: bool
     replayed: bool = False

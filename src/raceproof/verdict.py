@@ -16,9 +16,10 @@ from raceproof.results import Finding, KernelResult, Verdict
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.solving.solver import Solver
 from raceproof.smt.terms import forget_terms
-from raceproof.static.alarms import Alarm
-from raceproof.static.analysis import MAX_ALARMS, Analysis, ContradictionError, analyse
+from raceproof.static.analysis import MAX_ALARMS, Analysis, analyse
 from raceproof.static.conditions import find_conditions
+from raceproof.static.consistency import ContradictionError
+from raceproof.static.witnesses import AlarmReport
 
 # The rest of the time is kept for replays, so that a slow proof does not cost a race that a run would show.
 _STATIC_SHARE = 0.7
@@ -59,6 +60,7 @@ class _Check:
         self.solver = solver
         self.deadline = deadline
         self.notes: list[str] = []
+        self.alarms: list[AlarmReport] = []
 
     def result(self) -> KernelResult:
         try:
@@ -70,7 +72,7 @@ class _Check:
                 self.kernel.name, self.kernel.location, "unknown", reason=f"{self.launch.origin}: {contradiction}"
             )
         self.solver.deadline = self.deadline
-        self.notes += [*analysis.notes, *(analysis.protocol.notes if analysis.protocol else ())]
+        self.notes += analysis.notes
         assumptions = (*map(show, self.launch.assumptions), *self.defaults, *analysis.assumptions)
         result = KernelResult(self.kernel.name, self.kernel.location, "race-free", assumptions=assumptions)
         if not analysis.proved:
@@ -78,13 +80,14 @@ class _Check:
         return replace(result, notes=tuple(dict.fromkeys(self.notes)))
 
     def _settle(self, analysis: Analysis, proved: KernelResult) -> KernelResult:
+        self.alarms = list(map(AlarmReport, analysis.alarms))
         if self.rules.engine == "static":
-            return self._conclude(analysis, [alarm.finding for alarm in analysis.alarms], proved)
+            return self._conclude(analysis, [alarm.finding for alarm in self.alarms], proved)
         # The emulator is slow to import, and a proof does without it.
         from raceproof.confirmation import Confirmation
         from raceproof.dynamic import DynamicEngine
 
-        runs = Confirmation(DynamicEngine(self.kernel, self.launch, self.rules, self.deadline), analysis.alarms)
+        runs = Confirmation(DynamicEngine(self.kernel, self.launch, self.rules, self.deadline), self.alarms)
         runs.replay_alarms()
         if (assumptions := runs.amplify()) is not None:
             self.notes += runs.notes
@@ -96,10 +99,10 @@ class _Check:
             analysis, findings, replace(proved, method="run" if runs.found_by_run_alone else "static")
         )
 
-    def _described(self, finding: Finding, alarms: list[Alarm]) -> Finding:
+    def _described(self, finding: Finding) -> Finding:
         """The class describes the source, so it is the static engine's wherever that has one."""
-        for alarm in alarms:
-            if alarm.conflict.key == finding.key:
+        for alarm in self.alarms:
+            if alarm.violation.key == finding.key:
                 finding = replace(
                     finding, approximation_class=alarm.approximation_class, approximated=alarm.approximated
                 )
@@ -113,7 +116,7 @@ class _Check:
             return None
 
     def _conclude(self, analysis: Analysis, findings: list[Finding], result: KernelResult) -> KernelResult:
-        findings = [self._described(finding, analysis.alarms) for finding in findings]
+        findings = [self._described(finding) for finding in findings]
         findings.sort(key=lambda finding: (not finding.confirmed, not finding.replayed))
         verdict = _worst(findings)
         if not findings:

@@ -1,4 +1,4 @@
-"""Division of one polynomial by another."""
+"""Takes polynomials apart: dividing one by another, and finding how one depends on a variable."""
 
 from raceproof.smt.terms import ONE, Term, combine, constant_part, factors, monomials, product
 
@@ -36,3 +36,19 @@ def exact_ratio(multiple: Term, divisor: Term) -> Term | None:
         return None
     ratio = combine([(part, each // scale) for part, each in monomials(scaled)], constant_part(scaled) // scale)
     return ratio if ratio * divisor is multiple else None
+
+
+def slope_in(term: Term, counter: Term) -> tuple[Term, Term] | None:
+    """The one atom through which the term depends on the counter, and its coefficient, if it is linear in it."""
+    moving = [(factors(monomial), scale) for monomial, scale in monomials(term) if counter in monomial.variables]
+    atoms = [[factor for factor in each if counter in factor.variables] for each, _ in moving]
+    if not atoms or len(atoms[0]) > 1 or any(each != atoms[0] for each in atoms):
+        return None
+    rest = [(product(factor for factor in each if factor is not atoms[0][0]), scale) for each, scale in moving]
+    return atoms[0][0], combine(rest)
+
+
+def linear_in(test: Term, counter: Term) -> tuple[Term, Term] | None:
+    """`start` and `step` such that the test is about `start + step * counter`."""
+    slope = slope_in(test.args[0], counter)
+    return (test.args[0] - slope[1] * counter, slope[1]) if slope and slope[0] is counter else None

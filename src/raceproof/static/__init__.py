@@ -9,9 +9,9 @@ from raceproof.launch import Launch, Rules, validate, with_defaults
 from raceproof.results import ApproximationClass
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.terms import forget_terms
-from raceproof.static.analysis import infer_protocol
 from raceproof.static.classes import dependence
 from raceproof.static.protocol.events import Protocol
+from raceproof.static.refinement import infer_protocol
 
 
 def _protocol(kernel: Kernel, launch: Launch) -> Protocol:
@@ -36,5 +36,5 @@ def classify(kernel: Kernel, launch: Launch) -> ApproximationClass:
     for event in protocol.markers(ins.Unmodelled):
         assert isinstance(event.instruction, ins.Unmodelled)
         raise UndecidedError(event.instruction.reason, event.instruction.location)
-    touches = [touch for touch in protocol.touches if not protocol.symbols.pointers.is_read_only(touch.allocation)]
+    touches = [touch for touch in protocol.accesses if not protocol.symbols.pointers.is_read_only(touch.allocation)]
     return dependence([*touches, *protocol.meetings]).approximation_class

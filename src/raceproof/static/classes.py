@@ -6,7 +6,7 @@ from typing import NamedTuple
 from raceproof.results import ApproximationClass
 from raceproof.smt.rewriting import approximations
 from raceproof.smt.terms import Symbol, Term, subterms
-from raceproof.static.protocol.events import Binding, Event, Protocol, Touch
+from raceproof.static.protocol.events import Binding, Event, MemoryAccess, Protocol
 
 
 class Dependence(NamedTuple):
@@ -29,7 +29,7 @@ def dependence(events: Iterable[Event]) -> Dependence:
     data: list[Term] = []
     for event in events:
         control += [event.guard, *(term for loop in event.loops for term in (loop.guard, loop.continues))]
-        if isinstance(event, Touch):
+        if isinstance(event, MemoryAccess):
             # An index that counts up to an approximated bound is approximated too.
             data += [
                 event.offset,

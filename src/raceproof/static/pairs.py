@@ -18,6 +18,17 @@ _OWN_ROLES = {
 }
 
 
+_WIDEST_SCOPE_NEEDED = {
+    "same thread": ("thread", "block", "device", "system"),
+    "same block": ("block", "device", "system"),
+    "other block": ("device", "system"),
+}
+
+
+def covers(scope: str, relation: Relation) -> bool:
+    return scope in _WIDEST_SCOPE_NEEDED[relation]
+
+
 class Pair:
     def __init__(self, symbols: Symbols, relation: Relation) -> None:
         self.symbols = symbols

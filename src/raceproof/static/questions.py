@@ -1,11 +1,15 @@
-"""Puts questions about a pair of threads to the solver, with all that is known of the launch and the kernel."""
+"""Puts questions about one or two threads to the solver.
 
+This is the one place where facts enter a query: the launch's limits, the user's assumptions, the kernel's assertions,
+the definitions of functions, and what `static.facts` knows. A proof is an unsatisfiable query, so a fact that is too
+strong becomes a false proof. `--audit` evaluates them all on real runs.
+"""
+
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from raceproof.results import FindingKey
 from raceproof.smt.booleans import all_of, at_most, conjuncts, equal, implies
 from raceproof.smt.rewriting import Substitution, approximations, definitions
 from raceproof.smt.solving.query import UNKNOWN, UNSAT, Answer
@@ -23,44 +27,41 @@ from raceproof.smt.terms import (
 )
 from raceproof.static.assumptions import Assumptions
 from raceproof.static.pairs import Pair
-from raceproof.static.protocol.events import Event, Fact, Protocol, Touch
+from raceproof.static.protocol.events import Event, Fact, MemoryAccess, Protocol
+from raceproof.static.violations import Inexactness, Violation
 
 _MAX_EXACT_SIZE = 1200
 _MAX_EXTRA_SIZE = 200
 _MAX_TEST_SIZE = 100
 
 
-@dataclass(eq=False)
-class Conflict:
-    """Two events that would be a race or a divergence, if two threads can reach them and `clash` holds."""
+class FactSource(ABC):
+    """Knowledge about values that the protocol leaves open."""
 
-    kind: Literal["race", "divergence"]
-    pair: Pair
-    events: tuple[Event, Event]
-    clash: Term
-    unordered: Term = TRUE  # no lock or flag orders them
-    exact: bool = True  # no ordering that the kernel has was left out
+    @abstractmethod
+    def about(self, formula: Term) -> Term:
+        """What holds in every run of the values that the formula mentions, for all values of its variables.
 
-    @property
-    def reached(self) -> Term:
-        one, other = self.events
-        return all_of(self.pair.exists, self.pair.first(one.reached), self.pair.second(other.reached))
+        The formula may speak of executions that do not happen, so each fact must be guarded by `ThreadPoint.reached`.
+        """
 
-    @property
-    def lines(self) -> frozenset[tuple[str, int]]:
-        return frozenset((event.instruction.location.file, event.instruction.location.line) for event in self.events)
 
-    @property
-    def key(self) -> FindingKey:
-        return self.kind, self.lines
+class Decision(NamedTuple):
+    """`formula` is what a model satisfies, and `violation` records all that was left out of it."""
+
+    violation: Violation
+    answer: Answer
+    formula: Term
 
 
 class Questions:
-    def __init__(self, protocol: Protocol, assumptions: Assumptions, solver: Solver) -> None:
+    def __init__(
+        self, protocol: Protocol, solver: Solver, fact_sources: Callable[["Questions"], Sequence[FactSource]]
+    ) -> None:
+        """The sources ask questions of their own, so they are made from this object."""
         self.protocol = protocol
-        self.assumptions = assumptions
+        self.assumptions = assumptions = Assumptions(protocol.symbols, protocol.symbols.launch.assumed())
         self.solver = solver
-        self.axioms: list[Callable[[Pair, Term], Term]] = []
         self._definitions: dict[Term, Term] = {}
         self._slots: dict[tuple[int, int, int, int], Term] = {}
         stated = [fact for fact in protocol.facts if not fact.implicit]
@@ -72,6 +73,7 @@ class Questions:
         self.launch = all_of(
             *protocol.symbols.facts, assumptions.condition, *self._at_the_corners(stated), *self._enough_values()
         )
+        self._fact_sources = fact_sources(self)
 
     def _at_the_corners(self, stated: list[Fact]) -> list[Term]:
         """The kernel's assertions for its first and last threads, which bounds the sizes that a witness may use."""
@@ -91,30 +93,35 @@ class Questions:
         return [
             at_most(symbols.block_size[0], room)
             for array, room in self.assumptions.room_for_distinct()
-            for touch in self.protocol.touches
+            for touch in self.protocol.accesses
             if touch.allocation is array and touch.reached is TRUE and _steps_by_elements(touch, symbols.thread[0])
         ]
 
-    def _closed(self, pair: Pair, formula: Term) -> Term:
-        if not formula.has_applications:
-            return formula
+    def facts_about(self, formula: Term) -> Term:
+        """All that the engine itself has concluded about the formula's functions. The audit checks this."""
         if formula not in self._definitions:
             self._definitions[formula] = definitions(formula)
-        formula = all_of(formula, self._definitions[formula])
-        for axiom in self.axioms:
-            formula = all_of(formula, axiom(pair, formula))
+        facts = self._definitions[formula]
+        for source in self._fact_sources:
+            facts = all_of(facts, source.about(all_of(formula, facts)))
+        return facts
+
+    def _closed(self, formula: Term) -> Term:
+        if not formula.has_applications:
+            return formula
+        formula = all_of(formula, self.facts_about(formula))
         return all_of(formula, self.assumptions.about_elements(formula))
 
     def essential(self, pair: Pair, core: Term) -> Term:
         """Enough for most proofs."""
         if core is FALSE:
             return FALSE
-        return self._closed(pair, all_of(core, self.assumptions.condition, pair.both(self._always)))
+        return self._closed(all_of(core, self.assumptions.condition, pair.both(self._always)))
 
-    def complete(self, pair: Pair, core: Term, events: tuple[Event, Event]) -> Term:
+    def complete(self, pair: Pair, core: Term, events: tuple[Event, ...]) -> Term:
         """Enough for a model to be a legal launch."""
         passed = _passed(self._late + self._implicit, pair, core, events)
-        return self._closed(pair, all_of(core, self.launch, pair.both(self._always), passed))
+        return self._closed(all_of(core, self.launch, pair.both(self._always), passed))
 
     def is_impossible(self, pair: Pair, core: Term, effort: Effort = Effort.PROOF) -> bool:
         """A quick attempt."""
@@ -123,9 +130,9 @@ class Questions:
             return True
         return self.solver.refutes(self.essential(pair, core), effort)
 
-    def core(self, conflict: Conflict, extra: Term = TRUE) -> Term:
-        core = all_of(conflict.reached, conflict.clash, conflict.unordered, extra)
-        return all_of(core, _passed(self._divisors, conflict.pair, core, conflict.events))
+    def core(self, violation: Violation, extra: Term = TRUE) -> Term:
+        core = all_of(violation.reached, violation.condition, violation.unordered, extra)
+        return all_of(core, _passed(self._divisors, violation.pair, core, violation.events))
 
     def never(self, pair: Pair, *conditions: Term) -> bool:
         return self.is_impossible(pair, all_of(pair.exists, *conditions))
@@ -148,32 +155,31 @@ class Questions:
                 kept.append(equal(combine(summands, constant_part(part.args[0])), 0))
         return all_of(*kept)
 
-    def decide(self, conflict: Conflict, effort: Effort, extra: Term = TRUE) -> tuple[Answer, Term]:
-        """The answer, and the formula that a model satisfies."""
-        core = self.core(conflict, extra)
-        size = _encoded_size(self.essential(conflict.pair, core)) if core.has_applications else 0
+    def decide(self, violation: Violation, effort: Effort, extra: Term = TRUE) -> Decision:
+        core = self.core(violation, extra)
+        size = _encoded_size(self.essential(violation.pair, core)) if core.has_applications else 0
         # Tests on data that are too large for the solver are left out, so a run has to tell whether they can pass.
         coarse = core
         if extra.has_applications and max(extra.size, _encoded_size(extra)) > _MAX_EXTRA_SIZE:
-            coarse = self.core(conflict)
+            coarse = self.core(violation)
         if size > _MAX_EXACT_SIZE:
-            coarse = all_of(conflict.clash, conflict.unordered, wieldy(coarse))
-        if (coarse is core or size < 2 * _MAX_EXACT_SIZE) and self.is_impossible(conflict.pair, core, Effort.GLANCE):
-            return UNSAT, FALSE
-        conflict.exact &= coarse is core
-        core = coarse
-        complete = self.complete(conflict.pair, core, conflict.events)
+            coarse = all_of(violation.condition, violation.unordered, wieldy(coarse))
+        if (coarse is core or size < 2 * _MAX_EXACT_SIZE) and self.is_impossible(violation.pair, core, Effort.GLANCE):
+            return Decision(violation, UNSAT, FALSE)
+        if coarse is not core:
+            violation, core = violation.weakened(Inexactness.LARGE_TEST_DROPPED), coarse
+        complete = self.complete(violation.pair, core, violation.events)
         answer = self.solver.decide(complete, effort)
         if (
             answer is UNKNOWN
             and effort is Effort.ALL
-            and self.solver.decide(self.essential(conflict.pair, core)) is UNSAT
+            and self.solver.decide(self.essential(violation.pair, core)) is UNSAT
         ):
-            return UNSAT, FALSE
-        return answer, complete
+            return Decision(violation, UNSAT, FALSE)
+        return Decision(violation, answer, complete)
 
 
-def _steps_by_elements(touch: Touch, index: Term) -> bool:
+def _steps_by_elements(touch: MemoryAccess, index: Term) -> bool:
     """Whether each value of the index leads to another element."""
     step, element = dict(monomials(touch.offset)).get(index, 0), touch.allocation.element
     is_linear = index not in (touch.offset - index * step).variables and not touch.offset.has_applications
@@ -206,12 +212,12 @@ def _reads_changing_memory(fact: Fact) -> bool:
     return any(symbol.role == "opaque" for symbol in approximations(_statement(fact)))
 
 
-def _passed(facts: list[Fact], pair: Pair, core: Term, events: tuple[Event, Event]) -> Term:
+def _passed(facts: list[Fact], pair: Pair, core: Term, events: tuple[Event, ...]) -> Term:
     """Those that the two threads have run on their way."""
     return all_of(
         *(
             side(_statement(fact))
-            for side, event in zip((pair.first, pair.second), events, strict=True)
+            for side, event in zip((pair.first, pair.second), events, strict=False)
             for fact in facts
             if _comes_before(fact, event) and (not fact.implicit or _bears_on(side(fact.condition), core))
         )

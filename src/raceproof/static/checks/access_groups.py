@@ -8,31 +8,31 @@ from typing import NamedTuple
 from raceproof.smt.booleans import all_of, conjuncts
 from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.terms import ONE, ZERO, Symbol, Term, combine, constant_part, monomials, variable
-from raceproof.static.protocol.events import Marker, Meeting, Protocol, Touch
+from raceproof.static.protocol.events import Marker, Meeting, MemoryAccess, Protocol
 
 
-class Family(NamedTuple):
+class AccessGroup(NamedTuple):
     """Like accesses with no synchronisation between them, at multiples of one step from each other."""
 
-    members: list[Touch]
-    joined: Touch  # one access that may be any of them
+    members: list[MemoryAccess]
+    joined: MemoryAccess  # one access that may be any of them
 
 
-def families(protocol: Protocol) -> Iterator[Family]:
-    groups: dict[object, list[Touch]] = {}
+def access_groups(protocol: Protocol) -> Iterator[AccessGroup]:
+    groups: dict[object, list[MemoryAccess]] = {}
     stretch = 0
     for event in protocol.events:
         stretch += isinstance(event, Meeting | Marker)
-        if isinstance(event, Touch):
+        if isinstance(event, MemoryAccess):
             shape = (event.mode, event.writes, event.size, event.atomicity, event.asynchronous, event.tile)
             place = (event.allocation, _own_part(event.offset), event.guard, event.loops, stretch)
             groups.setdefault((shape, place), []).append(event)
-    for group in groups.values():
-        if family := _in_line(group):
-            yield family
+    for members in groups.values():
+        if group := _in_line(members):
+            yield group
             continue
-        rows: dict[Term, list[Touch]] = {}
-        for touch in group:
+        rows: dict[Term, list[MemoryAccess]] = {}
+        for touch in members:
             rows.setdefault(touch.offset - constant_part(touch.offset), []).append(touch)
         yield from filter(None, map(_in_line, rows.values()))
 
@@ -53,7 +53,7 @@ def _direction(gap: Term) -> tuple[Term, int]:
     return combine([(part, scale // multiple) for part, scale in monomials(gap)], scales[-1] // multiple), multiple
 
 
-def _in_line(members: list[Touch]) -> Family | None:
+def _in_line(members: list[MemoryAccess]) -> AccessGroup | None:
     first = members[0]
     gaps = [_direction(gap) for member in members if (gap := member.offset - first.offset) is not ZERO]
     steps = {step for step, _ in gaps} or {ONE}
@@ -65,4 +65,4 @@ def _in_line(members: list[Touch]) -> Family | None:
     which = variable(Symbol("member", "auxiliary", 0, places[-1], choices=places if len(places) <= places[-1] else ()))
     fits = [part for part in conjuncts(first.fits) if all(part in conjuncts(member.fits) for member in members)]
     offset = first.offset + steps.pop() * (which * stride + multiples[0])
-    return Family(members, replace(first, offset=offset, fits=all_of(*fits)))
+    return AccessGroup(members, replace(first, offset=offset, fits=all_of(*fits)))

@@ -1,65 +1,40 @@
-"""Every pair of barriers at which two threads could wait for each other in vain.
+"""Threads that wait for each other in vain, at different barriers or in different rounds of one.
 
-Up to the first divergence all threads pass the same barriers, so only barriers with a common predecessor are paired.
+    if (t < n) __syncthreads();  __syncthreads();
+
+Every ordering rule presumes that this cannot happen, so it is checked before races are.
 """
 
 from collections.abc import Iterator
-from itertools import combinations_with_replacement
+from dataclasses import replace
 
-from raceproof.ir import instructions as ins
-from raceproof.smt.booleans import all_of, conjuncts, equal, negate
-from raceproof.smt.terms import FALSE, TRUE, Term
-from raceproof.static.order.barriers import Ordering
-from raceproof.static.pairs import Pair
-from raceproof.static.protocol.events import Event, Meeting
-from raceproof.static.protocol.phases import Phases, identical, instance_of
-from raceproof.static.questions import Conflict
-
-
-def _neighbours(phases: Phases) -> Iterator[tuple[Meeting, Meeting]]:
-    followers: dict[Event | None, list[Meeting]] = {}
-    for meeting in phases.chosen:
-        assert isinstance(meeting, Meeting)
-        for earlier in dict.fromkeys(instance.event for instance in phases.latest(meeting)):
-            followers.setdefault(earlier, []).append(meeting)
-    yield from dict.fromkeys(each for group in followers.values() for each in combinations_with_replacement(group, 2))
+from raceproof.errors import UndecidedError
+from raceproof.smt.booleans import all_of, negate
+from raceproof.static.checks.check import Check
+from raceproof.static.order.happens_before import HappensBefore
+from raceproof.static.order.split_meetings import meet_across_lines, split_barriers, split_warp_operations
+from raceproof.static.questions import Questions
+from raceproof.static.violations import Inexactness, Violation
 
 
-def _entry(event: Event) -> set[Term]:
-    return set(conjuncts(event.loops[0].guard if event.loops else event.guard))
+class DivergenceCheck(Check):
+    def __init__(self, questions: Questions, order: HappensBefore) -> None:
+        super().__init__(questions)
+        self._order = order
 
+    def violations(self) -> Iterator[Violation | UndecidedError]:
+        for split in split_barriers(self._order.phases):
+            yield self._hedged(split)
+        lanes_meet, across_lines = self._order.warp_matching
+        if lanes_meet == "unknown":
+            yield UndecidedError(
+                "lanes may meet at different warp operations, which only a run can follow", across_lines
+            )
+        for split in split_warp_operations(self._order.phases) if lanes_meet != "by count" else ():
+            yield self._hedged(replace(split, condition=all_of(split.condition, negate(meet_across_lines(split)))))
 
-def _conflicts(ordering: Ordering, phases: Phases, pair: Pair, scope: str) -> Iterator[Conflict]:
-    roles = ("thread", "block") if pair.relation == "other block" else ("thread",)
-    together = pair.agree(pair.symbols.warp) if scope == "warp" else TRUE
-    for one, other in _neighbours(phases) if pair.exists is not FALSE else ():
-        common = all_of(*_entry(one) & _entry(other))
-        uniform = phases.is_uniform(one, roles, common) and phases.is_uniform(other, roles, common)
-        if uniform or (scope == "warp" and scope not in (one.scope, other.scope)):
-            continue
-        apart = negate(identical(instance_of(one).rewritten(pair.first), instance_of(other).rewritten(pair.second)))
-        named = all_of(pair.first(phases.chosen[one]), pair.second(phases.chosen[other]))
-        clash = all_of(together, apart, named, ordering.same_phase(phases, pair, one, other))
-        if clash is not FALSE:
-            yield Conflict("divergence", pair, (one, other), clash)
+    def _hedged(self, split: Violation) -> Violation:
+        return split if self._order.is_complete else split.weakened(Inexactness.ORDER_LEFT_OUT)
 
-
-def barrier_conflicts(ordering: Ordering) -> Iterator[Conflict]:
-    symbols = ordering.protocol.symbols
-    yield from _conflicts(ordering, ordering.block, Pair(symbols, "same block"), "block")
-    yield from _conflicts(ordering, ordering.grid, Pair(symbols, "other block"), "grid")
-
-
-def warp_conflicts(ordering: Ordering) -> Iterator[Conflict]:
-    if len(ordering.all_meetings.chosen) > len(ordering.block.chosen):
-        yield from _conflicts(ordering, ordering.all_meetings, Pair(ordering.protocol.symbols, "same block"), "warp")
-
-
-def meet_across_lines(conflict: Conflict) -> Term:
-    """Warp operations of one kind and with equal masks match, wherever they stand."""
-    one, other = conflict.events
-    assert isinstance(one, Meeting) and isinstance(other, Meeting)
-    kinds = {each.op if isinstance(each, ins.WarpOperation) else None for each in (one.instruction, other.instruction)}
-    if one.mask is None or other.mask is None or len(kinds) > 1:
-        return FALSE
-    return equal(conflict.pair.first(one.mask), conflict.pair.second(other.mask))
+    def undecided(self, violation: Violation) -> str:
+        return f"the barriers here and at {violation.events[-1].instruction.location} conflict"

@@ -1,92 +1,117 @@
-"""Every pair of accesses that could race, less those that a glance or one joint query rules out."""
+"""Every pair of accesses that could race, less those that a glance or one joint query rules out.
+
+    s[t] = 1;  x = s[t + 1];
+
+A race needs two threads that reach the accesses, bytes in common, and no ordering rule that applies. Two plain writes
+of one value are benign, and get a note.
+"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations_with_replacement, product
 
 from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.launch import Rules
 from raceproof.smt.arithmetic import modulo
-from raceproof.smt.booleans import all_of, equal, less, within
+from raceproof.smt.booleans import all_of, equal, less, negate, within
+from raceproof.smt.solving.query import UNSAT
+from raceproof.smt.solving.solver import Effort
 from raceproof.smt.terms import FALSE, TRUE, ZERO, Term, constant_part
-from raceproof.static.checks.access_groups import families
-from raceproof.static.order.barriers import Ordering
-from raceproof.static.pairs import Pair, Relation
-from raceproof.static.protocol.events import Protocol, Touch
-from raceproof.static.questions import Conflict, Questions
-
-_WIDEST_SCOPE_NEEDED = {
-    "same thread": ("thread", "block", "device", "system"),
-    "same block": ("block", "device", "system"),
-    "other block": ("device", "system"),
-}
+from raceproof.static.checks.access_groups import access_groups
+from raceproof.static.checks.check import Check
+from raceproof.static.order.happens_before import HappensBefore
+from raceproof.static.order.rule import AccessPair
+from raceproof.static.pairs import Pair, Relation, covers
+from raceproof.static.protocol.events import MemoryAccess
+from raceproof.static.questions import Decision, Questions
+from raceproof.static.violations import Inexactness, Violation
 
 
-def covers(scope: str, relation: Relation) -> bool:
-    return scope in _WIDEST_SCOPE_NEEDED[relation]
+class RaceCheck(Check):
+    presumes_earlier_checks = True
 
-
-def _leaves_its_thread(touch: Touch) -> bool:
-    """Whether the thread only asks for the access, so that it can race with the thread's own."""
-    return touch.asynchronous or touch.is_row
-
-
-class Races:
-    def __init__(self, protocol: Protocol, rules: Rules, ordering: Ordering, questions: Questions) -> None:
-        self._protocol = protocol
-        self._ordering = ordering
-        self._questions = questions
+    def __init__(self, questions: Questions, order: HappensBefore, rules: Rules) -> None:
+        super().__init__(questions)
+        self._protocol = protocol = questions.protocol
+        self._order = order
         relations: list[Relation] = ["same block"]
         relations += ["other block"] if rules.scope == "grid" else []
-        relations += ["same thread"] if any(map(_leaves_its_thread, protocol.touches)) else []
+        relations += ["same thread"] if any(touch.leaves_its_thread for touch in protocol.accesses) else []
         pairs = [Pair(protocol.symbols, relation) for relation in relations]
-        self._pairs = [pair for pair in pairs if pair.exists is not FALSE]
+        self.pairs = [pair for pair in pairs if pair.exists is not FALSE]
 
-    def conflicts(self) -> Iterator[Conflict]:
-        written = {touch.allocation for touch in self._protocol.touches if touch.writes}
-        racing = [
+    def violations(self) -> Iterator[Violation]:
+        written = {touch.allocation for touch in self._protocol.accesses if touch.writes}
+        groups = [
             each
-            for each in families(self._protocol)
+            for each in access_groups(self._protocol)
             if any(may_alias(each.joined.allocation, other) for other in written)
         ]
-        for pair in self._pairs:
-            phases = [self._ordering.possible_phases(pair, family.joined) for family in racing]
+        for pair in self.pairs:
+            phases = [self._order.phases.possible_phases(pair, group.joined) for group in groups]
             for ((ones, one), first), ((others, other), second) in combinations_with_replacement(
-                zip(racing, phases, strict=True), 2
+                zip(groups, phases, strict=True), 2
             ):
-                if (first and second and first.isdisjoint(second)) or not self._may_clash(pair, one, other):
+                if (first and second and first.isdisjoint(second)) or not self.may_clash(pair, one, other):
                     continue
                 # In lock-step, and within one thread, the members' order matters too.
-                jointly = (
-                    len(ones) + len(others) > 2 and not self._ordering.lock_step and pair.relation != "same thread"
-                )
-                if jointly and self._is_impossible(self.conflict(pair, one, other)):
+                jointly = len(ones) + len(others) > 2 and not self._order.lock_step and pair.relation != "same thread"
+                if jointly and self.questions.is_impossible(pair, self.questions.core(self._race(pair, one, other))):
                     continue
                 for members in combinations_with_replacement(ones, 2) if ones is others else product(ones, others):
-                    conflict = self.conflict(pair, *members)
-                    if conflict.clash is not FALSE:
-                        yield conflict
+                    race = self._race(pair, *members)
+                    if race.condition is not FALSE:
+                        yield race
 
-    def _is_impossible(self, conflict: Conflict) -> bool:
-        return self._questions.is_impossible(conflict.pair, self._questions.core(conflict))
+    def decide(self, violation: Violation, effort: Effort) -> Decision:
+        """Each step asks a stronger question, and only if the one before left the race possible."""
+        decision = self.questions.decide(violation, effort)
+        if decision.answer is UNSAT:
+            return decision
+        pair, (one, other) = violation.pair, violation.events
+        assert isinstance(one, MemoryAccess) and isinstance(other, MemoryAccess)
+        unordered = self._order.unordered_by_costly_rules(AccessPair(pair, one, other, violation.condition))
+        if unordered is not TRUE:
+            decision = self.questions.decide(replace(decision.violation, unordered=unordered), effort)
+        if one.mode == other.mode == "write" and (one.size is not other.size or None in (one.value, other.value)):
+            decision = decision._replace(violation=decision.violation.weakened(Inexactness.VALUES_NOT_COMPARED))
+        benign = _same_value(pair, one, other)
+        if decision.answer is UNSAT or benign is FALSE:
+            return decision
+        harmful = self.questions.decide(decision.violation, effort, negate(benign))
+        if harmful.answer is UNSAT and decision.answer.model:
+            self._note_benign(one, other)
+        return harmful
+
+    def undecided(self, violation: Violation) -> str:
+        one, other = violation.events
+        assert isinstance(one, MemoryAccess)
+        return f"the accesses to {one.allocation.name} here and at {other.instruction.location} conflict"
+
+    def _note_benign(self, one: MemoryAccess, other: MemoryAccess) -> None:
+        places = " and ".join(dict.fromkeys(str(touch.instruction.location) for touch in (one, other)))
+        note = f"benign: threads may write the same value to the same element of {one.allocation.name} at {places}"
+        self._protocol.notes[note] = None
 
     @staticmethod
-    def _may_clash(pair: Pair, one: Touch, other: Touch) -> bool:
+    def may_clash(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> bool:
         if not (one.writes or other.writes) or not may_alias(one.allocation, other.allocation):
             return False
         if pair.relation == "other block" and one.allocation.space == "shared":
             return False
         if pair.relation == "same thread":
-            return _leaves_its_thread(one) or _leaves_its_thread(other)
+            return one.leaves_its_thread or other.leaves_its_thread
         return not all(touch.atomicity and covers(touch.atomicity.scope, pair.relation) for touch in (one, other))
 
-    def conflict(self, pair: Pair, one: Touch, other: Touch) -> Conflict:
-        clash = self._ordering.unordered(pair, one, other)
-        if clash is not FALSE:
+    def _race(self, pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Violation:
+        condition = self._order.unordered_by_cheap_rules(AccessPair(pair, one, other))
+        if condition is not FALSE:
             legal = all_of(pair.first(self._legal(one)), pair.second(self._legal(other)))
-            clash = all_of(overlap(pair, one, other), clash, legal)
-        return Conflict("race", pair, (one, other), clash)
+            condition = all_of(overlap(pair, one, other), condition, legal)
+        race = Violation("race", pair, (one, other), condition)
+        return race if self._order.is_complete else race.weakened(Inexactness.ORDER_LEFT_OUT)
 
-    def _legal(self, touch: Touch) -> Term:
+    def _legal(self, touch: MemoryAccess) -> Term:
         """An access stays in its allocation."""
         capacity = self._protocol.symbols.capacity(touch.allocation)
         inside = TRUE if capacity is None else within(touch.offset, 0, -touch.size + capacity)
@@ -94,7 +119,7 @@ class Races:
         return all_of(touch.fits, less(0, touch.size), TRUE if inside is FALSE else inside)
 
 
-def distance(pair: Pair, one: Touch, other: Touch) -> Term:
+def distance(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:
     """How many bytes the first thread's access starts after the second's."""
     first, second = pair.first(one.offset), pair.second(other.offset)
     if one.allocation is other.allocation:
@@ -103,7 +128,7 @@ def distance(pair: Pair, one: Touch, other: Touch) -> Term:
     return first + bases[0] - second - bases[1]
 
 
-def overlap(pair: Pair, one: Touch, other: Touch) -> Term:
+def overlap(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:
     gap, first_size, second_size = distance(pair, one, other), pair.first(one.size), pair.second(other.size)
     stride = (gap - constant_part(gap)).stride
     if stride and first_size.is_constant and second_size.is_constant:
@@ -115,7 +140,7 @@ def overlap(pair: Pair, one: Touch, other: Touch) -> Term:
     return all_of(less(-first_size, gap), less(gap, second_size))
 
 
-def same_value(pair: Pair, one: Touch, other: Touch) -> Term:
+def _same_value(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:
     """Both are plain writes of one value to the same bytes."""
     if one.mode != "write" or other.mode != "write" or one.value is None or other.value is None:
         return FALSE

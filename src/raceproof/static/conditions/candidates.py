@@ -13,9 +13,9 @@ from raceproof.smt.arithmetic import DIVISIONS
 from raceproof.smt.booleans import all_of, conjuncts
 from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.terms import Term, constant, factors, in_order, monomials, subterms
-from raceproof.static.alarms import Doubt
+from raceproof.static.alarms import Suspicion
 from raceproof.static.conditions.ladders import Ladder, Use, binary, is_one, only, scaled
-from raceproof.static.protocol.events import Touch
+from raceproof.static.protocol.events import MemoryAccess
 
 _MAX_SCALARS = 12
 _MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256)
@@ -56,18 +56,18 @@ def _coarseness(index: Term) -> tuple[int, int]:
 
 
 class Candidates:
-    def __init__(self, doubt: Doubt) -> None:
-        self._conflict = conflict = doubt.conflict
-        self._symbols = symbols = doubt.questions.protocol.symbols
-        self._touches = [event for event in conflict.events if isinstance(event, Touch)]
-        self._tests = [part for event in conflict.events for part in conjuncts(event.reached)]
+    def __init__(self, suspicion: Suspicion) -> None:
+        self._violation = violation = suspicion.violation
+        self._symbols = symbols = suspicion.questions.protocol.symbols
+        self._touches = [event for event in violation.events if isinstance(event, MemoryAccess)]
+        self._tests = [part for event in violation.events for part in conjuncts(event.reached)]
         self._summands = [summand for touch in self._touches for summand in monomials(touch.offset)]
         offsets = [touch.offset for touch in self._touches]
         guessed = {term for term in subterms(*offsets) if term.op == "apply" and term.symbol.approximated}
         self._placing = {term for term in subterms(*offsets, known=guessed) if term.op == "variable"}
         divisors = [term.args[1] for term in subterms(*offsets) if term.op in DIVISIONS]
         self._placing -= {each for term in divisors for each in term.variables if each.symbol.role == "argument"}
-        roots = (*offsets, *(event.reached for event in conflict.events), conflict.clash)
+        roots = (*offsets, *(event.reached for event in violation.events), violation.condition)
         steering = {term for root in roots for term in root.variables}
         sizes = zip(symbols.thread + symbols.block, symbols.block_size + symbols.grid_size, strict=True)
         steering |= {size for index, size in sizes if index in steering and not size.is_constant}
@@ -98,7 +98,7 @@ class Candidates:
 
     def ignored_axes(self) -> Iterator[Expression]:
         """A kernel that never asks which block or thread it is along an axis may be meant for one only."""
-        symbols, across = self._symbols, self._conflict.pair.relation == "other block"
+        symbols, across = self._symbols, self._violation.pair.relation == "other block"
         asks = ("blockIdx",) if across else ("threadIdx", "linear")
         reads = [each for each in symbols.kernel.instructions() if isinstance(each, ins.Geometry)]
         asked = {each.axis for each in reads if each.variable in asks}
@@ -131,7 +131,7 @@ class Candidates:
         uses = [touch.offset for touch in self._touches]
         uses += [
             all_of(*(loop.continues for loop in event.loops if any(loop.counter in use.variables for use in uses)))
-            for event in self._conflict.events
+            for event in self._violation.events
         ]
         arrays = [
             term.symbol.subject[0] for term in subterms(*uses) if term.op == "apply" and term.symbol.role == "contents"

@@ -13,12 +13,13 @@ from raceproof.smt.booleans import all_of
 from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.smt.terms import Term
-from raceproof.static.alarms import Alarm, Doubt
-from raceproof.static.analysis import Analysis, ContradictionError, analyse_under
+from raceproof.static.alarms import Alarm, Suspicion
+from raceproof.static.analysis import Analysis, analyse_under
 from raceproof.static.assumptions import Assumptions
 from raceproof.static.conditions.candidates import Candidates
 from raceproof.static.conditions.ladders import Ladder, joined
 from raceproof.static.conditions.meaning import Meaning
+from raceproof.static.consistency import ContradictionError
 
 MAX_CONDITIONS = 8
 _MAX_QUESTIONS = 200
@@ -40,10 +41,14 @@ def find_conditions(analysis: Analysis, rules: Rules, solver: Solver) -> tuple[l
         while not analysis.proved:
             # A condition needs a finding that shows why, but later ones may just make the proof easier.
             before = list(search.conditions)
-            doubts: Sequence[Doubt] = analysis.alarms or (analysis.doubts if before else [])
-            if doubts and all(doubt.conflict.kind == "race" for doubt in doubts) and search.excuse(doubts):
+            suspicions: Sequence[Suspicion] = analysis.alarms or (analysis.suspicions if before else [])
+            if (
+                suspicions
+                and all(suspicion.violation.kind == "race" for suspicion in suspicions)
+                and search.excuse(suspicions)
+            ):
                 analysis = under(search.conditions, thorough=False)
-            elif before and analysis.doubts and not analysis.alarms and (analysis := under(before, True)).proved:
+            elif before and analysis.suspicions and not analysis.alarms and (analysis := under(before, True)).proved:
                 search.conditions = before
             else:
                 return None
@@ -59,11 +64,11 @@ class _Search:
         self.cases: list[_Case] = []
         self._dropped: set[Expression] = set()
 
-    def excuse(self, doubts: Sequence[Doubt]) -> bool:
+    def excuse(self, suspicions: Sequence[Suspicion]) -> bool:
         """Adds conditions that rule these alarms out."""
         before, self.questions_left = list(self.conditions), _MAX_QUESTIONS
-        for doubt in doubts:
-            self.cases.append(case := _Case(doubt, self))
+        for suspicion in suspicions:
+            self.cases.append(case := _Case(suspicion, self))
             if self.conditions == before or not case.is_excluded_by(self.conditions):
                 found = case.conditions()
                 if not found:
@@ -104,19 +109,19 @@ def _needed(kept: list[Ladder], rest: list[Ladder], suffice: Callable[[list[Expr
 class _Case:
     """One alarm, and what rules it out."""
 
-    def __init__(self, doubt: Doubt, search: _Search) -> None:
-        self._doubt = doubt
+    def __init__(self, suspicion: Suspicion, search: _Search) -> None:
+        self._suspicion = suspicion
         self._search = search
-        self._candidates = Candidates(doubt)
-        self._models = [doubt.model] if isinstance(doubt, Alarm) else []
+        self._candidates = Candidates(suspicion)
+        self._models = [suspicion.model] if isinstance(suspicion, Alarm) else []
         self._terms: dict[Expression, Term] = {}
         self._enough: list[set[Expression]] = []
-        self.meaning = Meaning(doubt, list(self._candidates.ignored_axes()))
+        self.meaning = Meaning(suspicion, list(self._candidates.ignored_axes()))
 
     def _term(self, condition: Expression) -> Term:
         if condition not in self._terms:
-            assumptions = Assumptions(self._doubt.questions.protocol.symbols, [condition])
-            self._terms[condition] = all_of(assumptions.condition, assumptions.about_elements(self._doubt.formula))
+            assumptions = Assumptions(self._suspicion.questions.protocol.symbols, [condition])
+            self._terms[condition] = all_of(assumptions.condition, assumptions.about_elements(self._suspicion.formula))
         return self._terms[condition]
 
     def _is_known_to_pass(self, conditions: list[Expression]) -> bool:
@@ -128,9 +133,9 @@ class _Case:
             return True
         if self._is_known_to_pass(conditions) or self._search.questions_left <= 0:
             return False
-        formula = all_of(self._doubt.formula, *map(self._term, conditions))
+        formula = all_of(self._suspicion.formula, *map(self._term, conditions))
         # Where the solver found no model before, it is only asked for proofs.
-        answer = self._doubt.questions.solver.decide(formula, Effort.WITNESS if self._models else Effort.GLANCE)
+        answer = self._suspicion.questions.solver.decide(formula, Effort.WITNESS if self._models else Effort.GLANCE)
         cost = _COST_OF_NO_ANSWER if self._models else _COST_OF_NO_PROOF
         self._search.questions_left -= 1 if answer.model or answer is UNSAT else cost
         self._models += [answer.model] if answer.model else []
@@ -171,7 +176,7 @@ class _Case:
         return ([ladder] for ladder in islice(hopeful, most) if self._suffices([ladder.strongest]))
 
     def _breaks_launch(self, more: list[Expression]) -> bool:
-        questions, conditions = self._doubt.questions, [*self._search.conditions, *more]
+        questions, conditions = self._suspicion.questions, [*self._search.conditions, *more]
         scalars = [self._term(each) for each in conditions if not isinstance(each, ArrayFact)]
         return questions.solver.refutes(all_of(questions.launch, *scalars), Effort.GLANCE)
 

@@ -1,6 +1,6 @@
 """What can be known of the values in locations that threads update atomically: first values and counts."""
 
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
@@ -8,52 +8,12 @@ from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.values import Allocation, Type
 from raceproof.smt.arithmetic import Width, modulo, wrap
 from raceproof.smt.booleans import all_of, any_of, at_most, equal, less, negate
-from raceproof.smt.rewriting import Substitution, in_domain
+from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term, constant, multiply, subterms
 from raceproof.static.pairs import Pair, Side
-from raceproof.static.protocol.events import Event, Protocol, Touch
-from raceproof.static.protocol.phases import Instance
+from raceproof.static.protocol.events import Event, MemoryAccess
 from raceproof.static.questions import Questions
-
-
-class Stop(NamedTuple):
-    """Some thread at an event, in given rounds."""
-
-    event: Event
-    side: Side
-    rounds: tuple[Term, ...]  # in the protocol's terms
-
-    @staticmethod
-    def at(event: Event, side: Side) -> "Stop":
-        return Stop(event, side, event.counters)
-
-    def value(self, term: Term) -> Term:
-        return self.side(Instance(TRUE, self.event, self.rounds).value(term))
-
-    @property
-    def reached(self) -> Term:
-        """This execution happens: its thread and rounds exist, and they pass the guards."""
-        variables = (each for each in self.event.variables if not each.is_constant)
-        return all_of(self.value(self.event.reached), *(in_domain(each, self.value(each)) for each in variables))
-
-    @property
-    def instance(self) -> Instance:
-        return Instance(TRUE, self.event, tuple(map(self.side, self.rounds)))
-
-    def also(self, event: Event) -> "Stop":
-        """The same thread at another event: in this round of the loops around both, and the last round of others."""
-        rounds: dict[Term, Term] = {}
-        for depth, loop in enumerate(event.loops):
-            rounds[loop.counter] = (
-                self.rounds[depth] if loop in self.event.loops else Substitution(rounds)(loop.last_round)
-            )
-        return Stop(event, self.side, tuple(rounds.get(counter, counter) for counter in event.counters))
-
-
-def instantiated(touch: Touch, result: Term) -> Stop:
-    """The execution of the atomic that gave this result."""
-    assert touch.loaded
-    return Stop.at(touch, Substitution(dict(zip(touch.loaded.args, result.args, strict=True))))
+from raceproof.static.thread_points import ThreadPoint, instantiated
 
 
 def atomicity_of(event: Event) -> ins.Atomicity:
@@ -63,11 +23,11 @@ def atomicity_of(event: Event) -> ins.Atomicity:
     return atomicity or ins.Atomicity("thread", "relaxed")
 
 
-def operation(touch: Touch) -> str:
+def operation(touch: MemoryAccess) -> str:
     return touch.instruction.op if isinstance(touch.instruction, ins.Update) else "store"
 
 
-def observes(read: Touch) -> bool:
+def observes(read: MemoryAccess) -> bool:
     """Whether a later fence acquires what it read."""
     return not (isinstance(read.instruction, ins.Update) and read.instruction.blind)
 
@@ -75,43 +35,45 @@ def observes(read: Touch) -> bool:
 def acquires_if(read: Event) -> Term:
     """What must hold besides for an acquiring atomic or fence to acquire."""
     if not (
-        isinstance(read, Touch) and isinstance(read.instruction, ins.Update) and read.instruction.relaxed_on_failure
+        isinstance(read, MemoryAccess)
+        and isinstance(read.instruction, ins.Update)
+        and read.instruction.relaxed_on_failure
     ):
         return TRUE
     assert read.loaded and read.expected
     return Atomics.equal_words(read.loaded, read.expected, read.size.low)
 
 
-def same_word(one: Stop, other: Stop) -> Term:
-    assert isinstance(one.event, Touch) and isinstance(other.event, Touch)
+def same_word(one: ThreadPoint, other: ThreadPoint) -> Term:
+    assert isinstance(one.event, MemoryAccess) and isinstance(other.event, MemoryAccess)
     return all_of(
         equal(one.value(one.event.offset), other.value(other.event.offset)),
         *(equal(one.side(index), other.side(index)) for index in one.event.copy_of),
     )
 
 
-class Counter(NamedTuple):
+class ArrivalCounter(NamedTuple):
     """A location to which at most `most` threads add 1, once each."""
 
-    arrival: Touch
+    arrival: MemoryAccess
     most: Term
 
 
 class Atomics:
-    def __init__(self, protocol: Protocol, questions: Questions) -> None:
-        self.protocol = protocol
+    def __init__(self, questions: Questions) -> None:
+        self.protocol = protocol = questions.protocol
         self.questions = questions
         self.reads = [
-            touch for touch in protocol.touches if touch.atomicity and touch.loaded and touch.loaded.op == "apply"
+            touch for touch in protocol.accesses if touch.atomicity and touch.loaded and touch.loaded.op == "apply"
         ]
         self.thread = Pair(protocol.symbols, "same thread")
         self.counter = cache(self._counter)
         self.checking: set[Allocation] = set()  # facts about these are being derived, so they cannot be used yet
 
-    def writers(self, read: Touch) -> list[Touch] | None:
+    def writers(self, read: MemoryAccess) -> list[MemoryAccess] | None:
         """All that may change the location, or None if some may cover only a part of it."""
         touches = [
-            touch for touch in self.protocol.touches if touch.writes and may_alias(touch.allocation, read.allocation)
+            touch for touch in self.protocol.accesses if touch.writes and may_alias(touch.allocation, read.allocation)
         ]
         size = read.size.low
         if read.allocation is LOADED or any(
@@ -124,7 +86,7 @@ class Atomics:
         ]
 
     @staticmethod
-    def written(touch: Touch) -> Term | None:
+    def written(touch: MemoryAccess) -> Term | None:
         return touch.value if operation(touch) in ("exch", "cas") or isinstance(touch.instruction, ins.Store) else None
 
     @staticmethod
@@ -132,15 +94,15 @@ class Atomics:
         gap, modulus = one - other, 1 << 8 * size
         return equal(gap if max(gap.high, -gap.low) < modulus else modulo(gap, modulus), 0)
 
-    def may_follow_an_acquire(self, store: Touch) -> bool:
+    def may_follow_an_acquire(self, store: MemoryAccess) -> bool:
         """If so, a lock or flag can put this plain store between other threads' atomics without a race."""
         acquires = [*self.protocol.markers(ins.Fence, ins.NamedBarrier, ins.PhaseBarrier)]
         acquires += [read for read in self.reads if atomicity_of(read).acquires]
         return any(each.position < store.position or not set(each.loops).isdisjoint(store.loops) for each in acquires)
 
-    def initialisers(self, read: Touch) -> list[Touch]:
+    def initialisers(self, read: MemoryAccess) -> list[MemoryAccess]:
         start = min(
-            each.position for each in self.protocol.touches if each.atomicity and each.allocation is read.allocation
+            each.position for each in self.protocol.accesses if each.atomicity and each.allocation is read.allocation
         )
         return [
             touch
@@ -148,10 +110,10 @@ class Atomics:
             if touch.position < start and not touch.loops and not self.may_follow_an_acquire(touch)
         ]
 
-    def first_value(self, read: Stop) -> Term | None:
+    def first_value(self, read: ThreadPoint) -> Term | None:
         """What the location holds before any atomic acts on it."""
         touch, symbols = read.event, self.protocol.symbols
-        assert isinstance(touch, Touch) and touch.loaded
+        assert isinstance(touch, MemoryAccess) and touch.loaded
         allocation, offset = touch.allocation, read.value(touch.offset)
         width = Width(8 * touch.size.low, touch.loaded.low < 0)
         if stores := self.initialisers(touch):
@@ -168,7 +130,7 @@ class Atomics:
         if allocation.space == "shared":
             return None
         updated = any(
-            each.atomicity and each.writes and each.allocation is allocation for each in self.protocol.touches
+            each.atomicity and each.writes and each.allocation is allocation for each in self.protocol.accesses
         )
         if updated and allocation.initial is not None and (offset.is_constant or not any(allocation.initial)):
             start = offset.low if offset.is_constant else 0
@@ -183,7 +145,7 @@ class Atomics:
             return first
         return symbols.contents(allocation, offset, Type("int", width.bits))
 
-    def _counter(self, allocation: Allocation) -> Counter | None:
+    def _counter(self, allocation: Allocation) -> ArrivalCounter | None:
         read = next(touch for touch in self.reads if touch.allocation is allocation)
         writers = [each for each in self.writers(read) or () if each not in self.initialisers(read)]
         arrival = writers[0] if writers else None
@@ -192,8 +154,8 @@ class Atomics:
         if not (operation(arrival) == "inc" or (operation(arrival) == "add" and arrival.value is ONE)):
             return None
         self.checking.add(allocation)
-        counter = Counter(arrival, self._most_arrivals(arrival))
-        here = Stop.at(arrival, self.thread.first)
+        counter = ArrivalCounter(arrival, self._most_arrivals(arrival))
+        here = ThreadPoint.at(arrival, self.thread.first)
         first = self.first_value(here)
         wraps = operation(arrival) == "inc" and (
             first is None
@@ -205,14 +167,15 @@ class Atomics:
         self.checking.remove(allocation)
         return None if wraps or resets_early or first is None else counter
 
-    def _most_arrivals(self, arrival: Touch) -> Term:
+    def _most_arrivals(self, arrival: MemoryAccess) -> Term:
         symbols, sizes = self.protocol.symbols, [ONE]
         for pair, indices, extents in (
             (Pair(symbols, "same block"), symbols.thread, symbols.block_size),
             (Pair(symbols, "other block"), symbols.block, symbols.grid_size),
         ):
             both = all_of(
-                pair.both(arrival.reached), same_word(Stop.at(arrival, pair.first), Stop.at(arrival, pair.second))
+                pair.both(arrival.reached),
+                same_word(ThreadPoint.at(arrival, pair.first), ThreadPoint.at(arrival, pair.second)),
             )
             sizes += [
                 size
@@ -221,8 +184,8 @@ class Atomics:
             ]
         return reduce(multiply, sizes)
 
-    def _after_all_arrivals(self, counter: Counter, reset: Touch) -> bool:
-        arrival, here = counter.arrival, Stop.at(reset, self.thread.first)
+    def _after_all_arrivals(self, counter: ArrivalCounter, reset: MemoryAccess) -> bool:
+        arrival, here = counter.arrival, ThreadPoint.at(reset, self.thread.first)
         assert arrival.loaded
         reads = [
             instantiated(arrival, term)
@@ -234,14 +197,18 @@ class Atomics:
         )
         return self.questions.never(self.thread, here.reached, negate(complete))
 
-    def sees_all(self, counter: Counter, read: Stop) -> Term:
-        assert isinstance(read.event, Touch) and read.event.loaded
+    def sees_all(self, counter: ArrivalCounter, read: ThreadPoint) -> Term:
+        assert isinstance(read.event, MemoryAccess) and read.event.loaded
         first = self.first_value(read)
         if first is None:
             return FALSE
         return at_most(first + counter.most - int(read.event is counter.arrival), read.value(read.event.loaded))
 
-    def acting_for(self, atomic: Touch, stop: Stop) -> Side:
+    def acting_for(self, atomic: MemoryAccess, point: ThreadPoint) -> Side:
         """The thread of that one's block that makes the atomic: the one that its guard names, or else that one."""
         pinned = self.protocol.symbols.pinned_thread(atomic.reached)
-        return (lambda term: stop.side(pinned(term))) if pinned else stop.side
+        return (lambda term: point.side(pinned(term))) if pinned else point.side
+
+
+# The facts and the ordering rules of one analysis share what has been derived.
+atomics_of = lru_cache(maxsize=1)(Atomics)

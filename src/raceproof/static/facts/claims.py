@@ -4,13 +4,15 @@ from functools import cache
 from itertools import combinations
 
 from raceproof.smt.booleans import all_of, any_of, differ, implies, negate
+from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.terms import FALSE, TRUE, Term, subterms
-from raceproof.static.facts.atomics import Atomics, Stop, instantiated, operation, same_word
-from raceproof.static.pairs import Pair
-from raceproof.static.protocol.events import Touch
+from raceproof.static.facts.atomics import Atomics, operation, same_word
+from raceproof.static.protocol.events import MemoryAccess
+from raceproof.static.questions import FactSource
+from raceproof.static.thread_points import ThreadPoint, instantiated
 
 
-class Winners:
+class ClaimFacts(FactSource):
     def __init__(self, atomics: Atomics) -> None:
         self._atomics = atomics
         self._swaps = {
@@ -21,7 +23,7 @@ class Winners:
         self._never_writes = cache(self._check_never_writes)
         self._checking = False
 
-    def facts(self, _: Pair, formula: Term) -> Term:
+    def about(self, formula: Term) -> Term:
         results = [term for term in subterms(formula) if term.op == "apply" and term.symbol in self._swaps]
         facts = []
         for old, other_old in () if self._checking else combinations(results, 2):
@@ -36,32 +38,28 @@ class Winners:
                 facts.append(implies(all_of(both, self._is_never_written(first, old)), negate(same)))
         return all_of(*facts)
 
-    def _swaps_out(self, stop: Stop, old: Term) -> Term:
-        assert isinstance(stop.event, Touch)
-        expected = stop.event.expected
+    def _swaps_out(self, point: ThreadPoint, old: Term) -> Term:
+        assert isinstance(point.event, MemoryAccess)
+        expected = point.event.expected
         return all_of(
-            stop.reached,
-            self._atomics.equal_words(old, stop.value(expected), stop.event.size.low) if expected else TRUE,
+            point.reached,
+            self._atomics.equal_words(old, point.value(expected), point.event.size.low) if expected else TRUE,
         )
 
-    def _is_never_written(self, swap: Touch, old: Term) -> Term:
+    def _is_never_written(self, swap: MemoryAccess, old: Term) -> Term:
         writers, size = self._atomics.writers(swap), swap.size.low
         if writers is None:
             return FALSE
         conditions = []
         for writer in (each for each in writers if each not in self._atomics.initialisers(swap)):
             value, sought = self._atomics.written(writer), swap.expected
-            if (
-                value
-                and not value.has_applications
-                and all(each.symbol.role in ("size", "argument") for each in value.variables)
-            ):
+            if value and not value.has_applications and is_uniform(value):
                 conditions.append(negate(self._atomics.equal_words(value, old, size)))
             elif not (value and sought and sought.is_constant and self._never_writes(writer, value, sought)):
                 return FALSE
         return all_of(*conditions)
 
-    def _check_never_writes(self, writer: Touch, value: Term, sought: Term) -> bool:
+    def _check_never_writes(self, writer: MemoryAccess, value: Term, sought: Term) -> bool:
         self._checking = True
         never = self._atomics.questions.never(
             self._atomics.thread, writer.reached, self._atomics.equal_words(value, sought, writer.size.low)

@@ -29,15 +29,17 @@ from raceproof.smt.terms import (
     multiply,
     subterms,
 )
-from raceproof.static.facts.atomics import Atomics, Stop, instantiated, operation, same_word
+from raceproof.static.facts.atomics import Atomics, operation, same_word
 from raceproof.static.facts.lane_groups import group_sizes
 from raceproof.static.pairs import Pair, Relation
-from raceproof.static.protocol.events import Event, Touch
+from raceproof.static.protocol.events import Event, MemoryAccess
+from raceproof.static.questions import FactSource
+from raceproof.static.thread_points import ThreadPoint, instantiated
 
 _HUGE_STEP = 1 << 20
 
 
-def amount_of(touch: Touch) -> Term | None:
+def amount_of(touch: MemoryAccess) -> Term | None:
     if touch.value is None or touch.loaded is None:
         return None
     if operation(touch) == "inc":
@@ -47,7 +49,7 @@ def amount_of(touch: Touch) -> Term | None:
     return amount if operation(touch) == "add" and touch.size.low >= 4 and amount.low < _HUGE_STEP else None
 
 
-def _is_unknown_contents(load: Touch, value: Term) -> bool:
+def _is_unknown_contents(load: MemoryAccess, value: Term) -> bool:
     """Not a value that is known from a store."""
     is_unknown = value.op == "apply" and value.symbol.role == "opaque" and isinstance(value.symbol.subject, ins.Load)
     return (
@@ -62,7 +64,7 @@ def _is_own(term: Term) -> bool:
     return any(each.symbol.role in ("thread", "block", "counter") for each in term.variables)
 
 
-class Tickets:
+class CounterFacts(FactSource):
     def __init__(self, atomics: Atomics) -> None:
         self._atomics = atomics
         self._protocol = atomics.protocol
@@ -71,7 +73,7 @@ class Tickets:
             each.loaded.symbol: each for each in atomics.reads if each.loaded and operation(each) in ("add", "inc")
         }
         counters = {touch.allocation for touch in self._updates.values() if touch.allocation.space == "shared"}
-        self._loads = [each for each in self._protocol.touches if each.allocation in counters and each.mode == "read"]
+        self._loads = [each for each in self._protocol.accesses if each.allocation in counters and each.mode == "read"]
         # By the unknown and the offset. Of the loads that share one, the first stands for all.
         self._totals = {
             (load.loaded.symbol, load.offset): load
@@ -81,7 +83,7 @@ class Tickets:
         self._only_grows = cache(self._check_only_grows)
         self._most_added = cache(self._find_most_added)
 
-    def facts(self, _: Pair, formula: Term) -> Term:
+    def about(self, formula: Term) -> Term:
         checking = self._atomics.checking
         updates = ((self._updates.get(term.symbol), term) for term in subterms(formula) if term.op == "apply")
         tickets = [(touch, term) for touch, term in updates if touch and touch.allocation not in checking]
@@ -99,7 +101,7 @@ class Tickets:
             *(self._unchanged(*one, *other) for one, other in combinations(totals, 2)),
         )
 
-    def _check_only_grows(self, read: Touch) -> bool:
+    def _check_only_grows(self, read: MemoryAccess) -> bool:
         writers = self._atomics.writers(read)
         if writers is None:
             return False
@@ -110,10 +112,10 @@ class Tickets:
         self._atomics.checking.remove(read.allocation)
         return grows
 
-    def _assume_no_wrap(self, touch: Touch) -> None:
+    def _assume_no_wrap(self, touch: MemoryAccess) -> None:
         self._protocol.assumptions.add(f"the counter {touch.allocation.name} does not wrap")
 
-    def _disjoint(self, first: Touch, start: Term, second: Touch, other_start: Term) -> Term:
+    def _disjoint(self, first: MemoryAccess, start: Term, second: MemoryAccess, other_start: Term) -> Term:
         if first.allocation is not second.allocation:
             return TRUE
         counter = self._atomics.counter(first.allocation)
@@ -130,12 +132,12 @@ class Tickets:
         self._assume_no_wrap(first)
         return implies(all_of(one.reached, other.reached, same_word(one, other), apart, steady), disjoint)
 
-    def _stores(self, read: Touch) -> list[Touch]:
+    def _stores(self, read: MemoryAccess) -> list[MemoryAccess]:
         return [touch for touch in self._atomics.writers(read) or () if not touch.atomicity]
 
-    def _no_reset_between(self, one: Stop, other: Stop) -> Term:
+    def _no_reset_between(self, one: ThreadPoint, other: ThreadPoint) -> Term:
         """A plain store can come between two updates without racing only if it does so in program order."""
-        assert isinstance(one.event, Touch)
+        assert isinstance(one.event, MemoryAccess)
         low, high = sorted((one.event.position, other.event.position))
         stores = self._stores(one.event)
         if any(low < store.position < high or self._atomics.may_follow_an_acquire(store) for store in stores):
@@ -145,7 +147,7 @@ class Tickets:
             return FALSE
         return all_of(*(equal(one.value(loop.counter), other.value(loop.counter)) for loop in loops))
 
-    def _included(self, update: Touch, ticket: Term, load: Touch, total: Term) -> Term:
+    def _included(self, update: MemoryAccess, ticket: Term, load: MemoryAccess, total: Term) -> Term:
         """What is read after a barrier includes each update before it."""
         if update.allocation is not load.allocation or not self._only_grows(load):
             return TRUE
@@ -163,7 +165,7 @@ class Tickets:
         end = ticket + taken.value(amount_of(update) or ZERO)
         return implies(all_of(is_earlier, same_word(taken, read)), at_most(end, total))
 
-    def _unchanged(self, first: Touch, total: Term, second: Touch, other_total: Term) -> Term:
+    def _unchanged(self, first: MemoryAccess, total: Term, second: MemoryAccess, other_total: Term) -> Term:
         """Two loads with no write between them agree, also if one is in an inner loop."""
         writers = self._atomics.writers(first)
         are_alike = first.allocation is second.allocation and first.size is second.size and total.low == other_total.low
@@ -180,27 +182,27 @@ class Tickets:
         same_round = (equal(one.value(loop.counter), other.value(loop.counter)) for loop in shared)
         return implies(all_of(same_word(one, other), *same_round), equal(total, other_total))
 
-    def _bounded(self, touch: Touch, result: Term) -> Term:
+    def _bounded(self, touch: MemoryAccess, result: Term) -> Term:
         """One global counter needs no bounds, since only the differences of its tickets matter."""
         if (touch.offset.is_constant and touch.allocation.space != "shared") or not self._only_grows(touch):
             return TRUE
-        stop, stores = instantiated(touch, result), self._stores(touch)
+        point, stores = instantiated(touch, result), self._stores(touch)
         reset = self._reset_before(touch, stores)
         if reset and reset.value:
             first: Term | None = wrap(reset.value, Width(8 * touch.size.low, result.low < 0))
         else:
             is_set = stores == self._atomics.initialisers(touch) and all(s.position < touch.position for s in stores)
-            first = self._atomics.first_value(stop) if is_set else None
+            first = self._atomics.first_value(point) if is_set else None
         if first is None:
             return TRUE
         self._assume_no_wrap(touch)
         most = self._most_added(touch, len(reset.loops) if reset else 0)
-        end = result + stop.value(amount_of(touch) or ZERO)
+        end = result + point.value(amount_of(touch) or ZERO)
         return implies(
-            stop.reached if touch.atomicity else TRUE, all_of(at_most(first, result), at_most(end, first + most))
+            point.reached if touch.atomicity else TRUE, all_of(at_most(first, result), at_most(end, first + most))
         )
 
-    def _reset_before(self, touch: Touch, stores: list[Touch]) -> Touch | None:
+    def _reset_before(self, touch: MemoryAccess, stores: list[MemoryAccess]) -> MemoryAccess | None:
         """The only store, if the block's first thread is sure to make it earlier in this round."""
         store = stores[0] if len(stores) == 1 and touch.allocation.space == "shared" else None
         if not (store and store.value and store.value.is_constant and store.offset is touch.offset):
@@ -218,7 +220,7 @@ class Tickets:
         is_sure = all(given(is_made, each.reached) is TRUE for each in readers)
         return store if is_sure and not self._atomics.may_follow_an_acquire(store) else None
 
-    def _find_most_added(self, read: Touch, depth: int) -> Term:
+    def _find_most_added(self, read: MemoryAccess, depth: int) -> Term:
         """A bound on the sum of all updates, within one round of their first `depth` loops."""
         self._atomics.checking.add(read.allocation)
         total = ZERO
@@ -230,7 +232,7 @@ class Tickets:
         self._atomics.checking.remove(read.allocation)
         return total
 
-    def _members(self, update: Touch, amount: Term) -> Event | None:
+    def _members(self, update: MemoryAccess, amount: Term) -> Event | None:
         """Where a group of lanes forms, if just one of them adds its size. That is as if each added 1 there."""
         pair, markers = Pair(self._protocol.symbols, "same block"), self._protocol.markers(ins.WarpOperation)
         for size, group in group_sizes(amount).items():

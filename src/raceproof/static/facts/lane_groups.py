@@ -8,19 +8,14 @@ from collections.abc import Iterator
 from itertools import combinations, permutations
 from typing import NamedTuple
 
-from raceproof.ir import instructions as ins
 from raceproof.launch import WARP_SIZE
 from raceproof.smt.arithmetic import unwrapped
 from raceproof.smt.booleans import all_of, at_most, equal, implies, less
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import Term, subterms
-from raceproof.static.pairs import Pair
+from raceproof.static.protocol.lane_masks import is_group
 from raceproof.static.protocol.symbols import Symbols
-
-
-def is_group(mask: Term) -> bool:
-    subject = mask.symbol.subject if mask.op == "apply" else None
-    return isinstance(subject, ins.WarpOperation) and subject.op in ("activemask", "match_any")
+from raceproof.static.questions import FactSource
 
 
 class _Rank(NamedTuple):
@@ -58,25 +53,30 @@ def group_sizes(formula: Term) -> dict[Term, Term]:
     return {count: mask for count, mask in counted.items() if is_group(mask)}
 
 
-def group_facts(pair: Pair, formula: Term) -> Term:
-    counts = _applications(formula, "popc")
-    sizes = list(group_sizes(formula))
-    leaders = [term for term in _applications(formula, "ctz") if is_group(term.args[0])]
-    ranks = list(_ranks(pair.symbols, counts))
-    facts = [at_most(leader, _own_lane(pair.symbols, leader.args[0])) for leader in leaders]
-    for alike in (sizes, leaders):
-        facts += [
-            implies(equal(one.args[0], other.args[0]), equal(one, other)) for one, other in combinations(alike, 2)
-        ]
-    for rank in ranks:
-        facts += [
-            implies(all_of(rank.is_member, equal(rank.group, size.args[0])), less(rank.value, size)) for size in sizes
-        ]
-        facts += [
-            implies(all_of(equal(rank.group, leader.args[0]), at_most(rank.lane, leader)), equal(rank.value, 0))
-            for leader in leaders
-        ]
-    for lower, higher in permutations(ranks, 2):
-        below = all_of(lower.is_member, equal(lower.group, higher.group), less(lower.lane, higher.lane))
-        facts.append(implies(below, less(lower.value, higher.value)))
-    return all_of(*facts)
+class LaneGroupFacts(FactSource):
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols = symbols
+
+    def about(self, formula: Term) -> Term:
+        counts = _applications(formula, "popc")
+        sizes = list(group_sizes(formula))
+        leaders = [term for term in _applications(formula, "ctz") if is_group(term.args[0])]
+        ranks = list(_ranks(self._symbols, counts))
+        facts = [at_most(leader, _own_lane(self._symbols, leader.args[0])) for leader in leaders]
+        for alike in (sizes, leaders):
+            facts += [
+                implies(equal(one.args[0], other.args[0]), equal(one, other)) for one, other in combinations(alike, 2)
+            ]
+        for rank in ranks:
+            facts += [
+                implies(all_of(rank.is_member, equal(rank.group, size.args[0])), less(rank.value, size))
+                for size in sizes
+            ]
+            facts += [
+                implies(all_of(equal(rank.group, leader.args[0]), at_most(rank.lane, leader)), equal(rank.value, 0))
+                for leader in leaders
+            ]
+        for lower, higher in permutations(ranks, 2):
+            below = all_of(lower.is_member, equal(lower.group, higher.group), less(lower.lane, higher.lane))
+            facts.append(implies(below, less(lower.value, higher.value)))
+        return all_of(*facts)

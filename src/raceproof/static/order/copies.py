@@ -3,14 +3,14 @@
 from raceproof.ir import instructions as ins
 from raceproof.smt.booleans import at_most, choose
 from raceproof.smt.terms import TRUE, ZERO, Term
-from raceproof.static.protocol.counts import Tally
+from raceproof.static.protocol.counts import EventCount
 from raceproof.static.protocol.events import Event, Protocol
 from raceproof.static.protocol.phases import Phases
 
 
 class Copies:
     def __init__(self, protocol: Protocol) -> None:
-        self._commits = Tally(protocol, dict.fromkeys(protocol.markers(ins.CommitCopies), TRUE))
+        self._commits = EventCount(protocol, dict.fromkeys(protocol.markers(ins.CommitCopies), TRUE))
         self._waits = Phases(protocol, dict.fromkeys(protocol.markers(ins.WaitCopies), TRUE))
 
     @staticmethod

@@ -1,6 +1,6 @@
-"""Barriers that count arrivals: the named barriers, the `mbarrier` objects in one allocation, or half a pipeline.
+"""BarrierObjects that count arrivals: the named barriers, the `mbarrier` objects in one allocation, or half a pipeline.
 
-A family is regular if no more threads use a barrier than it counts, and none arrives again before the last phase has
+A barriers is regular if no more threads use a barrier than it counts, and none arrives again before the last phase has
 ended. Then phase n holds the n-th arrival of each of them.
 """
 
@@ -17,15 +17,14 @@ from raceproof.smt.arithmetic import bit_and, modulo
 from raceproof.smt.booleans import all_of, any_of, as_condition, at_most, differ, equal, less, negate
 from raceproof.smt.rewriting import Substitution, at
 from raceproof.smt.terms import ONE, TRUE, ZERO, Symbol, Term, constant, variable
-from raceproof.static.facts.atomics import Stop
 from raceproof.static.order.copies import Copies
 from raceproof.static.pairs import Pair, Side
-from raceproof.static.protocol.counts import Tally
-from raceproof.static.protocol.events import BarrierStep, Event, Touch
+from raceproof.static.protocol.counts import EventCount
+from raceproof.static.protocol.events import BarrierStep, Event, MemoryAccess
 from raceproof.static.protocol.phases import Instance, Phases
 from raceproof.static.protocol.summation import likely_period
 from raceproof.static.questions import Questions
-from raceproof.static.thread_points import another_thread
+from raceproof.static.thread_points import ThreadPoint, another_thread
 
 
 class Seen(NamedTuple):
@@ -41,16 +40,18 @@ class _Count:
 
     def __init__(self, questions: Questions, barriers: dict[Event, Term]) -> None:
         self._which = variable(Symbol("barrier", "argument", -(1 << 64), 1 << 64))
-        self._tally = Tally(questions.protocol, {step: equal(which, self._which) for step, which in barriers.items()})
+        self._count = EventCount(
+            questions.protocol, {step: equal(which, self._which) for step, which in barriers.items()}
+        )
 
     def before(self, event: Event, which: Term, side: Side = lambda term: term) -> Term:
-        return at(side(self._tally.before(event)), self._which, which)
+        return at(side(self._count.before(event)), self._which, which)
 
     def total(self, which: Term, side: Side) -> Term:
-        return at(side(self._tally.total()), self._which, which)
+        return at(side(self._count.total()), self._which, which)
 
 
-class Family(ABC):
+class CountingBarriers(ABC):
     def __init__(self, questions: Questions, arrivals: list[BarrierStep], waits: list[BarrierStep]) -> None:
         self._questions = questions
         self._symbols = questions.protocol.symbols
@@ -71,7 +72,7 @@ class Family(ABC):
         """A condition, and the number of phases that have then ended once the wait is over."""
 
     @abstractmethod
-    def _covering_copy(self, copy: Touch, side: Side, which: Term) -> Iterator[tuple[Term, Event]]:
+    def _covering_copy(self, copy: MemoryAccess, side: Side, which: Term) -> Iterator[tuple[Term, Event]]:
         """Conditions, each with a point from which the thread's next arrival covers the asynchronous copy."""
 
     def seen(self, event: Event, whole_lap: bool) -> Iterator[Seen]:
@@ -84,7 +85,7 @@ class Family(ABC):
                 for each in [latest, *(_rest_of_lap(wait, latest) if whole_lap else ())]:
                     yield Seen(all_of(each.condition, each.value(condition)), each.value(wait.which), each.value(ended))
 
-    def covers(self, touch: Touch, side: Side, which: Term, ended: Term) -> Term:
+    def covers(self, touch: MemoryAccess, side: Side, which: Term, ended: Term) -> Term:
         """The access precedes one of its thread's arrivals in those phases."""
         points = self._covering_copy(touch, side, which) if touch.asynchronous else [(TRUE, touch)]
         phases = [(covered, self.arrived.before(point, which, side)) for covered, point in points]
@@ -127,7 +128,7 @@ class Family(ABC):
         return self._questions.never(Pair(self._symbols, "same thread"), *conditions)
 
 
-class Barriers(Family):
+class BarrierObjects(CountingBarriers):
     def __init__(self, questions: Questions, steps: list[BarrierStep]) -> None:
         waits = _with(steps, "test", "test_parity", "sync", "wait")
         super().__init__(questions, _with(steps, "arrive", "sync"), waits)
@@ -207,17 +208,17 @@ class Barriers(Family):
         is_steady = loop.counter not in test.which.variables | test.argument.variables
         return is_alone and is_steady and self._never(negate(loop.continues), negate(succeeds))
 
-    def _covering_copy(self, copy: Touch, side: Side, which: Term) -> Iterator[tuple[Term, Event]]:
+    def _covering_copy(self, copy: MemoryAccess, side: Side, which: Term) -> Iterator[tuple[Term, Event]]:
         copies = Copies(self._questions.protocol)
         for step in [*_with(self._steps, "track_copies"), *self.arrivals]:
             if step.position > copy.position and step.loops == copy.loops[: len(step.loops)]:
-                stop = Stop.at(copy, side).also(step)
+                point = ThreadPoint.at(copy, side).also(step)
                 pending = copies.in_flight(copies.group(copy), copies.completed(step))
                 is_done = TRUE if step.op == "track_copies" else negate(side(pending))
-                yield all_of(stop.reached, equal(stop.value(step.which), which), is_done), step
+                yield all_of(point.reached, equal(point.value(step.which), which), is_done), step
 
 
-class PipelineHalf(Family):
+class PipelineHalf(CountingBarriers):
     """The stages that are filled, or those that are free again. Each stage counts as a phase."""
 
     def __init__(self, questions: Questions, steps: list[BarrierStep], role: int) -> None:
@@ -260,7 +261,7 @@ class PipelineHalf(Family):
         assert isinstance(join, ins.PipelineStep) and join.stages
         return TRUE, self._others.before(wait, wait.which) + 1 - (join.stages if self._role == CONSUMER else 0)
 
-    def _covering_copy(self, copy: Touch, side: Side, which: Term) -> Iterator[tuple[Term, Event]]:
+    def _covering_copy(self, copy: MemoryAccess, side: Side, which: Term) -> Iterator[tuple[Term, Event]]:
         if self._role == PRODUCER:
             yield TRUE, copy
 

@@ -10,19 +10,20 @@ from raceproof.ir.values import Type
 from raceproof.smt.arithmetic import wrap
 from raceproof.smt.booleans import all_of, any_of, at_most, less, negate
 from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term, multiply
-from raceproof.static.facts.atomics import Atomics, Stop, observes
+from raceproof.static.facts.atomics import Atomics, observes
 from raceproof.static.facts.counters import amount_of
-from raceproof.static.order.release_acquire import Deputy, has_acquired
+from raceproof.static.order.release_acquire import BlockLeader, has_acquired
+from raceproof.static.order.rule import AccessPair, OrderingRule
 from raceproof.static.pairs import Side
-from raceproof.static.protocol.counts import Tally
-from raceproof.static.protocol.events import Event, Touch
+from raceproof.static.protocol.counts import EventCount
+from raceproof.static.protocol.events import Event, MemoryAccess
 from raceproof.static.protocol.phases import Phases
 from raceproof.static.protocol.symbols import value_width
-from raceproof.static.questions import Conflict
+from raceproof.static.thread_points import ThreadPoint
 
 
-class _Counter:
-    def __init__(self, atomics: Atomics, arrivals: list[Touch], first: Term) -> None:
+class _GridBarrier:
+    def __init__(self, atomics: Atomics, arrivals: list[MemoryAccess], first: Term) -> None:
         self._atomics = atomics
         self._arrivals = arrivals
         self._first = first
@@ -35,29 +36,29 @@ class _Counter:
             if read.size is arrivals[0].size and observes(read)
         }
         self._looks = Phases(atomics.protocol, self._reads)
-        self._tally = Tally(atomics.protocol, dict.fromkeys(arrivals, TRUE))
-        self._deputy = Deputy(atomics, arrivals)
+        self._count = EventCount(atomics.protocol, dict.fromkeys(arrivals, TRUE))
+        self._leader = BlockLeader(atomics, arrivals)
 
     def is_regular(self) -> bool:
-        return bool(self._reads and self._deputy.side) and all(map(self._is_in_turn, self._arrivals))
+        return bool(self._reads and self._leader.side) and all(map(self._is_in_turn, self._arrivals))
 
-    def _is_in_turn(self, arrival: Touch) -> bool:
-        deputy = self._deputy.side
-        assert deputy
-        earlier = deputy(self._tally.before(arrival))
-        is_early = all_of(less(0, earlier), negate(self._has_seen(arrival, deputy, earlier)))
-        return self._atomics.questions.never(self._atomics.thread, deputy(arrival.reached), is_early)
+    def _is_in_turn(self, arrival: MemoryAccess) -> bool:
+        leader = self._leader.side
+        assert leader
+        earlier = leader(self._count.before(arrival))
+        is_early = all_of(less(0, earlier), negate(self._has_seen(arrival, leader, earlier)))
+        return self._atomics.questions.never(self._atomics.thread, leader(arrival.reached), is_early)
 
     def _has_seen(self, event: Event, side: Side, rounds: Term) -> Term:
         """The thread's latest look before the event found that many rounds complete, or the counter has wrapped."""
         goal, own = (
             self._first + reduce(multiply, self._atomics.protocol.symbols.grid_size, count)
-            for count in (rounds, side(self._tally.before(event)))
+            for count in (rounds, side(self._count.before(event)))
         )
         found = [
             (side(look.condition), side(look.value(wrap(look.event.loaded, self._width))))
             for look in self._looks.latest(event)
-            if isinstance(look.event, Touch) and look.event.loaded
+            if isinstance(look.event, MemoryAccess) and look.event.loaded
         ]
         wraps = less(self._width.high, own)
         return any_of(
@@ -65,13 +66,13 @@ class _Counter:
         )
 
     def orders(self, early: Event, early_side: Side, late: Event, late_side: Side) -> Term:
-        deputy, protocol, ways = self._deputy.side, self._atomics.protocol, []
-        assert deputy
-        for start in self._deputy.before_and_released(early):
-            rounds = early_side(start.value(deputy(self._tally.before(start.event)))) if start.event else ZERO
-            for end in self._deputy.before(late):
+        leader, protocol, ways = self._leader.side, self._atomics.protocol, []
+        assert leader
+        for start in self._leader.before_and_released(early):
+            rounds = early_side(start.value(leader(self._count.before(start.event)))) if start.event else ZERO
+            for end in self._leader.before(late):
                 if end.event:
-                    at_end = Stop(end.event, lambda term: late_side(deputy(term)), end.rounds).value
+                    at_end = ThreadPoint(end.event, lambda term: late_side(leader(term)), end.rounds).value
                     acquired = at_end(has_acquired(protocol, self._reads, end.event, "other block"))
                     seen = self._has_seen(end.event, at_end, rounds + 1)
                     ways.append(all_of(early_side(start.condition), late_side(end.condition), acquired, seen))
@@ -80,19 +81,19 @@ class _Counter:
         return any_of(*ways)
 
 
-class GridBarriers:
+class GridBarriers(OrderingRule):
     def __init__(self, atomics: Atomics) -> None:
-        self._counters: list[_Counter] = []
+        self._counters: list[_GridBarrier] = []
         for read in {each.allocation: each for each in atomics.reads if each.allocation.space == "global"}.values():
             writers = atomics.writers(read) or []
             is_steady = all(amount_of(each) is ONE and each.offset is read.offset for each in writers)
             if writers and is_steady and read.offset.is_constant and any(each.loops for each in atomics.reads):
-                first = atomics.first_value(Stop.at(writers[0], atomics.thread.first))
-                if first and (counter := _Counter(atomics, writers, first)).is_regular():
+                first = atomics.first_value(ThreadPoint.at(writers[0], atomics.thread.first))
+                if first and (counter := _GridBarrier(atomics, writers, first)).is_regular():
                     self._counters.append(counter)
 
-    def leave_unordered(self, conflict: Conflict) -> Term:
-        pair, (one, other) = conflict.pair, conflict.events
+    def unordered(self, accesses: AccessPair) -> Term:
+        pair, one, other, _ = accesses
         ways = (
             any_of(each.orders(one, pair.first, other, pair.second), each.orders(other, pair.second, one, pair.first))
             for each in (self._counters if pair.relation == "other block" else ())

@@ -11,17 +11,17 @@ from functools import partial
 from raceproof.ir import instructions as ins
 from raceproof.smt.booleans import all_of, any_of, equal, implies, negate
 from raceproof.smt.terms import FALSE, TRUE, Term, subterms
-from raceproof.static.facts.atomics import Atomics, Stop, acquires_if, atomicity_of, instantiated, observes, same_word
-from raceproof.static.protocol.events import Touch
+from raceproof.static.facts.atomics import Atomics, acquires_if, atomicity_of, observes, same_word
+from raceproof.static.order.rule import AccessPair, OrderingRule
+from raceproof.static.protocol.events import MemoryAccess
 from raceproof.static.protocol.phases import identical, precedes
-from raceproof.static.questions import Conflict
-from raceproof.static.thread_points import another_thread
+from raceproof.static.thread_points import ThreadPoint, another_thread, instantiated
 
 _MAX_CHAIN = 3
 _MAX_THREADS = 40
 
 
-class Handoffs:
+class Handoffs(OrderingRule):
     def __init__(self, atomics: Atomics) -> None:
         self._atomics = atomics
         self._protocol = atomics.protocol
@@ -38,29 +38,29 @@ class Handoffs:
         }
         self._signals = [read for read in atomics.reads if observes(read) and read.instruction.result in used]
 
-    def leave_unordered(self, conflict: Conflict) -> Term:
+    def unordered(self, accesses: AccessPair) -> Term:
         # An alarm's formula is asked about many times, so the large one is used only if it gives a proof.
-        never = partial(self._atomics.questions.never, conflict.pair, conflict.reached, conflict.clash)
-        directly = self._unordered(conflict, 1)
+        never = partial(self._atomics.questions.never, accesses.pair, accesses.reached, accesses.premise)
+        directly = self._unordered(accesses, 1)
         if directly is TRUE or never(directly):
             return directly
-        return FALSE if never(self._unordered(conflict, _MAX_CHAIN)) else directly
+        return FALSE if never(self._unordered(accesses, _MAX_CHAIN)) else directly
 
-    def _unordered(self, conflict: Conflict, links: int) -> Term:
-        pair, self._threads_made = conflict.pair, 0
-        one, other = Stop.at(conflict.events[0], pair.first), Stop.at(conflict.events[1], pair.second)
+    def _unordered(self, accesses: AccessPair, links: int) -> Term:
+        pair, self._threads_made = accesses.pair, 0
+        one, other = ThreadPoint.at(accesses.one, pair.first), ThreadPoint.at(accesses.other, pair.second)
         return all_of(self._not_acquired(one, other, links), self._not_acquired(other, one, links))
 
-    def _same(self, indices: list[Term], one: Stop, other: Stop) -> Term:
+    def _same(self, indices: list[Term], one: ThreadPoint, other: ThreadPoint) -> Term:
         return all_of(*(equal(one.side(index), other.side(index)) for index in indices))
 
-    def _in_scope(self, one: Stop, other: Stop) -> Term:
-        scopes = {atomicity_of(stop.event).scope for stop in (one, other)}
+    def _in_scope(self, one: ThreadPoint, other: ThreadPoint) -> Term:
+        scopes = {atomicity_of(point.event).scope for point in (one, other)}
         return (
             FALSE if "thread" in scopes else self._same(self._symbols.block, one, other) if "block" in scopes else TRUE
         )
 
-    def _directly_before(self, early: Stop, late: Stop) -> Term:
+    def _directly_before(self, early: ThreadPoint, late: ThreadPoint) -> Term:
         """By program order, or through one barrier."""
         ways = [all_of(self._same(self._symbols.thread, early, late), precedes(early.instance, late.instance))]
         for barrier in self._barriers:
@@ -69,17 +69,17 @@ class Handoffs:
                 ways.append(all_of(first.reached, second.reached, identical(first.instance, second.instance)))
         return all_of(self._same(self._symbols.block, early, late), any_of(*ways))
 
-    def _releases(self, write: Stop) -> list[Stop]:
+    def _releases(self, write: ThreadPoint) -> list[ThreadPoint]:
         fences = [each for each in self._fences if each.position < write.event.position and atomicity_of(each).releases]
         return [write] * atomicity_of(write.event).releases + [write.also(fence) for fence in fences]
 
-    def _acquires(self, read: Stop, late: Stop) -> list[Stop]:
+    def _acquires(self, read: ThreadPoint, late: ThreadPoint) -> list[ThreadPoint]:
         between = [each for each in self._fences if read.event.position < each.position <= late.event.position]
         return [read] * atomicity_of(read.event).acquires + [
             late._replace(side=read.side).also(fence) for fence in between if atomicity_of(fence).acquires
         ]
 
-    def _reads_before(self, late: Stop) -> Iterator[Stop]:
+    def _reads_before(self, late: ThreadPoint) -> Iterator[ThreadPoint]:
         """The thread's own atomic reads, those made for its block, and those whose results it branches on."""
         results = [term for term in subterms(late.reached) if term.op == "apply"]
         for touch in self._signals:
@@ -89,7 +89,7 @@ class Handoffs:
                     if touch.loaded and result.symbol is touch.loaded.symbol and not touch.loops:
                         yield instantiated(touch, result)
 
-    def _not_acquired(self, access: Stop, late: Stop, links: int) -> Term:
+    def _not_acquired(self, access: ThreadPoint, late: ThreadPoint, links: int) -> Term:
         """No atomic read before `late` brings `access` along."""
         parts = []
         for read in self._reads_before(late) if links else ():
@@ -107,22 +107,22 @@ class Handoffs:
                     parts.append(implies(counts, missed))
         return all_of(*parts)
 
-    def _counted(self, access: Stop, read: Stop, acquire: Stop) -> Term:
+    def _counted(self, access: ThreadPoint, read: ThreadPoint, acquire: ThreadPoint) -> Term:
         """The read saw every arrival, and one of them released the access."""
-        assert isinstance(read.event, Touch)
+        assert isinstance(read.event, MemoryAccess)
         counter = self._atomics.counter(read.event.allocation)
         if counter is None:
             return FALSE
         ways = []
-        arrival = Stop.at(counter.arrival, self._atomics.acting_for(counter.arrival, access))
+        arrival = ThreadPoint.at(counter.arrival, self._atomics.acting_for(counter.arrival, access))
         for release in self._releases(arrival):
             released = all_of(release.reached, self._in_scope(release, acquire), self._directly_before(access, release))
             ways.append(all_of(arrival.reached, same_word(arrival, read), released))
         return all_of(self._atomics.sees_all(counter, read), any_of(*ways))
 
-    def _other_source(self, access: Stop, read: Stop, acquire: Stop, links: int) -> Term:
+    def _other_source(self, access: ThreadPoint, read: ThreadPoint, acquire: ThreadPoint, links: int) -> Term:
         """The value read is the first one, or comes from a write that does not release the access."""
-        assert isinstance(read.event, Touch) and read.event.loaded
+        assert isinstance(read.event, MemoryAccess) and read.event.loaded
         writers = self._atomics.writers(read.event)
         if writers is None or self._threads_made > _MAX_THREADS:
             return TRUE
@@ -131,7 +131,7 @@ class Handoffs:
         sources = [TRUE if first is None else self._atomics.equal_words(value, first, size)]
         for touch in writers:
             self._threads_made += 1
-            write = Stop.at(touch, another_thread())
+            write = ThreadPoint.at(touch, another_thread())
             written = self._atomics.written(touch)
             unreleased = (
                 implies(

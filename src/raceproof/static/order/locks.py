@@ -11,24 +11,24 @@ from itertools import product
 from raceproof.smt.booleans import all_of, any_of, equal, negate
 from raceproof.smt.terms import FALSE, TRUE, ZERO, Term
 from raceproof.static.facts.atomics import Atomics, operation
-from raceproof.static.order.release_acquire import Deputy, are_released, has_acquired
+from raceproof.static.order.release_acquire import BlockLeader, are_released, has_acquired
+from raceproof.static.order.rule import AccessPair, OrderingRule
 from raceproof.static.pairs import Relation
-from raceproof.static.protocol.events import Event, Touch
+from raceproof.static.protocol.events import Event, MemoryAccess
 from raceproof.static.protocol.phases import Phases
-from raceproof.static.questions import Conflict
 
 
-def _takes(touch: Touch) -> bool:
+def _takes(touch: MemoryAccess) -> bool:
     swaps = operation(touch) == "exch" or (operation(touch) == "cas" and touch.expected is ZERO)
     return swaps and touch.value is not None and 0 < touch.value.low <= touch.value.high < 1 << 8 * touch.size.low
 
 
-def _gives(touch: Touch) -> bool:
+def _gives(touch: MemoryAccess) -> bool:
     return touch.atomicity is not None and Atomics.written(touch) is ZERO
 
 
 class _Lock:
-    def __init__(self, atomics: Atomics, takes: list[Touch], gives: list[Touch]) -> None:
+    def __init__(self, atomics: Atomics, takes: list[MemoryAccess], gives: list[MemoryAccess]) -> None:
         self._atomics = atomics
         self._takes: dict[Event, Term] = {take: equal(take.loaded, 0) for take in takes if take.loaded}
         self._gives = gives
@@ -39,7 +39,7 @@ class _Lock:
         return [
             (instance.condition, instance.value(instance.event.offset))
             for instance in self._steps.latest(event)
-            if instance.event in self._takes and isinstance(instance.event, Touch)
+            if instance.event in self._takes and isinstance(instance.event, MemoryAccess)
         ]
 
     def _always(self, event: Event, condition: Term) -> bool:
@@ -68,23 +68,23 @@ class _Lock:
         return acquires and are_released(self._atomics, self._takes, self._gives, relation)
 
     @cached_property
-    def _deputy(self) -> Deputy:
-        return Deputy(self._atomics, self._gives)
+    def _leader(self) -> BlockLeader:
+        return BlockLeader(self._atomics, self._gives)
 
     def _protections(self, access: Event, relation: Relation) -> Iterator[tuple[Term, Term]]:
         """Each way in which a lock is held around the access, with that lock's offset."""
         holdings = self._holdings(access)
         if holdings and are_released(self._atomics, {access: TRUE}, self._gives, relation):
             yield from ((all_of(held, self._acquired(access, relation)), offset) for held, offset in holdings)
-        for barrier in self._deputy.before_and_released(access) if relation == "other block" else ():
-            if barrier.event and (deputy := self._deputy.side):
+        for barrier in self._leader.before_and_released(access) if relation == "other block" else ():
+            if barrier.event and (leader := self._leader.side):
                 acquired = self._acquired(barrier.event, relation)
                 for held, offset in self._holdings(barrier.event):
-                    protects = all_of(barrier.condition, barrier.value(deputy(all_of(held, acquired))))
-                    yield protects, barrier.value(deputy(offset))
+                    protects = all_of(barrier.condition, barrier.value(leader(all_of(held, acquired))))
+                    yield protects, barrier.value(leader(offset))
 
-    def excludes(self, conflict: Conflict) -> Term:
-        pair, (one, other) = conflict.pair, conflict.events
+    def excludes(self, accesses: AccessPair) -> Term:
+        pair, one, other, _ = accesses
         if pair.relation == "other block" and self._gives[0].allocation.space == "shared":
             return FALSE
         both_hold = any_of(
@@ -98,7 +98,7 @@ class _Lock:
         return both_hold if both_hold is not FALSE and self._passes_order_on else FALSE
 
 
-class Locks:
+class Locks(OrderingRule):
     def __init__(self, atomics: Atomics) -> None:
         self._locks: list[_Lock] = []
         for take in {touch.allocation: touch for touch in atomics.reads if _takes(touch)}.values():
@@ -112,5 +112,5 @@ class Locks:
                 lock = _Lock(atomics, takes, gives)
                 self._locks += [lock] * lock.is_given_by_its_holder()
 
-    def leave_unordered(self, conflict: Conflict) -> Term:
-        return negate(any_of(*(lock.excludes(conflict) for lock in self._locks)))
+    def unordered(self, accesses: AccessPair) -> Term:
+        return negate(any_of(*(lock.excludes(accesses) for lock in self._locks)))

@@ -4,20 +4,27 @@ from itertools import permutations
 
 from raceproof.ir.flow import Flow, reverse_postorder
 from raceproof.ir.instructions import Block
-from raceproof.smt.booleans import all_of, equal
-from raceproof.smt.terms import FALSE, Term
+from raceproof.smt.booleans import all_of, equal, implies
+from raceproof.smt.terms import FALSE, TRUE, Term
+from raceproof.static.order.rule import AccessPair, OrderingRule
 from raceproof.static.pairs import Pair
-from raceproof.static.protocol.events import Protocol, Touch
+from raceproof.static.protocol.events import MemoryAccess, Protocol
 from raceproof.static.protocol.inference.regions import Region, regions
 
 
-class LockStep:
+class LockStep(OrderingRule):
     def __init__(self, protocol: Protocol) -> None:
         self._flow = Flow(protocol.symbols.kernel)
         self._top = regions(self._flow)
         self._branches: dict[Region, list[list[set[Block]]]] = {}
 
-    def unordered(self, pair: Pair, one: Touch, other: Touch) -> Term:
+    def unordered(self, accesses: AccessPair) -> Term:
+        pair, one, other, _ = accesses
+        if pair.relation != "same block" or one.asynchronous or other.asynchronous:
+            return TRUE
+        return implies(pair.agree(pair.symbols.warp), self._lanes_unordered(pair, one, other))
+
+    def _lanes_unordered(self, pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:
         assert one.block and other.block
         region, depth = self._top, 0
         first, second = self._node(region, one.block), self._node(region, other.block)

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from raceproof.ir import instructions as ins
 from raceproof.smt.booleans import all_of, any_of
 from raceproof.smt.terms import TRUE, Term
-from raceproof.static.checks.races import covers
 from raceproof.static.facts.atomics import Atomics, acquires_if, atomicity_of
-from raceproof.static.pairs import Relation
-from raceproof.static.protocol.events import Event, Protocol, Touch
+from raceproof.static.pairs import Relation, covers
+from raceproof.static.protocol.events import Event, MemoryAccess, Protocol
 from raceproof.static.protocol.phases import Instance, Phases
 
 
@@ -32,7 +31,9 @@ def has_acquired(protocol: Protocol, reads: dict[Event, Term], event: Event, rel
     )
 
 
-def are_released(atomics: Atomics, events: dict[Event, Term], writes: Iterable[Touch], relation: Relation) -> bool:
+def are_released(
+    atomics: Atomics, events: dict[Event, Term], writes: Iterable[MemoryAccess], relation: Relation
+) -> bool:
     """Whether a release stands between these events and each of the writes."""
     fences = {fence: TRUE for fence in atomics.protocol.markers(ins.Fence) if _releases(fence, relation)}
     phases = Phases(atomics.protocol, {**fences, **events})
@@ -47,10 +48,10 @@ def are_released(atomics: Atomics, events: dict[Event, Term], writes: Iterable[T
     )
 
 
-class Deputy:
+class BlockLeader:
     """The first thread of a block, if it alone makes some writes, each after a barrier and a release."""
 
-    def __init__(self, atomics: Atomics, writes: list[Touch]) -> None:
+    def __init__(self, atomics: Atomics, writes: list[MemoryAccess]) -> None:
         protocol = atomics.protocol
         barriers: dict[Event, Term] = {meeting: TRUE for meeting in protocol.meetings if meeting.scope != "warp"}
         self._phases = Phases(protocol, barriers)
@@ -61,9 +62,9 @@ class Deputy:
         self.side = pinned[0] if acts else None
 
     def before(self, access: Event) -> list[Instance]:
-        """The barrier before the access, case by case. There the deputy has done what the access can count on."""
+        """The barrier before the access, case by case. There the leader has done what the access can count on."""
         return self._phases.latest(access) if self.side else []
 
     def before_and_released(self, access: Event) -> list[Instance]:
-        """Those cases in which the deputy's next write after that barrier releases the access."""
+        """Those cases in which the leader's next write after that barrier releases the access."""
         return [each for each in self.before(access) if each.event not in self._busy]

@@ -1,41 +1,65 @@
-"""Lanes that meet at different `__syncwarp` calls. They match by count: each lane's n-th meets the others' n-th."""
+"""Decides which warp operations the lanes of a warp meet at.
+
+    if (lane < 16) { s[lane] = 1; __syncwarp(); } else { __syncwarp(); x = s[lane - 16]; }
+
+Usually all lanes meet at one call, and barriers can be matched by their place. Calls with equal masks also match
+across lines. With full masks, each lane's n-th call then meets the others' n-th.
+"""
 
 from collections.abc import Iterator
 from itertools import combinations_with_replacement
+from typing import Literal, NamedTuple
 
 from raceproof.smt.booleans import all_of, differ, equal, negate
 from raceproof.smt.terms import Symbol, Term, subterms
-from raceproof.static.order.barriers import Ordering
+from raceproof.source import Location
+from raceproof.static.order.barrier_phases import BarrierPhases
+from raceproof.static.order.split_meetings import meet_across_lines, split_warp_operations
 from raceproof.static.pairs import Pair
-from raceproof.static.protocol.counts import Tally
-from raceproof.static.protocol.events import Meeting, Touch
-from raceproof.static.protocol.inference.collectives import is_full
+from raceproof.static.protocol.counts import EventCount
+from raceproof.static.protocol.events import Meeting, MemoryAccess
+from raceproof.static.protocol.lane_masks import is_full
 from raceproof.static.protocol.phases import identical, instance_of
 from raceproof.static.questions import Questions
 
+LanesMeet = Literal["by place", "by count", "unknown"]
 
-def match_by_count(ordering: Ordering, questions: Questions) -> bool:
+
+class WarpMatching(NamedTuple):
+    lanes_meet: LanesMeet
+    across_lines: Location | None = None  # where lanes may meet at different calls
+
+
+def match_warp_operations(barriers: BarrierPhases, questions: Questions) -> WarpMatching:
+    for split in split_warp_operations(barriers):
+        if not questions.is_impossible(split.pair, all_of(split.reached, split.condition, meet_across_lines(split))):
+            lanes_meet: LanesMeet = "by count" if _match_by_count(barriers, questions) else "unknown"
+            return WarpMatching(lanes_meet, split.events[0].instruction.location)
+    return WarpMatching("by place")
+
+
+def _match_by_count(barriers: BarrierPhases, questions: Questions) -> bool:
     """Whether that leaves no lane waiting in vain, and keeps true what inference took lanes to agree on."""
-    protocol = ordering.protocol
+    protocol = barriers.protocol
     if any(each.orders and each.mask and not is_full(each.mask) for each in protocol.meetings):
         return False
-    counters = {touch.allocation for touch in protocol.touches if touch.atomicity}
-    if any(touch.mode == "write" and touch.allocation in counters for touch in protocol.touches):
+    counters = {touch.allocation for touch in protocol.accesses if touch.atomicity}
+    if any(touch.mode == "write" and touch.allocation in counters for touch in protocol.accesses):
         return False  # the rules for atomics take such a store to come where it stands in the text
     pair = Pair(protocol.symbols, "same block")
-    faults = (*_mismatches(ordering, pair), *_reads_out_of_step(ordering, pair))
+    faults = (*_mismatches(barriers, pair), *_reads_out_of_step(barriers, pair))
     return all(questions.never(pair, pair.agree(protocol.symbols.warp), fault) for fault in faults)
 
 
-def _mismatches(ordering: Ordering, pair: Pair) -> Iterator[Term]:
-    named = ordering.all_meetings.chosen
-    tally = Tally(ordering.protocol, named)
-    for one, other in combinations_with_replacement(ordering.protocol.meetings, 2):
+def _mismatches(barriers: BarrierPhases, pair: Pair) -> Iterator[Term]:
+    named = barriers.all_meetings.chosen
+    count = EventCount(barriers.protocol, named)
+    for one, other in combinations_with_replacement(barriers.protocol.meetings, 2):
         if "warp" in (one.scope, other.scope) and not (_is_warp_barrier(one) and _is_warp_barrier(other)):
             yield all_of(
                 pair.first(all_of(one.reached, named[one])),
                 pair.second(all_of(other.reached, named[other])),
-                equal(pair.first(tally.before(one)), pair.second(tally.before(other))),
+                equal(pair.first(count.before(one)), pair.second(count.before(other))),
                 negate(identical(instance_of(one).rewritten(pair.first), instance_of(other).rewritten(pair.second))),
             )
 
@@ -44,19 +68,19 @@ def _is_warp_barrier(meeting: Meeting) -> bool:
     return meeting.scope == "warp" and meeting.orders
 
 
-def _reads_out_of_step(ordering: Ordering, pair: Pair) -> Iterator[Term]:
+def _reads_out_of_step(barriers: BarrierPhases, pair: Pair) -> Iterator[Term]:
     """Loads that share an unknown were taken to have no barrier between them."""
-    sharing: dict[Symbol, dict[Touch, None]] = {}
-    for touch in ordering.protocol.touches:
+    sharing: dict[Symbol, dict[MemoryAccess, None]] = {}
+    for touch in barriers.protocol.accesses:
         for term in subterms(touch.loaded) if touch.loaded and touch.mode == "read" else ():
             if term.op == "apply" and term.symbol.role == "opaque":
                 sharing.setdefault(term.symbol, {})[touch] = None
-    tally = ordering.warp_barriers_passed
+    count = barriers.warp_barriers_passed
     for one, other in {two: None for reads in sharing.values() for two in combinations_with_replacement(reads, 2)}:
         if one.allocation is other.allocation and one.loops == other.loops:
             yield all_of(
                 pair.first(one.reached),
                 pair.second(other.reached),
                 *map(pair.agree, one.counters),
-                differ(pair.first(tally.before(one)), pair.second(tally.before(other))),
+                differ(pair.first(count.before(one)), pair.second(count.before(other))),
             )

@@ -20,7 +20,7 @@ from raceproof.static.protocol.summation import sum_of_earlier_rounds
 _MAX_TALLY = 1 << 64
 
 
-class Tally:
+class EventCount:
     def __init__(self, protocol: Protocol, chosen: dict[Event, Term]) -> None:
         """Each chosen event counts when its condition holds, besides its guard."""
         self._protocol = protocol

@@ -86,7 +86,7 @@ class Tile(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class Touch(Event):
+class MemoryAccess(Event):
     """An access to shared or global memory."""
 
     allocation: Allocation
@@ -110,6 +110,11 @@ class Touch(Event):
     def is_row(self) -> bool:
         """Other lanes than the thread's own move these bytes."""
         return bool(self.tile and self.tile.own_row)
+
+    @property
+    def leaves_its_thread(self) -> bool:
+        """The thread only asks for the access, so that it can race with the thread's own."""
+        return self.asynchronous or self.is_row
 
 
 @dataclass(eq=False, kw_only=True)
@@ -166,8 +171,8 @@ class Protocol:
         return list(flattened(self.body))
 
     @cached_property
-    def touches(self) -> list[Touch]:
-        return [event for event in self.events if isinstance(event, Touch)]
+    def accesses(self) -> list[MemoryAccess]:
+        return [event for event in self.events if isinstance(event, MemoryAccess)]
 
     @cached_property
     def meetings(self) -> list[Meeting]:

@@ -10,7 +10,7 @@ from raceproof.smt.arithmetic import floor_divide, modulo
 from raceproof.smt.booleans import all_of, conjuncts, given
 from raceproof.smt.display import show
 from raceproof.smt.terms import TRUE, ZERO, Term, combine, constant_part, monomials
-from raceproof.static.protocol.events import Binding, Event, Fact, Marker, Meeting, Protocol, Repeat, Touch
+from raceproof.static.protocol.events import Binding, Event, Fact, Marker, Meeting, MemoryAccess, Protocol, Repeat
 
 _INDENT = "    "
 
@@ -81,7 +81,7 @@ class _Printer:
 
     def _statement(self, event: Event) -> str:
         instruction = event.instruction
-        if isinstance(event, Touch):
+        if isinstance(event, MemoryAccess):
             scope = f" ({event.atomicity.scope}, {event.atomicity.order})" if event.atomicity else ""
             return f"{'asynchronous ' * event.asynchronous}{event.mode} {self._element(event)}{scope}"
         if isinstance(event, Fact):
@@ -111,7 +111,7 @@ class _Printer:
             type(instruction)
         ]
 
-    def _element(self, touch: Touch) -> str:
+    def _element(self, touch: MemoryAccess) -> str:
         allocation, offset, element = touch.allocation, touch.offset, touch.allocation.element
         within = modulo(offset, element.size) if element and element.size else offset
         fields = [
@@ -148,7 +148,7 @@ def _split_row(index: Term, length: int) -> tuple[Term, Term]:
 def _terms_of(event: Event) -> list[Term]:
     return (
         [event.offset, event.size]
-        if isinstance(event, Touch)
+        if isinstance(event, MemoryAccess)
         else [event.continues]
         if isinstance(event, Repeat)
         else []

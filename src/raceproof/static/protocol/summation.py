@@ -4,6 +4,7 @@ from math import lcm
 
 from raceproof.smt.arithmetic import floor_divide
 from raceproof.smt.booleans import all_of, at_most, choose, maximum, minimum
+from raceproof.smt.polynomials import linear_in
 from raceproof.smt.rewriting import assuming, at
 from raceproof.smt.terms import (
     FALSE,
@@ -17,7 +18,6 @@ from raceproof.smt.terms import (
     subterms,
     variable,
 )
-from raceproof.static.protocol.inference.trips import linear_in
 
 _MAX_PERIOD = 16
 _MAX_BOUNDS = 4

@@ -11,7 +11,7 @@ from raceproof.results import Mode
 from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import all_of, given, less, negate
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, monomials, variable
-from raceproof.static.protocol.events import BarrierStep, Tile, Touch
+from raceproof.static.protocol.events import BarrierStep, MemoryAccess, Tile
 from raceproof.static.protocol.inference.memory import History, Written
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, as_index, select, word
@@ -63,7 +63,7 @@ def _touch(thread: Thread, instruction: ins.Instruction, place: Place, mode: Mod
         offset, fits = place.offset, TRUE
     if fits is not TRUE:
         thread.assumptions.add("an index that depends on an open size fits its type")
-    touch = Touch(
+    touch = MemoryAccess(
         instruction=instruction, allocation=place.allocation, mode=mode, offset=offset, size=size, fits=fits, **details
     )
     touch.copy_of = tuple(thread.symbols.block) if place.allocation.space == "shared" else ()

@@ -8,9 +8,9 @@ from raceproof.smt.booleans import all_of, at_most, equal, implies
 from raceproof.smt.rewriting import Substitution, at, define
 from raceproof.smt.terms import FALSE, Symbol, Term, apply, constant
 from raceproof.static.protocol.events import Event, Repeat
-from raceproof.static.protocol.inference.collectives import is_full
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, word
+from raceproof.static.protocol.lane_masks import is_full
 from raceproof.static.protocol.symbols import Symbols
 
 _COMMUTATIVE = {

@@ -4,25 +4,15 @@ from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import I32, Type
 from raceproof.launch import WARP_SIZE
-from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modulo, power_of_two
-from raceproof.smt.booleans import all_of, at_most, choose, differ, equal, implies, less
+from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modulo
+from raceproof.smt.booleans import all_of, at_most, choose, equal, implies, less
 from raceproof.smt.rewriting import Substitution, define
-from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant, subterms
-from raceproof.static.facts.lane_groups import is_group
+from raceproof.smt.terms import Symbol, Term, apply, constant, subterms
 from raceproof.static.protocol.events import BarrierStep, Marker, Meeting
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, select, word
+from raceproof.static.protocol.lane_masks import ALL_LANES, has_lane, is_group
 from raceproof.static.protocol.symbols import Domain
-
-_ALL_LANES = (1 << WARP_SIZE) - 1
-
-
-def is_full(mask: Term) -> bool:
-    return mask.low == _ALL_LANES
-
-
-def has_lane(mask: Term, lane: Term) -> Term:
-    return TRUE if is_full(mask) else differ(modulo(floor_divide(mask, power_of_two(lane)), 2), 0)
 
 
 def barrier(thread: Thread, instruction: ins.Barrier) -> Word | None:
@@ -74,7 +64,7 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
         return None
     name, width = f"a warp's {instruction.op.replace('_', ' ')}", natural_width(result)
     if instruction.op in ("activemask", "match_any"):
-        group = thread.private(name, Domain(1, _ALL_LANES), instruction)
+        group = thread.private(name, Domain(1, ALL_LANES), instruction)
         thread.group_guards[group.term] = (thread.guard, thread.rounds)
         return group
     if mask is None:

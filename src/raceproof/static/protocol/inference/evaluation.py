@@ -18,7 +18,7 @@ from raceproof.smt.booleans import all_of, any_of, conjuncts, given, negate, wit
 from raceproof.smt.rewriting import Substitution, at
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, variable
-from raceproof.static.protocol.events import Protocol, Repeat, Touch
+from raceproof.static.protocol.events import MemoryAccess, Protocol, Repeat
 from raceproof.static.protocol.inference import butterflies, recurrences, trips
 from raceproof.static.protocol.inference.regions import Region, regions
 from raceproof.static.protocol.inference.semantics import execute
@@ -267,7 +267,7 @@ class _Evaluator:
 def _tests_access_memory(loop: Repeat, exits: list[Edge]) -> bool:
     """Whether a round makes an access before its first way out, as it still does when it leaves by wrapping."""
     first_exit = all_of(*(edge.guard for edge in exits[:1]))
-    accesses = (each for each in loop.body if isinstance(each, Touch | Repeat))
+    accesses = (each for each in loop.body if isinstance(each, MemoryAccess | Repeat))
     return any(all_of(each.guard, first_exit) is not FALSE for each in accesses)
 
 

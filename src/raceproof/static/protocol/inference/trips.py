@@ -18,6 +18,7 @@ from raceproof.smt.booleans import (
     negate,
     within,
 )
+from raceproof.smt.polynomials import linear_in, slope_in
 from raceproof.smt.rewriting import at, define, replacing
 from raceproof.smt.terms import (
     FALSE,
@@ -25,11 +26,7 @@ from raceproof.smt.terms import (
     ZERO,
     Symbol,
     Term,
-    combine,
     constant,
-    factors,
-    monomials,
-    product,
     subterms,
     variable,
 )
@@ -41,16 +38,6 @@ _MAX_SCANNED_ROUNDS = 66
 _MAX_SCANNED_SIZE = 300
 
 
-def _slope(term: Term, counter: Term) -> tuple[Term, Term] | None:
-    """The one atom through which the term depends on the counter, and its coefficient, if it is linear in it."""
-    moving = [(factors(monomial), scale) for monomial, scale in monomials(term) if counter in monomial.variables]
-    atoms = [[factor for factor in each if counter in factor.variables] for each, _ in moving]
-    if not atoms or len(atoms[0]) > 1 or any(each != atoms[0] for each in atoms):
-        return None
-    rest = [(product(factor for factor in each if factor is not atoms[0][0]), scale) for each, scale in moving]
-    return atoms[0][0], combine(rest)
-
-
 def _sign(term: Term) -> int:
     return 1 if term.low >= 0 else -1 if term.high <= 0 else 0
 
@@ -60,7 +47,7 @@ def _trend(term: Term, counter: Term) -> int | None:
     if term is counter:
         return 1
     if term.op in ("sum", "product"):
-        slope = _slope(term, counter)
+        slope = slope_in(term, counter)
         inner = slope and _trend(slope[0], counter)
         return None if slope is None or inner is None else inner * _sign(slope[1])
     moving = [position for position, arg in enumerate(term.args) if counter in arg.variables]
@@ -70,12 +57,6 @@ def _trend(term: Term, counter: Term) -> int | None:
     if term.op in ("//", "/") and moving == [1]:
         return -inner * _sign(term.args[0]) if term.args[1].low > 0 else None
     return inner * _sign(term.args[1]) if term.op == "/" else inner
-
-
-def linear_in(test: Term, counter: Term) -> tuple[Term, Term] | None:
-    """`start` and `step` such that the test is about `start + step * counter`."""
-    slope = _slope(test.args[0], counter)
-    return (test.args[0] - slope[1] * counter, slope[1]) if slope and slope[0] is counter else None
 
 
 def most_rounds(continues: Term, counter: Term) -> int:

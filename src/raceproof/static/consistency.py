@@ -1,0 +1,36 @@
+"""Refuses assumptions that contradict each other, since from those every kernel would be proved."""
+
+from raceproof.errors import InputError, UndecidedError
+from raceproof.expression import show
+from raceproof.smt.booleans import all_of
+from raceproof.smt.rewriting import definitions
+from raceproof.smt.solving.query import UNSAT, Answer
+from raceproof.smt.terms import Term
+from raceproof.static.questions import Questions
+
+
+class ContradictionError(InputError):
+    pass
+
+
+def require_consistency(questions: Questions) -> None:
+    protocol, assumptions = questions.protocol, questions.assumptions
+    limits, kernel = all_of(*protocol.symbols.facts), protocol.symbols.kernel
+    if questions.launch is limits and not assumptions.stated:
+        return
+
+    def decide(condition: Term) -> Answer:
+        condition = all_of(condition, definitions(condition), assumptions.first_elements)
+        return questions.solver.decide(all_of(condition, assumptions.about_elements(condition)))
+
+    answer = decide(questions.launch)
+    if answer is UNSAT:
+        parties = [f"'{show(part)}'" for part in assumptions.stated]
+        by_themselves = parties and decide(all_of(limits, assumptions.condition)) is UNSAT
+        if protocol.facts and not by_themselves:
+            parties.append(f"the assertions in {kernel.name}")
+        raise ContradictionError(
+            f"contradictory assumptions: no launch that is left open satisfies {' and '.join(parties)}"
+        )
+    if answer.model is None:
+        raise UndecidedError("the solver could not tell whether the assumptions contradict each other", kernel.location)

@@ -1,0 +1,96 @@
+"""Joins the ordering rules. A rule that is not listed here orders nothing, which can only add alarms.
+
+One formula for all of happens-before would time out, so each mechanism has its own rule. The cheap ones go into every
+query. The costly ones ask the solver questions of their own, and are brought in only when a race is left.
+"""
+
+from functools import cached_property
+
+from raceproof.ir import instructions as ins
+from raceproof.launch import Rules
+from raceproof.smt.booleans import all_of
+from raceproof.smt.terms import FALSE, TRUE, Term
+from raceproof.static.facts.atomics import atomics_of
+from raceproof.static.order.arrivals import Arrivals
+from raceproof.static.order.barrier_phases import BarrierPhases
+from raceproof.static.order.barriers import BlockBarriers, WarpBarriers
+from raceproof.static.order.grid_barriers import GridBarriers
+from raceproof.static.order.handoffs import Handoffs
+from raceproof.static.order.locks import Locks
+from raceproof.static.order.lockstep import LockStep
+from raceproof.static.order.program_order import ProgramOrder
+from raceproof.static.order.rule import AccessPair, OrderingRule
+from raceproof.static.order.tiles import SameLanes
+from raceproof.static.order.warp_matching import WarpMatching, match_warp_operations
+from raceproof.static.protocol.events import Event, Marker, MemoryAccess
+from raceproof.static.questions import Questions
+
+
+class HappensBefore:
+    def __init__(self, questions: Questions, rules: Rules) -> None:
+        self.phases = BarrierPhases(questions.protocol)
+        self.lock_step = rules.warp_sync
+        self._questions = questions
+        self._atomics = atomics_of(questions)
+
+    @cached_property
+    def warp_matching(self) -> WarpMatching:
+        return match_warp_operations(self.phases, self._questions)
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether the cheap rules say all that orders this kernel's accesses."""
+        return not (
+            self.lock_step
+            or self.phases.may_chain_warp_barriers
+            or self.warp_matching.across_lines
+            or any(map(_needs_more_than_barriers, self._questions.protocol.events))
+        )
+
+    @cached_property
+    def _cheap(self) -> list[OrderingRule]:
+        phases, lanes_meet = self.phases, self.warp_matching.lanes_meet
+        return [
+            ProgramOrder(phases, lanes_meet, self.lock_step),
+            BlockBarriers(phases),
+            SameLanes(),
+            WarpBarriers(phases, lanes_meet),
+            *([LockStep(phases.protocol)] if self.lock_step else []),
+        ]
+
+    @cached_property
+    def _through_barriers(self) -> list[OrderingRule]:
+        return [Arrivals(self._questions)]
+
+    @cached_property
+    def _through_atomics(self) -> list[OrderingRule]:
+        atomics = self._atomics
+        return [Locks(atomics), GridBarriers(atomics), Handoffs(atomics)] if atomics.reads else []
+
+    def unordered_by_cheap_rules(self, accesses: AccessPair) -> Term:
+        unordered = TRUE
+        for rule in self._cheap:
+            if unordered is not FALSE:
+                unordered = all_of(unordered, rule.unordered(accesses))
+        return unordered
+
+    def unordered_by_costly_rules(self, accesses: AccessPair) -> Term:
+        if self.is_complete:
+            return TRUE
+        # A copy may still be in flight when its thread releases, and other lanes may still be moving its row.
+        are_own = not (accesses.one.leaves_its_thread or accesses.other.leaves_its_thread)
+        unordered = TRUE
+        for rule in [*self._through_barriers, *(self._through_atomics if are_own else [])]:
+            if unordered is not TRUE and self._questions.never(
+                accesses.pair, accesses.reached, accesses.premise, unordered
+            ):
+                break
+            unordered = all_of(unordered, rule.unordered(accesses))
+        return unordered
+
+
+def _needs_more_than_barriers(event: Event) -> bool:
+    if isinstance(event, MemoryAccess):
+        return event.leaves_its_thread or (event.atomicity is not None and event.atomicity.order != "relaxed")
+    orders_nothing = ins.Exit | ins.Trap | ins.Unmodelled | ins.CommitCopies | ins.WaitCopies
+    return isinstance(event, Marker) and not isinstance(event.instruction, orders_nothing)

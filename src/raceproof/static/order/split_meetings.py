@@ -1,0 +1,67 @@
+"""Every pair of barriers or warp operations at which two threads could be waiting at the same time.
+
+    if (t < 16) __syncthreads(); else __syncthreads();
+
+Up to the first such split all threads pass the same barriers, so only those with a common predecessor are paired.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+
+from raceproof.ir import instructions as ins
+from raceproof.smt.booleans import all_of, conjuncts, equal, negate
+from raceproof.smt.terms import FALSE, TRUE, Term
+from raceproof.static.order.barrier_phases import BarrierPhases
+from raceproof.static.pairs import Pair
+from raceproof.static.protocol.events import Event, Meeting
+from raceproof.static.protocol.phases import Phases, identical, instance_of
+from raceproof.static.violations import Violation
+
+
+def _neighbours(phases: Phases) -> Iterator[tuple[Meeting, Meeting]]:
+    followers: dict[Event | None, list[Meeting]] = {}
+    for meeting in phases.chosen:
+        assert isinstance(meeting, Meeting)
+        for earlier in dict.fromkeys(instance.event for instance in phases.latest(meeting)):
+            followers.setdefault(earlier, []).append(meeting)
+    yield from dict.fromkeys(each for group in followers.values() for each in combinations_with_replacement(group, 2))
+
+
+def _entry(event: Event) -> set[Term]:
+    return set(conjuncts(event.loops[0].guard if event.loops else event.guard))
+
+
+def _splits(barriers: BarrierPhases, phases: Phases, pair: Pair, scope: str) -> Iterator[Violation]:
+    roles = ("thread", "block") if pair.relation == "other block" else ("thread",)
+    together = pair.agree(pair.symbols.warp) if scope == "warp" else TRUE
+    for one, other in _neighbours(phases) if pair.exists is not FALSE else ():
+        common = all_of(*_entry(one) & _entry(other))
+        uniform = phases.is_uniform(one, roles, common) and phases.is_uniform(other, roles, common)
+        if uniform or (scope == "warp" and scope not in (one.scope, other.scope)):
+            continue
+        apart = negate(identical(instance_of(one).rewritten(pair.first), instance_of(other).rewritten(pair.second)))
+        named = all_of(pair.first(phases.chosen[one]), pair.second(phases.chosen[other]))
+        clash = all_of(together, apart, named, barriers.same_phase(phases, pair, one, other))
+        if clash is not FALSE:
+            yield Violation("divergence", pair, (one, other), clash)
+
+
+def split_barriers(barriers: BarrierPhases) -> Iterator[Violation]:
+    symbols = barriers.protocol.symbols
+    yield from _splits(barriers, barriers.block, Pair(symbols, "same block"), "block")
+    yield from _splits(barriers, barriers.grid, Pair(symbols, "other block"), "grid")
+
+
+def split_warp_operations(barriers: BarrierPhases) -> Iterator[Violation]:
+    if len(barriers.all_meetings.chosen) > len(barriers.block.chosen):
+        yield from _splits(barriers, barriers.all_meetings, Pair(barriers.protocol.symbols, "same block"), "warp")
+
+
+def meet_across_lines(violation: Violation) -> Term:
+    """Warp operations of one kind and with equal masks match, wherever they stand."""
+    one, other = violation.events
+    assert isinstance(one, Meeting) and isinstance(other, Meeting)
+    kinds = {each.op if isinstance(each, ins.WarpOperation) else None for each in (one.instruction, other.instruction)}
+    if one.mask is None or other.mask is None or len(kinds) > 1:
+        return FALSE
+    return equal(violation.pair.first(one.mask), violation.pair.second(other.mask))

@@ -1,0 +1,23 @@
+"""Tests on the 32-bit masks that name lanes of a warp."""
+
+from raceproof.ir import instructions as ins
+from raceproof.launch import WARP_SIZE
+from raceproof.smt.arithmetic import floor_divide, modulo, power_of_two
+from raceproof.smt.booleans import differ
+from raceproof.smt.terms import TRUE, Term
+
+ALL_LANES = (1 << WARP_SIZE) - 1
+
+
+def is_full(mask: Term) -> bool:
+    return mask.low == ALL_LANES
+
+
+def has_lane(mask: Term, lane: Term) -> Term:
+    return TRUE if is_full(mask) else differ(modulo(floor_divide(mask, power_of_two(lane)), 2), 0)
+
+
+def is_group(mask: Term) -> bool:
+    """Whether the scheduler chose its lanes, as for `__activemask`."""
+    subject = mask.symbol.subject if mask.op == "apply" else None
+    return isinstance(subject, ins.WarpOperation) and subject.op in ("activemask", "match_any")

@@ -1,0 +1,50 @@
+"""What a check asks the solver: whether threads can reach some events in a state that makes them a fault."""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from raceproof.results import FindingKey, FindingKind
+from raceproof.smt.booleans import all_of
+from raceproof.smt.terms import TRUE, Term
+from raceproof.static.pairs import Pair, Side
+from raceproof.static.protocol.events import Event
+
+
+class Inexactness(Enum):
+    """Why a formula allows more than the kernel does. A proof stands, but an alarm then needs a replay."""
+
+    ORDER_LEFT_OUT = auto()  # the kernel may order the accesses in a way that no rule follows
+    AFTER_OTHER_FAULT = auto()  # the formula presumes a check that did not pass
+    LARGE_TEST_DROPPED = auto()  # a test on loaded data was too large for the solver
+    VALUES_NOT_COMPARED = auto()  # two stores may write equal bytes, which is benign
+
+
+@dataclass(frozen=True, eq=False)
+class Violation:
+    """A fault that happens if the pair's threads can reach the events, one each, while `condition` holds."""
+
+    kind: FindingKind
+    pair: Pair
+    events: tuple[Event, ...]
+    condition: Term
+    unordered: Term = TRUE  # the costly ordering rules leave the events unordered
+    inexact: frozenset[Inexactness] = frozenset()
+
+    @property
+    def sides(self) -> list[tuple[Side, Event]]:
+        return list(zip((self.pair.first, self.pair.second), self.events, strict=False))
+
+    @property
+    def reached(self) -> Term:
+        return all_of(self.pair.exists, *(side(event.reached) for side, event in self.sides))
+
+    @property
+    def lines(self) -> frozenset[tuple[str, int]]:
+        return frozenset((event.instruction.location.file, event.instruction.location.line) for event in self.events)
+
+    @property
+    def key(self) -> FindingKey:
+        return self.kind, self.lines
+
+    def weakened(self, *reasons: Inexactness) -> "Violation":
+        return replace(self, inexact=self.inexact.union(reasons)) if reasons else self
