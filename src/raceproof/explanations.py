@@ -16,6 +16,10 @@ from raceproof.source import Location
 
 _ACCESSES = (ins.Load, ins.Store, ins.Update, ins.Copy, ins.Fill, ins.TileAccess)
 _ARRIVAL = "an arrival orders only what precedes it, and only for threads that then wait for that phase of its barrier"
+NON_COHERENT = (
+    "__ldg, ld.global.nc and surface reads use a cache that is not coherent:"
+    " no barrier orders them after a write of the same launch"
+)
 
 
 class Observed(NamedTuple):
@@ -40,6 +44,11 @@ def _is_asynchronous(instruction: ins.Instruction) -> bool:
 
 def _atomicity(instruction: ins.Instruction) -> ins.Atomicity | None:
     return instruction.atomicity if isinstance(instruction, ins.Load | ins.Store | ins.Update | ins.Fence) else None
+
+
+def _width(access: ins.Instruction) -> int:
+    moved = access.value if isinstance(access, ins.Store) else access.result
+    return moved.type.size if moved else 0
 
 
 class _Listing:
@@ -76,6 +85,9 @@ class _Explainer:
         self.too_narrow = f"block scope does not cover block {spelled(max(first.block, second.block))}"
 
     def reasons(self) -> Iterator[str]:
+        if any(isinstance(site, ins.Load) and site.non_coherent for site in self.sites):
+            yield NON_COHERENT
+            return
         if any(map(_is_asynchronous, self.sites)):
             yield from self._copies()
         elif self.observed and self.observed.exited:
@@ -132,6 +144,10 @@ class _Explainer:
 
     def _atomics(self) -> Iterator[str]:
         modes = {access.mode for access in self.accesses}
+        if modes == {"atomic"} and len(widths := sorted({_width(site) for site in self.sites if _atomicity(site)})) > 1:
+            sizes = " and ".join(map(str, widths))
+            yield f"atomics are safe against each other only on exactly the same bytes, and these have {sizes} bytes"
+            return
         if modes == {"atomic"}:
             by_thread = any(own.scope == "thread" for own in map(_atomicity, self.sites) if own)
             yield "thread scope covers no other thread" if by_thread or self.same_block else self.too_narrow

@@ -104,6 +104,7 @@ class Finding:
     explanations: tuple[str, ...] = ()  # why the synchronisation that is there does not help
     accepted: Acceptance | None = None
     picture: Picture | None = None  # made only for the HTML report
+    forbidden: bool = False  # a divergence that is a barrier which PTX forbids; `explanations` has the rule
 
     @property
     def lines(self) -> frozenset[tuple[str, int]]:

@@ -39,5 +39,10 @@ __device__ inline void store_if(int wanted, int *p, int x) {
   EITHER(if (wanted) *p = x, "{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.u32 [%1], %2; }" :: "r"(wanted), "l"(p), "r"(x) : "memory");
 }
 __device__ inline void reduce_add(int *p, int x) { EITHER(atomicAdd(p, x), "red.add.s32 [%0], %1;" :: "l"(p), "r"(x) : "memory"); }
-__device__ inline void bar_sync(int id, int count) { EITHER(named_barrier(id, count, true), "bar.sync %0, %1;" :: "r"(id), "r"(count) : "memory"); }
-__device__ inline void bar_arrive(int id, int count) { EITHER(named_barrier(id, count, false), "bar.arrive %0, %1;" :: "r"(id), "r"(count) : "memory"); }
+#define NAMED(name, place, arrival, text) \
+  __device__ inline void name(int id, int count) { EITHER(named_barrier(place, id, count, arrival), text :: "r"(id), "r"(count) : "memory"); }
+NAMED(bar_sync, PLACE, WAITS, "bar.sync %0, %1;")
+NAMED(bar_arrive, PLACE, ARRIVES, "bar.arrive %0, %1;")
+NAMED(bar_reduce, PLACE, REDUCES, "{ .reg .pred p; bar.red.or.pred p, %0, %1, 1; }")
+NAMED(unaligned_sync, 0, WAITS, "barrier.sync %0, %1;")
+__device__ inline void unaligned_block() { EITHER(block_barrier(0, SYNC, false), "barrier.sync 0;" ::: "memory"); }

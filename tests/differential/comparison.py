@@ -20,7 +20,7 @@ from raceproof.launch import Launch, Rules, with_defaults
 from raceproof.verdict import check_kernel
 
 FAULTY = ("race", "divergence")
-SCHEDULED = ("tickets", "flags", "last_block", "locks", "named_barriers")
+SCHEDULED = ("tickets", "flags", "last_block", "locks", "named_barriers", "barrier_rules")
 STATIC_SECONDS = 0.6
 RUN_SECONDS = 1.5
 # The search for conditions costs more than all the rest, so only some kernels get it.
@@ -182,6 +182,9 @@ class Comparison:
         if expected.outcome == "void" or not (emulate or (self.case.warp_sync and expected.outcome != "clean")):
             return
         seen, comparable = self.emulate(trial)
+        if expected.outcome == "divergence" != seen.outcome and "bar_arrive" in self.case.text:
+            # The emulator shows an early second arrival only if that warp goes first.
+            seen, comparable = self.emulate(trial._replace(reverse=not trial.reverse))
         # Whether a counter that also falls repeats a ticket depends on the schedule, and the oracle tries only four.
         comparable &= not ("atomicSub" in self.case.text and seen.outcome == "race")
         if self.case.warp_sync or not comparable:

@@ -24,6 +24,7 @@ WEIGHTS = {
     "owned": 5, "chunks": 3, "widths": 1, "records": 3, "assembly": 1, "digits": 7, "pitches": 4, "tiles": 1,
     "phases": 6, "tree": 1, "buffers": 2, "atomics": 2, "tickets": 2, "flags": 1, "last_block": 1, "locks": 1,
     "warps": 2, "copies": 2, "lock_step": 2, "named_barriers": 1,
+    "barrier_rules": 2, "cached_reads": 2, "atomic_widths": 1,
 }  # fmt: skip
 
 

@@ -9,7 +9,10 @@ Triple geometry(int which);
 char *region(Region);
 void assume(bool holds);
 int block_barrier(long place, Collective, bool vote);
-void named_barrier(int id, int count, bool waits);
+enum Arrival { ARRIVES, WAITS, REDUCES };
+void named_barrier(long place, int id, int count, Arrival);  // `place` is 0 without .aligned
+int __ldg(const int *address);
+void atomicAdd(unsigned long long *address, unsigned long long value);
 int warp_meeting(Collective, unsigned mask, int value, int lane, int width);
 unsigned atomic(Atomic, bool device, void *address, unsigned value, unsigned expected = 0);
 void fence(bool device);

@@ -8,7 +8,7 @@
 
 enum { THREADS = 256, BLOCKS = 6, STACK = 1 << 15, BYTES = 1 << 14, GAP = 1 << 24, LOG = 1 << 17, STEPS = 600000 };
 enum { RACE = 1, DIVERGENCE = 2, VOID = 4, IN_FLIGHT = 1 << 30 };
-enum Mode { READ, WRITE, BLOCK_ATOMIC, DEVICE_ATOMIC };
+enum Mode { CACHED_READ, READ, WRITE, BLOCK_ATOMIC, DEVICE_ATOMIC };
 static const int SIZES[REGIONS] = {BYTES, BYTES, BYTES, 4096, 4096, 4, 4, 4};
 
 struct Clock {
@@ -20,7 +20,7 @@ struct Clock {
 struct Access { char *address; int size, thread, time, group; Mode mode; char bytes[16]; };
 struct Entry { Access *access; Entry *earlier; };
 struct Published { void *address; Clock to_device, to_block[BLOCKS]; };
-struct Named { Clock arrivals; unsigned warps; };
+struct Named { Clock arrivals, completed; unsigned warps, left_early; int count; bool reduces; };
 struct Thread {
   enum { READY, AT_BARRIER, IN_WARP, ARRIVING, ARRIVED, DONE } state;
   Clock now, block_fenced, device_fenced, seen_in_block, seen_on_device;
@@ -28,13 +28,14 @@ struct Thread {
   int value, lane, width, result, groups;
   unsigned mask;
   Collective collective;
+  Arrival arrival;
 };
 
 static char memory[REGIONS][BLOCKS][GAP] __attribute__((aligned(16))), stacks[THREADS][STACK];
 static Entry *history[REGIONS][BLOCKS][BYTES / 4], entries[4 * LOG];
 static Access accesses[LOG], *unfinished;
 static Published published[64];
-static Named named[BLOCKS][4];
+static Named named[BLOCKS][16];
 static Thread threads[THREADS];
 static ucontext_t contexts[THREADS], scheduler;
 static int *setup, block_size, current, outcome, steps, logged, entered, publications;
@@ -53,8 +54,10 @@ Triple geometry(int which) {
 static bool conflict(const Access &old, const Access &now) {
   char *low = old.address > now.address ? old.address : now.address;
   char *high = old.address + old.size < now.address + now.size ? old.address + old.size : now.address + now.size;
-  if (low >= high || (old.mode == READ && now.mode == READ) || old.time <= threads[current].now.of[old.thread]) return false;
-  if (old.mode >= BLOCK_ATOMIC && now.mode >= BLOCK_ATOMIC)
+  if (low >= high || (old.mode <= READ && now.mode <= READ)) return false;
+  if (now.mode == CACHED_READ) return old.thread != now.thread;
+  if (old.time <= threads[current].now.of[old.thread]) return false;
+  if (old.mode >= BLOCK_ATOMIC && now.mode >= BLOCK_ATOMIC && old.address == now.address && old.size == now.size)
     return block_of(old.thread) != block_of(now.thread) && (old.mode == BLOCK_ATOMIC || now.mode == BLOCK_ATOMIC);
   if (old.mode != WRITE || now.mode != WRITE) return true;
   return memcmp(old.bytes + (low - old.address), now.bytes + (low - now.address), high - low);
@@ -95,6 +98,16 @@ ACCESSES(1) ACCESSES(2) ACCESSES(4) ACCESSES(8) ACCESSES(16)
 #define UNDEFINED(what) extern "C" void __ubsan_handle_##what() { assume(false); }
 UNDEFINED(add_overflow) UNDEFINED(sub_overflow) UNDEFINED(mul_overflow) UNDEFINED(negate_overflow)
 UNDEFINED(divrem_overflow) UNDEFINED(shift_out_of_bounds) UNDEFINED(out_of_bounds) UNDEFINED(float_cast_overflow)
+
+int __ldg(const int *address) {
+  note(address, 4, CACHED_READ);
+  return *address;
+}
+
+void atomicAdd(unsigned long long *address, unsigned long long value) {
+  note(address, 8, DEVICE_ATOMIC);
+  *address += value;
+}
 
 void __pipeline_memcpy_async(void *target, const void *source, int size) {
   note(source, size, READ, true);
@@ -147,14 +160,15 @@ int block_barrier(long place, Collective collective, bool vote) {
   return me.result;
 }
 
-void named_barrier(int id, int count, bool waits) {
+void named_barrier(long place, int id, int count, Arrival arrival) {
   Thread &me = threads[current];
-  me.state = Thread::ARRIVING, me.place = id, me.width = count, me.value = waits;
+  me.state = Thread::ARRIVING, me.place = place, me.value = id, me.width = count, me.arrival = arrival;
+  if (id < 0 || id > 15 || count % 32) outcome |= DIVERGENCE;
   give_way();
 }
 
 int warp_meeting(Collective collective, unsigned mask, int value, int lane, int width) {
-  assume(mask >> current % block_size % 32 & 1);
+  if (!(mask >> current % block_size % 32 & 1)) outcome |= collective == SYNC ? DIVERGENCE : VOID, give_way();
   Thread &me = threads[current];
   me.state = Thread::IN_WARP, me.collective = collective, me.mask = mask, me.value = value, me.lane = lane, me.width = width;
   give_way();
@@ -186,23 +200,37 @@ static void try_barrier(int block) {
   release(members, count, true);
 }
 
-// Whole warps arrive. One that arrives twice in a phase voids the run.
+static bool knows(const Clock &clock, const Clock &past) {
+  for (int each = 0; each < THREADS; each++)
+    if (clock.of[each] < past.of[each]) return false;
+  return true;
+}
+
+// Whole warps arrive. One that did not wait last time must have learnt since that the phase is over.
 static void try_arrival(int first) {
-  for (int each = first; each < first + 32; each++)
-    if (threads[each].state != Thread::ARRIVING || threads[each].place != threads[first].place) return;
-  int block = block_of(first), id = threads[first].place, warp = 1 << first % block_size / 32;
-  Named &barrier = named[block][id];
-  if (barrier.warps & warp) outcome |= VOID;
-  barrier.warps |= warp;
-  for (int each = first; each < first + 32; each++) {
-    barrier.arrivals.join(threads[each].now);
-    threads[each].now.of[each]++;
-    threads[each].state = threads[each].value ? Thread::ARRIVED : Thread::READY;
+  Thread &leader = threads[first];
+  Clock lanes = {};
+  for (Thread *each = &leader; each < &leader + 32; each++) {
+    if (each->state != Thread::ARRIVING || each->value != leader.value) return;
+    lanes.join(each->now);
   }
-  if (32 * __builtin_popcount(barrier.warps) < threads[first].width) return;
+  for (Thread *each = &leader; each < &leader + 32; each++)
+    if (each->place != leader.place || each->width != leader.width) outcome |= DIVERGENCE;
+  int block = block_of(first), id = leader.value, warp = 1 << first % block_size / 32;
+  Named &barrier = named[block][id];
+  bool unlike = barrier.warps && (barrier.count != leader.width || barrier.reduces != (leader.arrival == REDUCES));
+  if (unlike || barrier.warps & warp || (barrier.left_early & warp && !knows(lanes, barrier.completed))) outcome |= DIVERGENCE;
+  barrier.warps |= warp, barrier.count = leader.width, barrier.reduces = leader.arrival == REDUCES;
+  barrier.left_early = leader.arrival == ARRIVES ? barrier.left_early | warp : barrier.left_early & ~warp;
+  barrier.arrivals.join(lanes);
+  for (int each = first; each < first + 32; each++) {
+    threads[each].now.of[each]++;
+    threads[each].state = threads[each].arrival == ARRIVES ? Thread::READY : Thread::ARRIVED;
+  }
+  if (32 * __builtin_popcount(barrier.warps) < barrier.count) return;
   for (Thread *each = threads + block * block_size; each < threads + (block + 1) * block_size; each++)
-    if (each->state == Thread::ARRIVED && each->place == id) each->now.join(barrier.arrivals), each->state = Thread::READY;
-  barrier = {};
+    if (each->state == Thread::ARRIVED && each->value == id) each->now.join(barrier.arrivals), each->state = Thread::READY;
+  barrier.completed = barrier.arrivals, barrier.arrivals = {}, barrier.warps = 0;
 }
 
 static int source_lane(const Thread &thread, int lane) {
@@ -269,12 +297,12 @@ extern "C" int run(decltype(kernel) entry, int *numbers, const char *contents, c
       finish();
     }
     for (int block = 0; block < blocks; block++) try_barrier(block);
-    for (int first = 0; first < total; first += 32) try_arrival(first);
+    for (int first = 0; first < total && outcome < DIVERGENCE; first += 32) try_arrival(first);
     for (int each = 0; each < total; each++)
       if (threads[each].state == Thread::IN_WARP) try_warp(each);
   }
   for (int each = 0; each < total && outcome < DIVERGENCE; each++)
-    if (threads[each].state == Thread::IN_WARP) outcome |= DIVERGENCE;
+    if (threads[each].state == Thread::IN_WARP || threads[each].state == Thread::ARRIVING) outcome |= DIVERGENCE;
   for (int each = 0; each < total && outcome < DIVERGENCE; each++)
     if (threads[each].state != Thread::DONE) outcome |= VOID;
   memcpy(results, memory[A][0], BYTES), memcpy(results + BYTES, memory[B_][0], BYTES);

@@ -198,3 +198,50 @@ class Ordering(Slips):
             with self.block("else"):
                 self.emit(self.slip("", "b[i] = s[0];"), "u[t] = t;", f"bar_{self.slip('sync', 'arrive')}(1, 64);")
                 self.emit(f"b[i] = s[{self.pick('t & 31', '0', '31 - t % 32')}];", "bar_sync(2, 64);")
+
+    def barrier_rules(self):
+        """Two groups of threads meet at two places, which only some kinds of barrier allow."""
+        self.emit(TWO_WARPS)
+        kind, number = self.pick("bar_sync", "unaligned_sync", "unaligned_block"), self.pick("1", "15", "1 + (n & 3)")
+        by_lanes = self.pick(("t & 1", 1), ("t & 16", 16))
+        by_warps = ("t < 32", 32)
+        first, partner = self.slip(by_warps, by_lanes) if kind == "bar_sync" else self.pick(by_warps, by_lanes)
+
+        def meet():
+            if kind == "unaligned_block":
+                return self.emit(self.slip("unaligned_block();", SYNC, ""))
+            wrong = [f"{kind}({number}, 48);", f"{kind}({number} + 16, 64);", f"{kind}({number}, 96);"]
+            wrong += [f"bar_{other}({number}, 64);" for other in ("sync", "reduce", "arrive")]
+            self.emit(self.slip(f"{kind}({number}, 64);", *wrong))
+
+        with self.block(f"for (int k = 0; k < {self.pick('1', '2', '(m & 3)')}; k++)"):
+            with self.block(f"if ({first})"):
+                self.emit("s[t] = t + k;")
+                meet()
+                self.emit(self.slip("", "s[t] = 1;"))
+                meet()
+            with self.block("else"):
+                meet()
+                self.emit(f"b[i] = s[t ^ {partner}];")
+                meet()
+
+    def cached_reads(self):
+        """Each round reads a row through the read-only cache, and then writes it."""
+        self.emit("int *p = a + blockIdx.x * 512;", self.slip("", f"p[t] = t; {SYNC}", f"atomicAdd(p, 1); {SYNC}"))
+        with self.block(f"for (int k = 0; k < {self.pick('1', '3', '(n & 3)')}; k++)"):
+            row = self.slip("k", "0", "k / 2", "(k ^ 1)")
+            other = self.pick("(t + 1) % B", "B - 1 - t", "0", "in[t & 63] & 1")
+            self.emit(f"int x = __ldg(p + {row} * B + ({other}));")
+            self.barrier()
+            self.emit("p[k * B + t] = x + 1;")
+            self.barrier()
+            self.emit(f"b[i] = p[k * B + ({other})];")
+
+    def atomic_widths(self):
+        array, word = self.pick("s", "a"), self.pick("0", "t & 1", "in[t & 63] & 1")
+        self.code(lambda: self.emit(f"atomicAdd((unsigned long long *){array} + ({word}), 1ull);"), 1)
+        if self.loops == 0 and self.chance(0.4):
+            self.barrier()
+            self.emit(f"atomicAdd(&{array}[t & 3], 1);")
+        else:
+            self.emit(f"atomicAdd(&{array}[{self.slip(4, 3, 1)} + (t & 3)], 1);")

@@ -31,6 +31,12 @@ LABELLED = [
     ("divergence", "if (t & 1) meet(1); else meet(1);"),
     ("divergence", "if (t & 1) __shfl_sync(15, t, 0);", SYNC),
     ("race", "int2 v = {t, t}; ((int2 *)a)[t] = v; b[t] = a[2 * t + 2];"),
+    ("race", "a[t] = t;", SYNC, "b[t] = __ldg(a + (t ^ 1));"),
+    ("clean", "int x = __ldg(a + (t ^ 1));", SYNC, "a[t] = x; b[t] = __ldg(a + t);"),
+    ("race", "if (t) atomicAdd(a + 1, 1); else atomicAdd((unsigned long long *)a, 1ull);"),
+    ("clean", "atomicAdd(a + 2, 1); atomicAdd((unsigned long long *)a, 1ull);"),
+    ("clean", "if (t & 1) unaligned_block(); else unaligned_block();"),
+    ("divergence", "__syncwarp(7);"),
     ("void", "a[t - 1] = t;"),
     ("void", "a[0] = t + 0x7fffffff;"),
     ("void", "for (;;) t ^= 1;"),
@@ -55,6 +61,21 @@ def test_the_oracle_orders_an_arrival_before_a_wait(oracle, consumer, outcome):
     case = Case(0, "labelled", lines)
     oracle.load([case])
     assert oracle.run(case, Trial((64, 1, 1), 1, 0, 0)).outcome == outcome
+
+
+def test_the_oracle_knows_what_ptx_forbids(oracle):
+    labelled = [
+        ("clean", "if (t & 1) unaligned_sync(1, 64); else unaligned_sync(1, 64);"),
+        ("divergence", "if (t & 1) bar_sync(1, 64); else bar_sync(1, 64);"),
+        ("divergence", "bar_sync(16, 64);"),
+        ("divergence", "bar_sync(1, 48);"),
+        ("divergence", "bar_sync(1, t < 32 ? 64 : 96);"),
+        ("divergence", "if (t < 32) bar_sync(1, 64); else bar_reduce(1, 64);"),
+        ("divergence", "for (int k = 0; k < 2; k++) if (t < 32) bar_sync(1, 64); else bar_arrive(1, 64);"),
+    ]
+    cases = [Case(number, "labelled", (START, line)) for number, (_, line) in enumerate(labelled)]
+    oracle.load(cases)
+    assert [oracle.run(case, Trial((64, 1, 1), 1, 0, 0)).outcome for case in cases] == [label for label, _ in labelled]
 
 
 def test_no_verdict_or_run_disagrees(oracle):

@@ -34,7 +34,7 @@ __global__ void faults(int *a, int which, int zero, long long far) {
   if (which == 13) memset(a, 0, far); // 13
   if (which == 14) ((int *)fixed)[zero] = 3; // 14
   if (which == 15) atomicAdd((int *)((char *)a + 5), 1); // 15
-  if (which == 16) __syncwarp(zero); // 16
+  if (which == 16) __any_sync(zero, 1); // 16
   if (which == 17) printf("%s", (char *)far); // 17
 }
 __global__ void asserts(int *a, int n) {

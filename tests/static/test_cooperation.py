@@ -50,7 +50,7 @@ HANDED_OVER = (
 ROWS = {
     "ping_pong": ("race-free", "PING_PONG(k % 2, k >= 2)", ANY_GRID),
     "ping_pong_in_one_buffer": ("race", "PING_PONG(0, k >= 2)", ONE),
-    "ping_pong_reuses_too_soon": ("race", "PING_PONG(k % 2, k >= 4)", ONE),
+    "ping_pong_reuses_too_soon": ("divergence", "PING_PONG(k % 2, k >= 4)", ONE),
     "tokens": (
         "race-free",
         "TOKENS(s[k % 2 * 32 + t] = k, a[i] += s[k % 2 * 32]; (void)empty[k % 2].arrive())",

@@ -84,16 +84,21 @@ class Effects:
         self.points_to = points_to
         self._can_wait_apart = _can_wait_apart(kernel)
         scopes: dict[Allocation, set[ins.Scope]] = defaultdict(set)
+        widths: dict[Allocation, set[int]] = defaultdict(set)  # of atomics
         for instruction in kernel.instructions():
             atomicity = atomicity_of(instruction)
+            moved = instruction.value if isinstance(instruction, ins.Store) else instruction.result
             for touch in touches(instruction):
                 for target in points_to.targets(touch.address):
                     scopes[target].add(atomicity.scope if atomicity else "thread")
+                    widths[target].update([moved.type.size] if atomicity and moved else [])
 
         def only_atomic(allocation: Allocation) -> bool:
-            used = set().union(*(seen for other, seen in scopes.items() if may_alias(allocation, other)))
+            aliases = [other for other in scopes if may_alias(allocation, other)]
+            used = {scope for other in aliases for scope in scopes[other]}
+            one_width = len({width for other in aliases for width in widths[other]}) == 1
             one_block = allocation.space == "shared" or rules.scope == "block"
-            return "thread" not in used and (one_block or "block" not in used)
+            return one_width and "thread" not in used and (one_block or "block" not in used)
 
         self._contested = {
             allocation
@@ -102,7 +107,7 @@ class Effects:
         }
 
     def can_race(self, touch: MemoryRange) -> bool:
-        """False for private memory, memory that nobody writes, and memory that only wide enough atomics touch."""
+        """False for private memory, and for memory that nobody writes or that only matching atomics touch."""
         return not self._contested.isdisjoint(self.points_to.targets(touch.address))
 
     def must_meet(self, instruction: ins.Instruction) -> bool:

@@ -37,6 +37,7 @@ ATOMICS = Input("schedule", "the order of atomics")
 TIMING = Input("schedule", "the timing of threads")
 THREAD = Input("integer", "threadIdx")
 TEXTURES = Input("arbitrary", TEXEL)
+STALE_READS = Input("schedule", "a non-coherent read of memory that the kernel writes")
 UNDEFINED = Input("undefined", "an uninitialised variable")
 
 Inputs = frozenset[Input]
@@ -130,6 +131,13 @@ class Taint:
             # Lanes may meet at different instructions of one kind, and take each other's operands.
             self._flow(instruction.op, [*operands, *hidden, block], instruction.location)
             hidden.append(instruction.op)
+        elif (
+            isinstance(instruction, ins.Barrier | ins.NamedBarrier)
+            and instruction.result
+            and _meets_others(instruction)
+        ):
+            self._flow("barrier votes", [*operands, block], instruction.location)
+            hidden.append("barrier votes")
         elif isinstance(instruction, ins.Update):
             hidden += self._held(instruction)
         elif synchronises(instruction):
@@ -177,6 +185,10 @@ class Taint:
         return offset if isinstance(address, Register) else None
 
     def _hidden_inputs(self, instruction: ins.Instruction) -> Iterator[Input]:
+        if isinstance(instruction, ins.Load) and instruction.non_coherent:
+            # Even without a race, it may miss what its own thread has written.
+            targets = self.points_to.targets(instruction.address)
+            yield from [STALE_READS] * (not all(map(self.points_to.is_read_only, targets)))
         match instruction:
             case ins.Update() | ins.Store(atomicity=ins.Atomicity()):
                 yield ATOMICS
@@ -271,6 +283,11 @@ class Taint:
                         waiting.add(target)
                         pending.append(target)
         return reached
+
+
+def _meets_others(barrier: ins.Barrier | ins.NamedBarrier) -> bool:
+    """Whether threads at other instructions may complete this barrier, and so add their votes to it."""
+    return isinstance(barrier, ins.NamedBarrier) or barrier.unaligned
 
 
 def _node(value: Hashable) -> Hashable:

@@ -1,5 +1,6 @@
 """Why no barrier removes a finding, and what kind of change would."""
 
+from raceproof.explanations import NON_COHERENT
 from raceproof.repair.search import crosses_blocks
 from raceproof.results import Finding
 
@@ -8,6 +9,8 @@ def advise(finding: Finding, has_room: bool, is_asynchronous: bool = False) -> s
     """`has_room` tells whether a statement boundary lies between the two accesses."""
     first, second = finding.accesses
     places = " and ".join(dict.fromkeys(map(str, sorted((first.location, second.location)))))
+    if finding.forbidden:
+        return f"PTX forbids the barrier at {places}, which another barrier cannot mend: {finding.explanations[0]}"
     if finding.kind == "divergence":
         return (
             f"threads of one block wait at different barriers ({places}), which another barrier cannot mend: move the"
@@ -15,6 +18,8 @@ def advise(finding: Finding, has_room: bool, is_asynchronous: bool = False) -> s
         )
     subject = f"the race on {finding.array} at {places}"
     modes = {first.mode, second.mode}
+    if NON_COHERENT in finding.explanations:
+        return f"{subject} has a non-coherent read, which no barrier orders after a write: use a plain load there"
     if crosses_blocks(finding):
         return (
             f"{subject} is between blocks, which no __syncthreads orders: give each block its own elements, use atomics"

@@ -35,6 +35,8 @@ def finding_label(finding: Finding, kernel: KernelResult | None = None) -> str:
 
 def headline(finding: Finding) -> str:
     first, second = finding.accesses
+    if finding.forbidden:
+        return f"a barrier {'is' if finding.confirmed else 'may be'} used in a way that PTX forbids"
     if finding.kind == "divergence":
         verb = "wait" if finding.confirmed else "may wait"
         if first.location == second.location:

@@ -18,7 +18,8 @@ from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.static.alarms import Alarm, Suspicion
 from raceproof.static.checks.check import Check
-from raceproof.static.checks.divergence import DivergenceCheck
+from raceproof.static.checks.divergence import DivergenceCheck, MatchByNumberError, with_barriers_by_number
+from raceproof.static.checks.forbidden_barriers import ForbiddenBarrierCheck
 from raceproof.static.checks.races import RaceCheck
 from raceproof.static.consistency import require_consistency
 from raceproof.static.facts.sources import fact_sources
@@ -67,7 +68,10 @@ class Analysis:
 def analyse(kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, most_alarms: int = MAX_ALARMS) -> Analysis:
     """Raises ContradictionError if the launch's and the kernel's assumptions leave nothing to check."""
     infer_it = partial(infer_protocol, kernel, launch, rules, solver.deadline)
-    return _analysis(kernel, infer_it, rules, solver, most_alarms, thorough=True)
+    analysis = _analysis(kernel, infer_it, rules, solver, most_alarms, thorough=True)
+    if any(isinstance(problem, MatchByNumberError) for problem in analysis.undecided):
+        return analyse(with_barriers_by_number(kernel), launch, rules, solver, most_alarms)
+    return analysis
 
 
 def analyse_under(
@@ -116,7 +120,11 @@ class Prover:
         if unmodelled := self._reachable_unmodelled():
             analysis.unmodelled = True
             raise UndecidedError(unmodelled.reason, unmodelled.location)
-        checks = [DivergenceCheck(self.questions, self.order), self.races]
+        checks = [
+            ForbiddenBarrierCheck(self.questions, self.order),
+            DivergenceCheck(self.questions, self.order),
+            self.races,
+        ]
         _Search(self.questions, analysis, thorough).run(checks, most_alarms)
 
     def _reachable_unmodelled(self) -> ins.Unmodelled | None:

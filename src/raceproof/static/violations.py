@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from raceproof.models.barrier_rules import BarrierRule
 from raceproof.results import FindingKey, FindingKind
 from raceproof.smt.booleans import all_of
 from raceproof.smt.terms import TRUE, Term
@@ -29,6 +30,7 @@ class Violation:
     condition: Term
     unordered: Term = TRUE  # the costly ordering rules leave the events unordered
     inexact: frozenset[Inexactness] = frozenset()
+    rule: BarrierRule | None = None  # for a barrier that PTX forbids
 
     @property
     def sides(self) -> list[tuple[Side, Event]]:

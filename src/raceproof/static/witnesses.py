@@ -150,6 +150,8 @@ class AlarmReport:
             element=element_name(array, offset) if array and named else None,
             values=values,
             witness=witness,
+            explanations=(rule.value,) if (rule := self.violation.rule) else (),
+            forbidden=rule is not None,
         )
 
     def _arguments(self, model: Model) -> dict[str, int | float]:

@@ -9,7 +9,7 @@ from raceproof.dynamic.amplify.invariance import Invariance
 from raceproof.dynamic.amplify.result import Amplification
 from raceproof.dynamic.amplify.skeleton import Skeleton
 from raceproof.dynamic.effects import orders_by_memory
-from raceproof.dynamic.emulator import AccessPair, Divergence, Emulator, ObservedAccess, RunRecord
+from raceproof.dynamic.emulator import Divergence, Emulator, ObservedAccess, ObservedConflict, RunRecord
 from raceproof.dynamic.initial_memory import BrokenAssumptionError, has_pointers
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.runner import PreparedRun, Runner
@@ -23,7 +23,7 @@ _CONFIGURATION = ("integer", "float", "null", "uninitialised")
 # The rest of the time is kept for a search, in case the launch is too large to finish.
 _PROOF_SHARE = 0.85
 
-Confirm = Callable[[list[AccessPair | Divergence], PreparedRun], ReplayOutcome]
+Confirm = Callable[[list[ObservedConflict | Divergence], PreparedRun], ReplayOutcome]
 
 
 class _SkeletonRun(NamedTuple):
@@ -32,7 +32,7 @@ class _SkeletonRun(NamedTuple):
     run: RunRecord
 
     @property
-    def conflicts(self) -> list[AccessPair | Divergence]:
+    def conflicts(self) -> list[ObservedConflict | Divergence]:
         valueless = self.skeleton.valueless
         unequal = [
             each for each in self.run.same_value if {each.first.instruction, each.second.instruction} & valueless
@@ -173,7 +173,7 @@ class Amplifier:
             if each.kind == "uninitialised" and each.allocation and each.allocation.name in attempt.run.uninitialised
         )
 
-    def _writes(self, attempt: _SkeletonRun, pairs: Iterable[AccessPair]) -> list[ins.Instruction]:
+    def _writes(self, attempt: _SkeletonRun, pairs: Iterable[ObservedConflict]) -> list[ins.Instruction]:
         return [attempt.skeleton.original[side.instruction] for each in pairs for side in (each.first, each.second)]
 
     def _refuted(

@@ -205,7 +205,8 @@ class Skeleton:
         elif speculative and isinstance(access, ins.Store) and not self._is_kept(access.value):
             return [Probe(access.address, access.value.type.size, True, Constant(BOOL, 1), location=access.location)]
         elif speculative and isinstance(access, ins.Load) and access.result and not self._is_kept(access.result):
-            return [Probe(access.address, access.result.type.size, False, Constant(BOOL, 1), location=access.location)]
+            size, always = access.result.type.size, Constant(BOOL, 1)
+            return [Probe(access.address, size, False, always, access.non_coherent, location=access.location)]
         if speculative and placed[0].writes:
             self.untracked |= self._taint.points_to.targets(placed[0].address)
         return [stand_in]

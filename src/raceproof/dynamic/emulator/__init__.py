@@ -6,17 +6,17 @@ run = Emulator(kernel, rules).run(Setup(block=(64, 1, 1), grid=(2, 1, 1), argume
 from raceproof.dynamic.emulator.emulator import Emulator
 from raceproof.dynamic.emulator.inputs import ZEROS, Buffer, Limits, LogRequest, Pattern, Probe, Schedule, Setup
 from raceproof.dynamic.emulator.outcome import (
-    AccessPair,
     Contents,
     Divergence,
     LoggedAccess,
     ObservedAccess,
+    ObservedConflict,
     Progress,
     RunRecord,
     RunStop,
 )
 
 __all__ = [
-    "ZEROS", "AccessPair", "Buffer", "Contents", "Divergence", "Emulator", "Limits", "LogRequest", "LoggedAccess",
-    "ObservedAccess", "Pattern", "Probe", "Progress", "RunRecord", "RunStop", "Schedule", "Setup",
+    "ZEROS", "Buffer", "Contents", "Divergence", "Emulator", "Limits", "LogRequest", "LoggedAccess",
+    "ObservedAccess", "ObservedConflict", "Pattern", "Probe", "Progress", "RunRecord", "RunStop", "Schedule", "Setup",
 ]  # fmt: skip

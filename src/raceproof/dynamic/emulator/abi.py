@@ -6,6 +6,9 @@
 import ctypes
 from enum import IntEnum, IntFlag
 
+from raceproof.models.barrier_rules import BarrierRule
+from raceproof.models.synchronisation import PTX_BARRIERS
+
 # A pointer is `region << OFFSET_BITS | BIAS + offset`. Region 0 is null, and no kernel sees a host address.
 OFFSET_BITS = 44
 BIAS = 1 << OFFSET_BITS - 1
@@ -43,6 +46,8 @@ class Kind(IntFlag):
     TILE = 16
     PROBE = 32
     ASYNC = 64
+    NON_COHERENT = 128
+    HALF_OF_ATOMIC = 4096  # a 16-byte atomic reaches the runtime as two of 8 bytes
 
 
 class Order(IntFlag):
@@ -84,9 +89,10 @@ Event = _numbered("Event", "race same_value divergence stop retry output uniniti
 Cause = _numbered(
     "Cause",
     "assumption trap unmodelled division out_of_bounds wild_pointer misaligned constant_written lane_not_in_mask"
-    " bad_barrier endless_wait barrier_starved steps time found memory allocations",
+    " bad_barrier endless_wait barrier_starved barrier_zero steps time found memory allocations",
 )
-Split = _numbered("Split", "barriers rounds mask")
+Split = _numbered("Split", "barriers rounds mask forbidden")
+Rule = _numbered("Rule", " ".join(rule.name for rule in BarrierRule))
 Retry = _numbered("Retry", "region everything long_run")
 
 
@@ -109,7 +115,7 @@ Plan = _structure(
     "Plan",
     "kernel arguments lines regions region_count cells cell_count loaded_shadow"
     " block_x block_y block_z grid_x grid_y grid_z chosen block_count turns schedule_seed seed"
-    " block_scope lock_step sample_lanes stack_size slot_count variable_count group_count"
+    " block_scope lock_step sample_lanes has_stale_reads stack_size slot_count variable_count group_count"
     " max_steps max_memory deadline_ns patience progress"
     " track_uninitialised log_region log_low log_high log_limit watches watch_count last_finding sought",
 )
@@ -122,6 +128,7 @@ def header() -> str:
         "MAX_REGIONS": MAX_REGIONS,
         "FRAME_RESUME": FRAME_RESUME,
         "FRAME_SLOTS": FRAME_SLOTS,
+        "PTX_BARRIERS": PTX_BARRIERS,
         "NO_SITE": NO_SITE,
         "UNKNOWN_SIZE": UNKNOWN_SIZE,
     }
@@ -141,6 +148,7 @@ def header() -> str:
         Event,
         Cause,
         Split,
+        Rule,
         Retry,
     )
     for group in groups:

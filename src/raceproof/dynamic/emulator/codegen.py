@@ -30,13 +30,17 @@ def generate(program: EmulatedProgram, lock_step: bool) -> Code:
     return _Generator(program, lock_step).code()
 
 
+def _reduction(barrier: ins.Barrier | ins.NamedBarrier) -> int:
+    return abi.Reduce[(barrier.reduction or "none").upper()]
+
+
 class _Generator:
     def __init__(self, program: EmulatedProgram, lock_step: bool) -> None:
         self.program = program
         self.rank = program.flow.rank
         self.lock_step = lock_step
         self.out = Writer(program)
-        with_barriers = program.loops_around(ins.Barrier)
+        with_barriers = program.loops_around((ins.Barrier, ins.NamedBarrier))
         self.counters = {loop: self.out.new_slot() for loop in program.flow.loops if loop in with_barriers}
         self.barriers = [program.site[site] for site in program.sites if isinstance(site, ins.Barrier)]
         self.label = ""
@@ -184,6 +188,8 @@ class _Generator:
                 out.emit(f"store {out.typed(instruction.value)}, {out.in_slot(self.program.slot[instruction])}")
         elif isinstance(instruction, ins.Barrier):
             self._barrier(instruction, block)
+        elif isinstance(instruction, ins.NamedBarrier):
+            self._named_barrier(instruction, block)
         elif instruction.result and (expression := self._expression(instruction, instruction.result)):
             out.define(instruction.result, expression)
         else:
@@ -214,14 +220,28 @@ class _Generator:
     def _rounds(self, loop: Loop) -> str:
         return self.out.let(f"load i64, {self.out.in_slot(self.counters[loop])}")
 
-    def _barrier(self, barrier: ins.Barrier, block: ins.Block) -> None:
-        out, site, digest = self.out, self.program.site[barrier], "0"
-        reduction = abi.Reduce[(barrier.reduction or "none").upper()]
+    def _instance(self, barrier: ins.Barrier | ins.NamedBarrier, block: ins.Block) -> str:
+        """A word that is never 0, and is equal for two threads if they wait where they may meet."""
+        out, digest, site_bits = self.out, "0", len(self.program.sites).bit_length()
+        if barrier.unaligned:
+            return str(1 + _reduction(barrier) << site_bits)
         for loop in self.program.flow.loops_around(block):
             digest = out.let(f"add i64 {out.let(f'mul i64 {digest}, {_DIGEST_FACTOR}')}, {self._rounds(loop)}")
-        # The low bits hold the site, and are never all 0.
-        shifted = out.let(f"shl i64 {digest}, {len(self.program.sites).bit_length()}")
-        instance = out.let(f"or i64 {shifted}, {site + 1}")
+        return out.let(f"or i64 {out.let(f'shl i64 {digest}, {site_bits}')}, {self.program.site[barrier] + 1}")
+
+    def _named_barrier(self, barrier: ins.NamedBarrier, block: ins.Block) -> None:
+        out, site, number = self.out, self.program.site[barrier], self.out.word(barrier.number, 32)
+        if barrier.has_arrived:
+            return out.run("rp_await_named", number, site)
+        form = out.word(barrier.count, 32), barrier.waits, _reduction(barrier), out.word(barrier.vote, 32)
+        instance = f"i64 {self._instance(barrier, block)}"
+        votes = out.let(out.call("i32", "rp_named_barrier", number, *form, barrier.internal, instance, site))
+        if barrier.result:
+            out.define(barrier.result, out.from_bits(votes, 32, barrier.result.type))
+
+    def _barrier(self, barrier: ins.Barrier, block: ins.Block) -> None:
+        out, site, reduction = self.out, self.program.site[barrier], _reduction(barrier)
+        instance = self._instance(barrier, block)
         if barrier.reduction:
             out.run("rp_vote", reduction, out.word(barrier.vote, 32))
         out.emit(f"store i32 {self.barriers.index(site) + 1}, {out.in_frame(abi.FRAME_RESUME)}")

@@ -30,7 +30,10 @@ def _load(out: Writer, load: ins.Load, type: Type, site: int) -> str:
     width, whole = max(64, type.bits), ""
     for address, size, shift in _pieces(out, out.value(load.address), type):
         if load.atomicity:
-            call = out.call("i64", "rp_load_atomic", address, size, _atomic(load.atomicity), site)
+            kind = _atomic(load.atomicity) | Kind.HALF_OF_ATOMIC * (type.size > size)
+            call = out.call("i64", "rp_load_atomic", address, size, kind, site)
+        elif load.non_coherent:
+            call = out.call("i64", "rp_load_non_coherent", address, size, site)
         elif load.volatile or size not in _WORD_SIZES:
             call = out.call("i64", "rp_load_volatile" if load.volatile else "rp_load", address, size, site)
         else:
@@ -46,7 +49,8 @@ def _store(out: Writer, store: ins.Store, site: int) -> None:
     for address, size, shift in _pieces(out, out.value(store.address), store.value.type):
         word = f"i64 {out.resize(out.let(f'lshr i{width} {whole}, {shift}') if shift else whole, width, 64)}"
         if store.atomicity:
-            out.run("rp_store_atomic", address, word, size, _atomic(store.atomicity, Kind.WRITE), site)
+            kind = _atomic(store.atomicity, Kind.WRITE) | Kind.HALF_OF_ATOMIC * (store.value.type.size > size)
+            out.run("rp_store_atomic", address, word, size, kind, site)
         elif size in _WORD_SIZES:
             out.run(f"rp_store{size}", address, word, site)
         else:
@@ -75,7 +79,8 @@ def _warp_operation(out: Writer, operation: ins.WarpOperation, site: int) -> str
 
 def _probe(out: Writer, probe: Probe, site: int) -> None:
     address = out.let(f"select {out.typed(probe.active)}, {out.typed(probe.address)}, i64 0")
-    out.run("rp_probe", f"i64 {address}", f"i64 {probe.size}", probe.writes, site)
+    kind = Kind.WRITE * probe.writes | Kind.NON_COHERENT * probe.non_coherent
+    out.run("rp_probe", f"i64 {address}", f"i64 {probe.size}", kind, site)
 
 
 def write_effect(out: Writer, instruction: ins.Instruction, lock_step: bool) -> None:
@@ -101,11 +106,6 @@ def write_effect(out: Writer, instruction: ins.Instruction, lock_step: bool) -> 
             out.run("rp_matrix_rows", out.word(address), matrices, layout == "trans", writes, site)
         case Probe():
             _probe(out, instruction, site)
-        case ins.NamedBarrier(number, has_arrived=True):
-            out.run("rp_await_named", out.word(number, 32), site)
-        case ins.NamedBarrier(number, count, waits, reduction, vote):
-            how = (waits, abi.Reduce[(reduction or "none").upper()], out.word(vote, 32))
-            word = out.let(out.call("i64", "rp_named_barrier", out.word(number, 32), out.word(count, 32), *how, site))
         case ins.WarpOperation():
             word = _warp_operation(out, instruction, site)
         case ins.Fence(atomicity):

@@ -9,11 +9,11 @@ from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Kind
 from raceproof.dynamic.emulator.inputs import Setup
 from raceproof.dynamic.emulator.outcome import (
-    AccessPair,
     Contents,
     Divergence,
     LoggedAccess,
     ObservedAccess,
+    ObservedConflict,
     RunRecord,
     RunStop,
 )
@@ -27,6 +27,7 @@ from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.values import Allocation, Constant, Type
 from raceproof.launch import coordinates
+from raceproof.models.barrier_rules import BarrierRule, rule_for_split_warp
 from raceproof.results import Mode
 
 
@@ -81,8 +82,8 @@ class _EventReader:
         self.program = program
         self.setup = setup
         self.attempt = Attempt()
-        self.races: list[AccessPair] = []
-        self.same_value: list[AccessPair] = []
+        self.races: list[ObservedConflict] = []
+        self.same_value: list[ObservedConflict] = []
         self.outputs: dict[Allocation, Contents] = {}
         self.uninitialised: set[str] = set()
         self.log: list[LoggedAccess] = []
@@ -155,7 +156,7 @@ class _EventReader:
             words[5 + has_values * len(slots) :],
         )
 
-    def _conflict(self, words: Sequence[int]) -> AccessPair:
+    def _conflict(self, words: Sequence[int]) -> ObservedConflict:
         address, parent, parent_offset, watch, left_early = words[:5]
         first, first_kind, rest = self._side(words[5:])
         second, second_kind, _ = self._side(rest)
@@ -163,13 +164,16 @@ class _EventReader:
         allocation = self._allocation(address, parent, parent_offset)
         assert allocation
         probed = bool((first_kind | second_kind) & Kind.PROBE)
-        return AccessPair(first, second, allocation, abi.offset_of(address), probed, bool(left_early))
+        return ObservedConflict(first, second, allocation, abi.offset_of(address), probed, bool(left_early))
 
     def _divergence(self, words: Sequence[int]) -> None:
-        first, _, rest = self._side(words[1:], "barrier")
+        first, _, rest = self._side(words[2:], "barrier")
         second, _, _ = self._side(rest, "barrier")
-        why = describe_divergence(abi.Split(words[0]).name, first, second)
-        self.fields["divergence"] = Divergence(first, second, why)
+        split = abi.Split(words[0]).name
+        rule = BarrierRule[abi.Rule(words[1]).name] if split == "FORBIDDEN" else None
+        rule = rule or rule_for_split_warp(first.instruction, second.instruction)
+        why = rule.value if rule else describe_divergence(split, first, second)
+        self.fields["divergence"] = Divergence(first, second, why, forbidden=rule is not None)
         self.fields["stop"] = RunStop("divergence", why, second.instruction.location, second.instruction)
 
     def _stop(self, cause: int, site: int, block: int, thread: int, address: int, size: int, *parent: int) -> RunStop:
@@ -185,9 +189,9 @@ class _EventReader:
         return describe(halt, self.program.kernel, self.setup)
 
 
-def _lines(conflict: AccessPair) -> frozenset[tuple[str, int]]:
+def _lines(conflict: ObservedConflict) -> frozenset[tuple[str, int]]:
     return frozenset(side.instruction.location[:2] for side in (conflict.first, conflict.second))
 
 
-def _instructions(conflict: AccessPair) -> frozenset[object]:
+def _instructions(conflict: ObservedConflict) -> frozenset[object]:
     return frozenset((conflict.first.instruction, conflict.second.instruction))

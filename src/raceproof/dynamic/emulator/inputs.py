@@ -18,6 +18,7 @@ class Probe(Instruction):
     size: int
     writes: bool
     active: Value
+    non_coherent: bool = False
 
 
 class Pattern(NamedTuple):

@@ -40,7 +40,7 @@ class ObservedAccess:
 
 
 @dataclass(frozen=True)
-class AccessPair:
+class ObservedConflict:
     """Two accesses to one byte that nothing orders. `first` ran first."""
 
     first: ObservedAccess
@@ -53,11 +53,15 @@ class AccessPair:
 
 @dataclass(frozen=True)
 class Divergence:
-    """Two live threads of a block that wait for each other at different places, or in different loop rounds."""
+    """Two live threads of a block that wait for each other at different places, or in different loop rounds.
+
+    Or else a use of a barrier that is `forbidden` by PTX. If one thread breaks the rule alone, it is both sides.
+    """
 
     first: ObservedAccess
     second: ObservedAccess
     reason: str
+    forbidden: bool = False
 
 
 class Contents(NamedTuple):
@@ -87,8 +91,8 @@ class Progress(NamedTuple):
 class RunRecord:
     """What happened in one run. Findings made before a stop are real, and are kept."""
 
-    races: tuple[AccessPair, ...] = ()  # one for each pair of lines; a probed one only if that pair has no other
-    same_value: tuple[AccessPair, ...] = ()  # plain writes of equal bytes; one for each pair of instructions
+    races: tuple[ObservedConflict, ...] = ()  # one for each pair of lines; a probed one only if that pair has no other
+    same_value: tuple[ObservedConflict, ...] = ()  # plain writes of equal bytes; one for each pair of instructions
     divergence: Divergence | None = None  # it also stops the run
     stop: RunStop | None = None
     invented: bool = False  # an Arbitrary or Undefined value, a tile, or a shuffle from an absent lane was made up

@@ -219,6 +219,7 @@ class Planner:
             deadline_ns=int(min(deadline, 1e10) * 1e9),
             patience=_NEVER if tactic.long else SHORT_RUN_STEPS,
             sample_lanes=tactic.long and not tactic.all_exact and program.orders_whole_warps,
+            has_stale_reads=program.has_stale_reads,
             sought=program.race_key(setup.sought),
             track_uninitialised=setup.track_uninitialised,
             log_region=self._region(log.array) if log else 0,

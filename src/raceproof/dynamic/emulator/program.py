@@ -99,6 +99,11 @@ class EmulatedProgram:
         }
 
     @cached_property
+    def has_stale_reads(self) -> bool:
+        """Whether the kernel has a non-coherent read, which a write that is ordered before it still races with."""
+        return any(isinstance(site, ins.Load | Probe) and site.non_coherent for site in self.sites)
+
+    @cached_property
     def granule(self) -> dict[Allocation, int]:
         """The narrowest scalar access to each allocation, up to four bytes."""
         sizes: dict[Allocation, int] = defaultdict(lambda: 4)

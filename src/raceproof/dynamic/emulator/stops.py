@@ -49,15 +49,17 @@ def _reason(halt: StopEvent, setup: Setup) -> tuple[StopKind, str]:
         case "LANE_NOT_IN_MASK":
             return "trap", f"{who} is not in its own mask, {halt.amount:#010x}"
         case "BAD_BARRIER":
-            return (
-                "trap",
-                f"{who} uses a barrier number that does not exist, or arrives more often than its barrier expects",
-            )
+            return "trap", f"{who} uses a barrier that does not exist, or that expects no more arrivals"
         case "ENDLESS_WAIT":
             absent = ", though only some blocks ran" if setup.blocks else ""
             return "deadlock", f"endless loop or deadlock: this waits for a change that no thread makes{absent}"
         case "BARRIER_STARVED":
             return "deadlock", f"deadlock: {who} waits at a named barrier that only {halt.amount} threads reach"
+        case "BARRIER_ZERO":
+            return (
+                "unmodelled",
+                "a barrier 0 with a count or a computed number that meets __syncthreads is not modelled",
+            )
         case "STEPS":
             return "steps", f"the run passed its limit of {limits.steps:,} steps; this may be an endless loop"
         case "TIME":
@@ -84,6 +86,9 @@ def describe_divergence(split: str, first: ObservedAccess, second: ObservedAcces
     one, other = spelled(first.thread), spelled(second.thread)
     if split == "MASK":
         return f"thread {one} waits for a mask that names thread {other}, which waits elsewhere or with another mask"
+    reductions = {each.reduction for each in (first.instruction, second.instruction) if isinstance(each, ins.Barrier)}
+    if len(reductions) > 1:
+        return f"threads {one} and {other} wait at different barriers, which do not reduce alike"
     if split == "ROUNDS":
         return f"threads {one} and {other} wait at this barrier in different loop rounds"
     if first.instruction.location[:3] == second.instruction.location[:3]:

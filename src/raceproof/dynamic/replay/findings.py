@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from raceproof.dynamic.effects import placing, synchronises
-from raceproof.dynamic.emulator import AccessPair, Divergence, ObservedAccess, RunRecord
+from raceproof.dynamic.emulator import Divergence, ObservedAccess, ObservedConflict, RunRecord
 from raceproof.dynamic.initial_memory import field_at
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.runner import PreparedRun, Runner
@@ -28,7 +28,7 @@ def judge(runner: Runner, trial: PreparedRun, run: RunRecord) -> ReplayOutcome:
     """The findings of a run of the kernel itself."""
     if array := runner.arrays.overran(trial.memory, run.outputs):
         return ReplayOutcome(stopped=f"the run used more of {array} than could be filled within the assumptions")
-    found: list[AccessPair | Divergence] = [*([run.divergence] if run.divergence else []), *run.races]
+    found: list[ObservedConflict | Divergence] = [*([run.divergence] if run.divergence else []), *run.races]
     findings: list[Finding] = []
     alarms: list[Finding] = []
     for each in found:
@@ -50,14 +50,14 @@ def judge(runner: Runner, trial: PreparedRun, run: RunRecord) -> ReplayOutcome:
     return ReplayOutcome(tuple(findings), tuple(notes), stopped, tuple(alarms))
 
 
-def _steering(runner: Runner, found: AccessPair | Divergence) -> tuple[list[Any], list[Any]]:
+def _steering(runner: Runner, found: ObservedConflict | Divergence) -> tuple[list[Any], list[Any]]:
     """What decides whether the two sides run, and where they access."""
     sides = (found.first.instruction, found.second.instruction)
     control = [runner.taint.block_of[side] for side in sides]
     return control, placing(sides)
 
 
-def _is_doubtful(runner: Runner, found: AccessPair | Divergence, run: RunRecord) -> bool:
+def _is_doubtful(runner: Runner, found: ObservedConflict | Divergence, run: RunRecord) -> bool:
     """Whether a value that the run made up, and that no real launch need have, may have led to this."""
     taint = runner.taint
     control, addresses = _steering(runner, found)
@@ -76,14 +76,14 @@ def _is_doubtful(runner: Runner, found: AccessPair | Divergence, run: RunRecord)
     return bool(_data(steering) & taint.of(*others))
 
 
-def describe(runner: Runner, found: AccessPair | Divergence, trial: PreparedRun) -> Finding:
+def describe(runner: Runner, found: ObservedConflict | Divergence, trial: PreparedRun) -> Finding:
     taint, witness = runner.taint, trial.witness
     control, addresses = _steering(runner, found)
     by_control, by_address = _data(taint.of(*control)), _data(taint.of(*addresses))
     approximated = taint.variables_reaching([*control, *addresses], by_control | by_address)
     values = {**witness.arguments, **dict(_cell_value(runner, cell) for cell in witness.cells)}
     finding = to_finding(found, witness, values)
-    if isinstance(found, AccessPair):
+    if isinstance(found, ObservedConflict):
         exited = found.first.thread if found.left_early else None
         observed = Observed(found.first.instruction, found.second.instruction, exited)
         finding = explained(finding, runner.kernel, observed)
@@ -103,7 +103,7 @@ def _cell_value(runner: Runner, cell: Cell) -> tuple[str, int | float]:
     return name, int.from_bytes(raw, "little", signed=bool(field and field.signed))
 
 
-def _invented(runner: Runner, found: list[AccessPair | Divergence], fillings: tuple[Filling, ...]) -> list[str]:
+def _invented(runner: Runner, found: list[ObservedConflict | Divergence], fillings: tuple[Filling, ...]) -> list[str]:
     steering = runner.taint.of(*(node for each in found for nodes in _steering(runner, each) for node in nodes))
     names = {each.allocation.name for each in steering if each.kind == "contents" and each.allocation}
     assumed = {runner.arrays.holder(fact.array) for fact in runner.constraints.facts}
@@ -129,10 +129,12 @@ def _in_words(filling: Filling) -> str:
 
 
 def to_finding(
-    found: AccessPair | Divergence, witness: Witness | None = None, values: Mapping[str, int | float] | None = None
+    found: ObservedConflict | Divergence,
+    witness: Witness | None = None,
+    values: Mapping[str, int | float] | None = None,
 ) -> Finding:
     """It is confirmed and replayed unless it involves a probe. `values` defaults to the witness's arguments."""
-    conflict = found if isinstance(found, AccessPair) else None
+    conflict = found if isinstance(found, ObservedConflict) else None
     happened = not (conflict and conflict.probed)
     if values is None:
         values = witness.arguments if witness else {}
@@ -147,6 +149,7 @@ def to_finding(
         values=dict(values),
         witness=witness,
         explanations=(found.reason,) if isinstance(found, Divergence) else (),
+        forbidden=isinstance(found, Divergence) and found.forbidden,
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from math import prod
 
-from raceproof.dynamic.emulator import AccessPair, Divergence
+from raceproof.dynamic.emulator import Divergence, ObservedConflict
 from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.replay import guesses
@@ -48,7 +48,7 @@ class RaceSearch:
         """Tries a few small launches and contents that honour the launch."""
         return self._try(self._small_launches(), None, GUESS_SECONDS)
 
-    def confirm(self, conflicts: Sequence[AccessPair | Divergence], prepared: PreparedRun) -> ReplayOutcome:
+    def confirm(self, conflicts: Sequence[ObservedConflict | Divergence], prepared: PreparedRun) -> ReplayOutcome:
         """Looks in the kernel itself for what a run of its skeleton showed. What does not show stays an alarm."""
         blocks = tuple(dict.fromkeys(side.block for each in conflicts for side in (each.first, each.second)))
         outcome = self.replay(replace(prepared.witness, blocks=blocks))

@@ -26,7 +26,7 @@ def access_groups(protocol: Protocol) -> Iterator[AccessGroup]:
         if isinstance(event, MemoryAccess):
             shape = (event.mode, event.writes, event.size, event.atomicity, event.asynchronous, event.tile)
             place = (event.allocation, _own_part(event.offset), event.guard, event.loops, stretch)
-            groups.setdefault((shape, place), []).append(event)
+            groups.setdefault((shape, event.non_coherent, place), []).append(event)
     for members in groups.values():
         if group := _in_line(members):
             yield group

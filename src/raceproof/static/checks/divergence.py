@@ -9,12 +9,31 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from raceproof.errors import UndecidedError
+from raceproof.ir import instructions as ins
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.rewriting import rewritten
+from raceproof.ir.values import I32, Constant
 from raceproof.smt.booleans import all_of, negate
 from raceproof.static.checks.check import Check
 from raceproof.static.order.happens_before import HappensBefore
-from raceproof.static.order.split_meetings import meet_across_lines, split_barriers, split_warp_operations
+from raceproof.static.order.split_meetings import is_unaligned, meet_across_lines, split_barriers, split_warp_operations
 from raceproof.static.questions import Questions
 from raceproof.static.violations import Inexactness, Violation
+
+
+class MatchByNumberError(UndecidedError):
+    """Threads may meet at different `barrier.sync 0`. That is legal, but phases that go by place cannot describe it."""
+
+
+def with_barriers_by_number(kernel: Kernel) -> Kernel:
+    """The kernel with each `barrier.sync 0` as a named barrier, which is matched by counting arrivals."""
+
+    def named(barrier: ins.Barrier) -> ins.NamedBarrier:
+        form = Constant(I32, 0), None, True, barrier.reduction, barrier.vote
+        return ins.NamedBarrier(*form, unaligned=True, location=barrier.location, result=barrier.result)
+
+    barriers = (each for each in kernel.instructions() if isinstance(each, ins.Barrier) and each.unaligned)
+    return rewritten(kernel, {each: named(each) for each in barriers})
 
 
 class DivergenceCheck(Check):
@@ -24,7 +43,11 @@ class DivergenceCheck(Check):
 
     def violations(self) -> Iterator[Violation | UndecidedError]:
         for split in split_barriers(self._order.phases):
-            yield self._hedged(split)
+            if not all(map(is_unaligned, split.events)):
+                yield self._hedged(split)
+            elif not self.questions.is_impossible(split.pair, all_of(split.reached, split.condition)):
+                place = split.events[0].instruction.location
+                raise MatchByNumberError("threads may meet at different unaligned barriers", place)
         lanes_meet, across_lines = self._order.warp_matching
         if lanes_meet == "unknown":
             yield UndecidedError(

@@ -23,6 +23,7 @@ from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.order.rule import AccessPair
 from raceproof.static.pairs import Pair, Relation, covers
 from raceproof.static.protocol.events import MemoryAccess
+from raceproof.static.protocol.phases import instance_of, precedes
 from raceproof.static.questions import Decision, Questions
 from raceproof.static.violations import Inexactness, Violation
 
@@ -62,6 +63,7 @@ class RaceCheck(Check):
                     race = self._race(pair, *members)
                     if race.condition is not FALSE:
                         yield race
+        self._note_own_stale_read()
 
     def decide(self, violation: Violation, effort: Effort) -> Decision:
         """Each step asks a stronger question, and only if the one before left the race possible."""
@@ -93,6 +95,20 @@ class RaceCheck(Check):
         note = f"benign: threads may write the same value to the same element of {one.allocation.name} at {places}"
         self._protocol.notes[note] = None
 
+    def _note_own_stale_read(self) -> None:
+        accesses, thread = self._protocol.accesses, Pair(self._protocol.symbols, "same thread")
+        for read, write in product([each for each in accesses if each.non_coherent], accesses):
+            if write.writes and write.allocation is read.allocation:
+                before = precedes(instance_of(write), instance_of(read).rewritten(thread.second))
+                reached = all_of(write.reached, thread.second(read.reached))
+                if not self.questions.never(thread, reached, before, overlap(thread, write, read)):
+                    note = (
+                        f"the non-coherent read at {read.instruction.location} may miss what its own thread writes at"
+                        f" {write.instruction.location}; only two threads can race, so that is no finding"
+                    )
+                    self._protocol.notes[note] = None
+                    return
+
     @staticmethod
     def may_clash(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> bool:
         if not (one.writes or other.writes) or not may_alias(one.allocation, other.allocation):
@@ -101,7 +117,9 @@ class RaceCheck(Check):
             return False
         if pair.relation == "same thread":
             return one.leaves_its_thread or other.leaves_its_thread
-        return not all(touch.atomicity and covers(touch.atomicity.scope, pair.relation) for touch in (one, other))
+        # Atomics are aligned, so two of one size that overlap cover exactly the same bytes.
+        in_scope = all(touch.atomicity and covers(touch.atomicity.scope, pair.relation) for touch in (one, other))
+        return not (in_scope and one.size is other.size)
 
     def _race(self, pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Violation:
         condition = self._order.unordered_by_cheap_rules(AccessPair(pair, one, other))

@@ -45,6 +45,11 @@ class Arrivals(OrderingRule):
         while irregular := [barriers for barriers in self._regular if self._has_early_arrival(barriers)]:
             self._regular = [barriers for barriers in self._regular if barriers not in irregular]
 
+    @property
+    def regular_named_barriers(self) -> CountingBarriers | None:
+        """None unless it is proved that phase n of each named barrier holds its threads' n-th arrivals."""
+        return next((each for each in self._regular if any(step.allocation is None for step in each.arrivals)), None)
+
     def _has_early_arrival(self, barriers: CountingBarriers) -> bool:
         thread = Pair(self._symbols, "same thread")
         for step in barriers.may_be_early():
@@ -101,12 +106,12 @@ class Arrivals(OrderingRule):
         first, second = mover(self._symbols, one, pair.first), mover(self._symbols, other, pair.second)
 
         def unordered(reach: Reach) -> Term:
-            return all_of(
-                first.exists,
-                second.exists,
-                self._misses(partial(_covers, first.touch, first.side), second.touch, second.side, reach),
-                self._misses(partial(_covers, second.touch, second.side), first.touch, first.side, reach),
+            misses = (
+                self._misses(partial(_covers, early.touch, early.side), late.touch, late.side, reach)
+                for early, late in ((first, second), (second, first))
+                if not late.touch.non_coherent  # no wait orders such a read after a write
             )
+            return all_of(first.exists, second.exists, *misses)
 
         # An alarm's formula is asked about many times, so the large one is used only if it gives a proof.
         ways = map(unordered, (Reach.LATEST, Reach.RELAYED))

@@ -77,7 +77,8 @@ class BarrierPhases:
     def possible_phases(self, pair: Pair, touch: MemoryAccess) -> set[Event | None] | None:
         """The barriers that may be the latest before the access, if it can race only within its own phase."""
         phases = self.spanning(pair)
-        if touch.asynchronous or pair.relation == "same thread" or not self._all_arrive(phases, pair):
+        outlasts_its_phase = touch.asynchronous or touch.non_coherent
+        if outlasts_its_phase or pair.relation == "same thread" or not self._all_arrive(phases, pair):
             return None
         return {instance.event for instance in phases.latest(touch)}
 

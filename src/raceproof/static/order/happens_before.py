@@ -8,7 +8,7 @@ from functools import cached_property
 
 from raceproof.ir import instructions as ins
 from raceproof.launch import Rules
-from raceproof.smt.booleans import all_of
+from raceproof.smt.booleans import all_of, any_of
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.facts.atomics import atomics_of
 from raceproof.static.order.arrivals import Arrivals
@@ -20,6 +20,7 @@ from raceproof.static.order.locks import Locks
 from raceproof.static.order.lockstep import LockStep
 from raceproof.static.order.program_order import ProgramOrder
 from raceproof.static.order.rule import AccessPair, OrderingRule
+from raceproof.static.order.stale_reads import may_be_stale
 from raceproof.static.order.tiles import SameLanes
 from raceproof.static.order.warp_matching import WarpMatching, match_warp_operations
 from raceproof.static.protocol.events import Event, Marker, MemoryAccess
@@ -59,8 +60,8 @@ class HappensBefore:
         ]
 
     @cached_property
-    def _through_barriers(self) -> list[OrderingRule]:
-        return [Arrivals(self._questions)]
+    def arrivals(self) -> Arrivals:
+        return Arrivals(self._questions)
 
     @cached_property
     def _through_atomics(self) -> list[OrderingRule]:
@@ -72,15 +73,16 @@ class HappensBefore:
         for rule in self._cheap:
             if unordered is not FALSE:
                 unordered = all_of(unordered, rule.unordered(accesses))
-        return unordered
+        return any_of(unordered, may_be_stale(accesses, self.warp_matching.lanes_meet))
 
     def unordered_by_costly_rules(self, accesses: AccessPair) -> Term:
         if self.is_complete:
             return TRUE
         # A copy may still be in flight when its thread releases, and other lanes may still be moving its row.
-        are_own = not (accesses.one.leaves_its_thread or accesses.other.leaves_its_thread)
+        # A non-coherent read must come first, and the rules for atomics do not say which access does.
+        are_own = not any(each.leaves_its_thread or each.non_coherent for each in (accesses.one, accesses.other))
         unordered = TRUE
-        for rule in [*self._through_barriers, *(self._through_atomics if are_own else [])]:
+        for rule in [self.arrivals, *(self._through_atomics if are_own else [])]:
             if unordered is not TRUE and self._questions.never(
                 accesses.pair, accesses.reached, accesses.premise, unordered
             ):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import combinations_with_replacement
 
 from raceproof.ir import instructions as ins
+from raceproof.models.barrier_rules import rule_for_split_warp
 from raceproof.smt.booleans import all_of, conjuncts, equal, negate
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.order.barrier_phases import BarrierPhases
@@ -43,7 +44,8 @@ def _splits(barriers: BarrierPhases, phases: Phases, pair: Pair, scope: str) -> 
         named = all_of(pair.first(phases.chosen[one]), pair.second(phases.chosen[other]))
         clash = all_of(together, apart, named, barriers.same_phase(phases, pair, one, other))
         if clash is not FALSE:
-            yield Violation("divergence", pair, (one, other), clash)
+            rule = rule_for_split_warp(one.instruction, other.instruction)
+            yield Violation("divergence", pair, (one, other), clash, rule=rule)
 
 
 def split_barriers(barriers: BarrierPhases) -> Iterator[Violation]:
@@ -57,10 +59,23 @@ def split_warp_operations(barriers: BarrierPhases) -> Iterator[Violation]:
         yield from _splits(barriers, barriers.all_meetings, Pair(barriers.protocol.symbols, "same block"), "warp")
 
 
+def is_unaligned(event: Event) -> bool:
+    return isinstance(event.instruction, ins.Barrier | ins.NamedBarrier) and event.instruction.unaligned
+
+
+def same_unaligned_barrier(pair: Pair, one: Meeting, other: Meeting) -> Term:
+    """Both are named barriers without `.aligned`, with one number and one count."""
+    if not all(each.operands and is_unaligned(each) for each in (one, other)):
+        return FALSE
+    return all_of(*map(equal, map(pair.first, one.operands), map(pair.second, other.operands)))
+
+
 def meet_across_lines(violation: Violation) -> Term:
-    """Warp operations of one kind and with equal masks match, wherever they stand."""
+    """Warp operations of one kind and with equal masks match wherever they stand, and so do unaligned barriers."""
     one, other = violation.events
     assert isinstance(one, Meeting) and isinstance(other, Meeting)
+    if one.operands or other.operands:
+        return same_unaligned_barrier(violation.pair, one, other)
     kinds = {each.op if isinstance(each, ins.WarpOperation) else None for each in (one.instruction, other.instruction)}
     if one.mask is None or other.mask is None or len(kinds) > 1:
         return FALSE

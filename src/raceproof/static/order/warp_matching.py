@@ -14,7 +14,7 @@ from raceproof.smt.booleans import all_of, differ, equal, negate
 from raceproof.smt.terms import Symbol, Term, subterms
 from raceproof.source import Location
 from raceproof.static.order.barrier_phases import BarrierPhases
-from raceproof.static.order.split_meetings import meet_across_lines, split_warp_operations
+from raceproof.static.order.split_meetings import meet_across_lines, same_unaligned_barrier, split_warp_operations
 from raceproof.static.pairs import Pair
 from raceproof.static.protocol.counts import EventCount
 from raceproof.static.protocol.events import Meeting, MemoryAccess
@@ -61,6 +61,7 @@ def _mismatches(barriers: BarrierPhases, pair: Pair) -> Iterator[Term]:
                 pair.second(all_of(other.reached, named[other])),
                 equal(pair.first(count.before(one)), pair.second(count.before(other))),
                 negate(identical(instance_of(one).rewritten(pair.first), instance_of(other).rewritten(pair.second))),
+                negate(same_unaligned_barrier(pair, one, other)),
             )
 
 

@@ -107,6 +107,10 @@ class MemoryAccess(Event):
         return self.mode != "read" and not isinstance(self.instruction, ins.Load)
 
     @property
+    def non_coherent(self) -> bool:
+        return isinstance(self.instruction, ins.Load) and self.instruction.non_coherent
+
+    @property
     def is_row(self) -> bool:
         """Other lanes than the thread's own move these bytes."""
         return bool(self.tile and self.tile.own_row)
@@ -119,11 +123,13 @@ class MemoryAccess(Event):
 
 @dataclass(eq=False, kw_only=True)
 class Meeting(Event):
-    """A barrier or a warp operation."""
+    """A barrier or a warp operation. At a named barrier, this is the wait for the other lanes of the warp."""
 
     scope: str  # "warp", "block" or "grid"
     mask: Term | None = None
+    in_mask: Term = TRUE  # the mask is sure to name the thread's own lane
     orders: bool = True
+    operands: tuple[Term, ...] = ()  # a named barrier's number and count
 
 
 @dataclass(eq=False, kw_only=True)

@@ -30,6 +30,7 @@ class _Printer:
         if isinstance(event, Repeat):
             return any(map(self._is_shown, event.body))
         hidden = isinstance(event, Binding) or (isinstance(event, Fact) and event.implicit)
+        hidden |= isinstance(event, Meeting) and isinstance(event.instruction, ins.NamedBarrier)  # its step is shown
         return not (hidden or isinstance(event.instruction, ins.Exit))
 
     def lines(self, events: list[Event], known: Term) -> Iterator[str]:

@@ -124,6 +124,16 @@ EXPORT void rp_store4(u64 address, u64 value, u32 site) {
     ((u32 *)region->data)[index] = value;
 }
 
+EXPORT u64 rp_load_non_coherent(u64 address, u32 size, u32 site) {
+    u64 value = 0;
+    // Memory that nobody writes cannot be stale.
+    u8 *place = regions[address >> OFFSET_BITS].path == SHADOW_READ_ONLY ? fast_place(address, size, false) : 0;
+    if (place && size == 4) return *(u32 *)place;
+    if (place) memcpy(&value, place, size);
+    else transfer(address, size, KIND_READ | KIND_NON_COHERENT, site, &value);
+    return value;
+}
+
 EXPORT u64 rp_load_volatile(u64 address, u32 size, u32 site) {
     u64 value = rp_load(address, size, site);
     note_polled(address, value);

@@ -6,7 +6,7 @@ typedef struct {
     u64 sequence;
 } Released;
 
-// By address and then block: its serial plus one, or 0 for what every block can acquire.
+// By address, and then by `level_key`.
 static Table releases;
 
 static u32 levels_of(u32 kind) {
@@ -61,25 +61,28 @@ EXPORT void rp_fence(u32 kind) {
     maybe_pause(kind);
 }
 
+// The second half of a key of `releases`. It holds the width, since only atomics on the same bytes synchronise.
+static u64 level_key(u32 level, u32 width) { return (u64)width << 32 | (level == IN_BLOCK ? block->serial + 1 : 0); }
+
 // The entry that holds the place's current sequence: each block has its own shared memory.
-static u64 head_key(u64 address) {
-    return space_of(regions + (address >> OFFSET_BITS)) == SPACE_SHARED ? block->serial + 1 : 0;
+static u64 head_key(u64 address, u32 width) {
+    return level_key(space_of(regions + (address >> OFFSET_BITS)) == SPACE_SHARED ? IN_BLOCK : IN_DEVICE, width);
 }
 
-static u64 level_key(u32 level) { return level == IN_BLOCK ? block->serial + 1 : 0; }
-
-static void after_read(u64 address, u32 kind) {
-    Released *head = table_find(&releases, address, head_key(address));
+static void after_read(u64 address, u32 size, u32 kind) {
+    u32 width = atomic_width(size, kind);
+    Released *head = table_find(&releases, address, head_key(address, width));
     for (u32 level = 0; head && level < levels_at(address, kind); level++) {
-        Released *released = table_find(&releases, address, level_key(level));
+        Released *released = table_find(&releases, address, level_key(level, width));
         if (!released || released->sequence != head->sequence) continue;
         if (kind & ORDER_ACQUIRE) acquire(released->clock);
         else clock_absorb(current->observed + level, released->clock);
     }
 }
 
-static void after_write(u64 address, u32 kind, bool continues_sequence) {
-    Released *head = table_find(&releases, address, head_key(address));
+static void after_write(u64 address, u32 size, u32 kind, bool continues_sequence) {
+    u32 width = atomic_width(size, kind);
+    Released *head = table_find(&releases, address, head_key(address, width));
     if (head && !continues_sequence) {
         head->sequence++;
         clock_assign(&head->clock, 0);
@@ -88,8 +91,8 @@ static void after_write(u64 address, u32 kind, bool continues_sequence) {
     for (u32 level = 0; level < levels_at(address, kind); level++) {
         Clock given = past ? past : current->fenced[level];
         if (!given) continue;
-        head = table_obtain(&releases, address, head_key(address), sizeof(Released));
-        Released *released = table_obtain(&releases, address, level_key(level), sizeof(Released));
+        head = table_obtain(&releases, address, head_key(address, width), sizeof(Released));
+        Released *released = table_obtain(&releases, address, level_key(level, width), sizeof(Released));
         if (released->sequence != head->sequence) clock_assign(&released->clock, 0);
         released->sequence = head->sequence;
         clock_absorb(&released->clock, given);
@@ -108,12 +111,12 @@ static void note_change(void) {
 // An acquire takes effect first, so that it orders the access that makes it.
 static u8 *atomic_place(u64 address, u32 size, u32 kind, u32 site, bool reads, u64 expected) {
     if (coin()) give_way(site);
-    Region *region = begin_access(address, size, (u8)kind, site);
+    Region *region = begin_access(address, size, kind, site);
     if (address % size) stop_with(CAUSE_MISALIGNED, site, address, size);
     u64 at = move_window(region, address);
     if (kind & ORDER_RELAXED_ON_FAILURE && memcmp(window_data(region) + at, &expected, size)) kind &= ~ORDER_ACQUIRE;
-    if (reads && !(kind & ORDER_BLIND)) after_read(address, kind);
-    return check_piece(region, at, size, (u8)kind, site, 0, reads);
+    if (reads && !(kind & ORDER_BLIND)) after_read(address, size, kind);
+    return check_piece(region, at, size, kind, site, 0, reads);
 }
 
 EXPORT u64 rp_load_atomic(u64 address, u32 size, u32 kind, u32 site) {
@@ -128,7 +131,7 @@ EXPORT void rp_store_atomic(u64 address, u64 value, u32 size, u32 kind, u32 site
     u8 *place = atomic_place(address, size, kind, site, false, 0);
     if (memcmp(place, &value, size)) note_change();
     memcpy(place, &value, size);
-    after_write(address, kind, false);
+    after_write(address, size, kind, false);
 }
 
 static u64 updated(u32 op, u32 scalar, u32 size, u64 old, u64 value) {
@@ -169,7 +172,7 @@ EXPORT u64 rp_update(u64 address, u64 value, u64 expected, u32 op, u32 scalar, u
     value = updated(op, scalar, size, old, value);
     if (memcmp(&old, &value, size)) note_change();
     memcpy(place, &value, size);
-    after_write(address, kind, true);
+    after_write(address, size, kind, true);
     maybe_pause(kind);
     return old;
 }

@@ -98,49 +98,6 @@ static void close_phase(Arrivals *arrivals) {
     arrivals->members = 0;
 }
 
-static u32 warp_count(void) { return (block_size + WARP_SIZE - 1) / WARP_SIZE; }
-
-static bool release_named(NamedBarrier *barrier) {
-    u32 expected = barrier->expected;
-    for (u32 warp = 0; !barrier->expected && warp < warp_count(); warp++)
-        expected += block->warps[warp].live ? WARP_SIZE : 0;
-    if (!barrier->arrived || barrier->arrived < expected) return false;
-    for (Thread *thread = barrier->waiting.first; thread; thread = thread->next) {
-        clock_absorb(&thread->clock, barrier->arrivals.clock);
-        thread->result = barrier->votes;
-    }
-    move_all(&block->ready, &barrier->waiting);
-    clock_assign(&barrier->completed, barrier->arrivals.clock);
-    barrier->arrivals.clock = 0;
-    close_phase(&barrier->arrivals);
-    barrier->arrived = barrier->votes = 0;
-    barrier->phase++;
-    return true;
-}
-
-// As on the hardware, a warp arrives once all its live lanes have, and counts as a full one.
-static void arrive_named(Thread *warp, u32 lanes) {
-    u64 *operands = warp[__builtin_ctz(lanes)].operands;
-    NamedBarrier *barrier = block->named + operands[0];
-    block->named_in_use |= 1ull << operands[0];
-    barrier->expected = operands[1];
-    barrier->arrived += WARP_SIZE;
-    EACH_BIT(lane, lanes) {
-        add_arrival(&barrier->arrivals, warp + lane);
-        barrier->votes += warp[lane].operands[2] >> 1;
-        warp[lane].arrived_in = barrier->phase;
-        push(warp[lane].operands[2] & 1 ? &barrier->waiting : &block->ready, warp + lane);
-    }
-    release_named(barrier);
-}
-
-EXPORT void rp_await_named(u32 number, u32 site) {
-    NamedBarrier *barrier = block->named + number;
-    if (barrier->phase != current->arrived_in) return clock_absorb(&current->clock, barrier->completed);
-    push(&barrier->waiting, current);
-    suspend(site);
-}
-
 typedef struct {
     bool valid;
     i64 expected, pending;

@@ -64,10 +64,25 @@ static void report_conflict(u32 tag, Party first, Party second, u64 address, boo
     if (++finding_count == plan.last_finding) end_run();
 }
 
-_Noreturn static void report_divergence(u32 split, Thread *first, Thread *second) {
-    u64 *event = add_event(EVENT_DIVERGENCE, 11 + 2 * plan.variable_count);
+// A thread that has gone on since is given without a frame, and so without variables.
+_Noreturn static void end_in_divergence(u32 split, u32 rule, const Thread *first, const Thread *second) {
+    u64 *event = add_event(EVENT_DIVERGENCE, 12 + 2 * plan.variable_count);
     *event++ = split;
-    event = put_party(event, (Party){first->site, block->serial, first->id}, first->frame->slots);
-    put_party(event, (Party){second->site, block->serial, second->id}, second->frame->slots);
+    *event++ = rule;
+    event = put_party(event, (Party){first->site, block->serial, first->id}, first->frame ? first->frame->slots : 0);
+    put_party(event, (Party){second->site, block->serial, second->id}, second->frame ? second->frame->slots : 0);
     end_run();
+}
+
+_Noreturn static void report_divergence(u32 split, const Thread *first, const Thread *second) {
+    end_in_divergence(split, 0, first, second);
+}
+
+_Noreturn static void report_forbidden(u32 rule, const Thread *first, const Thread *second) {
+    end_in_divergence(SPLIT_FORBIDDEN, rule, first, second);
+}
+
+_Noreturn static void report_own_fault(u32 rule, u32 site) {
+    current->site = site;
+    report_forbidden(rule, current, current);
 }

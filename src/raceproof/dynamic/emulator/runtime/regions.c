@@ -23,6 +23,8 @@ static u64 locals_size;
 
 static u32 space_of(const Region *region) { return region->parent ? SPACE_GLOBAL : region->plan->space; }
 
+INLINE u32 atomic_width(u64 size, u32 kind) { return kind & KIND_HALF_OF_ATOMIC ? 2 * size : size; }
+
 static u64 shadow_size(const Region *region, u64 bytes) {
     if (region->shadow == SHADOW_SCREEN) return (bytes >> region->granule_bits) * sizeof(u64);
     return region->shadow == SHADOW_EXACT ? bytes / 4 * sizeof(Handle) : 0;

@@ -15,6 +15,7 @@
 #include "accesses.c"
 #include "atomics.c"
 #include "barriers.c"
+#include "named_barriers.c"
 #include "warps.c"
 #include "tiles.c"
 #include "copies.c"

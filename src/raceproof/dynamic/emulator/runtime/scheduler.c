@@ -58,7 +58,8 @@ static Block *new_block(void) {
     Block *made = free_blocks;
     if (made) {
         free_blocks = made->next;
-        *made = (Block){.threads = made->threads, .instances = made->instances, .left = made->left};
+        *made = (Block){.threads = made->threads, .instances = made->instances, .left = made->left,
+                        .arrivals = made->arrivals};
     } else {
         made = allocate(sizeof(Block));
         made->threads = allocate(block_size * sizeof(Thread));
@@ -137,6 +138,7 @@ static void take_turn(void) {
         if (fuel != rp_fuel) idle_rounds = 0;
         if (block->busy_warps) release_warps();
         EACH_BIT(number, block->named_in_use) release_named(block->named + number);
+        if (block->named[0].arrived && block->barrier.arrived) report_barrier_zero();
         if (all_at_barrier(block) && !block->barrier.whole_grid) release_block();
         if (block->ready.first) continue;
         if (block->live && !block->yielded.first && !block->faulted_warps && !at_grid_barrier(block))

@@ -84,8 +84,21 @@ static void fold_pages(void) {
     pages_before = pages.count;
 }
 
+// Only cells that are checked across blocks remember the uses of earlier epochs.
+static bool may_have_been_written(const Region *region, u64 at, u64 size) {
+    u64 *cells = region->cells, uses = 0;
+    for (u64 cell = at >> region->granule_bits; cell <= (at + size - 1) >> region->granule_bits; cell++)
+        uses |= all_uses(cells[cell]);
+    return !region->across_blocks || uses & ~READ_USE;
+}
+
 static void screen_any(Region *region, u64 at, u64 size, u32 kind) {
-    if (kind & KIND_ASYNC) doubt(region);
+    if (kind & KIND_ASYNC || (kind & KIND_NON_COHERENT && may_have_been_written(region, at, size))) doubt(region);
+    if (kind & KIND_ATOMIC) {
+        // Atomics are aligned, so those of one width cover either the same bytes or none in common.
+        if (region->atomic_width && region->atomic_width != atomic_width(size, kind)) retry(RETRY_REGION, region - regions);
+        region->atomic_width = atomic_width(size, kind);
+    }
     bool too_narrow = kind & KIND_THREAD_SCOPE || (kind & KIND_BLOCK_SCOPE && region->across_blocks);
     screen(region, at, size, kind & KIND_ATOMIC && !too_narrow ? ATOMIC_USE : kind & KIND_WRITE ? WRITE_USE : READ_USE);
 }

@@ -10,7 +10,7 @@ typedef struct {
     u16 agent;
     u32 room;  // how many more records the group takes before it is thinned
     u32 serial, time;
-    u32 value;  // of a plain write; for a tile, a digest of how it is dealt to the lanes; else 0
+    u32 value;  // of a plain write; for a tile, a digest of how it is dealt to the lanes; an atomic's width; else 0
 } Record;
 
 enum { ALL_BYTES = 15, MIXED = 16, FIRST_ROOM = 6 };
@@ -45,7 +45,8 @@ INLINE bool precedes_current(const Record *record) {
 
 static void check_group(const Region *region, const Record *group, const Record *now, u64 cell) {
     u32 both = group->kind & now->kind, either = group->kind | now->kind, common = group->bytes & now->bytes;
-    bool atomics = both & KIND_ATOMIC && !(either & KIND_THREAD_SCOPE);
+    bool same_bytes = (group->bytes & ALL_BYTES) == now->bytes && group->value == now->value;
+    bool atomics = both & KIND_ATOMIC && same_bytes && !(either & KIND_THREAD_SCOPE);
     if (atomics && (!(either & KIND_BLOCK_SCOPE) || !region->across_blocks)) return;
     Party first = {group->site, 0, 0, group->kind}, second = {now->site, now->serial, now->agent, now->kind};
     bool plain = is_plain_write(group->kind) && is_plain_write(now->kind);
@@ -55,7 +56,10 @@ static void check_group(const Region *region, const Record *group, const Record 
     for (const Record *old = group; old; old = record_at(old->older)) {
         if (old->serial != now->serial ? !region->across_blocks : atomics) continue;
         bool same_warp = old->serial == now->serial && old->agent / WARP_SIZE == now->agent / WARP_SIZE;
-        if ((both & KIND_TILE && same_warp && old->value == now->value) || precedes_current(old)) continue;
+        if (both & KIND_TILE && same_warp && old->value == now->value) continue;
+        // No synchronisation orders a non-coherent read after another thread's write.
+        bool own = old->serial == now->serial && old->agent == now->agent;
+        if (now->kind & KIND_NON_COHERENT ? own : precedes_current(old)) continue;
         u32 differing = plain ? (old->value ^ now->value) & compared : compared;
         History *past = history + old->serial;
         first.serial = old->serial;
@@ -124,6 +128,8 @@ static void thin_group(const Region *region, Record *group) {
     pass++;
     u32 count = 1;
     Predecessors kept = {};
+    // A non-coherent read races with any write but its own thread's, however well that write is ordered.
+    bool order_helps = !(plan.has_stale_reads && group->kind & KIND_WRITE && space_of(region) == SPACE_GLOBAL);
     is_redundant(clock_key(group->serial, group->agent), group->value, pass);
     for (Handle *link = &group->older; *link;) {
         Record *old = record_at(*link);
@@ -132,9 +138,10 @@ static void thin_group(const Region *region, Record *group) {
         u64 class = clock_key(old->serial, old->agent);
         // Nothing will ever follow what an ended block kept to itself; a barrier makes its threads' accesses alike.
         if (past->finished && (past->published ? unpublished && old->agent < COPIER : true)) class = ~0ull;
-        else if (unpublished && before_barrier(old, past->barrier_time)) class = clock_key(old->serial, WHOLE_BLOCK);
-        bool harmless = (past->finished && !region->across_blocks) || before_barrier(old, past->grid_time);
-        if (harmless || is_redundant(class, old->value, pass) || is_superseded(region, group, old, &kept)) {
+        else if (order_helps && unpublished && before_barrier(old, past->barrier_time))
+            class = clock_key(old->serial, WHOLE_BLOCK);
+        bool harmless = (past->finished && !region->across_blocks) || (order_helps && before_barrier(old, past->grid_time));
+        if (harmless || is_redundant(class, old->value, pass) || (order_helps && is_superseded(region, group, old, &kept))) {
             Handle dropped = *link;
             *link = old->older;
             pool_give(&record_pool, dropped);
@@ -186,7 +193,7 @@ static void check_exactly(const Region *region, u64 at, u64 size, u32 kind, u32 
         u64 skipped = (at + done) % 4;
         length = MIN(4 - skipped, size - done);
         now.bytes = ((1 << length) - 1) << skipped;
-        now.value = kind & KIND_TILE ? tile_dealing : 0;
+        now.value = kind & KIND_TILE ? tile_dealing : kind & KIND_ATOMIC ? atomic_width(size, kind) : 0;
         for (u64 byte = 0; is_plain_write(kind) && byte < length; byte++)
             now.value |= (u32)written[done + byte] << 8 * (skipped + byte);
         check_cell(region, (Handle *)region->cells + (at + done) / 4, &now, region->window + at + done - skipped);

@@ -85,8 +85,14 @@ typedef struct {
     u64 members, members_before;  // digests
 } Arrivals;
 
+// A warp's latest arrival at a named barrier.
+typedef struct {
+    u32 thread, site;
+} Arrival;
+
 typedef struct {
     u32 arrived, expected, votes, phase;
+    u32 warps, reduction;  // of this phase: a bit for each warp that has arrived, and their REDUCE_*
     Arrivals arrivals;
     Clock completed;
     Queue waiting;
@@ -118,6 +124,7 @@ typedef struct Block {
     Thread *threads;
     Instance *instances;
     u32 *left;
+    Arrival (*arrivals)[MAX_THREADS / WARP_SIZE];  // by barrier and warp
     WarpState warps[MAX_THREADS / WARP_SIZE];
     NamedBarrier named[NAMED_BARRIERS];
 } Block;
@@ -140,6 +147,7 @@ typedef struct {
     void *cells;
     u64 screened_words, plain_words;  // its length in words if its path is the screen's, or needs no check
     u8 path, shadow, granule_bits;
+    u8 atomic_width;  // of the atomics that the screen has seen here; 0 before the first
     bool across_blocks, read_uninitialised, has_cells;
     u32 parent;  // for what a pointer in memory points to: the region that holds the pointer
     const RegionPlan *plan;

@@ -19,7 +19,10 @@ static u64 meet(bool masked, u64 meeting, u64 first, u64 second, u64 third, u32 
 }
 
 EXPORT u64 rp_warp(u32 op, u32 mask, u64 first, u64 second, u64 third, u32 site) {
-    if (!(mask >> current->id % WARP_SIZE & 1)) stop_with(CAUSE_LANE_NOT_IN_MASK, site, 0, mask);
+    if (!(mask >> current->id % WARP_SIZE & 1)) {
+        if (op == WARP_SYNC) report_own_fault(RULE_OWN_LANE, site);
+        stop_with(CAUSE_LANE_NOT_IN_MASK, site, 0, mask);
+    }
     return meet(true, (u64)mask << PLACE_SHIFT | op, first, second, third, site);
 }
 
@@ -30,11 +33,15 @@ EXPORT u64 rp_converge(u32 op, u32 position, u64 first, u64 second, u64 third, u
 
 EXPORT void rp_step(u32 position, u32 site) { rp_converge(WARP_SYNC, position, 0, 0, 0, site); }
 
-// A count of 0 is the whole block.
-EXPORT u64 rp_named_barrier(u32 number, u32 count, u32 waits, u32 reduction, u32 vote, u32 site) {
-    if (number >= NAMED_BARRIERS) rp_stop(CAUSE_BAD_BARRIER, site);
+// A count of 0 is the whole block. Lanes that may arrive together have the same `instance`.
+EXPORT u32 rp_named_barrier(u32 number, u32 count, u32 waits, u32 reduction, u32 vote, u32 internal, u64 instance,
+                            u32 site) {
+    if (internal && number >= NAMED_BARRIERS) rp_stop(CAUSE_BAD_BARRIER, site);
+    if (!internal && number >= PTX_BARRIERS) report_own_fault(RULE_NUMBER, site);
+    if (!internal && (count % WARP_SIZE || !(count || waits))) report_own_fault(RULE_COUNT, site);
     u64 meeting = 0xffffffffull << PLACE_SHIFT | number << OP_BITS | WARP_NAMED_BARRIER;
-    return vote_result(reduction, meet(true, meeting, number, count, counted_vote(reduction, vote) << 1 | waits, site));
+    u64 form = reduction << FORM_REDUCTION_SHIFT | counted_vote(reduction, vote) * FORM_VOTE | waits * FORM_WAITS;
+    return vote_result(reduction, meet(true, meeting, instance, count, form, site));
 }
 
 static u64 shuffled(u32 op, Thread *warp, u32 lanes, int lane) {
@@ -91,8 +98,9 @@ static void synchronise_lanes(Thread *warp, u32 lanes) {
 }
 
 static void complete_meeting(Thread *warp, u32 lanes) {
-    u32 op = warp[__builtin_ctz(lanes)].meeting & OP_MASK;
-    if (op == WARP_NAMED_BARRIER) return arrive_named(warp, lanes);
+    u64 meeting = warp[__builtin_ctz(lanes)].meeting;
+    u32 op = meeting & OP_MASK;
+    if (op == WARP_NAMED_BARRIER) return arrive_named((u8)(meeting >> OP_BITS), warp, lanes);
     if (op == WARP_SYNC) {
         synchronise_lanes(warp, lanes);
     } else if (op >= WARP_SHUFFLE_IDX && op <= WARP_SHUFFLE_XOR) {
@@ -141,6 +149,7 @@ static void release_warps(void) {
     for (Thread *thread = block->yielded.first; plan.lock_step && thread; thread = thread->next)
         incomplete |= 1u << thread->id / WARP_SIZE;
     for (u32 turn = 0; block->busy_warps && turn < warp_count(); turn++) {
+        if (warps_run_ahead && block->ready.first) return;
         u32 warp = plan.turns == TURNS_REVERSE ? warp_count() - 1 - turn : turn;
         WarpState *state = block->warps + warp;
         if (!(block->busy_warps >> warp & 1)) continue;

@@ -124,7 +124,11 @@ def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> 
 
 def load(thread: Thread, instruction: ins.Load, loaded: Type) -> Word:
     found, atomicity = places(thread, instruction.address), instruction.atomicity
-    if atomicity or not found or not all(place.certain for place in found):
+    # A non-coherent load may miss any earlier store, even its own thread's.
+    may_be_stale = instruction.non_coherent and not all(
+        thread.symbols.pointers.is_read_only(place.allocation) for place in found
+    )
+    if atomicity or may_be_stale or not found or not all(place.certain for place in found):
         result = thread.private("an atomic load" if atomicity else "a load", natural_width(loaded), instruction)
     else:
         result = _read(thread, instruction, found[-1], loaded)

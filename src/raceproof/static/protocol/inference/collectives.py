@@ -38,6 +38,8 @@ def named_barrier(thread: Thread, instruction: ins.NamedBarrier) -> None:
     width, height, depth = thread.symbols.block_size
     count = thread.number(instruction.count, signed=False) if instruction.count else width * height * depth
     op = "wait" if instruction.has_arrived else "sync" if instruction.waits else "arrive"
+    if not instruction.has_arrived:
+        thread.emit(Meeting(instruction=instruction, scope="warp", orders=False, operands=(number, count)))
     thread.emit(BarrierStep(instruction=instruction, op=op, allocation=None, which=number, argument=count))
     thread.acquire()
 
@@ -57,7 +59,9 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
             return value
         mask = None
     else:
-        thread.emit(Meeting(instruction=instruction, scope="warp", mask=mask, orders=instruction.op == "sync"))
+        in_mask = thread.own_votes.get(mask) or has_lane(mask, thread.symbols.lane)
+        orders = instruction.op == "sync"
+        thread.emit(Meeting(instruction=instruction, scope="warp", mask=mask, in_mask=in_mask, orders=orders))
     if instruction.op == "sync":
         thread.memory.see_other_threads()
     if result is None:
@@ -75,7 +79,11 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
         return _from_lane(thread, instruction, mask, name, width)
     if instruction.op.startswith("shuffle"):
         return thread.private(name, width, instruction)
-    return thread.opaque(name, width, [thread.symbols.warp, mask, *thread.symbols.block], instruction)
+    agreed = thread.opaque(name, width, [thread.symbols.warp, mask, *thread.symbols.block], instruction)
+    if instruction.op == "ballot":
+        voters = agreed.read(Width(32, False), of_index=False).term
+        thread.own_votes[voters] = all_of(thread.guard, thread.condition(instruction.arguments[0]))
+    return agreed
 
 
 def _source_lane(thread: Thread, instruction: ins.WarpOperation) -> Term:
