@@ -49,7 +49,7 @@ def print_totals(results: list[dict]) -> None:
     tally("worst run", [result["observed"] for result in results])
     for label in ("fixed", "open", "amplified"):
         tally(label, [result["verdicts"][label] for result in results if label in result["verdicts"]])
-    for key in ("runs", "compared", "replayed"):
+    for key in ("runs", "compared", "replayed", "audited"):
         print(f"{key}: {sum(result[key] for result in results)}")
     print(f"replays that stopped early: {sum(len(result['stopped_replays']) for result in results)}")
     tally("faults", [kind for result in results for kind, _ in result["faults"]])

@@ -52,7 +52,7 @@ def answer(check: Check, measure: str) -> Row:
         from raceproof.static import classify
 
         return {"class": classify(check.kernel, check.launch)}
-    from raceproof.verdict import check_kernel
+    from raceproof.checker.verdict import check_kernel
 
     result = check_kernel(check.kernel, check.launch, check.rules)
     findings = [
@@ -198,7 +198,7 @@ def main() -> None:
     parser.add_argument("--list", type=Path, help="check only these files, each given as OWNER/REPOSITORY/PATH")
     parser.add_argument("--save", type=Path, help="keep each check's result here, and resume from it")
     options = parser.parse_args()
-    preload(["raceproof.verdict", "raceproof.frontend.llvm.reader", "raceproof.host.reader"])
+    preload(["raceproof.checker.verdict", "raceproof.frontend.llvm.reader", "raceproof.host.reader"])
     for checkout in options.checkouts:
         report(checkout.name, survey(checkout, options), options.measure)
 

@@ -1,9 +1,9 @@
 """Small kernels, one to a line, that share a compile and are checked in this process."""
 
 from loaded import File
+from raceproof.checker.verdict import check_kernel
 from raceproof.expression import parse
 from raceproof.launch import OPEN, Launch, Rules
-from raceproof.verdict import check_kernel
 
 PRELUDE = """
 __shared__ __align__(16) int s[1024], u[1024];
@@ -28,7 +28,7 @@ class Kernels:
     def check(self, name, block=64, grid=1, assume=None, arguments=None, **rules):
         assumptions = (parse(assume),) if assume else ()
         launch = Launch(sizes(block), sizes(grid), arguments=arguments or {}, assumptions=assumptions)
-        return check_kernel(self.file[name], launch, Rules(timeout=120, **rules))
+        return check_kernel(self.file[name], launch, Rules(**{"timeout": 120, "audit": True, **rules}))
 
     def result(self, name):
         _, _, *options = self.rows[name]
@@ -38,6 +38,7 @@ class Kernels:
         """A proof must be the static engine's own, and a race must have been replayed."""
         result, expected = self.result(name), self.rows[name][0]
         assert result.verdict in expected.split(), result
+        assert "a bug in raceproof" not in str(result.notes)
         if result.verdict == "race-free":
             assert result.method == "static"
         if result.verdict in ("race", "divergence"):

@@ -24,12 +24,14 @@ def header(text, key):
 @pytest.mark.parametrize("case", sorted(CASES.rglob("*.cu")), ids=lambda case: f"{case.parent.name}/{case.stem}")
 def test_case(case):
     text = case.read_text()
-    done = raceproof("check", case, "--format", "json", "--timeout", "120", *shlex.split(header(text, "args")))
+    done = raceproof(
+        "check", case, "--format", "json", "--timeout", "120", "--audit", *shlex.split(header(text, "args"))
+    )
     kernels = done.json["kernels"]
     verdict = min((kernel["verdict"] for kernel in kernels), key=list(EXIT_CODES).index)
     assert verdict in header(text, "expect").split()
     assert done.code == EXIT_CODES[verdict]
-    assert "did not replay" not in done.out
+    assert "did not replay" not in done.out and "a bug in raceproof" not in done.out
 
     findings = [finding for kernel in kernels for finding in kernel["findings"]]
     if verdict in ("race", "divergence") and "--engine static" not in text:

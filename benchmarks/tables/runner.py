@@ -27,7 +27,7 @@ FORMAT = 1
 # One command over many files imports these once, so their cost belongs to no file.
 _SHARED_MODULES = (
     "raceproof.cli.group raceproof.cli.check raceproof.frontend.llvm.program raceproof.frontend.llvm.reader"
-    " raceproof.host.reader raceproof.verdict raceproof.dynamic.engine raceproof.dynamic.emulator.emulator"
+    " raceproof.host.reader raceproof.checker.verdict raceproof.dynamic.engine raceproof.dynamic.emulator.emulator"
     " raceproof.dynamic.emulator.jit raceproof.dynamic.emulator.libraries clang.cindex pycparser numpy z3"
 )
 

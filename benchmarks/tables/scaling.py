@@ -4,9 +4,9 @@ import time
 from functools import partial
 from pathlib import Path
 
+from raceproof.checker.verdict import check_kernel
 from raceproof.frontend import CompileOptions, Source, compile_source
 from raceproof.launch import Launch, Rules
-from raceproof.verdict import check_kernel
 from tables.runner import Runner, print_table
 
 _ROUNDS = 3

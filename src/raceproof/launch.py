@@ -49,6 +49,7 @@ class Rules(NamedTuple):
     engine: Literal["auto", "static", "dynamic"] = "auto"
     timeout: float = 30.0  # seconds for one kernel
     seed: int = 0  # for the contents that a run invents
+    audit: bool = False  # compare every claim of a static proof with a few runs
 
 
 @dataclass(frozen=True)

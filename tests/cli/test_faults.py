@@ -16,7 +16,7 @@ SCALE = str(EXAMPLES / "scale.cu")
 # The command, with an engine that does what each kernel's name says.
 FAULTY = """
 import os, signal, sys, time
-import raceproof.verdict
+import raceproof.checker.verdict
 from raceproof.cli import main
 from raceproof.results import KernelResult
 
@@ -33,7 +33,7 @@ def check_kernel(kernel, launch, rules):
         raise ZeroDivisionError("oops")
     return KernelResult(kernel.name, kernel.location, "race-free")
 
-raceproof.verdict.check_kernel = check_kernel
+raceproof.checker.verdict.check_kernel = check_kernel
 main()
 """
 

@@ -13,11 +13,11 @@ from differential.generator import PRELUDE
 from differential.oracle import CONTENTS, ELEMENTS, Observation, Trial, contents
 from differential.slips import TWO_WARPS, WHOLE_WARPS
 from raceproof import expression
+from raceproof.checker.verdict import check_kernel
 from raceproof.dynamic import DynamicEngine
 from raceproof.dynamic.emulator import Buffer, Emulator, Limits, Schedule, Setup
 from raceproof.frontend import CompileOptions, Source, compile_source
 from raceproof.launch import Launch, Rules, with_defaults
-from raceproof.verdict import check_kernel
 
 FAULTY = ("race", "divergence")
 SCHEDULED = ("tickets", "flags", "last_block", "locks", "named_barriers", "barrier_rules")
@@ -37,6 +37,7 @@ class Result:
     compared: int = 0  # runs that both the emulator and the oracle finished
     runs: int = 0
     replayed: int = 0
+    audited: int = 0  # proofs
     stopped_replays: list = field(default_factory=list)
     faults: list = field(default_factory=list)  # kind and description
 
@@ -99,7 +100,7 @@ class Comparison:
     def __init__(self, case, kernel, oracle, result):
         self.case, self.kernel, self.oracle, self.result = case, kernel, oracle, result
         self.random = Random(case.seed)
-        self.rules = Rules(warp_sync=case.warp_sync, engine="static", timeout=STATIC_SECONDS)
+        self.rules = Rules(warp_sync=case.warp_sync, engine="static", timeout=STATIC_SECONDS, audit=True)
         self.emulator = Emulator(kernel, self.rules)
         self.thorough = case.seed % THOROUGH_EVERY == 0
         self.outcomes = {}
@@ -221,10 +222,17 @@ class Comparison:
                 return
 
     def check(self, label, launch):
-        conditions = nullcontext() if self.thorough else patch("raceproof.verdict.find_conditions", lambda *_: None)
+        conditions = (
+            nullcontext() if self.thorough else patch("raceproof.checker.verdict.find_conditions", lambda *_: None)
+        )
         with conditions, cpu_clock():
             verdict = check_kernel(self.kernel, launch, self.rules)
         self.result.verdicts[label] = verdict.verdict
+        said = [*verdict.notes, verdict.reason or ""]
+        self.result.audited += any(each.startswith("audited by") for each in said)
+        for each in said:
+            if "a bug in raceproof" in each:
+                self.fault("audit", f"{options(launch, self.rules)}: {each}")
         if verdict.verdict in ("race-free", "conditional"):
             self.expect_clean("static proof", launch, verdict.conditions)
         for finding in [each for each in verdict.findings if each.confirmed][:1]:

@@ -3,11 +3,11 @@
 import time
 
 from differential.mutants import mutants
+from raceproof.checker.verdict import check_kernel
 from raceproof.dynamic import DynamicEngine
 from raceproof.frontend import CompileOptions, Source, compile_source
 from raceproof.ir.validator import validate_kernel
 from raceproof.launch import Launch, Rules
-from raceproof.verdict import check_kernel
 
 TOTAL = b"""
 __global__ void total(const int *in, int *out) {

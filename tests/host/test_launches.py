@@ -5,10 +5,10 @@ import pickle
 import pytest
 
 from projects import allows, checks, launches, prepared, write
+from raceproof.checker.verdict import check_kernel
 from raceproof.expression import parse, show
 from raceproof.launch import OPEN, Launch
 from raceproof.project import Request, consistency, plan
-from raceproof.verdict import check_kernel
 
 SOURCE = """
 #define KERNEL(name) __global__ void name(float *a, int n) { a[threadIdx.x] = n; }

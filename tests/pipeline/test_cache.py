@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from raceproof import verdict
+from raceproof.checker import verdict
 from raceproof.core.cache_folder import cache_folder
 from raceproof.frontend import CompileOptions
 from raceproof.launch import Launch

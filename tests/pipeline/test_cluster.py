@@ -22,13 +22,13 @@ from raceproof.project import Unit
 # Loaded into a worker: the first kernel that it takes never ends, and a file says that it has one.
 STALL = """
 import pathlib, time
-import raceproof.verdict
+import raceproof.checker.verdict
 
 def stall(*_):
     pathlib.Path("stalled").touch()
     time.sleep(600)
 
-raceproof.verdict.check_kernel = stall
+raceproof.checker.verdict.check_kernel = stall
 """
 
 

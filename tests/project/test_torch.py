@@ -3,9 +3,9 @@
 import pytest
 
 from projects import checks, prepared, reasons, write
+from raceproof.checker.verdict import check_kernel
 from raceproof.project import Request, discover, prepare
 from raceproof.project.python_strings import embedded_sources
-from raceproof.verdict import check_kernel
 
 EXTENSION = """
 #include <torch/extension.h>

@@ -2,10 +2,10 @@
 
 import pytest
 
+from raceproof.checker.verdict import check_kernel
 from raceproof.errors import InputError
 from raceproof.launch import Launch, Rules
 from raceproof.static import classify, describe_protocol
-from raceproof.verdict import check_kernel
 from static_support import Kernels
 
 ROWS = {

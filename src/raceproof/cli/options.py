@@ -57,6 +57,7 @@ _TARGET: list[Decorator] = [
     click.option(
         "--timeout", type=Parsed("SECONDS", values.positive), help=f"For each kernel. Default: {_DEFAULT.timeout:g}."
     ),
+    click.option("--audit", is_flag=True, default=None, help="Check each claim behind a proof against a few runs."),
     click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="For the contents that runs invent."),
     click.option("-I", "include_dirs", multiple=True, metavar="DIR", help="Search this folder for headers."),
     click.option("-D", "defines", multiple=True, metavar="NAME[=VALUE]", help="Define a macro."),

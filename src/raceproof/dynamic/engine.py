@@ -42,6 +42,9 @@ class DynamicEngine:
     def search(self) -> ReplayOutcome:
         return self._search.search()
 
+    def spot_check(self) -> ReplayOutcome:
+        return self._search.spot_check()
+
     def amplify(self, determinism: bool = False) -> Amplification:
         """Returns at once, with `ran` false and a reason, if no run could be a proof.
 

@@ -33,7 +33,7 @@ class CheckTask:
     pictures: bool = False
 
     def __call__(self, subject: Subject) -> Checked:
-        from raceproof.verdict import check_kernel
+        from raceproof.checker.verdict import check_kernel
 
         return self.complete(subject, check_kernel(subject.kernel, subject.launch, subject.rules))
 

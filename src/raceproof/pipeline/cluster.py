@@ -19,7 +19,7 @@ from raceproof.pipeline.workers import Failure, preload, run_isolated
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 60.0  # after so long with no worker, the kernels still waiting are `unknown`
 _LOOK_SECONDS = 1.0
-_ENGINES = ("raceproof.verdict", "raceproof.static", "raceproof.dynamic.emulator")
+_ENGINES = ("raceproof.checker.verdict", "raceproof.static", "raceproof.dynamic.emulator")
 
 
 class _Waiting(NamedTuple):

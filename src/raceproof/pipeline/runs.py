@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from raceproof.checker.verdict import unless_doubted
 from raceproof.dynamic import commands
 from raceproof.dynamic.amplify.result import Amplification
 from raceproof.dynamic.replay.witness_file import SavedWitness
@@ -14,7 +15,6 @@ from raceproof.pipeline.checking import Checked, CheckTask
 from raceproof.pipeline.tasks import Subject
 from raceproof.project.buffers import displace
 from raceproof.results import KernelResult
-from raceproof.verdict import unless_doubted
 
 
 class Ran(NamedTuple):

@@ -29,7 +29,7 @@ MAX_ERROR_LINES = 60
 MAX_ERROR_COLUMNS = 1000
 # Every worker needs the first, and the second loads while clang runs. What else workers import is found out as they go.
 _FRONT_END = ("raceproof.frontend.llvm.program", "raceproof.frontend.llvm.reader")
-_STATIC_ENGINE = ("raceproof.verdict", "raceproof.static")
+_STATIC_ENGINE = ("raceproof.checker.verdict", "raceproof.static")
 
 
 class Shard(NamedTuple):

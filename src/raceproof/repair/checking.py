@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import get_args
 
 from raceproof import progress
+from raceproof.checker.verdict import check_kernel
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules
 from raceproof.results import KernelResult, Verdict
-from raceproof.verdict import check_kernel
 
 
 def check(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:

@@ -84,7 +84,11 @@ Warp = _numbered(
     "sync activemask shuffle_idx shuffle_up shuffle_down shuffle_xor ballot all any uniform match_any match_all"
     " add smin smax umin umax and or xor named_barrier",
 )
-Event = _numbered("Event", "race same_value divergence stop retry output uninitialised access print summary")
+Event = _numbered(
+    "Event",
+    "race same_value divergence stop retry output uninitialised access print summary"
+    " traced_round traced_value traced_access",
+)
 # Those from `trap` to `bad_barrier` are one thread's faults.
 Cause = _numbered(
     "Cause",
@@ -117,7 +121,8 @@ Plan = _structure(
     " block_x block_y block_z grid_x grid_y grid_z chosen block_count turns schedule_seed seed"
     " block_scope lock_step sample_lanes has_stale_reads stack_size slot_count variable_count group_count"
     " max_steps max_memory deadline_ns patience progress"
-    " track_uninitialised log_region log_low log_high log_limit watches watch_count last_finding sought",
+    " track_uninitialised log_region log_low log_high log_limit watches watch_count last_finding sought"
+    " trace_limit traced_threads traced_thread_count",
 )
 
 

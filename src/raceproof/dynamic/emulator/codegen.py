@@ -10,6 +10,7 @@ from typing import NamedTuple
 from raceproof.dynamic.emulator import abi, arithmetic
 from raceproof.dynamic.emulator.effects import write_effect
 from raceproof.dynamic.emulator.program import EmulatedProgram, addresses
+from raceproof.dynamic.emulator.trace import Watched
 from raceproof.dynamic.emulator.writer import Writer, llvm_type
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Loop
@@ -26,8 +27,8 @@ class Code(NamedTuple):
     slot_count: int
 
 
-def generate(program: EmulatedProgram, lock_step: bool) -> Code:
-    return _Generator(program, lock_step).code()
+def generate(program: EmulatedProgram, lock_step: bool, watched: Watched | None = None) -> Code:
+    return _Generator(program, lock_step, watched).code()
 
 
 def _reduction(barrier: ins.Barrier | ins.NamedBarrier) -> int:
@@ -35,7 +36,8 @@ def _reduction(barrier: ins.Barrier | ins.NamedBarrier) -> int:
 
 
 class _Generator:
-    def __init__(self, program: EmulatedProgram, lock_step: bool) -> None:
+    def __init__(self, program: EmulatedProgram, lock_step: bool, watched: Watched | None) -> None:
+        self.watched = watched
         self.program = program
         self.rank = program.flow.rank
         self.lock_step = lock_step
@@ -110,14 +112,28 @@ class _Generator:
         for phi in phis:
             assert phi.result
             out.save(phi.result)
+        loop = self.program.flow.innermost.get(block)
+        if self.watched is not None and loop and loop.header is block:
+            out.run("rp_trace", abi.Event["TRACED_ROUND"], self.program.site[body[-1]], "i64 0")
+            for phi in phis:
+                self._trace(phi)
         if self.lock_step and self._gathers_lanes(block):
             first = block.instructions[0]
             out.run("rp_step", self.program.positions[first] - 1, self.program.site[body[0]])
         for instruction in body[:-1]:
+            if not instruction.result:
+                self._trace(instruction)
             self._instruction(instruction, block)
+            if instruction.result:
+                self._trace(instruction)
             if self.lock_step and self._may_be_seen(instruction):
                 out.run("rp_step", self.program.positions[instruction], self.program.site[instruction])
         self._terminator(block)
+
+    def _trace(self, instruction: ins.Instruction) -> None:
+        if self.watched and instruction in self.watched:
+            value = self.out.word(self.watched[instruction])
+            self.out.run("rp_trace", abi.Event["TRACED_VALUE"], self.program.site[instruction], value)
 
     def _gathers_lanes(self, block: ins.Block) -> bool:
         """Lanes can arrive here at different times: by different edges, or after different rounds of a loop."""

@@ -18,6 +18,7 @@ from raceproof.dynamic.emulator.outcome import Progress, RunRecord, RunStop, Sto
 from raceproof.dynamic.emulator.planning import CheckingMode, Planner, block_count, refusal
 from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.dynamic.emulator.stops import StopEvent, describe
+from raceproof.dynamic.emulator.trace import Watched
 from raceproof.errors import UndecidedError
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Rules
@@ -32,8 +33,10 @@ Listener = Callable[[Progress], None]
 class Emulator:
     """Of `rules`, only `scope` and `warp_sync` matter. Nothing is compiled before the first run."""
 
-    def __init__(self, kernel: Kernel, rules: Rules) -> None:
+    def __init__(self, kernel: Kernel, rules: Rules, watched: Watched | None = None) -> None:
+        """Only one that is given `watched` can record a trace."""
         self.kernel = kernel
+        self._watched = watched
         self.rules = rules
         self._machine_code: dict[bool, bytes] = {}
         self._loaded: dict[bool, jit.Loaded] = {}
@@ -44,7 +47,7 @@ class Emulator:
 
     @cached_property
     def _code(self) -> Code:
-        return generate(self._program, self.rules.warp_sync)
+        return generate(self._program, self.rules.warp_sync, self._watched)
 
     @cached_property
     def _symbols(self) -> dict[str, int]:
@@ -73,6 +76,7 @@ class Emulator:
             return self._execute(job, setup, until, progress)
 
         tactic = CheckingMode(long=block_count(setup) * prod(setup.block) > SHORT_RUN_THREADS)
+        tactic = CheckingMode(all_exact=True) if setup.trace else tactic
         latest = fullest = attempt(tactic)
         fullest_tactic = tactic
         while latest.retry:

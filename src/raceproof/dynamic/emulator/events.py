@@ -21,6 +21,7 @@ from raceproof.dynamic.emulator.planning import homes
 from raceproof.dynamic.emulator.printing import formatted
 from raceproof.dynamic.emulator.program import EmulatedProgram, Variable
 from raceproof.dynamic.emulator.stops import StopEvent, describe, describe_divergence
+from raceproof.dynamic.emulator.trace import Trace
 from raceproof.dynamic.emulator.variables import shown_variables
 from raceproof.ir.folding import signed_value
 from raceproof.ir.naming import element_name
@@ -88,7 +89,7 @@ class _EventReader:
         self.uninitialised: set[str] = set()
         self.log: list[LoggedAccess] = []
         self.printed: list[str] = []
-        self.fields: dict[str, Any] = {}
+        self.fields: dict[str, Any] = {"trace": Trace(program) if setup.trace else None}
 
     def take(self, tag: str, words: memoryview) -> None:
         allocations = self.program.allocations
@@ -112,6 +113,8 @@ class _EventReader:
                 site, kind, block, thread, offset, size, phase = words
                 entry = LoggedAccess(self.program.sites[site], _mode(kind), block, thread, _signed(offset), size, phase)
                 self.log.append(entry)
+            case "TRACED_ROUND" | "TRACED_VALUE" | "TRACED_ACCESS":
+                self.fields["trace"].add(tag, words)
             case "PRINT":
                 self.printed.append(formatted(*_bytes(words[1:], words[0]).split(b"\0")))
             case "SUMMARY":

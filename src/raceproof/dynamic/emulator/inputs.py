@@ -75,6 +75,11 @@ class LogRequest(NamedTuple):
     limit: int = 100_000
 
 
+class TraceRequest(NamedTuple):
+    threads: Collection[int]  # by rank, in every block
+    steps_each: int  # a thread's trace ends there
+
+
 class Limits(NamedTuple):
     seconds: float = 30.0
     steps: int = 1 << 34  # loop rounds and threads started, over the whole run
@@ -109,3 +114,4 @@ class Setup:
     checked: bool = True  # False: look for no races
     track_uninitialised: bool = False  # fill in Run.uninitialised
     log: LogRequest | None = None
+    trace: TraceRequest | None = None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from raceproof.dynamic.emulator.trace import Trace
 from raceproof.ir.instructions import Instruction
 from raceproof.ir.values import Allocation
 from raceproof.launch import Triple
@@ -101,6 +102,7 @@ class RunRecord:
     outputs: Mapping[str, Contents] = field(default_factory=dict)
     uninitialised: frozenset[str] = frozenset()  # shared and local allocations with a byte read before it was written
     log: tuple[LoggedAccess, ...] = ()
+    trace: Trace | None = None
     printed: str = ""
     accesses: int = 0  # to shared, global and constant memory
     steps: int = 0

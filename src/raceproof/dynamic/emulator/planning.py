@@ -194,7 +194,7 @@ class Planner:
         for allocation in program.allocations:
             members[self._homes[allocation.name]].append(allocation)
         regions = [self._region_plan(allocation, members[allocation], tactic) for allocation in program.allocations]
-        cells = self._cell_words()
+        cells, traced = self._cell_words(), set(setup.trace.threads if setup.trace else ())
         return abi.Plan(
             arguments=self._address(b"".join(map(self._argument, program.kernel.parameters))),
             lines=self._words(program.lines, "I"),
@@ -217,7 +217,7 @@ class Planner:
             max_steps=min(setup.limits.steps, _NEVER),
             max_memory=min(setup.limits.memory + sum(len(given.data) for given in setup.buffers.values()), MAX_MEMORY),
             deadline_ns=int(min(deadline, 1e10) * 1e9),
-            patience=_NEVER if tactic.long else SHORT_RUN_STEPS,
+            patience=_NEVER if tactic.long or setup.trace else SHORT_RUN_STEPS,
             sample_lanes=tactic.long and not tactic.all_exact and program.orders_whole_warps,
             has_stale_reads=program.has_stale_reads,
             sought=program.race_key(setup.sought),
@@ -226,6 +226,9 @@ class Planner:
             log_low=log.low if log else 0,
             log_high=log.high if log else 0,
             log_limit=log.limit if log else 0,
+            trace_limit=setup.trace.steps_each if setup.trace else 0,
+            traced_threads=self._address(bytes(rank in traced for rank in range(prod(setup.block)))) if traced else 0,
+            traced_thread_count=len(traced),
             watches=self._words(watches),
             watch_count=len(watches),
             last_finding=last_finding,

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from math import prod
 
 from raceproof.dynamic.emulator import Divergence, ObservedConflict
@@ -24,6 +25,7 @@ GUESS_SECONDS = 0.5
 SEARCH_SECONDS = 3.0
 WITNESS_SECONDS = 5.0
 _LONG_SHARE = 0.8
+_SPOT_CHECK_BLOCKS = 4
 
 
 class RaceSearch:
@@ -47,6 +49,12 @@ class RaceSearch:
     def search(self) -> ReplayOutcome:
         """Tries a few small launches and contents that honour the launch."""
         return self._try(self._small_launches(), None, GUESS_SECONDS)
+
+    def spot_check(self) -> ReplayOutcome:
+        """One run of a few blocks, which costs little beside a proof."""
+        first = islice(self._small_launches(), 1)
+        few = (replace(each, blocks=guesses.telling_blocks(each.grid, _SPOT_CHECK_BLOCKS)) for each in first)
+        return self._try(few, None, GUESS_SECONDS)
 
     def confirm(self, conflicts: Sequence[ObservedConflict | Divergence], prepared: PreparedRun) -> ReplayOutcome:
         """Looks in the kernel itself for what a run of its skeleton showed. What does not show stays an alarm."""

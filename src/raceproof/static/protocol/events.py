@@ -69,6 +69,7 @@ class Repeat(Event):
     tests: list[LoopTest] = field(default_factory=list)
     last_round: Term = ZERO  # the one in which the thread leaves
     may_be_endless: bool = False
+    unwrapped: Term = TRUE  # no counter of the source has wrapped by this round
     lanes_agree: bool = False  # threads of a block that enter run equally many rounds
 
     @property
@@ -164,12 +165,23 @@ class Binding(Event):
     steers: bool  # it can affect an address or a branch
 
 
+class Computed(NamedTuple):
+    """What inference takes an instruction's result to be. No proof reads these: they are kept for the audit."""
+
+    instruction: ins.Instruction
+    rounds: tuple[Term, ...]
+    term: Term  # right modulo 2^bits
+    low: int
+    high: int
+
+
 @dataclass
 class Protocol:
     symbols: Symbols
     body: list[Event]
     strides: set[Term]  # the sums by which indices are multiplied
     assumptions: set[str]  # the defaults that inference relied on
+    computed: list[Computed]
     notes: dict[str, None] = field(default_factory=dict)
 
     @cached_property

@@ -26,6 +26,7 @@ static Region *begin_access(u64 address, u64 size, u32 kind, u32 site) {
     }
     if (kind & KIND_PROBE) return region;
     accesses += space_of(region) != SPACE_LOCAL;
+    if (plan.trace_limit && region->shadow == SHADOW_EXACT) trace_access(address, size, kind, site);
     if (region->path == PATH_OBSERVED) {
         region->touched_low = MIN(region->touched_low, offset_of(address));
         region->touched_high = MAX(region->touched_high, offset_of(address) + (i64)size);

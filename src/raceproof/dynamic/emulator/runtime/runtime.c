@@ -12,6 +12,7 @@
 #include "findings.c"
 #include "screen.c"
 #include "shadow.c"
+#include "tracing.c"
 #include "accesses.c"
 #include "atomics.c"
 #include "barriers.c"

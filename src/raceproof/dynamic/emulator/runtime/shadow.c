@@ -183,12 +183,17 @@ static void check_cell(const Region *region, Handle *groups, const Record *now, 
     *groups = added;
 }
 
-// `written` holds the bytes of a plain write.
-static void check_exactly(const Region *region, u64 at, u64 size, u32 kind, u32 site, const u8 *written) {
-    if (block->phase < region->plan->cleared_phases && block->serial == region->plan->cleared_block) return;
+INLINE Record record_of_access(u32 kind, u32 site) {
     Record now = {.site = site, .kind = kind, .room = FIRST_ROOM, .serial = block->serial};
     now.agent = current->id + (kind & KIND_ASYNC ? COPIER : 0);
     now.time = kind & KIND_ASYNC ? current->copies : block->time;
+    return now;
+}
+
+// `written` holds the bytes of a plain write.
+static void check_exactly(const Region *region, u64 at, u64 size, u32 kind, u32 site, const u8 *written) {
+    if (block->phase < region->plan->cleared_phases && block->serial == region->plan->cleared_block) return;
+    Record now = record_of_access(kind, site);
     for (u64 done = 0, length; done < size; done += length) {
         u64 skipped = (at + done) % 4;
         length = MIN(4 - skipped, size - done);

@@ -26,7 +26,9 @@ EXPORT void rp_matrix_rows(u64 address, u32 matrices, u32 transposed, u32 kind, 
             u32 row = transposed ? lane % 4 * 2 + part : lane / 4, column = transposed ? lane / 4 : lane % 4 * 2;
             u64 start = rp_warp(WARP_SHUFFLE_IDX, ~0u, address, 8 * matrix + row, WARP_SIZE - 1, site);
             tile_dealing = lane;
+            named_by = (i64)(8 * matrix + row) - lane;
             transfer(start + 2 * column, transposed ? 2 : 4, kind | KIND_TILE, site, 0);
+            named_by = 0;
         }
     }
 }

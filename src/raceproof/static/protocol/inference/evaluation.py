@@ -36,7 +36,7 @@ _UNROLLING_BUDGET = 30_000
 def infer(symbols: Symbols, rules: Rules, deadline: float) -> Protocol:
     thread = Thread(symbols, rules)
     _Evaluator(thread, deadline).region(regions(Flow(symbols.kernel)), TRUE)
-    return Protocol(symbols, thread.events, thread.strides, thread.assumptions)
+    return Protocol(symbols, thread.events, thread.strides, thread.assumptions, thread.computed)
 
 
 def _phis(block: ins.Block) -> list[tuple[Register, ins.Phi]]:
@@ -219,7 +219,9 @@ class _Evaluator:
         values, unwrapped = trial.in_round(counter)
         if unwrapped is not TRUE:
             thread.assumptions.add("no loop round runs with a wrapped counter")
-        thread.registers.update({each.register: value for each, value in values.items()})
+        loop.unwrapped = unwrapped
+        for each, value in values.items():
+            thread.assign(thread.relevance.definitions[each.register], value, counter)
         for allocation, span in dict.fromkeys(trial.changes):
             memory.forget(allocation, span)
         history = dict(memory.history)

@@ -15,7 +15,7 @@ def execute(thread: Thread, instruction: ins.Instruction) -> None:
         value = butterflies.after_step(thread, instruction, value)
     if instruction.result and not isinstance(instruction, ins.Phi):
         width = natural_width(instruction.result.type)
-        thread.registers[instruction.result] = value or thread.private("a result", width, instruction)
+        thread.assign(instruction, value or thread.private("a result", width, instruction))
 
 
 def _effect(thread: Thread, instruction: ins.Instruction) -> Word | None:

@@ -10,7 +10,7 @@ from raceproof.launch import Rules
 from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import as_condition
 from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant
-from raceproof.static.protocol.events import Event, Repeat
+from raceproof.static.protocol.events import Computed, Event, Repeat
 from raceproof.static.protocol.inference.memory import Memory
 from raceproof.static.protocol.inference.relevance import relevance_of
 from raceproof.static.protocol.inference.words import Word, literal, word
@@ -42,6 +42,7 @@ class Thread:
         self.group_guards: dict[Term, tuple[Term, tuple[Term, ...]]] = {}  # where each mask of active lanes was taken
         self.own_votes: dict[Term, Term] = {}  # for each ballot, when it holds the thread's own bit
         self.agreeing_lanes: dict[Term, int] = {}  # the bits of the lane number on which a value does not depend
+        self.computed: list[Computed] = []
         self.strides: set[Term] = set()
         self.assumptions: set[str] = set()
         self._positions = count()
@@ -69,6 +70,12 @@ class Thread:
         event.position, event.indices = next(self._positions), (*self.symbols.thread, *self.symbols.block)
         self.events.append(event)
         return event
+
+    def assign(self, instruction: ins.Instruction, value: Word, *inner_rounds: Term) -> None:
+        assert instruction.result
+        self.registers[instruction.result] = value
+        if not self.probing:
+            self.computed.append(Computed(instruction, (*self.rounds, *inner_rounds), *value))
 
     def acquire(self) -> None:
         self.after_acquire = True

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
+from raceproof.checker.cross_check import cross_check, refuted_alarm
 from raceproof.explanations import explained
 from raceproof.expression import Expression, show
 from raceproof.ir.kernel import Kernel
@@ -75,16 +76,25 @@ class _Check:
         self.notes += analysis.notes
         assumptions = (*map(show, self.launch.assumptions), *self.defaults, *analysis.assumptions)
         result = KernelResult(self.kernel.name, self.kernel.location, "race-free", assumptions=assumptions)
-        if not analysis.proved:
-            result = self._settle(analysis, result)
+        result = self._cross_checked(analysis, result, result) if analysis.proved else self._settle(analysis, result)
         return replace(result, notes=tuple(dict.fromkeys(self.notes)))
+
+    def _cross_checked(self, proof: Analysis, proved: KernelResult, without_proof: KernelResult) -> KernelResult:
+        assert proof.prover
+        findings, mismatch, notes = cross_check(proof.prover, self.rules)
+        self.notes += notes
+        if verdict := _worst(findings):
+            return replace(without_proof, verdict=verdict, method="run", findings=findings)
+        return replace(without_proof, verdict="unknown", reason=str(mismatch)) if mismatch else proved
 
     def _settle(self, analysis: Analysis, proved: KernelResult) -> KernelResult:
         self.alarms = list(map(AlarmReport, analysis.alarms))
+        if analysis.prover and (mismatch := refuted_alarm(analysis.prover, self.alarms, self.rules)):
+            return replace(proved, verdict="unknown", reason=str(mismatch))
         if self.rules.engine == "static":
             return self._conclude(analysis, [alarm.finding for alarm in self.alarms], proved)
         # The emulator is slow to import, and a proof does without it.
-        from raceproof.confirmation import Confirmation
+        from raceproof.checker.confirmation import Confirmation
         from raceproof.dynamic import DynamicEngine
 
         runs = Confirmation(DynamicEngine(self.kernel, self.launch, self.rules, self.deadline), self.alarms)
@@ -129,7 +139,8 @@ class _Check:
             self.notes += proof.notes
             assumptions = tuple(dict.fromkeys((*result.assumptions, *proof.assumptions)))
             shown = tuple(map(show, conditions))
-            return replace(result, verdict="conditional", method="static", assumptions=assumptions, conditions=shown)
+            proved = replace(result, verdict="conditional", method="static", assumptions=assumptions, conditions=shown)
+            return self._cross_checked(proof, proved, result)
         self.notes += [f"not everything was checked: {problem}" for problem in analysis.undecided[:1]]
         self.notes += ["the search stopped at these findings; there may be more"] * (
             analysis.stopped_early or len(findings) >= MAX_ALARMS

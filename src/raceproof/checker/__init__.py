@@ -1,0 +1,1 @@
+"""Joins the two engines into one verdict. No other package knows both."""
