@@ -62,7 +62,7 @@ FAULTS = {
     "shuffle_taken_to_order": (
         "s[t] = n; int v = __shfl_xor_sync(~0u, m, 1); a[t] = s[t + 64] + v;",
         {},
-        (collectives.warp_operation, 'orders=instruction.op == "sync"', "orders=True"),
+        (collectives.warp_operation, 'orders = instruction.op == "sync"', "orders = True"),
     ),
     "copy_done_a_group_early": (
         "__pipeline_memcpy_async(&s[t], &in[t], 4); __pipeline_commit(); __pipeline_wait_prior(1); a[t] = s[t + 64];",

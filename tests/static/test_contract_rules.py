@@ -155,9 +155,9 @@ def test_a_race_names_its_rule(name, words, engine):
 
 
 def test_a_thread_that_may_miss_its_own_write_gets_a_note():
-    (note,) = KERNELS.result("cached_own_write").notes
+    (note,) = KERNELS.check("cached_own_write", audit=False).notes
     assert "may miss what its own thread writes" in note
-    assert KERNELS.result("cached_in_place").notes == ()
+    assert KERNELS.check("cached_in_place", audit=False).notes == ()
 
 
 @pytest.mark.parametrize("name", ["widths_apart", "cached_before_write", "two_sites", "two_sites_in_a_warp"])

@@ -1,4 +1,8 @@
-"""The static engine's run over one kernel and one launch."""
+"""Runs the static engine on one kernel and one launch: infers the protocol, and decides each check's violations.
+
+Whatever goes wrong on the way, a timeout included, is recorded as undecided, and only an analysis with nothing
+undecided is a proof.
+"""
 
 import sys
 import time

@@ -1,4 +1,8 @@
-"""The user's assumptions as terms, and what they say of single sizes and arguments."""
+"""Turns the user's assumptions into terms, and finds what they say of single sizes and arguments.
+
+`distinct`, `sorted` and `range` speak of all elements of an array. A query gets their instances for the elements that
+it reads, so it needs no quantifiers.
+"""
 
 import operator
 from collections.abc import Callable, Iterator

@@ -1,4 +1,8 @@
-"""Two threads of one launch. The first keeps the protocol's variables, and the second gets twins of them."""
+"""Two threads of one launch.
+
+The protocol describes one thread. The first of a pair keeps its variables, and the second gets a twin of each variable
+in which the two may differ: their rounds, their thread numbers, and between blocks their block numbers too.
+"""
 
 from collections.abc import Callable
 from typing import Literal

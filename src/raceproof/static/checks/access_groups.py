@@ -1,4 +1,10 @@
-"""Groups accesses that one query can rule out together, as unrolled code has them by the hundred."""
+"""Groups accesses that one query can rule out together, as unrolled code has them by the hundred.
+
+    c[row + 0] = x;  c[row + 4] = y;  c[row + 8] = z;
+
+These become one access at `row + 4 * k`, for any `k` from 0 to 2. It covers each member, and no synchronisation stands
+between the members, so if it cannot race then none of them can. If it can, each member is asked about alone.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

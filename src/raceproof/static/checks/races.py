@@ -75,7 +75,7 @@ class RaceCheck(Check):
         unordered = self._order.unordered_by_costly_rules(AccessPair(pair, one, other, violation.condition))
         if unordered is not TRUE:
             decision = self.questions.decide(replace(decision.violation, unordered=unordered), effort)
-        if one.mode == other.mode == "write" and (one.size is not other.size or None in (one.value, other.value)):
+        if one.mode == other.mode == "write" and not _are_comparable(pair, one, other):
             decision = decision._replace(violation=decision.violation.weakened(Inexactness.VALUES_NOT_COMPARED))
         benign = _same_value(pair, one, other)
         if decision.answer is UNSAT or benign is FALSE:
@@ -156,6 +156,12 @@ def overlap(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:
         if len(possible) < 2:
             return equal(gap, possible[0]) if possible else FALSE
     return all_of(less(-first_size, gap), less(gap, second_size))
+
+
+def _are_comparable(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> bool:
+    """Stores that overlap only in part may agree on the bytes that they share, though their values differ."""
+    are_known = one.size is other.size and None not in (one.value, other.value)
+    return are_known and distance(pair, one, other).stride % max(one.size.low, 1) == 0
 
 
 def _same_value(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:

@@ -1,4 +1,10 @@
-"""What can be known of the values in locations that threads update atomically: first values and counts."""
+"""What can be known of the values in locations that threads update atomically: first values and counts.
+
+    if (atomicAdd(&done, 1) == gridDim.x - 1) ...
+
+If every writer of `done` is known, it starts at 0, and at most `gridDim.x` threads add 1, then whoever reads
+`gridDim.x - 1` is the last. Each answer is None unless all writers of the location are accounted for.
+"""
 
 from functools import cache, lru_cache, reduce
 from typing import NamedTuple
@@ -60,6 +66,8 @@ class ArrivalCounter(NamedTuple):
 
 
 class Atomics:
+    """The questions about atomics that several facts and ordering rules share."""
+
     def __init__(self, questions: Questions) -> None:
         self.protocol = protocol = questions.protocol
         self.questions = questions

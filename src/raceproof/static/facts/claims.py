@@ -1,4 +1,10 @@
-"""Claims by atomic swap: a value that no thread ever writes can be swapped out of a location only once."""
+"""A value that no thread writes can be swapped out of a location only once.
+
+    if (atomicCAS(&owner[v], -1, me) == -1) level[v] = d;
+
+Swaps of one location happen one at a time. After the first has replaced -1, only a write of -1 could bring it back.
+So if no writer can store that value, two successful swaps cannot both have returned it.
+"""
 
 from functools import cache
 from itertools import combinations

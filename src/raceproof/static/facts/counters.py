@@ -1,4 +1,11 @@
-"""Locations that atomics only increase. Their updates return disjoint ranges, between bounds that can often be told."""
+"""Counters that atomics only increase hand out disjoint slots.
+
+    int slot = atomicAdd(&count, 1);  out[slot] = x;
+
+Updates of one location happen one at a time. If none subtracts, no plain store comes between them and the counter
+does not wrap, each gets a range of its own, called its ticket here. Tickets lie between the counter's first value
+and that value plus all that can be added, and below what is read from the counter after a barrier.
+"""
 
 from functools import cache, reduce
 from itertools import combinations, product

@@ -1,7 +1,9 @@
-"""Lanes that happen to run together, as `__activemask` and `__match_any_sync` name them.
+"""Counting the bits below a lane ranks the lanes that run together.
 
-Which lanes those are is up to the scheduler, but each has its own bit in the mask. So counting the bits below a lane
-ranks the group, which is how one leader's ticket is shared out.
+    unsigned here = __activemask();  int rank = __popc(here & lanes_below);
+
+Which lanes are in `here` is up to the scheduler, but each has its own bit in it. So lanes with one mask get different
+ranks, all below the mask's count, which is how one leader's `atomicAdd` is shared out.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,10 @@
-"""Order through barriers that count arrivals.
+"""Order through barriers that count arrivals: named barriers, mbarriers and `cuda::pipeline`.
 
-What precedes a thread's n-th arrival precedes what follows a wait for phase n. That wait also learns what the threads
-that arrived had waited for, which is how a ring's producer knows that its own earlier phase is over.
+    producer:  fill(slot);  full.arrive();         consumer:  full.wait(phase);  use(slot);
+
+What precedes a thread's n-th arrival precedes what follows a wait for phase n. `counting_barriers` checks that phase n
+really is every thread's n-th arrival. Ordering is transitive: if B waits for A and then signals C, A's accesses
+precede C's. So a producer may reuse a slot of a ring buffer.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,9 +28,9 @@ Goal = Callable[[CountingBarriers, Term, Term], Term]  # whether that many phase
 
 
 class Reach(Enum):
-    """Which waits are looked at, besides the thread's latest time at each."""
+    """How far back a thread's waits are followed. More gives more order, and larger formulas."""
 
-    LATEST = auto()
+    LATEST = auto()  # its latest time at each wait
     LAP = auto()  # its earlier times, once round a ring
     RELAYED = auto()  # those of the threads that it waited for
 
@@ -41,7 +44,8 @@ class Arrivals(OrderingRule):
         loops = (event for event in protocol.events if isinstance(event, Repeat))
         endless = any(loop.may_be_endless and not loop.continues.has_applications for loop in loops)
         self._regular = [] if endless else list(_used_as_meant(questions))
-        # Each may count on the others, since all are regular up to the first arrival that is early.
+        # Check that no thread arrives twice in one phase, assuming that the other barriers behave. This is sound by
+        # induction on the earliest violation.
         while irregular := [barriers for barriers in self._regular if self._has_early_arrival(barriers)]:
             self._regular = [barriers for barriers in self._regular if barriers not in irregular]
 
@@ -73,7 +77,10 @@ class Arrivals(OrderingRule):
         return all_of(*parts)
 
     def _relays_miss(self, goal: Goal, barriers: CountingBarriers, which: Term, ended: Term) -> Term:
-        """Some thread arrived in the last of those phases. So did the first and last thread, if they ever do."""
+        """The threads that this one waited for had not reached the goal either.
+
+        Some thread arrived in the last of those phases, and so did the block's first and last, if they use the barrier.
+        """
 
         def misses(pinned: Side) -> Term:
             relay = another_thread(same_block=True)

@@ -1,4 +1,10 @@
-"""Groups of asynchronous copies. A thread numbers its groups from 0, and they complete in order."""
+"""Says when an asynchronous copy has finished.
+
+    cp.async ...;  cp.async.commit_group;  cp.async.wait_group 1;
+
+A thread numbers its groups from 0 as it commits them. Groups complete in order, so a wait that leaves one in flight
+has finished all but the latest. Earlier waits are forgotten, which can only leave more copies in flight.
+"""
 
 from raceproof.ir import instructions as ins
 from raceproof.smt.booleans import at_most, choose

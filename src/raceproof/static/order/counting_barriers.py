@@ -1,7 +1,10 @@
-"""BarrierObjects that count arrivals: the named barriers, the `mbarrier` objects in one allocation, or half a pipeline.
+"""Counts the phases of named barriers, of the mbarriers in one allocation, and of a `cuda::pipeline`.
 
-A barriers is regular if no more threads use a barrier than it counts, and none arrives again before the last phase has
-ended. Then phase n holds the n-th arrival of each of them.
+    init(&bar, 128);  ...  token = bar.arrive();  ...  bar.wait(token);
+
+Such barriers are called regular if no more threads use one than it counts, and none arrives again before the last
+phase has ended. Phase n then holds the n-th arrival of each of those threads, so a thread's own count of arrivals says
+which phase it is in. Barriers that are not shown to be regular order nothing.
 """
 
 from abc import ABC, abstractmethod

@@ -1,7 +1,12 @@
-"""A grid barrier made by hand: the first thread of each block adds 1 to a counter, and waits for the others' additions.
+"""A grid barrier made by hand.
 
-If no block adds again before it has seen the last round complete, a count of n + 1 for each block means that each has
-added n + 1 times.
+    __syncthreads();
+    if (t == 0) { __threadfence(); atomicAdd(&n, 1); while (atomicAdd(&n, 0) < goal); __threadfence(); }
+    __syncthreads();
+
+The first thread of each block adds 1 to a counter and waits for the others. If no block adds again before it has seen
+the last round complete, a count of k for each block means that every block has added k times. With the fences, all
+that precedes those additions is then ordered before what follows the wait.
 """
 
 from functools import reduce

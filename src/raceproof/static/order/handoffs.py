@@ -1,8 +1,11 @@
-"""Order through atomics: what a release wrote before is seen after an acquire that read that write.
+"""Order through flags: what precedes a release is ordered before what follows an acquire that read it.
 
-Nothing here matches a shape of code. To leave an access unordered with a later point, every acquire before that point
-must have read a first value, or the write of some thread that had not released the access. And a thread that reads the
-full count of all arrivals has seen each of them.
+    writer:  data = 1;  __threadfence();  atomicExch(&flag, 1);
+    reader:  while (!atomicAdd(&flag, 0));  __threadfence();  x = data;
+
+No shape of code is matched. An atomic read returns the location's first value or some thread's write. For the two
+accesses to be unordered, each acquire before the later one must have read a first value, or a write that did not
+release the earlier one. A thread that reads the full count of an arrival counter has seen every arrival.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,10 @@
-"""Spin locks: a location that is taken by swapping its 0 away, and given back only by the thread that holds it.
+"""Spin locks.
 
-Accesses made while holding it exclude each other, if an acquire follows the taking and a release precedes the giving.
-The first thread of a block may hold it for the others, between two barriers.
+    while (atomicCAS(&lock, 0, 1));  __threadfence();  total += x;  __threadfence();  atomicExch(&lock, 0);
+
+A location is a lock if every write to it either takes it by swapping its 0 away, or gives it back from the thread that
+holds it. Two threads then never hold it at once, and their accesses under it are ordered if an acquire follows the
+taking and a release precedes the giving. The first thread of a block may hold it for the others, between two barriers.
 """
 
 from collections.abc import Iterator

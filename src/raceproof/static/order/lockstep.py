@@ -1,4 +1,10 @@
-"""Warps before Volta: their lanes are ordered, except within one store or in opposite arms of one branch."""
+"""`--warp-sync`: the lanes of a warp run in lock-step, as they did before Volta.
+
+    if (t < 32) { s[t] += s[t + 32];  s[t] += s[t + 16]; }
+
+Two lanes' accesses are ordered unless they are one execution of one store, or lie in opposite arms of one branch,
+whose order the hardware does not fix. This is sound only as the model that the user asked for.
+"""
 
 from itertools import permutations
 

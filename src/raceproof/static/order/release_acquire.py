@@ -1,4 +1,10 @@
-"""Where a thread's fences stand among its atomics, and the first thread of a block as it acts for the others."""
+"""Finds the fences and ordered atomics that locks and hand-made grid barriers need.
+
+    data = 1;  __threadfence();  atomicExch(&lock, 0);
+
+A release is an atomic write that releases, or one after a fence of the same thread. An acquire is the mirror image.
+Each counts only if its scope holds both threads.
+"""
 
 from collections.abc import Iterable
 

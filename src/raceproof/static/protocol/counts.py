@@ -1,4 +1,10 @@
-"""How many of some chosen events a thread has executed."""
+"""Counts how many of some chosen events a thread has executed before a point.
+
+    for (k = 0; k < n; k++) { commit();  if (k % 2) commit();  here: }
+
+The count at `here` is a closed form in `k` where the sum over rounds has one. Otherwise it is an unknown function,
+of which only its bounds and its step from one round to the next are asserted.
+"""
 
 from raceproof.smt.booleans import (
     all_of,

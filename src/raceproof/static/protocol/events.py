@@ -135,7 +135,7 @@ class Meeting(Event):
 
 @dataclass(eq=False, kw_only=True)
 class Marker(Event):
-    """A fence, a step of an asynchronous copy, a barrier that counts arrivals, or the thread's end."""
+    """An instruction that matters only by where it stands: a fence, a commit, a wait, or the thread's end."""
 
 
 @dataclass(eq=False, kw_only=True)

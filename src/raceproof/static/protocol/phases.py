@@ -1,7 +1,10 @@
-"""Where an event stands among the barriers, or among any other chosen events, that its thread executes.
+"""Finds the latest barrier, or other chosen event, that a thread executed before a point.
 
-An instance is an event with the rounds of its loops. Two events share a phase when they follow the same instance of a
-barrier. Asking for the latest one covers loops that run zero times and barriers under conditions alike.
+    for (k = 0; k < n; k++) { x = s[t];  if (k % 2) __syncthreads(); }
+
+An instance is an event with the round of each loop around it. Here the latest one before the load is the barrier in
+the last odd round before `k`, or else the start of the kernel. Two accesses share a phase when they follow the same
+instance. Asking for the latest covers loops that run zero times and barriers under conditions alike.
 """
 
 from collections.abc import Callable, Iterable

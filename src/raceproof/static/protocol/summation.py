@@ -1,4 +1,10 @@
-"""Closed forms for a sum over a loop's rounds, of a term that is periodic, or constant between linear bounds."""
+"""Closed forms for a sum over a loop's earlier rounds.
+
+    for (k = 0; k < n; k++) if (k % 4 == 0 && k < m) arrive();
+
+The summand must repeat with a short period, or be constant between bounds that are linear in the round. The rounds are
+split by their remainder and at each bound, and each stretch adds a constant times its length.
+"""
 
 from math import lcm
 

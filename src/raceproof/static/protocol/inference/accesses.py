@@ -1,4 +1,11 @@
-"""Instructions that touch memory."""
+"""What loads, stores, atomics and copies do to the symbolic thread.
+
+    float *p = flag ? a : b;  p[t] = 0;
+
+A pointer is split into the places that it may lead to, each an allocation and an offset under a condition, and each
+place gives one event. Where the term does not show the allocation, every target from the points-to analysis gets an
+event with no condition.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple

@@ -1,4 +1,10 @@
-"""Butterfly reductions: after `v = v + __shfl_xor_sync(~0u, v, d)`, lanes that differ in bit `d` agree on `v`."""
+"""Butterfly reductions leave the lanes of a warp with one value.
+
+    for (d = 16; d > 0; d /= 2) v = max(v, __shfl_xor_sync(~0u, v, d));
+
+After one step, two lanes that differ only in bit `d` have combined the same two values by a commutative operation, so
+they agree. After all five the whole warp does. This is asserted only where all 32 lanes take part.
+"""
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import Constant, Register, Value

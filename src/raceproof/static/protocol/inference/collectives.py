@@ -1,4 +1,10 @@
-"""Barriers and warp operations."""
+"""What barriers, shuffles and votes do to the symbolic thread.
+
+    int first = __shfl_sync(~0u, start, 0);
+
+A shuffle gives the source lane's value, which is this thread's term with that lane's number put in, where that lane is
+sure to take part. Other results are unknown, but equal for the lanes that are bound to agree.
+"""
 
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins

@@ -1,8 +1,11 @@
 """What a load returns.
 
+    if (t == 0) size = n;  __syncthreads();  for (k = t; k < size; k += 64) ...
+
 Until the first race, no other thread writes what this one reads within a phase. So a load sees the thread's own latest
-store in that phase, and memory that no earlier statement writes still has its first contents. A kernel in which that
-fails has a race, and the first race of a run is found from values that were right.
+store in that phase, or what the block stored before the last barrier, and memory that no earlier statement writes
+still has its first contents. A kernel in which that fails has a race, and the accesses of a run's first race are found
+from values that were right. Any acquire may bring in other threads' stores, so it forgets all that is known.
 """
 
 from collections.abc import Callable

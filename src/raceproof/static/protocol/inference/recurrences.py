@@ -1,4 +1,10 @@
-"""Closed forms for the values that a loop carries: each as a function of the round."""
+"""Closed forms for the values that a loop carries, each as a function of the round.
+
+    for (i = t, d = 1; i < n; i += 64, d *= 2) swap(in, out);
+
+In round `k`, `i` is `t + 64 * k`, `d` is `2**k`, and `in` depends on `k % 2`. Each form is recognised from how one
+round changes the value, or is guessed and checked by induction. A value with no form becomes an unknown function.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

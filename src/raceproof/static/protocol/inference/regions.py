@@ -1,4 +1,7 @@
-"""The kernel, and each loop's round, as an acyclic graph in which an inner loop is one node."""
+"""The kernel, and each loop's round, as an acyclic graph in which an inner loop is one node.
+
+Evaluation walks these graphs in order, so it meets each block once and each loop as a whole.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""Instructions that compute in registers."""
+"""What arithmetic, casts and built-in variables do to the symbolic thread.
+
+Integers are exact. Floats, and integer terms that grow too large, become unknown functions of their operands: equal
+operands give equal results, and nothing else is known.
+"""
 
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins

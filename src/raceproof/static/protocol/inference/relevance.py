@@ -1,4 +1,7 @@
-"""Which registers can affect an address, a branch or an assumption. Precision matters only for these."""
+"""Finds the registers that can affect an address, a branch or an assumption.
+
+Only these need exact terms. A mistake here costs precision or time, since the others still get sound, vaguer ones.
+"""
 
 from collections import defaultdict
 from functools import cached_property, lru_cache

@@ -1,4 +1,10 @@
-"""A trial round of a loop on placeholders, and what it tells of the real rounds."""
+"""Runs one round of a loop on placeholders, to see how it changes the values that it carries.
+
+    for (unsigned i = t; i < n; i += 64)
+
+With a placeholder for `i`, the round ends with `i + 64` and goes on if `i < n`. From that come the closed forms, a
+bound on the number of rounds, and the condition that the loop's counters have not wrapped.
+"""
 
 from collections.abc import Callable
 from functools import partial

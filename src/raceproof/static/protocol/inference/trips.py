@@ -1,4 +1,10 @@
-"""Which rounds of a loop run, given the condition for going round again as a function of the counter."""
+"""Says which rounds of a loop run, given the test for going round again as a function of the round.
+
+    for (i = t; i < n; i += 64)
+
+Round `k` runs if the test passed in all rounds before. Where the test can only turn from true to false, the previous
+round tells that exactly. Otherwise a consequence of it is used, which lets more rounds run and so only adds alarms.
+"""
 
 from collections.abc import Callable
 
