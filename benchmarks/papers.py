@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tables import faial, gpuverify, indigo, samples, scaling, scor
+from tables.audit import print_audit
 from tables.runner import Runner
 
 
@@ -54,6 +55,7 @@ def main() -> None:
     parser.add_argument("--only", type=re.compile, metavar="REGEX", help="run only the cases with such a name")
     parser.add_argument("--again", action="store_true", help="run cases even if their results are saved")
     parser.add_argument("--timeout", type=float, default=60.0, help="seconds for each kernel (default: 60)")
+    parser.add_argument("--audit", action="store_true", help="audit each proof, which spoils the timings")
     options = parser.parse_args()
 
     markers = {table.marker for table in TABLES.values() if table.marker}
@@ -69,8 +71,10 @@ def main() -> None:
     for name in options.table or available:
         table = TABLES[name]
         print(f"## {table.title}\n")
-        runner = Runner(options.results.resolve() / name, options.timeout, options.only, options.again)
+        runner = Runner(options.results.resolve() / name, options.timeout, options.only, options.again, options.audit)
         table.print(*([checkouts[table.marker]] if table.marker else []), runner)
+        if options.audit:
+            print_audit(kernel for each in runner.saved.values() for kernel in each.report.get("kernels", ()))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tables.audit import print_audit
+
 from raceproof.errors import InputError, UndecidedError
 from raceproof.expression import show
 from raceproof.frontend import CompileOptions
@@ -68,6 +70,7 @@ def answer(check: Check, measure: str) -> Row:
     return {
         "verdict": result.verdict,
         "reason": result.reason,
+        "notes": result.notes,
         "conditions": result.conditions,
         "findings": findings,
         "seconds": round(result.seconds, 2),
@@ -113,7 +116,7 @@ def units_of(checkout: Path, request: Request, options: argparse.Namespace) -> l
 def survey(checkout: Path, options: argparse.Namespace) -> list[Row]:
     request = Request(
         CompileOptions(include_dirs=tuple(options.include_dirs)),
-        rules={"timeout": options.timeout},
+        rules={"timeout": options.timeout, "audit": options.audit},
         no_launches=options.measure != "verdicts",
         examples=options.measure == "classes",
     )
@@ -197,10 +200,14 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="sample one file in so many")
     parser.add_argument("--list", type=Path, help="check only these files, each given as OWNER/REPOSITORY/PATH")
     parser.add_argument("--save", type=Path, help="keep each check's result here, and resume from it")
+    parser.add_argument("--audit", action="store_true")
     options = parser.parse_args()
     preload(["raceproof.checker.verdict", "raceproof.frontend.llvm.reader", "raceproof.host.reader"])
     for checkout in options.checkouts:
-        report(checkout.name, survey(checkout, options), options.measure)
+        rows = survey(checkout, options)
+        report(checkout.name, rows, options.measure)
+        if options.audit:
+            print_audit(rows)
 
 
 if __name__ == "__main__":

@@ -92,6 +92,7 @@ class Runner:
     timeout: float
     only: re.Pattern[str] | None = None  # the cases that may be run; the others are left out unless they are saved
     again: bool = False
+    audit: bool = False
     saved: dict[str, Result] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -107,7 +108,7 @@ class Runner:
     def run(self, name: str, path: Path, options: Sequence[str] = (), command: str = "check") -> Result | None:
         """None for a case that is neither saved nor chosen."""
         arguments = [command, str(path), *options]
-        limits = ["--timeout", str(self.timeout)] if command == "check" else []
+        limits = ["--timeout", str(self.timeout), *["--audit"] * self.audit] if command == "check" else []
         return self._remembered(name, arguments, lambda: _measure([*arguments, *limits]))
 
     def figure(self, name: str, measure: Callable[[], T]) -> T | None:
