@@ -28,7 +28,7 @@ FORMAT = 1
 _SHARED_MODULES = (
     "raceproof.cli.group raceproof.cli.check raceproof.frontend.llvm.program raceproof.frontend.llvm.reader"
     " raceproof.host.reader raceproof.checker.verdict raceproof.dynamic.engine raceproof.dynamic.emulator.emulator"
-    " raceproof.dynamic.emulator.jit raceproof.dynamic.emulator.libraries clang.cindex pycparser numpy z3"
+    " raceproof.dynamic.emulator.jit raceproof.dynamic.emulator.libraries clang.cindex pycparser numpy"
 )
 
 

@@ -1,142 +1,108 @@
 """Finds values for a launch whose assumptions a plain guess does not meet."""
 
+import time
 from collections.abc import Mapping
-from itertools import combinations
-from typing import Any
-
-import z3
+from functools import reduce
 
 from raceproof.dynamic.launch_values import LaunchConstraints, Valuation
-from raceproof.expression import MAX_SHIFT, Expression, Item, Name, Number, Operation
+from raceproof.expression import Expression, Item, Name
 from raceproof.launch import AXES, MAX_THREADS
+from raceproof.smt.booleans import all_of, as_condition, at_most, equal, less, within
+from raceproof.smt.expressions import array_fact_instances, as_term
+from raceproof.smt.rewriting import Model, Substitution
+from raceproof.smt.solving.query import UNSAT
+from raceproof.smt.solving.solver import Effort, Solver
+from raceproof.smt.terms import FALSE, Symbol, Term, apply, constant, multiply, variable
 
-QUERY_MILLISECONDS = 500
-_ARITHMETIC = {
-    "+": "__add__", "-": "__sub__", "*": "__mul__", "&": "__and__", "|": "__or__", "^": "__xor__",
-    "<": "__lt__", "<=": "__le__", ">": "__gt__", ">=": "__ge__", "==": "__eq__", "!=": "__ne__",
-}  # fmt: skip
-
-
-class _Problem:
-    def __init__(self, constraints: LaunchConstraints) -> None:
-        self.solver = z3.Solver()
-        self.solver.set(timeout=QUERY_MILLISECONDS)
-        self.constraints = constraints
-        self.names = {name: z3.Int(name) for name in constraints.bounds}
-        self.items: list[tuple[str, Any, Any]] = []  # array, index, value
-
-    def item(self, array: str, index: Any) -> Any:
-        value = z3.Function(f"{array}[]", z3.IntSort(), z3.IntSort())(index)
-        low, high = self.constraints.item_bounds[array]
-        self.solver.add(low <= value, value <= high)
-        self.items.append((array, index, value))
-        return value
-
-    def term(self, expression: Expression) -> Any:
-        match expression:
-            case Number(number):
-                return z3.IntVal(number)
-            case Name(name):
-                return self.names[name]
-            case Item(array, position):
-                return self.item(array, self.term(position))
-            case Operation(op, operands):
-                result = _apply(op, [self.term(operand) for operand in operands])
-                return z3.If(result, 1, 0) if z3.is_bool(result) else result
-        raise ValueError("an array fact has no value")
-
-    def add_facts(self) -> None:
-        """Holds the elements that are spoken of to what is assumed of every element."""
-        for fact in self.constraints.facts:
-            bounds = [self.term(bound) for bound in fact.bounds]
-            items = [(index, value) for array, index, value in self.items if array == fact.array]
-            if fact.kind == "range":
-                self.solver.add(bounds[0] < bounds[1], *(z3.And(bounds[0] <= v, v < bounds[1]) for _, v in items))
-                continue
-            for (i, first), (j, second) in combinations(items, 2):
-                if fact.kind == "distinct":
-                    self.solver.add(z3.Implies(i != j, first != second))
-                else:
-                    self.solver.add(z3.Implies(i < j, first <= second), z3.Implies(j < i, second <= first))
+_SECONDS = 3600  # the solver's own limits, which count steps, come long before
+_SMALL_ELEMENT = 63
 
 
-def _apply(op: str, operands: list[Any]) -> Any:
-    match op, operands:
-        case "?:", [condition, if_true, if_false]:
-            return z3.If(condition != 0, if_true, if_false)
-        case _, [only]:
-            return {"-": -only, "!": only == 0, "~": -only - 1}[op]
-        case (("&&" | "||"), _):
-            return (z3.And if op == "&&" else z3.Or)([operand != 0 for operand in operands])
-        case (("min" | "max"), [left, right]):
-            return z3.If((left < right) == (op == "min"), left, right)
-        case (("/" | "%"), [left, right]):
-            quotient = z3.If(left >= 0, left / right, -(-left / right))
-            return quotient if op == "/" else left - right * quotient
-        case (("<<" | ">>"), [left, right]):
-            power = z3.IntVal(1 << MAX_SHIFT)
-            for count in reversed(range(MAX_SHIFT)):
-                power = z3.If(right <= count, 1 << count, power)
-            return left * z3.simplify(power) if op == "<<" else left / z3.simplify(power)
-        case (("&" | "|" | "^"), [left, right]):
-            return z3.BV2Int(getattr(z3.Int2BV(left, 64), _ARITHMETIC[op])(z3.Int2BV(right, 64)), True)
-    return getattr(operands[0], _ARITHMETIC[op])(operands[1])
+class _LaunchFormula:
+    def __init__(self, constraints: LaunchConstraints, needed: Valuation) -> None:
+        self._arrays = {name: Symbol(name, "contents", *bounds) for name, bounds in constraints.item_bounds.items()}
+        self.elements: dict[Term, None] = {}
+        self.names = {
+            name: variable(Symbol(name, "size" if "Dim." in name else "argument", low, high))
+            for name, (low, high) in constraints.bounds.items()
+        }
+        parts = [equal(self.names[name], value) for name, value in needed.names.items()]
+        self.names |= {name: constant(value) for name, value in needed.names.items()}
+        parts += [equal(self._element(array, constant(index)), value) for (array, index), value in needed.items.items()]
+        parts += map(self.holds, constraints.relations)
+        threads = reduce(multiply, (self.names[f"blockDim.{axis}"] for axis in AXES))
+        if not constraints.any_size:
+            parts.append(at_most(threads, constraints.kernel.max_threads or MAX_THREADS))
+        for fact in constraints.facts:
+            bounds = [as_term(bound, self._leaf) for bound in fact.bounds]
+            elements = [each for each in self.elements if each.symbol.name == fact.array]
+            parts += [*array_fact_instances(fact, bounds, elements), *([less(*bounds)] if bounds else [])]
+        self.formula = all_of(*parts)
 
+    def holds(self, expression: Expression) -> Term:
+        return as_condition(as_term(expression, self._leaf))
 
-def _stated(constraints: LaunchConstraints, needed: Valuation) -> _Problem:
-    problem = _Problem(constraints)
-    solver, names = problem.solver, problem.names
-    for name, (low, high) in constraints.bounds.items():
-        solver.add(low <= names[name], names[name] <= high)
-    solver.add([names[name] == value for name, value in needed.names.items()])
-    solver.add([problem.item(array, z3.IntVal(index)) == value for (array, index), value in needed.items.items()])
-    solver.add([problem.term(relation) != 0 for relation in constraints.relations])
-    solver.add(
-        z3.Product([names[f"blockDim.{axis}"] for axis in AXES]) <= (constraints.kernel.max_threads or MAX_THREADS)
-    )
-    problem.add_facts()
-    return problem
+    def _leaf(self, part: Name | Item) -> Term:
+        if isinstance(part, Name):
+            return self.names[part.name]
+        return self._element(part.array, as_term(part.position, self._leaf))
+
+    def _element(self, array: str, index: Term) -> Term:
+        element = apply(self._arrays[array], [index])
+        self.elements[element] = None
+        return element
 
 
 def is_contradictory(constraints: LaunchConstraints) -> bool:
-    return bool(_stated(constraints, Valuation({}, {})).solver.check() == z3.unsat)
+    with Solver(time.monotonic() + _SECONDS) as solver:
+        return solver.decide(_LaunchFormula(constraints, Valuation({}, {})).formula) is UNSAT
+
+
+class _Preferences:
+    """A model, which moves to grant one wish after another. A name that gets its value leaves the formula."""
+
+    def __init__(self, solver: Solver, formula: Term, model: Model) -> None:
+        self._solver, self._formula, self.model = solver, formula, model
+        self._fixed: dict[Term, Term] = {}
+
+    def prefer(self, *choices: Term) -> bool:
+        """Keeps the first choice that can be had."""
+        for choice in choices:
+            wanted = Substitution(self._fixed)(all_of(self._formula, choice))
+            if not self.model.value(choice):
+                found = None if wanted is FALSE else self._solver.decide(wanted, Effort.WITNESS).model
+                if found is None:
+                    continue
+                self.model = found.outside(self._fixed)
+            self._formula = wanted
+            return True
+        return False
+
+    def prefer_near(self, name: Term, wish: int) -> None:
+        if self.prefer(equal(name, wish)):
+            self._fixed[name] = constant(wish)
+        else:
+            self.prefer(*(within(name, low, wish * scale) for low, scale in ((wish, 4), (1, 64), (0, 4096))))
 
 
 def solve(
     constraints: LaunchConstraints, needed: Valuation, wished: Mapping[str, int], hints: tuple[Expression, ...]
 ) -> Valuation | None:
-    problem = _stated(constraints, needed)
-    solver, names = problem.solver, problem.names
-    if solver.check() != z3.sat:
-        return None
-    model = solver.model()
-
-    def prefer(*choices: Any) -> None:
-        nonlocal model
-        for choice in choices:
-            if z3.is_true(model.eval(choice, model_completion=True)):
-                solver.add(choice)
-                return
-            if solver.check(choice) == z3.sat:
-                model = solver.model()
-                solver.add(choice)
-                return
-
-    for hint in hints:
-        prefer(problem.term(hint) != 0)
-    # The grid usually follows from the arguments, so it comes last.
-    for name in sorted(wished, key=lambda name: name.startswith("gridDim")):
-        wish, term = wished[name], names[name]
-        prefer(
-            term == wish, *(z3.And(term >= low, term <= wish * scale) for low, scale in ((wish, 4), (1, 64), (0, 4096)))
-        )
-    for _, _, value in problem.items:
-        prefer(z3.And(value >= 0, value < 64))
-
-    def number(term: Any) -> int:
-        return int(model.eval(term, model_completion=True).as_long())
-
+    launch = _LaunchFormula(constraints, needed)
+    with Solver(time.monotonic() + _SECONDS) as solver:
+        if (model := solver.decide(launch.formula).model) is None:
+            return None
+        chosen = _Preferences(solver, launch.formula, model)
+        for hint in hints:
+            chosen.prefer(launch.holds(hint))
+        # The grid usually follows from the arguments, so it comes last.
+        for name in sorted(wished, key=lambda name: name.startswith("gridDim")):
+            if not launch.names[name].is_constant:
+                chosen.prefer_near(launch.names[name], wished[name])
+        for element in launch.elements:
+            chosen.prefer(within(element, 0, _SMALL_ELEMENT))
+    value = chosen.model.value
     return Valuation(
-        {name: number(term) for name, term in names.items()},
-        {(array, number(index)): number(value) for array, index, value in problem.items},
+        {name: value(term) for name, term in launch.names.items()},
+        {(each.symbol.name, value(each.args[0])): value(each) for each in launch.elements},
     )

@@ -4,61 +4,23 @@
 it reads, so it needs no quantifiers.
 """
 
-import operator
-from collections.abc import Callable, Iterator
-from itertools import combinations
+from collections.abc import Iterator
 from math import lcm
 
 from raceproof import expression as syntax
 from raceproof.errors import InputError
 from raceproof.ir.values import Allocation, Type
-from raceproof.smt import arithmetic
 from raceproof.smt.booleans import (
     all_of,
-    any_of,
     as_condition,
-    as_number,
-    at_most,
-    choose,
     conjuncts,
-    differ,
     disjuncts,
     equal,
-    implies,
-    less,
-    maximum,
-    minimum,
-    negate,
-    within,
 )
+from raceproof.smt.expressions import array_fact_instances, as_term
 from raceproof.smt.rewriting import Model
-from raceproof.smt.terms import TRUE, Term, constant, constant_part, monomials, subterms
+from raceproof.smt.terms import TRUE, Term, constant_part, monomials, subterms
 from raceproof.static.protocol.symbols import Domain, Symbols
-
-_ARITHMETIC: dict[str, Callable[[Term, Term], Term]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": arithmetic.quotient,
-    "%": arithmetic.remainder,
-    "<<": lambda left, right: left * arithmetic.power_of_two(right),
-    ">>": lambda left, right: arithmetic.floor_divide(left, arithmetic.power_of_two(right)),
-    "&": arithmetic.bit_and,
-    "|": arithmetic.bit_or,
-    "^": arithmetic.bit_xor,
-    "min": minimum,
-    "max": maximum,
-}
-_TESTS: dict[str, Callable[[Term, Term], Term]] = {
-    "<": less,
-    "<=": at_most,
-    ">": lambda left, right: less(right, left),
-    ">=": lambda left, right: at_most(right, left),
-    "==": equal,
-    "!=": differ,
-    "&&": lambda left, right: all_of(as_condition(left), as_condition(right)),
-    "||": lambda left, right: any_of(as_condition(left), as_condition(right)),
-}
 
 
 class Assumptions:
@@ -92,30 +54,15 @@ class Assumptions:
         return allocation, allocation.element.fields[0].type
 
     def _number(self, part: syntax.Expression) -> Term:
-        named = self._symbols.named
-        match part:
-            case syntax.Number(number):
-                return constant(number)
-            case syntax.Name(name):
-                return named[name] if name in named else self._number(syntax.Item(name, syntax.Number(0)))
-            case syntax.Item() if syntax.show(part) in named:
-                return named[syntax.show(part)]
-            case syntax.Item(array, position):
-                allocation, element = self._array(array)
-                return self._symbols.contents(allocation, self._number(position) * element.size, element)
-        assert isinstance(part, syntax.Operation)
-        match part.op, [self._number(operand) for operand in part.operands]:
-            case "?:", [condition, if_true, if_false]:
-                return choose(as_condition(condition), if_true, if_false)
-            case "!", [value]:
-                return as_number(negate(as_condition(value)))
-            case op, [value]:
-                return -value - int(op == "~")
-            case (("/" | "%"), [_, divisor]) if divisor is constant(0):
-                raise InputError(f"the assumption '{syntax.show(part)}' divides by zero")
-            case op, [left, right]:
-                return as_number(_TESTS[op](left, right)) if op in _TESTS else _ARITHMETIC[op](left, right)
-        raise AssertionError(part)
+        return as_term(part, self._leaf)
+
+    def _leaf(self, part: syntax.Name | syntax.Item) -> Term:
+        """`p.dims[2]` may be an argument, and a bare name may be a variable in memory."""
+        if (name := syntax.show(part)) in self._symbols.named:
+            return self._symbols.named[name]
+        array, position = part if isinstance(part, syntax.Item) else (name, syntax.Number(0))
+        allocation, element = self._array(array)
+        return self._symbols.contents(allocation, self._number(position) * element.size, element)
 
     def about_elements(self, formula: Term) -> Term:
         """What `distinct`, `sorted` and `range` say of the elements that the formula reads."""
@@ -127,14 +74,7 @@ class Assumptions:
     def _instances(self, fact: syntax.ArrayFact, reads: list[Term]) -> Iterator[Term]:
         array = self._array(fact.array)
         elements = [read for read in reads if read.symbol.subject == array and read.args[0].stride % array[1].size == 0]
-        if fact.kind == "range":
-            low, high = map(self._number, fact.bounds)
-            yield from (within(element, low, high - 1) for element in elements)
-            return
-        for pair in combinations(elements, 2):
-            for one, other in (pair, pair[::-1]):
-                relation = differ if fact.kind == "distinct" else at_most
-                yield implies(less(one.args[0], other.args[0]), relation(one, other))
+        return array_fact_instances(fact, list(map(self._number, fact.bounds)), elements)
 
 
 def narrowed(condition: Term) -> dict[str, Domain]:
