@@ -106,7 +106,7 @@ def measure(kernel: Kernel, launch: Launch, timeout: float, runs: bool) -> Row:
         plain, checked, proof = (
             runner.run(trial, seconds=timeout, variables=False, checked=False),
             runner.run(trial, seconds=timeout, variables=False),
-            runner.run(trial, skeleton, timeout, variables=False),
+            runner.run(trial, skeleton, seconds=timeout, variables=False),
         )
         if plain.cpu_seconds >= LEAST_TIMED and not (plain.stop or checked.stop or proof.stop):
             row = row._replace(

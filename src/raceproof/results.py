@@ -131,6 +131,7 @@ class KernelResult:
     notes: tuple[str, ...] = ()
     launch: str | None = None  # where the source makes this launch
     accepted: Acceptance | None = None  # for a verdict with no finding
+    interrupted: bool = False  # the clock, a lack of memory or a crash cut a run short, as `notes` or `reason` says
 
 
 class FileError(NamedTuple):

@@ -165,7 +165,7 @@ class Comparison:
                 trial.arguments,
                 {name: Buffer(data[: sizes[name]], sizes[name]) for name in names},
                 schedule=Schedule("reverse" if trial.reverse else "forward"),
-                limits=Limits(steps=1 << 22),
+                limits=Limits(steps=1 << 29),
                 outputs=("a", "b"),
             )
         )

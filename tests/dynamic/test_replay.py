@@ -6,7 +6,7 @@ import pytest
 from dynamic_support import engine, kernel_in, launch, line_with
 from raceproof.dynamic.arrays import save_arrays
 from raceproof.dynamic.commands import run_kernel
-from raceproof.dynamic.replay.findings import judge
+from raceproof.dynamic.replay.findings import Judge
 from raceproof.errors import InputError
 from raceproof.expression import parse
 from raceproof.launch import Rules
@@ -74,7 +74,7 @@ def test_the_fill_that_worked_is_recorded_and_shows_it_in_one_run():
     (finding,) = on("marked").replay(ONE_BLOCK).findings
     runner = on("marked").runner
     trial = runner.prepare(finding.witness)
-    assert judge(runner, trial, runner.run(trial)).findings == (finding,)
+    assert Judge(runner).outcome(trial, runner.run(trial)).findings == (finding,)
 
 
 @pytest.mark.parametrize(

@@ -214,7 +214,7 @@ def test_a_run_ends_soon_after_the_race_that_is_sought():
     whole = KERNELS.run("goes_on", 2, 1)
     cut = KERNELS.run("goes_on", 2, 1, sought={whole.races[0].first.instruction.location[:2]})
     assert [KERNELS.marked(race) for race in cut.races] == KERNELS.pairs(whole) == [["write", "write"]]
-    assert (whole.stop, cut.stop.kind) == (None, "steps")
+    assert (whole.stop, cut.stop.kind) == (None, "found")
     assert cut.accesses < whole.accesses / 4
 
 

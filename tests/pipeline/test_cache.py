@@ -45,6 +45,8 @@ def engine(kernel, launch, rules):
         raise KeyError
     if kernel.name == "edits":
         Path("b.cu").write_text("__global__ void b(int *p) { p[1] = 1; }\n")
+    if kernel.name == "interrupted":
+        return KernelResult(kernel.name, kernel.location, "race", interrupted=True)
     reason = "b.cu:1: timeout" if kernel.name == "slow" else None
     return KernelResult(kernel.name, kernel.location, "unknown" if reason else "race-free", reason=reason)
 
@@ -112,6 +114,11 @@ def test_only_timeouts_and_faults_are_tried_again(project):
     project.write("b.cu", "".join(f"__global__ void {name}() {{}}\n" for name in ("slow", "fine", "crashes")))
     assert (project.checked(), project.checked()) == (["crashes", "fine", "slow"], ["crashes", "slow"])
     assert [kernel.name for kernel in project.report.kernels] == ["a", "slow", "fine", "crashes"]
+
+
+def test_a_result_that_the_machine_cut_short_is_tried_again(project):
+    project.write("b.cu", "__global__ void interrupted() {}\n")
+    assert [project.checked(), project.checked()] == [["interrupted"]] * 2
 
 
 def test_a_file_edited_during_the_check_is_checked_again(project):

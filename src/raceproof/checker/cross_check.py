@@ -27,13 +27,18 @@ class CrossCheck(NamedTuple):
     findings: tuple[Finding, ...] = ()  # they overrule the proof
     mismatch: UndecidedError | None = None  # so does this
     notes: tuple[str, ...] = ()
+    interruptions: tuple[str, ...] = ()  # what this machine did to cut its runs short
 
 
 def cross_check(prover: Prover, rules: Rules) -> CrossCheck:
     if not rules.audit and (rules.engine == "static" or _is_elementary(prover)):
         return CrossCheck()
     engine = _engine(prover, rules)
-    if not rules.audit:
+    return _run(prover, engine)._replace(interruptions=tuple(engine.shortfalls.interruptions))
+
+
+def _run(prover: Prover, engine: "DynamicEngine") -> CrossCheck:
+    if not engine.rules.audit:
         findings = engine.spot_check().findings
         return CrossCheck(findings, notes=(OVERRULED,) if findings else ())
     from raceproof.checker.audit.runs import audit

@@ -7,6 +7,7 @@ and where a race needs unusual inputs, look for the condition that rules them ou
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Literal
 
 from raceproof.checker.cross_check import cross_check, refuted_alarm
 from raceproof.explanations import explained
@@ -44,7 +45,8 @@ def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
 def unless_doubted(result: KernelResult, launch: Launch) -> KernelResult:
     """A finding counts for nothing under a launch that the source may not really make."""
     if launch.doubt and result.verdict in ("race", "divergence", "possible-race"):
-        return KernelResult(result.name, result.location, "unknown", reason=f"{launch.origin}: {launch.doubt}")
+        reason = f"{launch.origin}: {launch.doubt}"
+        return KernelResult(result.name, result.location, "unknown", reason=reason, interrupted=result.interrupted)
     return result
 
 
@@ -61,6 +63,7 @@ class _Check:
         self.solver = solver
         self.deadline = deadline
         self.notes: list[str] = []
+        self.interrupted = False
         self.alarms: list[AlarmReport] = []
 
     def result(self) -> KernelResult:
@@ -77,12 +80,14 @@ class _Check:
         assumptions = (*map(show, self.launch.assumptions), *self.defaults, *analysis.assumptions)
         result = KernelResult(self.kernel.name, self.kernel.location, "race-free", assumptions=assumptions)
         result = self._cross_checked(analysis, result, result) if analysis.proved else self._settle(analysis, result)
-        return replace(result, notes=tuple(dict.fromkeys(self.notes)))
+        notes = tuple(dict.fromkeys((*self.notes, *result.notes)))
+        return replace(result, notes=notes, interrupted=self.interrupted or result.interrupted)
 
     def _cross_checked(self, proof: Analysis, proved: KernelResult, without_proof: KernelResult) -> KernelResult:
         assert proof.prover
-        findings, mismatch, notes = cross_check(proof.prover, self.rules)
-        self.notes += notes
+        findings, mismatch, notes, interruptions = cross_check(proof.prover, self.rules)
+        self.notes += [*notes, *interruptions[:1]]
+        self.interrupted |= bool(interruptions)
         if verdict := _worst(findings):
             return replace(without_proof, verdict=verdict, method="run", findings=findings)
         return replace(without_proof, verdict="unknown", reason=str(mismatch)) if mismatch else proved
@@ -97,7 +102,8 @@ class _Check:
         from raceproof.checker.confirmation import Confirmation
         from raceproof.dynamic import DynamicEngine
 
-        runs = Confirmation(DynamicEngine(self.kernel, self.launch, self.rules, self.deadline), self.alarms)
+        engine = DynamicEngine(self.kernel, self.launch, self.rules, self.deadline)
+        runs = Confirmation(engine, self.alarms)
         runs.replay_alarms()
         if (assumptions := runs.amplify()) is not None:
             self.notes += runs.notes
@@ -105,9 +111,8 @@ class _Check:
         runs.search()
         findings = runs.findings()
         self.notes += runs.notes
-        return self._conclude(
-            analysis, findings, replace(proved, method="run" if runs.found_by_run_alone else "static")
-        )
+        method: Literal["run", "static"] = "run" if runs.found_by_run_alone else "static"
+        return engine.annotated(self._conclude(analysis, findings, replace(proved, method=method)))
 
     def _described(self, finding: Finding) -> Finding:
         """The class describes the source, so it is the static engine's wherever that has one."""

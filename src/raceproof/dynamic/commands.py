@@ -14,7 +14,7 @@ from raceproof.dynamic.engine import DynamicEngine
 from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.launch_values import LaunchConstraints
 from raceproof.dynamic.outcome import ReplayOutcome
-from raceproof.dynamic.replay.findings import judge
+from raceproof.dynamic.replay.findings import Judge
 from raceproof.dynamic.runner import Runner
 from raceproof.errors import InputError
 from raceproof.expression import show
@@ -47,7 +47,7 @@ class _Session:
         kernel, verdict = self.engine.kernel, outcome.verdict
         if reason and not re.match(r".*?:\d+: ", reason):
             reason = f"{kernel.location}: {reason}"
-        return KernelResult(
+        result = KernelResult(
             kernel.name,
             kernel.location,
             verdict,
@@ -59,6 +59,7 @@ class _Session:
             notes=(*outcome.notes, *([reason] if reason and verdict == "possible-race" else [])),
             launch=self.engine.launch.origin,
         )
+        return self.engine.annotated(result)
 
 
 def amplify_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> tuple[KernelResult, Amplification]:
@@ -99,7 +100,7 @@ def run_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> RunResult:
     except BrokenAssumptionError as problem:
         raise InputError(f"no contents were found that meet the assumptions: {problem}") from problem
     run = runner.run(trial, outputs=[each.name for each in written])
-    outcome = judge(runner, trial, run)
+    outcome = Judge(runner).outcome(trial, run)
     chosen = [f"{name} = {value}" for name, value in witness.arguments.items() if name not in launch.arguments]
     notes = [*outcome.notes, *([f"the run used {', '.join(chosen)}"] if chosen else [])]
     if outcome.stopped and outcome.verdict != "unknown":

@@ -66,6 +66,18 @@ def synchronises(instruction: ins.Instruction) -> bool:
     )
 
 
+def synchronising_operands(instruction: ins.Instruction) -> list[Value]:
+    """The values that decide whom a barrier or warp operation waits for."""
+    operands: list[Value | None] = []
+    if isinstance(instruction, ins.WarpOperation):
+        operands = [instruction.mask]
+    elif isinstance(instruction, ins.NamedBarrier):
+        operands = [instruction.number, instruction.count]
+    elif isinstance(instruction, ins.PhaseBarrier):
+        operands = [instruction.address, instruction.argument]
+    return [each for each in operands if each is not None]
+
+
 def _can_wait_apart(kernel: Kernel) -> bool:
     """Warp operations of one kind and with one mask match wherever they stand, so alone they cannot diverge."""
     kinds: set[object] = set()

@@ -1,5 +1,6 @@
 """The dynamic engine's services for one kernel and one launch."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from raceproof.dynamic.amplify.proof import Amplifier
@@ -9,11 +10,13 @@ from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.replay.launch_hints import launch_hints
 from raceproof.dynamic.replay.search import Lines, RaceSearch
-from raceproof.dynamic.runner import Runner
+from raceproof.dynamic.runner import CUT_SHORT, Runner, Shortfalls
 from raceproof.errors import UndecidedError
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules
-from raceproof.results import Witness
+from raceproof.results import KernelResult, Witness
+
+_MAX_CAVEATS = 2
 
 
 class DynamicEngine:
@@ -24,10 +27,11 @@ class DynamicEngine:
 
     def __init__(self, kernel: Kernel, launch: Launch, rules: Rules, deadline: float) -> None:
         self.kernel, self.launch, self.rules, self.deadline = kernel, launch, rules, deadline
+        self.shortfalls = Shortfalls()
 
     @cached_property
     def runner(self) -> Runner:
-        return Runner(self.kernel, self.launch, self.rules, self.deadline, launch_hints(self.kernel))
+        return Runner(self.kernel, self.launch, self.rules, self.deadline, launch_hints(self.kernel), self.shortfalls)
 
     @cached_property
     def _search(self) -> RaceSearch:
@@ -44,6 +48,14 @@ class DynamicEngine:
 
     def spot_check(self) -> ReplayOutcome:
         return self._search.spot_check()
+
+    def annotated(self, result: KernelResult) -> KernelResult:
+        """The result with notes on what kept runs from showing more: always for an interruption, else if it is open."""
+        interruptions, caveats = list(self.shortfalls.interruptions), list(self.shortfalls.caveats)
+        is_open = result.verdict in ("possible-race", "unknown")
+        notes = [*interruptions[:1], *(caveats[:_MAX_CAVEATS] if is_open else [])]
+        new = [note for note in notes if note.removeprefix(CUT_SHORT) not in (result.reason or "")]
+        return replace(result, notes=(*result.notes, *new), interrupted=bool(interruptions))
 
     def amplify(self, determinism: bool = False) -> Amplification:
         """Returns at once, with `ran` false and a reason, if no run could be a proof.

@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from raceproof import progress
-from raceproof.dynamic.effects import placing
 from raceproof.dynamic.emulator import Emulator, Limits, RunRecord, Schedule, Setup
 from raceproof.dynamic.initial_memory import BrokenAssumptionError, InitialMemory, LaunchArrays
 from raceproof.dynamic.launch_values import LaunchConstraints, Valuation
@@ -21,6 +20,8 @@ from raceproof.ir.values import BOOL, Allocation, Constant
 from raceproof.launch import DIMENSION_NAMES, Launch, Rules
 from raceproof.results import Witness
 
+CUT_SHORT = "a run was cut short: "
+
 
 class PreparedRun(NamedTuple):
     """A witness with every scalar set, and the memory that it stands for."""
@@ -29,9 +30,23 @@ class PreparedRun(NamedTuple):
     memory: InitialMemory
 
 
+@dataclass
+class Shortfalls:
+    """Notes on why runs may have missed a race, in order and without repeats."""
+
+    interruptions: dict[str, None] = field(default_factory=dict)  # by the clock, a lack of memory or a crash
+    caveats: dict[str, None] = field(default_factory=dict)  # those that are the same on every machine
+
+
 class Runner:
     def __init__(
-        self, kernel: Kernel, launch: Launch, rules: Rules, deadline: float, hints: tuple[Expression, ...] = ()
+        self,
+        kernel: Kernel,
+        launch: Launch,
+        rules: Rules,
+        deadline: float,
+        hints: tuple[Expression, ...] = (),
+        shortfalls: Shortfalls | None = None,
     ) -> None:
         """Open sizes and arguments get values that meet the `hints`, if the assumptions allow it."""
         self._hints = hints
@@ -39,14 +54,14 @@ class Runner:
         self.taint = Taint(kernel, launch, rules)
         self.constraints = LaunchConstraints(kernel, launch)
         self.arrays = LaunchArrays(kernel, launch, self.taint.points_to, self.constraints)
+        self.shortfalls = shortfalls or Shortfalls()
         self._solved: dict[object, Valuation | None] = {}
 
     @cached_property
     def emulator(self) -> Emulator:
         """Textures that steer the kernel hold zeros: unlike a new value at each fetch, a real launch can have that."""
         taint = self.taint
-        steered = (block for each, block in taint.block_of.items() if taint.effects.matters(each))
-        if TEXTURES not in taint.inputs or TEXTURES not in taint.of(*placing(taint.block_of), *steered):
+        if TEXTURES not in taint.inputs or TEXTURES not in taint.of(*taint.steering):
             return Emulator(self.kernel, self.rules)
         zeros: dict[ins.Instruction, ins.Instruction | None] = {
             each: ins.Select(Constant(BOOL, 1), zero, zero, location=each.location, result=each.result)
@@ -125,9 +140,23 @@ class Runner:
         )
         return PreparedRun(witness, self.arrays.memory(values, cells, witness.fillings))
 
+    def is_out_of_time(self) -> bool:
+        """A caller that is told so leaves out runs, which counts as an interruption."""
+        if late := time.monotonic() > self.deadline:
+            self.shortfalls.interruptions[
+                "runs were left out because the time limit was reached; try a larger --timeout"
+            ] = None
+        return late
+
     def run(
-        self, trial: PreparedRun, emulator: Emulator | None = None, seconds: float = float("inf"), **options: Any
+        self,
+        trial: PreparedRun,
+        emulator: Emulator | None = None,
+        steps: int = Limits().steps,
+        seconds: float = float("inf"),
+        **options: Any,
     ) -> RunRecord:
+        """`options` are further fields of the emulator's Setup."""
         witness, memory = trial
         counters = [each.name for each in self.arrays.counters if not witness.blocks]
         setup = Setup(
@@ -141,8 +170,13 @@ class Runner:
             witness.blocks,
             seed=witness.seed,
             schedule=Schedule(witness.order, witness.seed),
-            limits=Limits(seconds=max(min(seconds, self.deadline - time.monotonic()), 0.01)),
+            limits=Limits(max(min(seconds, self.deadline - time.monotonic()), 0.01), steps),
             outputs={*memory.lengths, *counters, *options.pop("outputs", ())},
             **{"variables": True, **options},
         )
-        return (emulator or self.emulator).run(setup, lambda done: progress.report(done.blocks_done / done.blocks))
+        record = (emulator or self.emulator).run(setup, lambda done: progress.report(done.blocks_done / done.blocks))
+        if record.interruption:
+            self.shortfalls.interruptions.setdefault(CUT_SHORT + record.interruption.reason)
+        elif record.stop and record.stop.kind in ("steps", "memory", "launch"):
+            self.shortfalls.caveats.setdefault(CUT_SHORT + record.stop.reason)
+        return record

@@ -13,7 +13,8 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from raceproof.dynamic.control_regions import find_regions
-from raceproof.dynamic.effects import Effects, synchronises, touches
+from raceproof.dynamic.effects import Effects, placing, synchronises, synchronising_operands, touches
+from raceproof.dynamic.rounding import is_float_arithmetic
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.naming import element_name
@@ -23,11 +24,14 @@ from raceproof.launch import Launch, Rules
 from raceproof.models.images import TEXEL
 from raceproof.source import Location
 
-Kind = Literal["integer", "float", "contents", "null", "address", "uninitialised", "undefined", "arbitrary", "schedule"]
+InputKind = Literal[
+    "integer", "float", "contents", "null", "address", "uninitialised", "undefined", "arbitrary", "schedule",
+    "rounding",
+]  # fmt: skip
 
 
 class Input(NamedTuple):
-    kind: Kind
+    kind: InputKind
     name: str
     allocation: Allocation | None = None
     span: tuple[int, int] | None = None  # offset and size, where the kernel reads one fixed place of the contents
@@ -38,6 +42,7 @@ TIMING = Input("schedule", "the timing of threads")
 THREAD = Input("integer", "threadIdx")
 TEXTURES = Input("arbitrary", TEXEL)
 STALE_READS = Input("schedule", "a non-coherent read of memory that the kernel writes")
+ROUNDING = Input("rounding", "the rounding of floats")
 UNDEFINED = Input("undefined", "an uninitialised variable")
 
 Inputs = frozenset[Input]
@@ -64,7 +69,7 @@ class Taint:
         self._sources: dict[Hashable, dict[Hashable, Location | None]] = defaultdict(dict)
         for parameter in kernel.parameters:
             if not parameter.pointee:
-                kind: Kind = "integer" if parameter.register.type.kind == "int" else "float"
+                kind: InputKind = "integer" if parameter.register.type.kind == "int" else "float"
                 self._flow(parameter.register, [Input(kind, parameter.name)], None)
         for instruction, block in self.block_of.items():
             self._add(instruction, block)
@@ -78,6 +83,26 @@ class Taint:
     @property
     def inputs(self) -> list[Input]:
         return [node for node in self._reached if isinstance(node, Input)]
+
+    @cached_property
+    def steering(self) -> list[Hashable]:
+        """All that decides which accesses and barriers a thread executes, and where."""
+        addresses = placing(self.block_of)
+        operands = (value for each in self.block_of for value in synchronising_operands(each))
+        blocks = (
+            block for each, block in self.block_of.items() if self.effects.matters(each) or isinstance(each, ins.Fence)
+        )
+        return [*addresses, *operands, *blocks]
+
+    def computations_reaching(self, nodes: Iterable[Hashable]) -> list[ins.Instruction]:
+        """The float computations whose results flow to any of these."""
+        seen: set[Hashable] = set()
+        pending = list(nodes)
+        while pending:
+            if (node := pending.pop()) not in seen and ROUNDING in self.of(node):
+                seen.add(node)
+                pending += self._sources.get(node, ())
+        return [each for each in self.block_of if each.result in seen and is_float_arithmetic(each)]
 
     def path(self, source: Input, sinks: Iterable[Hashable]) -> list[Location]:
         """The places along a shortest flow from `source` to one of `sinks`."""
@@ -196,6 +221,8 @@ class Taint:
                 yield TIMING
             case ins.Geometry("threadIdx" | "linear") if self._follow_threads:
                 yield THREAD
+            case ins.Compute() if is_float_arithmetic(instruction):
+                yield ROUNDING
             case ins.Arbitrary(what):
                 yield Input("arbitrary", what)
             case ins.TileAccess(writes=True):
@@ -214,7 +241,7 @@ class Taint:
             case ins.Load(result=Register() as result) if result.type.kind != "pointer":
                 yield from self._addresses(result)  # a pointer that was stored, and is read back as a number
 
-    def _addresses(self, *pointers: Value, kind: Kind = "address") -> Iterator[Input]:
+    def _addresses(self, *pointers: Value, kind: InputKind = "address") -> Iterator[Input]:
         for pointer in pointers:
             for target in self.points_to.targets(pointer) - {LOADED}:
                 if kind == "address":
@@ -243,16 +270,21 @@ class Taint:
         return True
 
     def _only_an_address(self, cast: ins.Cast) -> bool:
-        """Whether all arithmetic on this address in the shared window ends as a pointer again, or is stored."""
+        """Whether this address in the shared window only has offsets added, and ends as a pointer or in memory.
+
+        Anything else, such as a swizzle or rounding up, gives an offset that depends on where the array lies.
+        """
         pending, seen = [cast.result], set()
         while pending:
-            for user in self._users[pending.pop()]:
-                if user in seen or isinstance(user, ins.Store) or getattr(user, "op", None) == "from_window":
+            address = pending.pop()
+            for user in self._users[address]:
+                if isinstance(user, ins.Store) or (isinstance(user, ins.Cast) and user.op == "from_window"):
                     continue
-                if not isinstance(user, ins.Binary | ins.Cast | ins.Select | ins.Phi):
+                if not _keeps_address(user, address):
                     return False
-                seen.add(user)
-                pending.append(user.result)
+                if user not in seen:
+                    seen.add(user)
+                    pending.append(user.result)
         return True
 
     @cached_property
@@ -283,6 +315,12 @@ class Taint:
                         waiting.add(target)
                         pending.append(target)
         return reached
+
+
+def _keeps_address(user: ins.Instruction, address: Value | None) -> bool:
+    if isinstance(user, ins.Binary):
+        return (user.op == "add" and user.left != user.right) or (user.op == "sub" and user.right != address)
+    return isinstance(user, ins.Cast | ins.Select | ins.Phi) and user.result is not None and user.result.type.bits >= 32
 
 
 def _meets_others(barrier: ins.Barrier | ins.NamedBarrier) -> bool:

@@ -1,16 +1,17 @@
 """Intrinsics and libdevice functions that only compute."""
 
 import re
+from functools import partial
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.folding import FALSE, constant
-from raceproof.ir.values import BF16, F16, F32, F64, I8, I16, I32, POINTER, Constant, Value
+from raceproof.ir.values import F64, I8, I16, I32, POINTER, Constant, Value
 from raceproof.models import floats, integers
 from raceproof.models.call import Call, NoModelError, external
 
 _BIT_FUNCTIONS = {"ctpop": "popc", "ctlz": "clz", "cttz": "ctz", "bitreverse": "brev"}
 _FLOAT_FUNCTIONS = {
-    "fmuladd": "fma", "nearbyint": "rint", "roundeven": "rint", "minimum": "minnum", "maximum": "maxnum",
+    "nearbyint": "rint", "roundeven": "rint", "minimum": "minnum", "maximum": "maxnum",
     "minimumnum": "minnum", "maximumnum": "maxnum", "fmin": "minnum", "fmax": "maxnum",
 }  # fmt: skip
 
@@ -141,26 +142,42 @@ def _unknown_size(call: Call) -> Value:
 
 
 @external(r"__nv_(fabs|fmin|fmax|sqrt|floor|ceil|trunc|rint|nearbyint|round|copysign|fma)f?")
-@external(r"llvm\.(fma|fmuladd|sqrt|fabs|floor|ceil|trunc|rint|nearbyint|round|roundeven|copysign)\..*")
+@external(r"llvm\.(fma|sqrt|fabs|floor|ceil|trunc|rint|nearbyint|round|roundeven|copysign)\..*")
 @external(r"llvm\.((?:min|max)(?:num|imum|imumnum)|sin|cos|exp2?|log(?:2|10)?|pow)\..*")
 @external(r"llvm\.nvvm\.(fabs|fmin|fmax|sqrt|floor|ceil|trunc|fma|sin|cos)\..*")
 def _float_function(call: Call, name: str) -> list[Value]:
     if re.search(r"\.(xorsign|relu|sat|oob|nan|r[zmp])\.", call.name):
         return call.arbitrary(call.name)
-    return [floats.arithmetic(call.builder, _FLOAT_FUNCTIONS.get(name, name), *lane) for lane in _lanes(call)]
+    results = _on_each_lane(call, _FLOAT_FUNCTIONS.get(name, name))
+    if name in ("minimum", "maximum"):
+        lanes = zip(_lanes(call), results, strict=True)
+        return [floats.nan_if_either_is(call.builder, left, right, result) for (left, right), result in lanes]
+    return results
+
+
+def _on_each_lane(call: Call, function: str, error: float = 0.0) -> list[Value]:
+    flush = partial(floats.flushed, call.builder) if ".ftz" in call.name else lambda value: value
+    return [flush(floats.arithmetic(call.builder, function, *map(flush, lane), error=error)) for lane in _lanes(call)]
+
+
+@external(r"llvm\.fmuladd\..*")
+def _multiply_and_add(call: Call) -> list[Value]:
+    """The compiler may or may not fuse these, as with any product and sum."""
+    multiply, add = (partial(floats.arithmetic, call.builder, function) for function in ("fmul", "fadd"))
+    return [add(multiply(left, right), addend) for left, right, addend in _lanes(call)]
 
 
 @external(r"llvm\.nvvm\.(ex2|lg2)\.approx.*")
 def _base_two(call: Call, name: str) -> list[Value]:
-    return [floats.arithmetic(call.builder, "exp2" if name == "ex2" else "log2", *lane) for lane in _lanes(call)]
+    return _on_each_lane(call, "exp2" if name == "ex2" else "log2", floats.NARROW_ERRORS.get(call.result, 0.0))
 
 
 @external(r"llvm\.is\.fpclass\.(?:f16|bf16|f32|f64)")
 def _float_class(call: Call) -> Value:
     builder, (value, classes) = call.builder, call.arguments
-    fraction = {F16: 10, BF16: 7, F32: 23, F64: 52}[value.type]
+    fraction = floats.FRACTION_BITS[value.type]
     bits, sign = builder.bits_of(value), 1 << value.type.bits - 1
-    infinity, quiet = sign - (1 << fraction), 1 << fraction - 1
+    infinity, quiet = floats.infinity_bits(value.type), 1 << fraction - 1
     magnitudes = [(0, 0), (1, (1 << fraction) - 1), (1 << fraction, infinity - 1), (infinity, infinity)]
     nans = [(infinity + 1, infinity + quiet - 1), (infinity + quiet, sign - 1)]
     negatives = [(sign + low, sign + high) for low, high in reversed(magnitudes)]

@@ -102,6 +102,8 @@ def _lasts(answer: Answer[Checked]) -> bool:
     if not isinstance(answer.value, Checked):
         return answer.repeatable and not _TRANSIENT.search(answer.value.message)
     result = answer.value.result
+    if result.interrupted:
+        return False
     if result.verdict == "race-free":
         return True
     return answer.repeatable and not any(_TRANSIENT.search(text) for text in (result.reason or "", *result.notes))

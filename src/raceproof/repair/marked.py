@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from raceproof.dynamic.effects import orders_by_memory, touches
-from raceproof.dynamic.emulator import Emulator
+from raceproof.dynamic.emulator import STEPS_PER_SECOND, Emulator
 from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.replay.launch_hints import launch_hints
 from raceproof.dynamic.runner import PreparedRun, Runner
@@ -25,7 +25,7 @@ from raceproof.source import Location
 Choice = frozenset[Insertion]
 Pair = tuple[Location, Location]
 
-RUN_SECONDS = 1.0
+RUN_STEPS = STEPS_PER_SECOND
 
 
 class Refutation(NamedTuple):
@@ -83,7 +83,7 @@ class Marked:
         switches = {name: int(marker in choice) for marker, name in self._switches.items()}
         for trial in self._trials:
             witness = replace(trial.witness, arguments={**trial.witness.arguments, **switches})
-            run = self._runner.run(trial._replace(witness=witness), self._emulator, RUN_SECONDS, variables=False)
+            run = self._runner.run(trial._replace(witness=witness), self._emulator, RUN_STEPS, variables=False)
             diverges = bool(run.stop and run.stop.kind in ("divergence", "deadlock"))
             if diverges or run.races:
                 races = ((each.first.instruction.location, each.second.instruction.location) for each in run.races)

@@ -10,11 +10,11 @@ from raceproof.checker.audit.claims import ClaimTester, MismatchError
 from raceproof.checker.audit.pairs import PairAudit
 from raceproof.checker.audit.threads import ProtocolIndex, ThreadAudit
 from raceproof.dynamic import DynamicEngine
-from raceproof.dynamic.emulator import Emulator
+from raceproof.dynamic.emulator import STEPS_PER_SECOND, Emulator
 from raceproof.dynamic.emulator.inputs import TraceRequest
 from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.replay import guesses
-from raceproof.dynamic.replay.findings import judge
+from raceproof.dynamic.replay.findings import Judge
 from raceproof.errors import UndecidedError
 from raceproof.launch import DIMENSION_NAMES
 from raceproof.results import Finding, Witness
@@ -24,7 +24,7 @@ from raceproof.static.analysis import Prover
 _MAX_BLOCKS = 4
 _TRACED_STEPS = 12_000  # in one run
 _TRACED_THREADS = 12  # in each block
-_RUN_SECONDS = 2.0
+_RUN_STEPS = 2 * STEPS_PER_SECOND
 
 
 @dataclass
@@ -54,11 +54,11 @@ def audit(prover: Prover, engine: DynamicEngine) -> AuditResult:
             except BrokenAssumptionError:
                 continue
             request = _trace_request(prepared.witness, random)
-            run = runner.run(prepared, emulator, _RUN_SECONDS, trace=request, variables=False)
+            run = runner.run(prepared, emulator, _RUN_STEPS, trace=request, variables=False)
             if run.races or run.divergence:
                 # The protocol holds only up to a race. One that rests on made-up values is no finding either.
                 result.findings = (
-                    engine.replay(prepared.witness).findings if judge(runner, prepared, run).findings else ()
+                    engine.replay(prepared.witness).findings if Judge(runner).outcome(prepared, run).findings else ()
                 )
                 if result.findings:
                     break

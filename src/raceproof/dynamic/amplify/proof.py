@@ -1,7 +1,7 @@
 """Turns one clean run into a proof for every value of the inputs that reach no address and no branch."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.launch import DIMENSION_NAMES
 
-# Inputs that are not data, for the question of invariance. A run shows whether uninitialised memory is read at all.
-_CONFIGURATION = ("integer", "float", "null", "uninitialised")
+# Inputs that are not data, for the question of invariance. A run shows whether the last two matter at all.
+_CONFIGURATION = ("integer", "float", "null", "uninitialised", "rounding")
 # The rest of the time is kept for a search, in case the launch is too large to finish.
 _PROOF_SHARE = 0.85
 
@@ -67,7 +67,7 @@ class Amplifier:
         )
 
     def _split(self, relied_on: Inputs) -> dict[str, tuple[str, ...]]:
-        configuration = [each for each in relied_on if each.kind != "uninitialised"]
+        configuration = [each for each in relied_on if each.kind not in ("uninitialised", "rounding")]
         whole = {each.allocation for each in configuration if each.kind == "contents" and not each.span}
         free = {
             each.allocation.name + "[]" * (each.allocation.size is None or bool(each.allocation.shape))
@@ -94,7 +94,7 @@ class Amplifier:
             case "contents" if array and array.element and source.span:
                 index, within = divmod(source.span[0], array.element.size)
                 return within + source.span[1] <= array.element.size and (array.name, index) in runner.fixed.items
-        return source.kind == "uninitialised"
+        return source.kind in ("uninitialised", "rounding")
 
     def _obstacle(self) -> str | None:
         loose = sorted((each for each in self.invariance.required if not self._is_fixed(each)), key=lambda i: i.name)
@@ -139,7 +139,24 @@ class Amplifier:
             return replace(
                 known, reason=f"{self.runner.kernel.location}: the run rested on a value or an order it chose"
             )
+        if inexact := self._deciding_inexactly(attempt):
+            reason = (
+                f"{inexact.location}: a GPU may round this differently (a fused multiply-add, an approximation or fast"
+                " math), and it decides an address, a branch or whether two stores agree, so no single run is a proof"
+            )
+            return replace(known, reason=reason)
         return self._proved(known, attempt)
+
+    def _relied_on(self, attempt: _SkeletonRun) -> list[Hashable]:
+        """The values and branches that must be the same in every real run as they were in this one."""
+        demanded = (node for demand in self.invariance.demands for node in demand.nodes)
+        followed = (each.branch for each in self.invariance.guards.values() if each not in attempt.skeleton.both_sides)
+        equal = (value for each in self._writes(attempt, attempt.run.same_value) for value in each.operands())
+        return [*demanded, *followed, *equal]
+
+    def _deciding_inexactly(self, attempt: _SkeletonRun) -> ins.Instruction | None:
+        inexact = {attempt.skeleton.original[each] for each in attempt.run.inexact}
+        return next(filter(inexact.__contains__, self.taint.computations_reaching(self._relied_on(attempt))), None)
 
     def _attempt(self, trial: PreparedRun) -> _SkeletonRun:
         """Keeps few inputs at first, for the widest claim, and then all that are fixed."""
@@ -163,7 +180,8 @@ class Amplifier:
         rules = self.runner.rules._replace(warp_sync=self.runner.rules.warp_sync and not skeleton.both_sides)
         tracked = self.determinism or any(each.kind == "uninitialised" for each in kept)
         seconds = _PROOF_SHARE * (self.runner.deadline - time.monotonic())
-        run = self.runner.run(trial, Emulator(skeleton.kernel, rules), seconds, track_uninitialised=tracked)
+        emulator = Emulator(skeleton.kernel, rules, tolerances=skeleton.tolerances)
+        run = self.runner.run(trial, emulator, seconds=seconds, track_uninitialised=tracked)
         return _SkeletonRun(skeleton, kept, run)
 
     def _read_uninitialised(self, attempt: _SkeletonRun) -> Inputs:
@@ -199,10 +217,7 @@ class Amplifier:
     def _proved(self, known: Amplification, attempt: _SkeletonRun) -> Amplification:
         taint, skeleton = self.taint, attempt.skeleton
         equal = self._writes(attempt, attempt.run.same_value)
-        followed = [region for region in self.invariance.guards.values() if region not in skeleton.both_sides]
-        relied_on = self.invariance.required | taint.of(
-            *(region.branch for region in followed), *(value for each in equal for value in each.operands())
-        )
+        relied_on = self.invariance.required | taint.of(*self._relied_on(attempt))
         unset = self._read_uninitialised(attempt)
         unsettled = _names(
             each

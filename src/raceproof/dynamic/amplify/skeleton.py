@@ -18,6 +18,7 @@ from raceproof.dynamic.amplify.invariance import Invariance
 from raceproof.dynamic.control_regions import ControlRegion
 from raceproof.dynamic.effects import atomicity_of, synchronises, touches
 from raceproof.dynamic.emulator import Probe
+from raceproof.dynamic.rounding import tolerances
 from raceproof.dynamic.taint import Inputs
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
@@ -60,6 +61,9 @@ class Skeleton:
         self.kernel = replace(kernel, blocks=reverse_postorder(entry, lambda block: block.successors))
         for index, block in enumerate(self.kernel.blocks):
             block.name += f".{index}"
+        # What can be fused is decided in the kernel, where no sum has been dropped.
+        allowed = tolerances(kernel, self.original.values())
+        self.tolerances = {clone: allowed[each] for clone, each in self.original.items() if each in allowed}
 
     def _is_kept(self, *values: Value | ins.Instruction) -> bool:
         return self._taint.of(*values) <= self._kept

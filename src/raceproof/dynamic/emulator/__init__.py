@@ -4,7 +4,18 @@ run = Emulator(kernel, rules).run(Setup(block=(64, 1, 1), grid=(2, 1, 1), argume
 """
 
 from raceproof.dynamic.emulator.emulator import Emulator
-from raceproof.dynamic.emulator.inputs import ZEROS, Buffer, Limits, LogRequest, Pattern, Probe, Schedule, Setup
+from raceproof.dynamic.emulator.inputs import (
+    STEPS_PER_SECOND,
+    ZEROS,
+    Buffer,
+    Limits,
+    LogRequest,
+    Pattern,
+    Probe,
+    Schedule,
+    Setup,
+    Tolerance,
+)
 from raceproof.dynamic.emulator.outcome import (
     Contents,
     Divergence,
@@ -17,6 +28,8 @@ from raceproof.dynamic.emulator.outcome import (
 )
 
 __all__ = [
-    "ZEROS", "Buffer", "Contents", "Divergence", "Emulator", "Limits", "LogRequest", "LoggedAccess",
+    "STEPS_PER_SECOND", "ZEROS",
+    "Buffer", "Contents", "Divergence", "Emulator", "Limits", "LogRequest", "LoggedAccess",
     "ObservedAccess", "ObservedConflict", "Pattern", "Probe", "Progress", "RunRecord", "RunStop", "Schedule", "Setup",
+    "Tolerance",
 ]  # fmt: skip

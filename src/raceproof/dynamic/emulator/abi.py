@@ -86,14 +86,14 @@ Warp = _numbered(
 )
 Event = _numbered(
     "Event",
-    "race same_value divergence stop retry output uninitialised access print summary"
+    "race same_value divergence stop retry output uninitialised inexact access print summary"
     " traced_round traced_value traced_access",
 )
 # Those from `trap` to `bad_barrier` are one thread's faults.
 Cause = _numbered(
     "Cause",
     "assumption trap unmodelled division out_of_bounds wild_pointer misaligned constant_written lane_not_in_mask"
-    " bad_barrier endless_wait barrier_starved barrier_zero steps time found memory allocations",
+    " bad_barrier endless_wait barrier_starved barrier_zero steps time found memory system_memory allocations",
 )
 Split = _numbered("Split", "barriers rounds mask forbidden")
 Rule = _numbered("Rule", " ".join(rule.name for rule in BarrierRule))
@@ -122,7 +122,7 @@ Plan = _structure(
     " block_scope lock_step sample_lanes has_stale_reads stack_size slot_count variable_count group_count"
     " max_steps max_memory deadline_ns patience progress"
     " track_uninitialised log_region log_low log_high log_limit watches watch_count last_finding sought"
-    " trace_limit traced_threads traced_thread_count",
+    " trace_limit traced_threads traced_thread_count thread_steps site_count nudges only_threads",
 )
 
 

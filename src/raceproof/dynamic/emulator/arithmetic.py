@@ -1,9 +1,14 @@
 """LLVM expressions for the instructions that touch only registers. None may be undefined or fault on the host."""
 
+import struct
+from dataclasses import replace
+
 from raceproof.dynamic.emulator import abi
+from raceproof.dynamic.emulator.inputs import Tolerance
 from raceproof.dynamic.emulator.writer import Writer, llvm_type
 from raceproof.ir import instructions as ins
-from raceproof.ir.values import Constant, Type
+from raceproof.ir.values import F32, F64, Constant, Register, Type, Value
+from raceproof.models.floats import FRACTION_BITS
 from raceproof.models.functions import implementation
 
 _DIVISIONS = ("udiv", "sdiv", "urem", "srem")
@@ -90,7 +95,12 @@ def compute(out: Writer, instruction: ins.Compute, type: Type) -> str:
     if how.symbol == "fpext" and (narrow := _narrow_name(first.type)):
         return out.call("float", f"rp_from_{narrow}", out.word(first, 32))
     if how.symbol == "fptrunc" and (narrow := _narrow_name(type)):
-        return out.from_bits(out.let(out.call("i32", f"rp_to_{narrow}", out.typed(first))), 32, type)
+        single = out.typed(first)
+        if first.type == F64:
+            single = f"float {out.let(out.call('float', 'rp_to_odd_float', single))}"
+        return out.from_bits(out.let(out.call("i32", f"rp_to_{narrow}", single)), 32, type)
+    if how.kind == "identity":
+        return f"bitcast {out.typed(first)} to {result}"
     if how.kind in ("instruction", "comparison"):
         opcode = how.symbol if how.kind == "instruction" else f"fcmp {how.symbol}"
         return f"{opcode} {llvm_type(first.type)} {', '.join(map(out.value, instruction.arguments))}"
@@ -99,6 +109,45 @@ def compute(out: Writer, instruction: ins.Compute, type: Type) -> str:
         return f"{how.symbol} i{wide} {out.bits(first, wide, 'sext' if how.symbol[0] == 's' else 'zext')} to {result}"
     if how.kind == "conversion":
         return f"{how.symbol} {out.typed(first)} to {result}"
-    overloads = {"intrinsic": [type], "conversion_intrinsic": [type, first.type], "libdevice": []}[how.kind]
+    overloads = {"intrinsic": [type], "conversion_intrinsic": [type, first.type], "library": []}[how.kind]
     arguments = [*map(out.typed, instruction.arguments), *["i1 false"] * how.false_flag]
-    return out.call(result, ".".join([how.symbol, *map(_suffix, overloads)]), *arguments)
+    call = out.call(result, ".".join([how.symbol, *map(_suffix, overloads)]), *arguments)
+    if how.kind == "conversion_intrinsic" and 64 in (type.bits, first.type.bits):
+        is_nan = out.let(f"fcmp uno {out.typed(first)}, 0.0")
+        return f"select i1 {is_nan}, {result} {1 << type.bits - 1}, {result} {out.let(call)}"
+    return call
+
+
+def compute_with_tolerance(out: Writer, instruction: ins.Compute, type: Type, tolerance: Tolerance) -> str:
+    """The same, with each value that a GPU may compute differently passed through runtime/rounding.c."""
+    site = out.program.site[instruction]
+
+    def flushable(value: Value) -> Value:
+        if value.type != F32:
+            return value
+        register = Register("", F32)
+        out.define(register, out.call("float", "rp_flushable", out.typed(value), site))
+        return register
+
+    def double(value: Value) -> str:
+        return f"double {out.let(f'fpext {out.typed(value)} to double')}" if value.type == F32 else out.typed(value)
+
+    operands = list(map(flushable, instruction.arguments))
+    expression = compute(out, replace(instruction, arguments=operands), type)
+    if type not in (F32, F64):
+        return expression
+    result = Register("", type)
+    out.define(result, expression)
+    if tolerance.fusable:
+        unit = _double_constant(2.0 ** -FRACTION_BITS[type])
+        moved = out.call("double", "rp_product", *map(double, [result, *operands]), unit, site)
+    else:
+        bound = map(_double_constant, (tolerance.relative, tolerance.absolute))
+        moved = out.call("double", "rp_approximate", double(result), *bound, site)
+    if type == F64:
+        return moved
+    return out.call("float", "rp_flushable", f"float {out.let(f'fptrunc double {out.let(moved)} to float')}", site)
+
+
+def _double_constant(number: float) -> str:
+    return f"double 0x{struct.pack('>d', number).hex()}"

@@ -186,9 +186,9 @@ class _Generator:
         if self.lock_step:
             out.run("rp_step", program.positions[loop], site)
         if loop in program.stateless_loops or loop in program.polling_loops:
-            out.run("rp_poll", loop in program.stateless_loops, site)
+            out.run("rp_poll", loop in program.stateless_loops, program.steps_per_round[loop], site)
         else:
-            fuel = out.let(f"sub i64 {out.let('load i64, ptr @rp_fuel')}, 1")
+            fuel = out.let(f"sub i64 {out.let('load i64, ptr @rp_fuel')}, {program.steps_per_round[loop]}")
             out.emit(f"store i64 {fuel}, ptr @rp_fuel")
             out.emit(f"br i1 {out.let(f'icmp sgt i64 {fuel}, 0')}, label %back{edge}, label %refuel{edge}")
             out.emit(f"refuel{edge}:")
@@ -224,6 +224,10 @@ class _Generator:
                 return f"select {out.typed(condition)}, {out.typed(if_true)}, {out.typed(if_false)}"
             case ins.Offset():
                 return arithmetic.offset(out, instruction)
+            case ins.Compute() if instruction in self.program.tolerances:
+                return arithmetic.compute_with_tolerance(
+                    out, instruction, result.type, self.program.tolerances[instruction]
+                )
             case ins.Compute():
                 return arithmetic.compute(out, instruction, result.type)
             case ins.Geometry(variable, axis):

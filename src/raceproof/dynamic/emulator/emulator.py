@@ -5,21 +5,22 @@ with the exact check for each allocation in which the screen has a doubt. Either
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import prod
 
-from raceproof.dynamic.emulator import child, jit
+from raceproof.dynamic.emulator import child, jit, libraries
 from raceproof.dynamic.emulator.codegen import Code, generate
 from raceproof.dynamic.emulator.events import Attempt, read_events
-from raceproof.dynamic.emulator.inputs import Setup
+from raceproof.dynamic.emulator.inputs import Setup, Tolerance
 from raceproof.dynamic.emulator.outcome import Progress, RunRecord, RunStop, StopKind
 from raceproof.dynamic.emulator.planning import CheckingMode, Planner, block_count, refusal
 from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.dynamic.emulator.stops import StopEvent, describe
 from raceproof.dynamic.emulator.trace import Watched
 from raceproof.errors import UndecidedError
+from raceproof.ir.instructions import Instruction
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Rules
 
@@ -33,8 +34,15 @@ Listener = Callable[[Progress], None]
 class Emulator:
     """Of `rules`, only `scope` and `warp_sync` matter. Nothing is compiled before the first run."""
 
-    def __init__(self, kernel: Kernel, rules: Rules, watched: Watched | None = None) -> None:
-        """Only one that is given `watched` can record a trace."""
+    def __init__(
+        self,
+        kernel: Kernel,
+        rules: Rules,
+        watched: Watched | None = None,
+        tolerances: Mapping[Instruction, Tolerance] | None = None,
+    ) -> None:
+        """A trace needs `watched`. Only float computations with `tolerances` are reported as inexact, or nudged."""
+        self.tolerances = tolerances or {}
         self.kernel = kernel
         self._watched = watched
         self.rules = rules
@@ -43,7 +51,7 @@ class Emulator:
 
     @cached_property
     def _program(self) -> EmulatedProgram:
-        return EmulatedProgram(self.kernel)
+        return EmulatedProgram(self.kernel, self.tolerances)
 
     @cached_property
     def _code(self) -> Code:
@@ -62,18 +70,23 @@ class Emulator:
             if reason := refusal(self._program, setup):
                 return self._stopped("launch", reason)
             symbols = self._symbols
+        except (libraries.UnavailableError, OSError, MemoryError) as problem:
+            return self._stopped("crash", f"the emulator could not start: {str(problem) or 'out of memory'}")
         except UndecidedError as problem:
             return RunRecord(stop=RunStop("unmodelled", problem.reason, problem.location or self.kernel.location))
         # The clock starts here, so that building the runtime on first use is not held against the kernel.
         deadline = time.monotonic() + setup.limits.seconds
         planner = Planner(self._program, setup, self.rules)
 
+        attempts: list[Attempt] = []
+
         def attempt(tactic: CheckingMode, watches: Sequence[int] = ()) -> Attempt:
             optimise = tactic.long and len(self._program.sites) <= MAX_OPTIMISED_INSTRUCTIONS
             until = max(deadline, time.monotonic() + child.GRACE_SECONDS) if watches else deadline
             plan = planner.plan(tactic, until, watches, len(watches))
             job = child.ChildJob(self._code, symbols, optimise, self._load(optimise), plan)
-            return self._execute(job, setup, until, progress)
+            attempts.append(self._execute(job, setup, until, progress))
+            return attempts[-1]
 
         tactic = CheckingMode(long=block_count(setup) * prod(setup.block) > SHORT_RUN_THREADS)
         tactic = CheckingMode(all_exact=True) if setup.trace else tactic
@@ -89,7 +102,14 @@ class Emulator:
         if setup.variables and found.watches and self._program.variables:
             again = attempt(fullest_tactic, found.watches)
             found = again if again.watches == found.watches else found
-        return replace(latest.run, races=found.run.races, same_value=found.run.same_value)
+        stops = (each.run.stop for each in attempts if each.run.stop and each.run.stop.is_interruption)
+        return replace(
+            latest.run,
+            races=found.run.races,
+            same_value=found.run.same_value,
+            interruption=next(stops, None),
+            steps=sum(each.run.steps for each in attempts),
+        )
 
     def _load(self, optimise: bool) -> jit.Loaded | None:
         """Code that a child has compiled and loaded safely is loaded here, for later children to inherit."""
@@ -98,7 +118,8 @@ class Emulator:
         return self._loaded.get(optimise)
 
     def _stopped(self, kind: StopKind, reason: str) -> RunRecord:
-        return RunRecord(stop=RunStop(kind, reason, self.kernel.location))
+        stop = RunStop(kind, reason, self.kernel.location)
+        return RunRecord(stop=stop, interruption=stop if stop.is_interruption else None)
 
     def _execute(self, job: child.ChildJob, setup: Setup, deadline: float, progress: Listener | None) -> Attempt:
         def report(blocks_done: int, accesses: int) -> None:
@@ -109,8 +130,8 @@ class Emulator:
             answer = child.execute(job, deadline, report)
         except child.OverdueError:
             return Attempt(RunRecord(stop=describe(StopEvent("TIME"), self.kernel, setup)))
-        except (child.ChildError, OSError) as problem:
-            return Attempt(self._stopped("crash", f"the emulator failed: {problem}"))
+        except (child.ChildError, OSError, MemoryError) as problem:
+            return Attempt(self._stopped("crash", f"the emulator failed: {str(problem) or 'out of memory'}"))
         if answer.machine_code:
             self._machine_code[job.optimise] = answer.machine_code
         return read_events(self._program, setup, answer.events)

@@ -24,6 +24,7 @@ from raceproof.dynamic.emulator.stops import StopEvent, describe, describe_diver
 from raceproof.dynamic.emulator.trace import Trace
 from raceproof.dynamic.emulator.variables import shown_variables
 from raceproof.ir.folding import signed_value
+from raceproof.ir.instructions import Instruction
 from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.values import Allocation, Constant, Type
@@ -87,6 +88,7 @@ class _EventReader:
         self.same_value: list[ObservedConflict] = []
         self.outputs: dict[Allocation, Contents] = {}
         self.uninitialised: set[str] = set()
+        self.inexact: list[Instruction] = []
         self.log: list[LoggedAccess] = []
         self.printed: list[str] = []
         self.fields: dict[str, Any] = {"trace": Trace(program) if setup.trace else None}
@@ -109,6 +111,8 @@ class _EventReader:
                 self.outputs[allocations[words[0] - 1]] = Contents(_signed(words[1]), _bytes(words[3:], words[2]))
             case "UNINITIALISED":
                 self.uninitialised.add(allocations[words[0] - 1].name)
+            case "INEXACT":
+                self.inexact.append(self.program.sites[words[0]])
             case "ACCESS":
                 site, kind, block, thread, offset, size, phase = words
                 entry = LoggedAccess(self.program.sites[site], _mode(kind), block, thread, _signed(offset), size, phase)
@@ -134,6 +138,7 @@ class _EventReader:
             unchecked_assumptions=bool(self.program.skipped_assumptions),
             outputs={name: self.outputs[home[name]] for name in self.setup.outputs if home[name] in self.outputs},
             uninitialised=frozenset(self.uninitialised),
+            inexact=tuple(self.inexact),
             log=tuple(self.log),
             printed="".join(self.printed),
             **self.fields,

@@ -21,6 +21,14 @@ class Probe(Instruction):
     non_coherent: bool = False
 
 
+class Tolerance(NamedTuple):
+    """How far a GPU's result of a float computation may lie from the emulator's."""
+
+    relative: float
+    absolute: float
+    fusable: bool  # it is a product that may be added before it is rounded
+
+
 class Pattern(NamedTuple):
     """How memory that nobody gave is filled. Each scalar depends only on the seed, its allocation and its place.
 
@@ -80,9 +88,14 @@ class TraceRequest(NamedTuple):
     steps_each: int  # a thread's trace ends there
 
 
+# A step is about one instruction of one thread, and checking costs steps too. Budgets are counted in them, so that a
+# run ends at the same point on every machine. This is roughly what one core does.
+STEPS_PER_SECOND = 800_000_000
+
+
 class Limits(NamedTuple):
     seconds: float = 30.0
-    steps: int = 1 << 34  # loop rounds and threads started, over the whole run
+    steps: int = 1 << 44
     memory: int = 2 << 30  # bytes, beyond the given data
     threads: int = 1 << 31  # in the blocks that run; more is refused at once
 
@@ -115,3 +128,5 @@ class Setup:
     track_uninitialised: bool = False  # fill in Run.uninitialised
     log: LogRequest | None = None
     trace: TraceRequest | None = None
+    nudges: Mapping[Instruction, bool] = field(default_factory=dict)  # move inexact results up (True) or down
+    only_threads: Collection[tuple[Triple, Triple]] = ()  # one or two, by block and thread; no others can race

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from raceproof.core.cache_folder import cache_folder
 from raceproof.dynamic.emulator import abi
-from raceproof.errors import UndecidedError
 from raceproof.frontend.cuda.toolchain import clang_command, libdevice_path, system_folders
 
 SOURCES = Path(__file__).parent / "runtime"
@@ -21,10 +20,14 @@ _CHECKSUM_BYTES = 4
 Builder = Callable[[Path], list[Path]]
 
 
+class UnavailableError(Exception):
+    """This machine cannot build or load the libraries. The message says why."""
+
+
 @cache
 def runtime() -> ctypes.CDLL:
     if platform.machine() != "x86_64":
-        raise UndecidedError(f"the emulator needs an x86-64 processor, and this is {platform.machine()}")
+        raise UnavailableError(f"it needs an x86-64 processor, and this is {platform.machine()}")
     library = _library("runtime", _build_runtime, [])
     library.rp_run.restype = ctypes.c_void_p
     return library
@@ -67,7 +70,7 @@ def _run(command: list[str]) -> None:
 
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", env={})
     if done.returncode:
-        raise UndecidedError(f"the emulator's runtime could not be built: {done.stderr.strip()[:2000]}")
+        raise UnavailableError(f"its runtime could not be built: {done.stderr.strip()[:2000]}")
 
 
 def _build(builder: Builder) -> bytes:
@@ -127,4 +130,4 @@ def _library(name: str, builder: Builder, inputs: list[Path]) -> ctypes.CDLL:
             file.write(content)
         return ctypes.CDLL(f"/proc/self/fd/{descriptor}")
     except OSError as problem:
-        raise UndecidedError(f"the emulator's runtime could not be loaded: {problem}") from problem
+        raise UnavailableError(f"its runtime could not be loaded: {problem}") from problem

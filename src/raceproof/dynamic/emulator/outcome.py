@@ -13,7 +13,7 @@ from raceproof.source import Location
 
 StopKind = Literal[
     "assumption", "divergence", "deadlock", "out-of-bounds", "wild-pointer", "division-by-zero", "trap", "unmodelled",
-    "steps", "time", "memory", "launch", "crash",
+    "found", "steps", "memory", "launch", "time", "system-memory", "crash",
 ]  # fmt: skip
 
 
@@ -24,6 +24,11 @@ class RunStop(NamedTuple):
     reason: str
     location: Location
     instruction: Instruction | None = None
+
+    @property
+    def is_interruption(self) -> bool:
+        """Whether the run might have gone on at another time, or on another machine."""
+        return self.kind in ("time", "system-memory", "crash")
 
     def __str__(self) -> str:
         return f"{self.location}: {self.reason}"
@@ -96,15 +101,17 @@ class RunRecord:
     same_value: tuple[ObservedConflict, ...] = ()  # plain writes of equal bytes; one for each pair of instructions
     divergence: Divergence | None = None  # it also stops the run
     stop: RunStop | None = None
+    interruption: RunStop | None = None  # of this or any other attempt that the run needed
     invented: bool = False  # an Arbitrary or Undefined value, a tile, or a shuffle from an absent lane was made up
     schedule_dependent: bool = False  # some ordering rested on atomics and fences, or on who reached a barrier first
     unchecked_assumptions: bool = False  # the kernel has assumptions about other threads, which a run skips
     outputs: Mapping[str, Contents] = field(default_factory=dict)
     uninitialised: frozenset[str] = frozenset()  # shared and local allocations with a byte read before it was written
+    inexact: tuple[Instruction, ...] = ()  # computations with a tolerance whose result may differ on a GPU
     log: tuple[LoggedAccess, ...] = ()
     trace: Trace | None = None
     printed: str = ""
     accesses: int = 0  # to shared, global and constant memory
-    steps: int = 0
+    steps: int = 0  # of all attempts
     cpu_seconds: float = 0.0  # of running alone, without compiling
     peak_memory: int = 0  # bytes that the run allocated, its copies of the given data included

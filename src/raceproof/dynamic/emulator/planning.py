@@ -24,7 +24,7 @@ MAX_BLOCKS = 1 << 26
 MAX_LOCAL_BYTES = 512 << 10
 MAX_MEMORY = 30 << 30  # the runtime names its objects by 32-bit multiples of 8
 MAX_SHARED_ALLOCATIONS = (1 << 32 - abi.WINDOW_BITS) - 1
-SHORT_RUN_STEPS = 1 << 18
+SHORT_RUN_STEPS = 1 << 25
 _NEVER = (1 << 64) - 1
 
 
@@ -187,6 +187,18 @@ class Planner:
                     words += [abi.pointer(self._region(cell.array), cell.offset + byte), cell.bits >> 8 * byte & 0xFF]
         return words
 
+    def _nudges(self) -> list[int]:
+        up = self._setup.nudges
+        return [(1 if up[site] else -1) if site in up else 0 for site in self._program.sites] if up else []
+
+    def _only_threads(self) -> list[int]:
+        setup = self._setup
+        numbers = [
+            rank_of(block, setup.grid) * MAX_THREADS + rank_of(thread, setup.block)
+            for block, thread in setup.only_threads
+        ]
+        return numbers[:1] + numbers[-1:]
+
     def plan(self, tactic: CheckingMode, deadline: float, watches: Sequence[int] = (), last_finding: int = 0) -> Any:
         """All but the code and the progress counters. With `last_finding`, the run ends at that many conflicts."""
         program, setup, log = self._program, self._setup, self._setup.log
@@ -232,4 +244,8 @@ class Planner:
             watches=self._words(watches),
             watch_count=len(watches),
             last_finding=last_finding,
+            thread_steps=program.steps_per_round[None],
+            site_count=len(program.sites),
+            nudges=self._words(self._nudges(), "b"),
+            only_threads=self._words(self._only_threads()),
         )

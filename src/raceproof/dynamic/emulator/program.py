@@ -1,19 +1,24 @@
 """What the code generator, the planner and the reader of events all need to know of a kernel."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from raceproof.dynamic.effects import orders_by_memory
-from raceproof.dynamic.emulator.inputs import Probe
+from raceproof.dynamic.emulator.inputs import Probe, Tolerance
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow, Loop
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.pointsto import points_to, read_addresses, written_addresses
 from raceproof.ir.values import Allocation, Register, Type, Undefined, Value
+from raceproof.models.functions import LIBDEVICE_PREFIX
 from raceproof.models.synchronisation import FULL_MASK
 from raceproof.source import Frame
+
+_THREAD_STEPS = 32
+_LIBDEVICE_STEPS = 48
+_RUNTIME_CALL_STEPS = 6
 
 
 class Variable(NamedTuple):
@@ -36,11 +41,20 @@ def _written(instruction: ins.Instruction) -> Iterator[Value]:
         yield instruction.address
 
 
+def _steps(instruction: ins.Instruction) -> int:
+    if isinstance(instruction, ins.Compute) and instruction.function.startswith(LIBDEVICE_PREFIX):
+        return _LIBDEVICE_STEPS
+    if isinstance(instruction, ins.Barrier) or any(addresses(instruction)):
+        return _RUNTIME_CALL_STEPS
+    return int(not isinstance(instruction, ins.Bind | ins.Phi))
+
+
 class EmulatedProgram:
     """A site is an instruction's number, and a region an allocation's."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, tolerances: Mapping[ins.Instruction, Tolerance]) -> None:
         self.kernel = kernel
+        self.tolerances = tolerances
         self.flow = Flow(kernel)
         self.points_to = points_to(kernel, ())
         self.sites = [instruction for block in self.flow.order for instruction in block.instructions]
@@ -120,6 +134,14 @@ class EmulatedProgram:
         """The width that each widened integer had before."""
         casts = (site for site in self.sites if isinstance(site, ins.Cast) and site.op in ("zext", "sext"))
         return {cast.result: cast.value.type.bits for cast in casts if cast.result}
+
+    @cached_property
+    def steps_per_round(self) -> dict[Loop | None, int]:
+        """What a round of each loop counts for, without its inner loops. None stands for the code outside all loops."""
+        steps: dict[Loop | None, int] = defaultdict(int, {None: _THREAD_STEPS})
+        for block in self.flow.order:
+            steps[self.flow.innermost.get(block)] += sum(map(_steps, block.instructions))
+        return steps
 
     @cached_property
     def group_count(self) -> int:

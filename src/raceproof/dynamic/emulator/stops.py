@@ -61,11 +61,13 @@ def _reason(halt: StopEvent, setup: Setup) -> tuple[StopKind, str]:
                 "a barrier 0 with a count or a computed number that meets __syncthreads is not modelled",
             )
         case "STEPS":
-            return "steps", f"the run passed its limit of {limits.steps:,} steps; this may be an endless loop"
+            return "steps", f"the run passed its limit of {limits.steps:,} steps, in a long or endless loop"
         case "TIME":
             return "time", f"timeout: the run did not end within {max(limits.seconds, 0):.3g} s"
         case "FOUND":
-            return "steps", "the run was ended once it had shown the race"
+            return "found", "the run was ended once it had shown the race"
+        case "SYSTEM_MEMORY":
+            return "system-memory", "out of memory: the system refused the run more of it (is `ulimit -v` set?)"
         case "ALLOCATIONS":
             return "memory", f"the run needs more than {abi.MAX_REGIONS:,} allocations behind pointers in memory"
     return "memory", f"the run passed its memory limit of {limits.memory / (1 << 20):,.0f} MB"

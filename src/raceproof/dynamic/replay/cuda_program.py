@@ -10,7 +10,7 @@ from dataclasses import replace
 from math import prod
 from pathlib import Path
 
-from raceproof.dynamic.emulator import Contents, Emulator
+from raceproof.dynamic.emulator import STEPS_PER_SECOND, Contents, Emulator
 from raceproof.dynamic.initial_memory import BrokenAssumptionError, has_pointers
 from raceproof.dynamic.replay.witness_file import SavedWitness
 from raceproof.dynamic.runner import PreparedRun, Runner
@@ -23,7 +23,7 @@ from raceproof.launch import MAX_SHARED_BYTES
 MAX_THREADS = 1 << 22  # the largest launch that is run whole, to learn the sizes of its buffers
 MAX_EMBEDDED = 1 << 18  # bytes of each array
 DEFAULT_SHARED_BYTES = 48 * 1024
-RUN_SECONDS = 5.0
+RUN_STEPS = 5 * STEPS_PER_SECOND
 
 _SUPPORT = """\
 #include <cstdio>
@@ -50,7 +50,7 @@ def as_program(kernel: Kernel, saved: SavedWitness, text: bytes | None = None) -
     """`text` stands in for the contents of a source that is not on disk."""
     try:
         source = Path(saved.file).read_bytes() if text is None else text
-        runner = Runner(kernel, saved.launch, saved.rules, time.monotonic() + 3 * RUN_SECONDS)
+        runner = Runner(kernel, saved.launch, saved.rules, time.monotonic() + saved.rules.timeout)
         program = _Program(runner, runner.prepare(saved.witness))
     except OSError as problem:
         raise InputError(f"cannot read {saved.file}: {problem.strerror}") from problem
@@ -108,7 +108,7 @@ class _Program:
 
     def _touched(self, trial: PreparedRun, emulator: Emulator | None = None) -> Mapping[str, Contents]:
         names = [each.name for each in self.arrays]
-        return self.runner.run(trial, emulator, RUN_SECONDS, outputs=names, variables=False).outputs
+        return self.runner.run(trial, emulator, RUN_STEPS, outputs=names, variables=False).outputs
 
     def _initial(self, spans: Mapping[str, range]) -> Mapping[str, Contents]:
         """Runs a kernel that only reads the ends of each span, and so leaves the contents as they were filled."""

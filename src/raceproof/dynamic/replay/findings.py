@@ -3,14 +3,16 @@
 import struct
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
-from raceproof.dynamic.effects import placing, synchronises
+from raceproof.dynamic.effects import placing, synchronising_operands
 from raceproof.dynamic.emulator import Divergence, ObservedAccess, ObservedConflict, RunRecord
 from raceproof.dynamic.initial_memory import field_at
 from raceproof.dynamic.outcome import ReplayOutcome
+from raceproof.dynamic.replay.nudging import Nudger
 from raceproof.dynamic.runner import PreparedRun, Runner
-from raceproof.dynamic.taint import TEXTURES, Inputs
+from raceproof.dynamic.taint import ROUNDING, TEXTURES, Inputs
 from raceproof.explanations import Observed, explained
 from raceproof.ir import instructions as ins
 from raceproof.ir.naming import element_name
@@ -22,23 +24,48 @@ _CLASSES: dict[tuple[bool, bool], ApproximationClass] = {
 _FLOAT_FORMATS = {2: "<e", 4: "<f", 8: "<d"}
 
 MAX_FINDINGS = 24  # an unrolled kernel can race on hundreds of pairs of lines
+_ROUNDING_DOUBT = "a run showed this, but it depends on how floats are rounded, and a GPU may round them differently"
 
 
-def judge(runner: Runner, trial: PreparedRun, run: RunRecord) -> ReplayOutcome:
-    """The findings of a run of the kernel itself."""
-    if array := runner.arrays.overran(trial.memory, run.outputs):
-        return ReplayOutcome(stopped=f"the run used more of {array} than could be filled within the assumptions")
-    found: list[ObservedConflict | Divergence] = [*([run.divergence] if run.divergence else []), *run.races]
-    findings: list[Finding] = []
-    alarms: list[Finding] = []
-    for each in found:
-        if len(findings) == MAX_FINDINGS:
-            break
-        finding = describe(runner, each, trial)
-        if _is_doubtful(runner, each, run):
-            alarms.append(replace(finding, confirmed=False, replayed=False))
-        else:
-            findings.append(finding)
+class Judge:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._nudger = Nudger(runner)
+
+    def outcome(self, trial: PreparedRun, run: RunRecord) -> ReplayOutcome:
+        """The findings of a run of the kernel itself."""
+        runner = self._runner
+        if array := runner.arrays.overran(trial.memory, run.outputs):
+            return ReplayOutcome(stopped=f"the run used more of {array} than could be filled within the assumptions")
+        found: list[ObservedConflict | Divergence] = [*([run.divergence] if run.divergence else []), *run.races]
+        certain = self._certain(found, trial, run)
+        findings = [describe(runner, each, trial) for each in certain[:MAX_FINDINGS]]
+        doubtful = [
+            describe(runner, each, trial) for each in [each for each in found if each not in certain][:MAX_FINDINGS]
+        ]
+        alarms = [replace(each, confirmed=False, replayed=False) for each in doubtful]
+        stopped = str(run.stop) if run.stop and not run.divergence else None
+        return ReplayOutcome(tuple(findings), _notes(runner, found, trial, run), stopped, tuple(alarms))
+
+    def _certain(
+        self, found: list[ObservedConflict | Divergence], trial: PreparedRun, run: RunRecord
+    ) -> list[ObservedConflict | Divergence]:
+        """Those that a real launch has too."""
+        taint = self._runner.taint
+        ordering = [each for each in taint.block_of if taint.effects.must_meet(each) or isinstance(each, ins.Fence)]
+        by_order = taint.of(*map(taint.block_of.get, ordering), *chain(*map(synchronising_operands, ordering)))
+        steered = [(each, by_order | taint.of(*chain(*_steering(self._runner, each)))) for each in found]
+        real = [(each, inputs) for each, inputs in steered if not _rests_on_invention(self._runner, inputs, run)]
+        by_floats = [each for each, inputs in real if ROUNDING in inputs]
+        robust = self._nudger.surviving(by_floats, trial, run.steps)
+        if by_floats and not robust:
+            self._runner.shortfalls.caveats[f"{by_floats[0].second.instruction.location}: {_ROUNDING_DOUBT}"] = None
+        return [each for each, inputs in real if ROUNDING not in inputs or each in robust]
+
+
+def _notes(
+    runner: Runner, found: list[ObservedConflict | Divergence], trial: PreparedRun, run: RunRecord
+) -> tuple[str, ...]:
     notes = [*_invented(runner, found, trial.witness.fillings)]
     if not run.stop:
         notes += [
@@ -46,8 +73,7 @@ def judge(runner: Runner, trial: PreparedRun, run: RunRecord) -> ReplayOutcome:
             for each in sorted(runner.arrays.counters, key=lambda each: each.name)
             if each.name in run.outputs and run.outputs[each.name].data != each.initial
         ]
-    stopped = str(run.stop) if run.stop and not run.divergence else None
-    return ReplayOutcome(tuple(findings), tuple(notes), stopped, tuple(alarms))
+    return tuple(notes)
 
 
 def _steering(runner: Runner, found: ObservedConflict | Divergence) -> tuple[list[Any], list[Any]]:
@@ -57,17 +83,9 @@ def _steering(runner: Runner, found: ObservedConflict | Divergence) -> tuple[lis
     return control, placing(sides)
 
 
-def _is_doubtful(runner: Runner, found: ObservedConflict | Divergence, run: RunRecord) -> bool:
-    """Whether a value that the run made up, and that no real launch need have, may have led to this."""
+def _rests_on_invention(runner: Runner, steering: Inputs, run: RunRecord) -> bool:
+    """Whether a value that the run made up, and that no real launch need have, is among these inputs."""
     taint = runner.taint
-    control, addresses = _steering(runner, found)
-    ordering = [each for each in taint.block_of if synchronises(each) or isinstance(each, ins.Fence)]
-    steering = taint.of(
-        *control,
-        *addresses,
-        *(taint.block_of[each] for each in ordering),
-        *(each.mask for each in ordering if isinstance(each, ins.WarpOperation)),
-    )
     if run.invented and any(each.kind == "arbitrary" for each in steering - {TEXTURES}):
         return True
     if not run.unchecked_assumptions:
@@ -117,7 +135,7 @@ def _invented(runner: Runner, found: list[ObservedConflict | Divergence], fillin
 
 def _data(inputs: Inputs) -> Inputs:
     """The inputs that the static engine would approximate."""
-    return frozenset(each for each in inputs if each.kind not in ("integer", "float", "null", "address"))
+    return frozenset(each for each in inputs if each.kind not in ("integer", "float", "null", "address", "rounding"))
 
 
 def _in_words(filling: Filling) -> str:

@@ -1,17 +1,16 @@
 """Runs a witness again and again, with other contents and schedules, until a race shows."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from math import prod
 
-from raceproof.dynamic.emulator import Divergence, ObservedConflict
+from raceproof.dynamic.emulator import STEPS_PER_SECOND, Divergence, ObservedConflict
 from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.replay import guesses
-from raceproof.dynamic.replay.findings import describe, judge
+from raceproof.dynamic.replay.findings import Judge, describe
 from raceproof.dynamic.runner import PreparedRun, Runner
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
@@ -20,17 +19,18 @@ from raceproof.results import Filling, Finding, Witness
 Lines = frozenset[tuple[str, int]]
 
 SMALL_LAUNCH = 1 << 14  # threads
-# A guess may send the kernel into a very long loop, so guesses get less time than a witness as it was given.
-GUESS_SECONDS = 0.5
-SEARCH_SECONDS = 3.0
-WITNESS_SECONDS = 5.0
-_LONG_SHARE = 0.8
+# A guess may send the kernel into a very long loop, so it gets fewer steps than a witness as it was given.
+WITNESS_STEPS = 5 * STEPS_PER_SECOND
+GUESS_STEPS = STEPS_PER_SECOND // 2
+SEARCH_STEPS = 3 * STEPS_PER_SECOND  # for all guesses at one witness
+_LONG_SHARE = 0.5  # of the time limit
 _SPOT_CHECK_BLOCKS = 4
 
 
 class RaceSearch:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
+        self._judge = Judge(runner)
 
     @cached_property
     def _fillings(self) -> list[tuple[Filling, ...]]:
@@ -38,23 +38,25 @@ class RaceSearch:
 
     def replay(self, witness: Witness, lines: Lines | None = None) -> ReplayOutcome:
         """Runs a witness, with other fills and schedules until a finding at `lines` (or any, if None) shows."""
-        return self._try(self._variants(witness), lines, WITNESS_SECONDS)
+        return self._try(self._variants(witness), lines, WITNESS_STEPS)
 
     def replay_at_length(self, witness: Witness, lines: Lines) -> ReplayOutcome:
-        """One run with most of the time that is left, for a finding that comes late in a long launch."""
+        """One run with steps in proportion to the time limit, for a finding that comes late in a long launch."""
         whole = prod(witness.grid) <= SMALL_LAUNCH // prod(witness.block)
         run = replace(witness, fillings=witness.fillings or self._fillings[0], blocks=() if whole else witness.blocks)
-        return self._try([run], lines, _LONG_SHARE * (self.runner.deadline - time.monotonic()))
+        return self._try(
+            [run], lines, max(int(min(_LONG_SHARE * self.runner.rules.timeout, 1e6) * STEPS_PER_SECOND), WITNESS_STEPS)
+        )
 
     def search(self) -> ReplayOutcome:
         """Tries a few small launches and contents that honour the launch."""
-        return self._try(self._small_launches(), None, GUESS_SECONDS)
+        return self._try(self._small_launches(), None, GUESS_STEPS)
 
     def spot_check(self) -> ReplayOutcome:
         """One run of a few blocks, which costs little beside a proof."""
         first = islice(self._small_launches(), 1)
         few = (replace(each, blocks=guesses.telling_blocks(each.grid, _SPOT_CHECK_BLOCKS)) for each in first)
-        return self._try(few, None, GUESS_SECONDS)
+        return self._try(few, None, GUESS_STEPS)
 
     def confirm(self, conflicts: Sequence[ObservedConflict | Divergence], prepared: PreparedRun) -> ReplayOutcome:
         """Looks in the kernel itself for what a run of its skeleton showed. What does not show stays an alarm."""
@@ -97,28 +99,30 @@ class RaceSearch:
         for witness in chosen[:2]:
             yield from self._variants(witness)
 
-    def _try(self, witnesses: Iterable[Witness], lines: Lines | None, first_seconds: float) -> ReplayOutcome:
+    def _try(self, witnesses: Iterable[Witness], lines: Lines | None, first_steps: int) -> ReplayOutcome:
         findings: dict[object, Finding] = {}
         alarms: dict[object, Finding] = {}
         notes: dict[str, None] = {}
         stopped: str | None = "no launch was found that meets the assumptions"
         tried: list[Witness] = []
-        give_up, voided, too_long = self.runner.deadline, False, False
+        steps_left, voided, too_long = SEARCH_STEPS, False, False
         try:
             for witness in witnesses:
-                if time.monotonic() > give_up:
+                if steps_left <= 0 or self.runner.is_out_of_time():
                     stopped = stopped if tried else "the time limit was reached"
                     break
                 if witness in tried:
                     continue
                 trial = self.runner.prepare(witness)
-                run = self.runner.run(trial, seconds=GUESS_SECONDS if tried else first_seconds, sought=lines or ())
-                outcome = judge(self.runner, trial, run)
-                if not tried:
-                    give_up, stopped = min(give_up, time.monotonic() + SEARCH_SECONDS), outcome.stopped
+                run = self.runner.run(trial, steps=GUESS_STEPS if tried else first_steps, sought=lines or ())
+                outcome = self._judge.outcome(trial, run)
+                if tried:
+                    steps_left -= run.steps
+                else:
+                    stopped = outcome.stopped
                     voided = run.stop is not None and run.stop.kind == "assumption"
                 tried.append(witness)
-                too_long |= run.stop is not None and run.stop.kind == "time"
+                too_long |= run.stop is not None and run.stop.kind == "steps"
                 stopped = stopped if outcome.stopped else None
                 if any(each.key not in findings for each in outcome.findings):
                     notes |= dict.fromkeys(outcome.notes)

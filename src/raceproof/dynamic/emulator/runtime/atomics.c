@@ -157,10 +157,12 @@ static u64 updated(u32 op, u32 scalar, u32 size, u64 old, u64 value) {
     switch (op) {
         case UPDATE_FADD: return encode_float(scalar, left + right);
         case UPDATE_FSUB: return encode_float(scalar, left - right);
-        case UPDATE_FMIN: return right < left || left != left ? value : old;
-        default: return right > left || left != left ? value : old;
+        case UPDATE_FMIN: return encode_float(scalar, least(left, right));
+        default: return encode_float(scalar, greatest(left, right));
     }
 }
+
+static u32 flushed_bits(u32 bits) { return bits_of_float(flushed(float_of_bits(bits))); }
 
 // A compare-and-swap that fails conflicts as a write does, but releases nothing.
 EXPORT u64 rp_update(u64 address, u64 value, u64 expected, u32 op, u32 scalar, u32 size, u32 kind, u32 site) {
@@ -169,7 +171,11 @@ EXPORT u64 rp_update(u64 address, u64 value, u64 expected, u32 op, u32 scalar, u
     memcpy(&old, place, size);
     note_polled(address, old);
     if (op == UPDATE_CAS && old != expected) return old;
-    value = updated(op, scalar, size, old, value);
+    // In global memory, the hardware's f32 addition flushes subnormals.
+    bool sums_floats = scalar == SCALAR_FLOAT && (op == UPDATE_FADD || op == UPDATE_FSUB);
+    if (sums_floats && space_of(regions + (address >> OFFSET_BITS)) == SPACE_GLOBAL)
+        value = flushed_bits(updated(op, scalar, size, flushed_bits(old), flushed_bits(value)));
+    else value = updated(op, scalar, size, old, value);
     if (memcmp(&old, &value, size)) note_change();
     memcpy(place, &value, size);
     after_write(address, size, kind, true);

@@ -41,6 +41,7 @@ INLINE void clock_assign(Clock *clock, Clock value) {
 static Clock new_node(const u32 *slots) {
     Clock clock = pool_take(&clock_pool, sizeof(ClockNode));
     clocks_in_use = true;
+    steps += NODE_STEPS;
     clock_node(clock)->references = 1;
     memcpy(clock_node(clock)->slots, slots, FAN * sizeof(u32));
     return clock;
@@ -71,6 +72,7 @@ static void clock_raise(Clock *clock, u32 serial, u32 agent, u32 time) {
 
 static Clock join_nodes(Clock first, Clock second, u32 height) {
     if (!first || !second || first == second) return clock_share(first ? first : second);
+    steps += NODE_STEPS;
     u32 *left = clock_node(first)->slots, *right = clock_node(second)->slots, slots[FAN];
     for (u32 slot = 0; slot < FAN; slot++)
         slots[slot] = height ? join_nodes(left[slot], right[slot], height - 1) : MAX(left[slot], right[slot]);

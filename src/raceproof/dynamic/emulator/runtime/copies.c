@@ -5,10 +5,6 @@
 
 enum { CHUNK = 256 };
 
-static void count_chunk(u64 done, u32 site) {
-    if (done && ++steps % SLICE == 0) check_limits(site);
-}
-
 // In lock-step, the lanes meet at `position` between reading and writing.
 EXPORT void rp_copy(u64 target, u64 source, u64 size, u64 source_size, u32 kind, u32 position, u32 site) {
     source_size = MIN(size, source_size);
@@ -17,7 +13,7 @@ EXPORT void rp_copy(u64 target, u64 source, u64 size, u64 source_size, u32 kind,
     bool backwards = target > source && target - source < size;
     for (u64 done = 0, length; done < size; done += length) {
         u8 bytes[CHUNK];
-        count_chunk(done, site);
+        if (done) spend(CHUNK_STEPS, site);
         length = MIN(CHUNK, size - done);
         u64 start = backwards ? size - done - length : done;
         u64 read = start < source_size ? MIN(length, source_size - start) : 0;
@@ -34,7 +30,7 @@ EXPORT void rp_fill(u64 target, u32 byte, u64 size, u32 site) {
     memset(bytes, byte, CHUNK);
     if (size) region_for(target, size, site);
     for (u64 done = 0; done < size; done += CHUNK) {
-        count_chunk(done, site);
+        if (done) spend(CHUNK_STEPS, site);
         transfer(target + done, MIN(CHUNK, size - done), KIND_WRITE, site, bytes);
     }
 }

@@ -7,6 +7,21 @@ EXPORT float rp_from_bfloat(u32 bits) { return float_of_bfloat(bits); }
 EXPORT u32 rp_to_half(float x) { return half_of_float(x); }
 EXPORT u32 rp_to_bfloat(float x) { return bfloat_of_float(x); }
 
+// Rounding to odd sets the last bit of an inexact result. A later rounding to fewer bits is then the only one to count.
+EXPORT float rp_to_odd_float(double x) {
+    float near = x;
+    if (near == x || x != x) return near;
+    return float_of_bits((bits_of_float(near) - (__builtin_fabs(near) > __builtin_fabs(x))) | 1);
+}
+
+// The product is exact in a double, and Knuth's two-sum gives what the addition lost.
+EXPORT double rp_fma_to_odd(float x, float y, float z) {
+    double product = (double)x * y, sum = product + z, added = sum - product;
+    double lost = (product - (sum - added)) + (z - added);
+    if (!(lost < 0 || lost > 0)) return sum;
+    return double_of_bits((bits_of_double(sum) - ((lost < 0) != (sum < 0))) | 1);
+}
+
 static bool is_float(u32 scalar) { return scalar >= SCALAR_HALF && scalar <= SCALAR_DOUBLE; }
 
 static double decode_float(u32 scalar, u64 bits) {

@@ -27,3 +27,10 @@ static inline float float_of_bfloat(uint32_t bfloat) { return float_of_bits(bflo
 static inline uint32_t bfloat_of_float(float x) {
     return x != x ? 0x7fff : (bits_of_float(x) + 0x7fff + (bits_of_float(x) >> 16 & 1)) >> 16;
 }
+
+static inline float flushed(float x) { return bits_of_float(x) & 0x7f800000 ? x : x * 0.0f; }
+
+// PTX's min and max ignore a NaN, and take -0 to be less than +0.
+static inline int is_below(double x, double y) { return x < y || (x == y && __builtin_signbit(x)); }
+static inline double least(double x, double y) { return y != y || is_below(x, y) ? x : y; }
+static inline double greatest(double x, double y) { return y != y || is_below(y, x) ? x : y; }

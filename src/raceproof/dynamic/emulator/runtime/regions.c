@@ -92,6 +92,7 @@ static void show_page(Region *region, u64 address) {
         set_length(region, given);
         return;
     }
+    steps += WINDOW_STEPS;
     u64 start = address / PAGE * PAGE;
     u64 length = region->size == UNKNOWN_SIZE ? PAGE : MIN(PAGE, region->size - offset_of(start));
     Page *page = table_find(&pages, start, 0);
@@ -99,7 +100,7 @@ static void show_page(Region *region, u64 address) {
         page = table_obtain(&pages, start, 0, sizeof(Page));
         page->region = region;
         fill_initial(region, page->data, offset_of(start), length);
-        if (pages.count % 1024 == 0) check_limits(current ? current->site : NO_SITE);
+        spend(PAGE_STEPS, current ? current->site : NO_SITE);
     }
     if (!page->cells && region->shadow >= SHADOW_SCREEN) give_cells(page);
     region->window = start;

@@ -5,6 +5,7 @@
 
 #include "support.c"
 #include "floats.c"
+#include "rounding.c"
 #include "clocks.c"
 #include "patterns.c"
 #include "regions.c"

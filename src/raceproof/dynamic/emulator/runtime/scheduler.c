@@ -2,6 +2,7 @@
 
 enum {
     MAX_IDLE_ROUNDS = 1 << 21,
+    IDLE_ROUNDS_PER_TURN = 1 << 14,
     MAX_WAITING_THREADS = 1 << 18,  // more than any GPU holds at once
     MAX_ABANDONED_BLOCKS = 4,
     MAX_INTERLEAVED_BLOCKS = 4,
@@ -26,6 +27,7 @@ static void check_limits(u32 site) {
     volatile u64 *progress = (u64 *)plan.progress;
     progress[0] = finished;
     progress[1] = accesses;
+    next_check = MIN(steps + SLICE, plan.max_steps);
     if (steps > plan.max_steps || (block && block->time > UINT32_MAX / 2)) rp_stop(CAUSE_STEPS, site);
     if (nanoseconds(CLOCK_MONOTONIC) > plan.deadline_ns) rp_stop(CAUSE_TIME, site);
     if (accesses > enough_accesses) rp_stop(CAUSE_FOUND, site);
@@ -93,8 +95,7 @@ static void start_block(void) {
     }
     for (u32 warp = 0; warp < warp_count(); warp++)
         block->warps[warp].live = ~0u >> (WARP_SIZE - MIN(WARP_SIZE, block_size - warp * WARP_SIZE));
-    steps += block_size;
-    if (steps % SLICE < block_size || steps > plan.max_steps) check_limits(NO_SITE);
+    spend(block_size * plan.thread_steps, NO_SITE);
 }
 
 static void finish_block(void) {
@@ -131,7 +132,7 @@ static bool at_grid_barrier(const Block *waiting) { return all_at_barrier(waitin
 static void take_turn(void) {
     for (u32 *id = shared_regions; id < shared_regions + shared_count; id++) show_instance(regions + *id);
     block->preempted = false;
-    for (u64 idle_before = idle_rounds; !block->preempted && idle_rounds <= idle_before + SLICE;) {
+    for (u64 idle_before = idle_rounds; !block->preempted && idle_rounds <= idle_before + IDLE_ROUNDS_PER_TURN;) {
         move_all(&block->ready, &block->yielded);
         i64 fuel = rp_fuel;
         if (block->ready.first) switch_to(&scheduler_stack, pop(&block->ready));
@@ -207,9 +208,9 @@ EXPORT u64 *rp_run(const Plan *given, u64 *size) {
     plan = *given;
     u64 began = nanoseconds(CLOCK_PROCESS_CPUTIME_ID);
     rp_fuel = SLICE;
-    history = reserve(plan.block_count * sizeof(History));
-    open_arena();
     if (!_setjmp(run_ended)) {
+        history = reserve(plan.block_count * sizeof(History));
+        open_arena();
         prepare();
         run_blocks();
         current = 0;

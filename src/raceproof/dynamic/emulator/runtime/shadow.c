@@ -54,6 +54,7 @@ static void check_group(const Region *region, const Record *group, const Record 
     bool all_equal = plain && !(group->bytes & MIXED) && !((group->value ^ now->value) & compared);
     if (group->older && was_reported(all_equal ? EVENT_SAME_VALUE : EVENT_RACE, first, second)) return;
     for (const Record *old = group; old; old = record_at(old->older)) {
+        steps += RECORD_STEPS;
         if (old->serial != now->serial ? !region->across_blocks : atomics) continue;
         bool same_warp = old->serial == now->serial && old->agent / WARP_SIZE == now->agent / WARP_SIZE;
         if (both & KIND_TILE && same_warp && old->value == now->value) continue;
@@ -172,6 +173,7 @@ static void check_cell(const Region *region, Handle *groups, const Record *now, 
     if (watches.count) keep_variables((Party){now->site, now->serial, now->agent}, cell);
     Record *own = 0;
     for (Record *group = record_at(*groups); group; group = record_at(group->next_group)) {
+        steps += RECORD_STEPS;
         if (group->site == now->site && group->kind == now->kind && (group->bytes & ALL_BYTES) == now->bytes)
             own = group;
         if ((group->kind | now->kind) & KIND_WRITE && group->bytes & now->bytes) check_group(region, group, now, cell);
@@ -181,6 +183,11 @@ static void check_cell(const Region *region, Handle *groups, const Record *now, 
     *record_at(added) = *now;
     record_at(added)->next_group = *groups;
     *groups = added;
+}
+
+static bool is_left_out(void) {
+    u64 *wanted = (u64 *)plan.only_threads, own = block_number(block->serial) * MAX_THREADS + current->id;
+    return own != wanted[0] && own != wanted[1];
 }
 
 INLINE Record record_of_access(u32 kind, u32 site) {
@@ -193,6 +200,7 @@ INLINE Record record_of_access(u32 kind, u32 site) {
 // `written` holds the bytes of a plain write.
 static void check_exactly(const Region *region, u64 at, u64 size, u32 kind, u32 site, const u8 *written) {
     if (block->phase < region->plan->cleared_phases && block->serial == region->plan->cleared_block) return;
+    if (plan.only_threads && is_left_out()) return;
     Record now = record_of_access(kind, site);
     for (u64 done = 0, length; done < size; done += length) {
         u64 skipped = (at + done) % 4;
@@ -202,6 +210,7 @@ static void check_exactly(const Region *region, u64 at, u64 size, u32 kind, u32 
         for (u64 byte = 0; is_plain_write(kind) && byte < length; byte++)
             now.value |= (u32)written[done + byte] << 8 * (skipped + byte);
         check_cell(region, (Handle *)region->cells + (at + done) / 4, &now, region->window + at + done - skipped);
+        spend(CELL_STEPS, site);
     }
 }
 

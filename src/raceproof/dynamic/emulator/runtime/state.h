@@ -35,6 +35,12 @@ enum {
     AGENT_BITS = 12,
 };
 
+// What the runtime's own work counts for, in steps. One step is about one instruction of the kernel.
+enum { SWITCH_STEPS = 48, CELL_STEPS = 48, RECORD_STEPS = 12, NODE_STEPS = 64, CHUNK_STEPS = 256 };
+enum { WINDOW_STEPS = 128, PAGE_STEPS = 4096 };
+// The limits are checked this often, and a thread that has run for this long lets the others go on.
+enum { SLICE = 1 << 18 };
+
 // What a fence or an atomic reaches.
 enum { IN_BLOCK, IN_DEVICE, LEVELS };
 
@@ -166,11 +172,11 @@ static Block *block;
 static Thread *current;
 static u32 block_size;
 static u64 stamp;  // of the current thread, for the screen
-static u64 accesses, steps;
+static u64 accesses, steps, next_check;
 static bool screened;  // the screen has seen an access of the current thread since its last barrier
 static bool acquired, schedule_dependent, invented, faulted;
 
-// Loop rounds left before the current thread must let others run.
+// Steps left before the current thread must let others run.
 EXPORT i64 rp_fuel;
 
 _Noreturn static void freeze(u32 site);

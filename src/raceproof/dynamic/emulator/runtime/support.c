@@ -28,12 +28,12 @@ static u64 *add_event(u64 tag, u64 words) {
 _Noreturn static void end_run(void) { _longjmp(run_ended, 1); }
 
 // After one thread's fault the others go on for a while, since their races with it are real. The first fault remains
-// the reason for the stop, unless an assumption fails.
+// the reason for the stop, unless an assumption fails or the machine gets in the way.
 _Noreturn static void stop_with(u32 cause, u32 site, u64 address, u64 size) {
     Region *region = regions + (address >> OFFSET_BITS);
     u64 where = block ? block_number(block->serial) : 0;
     u64 who = current ? current->id : 0;
-    if (!faulted || cause == CAUSE_ASSUMPTION)
+    if (!faulted || cause == CAUSE_ASSUMPTION || cause == CAUSE_TIME || cause == CAUSE_SYSTEM_MEMORY)
         EMIT(EVENT_STOP, cause, site, where, who, address, size, region->parent, region->parent_offset);
     if (cause >= CAUSE_TRAP && cause <= CAUSE_BAD_BARRIER) freeze(site);
     end_run();
@@ -51,12 +51,22 @@ _Noreturn OUTLINE void retry(u32 reason, u64 region) {
     end_run();
 }
 
+INLINE void spend(u64 count, u32 site) {
+    if ((steps += count) >= next_check) check_limits(site);
+}
+
 static u8 *arena;
-static u64 arena_used, memory_used;
+static u64 arena_size, arena_used, memory_used;
+
+// Addresses only: pages are provided as they are touched. Null if the system refuses.
+static void *try_to_reserve(u64 size) {
+    void *start = mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return start == MAP_FAILED ? 0 : start;
+}
 
 static void *reserve(u64 size) {
-    void *start = mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (start == MAP_FAILED) abort();
+    void *start = try_to_reserve(size);
+    if (!start) rp_stop(CAUSE_SYSTEM_MEMORY, NO_SITE);
     return start;
 }
 
@@ -65,10 +75,15 @@ static void charge(u64 size) {
     memory_used += size;
 }
 
+// Under a limit on addresses (`ulimit -v`), the arena leaves a third of what can be had for stacks and events.
 static void open_arena(void) {
     enum { SMALL_RUN = 8 << 20 };
-    arena = reserve(plan.max_memory + 2 * SMALL_RUN);
-    madvise(arena + SMALL_RUN, plan.max_memory, MADV_HUGEPAGE);
+    u64 wanted = (plan.max_memory + 2 * SMALL_RUN) / 2 * 3;
+    while (wanted > 2 * SMALL_RUN && !(arena = try_to_reserve(wanted))) wanted -= wanted / 8;
+    if (!arena) rp_stop(CAUSE_SYSTEM_MEMORY, NO_SITE);
+    arena_size = wanted / 3 * 2 & -SMALL_RUN;
+    munmap(arena + arena_size, wanted - arena_size);
+    madvise(arena + SMALL_RUN, arena_size - SMALL_RUN, MADV_HUGEPAGE);
     arena_used = 8;
 }
 
@@ -76,6 +91,7 @@ static void open_arena(void) {
 static void *allocate(u64 size) {
     size = (size + 7) & ~7ull;
     charge(size);
+    if (size > arena_size - arena_used) rp_stop(CAUSE_SYSTEM_MEMORY, current ? current->site : NO_SITE);
     arena_used += size;
     return arena + arena_used - size;
 }

@@ -128,6 +128,7 @@ static void switch_to(void **save, Thread *next) {
 // Returns once something has made the current thread ready again.
 static void suspend(u32 site) {
     bool was_screened = screened;
+    steps += SWITCH_STEPS;
     current->site = site;
     current->fiber = running_fiber;
     current->at_barrier = 0;
@@ -138,7 +139,7 @@ static void suspend(u32 site) {
 
 // The thread never moves again, yet has not exited: whatever waits for it stays shut.
 _Noreturn static void freeze(u32 site) {
-    enum { STEPS_AFTER_FAULT = 1 << 17 };
+    enum { STEPS_AFTER_FAULT = 1 << 24 };
     if (!faulted) plan.max_steps = MIN(plan.max_steps, steps + STEPS_AFTER_FAULT);
     faulted = true;
     block->faulted_warps |= 1u << current->id / WARP_SIZE;
@@ -152,8 +153,6 @@ static void give_way(u32 site) {
     push(&block->ready, current);
     suspend(site);
 }
-
-enum { SLICE = 1 << 14 };
 
 static u64 idle_rounds;      // of waiting loops, since anything last changed
 static bool someone_polled;  // in this rotation of the blocks
@@ -174,7 +173,7 @@ EXPORT void rp_refuel(u32 site) {
 }
 
 static void wait_for_change(u32 site) {
-    if (++steps % SLICE == 0) check_limits(site);
+    spend(1, site);
     idle_rounds++;
     someone_polled = true;
     polling_site = site;
@@ -183,13 +182,13 @@ static void wait_for_change(u32 site) {
 
 // Ends a round of a loop that may be waiting for another thread. It is, if it read just what it read the round before.
 // A `stateless` loop changes nothing itself, so it can only be waiting.
-EXPORT void rp_poll(u32 stateless, u32 site) {
+EXPORT void rp_poll(u32 stateless, u32 round_steps, u32 site) {
     bool same = current->polled == current->polled_before && (current->polled || stateless);
     current->polled_before = current->polled;
     current->polled = 0;
     if (same) {
         wait_for_change(site);
-    } else if (--rp_fuel <= 0) {
+    } else if ((rp_fuel -= round_steps) <= 0) {
         someone_polled = true;
         rp_refuel(site);
     }

@@ -14,7 +14,7 @@ EXPORT void rp_tile(u64 address, u32 rows, u64 row_size, u64 pitch, u32 layout, 
         if ((start ^ address) >> OFFSET_BITS) stop_with(CAUSE_WILD_POINTER, site, start, row_size);
         transfer(start, row_size, kind | KIND_TILE, site, 0);
     }
-    rp_fuel -= rows;
+    rp_fuel -= rows * row_size;
 }
 
 // ldmatrix and stmatrix. Each lane moves two 16-bit elements of each 8 x 8 matrix, from rows that other lanes name.
