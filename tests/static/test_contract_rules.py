@@ -61,6 +61,7 @@ ACCESSES = {
     "cached_fresh_rows": ("race-free", f"{ROUNDS} {{ int x = __ldg(a + 64 * k + (t ^ 1)); SYNC a[64 * k + t] = x; }}"),
     "cached_own_write": ("race-free", "a[t] = t; b[t] = __ldg(a + t);"),
     "cached_own_index": ("possible-race", "a[t] = t; b[__ldg(a + t) & 63] = t;"),
+    "fetched": ("race-free", "a[t] = tex1Dfetch<int>(un, t);"),
     "coherent_hint": ("race-free", "a[t] = t; SYNC b[t] = __ldcg(a + (t ^ 32));"),
 }  # fmt: skip
 
@@ -152,6 +153,13 @@ def test_a_forbidden_barrier_names_its_rule(name):
 def test_a_race_names_its_rule(name, words, engine):
     (explanation,) = KERNELS.check(name, engine=engine).findings[0].explanations
     assert words in explanation
+
+
+@pytest.mark.parametrize("engine", ["static", "dynamic"])
+def test_the_memory_behind_a_texture_is_a_listed_assumption(engine):
+    assumption = "the launch does not write the memory behind its textures"
+    assert assumption in KERNELS.check("fetched", engine=engine).assumptions
+    assert assumption not in KERNELS.check("coherent_hint", engine=engine).assumptions
 
 
 def test_a_thread_that_may_miss_its_own_write_gets_a_note():

@@ -14,6 +14,7 @@ from raceproof.explanations import explained
 from raceproof.expression import Expression, show
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules, validate, with_defaults
+from raceproof.models.textures import texture_assumptions
 from raceproof.results import Finding, KernelResult, Verdict
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.solving.solver import Solver
@@ -59,6 +60,7 @@ class _Check:
     def __init__(self, kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, deadline: float) -> None:
         self.kernel = kernel
         self.launch, self.defaults = with_defaults(launch, kernel)
+        self.defaults += texture_assumptions(kernel)
         self.rules = rules
         self.solver = solver
         self.deadline = deadline

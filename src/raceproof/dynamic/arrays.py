@@ -1,4 +1,4 @@
-"""NumPy arrays as the contents of allocations, in both directions."""
+"""Reads the user's `.npy` files as the contents of a kernel's arrays, and saves a run's results in the same form."""
 
 import io
 import re

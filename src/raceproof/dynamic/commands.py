@@ -20,6 +20,7 @@ from raceproof.errors import InputError
 from raceproof.expression import show
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
+from raceproof.models.textures import texture_assumptions
 from raceproof.results import Filling, KernelResult, Witness
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class _Session:
         validate(launch, kernel)
         self.given = launch
         launch, self.defaults = with_defaults(launch, kernel)
+        self.defaults += texture_assumptions(kernel)
         self.engine = DynamicEngine(kernel, launch, rules, self.started + rules.timeout)
 
     def result(self, outcome: ReplayOutcome, reason: str | None) -> KernelResult:
@@ -96,11 +98,11 @@ def run_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> RunResult:
     written = [each for each in kernel.allocations if each.space == "global"]
     written = [each for each in written if each in runner.taint.points_to.written]
     try:
-        trial = runner.prepare(witness)
+        prepared = runner.prepare(witness)
     except BrokenAssumptionError as problem:
         raise InputError(f"no contents were found that meet the assumptions: {problem}") from problem
-    run = runner.run(trial, outputs=[each.name for each in written])
-    outcome = Judge(runner).outcome(trial, run)
+    run = runner.run(prepared, outputs=[each.name for each in written])
+    outcome = Judge(runner).outcome(prepared, run)
     chosen = [f"{name} = {value}" for name, value in witness.arguments.items() if name not in launch.arguments]
     notes = [*outcome.notes, *([f"the run used {', '.join(chosen)}"] if chosen else [])]
     if outcome.stopped and outcome.verdict != "unknown":

@@ -1,4 +1,7 @@
-"""The code that each branch controls: from the branch to where its sides meet again."""
+"""Finds the code that each branch controls: the blocks from the branch to the point where its sides meet again.
+
+`taint` uses it to follow control dependence, and the skeleton to replace a branch on data by both of its sides.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,7 +30,11 @@ class ControlRegion:
 
 
 def find_regions(kernel: Kernel, matters: Callable[[ins.Instruction], bool]) -> dict[ins.Block, ControlRegion]:
-    """A side that does nothing that `matters` before it aborts the launch is no alternative, so it controls nothing."""
+    """The region of each block that ends in a branch.
+
+    A side that only aborts the launch, as a failed `assert` does, is ignored. Otherwise every assertion would control
+    all the code after it. It is not ignored if something in it `matters`.
+    """
     flow = Flow(kernel)
     aborting: set[ins.Block] = set()
     for block in reversed(flow.order):
@@ -61,7 +68,10 @@ def find_regions(kernel: Kernel, matters: Callable[[ins.Instruction], bool]) -> 
 
 
 def _joins(region: ControlRegion, flow: Flow) -> set[ins.Block]:
-    """Labels each block with the last point at which paths from the branch parted or met."""
+    """The blocks that can be entered from both sides of the branch, so that their phis depend on it.
+
+    Each block is labelled with the side, or the latest join, that it comes from. Two labels that arrive make a join.
+    """
     if any(flow.rank[block] < flow.rank[region.head] for block in region.blocks):
         return region.blocks  # a side goes round an outer loop, so no single pass can label it
     label: dict[ins.Block, ins.Block | tuple[ins.Block]] = {}

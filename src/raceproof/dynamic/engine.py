@@ -1,4 +1,4 @@
-"""The dynamic engine's services for one kernel and one launch."""
+"""The dynamic engine for one kernel and one launch: replay a witness, search for a race, or prove by amplification."""
 
 from dataclasses import replace
 from functools import cached_property

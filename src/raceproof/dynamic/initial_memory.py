@@ -1,4 +1,8 @@
-"""Turns a witness into the memory of a run, keeping to everything that the launch assumes of it."""
+"""Builds the memory that a run starts with, from the user's arrays, a witness's cells and invented fills.
+
+A race counts only in a launch that the user allows. So invented contents are made to meet `range`, `distinct` and
+`sorted`, and a witness that cannot meet them is not run.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -208,7 +212,10 @@ def _within(pattern: Pattern, facts: ElementFacts) -> Pattern:
 
 
 def _distinct(pattern: Pattern, facts: ElementFacts, own: dict[int, int]) -> Pattern:
-    """Counts upwards, and adds to `own` the swaps that keep its values from occurring twice."""
+    """A pattern of distinct values. `own` holds elements that are already set.
+
+    Where one of those takes a value that the pattern has elsewhere, that other element is added to `own` with a spare.
+    """
     low = max(facts.low, 0) if facts.high > 0 and facts.low < -(1 << 30) else facts.low
     high = min(facts.high, low + (1 << 40))
     if not own:
@@ -224,7 +231,7 @@ def _distinct(pattern: Pattern, facts: ElementFacts, own: dict[int, int]) -> Pat
 
 
 def _sorted(pattern: Pattern, facts: ElementFacts, own: dict[int, int], width: int) -> tuple[Buffer, int]:
-    """Ascends through the elements in `own`. Also gives the length up to which that holds."""
+    """Ascending contents that include the elements in `own`, and the length up to which they can ascend."""
     step = max(pattern.step if pattern.kind != "constant" else 0, facts.distinct)
     high = min(facts.high, 1 << 62)
     if own and not 0 <= min(own) <= max(own) < MAX_SORTED_PREFIX:

@@ -1,4 +1,8 @@
-"""Concrete sizes, scalar arguments and single array elements that satisfy a launch's assumptions."""
+"""A launch's sizes, scalar arguments and assumptions, as constraints on bounded integers.
+
+This tells which of them have only one possible value, which amplification relies on, and whether given values make a
+legal launch. `solving` searches for such values.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,7 +18,7 @@ Place = tuple[str, int]  # an array and an index
 
 
 class Valuation(NamedTuple):
-    """A pointer's value is 0 or 1, for null or not."""
+    """Values for sizes, scalar arguments and single array elements. A pointer has 0 for null, and otherwise 1."""
 
     names: dict[str, int]
     items: dict[Place, int]

@@ -1,4 +1,4 @@
-"""What the dynamic engine answers with."""
+"""What a replay or a search found, and why it stopped."""
 
 from dataclasses import dataclass
 

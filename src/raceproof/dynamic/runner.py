@@ -1,4 +1,8 @@
-"""Completes and runs witnesses of one kernel and launch."""
+"""Runs witnesses of one kernel and one launch in the emulator.
+
+A witness may leave arguments and memory open. The runner completes it within the launch's assumptions, or refuses it,
+so that every run is one that the verdict covers. It also records each limit that cuts a run short.
+"""
 
 import time
 from collections.abc import Mapping
@@ -59,7 +63,10 @@ class Runner:
 
     @cached_property
     def emulator(self) -> Emulator:
-        """Textures that steer the kernel hold zeros: unlike a new value at each fetch, a real launch can have that."""
+        """If texture fetches reach an address or a branch, they all give zero.
+
+        The emulator would make up a new value at each fetch, which no real texture does, so no race could be confirmed.
+        """
         taint = self.taint
         if TEXTURES not in taint.inputs or TEXTURES not in taint.of(*taint.steering):
             return Emulator(self.kernel, self.rules)
@@ -141,7 +148,7 @@ class Runner:
         return PreparedRun(witness, self.arrays.memory(values, cells, witness.fillings))
 
     def is_out_of_time(self) -> bool:
-        """A caller that is told so leaves out runs, which counts as an interruption."""
+        """Also records an interruption if so, since the caller then leaves out runs that it would have made."""
         if late := time.monotonic() > self.deadline:
             self.shortfalls.interruptions[
                 "runs were left out because the time limit was reached; try a larger --timeout"
@@ -150,14 +157,14 @@ class Runner:
 
     def run(
         self,
-        trial: PreparedRun,
+        prepared: PreparedRun,
         emulator: Emulator | None = None,
         steps: int = Limits().steps,
         seconds: float = float("inf"),
         **options: Any,
     ) -> RunRecord:
         """`options` are further fields of the emulator's Setup."""
-        witness, memory = trial
+        witness, memory = prepared
         counters = [each.name for each in self.arrays.counters if not witness.blocks]
         setup = Setup(
             witness.block,

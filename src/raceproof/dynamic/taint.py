@@ -1,10 +1,15 @@
-"""Static information flow: which inputs can reach each value, each allocation's contents and each block's execution.
+"""Works out which inputs can influence each value, each allocation's contents, and whether each block runs.
 
-Flow through memory ignores order and offsets, so a store that is not taken still taints its target. The result
-holds up to the first race, which is all that a proof of race freedom needs: until then, what a load sees does not
-depend on the schedule unless an atomic wrote it.
+    int j = key[i];  s[i] = j;  __syncthreads();  out[s[0]] = 1;        // `key` reaches the address of `out`
 
-A pointer's taint is that of its offset. Its absolute address is an input only where the kernel looks at it.
+Inputs are the arguments, the contents of memory, and all else that may differ between two runs of one launch: clocks,
+the order of atomics, where an array lies. Amplification is sound only if no influence is missed, so flow through memory
+ignores order and offsets, and a store taints its target even on a branch that is not taken.
+
+The result holds up to the first race, which is all that a proof of race freedom needs: until then, what a load sees
+does not depend on the schedule unless an atomic wrote it.
+
+A pointer carries the inputs of its offset. Its absolute address counts only where the kernel uses it as a number.
 """
 
 from collections import defaultdict, deque
@@ -21,7 +26,7 @@ from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED, may_alias, points_to
 from raceproof.ir.values import Address, Allocation, Constant, Register, Undefined, Value
 from raceproof.launch import Launch, Rules
-from raceproof.models.images import TEXEL
+from raceproof.models.textures import TEXEL
 from raceproof.source import Location
 
 InputKind = Literal[

@@ -1,4 +1,4 @@
-"""Intrinsics and libdevice functions that only compute."""
+"""Models of LLVM's intrinsics and libdevice's functions for integer and float arithmetic."""
 
 import re
 from functools import partial

@@ -1,6 +1,8 @@
-"""Atomics that are not read from the headers, where they would order more or touch more than the guide promises.
+"""Models of library atomics whose source would mislead, found by their mangled names.
 
-Some are built there from a compare-and-swap loop, with a plain first read or on a wider word. All go by mangled names.
+NVIDIA's headers build some atomics from a compare-and-swap loop that starts with a plain read, or that works on a wider
+word. Read as written, those would race with each other or with their neighbours. Others use a stronger order than the
+programming guide promises, which would hide races. Each is replaced by one atomic instruction of the IR.
 """
 
 from raceproof.ir import instructions as ins
@@ -70,7 +72,10 @@ def _narrow_atomic(call: Call, op: str, letter: str, order: str, scope: str) -> 
     r"\w+?__thread_scope_([a-z]+)_tag\w*"
 )
 def _compare_exchange(call: Call, letter: str, scope: str) -> Value:
-    """The library makes one order of the two. They are not yet known as constants, so each pair gets a branch."""
+    """Keeps the orders for success and for failure apart, where the library would use the stronger for both.
+
+    They are not yet constants at this point, so each combination gets a branch, and folding later keeps one.
+    """
     builder, kind, (pointers, success, failure) = call.builder, _INTEGERS[letter], call.arguments[:3]
     covered = _atomicity(scope, "relaxed")
     address, seen, desired = (

@@ -1,4 +1,7 @@
-"""What a model is given, and how it is found."""
+"""The tables in which models of functions are registered, and the `Call` that a model is given.
+
+A model stands in for a call: it emits IR instructions through a builder, and returns the call's results.
+"""
 
 import re
 from collections.abc import Callable

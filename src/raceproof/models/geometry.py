@@ -1,4 +1,4 @@
-"""Special registers."""
+"""Models of the special registers: `threadIdx` and its kin, lane and warp numbers, lane masks and clocks."""
 
 import re
 

@@ -1,6 +1,7 @@
-"""The parts of cooperative groups that rest on the driver, or order more or less than the guide promises.
+"""Models of the parts of cooperative groups whose source cannot be taken as it stands, found by their mangled names.
 
-All go by mangled names.
+Some use memory that the driver sets up, as `grid.sync()` does. Others order more or less than the programming guide
+promises, and code must be judged by the promise. The rest of the library is read from its source.
 """
 
 from raceproof.ir import instructions as ins
@@ -34,7 +35,7 @@ def _block_barrier(call: Call) -> None:
 
 @replaced(_GROUPS + r"18get_grid_workspaceEv")
 def _grid_workspace(_: Call) -> Value:
-    """Not null, so the grid is valid. The pointer shares its low byte with the group's kind."""
+    """Any pointer but null makes the grid valid. The library reads the group's kind from the pointer's low byte."""
     return Constant(POINTER, _GRID_GROUP << 1)
 
 
@@ -134,7 +135,7 @@ def _choose_a_warp(call: Call) -> Value:
 
 @replaced(_GROUPS + r"L?18sync_warps_releaseE.*")
 def _release_the_warps(_: Call) -> None:
-    """Not all lanes of the chosen warp may come here, so it is left to the collective's end."""
+    """Only some lanes of the chosen warp may call this, so `_end_of_collective` releases the other warps instead."""
 
 
 @extended(r"_ZNK?18cooperative_groups4__v1\w+?ILj(\d+)E\w*?18collectives_schemeI.*")

@@ -1,4 +1,4 @@
-"""Copies, atomics, fences and address spaces."""
+"""Models of LLVM's intrinsics for memory: copies, cached loads, scoped atomics, fences and tests of address spaces."""
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder

@@ -1,4 +1,8 @@
-"""A `cuda::pipeline` that the threads of a block share. Its source is read; these say what each call amounts to."""
+"""Marks the steps of a `cuda::pipeline` that the threads of a block share.
+
+The library's source is read, so the emulator runs its `mbarrier` operations as they are. The static engine cannot
+follow the stage counters in that source, so each call is followed by a `PipelineStep` that says what the call did.
+"""
 
 import re
 

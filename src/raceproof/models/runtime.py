@@ -1,4 +1,4 @@
-"""Assertions, assumptions, printing, and the ways a thread ends."""
+"""Models of the device runtime: assertions, assumptions, `printf`, and the ways in which a thread ends."""
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder

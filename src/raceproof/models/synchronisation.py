@@ -1,4 +1,4 @@
-"""Barriers, warp operations and `mbarrier` objects."""
+"""Models of block barriers, warp operations and `mbarrier` objects, shared by intrinsics and inline PTX."""
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder

@@ -1,4 +1,7 @@
-"""Tensor cores: the bytes that move are modelled, and the values in a fragment are not."""
+"""Models of tensor cores' loads, stores and products.
+
+Races depend only on which bytes move, so those are modelled. The values in a fragment are left open.
+"""
 
 import re
 

@@ -94,7 +94,7 @@ def _launches(engine: DynamicEngine, random: Random) -> Iterator[Witness]:
     for number, wished in enumerate(wishes):
         if witness := runner.choose(wished, 0.5):
             contents, reverse = fillings[(0, 2, 5, 0)[number] % len(fillings)], number % 2
-            blocks = guesses.telling_blocks(witness.grid, _MAX_BLOCKS)
+            blocks = guesses.sample_of_blocks(witness.grid, _MAX_BLOCKS)
             witness = replace(witness, blocks=blocks, fillings=contents, order="reverse" if reverse else "forward")
             if repr(witness) not in made:
                 made.add(repr(witness))

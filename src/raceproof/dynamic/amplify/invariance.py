@@ -1,8 +1,12 @@
-"""Access invariance: which inputs decide the accesses that can race, and the synchronisation between them.
+"""Finds the inputs that decide which accesses and barriers a kernel executes. A proof by one run needs them fixed.
 
-An input is required to stay fixed when it reaches such an address, or a branch that controls such an access. A
-branch on data is excused when both of its sides can be counted instead: it bounds no loop and controls no
-synchronisation. Integer arguments are configuration, so a branch on them alone is followed, not excused.
+    if (in[i] > 0) out[i] = 1;        // `in` may stay open: both sides of the branch can be checked
+    out[in[i]] = 1;                   // `in` must be fixed
+
+An input is required if it reaches the address of an access that can race, or a branch that controls such an access or
+any synchronisation. A branch on data is excused if the skeleton can run both of its sides instead, which it can unless
+the branch bounds a loop or controls synchronisation. A branch on integer arguments alone is never excused, since they
+are part of the launch and counting both sides would only add false conflicts.
 """
 
 from collections.abc import Hashable, Iterator

@@ -1,4 +1,12 @@
-"""Turns one clean run into a proof for every value of the inputs that reach no address and no branch."""
+"""Turns one clean run into a proof for all data.
+
+    out[reverse_bits(threadIdx.x)] = in[threadIdx.x];
+
+No element of `in` decides which bytes a thread touches, so every run of this launch makes the same accesses, under the
+same barriers. If one run has no race, none has. The proof needs three things: the user has fixed every input that
+`invariance` requires; the `skeleton` runs to its end without a conflict; and nothing that decided the run was the
+emulator's own choice, such as a schedule, uninitialised memory or the rounding of a float.
+"""
 
 import time
 from collections.abc import Callable, Hashable, Iterable
@@ -67,6 +75,7 @@ class Amplifier:
         )
 
     def _split(self, relied_on: Inputs) -> dict[str, tuple[str, ...]]:
+        """The names of the inputs that must stay fixed, and of those that are free."""
         configuration = [each for each in relied_on if each.kind not in ("uninitialised", "rounding")]
         whole = {each.allocation for each in configuration if each.kind == "contents" and not each.span}
         free = {
@@ -97,6 +106,7 @@ class Amplifier:
         return source.kind in ("uninitialised", "rounding")
 
     def _obstacle(self) -> str | None:
+        """Why no run could be a proof: a size or a required input is left open."""
         loose = sorted((each for each in self.invariance.required if not self._is_fixed(each)), key=lambda i: i.name)
         for each in loose:
             if each.kind not in _CONFIGURATION:
@@ -120,8 +130,8 @@ class Amplifier:
             witness = self.runner.choose({})
             if witness is None:
                 return replace(known, reason="no values were found that meet the assumptions")
-            trial = self.runner.prepare(witness)
-            attempt = self._attempt(trial)
+            prepared = self.runner.prepare(witness)
+            attempt = self._attempt(prepared)
         except (BrokenAssumptionError, UndecidedError) as problem:
             return replace(known, reason=str(problem))
         known = replace(known, ran=True)
@@ -130,7 +140,7 @@ class Amplifier:
             chains = (*known.chains, *map(self.invariance.chain, sources))
             return replace(known, invariant=False, chains=chains, reason=self._reaches(sources[0]))
         if attempt.conflicts:
-            return self._refuted(known, attempt, trial, confirm)
+            return self._refuted(known, attempt, prepared, confirm)
         if stop := attempt.run.stop:
             return replace(known, outcome=ReplayOutcome(stopped=str(stop)), reason=str(stop))
         exchanged = [each.result for each in self.taint.block_of if isinstance(each, ins.WarpOperation) and each.result]
@@ -158,30 +168,33 @@ class Amplifier:
         inexact = {attempt.skeleton.original[each] for each in attempt.run.inexact}
         return next(filter(inexact.__contains__, self.taint.computations_reaching(self._relied_on(attempt))), None)
 
-    def _attempt(self, trial: PreparedRun) -> _SkeletonRun:
-        """Keeps few inputs at first, for the widest claim, and then all that are fixed."""
+    def _attempt(self, prepared: PreparedRun) -> _SkeletonRun:
+        """Runs a skeleton that keeps as few inputs as it can, so that the proof covers the most.
+
+        If that one conflicts, keeping more of the fixed inputs may settle the branches and values that caused it.
+        """
         required = self.invariance.required
         fixed = frozenset(filter(self._is_fixed, self.taint.inputs))
-        attempt = self._run(trial, required | {each for each in fixed if each.kind == "integer"})
+        attempt = self._run(prepared, required | {each for each in fixed if each.kind == "integer"})
         wider = fixed - (self._read_uninitialised(attempt) - required)
         undecided = self.taint.of(
             *(region.branch for region in attempt.skeleton.both_sides),
             *(value for each in self._writes(attempt, attempt.run.same_value) for value in each.operands()),
         )
         if attempt.conflicts and undecided & wider - attempt.kept:
-            second = self._run(trial, required | (wider & undecided) | attempt.kept)
+            second = self._run(prepared, required | (wider & undecided) | attempt.kept)
             if not self._read_uninitialised(second) & second.kept:
                 return second
         return attempt
 
-    def _run(self, trial: PreparedRun, kept: Inputs) -> _SkeletonRun:
+    def _run(self, prepared: PreparedRun, kept: Inputs) -> _SkeletonRun:
         skeleton = Skeleton(self.invariance, kept)
         # Lock-step would order the two sides of a branch, which the skeleton runs in turn and a warp does not.
         rules = self.runner.rules._replace(warp_sync=self.runner.rules.warp_sync and not skeleton.both_sides)
         tracked = self.determinism or any(each.kind == "uninitialised" for each in kept)
         seconds = _PROOF_SHARE * (self.runner.deadline - time.monotonic())
         emulator = Emulator(skeleton.kernel, rules, tolerances=skeleton.tolerances)
-        run = self.runner.run(trial, emulator, seconds=seconds, track_uninitialised=tracked)
+        run = self.runner.run(prepared, emulator, seconds=seconds, track_uninitialised=tracked)
         return _SkeletonRun(skeleton, kept, run)
 
     def _read_uninitialised(self, attempt: _SkeletonRun) -> Inputs:
@@ -195,7 +208,7 @@ class Amplifier:
         return [attempt.skeleton.original[side.instruction] for each in pairs for side in (each.first, each.second)]
 
     def _refuted(
-        self, known: Amplification, attempt: _SkeletonRun, trial: PreparedRun, confirm: Confirm
+        self, known: Amplification, attempt: _SkeletonRun, prepared: PreparedRun, confirm: Confirm
     ) -> Amplification:
         def in_kernel(side: ObservedAccess) -> ObservedAccess:
             return replace(side, instruction=attempt.skeleton.original[side.instruction])
@@ -203,7 +216,7 @@ class Amplifier:
         conflicts = [
             replace(each, first=in_kernel(each.first), second=in_kernel(each.second)) for each in attempt.conflicts
         ]
-        outcome = confirm(conflicts, trial)
+        outcome = confirm(conflicts, prepared)
         if outcome.findings:
             return replace(known, outcome=outcome, reason="the run is not clean")
         if any(map(orders_by_memory, self.taint.block_of)) or self.runner.rules.warp_sync:

@@ -1,4 +1,4 @@
-"""What an attempt at amplification concludes."""
+"""What amplification concludes: a proof and the inputs that it covers, or the reason why there is none."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple

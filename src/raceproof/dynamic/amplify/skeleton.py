@@ -1,8 +1,8 @@
-"""The kernel with its data taken out, so that one run of it stands for every value of the inputs that are not kept.
+"""Builds a kernel's skeleton: a copy without its data, so that one run of it stands for all data.
 
-Values that depend only on kept inputs are computed as before. All others are dropped, but their accesses still
-happen, without effect. A branch on dropped values becomes both of its sides, one after the other, which does for
-any such branch what Figure 6 of the Test Amplification paper does by hand:
+The fixed inputs are "kept", and values that depend only on them are computed as before. All other values are dropped,
+but their accesses are still checked. A branch on dropped values becomes both of its sides, one after the other.
+That does for any such branch what Figure 6 of the Test Amplification paper does by hand:
 
     if (a[i] > a[j]) { t = a[i]; a[i] = a[j]; a[j] = t; }        read a[i], a[j]; probe a[i], a[j] for writing
 
@@ -73,7 +73,7 @@ class Skeleton:
         return region if region and not self._is_kept(region.branch) else None
 
     def _emit(self, start: ins.Block, scope: _CodeCopy, head: ins.Block | None) -> ins.Block:
-        """Copies the code from `start`. For a side, `head` is the block whose branch leads there."""
+        """Copies the code from `start` to the scope's end. If it is one side of a branch, `head` holds that branch."""
 
         def onward(block: ins.Block) -> list[ins.Block]:
             region = self._dropped_branch(block)
@@ -216,7 +216,7 @@ class Skeleton:
         return [stand_in]
 
     def _access(self, access: ins.Instruction, address: Value, writes: bool, whole: bool) -> ins.Instruction:
-        """The access with zeros for the values that are dropped, and without a side whose address is."""
+        """The access with zeros for dropped values. A copy loses its source or target if that address is dropped."""
         match access:
             case ins.Store():
                 return replace(access, value=self._or_zero(access.value))

@@ -1,4 +1,4 @@
-"""An amplification in words, and as JSON."""
+"""Prints the result of `raceproof amplify`, as text and as JSON."""
 
 from collections.abc import Callable
 from typing import Any

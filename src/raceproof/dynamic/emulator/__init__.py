@@ -1,6 +1,10 @@
 """Runs a kernel on the CPU, in a child process, and checks each access for races as it happens.
 
-run = Emulator(kernel, rules).run(Setup(block=(64, 1, 1), grid=(2, 1, 1), arguments={"n": 100}))
+    record = Emulator(kernel, rules).run(Setup(block=(64, 1, 1), grid=(2, 1, 1), arguments={"n": 100}))
+
+`codegen` turns the kernel into LLVM text that calls the C runtime in `runtime/` for every access and barrier.
+`planning` describes the launch to that runtime, `child` runs it, and `events` reads what it found. Proofs by
+amplification rest on this code: a race that it misses is a false `race-free`.
 """
 
 from raceproof.dynamic.emulator.emulator import Emulator

@@ -36,7 +36,7 @@ def offset_of(address: int) -> int:
 
 
 class Kind(IntFlag):
-    """Of an access. An atomic one has the device as its scope unless it says otherwise."""
+    """The flags of an access. An atomic one has the device as its scope unless it says otherwise."""
 
     READ = 0
     WRITE = 1
@@ -51,7 +51,7 @@ class Kind(IntFlag):
 
 
 class Order(IntFlag):
-    """Shares a word with a Kind."""
+    """The memory order of an atomic or a fence. These flags are passed in one word with a Kind."""
 
     ACQUIRE = 256
     RELEASE = 512

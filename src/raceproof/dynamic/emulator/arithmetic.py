@@ -1,4 +1,8 @@
-"""LLVM expressions for the instructions that touch only registers. None may be undefined or fault on the host."""
+"""Generates LLVM code for the instructions that touch only registers.
+
+Where LLVM leaves a result undefined, or x86 would fault, the code gives what a GPU gives: wide shifts, division of the
+least integer by -1, and conversions of NaN.
+"""
 
 import struct
 from dataclasses import replace

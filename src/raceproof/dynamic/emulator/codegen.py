@@ -1,8 +1,9 @@
-"""Turns a kernel into the LLVM text of `void kernel(arguments, frame)`, which runs the thread that owns the frame.
+"""Turns a kernel into the LLVM text of one function, `void kernel(arguments, frame)`, which runs one thread.
 
-When that thread ends or reaches a block barrier, the runtime names the next frame, and the function goes on from
-where that one's thread left off. It touches nothing but arguments and frames; all else goes through the runtime.
-Nothing about a launch is compiled in.
+A frame holds a thread's private state. Block barriers are too frequent to switch stacks at, so the function is written
+as a state machine: at a barrier it saves its live registers in the frame, asks the runtime for the next thread's frame,
+and jumps to the barrier at which that thread stopped. All memory accesses and other waits are calls into the runtime.
+Nothing about a launch is compiled in, so one compilation serves every run.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Calls into the runtime for the instructions that touch memory, synchronise, or stop the run."""
+"""Generates the calls into the C runtime for instructions that touch memory, synchronise, or stop the run."""
 
 from zlib import crc32
 

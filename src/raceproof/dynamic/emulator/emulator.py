@@ -1,7 +1,9 @@
 """Compiles a kernel once, and runs it many times.
 
-A short run gets unoptimised code and the exact check. A long one gets optimised code and the screen, and starts again
-with the exact check for each allocation in which the screen has a doubt. Either way the findings are the same.
+There are two race checks. The exact one (runtime/shadow.c) names both accesses of a race. The screen (runtime/screen.c)
+is much faster, but can only say that an allocation may have one. A short run gets unoptimised code and the exact check.
+A long one gets optimised code and the screen, and is attempted again with the exact check on each allocation that the
+screen doubts. Either way the findings are the same.
 """
 
 import time
@@ -62,7 +64,7 @@ class Emulator:
         return jit.resolve(self._code)
 
     def run(self, setup: Setup, progress: Listener | None = None) -> RunRecord:
-        """Whatever the kernel does ends in a Run. `progress` is called a few times a second during a long one.
+        """Whatever the kernel does ends in a record. `progress` is called a few times a second during a long run.
 
         Raises InputError if the setup names an array that the kernel does not have.
         """
@@ -80,27 +82,27 @@ class Emulator:
 
         attempts: list[Attempt] = []
 
-        def attempt(tactic: CheckingMode, watches: Sequence[int] = ()) -> Attempt:
-            optimise = tactic.long and len(self._program.sites) <= MAX_OPTIMISED_INSTRUCTIONS
+        def attempt(mode: CheckingMode, watches: Sequence[int] = ()) -> Attempt:
+            optimise = mode.long and len(self._program.sites) <= MAX_OPTIMISED_INSTRUCTIONS
             until = max(deadline, time.monotonic() + child.GRACE_SECONDS) if watches else deadline
-            plan = planner.plan(tactic, until, watches, len(watches))
+            plan = planner.plan(mode, until, watches, len(watches))
             job = child.ChildJob(self._code, symbols, optimise, self._load(optimise), plan)
             attempts.append(self._execute(job, setup, until, progress))
             return attempts[-1]
 
-        tactic = CheckingMode(long=block_count(setup) * prod(setup.block) > SHORT_RUN_THREADS)
-        tactic = CheckingMode(all_exact=True) if setup.trace else tactic
-        latest = fullest = attempt(tactic)
-        fullest_tactic = tactic
+        mode = CheckingMode(long=block_count(setup) * prod(setup.block) > SHORT_RUN_THREADS)
+        mode = CheckingMode(all_exact=True) if setup.trace else mode
+        latest = fullest = attempt(mode)
+        fullest_mode = mode
         while latest.retry:
-            tactic = _next_tactic(tactic, latest)
-            latest = attempt(tactic)
+            mode = _next_mode(mode, latest)
+            latest = attempt(mode)
             # An attempt that a limit cuts short may find less than the one before it.
             if len(latest.watches) >= len(fullest.watches) or not latest.run.stop or _is_void(latest.run):
-                fullest, fullest_tactic = latest, tactic
+                fullest, fullest_mode = latest, mode
         found = fullest
         if setup.variables and found.watches and self._program.variables:
-            again = attempt(fullest_tactic, found.watches)
+            again = attempt(fullest_mode, found.watches)
             found = again if again.watches == found.watches else found
         stops = (each.run.stop for each in attempts if each.run.stop and each.run.stop.is_interruption)
         return replace(
@@ -141,9 +143,9 @@ def _is_void(run: RunRecord) -> bool:
     return run.stop is not None and run.stop.kind == "assumption"
 
 
-def _next_tactic(tactic: CheckingMode, failed: Attempt) -> CheckingMode:
+def _next_mode(mode: CheckingMode, failed: Attempt) -> CheckingMode:
     if failed.retry == "LONG_RUN":
-        return replace(tactic, long=True)
-    if failed.retry == "REGION" and len(tactic.exact) < MAX_DOUBTS and failed.doubted not in tactic.exact:
-        return replace(tactic, exact={**tactic.exact, failed.doubted: failed.cleared})
-    return replace(tactic, all_exact=True)
+        return replace(mode, long=True)
+    if failed.retry == "REGION" and len(mode.exact) < MAX_DOUBTS and failed.doubted not in mode.exact:
+        return replace(mode, exact={**mode.exact, failed.doubted: failed.cleared})
+    return replace(mode, all_exact=True)

@@ -1,4 +1,4 @@
-"""Reads the runtime's events into a Run."""
+"""Decodes the list of events that the C runtime returns (races, stops, outputs and so on) into a `RunRecord`."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from raceproof.dynamic.emulator.outcome import (
     RunRecord,
     RunStop,
 )
-from raceproof.dynamic.emulator.planning import homes
+from raceproof.dynamic.emulator.planning import allocations_by_name
 from raceproof.dynamic.emulator.printing import formatted
 from raceproof.dynamic.emulator.program import EmulatedProgram, Variable
 from raceproof.dynamic.emulator.stops import StopEvent, describe, describe_divergence
@@ -35,10 +35,12 @@ from raceproof.results import Mode
 
 @dataclass
 class Attempt:
+    """One execution of a run. With `retry`, it was abandoned and asks for a more careful one."""
+
     run: RunRecord = field(default_factory=RunRecord)
     retry: str | None = None  # a name in abi.Retry
     doubted: Allocation = LOADED
-    cleared: tuple[int, int] = (0, 0)  # a block, and how many of its phases left no doubt
+    cleared: tuple[int, int] = (0, 0)  # a block, and how many of its phases the screen had found clean
     watches: list[int] = field(default_factory=list)  # a key for the earlier side of each conflict, in order
 
 
@@ -131,7 +133,7 @@ class _EventReader:
             self.races, self.same_value, self.attempt.watches = [], [], []
         real = {_lines(race) for race in self.races if not race.probed}
         racing = {_instructions(race) for race in self.races if not race.probed}
-        home = homes(self.program, self.setup)
+        home = allocations_by_name(self.program, self.setup)
         self.attempt.run = RunRecord(
             races=tuple(race for race in self.races if not (race.probed and _lines(race) in real)),
             same_value=tuple(pair for pair in self.same_value if _instructions(pair) not in racing),
@@ -185,7 +187,7 @@ class _EventReader:
         self.fields["stop"] = RunStop("divergence", why, second.instruction.location, second.instruction)
 
     def _stop(self, cause: int, site: int, block: int, thread: int, address: int, size: int, *parent: int) -> RunStop:
-        halt = StopEvent(
+        event = StopEvent(
             abi.Cause(cause).name,
             None if site == abi.NO_SITE else self.program.sites[site],
             coordinates(thread, self.setup.block),
@@ -194,7 +196,7 @@ class _EventReader:
             address,
             size,
         )
-        return describe(halt, self.program.kernel, self.setup)
+        return describe(event, self.program.kernel, self.setup)
 
 
 def _lines(conflict: ObservedConflict) -> frozenset[tuple[str, int]]:

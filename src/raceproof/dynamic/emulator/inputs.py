@@ -125,7 +125,7 @@ class Setup:
     variables: bool = False  # give each side of a race or divergence its source variables, by a second run
     sought: Collection[tuple[str, int]] = ()  # files and lines; the run stops a while after a race between them
     checked: bool = True  # False: look for no races
-    track_uninitialised: bool = False  # fill in Run.uninitialised
+    track_uninitialised: bool = False  # fill in RunRecord.uninitialised
     log: LogRequest | None = None
     trace: TraceRequest | None = None
     nudges: Mapping[Instruction, bool] = field(default_factory=dict)  # move inexact results up (True) or down

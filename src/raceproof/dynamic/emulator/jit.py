@@ -1,4 +1,4 @@
-"""The emulator's use of LLVM: text to machine code, and machine code to an address."""
+"""Compiles the generated LLVM text to machine code, links it with the runtime, and loads it into this process."""
 
 import ctypes
 from functools import cache

@@ -1,4 +1,7 @@
-"""Finds the registers that a thread must keep while it waits at a block barrier."""
+"""Finds the registers whose values are still needed after a block barrier.
+
+Other threads run in the same function meanwhile, so these are kept in the thread's frame.
+"""
 
 from collections import defaultdict
 

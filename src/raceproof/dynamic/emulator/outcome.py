@@ -1,4 +1,4 @@
-"""What a run finds."""
+"""The record of one run: its races and divergence, why it stopped, and the outputs that were asked for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

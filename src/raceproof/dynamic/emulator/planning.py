@@ -1,4 +1,7 @@
-"""Restates a Setup as the structures that the runtime reads."""
+"""Translates a `Setup` into the `Plan` structure that the C runtime reads, and refuses launches that are too large.
+
+The plan also says how each allocation is checked for races: not at all, by the screen, or exactly.
+"""
 
 import ctypes
 import struct
@@ -30,10 +33,10 @@ _NEVER = (1 << 64) - 1
 
 @dataclass(frozen=True)
 class CheckingMode:
-    """How one attempt at a run checks memory. The attempt gives up if that proves too cheap."""
+    """How one attempt at a run checks memory. If that turns out not to be enough, the attempt asks for another."""
 
     long: bool = False  # optimise the code, and screen instead of checking exactly
-    exact: Mapping[Allocation, tuple[int, int]] = field(default_factory=dict)  # each with what the screen cleared
+    exact: Mapping[Allocation, tuple[int, int]] = field(default_factory=dict)  # see Attempt.cleared
     all_exact: bool = False
 
 
@@ -68,7 +71,7 @@ def refusal(program: EmulatedProgram, setup: Setup) -> str | None:
     return None
 
 
-def homes(program: EmulatedProgram, setup: Setup) -> dict[str, Allocation]:
+def allocations_by_name(program: EmulatedProgram, setup: Setup) -> dict[str, Allocation]:
     """The allocation that each name stands for, once aliases are joined."""
     named = {allocation.name: allocation for allocation in program.allocations}
     spoken_of = [*setup.buffers, *setup.outputs, *(name for group in setup.aliases for name in group)]
@@ -101,13 +104,13 @@ def _float_bits(value: float, type: Type) -> int:
 
 
 class Planner:
-    """Its plans point into memory that it keeps alive."""
+    """Makes the plan for each attempt. A plan points into buffers that the planner owns, so keep it for the run."""
 
     def __init__(self, program: EmulatedProgram, setup: Setup, rules: Rules) -> None:
         self._program = program
         self._setup = setup
         self._rules = rules
-        self._homes = homes(program, setup)
+        self._by_name = allocations_by_name(program, setup)
         self._kept: list[object] = []
 
     def _address(self, content: bytes) -> int:
@@ -121,7 +124,7 @@ class Planner:
         return self._address(b"".join(map(bytes, structures)))
 
     def _region(self, name: str) -> int:
-        return self._program.region[self._homes[name]]
+        return self._program.region[self._by_name[name]]
 
     def _argument(self, parameter: Parameter) -> bytes:
         given, type = self._setup.arguments.get(parameter.name), parameter.register.type
@@ -133,9 +136,9 @@ class Planner:
             bits = int(given or 0) % (1 << type.bits)
         return bits.to_bytes(ARGUMENT_BYTES, "little")
 
-    def _shadow(self, members: list[Allocation], tactic: CheckingMode) -> Shadow:
+    def _shadow(self, members: list[Allocation], mode: CheckingMode) -> Shadow:
         home = members[0]
-        doubted = tactic.all_exact or home in tactic.exact
+        doubted = mode.all_exact or home in mode.exact
         if home.immutable or home.space == "constant":
             return Shadow.READ_ONLY
         if home.space == "local":
@@ -144,9 +147,9 @@ class Planner:
             return Shadow.READ_ONLY
         if not self._setup.checked:
             return Shadow.NONE
-        return Shadow.SCREEN if tactic.long and not doubted else Shadow.EXACT
+        return Shadow.SCREEN if mode.long and not doubted else Shadow.EXACT
 
-    def _region_plan(self, allocation: Allocation, members: list[Allocation], tactic: CheckingMode) -> ctypes.Structure:
+    def _region_plan(self, allocation: Allocation, members: list[Allocation], mode: CheckingMode) -> ctypes.Structure:
         setup, element = self._setup, allocation.element
         given = None if allocation.immutable else setup.buffers.get(allocation.name)
         buffer = given or Buffer(allocation.initial or b"", pattern=setup.pattern)
@@ -154,14 +157,14 @@ class Planner:
         pattern = Pattern() if is_private and not given else buffer.pattern
         fields = element.fields if element and element.size else ()
         size = size_of(allocation, setup)
-        cleared_block, cleared_phases = (0, 0) if tactic.all_exact else tactic.exact.get(allocation, (0, 0))
+        cleared_block, cleared_phases = (0, 0) if mode.all_exact else mode.exact.get(allocation, (0, 0))
         return abi.RegionPlan(
             cleared_block=cleared_block,
             cleared_phases=cleared_phases,
             space=abi.Space[allocation.space.upper()],
             size=abi.UNKNOWN_SIZE if size is None else size,
             immutable=allocation.immutable or allocation.space == "constant",
-            shadow=self._shadow([allocation, *members], tactic),
+            shadow=self._shadow([allocation, *members], mode),
             granule_bits=min(self._program.granule[member] for member in [allocation, *members]).bit_length() - 1,
             wanted=not is_private and any(member.name in setup.outputs for member in members),
             data=self._address(bytes(buffer.data)),
@@ -182,7 +185,7 @@ class Planner:
     def _cell_words(self) -> list[int]:
         words = []
         for cell in self._setup.cells:
-            if cell.array in self._homes and not self._homes[cell.array].immutable:
+            if cell.array in self._by_name and not self._by_name[cell.array].immutable:
                 for byte in range(cell.size):
                     words += [abi.pointer(self._region(cell.array), cell.offset + byte), cell.bits >> 8 * byte & 0xFF]
         return words
@@ -199,13 +202,13 @@ class Planner:
         ]
         return numbers[:1] + numbers[-1:]
 
-    def plan(self, tactic: CheckingMode, deadline: float, watches: Sequence[int] = (), last_finding: int = 0) -> Any:
+    def plan(self, mode: CheckingMode, deadline: float, watches: Sequence[int] = (), last_finding: int = 0) -> Any:
         """All but the code and the progress counters. With `last_finding`, the run ends at that many conflicts."""
         program, setup, log = self._program, self._setup, self._setup.log
         members: dict[Allocation, list[Allocation]] = {allocation: [] for allocation in program.allocations}
         for allocation in program.allocations:
-            members[self._homes[allocation.name]].append(allocation)
-        regions = [self._region_plan(allocation, members[allocation], tactic) for allocation in program.allocations]
+            members[self._by_name[allocation.name]].append(allocation)
+        regions = [self._region_plan(allocation, members[allocation], mode) for allocation in program.allocations]
         cells, traced = self._cell_words(), set(setup.trace.threads if setup.trace else ())
         return abi.Plan(
             arguments=self._address(b"".join(map(self._argument, program.kernel.parameters))),
@@ -214,7 +217,7 @@ class Planner:
             region_count=len(regions) + 1,
             cells=self._words(cells),
             cell_count=len(cells) // 2,
-            loaded_shadow=self._shadow([LOADED], tactic),
+            loaded_shadow=self._shadow([LOADED], mode),
             **dict(zip(("block_x", "block_y", "block_z"), setup.block, strict=True)),
             **dict(zip(("grid_x", "grid_y", "grid_z"), setup.grid, strict=True)),
             chosen=self._words(block_numbers(setup)),
@@ -229,8 +232,8 @@ class Planner:
             max_steps=min(setup.limits.steps, _NEVER),
             max_memory=min(setup.limits.memory + sum(len(given.data) for given in setup.buffers.values()), MAX_MEMORY),
             deadline_ns=int(min(deadline, 1e10) * 1e9),
-            patience=_NEVER if tactic.long or setup.trace else SHORT_RUN_STEPS,
-            sample_lanes=tactic.long and not tactic.all_exact and program.orders_whole_warps,
+            patience=_NEVER if mode.long or setup.trace else SHORT_RUN_STEPS,
+            sample_lanes=mode.long and not mode.all_exact and program.orders_whole_warps,
             has_stale_reads=program.has_stale_reads,
             sought=program.race_key(setup.sought),
             track_uninitialised=setup.track_uninitialised,

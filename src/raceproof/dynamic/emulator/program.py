@@ -1,4 +1,8 @@
-"""What the code generator, the planner and the reader of events all need to know of a kernel."""
+"""Numbers a kernel's instructions and allocations for the runtime, and derives the facts that the emulator needs.
+
+The runtime knows an instruction only by its number, its "site", and an allocation by its number, its "region". The code
+generator, the planner and the decoder of events share this one numbering.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -50,7 +54,7 @@ def _steps(instruction: ins.Instruction) -> int:
 
 
 class EmulatedProgram:
-    """A site is an instruction's number, and a region an allocation's."""
+    """`sites` and `allocations` list them in order, and `site` and `region` give their numbers."""
 
     def __init__(self, kernel: Kernel, tolerances: Mapping[ins.Instruction, Tolerance]) -> None:
         self.kernel = kernel
@@ -76,7 +80,7 @@ class EmulatedProgram:
             and bind.value.type.kind != "pointer"
             and bind.value.type.bits <= 64
         }
-        # An argument that never changes is not the thread's own.
+        # An argument that is never assigned is the same for all threads, so no thread needs a slot for it.
         own = {variable for bind, variable in binds.items() if (bind.name, bind.value) not in parameters}
         for bind, variable in binds.items():
             if variable in own:
@@ -164,7 +168,7 @@ class EmulatedProgram:
 
     @cached_property
     def polling_loops(self) -> set[Loop]:
-        """Those that may wait for another thread's atomic or volatile write."""
+        """The loops that may be waiting for another thread's atomic or volatile write."""
         polls = (site for site in self.sites if self._polls(site))
         return {loop for site in polls for loop in self.flow.loops_around(self.block_of[site])}
 
@@ -176,7 +180,7 @@ class EmulatedProgram:
 
     @cached_property
     def orders_whole_warps(self) -> bool:
-        """Whether nothing can order one lane's access and leave out another lane's, unless that one has exited."""
+        """Whether all synchronisation treats the live lanes of a warp alike, so that two lanes can stand for all."""
         return not any(
             isinstance(site, ins.PhaseBarrier)
             or orders_by_memory(site)
@@ -186,14 +190,14 @@ class EmulatedProgram:
 
     @cached_property
     def stateless_loops(self) -> set[Loop]:
-        """Those that only another thread can end."""
+        """The loops that change nothing, so that only another thread can end them."""
         changing = (ins.Store, ins.Update, ins.Copy, ins.Fill, ins.Arbitrary, ins.PhaseBarrier)
         without_effects = set(self.flow.loops) - self.loops_around(changing)
         return {loop for loop in without_effects if not any(isinstance(i, ins.Phi) for i in loop.header.instructions)}
 
     @cached_property
     def skipped_assumptions(self) -> set[ins.Instruction]:
-        """Those that speak of another thread, through data or through a branch."""
+        """The assumptions that depend on `__other_int`. They speak of two threads, so a run cannot check them."""
         reached: set[ins.Instruction] = set()
         work: list[ins.Instruction] = [site for site in self.sites if isinstance(site, ins.OtherThread)]
         while work:

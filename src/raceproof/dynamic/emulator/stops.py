@@ -1,4 +1,4 @@
-"""Words for why a run stopped."""
+"""Turns the runtime's code for why a run stopped, or diverged, into a sentence for the user."""
 
 from typing import NamedTuple
 
@@ -23,38 +23,38 @@ class StopEvent(NamedTuple):
     amount: int = 0  # a size, a mask or a count
 
 
-def describe(halt: StopEvent, kernel: Kernel, setup: Setup) -> RunStop:
-    kind, reason = _reason(halt, setup)
-    return RunStop(kind, reason, (halt.instruction or kernel).location, halt.instruction)
+def describe(event: StopEvent, kernel: Kernel, setup: Setup) -> RunStop:
+    kind, reason = _reason(event, setup)
+    return RunStop(kind, reason, (event.instruction or kernel).location, event.instruction)
 
 
-def _reason(halt: StopEvent, setup: Setup) -> tuple[StopKind, str]:
-    who, limits = f"thread {spelled(halt.thread)} of block {spelled(halt.block)}", setup.limits
-    if halt.allocation:
-        return _bad_access(halt, halt.allocation, who, setup)
-    match halt.cause:
+def _reason(event: StopEvent, setup: Setup) -> tuple[StopKind, str]:
+    who, limits = f"thread {spelled(event.thread)} of block {spelled(event.block)}", setup.limits
+    if event.allocation:
+        return _bad_access(event, event.allocation, who, setup)
+    match event.cause:
         case "ASSUMPTION":
             return "assumption", f"an assertion or assumption fails in {who}"
         case "TRAP":
             return "trap", f"{who} traps, or reaches code that is marked unreachable"
-        case "UNMODELLED" if isinstance(halt.instruction, ins.Unmodelled):
-            return "unmodelled", halt.instruction.reason
+        case "UNMODELLED" if isinstance(event.instruction, ins.Unmodelled):
+            return "unmodelled", event.instruction.reason
         case "UNMODELLED":
             return "unmodelled", "the emulator has no atomic update wider than 64 bits"
         case "DIVISION":
             return "division-by-zero", f"division by zero in {who}"
         case "WILD_POINTER":
-            pointer = "a null pointer" if halt.address < abi.BIAS else "a wild pointer, which leads to no allocation"
+            pointer = "a null pointer" if event.address < abi.BIAS else "a wild pointer, which leads to no allocation"
             return "wild-pointer", f"{who} uses {pointer}"
         case "LANE_NOT_IN_MASK":
-            return "trap", f"{who} is not in its own mask, {halt.amount:#010x}"
+            return "trap", f"{who} is not in its own mask, {event.amount:#010x}"
         case "BAD_BARRIER":
             return "trap", f"{who} uses a barrier that does not exist, or that expects no more arrivals"
         case "ENDLESS_WAIT":
             absent = ", though only some blocks ran" if setup.blocks else ""
             return "deadlock", f"endless loop or deadlock: this waits for a change that no thread makes{absent}"
         case "BARRIER_STARVED":
-            return "deadlock", f"deadlock: {who} waits at a named barrier that only {halt.amount} threads reach"
+            return "deadlock", f"deadlock: {who} waits at a named barrier that only {event.amount} threads reach"
         case "BARRIER_ZERO":
             return (
                 "unmodelled",
@@ -73,15 +73,15 @@ def _reason(halt: StopEvent, setup: Setup) -> tuple[StopKind, str]:
     return "memory", f"the run passed its memory limit of {limits.memory / (1 << 20):,.0f} MB"
 
 
-def _bad_access(halt: StopEvent, allocation: Allocation, who: str, setup: Setup) -> tuple[StopKind, str]:
-    element = element_name(allocation, abi.offset_of(halt.address))
-    if halt.cause == "MISALIGNED":
+def _bad_access(event: StopEvent, allocation: Allocation, who: str, setup: Setup) -> tuple[StopKind, str]:
+    element = element_name(allocation, abi.offset_of(event.address))
+    if event.cause == "MISALIGNED":
         return "trap", f"{who} makes a misaligned atomic access to {element}"
-    if halt.cause == "CONSTANT_WRITTEN":
+    if event.cause == "CONSTANT_WRITTEN":
         return "trap", f"{who} writes {element}, which is constant"
     size = size_of(allocation, setup)
     extent = f"far outside {allocation.name}" if size is None else f"and {allocation.name} has {size} bytes"
-    return "out-of-bounds", f"out of bounds: {who} accesses {halt.amount} bytes at {element}, {extent}"
+    return "out-of-bounds", f"out of bounds: {who} accesses {event.amount} bytes at {element}, {extent}"
 
 
 def describe_divergence(split: str, first: ObservedAccess, second: ObservedAccess) -> str:

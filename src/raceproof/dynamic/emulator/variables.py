@@ -9,7 +9,7 @@ from raceproof.ir.values import Constant, Value
 
 
 def shown_variables(program: EmulatedProgram, instruction: ins.Instruction) -> list[Variable]:
-    """Those that are surely set by then, in its function or a caller, and bear on its address or on reaching it.
+    """The variables in scope that are set by then, and that decide the instruction's address or whether it runs.
 
     Of two with one name, the later counts.
     """

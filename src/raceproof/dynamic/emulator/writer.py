@@ -1,4 +1,7 @@
-"""Writes the LLVM text of one function. Pointers are i64 there, and half and bfloat16 are i16."""
+"""Collects the lines of the generated LLVM function, and spells the kernel's values in it.
+
+Pointers are i64 there, since they are not host addresses (see `abi`). Half and bfloat16 are i16.
+"""
 
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.liveness import outliving_barriers

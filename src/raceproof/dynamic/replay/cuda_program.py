@@ -100,15 +100,15 @@ def _literal(data: bytes) -> str:
 
 
 class _Program:
-    def __init__(self, runner: Runner, trial: PreparedRun) -> None:
-        self.runner, self.trial, self.kernel = runner, trial, runner.kernel
+    def __init__(self, runner: Runner, prepared: PreparedRun) -> None:
+        self.runner, self.prepared, self.kernel = runner, prepared, runner.kernel
         self.caveats: list[str] = []
         self.arrays = [each for each in self.kernel.allocations if each.space in ("global", "constant")]
         self.arrays = [each for each in self.arrays if runner.arrays.holder(each.name) == each.name]
 
-    def _touched(self, trial: PreparedRun, emulator: Emulator | None = None) -> Mapping[str, Contents]:
+    def _touched(self, prepared: PreparedRun, emulator: Emulator | None = None) -> Mapping[str, Contents]:
         names = [each.name for each in self.arrays]
-        return self.runner.run(trial, emulator, RUN_STEPS, outputs=names, variables=False).outputs
+        return self.runner.run(prepared, emulator, RUN_STEPS, outputs=names, variables=False).outputs
 
     def _initial(self, spans: Mapping[str, range]) -> Mapping[str, Contents]:
         """Runs a kernel that only reads the ends of each span, and so leaves the contents as they were filled."""
@@ -120,14 +120,14 @@ class _Program:
             for n, offset in enumerate((spans[each.name][0], spans[each.name][-1]))
         ]
         reader = replace(self.kernel, blocks=[ins.Block("entry", [*reads, ins.Exit(location=location)])])
-        witness = replace(self.trial.witness, block=(1, 1, 1), grid=(1, 1, 1), blocks=())
-        return self._touched(self.trial._replace(witness=witness), Emulator(reader, self.runner.rules))
+        witness = replace(self.prepared.witness, block=(1, 1, 1), grid=(1, 1, 1), blocks=())
+        return self._touched(self.prepared._replace(witness=witness), Emulator(reader, self.runner.rules))
 
     def buffers(self) -> Iterator[str]:
-        witness = self.trial.witness
-        runs = [self._touched(self.trial)]
+        witness = self.prepared.witness
+        runs = [self._touched(self.prepared)]
         if witness.blocks and prod(witness.block + witness.grid) <= MAX_THREADS:
-            runs.insert(0, self._touched(self.trial._replace(witness=replace(witness, blocks=()))))
+            runs.insert(0, self._touched(self.prepared._replace(witness=replace(witness, blocks=()))))
         elif witness.blocks:
             self.caveats.append("The buffers are sized for the witness's blocks only; other blocks may need more.")
         spans = [{name: range(at, at + len(data)) for name, (at, data) in run.items()} for run in runs]
@@ -142,7 +142,7 @@ class _Program:
             pieces = [initial[name]] if embedded.get(name) and name in initial else []
             if name in read and embedded.get(name, range(0)) != whole[0]:
                 self.caveats.append(f"{name} is too large to list in full, so the rest of it is zero.")
-                cells = (cell for cell in self.trial.memory.cells if cell.array == name)
+                cells = (cell for cell in self.prepared.memory.cells if cell.array == name)
                 pieces += [Contents(cell.offset, cell.bits.to_bytes(cell.size, "little")) for cell in cells]
             if pieces and has_pointers(array):
                 self.caveats.append(f"The pointers inside {name} are not valid: set them before the launch.")
@@ -159,7 +159,7 @@ class _Program:
                     yield f"    {_literal(data)}, {len(data)}, {start}));"
 
     def launch(self) -> Iterator[str]:
-        witness, parameters = self.trial.witness, self.kernel.parameters
+        witness, parameters = self.prepared.witness, self.kernel.parameters
         count = max((each.position for each in (*parameters, *(p[0] for p in self.kernel.displaced))), default=0) + 1
         buffers = {array.name: f"raceproof_{index}" for index, array in enumerate(self.arrays)}
         yield f"alignas(16) static char raceproof_values[{count}][32768];"

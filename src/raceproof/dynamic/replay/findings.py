@@ -1,4 +1,8 @@
-"""Decides which of a run's conflicts count as findings, and describes them."""
+"""Turns the conflicts of a run into findings.
+
+A conflict is confirmed only if a real launch has it too. One that may come from a value that the emulator made up, or
+from its rounding of floats, stays an unconfirmed alarm.
+"""
 
 import struct
 from collections.abc import Mapping
@@ -32,23 +36,23 @@ class Judge:
         self._runner = runner
         self._nudger = Nudger(runner)
 
-    def outcome(self, trial: PreparedRun, run: RunRecord) -> ReplayOutcome:
+    def outcome(self, prepared: PreparedRun, run: RunRecord) -> ReplayOutcome:
         """The findings of a run of the kernel itself."""
         runner = self._runner
-        if array := runner.arrays.overran(trial.memory, run.outputs):
+        if array := runner.arrays.overran(prepared.memory, run.outputs):
             return ReplayOutcome(stopped=f"the run used more of {array} than could be filled within the assumptions")
         found: list[ObservedConflict | Divergence] = [*([run.divergence] if run.divergence else []), *run.races]
-        certain = self._certain(found, trial, run)
-        findings = [describe(runner, each, trial) for each in certain[:MAX_FINDINGS]]
+        certain = self._certain(found, prepared, run)
+        findings = [describe(runner, each, prepared) for each in certain[:MAX_FINDINGS]]
         doubtful = [
-            describe(runner, each, trial) for each in [each for each in found if each not in certain][:MAX_FINDINGS]
+            describe(runner, each, prepared) for each in [each for each in found if each not in certain][:MAX_FINDINGS]
         ]
         alarms = [replace(each, confirmed=False, replayed=False) for each in doubtful]
         stopped = str(run.stop) if run.stop and not run.divergence else None
-        return ReplayOutcome(tuple(findings), _notes(runner, found, trial, run), stopped, tuple(alarms))
+        return ReplayOutcome(tuple(findings), _notes(runner, found, prepared, run), stopped, tuple(alarms))
 
     def _certain(
-        self, found: list[ObservedConflict | Divergence], trial: PreparedRun, run: RunRecord
+        self, found: list[ObservedConflict | Divergence], prepared: PreparedRun, run: RunRecord
     ) -> list[ObservedConflict | Divergence]:
         """Those that a real launch has too."""
         taint = self._runner.taint
@@ -57,16 +61,16 @@ class Judge:
         steered = [(each, by_order | taint.of(*chain(*_steering(self._runner, each)))) for each in found]
         real = [(each, inputs) for each, inputs in steered if not _rests_on_invention(self._runner, inputs, run)]
         by_floats = [each for each, inputs in real if ROUNDING in inputs]
-        robust = self._nudger.surviving(by_floats, trial, run.steps)
+        robust = self._nudger.surviving(by_floats, prepared, run.steps)
         if by_floats and not robust:
             self._runner.shortfalls.caveats[f"{by_floats[0].second.instruction.location}: {_ROUNDING_DOUBT}"] = None
         return [each for each, inputs in real if ROUNDING not in inputs or each in robust]
 
 
 def _notes(
-    runner: Runner, found: list[ObservedConflict | Divergence], trial: PreparedRun, run: RunRecord
+    runner: Runner, found: list[ObservedConflict | Divergence], prepared: PreparedRun, run: RunRecord
 ) -> tuple[str, ...]:
-    notes = [*_invented(runner, found, trial.witness.fillings)]
+    notes = [*_invented(runner, found, prepared.witness.fillings)]
     if not run.stop:
         notes += [
             f"{each.name} is taken to start at its initialiser, and the kernel does not restore it"
@@ -94,8 +98,8 @@ def _rests_on_invention(runner: Runner, steering: Inputs, run: RunRecord) -> boo
     return bool(_data(steering) & taint.of(*others))
 
 
-def describe(runner: Runner, found: ObservedConflict | Divergence, trial: PreparedRun) -> Finding:
-    taint, witness = runner.taint, trial.witness
+def describe(runner: Runner, found: ObservedConflict | Divergence, prepared: PreparedRun) -> Finding:
+    taint, witness = runner.taint, prepared.witness
     control, addresses = _steering(runner, found)
     by_control, by_address = _data(taint.of(*control)), _data(taint.of(*addresses))
     approximated = taint.variables_reaching([*control, *addresses], by_control | by_address)

@@ -1,4 +1,7 @@
-"""Launches and contents that are likely to show a race, most likely first."""
+"""Guesses at launch sizes and memory contents that are likely to show a race, the most promising first.
+
+Contents depend on how the kernel uses an array: loop bounds should be small, and indices should collide.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import product
@@ -65,7 +68,7 @@ def _fitted(pattern: Pattern, array: Allocation) -> Pattern:
 
 
 def _compared_constants(taint: Taint) -> list[Pattern]:
-    """Data equal to what the kernel compares it with, which random contents never are."""
+    """Fills with the constants that the kernel compares its data with, since random contents never hit those."""
     values: dict[int, None] = {}
     for compare in taint.block_of:
         if isinstance(compare, ins.Compare) and any(each.kind == "contents" for each in taint.of(compare.result)):
@@ -77,7 +80,7 @@ def _compared_constants(taint: Taint) -> list[Pattern]:
 
 
 def launches(kernel: Kernel, fixed: dict[str, int]) -> Iterator[dict[str, int]]:
-    """Wishes for the sizes and integer arguments that are open."""
+    """Values to try for the sizes and integer arguments. The runner moves them to meet the assumptions."""
     axes = sum(fixed.get(name) != 1 for name in DIMENSION_NAMES[1:3]) + 1
     shapes = [each.shape for each in kernel.allocations if each.space == "shared" and each.shape and all(each.shape)]
     tile = min(shapes[0][-1], MAX_THREADS) if shapes else 128
@@ -92,7 +95,7 @@ def launches(kernel: Kernel, fixed: dict[str, int]) -> Iterator[dict[str, int]]:
         yield wished
 
 
-def telling_blocks(grid: Triple, limit: int) -> tuple[Triple, ...]:
+def sample_of_blocks(grid: Triple, limit: int) -> tuple[Triple, ...]:
     """The whole grid (as no blocks) if it is within `limit`, or else its first blocks along each axis and its last."""
     if prod(grid) <= limit:
         return ()

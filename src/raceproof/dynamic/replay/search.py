@@ -1,4 +1,8 @@
-"""Runs a witness again and again, with other contents and schedules, until a race shows."""
+"""Runs a witness again and again, with other contents and schedules, until a race shows.
+
+The static engine's witness fixes only what its formula mentions, so the rest is guessed. Budgets are counted in steps
+and not in seconds, so that the search ends at the same point on every machine.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -55,7 +59,7 @@ class RaceSearch:
     def spot_check(self) -> ReplayOutcome:
         """One run of a few blocks, which costs little beside a proof."""
         first = islice(self._small_launches(), 1)
-        few = (replace(each, blocks=guesses.telling_blocks(each.grid, _SPOT_CHECK_BLOCKS)) for each in first)
+        few = (replace(each, blocks=guesses.sample_of_blocks(each.grid, _SPOT_CHECK_BLOCKS)) for each in first)
         return self._try(few, None, GUESS_STEPS)
 
     def confirm(self, conflicts: Sequence[ObservedConflict | Divergence], prepared: PreparedRun) -> ReplayOutcome:
@@ -91,7 +95,7 @@ class RaceSearch:
         for index, wished in enumerate(guesses.launches(self.runner.kernel, self.runner.fixed.names)):
             witness = self.runner.choose(wished, 0.5 if index % 2 else 1.0)
             if witness:
-                blocks = guesses.telling_blocks(witness.grid, SMALL_LAUNCH // prod(witness.block))
+                blocks = guesses.sample_of_blocks(witness.grid, SMALL_LAUNCH // prod(witness.block))
                 witness = replace(witness, blocks=blocks, fillings=self._fillings[0])
                 if witness not in chosen:
                     chosen.append(witness)
@@ -113,9 +117,9 @@ class RaceSearch:
                     break
                 if witness in tried:
                     continue
-                trial = self.runner.prepare(witness)
-                run = self.runner.run(trial, steps=GUESS_STEPS if tried else first_steps, sought=lines or ())
-                outcome = self._judge.outcome(trial, run)
+                prepared = self.runner.prepare(witness)
+                run = self.runner.run(prepared, steps=GUESS_STEPS if tried else first_steps, sought=lines or ())
+                outcome = self._judge.outcome(prepared, run)
                 if tried:
                     steps_left -= run.steps
                 else:

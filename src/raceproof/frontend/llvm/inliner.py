@@ -19,7 +19,7 @@ from raceproof.ir.folding import TRUE
 from raceproof.ir.passes.placeholders import UnknownCallee
 from raceproof.ir.passes.promote import SourceVariable
 from raceproof.ir.values import I8, I64, POINTER, Address, Allocation, Constant, Register, Type, Undefined, Value
-from raceproof.models import calls
+from raceproof.models import dispatch
 from raceproof.models.call import Call, NoModelError, extended, replaced
 from raceproof.source import Frame, Location
 
@@ -293,7 +293,7 @@ class Inliner:
                 return lower_assembly(Call(builder, "asm", scalars, results), callee.text, callee.constraints)
             call = Call(builder, callee, scalars, results)
             if not self._program.defines(callee):
-                return calls.lower_external(call, plain_name(callee))
+                return dispatch.lower_external(call, plain_name(callee))
             if (replacement := replaced.lower(call)) is not None:
                 return replacement
             file, line, column, stack = site.location

@@ -3,7 +3,7 @@
 from raceproof.ir import instructions as ins
 from raceproof.ir.folding import TRUE
 from raceproof.ir.values import BOOL, I32, I64, POINTER, Constant, Value
-from raceproof.models import images, integers, memory, synchronisation, tensor
+from raceproof.models import integers, memory, synchronisation, tensor, textures
 from raceproof.models.geometry import lane
 from raceproof.models.ptx.parser import TYPES, AddressOperand, NamedOperand
 from raceproof.models.ptx.step import Step, StepModels
@@ -227,7 +227,7 @@ def _tile(step: Step) -> None:
 
 @model("tex", "tld4")
 def _texture(step: Step) -> None:
-    step.write_arbitrary(images.TEXEL)
+    step.write_arbitrary(textures.TEXEL)
 
 
 @model("suld", "sust")
@@ -242,12 +242,12 @@ def _surface(step: Step) -> None:
     position = [coordinates[axis] for axis in order[step.has(*order) or ""]]
     surface, clamps = step.value(handle[0], POINTER), bool(step.has("clamp"))
     if writes:
-        images.write_surface(
+        textures.write_surface(
             step.builder, surface, position, clamps, [step.value(each, step.type) for each in step.elements(1)]
         )
     else:
         step.write_each(
-            images.read_surface(step.builder, surface, position, clamps, [step.type] * len(step.elements(0)))
+            textures.read_surface(step.builder, surface, position, clamps, [step.type] * len(step.elements(0)))
         )
 
 

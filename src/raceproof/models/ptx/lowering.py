@@ -1,4 +1,8 @@
-"""Runs through an `asm` statement, keeping the value of each PTX register."""
+"""Lowers one `asm` statement, instruction by instruction.
+
+PTX registers can be assigned many times and IR registers only once. So this keeps the current IR value of each PTX
+register, and makes phis at labels and after predicated instructions.
+"""
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import BOOL, Register, Type, Undefined, Value

@@ -1,4 +1,7 @@
-// Loads and stores. Every access of a kernel comes through here, and reaches only the runtime's own buffers.
+// Loads and stores. Each checks its bounds, passes the race check of its region, and then moves its bytes.
+//
+// A kernel's pointer is a region's number and an offset, never a host address, so it can reach only the runtime's
+// buffers.
 
 static void log_access(const Region *region, u64 address, u64 size, u32 kind, u32 site) {
     static u64 logged;

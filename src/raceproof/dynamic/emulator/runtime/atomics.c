@@ -1,4 +1,8 @@
 // Atomic accesses and fences, and the order that release and acquire give.
+//
+// A releasing write leaves its thread's clock at the address, and an acquiring read of that address joins it to the
+// reader's. A relaxed write leaves the clock of the thread's last fence, and what a relaxed read finds waits for the
+// reader's next fence. Each is kept twice: for the same block, and for the whole device.
 
 // What an atomic read of one place would acquire. A store that is no update starts a new sequence.
 typedef struct {
@@ -39,8 +43,8 @@ static bool coin(void) {
 
 static bool someone_paused;  // in this rotation of the blocks
 
-// Blocks that run one after another acquire all that the earlier ones did. So a shuffled schedule lets others go on
-// between a block's acquire and what follows it.
+// If blocks run strictly one after another, each acquire happens to follow all that earlier blocks did, which hides
+// races. So a shuffled schedule sometimes lets other blocks run between an acquire and the code after it.
 static void maybe_pause(u32 kind) {
     if (!(kind & ORDER_ACQUIRE) || levels_of(kind) != LEVELS || !coin()) return;
     someone_paused = block->preempted = true;

@@ -1,4 +1,8 @@
-// Barriers of the block and the grid, named barriers, and PTX's mbarrier objects.
+// Barriers of the block and the grid, and PTX's mbarrier objects.
+//
+// A block barrier needs no vector clock: the block notes its time, and every access before that time is ordered.
+// Threads that meet must agree on the barrier's `instance`, a hash of its site and their loop rounds, or they have
+// diverged.
 
 INLINE u32 counted_vote(u32 reduction, u32 vote) { return reduction == REDUCE_AND ? !vote : vote; }
 
@@ -55,7 +59,7 @@ static void gather_clocks(Clock *gathered) {
 }
 
 static void release_barrier(Clock gathered) {
-    // The screen takes a barrier to order everything before it.
+    // The screen takes a barrier to order all earlier accesses, which is wrong for those of a thread that has exited.
     if (block->screened_thread_left) retry(RETRY_EVERYTHING, 0);
     next_epoch();
     history[block->serial].barrier_time = ++block->time;

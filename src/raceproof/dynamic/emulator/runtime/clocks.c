@@ -86,7 +86,7 @@ INLINE void clock_absorb(Clock *clock, Clock other) {
     if (other && other != *clock) clock_assign(clock, join_nodes(*clock, other, clock_height));
 }
 
-// Adds all that a thread of the current block has done and knows, as far as that block can tell.
+// Adds a thread's own accesses so far, and its clock. Its block's barriers are left out, since the block knows those.
 static void clock_absorb_thread(Clock *clock, Thread *thread) {
     clock_absorb(clock, thread->clock);
     clock_raise(clock, block->serial, thread->id, ++block->time);

@@ -1,4 +1,4 @@
-// Floating-point scalars of any width, and values that a run makes up.
+// Conversions between floats of any width, and the values that a run makes up where it has no model.
 
 #include "floats.h"
 

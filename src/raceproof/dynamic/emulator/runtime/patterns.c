@@ -1,4 +1,7 @@
-// The contents of memory at the start: a function of the seed, the allocation and the place.
+// Fills memory that the user did not give.
+//
+// Each value depends only on the seed, the allocation and the offset. So a page can be filled when it is first touched,
+// and holds the same whatever the schedule.
 
 static u64 region_count;
 

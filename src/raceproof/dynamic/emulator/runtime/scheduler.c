@@ -1,4 +1,7 @@
-// Starts blocks and gives them turns. One runs to its end before the next starts, unless it waits for others.
+// Starts blocks, gives them turns, and holds the entry point `rp_run`.
+//
+// A block runs to its end before the next starts, which keeps memory small. More are started only while the resident
+// ones wait for something: a grid barrier, or a flag that they keep reading.
 
 enum {
     MAX_IDLE_ROUNDS = 1 << 21,
@@ -72,7 +75,7 @@ static Block *new_block(void) {
 }
 
 static void start_block(void) {
-    // The screen tells blocks apart by the order of their epochs.
+    // The screen takes an older epoch to be another block's, which fails once two blocks run in turns.
     if (resident && screening_global) retry(RETRY_EVERYTHING, 0);
     charge(sizeof(History));
     block = new_block();

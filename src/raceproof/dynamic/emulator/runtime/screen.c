@@ -14,7 +14,7 @@ static void next_epoch(void) {
     block->stamp = ++epoch << EPOCH_SHIFT;
 }
 
-// False if there is a doubt.
+// Notes a use of the granule. False if it may race with an earlier use.
 INLINE bool screen_cell(Region *region, u64 *cell, u32 use) {
     screened = true;
     u32 clashing = use == WRITE_USE ? USES : USES & ~use;
@@ -38,7 +38,8 @@ INLINE bool screen_cell(Region *region, u64 *cell, u32 use) {
     return true;
 }
 
-// In shared memory, the phases that this block has been through need no second check.
+// Abandons the attempt, and asks for the exact check on this region. In shared memory, that can skip the phases which
+// this block has already passed.
 _Noreturn OUTLINE void doubt(const Region *region) {
     u32 cleared = space_of(region) == SPACE_SHARED ? block->phase : 0;
     EMIT(EVENT_RETRY, RETRY_REGION, region - regions, block->serial, cleared);
@@ -96,7 +97,8 @@ static void screen_any(Region *region, u64 at, u64 size, u32 kind) {
     if (kind & KIND_ASYNC || (kind & KIND_NON_COHERENT && may_have_been_written(region, at, size))) doubt(region);
     if (kind & KIND_ATOMIC) {
         // Atomics are aligned, so those of one width cover either the same bytes or none in common.
-        if (region->atomic_width && region->atomic_width != atomic_width(size, kind)) retry(RETRY_REGION, region - regions);
+        if (region->atomic_width && region->atomic_width != atomic_width(size, kind))
+            retry(RETRY_REGION, region - regions);
         region->atomic_width = atomic_width(size, kind);
     }
     bool too_narrow = kind & KIND_THREAD_SCOPE || (kind & KIND_BLOCK_SCOPE && region->across_blocks);

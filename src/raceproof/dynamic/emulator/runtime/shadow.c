@@ -1,6 +1,9 @@
-// The exact check. Each four bytes of memory lead to groups of past accesses, one group for each instruction, kind
-// and set of bytes. A group keeps every access that could still be the only one to race with a later access, so the
-// pairs of lines found are those that a full log would give.
+// The exact race check, which names both accesses of a race.
+//
+// Each four bytes of memory have a list of groups of past accesses: one group for each instruction, kind and set of
+// bytes. A new access is compared with every group that it conflicts with. To stay small, a group drops a record once
+// any race with it would also be a race with a record that stays. So the pairs of lines found are those that a full log
+// would give.
 
 typedef struct {
     Handle older;       // in the same group
@@ -84,8 +87,8 @@ typedef struct {
     u32 value, varying;
 } Kept;
 
-// Whatever races with a record races with any newer one of its class. For writes, that may be an equal one, so an
-// older record is still needed if it is the first to differ in some byte.
+// Records of one class are ordered alike, so whatever races with an old one races with the newer ones too. But a write
+// is benign against an equal write, so an old record stays if it is the first whose value differs in some byte.
 static bool is_redundant(u64 class, u32 value, u64 pass) {
     enum { PLACES = 1 << 12 };
     static Kept table[PLACES];
@@ -104,7 +107,8 @@ typedef struct {
     u32 values[4], count, varying;
 } Predecessors;
 
-// Whatever races with an access also races with one that follows it. This keeps the groups behind a lock short.
+// If the old access is ordered before the newest, whatever races with the old one races with the newest too. Dropping
+// it keeps the groups short for memory that many threads use under a lock.
 static bool is_superseded(const Region *region, const Record *newest, const Record *old, Predecessors *kept) {
     if (newest->kind & (KIND_ASYNC | KIND_TILE)) return false;
     if (old->serial != newest->serial && (newest->kind & KIND_ATOMIC || !region->across_blocks)) return false;
@@ -123,7 +127,7 @@ static bool is_superseded(const Region *region, const Record *newest, const Reco
     return !was_reported(EVENT_RACE, party, party);
 }
 
-// The group's newest record is the current access.
+// Drops the records that are no longer needed. The group's newest record is the current access.
 static void thin_group(const Region *region, Record *group) {
     static u64 pass;
     pass++;
@@ -137,12 +141,15 @@ static void thin_group(const Region *region, Record *group) {
         History *past = history + old->serial;
         bool unpublished = old->time >= past->published;
         u64 class = clock_key(old->serial, old->agent);
-        // Nothing will ever follow what an ended block kept to itself; a barrier makes its threads' accesses alike.
+        // What a finished block never released is unordered with all that is to come, so it is all one class. So are
+        // the accesses that one block made before a barrier.
         if (past->finished && (past->published ? unpublished && old->agent < COPIER : true)) class = ~0ull;
         else if (order_helps && unpublished && before_barrier(old, past->barrier_time))
             class = clock_key(old->serial, WHOLE_BLOCK);
-        bool harmless = (past->finished && !region->across_blocks) || (order_helps && before_barrier(old, past->grid_time));
-        if (harmless || is_redundant(class, old->value, pass) || (order_helps && is_superseded(region, group, old, &kept))) {
+        bool harmless = past->finished && !region->across_blocks;
+        harmless |= order_helps && before_barrier(old, past->grid_time);
+        if (harmless || is_redundant(class, old->value, pass) ||
+            (order_helps && is_superseded(region, group, old, &kept))) {
             Handle dropped = *link;
             *link = old->older;
             pool_give(&record_pool, dropped);

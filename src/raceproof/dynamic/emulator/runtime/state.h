@@ -1,4 +1,11 @@
-// The types and the state of a run. Functions named rp_* are called by generated code or by Python.
+// The types and the global state of a run. Functions named rp_* are called by generated code or by Python.
+//
+// Words used throughout:
+//   site    an instruction's number; region: an allocation's (see program.py)
+//   serial  a block's number in the order in which blocks start
+//   agent   whatever makes accesses: a thread, or the asynchronous copies of a thread
+//   time    a block's counter. An access is stamped with it, and a clock tells up to which time each agent is known.
+//   phase   the stretch between two barriers
 
 #include <setjmp.h>
 #include <stdbool.h>
@@ -68,7 +75,7 @@ typedef struct Thread {
     u32 id, site;       // the site at which it last waited or took a slow path
     Frame *frame;
     Fiber *fiber;  // while it waits anywhere but at a block barrier
-    Clock clock;   // what it follows, apart from its own block's barriers
+    Clock clock;   // what is ordered before it, apart from by its own block's barriers
     Clock fenced[LEVELS];    // what its atomic writes release
     Clock observed[LEVELS];  // what its next fence acquires
     u32 copies, groups;
@@ -115,7 +122,7 @@ typedef struct Block {
     struct Block *next;
     u32 serial;  // blocks are numbered as they start
     u32 live, phase;
-    u32 time;  // advances whenever one of its threads lets another know of its past
+    u32 time;  // advances at each barrier and release
     u64 stamp, first_stamp;
     Queue ready, yielded, waiting;
     struct {
@@ -139,7 +146,7 @@ typedef struct Block {
 typedef struct {
     u32 *left;  // for each thread, the time of the last barrier before it ended
     u32 barrier_time, grid_time;
-    u32 published;  // when it last let other blocks know of its past; 0 if never
+    u32 published;  // the time of its last release to other blocks; 0 if it has made none
     bool finished;
 } History;
 

@@ -1,4 +1,4 @@
-// Memory, hashing, and the list of events that goes back to Python.
+// Ending a run, allocating memory within its limits, hash tables, and the list of events that goes back to Python.
 
 static jmp_buf run_ended;
 

@@ -1,7 +1,8 @@
-// Passing the processor from thread to thread.
+// Switches between the threads of a block, which all run on one host thread.
 //
-// At a block barrier, generated code saves what it needs in the thread's frame and takes up the next thread itself.
-// A thread that waits anywhere else keeps the stack that it is on, and the next one gets another.
+// At a block barrier, generated code saves its registers in the thread's frame and goes on with the next thread itself.
+// A thread that waits anywhere else, as in a shuffle, keeps the stack that it is on (a fiber), and the next gets
+// another.
 
 #ifndef __x86_64__
 #error "the emulator needs an x86-64 processor"
@@ -76,7 +77,7 @@ INLINE Frame *current_frame(void) {
     return frame;
 }
 
-// The current thread needs the stack no more. Gives the frame of the next one, if that can take it over.
+// For a thread that exits or waits at a block barrier. Gives the next thread's frame, unless that has its own stack.
 INLINE Frame *hand_over(void) {
     if (!block->ready.first || block->ready.first->fiber) return 0;
     enter(pop(&block->ready));
@@ -137,7 +138,7 @@ static void suspend(u32 site) {
     screened = was_screened;
 }
 
-// The thread never moves again, yet has not exited: whatever waits for it stays shut.
+// Stops a thread after a fault. It has not exited, so no barrier that waits for it will open.
 _Noreturn static void freeze(u32 site) {
     enum { STEPS_AFTER_FAULT = 1 << 24 };
     if (!faulted) plan.max_steps = MIN(plan.max_steps, steps + STEPS_AFTER_FAULT);

@@ -1,4 +1,4 @@
-// Tensor cores' loads and stores. What a store leaves in memory is made up: the old bytes.
+// Tensor cores' loads and stores. They are checked for races but move no values, so a run that has one is `invented`.
 
 // Any lane may touch any byte, so each is taken to touch them all.
 EXPORT void rp_tile(u64 address, u32 rows, u64 row_size, u64 pitch, u32 layout, u32 kind, u32 site) {

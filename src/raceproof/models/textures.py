@@ -1,6 +1,8 @@
-"""Textures, whose contents a kernel cannot change, and surfaces, which are memory like any other.
+"""Models of textures and surfaces.
 
-A surface's size is not known, so it is laid out with room for the largest that CUDA allows.
+A texture fetch gives an open value and is no access, since nothing in the kernel says which memory lies behind a
+texture. A result lists that as an assumption. A surface is memory that can race, and its reads are non-coherent. Its
+size is not known, so it is laid out with room for the largest that CUDA allows.
 """
 
 from collections.abc import Callable
@@ -9,6 +11,8 @@ from functools import partial
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import TRUE
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.pointsto import points_to
 from raceproof.ir.values import I64, POINTER, Address, Constant, Type, Value
 from raceproof.models.call import Call, NoModelError, external
 from raceproof.models.memory import load_non_coherently
@@ -17,6 +21,13 @@ TEXEL = "a texture fetch"
 
 # By the number of coordinates: the most bytes in a row, rows in a plane, and planes.
 _EXTENTS = {1: (1 << 31,), 2: (1 << 21, 1 << 16), 3: (1 << 19, 1 << 15, 1 << 14)}
+
+
+def texture_assumptions(kernel: Kernel) -> list[str]:
+    """A fetch would race with a write to the memory behind its texture, as any non-coherent read does."""
+    fetches = any(isinstance(each, ins.Arbitrary) and each.what == TEXEL for each in kernel.instructions())
+    writes = fetches and any(each.space == "global" for each in points_to(kernel, ()).written)
+    return ["the launch does not write the memory behind its textures"] if writes else []
 
 
 def _access(

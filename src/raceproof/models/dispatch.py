@@ -1,4 +1,7 @@
-"""Finds the model for a call."""
+"""Finds the model for a function that has no body.
+
+A function with no model gives an open value if it is known to touch only registers. Any other is refused by name.
+"""
 
 import re
 
@@ -8,18 +11,18 @@ from raceproof.models import (
     atomics,
     geometry,
     groups,
-    images,
     memory,
     pipelines,
     runtime,
     synchronisation,
     tensor,
+    textures,
 )
 from raceproof.models.call import Call, NoModelError, external
 from raceproof.models.unsupported import refusal
 
 # Importing these fills the tables.
-_MODULES = (arithmetic, atomics, geometry, groups, images, memory, pipelines, runtime, synchronisation, tensor)
+_MODULES = (arithmetic, atomics, geometry, groups, textures, memory, pipelines, runtime, synchronisation, tensor)
 
 # NVIDIA's other intrinsics that only convert or compute.
 _REGISTER_ONLY = (
