@@ -239,7 +239,7 @@ class Comparison:
             outcome = self.engine(launch).replay(finding.witness, finding.lines)
             if outcome.findings:
                 self.result.replayed += 1
-            elif outcome.stopped:
-                self.result.stopped_replays.append(outcome.stopped)
+            elif outcome.stopped or outcome.alarms:
+                self.result.stopped_replays.append(outcome.stopped or "the runs that confirm it")
             else:
                 self.fault("no replay", f"{options(launch, self.rules)}: exact {finding.kind}, {finding.witness}")

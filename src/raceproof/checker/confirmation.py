@@ -88,7 +88,7 @@ class Confirmation:
         else:
             self._fruitless.append((candidate.witness, outcome))
         self._cut_short = self._cut_short or (candidate if outcome.too_long else None)
-        if outcome.stopped is None or outcome.voided:
+        if (outcome.stopped is None and not outcome.alarms) or outcome.voided:
             self._ran_clean.add(alarm)
         self._add(outcome.findings)
         return self._is_replayed(alarm)
