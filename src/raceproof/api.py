@@ -73,7 +73,8 @@ def run(code: PathLike, **options: Unpack[Options]) -> Run:
     """Runs one kernel once on the CPU, checking each access for races."""
     from raceproof.pipeline.runs import run_once
 
-    survey = run_task(_target(code), _request(options), partial(run_once, CheckTask(), True), _execution(options))
+    request = replace(_request(options), one_version=True)
+    survey = run_task(_target(code), request, partial(run_once, CheckTask(), True), _execution(options))
     report = report_of(survey)
     if report.errors:
         raise _error(report)

@@ -1,16 +1,13 @@
 """Which files are compiled, with which flags and headers."""
 
-import json
 import os
 
 import pytest
 
 from command import raceproof
 from projects import checks, prepared, reasons, write
-from raceproof.errors import InputError
 from raceproof.frontend import CompileOptions
 from raceproof.project import Request, discover
-from raceproof.project.flags import Flags, translate
 
 KERNEL = "__global__ void k(int *a) { a[threadIdx.x] = 1; }\n"
 
@@ -88,68 +85,6 @@ def test_a_kernel_in_a_header_is_reported_once_for_each_launch(tmp_path):
     assert done.code == 0
 
 
-def test_flags_of_nvcc(tmp_path):
-    write(tmp_path, {"flags.rsp": '-I"with space" --options-file more.rsp', "more.rsp": "-DFROM_FILE"})
-    words = (
-        "-forward-unknown-to-host-compiler -DA=1,B -D C -UB --define-macro=A=2 -Ione,two -isystem=/opt/lib"
-        " -optf flags.rsp"
-        " -Xcompiler=-fPIC,-DHOST -Xptxas -DNOT --pre-include pre.h -std=c++20 -ccbin /bin/false -O3 -o a.o -c a.cu"
-        " --generate-code=arch=compute_70,code=[compute_70,sm_70] -gencode arch=compute_90a,code=sm_90a"
-    )
-    assert translate(words.split(), str(tmp_path), is_nvcc=True) == Flags(
-        tuple(str(tmp_path / name) for name in ("one", "two", "with space")),
-        ("C", "A=2", "FROM_FILE", "HOST"),
-        ("B",),
-        ("pre.h",),
-        ("/opt/lib",),
-        "sm_90a",
-        "c++20",
-    )
-
-
-def test_flags_of_clang(tmp_path):
-    write(tmp_path, {"flags.rsp": "-DPAIR=1,2 -iquote q"})
-    words = (
-        "@flags.rsp --cuda-gpu-arch=sm_80 --offload-arch=sm_90 -std=gnu++1z -fplugin=x.so"
-        " -Xclang -include-pch -Xclang p"
-    )
-    expected = Flags((str(tmp_path / "q"),), ("PAIR=1,2",), arch="sm_80", std="c++17")
-    assert translate(words.split(), str(tmp_path), is_nvcc=False) == expected
-
-
-def test_a_response_file_that_names_itself(tmp_path):
-    write(tmp_path, {"loop.rsp": "@loop.rsp"})
-    with pytest.raises(InputError, match=r"loop\.rsp"):
-        translate(["@loop.rsp"], str(tmp_path), is_nvcc=False)
-
-
-def test_a_build_is_found_unasked_and_options_win(tmp_path):
-    entry = {"directory": str(tmp_path / "build"), "file": "../src/a.cu"}
-    entries = [
-        {**entry, "command": "nvcc -I../include -DN=1 -arch=sm_90 -c ../src/a.cu"},
-        {**entry, "arguments": ["nvcc", "-DN=2", "../src/a.cu"]},
-    ]
-    path = write(
-        tmp_path, {"src/a.cu": KERNEL, "src/b.cuh": KERNEL, "build/compile_commands.json": json.dumps(entries)}
-    )
-    first, second, header = (unit.options for unit in discover([tmp_path], Request()))
-    assert (first.include_dirs, first.defines, first.arch) == ((str(tmp_path / "include"),), ("N=1",), "sm_90")
-    assert (second.defines, second.arch, header) == (("N=2",), "sm_80", first)
-    given = discover([path], Request(CompileOptions(defines=("N=3",)), arch_given=True))[0].options
-    assert (given.defines, given.arch) == (("N=3",), "sm_80")
-
-
-@pytest.mark.parametrize(
-    ("contents", "message"),
-    [(None, "does not exist"), ("[", "not valid JSON"), ("{}", "a list"), ('[{"file": 3}]', "entry 1")],
-)
-def test_a_bad_build(tmp_path, contents, message):
-    if contents:
-        write(tmp_path, {"compile_commands.json": contents})
-    with pytest.raises(InputError, match=message):
-        discover([tmp_path], Request(build_dir=tmp_path))
-
-
 def test_a_template_that_is_launched_under_an_if_takes_its_instances_from_there(tmp_path):
     source = """
     template <int N = 1> __global__ void k(int *a) { a[threadIdx.x] = N; }
@@ -165,3 +100,30 @@ def test_a_template_that_is_launched_under_an_if_takes_its_instances_from_there(
     assert "-D AS_LIBRARY" in check.notes[0]
     ruled_out = Request(CompileOptions(undefines=("AS_LIBRARY",)))
     assert [each.name for each in prepared(path, ruled_out).kernels] == ["k<1>"]
+
+
+def test_the_kernels_of_a_file_that_fails_are_named(tmp_path):
+    files = {
+        "a.cu": '#include "one.h"\n' + KERNEL,
+        "one.h": '#include "other.h"\n__global__ void in_header();',
+        "other.h": '#include "one.h"',
+    }
+    (error,) = raceproof("check", write(tmp_path, files), "--format", "json").json["errors"]
+    lines = error["message"].splitlines()
+    assert len(lines) < 10
+    assert any("#include nested too deeply" in line for line in lines)
+    assert lines[-1] == "not checked: k"
+
+
+def test_kernels_in_other_python_strings_are_named_and_fail_nothing(tmp_path):
+    write(tmp_path, {"a.cu": "__global__ void fine() {}", "make.py": 'CODE = "__global__ void made(int *a) {}"'})
+    done = raceproof("check", tmp_path)
+    assert "not checked: made" in done.out + done.err
+    assert done.code == 0
+
+
+@pytest.mark.parametrize("ending", ["\r", "\r\n"])
+def test_line_ends_change_nothing(tmp_path, ending):
+    source = "// a comment\n#include <gone.h>\n// raceproof: --block 32\n// raceproof: --grid 2\n" + KERNEL
+    ((check,),) = checks(prepared(write(tmp_path, {"a.cu": source.replace("\n", ending).encode()}))).values()
+    assert (check.launch.block, check.launch.grid, check.kernel.location.line) == ((32, 1, 1), (2, 1, 1), 5)

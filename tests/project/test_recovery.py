@@ -281,7 +281,7 @@ def test_every_kernel_that_is_not_checked_is_listed(tmp_path):
     __global__ void declared();
     """
     path = write(tmp_path, {"a.cu": source})
-    found = prepared(path)
+    found = prepared(path, Request(arch_given=True))
     assert [each.name for each in found.kernels] == ["defaulted<4>", "twin"]
     hints = {"never_used": "--kernel 'never_used<T, N>'", "extra": "-D EXTRA", "hopper": "--arch sm_90"}
     assert {name: hints[name] in reason for name, reason in reasons(found).items()} == dict.fromkeys(hints, True)

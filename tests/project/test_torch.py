@@ -38,7 +38,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("run", &run, "Scales"); m.def("
 @pytest.fixture(scope="module")
 def planned(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("raceproof.project.preparation.installed_torch", lambda root: ())
+        patch.setattr("raceproof.project.units.installed_torch", lambda root: ())
         found = prepared(write(tmp_path_factory.mktemp("torch"), {"a.cu": EXTENSION}))
     assert not found.unchecked
     assert not any("left out" in note for note in found.notes)
@@ -124,7 +124,7 @@ def test_load_inline_brings_torch_and_its_flags():
     source = b'load_inline("m", "", ["\\n__global__ void k() {}"], extra_cuda_cflags=["-O3", "-DN=4"])'
     (embedded,) = embedded_sources("a.py", source)
     assert embedded.text == b"#include <torch/types.h>\n#line 1\n__global__ void k() {}\n"
-    assert embedded.flags.defines == ("N=4",)
+    assert {"N=4", "__CUDA_NO_HALF_OPERATORS__"} <= set(embedded.flags.defines)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_flags_come_from_the_setup_script(tmp_path):
     """
     write(tmp_path, {"setup.py": script, "csrc/a.cu": "", "csrc/b.cu": ""})
     first, second = (unit.options for unit in discover([tmp_path], Request()))
-    assert (first.defines, first.include_dirs) == (("THREADS=128", "FAST", "N=2"), (str(tmp_path / "inc"),))
+    assert (first.defines[-3:], first.include_dirs) == (("THREADS=128", "FAST", "N=2"), (str(tmp_path / "inc"),))
     assert second.defines == ()
 
 

@@ -42,6 +42,7 @@ def run(
     Arrays that no --arg gives are filled from the seed. One clean run proves nothing, so its verdict is unknown; use
     `amplify` or `check` for a proof.
     """
+    request = replace(request, one_version=True)
     survey = run_task(paths, request, partial(run_once, reporting.task, folder is not None), execution)
     report = report_of(survey)
     if folder:

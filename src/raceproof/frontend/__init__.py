@@ -6,7 +6,7 @@ kernel = module.load(module.kernels[0])                        # `llvm`: one ker
 
 from raceproof.frontend.cuda.compiler import CompileError, compile_source
 from raceproof.frontend.cuda.options import CompileOptions, Source
-from raceproof.frontend.cuda.toolchain import clang_arguments, clang_command, is_library_file, libdevice_path
+from raceproof.frontend.cuda.toolchain import is_library_file
 from raceproof.frontend.llvm.module import KernelEntry, Module
 from raceproof.frontend.llvm.names import is_instance, matches
 
@@ -16,11 +16,8 @@ __all__ = [
     "KernelEntry",
     "Module",
     "Source",
-    "clang_arguments",
-    "clang_command",
     "compile_source",
     "is_instance",
     "is_library_file",
-    "libdevice_path",
     "matches",
 ]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from raceproof import progress
 from raceproof.pipeline.survey import Execution, Survey, run_task
 from raceproof.pipeline.tasks import Answer, Subject, time_allowed
+from raceproof.pipeline.versions import ARCHITECTURE, join_versions
 from raceproof.pipeline.workers import Failure, attempt
 from raceproof.project import Request, Unit, merge
 from raceproof.results import PROVED, KernelResult, Report
@@ -59,7 +60,7 @@ def _premises(subject: Subject) -> tuple[str, ...]:
     arrays = pointers - sum(len(group) - 1 for group in subject.launch.aliases)
     which = "other" if subject.launch.aliases or subject.kernel.displaced else "the"
     separate = (f"{which} pointer arguments point to different allocations",) if arrays > 1 else ()
-    return (*subject.launch.premises, *separate, f"the architecture is {subject.options.arch}")
+    return (*subject.launch.premises, *separate, ARCHITECTURE + subject.options.arch)
 
 
 def _extra(what: str, work: Callable[[], T], subject: Subject, notes: list[str]) -> T | None:
@@ -84,7 +85,23 @@ def survey_paths(
         from raceproof.pipeline.cache import ResultCache
 
         cache = ResultCache((request, task), _lasts)
-    return run_task(paths, request, task, execution, cache)
+    return _with_versions_joined(run_task(paths, request, task, execution, cache))
+
+
+def _with_versions_joined(survey: Survey[Checked]) -> Survey[Checked]:
+    versions: dict[int, KernelResult] = {}
+    architectures: dict[int, str] = {}
+    for position, each in enumerate(survey.results):
+        if isinstance(each, Answer) and each.architecture and isinstance(each.value, Checked):
+            versions[position], architectures[position] = each.value.result, each.architecture
+    joined = join_versions(versions, architectures, survey.unanswered)
+    results: list[Answer[Checked] | KernelResult] = []
+    for position, each in enumerate(survey.results):
+        if position in joined and isinstance(each, Answer) and isinstance(each.value, Checked):
+            results.append(replace(each, value=each.value._replace(result=joined[position])))
+        elif position not in versions:
+            results.append(each)
+    return replace(survey, results=tuple(results))
 
 
 def report_of(survey: Survey[Any]) -> Report:

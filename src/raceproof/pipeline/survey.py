@@ -9,12 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from raceproof.frontend.cuda.diagnostics import abridged
 from raceproof.launch import Rules
 from raceproof.pipeline.tasks import Answer, KernelAnswers, Task, UnitAnswers, examine, time_allowed
 from raceproof.pipeline.usage import all_loaded, unfit_options, unmatched_kernels
 from raceproof.pipeline.workers import GIB, Failure, Job, Workers, preload
 from raceproof.progress import COMPILE_SECONDS
 from raceproof.project import Prepared, Request, Unit, discover, prepare
+from raceproof.project.merging import NOT_CHECKED
+from raceproof.project.units import kernel_names
 from raceproof.results import FileError, KernelResult, Report
 
 if TYPE_CHECKING:
@@ -25,8 +28,6 @@ T = TypeVar("T")
 
 NO_KERNEL = "no kernel to check: no __global__ function was found"
 LEAST_LOAD_SECONDS = 10.0
-MAX_ERROR_LINES = 60
-MAX_ERROR_COLUMNS = 1000
 # Every worker needs the first, and the second loads while clang runs. What else workers import is found out as they go.
 _FRONT_END = ("raceproof.frontend.llvm.program", "raceproof.frontend.llvm.reader")
 _STATIC_ENGINE = ("raceproof.checker.verdict", "raceproof.static")
@@ -130,10 +131,8 @@ class _Schedule:
 
     def _compiled(self, number: int, prepared: Prepared | Failure) -> None:
         if isinstance(prepared, Failure):
-            self.answers[number] = UnitAnswers(
-                errors=(FileError(str(self.units[number].source.path), prepared.message),)
-            )
-            self.files_done += 1
+            naming = partial(kernel_names, self.units[number], self.request)
+            self.kernel_jobs.append(Job(naming, LEAST_LOAD_SECONDS, partial(self._failed, number, prepared)))
             return
         known = self.answers.get(number)
         if known is None or len(known.kernels) != len(prepared.kernels):
@@ -152,6 +151,13 @@ class _Schedule:
         if not missing:
             self.files_done += 1
             self._store(number, prepared)
+
+    def _failed(self, number: int, failure: Failure, kernels: list[str] | Failure) -> None:
+        message = abridged(failure.message)
+        if kernels and not isinstance(kernels, Failure):
+            message += f"\n{NOT_CHECKED} {', '.join(kernels)}"
+        self.answers[number] = UnitAnswers(errors=(FileError(str(self.units[number].source.path), message),))
+        self.files_done += 1
 
     def _examined(
         self, number: int, prepared: Prepared, position: int, share: float, answers: KernelAnswers | Failure
@@ -175,7 +181,7 @@ def _collect(units: list[Unit], all_answers: list[UnitAnswers], request: Request
     errors: list[FileError] = []
     notes: list[FileError] = []
     for unit, answers in zip(units, all_answers, strict=True):
-        errors += map(_abridged, answers.errors)
+        errors += answers.errors
         notes += [FileError(str(unit.source.path), note) for note in answers.notes]
         for answer in (answer for kernel in answers.kernels if kernel for answer in kernel.answers):
             if not isinstance(answer.value, Failure):
@@ -204,14 +210,6 @@ def _collect(units: list[Unit], all_answers: list[UnitAnswers], request: Request
     )
     texts = {str(unit.source.path): unit.source.text for unit in units if not os.path.exists(unit.source.path)}
     return Survey(tuple(results), replace(report, sources={path: text for path, text in texts.items() if text}))
-
-
-def _abridged(error: FileError) -> FileError:
-    """Clang can say megabytes about one mistake."""
-    lines = [line[:MAX_ERROR_COLUMNS] + "..." * (len(line) > MAX_ERROR_COLUMNS) for line in error.message.split("\n")]
-    if len(lines) > MAX_ERROR_LINES:
-        lines[MAX_ERROR_LINES:] = [f"... and {len(lines) - MAX_ERROR_LINES} more lines"]
-    return error._replace(message="\n".join(lines))
 
 
 def _unknown(answer: Answer[Any], failure: Failure) -> KernelResult:

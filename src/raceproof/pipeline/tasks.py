@@ -42,6 +42,7 @@ class Answer(Generic[T]):
     launch: str | None = None
     seconds: float = 0.0
     timeout: float = Rules().timeout
+    architecture: str | None = None  # of this version, if the file was compiled for several
 
     @property
     def repeatable(self) -> bool:
@@ -89,11 +90,11 @@ def time_allowed(timeout: float) -> float:
 
 def examine(prepared: Prepared, selected: Selected, request: Request, task: Task[Any], memory: int) -> KernelAnswers:
     planned = plan(prepared, selected, request)
+    options = (selected.variant or prepared).options
+    architecture = options.arch if selected.architectures else None
     answers: list[Answer[Any]] = []
     for kernel, launch, rules, notes in planned.checks:
-        work = partial(
-            task, Subject(prepared.unit, (selected.variant or prepared).options, kernel, launch, rules, notes)
-        )
+        work = partial(task, Subject(prepared.unit, options, kernel, launch, rules, notes))
         started, allowed = time.monotonic(), time_allowed(rules.timeout)
         if len(planned.checks) == 1:
             progress.allow(allowed)
@@ -104,7 +105,9 @@ def examine(prepared: Prepared, selected: Selected, request: Request, task: Task
             progress.report(len(answers) / len(planned.checks))
             value = run_isolated(work, allowed, memory)
         seconds = time.monotonic() - started
-        answers.append(Answer(selected.name, selected.location, value, launch.origin, seconds, rules.timeout))
+        answers.append(
+            Answer(selected.name, selected.location, value, launch.origin, seconds, rules.timeout, architecture)
+        )
     arrays = [array for check in planned.checks for array in check.launch.arrays.values()]
     files = tuple(os.fspath(array) for array in arrays if isinstance(array, Path))
     return KernelAnswers(tuple(answers), dict(planned.unfit), files)

@@ -1,31 +1,49 @@
-"""Reads `compile_commands.json`."""
+"""Finds a file's flags in `compile_commands.json`.
+
+That file holds absolute paths, and is often written in a container, on another machine or on Windows. Its entries are
+then matched to the files here by their trailing folders.
+"""
 
 import json
 import os
-from collections import defaultdict
-from typing import Any
+import re
+from collections import Counter, defaultdict
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from raceproof.errors import InputError
-from raceproof.project.flags import Flags, split_command, translate
+from raceproof.project.commands import Origin, translate
+from raceproof.project.flags import Flags
 from raceproof.project.tree import closest
 
 NAME = "compile_commands.json"
 MAX_BYTES = 512 << 20
+MAX_SAMPLED = 100  # entries, to find where the project has moved
+
+_ON_WINDOWS = re.compile(r"[A-Za-z]:[/\\]")
+
+
+class _Command(NamedTuple):
+    entry: dict[str, Any]
+    origin: Origin
 
 
 class Build:
     def __init__(self, place: str) -> None:
         """The place is the file, or the folder that has it."""
         self.path = os.path.join(place, NAME) if os.path.isdir(place) else place
-        self._commands: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._commands: dict[str, list[_Command]] = defaultdict(list)  # by the file's path where they were written
         for number, entry in enumerate(self._load(), 1):
             if not _is_entry(entry):
                 raise InputError(f"{self.path}: entry {number} lacks a file, a directory, or a command or arguments")
-            entry["directory"] = os.path.join(os.path.dirname(self.path), entry["directory"])
-            self._commands[os.path.abspath(os.path.join(entry["directory"], entry["file"]))].append(entry)
-        self._cuda_files = {
-            os.path.realpath(file): file for file in self._commands if _is_cuda(file, self._commands[file])
-        }
+            beside = Origin(os.path.dirname(self.path), bool(_ON_WINDOWS.match(entry["directory"])))
+            origin = beside._replace(folder=beside.path_there(entry["directory"]))
+            if _is_cuda(entry):
+                self._commands[os.path.abspath(origin.path_there(entry["file"]))].append(_Command(entry, origin))
+        self._moved: tuple[str, str] | None = None
+        self._searched: set[str] = set()
+        self._files = self._files_here()
 
     def _load(self) -> list[Any]:
         if not os.path.isfile(self.path):
@@ -43,22 +61,53 @@ class Build:
             raise InputError(f"{self.path} must hold a list of compile commands")
         return entries
 
+    def _files_here(self) -> dict[str, str]:
+        """From the real path of each listed file that exists, to the path under which it is listed."""
+        here = {listed: Origin("", moved=self._moved).path(listed) for listed in self._commands}
+        return {os.path.realpath(path): listed for listed, path in here.items() if os.path.exists(path)}
+
     def compiles(self, file: str) -> bool:
-        return os.path.realpath(file) in self._cuda_files
+        return os.path.realpath(file) in self._files
+
+    def relocate(self, file: str, root: Path) -> None:
+        """If nothing that it lists is in the file's project, finds the folder above the file that it is for."""
+        folder = os.path.dirname(os.path.realpath(file))
+        if self._moved or folder in self._searched:
+            return
+        self._searched.add(folder)
+        if any(path.startswith(os.path.join(os.path.realpath(root), "")) for path in self._files):
+            return
+        votes = Counter(
+            (str(there), str(here))
+            for listed in map(Path, islice(self._commands, MAX_SAMPLED))
+            for there in listed.parents
+            for here in Path(os.path.realpath(file)).parents
+            if here != there and os.path.exists(here / listed.relative_to(there))
+        )
+        # The move that finds the most files, and of those the one that matches the most trailing folders.
+        ranked = sorted(votes, key=lambda move: (-votes[move], move[0].count("/") if move[0] != "/" else 0))
+        if ranked:
+            self._moved = ranked[0]
+            self._files = self._files_here()
 
     def flags(self, file: str) -> list[Flags]:
-        """Each distinct way in which the file is compiled. A header takes its nearest neighbour's."""
-        file = os.path.realpath(file)
-        if not self._cuda_files:
-            return [Flags()]
-        if file not in self._cuda_files:
-            return self.flags(closest(self._cuda_files, file)[0])[:1]
-        return list(dict.fromkeys(map(self._translate, self._commands[self._cuda_files[file]])))
+        """Each distinct way in which the file is compiled. One that is not listed takes its nearest neighbour's."""
+        path = os.path.realpath(file)
+        if path in self._files:
+            return list(dict.fromkeys(map(self._translate, self._commands[self._files[path]])))
+        if not self._files:
+            return [Flags(notes=(f"no flags were taken from {self.path}, which lists no CUDA file that is here",))]
+        neighbour = closest(self._files, path)[0]
+        note = f"{self.path} does not list this file, so it has the flags of {os.path.relpath(neighbour)}"
+        return [Flags(notes=(note,) * file.endswith(".cu")).over(self.flags(neighbour)[0])]
 
-    def _translate(self, entry: dict[str, Any]) -> Flags:
-        arguments = entry.get("arguments") or split_command(entry.get("command", ""), self.path)
-        is_nvcc = any(os.path.basename(word).startswith("nvcc") for word in arguments[:3])
-        return translate(arguments[1:], entry["directory"], is_nvcc)
+    def _translate(self, command: _Command) -> Flags:
+        origin = command.origin._replace(moved=self._moved)
+        arguments = command.entry.get("arguments") or origin.split(command.entry["command"], self.path)
+        # A launcher such as ccache may come first.
+        programs = (re.search(r"(nvcc|clang)[^/\\]*$", word) for word in arguments[:3] if not word.startswith("-"))
+        is_clang = next((found[1] == "clang" for found in programs if found), False)
+        return translate(arguments[1:], origin, "clang" if is_clang else "nvcc")
 
 
 def _is_entry(entry: Any) -> bool:
@@ -68,6 +117,6 @@ def _is_entry(entry: Any) -> bool:
     return all(isinstance(text, str) and "\0" not in text for text in texts)
 
 
-def _is_cuda(file: str, entries: list[dict[str, Any]]) -> bool:
-    commands = (entry.get("command") or " ".join(entry["arguments"]) for entry in entries)
-    return file.endswith(".cu") or any(mark in command for command in commands for mark in ("-x cu", "-xcu", "-x=cu"))
+def _is_cuda(entry: dict[str, Any]) -> bool:
+    command = entry.get("command") or " ".join(entry.get("arguments", ()))
+    return entry["file"].endswith(".cu") or any(mark in command for mark in ("-x cu", "-xcu", "-x=cu"))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def discover(paths: Sequence[str | Path], request: Request) -> list[Unit]:
     """A bad path gives a unit whose `problem` says why. Bad settings or a bad build folder raise InputError."""
-    finder = _Finder(request)
+    finder = _UnitFinder(request)
     paths = paths or finder.settings(".").paths
     if not paths:
         raise InputError("give a file or folder to check, or list `paths` in raceproof.toml")
@@ -41,7 +41,7 @@ def discover(paths: Sequence[str | Path], request: Request) -> list[Unit]:
     return units
 
 
-class _Finder:
+class _UnitFinder:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.settings = cache(self._nearest_settings)
@@ -69,12 +69,15 @@ class _Finder:
 
     def build(self, file: str, root: Path) -> "Build | None":
         folder = os.path.dirname(file) or "."
-        if asked := self.request.build_dir or self.settings(folder).build_dir:
-            return self._build(os.fspath(asked))
-        place = self._unasked_build(folder, root)
-        build = self._build(place) if place else None
-        is_inside = place and Path(os.path.abspath(place)).is_relative_to(root)
-        return build if build and (is_inside or build.compiles(file)) else None
+        asked = self.request.build_dir or self.settings(folder).build_dir
+        place = os.fspath(asked) if asked else self._unasked_build(folder, root)
+        if place is None:
+            return None
+        build = self._build(place)
+        if asked or Path(os.path.abspath(place)).is_relative_to(root):
+            build.relocate(file, root)
+            return build
+        return build if build.compiles(file) else None
 
     def _scripted(self, file: str, root: Path) -> list[Flags]:
         folders = (each for each in Path(os.path.abspath(file)).parents if each.is_relative_to(root))
@@ -113,17 +116,28 @@ class _Finder:
                 variants = [(unit, flags) for flags in (build.flags(file) if build else self._scripted(file, root))]
         except InputError as problem:
             return [replace(unit, problem=str(problem))]
-        given, arch_given = self.request.options, self.request.arch_given
-        return [replace(each, options=settings.flags.over(flags).under(given, arch_given)) for each, flags in variants]
+        return [self._with_flags(each, settings.flags.over(flags)) for each, flags in variants]
+
+    def _with_flags(self, unit: Unit, flags: Flags) -> Unit:
+        options = flags.under(self.request.options, self.request.arch_given)
+        return replace(unit, options=options, architectures=flags.architectures, notes=flags.notes)
 
 
 def _python_units(unit: Unit, file: str) -> Iterator[tuple[Unit, Flags]]:
     from raceproof.project.python_strings import MENTIONS_A_COMPILER, embedded_sources
 
     contents = read_bytes(file)
-    for each in embedded_sources(file, contents) if unit.named or MENTIONS_A_COMPILER.search(contents) else ():
-        source = Source(file, each.text)
-        yield replace(unit, source=source, instances=each.instances, obstacle=each.obstacle), each.flags
+    # Other files with CUDA in a string are mostly tests and generators of code, which must not fail a build.
+    is_only_named = not (unit.named or MENTIONS_A_COMPILER.search(contents))
+    try:
+        sources = embedded_sources(file, contents)
+    except InputError:
+        if not is_only_named:
+            raise
+        return
+    for each in sources:
+        own = replace(unit, source=Source(file, each.text), instances=each.instances, obstacle=each.obstacle)
+        yield replace(own, is_only_named=is_only_named), each.flags
 
 
 def _with_gpuverify_header(unit: Unit, file: str) -> tuple[Unit, Flags]:

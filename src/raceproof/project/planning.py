@@ -13,7 +13,7 @@ from raceproof.host.launches import fixed_values, keeping, names_in, overlaid, s
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import DIMENSION_NAMES, Launch, Rules, array_names, validate
 from raceproof.project.buffers import accessors, displace
-from raceproof.project.preparation import Prepared, Selected
+from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.request import KernelSettings, Request
 
 
@@ -56,6 +56,9 @@ def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
         checks = [Check(kernel, _under(common, given), rules)]
     if selected.variant:
         checks = [check._replace(notes=(*selected.variant.notes, *check.notes)) for check in checks]
+    if len(selected.architectures) > 1:
+        note = f"its code differs between {' and '.join(selected.architectures)}, and each version is checked"
+        checks = [check._replace(notes=(note, *check.notes)) for check in checks]
     return Plan(tuple(_with_contiguous_tensors(check, _under(common, given)) for check in checks), unfit)
 
 

@@ -1,140 +1,91 @@
-"""Compiles a unit, selects its kernels, and accounts for those that cannot be checked."""
+"""Compiles a unit once, selects its kernels, and reads their launches.
+
+Every `__global__` function in the text is accounted for: it is either selected, or listed as `unknown` with the reason
+why the compiler made nothing usable of it.
+"""
 
 import os
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import replace
 
-from raceproof.errors import InputError
 from raceproof.frontend import CompileError, CompileOptions, KernelEntry, Module, is_instance, is_library_file, matches
+from raceproof.frontend.cuda.diagnostics import Diagnostic, abridged, read_diagnostics
 from raceproof.project import accounting
 from raceproof.project.comments import comment_settings
 from raceproof.project.definitions import Definition, kernel_definitions
 from raceproof.project.host_side import HostSide, base_name, read_host_side
 from raceproof.project.merging import NOT_CHECKED
+from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.dependence import Dependence, reaching_lost_bodies
 from raceproof.project.recovery.host_code import ANY
-from raceproof.project.recovery.libraries import TORCH, installed_torch
+from raceproof.project.recovery.libraries import TORCH
 from raceproof.project.recovery.mending import Cause
 from raceproof.project.request import KernelSettings, Request, Unit
 from raceproof.results import FileError, KernelResult
 from raceproof.source import Location
 
-if TYPE_CHECKING:
-    from raceproof.host.sites import Site
 
+class Preparation:
+    """Does its work when it is made. Of the kernels that are asked for, it keeps those for which `is_new` holds."""
 
-@dataclass(frozen=True)
-class Selected:
-    """A kernel to check."""
-
-    entry: KernelEntry
-    settings: tuple[KernelSettings, ...] = ()  # later ones win
-    sites: tuple[tuple[str, "Site"], ...] = ()  # its launches in host code, each with where it is
-    unread: str | None = None  # a note, if it may have other launches
-    variant: "Prepared | None" = None  # the unit under other macros, if only they make this instance
-
-    @property
-    def name(self) -> str:
-        return self.entry.name
-
-    @property
-    def location(self) -> Location:
-        return self.entry.location
-
-
-@dataclass(frozen=True)
-class Prepared:
-    unit: Unit
-    options: CompileOptions  # as compiled, with the folders of the libraries that were found
-    module: Module | None = None  # None if there is nothing to check
-    kernels: tuple[Selected, ...] = ()
-    unchecked: tuple[KernelResult, ...] = ()  # `unknown`, with what would check them
-    errors: tuple[FileError, ...] = ()  # in device code, where other kernels could still be checked
-    notes: tuple[str, ...] = ()  # about the whole file: what was left out
-    used_patterns: frozenset[str] = frozenset()  # those of `Request.kernels` that matched
-    names: tuple[str, ...] = ()  # of all its kernels, selected or not
-    dependencies: tuple[str, ...] = ()  # the user's files that were read
-    missing_headers: tuple[str, ...] = ()  # that the flags do not lead to; the result may change when one appears
-
-
-def prepare(unit: Unit, request: Request) -> Prepared:
-    """Raises InputError for a unit that cannot be read or compiled. One with no kernel is no error here."""
-    if unit.problem:
-        raise InputError(unit.problem)
-    preparation = _Preparation(unit, request, with_torch=False)
-    prepared = preparation.run()
-    # The stand-ins compile many times faster than torch's headers, which are read only if kernels need them.
-    if preparation.may_need_torch and installed_torch(unit.root):
-        try:
-            return max(prepared, _Preparation(unit, request, with_torch=True).run(), key=lambda each: len(each.kernels))
-        except CompileError:
-            pass
-    return _with_variant(prepared, preparation)
-
-
-def _with_variant(prepared: Prepared, preparation: "_Preparation") -> Prepared:
-    """Takes the instances of templates that are used only under an `#if` from a compilation in which it holds."""
-    options = prepared.unit.options or preparation.request.options
-    settled = {*preparation.files.macros, *options.undefines, *(each.partition("=")[0] for each in options.defines)}
-    needs = (each.macros_for_use() for each in preparation.unused_templates)
-    macros = next((own for own in needs if own and settled.isdisjoint(each.partition("=")[0] for each in own)), None)
-    if not macros:
-        return prepared
-    unit = replace(prepared.unit, options=replace(options, defines=(*options.defines, *macros)))
-    try:
-        variant = _Preparation(unit, preparation.request, with_torch=False).run()
-    except CompileError:
-        return prepared
-    note = f"it was compiled with -D {' -D '.join(macros)}, without which nothing launches it"
-    shared = replace(variant, kernels=(), unchecked=(), notes=(note,))
-    added = [
-        replace(selected, variant=shared)
-        for selected in variant.kernels
-        if not selected.entry.requested_as
-        and any(each.holds(selected.location) for each in preparation.unused_templates)
-    ]
-    replaced = [each for each in preparation.unused_templates if any(each.holds(one.location) for one in added)]
-    kept = [one for one in prepared.kernels if not any(each.holds(one.location) for each in replaced)]
-    return replace(
-        prepared,
-        kernels=(*kept, *added),
-        unchecked=tuple(one for one in prepared.unchecked if not any(each.holds(one.location) for each in replaced)),
-        dependencies=tuple(dict.fromkeys(prepared.dependencies + variant.dependencies)),
-        missing_headers=tuple(dict.fromkeys(prepared.missing_headers + variant.missing_headers)),
-    )
-
-
-class _Preparation:
-    def __init__(self, unit: Unit, request: Request, with_torch: bool) -> None:
-        self.unit, self.request = unit, request
-        self.compilation = Compilation(unit.source, unit.options or request.options, unit.root, with_torch)
+    def __init__(
+        self,
+        unit: Unit,
+        request: Request,
+        options: CompileOptions,
+        is_new: Callable[[Module, KernelEntry], bool],
+        with_torch: bool = False,
+    ) -> None:
+        self.unit, self.request, self.given_options, self._is_new = unit, request, options, is_new
+        self.compilation = Compilation(unit.source, options, unit.root, with_torch)
         self.compilation.is_fragment = not unit.named and not os.fspath(unit.source.path).endswith((".cu", ".py"))
         self.files = self.compilation.files
         self.definitions = list(kernel_definitions(self.files))
         self.comments = [(each, settings) for each in self.definitions if (settings := comment_settings(each))]
         self.unchecked: list[KernelResult] = []
         self.unused_templates: list[Definition] = []
+        self._notes: list[str] = []
+        self.losses: dict[KernelResult, Cause] = {}  # for each unchecked kernel that does not compile, why
         self.may_need_torch = False
+        self.module: Module | None = None
+        self.failure: CompileError | None = None
+        try:
+            self._result = self._run()
+        except CompileError as failure:
+            self.failure = failure
 
-    def run(self) -> Prepared:
+    def result(self) -> Prepared:
+        if self.failure:
+            raise self.failure
+        return self._result
+
+    def revise(self, result: Prepared) -> None:
+        self._result, self.unchecked = result, list(result.unchecked)
+
+    def _run(self) -> Prepared:
+        if self.unit.is_only_named:
+            names = ", ".join(dict.fromkeys(each.name for each in self._wanted_definitions()))
+            notes = [f"{NOT_CHECKED} {names}, in a string that is given to no compiler that raceproof knows"]
+            return replace(self._prepared(None, [], HostSide()), notes=tuple(notes * bool(names)))
         if self.unit.obstacle:
             return self._only_listed(self.unit.obstacle)
         if not (self.unit.named or self.definitions or "__global__" in "".join(self.compilation.options.defines)):
             return self._prepared(None, [], HostSide())
         try:
-            module = self._compile()
+            module = self.module = self._compile()
         except CompileError as failure:
             first = next((line for line in str(failure).splitlines() if "error: " in line), None)
             if not (self.compilation.lacks_headers and self.definitions and first):
                 raise
             self.may_need_torch = self._lacks_torch()
             headers = ", ".join(dict.fromkeys(each.header for each in self.compilation.includes.missing))
-            return self._only_listed(f"the file does not compile without {headers or 'its includers'}: {first}")
+            reason = f"the file does not compile without {headers or 'its includers'}: {first}"
+            return self._only_listed(reason, next(map(_as_cause, read_diagnostics(str(failure))), None))
         losses = self.compilation.mender.losses
         dependence = Dependence(self.compilation.includes, losses)
         lost_bodies = reaching_lost_bodies(module.text, losses.bodies)
-        faults = [cause for cause in losses.device_code.values() if not cause.is_missing]
+        faults = [cause for cause in losses.device_code.values() if not (cause.is_missing or cause.is_host_call)]
         entries, has_sound_kernel = [], False
         for entry in module.kernels:
             cause = lost_bodies.get(entry.symbol) or (
@@ -144,9 +95,9 @@ class _Preparation:
             if ANY in entry.symbol or not self._is_wanted(entry):
                 continue
             if cause is None:
-                entries.append(entry)
+                entries += [entry] * self._is_new(module, entry)
                 continue
-            self._list(entry.name, entry.location, accounting.explain_loss(cause, self.compilation.includes))
+            self._list(entry.name, entry.location, accounting.explain_loss(cause, self.compilation.includes), cause)
             faults += [] if cause.is_missing else [cause]
         faults += self._list_absent(module, dependence)
         if not module.kernels and not self.definitions and not self.compilation.lacks_headers:
@@ -155,7 +106,7 @@ class _Preparation:
         if messages and not has_sound_kernel:
             raise CompileError("\n".join(messages[:10]))
         self.may_need_torch = self._lacks_torch() and bool(losses.device_code or losses.changed or self.unchecked)
-        errors = tuple(FileError(self.files.path, message) for message in messages[:10])
+        errors = tuple(FileError(self.files.path, abridged(message)) for message in messages[:10])
         return replace(self._with_launches(module, entries, dependence), errors=errors)
 
     def _lacks_torch(self) -> bool:
@@ -199,16 +150,18 @@ class _Preparation:
         """For a kernel that has no instances to match."""
         return matches(pattern.partition("<")[0], name)
 
-    def _list(self, name: str, location: Location, reason: str) -> None:
+    def _list(self, name: str, location: Location, reason: str, cause: Cause | None = None) -> None:
         self.unchecked.append(accounting.unknown(name, location, reason))
+        if cause:
+            self.losses[self.unchecked[-1]] = cause
 
     def _wanted_definitions(self) -> list[Definition]:
         patterns = self.request.kernels
         return [each for each in self.definitions if not patterns or any(self._selects(p, each.name) for p in patterns)]
 
-    def _only_listed(self, reason: str) -> Prepared:
+    def _only_listed(self, reason: str, cause: Cause | None = None) -> Prepared:
         for each in self._wanted_definitions():
-            self._list(each.name, each.location, f"{NOT_CHECKED} {reason}")
+            self._list(each.name, each.location, f"{NOT_CHECKED} {reason}", cause)
         return self._prepared(None, [], HostSide())
 
     def _list_absent(self, module: Module, dependence: Dependence) -> list[Cause]:
@@ -228,8 +181,11 @@ class _Preparation:
             cause = losses.device_code.get((os.path.abspath(each.file), location.line))
             cause = cause or (None if each.template_parameters else dependence.of_kernel(*location[:2]))
             has_twin = (name, os.path.abspath(each.file)) in compiled and each.condition_hint()
-            if cause or not (has_twin or (self.compilation.options.gpuverify and entries)):
-                self._list(each.name, location, accounting.explain_absence(each, self.compilation, cause))
+            if self.compilation.options.gpuverify and entries and not (cause or has_twin):
+                # GPUVerify's verdict on a file is about the kernels that the file instantiates.
+                self._notes.append(f"{each.name} is {accounting.explain_absence(each, self.compilation, None)}")
+            elif cause or not has_twin:
+                self._list(each.name, location, accounting.explain_absence(each, self.compilation, cause), cause)
                 faults += [cause] if cause and not cause.is_missing else []
         return faults
 
@@ -250,6 +206,7 @@ class _Preparation:
         includes = self.compilation.includes
         listed = [result.name for result in self.unchecked]
         absent = [each.name for each in self.definitions if not any(each.holds(entry.location) for entry in entries)]
+        notes = (*self.unit.notes, *accounting.file_notes(self.compilation), *self._notes, *host.notes)
         read = [
             *(module.dependencies if module else ()),
             *(file for file, _ in self.files.originals()),
@@ -261,7 +218,7 @@ class _Preparation:
             module,
             tuple(kernels),
             tuple(self.unchecked),
-            notes=(*accounting.file_notes(self.compilation), *host.notes) if kernels or listed else (),
+            notes=notes if kernels or listed else (),
             used_patterns=frozenset(
                 pattern
                 for pattern in self.request.kernels
@@ -277,3 +234,7 @@ class _Preparation:
             )[::-1],
             missing_headers=tuple(dict.fromkeys([*(each.header for each in includes.missing), *includes.found])),
         )
+
+
+def _as_cause(error: Diagnostic) -> Cause:
+    return Cause(error.place, error.message, error.text, is_missing=True)

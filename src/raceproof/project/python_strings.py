@@ -8,25 +8,27 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from raceproof.errors import InputError
-from raceproof.project.flags import Flags, translate
+from raceproof.project.commands import Compiler, Origin, torch_defaults, translate
+from raceproof.project.flags import Flags
 from raceproof.project.python_values import Evaluator, NotConstantError, Text
 
 
-class _Signature(NamedTuple):
+class _CompilerCall(NamedTuple):
     parameters: tuple[str, ...]  # the leading ones, in order
     source: str
     flags: str
     instances: str | None = None
     preamble: str = ""
+    compiler: Compiler = "nvcc"
 
 
 _COMPILERS = {
-    "load_inline": _Signature(
+    "load_inline": _CompilerCall(
         ("name", "cpp_sources", "cuda_sources"), "cuda_sources", "extra_cuda_cflags", None, "#include <torch/types.h>\n"
     ),
-    "RawKernel": _Signature(("code", "name", "options"), "code", "options", "name"),
-    "RawModule": _Signature((), "code", "options", "name_expressions"),
-    "SourceModule": _Signature(("source", "nvcc", "options"), "source", "options"),
+    "RawKernel": _CompilerCall(("code", "name", "options"), "code", "options", "name", compiler="nvrtc"),
+    "RawModule": _CompilerCall((), "code", "options", "name_expressions", compiler="nvrtc"),
+    "SourceModule": _CompilerCall(("source", "nvcc", "options"), "source", "options"),
 }
 MENTIONS_A_COMPILER = re.compile("|".join(_COMPILERS).encode())
 
@@ -42,15 +44,18 @@ def embedded_sources(path: str, contents: bytes) -> list[Embedded]:
     try:
         with warnings.catch_warnings(action="ignore"):
             evaluator = Evaluator(contents)
-            return list(_Finder(evaluator, os.path.dirname(path)).sources())
+            return list(
+                _StringFinder(evaluator, os.path.dirname(path), torch_defaults(contents.decode("latin-1"))).sources()
+            )
     except (SyntaxError, ValueError, RecursionError, MemoryError) as problem:
         raise InputError(f"{path} is not valid Python: {problem}") from problem
 
 
-class _Finder:
-    def __init__(self, evaluator: Evaluator, folder: str) -> None:
+class _StringFinder:
+    def __init__(self, evaluator: Evaluator, folder: str, torch_flags: list[str]) -> None:
         self.evaluator = evaluator
         self.folder = folder
+        self.torch_flags = torch_flags
         self.aliases = {
             node.asname: node.name for node in ast.walk(evaluator.tree) if isinstance(node, ast.alias) and node.asname
         }
@@ -79,7 +84,7 @@ class _Finder:
                 yield Embedded(_numbered(text, ""), obstacle=reason)
 
     def _read(
-        self, call: ast.Call, signature: _Signature, bound: Mapping[str, ast.expr]
+        self, call: ast.Call, signature: _CompilerCall, bound: Mapping[str, ast.expr]
     ) -> tuple[Text, Flags, list[str]]:
         arguments = dict(zip(signature.parameters, call.args, strict=False))
         arguments |= {keyword.arg or "**": keyword.value for keyword in call.keywords}
@@ -94,11 +99,12 @@ class _Finder:
             return values
 
         source = Text.join(Text("\n", (0, 0)), texts(signature.source))
-        words = [word for flag in texts(signature.flags) for word in flag.text.split()]
+        words = [*self.torch_flags] if signature is _COMPILERS["load_inline"] else []
+        words += [word for flag in texts(signature.flags) for word in flag.text.split()]
         for key in ("extra_include_paths", "include_dirs"):
             words += [f"-I{folder.text}" for folder in self._optional(texts, key)]
         instances = [name.text for name in self._optional(texts, signature.instances) if "<" in name.text]
-        return source, translate(words, self.folder, is_nvcc=False), instances
+        return source, translate(words, Origin(self.folder), signature.compiler), instances
 
     @staticmethod
     def _optional(texts: Callable[[str | None], list[Text]], name: str | None) -> list[Text]:

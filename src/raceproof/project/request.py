@@ -22,6 +22,7 @@ class Request:
     arch_given: bool = False  # `options.arch` is the user's choice, not the default
     settings_file: Path | None = None  # None: the nearest one above each path
     no_settings: bool = False
+    one_version: bool = False  # of a kernel whose code differs between architectures, take only the first
     examples: bool = False  # give each template that nothing instantiates an instance with ordinary arguments
 
 
@@ -51,5 +52,8 @@ class Unit:
     instances: tuple[str, ...] = ()  # template instances that Python code asks for
     launched_elsewhere: tuple[str, ...] = ()  # kernels that other files declare and launch
     mentions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # other files that name each of its functions
+    architectures: tuple[str, ...] = ()  # that its build or settings name; none: `options.arch` and all later ones
+    notes: tuple[str, ...] = ()  # on how its flags were found
+    is_only_named: bool = False  # its kernels are named in a note, and get no verdict
     obstacle: str | None = None  # why its kernels can only be listed
     problem: str | None = None  # why it cannot be read; `prepare` raises this

@@ -65,6 +65,7 @@ def load_settings(path: str, is_required: bool = True) -> Settings | None:
         raise InputError(f"{path}: version is {document['version']!r}, and this raceproof reads version {VERSION}")
     table = _Table(document, _TOP_KEYS, path, prefix, path)
     build_dir = table.get("build-dir", "a string", _is_text)
+    arch = table.get("arch", 'a string such as "sm_90"', _is_text)
     kernels = table.get("kernels", "a table of kernels", lambda value: isinstance(value, dict)) or {}
     return Settings(
         os.path.dirname(path) or ".",
@@ -78,7 +79,7 @@ def load_settings(path: str, is_required: bool = True) -> Settings | None:
                 table.path(name) if os.path.exists(table.path(name)) else name
                 for name in table.texts("forced-includes")
             ),
-            arch=table.get("arch", 'a string such as "sm_90"', _is_text),
+            architectures=(arch,) if arch else (),
             std=table.get("std", 'a string such as "c++20"', _is_text),
         ),
         build_dir and table.path(build_dir),

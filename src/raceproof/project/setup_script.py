@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from raceproof.errors import InputError
-from raceproof.project.flags import Flags, translate
+from raceproof.project.commands import Origin, torch_defaults, translate
+from raceproof.project.flags import Flags
 from raceproof.project.python_values import Evaluator, NotConstantError, Text
 from raceproof.project.text.files import read_bytes
 
@@ -26,7 +27,8 @@ def read_extensions(path: str) -> list[Extension]:
         with warnings.catch_warnings(action="ignore"):
             evaluator = Evaluator(contents)
             calls = (call for call in evaluator.calls if ast.unparse(call.func).endswith("CUDAExtension"))
-            return [_extension(evaluator, call, os.path.dirname(path)) for call in calls]
+            defaults = torch_defaults(contents.decode("latin-1"))
+            return [_extension(evaluator, call, os.path.dirname(path), defaults) for call in calls]
     except (InputError, SyntaxError, ValueError, RecursionError, MemoryError):
         return []
 
@@ -38,7 +40,7 @@ def flags_for(file: str, extensions: list[Extension]) -> list[Flags]:
     return list(dict.fromkeys(listing or lone)) or [Flags()]
 
 
-def _extension(evaluator: Evaluator, call: ast.Call, folder: str) -> Extension:
+def _extension(evaluator: Evaluator, call: ast.Call, folder: str, defaults: list[str]) -> Extension:
     arguments = dict(zip(("name", "sources"), call.args, strict=False))
     arguments |= {keyword.arg or "": keyword.value for keyword in call.keywords}
 
@@ -54,7 +56,7 @@ def _extension(evaluator: Evaluator, call: ast.Call, folder: str) -> Extension:
             case [Text(name), Text(value) | int(value)]:
                 words.append(f"-D{name}={value}")
     sources = tuple(os.path.realpath(os.path.join(folder, each)) for each in texts("sources") if each.endswith(".cu"))
-    return Extension(sources, translate(words, folder, is_nvcc=False))
+    return Extension(sources, translate([*defaults, *words], Origin(folder), "nvcc"))
 
 
 def _items(evaluator: Evaluator, node: ast.expr | None) -> Iterator[Any]:

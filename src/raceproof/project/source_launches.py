@@ -11,7 +11,7 @@ from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.values import I64, Register
 from raceproof.launch import DIMENSION_NAMES, Launch, validate
 from raceproof.project.consistency import is_consistent
-from raceproof.project.preparation import Selected
+from raceproof.project.prepared import Selected
 
 MAX_LAUNCHES = 12
 ONLY_THESE = "the launches read from the source are the only ones"

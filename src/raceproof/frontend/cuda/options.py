@@ -26,3 +26,4 @@ class Source:
     path: str | Path
     text: bytes | None = None
     overlays: Mapping[str, bytes] = field(default_factory=dict)
+    likely_headers: tuple[str, ...] = ()  # naming the user's headers in advance can save a second run of clang

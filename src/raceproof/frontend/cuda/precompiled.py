@@ -12,13 +12,13 @@ from raceproof.frontend.cuda.clang import run_clang
 from raceproof.frontend.cuda.options import CompileOptions
 from raceproof.frontend.cuda.toolchain import OWN_HEADERS, clang_command, language_arguments, prelude, system_folders
 
-MAX_KEPT = 32
+MAX_KEPT = 48
 
 
 @cache
 def _installation() -> str:
     """Changes whenever a wheel is replaced or one of our headers is edited."""
-    paths = [clang_command()[0], *system_folders()[1:], *sorted(map(str, OWN_HEADERS.glob("*/*.h")))]
+    paths = [clang_command()[0], *system_folders()[1:], *sorted(map(str, OWN_HEADERS.rglob("*.h")))]
     return repr([(path, os.stat(path).st_mtime_ns) for path in paths])
 
 
@@ -32,7 +32,7 @@ def precompiled_prelude(options: CompileOptions) -> Path | None:
     own = [header for header in options.preloaded if not header.startswith(system_folders())]
     stamps = [each.stat().st_mtime_ns for header in own for each in sorted(Path(header).parent.glob("*.h"))]
     key = zlib.crc32(os.fsencode(repr([*arguments, *stamps]) + _installation()))
-    path = cache_folder() / "preludes" / f"{options.arch}-{options.std}-{key:08x}.pch"
+    path = cache_folder() / "preludes" / f"{'host' if options.host else options.arch}-{options.std}-{key:08x}.pch"
     try:
         if not _is_intact(path):
             _build(path, arguments)

@@ -1,4 +1,8 @@
-"""What old CUDA and GPUVerify declare. A file may use these names for its own ends, so none is there unasked."""
+"""Declarations and flags that are added to a compilation once clang's errors ask for them.
+
+They supply nvcc's built-ins, what old releases of CUDA declared, and GPUVerify's annotations. None is there from the
+start, because a file may use these names for its own ends.
+"""
 
 import re
 
@@ -37,6 +41,13 @@ _UNDECLARED = re.compile(r"error: .*?(?:identifier|type name|template named) '(\
 _REFERENCES = re.compile(r"texture|surface|(texture|surface)Reference|cuda(Bind|Unbind)(Texture|Surface)\w*")
 _OWN_TYPEDEF = re.compile(r"error: typedef redefinition with different types.*\n.*\btypedef\b.*\b(size_t|clock_t)\s*;")
 
+# What nvcc accepts by default, by clang's error, and the flag under which clang accepts it too.
+_FLAGS = (
+    (r"requires relocatable device code|__shared__ variable '.*' cannot be 'extern'", "-fgpu-rdc"),
+    (r"cast from pointer to smaller type|extra qualification on member", "-fms-extensions"),
+    (r"'typeof'", "-Dtypeof=__typeof__"),
+)
+
 
 def _macro(name: str) -> str:
     return f"-D{name}{_ANNOTATIONS[name]}"
@@ -57,8 +68,7 @@ def asked_for_by(errors: str, options: CompileOptions) -> list[str]:
         arguments.append(f"-include{OWN_HEADERS / 'raceproof/references.h'}")
     if any(name.startswith(("__nv_atomic_", "__NV_ATOMIC_", "__NV_THREAD_SCOPE_")) for name in missed):
         arguments.append(f"-include{OWN_HEADERS / 'raceproof/built_in_atomics.h'}")
-    if "requires relocatable device code" in errors:
-        arguments.append("-fgpu-rdc")
+    arguments += [flag for error, flag in _FLAGS if re.search(f"error: .*(?:{error})", errors)]
     if options.gpuverify:
         arguments += [f"-D{name}=own_{name}" for name in _OWN_TYPEDEF.findall(errors)]
         if "this_grid" in missed or "this_thread_block" in missed:

@@ -1,8 +1,11 @@
-"""Tokens and preprocessor directives. Text is Latin-1, so that an offset counts bytes, as clang's columns do."""
+"""The C++ tokenizer. It needs no headers and expands no macros, so it also reads code that does not compile.
+
+Files are decoded as Latin-1, so that an offset counts bytes, as clang's columns do.
+"""
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +21,7 @@ _PUNCTUATION = r"<<<|<<=?|::|->|\+\+|--|&&|\|\||[-+*/%&|^!=<]=|[^\s\\\x80-\xff]"
 _FLAGS = re.DOTALL | re.VERBOSE | re.ASCII
 _TOKEN = re.compile(f"(?P<comment>{_COMMENT})|{_QUOTED}|{_DIRECTIVE}|{_NUMBER}|{_WORD}|{_PUNCTUATION}", _FLAGS)
 _COARSE = re.compile(f"{_COMMENT}|{_QUOTED}|(?P<directive>{_DIRECTIVE})", _FLAGS)
+_WORD_IN_CODE = re.compile(f"{_COMMENT}|{_QUOTED}|{_NUMBER}|{_WORD}", _FLAGS)
 _NOISE = re.compile(rf"""("(?:\\.|[^"\\\n])*")|{_COMMENT}|\\[ \t]*\r?\n""", re.DOTALL)
 _WORDS = re.compile(rf""""(?:\\.|[^"\\])*"|{_NUMBER}|({_WORD}|<<<|\#\#)""", re.ASCII)
 
@@ -99,10 +103,31 @@ def words(text: str) -> list[str]:
     return [word for word in _WORDS.findall(text) if word]
 
 
+def with_plain_line_ends(text: str) -> str:
+    """A lone CR ends a line for clang too. As LF it keeps every offset, and is all that the patterns here know."""
+    return re.sub(r"\r(?!\n)", "\n", text)
+
+
+def replace_words(text: str, replacements: Mapping[str, str]) -> str:
+    """Replaces identifiers, also in directives, but not in comments and string literals."""
+    return _WORD_IN_CODE.sub(lambda found: replacements.get(found[0], found[0]), with_plain_line_ends(text))
+
+
+def bare_code(text: str) -> str:
+    """With each comment and each continuation of a line as one space."""
+    code = _WORD_IN_CODE.sub(lambda found: " " if found[0][0] == "/" else found[0], with_plain_line_ends(text))
+    return re.sub(r"\\[ \t]*\r?\n", " ", code)
+
+
+def tokenize(text: str) -> Iterator[Token]:
+    """Without comments. A whole directive is one token."""
+    return (Token(match[0], match.start()) for match in _TOKEN.finditer(text) if not match["comment"])
+
+
 def read_directives(text: str) -> Directives:
     found = Directives()
     open_conditionals: list[Conditional] = []
-    for match in _COARSE.finditer(text):
+    for match in _COARSE.finditer(with_plain_line_ends(text)):
         if not match["directive"]:
             continue
         line = _NOISE.sub(lambda noise: noise[1] or " ", match[0][1:]).strip()
@@ -137,9 +162,7 @@ def _mark_guard(found: Directives) -> None:
 
 def read_tokens(text: str, directives: Directives) -> list[Token]:
     """The tokens of all branches of each conditional, except where that would unbalance the brackets."""
-    tokens = [
-        Token(match[0], match.start()) for match in _TOKEN.finditer(text) if not match["comment"] and match[0][0] != "#"
-    ]
+    tokens = [token for token in tokenize(text) if token.text[0] != "#"]
     for start, end in directives.disabled():
         del tokens[index_at(tokens, start) : index_at(tokens, end)]
     for conditional in reversed(directives.conditionals):

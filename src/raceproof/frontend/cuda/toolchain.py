@@ -1,19 +1,22 @@
-"""Clang and the CUDA headers, all from wheels, and the arguments that join them."""
+"""Finds clang and the CUDA headers, which all come from Python wheels, and builds clang's command line.
 
-import re
+No compiler, toolkit or header of the machine is used, so a file means the same everywhere.
+"""
+
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 from raceproof.errors import InputError
+from raceproof.frontend.cuda.architectures import Architecture, parse_architecture
+from raceproof.frontend.cuda.nvcc_view import is_in_nvidia_library, predefined, with_aliases
 from raceproof.frontend.cuda.options import CompileOptions
 from raceproof.frontend.llvm.conventions import Conventions
 
 OWN_HEADERS = Path(__file__).parent / "include"
-ARCHITECTURES = (50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 120, 121)
 STANDARDS = ("11", "14", "17", "20", "23")
 
-_PTX_VERSION = ("-Xclang", "-target-feature", "-Xclang", "+ptx88")
+_PTX_VERSION = ("-Xclang", "-target-feature", "-Xclang", "+ptx90")
 
 # Zig configures libc++ on the command line, where other distributions have a header.
 _LIBCXX_CONFIGURATION = (
@@ -22,13 +25,6 @@ _LIBCXX_CONFIGURATION = (
     "HAS_LOCALIZATION", "HAS_MONOTONIC_CLOCK", "HAS_MUSL_LIBC=0", "HAS_NO_STD_MODULES", "HAS_RANDOM_DEVICE",
     "HAS_TERMINAL", "HAS_THREADS=1", "HAS_TIME_ZONE_DATABASE", "HAS_UNICODE", "HAS_VENDOR_AVAILABILITY_ANNOTATIONS=0",
     "HAS_WIDE_CHARACTERS", "PSTL_BACKEND_SERIAL",
-)  # fmt: skip
-
-# Errors by default in clang, yet nvcc accepts the code.
-_TOLERATED = (
-    "c++11-narrowing", "register", "reserved-user-defined-literal", "non-pod-varargs", "dynamic-exception-spec",
-    "missing-template-arg-list-after-template-kw", "invalid-constexpr", "address-of-temporary", "return-mismatch",
-    "invalid-specialization",
 )  # fmt: skip
 
 
@@ -73,26 +69,39 @@ def is_library_file(path: str, options: CompileOptions | None = None) -> bool:
     return conventions(options or CompileOptions()).is_library_file(path)
 
 
+def is_own_file(path: str, options: CompileOptions) -> bool:
+    """Whether the file is the project's own code, which its copy of CUTLASS or CUB is not."""
+    return not is_library_file(path, options) and not is_in_nvidia_library(path)
+
+
 def prelude(options: CompileOptions) -> Path:
     return OWN_HEADERS / "raceproof" / ("gpuverify.h" if options.gpuverify else "prelude.h")
 
 
+def is_precompiled(define: str, options: CompileOptions) -> bool:
+    """torch sets these for all extensions. They change cuda_fp16.h, so a prelude that holds it is built with them."""
+    return define.startswith("__CUDA_NO_") and define not in options.undefines
+
+
 def language_arguments(options: CompileOptions) -> list[str]:
     """The arguments that a precompiled prelude depends on."""
-    arch = re.fullmatch(r"sm_(\d+)([af]?)", options.arch)
-    if not arch or int(arch[1]) not in ARCHITECTURES or (arch[2] and int(arch[1]) < (90 if arch[2] == "a" else 100)):
-        known = ", ".join(f"sm_{number}" for number in ARCHITECTURES)
-        raise InputError(f"unknown architecture {options.arch}; choose one of {known}")
+    architecture = parse_architecture(options.arch)
     if options.std.removeprefix("c++").removeprefix("gnu++") not in STANDARDS:
         raise InputError(f"unknown standard {options.std}; choose one of c++{', c++'.join(STANDARDS)}")
-    side = ["--cuda-host-only"] if options.host else ["--cuda-device-only", *_PTX_VERSION]
+    if options.host:
+        # The host side declares the functions of every architecture, so one prelude serves all.
+        side, architecture = ["--cuda-host-only"], Architecture(90)
+    else:
+        side = ["--cuda-device-only", *_PTX_VERSION, *(f"-D{macro}" for macro in architecture.device_macros)]
+    target = str(architecture).removesuffix("f")  # clang has no families; their macros are all that they add here
     return [
-        *("-x", "cuda", *side, f"--cuda-gpu-arch={options.arch}", "--target=x86_64-linux-gnu"),
+        *("-x", "cuda", *side, f"--cuda-gpu-arch={target}", "--target=x86_64-linux-gnu"),
         *("-nocudainc", "-nocudalib", "-nostdinc", "--cuda-path=/nonexistent", f"-std={options.std}"),
         *("-Xclang", "-target-sdk-version=12.9"),
-        *("-Xclang", "-fcuda-allow-variadic-functions", "-fdeclspec", "-w"),
-        *(f"-Wno-{warning}" for warning in _TOLERATED),
-        *["-D_CG_CLUSTER_INTRINSICS_AVAILABLE"] * (int(arch[1]) >= 90),
+        *("-Xclang", "-fcuda-allow-variadic-functions", "-fdeclspec"),
+        "-Wno-everything",  # also the warnings that clang makes errors, such as narrowing, which nvcc accepts
+        *["-D_CG_CLUSTER_INTRINSICS_AVAILABLE"] * (architecture.number >= 90),
+        *(f"-D{define}" for define in options.defines if is_precompiled(define, options)),
         *("-D_ALLOW_UNSUPPORTED_LIBCPP", "-D__GLIBC_MINOR__=31"),
         *(f"-D_LIBCPP_{setting}" for setting in _LIBCXX_CONFIGURATION),
         *(f"-isystem{folder}" for folder in system_folders()),
@@ -103,16 +112,12 @@ def user_arguments(options: CompileOptions) -> list[str]:
     """The arguments that take effect after the prelude."""
     # The prelude has read assert.h without the user's NDEBUG.
     again = ["assert.h"] if any(define.partition("=")[0] == "NDEBUG" for define in options.defines) else []
+    defines = (*predefined(parse_architecture(options.arch), options.host), *options.defines)
     pairs = [
         *(("-I", folder) for folder in options.include_dirs),
         *(("-idirafter", folder) for folder in (*options.library_dirs, str(OWN_HEADERS / "fallback"))),
-        *(("-D", define) for define in options.defines),
-        *(("-U", name) for name in options.undefines),
+        *(("-D", with_aliases(define)) for define in defines),
+        *(("-U", with_aliases(name)) for name in options.undefines),
         *(("-include", header) for header in (*again, *options.forced_includes)),
     ]
     return [f"{flag}{value}" for flag, value in pairs if value]
-
-
-def clang_arguments(options: CompileOptions) -> list[str]:
-    """All that clang or libclang needs to parse a file as `compile_source` does, without a precompiled prelude."""
-    return [*language_arguments(options), "-include", str(prelude(options)), *user_arguments(options)]

@@ -55,6 +55,7 @@ class Inliner:
         self._builder = builder
         self.symbols = KernelSymbols(program, builder, lambda operand: self._evaluate(operand, {}), mutable)
         self.variables: dict[Allocation, SourceVariable] = {}
+        self.callees: set[str] = set()  # the symbols and the inline assembly of the calls that were read
         self._declared: dict[str, SourceVariable | None] = {}
         self._names: dict[str, str] = {}
         self._active: list[tuple[str, list[Constant | None]]] = []  # each call in progress, and its constants
@@ -286,6 +287,7 @@ class Inliner:
     ) -> Scalars:
         builder, site = self._builder, activation.site
         scalars: list[Value] = [scalar for argument in arguments for scalar in argument]
+        self.callees.add(callee.text if isinstance(callee, Assembly) else callee)
         try:
             if isinstance(callee, Assembly):
                 from raceproof.models.ptx.lowering import lower_assembly

@@ -36,10 +36,10 @@ class Module:
         self.dependencies = dependencies  # the user's files that were read, the source first
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: held for name, held in vars(self).items() if name != "_program"}
+        return {name: held for name, held in vars(self).items() if name != "program"}
 
     @cached_property
-    def _program(self) -> "LlvmProgram":
+    def program(self) -> "LlvmProgram":
         from raceproof.frontend.llvm.program import LlvmProgram
 
         return LlvmProgram(self.text, self.path, self.conventions)
@@ -47,7 +47,7 @@ class Module:
     @cached_property
     def kernels(self) -> list[KernelEntry]:
         """In source order. A library's own kernels are left out unless they were asked for."""
-        program = self._program
+        program = self.program
         symbols = [program.function_held_by(f"{INSTANCE_PREFIX}{number}") for number in range(len(self.instances))]
         entries = []
         for symbol, subprogram in program.kernels():
@@ -62,8 +62,14 @@ class Module:
                 entries.append(KernelEntry(name, location, symbol, requested, file.is_library))
         return sorted(entries, key=lambda entry: (entry.location.file != self.path, entry.location[:2]))
 
+    def callees(self, entry: KernelEntry) -> set[str]:
+        """The symbols and the inline assembly that the kernel calls, directly or not."""
+        from raceproof.frontend.llvm.reader import callees_of
+
+        return callees_of(self.program, entry.symbol, entry.location)
+
     def load(self, entry: KernelEntry) -> "Kernel":
         """Raises UndecidedError if the kernel is past a limit."""
         from raceproof.frontend.llvm.reader import read_kernel
 
-        return read_kernel(self._program, entry.symbol, entry.name, entry.location)
+        return read_kernel(self.program, entry.symbol, entry.name, entry.location)

@@ -15,9 +15,9 @@ from raceproof.frontend.llvm.syntax import Line, Operand, Statement, UnreadableE
 
 MAX_STATEMENTS = 300_000  # of a kernel with its calls inlined
 
-_NAME = r'(?:"[^"]*"|[-\w.$]+)'
-_DEFINITION = re.compile(rf"\ndefine [^@\n]*@({_NAME})\(")
-_GLOBAL = re.compile(rf"\n([%@]{_NAME}) = (.*)")
+NAME = r'(?:"[^"]*"|[-\w.$]+)'
+_DEFINITION = re.compile(rf"\ndefine [^@\n]*@({NAME})\(")
+_GLOBAL = re.compile(rf"\n([%@]{NAME}) = (.*)")
 _VARIABLE = re.compile(r"((?:[\w()]+ )*?)(global|constant|alias) (.*)")
 _DECLARE = re.compile(r"\s*#dbg_declare\(ptr (%[^,]+), (!\d+), !DIExpression\(\), (!\d+)")
 
@@ -76,6 +76,17 @@ class LlvmProgram:
     def defines(self, symbol: str) -> bool:
         return symbol in self._starts
 
+    def text_of(self, name: str) -> str:
+        """The definition of a function, variable or type, given with its `@` or `%`. Empty if there is none."""
+        if (start := self._starts.get(name[1:])) is None:
+            return str(self._globals.get(name, ""))
+        return self._code[start : self._code.index("\n}", start)]
+
+    def calls_out(self) -> str:
+        """The module's inline assembly, and the names of its functions, one to a line."""
+        assembly = re.findall(r' asm [a-z ]*"([^"]*)', self._code)
+        return "\n".join({*assembly, *self._starts, *re.findall(r"\ndeclare .*", self._code)})
+
     def subprogram(self, symbol: str) -> str | None:
         found = re.search(r"!dbg (!\d+)", self._header(symbol))
         return found[1] if found else None
@@ -96,16 +107,16 @@ class LlvmProgram:
         return int(found[1]) if found else None
 
     def function_held_by(self, variable: str) -> str | None:
-        found = re.search(rf"ptr @({_NAME})", self._globals.get(f"@{variable}", ""))
+        found = re.search(rf"ptr @({NAME})", self._globals.get(f"@{variable}", ""))
         return found[1] if found else None
 
     @cached_property
     def functions_with_address_taken(self) -> list[str]:
-        named = dict.fromkeys(re.findall(rf"@({_NAME})(?![-\w.$(])", self._code))
+        named = dict.fromkeys(re.findall(rf"@({NAME})(?![-\w.$(])", self._code))
         return [name for name in named if self.defines(name) and " ptx_kernel " not in self._header(name)]
 
     def resolve_alias(self, symbol: str) -> str:
-        found = re.search(rf"\balias .*@({_NAME})", self._globals.get(f"@{symbol}", "").partition('c"')[0])
+        found = re.search(rf"\balias .*@({NAME})", self._globals.get(f"@{symbol}", "").partition('c"')[0])
         return found[1] if found else symbol
 
     def variable(self, symbol: str) -> GlobalVariable | None:
@@ -132,8 +143,7 @@ class LlvmProgram:
         return self._functions[symbol]
 
     def _parse_function(self, symbol: str) -> LlvmFunction:
-        start = self._starts[symbol]
-        text = self._code[start : self._code.index("\n}", start)]
+        text = self.text_of(f"@{symbol}")
         if text.count("\n  ") - text.count("\n    ") > MAX_STATEMENTS:
             raise UndecidedError(f"one function has more than {MAX_STATEMENTS} instructions")
         if "  switch " in text:

@@ -1,6 +1,7 @@
 """One kernel of a module, as the kernel IR."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import count
 
 from raceproof.errors import UndecidedError
@@ -31,6 +32,15 @@ def read_kernel(program: LlvmProgram, symbol: str, name: str, location: Location
         if not written:
             return kernel
         mutable |= written
+
+
+def callees_of(program: LlvmProgram, symbol: str, location: Location) -> set[str]:
+    """The symbols and the inline assembly that a kernel calls, without those that its constants rule out."""
+    builder = Builder(location)
+    inliner = Inliner(program, builder)
+    with suppress(UnreadableError, UndecidedError):  # `read_kernel` reports these
+        inliner.inline_kernel(symbol, symbol, _ParameterReader(program, builder, inliner.symbols).read(symbol))
+    return inliner.callees
 
 
 def _written(kernel: Kernel, objects: dict[Allocation, str]) -> set[str]:

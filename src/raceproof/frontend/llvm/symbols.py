@@ -59,7 +59,8 @@ class KernelSymbols:
         if variable is None:
             address = self._addresses[symbol] = Constant(POINTER, _FIRST_FUNCTION + 16 * len(self.functions))
             self.functions[address] = symbol
-        elif variable.space == 3 and variable.initialiser is None:
+        elif variable.space == 3 and variable.initialiser is None and not size_of(variable.type):
+            # With a size, as in `extern __shared__ int count;`, nvcc makes it a variable of its own.
             self._addresses[symbol] = Address(self._extern_shared(symbol, variable))
         else:
             self._define(symbol, variable)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from raceproof.frontend import CompileError, CompileOptions, Module, Source, compile_source, is_library_file
 from raceproof.frontend.cuda.compiler import INSTANCE_FILE
-from raceproof.project.recovery.diagnostics import Diagnostic, Place, read_diagnostics
+from raceproof.frontend.cuda.diagnostics import Diagnostic, Place, read_diagnostics
 from raceproof.project.recovery.includes import PROBE, Includes
 from raceproof.project.recovery.libraries import STAND_INS
 from raceproof.project.recovery.mending import Mender

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeVar
 
+from raceproof.frontend.cuda.diagnostics import Place
 from raceproof.frontend.cuda.tokens import Conditional, Directive, index_at
-from raceproof.project.recovery.diagnostics import Place
 from raceproof.project.recovery.includes import Includes, Missing
 from raceproof.project.recovery.mending import LOST, Cause, Losses, declared_by
 from raceproof.project.text.files import Files
@@ -16,7 +16,7 @@ from raceproof.project.text.outline import Declaration, Outline
 
 # The compiler, the platform and CUDA's own headers settle these.
 _SETTLED_MACRO = re.compile(
-    r"__\w+|_[A-Z]\w*|CUDA(RT)?_VERSION|(CUB|THRUST|CCCL)_\w*VERSION|WIN(32|64)|NOMINMAX|linux|unix|NULL|M_[A-Z_0-9]+"
+    r"__\w+|_[A-Z]\w*|CUDART_VERSION|(CUB|THRUST|CCCL)_\w*VERSION|WIN(32|64)|NOMINMAX|linux|unix|NULL|M_[A-Z_0-9]+"
     r"|CUBLAS_VER(SION|_MAJOR|_MINOR)"
     r"|U?(INT|LONG|CHAR|SHRT|FLT|DBL|SIZE)\w*_(MAX|MIN|BIT)|EXIT_(SUCCESS|FAILURE)|and|or|not"
 )
@@ -160,6 +160,7 @@ class Dependence:
     def _find_doubts(self) -> None:
         options = self._includes.options
         settled = {define.partition("=")[0].partition("(")[0] for define in (*options.defines, *options.undefines)}
+        settled |= {"CUDA_VERSION"} if self._includes.names_cuda_h else set()
         for missing in self._includes.missing:
             # One that stands inside a declaration holds a part of it.
             outline = self._files.original(missing.file)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from raceproof.frontend import CompileOptions, is_library_file
 from raceproof.frontend.cuda.tokens import Directive
-from raceproof.frontend.cuda.toolchain import OWN_HEADERS, system_folders
+from raceproof.frontend.cuda.toolchain import OWN_HEADERS, is_precompiled, system_folders
 from raceproof.project.recovery.libraries import (
     FURTHER_STAND_INS,
     STAND_INS,
@@ -56,6 +56,7 @@ class Includes:
         self.found: dict[str, str] = {}  # headers from the tree or an installation, with the folder of each
         self.implied: list[str] = []  # standard headers that only a missing one can have included
         self.included: dict[tuple[str, int], str] = {}  # the user's file that each file and line includes
+        self.names_cuda_h = False  # if not, CUDA_VERSION is defined only if a missing header includes cuda.h
         self._tree = Tree(root)
         self._with_torch = with_torch
         self._scanned: set[str] = set()
@@ -66,7 +67,10 @@ class Includes:
         self.scan(files.path)
 
     def preloadable(self) -> tuple[str, ...]:
-        macros = (*self.files.macros, *self.options.defines)
+        macros = (
+            *self.files.macros,
+            *(each for each in self.options.defines if not is_precompiled(each, self.options)),
+        )
         return () if self.options.gpuverify else preloadable(self._library_headers, macros)
 
     def scan(self, file: str) -> None:
@@ -125,6 +129,7 @@ class Includes:
                 continue
             header = os.fsdecode((spelled[1] or spelled[2]).encode("latin-1"))
             line = outline.line(directive.start)
+            self.names_cuda_h |= header == "cuda.h" or library_of(header) is TORCH
             is_needed = is_certain and not outline.directives.around(directive.start)
             if is_needed and spelled[2] in _CXX20_HEADERS and self.options.std == CompileOptions.std:
                 self.options = replace(self.options, std="c++20")

@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from raceproof.frontend.cuda.diagnostics import Diagnostic, Place
 from raceproof.frontend.cuda.tokens import KEYWORDS, Directive, index_at
-from raceproof.project.recovery.diagnostics import Diagnostic, Place
 from raceproof.project.recovery.host_code import ANY, Change, HostFunction
 from raceproof.project.text.files import Edit, Files, replacing
 from raceproof.project.text.outline import Declaration, Outline
@@ -23,6 +23,11 @@ class Cause(NamedTuple):
     text: str  # clang's, in full
     name: str | None = None  # what has no declaration
     is_missing: bool = False  # a header that is missing may account for it
+
+    @property
+    def is_host_call(self) -> bool:
+        """A `__host__ __device__` function that calls host code is no error to nvcc, unless a kernel calls it."""
+        return bool(re.fullmatch(r"reference to __host__ \w+ .* in __host__ __device__ function", self.message))
 
 
 @dataclass

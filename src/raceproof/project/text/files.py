@@ -101,7 +101,7 @@ class Files:
 
     def source(self) -> Source:
         texts = self._given | {key: outline.text.encode("latin-1") for key, outline in self._edited.items()}
-        return Source(self.path, texts.pop(self.main, None), texts)
+        return Source(self.path, texts.pop(self.main, None), texts, tuple(self._originals))
 
     @cached_property
     def macros(self) -> dict[str, set[str]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from raceproof.frontend.cuda.tokens import Token, match_brackets, read_directives, read_tokens
+from raceproof.frontend.cuda.tokens import Token, match_brackets, read_directives, read_tokens, with_plain_line_ends
 
 _CLASS_KEYS = ("struct", "class", "union", "enum")
 _ATTRIBUTES = re.compile(r"__\w+__|__declspec|alignas|decltype|noexcept|throw|requires|sizeof|static_assert")
@@ -38,7 +38,7 @@ class Declaration:
 
 class Outline:
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text = with_plain_line_ends(text)
         self.directives = read_directives(text)
 
     @cached_property

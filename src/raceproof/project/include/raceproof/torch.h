@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cuda.h>
 #include <iostream>
 #include <limits>
 #include <optional>

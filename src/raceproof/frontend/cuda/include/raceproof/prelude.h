@@ -6,10 +6,27 @@
 #define __CUDACC_VER_MINOR__ 9
 #define __CUDACC_VER_BUILD__ 86
 
+#include "built_in_variables.h"
+
 #include <__clang_cuda_runtime_wrapper.h>
 
+#undef __CUDACC__
+#define __CUDACC__ 1
+#undef _RDA_VERSION  // see cuda.h
+
+// Clang has its own versions of what these declare, and a file may still include them.
+#define __SM_20_INTRINSICS_H__
+#define __SM_30_INTRINSICS_H__
+#define __SM_32_INTRINSICS_H__
+
+// With GCC's library, cuda_runtime.h brings these in.
+#include <__algorithm/max.h>
+#include <__algorithm/min.h>
+#include <__utility/pair.h>
 #include <assert.h>
+#include <ctype.h>
 #include <stdio.h>
+#include <time.h>
 
 #include "implicit.h"
 

@@ -1,8 +1,17 @@
-"""Reads clang's errors from its messages."""
+"""Parses clang's messages into errors, each with its place and the way that led there.
+
+They drive both repairs of a failed compilation: `dialect` rewrites what only nvcc accepts, and `project.recovery`
+leaves out what nobody could compile.
+"""
 
 import re
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
+
+MAX_SHOWN_LINES = 60
+MAX_SHOWN_COLUMNS = 1000
+MAX_SHOWN_INCLUDERS = 8
 
 _MESSAGE = re.compile(r"(.+?):(\d+):(\d+): (fatal error|error|note): (.*)")
 _INCLUDED = re.compile(r"In file included from (.+):(\d+):")
@@ -22,6 +31,18 @@ class Place(NamedTuple):
     line: int
     column: int = 1
 
+    def offset_in(self, text: bytes) -> int:
+        return sum(map(len, text.splitlines(keepends=True)[: self.line - 1])) + self.column - 1
+
+
+class Replacement(NamedTuple):
+    """New text for some bytes of a file, that answers an error."""
+
+    file: str
+    start: int
+    end: int
+    text: bytes
+
 
 @dataclass
 class Diagnostic:
@@ -29,7 +50,16 @@ class Diagnostic:
     message: str
     includers: tuple[Place, ...]  # innermost first
     callers: list[Place] = field(default_factory=list)  # the instantiations and calls that led here, innermost first
+    macros: list[Place] = field(default_factory=list)  # where the macros at `place` spell it, outermost first
+    notes: list[tuple[Place, str]] = field(default_factory=list)  # all of them
     lines: list[str] = field(default_factory=list)  # as clang wrote it
+
+    def add_note(self, place: Place, message: str) -> None:
+        if _ON_THE_WAY.search(message):
+            self.callers.append(place)
+        elif message.startswith("expanded from") and len(self.macros) == len(self.notes):
+            self.macros.append(place)
+        self.notes.append((place, message))
 
     @property
     def missing_name(self) -> str | None:
@@ -69,8 +99,20 @@ def read_diagnostics(output: str) -> list[Diagnostic]:
                 includers[place.file], chain = tuple(chain), []
             if found[4] != "note":
                 errors.append(Diagnostic(place, found[5], includers.get(place.file, ())))
-            elif errors and _ON_THE_WAY.search(found[5]):
-                errors[-1].callers.append(place)
+            elif errors:
+                errors[-1].add_note(place, found[5])
         if errors:
             errors[-1].lines.append(line)
     return errors
+
+
+def abridged(output: str) -> str:
+    """Clang can say megabytes about one mistake, and lists 200 includers before it says that there is a cycle."""
+    lines: list[str] = []
+    for is_chain, run in groupby(output.split("\n"), lambda line: bool(_INCLUDED.fullmatch(line))):
+        own = list(run)
+        lines += list(dict.fromkeys(own))[-MAX_SHOWN_INCLUDERS:] if is_chain else own
+    lines = [line[:MAX_SHOWN_COLUMNS] + "..." * (len(line) > MAX_SHOWN_COLUMNS) for line in lines]
+    if len(lines) > MAX_SHOWN_LINES:
+        lines[MAX_SHOWN_LINES:] = [f"... and {len(lines) - MAX_SHOWN_LINES} more lines"]
+    return "\n".join(lines)

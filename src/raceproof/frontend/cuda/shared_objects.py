@@ -1,6 +1,7 @@
-"""`__shared__` variables whose type has a constructor, such as `cuda::barrier`.
+"""Rewrites `__shared__` variables whose type has a constructor, such as `cuda::barrier`.
 
-nvcc skips the constructor, and clang refuses the variable. So it moves into a union, on the same line:
+nvcc skips the constructor, and clang refuses the variable. A union does not construct its member, so the variable
+moves into one, on the same line:
 
     __shared__ T name[4];
     __shared__ T (*pointer)[4]; __shared__ union_of<*pointer> storage; auto &name = storage.value;
@@ -9,12 +10,10 @@ nvcc skips the constructor, and clang refuses the variable. So it moves into a u
 import os
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
-from typing import NamedTuple
 
+from raceproof.frontend.cuda.diagnostics import Diagnostic, Replacement
 from raceproof.frontend.llvm.conventions import STORAGE_PREFIX
 
-_DIAGNOSTIC = re.compile(r"^(.+?):(\d+):(\d+): (error|note): (.*)", re.MULTILINE)
 _NAME, _REST = rb"(\w+(?:\s*##\s*\w+)*)", rb"\s*?(?:\[[^;]*?\]\s*?)*(?:,[^;=]*?)?"
 _DECLARATOR = re.compile(rb"%b(%b)(?=\s*;)" % (_NAME, _REST))
 _IN_MACRO = re.compile(rb"%b(%b)(?=\s*;|[ \t]*(?://.*)?\r?$)" % (_NAME, _REST), re.MULTILINE)
@@ -22,48 +21,22 @@ _MACRO = re.compile(rb"#[ \t]*define[ \t]+\w+\((.*?)\)((?:.*\\\r?\n)*.*)")
 _LONGEST_TYPE = 1000
 
 
-class _Place(NamedTuple):
-    file: str
-    line: int
-    column: int
-    in_macro: bool
+def wrap_in_union(error: Diagnostic, read: Callable[[str], bytes]) -> Iterator[Replacement]:
+    for file, start, in_macro in _declarations(error, read):
+        if found := _declarator(read(file), start, in_macro):
+            yield Replacement(file, start, found.end(), _in_a_union(found[1], found[2], in_macro))
 
 
-def without_constructors(errors: str, read: Callable[[str], bytes]) -> dict[str, bytes]:
-    """The new text of each file in which clang refused such a variable."""
-    read = cache(read)
-    starts = {start for places in _refusals(errors) for start in _declarations(places, read)}
-    texts: dict[str, bytes] = {}
-    for file, start, in_macro in sorted(starts, reverse=True):
-        text = texts.get(file) or read(file)
-        if found := _declarator(text, start, in_macro):
-            texts[file] = text[:start] + _in_a_union(found[1], found[2], in_macro) + text[found.end() :]
-    return texts
-
-
-def _refusals(errors: str) -> list[list[_Place]]:
-    """For each variable, where clang reports it and then the macros that it came through."""
-    refusals: list[list[_Place]] = []
-    places: list[_Place] = []
-    for file, line, column, kind, message in _DIAGNOSTIC.findall(errors):
-        if kind == "error" or not message.startswith("expanded from"):
-            places = []
-        places.append(_Place(file, int(line), int(column), kind == "note"))
-        if message.startswith("initialization is not supported for __shared__"):
-            refusals.append(places)
-    return refusals
-
-
-def _declarations(places: list[_Place], read: Callable[[str], bytes]) -> list[tuple[str, int, bool]]:
+def _declarations(error: Diagnostic, read: Callable[[str], bytes]) -> list[tuple[str, int, bool]]:
     """Where the variable's name is spelled in its declaration: the file, the offset, and whether that is a macro."""
     found = []
-    for file, line, column, in_macro in places:
-        start = sum(map(len, read(file).splitlines(keepends=True)[: line - 1])) + column - 1
-        if _declarator(read(file), start, in_macro):
-            found.append((file, start, in_macro))
+    for place in (error.place, *error.macros):
+        start, in_macro = place.offset_in(read(place.file)), place is not error.place
+        if _declarator(read(place.file), start, in_macro):
+            found.append((place.file, start, in_macro))
     # The call of a macro can look like a declarator too.
     specified = [(file, start, in_macro) for file, start, in_macro in found if _is_declared(read(file), start)]
-    file = places[0].file
+    file = error.place.file
     return specified[-1:] or found[-1:] or [(file, start, True) for start in _declared_parameters(read(file))]
 
 

@@ -1,0 +1,60 @@
+"""A compiled unit and the kernels chosen from it: what one worker hands to the workers that check those kernels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from raceproof.frontend import CompileOptions, KernelEntry, Module
+from raceproof.project.request import KernelSettings, Unit
+from raceproof.results import FileError, KernelResult
+from raceproof.source import Location
+
+if TYPE_CHECKING:
+    from raceproof.host.sites import Site
+
+
+@dataclass(frozen=True)
+class Selected:
+    """A kernel to check."""
+
+    entry: KernelEntry
+    settings: tuple[KernelSettings, ...] = ()  # later ones win
+    sites: tuple[tuple[str, "Site"], ...] = ()  # its launches in host code, each with where it is
+    unread: str | None = None  # a note, if it may have other launches
+    variant: "Prepared | None" = None  # the unit under other macros or for another GPU, if the kernel is from there
+    architectures: tuple[str, ...] = ()  # for which it has a version to check, if the file was compiled for several
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def location(self) -> Location:
+        return self.entry.location
+
+
+@dataclass(frozen=True)
+class Prepared:
+    unit: Unit
+    options: CompileOptions  # as compiled, with the folders of the libraries that were found
+    module: Module | None = None  # None if there is nothing to check
+    kernels: tuple[Selected, ...] = ()
+    unchecked: tuple[KernelResult, ...] = ()  # `unknown`, with what would check them
+    errors: tuple[FileError, ...] = ()  # in device code, where other kernels could still be checked
+    notes: tuple[str, ...] = ()  # about the whole file: what was left out
+    used_patterns: frozenset[str] = frozenset()  # those of `Request.kernels` that matched
+    names: tuple[str, ...] = ()  # of all its kernels, selected or not
+    dependencies: tuple[str, ...] = ()  # the user's files that were read
+    missing_headers: tuple[str, ...] = ()  # that the flags do not lead to; the result may change when one appears
+
+
+def joined(first: Prepared, others: Sequence[Prepared]) -> Prepared:
+    """The first, with the files and kernel names of other compilations of its unit."""
+    every = (first, *others)
+    return replace(
+        first,
+        used_patterns=frozenset(pattern for each in every for pattern in each.used_patterns),
+        names=tuple(dict.fromkeys(name for each in every for name in each.names)),
+        dependencies=tuple(dict.fromkeys(file for each in every for file in each.dependencies)),
+        missing_headers=tuple(dict.fromkeys(header for each in every for header in each.missing_headers)),
+    )
