@@ -18,7 +18,7 @@ from raceproof.frontend import (
     is_instance,
     matches,
 )
-from raceproof.frontend.cuda import clang, compiler
+from raceproof.frontend.cuda import clang, sources
 from raceproof.frontend.cuda.precompiled import precompiled_prelude
 from raceproof.ir import instructions as ins
 from raceproof.ir.printer import show_kernel
@@ -150,7 +150,7 @@ def test_what_nvcc_accepts():
         (Source("."), {}, "not a regular file"),
         (Source("k.cu", SMALL), {"arch": "sm_81"}, "unknown architecture sm_81"),
         (Source("k.cu", SMALL), {"std": "c++98"}, "unknown standard"),
-        (Source("k.cu", b" " * (compiler.MAX_SOURCE_BYTES + 1)), {}, "larger than the limit of 16 MB"),
+        (Source("k.cu", b" " * (sources.MAX_SOURCE_BYTES + 1)), {}, "larger than the limit of 16 MB"),
     ],
     ids=["syntax", "absent", "folder", "arch", "std", "size"],
 )

@@ -1,6 +1,9 @@
+import builtins
+import io
 import os
 import pickle
 import time
+import traceback
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -11,9 +14,11 @@ import pytest
 from raceproof.checker import verdict
 from raceproof.core.cache_folder import cache_folder
 from raceproof.frontend import CompileOptions
+from raceproof.frontend.cuda import clang
+from raceproof.frontend.cuda.precompiled import precompiled_prelude
 from raceproof.launch import Launch
 from raceproof.pipeline import cache, check_paths
-from raceproof.project import Request
+from raceproof.project import Request, discover, prepare
 from raceproof.results import KernelResult
 
 REQUEST = Request(CompileOptions(include_dirs=("early", "late")))
@@ -31,10 +36,10 @@ class Project:
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
 
-    def checked(self, request=REQUEST):
+    def checked(self, request=REQUEST, paths=("a.cu", "b.cu")):
         time.sleep(0.02)  # file times tick slowly
         self.write("asked", "")
-        self.report = check_paths(["a.cu", "b.cu"], request)
+        self.report = check_paths(paths, request)
         return sorted(Path("asked").read_text().split())
 
 
@@ -90,6 +95,82 @@ def test_a_missing_header_that_appears_invalidates(project, asking, header):
     Path(header).parent.mkdir(parents=True, exist_ok=True)
     project.write(header, "")
     assert project.checked() == ["b"]
+
+
+CALLED = {
+    "app/wrapper.cu": "__global__ void k(int *p, int n) { p[n] = 1; }\nvoid wrap(int n) { k<<<1, 1>>>(0, n); }\n",
+    "app/main.cu": '#include "sizes.h"\nvoid wrap(int);\nvoid pass(int n) { wrap(n); }\nint main() { pass(SIZE); }\n',
+    "lib/sizes.h": "#define SIZE 4\n",
+    "raceproof.toml": "",
+}
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("app/new.cpp", "void pass(int);\nvoid more() { pass(9); }\n"),
+        ("lib/sizes.h", "#define SIZE 9\n"),
+        ("app/sizes.h", "#define SIZE 9\n"),
+    ],
+    ids=["a caller of the caller", "the caller's header", "a nearer header"],
+)
+def test_what_the_callers_in_other_files_depend_on_invalidates(project, file, text):
+    for name, contents in CALLED.items():
+        project.write(name, contents)
+    assert (project.checked(paths=["app"]), project.checked(paths=["app"])) == (["k"], [])
+    project.write("app/notes.txt", "")
+    assert project.checked(paths=["app"]) == []
+    project.write(file, text)
+    assert "k" in project.checked(paths=["app"])
+
+
+def test_headers_of_libraries_and_of_the_host_side_invalidate(project, monkeypatch):
+    source = """#include <system.h>\n#include <nvspecial.h>\n#define NAME "host.h"
+    #ifndef __CUDA_ARCH__\n#include NAME\n#endif
+    __global__ void b() {}\nvoid run() { b<<<1, 1>>>(); }"""
+    for name, text in {"b.cu": source, "system/system.h": "", "host.h": ""}.items():
+        project.write(name, text)
+    monkeypatch.setenv("CUDA_HOME", ".toolkit")
+    Path(".toolkit").mkdir()
+    request = Request(CompileOptions(library_dirs=("system",)))
+    assert (project.checked(request, ["b.cu"]), project.checked(request, ["b.cu"])) == (["b"], [])
+    for name in ("system/system.h", "host.h", ".toolkit/include/nvspecial.h"):
+        project.write(name, "// changed")
+        assert project.checked(request, ["b.cu"]) == ["b"], name
+
+
+def test_nothing_is_kept_after_clang_was_cut_short(project, monkeypatch):
+    os.mkfifo("endless.h")
+    source = '#define NAME "endless.h"\n#ifndef __CUDA_ARCH__\n#include NAME\n#endif\n'
+    project.write("b.cu", source + "__global__ void b() {}\nvoid run() { b<<<1, 1>>>(); }")
+    precompiled_prelude(CompileOptions(host=True))
+    monkeypatch.setattr(clang, "MAX_SECONDS", 2)
+    assert (project.checked(), project.checked()) == (["b"], ["b"])
+
+
+def test_each_look_at_the_project_is_observed(project, monkeypatch):
+    """Fails for code that reads or probes the project's files past `core.observations`."""
+    for name, contents in CALLED.items():
+        project.write(name, contents)
+    unit = next(each for each in discover(["app"], Request()) if "wrapper" in str(each.source.path))
+    touched, root = set(), os.getcwd()
+
+    def watched(function):
+        def call(path, *rest, **named):
+            frames = traceback.walk_stack(None)
+            if not isinstance(path, int) and not any(frame.f_code.co_name == "ask_once" for frame, _ in frames):
+                touched.add(os.path.abspath(path))
+            return function(path, *rest, **named)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for module, name in ((os, "stat"), (os, "listdir"), (os, "scandir"), (io, "open"), (builtins, "open")):
+            patch.setattr(module, name, watched(getattr(module, name)))
+        found = prepare(unit, Request())
+    hashed = {os.path.abspath(given[0]) for name, given in found.observations if name.endswith(".digest")}
+    assert os.path.abspath("app/main.cu") in touched
+    assert {path for path in touched if path.startswith(root) and "/.cache" not in path} <= hashed
 
 
 def test_options_settings_and_code_are_part_of_the_key(project, monkeypatch):

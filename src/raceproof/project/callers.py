@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from raceproof.errors import InputError
 from raceproof.frontend import Source
+from raceproof.frontend.cuda.sources import contents_if_readable
 from raceproof.project.recovery.compilation import Compilation
-from raceproof.project.text.files import contents_if_readable
 from raceproof.project.text.outline import Outline
+from raceproof.project.tree import files_in
 
 MAX_CALLERS = 4
 MAX_CALLER_BYTES = 200_000
@@ -97,7 +98,7 @@ class Callers:
 
 
 def _compiled_files(folder: str) -> list[str]:
-    return [os.path.join(folder, name) for name in os.listdir(folder) if name.endswith(_COMPILED_SUFFIXES)]
+    return list(files_in(folder, _COMPILED_SUFFIXES))
 
 
 def _holds_a_program(folder: str) -> bool:

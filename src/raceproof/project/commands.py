@@ -13,9 +13,9 @@ from typing import Literal, NamedTuple
 from raceproof.errors import InputError
 from raceproof.frontend.cuda.architectures import ALL, NUMBERS, Architecture
 from raceproof.frontend.cuda.nvcc_view import CLANG_DEFINES, CLANG_UNDEFINES
+from raceproof.frontend.cuda.sources import read_source
 from raceproof.frontend.cuda.toolchain import STANDARDS
 from raceproof.project.flags import Flags
-from raceproof.project.text.files import read_bytes
 
 Compiler = Literal["nvcc", "clang", "nvrtc"]
 
@@ -154,7 +154,7 @@ def _options(arguments: Sequence[str], origin: Origin, splits_lists: bool) -> It
                 if files_read > MAX_RESPONSE_FILES:
                     raise InputError(f"the response file {name} leads to more than {MAX_RESPONSE_FILES} others")
                 path = origin.path(name.replace('"', ""))
-                words = origin.split(os.fsdecode(read_bytes(path)).removeprefix("\ufeff"), path)
+                words = origin.split(os.fsdecode(read_source(path)).removeprefix("\ufeff"), path)
                 pending += (each for each in reversed(words) if "\0" not in each)
         elif kind == "preprocessor":
             pending += reversed(value.split(","))

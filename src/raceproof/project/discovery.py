@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from raceproof.errors import InputError
 from raceproof.frontend import Source
+from raceproof.frontend.cuda.sources import read_source
 from raceproof.project.flags import Flags
 from raceproof.project.request import KernelSettings, Request, Unit
 from raceproof.project.settings import Settings, load_settings, settings_in
-from raceproof.project.text.files import read_bytes
 from raceproof.project.tree import project_root
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ class _UnitFinder:
 def _python_units(unit: Unit, file: str) -> Iterator[tuple[Unit, Flags]]:
     from raceproof.project.python_strings import MENTIONS_A_COMPILER, embedded_sources
 
-    contents = read_bytes(file)
+    contents = read_source(file)
     # Other files with CUDA in a string are mostly tests and generators of code, which must not fail a build.
     is_only_named = not (unit.named or MENTIONS_A_COMPILER.search(contents))
     try:

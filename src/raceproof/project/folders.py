@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 
+from raceproof.frontend.cuda.sources import contents_if_readable
 from raceproof.frontend.cuda.tokens import read_directives
-from raceproof.project.text.files import contents_if_readable
 from raceproof.project.tree import closest, walk
 
 MAX_MENTIONS = 200

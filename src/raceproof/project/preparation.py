@@ -232,7 +232,6 @@ class Preparation:
                     if not is_library_file(file, includes.options)
                 }.values()
             )[::-1],
-            missing_headers=tuple(dict.fromkeys([*(each.header for each in includes.missing), *includes.found])),
         )
 
 

@@ -1,9 +1,10 @@
 """A compiled unit and the kernels chosen from it: what one worker hands to the workers that check those kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from raceproof.core.observations import Question
 from raceproof.frontend import CompileOptions, KernelEntry, Module
 from raceproof.project.request import KernelSettings, Unit
 from raceproof.results import FileError, KernelResult
@@ -45,7 +46,8 @@ class Prepared:
     used_patterns: frozenset[str] = frozenset()  # those of `Request.kernels` that matched
     names: tuple[str, ...] = ()  # of all its kernels, selected or not
     dependencies: tuple[str, ...] = ()  # the user's files that were read
-    missing_headers: tuple[str, ...] = ()  # that the flags do not lead to; the result may change when one appears
+    # All that it depends on in the file system. None if it might come out otherwise even so.
+    observations: Mapping[Question, object] | None = None
 
 
 def joined(first: Prepared, others: Sequence[Prepared]) -> Prepared:
@@ -56,5 +58,4 @@ def joined(first: Prepared, others: Sequence[Prepared]) -> Prepared:
         used_patterns=frozenset(pattern for each in every for pattern in each.used_patterns),
         names=tuple(dict.fromkeys(name for each in every for name in each.names)),
         dependencies=tuple(dict.fromkeys(file for each in every for file in each.dependencies)),
-        missing_headers=tuple(dict.fromkeys(header for each in every for header in each.missing_headers)),
     )

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 from raceproof import expression
 from raceproof.errors import InputError
 from raceproof.frontend import is_instance
+from raceproof.frontend.cuda.sources import read_source
 from raceproof.launch import OPEN, Launch, Sizes
 from raceproof.project.flags import Flags
 from raceproof.project.request import KernelSettings
-from raceproof.project.text.files import read_bytes
 
 VERSION = 1
 
@@ -40,7 +40,7 @@ def settings_in(folder: str) -> Settings | None:
     own, shared = (os.path.normpath(os.path.join(folder, name)) for name in ("raceproof.toml", "pyproject.toml"))
     if os.path.isfile(own):
         return load_settings(own)
-    if os.path.isfile(shared) and b"tool.raceproof" in read_bytes(shared):
+    if os.path.isfile(shared) and b"tool.raceproof" in read_source(shared):
         return load_settings(shared, is_required=False)
     return None
 
@@ -49,7 +49,7 @@ def load_settings(path: str, is_required: bool = True) -> Settings | None:
     import tomllib
 
     try:
-        document: Any = tomllib.loads(read_bytes(path).decode("utf-8-sig", errors="replace"))
+        document: Any = tomllib.loads(read_source(path).decode("utf-8-sig", errors="replace"))
         repr(document)  # fails on an integer of thousands of digits, as a message about it would
     except (ValueError, RecursionError) as problem:
         raise InputError(f"{path} is not valid TOML: {problem}") from problem

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from raceproof.errors import InputError
+from raceproof.frontend.cuda.sources import read_source
 from raceproof.project.commands import Origin, torch_defaults, translate
 from raceproof.project.flags import Flags
 from raceproof.project.python_values import Evaluator, NotConstantError, Text
-from raceproof.project.text.files import read_bytes
 
 
 class Extension(NamedTuple):
@@ -21,7 +21,7 @@ class Extension(NamedTuple):
 def read_extensions(path: str) -> list[Extension]:
     """A script that cannot be read has none, as checking needs no build."""
     try:
-        contents = read_bytes(path)
+        contents = read_source(path)
         if b"CUDAExtension" not in contents:
             return []
         with warnings.catch_warnings(action="ignore"):

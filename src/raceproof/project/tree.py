@@ -3,9 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
+
+from raceproof.core.observations import current, observed
 
 MAX_INDEXED_FILES = 500_000
 
@@ -49,30 +50,33 @@ def closest(files: Iterable[str], to: str) -> list[str]:
     return [file for file, close in closeness.items() if close == most]
 
 
-class Tree:
-    def __init__(self, root: Path | None) -> None:
-        self.root = root
+@observed
+def files_in(folder: str, suffixes: tuple[str, ...]) -> tuple[str, ...]:
+    """Those directly in it. Empty if it is gone."""
+    names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    return tuple(os.path.join(folder, name) for name in names if name.endswith(suffixes))
 
-    @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        files = defaultdict(list)
-        for path in islice(walk(os.path.abspath(self.root)), MAX_INDEXED_FILES) if self.root else ():
-            files[os.path.basename(path).lower()].append(path)
-        return files
 
-    def named(self, name: str) -> list[str]:
-        return self._by_name.get(name.lower(), [])
+@observed
+def _files_named(root: str, name: str) -> tuple[str, ...]:
+    """In any case of letters. The tree is walked once for all names."""
+    index = current().scratch.get((_files_named, root))
+    if index is None:
+        index = current().scratch[_files_named, root] = defaultdict(list)
+        for path in islice(walk(root), MAX_INDEXED_FILES):
+            index[os.path.basename(path).lower()].append(path)
+    return tuple(filter(os.path.isfile, index.get(name.lower(), ())))
 
-    def nearest(self, header: str, includer: str) -> list[str]:
-        """The files that an `#include` may mean, of those that share the most folders with the including file."""
-        ending = "/" + os.path.normpath(header.replace("\\", "/"))
-        named = [path for path in self._by_name.get(os.path.basename(ending).lower(), ()) if os.path.isfile(path)]
-        beside = os.path.abspath(os.path.dirname(includer) + ending) if os.path.dirname(includer) else None
-        candidates = [path for path in named if path.endswith(ending)] or [
-            # Code written on Windows may have the case wrong.
-            path
-            for path in named
-            if path.lower().endswith(ending.lower()) or path.lower() == (beside or "").lower()
-        ]
-        includer = os.path.abspath(includer)
-        return closest([path for path in candidates if path != includer], includer)
+
+def nearest_headers(root: Path | None, header: str, includer: str) -> list[str]:
+    """The files that an `#include` may mean, of those that share the most folders with the including file."""
+    ending = "/" + os.path.normpath(header.replace("\\", "/"))
+    named = _files_named(os.path.abspath(root), os.path.basename(ending)) if root else ()
+    beside = os.path.abspath(os.path.dirname(includer) + ending) if os.path.dirname(includer) else ""
+    exact = [path for path in named if path.endswith(ending)]
+    # Code written on Windows may have the case wrong.
+    candidates = exact or [
+        path for path in named if path.lower().endswith(ending.lower()) or path.lower() == beside.lower()
+    ]
+    includer = os.path.abspath(includer)
+    return closest([path for path in candidates if path != includer], includer)

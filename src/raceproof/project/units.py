@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from raceproof import progress
+from raceproof.core.observations import Record, recording
 from raceproof.errors import InputError
 from raceproof.frontend import CompileOptions, KernelEntry, Module
 from raceproof.frontend.cuda.architectures import ALL, Architecture, parse_architecture
@@ -21,6 +22,12 @@ def prepare(unit: Unit, request: Request) -> Prepared:
     """Raises InputError for a unit that cannot be read or compiled. One with no kernel is no error here."""
     if unit.problem:
         raise InputError(unit.problem)
+    with recording(Record()) as record:
+        prepared = _prepare_versions(unit, request)
+    return replace(prepared, observations=record.answers if record.is_repeatable else None)
+
+
+def _prepare_versions(unit: Unit, request: Request) -> Prepared:
     options = unit.options or request.options
 
     def for_architecture(architecture: Architecture, is_new: Callable[[Module, KernelEntry], bool]) -> Preparation:
@@ -37,7 +44,8 @@ def prepare(unit: Unit, request: Request) -> Prepared:
 
 def kernel_names(unit: Unit, request: Request) -> list[str]:
     """From the text alone, for a unit that could not be prepared."""
-    files = Compilation(unit.source, unit.options or request.options, unit.root).files
+    with recording(Record()):
+        files = Compilation(unit.source, unit.options or request.options, unit.root).files
     return list(dict.fromkeys(each.name for each in kernel_definitions(files)))
 
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from raceproof.core import observations
 from raceproof.frontend.cuda.toolchain import clang_command
 
 MAX_SECONDS = 300
@@ -54,14 +55,20 @@ def run_clang(
         meanwhile()
         while (message := _errors_once_ended(process)) is None:
             if time.monotonic() > deadline:
-                return ClangResult(False, f"clang did not finish within {MAX_SECONDS} s")
+                return _cut_short(f"clang did not finish within {MAX_SECONDS} s")
             if checkpoints and _cpu_seconds(process.pid) > checkpoints[0] and (error := when_slow(checkpoints.pop(0))):
                 return ClangResult(False, error)
     if "out of memory" in message or "bad_alloc" in message:
-        message = f"clang needed more than {MAX_MEMORY_BYTES >> 30} GB of memory"
-    elif process.returncode < 0:
-        message = f"clang crashed ({signal.strsignal(-process.returncode)})\n{message[:2000]}".strip()
+        return _cut_short(f"clang needed more than {MAX_MEMORY_BYTES >> 30} GB of memory")
+    if process.returncode < 0:
+        return _cut_short(f"clang crashed ({signal.strsignal(-process.returncode)})\n{message[:2000]}".strip())
     return ClangResult(process.returncode == 0, message)
+
+
+def _cut_short(message: str) -> ClangResult:
+    """On another day clang may get further, so no result that follows from this is cached."""
+    observations.current().is_repeatable = False
+    return ClangResult(False, message)
 
 
 def _errors_once_ended(process: subprocess.Popen[bytes]) -> str | None:

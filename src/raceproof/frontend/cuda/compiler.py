@@ -8,7 +8,6 @@ Clang may run several times: where it refuses what nvcc accepts, `supplements` a
 import json
 import os
 import re
-import stat
 import tempfile
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -16,15 +15,18 @@ from importlib import import_module
 from os.path import abspath
 from pathlib import Path
 
+from raceproof.core.observations import is_file
 from raceproof.errors import InputError
 from raceproof.frontend.cuda import supplements
 from raceproof.frontend.cuda.clang import run_clang
 from raceproof.frontend.cuda.diagnostics import read_diagnostics
 from raceproof.frontend.cuda.dialect import rewritten_files
+from raceproof.frontend.cuda.inputs import note_inputs
 from raceproof.frontend.cuda.nvcc_view import is_in_nvidia_library, with_aliases, without_aliases
 from raceproof.frontend.cuda.options import CompileOptions, Source
 from raceproof.frontend.cuda.precompiled import precompiled_prelude
 from raceproof.frontend.cuda.runaway import find_runaway
+from raceproof.frontend.cuda.sources import MAX_SOURCE_BYTES, contents_if_readable, read_source
 from raceproof.frontend.cuda.toolchain import (
     conventions,
     is_library_file,
@@ -37,7 +39,6 @@ from raceproof.frontend.cuda.toolchain import (
 from raceproof.frontend.llvm.conventions import INSTANCE_PREFIX
 from raceproof.frontend.llvm.module import Module
 
-MAX_SOURCE_BYTES = 16 << 20
 MAX_ATTEMPTS = 8
 INSTANCE_FILE = "<instance>"  # the file that clang's message names when an instance cannot be made
 
@@ -73,7 +74,10 @@ def compile_source(source: Source, options: CompileOptions, instances: Sequence[
         for _ in range(MAX_ATTEMPTS):
             arguments = [*start, *supplied, *files.arguments(Path(folder)), *rest]
             outcome = run_clang([*arguments, *emit], _import_reader, partial(_runaway, arguments, options))
-            read = [name for name in _prerequisites(rule) if not name.startswith((folder, *system_folders()))]
+            errors = read_diagnostics(outcome.message)
+            inputs = [name for name in _prerequisites(rule) if not name.startswith(folder)]
+            note_inputs({path, *inputs, *(at.file for each in errors for at in (each.place, *each.includers))}, options)
+            read = [name for name in inputs if not name.startswith(system_folders())]
             if files.give_aliases(read):
                 continue
             if outcome.succeeded:
@@ -81,7 +85,7 @@ def compile_source(source: Source, options: CompileOptions, instances: Sequence[
                 llvm = output.read_text("latin-1")
                 return Module(llvm, path, conventions(options), tuple(instances), tuple(dependencies))
             missed = [each for each in supplements.asked_for_by(outcome.message, options) if each not in supplied]
-            rewritten = rewritten_files(read_diagnostics(outcome.message), files.contents)
+            rewritten = rewritten_files(errors, files.contents)
             if not missed and not rewritten:
                 break
             supplied += dict.fromkeys(missed)
@@ -95,7 +99,7 @@ class _Overlays:
 
     def __init__(self, source: Source, appended: bytes, options: CompileOptions) -> None:
         path = os.fspath(source.path)
-        text = _read(path) if source.text is None else source.text
+        text = read_source(path) if source.text is None else source.text
         if len(text) > MAX_SOURCE_BYTES:
             raise CompileError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MB")
         self.texts = {abspath(name): contents for name, contents in source.overlays.items()}  # by absolute path
@@ -109,7 +113,7 @@ class _Overlays:
         """Empty for a name that only a `#line` directive gives."""
         if abspath(path) in self.texts:
             return self.texts[abspath(path)]
-        return _read(path) if os.path.isfile(path) else b""
+        return contents_if_readable(path)
 
     def give_aliases(self, paths: Iterable[str]) -> bool:
         """Has the user's files among these see nvcc's macros. Says whether that changed one."""
@@ -147,21 +151,11 @@ def _import_reader() -> None:
 
 
 def _input_arguments(path: str, folder: Path) -> list[str]:
-    if os.path.isfile(path):
+    if is_file(path):
         return [os.path.join(".", path) if path.startswith(("-", "@")) else path]
     # Clang's driver looks for its input on disk, past the overlay.
     (folder / "empty.cu").touch()
     return [f"-include{abspath(path)}", str(folder / "empty.cu")]
-
-
-def _read(path: str) -> bytes:
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise CompileError(f"{path} is not a regular file")
-        with open(path, "rb") as file:
-            return file.read(MAX_SOURCE_BYTES + 1)
-    except OSError as problem:
-        raise CompileError(f"cannot read {path}: {problem.strerror}") from problem
 
 
 def _prelude_arguments(options: CompileOptions) -> list[str]:

@@ -13,6 +13,7 @@ import os
 import re
 from pathlib import Path
 
+from raceproof.core.observations import is_file
 from raceproof.frontend.cuda.architectures import Architecture
 from raceproof.frontend.cuda.tokens import replace_words
 
@@ -69,4 +70,4 @@ def without_aliases(message: str) -> str:
 def is_in_nvidia_library(path: str) -> bool:
     """These libraries support clang, and mean the same under it. They are not the project's own code, wherever kept."""
     folders = Path(os.path.abspath(path)).parents
-    return any(each.name in _LIBRARY_MARKS and os.path.isfile(each / _LIBRARY_MARKS[each.name]) for each in folders)
+    return any(each.name in _LIBRARY_MARKS and is_file(str(each / _LIBRARY_MARKS[each.name])) for each in folders)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from raceproof.core.observations import is_file
 from raceproof.frontend import CompileOptions, is_library_file
 from raceproof.frontend.cuda.tokens import Directive
 from raceproof.frontend.cuda.toolchain import OWN_HEADERS, is_precompiled, system_folders
@@ -26,7 +27,7 @@ from raceproof.project.recovery.libraries import (
 )
 from raceproof.project.recovery.preloading import preloadable
 from raceproof.project.text.files import Edit, Files
-from raceproof.project.tree import Tree
+from raceproof.project.tree import nearest_headers
 
 PROBE = "raceproof: is this header needed?"
 
@@ -57,7 +58,7 @@ class Includes:
         self.implied: list[str] = []  # standard headers that only a missing one can have included
         self.included: dict[tuple[str, int], str] = {}  # the user's file that each file and line includes
         self.names_cuda_h = False  # if not, CUDA_VERSION is defined only if a missing header includes cuda.h
-        self._tree = Tree(root)
+        self._root = root
         self._with_torch = with_torch
         self._scanned: set[str] = set()
         self._library_headers: set[str] = set()  # those that are surely included
@@ -157,7 +158,7 @@ class Includes:
     def _substitute(self, file: str, line: int, header: str, is_needed: bool) -> tuple[str, str | None]:
         """The line to compile in place of an include that is not found, and the user's file that it includes."""
         library = library_of(header)
-        candidates = self._tree.nearest(header, file) if library is not TORCH or "pybind" not in header else []
+        candidates = nearest_headers(self._root, header, file) if library is not TORCH or "pybind" not in header else []
         if candidates and len({self.files.original(path).text for path in candidates}) == 1:
             # Naming the one file, unlike adding its folder, cannot hide a standard header.
             path = _spelled_like(file, candidates[0])
@@ -175,9 +176,9 @@ class Includes:
 
     def _installed(self, header: str, library: Library | None) -> tuple[str, ...]:
         if library is TORCH:
-            folders = installed_torch(self._tree.root) if self._with_torch else ()
-            return folders if any(os.path.isfile(os.path.join(folder, header)) for folder in folders) else ()
-        folder = installed_cuda_folder(header, self._tree.root)
+            folders = installed_torch(self._root) if self._with_torch else ()
+            return folders if any(is_file(os.path.join(folder, header)) for folder in folders) else ()
+        folder = installed_cuda_folder(header, self._root)
         return (folder,) if folder else ()
 
     def _stand_in(self, missing: Missing) -> str:

@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from raceproof.core.observations import observed
+
 STAND_INS = Path(__file__).parent.parent / "include"
 
 
@@ -81,15 +83,24 @@ def library_of(header: str) -> Library | None:
     return next((library for library in _LIBRARIES if re.fullmatch(library.headers, header)), None)
 
 
-def _package_folders(root: Path | None) -> list[Path]:
+def _package_folders(root: str | None) -> list[Path]:
     """Those of this Python, of the active environment, and of one that the project keeps."""
     prefixes = [Path(os.environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)]
-    prefixes += [root / name for name in (".venv", "venv")] if root else []
+    prefixes += [Path(root, name) for name in (".venv", "venv")] if root else []
     environments = [folder for prefix in prefixes for folder in sorted(prefix.glob("lib/python3*/site-packages"))]
     return [*environments, *(Path(folder) for folder in sys.path if folder)]
 
 
 def installed_torch(root: Path | None) -> tuple[str, ...]:
+    return _installed_torch(str(root) if root else None)
+
+
+def installed_cuda_folder(header: str, root: Path | None) -> str | None:
+    return _installed_cuda_folder(header, str(root) if root else None)
+
+
+@observed
+def _installed_torch(root: str | None) -> tuple[str, ...]:
     """The include folders of an installed torch, found without importing it."""
     import sysconfig
 
@@ -100,7 +111,8 @@ def installed_torch(root: Path | None) -> tuple[str, ...]:
     return ()
 
 
-def installed_cuda_folder(header: str, root: Path | None) -> str | None:
+@observed
+def _installed_cuda_folder(header: str, root: str | None) -> str | None:
     """The include folder of a toolkit or of one of NVIDIA's wheels that has the header."""
     homes = [os.environ[name] for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)] or ["/usr/local/cuda"]
     folders = [Path(home, "include") for home in homes]

@@ -2,45 +2,20 @@
 
 import os
 import re
-import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from raceproof.errors import InputError
+from raceproof.core.observations import is_file
 from raceproof.frontend import Source
-from raceproof.frontend.cuda.compiler import MAX_SOURCE_BYTES
+from raceproof.frontend.cuda.sources import read_source
 from raceproof.frontend.cuda.tokens import words
 from raceproof.project.text.outline import Declaration, Outline
 
 _DEVICE_WORDS = frozenset(("__global__", "__device__", "__constant__", "__shared__", "__managed__"))
 # Those of libraries, whose definitions are not among the user's files.
 _DEVICE_MACRO = re.compile(r"(C10|CUTE|CUTLASS|EIGEN|_CCCL)_(HOST_)?DEVICE\w*")
-
-
-def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"{path} is not a regular file")
-        if status.st_size > MAX_SOURCE_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MB")
-        with open(path, "rb") as file:
-            contents = file.read()
-    except OSError as problem:
-        raise InputError(f"cannot read {path}: {problem.strerror}") from problem
-    if contents.count(0, 0, 8192) > 4:  # clang forgives a stray one
-        raise InputError(f"{path} holds zero bytes: it is a binary file, or UTF-16 that must be saved as UTF-8")
-    return contents
-
-
-def contents_if_readable(path: str) -> bytes:
-    """For a look at a file, whose faults are reported when its own turn comes."""
-    try:
-        return read_bytes(path)
-    except InputError:
-        return b""
 
 
 class Edit(NamedTuple):
@@ -66,12 +41,12 @@ class Files:
             self._given[self.main] = source.text
 
     def exists(self, path: str) -> bool:
-        return os.path.abspath(path) in self._given or os.path.isfile(path)
+        return os.path.abspath(path) in self._given or is_file(path)
 
     def original(self, path: str) -> Outline:
         key = os.path.abspath(path)
         if key not in self._originals:
-            contents = self._given[key] if key in self._given else read_bytes(path)
+            contents = self._given[key] if key in self._given else read_source(path)
             self._originals[key] = Outline(contents.decode("latin-1"))
             self.spellings.setdefault(key, os.path.normpath(path))
             vars(self).pop("macros", None)
