@@ -32,7 +32,7 @@ from raceproof.errors import InputError, UndecidedError
 from raceproof.expression import parse
 from raceproof.frontend import CompileOptions
 from raceproof.launch import Launch, with_defaults
-from raceproof.project import Check, Request, discover, plan, prepare
+from raceproof.project import PlannedCheck, Request, discover, plan, prepare
 from raceproof.smt.solving.solver import Solver
 from raceproof.smt.terms import forget_terms
 from raceproof.static.analysis import analyse
@@ -67,7 +67,7 @@ def inputs(checkouts: argparse.Namespace) -> list[tuple[Path, Request]]:
     return found
 
 
-def checks(path: Path, request: Request) -> Iterator[Check]:
+def checks(path: Path, request: Request) -> Iterator[PlannedCheck]:
     """The first launch of each kernel, and one instance of each template."""
     for unit in discover([path], request):
         prepared = prepare(unit, request)
@@ -78,7 +78,7 @@ def checks(path: Path, request: Request) -> Iterator[Check]:
                 print(f"{path}: {selected.name} is left out: {problem}")
 
 
-def is_proved(check: Check) -> bool:
+def is_proved(check: PlannedCheck) -> bool:
     """By the static engine, which may stop at its first alarm."""
     launch = with_defaults(check.launch, check.kernel)[0]
     forget_terms()
@@ -87,13 +87,13 @@ def is_proved(check: Check) -> bool:
     return False
 
 
-def judged(proved: Check) -> str:
+def judged(proved: PlannedCheck) -> str:
     launch = with_defaults(proved.launch, proved.kernel)[0]
     outcome = DynamicEngine(proved.kernel, launch, proved.rules, time.monotonic() + SEARCH_SECONDS).search()
     return WRONG if outcome.findings else "proved, and no run finished" if outcome.stopped else "proved, and ran clean"
 
 
-def mutate(check: Check, each: int) -> Iterator[dict]:
+def mutate(check: PlannedCheck, each: int) -> Iterator[dict]:
     """Up to `each` mutants of each kind."""
     name, candidates, taken = check.kernel.name, list(mutants(check.kernel)), Counter()
     Random(name).shuffle(candidates)

@@ -26,7 +26,7 @@ from raceproof.errors import InputError, UndecidedError
 from raceproof.expression import show
 from raceproof.frontend import CompileOptions
 from raceproof.pipeline.workers import Failure, preload, run_isolated
-from raceproof.project import Check, Request, Unit, discover, plan, prepare
+from raceproof.project import PlannedCheck, Request, Unit, discover, plan, prepare
 from raceproof.project.definitions import kernel_definitions
 from raceproof.project.text.files import Files
 from raceproof.source import Location
@@ -49,7 +49,7 @@ def spread(items: list[Any], count: int | None) -> list[Any]:
     return [items[(2 * number + 1) * len(items) // (2 * count)] for number in range(count)]
 
 
-def answer(check: Check, measure: str) -> Row:
+def answer(check: PlannedCheck, measure: str) -> Row:
     if measure == "classes":
         from raceproof.static import classify
 
@@ -85,7 +85,7 @@ def examine(unit: Unit, request: Request, options: argparse.Namespace, sampled: 
         if place(selected.location) not in sampled:
             instances[place(selected.location)].append(selected)
     for where, all_selected in instances.items():
-        checks: list[Check] = []
+        checks: list[PlannedCheck] = []
         for selected in spread(all_selected, 1 if options.measure == "reach" else options.checks_per_function):
             try:
                 checks += plan(prepared, selected, request).checks

@@ -12,7 +12,7 @@ from raceproof.errors import InputError
 from raceproof.expression import parse
 from raceproof.frontend import CompileOptions, Source
 from raceproof.launch import OPEN, Launch, Rules, Sizes
-from raceproof.pipeline import Execution, check_paths, run_task
+from raceproof.pipeline import ExecutionOptions, check_paths, run_task
 from raceproof.pipeline.checking import CheckTask, report_of
 from raceproof.project import Request, Unit
 from raceproof.report import phrases, render, suppressions
@@ -160,7 +160,7 @@ def _strings(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
     return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(os.fspath(each) for each in given)
 
 
-def _execution(options: Options) -> Execution:
+def _execution(options: Options) -> ExecutionOptions:
     if options.get("jobs", 1) < 1:
         raise InputError(f"jobs must be at least 1, not {options['jobs']}")
-    return Execution(options["jobs"]) if "jobs" in options else Execution()
+    return ExecutionOptions(options["jobs"]) if "jobs" in options else ExecutionOptions()

@@ -6,9 +6,9 @@ from command import COMMAND, raceproof
 from raceproof.frontend import Source
 from raceproof.project import Request, Unit
 from raceproof.project.text.outline import Outline
-from raceproof.repair.fixing import Texts, fix_kernel
+from raceproof.repair.boundaries import places_in
+from raceproof.repair.fixing import OriginalTexts, fix_kernel
 from raceproof.repair.patching import Insertion, patch
-from raceproof.repair.places import places_in
 
 HEAD = "__global__ void k(int *out, int n) {\n  __shared__ int s[1024];\n  int t = threadIdx.x, v = 0;\n"
 TAIL = "  out[blockIdx.x * blockDim.x + t] = v;\n}\n"
@@ -20,7 +20,7 @@ def fixed(tmp_path, text):
     path.write_text(text)
     unit = Unit(Source(str(path)))
     fix = fix_kernel("k", unit, [unit], Request(), ())
-    return fix, patch(Texts([unit]), fix.insertions).get(str(path), b"").decode()
+    return fix, patch(OriginalTexts([unit]), fix.insertions).get(str(path), b"").decode()
 
 
 def test_one_barrier_goes_on_its_own_line_after_the_comment(tmp_path):

@@ -10,7 +10,7 @@ from raceproof.cli.options import execution_options, target_options
 from raceproof.cli.output import emit
 from raceproof.cli.remarks import conclude
 from raceproof.cli.reporting import format_option, output_option
-from raceproof.pipeline import Execution, Survey, run_task
+from raceproof.pipeline import ExecutionOptions, Survey, run_task
 from raceproof.pipeline.analyses import class_of, protocol_of
 from raceproof.project import Request, merge
 from raceproof.report import json, phrases
@@ -24,7 +24,7 @@ _CLASSES: tuple[ApproximationClass, ...] = get_args(ApproximationClass)
 @target_options
 @output_option
 @execution_options
-def protocol(paths: tuple[str, ...], request: Request, output: str | None, execution: Execution) -> int:
+def protocol(paths: tuple[str, ...], request: Request, output: str | None, execution: ExecutionOptions) -> int:
     """Print each kernel's memory accesses and barriers, as the static engine infers them."""
     survey = run_task(paths, request, protocol_of, execution)
     sections = []
@@ -43,7 +43,7 @@ def protocol(paths: tuple[str, ...], request: Request, output: str | None, execu
 @output_option
 @execution_options
 def classify(
-    paths: tuple[str, ...], request: Request, format_name: str, output: str | None, execution: Execution
+    paths: tuple[str, ...], request: Request, format_name: str, output: str | None, execution: ExecutionOptions
 ) -> int:
     """Print each kernel's approximation class, and the totals.
 

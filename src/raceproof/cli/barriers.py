@@ -8,10 +8,10 @@ import click
 from raceproof.cli.options import execution_options, target_options
 from raceproof.cli.output import emit, painter
 from raceproof.cli.remarks import finish, tell
-from raceproof.pipeline import Execution, Subject, run_task
+from raceproof.pipeline import ExecutionOptions, Subject, run_task
 from raceproof.project import Request
 from raceproof.repair.barriers import Judgement, Review, review
-from raceproof.report import gate
+from raceproof.report import exit_codes
 from raceproof.report.sources import Sources, printable
 from raceproof.report.text import render_finding
 from raceproof.results import PROVED
@@ -31,7 +31,7 @@ def _reviewed(subject: Subject) -> Review:
 @click.command()
 @target_options
 @execution_options
-def barriers(paths: tuple[str, ...], request: Request, execution: Execution) -> int:
+def barriers(paths: tuple[str, ...], request: Request, execution: ExecutionOptions) -> int:
     """Tell for each barrier whether it is needed, with the race that it prevents, or proved removable.
 
     A barrier is removable only if that is so for every kernel and launch that is checked.
@@ -67,4 +67,4 @@ def barriers(paths: tuple[str, ...], request: Request, execution: Execution) -> 
     for result in unproved:
         tell(result, ["no barrier of it can be proved removable until the kernel itself is proved"])
     code = finish(survey, unproved)
-    return code or (gate.UNSETTLED if undecided else 0)
+    return code or (exit_codes.UNSETTLED if undecided else 0)

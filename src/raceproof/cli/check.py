@@ -6,7 +6,7 @@ import click
 
 from raceproof.cli.options import execution_options, target_options
 from raceproof.cli.reporting import Reporting, accept, present, report_options, save_witnesses
-from raceproof.pipeline import Execution
+from raceproof.pipeline import ExecutionOptions
 from raceproof.pipeline.checking import report_of, survey_paths
 from raceproof.pipeline.survey import NO_KERNEL
 from raceproof.project import Request
@@ -18,7 +18,7 @@ from raceproof.project import Request
 @report_options
 @execution_options
 def check(
-    paths: tuple[str, ...], request: Request, allow_empty: bool, reporting: Reporting, execution: Execution
+    paths: tuple[str, ...], request: Request, allow_empty: bool, reporting: Reporting, execution: ExecutionOptions
 ) -> int:
     """Prove each kernel race-free, or show a race.
 

@@ -13,12 +13,12 @@ from raceproof.cli.output import emit, emit_bytes, is_terminal, warn
 from raceproof.cli.remarks import finish, tell
 from raceproof.errors import InputError
 from raceproof.files import write_atomically
-from raceproof.pipeline import Execution, Subject, run_task
+from raceproof.pipeline import ExecutionOptions, Subject, run_task
 from raceproof.pipeline.workers import Failure, run_isolated
 from raceproof.progress import COMPILE_SECONDS
 from raceproof.project import Request, Unit
 from raceproof.repair.checking import check, worst
-from raceproof.repair.fixing import Fix, Texts, fix_kernel
+from raceproof.repair.fixing import Fix, OriginalTexts, fix_kernel
 from raceproof.repair.patching import Insertion, line_of, patch, unified_diff
 from raceproof.report import phrases
 from raceproof.report.sources import printable
@@ -33,7 +33,7 @@ def _checked(subject: Subject) -> tuple[Unit, KernelResult]:
 @target_options
 @click.option("--write", is_flag=True, help="Apply the fixes to the files.")
 @execution_options
-def fix(paths: tuple[str, ...], request: Request, write: bool, execution: Execution) -> int:
+def fix(paths: tuple[str, ...], request: Request, write: bool, execution: ExecutionOptions) -> int:
     """Add the fewest barriers that remove each kernel's races, and prove the result.
 
     The diff goes to standard output, and all else to standard error. The exit code is that of `check` on the files as
@@ -45,7 +45,7 @@ def fix(paths: tuple[str, ...], request: Request, write: bool, execution: Execut
     by_kernel: dict[tuple[int, str], list[KernelResult]] = defaultdict(list)
     for answer, (unit, result) in survey.values:
         by_kernel[numbers[repr(unit)], answer.name].append(result)
-    texts = Texts(distinct)
+    texts = OriginalTexts(distinct)
     for file in filter(os.path.isfile, survey.report.files):
         texts.setdefault(file, Path(file).read_bytes())
     chosen: list[Insertion] = []
@@ -72,7 +72,7 @@ def fix(paths: tuple[str, ...], request: Request, write: bool, execution: Execut
     return finish(survey, results)
 
 
-def _describe_fix(before: KernelResult, found: Fix, texts: Texts) -> list[str]:
+def _describe_fix(before: KernelResult, found: Fix, texts: OriginalTexts) -> list[str]:
     if found.result is None:
         return [f"no fix: {advice}" for advice in found.advice]
     proof = "race-free" + (f" if {' and '.join(found.result.conditions)}" if found.result.conditions else "")

@@ -12,7 +12,7 @@ from raceproof.core.version import __version__
 from raceproof.errors import InputError
 from raceproof.pipeline.workers import failure_from
 from raceproof.report import render
-from raceproof.report.gate import BAD_INPUT
+from raceproof.report.exit_codes import BAD_INPUT
 from raceproof.report.text import render_messages
 from raceproof.results import FileError, Report
 

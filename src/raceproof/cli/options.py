@@ -14,7 +14,7 @@ from raceproof.expression import parse
 from raceproof.frontend import CompileOptions
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import OPEN, Launch, Rules, validate
-from raceproof.pipeline import Execution, Shard
+from raceproof.pipeline import ExecutionOptions, Shard
 from raceproof.pipeline.workers import GIB
 from raceproof.project import Request
 from raceproof.source import Location
@@ -76,7 +76,7 @@ _EXECUTION: list[Decorator] = [
     click.option(
         "--max-memory",
         type=Parsed("GIB", values.positive),
-        help=f"For each process. Default: {Execution.memory_bytes // GIB}.",
+        help=f"For each process. Default: {ExecutionOptions.memory_bytes // GIB}.",
     ),
     click.option("--shard", type=Parsed("I/N", values.shard), help="Take the I-th of N shares of the files."),
     click.option("--scheduler", metavar="ADDRESS", help="Spread the kernels over this Dask cluster."),
@@ -133,9 +133,9 @@ def _launch(given: dict[str, Any]) -> Launch:
     )
 
 
-def _execution(given: dict[str, Any]) -> Execution:
-    default = Execution()
-    return Execution(
+def _execution(given: dict[str, Any]) -> ExecutionOptions:
+    default = ExecutionOptions()
+    return ExecutionOptions(
         jobs=given.pop("jobs") or default.jobs,
         memory_bytes=int((given.pop("max_memory") or 0) * GIB) or default.memory_bytes,
         shard=given.pop("shard") or Shard(),

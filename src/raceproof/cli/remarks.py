@@ -5,7 +5,7 @@ from typing import Any
 
 from raceproof.cli.output import warn
 from raceproof.pipeline import Survey
-from raceproof.report import gate
+from raceproof.report import exit_codes
 from raceproof.report.sources import printable
 from raceproof.report.text import render_messages
 from raceproof.results import KernelResult
@@ -25,4 +25,4 @@ def finish(survey: Survey[Any], results: list[KernelResult]) -> int:
 
 def conclude(survey: Survey[Any], results: list[KernelResult]) -> int:
     warn(render_messages(survey.report.notes, "note") + render_messages(survey.report.errors, "error"))
-    return gate.exit_code(replace(survey.report, kernels=tuple(results)))
+    return exit_codes.exit_code(replace(survey.report, kernels=tuple(results)))

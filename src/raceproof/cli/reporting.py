@@ -15,7 +15,7 @@ from raceproof.cli.options import Decorator, option_group
 from raceproof.cli.output import emit, painter, warn
 from raceproof.errors import InputError
 from raceproof.pipeline.checking import Checked, CheckTask
-from raceproof.report import FORMATS, baseline, gate, phrases, render, suppressions, text
+from raceproof.report import FORMATS, baseline, exit_codes, phrases, render, suppressions, text
 from raceproof.report.sources import Sources
 from raceproof.results import FileError, Report, Verdict
 
@@ -23,7 +23,7 @@ from raceproof.results import FileError, Report, Verdict
 class Reporting(NamedTuple):
     format_name: str = "text"
     output: str | None = None
-    fail_on: tuple[Verdict, ...] = gate.FAILING
+    fail_on: tuple[Verdict, ...] = exit_codes.FAILING
     known: baseline.Baseline | None = None
     write_baseline: str | None = None
     witness_folder: Path | None = None
@@ -139,4 +139,4 @@ def present(report: Report, reporting: Reporting, body: str | None = None) -> in
             body += f"{errors}{summary}\n"
         emit(render(report, reporting.format_name) if body is None else body, reporting.output)
         warn(errors + (f"{summary}\n" if reporting.output else ""))
-    return gate.exit_code(report, reporting.fail_on)
+    return exit_codes.exit_code(report, reporting.fail_on)

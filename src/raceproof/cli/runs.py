@@ -14,9 +14,9 @@ from raceproof.dynamic.amplify import summary
 from raceproof.dynamic.arrays import save_arrays
 from raceproof.dynamic.replay import witness_file
 from raceproof.errors import InputError
-from raceproof.pipeline import Execution, Survey, run_task
+from raceproof.pipeline import ExecutionOptions, Survey, run_task
 from raceproof.pipeline.checking import report_of
-from raceproof.pipeline.runs import Ran, amplify_run, replay_witness, run_once
+from raceproof.pipeline.runs import RunResult, amplify_run, replay_witness, run_once
 from raceproof.project import Request
 from raceproof.report import json, text
 from raceproof.report.sources import Sources, printable
@@ -35,7 +35,7 @@ from raceproof.results import FileError, KernelResult, Report
 @report_options
 @execution_options
 def run(
-    paths: tuple[str, ...], request: Request, folder: Path | None, reporting: Reporting, execution: Execution
+    paths: tuple[str, ...], request: Request, folder: Path | None, reporting: Reporting, execution: ExecutionOptions
 ) -> int:
     """Run a kernel once on the CPU, and check each access for races.
 
@@ -54,7 +54,7 @@ def run(
 @target_options
 @report_options
 @execution_options
-def amplify(paths: tuple[str, ...], request: Request, reporting: Reporting, execution: Execution) -> int:
+def amplify(paths: tuple[str, ...], request: Request, reporting: Reporting, execution: ExecutionOptions) -> int:
     """Turn one clean run into a proof for all data.
 
     Tells which inputs reach an address or a branch. A clean run proves the launch race-free for every value of the
@@ -89,7 +89,7 @@ def replay(witness: Path, source: str | None, timeout: float | None, reporting: 
     return _finish(survey, report_of(survey), reporting)
 
 
-def _save(survey: Survey[Ran], report: Report, folder: Path) -> Report:
+def _save(survey: Survey[RunResult], report: Report, folder: Path) -> Report:
     notes, errors = list(report.notes), list(report.errors)
     for number, (answer, ran) in enumerate(survey.values, 1):
         own = folder if len(survey.values) == 1 else folder / f"{number}-{file_name(answer.name)}"
@@ -100,7 +100,7 @@ def _save(survey: Survey[Ran], report: Report, folder: Path) -> Report:
     return replace(report, notes=tuple(notes), errors=tuple(errors))
 
 
-def _finish(survey: Survey[Ran], report: Report, reporting: Reporting) -> int:
+def _finish(survey: Survey[RunResult], report: Report, reporting: Reporting) -> int:
     report = accept(report, reporting, complete=False)
     report = save_witnesses(report, (ran.checked for _, ran in survey.values), reporting)
     extras = {_identity(ran.result): ran for _, ran in survey.values}
@@ -121,13 +121,13 @@ def _identity(result: KernelResult) -> object:
     return result.name, result.location, result.launch, result.assumptions
 
 
-def _details(ran: Ran | None) -> dict[str, object]:
+def _details(ran: RunResult | None) -> dict[str, object]:
     if ran and ran.amplification:
         return {"amplification": summary.as_json(ran.amplification)}
     return {"printed": ran.printed} if ran and ran.printed is not None else {}
 
 
-def _indented(ran: Ran | None, sources: Sources) -> str:
+def _indented(ran: RunResult | None, sources: Sources) -> str:
     more = ran.printed if ran else None
     if ran and ran.amplification:
         more = summary.describe(ran.amplification, lambda where: sources.line(where.file, where.line))

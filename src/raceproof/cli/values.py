@@ -10,7 +10,7 @@ import click
 
 from raceproof.launch import Triple
 from raceproof.pipeline import Shard
-from raceproof.report.gate import FAILING
+from raceproof.report.exit_codes import FAILING
 from raceproof.results import Verdict
 
 MAX_SECONDS = 1e6

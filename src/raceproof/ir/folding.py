@@ -6,18 +6,28 @@ chooses a value for `Undefined`, and the only accesses that fold are reads of `c
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from raceproof.division import c_quotient, c_remainder
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import BOOL, I64, POINTER, Address, Constant, Type, Undefined, Value
 
-if TYPE_CHECKING:
-    from raceproof.ir.builder import Builder
-
 TRUE, FALSE = Constant(BOOL, 1), Constant(BOOL, 0)
 _MAX_DEPTH = 8
 _LARGEST_ALIGNMENT = 4096
+
+
+class Emitter(Protocol):
+    """What folding needs of the `Builder`, which calls it: a fold may emit simpler instructions in place of one."""
+
+    def definition(self, value: Value) -> ins.Instruction | None: ...
+    def binary(self, op: str, left: Value | int, right: Value | int) -> Value: ...
+    def negation(self, condition: Value) -> Value: ...
+    def select(self, condition: Value, if_true: Value, if_false: Value | int) -> Value: ...
+    def cast(self, op: str, value: Value, result: Type) -> Value: ...
+    def resize(self, value: Value, result: Type, signed: bool = False) -> Value: ...
+    def offset(self, base: Value, distance: int) -> Value: ...
+    def index(self, base: Value, position: Value, scale: int) -> Value: ...
 
 
 def constant(kind: Type, number: int) -> Constant:
@@ -58,7 +68,7 @@ def evaluate_comparison(op: str, left: Constant, right: Constant) -> Constant:
     return TRUE if getattr(operator, op[-2:])(*numbers) else FALSE
 
 
-def _known_bits(builder: "Builder", value: Value, depth: int = _MAX_DEPTH) -> tuple[int, int]:
+def _known_bits(builder: Emitter, value: Value, depth: int = _MAX_DEPTH) -> tuple[int, int]:
     """The bits that are surely 0, and those that are surely 1. This sees through bit-fields."""
     every = (1 << value.type.bits) - 1
     if type(value) is Constant:
@@ -67,7 +77,7 @@ def _known_bits(builder: "Builder", value: Value, depth: int = _MAX_DEPTH) -> tu
     return _known_bits_of(builder, definition, every, depth - 1) if definition and depth else (0, 0)
 
 
-def _known_bits_of(builder: "Builder", instruction: ins.Instruction, every: int, depth: int) -> tuple[int, int]:
+def _known_bits_of(builder: Emitter, instruction: ins.Instruction, every: int, depth: int) -> tuple[int, int]:
     if type(instruction) is ins.Cast and instruction.op in ("zext", "trunc", "bitcast"):
         zeros, ones = _known_bits(builder, instruction.value, depth)
         return (zeros | -1 << instruction.value.type.bits) & every, ones & every
@@ -83,13 +93,13 @@ def _known_bits_of(builder: "Builder", instruction: ins.Instruction, every: int,
     return 0, 0
 
 
-def _if_all_known(builder: "Builder", instruction: ins.Instruction, result: Type) -> Constant | None:
+def _if_all_known(builder: Emitter, instruction: ins.Instruction, result: Type) -> Constant | None:
     every = (1 << result.bits) - 1
     zeros, ones = _known_bits_of(builder, instruction, every, _MAX_DEPTH)
     return Constant(result, ones) if zeros | ones == every else None
 
 
-def _binary(builder: "Builder", instruction: ins.Binary, result: Type) -> Value | None:
+def _binary(builder: Emitter, instruction: ins.Binary, result: Type) -> Value | None:
     op, left, right = instruction.op, instruction.left, instruction.right
     if type(left) is Constant:
         if type(right) is Constant:
@@ -118,7 +128,7 @@ def _binary(builder: "Builder", instruction: ins.Binary, result: Type) -> Value 
     return _if_all_known(builder, instruction, result)
 
 
-def _compare(builder: "Builder", instruction: ins.Compare, _: Type) -> Value | None:
+def _compare(builder: Emitter, instruction: ins.Compare, _: Type) -> Value | None:
     op, left, right = instruction.op, instruction.left, instruction.right
     if type(left) is Address and type(right) is Address and left.allocation is right.allocation:
         signed_op = op if op in ("eq", "ne") else "s" + op[1:]
@@ -140,7 +150,7 @@ def _compare(builder: "Builder", instruction: ins.Compare, _: Type) -> Value | N
     return None
 
 
-def _cast(builder: "Builder", instruction: ins.Cast, result: Type) -> Value | None:
+def _cast(builder: Emitter, instruction: ins.Cast, result: Type) -> Value | None:
     op, value = instruction.op, instruction.value
     if op in ("to_window", "from_window"):
         return _pointer_behind(builder, value, "to_window") if op == "from_window" else None
@@ -161,7 +171,7 @@ def _cast(builder: "Builder", instruction: ins.Cast, result: Type) -> Value | No
     return _if_all_known(builder, instruction, result) if op == "trunc" else None
 
 
-def _pointer_behind(builder: "Builder", number: Value, origin: str, depth: int = _MAX_DEPTH) -> Value | None:
+def _pointer_behind(builder: Emitter, number: Value, origin: str, depth: int = _MAX_DEPTH) -> Value | None:
     """Turns `(integer)p + n` back into `p + n`. A window address loses nothing when it is cut to 32 bits."""
     match builder.definition(number) if depth else None:
         case ins.Cast(op, inner) if op == origin and inner.type == POINTER:
@@ -180,7 +190,7 @@ def _pointer_behind(builder: "Builder", number: Value, origin: str, depth: int =
     return None
 
 
-def _holds_address(builder: "Builder", number: Value, depth: int = _MAX_DEPTH) -> bool:
+def _holds_address(builder: Emitter, number: Value, depth: int = _MAX_DEPTH) -> bool:
     match builder.definition(number) if depth else None:
         case ins.Cast(_, inner):
             return inner.type == POINTER or _holds_address(builder, inner, depth - 1)
@@ -189,7 +199,7 @@ def _holds_address(builder: "Builder", number: Value, depth: int = _MAX_DEPTH) -
     return False
 
 
-def _select(builder: "Builder", instruction: ins.Select, _: Type) -> Value | None:
+def _select(builder: Emitter, instruction: ins.Select, _: Type) -> Value | None:
     condition, if_true, if_false = instruction.condition, instruction.if_true, instruction.if_false
     if type(condition) is Constant:
         return if_true if condition.bits else if_false
@@ -200,7 +210,7 @@ def _select(builder: "Builder", instruction: ins.Select, _: Type) -> Value | Non
     return builder.negation(condition) if (if_true, if_false) == (FALSE, TRUE) else None
 
 
-def _offset(builder: "Builder", instruction: ins.Offset, _: Type) -> Value | None:
+def _offset(builder: Emitter, instruction: ins.Offset, _: Type) -> Value | None:
     distance, indices = instruction.constant, []
     for index, scale in instruction.indices:
         if type(index) is Constant:
@@ -224,7 +234,7 @@ def _offset(builder: "Builder", instruction: ins.Offset, _: Type) -> Value | Non
     return None
 
 
-def _load(_: "Builder", instruction: ins.Load, result: Type) -> Value | None:
+def _load(_: Emitter, instruction: ins.Load, result: Type) -> Value | None:
     if type(instruction.address) is not Address:
         return None
     allocation, offset = instruction.address
@@ -233,7 +243,7 @@ def _load(_: "Builder", instruction: ins.Load, result: Type) -> Value | None:
     return None
 
 
-def _compute(_: "Builder", instruction: ins.Compute, result: Type) -> Value | None:
+def _compute(_: Emitter, instruction: ins.Compute, result: Type) -> Value | None:
     match instruction.function, instruction.arguments:
         case "popc", [Constant(_, bits)]:
             return Constant(result, bits.bit_count())
@@ -246,7 +256,7 @@ def _compute(_: "Builder", instruction: ins.Compute, result: Type) -> Value | No
     return None
 
 
-_FOLDERS: dict[type[ins.Instruction], Callable[["Builder", Any, Type], Value | None]] = {
+_FOLDERS: dict[type[ins.Instruction], Callable[[Emitter, Any, Type], Value | None]] = {
     ins.Binary: _binary,
     ins.Compare: _compare,
     ins.Cast: _cast,
@@ -257,7 +267,7 @@ _FOLDERS: dict[type[ins.Instruction], Callable[["Builder", Any, Type], Value | N
 }
 
 
-def fold(builder: "Builder", instruction: ins.Instruction) -> Value | None:
+def fold(builder: Emitter, instruction: ins.Instruction) -> Value | None:
     """A value that can stand for the instruction's result. Simpler instructions may be added to compute it."""
     folder = _FOLDERS.get(type(instruction))
     return folder(builder, instruction, instruction.result.type) if folder and instruction.result else None

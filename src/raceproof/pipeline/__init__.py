@@ -5,7 +5,7 @@ report = check_paths(paths, request)      # the task that gives verdicts
 """
 
 from raceproof.pipeline.checking import check_paths
-from raceproof.pipeline.survey import Execution, Shard, Survey, run_task
-from raceproof.pipeline.tasks import Answer, Subject
+from raceproof.pipeline.survey import ExecutionOptions, Shard, Survey, run_task
+from raceproof.pipeline.tasks import Subject, TaskAnswer
 
-__all__ = ["Answer", "Execution", "Shard", "Subject", "Survey", "check_paths", "run_task"]
+__all__ = ["ExecutionOptions", "Shard", "Subject", "Survey", "TaskAnswer", "check_paths", "run_task"]

@@ -20,7 +20,7 @@ from raceproof.core.cache_folder import cache_folder
 from raceproof.core.observations import Question, Record, digest, note_change_since_start, recording, still_hold
 from raceproof.files import write_atomically
 from raceproof.pipeline.installation import code_digest, installed_packages
-from raceproof.pipeline.tasks import Answer, UnitAnswers
+from raceproof.pipeline.tasks import TaskAnswer, UnitAnswers
 from raceproof.project import Prepared, Unit
 
 MAX_UNUSED_SECONDS = 30 * 24 * 3600
@@ -34,7 +34,7 @@ class _Entry(NamedTuple):
 
 
 class ResultCache:
-    def __init__(self, question: object, lasts: Callable[[Answer[Any]], bool]) -> None:
+    def __init__(self, question: object, lasts: Callable[[TaskAnswer[Any]], bool]) -> None:
         """`question` is all that the answers depend on besides the unit; `lasts` tells which may be kept."""
         self._folder = cache_folder() / "results"
         self._lasts = lasts

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from raceproof import progress
-from raceproof.pipeline.survey import Execution, Survey, run_task
-from raceproof.pipeline.tasks import Answer, Subject, time_allowed
+from raceproof.pipeline.survey import ExecutionOptions, Survey, run_task
+from raceproof.pipeline.tasks import Subject, TaskAnswer, time_allowed
 from raceproof.pipeline.versions import ARCHITECTURE, join_versions
 from raceproof.pipeline.workers import Failure, attempt
 from raceproof.project import Request, Unit, merge
@@ -73,12 +73,14 @@ def _extra(what: str, work: Callable[[], T], subject: Subject, notes: list[str])
     return made
 
 
-def check_paths(paths: Sequence[str | Path] | Unit, request: Request, execution: Execution | None = None) -> Report:
+def check_paths(
+    paths: Sequence[str | Path] | Unit, request: Request, execution: ExecutionOptions | None = None
+) -> Report:
     return report_of(survey_paths(paths, request, CheckTask(), execution))
 
 
 def survey_paths(
-    paths: Sequence[str | Path] | Unit, request: Request, task: CheckTask, execution: Execution | None = None
+    paths: Sequence[str | Path] | Unit, request: Request, task: CheckTask, execution: ExecutionOptions | None = None
 ) -> Survey[Checked]:
     cache = None
     if os.environ.get("RACEPROOF_NO_CACHE", "0") in ("", "0"):
@@ -92,12 +94,12 @@ def _with_versions_joined(survey: Survey[Checked]) -> Survey[Checked]:
     versions: dict[int, KernelResult] = {}
     architectures: dict[int, str] = {}
     for position, each in enumerate(survey.results):
-        if isinstance(each, Answer) and each.architecture and isinstance(each.value, Checked):
+        if isinstance(each, TaskAnswer) and each.architecture and isinstance(each.value, Checked):
             versions[position], architectures[position] = each.value.result, each.architecture
     joined = join_versions(versions, architectures, survey.unanswered)
-    results: list[Answer[Checked] | KernelResult] = []
+    results: list[TaskAnswer[Checked] | KernelResult] = []
     for position, each in enumerate(survey.results):
-        if position in joined and isinstance(each, Answer) and isinstance(each.value, Checked):
+        if position in joined and isinstance(each, TaskAnswer) and isinstance(each.value, Checked):
             results.append(replace(each, value=each.value._replace(result=joined[position])))
         elif position not in versions:
             results.append(each)
@@ -106,16 +108,16 @@ def _with_versions_joined(survey: Survey[Checked]) -> Survey[Checked]:
 
 def report_of(survey: Survey[Any]) -> Report:
     """For any task whose values have a `result`."""
-    results = [_result(each) if isinstance(each, Answer) else each for each in survey.results]
+    results = [_result(each) if isinstance(each, TaskAnswer) else each for each in survey.results]
     return replace(survey.report, kernels=tuple(merge(results)))
 
 
-def _result(answer: Answer[Any]) -> KernelResult:
+def _result(answer: TaskAnswer[Any]) -> KernelResult:
     result: KernelResult = answer.value.result  # type: ignore[union-attr]
     return replace(result, seconds=result.seconds or answer.seconds)
 
 
-def _lasts(answer: Answer[Checked]) -> bool:
+def _lasts(answer: TaskAnswer[Checked]) -> bool:
     if not isinstance(answer.value, Checked):
         return answer.repeatable and not _TRANSIENT.search(answer.value.message)
     result = answer.value.result

@@ -13,7 +13,7 @@ from raceproof.errors import InputError
 from raceproof.ir.instructions import Block
 from raceproof.launch import validate
 from raceproof.pipeline.installation import code_digest
-from raceproof.pipeline.tasks import Answer, KernelAnswers, Subject, Task, time_allowed
+from raceproof.pipeline.tasks import KernelAnswers, Subject, Task, TaskAnswer, time_allowed
 from raceproof.pipeline.workers import Failure, preload, run_isolated
 
 CONNECT_SECONDS = 10
@@ -92,7 +92,7 @@ class Cluster:
         return "the Dask cluster has no worker" if now > self._saw_workers + WORKERLESS_SECONDS else None
 
 
-def _resolve(answer: Answer[Any], future: Any, trouble: str | None) -> Answer[Any]:
+def _resolve(answer: TaskAnswer[Any], future: Any, trouble: str | None) -> TaskAnswer[Any]:
     if not future.done():
         return replace(answer, value=Failure(str(trouble)))
     try:

@@ -17,7 +17,7 @@ from raceproof.project.buffers import displace
 from raceproof.results import KernelResult
 
 
-class Ran(NamedTuple):
+class RunResult(NamedTuple):
     checked: Checked
     printed: str | None = None
     amplification: Amplification | None = None
@@ -28,18 +28,18 @@ class Ran(NamedTuple):
         return self.checked.result
 
 
-def run_once(wanted: CheckTask, keep_arrays: bool, subject: Subject) -> Ran:
+def run_once(wanted: CheckTask, keep_arrays: bool, subject: Subject) -> RunResult:
     result, arrays, printed = commands.run_kernel(subject.kernel, subject.launch, subject.rules)
     checked = wanted.complete(subject, unless_doubted(result, subject.launch))
-    return Ran(checked, printed, arrays=arrays if keep_arrays else {})
+    return RunResult(checked, printed, arrays=arrays if keep_arrays else {})
 
 
-def amplify_run(wanted: CheckTask, subject: Subject) -> Ran:
+def amplify_run(wanted: CheckTask, subject: Subject) -> RunResult:
     result, amplification = commands.amplify_kernel(subject.kernel, subject.launch, subject.rules)
-    return Ran(wanted.complete(subject, unless_doubted(result, subject.launch)), amplification=amplification)
+    return RunResult(wanted.complete(subject, unless_doubted(result, subject.launch)), amplification=amplification)
 
 
-def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> Ran:
+def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> RunResult:
     pointers = {parameter.name for parameter in subject.kernel.parameters if parameter.pointee}
     anchors = {*pointers, *(allocation.name for allocation in subject.kernel.allocations)}
     lost = [each[0] for each in saved.displaced if each[0] not in pointers]
@@ -47,4 +47,4 @@ def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> 
         raise InputError(f"the witness speaks of {lost[0]}, which is no longer a pointer argument of {saved.kernel}")
     subject = subject._replace(kernel=displace(subject.kernel, [Displacement(*each) for each in saved.displaced]))
     result = commands.replay_saved(subject.kernel, saved, subject.rules.timeout)
-    return Ran(wanted.complete(subject._replace(launch=saved.launch, rules=saved.rules, notes=()), result))
+    return RunResult(wanted.complete(subject._replace(launch=saved.launch, rules=saved.rules, notes=()), result))

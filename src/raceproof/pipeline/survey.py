@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from raceproof.frontend.cuda.diagnostics import abridged
 from raceproof.launch import Rules
-from raceproof.pipeline.tasks import Answer, KernelAnswers, Task, UnitAnswers, examine, time_allowed
-from raceproof.pipeline.usage import all_loaded, unfit_options, unmatched_kernels
+from raceproof.pipeline.tasks import KernelAnswers, Task, TaskAnswer, UnitAnswers, examine, time_allowed
+from raceproof.pipeline.unmatched_options import all_loaded, unfit_options, unmatched_kernels
 from raceproof.pipeline.workers import GIB, Failure, Job, Workers, preload
 from raceproof.progress import COMPILE_SECONDS
 from raceproof.project import Prepared, Request, Unit, discover, prepare
@@ -39,7 +39,7 @@ class Shard(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Execution:
+class ExecutionOptions:
     """How the work is done. None of it changes a verdict, short of running out of memory."""
 
     jobs: int = field(default_factory=lambda: len(os.sched_getaffinity(0)))
@@ -51,12 +51,12 @@ class Execution:
 
 @dataclass(frozen=True)
 class Survey(Generic[T]):
-    results: tuple[Answer[T] | KernelResult, ...]  # a KernelResult is an `unknown` kernel that gave no answer
+    results: tuple[TaskAnswer[T] | KernelResult, ...]  # a KernelResult is an `unknown` kernel that gave no answer
     report: Report  # with everything but the kernels
 
     @property
-    def values(self) -> list[tuple[Answer[T], T]]:
-        answers = [result for result in self.results if isinstance(result, Answer)]
+    def values(self) -> list[tuple[TaskAnswer[T], T]]:
+        answers = [result for result in self.results if isinstance(result, TaskAnswer)]
         return [(answer, answer.value) for answer in answers if not isinstance(answer.value, Failure)]
 
     @property
@@ -68,10 +68,10 @@ def run_task(
     paths: Sequence[str | Path] | Unit,
     request: Request,
     task: Task[T],
-    execution: Execution | None = None,
+    execution: ExecutionOptions | None = None,
     cache: "ResultCache | None" = None,
 ) -> Survey[T]:
-    execution = execution or Execution()
+    execution = execution or ExecutionOptions()
     units = [paths] if isinstance(paths, Unit) else discover(paths, request)
     whole = execution.shard.total == 1 or not units
     units = units[execution.shard.number - 1 :: execution.shard.total]
@@ -91,7 +91,7 @@ class _Schedule:
     units: list[Unit]
     request: Request
     task: Task[Any]
-    execution: Execution
+    execution: ExecutionOptions
     cache: "ResultCache | None"
     workers: Workers
     cluster: "Cluster | None"
@@ -164,7 +164,7 @@ class _Schedule:
     ) -> None:
         if isinstance(answers, Failure):
             selected = prepared.kernels[position]
-            answers = KernelAnswers((Answer(selected.name, selected.location, answers),))
+            answers = KernelAnswers((TaskAnswer(selected.name, selected.location, answers),))
         self.answers[number].kernels[position] = answers
         self.files_done += share
         if all(self.answers[number].kernels):
@@ -177,7 +177,7 @@ class _Schedule:
 
 def _collect(units: list[Unit], all_answers: list[UnitAnswers], request: Request, whole: bool) -> Survey[Any]:
     """Only the `whole` set of files can show that an option fits nothing: another shard may hold what it names."""
-    results: list[Answer[Any] | KernelResult] = []
+    results: list[TaskAnswer[Any] | KernelResult] = []
     errors: list[FileError] = []
     notes: list[FileError] = []
     for unit, answers in zip(units, all_answers, strict=True):
@@ -212,7 +212,7 @@ def _collect(units: list[Unit], all_answers: list[UnitAnswers], request: Request
     return Survey(tuple(results), replace(report, sources={path: text for path, text in texts.items() if text}))
 
 
-def _unknown(answer: Answer[Any], failure: Failure) -> KernelResult:
+def _unknown(answer: TaskAnswer[Any], failure: Failure) -> KernelResult:
     reason = failure.message if failure.repeatable else f"{answer.location}: {failure.message}"
     return KernelResult(
         answer.name, answer.location, "unknown", seconds=answer.seconds, reason=reason, launch=answer.launch

@@ -35,7 +35,7 @@ Task = Callable[[Subject], T]
 
 
 @dataclass(frozen=True)
-class Answer(Generic[T]):
+class TaskAnswer(Generic[T]):
     name: str
     location: Location
     value: T | Failure
@@ -53,7 +53,7 @@ class Answer(Generic[T]):
 
 @dataclass(frozen=True)
 class KernelAnswers:
-    answers: tuple[Answer[Any], ...]  # one for each launch
+    answers: tuple[TaskAnswer[Any], ...]  # one for each launch
     unfit: dict[str, str] | None = None  # as in `Plan`; None if the kernel could not be loaded
     arrays: tuple[str, ...] = ()  # the .npy files that its launches name
 
@@ -92,7 +92,7 @@ def examine(prepared: Prepared, selected: Selected, request: Request, task: Task
     planned = plan(prepared, selected, request)
     options = (selected.variant or prepared).options
     architecture = options.arch if selected.architectures else None
-    answers: list[Answer[Any]] = []
+    answers: list[TaskAnswer[Any]] = []
     for kernel, launch, rules, notes in planned.checks:
         work = partial(task, Subject(prepared.unit, options, kernel, launch, rules, notes))
         started, allowed = time.monotonic(), time_allowed(rules.timeout)
@@ -106,7 +106,7 @@ def examine(prepared: Prepared, selected: Selected, request: Request, task: Task
             value = run_isolated(work, allowed, memory)
         seconds = time.monotonic() - started
         answers.append(
-            Answer(selected.name, selected.location, value, launch.origin, seconds, rules.timeout, architecture)
+            TaskAnswer(selected.name, selected.location, value, launch.origin, seconds, rules.timeout, architecture)
         )
     arrays = [array for check in planned.checks for array in check.launch.arrays.values()]
     files = tuple(os.fspath(array) for array in arrays if isinstance(array, Path))

@@ -8,9 +8,9 @@ results = merge(results_of_all_units)
 
 from raceproof.project.discovery import discover
 from raceproof.project.merging import merge
-from raceproof.project.planning import Check, Plan, plan
+from raceproof.project.planning import Plan, PlannedCheck, plan
 from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.request import Request, Unit
 from raceproof.project.units import prepare
 
-__all__ = ["Check", "Plan", "Prepared", "Request", "Selected", "Unit", "discover", "merge", "plan", "prepare"]
+__all__ = ["Plan", "PlannedCheck", "Prepared", "Request", "Selected", "Unit", "discover", "merge", "plan", "prepare"]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from raceproof.project.definitions import Definition
+from raceproof.project.definitions import KernelDefinition
 from raceproof.project.merging import NOT_CHECKED
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.includes import Includes
@@ -49,7 +49,7 @@ def explain_loss(cause: Cause, includes: Includes) -> str:
     return f"{what}; {supply}"
 
 
-def explain_absence(definition: Definition, compilation: Compilation, cause: Cause | None) -> str:
+def explain_absence(definition: KernelDefinition, compilation: Compilation, cause: Cause | None) -> str:
     """For a kernel of which the compiler made nothing."""
     launch = compilation.mender.losses.mentioned.get(definition.outline.name(definition.declaration))
     condition = definition.condition_hint()
@@ -64,7 +64,7 @@ def explain_absence(definition: Definition, compilation: Compilation, cause: Cau
     return f"{NOT_CHECKED} {condition or 'clang made no code of it; launch it, or take away `static` or `inline`'}"
 
 
-def explain_lost_launch(definition: Definition, cause: Cause) -> str:
+def explain_lost_launch(definition: KernelDefinition, cause: Cause) -> str:
     return (
         f"the code at {_where(cause)} does not compile ({cause.message}) and may use another instance;"
         f" name it with {definition.instance_hint()}"

@@ -10,7 +10,7 @@ from typing import Any
 
 from raceproof.errors import InputError
 from raceproof.frontend.cuda.tokens import comments
-from raceproof.project.definitions import Definition
+from raceproof.project.definitions import KernelDefinition
 from raceproof.project.request import KernelSettings
 
 _STATEMENT = re.compile(r"^[ \t/*!]*raceproof:[ \t]*((?:launch\b|--).*?)[ \t]*(?:\*/)?\r?$", re.MULTILINE)
@@ -18,7 +18,7 @@ _LAUNCH_OPTIONS = ("--block", "--grid", "--shared", "--arg", "--assume")
 _KERNEL_OPTIONS = ("--kernel", "--scope", "--engine", "--timeout", "--warp-sync")
 
 
-def comment_settings(definition: Definition) -> KernelSettings | None:
+def comment_settings(definition: KernelDefinition) -> KernelSettings | None:
     """Raises InputError, with the line, for a comment that cannot be understood."""
     outline, first = definition.outline, definition.declaration.span.start
     if "raceproof:" not in outline.text:

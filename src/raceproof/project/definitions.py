@@ -15,7 +15,7 @@ _EXAMPLE_VALUES = (("float", 32), ("int", 2))
 _NAMES_AN_INTEGER = re.compile(r"(?i:id?x|ind|int|size|offset|count|label|vertex|edge)|^[IS]$")
 
 
-class Definition(NamedTuple):
+class KernelDefinition(NamedTuple):
     file: str
     outline: Outline
     declaration: Declaration
@@ -113,7 +113,7 @@ def _options_for(test: Directive, holds: bool) -> list[str]:
     return options
 
 
-def kernel_definitions(files: Files) -> Iterator[Definition]:
+def kernel_definitions(files: Files) -> Iterator[KernelDefinition]:
     macros = [macro for macro in files.macros if "__global__" in files.expanded([macro])] if _in_macro(files) else []
     for file, outline in files.originals():
         if "__global__" not in outline.text and not any(macro in outline.text for macro in macros):
@@ -125,7 +125,7 @@ def kernel_definitions(files: Files) -> Iterator[Definition]:
             if is_made_by_macro or (
                 declaration.kind == "function" and "__global__" in files.specifiers(outline, declaration)
             ):
-                yield Definition(file, outline, declaration)
+                yield KernelDefinition(file, outline, declaration)
 
 
 def _in_macro(files: Files) -> bool:

@@ -17,7 +17,7 @@ from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.request import KernelSettings, Request
 
 
-class Check(NamedTuple):
+class PlannedCheck(NamedTuple):
     kernel: Kernel  # its own for a launch that passes pointers into one buffer
     launch: Launch
     rules: Rules
@@ -25,7 +25,7 @@ class Check(NamedTuple):
 
 
 class Plan(NamedTuple):
-    checks: tuple[Check, ...]  # at least one
+    checks: tuple[PlannedCheck, ...]  # at least one
     unfit: Mapping[str, str]  # options such as "--arg n" that name what this kernel lacks, and the error for each
 
 
@@ -44,16 +44,16 @@ def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
     rules = Rules(**{**chosen, **request.rules})
     if stated:
         launches = [replace(_under(overlaid(common, each), given), origin=each.origin) for each in stated]
-        checks = [Check(kernel, launch, rules) for launch in launches]
+        checks = [PlannedCheck(kernel, launch, rules) for launch in launches]
     elif selected.sites or selected.unread:
         from raceproof.project.source_launches import source_launches
 
         checks = []
         for launch, displacements, notes in source_launches(selected, kernel, _under(common, given)):
             own = displace(module.load(selected.entry), displacements) if displacements else kernel
-            checks.append(Check(own, launch, rules, notes))
+            checks.append(PlannedCheck(own, launch, rules, notes))
     else:
-        checks = [Check(kernel, _under(common, given), rules)]
+        checks = [PlannedCheck(kernel, _under(common, given), rules)]
     if selected.variant:
         checks = [check._replace(notes=(*selected.variant.notes, *check.notes)) for check in checks]
     if len(selected.architectures) > 1:
@@ -103,7 +103,7 @@ def _checked(settings: KernelSettings, launch: Launch, kernel: Kernel, given: La
     return launch
 
 
-def _with_contiguous_tensors(check: Check, given: Launch) -> Check:
+def _with_contiguous_tensors(check: PlannedCheck, given: Launch) -> PlannedCheck:
     """Strides that let two elements share an address would make every write a race; torch forbids such writes."""
     spoken_of = {*given.arguments, *(name for each in given.assumptions for name in names_in(each))}
     for tensor, strides in accessors(check.kernel).items():

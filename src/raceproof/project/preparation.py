@@ -12,7 +12,7 @@ from raceproof.frontend import CompileError, CompileOptions, KernelEntry, Module
 from raceproof.frontend.cuda.diagnostics import Diagnostic, abridged, read_diagnostics
 from raceproof.project import accounting
 from raceproof.project.comments import comment_settings
-from raceproof.project.definitions import Definition, kernel_definitions
+from raceproof.project.definitions import KernelDefinition, kernel_definitions
 from raceproof.project.host_side import HostSide, base_name, read_host_side
 from raceproof.project.merging import NOT_CHECKED
 from raceproof.project.prepared import Prepared, Selected
@@ -44,7 +44,7 @@ class Preparation:
         self.definitions = list(kernel_definitions(self.files))
         self.comments = [(each, settings) for each in self.definitions if (settings := comment_settings(each))]
         self.unchecked: list[KernelResult] = []
-        self.unused_templates: list[Definition] = []
+        self.unused_templates: list[KernelDefinition] = []
         self._notes: list[str] = []
         self.losses: dict[KernelResult, Cause] = {}  # for each unchecked kernel that does not compile, why
         self.may_need_torch = False
@@ -155,7 +155,7 @@ class Preparation:
         if cause:
             self.losses[self.unchecked[-1]] = cause
 
-    def _wanted_definitions(self) -> list[Definition]:
+    def _wanted_definitions(self) -> list[KernelDefinition]:
         patterns = self.request.kernels
         return [each for each in self.definitions if not patterns or any(self._selects(p, each.name) for p in patterns)]
 

@@ -10,7 +10,7 @@ from raceproof.ir.instructions import Instruction
 from raceproof.ir.kernel import Kernel
 from raceproof.launch import Launch, Rules
 from raceproof.repair.checking import check
-from raceproof.repair.surgery import is_plain_barrier, without
+from raceproof.repair.kernel_edits import is_plain_barrier, without
 from raceproof.results import PROVED, Finding, KernelResult
 from raceproof.source import Location
 

@@ -14,13 +14,13 @@ from raceproof.frontend import is_library_file
 from raceproof.ir.pointsto import points_to
 from raceproof.launch import WARP_SIZE, rank_of
 from raceproof.progress import COMPILE_SECONDS
-from raceproof.project import Check, Request, Unit, plan, prepare
+from raceproof.project import PlannedCheck, Request, Unit, plan, prepare
 from raceproof.project.text.outline import Outline
 from raceproof.repair.advice import advise
+from raceproof.repair.boundaries import Boundary, boundaries_in
 from raceproof.repair.checking import check, severity, worst
 from raceproof.repair.patching import Insertion, line_of, mark, patch
-from raceproof.repair.places import Place, places_in
-from raceproof.repair.search import Found, Search, crosses_blocks
+from raceproof.repair.search import Search, SearchResult, crosses_blocks
 from raceproof.results import PROVED, Finding, KernelResult
 
 SEARCH_TIMEOUTS = 4  # how long a search may take, in time limits for one check
@@ -33,7 +33,7 @@ class Fix(NamedTuple):
     advice: tuple[str, ...] = ()
 
 
-class Texts(dict[str, bytes]):
+class OriginalTexts(dict[str, bytes]):
     """The contents of files before any fix."""
 
     def __init__(self, units: Sequence[Unit]) -> None:
@@ -54,9 +54,9 @@ def fix_kernel(name: str, unit: Unit, units: Sequence[Unit], request: Request, e
 class _Fixer:
     def __init__(self, name: str, unit: Unit, request: Request, earlier: Sequence[Insertion]) -> None:
         self.name, self.unit, self.request, self.earlier = name, unit, request, tuple(earlier)
-        self.texts = Texts([unit])
+        self.texts = OriginalTexts([unit])
 
-    def _checks(self, patched: Mapping[str, bytes]) -> list[Check]:
+    def _checks(self, patched: Mapping[str, bytes]) -> list[PlannedCheck]:
         checks = _kernels(self.unit, self.request, patched, self.name).get(self.name)
         if not checks:
             raise UndecidedError(f"{self.name} does not compile with barriers between its statements")
@@ -88,7 +88,7 @@ class _Fixer:
             return Fix(advice=(f"a barrier after {where} mends it, but leaves {harmed.name} {harmed.verdict}",))
         return Fix(insertions, after, found.fewest)
 
-    def _places(self, checks: list[Check]) -> list[Place]:
+    def _places(self, checks: list[PlannedCheck]) -> list[Boundary]:
         """Those in each function that makes an access that can race, or calls one that does."""
         lines: dict[str, set[int]] = defaultdict(set)
         for kernel, launch, rules, *_ in checks:
@@ -102,10 +102,10 @@ class _Fixer:
             place
             for file in lines
             if (file in self.texts or os.path.isfile(file)) and not is_library_file(file, options)
-            for place in places_in(file, Outline(self.texts[file].decode("latin-1")), lines[file])
+            for place in boundaries_in(file, Outline(self.texts[file].decode("latin-1")), lines[file])
         ]
 
-    def _search(self, places: list[Place], call: str, checks: list[Check]) -> tuple[Found, Search]:
+    def _search(self, places: list[Boundary], call: str, checks: list[PlannedCheck]) -> tuple[SearchResult, Search]:
         marked, positions = mark(self.texts, [*self.earlier, *(Insertion(place, call) for place in places)])
         candidates = {position: each for position, each in positions.items() if each not in self.earlier}
         try:
@@ -127,7 +127,8 @@ class _Fixer:
         request = replace(self.request, kernels=("*", *self.request.kernels))
         for unit in units:
             for name, checks in _kernels(unit, request, marked).items():
-                if name != self.name and any(each.location[:3] in added for each in checks[0].kernel.instructions()):
+                instructions = (each for one in checks for each in one.kernel.instructions())
+                if name != self.name and any(each.location[:3] in added for each in instructions):
                     after = worst(check(*each[:3]) for each in checks)
                     if after.verdict != "race-free":
                         unpatched = _kernels(unit, request, mark(self.texts, self.earlier)[0], name)[name]
@@ -139,14 +140,14 @@ class _Fixer:
 
 def _kernels(
     unit: Unit, request: Request, patched: Mapping[str, bytes], only: str | None = None
-) -> dict[str, list[Check]]:
+) -> dict[str, list[PlannedCheck]]:
     """Compiles the unit with the patched files, and loads those of its kernels that can be loaded."""
     progress.allow(COMPILE_SECONDS)
     source, path = unit.source, os.fspath(unit.source.path)
     headers = {file: text for file, text in patched.items() if file != path}
     source = replace(source, text=patched.get(path, source.text), overlays={**source.overlays, **headers})
     prepared = prepare(replace(unit, source=source), request)
-    kernels: dict[str, list[Check]] = {}
+    kernels: dict[str, list[PlannedCheck]] = {}
     for selected in prepared.kernels:
         if only in (None, selected.name):
             try:
@@ -157,7 +158,7 @@ def _kernels(
     return {name: checks for name, checks in kernels.items() if checks}
 
 
-def _is_in_kernel(outline: Outline, place: Place) -> bool:
+def _is_in_kernel(outline: Outline, place: Boundary) -> bool:
     return any(
         "__global__" in outline.words_in(each.signature)
         and outline.tokens[each.span.start].start < place.offset < outline.tokens[each.span.stop - 1].end
@@ -172,7 +173,7 @@ def _within_warp(finding: Finding) -> bool:
     return len(warps) == 1
 
 
-def _explain(found: Found, search: Search) -> list[str]:
+def _explain(found: SearchResult, search: Search) -> list[str]:
     hopeless = [each for each in found.obstacles if crosses_blocks(each) or not search.has_room(each)]
     if hopeless:
         hint = ["--scope block looks for the barriers that the races within a block need"]

@@ -7,14 +7,14 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from raceproof.repair.places import Place
+from raceproof.repair.boundaries import Boundary
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _REST_OF_LINE = re.compile(rb"[ \t]*(?:/\*[^\r\n]*?\*/[ \t]*)?(?://[^\r\n]*)?(?<!\\)(?=[\r\n])")
 
 
 class Insertion(NamedTuple):
-    place: Place
+    place: Boundary
     call: str  # "__syncthreads" or "__syncwarp"
 
     @property
@@ -85,7 +85,7 @@ def _apply(
     return patched, positions
 
 
-def line_of(text: bytes, place: Place) -> int:
+def line_of(text: bytes, place: Boundary) -> int:
     return len(_LINE_END.findall(text, 0, place.offset - 1)) + 1
 
 

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
-from raceproof.project import Check
+from raceproof.project import PlannedCheck
+from raceproof.repair.candidates import CandidateKernel, Choice, Pair, Refutation
 from raceproof.repair.checking import worst
-from raceproof.repair.marked import Choice, Marked, Pair, Refutation
 from raceproof.repair.patching import Insertion
 from raceproof.results import Finding, KernelResult
 
@@ -23,7 +23,7 @@ MAX_PROOFS = 40
 PATIENCE = 2  # a set of this size grows further only if it has removed a race
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     choice: Choice | None
     fewest: bool  # every smaller set was shown to fail; without a choice, the search ran to its end
     obstacles: tuple[Finding, ...] = ()  # without a choice: the races that no candidate removed
@@ -32,19 +32,19 @@ class Found(NamedTuple):
 
 class Search:
     def __init__(
-        self, checks: Sequence[Check], positions: Mapping[tuple[str, int, int], Insertion], seconds: float
+        self, checks: Sequence[PlannedCheck], positions: Mapping[tuple[str, int, int], Insertion], seconds: float
     ) -> None:
-        self._cases = [Marked(each, positions) for each in checks]
+        self._cases = [CandidateKernel(each, positions) for each in checks]
         self._costs = {marker: cost for case in self._cases for marker, cost in case.costs().items()}
         self._deadline = time.monotonic() + seconds
         self._proofs = 0
         self._fewest = True
         self._seen: list[KernelResult] = []
 
-    def run(self) -> Found:
+    def run(self) -> SearchResult:
         """A proof under conditions is the answer only if a few more barriers do not lift them."""
         level: list[Choice] = [frozenset()]
-        conditional: Found | None = None
+        conditional: SearchResult | None = None
         original: set[Pair] = set()
         for size in range(MAX_BARRIERS + 1):
             failures: list[tuple[Choice, Refutation]] = []
@@ -56,9 +56,9 @@ class Search:
                 if failure is None:
                     result, failure = self._prove(choice)
                     if result.verdict == "race-free":
-                        return Found(choice, self._fewest)
+                        return SearchResult(choice, self._fewest)
                     if result.verdict == "conditional":
-                        conditional = conditional or Found(choice, self._fewest)
+                        conditional = conditional or SearchResult(choice, self._fewest)
                     if any(_is_beyond_barriers(each, failure.case) for each in result.findings):
                         return conditional or self._give_up(finished=True)
                 if size == 0:
@@ -105,7 +105,7 @@ class Search:
                 ranked.setdefault(grown, (left, costs, sorted(each.place[:3] for each in grown)))
         return sorted(ranked, key=ranked.__getitem__)
 
-    def _give_up(self, finished: bool) -> Found:
+    def _give_up(self, finished: bool) -> SearchResult:
         racy = [each for each in self._seen if each.verdict in ("race", "possible-race")]
         obstacles = min(
             (each.findings for each in racy),
@@ -113,7 +113,7 @@ class Search:
             default=(),
         )
         undecided = next((each for each in self._seen[1:] if each.verdict in ("unknown", "possible-race")), None)
-        return Found(None, finished, obstacles, undecided)
+        return SearchResult(None, finished, obstacles, undecided)
 
     def is_asynchronous(self, finding: Finding) -> bool:
         places = {access.location for access in finding.accesses}
@@ -130,7 +130,7 @@ def crosses_blocks(finding: Finding) -> bool:
     return finding.confirmed and finding.accesses[0].block != finding.accesses[1].block
 
 
-def _is_beyond_barriers(finding: Finding, case: Marked) -> bool:
+def _is_beyond_barriers(finding: Finding, case: CandidateKernel) -> bool:
     lacks_scope = all(access.mode == "atomic" for access in finding.accesses)
     return crosses_blocks(finding) and (lacks_scope or not case.orders_indirectly)
 

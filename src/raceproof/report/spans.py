@@ -8,7 +8,8 @@ Clang points at the operator of a store, the name of a member, and the start of 
 
 import re
 
-_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\w+|->|::|\+\+|--|(?:<<|>>|[-+*/%&|^<>=!])?=|\S')
+from raceproof.frontend.cuda.tokens import Token, tokenize
+
 _ASSIGNMENT = re.compile(r"(?:<<|>>|[-+*/%&|^])?=")
 _MEMBER = (".", "->", "::")
 _STEP = ("++", "--")
@@ -18,11 +19,11 @@ _KEYWORDS = ("if", "else", "for", "while", "do", "return", "switch")
 
 def access_span(line: str, index: int) -> tuple[int, int]:
     """The start and end in `line` of the expression at `index`."""
-    matches = list(_TOKEN.finditer(line))
-    tokens = [match[0] for match in matches]
-    at = next((number for number, match in enumerate(matches) if match.end() > index), None)
+    found = _tokens_of(line)
+    tokens = [token.text for token in found]
+    at = next((number for number, token in enumerate(found) if token.end > index), None)
     if at is None:
-        return (matches[0].start(), matches[-1].end()) if matches else (0, 0)
+        return (found[0].start, found[-1].end) if found else (0, 0)
     follows_operand = at > 0 and _ends_operand(tokens, at - 1)
     if follows_operand and (_ASSIGNMENT.fullmatch(tokens[at]) or tokens[at] in _STEP):
         first, last = _start(tokens, at - 1), at - 1
@@ -30,7 +31,12 @@ def access_span(line: str, index: int) -> tuple[int, int]:
             first -= 1
     else:
         first, last = _start(tokens, at) if _is_name(tokens[at]) else at, _end(tokens, at)
-    return matches[first].start(), matches[last].end()
+    return found[first].start, found[last].end
+
+
+def _tokens_of(line: str) -> list[Token]:
+    """The tokenizer reads bytes, so a letter outside ASCII is given to it as any other letter."""
+    return list(tokenize(re.sub(r"[^\x00-\x7f]", "_", line).replace("#", " ")))
 
 
 def _is_name(token: str) -> bool:

@@ -26,7 +26,7 @@ _MAY_FOLLOW_FROM_MISSING = re.compile(
 )
 
 
-class Place(NamedTuple):
+class TextPosition(NamedTuple):
     file: str
     line: int
     column: int = 1
@@ -46,15 +46,17 @@ class Replacement(NamedTuple):
 
 @dataclass
 class Diagnostic:
-    place: Place
+    place: TextPosition
     message: str
-    includers: tuple[Place, ...]  # innermost first
-    callers: list[Place] = field(default_factory=list)  # the instantiations and calls that led here, innermost first
-    macros: list[Place] = field(default_factory=list)  # where the macros at `place` spell it, outermost first
-    notes: list[tuple[Place, str]] = field(default_factory=list)  # all of them
+    includers: tuple[TextPosition, ...]  # innermost first
+    callers: list[TextPosition] = field(
+        default_factory=list
+    )  # the instantiations and calls that led here, innermost first
+    macros: list[TextPosition] = field(default_factory=list)  # where the macros at `place` spell it, outermost first
+    notes: list[tuple[TextPosition, str]] = field(default_factory=list)  # all of them
     lines: list[str] = field(default_factory=list)  # as clang wrote it
 
-    def add_note(self, place: Place, message: str) -> None:
+    def add_note(self, place: TextPosition, message: str) -> None:
         if _ON_THE_WAY.search(message):
             self.callers.append(place)
         elif message.startswith("expanded from") and len(self.macros) == len(self.notes):
@@ -87,14 +89,14 @@ class Diagnostic:
 
 def read_diagnostics(output: str) -> list[Diagnostic]:
     errors: list[Diagnostic] = []
-    includers: dict[str, tuple[Place, ...]] = {}  # clang says how a file was included only when that changes
-    chain: list[Place] = []
+    includers: dict[str, tuple[TextPosition, ...]] = {}  # clang says how a file was included only when that changes
+    chain: list[TextPosition] = []
     for line in output.split("\n"):
         if included := _INCLUDED.fullmatch(line):
-            chain.insert(0, Place(included[1], int(included[2])))
+            chain.insert(0, TextPosition(included[1], int(included[2])))
             continue
         if not line.startswith(" ") and (found := _MESSAGE.fullmatch(line)):
-            place = Place(found[1], int(found[2]), int(found[3]))
+            place = TextPosition(found[1], int(found[2]), int(found[3]))
             if chain:
                 includers[place.file], chain = tuple(chain), []
             if found[4] != "note":

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from raceproof.frontend.cuda.diagnostics import Diagnostic, Place, Replacement
+from raceproof.frontend.cuda.diagnostics import Diagnostic, Replacement, TextPosition
 from raceproof.frontend.cuda.shared_objects import wrap_in_union
 
 Read = Callable[[str], bytes]
@@ -79,14 +79,14 @@ def _repeat_execution_spaces(error: Diagnostic, read: Read) -> Iterator[Replacem
                 yield _add_spaces(error.place, declared, read)
 
 
-def _spaces_before(name: Place, read: Read) -> list[str]:
+def _spaces_before(name: TextPosition, read: Read) -> list[str]:
     text = read(name.file)
     offset = name.offset_in(text)
     specifiers = re.split(rb"[;{}]", text[max(offset - _LOOK_BEHIND, 0) : offset])[-1]
     return [space for space in _SPACES if space.encode() in specifiers]
 
 
-def _add_spaces(name: Place, spaces: Iterable[str], read: Read) -> Replacement:
+def _add_spaces(name: TextPosition, spaces: Iterable[str], read: Read) -> Replacement:
     text = read(name.file)
     offset = name.offset_in(text)
     qualifiers = _QUALIFIERS.search(text, max(offset - _LOOK_BEHIND, 0), offset)

@@ -17,7 +17,7 @@ _QUOTED = r"""
 _DIRECTIVE = r"""\#(?:\\[ \t]*\r?\n|/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|[^\n])*"""
 _NUMBER = r"\.?\d(?:[eEpP][+-]|'\w|[\w.])*"
 _WORD = r"[A-Za-z_$][\w$]*"
-_PUNCTUATION = r"<<<|<<=?|::|->|\+\+|--|&&|\|\||[-+*/%&|^!=<]=|[^\s\\\x80-\xff]"
+_PUNCTUATION = r"<<<|<<=?|>>=(?!=)|::|->|\+\+|--|&&|\|\||[-+*/%&|^!=<]=|[^\s\\\x80-\xff]"
 _FLAGS = re.DOTALL | re.VERBOSE | re.ASCII
 _TOKEN = re.compile(f"(?P<comment>{_COMMENT})|{_QUOTED}|{_DIRECTIVE}|{_NUMBER}|{_WORD}|{_PUNCTUATION}", _FLAGS)
 _COARSE = re.compile(f"{_COMMENT}|{_QUOTED}|(?P<directive>{_DIRECTIVE})", _FLAGS)

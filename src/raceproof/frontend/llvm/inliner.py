@@ -17,7 +17,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import TRUE
 from raceproof.ir.passes.placeholders import UnknownCallee
-from raceproof.ir.passes.promote import SourceVariable
+from raceproof.ir.passes.promotion import SourceVariable
 from raceproof.ir.values import I8, I64, POINTER, Address, Allocation, Constant, Register, Type, Undefined, Value
 from raceproof.models import dispatch
 from raceproof.models.call import Call, NoModelError, extended, replaced
@@ -254,7 +254,7 @@ class Inliner:
         builder, (pointer,) = self._builder, self._evaluate(target, activation.values)
         if pointer in self.symbols.functions:
             return self._call_known(activation, self.symbols.functions[pointer], arguments, results)
-        # Try each function that the pointer could name. `passes.callees` prunes the chain.
+        # Try each function that the pointer could name. `ir.passes.indirect_calls` prunes the chain.
         ends, candidates = [], set()
         for symbol in self._program.functions_with_address_taken:
             function = self._program.function(symbol)

@@ -14,7 +14,7 @@ from raceproof.frontend.llvm.syntax import UnreadableError
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.kernel import Kernel, Parameter
-from raceproof.ir.passes.pipeline import simplify
+from raceproof.ir.passes.simplify import simplify
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import POINTER, Address, Allocation, Field, Register, Value
 from raceproof.source import Location

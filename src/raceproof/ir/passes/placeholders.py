@@ -8,7 +8,7 @@ from raceproof.ir.values import Value
 
 @dataclass(eq=False)
 class InSpace(ins.Instruction):
-    """`__isShared(pointer)` and its kin. The `spaces` pass answers it once it knows where the pointer comes from."""
+    """`__isShared(pointer)` and its kin. `address_spaces` answers it once it knows where the pointer comes from."""
 
     pointer: Value
     space: str
@@ -16,7 +16,7 @@ class InSpace(ins.Instruction):
 
 @dataclass(eq=False)
 class UnknownCallee(ins.Instruction):
-    """Reached if a called pointer is none of the `candidates`. The `callees` pass removes it or gives up on it."""
+    """Reached if a called pointer is none of the `candidates`. `indirect_calls` removes it or gives up on it."""
 
     pointer: Value
     candidates: frozenset[Value]

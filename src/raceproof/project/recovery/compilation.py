@@ -7,7 +7,7 @@ from pathlib import Path
 
 from raceproof.frontend import CompileError, CompileOptions, Module, Source, compile_source, is_library_file
 from raceproof.frontend.cuda.compiler import INSTANCE_FILE
-from raceproof.frontend.cuda.diagnostics import Diagnostic, Place, read_diagnostics
+from raceproof.frontend.cuda.diagnostics import Diagnostic, TextPosition, read_diagnostics
 from raceproof.project.recovery.includes import PROBE, Includes
 from raceproof.project.recovery.libraries import STAND_INS
 from raceproof.project.recovery.mending import Mender
@@ -112,7 +112,7 @@ class Compilation:
             self.includes.leave_out(place.file, place.line)
             done.add(place[:2])
 
-    def _is_users(self, place: Place) -> bool:
+    def _is_users(self, place: TextPosition) -> bool:
         return self.files.exists(place.file) and not is_library_file(place.file, self.includes.options)
 
     def _mend(self, errors: list[Diagnostic], is_coarse: bool) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeVar
 
-from raceproof.frontend.cuda.diagnostics import Place
+from raceproof.frontend.cuda.diagnostics import TextPosition
 from raceproof.frontend.cuda.tokens import Conditional, Directive, index_at
 from raceproof.project.recovery.includes import Includes, Missing
 from raceproof.project.recovery.mending import LOST, Cause, Losses, declared_by
@@ -167,7 +167,9 @@ class Dependence:
             start = outline.offset(missing.line, 1)
             following = index_at(outline.tokens, start)
             if any(following in each.span[1:] for each in outline.declarations):
-                gap = Cause(Place(missing.file, missing.line), f"{missing.header} is missing", "", is_missing=True)
+                gap = Cause(
+                    TextPosition(missing.file, missing.line), f"{missing.header} is missing", "", is_missing=True
+                )
                 self._doubtful_spans[os.path.abspath(missing.file)].append((start, start, gap))
         conditionals = []
         for file, outline in self._files.originals():
@@ -182,7 +184,7 @@ class Dependence:
                 self._mark(file, outline, conditional.start, conditional.end, cause)
 
     def _doubt(self, file: str, outline: Outline, conditional: Conditional, settled: set[str]) -> Cause | None:
-        place = Place(file, outline.line(conditional.start))
+        place = TextPosition(file, outline.line(conditional.start))
         for macro in sorted(self._files.expanded(conditional.tested()) - {"defined"}):
             if macro in self._doubtful_names:
                 return self._doubtful_names[macro]
@@ -233,7 +235,7 @@ def _is_host_prototype(files: Files, outline: Outline, declaration: Declaration)
     return is_prototype and not is_called_so and not files.is_device_code(outline, declaration)
 
 
-def _may_define(missing: Missing, macro: str, test: Place) -> bool:
+def _may_define(missing: Missing, macro: str, test: TextPosition) -> bool:
     if os.path.abspath(missing.file) == os.path.abspath(test.file) and test.line < missing.line:
         return False
     return missing.library is None or bool(re.fullmatch(missing.library.macros, macro))

@@ -9,7 +9,7 @@ mentions is marked as possibly changed. What is read from the function afterward
 from typing import NamedTuple
 
 from raceproof.project.text.outline import Declaration, Outline
-from raceproof.project.text.statements import Statement, statement_at
+from raceproof.project.text.statements import SourceStatement, statement_at
 
 ANY = "__raceproof_any"
 TOUCH = "__raceproof_touch"
@@ -86,7 +86,7 @@ class HostFunction:
         after = self.outline.after_angles(index + 1, stop) if self.outline.at(index + 1) == "<" else index + 1
         return self.outline.tokens[index].is_name and after == stop - 1
 
-    def _mend_header(self, header: Statement) -> list[Change]:
+    def _mend_header(self, header: SourceStatement) -> list[Change]:
         outline, span = self.outline, header.span
         if header.keyword == "constexpr" or not span or outline.at(span.stop - 3) == ANY:
             return []

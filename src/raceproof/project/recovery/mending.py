@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from raceproof.frontend.cuda.diagnostics import Diagnostic, Place
+from raceproof.frontend.cuda.diagnostics import Diagnostic, TextPosition
 from raceproof.frontend.cuda.tokens import KEYWORDS, Directive, index_at
 from raceproof.project.recovery.host_code import ANY, Change, HostFunction
 from raceproof.project.text.files import Edit, Files, replacing
@@ -18,7 +18,7 @@ LOST = "__raceproof_lost"
 class Cause(NamedTuple):
     """Why a piece of code was left out."""
 
-    place: Place
+    place: TextPosition
     message: str  # clang's, in one line
     text: str  # clang's, in full
     name: str | None = None  # what has no declaration
@@ -49,10 +49,10 @@ class Mender:
         self.losses = Losses()
         self._undeclared: set[str] = set()
 
-    def mend(self, errors: list[tuple[Place, Diagnostic]], lacks_headers: bool, is_coarse: bool) -> bool:
+    def mend(self, errors: list[tuple[TextPosition, Diagnostic]], lacks_headers: bool, is_coarse: bool) -> bool:
         """Says whether any edit was made. Coarse edits take a host function's whole body."""
         self._undeclared = {name for _, error in errors if (name := error.missing_name)}
-        grouped: dict[tuple[str, Declaration], list[tuple[int, Place, Diagnostic]]] = defaultdict(list)
+        grouped: dict[tuple[str, Declaration], list[tuple[int, TextPosition, Diagnostic]]] = defaultdict(list)
         edits: dict[str, list[Edit]] = defaultdict(list)
         for place, error in errors:
             outline = self.files.current(place.file)
@@ -78,7 +78,7 @@ class Mender:
             self.files.edit(file, made)
         return bool(edits)
 
-    def _mend_directive(self, directive: Directive, place: Place, error: Diagnostic) -> Edit | None:
+    def _mend_directive(self, directive: Directive, place: TextPosition, error: Diagnostic) -> Edit | None:
         if directive.keyword == "pragma" and directive.macro == "unroll":
             return Edit(directive.start, directive.end, keeps_directives=False)
         found = re.fullmatch(r"function-like macro '(\w+)' is not defined", error.message)
@@ -87,7 +87,7 @@ class Mender:
         self.losses.tested[found[1]] = Cause(place, error.message, error.text, found[1], is_missing=True)
         return Edit(directive.start, directive.end, f"#{directive.keyword} 0", keeps_directives=False)
 
-    def _cause(self, outline: Outline, found: list[tuple[int, Place, Diagnostic]], lacks_headers: bool) -> Cause:
+    def _cause(self, outline: Outline, found: list[tuple[int, TextPosition, Diagnostic]], lacks_headers: bool) -> Cause:
         """An error that follows from an earlier edit has that edit's cause."""
         known = self.losses.removed | self.losses.changed
         for index, _, error in found:

@@ -7,12 +7,12 @@ from raceproof.project.text.outline import Outline
 _WITH_HEADER = ("if", "while", "for", "switch", "catch")
 
 
-class Statement(NamedTuple):
+class SourceStatement(NamedTuple):
     span: range
     keyword: str = ""  # for the header of an `if` or a loop; the span is then what its parentheses hold
 
 
-def statement_at(outline: Outline, body: range, index: int) -> Statement | None:
+def statement_at(outline: Outline, body: range, index: int) -> SourceStatement | None:
     """The innermost plain statement or header. What follows a header is simply the next statement."""
     start = body.start
     while start < body.stop and start <= index:
@@ -23,7 +23,7 @@ def statement_at(outline: Outline, body: range, index: int) -> Statement | None:
             is_constant = outline.at(start + 1) == "constexpr"
             header = outline.inside(start + 1 + is_constant)
             if index <= header.stop:
-                return Statement(header, "constexpr" if is_constant else text)
+                return SourceStatement(header, "constexpr" if is_constant else text)
             start = header.stop + 1
         elif text == "case" or outline.at(start + 1) == ":":
             start = next((at for at in range(start, body.stop) if outline.at(at) == ":"), body.stop) + 1
@@ -31,7 +31,7 @@ def statement_at(outline: Outline, body: range, index: int) -> Statement | None:
             span = range(start, _end(outline, start, body.stop))
             if index in span:
                 inner = _host_block_around(outline, span, index)
-                return (inner and statement_at(outline, inner, index)) or Statement(span)
+                return (inner and statement_at(outline, inner, index)) or SourceStatement(span)
             start = span.stop
     return None
 

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from raceproof.errors import UndecidedError
 from raceproof.frontend import CompileError, KernelEntry, Module
 from raceproof.frontend.cuda.architectures import Architecture, parse_architecture
-from raceproof.frontend.cuda.diagnostics import Place, read_diagnostics
+from raceproof.frontend.cuda.diagnostics import TextPosition, read_diagnostics
 from raceproof.frontend.cuda.toolchain import is_own_file
 from raceproof.frontend.llvm.own_code import OwnCode
 from raceproof.ir import instructions as ins
@@ -98,7 +98,7 @@ class _Build:
             self._own_code[module] = OwnCode(module.program, lambda file: is_own_file(file, options))
         return self._own_code[module].of_kernel(entry.symbol)
 
-    def is_written_for_it(self, place: Place) -> bool:
+    def is_written_for_it(self, place: TextPosition) -> bool:
         """Whether an `#if` on the architecture chose this line. An error there does not say that another is needed."""
         files = self.preparation.files
         outline = files.original(place.file) if files.exists(place.file) else None
@@ -190,7 +190,7 @@ def _unchecked(build: _Build, builds: list[_Build], kernels: list[Selected]) -> 
             yield replace(result, reason=f"{result.reason} (for {build.architecture})")
 
 
-def _is_fault(build: _Build, place: Place, builds: list[_Build]) -> bool:
+def _is_fault(build: _Build, place: TextPosition, builds: list[_Build]) -> bool:
     """Code that fails only on an earlier architecture needs a later one, unless it was written for the earlier."""
     is_earlier = any(other.prepared and other.architecture > build.architecture for other in builds)
     return not is_earlier or build.is_written_for_it(place)

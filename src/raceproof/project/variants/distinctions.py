@@ -46,14 +46,14 @@ def tests_in(texts: Collection[str]) -> list[Test]:
     mentioning = [bare_code(text) for text in texts if MENTION.search(text)]
     if not mentioning:
         return []
-    return list(_Reader("\n".join(mentioning), texts).tests())
+    return list(_TestFinder("\n".join(mentioning), texts).tests())
 
 
 def from_on(least: Architecture) -> Test:
     return lambda architecture: architecture >= least
 
 
-class _Reader:
+class _TestFinder:
     def __init__(self, code: str, texts: Collection[str]) -> None:
         self._code, self._texts = _IN_PARENTHESES.sub(r"\1 \2 ", code), texts
 

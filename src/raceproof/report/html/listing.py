@@ -31,7 +31,7 @@ class Piece(NamedTuple):
     marked: bool
 
 
-class Line(NamedTuple):
+class ListedLine(NamedTuple):
     number: int
     pieces: list[Piece]
     labels: list[str]
@@ -39,7 +39,7 @@ class Line(NamedTuple):
 
 class Listing(NamedTuple):
     file: str
-    lines: list[Line]
+    lines: list[ListedLine]
 
 
 class Listings:
@@ -91,7 +91,7 @@ class Listings:
         lines, start = [], len(opening)
         for number, text in enumerate(texts, first):
             pieces = _pieces(text, styles[start : start + len(text)], spans.get((file, number), []))
-            lines.append(Line(number, pieces, list(dict.fromkeys(labels.get((file, number), [])))))
+            lines.append(ListedLine(number, pieces, list(dict.fromkeys(labels.get((file, number), [])))))
             start += len(text) + 1
         return Listing(file, lines)
 

@@ -19,7 +19,7 @@ class Tick(NamedTuple):
     in_conflict: bool
 
 
-class Cell(NamedTuple):
+class GridCell(NamedTuple):
     x: int
     y: int
     mode: str  # "read", "write", "atomic", or "both" for a read and a write
@@ -36,7 +36,7 @@ class Drawing(NamedTuple):
     height: int
     rows: list[Tick]
     columns: list[Tick]
-    cells: list[Cell]
+    cells: list[GridCell]
     caption: str
     cell: int = CELL
 
@@ -65,7 +65,7 @@ def draw(finding: Finding) -> Drawing:
     rows = [Tick(y, _thread_label(thread, threads), thread in racers) for y, thread in zip(ys, threads, strict=True)]
     columns = [Tick(x, address(column), column == clash) for x, column in zip(xs, addresses, strict=True)]
     cells = [
-        Cell(
+        GridCell(
             across.at,
             down.at,
             _mode(touches),

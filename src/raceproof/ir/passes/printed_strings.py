@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
-from raceproof.ir.passes.spaces import origins
+from raceproof.ir.passes.address_spaces import origins
 from raceproof.ir.rewriting import rename_predecessor
 from raceproof.ir.values import I8, I32, POINTER, Address, Constant, Register, Value
 

@@ -13,7 +13,7 @@ _COMPOUND = ("if", "do", *_LOOPS)
 MAX_NESTING = 100
 
 
-class Place(NamedTuple):
+class Boundary(NamedTuple):
     """Offsets count bytes of the file as it is on disk."""
 
     file: str
@@ -22,25 +22,25 @@ class Place(NamedTuple):
     braces: tuple[int, int, int] | None = None  # for a bare body: the start and end of its header, and its own end
 
 
-def places_in(file: str, outline: Outline, lines: Iterable[int]) -> list[Place]:
+def boundaries_in(file: str, outline: Outline, lines: Iterable[int]) -> list[Boundary]:
     """Those in the functions that hold one of these lines, and that only the device runs."""
     lines = set(lines)
-    places: list[Place] = []
+    places: list[Boundary] = []
     for function in outline.declarations:
         if function.kind == "function" and function.body:
             first, last = outline.line_of(function.body.start - 1), outline.line_of(function.body.stop - 1)
             on_host = outline.words_in(function.signature) & {"__host__", "constexpr"}
             if not on_host and any(first <= line <= last for line in lines):
-                places += _Reader(file, outline).block(function.body, 0)
+                places += _BoundaryFinder(file, outline).block(function.body, 0)
     return list(dict.fromkeys(places))
 
 
-class _Reader:
+class _BoundaryFinder:
     def __init__(self, file: str, outline: Outline) -> None:
         self.file, self.outline = file, outline
 
-    def block(self, inside: range, depth: int) -> list[Place]:
-        places: list[Place] = []
+    def block(self, inside: range, depth: int) -> list[Boundary]:
+        places: list[Boundary] = []
         start = inside.start
         while start < inside.stop and depth < MAX_NESTING:
             end = self._statement(start, inside.stop, places, depth + 1)
@@ -51,17 +51,17 @@ class _Reader:
             start = end
         return places
 
-    def _between(self, following: int, beside: int) -> Iterator[Place]:
+    def _between(self, following: int, beside: int) -> Iterator[Boundary]:
         """Right after the token before, so that a `#pragma` stays with its loop; and after each `#if` or `#endif`."""
         tokens = self.outline.tokens
         if following < len(tokens):
             start, end = tokens[following - 1].end, tokens[following].start
-            yield Place(self.file, start, tokens[beside].start)
+            yield Boundary(self.file, start, tokens[beside].start)
             for directive in self.outline.directives.all:
                 if start <= directive.start < end and directive.keyword.startswith(("if", "el", "endif")):
-                    yield Place(self.file, directive.end + 1, tokens[beside].start)
+                    yield Boundary(self.file, directive.end + 1, tokens[beside].start)
 
-    def _statement(self, start: int, stop: int, places: list[Place], depth: int) -> int:
+    def _statement(self, start: int, stop: int, places: list[Boundary], depth: int) -> int:
         """Adds the places inside the statement at `start`, and returns its end."""
         outline = self.outline
         word = outline.at(start)
@@ -90,7 +90,7 @@ class _Reader:
                 return self._statement(index, stop, places, depth + 1)
         return stop
 
-    def _body(self, header: int, start: int, stop: int, places: list[Place], depth: int) -> int:
+    def _body(self, header: int, start: int, stop: int, places: list[Boundary], depth: int) -> int:
         outline, tokens = self.outline, self.outline.tokens
         end = self._statement(start, stop, places, depth + 1)
         if (
@@ -103,10 +103,10 @@ class _Reader:
             directives = (each for each in outline.directives.all if braces[0] < each.start < braces[2])
             is_macro = outline.at(start).isupper() and outline.at(start + 1) in ("(", ";")
             if not is_macro and all(each.keyword == "pragma" for each in directives):
-                places += (Place(self.file, offset, tokens[start].start, braces) for offset in braces[1:])
+                places += (Boundary(self.file, offset, tokens[start].start, braces) for offset in braces[1:])
         return end
 
-    def _lambdas(self, span: range, places: list[Place], depth: int) -> None:
+    def _lambdas(self, span: range, places: list[Boundary], depth: int) -> None:
         outline, resume = self.outline, span.start
         if outline.words_in(span) & {"struct", "class"}:
             return

@@ -15,10 +15,10 @@ from raceproof.dynamic.taint import THREAD, Taint
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow
 from raceproof.launch import with_defaults
-from raceproof.project import Check
+from raceproof.project import PlannedCheck
 from raceproof.repair.checking import check
+from raceproof.repair.kernel_edits import is_plain_barrier, switched, without
 from raceproof.repair.patching import Insertion
-from raceproof.repair.surgery import is_plain_barrier, switched, without
 from raceproof.results import KernelResult
 from raceproof.source import Location
 
@@ -31,13 +31,13 @@ RUN_STEPS = STEPS_PER_SECOND
 class Refutation(NamedTuple):
     diverges: bool
     races: tuple[Pair, ...]
-    case: "Marked"
+    case: "CandidateKernel"
 
 
-class Marked:
+class CandidateKernel:
     """The marked kernel under one launch."""
 
-    def __init__(self, subject: Check, positions: Mapping[tuple[str, int, int], Insertion]) -> None:
+    def __init__(self, subject: PlannedCheck, positions: Mapping[tuple[str, int, int], Insertion]) -> None:
         self.subject = subject
         self.kernel = kernel = subject.kernel
         self.markers = {

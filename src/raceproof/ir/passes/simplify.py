@@ -3,12 +3,12 @@
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.passes import cleanup
-from raceproof.ir.passes.callees import give_up_on_callees, prune_callees
-from raceproof.ir.passes.choices import select_from_tables, sink_address_choices, spread_local_reads
-from raceproof.ir.passes.promote import Promotion, SourceVariable
+from raceproof.ir.passes.address_choices import select_from_tables, sink_address_choices, spread_local_reads
+from raceproof.ir.passes.address_spaces import decide_spaces, give_up_on_spaces
+from raceproof.ir.passes.indirect_calls import give_up_on_callees, prune_callees
+from raceproof.ir.passes.printed_strings import read_printed_strings
+from raceproof.ir.passes.promotion import Promotion, SourceVariable
 from raceproof.ir.passes.slices import Layouts, find_promotable
-from raceproof.ir.passes.spaces import decide_spaces, give_up_on_spaces
-from raceproof.ir.passes.strings import read_printed_strings
 from raceproof.ir.rewriting import pruned_graph
 from raceproof.ir.values import Allocation, Register
 

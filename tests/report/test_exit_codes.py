@@ -6,7 +6,7 @@ import pytest
 from made_reports import SOURCE, at, kernel, out_race, report, tile_race
 from raceproof.errors import InputError
 from raceproof.report import baseline, suppressions
-from raceproof.report.gate import exit_code
+from raceproof.report.exit_codes import exit_code
 from raceproof.report.sources import Sources
 from raceproof.results import FileError
 from raceproof.source import Frame
