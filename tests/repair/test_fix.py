@@ -6,7 +6,7 @@ from command import COMMAND, raceproof
 from raceproof.frontend import Source
 from raceproof.project import Request, Unit
 from raceproof.project.text.outline import Outline
-from raceproof.repair.boundaries import places_in
+from raceproof.repair.boundaries import boundaries_in
 from raceproof.repair.fixing import OriginalTexts, fix_kernel
 from raceproof.repair.patching import Insertion, patch
 
@@ -114,13 +114,13 @@ def test_it_says_why_no_barrier_helps(tmp_path, body, advice):
 )
 def test_places_are_statement_boundaries(body, marked):
     text = f"__device__ void f() {{ {body} }}"
-    insertions = [Insertion(place, "B") for place in places_in("f.cu", Outline(text), [1])]
+    insertions = [Insertion(place, "B") for place in boundaries_in("f.cu", Outline(text), [1])]
     patched = patch({"f.cu": text.encode()}, insertions)["f.cu"].decode()
     assert patched.replace("B();", "@") == f"__device__ void f() {{ {marked} }}"
 
 
 def test_a_function_that_the_host_calls_too_has_no_places():
-    assert places_in("f.cu", Outline("__host__ __device__ void f() { a; b; }"), [1]) == []
+    assert boundaries_in("f.cu", Outline("__host__ __device__ void f() { a; b; }"), [1]) == []
 
 
 def test_the_diff_and_the_written_file_keep_encoding_and_line_ends(tmp_path):
