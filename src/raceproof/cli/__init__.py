@@ -1,4 +1,7 @@
-"""The `raceproof` command. This module only starts and ends the process."""
+"""The `raceproof` command. This module only starts and ends the process; `group` finds the subcommand.
+
+A small file is checked in a fraction of a second, so the time to start and to exit counts, and imports are put off.
+"""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""`raceproof check`."""
+"""`raceproof check`: gives each kernel a verdict, applies comments and the baseline, and prints the report."""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""Finds the subcommand, and turns every way of failing into a message and an exit code."""
+"""Finds the subcommand, and turns every way of failing into a message and an exit code, never a traceback.
+
+Only the module of the command that was named is imported.
+"""
 
 import signal
 from collections.abc import Sequence

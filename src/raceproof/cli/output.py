@@ -1,4 +1,7 @@
-"""Where reports go: the terminal, a pipe, or a file that is replaced whole or not at all."""
+"""Writes to the terminal, a pipe, or a file that is replaced whole or not at all, and decides on colour.
+
+A full disk becomes an error message, and a reader that has gone, as with `| head`, ends the command quietly.
+"""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""A progress bar on a terminal, shown only once the work has proved slow."""
+"""A progress bar on standard error. It appears only on a terminal, and only once the work has taken a moment."""
 
 import contextlib
 import sys

@@ -1,4 +1,7 @@
-"""Standard error and the exit code, for commands whose output is not a report of verdicts."""
+"""Prints verdicts, notes and errors to standard error, and gives the exit code.
+
+It serves the commands whose standard output is something else than a report: a diff, a protocol or a list of barriers.
+"""
 
 from dataclasses import replace
 from typing import Any

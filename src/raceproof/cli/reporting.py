@@ -1,4 +1,7 @@
-"""The options that shape a report of verdicts, and the steps from such a report to an exit code."""
+"""The options that shape a report of verdicts, and the steps that `check`, `run`, `amplify` and `replay` share.
+
+`accept` applies comments and the baseline, `save_witnesses` writes files, and `present` prints and gives the exit code.
+"""
 
 import os
 import re

@@ -1,4 +1,7 @@
-"""The per-user cache. Files appear in it whole or not at all, so processes may share it without trusting each other."""
+"""Where raceproof keeps precompiled headers, the emulator's runtime and results between commands.
+
+Several processes may use the folder at once, so each file must appear in it whole or not at all.
+"""
 
 import os
 from pathlib import Path

@@ -1,7 +1,7 @@
 """Takes paths to results: compiles files and examines kernels in worker processes, through a cache.
 
-survey = run_task(paths, request, task)   # any function of one kernel and one launch
-report = check_paths(paths, request)      # the task that gives verdicts
+survey = run_task(paths, request, task)   # a task is any function of one kernel under one launch
+report = check_paths(paths, request)      # with the task that gives verdicts
 """
 
 from raceproof.pipeline.checking import check_paths

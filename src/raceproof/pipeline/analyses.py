@@ -1,4 +1,4 @@
-"""The tasks behind `protocol` and `classify`."""
+"""The tasks behind `raceproof protocol` and `raceproof classify`. Each runs in a worker, which loads the engine."""
 
 from raceproof.pipeline.tasks import Subject
 from raceproof.results import ApproximationClass

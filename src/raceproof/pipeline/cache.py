@@ -34,10 +34,10 @@ class _Entry(NamedTuple):
 
 
 class ResultCache:
-    def __init__(self, question: object, lasts: Callable[[TaskAnswer[Any]], bool]) -> None:
-        """`question` is all that the answers depend on besides the unit; `lasts` tells which may be kept."""
+    def __init__(self, question: object, may_be_cached: Callable[[TaskAnswer[Any]], bool]) -> None:
+        """`question` is all that the answers depend on besides the unit."""
         self._folder = cache_folder() / "results"
-        self._lasts = lasts
+        self._may_be_cached = may_be_cached
         self._record = Record()  # one for all units, since many share headers
         self._context = repr((code_digest(), installed_packages(), os.getcwd(), _canonical(question)))
         self._tidy = cache(self._drop_unused)
@@ -62,7 +62,7 @@ class ResultCache:
         return entry.answers
 
     def store(self, unit: Unit, prepared: Prepared, answers: UnitAnswers) -> None:
-        kernels = [each if each and all(map(self._lasts, each.answers)) else None for each in answers.kernels]
+        kernels = [each if each and all(map(self._may_be_cached, each.answers)) else None for each in answers.kernels]
         with contextlib.suppress(OSError), recording(Record(started=self._record.started)) as arrays:
             for file in (file for kernel in kernels if kernel for file in kernel.arrays):
                 digest(file)

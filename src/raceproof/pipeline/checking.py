@@ -1,4 +1,7 @@
-"""The task that gives verdicts."""
+"""The task behind `raceproof check`: gives each kernel its verdict, and decides which results may be cached.
+
+Witness files and pictures are made in the same worker, while the kernel is loaded, and only if they were asked for.
+"""
 
 import os
 import re
@@ -28,7 +31,7 @@ class Checked(NamedTuple):
 
 @dataclass(frozen=True)
 class CheckTask:
-    """Says what is wanted besides the verdict."""
+    """Checks one subject. The fields say what is wanted besides the verdict."""
 
     witnesses: bool = False
     pictures: bool = False
@@ -64,7 +67,7 @@ def _premises(subject: Subject) -> tuple[str, ...]:
 
 
 def _extra(what: str, work: Callable[[], T], subject: Subject, notes: list[str]) -> T | None:
-    """Has time of its own and may fail, so that asking for more than the verdict cannot change the verdict."""
+    """Runs with a time limit of its own, and turns a failure into a note, so that it cannot change the verdict."""
     progress.allow(time_allowed(subject.rules.timeout))
     made = attempt(work)
     if isinstance(made, Failure):
@@ -86,7 +89,7 @@ def survey_paths(
     if os.environ.get("RACEPROOF_NO_CACHE", "0") in ("", "0"):
         from raceproof.pipeline.cache import ResultCache
 
-        cache = ResultCache((request, task), _lasts)
+        cache = ResultCache((request, task), _may_be_cached)
     return _with_versions_joined(run_task(paths, request, task, execution, cache))
 
 
@@ -117,7 +120,7 @@ def _result(answer: TaskAnswer[Any]) -> KernelResult:
     return replace(result, seconds=result.seconds or answer.seconds)
 
 
-def _lasts(answer: TaskAnswer[Checked]) -> bool:
+def _may_be_cached(answer: TaskAnswer[Checked]) -> bool:
     if not isinstance(answer.value, Checked):
         return answer.repeatable and not _TRANSIENT.search(answer.value.message)
     result = answer.value.result

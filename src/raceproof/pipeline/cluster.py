@@ -1,4 +1,8 @@
-"""Spreads kernels over a Dask cluster. Files are compiled here, and only the IR travels: its workers read no file."""
+"""Spreads kernels over a Dask cluster.
+
+Files are compiled on this machine and only the IR travels, so the cluster's workers need neither the project nor its
+headers. A worker with another version of raceproof is refused, and a lost cluster gives `unknown`, never a hang.
+"""
 
 import io
 import logging

@@ -1,4 +1,7 @@
-"""A digest of the code that gives verdicts: results of other code are not taken from the cache or from a cluster."""
+"""Identifies the installed code, so that no result of another version is taken from the cache or from a cluster.
+
+The version number is not enough, since a checkout changes without it.
+"""
 
 import hashlib
 import os

@@ -1,4 +1,7 @@
-"""Runs each race's witness once more with a log, and keeps the accesses around the race for the HTML report."""
+"""Collects the accesses around a race, for the picture in the HTML report.
+
+The witness is run once more with logging on, and the accesses of the nearby threads in the same phase are kept.
+"""
 
 import time
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The tasks behind `run`, `amplify` and `replay`."""
+"""The tasks behind `raceproof run`, `amplify` and `replay`, which use the dynamic engine alone."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

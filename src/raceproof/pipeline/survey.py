@@ -1,4 +1,8 @@
-"""Applies a task to every kernel under some paths. Answers come in the order of the files, whatever ran first."""
+"""Applies a task to every kernel under some paths, and gathers the answers in a `Survey`.
+
+Each file is compiled in one worker, and each of its kernels is then examined in another, so a large file uses all
+cores and a crash loses one kernel. Answers come in the order of the files, whichever finished first.
+"""
 
 import contextlib
 import os
@@ -28,7 +32,7 @@ T = TypeVar("T")
 
 NO_KERNEL = "no kernel to check: no __global__ function was found"
 LEAST_LOAD_SECONDS = 10.0
-# Every worker needs the first, and the second loads while clang runs. What else workers import is found out as they go.
+# Modules to import before forking, so that workers inherit them. The engine is imported while the first clang runs.
 _FRONT_END = ("raceproof.frontend.llvm.program", "raceproof.frontend.llvm.reader")
 _STATIC_ENGINE = ("raceproof.checker.verdict", "raceproof.static")
 
@@ -51,6 +55,8 @@ class ExecutionOptions:
 
 @dataclass(frozen=True)
 class Survey(Generic[T]):
+    """The answers of one task for all kernels, with the errors and notes of their files."""
+
     results: tuple[TaskAnswer[T] | KernelResult, ...]  # a KernelResult is an `unknown` kernel that gave no answer
     report: Report  # with everything but the kernels
 
@@ -88,6 +94,8 @@ def run_task(
 
 @dataclass
 class _Schedule:
+    """Keeps the workers busy. A finished compilation queues a job for each kernel that the cache does not have."""
+
     units: list[Unit]
     request: Request
     task: Task[Any]
@@ -176,7 +184,7 @@ class _Schedule:
 
 
 def _collect(units: list[Unit], all_answers: list[UnitAnswers], request: Request, whole: bool) -> Survey[Any]:
-    """Only the `whole` set of files can show that an option fits nothing: another shard may hold what it names."""
+    """`whole` is false for one shard of several, where an option that fits no kernel may fit one in another."""
     results: list[TaskAnswer[Any] | KernelResult] = []
     errors: list[FileError] = []
     notes: list[FileError] = []

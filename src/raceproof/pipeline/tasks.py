@@ -1,4 +1,7 @@
-"""What a worker does with one kernel: load it, list its launches, and apply a task to each."""
+"""What a worker does with one kernel: loads it, lists its launches, and applies a task to each.
+
+The answers are plain values, because they go back through a pipe and into the cache.
+"""
 
 import os
 import time
@@ -46,7 +49,7 @@ class TaskAnswer(Generic[T]):
 
     @property
     def repeatable(self) -> bool:
-        """An engine that ran out of time might say more on another day."""
+        """False after a crash, or if the time limit was near: a faster machine might then give another answer."""
         failed = isinstance(self.value, Failure) and not self.value.repeatable
         return not failed and self.seconds < 0.9 * self.timeout
 

@@ -1,4 +1,7 @@
-"""Options that fit no kernel at all. One that fits only some kernels of a project applies to those."""
+"""Finds the `--kernel`, `--arg` and `--assume` options that fit no kernel at all, which is most likely a misspelling.
+
+An option that fits only some of a project's kernels is no error, and applies to those.
+"""
 
 from raceproof.pipeline.tasks import UnitAnswers
 from raceproof.project import Request

@@ -1,4 +1,4 @@
-"""The files that `--save-witness` writes for each finding."""
+"""Makes the files of `--save-witness` for each finding: JSON for `raceproof replay`, and a program for nvcc."""
 
 from raceproof.dynamic.replay import cuda_program, witness_file
 from raceproof.pipeline.tasks import Subject

@@ -1,7 +1,7 @@
 """Turns paths into kernels and launches: finds files and flags, compiles what is there, and reads host code.
 
-units = discover(paths, request)
-prepared = prepare(unit, request)              # compiles
+units = discover(paths, request)               # one for each file and way to compile it
+prepared = prepare(unit, request)              # compiles, and selects kernels
 planned = plan(prepared, selected, request)    # loads one kernel and lists its launches
 results = merge(results_of_all_units)
 """

@@ -1,4 +1,7 @@
-"""Says what recovery left out of a unit, and why each kernel that is not checked is not."""
+"""Words the reasons why a kernel was not checked, and the notes on what was left out of a file.
+
+A kernel that is found is always named. Where an option would get it checked, the reason says which.
+"""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,8 @@
-"""The `__global__` functions that the text of a file defines, whether or not the compiler makes anything of them."""
+"""Finds the `__global__` functions in the text of a file, whether or not the compiler makes anything of them.
+
+Clang emits nothing for a template with no instance, or for code under an `#if` that is off. Comparing its output with
+this list is how such a kernel is noticed, and the text also tells which option would bring it in.
+"""
 
 import os
 import re
@@ -22,7 +26,7 @@ class KernelDefinition(NamedTuple):
 
     @property
     def name(self) -> str:
-        """That of the call, for kernels that a macro defines."""
+        """With its namespaces. For a kernel that a macro defines, the text of the macro's call."""
         if self.declaration.kind != "function":
             return self.outline.spell(self.declaration.span).rstrip(";")[:80]
         return "::".join([*self.declaration.scope, self.outline.name(self.declaration)])
@@ -61,12 +65,12 @@ class KernelDefinition(NamedTuple):
         return [list(map(outline.at, outline.outer_skipping_angles(part))) for part in self.template_parameters]
 
     def condition_hint(self) -> str | None:
-        """What keeps the preprocessor from letting it through, and the options that may change that."""
+        """Names the `#if`s around the kernel, and the options that may make them true."""
         tests, options = _conditions(self.outline, self._offset)
         return f"it is under {' and '.join(tests)}; try {' '.join(options) or 'other -D options'}" if tests else None
 
     def macros_for_use(self) -> tuple[str, ...]:
-        """The `-D` macros that the first use of it under a further `#if` of its file needs."""
+        """The macros to define so that the file uses this template, if a use is under an `#if` that it is not."""
         outline, name = self.outline, self.outline.name(self.declaration)
         uses = [token.start for token in outline.tokens if token.text == name]
         uses += [each.start for each in outline.directives.all if each.keyword == "define" and name in words(each.rest)]

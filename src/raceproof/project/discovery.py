@@ -1,4 +1,8 @@
-"""Finds the sources under the given paths, and the settings and build flags of each. It compiles nothing."""
+"""Finds the sources under the given paths, and the settings and build flags of each.
+
+The result is a list of units, each complete enough to be compiled in another process and to be a key of the cache.
+Nothing is compiled here.
+"""
 
 import os
 from collections.abc import Iterator, Sequence

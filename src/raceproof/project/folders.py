@@ -1,4 +1,8 @@
-"""Picks the files of a folder that are to be compiled on their own."""
+"""Decides which files of a folder are compiled on their own, and which other files may call into each.
+
+A header or `.cu` file that another always includes is checked there, where it has its context. This looks at every file
+of a project, so it uses quick patterns and not the tokenizer; the files that it points to are then read properly.
+"""
 
 import os
 import re
@@ -31,7 +35,7 @@ class Folder:
         self._includes = cache(self._read_includes)
 
     def sources(self, is_built: Callable[[str], bool]) -> list[str]:
-        """A file that another always includes is checked there, where it has all that it needs."""
+        """The files to compile. `is_built` tells those that the build compiles, even if another includes them."""
         candidates = [file for file in self._files if file.endswith(".cu") or b"__global__" in self._contents(file)]
         candidates = list({os.path.realpath(file): file for file in reversed(candidates)}.values())[::-1]
         included = {header for file in candidates for header in self._closure(file) if header != file}
@@ -55,7 +59,7 @@ class Folder:
         }
 
     def mentions(self, sources: list[str]) -> dict[str, dict[str, tuple[str, ...]]]:
-        """For each source and function that it defines, the other files in which that name may mean it."""
+        """For each source, and each function that it defines, the other files that may call that function."""
         defined = cache(lambda file: _defined_functions(self._contents(file)))
         closure = cache(lambda file: set(self._closure(file)))
         own = {file: defined(file) for file in sources if not file.endswith(".py")}
@@ -83,7 +87,7 @@ class Folder:
         return found
 
     def _read_includes(self, file: str) -> list[str]:
-        """Those under no `#if` that can mean only one of the folder's files."""
+        """The folder's files that this one surely includes: under no `#if`, by a name that only one file has."""
         directives = read_directives("" if file.endswith(".py") else self._contents(file).decode("latin-1"))
         found = []
         for directive in directives.all:

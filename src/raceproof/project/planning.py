@@ -1,6 +1,7 @@
-"""Lists the launches under which one kernel is checked.
+"""Loads one kernel, and lists the launches under which it is checked.
 
 Options win over a comment above the kernel, that over the settings file, and all three over launches in the source.
+What none of them fixes stays open, and the verdict covers every value of it.
 """
 
 from collections.abc import Mapping
@@ -63,7 +64,7 @@ def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
 
 
 def _under(settings: Launch, given: Launch) -> Launch:
-    """An assumption in the settings about one value gives way to an option that fixes the value."""
+    """Lays the options over the settings, and drops the settings' assumptions about values that the options fix."""
     overridden = set(fixed_values(given))
     kept = (each for each in settings.assumed() if not (names_in(each) and names_in(each) <= overridden))
     return overlaid(keeping(settings, kept), given) if settings != Launch() else given
@@ -93,7 +94,7 @@ def _fitting(launch: Launch, kernel: Kernel) -> tuple[Launch, dict[str, str]]:
 
 
 def _checked(settings: KernelSettings, launch: Launch, kernel: Kernel, given: Launch) -> Launch:
-    """Settings for a glob apply as far as they fit. Those for one kernel must."""
+    """Settings that name an argument which the kernel lacks are an error, unless they are for a glob of kernels."""
     if any(character in settings.pattern.partition("<")[0] for character in "*?["):
         launch = _fitting(launch, kernel)[0]
     try:

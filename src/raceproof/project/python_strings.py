@@ -1,4 +1,8 @@
-"""Finds CUDA in the strings that Python code hands to `load_inline`, CuPy or PyCUDA. The file is never run."""
+"""Finds CUDA in the strings that Python code hands to `load_inline`, CuPy or PyCUDA, with the flags beside them.
+
+The file is parsed, never run. The CUDA gets `#line` directives, so that findings name lines of the Python file. A
+string whose value only running the program would tell still has its kernels listed.
+"""
 
 import ast
 import os

@@ -1,4 +1,8 @@
-"""The values that a Python file gives to names by constants alone, with the line that each line of a string is from."""
+"""Evaluates the expressions of a Python file that depend on constants alone, without running it.
+
+It follows names, formatting and concatenation, as far as kernels' sources and flags are usually built with them. A
+string remembers the line of the file that each of its own lines came from.
+"""
 
 import ast
 import io

@@ -1,4 +1,7 @@
-"""What the user asked for, and the pieces of source that it comes down to."""
+"""The values that describe a job: the options of the command, and each piece of source that they apply to.
+
+They are immutable and hold no open file, because they travel to workers and make up the key of the cache.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,7 @@
-"""Reads `raceproof.toml`, or `[tool.raceproof]` in `pyproject.toml`."""
+"""Reads `raceproof.toml`, or `[tool.raceproof]` in `pyproject.toml`.
+
+Every key is checked, and an unknown one is an error: a misspelt assumption must not be dropped in silence.
+"""
 
 import math
 import os

@@ -1,4 +1,7 @@
-"""The flags that a torch extension's `setup.py` gives in constants. The file is never run."""
+"""Reads the flags that a torch extension's `setup.py` passes to nvcc, as far as they are constants.
+
+Such projects rarely have a `compile_commands.json`. The script is parsed, never run.
+"""
 
 import ast
 import os
@@ -19,7 +22,7 @@ class Extension(NamedTuple):
 
 
 def read_extensions(path: str) -> list[Extension]:
-    """A script that cannot be read has none, as checking needs no build."""
+    """A script that cannot be parsed gives none, and is no error: a file can be checked without its build."""
     try:
         contents = read_source(path)
         if b"CUDAExtension" not in contents:
@@ -34,7 +37,7 @@ def read_extensions(path: str) -> list[Extension]:
 
 
 def flags_for(file: str, extensions: list[Extension]) -> list[Flags]:
-    """Those of each extension that lists the file, or of a lone one whose sources are not known."""
+    """The flags of each extension that lists the file. A lone extension also covers headers and unlisted sources."""
     listing = [each.flags for each in extensions if os.path.realpath(file) in each.sources]
     lone = [each.flags for each in extensions if len(extensions) == 1 and not (each.sources and file.endswith(".cu"))]
     return list(dict.fromkeys(listing or lone)) or [Flags()]

@@ -1,4 +1,7 @@
-"""A project's folder tree: where it starts, and which files are in it."""
+"""Finds where a project starts, and which files are in it.
+
+With no `-I`, a header is sought anywhere under that root, so the root must not reach into the user's other projects.
+"""
 
 import os
 from collections import defaultdict
@@ -18,7 +21,10 @@ _SHARED_FOLDERS = ("/", "/usr", "/usr/local", "/opt", "/tmp", "/home")
 
 
 def project_root(path: Path) -> Path:
-    """The repository around a path; else the outermost of the nearest run of folders that look like a project's."""
+    """The repository around a path.
+
+    Without one, goes up to the first folder that has a build file or `include`, and on while each parent has one too.
+    """
     start = Path(os.path.abspath(path if path.is_dir() else path.parent))
     folders = [each for each in (start, *start.parents) if str(each) not in (*_SHARED_FOLDERS, os.path.expanduser("~"))]
     for folder in folders:

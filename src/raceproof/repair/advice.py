@@ -1,4 +1,7 @@
-"""Why no barrier removes a finding, and what kind of change would."""
+"""Explains why no added barrier removes a finding, and what kind of change would.
+
+The cases are told apart by the finding alone: two blocks, a copy in flight, one statement, or no room between them.
+"""
 
 from raceproof.explanations import NON_COHERENT
 from raceproof.repair.search import crosses_blocks

@@ -1,4 +1,8 @@
-"""Tells for each barrier of a kernel whether it is needed, by checking the kernel without it."""
+"""Tells for each barrier of a kernel whether it is needed, by checking the kernel without it.
+
+A barrier is removable if the kernel is still proved, under no new condition, and needed if a race is then confirmed.
+Two barriers that can each go may not both be removable, so those groups are reported too.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The statement boundaries of a function, at which a barrier could be written.
+"""Finds the statement boundaries of a function, at which a barrier could be written.
 
 The statements are read from tokens, not from clang's tree, so that macros stay whole and every offset is the user's.
 """
@@ -23,7 +23,7 @@ class Boundary(NamedTuple):
 
 
 def boundaries_in(file: str, outline: Outline, lines: Iterable[int]) -> list[Boundary]:
-    """Those in the functions that hold one of these lines, and that only the device runs."""
+    """The boundaries in each function that holds one of these lines, and that only the device runs."""
     lines = set(lines)
     places: list[Boundary] = []
     for function in outline.declarations:
@@ -52,7 +52,7 @@ class _BoundaryFinder:
         return places
 
     def _between(self, following: int, beside: int) -> Iterator[Boundary]:
-        """Right after the token before, so that a `#pragma` stays with its loop; and after each `#if` or `#endif`."""
+        """Those before a token. One precedes any `#pragma` of a loop, and one follows each `#if` or `#endif`."""
         tokens = self.outline.tokens
         if following < len(tokens):
             start, end = tokens[following - 1].end, tokens[following].start

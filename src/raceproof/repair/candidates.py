@@ -1,4 +1,8 @@
-"""A kernel compiled with every candidate barrier in it, of which any set can be run or proved."""
+"""A kernel that was compiled with every candidate barrier in it, so that any set of them can be tried without clang.
+
+To prove a set, the other candidates are deleted from the IR. To refute one quickly, the witnesses of earlier failures
+are run on one compiled copy, in which each candidate is behind a switch.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -35,7 +39,7 @@ class Refutation(NamedTuple):
 
 
 class CandidateKernel:
-    """The marked kernel under one launch."""
+    """That kernel under one launch. `markers` maps each candidate's instructions to its place in the source."""
 
     def __init__(self, subject: PlannedCheck, positions: Mapping[tuple[str, int, int], Insertion]) -> None:
         self.subject = subject
@@ -113,7 +117,7 @@ class CandidateKernel:
         return seen
 
     def costs(self) -> dict[Insertion, tuple[int, ...]]:
-        """Better is a barrier that all threads reach, that runs less often, and that needs no braces."""
+        """Lower is better: a barrier that all threads reach, then one that runs less often, then one without braces."""
         taint = Taint(self.kernel, self.subject.launch, self.subject.rules, follow_threads=True)
         flow = Flow(self.kernel)
         totals: dict[Insertion, list[int]] = defaultdict(lambda: [0, 0])

@@ -1,4 +1,4 @@
-"""Checks on the way to a repair. There are many, so each gets the full time limit."""
+"""Checks one variant of a kernel during a repair. There are many checks, so each restarts the worker's deadline."""
 
 from collections.abc import Iterable
 from typing import get_args

@@ -1,4 +1,9 @@
-"""Finds barriers for one racy kernel, and proves the patched source before it is offered."""
+"""Finds the barriers that mend one racy kernel, and proves the patched source before it is offered.
+
+1. A candidate barrier is written at every statement boundary near the accesses, and the file is compiled once.
+2. `search` finds the smallest set of candidates under which the kernel is proved.
+3. The source is patched with that set alone, compiled and proved again. So are other kernels that the patch reaches.
+"""
 
 import os
 from collections import defaultdict
@@ -89,7 +94,7 @@ class _Fixer:
         return Fix(insertions, after, found.fewest)
 
     def _places(self, checks: list[PlannedCheck]) -> list[Boundary]:
-        """Those in each function that makes an access that can race, or calls one that does."""
+        """The boundaries in each function that makes an access that can race, or calls one that does."""
         lines: dict[str, set[int]] = defaultdict(set)
         for kernel, launch, rules, *_ in checks:
             effects = Effects(kernel, points_to(kernel, launch.aliases), rules)
@@ -116,7 +121,7 @@ class _Fixer:
         return search.run(), search
 
     def _harmed(self, units: Sequence[Unit], insertions: tuple[Insertion, ...]) -> KernelResult | None:
-        """Another kernel, selected or not, that calls a patched function and is the worse for it."""
+        """Another kernel, selected or not, that calls a patched function and gets a worse verdict from the patch."""
         marked, positions = mark(self.texts, [*self.earlier, *insertions])
         added = {position for position, each in positions.items() if each in insertions}
         outlines = {file: Outline(self.texts[file].decode("latin-1")) for file, _, _ in added}

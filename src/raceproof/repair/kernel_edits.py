@@ -1,4 +1,4 @@
-"""Copies of a kernel with some of its barriers taken out, or put behind a switch."""
+"""Copies of a kernel with some of its barriers taken out, or put behind a switch. The original is never changed."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace

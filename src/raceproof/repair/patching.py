@@ -1,4 +1,7 @@
-"""Writes barriers into source files. It works on bytes, so encodings and line ends stay as they are."""
+"""Writes barriers into source text, indented like their neighbours, and with braces where a bare body needs them.
+
+It works on bytes, so encodings and line ends stay as they are.
+"""
 
 import difflib
 import io

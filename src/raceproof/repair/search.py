@@ -1,9 +1,8 @@
 """Finds the smallest set of candidate barriers under which a kernel is proved.
 
-The kernel arrives compiled once, with every candidate in it. A set that is tried either passes, or is refuted by a
-race, and then any superset that passes must have a barrier between that race's accesses: so sets grow breadth first
-by those barriers alone. Most sets are refuted in milliseconds, by running the witnesses of earlier failures on one
-compiled kernel whose candidates are behind switches. Only the rest are given to the prover.
+Sets are tried by increasing size. If a set leaves a race, any larger set that works must add a barrier between that
+race's two accesses, so only those barriers are tried next. Most sets are refuted in milliseconds, by running the
+witnesses of earlier failures again. Only the rest are given to the prover.
 """
 
 import time

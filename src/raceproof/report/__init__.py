@@ -1,4 +1,7 @@
-"""One renderer per format over `results.Report`, and what decides whether a report fails a build."""
+"""Renders a `Report` in each format, and decides whether it fails a build.
+
+Nothing here runs an engine or changes a verdict. Comments and baselines only mark findings as accepted.
+"""
 
 from importlib import import_module
 

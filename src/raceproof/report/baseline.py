@@ -1,4 +1,7 @@
-"""A file of the findings that a project already knows, so that only new ones fail its build."""
+"""Reads and writes the file of findings that a project already knows, so that only new ones fail its build.
+
+Entries are matched by fingerprint, and a known finding fails again if its verdict has become worse.
+"""
 
 import json
 import os

@@ -1,4 +1,7 @@
-"""The exit code of a report."""
+"""The exit code of a report: a confirmed finding outranks bad input, which outranks an unsettled kernel.
+
+Findings that a comment or the baseline accepts do not count.
+"""
 
 from collections.abc import Collection
 

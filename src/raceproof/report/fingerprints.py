@@ -1,4 +1,8 @@
-"""Names for findings that stay the same when lines move, are indented anew or gain a comment."""
+"""Gives each finding an identity that survives edits elsewhere in its file, for baselines and SARIF.
+
+It is a digest of the file, the kernel, the conditions and the text of the two lines, without comments and spaces. Line
+numbers are left out. Saved baselines hold these digests, so the way that they are made must not change.
+"""
 
 import json
 import os

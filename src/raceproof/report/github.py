@@ -1,4 +1,7 @@
-"""Workflow commands, which GitHub Actions shows as annotations on a pull request."""
+"""Renders a report as workflow commands, which GitHub Actions shows as annotations on a pull request.
+
+Messages quote the user's code, so they are escaped: a line of source must not become a command.
+"""
 
 import os
 

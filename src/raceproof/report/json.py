@@ -1,4 +1,4 @@
-"""The report for scripts. Its names are a promise: add to them, and change none."""
+"""Renders a report as JSON, for scripts. Its keys are a promise to them: add new ones, and change none."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""The sentences that describe results, shared by every format that people read."""
+"""The sentences that describe results. Every format that people read takes them from here, so all say the same."""
 
 from collections import Counter
 from collections.abc import Mapping

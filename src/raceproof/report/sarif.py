@@ -1,4 +1,7 @@
-"""SARIF 2.1.0, for code-scanning services and editors."""
+"""Renders a report as SARIF 2.1.0, for code-scanning services and editors.
+
+Each verdict is a rule. A finding is placed at its first access, with the second as a related location.
+"""
 
 import json
 import os

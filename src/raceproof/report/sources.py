@@ -1,4 +1,7 @@
-"""The user's source text, for excerpts, fingerprints and suppression comments."""
+"""Reads the user's source text for excerpts, fingerprints and suppression comments.
+
+Clang counts columns in bytes and reports show characters, so positions are converted here.
+"""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,7 @@
-"""The report for a terminal, in the manner of a compiler's errors."""
+"""Renders a report for a terminal, in the manner of a compiler's errors: a heading, the source lines, and remarks.
+
+Colour is left to a `Paint` function that the caller passes, so the layout is the same in a file.
+"""
 
 import unicodedata
 from collections.abc import Callable, Iterable

@@ -1,4 +1,9 @@
-"""Reads the launch from the second line of a file in GPUVerify's conventions: `// --gridDim=64 --blockDim=[16,16]`."""
+"""Reads the launch that a file in GPUVerify's conventions states on its second line.
+
+    // --gridDim=64 --blockDim=[16,16]
+
+The published benchmarks that raceproof is compared on are written so. `supplements` has their annotations.
+"""
 
 import re
 from pathlib import Path

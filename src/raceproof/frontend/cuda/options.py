@@ -1,4 +1,4 @@
-"""What is compiled, and how."""
+"""What is compiled, and how. Both are plain values, which go into cache keys and saved witnesses."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

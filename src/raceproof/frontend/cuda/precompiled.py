@@ -1,4 +1,8 @@
-"""The precompiled prelude, which saves most of the time that a small file takes to compile."""
+"""Keeps precompiled copies of the prelude: CUDA's own headers, which every file implicitly includes.
+
+Parsing them takes most of the time that a small file needs. There is one copy for each architecture, standard and set
+of preloaded libraries. Processes share the folder, so a copy is built under a lock and checked before each use.
+"""
 
 import contextlib
 import fcntl

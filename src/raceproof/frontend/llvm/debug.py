@@ -1,4 +1,7 @@
-"""Source names and positions, from the debug information."""
+"""Reads LLVM's debug information, the only place where the source's names, files and lines survive.
+
+There is far more of it than one kernel needs, so a node is parsed when it is first asked for.
+"""
 
 import os
 import re
@@ -25,7 +28,7 @@ class Position(NamedTuple):
 
 
 class DebugInfo:
-    """Nodes go by their references, such as "!12"."""
+    """A node is named by its reference in the text, such as "!12"."""
 
     def __init__(self, text: str, main_path: str, conventions: Conventions) -> None:
         self._lines = text.split("\n")[1:]  # clang numbers the nodes in order
@@ -72,7 +75,7 @@ class DebugInfo:
         return self._positions[reference]
 
     def qualified_name(self, reference: str) -> str:
-        """With its classes and namespaces, but for those that source code need not or cannot write."""
+        """With its classes and namespaces, except anonymous and inline namespaces, which a user would not write."""
         names = [self._with_enumerators(reference)]
         scope = self.node(reference).get("scope")
         while (node := self.node(scope)).get("kind") in ("DINamespace", "DICompositeType"):

@@ -1,4 +1,7 @@
-"""LLVM's instructions on values and memory, as scalar instructions. A struct or vector is a list of its scalars."""
+"""Translates LLVM's arithmetic, casts and memory accesses into the kernel IR. Calls and branches are in `inliner`.
+
+The IR has only scalars, so a struct or vector is carried as the list of its scalars, and a load of one becomes several.
+"""
 
 from collections.abc import Callable
 from typing import cast

@@ -1,6 +1,8 @@
-"""Translates a kernel's LLVM, with a fresh copy of the callee at every call.
+"""Translates a kernel's LLVM into the kernel IR, with a fresh copy of the callee at every call.
 
-Constants fold on the way, so a branch that an argument rules out is never read.
+The engines then need no notion of a call, and two calls of one helper have barriers of their own, as divergence
+requires. Constants are folded on the way, so a branch that an argument rules out is never read. A call of an intrinsic
+or of inline PTX goes to `models`, and one that has no model leaves an `Unmodelled` instruction.
 """
 
 from collections.abc import Collection
@@ -37,6 +39,8 @@ class _Site(NamedTuple):
 
 @dataclass
 class _Activation:
+    """One call that is being inlined. Its tables are by LLVM's names for values and blocks."""
+
     function: LlvmFunction
     name: str
     stack: tuple[Frame, ...]
@@ -166,7 +170,7 @@ class Inliner:
     # Variables
 
     def _source_variable(self, declaration: str) -> SourceVariable | None:
-        """Reports show the user's own integers and pointers."""
+        """None unless it is an integer or a pointer of the user's own, the only variables that reports show."""
         if declaration not in self._declared:
             debug, types = self._program.debug, self.symbols.types
             name, node = debug.name(declaration), debug.node(declaration)
@@ -189,7 +193,7 @@ class Inliner:
                 self.variables[allocation] = variable
 
     def _access_variable(self, activation: _Activation, statement: Statement) -> bool:
-        """Whether the access is to a variable that needs no memory, and so is done with."""
+        """Handles an access to a variable that is assigned once, and so needs no memory. Says whether it was one."""
         address, values = statement.operands[-1], activation.values
         if type(address) is not str or address not in activation.function.assigned_once:
             return False

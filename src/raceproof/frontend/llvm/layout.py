@@ -1,4 +1,7 @@
-"""LLVM's types, laid out as on NVPTX and x86-64, which agree."""
+"""LLVM's types, with the size, alignment and member offsets of each.
+
+NVPTX and x86-64 lay them out alike, so the same classes serve for device code and host code.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property

@@ -1,4 +1,7 @@
-"""A compiled file, and the kernels in it."""
+"""A compiled file: lists its kernels, and loads one at a time as IR.
+
+A module is made in one worker process and used in others, so it holds only text until a kernel is asked for.
+"""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -1,4 +1,7 @@
-"""Kernel names, and the `--kernel` patterns that select them."""
+"""Spells kernel names as a programmer would, and matches them against the patterns of `--kernel` and the settings.
+
+A pattern is a name, a glob or a template instance. Spaces, literal suffixes and leading namespaces make no difference.
+"""
 
 import re
 from fnmatch import fnmatchcase

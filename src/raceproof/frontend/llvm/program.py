@@ -1,4 +1,8 @@
-"""An index into one module's text. Functions, variables and types are parsed when they are first needed."""
+"""An index into one module's LLVM text.
+
+A file's headers bring thousands of functions of which a kernel uses few, so functions, variables and types are only
+located at first, and parsed when they are needed.
+"""
 
 import re
 from collections import Counter

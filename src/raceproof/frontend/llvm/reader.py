@@ -1,4 +1,8 @@
-"""One kernel of a module, as the kernel IR."""
+"""Reads one kernel of a module into the kernel IR: makes its parameters, inlines its calls and runs the passes.
+
+Each scalar of a struct argument becomes a parameter of its own, such as `p.width`, so that options and launches can
+name it. Each pointer among them gets an allocation to point to.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,12 +25,17 @@ from raceproof.source import Location
 
 
 def read_kernel(program: LlvmProgram, symbol: str, name: str, location: Location) -> Kernel:
-    """Only a write shows that a `const` object has a `mutable` member. The kernel is then read again, knowing it."""
+    """Reads of `const` objects are folded to their initialisers, which is wrong for one with a `mutable` member.
+
+    The debug information does not mark those. So if the kernel turns out to write such an object, it is read again
+    with that object as ordinary memory.
+    """
     mutable: set[str] = set()
     while True:
         kernel, constants = _read(program, symbol, name, location, mutable)
         written = _written(kernel, {each: held for each, held in constants.items() if each.immutable})
-        # A write to a thread's own copy leaves no trace, so these are looked for with the objects left in memory.
+        # An object that holds addresses is copied to local memory, where a write to it is optimised away.
+        # To see such writes, the kernel is read once with those objects in global memory.
         if copied := {held for each, held in constants.items() if each.space == "local"}:
             written |= copied & _written(*_read(program, symbol, name, location, mutable | copied))
         if not written:

@@ -1,4 +1,8 @@
-"""The types that the source declares, which LLVM's own types have lost: signedness, member names and pointees."""
+"""Reads the source's types from the debug information.
+
+LLVM's own types have lost what reports and assumptions need: signedness, the names of members, and what a pointer
+points to.
+"""
 
 from collections.abc import Iterator
 from itertools import islice, product

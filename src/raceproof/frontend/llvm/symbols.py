@@ -1,4 +1,8 @@
-"""The variables and functions that one kernel names, as allocations and addresses."""
+"""Gives each variable that a kernel names an allocation, and each function an address.
+
+An allocation gets its name and element type from the debug information, and its initial contents from the initialiser.
+All `extern __shared__` arrays without a size start at the same address, so they share one allocation.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 
@@ -131,7 +135,7 @@ class KernelSymbols:
         allocation.element = self.types.element(element)
 
     def local(self, layout: LlvmType, alignment: int, declaration: str | None) -> Allocation:
-        """Most are soon turned into registers, so `describe_local` is left for those that remain."""
+        """A new local variable. Most become registers, so only the rest are given names, by `describe_local`."""
         allocation = Allocation("temporary", "local", size_of(layout), alignment)
         self.layouts[allocation] = layout
         if declaration:

@@ -1,4 +1,12 @@
-"""Reads through a choice of local addresses."""
+"""Turns a read through a choice of local addresses into a choice of values.
+
+    int low = std::min(a, b);        // chooses &a or &b, and then loads
+    float *p = buffers[round & 1];   // a local array, read at a computed index
+
+While its address is in use, a variable must stay in memory, where the static engine cannot follow its value. After
+these passes every read names one variable, which `promotion` can then put in a register. They are sound because a read
+either moves to just before where it was, or is repeated in local memory, which no other thread can see.
+"""
 
 from collections import Counter
 from dataclasses import replace
@@ -18,9 +26,9 @@ MAX_TABLE_LENGTH = 4
 
 
 def sink_address_choices(builder: Builder, graph: Graph) -> bool:
-    """`c ? a : b` and `std::min` choose an address and then read it, which would keep `a` and `b` in memory.
+    """Rewrites `*(c ? &a : p)` as `c ? a : *p`, by moving the read to the end of each arm.
 
-    The read moves to the end of each arm. It happens exactly when it did, since nothing else lies between.
+    It happens exactly when it did before, since no other effect lies between the arms and the read.
     """
     changed, choices = False, set[Register]()
     for block in graph.order:
@@ -57,9 +65,9 @@ def sink_address_choices(builder: Builder, graph: Graph) -> bool:
 
 
 def spread_local_reads(builder: Builder, blocks: list[ins.Block]) -> bool:
-    """Where every address in a choice is local, reads them all and chooses a value. No other thread can tell."""
+    """For a pointer that is chosen far from its use, among local variables only: reads them all, and picks a value."""
     changed, numbered = False, dict[Value, int]()
-    number_of: dict[Value, Value] = {}  # beside each phi of addresses, one of their numbers
+    number_of: dict[Value, Value] = {}  # for each address or phi of addresses, a number that says which it is
     new_phis: dict[ins.Instruction, ins.Phi] = {}
     replacements: dict[Register, Value] = {}
     for block in blocks:

@@ -1,4 +1,11 @@
-"""Answers `__isShared` and its kin, by which libraries choose between an instruction and a fallback."""
+"""Answers `__isShared(p)` and its kin, by which libraries choose between an instruction and a fallback.
+
+    if (__isShared(barrier)) mbarrier_arrive(barrier); else generic_arrive(barrier);
+
+The pointer is traced back to the variables and arguments that it may come from. If they all lie in the space that is
+asked for, or none does, the test is a constant. A pointer of unknown origin may lead to global memory, or to any space
+whose address the kernel has stored or cast. A test that stays undecided gets an arbitrary result, so both arms count.
+"""
 
 from collections.abc import Iterator
 
@@ -44,8 +51,8 @@ def _spaces(builder: Builder, pointer: Value, parameters: set[Register]) -> set[
     return set(map(space_of, origins(builder, pointer)))
 
 
-def _spaces_at_large(builder: Builder, blocks: list[ins.Block], parameters: set[Register]) -> set[str]:
-    """Where a pointer of unknown origin may lead: to global memory, or wherever one led that was stored or cast."""
+def _spaces_of_lost_pointers(builder: Builder, blocks: list[ins.Block], parameters: set[Register]) -> set[str]:
+    """Global memory, and the space of each pointer that is stored or cast to an integer, and so may come back."""
     found = {"global"}
     for block in blocks:
         for each in block.instructions:
@@ -58,15 +65,15 @@ def _spaces_at_large(builder: Builder, blocks: list[ins.Block], parameters: set[
 
 
 def decide_spaces(builder: Builder, blocks: list[ins.Block], parameters: set[Register]) -> bool:
-    changed, at_large = False, set[str]()
+    changed, of_lost = False, set[str]()
     for block in blocks:
         for position, test in enumerate(block.instructions):
             if type(test) is not InSpace or not test.result:
                 continue
             spaces = _spaces(builder, test.pointer, parameters)
             if _UNKNOWN in spaces:
-                at_large = at_large or _spaces_at_large(builder, blocks, parameters)
-                spaces = (spaces | at_large) - {_UNKNOWN}
+                of_lost = of_lost or _spaces_of_lost_pointers(builder, blocks, parameters)
+                spaces = (spaces | of_lost) - {_UNKNOWN}
             if spaces == {test.space} or test.space not in spaces:
                 answer = TRUE if test.space in spaces else FALSE
                 known = ins.Select(TRUE, answer, answer, location=test.location, result=test.result)

@@ -1,4 +1,11 @@
-"""Folds constants, and removes the instructions and blocks that this leaves idle."""
+"""Folds constants, and removes the instructions and blocks that are then of no use.
+
+    if (THREADS >= 512) { s[t] += s[t + 256]; __syncthreads(); }     // gone in the instance with THREADS = 256
+    assert(n > 0);                                                   // becomes `assume n > 0`
+
+Only two things are ever removed: code that no execution reaches, and instructions without an effect whose result
+nothing uses. A load stays even if its value is unused, because it can still race.
+"""
 
 from collections import Counter
 
@@ -18,7 +25,7 @@ PURE = frozenset((
 
 
 def fold_constants(builder: Builder) -> bool:
-    """Returns whether another round may find more."""
+    """Replaces each value that its operands decide, and each branch on a constant. Says whether more may follow."""
     graph, replacements = pruned_graph(builder.entry), dict[Register, Value]()
     live: set[tuple[ins.Block, ins.Block]] = set()
     loop_phis, pruned = [], False
@@ -126,7 +133,10 @@ def merge_blocks(entry: ins.Block) -> bool:
 
 
 def thread_jumps(graph: Graph, uses: Counter[Register]) -> bool:
-    """`a && b` arrives as a branch on a phi. Where the phi is constant, go straight to that arm."""
+    """Clang compiles `if (a && b)` to a branch on a phi, which is false when it comes from the test of `a`.
+
+    An edge that brings a constant goes straight to the arm that it selects, which gives the nested `if`s of the source.
+    """
     changed, headers = False, set(filter(graph.latches, graph.order))
     for block in graph.order:
         match block.instructions:

@@ -1,4 +1,13 @@
-"""Calls through pointers. Each starts as a chain of tests, one for every function that the pointer could name."""
+"""Narrows a call through a pointer to the functions that the pointer can name.
+
+    const Op ops[] = {add, multiply};
+    ops[i & 1](x);         // inlined as: if (p == add) ... else if (p == multiply) ... else if (p == other) ... else ?
+
+The reader tests the pointer against every function of that signature whose address is taken. This pass traces the
+pointer back through phis, selects and `const` tables. If every source is a constant, the tests for other functions are
+false and the final `else` is unreachable. That is sound because the trace gives up at any other source, and an `else`
+that remains becomes `Unmodelled`.
+"""
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
@@ -40,7 +49,7 @@ def _table_entries(builder: Builder, address: Value) -> list[Value] | None:
 
 
 def prune_callees(builder: Builder, blocks: list[ins.Block]) -> bool:
-    """Cuts the links that a pointer with few possible values never takes."""
+    """Decides the tests whose outcome follows from the pointer's possible values. Returns whether there was one."""
     changed = False
     for block in blocks:
         test = block.instructions[-1]

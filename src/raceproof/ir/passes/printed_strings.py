@@ -1,4 +1,10 @@
-"""Spells out the reads that `printf` makes of strings in shared or global memory, since those can race."""
+"""Adds the reads that `printf` makes of strings in shared or global memory, since those can race.
+
+    printf("%.8s", name);     // becomes: for (i = 0; i < 8 && name[i]; i++) {}  and then the print
+
+Literals and local buffers are left alone, because no other thread can write them. If the format is not a literal and
+a pointer to writable memory is passed, nothing says what is read, and the call becomes `Unmodelled`.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,6 +1,10 @@
-"""Turns local memory into registers, slice by slice, with phis where paths meet.
+"""Moves local variables from memory into registers, with a phi wherever different values meet.
 
-LLVM's passes would do this too, but they choose values for uninitialised variables, and may speculate a load.
+    int i = threadIdx.x; if (odd) i += 32; a[i] = 0;     // the index becomes phi(tid, tid + 32)
+
+This is the usual construction of SSA form, applied to each slice of a variable that `slices` found. It is sound because
+the address of such a variable is used for nothing but its own loads and stores, so they are the only accesses to it.
+Unlike LLVM's pass, it never picks a value for a variable that was not initialised: that stays `Undefined`.
 """
 
 from bisect import bisect_right
@@ -21,13 +25,15 @@ Slot = tuple[Allocation, int]  # a slice, by its offset
 
 
 class SourceVariable(NamedTuple):
+    """A variable of the user's. Each assignment leaves a `Bind`, so that a report can show its value."""
+
     name: str
     type: Type
     signed: bool
     stack: tuple[Frame, ...] = ()  # the calls that lead to its function
 
     def binding(self, value: Value, location: Location) -> ins.Bind:
-        """An argument is set at its caller's line, yet belongs to the callee."""
+        """Takes the variable's own call stack: a parameter is set at its caller's line, but belongs to the callee."""
         return ins.Bind(self.name, value, self.signed, location=location._replace(stack=self.stack))
 
     def bind(self, builder: Builder, value: Value) -> None:
@@ -36,6 +42,8 @@ class SourceVariable(NamedTuple):
 
 
 class Promotion:
+    """Promotes all of the given allocations in one walk over the blocks."""
+
     def __init__(
         self,
         builder: Builder,
@@ -108,6 +116,7 @@ class Promotion:
                         self._writers[slot].add(block)
 
     def _meeting_points(self, slot: Slot) -> set[ins.Block]:
+        """The blocks that need a phi for the slice: the iterated dominance frontier of those that write it."""
         if slot not in self._meetings:
             meetings = self._meetings[slot] = set()
             pending = list(self._writers[slot])

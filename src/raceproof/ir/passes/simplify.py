@@ -1,4 +1,8 @@
-"""Runs the passes until none finds more to do."""
+"""Runs the passes in turn until none finds more to do.
+
+Each exposes work for the others: a promoted variable turns out constant, which decides a branch, which leaves a pointer
+with one target, which can then be promoted. The kernel is correct after any round, so the limit on rounds is safe.
+"""
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder

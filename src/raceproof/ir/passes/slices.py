@@ -1,4 +1,11 @@
-"""Finds the local allocations that can live in registers, and cuts each into the slices that it is accessed by."""
+"""Finds the local variables that can live in registers, and cuts each into the pieces by which it is accessed.
+
+    float4 v = in[i];  float x = v.x;     // v is copied whole and read in part: four slices of four bytes
+
+A variable qualifies if its address goes only into loads, stores, copies and fills, and every write is at a constant
+offset. Any other use of the address counts as an escape, and leaves the variable in memory. One that is also read at a
+computed offset is promoted for its other reads, and keeps its stores.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -24,6 +31,8 @@ class _Uses:
 
 @dataclass(eq=False)
 class Sliced:
+    """How one variable is split. No access covers only a part of a slice."""
+
     slices: dict[int, Type]  # by offset, in order
     stays: bool  # it is also read at variable offsets, so its stores remain
     padding: set[int]  # the slices that hold no member, and are only ever copied

@@ -1,4 +1,8 @@
-"""Compiles a file again and again, each time without what clang rejected, until it is accepted."""
+"""Compiles a file again and again, each time without what clang rejected, until it is accepted.
+
+One error often hides others, so this takes rounds. Early rounds take out single statements of host code, to keep the
+launches around them. Later rounds take out whole bodies, so that the process ends.
+"""
 
 import os
 from collections.abc import Sequence
@@ -33,7 +37,7 @@ class Compilation:
         self._given = options, root
 
     def of_another(self, source: Source) -> "Compilation":
-        """Of another file in the project, with the same flags."""
+        """A compilation of another file in the project, with the same flags."""
         return Compilation(source, *self._given)
 
     @property
@@ -69,7 +73,7 @@ class Compilation:
         raise first_failure or CompileError(f"{self.files.path} includes too many headers that are missing")
 
     def with_examples(self, module: Module, choices: Sequence[Sequence[str]]) -> Module:
-        """Adds the first instance of each choice that compiles. Nothing is mended for one, as nobody asked for it."""
+        """For each template, adds the first of its example instances that compiles without any mending."""
         for _ in range(EXAMPLE_ROUNDS):
             left = ([each for each in choice if each not in self.rejected_instances] for choice in choices)
             wanted = [*module.instances, *(choice[0] for choice in left if choice)]

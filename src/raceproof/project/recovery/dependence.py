@@ -1,4 +1,14 @@
-"""Which kernels rest on something that was left out, or on an `#if` that a missing header may have decided."""
+"""Finds the kernels whose meaning may rest on something that is missing, so that they are not proved.
+
+    #include <config.h>      // not found
+    #ifdef USE_BARRIER       // which it might define
+    __syncthreads();
+    #endif
+
+A kernel that uses a name which is gone fails to compile, and is noticed. These are the cases that do compile: an `#if`
+that a missing header may decide, and an overload, member or specialisation that was left out. Each such name is marked,
+then each declaration that mentions a marked name, and so on. Going by names alone marks too much, which is safe.
+"""
 
 import os
 import re
@@ -56,7 +66,7 @@ def _can_be_pasted(name: str, pieces: set[str]) -> bool:
 
 
 class Dependence:
-    """Goes by names alone, so it may see a dependence where there is none, but misses none, even if pasted."""
+    """The marked names of one compilation, each with the cause of the doubt. Names that `##` can make count too."""
 
     def __init__(self, includes: Includes, losses: Losses) -> None:
         self._includes = includes
@@ -162,7 +172,7 @@ class Dependence:
         settled = {define.partition("=")[0].partition("(")[0] for define in (*options.defines, *options.undefines)}
         settled |= {"CUDA_VERSION"} if self._includes.names_cuda_h else set()
         for missing in self._includes.missing:
-            # One that stands inside a declaration holds a part of it.
+            # An #include inside a declaration supplies a part of that declaration.
             outline = self._files.original(missing.file)
             start = outline.offset(missing.line, 1)
             following = index_at(outline.tokens, start)

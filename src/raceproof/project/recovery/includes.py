@@ -84,7 +84,7 @@ class Includes:
                 pending += reversed(self._scan_one(file, is_certain))
 
     def supply(self, file: str, line: int, header: str | None = None) -> bool:
-        """Deals with an include that clang failed on. Says whether real contents came of it."""
+        """Finds or leaves out a header that clang asked for. Says whether anything is now included in its place."""
         outline = self.files.original(file)
         directive = _directive_at(self.files, file, line, original=True)
         spelled = _HEADER.match(directive.rest) if directive else None
@@ -105,7 +105,7 @@ class Includes:
         self._rewrite(file, line, self._stand_in(Missing(header, file, line, library_of(header))) * (not has_failed))
 
     def imply(self, names: Iterable[str]) -> bool:
-        """Includes the standard headers of undeclared names, as a missing header must have. Says whether any is new."""
+        """Includes the standard header of each undeclared name, as a missing header did. Says whether any is new."""
         headers = [each for each in dict.fromkeys(map(standard_header, names)) if each and each not in self.implied]
         paths = (self._locate(header, "", quoted=False) or header for header in headers)
         self.options = replace(self.options, forced_includes=(*self.options.forced_includes, *paths))

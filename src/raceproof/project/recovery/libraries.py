@@ -1,4 +1,8 @@
-"""Well-known libraries: where they may be installed, which macros are theirs, and which have a stand-in."""
+"""What raceproof knows of common libraries: their headers, the macros that they define, and where they are installed.
+
+Knowing a missing header's library limits the doubt that it casts: `mpi.h` may define `MPI_VERSION`, but not `TILE`.
+Some libraries also have a stand-in, a small header of ours with enough for kernels and their launches.
+"""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""Turns clang's errors into edits, and keeps account of what each edit costs."""
+"""Answers clang's errors by taking out the code that has them, and records what each edit loses.
+
+Host code is replaced by unknown values (`host_code`). The body of a device function is replaced by a marker, by which
+each kernel that reaches it is found. Any other declaration is removed, and its names go to `dependence`.
+"""
 
 import os
 import re
@@ -88,7 +92,7 @@ class Mender:
         return Edit(directive.start, directive.end, f"#{directive.keyword} 0", keeps_directives=False)
 
     def _cause(self, outline: Outline, found: list[tuple[int, TextPosition, Diagnostic]], lacks_headers: bool) -> Cause:
-        """An error that follows from an earlier edit has that edit's cause."""
+        """Why these errors arose. If an earlier edit took away a name that they quote, it is that edit's cause."""
         known = self.losses.removed | self.losses.changed
         for index, _, error in found:
             quoted = re.findall(r"\w+", " ".join(re.findall(r"'([^']+)'", error.text)))
@@ -140,7 +144,7 @@ class Mender:
         return any(not self.files.is_host_function(*pair) and pair[1].kind == "function" for pair in named)
 
     def _remove(self, outline: Outline, declaration: Declaration, cause: Cause, is_host: bool) -> Change:
-        """Without a declaration, a use of its name may quietly find another: an overload, or an outer one."""
+        """Records its names, since a use of one may now find an overload or an outer declaration, with no error."""
         names = declared_by(outline, declaration)
         owner = declaration.owner
         while owner and not is_host and (declaration.kind != "function" or names <= {outline.name(owner), "operator"}):

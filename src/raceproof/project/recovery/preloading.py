@@ -1,4 +1,8 @@
-"""Which slow library headers to precompile. Each set that is met costs a precompiled header, so there are few sets."""
+"""Chooses the slow library headers, such as Thrust's, that are precompiled together with the prelude.
+
+Each distinct set costs a precompiled header of its own, so headers are taken in a few fixed groups. A group is used
+only if the file surely includes it, and defines no macro that would change what it declares.
+"""
 
 import os
 import re

@@ -1,4 +1,7 @@
-"""The files of one translation unit, and the edits that stand between them and the compiler."""
+"""The files of one translation unit, each as it is on disk and as recovery has edited it.
+
+Edits are held in memory and keep every line's number, so that errors and findings still point into the user's text.
+"""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""Splits a file into declarations. It knows no types and expands no macros, so it goes by brackets and keywords."""
+"""Splits a file into declarations: functions, classes, calls of macros, and the rest.
+
+It knows no types and expands no macros, so it goes by brackets and keywords, and can be wrong on unusual code. It
+guides edits and explanations; what a kernel does is always taken from the compiler.
+"""
 
 import re
 from bisect import bisect_right
@@ -16,7 +20,7 @@ _MAX_NESTING = 64
 
 @dataclass(eq=False)
 class Declaration:
-    """Positions count tokens."""
+    """Its ranges and positions are indices into `Outline.tokens`."""
 
     kind: Literal["function", "class", "macro", "other"]
     span: range
@@ -55,7 +59,7 @@ class Outline:
 
     @cached_property
     def declarations(self) -> list[Declaration]:
-        """A class comes before its members."""
+        """In source order, with the members of a class after the class itself."""
         return list(self._declarations_in(range(len(self.tokens)), (), None, 0))
 
     @cached_property

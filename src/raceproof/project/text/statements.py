@@ -1,4 +1,4 @@
-"""Finds the statement around a token in a function's body."""
+"""Finds the statement around a token in a function's body, so that recovery can take out that statement alone."""
 
 from typing import NamedTuple
 

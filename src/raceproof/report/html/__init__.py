@@ -1,4 +1,7 @@
-"""One self-contained page. The template escapes every value, and no value is ever marked as markup."""
+"""Renders a report as one HTML page that needs no other file.
+
+The page shows the user's code. The template escapes every value, and no value is ever marked as markup.
+"""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Highlighted source lines, with the accesses of a finding marked."""
+"""Prepares source lines for the HTML page: cut into pieces by syntax colour, with a finding's accesses marked."""
 
 from collections import defaultdict
 from functools import cache
