@@ -217,7 +217,7 @@ def test_a_known_library_defines_only_its_own_macros(tmp_path):
     __global__ void k(int *a) { a[threadIdx.x] = TILE; }
     """
     found = prepared(write(tmp_path, {"a.cu": source}))
-    assert (len(found.kernels), found.missing_headers) == (1, ("mpi.h",))
+    assert (len(found.kernels), found.notes[0]) == (1, "went on without the missing mpi.h")
 
 
 def test_a_launch_that_a_missing_header_may_change_is_open(tmp_path):
@@ -313,3 +313,22 @@ def test_examples_instantiate_the_templates_that_take_ordinary_arguments(tmp_pat
     assert [each.name for each in found.kernels] == ["plain<float, int, 32, false>", "bits<int>"]
     assert list(reasons(found)) == ["apply"]
     assert not found.errors
+
+
+def test_a_functor_or_lambda_under_a_doubtful_if_leaves_its_instance_unknown(tmp_path):
+    source = """
+    #include "gone.h"
+    struct Plain { __device__ void operator()() {} };
+    struct Doubtful { __device__ void operator()() {
+    #ifndef NO_BARRIER
+      __syncthreads();
+    #endif
+    } };
+    template <class F> __global__ void k(F f) { f(); }
+    void functors() { k<<<1, 64>>>(Plain()); k<<<1, 64>>>(Doubtful()); }
+    void plain() { k<<<1, 64>>>([] __device__() {}); }
+    void doubtful() { k<<<1, 64>>>([] __device__() { Doubtful()(); }); }
+    """
+    found = prepared(write(tmp_path, {"a.cu": source}))
+    assert [each.name.rpartition("a.cu")[2] for each in found.kernels] == ["k<Plain>", ":10:29)>"]
+    assert ["NO_BARRIER" in reason for reason in reasons(found).values()] == [True, True]

@@ -91,6 +91,7 @@ class Preparation:
             cause = lost_bodies.get(entry.symbol) or (
                 None if entry.in_library else dependence.of_kernel(*entry.location[:2])
             )
+            cause = cause or dependence.of_template_arguments(entry.name)
             has_sound_kernel |= cause is None
             if ANY in entry.symbol or not self._is_wanted(entry):
                 continue

@@ -30,6 +30,7 @@ _SETTLED_MACRO = re.compile(
     r"|CUBLAS_VER(SION|_MAJOR|_MINOR)"
     r"|U?(INT|LONG|CHAR|SHRT|FLT|DBL|SIZE)\w*_(MAX|MIN|BIT)|EXIT_(SUCCESS|FAILURE)|and|or|not"
 )
+_LAMBDA = re.compile(r"\(lambda at (.+?):(\d+):\d+\)")
 _SYMBOL = re.compile(r'@("[^"]+"|[\w.$]+)')
 _DEFINITION = re.compile(r'^define [^@\n]*@("[^"]+"|[\w.$]+)(.*?^\}$)|^@("[^"]+"|[\w.$]+)( = [^\n]*)', re.M | re.S)
 
@@ -91,6 +92,15 @@ class Dependence:
                 if cause := cause or next((self._names[word] for word in words if word in self._names), None):
                     return cause
         return None
+
+    def of_template_arguments(self, instance: str) -> Cause | None:
+        """A functor or lambda that a kernel is instantiated with is a part of it that its own text does not name."""
+        arguments = instance.partition("<")[2]
+        lambdas = (
+            self.of_kernel(file, int(line)) for file, line in _LAMBDA.findall(arguments) if self._files.exists(file)
+        )
+        types = (self._names.get(word) for word in re.findall(r"\w+", _LAMBDA.sub("", arguments)))
+        return next(filter(None, (*types, *lambdas)), None)
 
     def doubtful_host_words(self) -> dict[str, Cause]:
         """The words of the host functions that may be different with the missing headers."""
