@@ -234,3 +234,8 @@ def test_the_validator_finds_damage(damage, problem):
     damage(kernel.blocks)
     with pytest.raises(InvalidKernelError, match=problem):
         validate_kernel(kernel)
+
+
+def test_a_switch_with_only_a_default():
+    file = File("__global__ void k(int *p) { switch (*p) { default: p[1] = 1; } switch (*p) { case 2: p[2] = 2; } }")
+    assert len(file.all("k", ins.Store)) == 2

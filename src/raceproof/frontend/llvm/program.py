@@ -151,7 +151,7 @@ class LlvmProgram:
         if text.count("\n  ") - text.count("\n    ") > MAX_STATEMENTS:
             raise UndecidedError(f"one function has more than {MAX_STATEMENTS} instructions")
         if "  switch " in text:
-            text = re.sub(r"\[\n.*?\n  \]", lambda cases: cases[0].replace("\n", " "), text, flags=re.DOTALL)
+            text = re.sub(r"\[\n(?:    .*\n)*  \]", lambda cases: cases[0].replace("\n", " "), text)
         # `invoke` and `landingpad` run over several lines.
         first, *lines = text.replace("\n          ", " ").split("\n")
         header = self._line(first)
