@@ -9,8 +9,10 @@ from typing import NamedTuple
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.scopes import Atomicity, Scope
+from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import Value
-from raceproof.launch import WARP_SIZE, Triple, rank_of, spelled
+from raceproof.launch import Triple, rank_of, spelled
 from raceproof.results import Finding
 from raceproof.source import Location
 
@@ -39,11 +41,11 @@ def explained(finding: Finding, kernel: Kernel, observed: Observed | None = None
 
 
 def _is_asynchronous(instruction: ins.Instruction) -> bool:
-    return isinstance(instruction, ins.Copy) and instruction.asynchronous
+    return instruction.effects().completion is not None
 
 
-def _atomicity(instruction: ins.Instruction) -> ins.Atomicity | None:
-    return instruction.atomicity if isinstance(instruction, ins.Load | ins.Store | ins.Update | ins.Fence) else None
+def _atomicity(instruction: ins.Instruction) -> Atomicity | None:
+    return instruction.effects().atomicity
 
 
 def _width(access: ins.Instruction) -> int:
@@ -127,7 +129,7 @@ class _Explainer:
         sync = next((each for each in operations if each.op == "sync"), None)
         counting = not self.listing.kinds.isdisjoint((ins.NamedBarrier, ins.PhaseBarrier))
         if not self.same_block:
-            if any(isinstance(each, ins.Barrier) and each.scope == "block" for each in self.between):
+            if any(isinstance(each, ins.Barrier) and each.scope is Scope.BLOCK for each in self.between):
                 yield "__syncthreads orders only the threads of one block"
         elif sync and self.same_warp:
             line = sync.location.line
@@ -149,7 +151,7 @@ class _Explainer:
             yield f"atomics are safe against each other only on exactly the same bytes, and these have {sizes} bytes"
             return
         if modes == {"atomic"}:
-            by_thread = any(own.scope == "thread" for own in map(_atomicity, self.sites) if own)
+            by_thread = any(own.scope is Scope.THREAD for own in map(_atomicity, self.sites) if own)
             yield "thread scope covers no other thread" if by_thread or self.same_block else self.too_narrow
             return
         if modes == {"atomic", "read"} and self._starts_a_swap_loop():
@@ -197,7 +199,7 @@ class _Explainer:
             yield "nothing releases the earlier access: the writer needs a fence before its atomic"
         elif any(isinstance(each, ins.Update) and each.relaxed_on_failure for each in reads) and len(acquires) == 1:
             yield "a compare_exchange that fails has its second order, which is relaxed and acquires nothing"
-        elif not self.same_block and any(order.scope == "block" for order in acquires + releases):
+        elif not self.same_block and any(order.scope is Scope.BLOCK for order in acquires + releases):
             yield f"a fence's {self.too_narrow}"
 
     def _in_order(self) -> tuple[ins.Instruction, ins.Instruction]:
@@ -207,5 +209,5 @@ class _Explainer:
         sites = sorted(self.sites, key=lambda site: isinstance(site, ins.Load))
         return sites[0], sites[-1]
 
-    def _orders(self, first: ins.Instruction, last: ins.Instruction) -> Iterator[ins.Atomicity]:
+    def _orders(self, first: ins.Instruction, last: ins.Instruction) -> Iterator[Atomicity]:
         return filter(None, map(_atomicity, self.program[self.place[first] : self.place[last] + 1]))

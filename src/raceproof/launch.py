@@ -15,11 +15,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 AXES = "xyz"
-WARP_SIZE = 32
-MAX_THREADS = 1024
-MAX_BLOCK = (1024, 1024, 64)
-MAX_GRID = (2**31 - 1, 65535, 65535)
-MAX_SHARED_BYTES = 227 * 1024
 DIMENSION_NAMES = tuple(f"{variable}.{axis}" for variable in ("blockDim", "gridDim") for axis in AXES)
 
 Triple = tuple[int, int, int]
@@ -93,21 +88,23 @@ def with_defaults(launch: Launch, kernel: Kernel) -> tuple[Launch, list[str]]:
 
 def validate(launch: Launch, kernel: Kernel) -> None:
     """Raises InputError for a launch that CUDA forbids, or that names what the kernel does not have."""
-    for name, limit in zip(DIMENSION_NAMES, MAX_BLOCK + MAX_GRID, strict=True):
+    target = kernel.target
+    for name, limit in zip(DIMENSION_NAMES, target.max_sizes, strict=True):
         size = launch.size(name)
-        if size is not None and not 1 <= size <= (MAX_GRID[0] if launch.any_size else limit):
+        if size is not None and not 1 <= size <= (target.max_grid[0] if launch.any_size else limit):
             raise InputError(f"impossible launch: {name} is {size}, and must be from 1 to {limit}")
     threads = prod(size or 1 for size in launch.block)
-    if threads > MAX_THREADS and not launch.any_size:
-        raise InputError(f"impossible launch: a block of {threads} threads, and CUDA allows {MAX_THREADS}")
+    if threads > target.max_threads and not launch.any_size:
+        raise InputError(f"impossible launch: a block of {threads} threads, and CUDA allows {target.max_threads}")
     if kernel.max_threads and threads > kernel.max_threads:
         raise InputError(
             f"impossible launch: a block of {threads} threads, and the __launch_bounds__ of {kernel.name}"
             f" allow {kernel.max_threads}"
         )
-    if launch.shared_bytes is not None and not 0 <= launch.shared_bytes <= MAX_SHARED_BYTES:
+    if launch.shared_bytes is not None and not 0 <= launch.shared_bytes <= target.max_shared_bytes:
         raise InputError(
-            f"impossible launch: {launch.shared_bytes} bytes of shared memory, and CUDA allows 0 to {MAX_SHARED_BYTES}"
+            f"impossible launch: {launch.shared_bytes} bytes of shared memory,"
+            f" and CUDA allows 0 to {target.max_shared_bytes}"
         )
     for name, value in launch.arguments.items():
         _validate_argument(kernel, name, value)

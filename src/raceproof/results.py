@@ -63,6 +63,13 @@ class Access:
     approximated: frozenset[str] = frozenset()  # those of `values` that rest on an approximation
 
 
+class Label(NamedTuple):
+    """A place that belongs to a finding without being one of its accesses, such as an array's declaration."""
+
+    location: Location
+    text: str
+
+
 class Acceptance(NamedTuple):
     """Why a finding or a verdict does not fail the build."""
 
@@ -92,7 +99,7 @@ class Picture(NamedTuple):
 @dataclass(frozen=True)
 class Finding:
     kind: FindingKind
-    accesses: tuple[Access, Access]
+    accesses: tuple[Access, ...]  # two for a race or a divergence
     confirmed: bool
     replayed: bool = False
     approximation_class: ApproximationClass = "CIDI"
@@ -104,6 +111,7 @@ class Finding:
     explanations: tuple[str, ...] = ()  # why the synchronisation that is there does not help
     accepted: Acceptance | None = None
     picture: Picture | None = None  # made only for the HTML report
+    labels: tuple[Label, ...] = ()
     forbidden: bool = False  # a divergence that is a barrier which PTX forbids; `explanations` has the rule
 
     @property

@@ -72,7 +72,7 @@ FAULTS = {
     "lock_without_acquire": (
         "if (t == 0) { while (atomicCAS(&lock, 0, 1)); a[blockIdx.x] += 1; __threadfence(); atomicExch(&lock, 0); }",
         {"grid": 3},
-        (locks._Lock._acquired, "has_acquired(self._atomics.protocol, self._takes, event, relation)", "TRUE"),
+        (locks._Lock._acquired, "has_acquired(self._atomics.protocol, self._takes, event, scope)", "TRUE"),
     ),
     "loop_one_round_short": (
         "int k = 0; for (; k < n; k += 2) a[t] = k; b[t * 512 + k % 512] = 1;",

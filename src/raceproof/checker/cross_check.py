@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from raceproof import progress
 from raceproof.errors import UndecidedError
+from raceproof.ir.scopes import Scope
 from raceproof.launch import Rules
 from raceproof.results import Finding
 from raceproof.smt.arithmetic import DIVISIONS
@@ -72,7 +73,7 @@ def _engine(prover: Prover, rules: Rules) -> "DynamicEngine":
 
 def _is_elementary(prover: Prover) -> bool:
     protocol = prover.protocol
-    if not prover.order.is_complete or any(each.scope == "warp" and each.orders for each in protocol.meetings):
+    if not prover.order.is_complete or any(each.scope is Scope.WARP and each.orders for each in protocol.meetings):
         return False
     contested = [each for each in protocol.accesses if not protocol.symbols.pointers.is_read_only(each.allocation)]
     barriers = [each for each in protocol.meetings if each.orders]

@@ -14,7 +14,7 @@ from raceproof.errors import InputError
 from raceproof.expression import Item, show, walk
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
-from raceproof.ir.pointsto import LOADED, PointsTo, read_addresses, written_addresses
+from raceproof.ir.pointsto import LOADED, PointsTo
 from raceproof.ir.values import Allocation, Field
 from raceproof.launch import Launch
 from raceproof.results import Cell, Filling
@@ -51,7 +51,7 @@ class LaunchArrays:
         self._follows_pointers = any(
             LOADED in points_to.targets(address)
             for instruction in kernel.instructions()
-            for address in (*read_addresses(instruction), *written_addresses(instruction))
+            for address in (*instruction.effects().reads, *instruction.effects().writes)
         )
         self.launch, self.constraints = launch, constraints
         self.by_name = {allocation.name: allocation for allocation in kernel.allocations}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from raceproof.expression import ArrayFact, Expression, Item, Name, Number, Operation, evaluate, show
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.values import Type
-from raceproof.launch import DIMENSION_NAMES, MAX_BLOCK, MAX_GRID, MAX_THREADS, WARP_SIZE, Launch, array_names
+from raceproof.launch import DIMENSION_NAMES, Launch, array_names
 
 Place = tuple[str, int]  # an array and an index
 
@@ -46,14 +46,14 @@ class LaunchConstraints:
     def __init__(self, kernel: Kernel, launch: Launch) -> None:
         self.kernel = kernel
         self.any_size = launch.any_size and None not in launch.block
-        self.bounds = {name: (1, limit) for name, limit in zip(DIMENSION_NAMES, MAX_BLOCK + MAX_GRID, strict=True)}
+        self.bounds = {name: (1, limit) for name, limit in zip(DIMENSION_NAMES, kernel.target.max_sizes, strict=True)}
         for parameter in kernel.parameters:
             if parameter.pointee:
                 self.bounds[parameter.name] = (int(parameter.name in launch.arrays), 1)
             elif parameter.register.type.kind == "int":
                 self.bounds[parameter.name] = integer_range(parameter.register.type, parameter.signed)
         self.bounds.update(launch.host_variables)
-        self.bounds.setdefault("warpSize", (WARP_SIZE, WARP_SIZE))
+        self.bounds.setdefault("warpSize", (kernel.target.warp_size,) * 2)
         given = {name: launch.size(name) for name in DIMENSION_NAMES} | dict(launch.arguments)
         for name, value in given.items():
             if value is not None and name in self.bounds:
@@ -111,7 +111,7 @@ class LaunchConstraints:
         threads = prod(names[name] for name in DIMENSION_NAMES[:3])
         return (
             all(low <= names[name] <= high for name, (low, high) in self.bounds.items())
-            and (self.any_size or threads <= (self.kernel.max_threads or MAX_THREADS))
+            and (self.any_size or threads <= self.kernel.most_threads)
             and all(
                 names[f"blockDim.{axis}"] * names[f"gridDim.{axis}"] < 1 << 31 or self._given(axis) for axis in "xyz"
             )

@@ -18,8 +18,8 @@ from raceproof.dynamic.taint import TEXTURES, Taint
 from raceproof.expression import Expression
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
-from raceproof.ir.pointsto import read_addresses
 from raceproof.ir.rewriting import rewritten
+from raceproof.ir.scopes import Scope
 from raceproof.ir.values import BOOL, Allocation, Constant
 from raceproof.launch import DIMENSION_NAMES, Launch, Rules
 from raceproof.results import Witness
@@ -84,12 +84,12 @@ class Runner:
 
     @cached_property
     def read_arrays(self) -> set[Allocation]:
-        addresses = (address for each in self.kernel.instructions() for address in read_addresses(each))
+        addresses = (address for each in self.kernel.instructions() for address in each.effects().reads)
         return {target for address in addresses for target in self.taint.points_to.targets(address)}
 
     @cached_property
     def needs_whole_grid(self) -> bool:
-        return any(isinstance(each, ins.Barrier) and each.scope == "grid" for each in self.kernel.instructions())
+        return any(isinstance(each, ins.Barrier) and each.scope is Scope.GRID for each in self.kernel.instructions())
 
     def choose(self, wished: Mapping[str, int], fraction: float = 1.0) -> Witness | None:
         """A launch within the assumptions that is near the wish. `fraction` is the value of open float arguments."""

@@ -6,7 +6,7 @@ from functools import reduce
 
 from raceproof.dynamic.launch_values import LaunchConstraints, Valuation
 from raceproof.expression import Expression, Item, Name
-from raceproof.launch import AXES, MAX_THREADS
+from raceproof.launch import AXES
 from raceproof.smt.booleans import all_of, as_condition, at_most, equal, less, within
 from raceproof.smt.expressions import array_fact_instances, as_term
 from raceproof.smt.rewriting import Model, Substitution
@@ -32,7 +32,7 @@ class _LaunchFormula:
         parts += map(self.holds, constraints.relations)
         threads = reduce(multiply, (self.names[f"blockDim.{axis}"] for axis in AXES))
         if not constraints.any_size:
-            parts.append(at_most(threads, constraints.kernel.max_threads or MAX_THREADS))
+            parts.append(at_most(threads, constraints.kernel.most_threads))
         for fact in constraints.facts:
             bounds = [as_term(bound, self._leaf) for bound in fact.bounds]
             elements = [each for each in self.elements if each.symbol.name == fact.array]

@@ -17,13 +17,14 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from raceproof.dynamic.contention import Contention, placing
 from raceproof.dynamic.control_regions import find_regions
-from raceproof.dynamic.effects import Effects, placing, synchronises, synchronising_operands, touches
 from raceproof.dynamic.rounding import is_float_arithmetic
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED, may_alias, points_to
+from raceproof.ir.scopes import Atomicity
 from raceproof.ir.values import Address, Allocation, Constant, Register, Undefined, Value
 from raceproof.launch import Launch, Rules
 from raceproof.models.textures import TEXEL
@@ -62,8 +63,8 @@ class Taint:
         self.kernel = kernel
         self._follow_threads = follow_threads
         self.points_to = points_to(kernel, launch.aliases)
-        self.effects = Effects(kernel, self.points_to, rules)
-        self.regions = find_regions(kernel, self.effects.matters)
+        self.contention = Contention(kernel, self.points_to, rules)
+        self.regions = find_regions(kernel, self.contention.matters)
         self.block_of = {instruction: block for block in kernel.blocks for instruction in block.instructions}
         self._definition = {each.result: each for each in self.block_of if each.result}
         self._pointers = {
@@ -93,9 +94,11 @@ class Taint:
     def steering(self) -> list[Hashable]:
         """All that decides which accesses and barriers a thread executes, and where."""
         addresses = placing(self.block_of)
-        operands = (value for each in self.block_of for value in synchronising_operands(each))
+        operands = (value for each in self.block_of for value in each.effects().partners)
         blocks = (
-            block for each, block in self.block_of.items() if self.effects.matters(each) or isinstance(each, ins.Fence)
+            block
+            for each, block in self.block_of.items()
+            if self.contention.matters(each) or isinstance(each, ins.Fence)
         )
         return [*addresses, *operands, *blocks]
 
@@ -151,9 +154,11 @@ class Taint:
 
     def _add(self, instruction: ins.Instruction, block: ins.Block) -> None:
         operands = list(instruction.operands())
-        read = [source for touch in touches(instruction) if not touch.writes for source in self._held(instruction)]
+        read = [
+            source for touch in instruction.effects().memory if not touch.writes for source in self._held(instruction)
+        ]
         hidden = [*read, *self._hidden_inputs(instruction)]
-        for touch in touches(instruction):
+        for touch in instruction.effects().memory:
             if touch.writes:
                 for target in self.points_to.targets(touch.address):
                     self._flow(target, [*operands, *hidden, block], instruction.location)
@@ -170,7 +175,7 @@ class Taint:
             hidden.append("barrier votes")
         elif isinstance(instruction, ins.Update):
             hidden += self._held(instruction)
-        elif synchronises(instruction):
+        elif instruction.effects().synchronises:
             hidden.append(block)
         if instruction.result:
             place = None if isinstance(instruction, ins.Phi) else instruction.location
@@ -190,7 +195,7 @@ class Taint:
 
     def _held(self, instruction: ins.Instruction) -> Iterator[Hashable]:
         """What a read may see: the first contents of its targets, and whatever is stored there."""
-        address = list(touches(instruction))[-1].address
+        address = list(instruction.effects().memory)[-1].address
         for target in self.points_to.targets(address):
             yield from (other for other in self.points_to.written if may_alias(target, other))
             if target.space in ("shared", "local"):
@@ -220,7 +225,7 @@ class Taint:
             targets = self.points_to.targets(instruction.address)
             yield from [STALE_READS] * (not all(map(self.points_to.is_read_only, targets)))
         match instruction:
-            case ins.Update() | ins.Store(atomicity=ins.Atomicity()):
+            case ins.Update() | ins.Store(atomicity=Atomicity()):
                 yield ATOMICS
             case ins.PhaseBarrier() | ins.WarpOperation(mask=None) | ins.WarpOperation(op="activemask"):
                 yield TIMING

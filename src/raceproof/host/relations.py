@@ -17,7 +17,8 @@ from raceproof.host.sites import Site
 from raceproof.host.terms import Term
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.pointsto import PointsTo
-from raceproof.launch import DIMENSION_NAMES, MAX_BLOCK, MAX_GRID, Launch
+from raceproof.ir.target import NVIDIA
+from raceproof.launch import DIMENSION_NAMES, Launch
 
 MAX_FACTS = 24
 MAX_SPLITS = 3
@@ -151,7 +152,7 @@ def _describe(values: _Values, kernel: Kernel) -> Iterator[HostLaunch]:
         aliases=tuple(aliases),
         not_defaulted=frozenset(name for name in open_sizes if name[-1] != "x"),
     )
-    wide = [name for name, (_, greatest) in host_variables.items() if greatest >= MAX_GRID[0]]
+    wide = [name for name, (_, greatest) in host_variables.items() if greatest >= NVIDIA.max_grid[0]]
     launch = keeping(launch, connected(without_loose_bounds(kept, wide), host_variables))
     premises = tuple(f"{each.pointer} and {each.anchor} do not overlap" for each in apart)
     exact = tuple(each for each in displacements if each not in apart)
@@ -178,7 +179,7 @@ def _relate(
     values = [*(term for _, term, _ in arguments), *sizes.values()]
     facts = _bearing_on(values, facts)
     translator = Translator(values, facts, {parameter.name for parameter in kernel.parameters})
-    greatest = dict(zip(DIMENSION_NAMES, MAX_BLOCK + MAX_GRID, strict=True))
+    greatest = dict(zip(DIMENSION_NAMES, NVIDIA.max_sizes, strict=True))
     subjects = [(Value(Name(name), *limits(term.bits, signed)), term) for name, term, signed in arguments]
     subjects += [(Value(Name(name), 1, greatest[name]), term) for name, term in sizes.items()]
     # The first argument or size with a value lends it its name, which saves a host variable.

@@ -2,27 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from raceproof.ir.effects import NO_EFFECTS, Completion, Effects, MemoryRange, Queue, Synchronisation
 from raceproof.ir.operands import operands_of
+from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Register, Value
 from raceproof.source import Location
-
-Scope = Literal["thread", "block", "device", "system"]
-Order = Literal["relaxed", "acquire", "release", "acq_rel"]
-
-
-class Atomicity(NamedTuple):
-    scope: Scope
-    order: Order
-
-    @property
-    def acquires(self) -> bool:
-        return self.order in ("acquire", "acq_rel")
-
-    @property
-    def releases(self) -> bool:
-        return self.order in ("release", "acq_rel")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,6 +18,20 @@ class Instruction:
 
     def operands(self) -> list[Value]:
         return operands_of(self)
+
+    def effects(self) -> Effects:
+        raise NotImplementedError
+
+    def __init_subclass__(cls) -> None:
+        if cls.effects is Instruction.effects:
+            raise TypeError(f"{cls.__name__} must declare its effects, or derive from Pure if it has none")
+
+
+class Pure(Instruction):
+    """One that neither touches memory nor synchronises."""
+
+    def effects(self) -> Effects:
+        return NO_EFFECTS
 
 
 @dataclass(eq=False)
@@ -59,7 +59,7 @@ class Block:
 
 
 @dataclass(eq=False)
-class Binary(Instruction):
+class Binary(Pure):
     """Integer arithmetic. A shift by the width or more shifts everything out, as the hardware does."""
 
     op: Literal[
@@ -72,7 +72,7 @@ class Binary(Instruction):
 
 
 @dataclass(eq=False)
-class Compare(Instruction):
+class Compare(Pure):
     """Compares integers or pointers."""
 
     op: Literal["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]
@@ -81,7 +81,7 @@ class Compare(Instruction):
 
 
 @dataclass(eq=False)
-class Cast(Instruction):
+class Cast(Pure):
     """`bitcast` keeps the bits between types of one width: integers, floats and pointers.
 
     `to_window` gives the 64-bit integer that shared-space PTX uses for a pointer to shared memory (it fits 32 bits),
@@ -93,19 +93,19 @@ class Cast(Instruction):
 
 
 @dataclass(eq=False)
-class Select(Instruction):
+class Select(Pure):
     condition: Value
     if_true: Value
     if_false: Value
 
 
 @dataclass(eq=False)
-class Phi(Instruction):
+class Phi(Pure):
     incoming: list[tuple[Block, Value]]
 
 
 @dataclass(eq=False)
-class Offset(Instruction):
+class Offset(Pure):
     """`base + constant + sum(index * scale)` in bytes; each index is sign-extended to 64 bits."""
 
     base: Value
@@ -114,7 +114,7 @@ class Offset(Instruction):
 
 
 @dataclass(eq=False)
-class Compute(Instruction):
+class Compute(Pure):
     """A function of its arguments alone: float arithmetic, maths, bit counts. `models.functions` lists the names."""
 
     function: str
@@ -122,7 +122,7 @@ class Compute(Instruction):
 
 
 @dataclass(eq=False)
-class Arbitrary(Instruction):
+class Arbitrary(Pure):
     """A value that no model gives: a clock, a texture fetch, register-only PTX. It may differ at each execution."""
 
     what: str
@@ -130,7 +130,7 @@ class Arbitrary(Instruction):
 
 
 @dataclass(eq=False)
-class Geometry(Instruction):
+class Geometry(Pure):
     """Reads a built-in variable. Lane and warp numbers are arithmetic on `linear`, which is no read of any axis.
 
     `linear` is the thread's rank in its block and `blocks` the number of blocks. They have axis 0.
@@ -141,7 +141,7 @@ class Geometry(Instruction):
 
 
 @dataclass(eq=False)
-class Bind(Instruction):
+class Bind(Pure):
     """From here on the user's variable `name` holds `value`. For reports only."""
 
     name: str
@@ -164,6 +164,9 @@ class Load(Instruction):
     volatile: bool = False
     non_coherent: bool = False
 
+    def effects(self) -> Effects:
+        return Effects((MemoryRange(self.address, reads=True),), self.atomicity)
+
 
 @dataclass(eq=False)
 class Store(Instruction):
@@ -171,6 +174,9 @@ class Store(Instruction):
     value: Value
     atomicity: Atomicity | None = None
     volatile: bool = False
+
+    def effects(self) -> Effects:
+        return Effects((MemoryRange(self.address, writes=True),), self.atomicity)
 
 
 @dataclass(eq=False)
@@ -192,10 +198,13 @@ class Update(Instruction):
     relaxed_on_failure: bool = False
     blind: bool = False
 
+    def effects(self) -> Effects:
+        return Effects((MemoryRange(self.address, reads=True, writes=True),), self.atomicity)
+
 
 @dataclass(eq=False)
 class Copy(Instruction):
-    """`memmove`. An asynchronous one touches its bytes until the thread has waited for its group.
+    """`memmove`. One with a `completion` is asynchronous, and touches its bytes until that is observed.
 
     With `source_size`, only that many bytes are read, and the rest of the target is zeroed.
     """
@@ -203,8 +212,13 @@ class Copy(Instruction):
     target: Value
     source: Value
     size: Value
-    asynchronous: bool = False
+    completion: Completion | None = None
     source_size: Value | None = None
+
+    def effects(self) -> Effects:
+        target = MemoryRange(self.target, (self.size,), writes=True)
+        source = MemoryRange(self.source, (self.source_size or self.size,), reads=True)
+        return Effects((target, source), completion=self.completion)
 
 
 @dataclass(eq=False)
@@ -212,6 +226,9 @@ class Fill(Instruction):
     target: Value
     byte: Value
     size: Value
+
+    def effects(self) -> Effects:
+        return Effects((MemoryRange(self.target, (self.size,), writes=True),))
 
 
 @dataclass(eq=False)
@@ -232,6 +249,9 @@ class TileAccess(Instruction):
     layout: str
     matrices: int | None = None
 
+    def effects(self) -> Effects:
+        return Effects((MemoryRange(self.address, (self.pitch,), not self.writes, self.writes),))
+
 
 # Synchronisation
 
@@ -244,10 +264,13 @@ class Barrier(Instruction):
     is `unaligned`: it matches any other unaligned one with the same reduction, wherever that stands.
     """
 
-    scope: Literal["block", "grid"] = "block"
+    scope: Scope = Scope.BLOCK
     reduction: Literal["count", "and", "or"] | None = None
     vote: Value | None = None
     unaligned: bool = False
+
+    def effects(self) -> Effects:
+        return Effects(synchronisation=Synchronisation.BARRIER)
 
 
 @dataclass(eq=False)
@@ -269,6 +292,10 @@ class NamedBarrier(Instruction):
     unaligned: bool = False
     internal: bool = False
 
+    def effects(self) -> Effects:
+        partners = (self.number,) if self.count is None else (self.number, self.count)
+        return Effects(synchronisation=Synchronisation.COUNTED, partners=partners)
+
 
 @dataclass(eq=False)
 class WarpOperation(Instruction):
@@ -286,15 +313,29 @@ class WarpOperation(Instruction):
     mask: Value | None
     arguments: list[Value] = field(default_factory=list)
 
+    def effects(self) -> Effects:
+        orders = Synchronisation.WARP_BARRIER if self.op == "sync" else Synchronisation.NONE
+        if self.mask is None:
+            return Effects(synchronisation=orders)
+        return Effects(synchronisation=orders | Synchronisation.LANES_MEET, partners=(self.mask,))
+
 
 @dataclass(eq=False)
 class Fence(Instruction):
     atomicity: Atomicity
 
+    def effects(self) -> Effects:
+        return Effects(atomicity=self.atomicity)
+
 
 @dataclass(eq=False)
 class CommitCopies(Instruction):
     """Closes the thread's current group of asynchronous copies, even an empty one."""
+
+    queue: Queue = Queue.COPIES
+
+    def effects(self) -> Effects:
+        return Effects(synchronisation=Synchronisation.COMPLETES)
 
 
 @dataclass(eq=False)
@@ -302,6 +343,10 @@ class WaitCopies(Instruction):
     """Waits until at most `pending` of the thread's newest committed groups are in flight."""
 
     pending: int
+    queue: Queue = Queue.COPIES
+
+    def effects(self) -> Effects:
+        return Effects(synchronisation=Synchronisation.COMPLETES)
 
 
 @dataclass(eq=False)
@@ -319,9 +364,18 @@ class PhaseBarrier(Instruction):
     address: Value
     argument: Value | None = None
 
+    def effects(self) -> Effects:
+        is_plain = self.op in ("init", "invalidate")
+        return Effects(
+            (MemoryRange(self.address, reads=not is_plain, writes=True),),
+            None if is_plain else Atomicity(Scope.BLOCK, "relaxed"),
+            Synchronisation.COUNTED,
+            (self.address,) if self.argument is None else (self.address, self.argument),
+        )
+
 
 @dataclass(eq=False)
-class PipelineStep(Instruction):
+class PipelineStep(Pure):
     """Follows a call to a block's `cuda::pipeline`, and says what the `mbarrier` operations in that call amount to.
 
     It has no effect of its own. `state` is the pipeline's shared state. `join` gives the number of stages, and the
@@ -338,14 +392,14 @@ class PipelineStep(Instruction):
 
 
 @dataclass(eq=False)
-class Assume(Instruction):
+class Assume(Pure):
     """`assert`, `__builtin_assume`, `__requires` or `__assume`: the boolean holds whenever this is reached."""
 
     condition: Value
 
 
 @dataclass(eq=False)
-class OtherThread(Instruction):
+class OtherThread(Pure):
     """GPUVerify's `__other_int`: `value` as any other thread computes it. It has meaning only inside assumptions."""
 
     value: Value
@@ -358,6 +412,9 @@ class Print(Instruction):
     format: Value
     arguments: Value
 
+    def effects(self) -> Effects:
+        return Effects((MemoryRange(self.format, reads=True), MemoryRange(self.arguments, reads=True)))
+
 
 @dataclass(eq=False)
 class Unmodelled(Instruction):
@@ -365,14 +422,17 @@ class Unmodelled(Instruction):
 
     reason: str
 
+    def effects(self) -> Effects:
+        return Effects(unknown=True)
+
 
 @dataclass(eq=False)
-class Jump(Instruction):
+class Jump(Pure):
     target: Block
 
 
 @dataclass(eq=False)
-class Branch(Instruction):
+class Branch(Pure):
     """The two targets differ. A `switch` arrives as a chain of these."""
 
     condition: Value
@@ -381,10 +441,10 @@ class Branch(Instruction):
 
 
 @dataclass(eq=False)
-class Exit(Instruction):
+class Exit(Pure):
     """The thread ends."""
 
 
 @dataclass(eq=False)
-class Trap(Instruction):
+class Trap(Pure):
     """The launch aborts: `__trap()`, or code that the compiler marks as unreachable."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from raceproof.ir.instructions import Block, Instruction
+from raceproof.ir.target import NVIDIA, Target
 from raceproof.ir.values import Allocation, Register
 from raceproof.source import Location
 
@@ -30,6 +31,12 @@ class Kernel:
     max_threads: int | None = None  # from `__launch_bounds__`
     # Pointer arguments put `constant + scale * NAME_offset` bytes after another: anchor, constant, scale.
     displaced: tuple[tuple[Parameter, str, int, int], ...] = ()
+    target: Target = NVIDIA
+
+    @property
+    def most_threads(self) -> int:
+        """In one block."""
+        return self.max_threads or self.target.max_threads
 
     def instructions(self) -> Iterator[Instruction]:
         for block in self.blocks:

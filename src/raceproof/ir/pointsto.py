@@ -4,7 +4,6 @@ Integers carry provenance too, since addresses pass through them in casts, swizz
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import lru_cache
 
 from raceproof.ir import instructions as ins
@@ -23,22 +22,6 @@ def may_alias(first: Allocation, second: Allocation) -> bool:
     return first is second or (LOADED in (first, second) and first.space == second.space)
 
 
-def written_addresses(instruction: ins.Instruction) -> Iterator[Value]:
-    match instruction:
-        case ins.Store() | ins.Update() | ins.TileAccess(writes=True):
-            yield instruction.address
-        case ins.Copy() | ins.Fill():
-            yield instruction.target
-
-
-def read_addresses(instruction: ins.Instruction) -> Iterator[Value]:
-    match instruction:
-        case ins.Load() | ins.Update() | ins.TileAccess(writes=False):
-            yield instruction.address
-        case ins.Copy():
-            yield instruction.source
-
-
 class PointsTo:
     def __init__(self, kernel: Kernel, aliases: tuple[tuple[str, ...], ...] = ()) -> None:
         """Arguments in one group of `aliases` all point to the allocation of its first member."""
@@ -55,9 +38,7 @@ class PointsTo:
         self._shared = frozenset(allocation for allocation in kernel.allocations if allocation.space == "shared")
         self._changed = True
         steps = [
-            (each, list(each.operands()))
-            for each in kernel.instructions()
-            if each.result or isinstance(each, ins.Store | ins.Copy)
+            (each, list(each.operands())) for each in kernel.instructions() if each.result or each.effects().writes
         ]
         while self._changed:
             self._changed = False
@@ -66,7 +47,7 @@ class PointsTo:
         self.written: Targets = frozenset(
             target
             for instruction in kernel.instructions()
-            for address in written_addresses(instruction)
+            for address in instruction.effects().writes
             for target in self.targets(address)
         )
 
@@ -99,16 +80,20 @@ class PointsTo:
                 self._changed = True
 
     def _propagate(self, instruction: ins.Instruction, operands: list[Value]) -> None:
-        if isinstance(instruction, ins.Store | ins.Update):
-            self._store(instruction.address, self._origins(instruction.value))
-        elif isinstance(instruction, ins.Copy):
-            self._store(instruction.target, self._held_at(instruction.source))
+        effects = instruction.effects()
+        # A write may store any of its operands but its addresses, and anything that it reads.
+        held = _NONE.union(*map(self._held_at, effects.reads)) if effects.memory else _NONE
+        for address in effects.writes if effects.memory else ():
+            values = list(operands)
+            for each in effects.memory:
+                values.remove(each.address)
+            self._store(address, held.union(*map(self._origins, values)))
         result = instruction.result
         if result is None or result.type.bits < 32:
             return
         match instruction:
-            case ins.Load() | ins.Update():
-                origins = self._held_at(instruction.address)
+            case _ if effects.reads:
+                origins = held
                 if result.type.bits < 64:
                     origins -= _FOREIGN
             case ins.Offset():

@@ -4,6 +4,7 @@ import dataclasses
 import struct
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.effects import InGroup, Queue
 from raceproof.ir.folding import signed_value
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.values import BOOL, F32, F64, Address, Allocation, Constant, Register, Undefined
@@ -30,7 +31,7 @@ def show_instruction(instruction: ins.Instruction) -> str:
     words = [type(instruction).__name__.lower()]
     for field in dataclasses.fields(instruction):
         held = getattr(instruction, field.name)
-        if not field.kw_only and held is not None and held is not False and held != []:
+        if not field.kw_only and held is not None and held is not False and held != [] and held is not Queue.COPIES:
             words.append(field.name if held is True else show(held))
     result = f"{show(instruction.result)} = {instruction.result.type} " if instruction.result else ""
     return result + " ".join(words)
@@ -51,6 +52,8 @@ def show(held: object) -> str:
             return f"@{allocation.name}{offset:+}" if offset else f"@{allocation.name}"
         case ins.Block(name):
             return name
+        case InGroup():
+            return "asynchronous"
         case tuple():
             return ":".join(map(show, held))
         case list():

@@ -7,22 +7,29 @@ programming guide promises, which would hide races. Each is replaced by one atom
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.scopes import Atomicity, Order, Scope
 from raceproof.ir.values import BF16, F16, I8, I16, I32, I64, POINTER, Constant, Value
 from raceproof.models.call import Call, NoModelError, external, replaced
 from raceproof.models.unsupported import refusal
 
 _INTEGERS = {"a": I8, "h": I8, "s": I16, "t": I16, "j": I32, "m": I64, "y": I64}
 # By libcu++'s numbers. The last is what it uses between fences on GPUs before Volta.
-_ORDERS: tuple[ins.Order, ...] = ("relaxed", "release", "acquire", "acq_rel", "acq_rel", "relaxed")
+_ORDERS: tuple[Order, ...] = ("relaxed", "release", "acquire", "acq_rel", "acq_rel", "relaxed")
 # By the numbers of C and of nvcc's built-ins.
-_C_ORDERS: tuple[ins.Order, ...] = ("relaxed", "acquire", "acquire", "release", "acq_rel", "acq_rel")
-_SCOPES = ("thread", "block", "cluster", "device", "system")
+_C_ORDERS: tuple[Order, ...] = ("relaxed", "acquire", "acquire", "release", "acq_rel", "acq_rel")
+_SCOPES = {
+    "thread": Scope.THREAD,
+    "block": Scope.BLOCK,
+    "cluster": Scope.CLUSTER,
+    "device": Scope.GRID,
+    "system": Scope.SYSTEM,
+}
 
 
-def _atomicity(scope: str, order: ins.Order) -> ins.Atomicity:
-    if scope == "cluster":
+def _atomicity(scope: str, order: Order) -> Atomicity:
+    if _SCOPES[scope] is Scope.CLUSTER:
         raise NoModelError(refusal("an atomic of cluster scope"))
-    return ins.Atomicity(scope, order)  # type: ignore[arg-type]
+    return Atomicity(_SCOPES[scope], order)
 
 
 @replaced(r"_ZL\d+__u(?:ll)?Atomic(Min|Max)_(block|system)P.*")
@@ -36,7 +43,7 @@ def _unsigned_extreme(call: Call, which: str, scope: str) -> Value:
 @replaced(r"_ZL?9atomicAddP(?:6__half|7__half2|13__nv_bfloat16|14__nv_bfloat162)S_")
 def _add_narrow_floats(call: Call) -> Value | None:
     builder, (*returned, address, addend) = call.builder, call.arguments
-    kind, atomicity = BF16 if "bfloat" in call.name else F16, ins.Atomicity("device", "relaxed")
+    kind, atomicity = BF16 if "bfloat" in call.name else F16, Atomicity(Scope.GRID, "relaxed")
 
     def add(offset: int) -> Value:
         value = builder.value(kind, ins.Load, builder.offset(addend, offset))
@@ -110,7 +117,7 @@ def _built_in(call: Call, op: str, letter: str | None) -> Value | None:
     """nvcc's `__nv_atomic_*`, as our header calls them."""
     builder, (order, scope, *operands) = call.builder, call.arguments
     assert isinstance(order, Constant) and isinstance(scope, Constant)
-    atomicity = _atomicity(_SCOPES[scope.bits], _C_ORDERS[order.bits])
+    atomicity = _atomicity(list(_SCOPES)[scope.bits], _C_ORDERS[order.bits])
     if op == "load":
         return builder.value(call.result, ins.Load, *operands, atomicity)
     if op in ("store", "fence"):

@@ -4,11 +4,11 @@ import re
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import I32, I64, Constant, Value
 from raceproof.models.call import Call, NoModelError, external
 from raceproof.models.integers import low_mask
 
-WARP_SIZE = 32
 _VARIABLES = {"tid": "threadIdx", "ntid": "blockDim", "ctaid": "blockIdx", "nctaid": "gridDim"}
 _UNPREDICTABLE = r"clock(64|_hi)?|globaltimer(_lo|_hi)?|n?smid|n?warpid|gridid|pm\d(_64)?|envreg\d+|\w+_smem_\w+"
 

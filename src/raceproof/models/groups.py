@@ -6,9 +6,10 @@ promises, and code must be judged by the promise. The rest of the library is rea
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.scopes import Atomicity, Scope
+from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import I32, I64, POINTER, Address, Constant, Element, Field, Value
 from raceproof.models.call import Call, NoModelError, extended, replaced
-from raceproof.models.geometry import WARP_SIZE
 from raceproof.models.synchronisation import FULL_MASK, PTX_BARRIERS
 
 _GROUPS = r"_ZN18cooperative_groups4__v17details"
@@ -41,7 +42,7 @@ def _grid_workspace(_: Call) -> Value:
 
 @replaced(_GROUPS + r"4gridL?4syncEPj")
 def _grid_barrier(call: Call) -> None:
-    call.builder.effect(ins.Barrier, "grid")
+    call.builder.effect(ins.Barrier, Scope.GRID)
 
 
 def _grid_counter(builder: Builder) -> Address:
@@ -67,7 +68,7 @@ def _arrive_for_grid(call: Call) -> Value:
     builder.effect(ins.Barrier)
     others = _first_thread_only(builder)
     builder.value(
-        I32, ins.Update, "inc", _grid_counter(builder), Constant(I32, 2**32 - 1), ins.Atomicity("device", "release")
+        I32, ins.Update, "inc", _grid_counter(builder), Constant(I32, 2**32 - 1), Atomicity(Scope.GRID, "release")
     )
     builder.join([(builder.block, []), (others, [])])
     return token
@@ -79,7 +80,7 @@ def _wait_for_grid(call: Call) -> None:
     others = _first_thread_only(builder)
     builder.effect(ins.Jump, look)
     builder.block = look
-    count = builder.value(I32, ins.Load, _grid_counter(builder), ins.Atomicity("device", "acquire"))
+    count = builder.value(I32, ins.Load, _grid_counter(builder), Atomicity(Scope.GRID, "acquire"))
     builder.block, done = builder.branch(builder.compare("ult", count, call.arguments[0]))
     builder.effect(ins.Jump, look)
     builder.join([(done, []), (others, [])])

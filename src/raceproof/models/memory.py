@@ -2,11 +2,13 @@
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.effects import IN_COPY_GROUP
 from raceproof.ir.passes.placeholders import InSpace
+from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import BOOL, I8, I32, Constant, Type, Value
 from raceproof.models.call import Call, NoModelError, external
 
-SCOPES: dict[str, ins.Scope] = {"cta": "block", "gl": "device", "gpu": "device", "sys": "system"}
+SCOPES: dict[str, Scope] = {"cta": Scope.BLOCK, "gl": Scope.GRID, "gpu": Scope.GRID, "sys": Scope.SYSTEM}
 
 
 @external(r"llvm\.mem(?:cpy|move)\..*")
@@ -47,13 +49,13 @@ def _scoped_atomic(call: Call, op: str, kind: str, scope: str) -> Value:
     address, *expected, value = call.arguments
     op = "f" + op if kind == "f" else {"min": "smin", "max": "smax"}.get(op, op)
     return call.builder.value(
-        value.type, ins.Update, op, address, value, ins.Atomicity(SCOPES[scope], "relaxed"), *expected
+        value.type, ins.Update, op, address, value, Atomicity(SCOPES[scope], "relaxed"), *expected
     )
 
 
 @external(r"llvm\.nvvm\.membar\.(cta|gl|sys)")
 def _fence(call: Call, scope: str) -> None:
-    call.builder.effect(ins.Fence, ins.Atomicity(SCOPES[scope], "acq_rel"))
+    call.builder.effect(ins.Fence, Atomicity(SCOPES[scope], "acq_rel"))
 
 
 def is_in_space(builder: Builder, pointer: Value, space: str) -> Value:
@@ -68,7 +70,7 @@ def _is_in_space(call: Call, space: str) -> Value:
 @external(r"llvm\.nvvm\.cp\.async\.c[ag]\.shared\.global\.(\d+)(?:\.s)?")
 def _copy_asynchronously(call: Call, size: str) -> None:
     target, source, *read = call.arguments
-    call.builder.effect(ins.Copy, target, source, Constant(I32, int(size)), True, *read)
+    call.builder.effect(ins.Copy, target, source, Constant(I32, int(size)), IN_COPY_GROUP, *read)
 
 
 @external(r"llvm\.nvvm\.cp\.async\.commit\.group")

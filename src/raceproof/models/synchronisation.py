@@ -2,6 +2,7 @@
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.scopes import Scope
 from raceproof.ir.values import BOOL, I32, I64, Constant, Value
 from raceproof.models.call import Call, external
 from raceproof.models.geometry import lane
@@ -24,7 +25,7 @@ def reducing_barrier(
 ) -> Value:
     reduction = "count" if op == "popc" else op, builder.truth(vote)
     if number == Constant(I32, 0) and count is None:
-        return builder.value(I32, ins.Barrier, "block", *reduction, unaligned=unaligned)
+        return builder.value(I32, ins.Barrier, Scope.BLOCK, *reduction, unaligned=unaligned)
     return builder.value(I32, ins.NamedBarrier, number, count, True, *reduction, unaligned=unaligned)
 
 

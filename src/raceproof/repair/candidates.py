@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.dynamic.effects import orders_by_memory, touches
 from raceproof.dynamic.emulator import STEPS_PER_SECOND, Emulator
 from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.replay.launch_hints import launch_hints
@@ -66,11 +65,12 @@ class CandidateKernel:
         for each, following_each in self._next.items():
             for later in following_each:
                 self._previous[later].append(each)
-            if any(touches(each)):
+            if any(each.effects().memory):
                 self._accesses[each.location].append(each)
         # Barriers extend the order that fences and flags give, and an asynchronous copy outlasts those it passes.
         self.orders_indirectly = any(
-            isinstance(each, ins.WaitCopies | ins.PhaseBarrier) or orders_by_memory(each) for each in self._next
+            isinstance(each, ins.WaitCopies | ins.PhaseBarrier) or each.effects().orders_by_memory
+            for each in self._next
         )
 
     def prove(self, choice: Choice) -> KernelResult:

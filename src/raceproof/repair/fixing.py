@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from raceproof import progress
-from raceproof.dynamic.effects import Effects
+from raceproof.dynamic.contention import Contention
 from raceproof.errors import InputError, UndecidedError
 from raceproof.frontend import is_library_file
 from raceproof.ir.pointsto import points_to
-from raceproof.launch import WARP_SIZE, rank_of
+from raceproof.ir.target import WARP_SIZE
+from raceproof.launch import rank_of
 from raceproof.progress import COMPILE_SECONDS
 from raceproof.project import PlannedCheck, Request, Unit, plan, prepare
 from raceproof.project.text.outline import Outline
@@ -97,7 +98,7 @@ class _Fixer:
         """The boundaries in each function that makes an access that can race, or calls one that does."""
         lines: dict[str, set[int]] = defaultdict(set)
         for kernel, launch, rules, *_ in checks:
-            effects = Effects(kernel, points_to(kernel, launch.aliases), rules)
+            effects = Contention(kernel, points_to(kernel, launch.aliases), rules)
             for instruction in filter(effects.matters, kernel.instructions()):
                 lines[instruction.location.file].add(instruction.location.line)
                 for frame in instruction.location.stack:

@@ -117,7 +117,7 @@ class Search:
     def is_asynchronous(self, finding: Finding) -> bool:
         places = {access.location for access in finding.accesses}
         copies = (each for case in self._cases for each in case.kernel.instructions() if isinstance(each, ins.Copy))
-        return any(each.asynchronous and each.location in places for each in copies)
+        return any(each.completion and each.location in places for each in copies)
 
     def has_room(self, finding: Finding) -> bool:
         """Whether any statement boundary lies between the accesses."""

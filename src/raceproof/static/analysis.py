@@ -15,6 +15,7 @@ from raceproof.errors import UndecidedError
 from raceproof.expression import Expression
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.scopes import Scope
 from raceproof.launch import Launch, Rules
 from raceproof.results import FindingKey
 from raceproof.smt.solving.backend import OutOfTimeError
@@ -132,7 +133,7 @@ class Prover:
         _Search(self.questions, analysis, thorough).run(checks, most_alarms)
 
     def _reachable_unmodelled(self) -> ins.Unmodelled | None:
-        thread = Pair(self.protocol.symbols, "same thread")
+        thread = Pair(self.protocol.symbols, Scope.THREAD)
         for event in self.protocol.markers(ins.Unmodelled):
             assert isinstance(event.instruction, ins.Unmodelled)
             if not self.questions.never(thread, event.reached):

@@ -5,48 +5,38 @@ in which the two may differ: their rounds, their thread numbers, and between blo
 """
 
 from collections.abc import Callable
-from typing import Literal
 
+from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, any_of, differ, equal
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import TRUE, Term, in_order
 from raceproof.static.protocol.symbols import Symbols
 
-Relation = Literal["same thread", "same block", "other block"]
 Side = Callable[[Term], Term]  # turns the protocol's terms into one thread's
 
 _OWN_ROLES = {
-    "same thread": ("counter", "auxiliary"),
-    "same block": ("counter", "auxiliary", "thread"),
-    "other block": ("counter", "auxiliary", "thread", "block"),
+    Scope.THREAD: ("counter", "auxiliary"),
+    Scope.BLOCK: ("counter", "auxiliary", "thread"),
+    Scope.GRID: ("counter", "auxiliary", "thread", "block"),
 }
-
-
-_WIDEST_SCOPE_NEEDED = {
-    "same thread": ("thread", "block", "device", "system"),
-    "same block": ("block", "device", "system"),
-    "other block": ("device", "system"),
-}
-
-
-def covers(scope: str, relation: Relation) -> bool:
-    return scope in _WIDEST_SCOPE_NEEDED[relation]
 
 
 class Pair:
-    def __init__(self, symbols: Symbols, relation: Relation) -> None:
+    """`scope` is the narrowest that holds both threads. With THREAD they are one thread, maybe in different rounds."""
+
+    def __init__(self, symbols: Symbols, scope: Scope) -> None:
         self.symbols = symbols
-        self.relation = relation
+        self.scope = scope
         self._known: set[Term] = set()
         self._first, self._second = Substitution({}), Substitution({})
-        indices = symbols.block if relation == "other block" else symbols.thread
-        apart = TRUE if relation == "same thread" else any_of(*(differ(index, self.second(index)) for index in indices))
+        indices = symbols.block if scope > Scope.BLOCK else symbols.thread
+        apart = TRUE if scope is Scope.THREAD else any_of(*(differ(index, self.second(index)) for index in indices))
         self.exists = all_of(apart, symbols.inside, self.second(symbols.inside))
 
     def _learn(self, term: Term) -> None:
         for each in in_order(term.variables - self._known):
             self._known.add(each)
-            if each.symbol.role in _OWN_ROLES[self.relation]:
+            if each.symbol.role in _OWN_ROLES[self.scope]:
                 self._second.extend({each: self.symbols.twin(each)})
             elif isinstance(each.symbol.subject, Term):
                 # The twin of a number that both threads share is that number.

@@ -11,11 +11,12 @@ from random import Random
 from raceproof.checker.audit.claims import ClaimTester, MismatchError
 from raceproof.checker.audit.threads import Execution, ThreadAudit
 from raceproof.checker.audit.valuation import RunValuation
+from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, apply
 from raceproof.static.analysis import Prover
 from raceproof.static.order.rule import AccessPair
-from raceproof.static.pairs import Pair, Relation
+from raceproof.static.pairs import Pair
 from raceproof.static.protocol.events import MemoryAccess
 
 _MAX_PAIRS = 1500  # of each kind, in one run
@@ -27,7 +28,7 @@ class PairAudit:
     def __init__(self, prover: Prover) -> None:
         self._prover = prover
         self._symbols = prover.protocol.symbols
-        self._pairs: dict[Relation, Pair] = {pair.relation: pair for pair in prover.races.pairs}
+        self._pairs: dict[Scope, Pair] = {pair.scope: pair for pair in prover.races.pairs}
         self._most_formulas = _MAX_FORMULAS if prover.order.is_complete else _MAX_COSTLY_FORMULAS
         self._formulas: dict[AccessPair, tuple[Term, Term]] = {}
 
@@ -82,10 +83,10 @@ def _is_own(term: Term) -> bool:
     return term.symbol.role in ("thread", "block", "counter")
 
 
-def _relation(one: Execution, other: Execution) -> Relation:
+def _relation(one: Execution, other: Execution) -> Scope:
     if one.traced.block != other.traced.block:
-        return "other block"
-    return "same thread" if one.traced.named_by == other.traced.named_by else "same block"
+        return Scope.GRID
+    return Scope.THREAD if one.traced.named_by == other.traced.named_by else Scope.BLOCK
 
 
 def _unordered(threads: ThreadAudit) -> Iterator[tuple[Execution, Execution]]:

@@ -14,7 +14,6 @@ from typing import Literal, NamedTuple
 
 from raceproof.dynamic.amplify.result import Chain
 from raceproof.dynamic.control_regions import ControlRegion
-from raceproof.dynamic.effects import synchronises, touches
 from raceproof.dynamic.taint import TIMING, Input, Inputs, Taint
 from raceproof.ir import instructions as ins
 
@@ -32,8 +31,8 @@ class Invariance:
     def __init__(self, taint: Taint) -> None:
         self.taint = taint
         blocks = taint.kernel.blocks
-        mattering = {block for block in blocks if any(map(taint.effects.matters, block.instructions))}
-        self._synchronising = {block for block in blocks if any(map(taint.effects.must_meet, block.instructions))}
+        mattering = {block for block in blocks if any(map(taint.contention.matters, block.instructions))}
+        self._synchronising = {block for block in blocks if any(map(taint.contention.must_meet, block.instructions))}
         # The branches that control an access that can race, or synchronisation.
         self.guards = {head: region for head, region in taint.regions.items() if region.blocks & mattering}
         self.demands = [demand for demand in self._demands() if demand.inputs]
@@ -44,15 +43,15 @@ class Invariance:
         for instruction in taint.block_of:
             nodes: list[Hashable] = [
                 operand
-                for touch in touches(instruction)
-                if taint.effects.can_race(touch) or (touch.writes and synchronises(instruction))
+                for touch in instruction.effects().memory
+                if taint.contention.can_race(touch) or (touch.writes and instruction.effects().synchronises)
                 for operand in touch.operands
             ]
-            if nodes:
-                yield Demand("address", instruction, tuple(nodes), taint.of(*nodes))
-            elif _pairs_up_by_timing(instruction):
+            if _pairs_up_by_timing(instruction):
                 yield Demand("branch", instruction, (TIMING,), frozenset([TIMING]))
-            elif isinstance(instruction, ins.WarpOperation) and taint.effects.must_meet(instruction):
+            elif nodes:
+                yield Demand("address", instruction, tuple(nodes), taint.of(*nodes))
+            elif isinstance(instruction, ins.WarpOperation) and taint.contention.must_meet(instruction):
                 yield Demand("branch", instruction, (instruction.mask,), taint.of(instruction.mask))
             elif isinstance(instruction, ins.NamedBarrier):
                 yield Demand("branch", instruction, (instruction.number,), taint.of(instruction.number))

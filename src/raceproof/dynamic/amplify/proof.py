@@ -16,7 +16,6 @@ from typing import NamedTuple
 from raceproof.dynamic.amplify.invariance import Invariance
 from raceproof.dynamic.amplify.result import Amplification
 from raceproof.dynamic.amplify.skeleton import Skeleton
-from raceproof.dynamic.effects import orders_by_memory
 from raceproof.dynamic.emulator import Divergence, Emulator, ObservedAccess, ObservedConflict, RunRecord
 from raceproof.dynamic.initial_memory import BrokenAssumptionError, has_pointers
 from raceproof.dynamic.outcome import ReplayOutcome
@@ -219,7 +218,7 @@ class Amplifier:
         outcome = confirm(conflicts, prepared)
         if outcome.findings:
             return replace(known, outcome=outcome, reason="the run is not clean")
-        if any(map(orders_by_memory, self.taint.block_of)) or self.runner.rules.warp_sync:
+        if any(each.effects().orders_by_memory for each in self.taint.block_of) or self.runner.rules.warp_sync:
             place = conflicts[0].second.instruction.location
             means = "lock-step and on data" if self.runner.rules.warp_sync else "locks, flags or tickets"
             reason = f"{place}: the order of this access may rest on {means}, which one run does not prove"

@@ -16,14 +16,12 @@ from typing import Any
 
 from raceproof.dynamic.amplify.invariance import Invariance
 from raceproof.dynamic.control_regions import ControlRegion
-from raceproof.dynamic.effects import atomicity_of, synchronises, touches
 from raceproof.dynamic.emulator import Probe
 from raceproof.dynamic.rounding import tolerances
 from raceproof.dynamic.taint import Inputs
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import reverse_postorder
-from raceproof.ir.pointsto import read_addresses
 from raceproof.ir.values import BOOL, I8, Allocation, Constant, Register, Value
 
 # `a || b || c` shares its body between the sides of several branches, so counting both sides repeats code.
@@ -144,7 +142,7 @@ class Skeleton:
                         tail = after
             else:
                 skipped = (each for inner in region.blocks for each in inner.instructions)
-                for address in (address for each in skipped for address in read_addresses(each)):
+                for address in (address for each in skipped for address in each.effects().reads):
                     self.untracked |= self._taint.points_to.targets(address)
             tail.instructions.append(ins.Jump(target(region.end), location=location))
         elif isinstance(last, ins.Branch):
@@ -176,7 +174,7 @@ class Skeleton:
         return isinstance(instruction, ins.Copy | ins.TileAccess)
 
     def _stand_ins(self, instruction: ins.Instruction, speculative: bool) -> list[ins.Instruction]:
-        if any(touches(instruction)):
+        if instruction.effects().memory and not isinstance(instruction, ins.Print):
             return self._accesses(instruction, speculative)
         match instruction:
             case ins.Fence() | ins.Print() | ins.OtherThread():
@@ -185,7 +183,7 @@ class Skeleton:
                 return []
             case ins.Barrier(vote=vote) | ins.NamedBarrier(vote=vote) if vote is not None:
                 return [replace(instruction, vote=self._or_zero(vote))]
-            case ins.WarpOperation() if self._taint.effects.must_meet(instruction):
+            case ins.WarpOperation() if self._taint.contention.must_meet(instruction):
                 return [replace(instruction, arguments=list(map(self._or_zero, instruction.arguments)))]
             case ins.Unmodelled():
                 return [ins.Unmodelled(instruction.reason, location=instruction.location)]
@@ -196,14 +194,14 @@ class Skeleton:
         return value if self._is_kept(value) else Constant(value.type, 0)
 
     def _accesses(self, access: ins.Instruction, speculative: bool) -> list[ins.Instruction]:
-        placed = [touch for touch in touches(access) if self._is_kept(*touch.operands)]
-        for touch in touches(access):
+        placed = [touch for touch in access.effects().memory if self._is_kept(*touch.operands)]
+        for touch in access.effects().memory:
             if touch not in placed and not touch.writes:
                 self.untracked |= self._taint.points_to.targets(touch.address)
         if not placed:
             return []
         stand_in = self._access(access, placed[0].address, placed[0].writes, len(placed) == 2)
-        atomicity = atomicity_of(stand_in)
+        atomicity = stand_in.effects().atomicity
         if atomicity and isinstance(stand_in, ins.Load | ins.Store | ins.Update):
             stand_in = replace(stand_in, atomicity=atomicity._replace(order="relaxed"))
         elif speculative and isinstance(access, ins.Store) and not self._is_kept(access.value):
@@ -228,7 +226,7 @@ class Skeleton:
             case ins.Copy() if not whole and not writes:
                 # Nobody else sees the target, but the read can race.
                 return self._read_alone(access)
-            case ins.Copy() if not whole and synchronises(access):
+            case ins.Copy() if not whole and access.effects().synchronises:
                 return replace(access, source=address, source_size=Constant(access.size.type, 0))
             case ins.Copy() if not whole:
                 return ins.Fill(address, Constant(I8, 0), access.size, location=access.location)

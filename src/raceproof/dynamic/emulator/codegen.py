@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from raceproof.dynamic.emulator import abi, arithmetic
 from raceproof.dynamic.emulator.effects import write_effect
-from raceproof.dynamic.emulator.program import EmulatedProgram, addresses
+from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.dynamic.emulator.trace import Watched
 from raceproof.dynamic.emulator.writer import Writer, llvm_type
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Loop
+from raceproof.ir.scopes import Scope
 from raceproof.ir.values import Register
 
 ARGUMENT_BYTES = 16
@@ -143,7 +144,9 @@ class _Generator:
 
     def _may_be_seen(self, instruction: ins.Instruction) -> bool:
         targets = self.program.points_to.targets
-        return any(target.space != "local" for address in addresses(instruction) for target in targets(address))
+        return any(
+            target.space != "local" for address in instruction.effects().addresses for target in targets(address)
+        )
 
     def _complete_phi(self, phi: ins.Phi, block: ins.Block, line: int) -> None:
         assert phi.result
@@ -266,7 +269,7 @@ class _Generator:
         if barrier.reduction:
             out.run("rp_vote", reduction, out.word(barrier.vote, 32))
         out.emit(f"store i32 {self.barriers.index(site) + 1}, {out.in_frame(abi.FRAME_RESUME)}")
-        function = "rp_grid_barrier" if barrier.scope == "grid" else "rp_barrier"
+        function = "rp_grid_barrier" if barrier.scope is Scope.GRID else "rp_barrier"
         self._hand_over(out.call("ptr", function, f"i64 {instance}", site))
         self._begin(f"resume{site}")
         if barrier.result:

@@ -7,14 +7,23 @@ from raceproof.dynamic.emulator.abi import Kind, Order
 from raceproof.dynamic.emulator.inputs import Probe
 from raceproof.dynamic.emulator.writer import Writer, scalar_code
 from raceproof.ir import instructions as ins
+from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Type
 
 _WORD_SIZES = (1, 2, 4, 8)
-_SCOPES = {"thread": Kind.THREAD_SCOPE, "block": Kind.BLOCK_SCOPE}
+# The runtime knows three scopes. One between them counts as the narrower, which can only show more races.
+_SCOPES = {
+    Scope.THREAD: Kind.THREAD_SCOPE,
+    Scope.WARP: Kind.THREAD_SCOPE,
+    Scope.BLOCK: Kind.BLOCK_SCOPE,
+    Scope.CLUSTER: Kind.BLOCK_SCOPE,
+    Scope.GRID: Kind(0),
+    Scope.SYSTEM: Kind(0),
+}
 
 
-def _atomic(atomicity: ins.Atomicity, kind: Kind = Kind.READ) -> int:
-    flags = int(kind | Kind.ATOMIC | _SCOPES.get(atomicity.scope, 0))
+def _atomic(atomicity: Atomicity, kind: Kind = Kind.READ) -> int:
+    flags = int(kind | Kind.ATOMIC | _SCOPES[atomicity.scope])
     return flags | Order.ACQUIRE * atomicity.acquires | Order.RELEASE * atomicity.releases
 
 
@@ -93,10 +102,10 @@ def write_effect(out: Writer, instruction: ins.Instruction, lock_step: bool) -> 
             _store(out, instruction, site)
         case ins.Update():
             word = _update(out, instruction, site)
-        case ins.Copy(target, source, size, asynchronous, source_size):
+        case ins.Copy(target, source, size, completion, source_size):
             operands = map(out.word, (target, source, size, size if source_size is None else source_size))
             position = out.program.positions[instruction] - 1 if lock_step else 0
-            out.run("rp_copy", *operands, Kind.ASYNC * asynchronous, position, site)
+            out.run("rp_copy", *operands, Kind.ASYNC * bool(completion), position, site)
         case ins.Fill(target, byte, size):
             out.run("rp_fill", out.word(target), out.word(byte, 32), out.word(size), site)
         case ins.TileAccess(writes, address, rows, row_size, pitch, layout, None):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from raceproof.ir.effects import Effects, MemoryRange
 from raceproof.ir.instructions import Instruction
 from raceproof.ir.values import Value
 from raceproof.launch import Triple
@@ -19,6 +20,9 @@ class Probe(Instruction):
     writes: bool
     active: Value
     non_coherent: bool = False
+
+    def effects(self) -> Effects:
+        return Effects((MemoryRange(self.address, (), not self.writes, self.writes),))
 
 
 class Tolerance(NamedTuple):

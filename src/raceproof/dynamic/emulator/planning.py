@@ -20,8 +20,9 @@ from raceproof.dynamic.emulator.writer import scalar_code
 from raceproof.errors import InputError
 from raceproof.ir.kernel import Parameter
 from raceproof.ir.pointsto import LOADED
+from raceproof.ir.target import NVIDIA
 from raceproof.ir.values import Allocation, Type
-from raceproof.launch import MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES, MAX_THREADS, Rules, rank_of
+from raceproof.launch import Rules, rank_of
 
 MAX_BLOCKS = 1 << 26
 MAX_LOCAL_BYTES = 512 << 10
@@ -50,8 +51,8 @@ def block_count(setup: Setup) -> int:
 
 def refusal(program: EmulatedProgram, setup: Setup) -> str | None:
     """Why the launch is not even started."""
-    sizes = zip((*setup.block, *setup.grid), (*MAX_BLOCK, *MAX_GRID), strict=True)
-    if not all(1 <= size <= limit for size, limit in sizes) or prod(setup.block) > MAX_THREADS:
+    sizes = zip((*setup.block, *setup.grid), NVIDIA.max_sizes, strict=True)
+    if not all(1 <= size <= limit for size, limit in sizes) or prod(setup.block) > NVIDIA.max_threads:
         return f"CUDA allows no launch with blocks of {setup.block} in a grid of {setup.grid}"
     for chosen in setup.blocks:
         if not all(0 <= index < size for index, size in zip(chosen, setup.grid, strict=True)):
@@ -90,7 +91,7 @@ def size_of(allocation: Allocation, setup: Setup) -> int | None:
     if given and given.size is not None:
         return given.size
     if allocation.space == "shared":
-        return MAX_SHARED_BYTES if setup.shared_bytes is None else setup.shared_bytes
+        return NVIDIA.max_shared_bytes if setup.shared_bytes is None else setup.shared_bytes
     return 0 if allocation.space == "local" else None
 
 
@@ -197,7 +198,7 @@ class Planner:
     def _only_threads(self) -> list[int]:
         setup = self._setup
         numbers = [
-            rank_of(block, setup.grid) * MAX_THREADS + rank_of(thread, setup.block)
+            rank_of(block, setup.grid) * NVIDIA.max_threads + rank_of(thread, setup.block)
             for block, thread in setup.only_threads
         ]
         return numbers[:1] + numbers[-1:]

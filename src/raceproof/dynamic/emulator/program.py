@@ -9,12 +9,11 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from raceproof.dynamic.effects import orders_by_memory
 from raceproof.dynamic.emulator.inputs import Probe, Tolerance
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow, Loop
 from raceproof.ir.kernel import Kernel
-from raceproof.ir.pointsto import points_to, read_addresses, written_addresses
+from raceproof.ir.pointsto import points_to
 from raceproof.ir.values import Allocation, Register, Type, Undefined, Value
 from raceproof.models.functions import LIBDEVICE_PREFIX
 from raceproof.models.synchronisation import FULL_MASK
@@ -32,23 +31,10 @@ class Variable(NamedTuple):
     signed: bool
 
 
-def addresses(instruction: ins.Instruction) -> Iterator[Value]:
-    yield from read_addresses(instruction)
-    yield from _written(instruction)
-    if isinstance(instruction, Probe):
-        yield instruction.address
-
-
-def _written(instruction: ins.Instruction) -> Iterator[Value]:
-    yield from written_addresses(instruction)
-    if isinstance(instruction, ins.PhaseBarrier) or (isinstance(instruction, Probe) and instruction.writes):
-        yield instruction.address
-
-
 def _steps(instruction: ins.Instruction) -> int:
     if isinstance(instruction, ins.Compute) and instruction.function.startswith(LIBDEVICE_PREFIX):
         return _LIBDEVICE_STEPS
-    if isinstance(instruction, ins.Barrier) or any(addresses(instruction)):
+    if isinstance(instruction, ins.Barrier) or any(instruction.effects().addresses):
         return _RUNTIME_CALL_STEPS
     return int(not isinstance(instruction, ins.Bind | ins.Phi))
 
@@ -113,7 +99,10 @@ class EmulatedProgram:
     def written(self) -> set[Allocation]:
         """A guess: the runtime notices a write to any other."""
         return {
-            target for site in self.sites for address in _written(site) for target in self.points_to.targets(address)
+            target
+            for site in self.sites
+            for address in site.effects().writes
+            for target in self.points_to.targets(address)
         }
 
     @cached_property
@@ -183,7 +172,7 @@ class EmulatedProgram:
         """Whether all synchronisation treats the live lanes of a warp alike, so that two lanes can stand for all."""
         return not any(
             isinstance(site, ins.PhaseBarrier)
-            or orders_by_memory(site)
+            or site.effects().orders_by_memory
             or (isinstance(site, ins.WarpOperation) and site.op == "sync" and site.mask != FULL_MASK)
             for site in self.sites
         )
@@ -191,8 +180,10 @@ class EmulatedProgram:
     @cached_property
     def stateless_loops(self) -> set[Loop]:
         """The loops that change nothing, so that only another thread can end them."""
-        changing = (ins.Store, ins.Update, ins.Copy, ins.Fill, ins.Arbitrary, ins.PhaseBarrier)
-        without_effects = set(self.flow.loops) - self.loops_around(changing)
+        changing = (site for site in self.sites if site.effects().writes or isinstance(site, ins.Arbitrary))
+        without_effects = set(self.flow.loops) - {
+            loop for site in changing for loop in self.flow.loops_around(self.block_of[site])
+        }
         return {loop for loop in without_effects if not any(isinstance(i, ins.Phi) for i in loop.header.instructions)}
 
     @cached_property

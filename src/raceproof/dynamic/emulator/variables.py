@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from raceproof.dynamic.emulator.program import EmulatedProgram, Variable, addresses
+from raceproof.dynamic.emulator.program import EmulatedProgram, Variable
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import Constant, Value
 
@@ -14,7 +14,7 @@ def shown_variables(program: EmulatedProgram, instruction: ins.Instruction) -> l
     Of two with one name, the later counts.
     """
     variables, stack, block = list(program.variables), instruction.location.stack, program.block_of[instruction]
-    steering = _sources(program, [*addresses(instruction), *_conditions(program, block)])
+    steering = _sources(program, [*instruction.effects().addresses, *_conditions(program, block)])
     assignments = Counter(program.slot.values())
 
     def bears_on_it(bind: ins.Bind) -> bool:

@@ -17,10 +17,10 @@ from raceproof.dynamic.runner import PreparedRun, Runner
 from raceproof.errors import InputError
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.target import NVIDIA
 from raceproof.ir.values import I8, Address, Register
-from raceproof.launch import MAX_SHARED_BYTES
 
-MAX_THREADS = 1 << 22  # the largest launch that is run whole, to learn the sizes of its buffers
+_MAX_WHOLE_LAUNCH = 1 << 22  # the largest launch that is run whole, to learn the sizes of its buffers
 MAX_EMBEDDED = 1 << 18  # bytes of each array
 DEFAULT_SHARED_BYTES = 48 * 1024
 RUN_STEPS = 5 * STEPS_PER_SECOND
@@ -126,7 +126,7 @@ class _Program:
     def buffers(self) -> Iterator[str]:
         witness = self.prepared.witness
         runs = [self._touched(self.prepared)]
-        if witness.blocks and prod(witness.block + witness.grid) <= MAX_THREADS:
+        if witness.blocks and prod(witness.block + witness.grid) <= _MAX_WHOLE_LAUNCH:
             runs.insert(0, self._touched(self.prepared._replace(witness=replace(witness, blocks=()))))
         elif witness.blocks:
             self.caveats.append("The buffers are sized for the witness's blocks only; other blocks may need more.")
@@ -181,7 +181,7 @@ class _Program:
             sizes = [each.size for each in self.kernel.allocations if each.space == "shared"]
             shared = max(DEFAULT_SHARED_BYTES - sum(filter(None, sizes)) - 256, 0) if None in sizes else 0
         yield f"const void *raceproof_kernel = (const void *){self.kernel.name.replace('(anonymous namespace)::', '')};"
-        if DEFAULT_SHARED_BYTES < shared <= MAX_SHARED_BYTES:
+        if DEFAULT_SHARED_BYTES < shared <= NVIDIA.max_shared_bytes:
             attribute = "cudaFuncAttributeMaxDynamicSharedMemorySize"
             yield f"raceproof_check(cudaFuncSetAttribute(raceproof_kernel, {attribute}, {shared}));"
         start = "cudaLaunchCooperativeKernel" if self.runner.needs_whole_grid else "cudaLaunchKernel"

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from raceproof.dynamic.effects import placing, synchronising_operands
+from raceproof.dynamic.contention import placing
 from raceproof.dynamic.emulator import Divergence, ObservedAccess, ObservedConflict, RunRecord
 from raceproof.dynamic.initial_memory import field_at
 from raceproof.dynamic.outcome import ReplayOutcome
@@ -56,8 +56,8 @@ class Judge:
     ) -> list[ObservedConflict | Divergence]:
         """Those that a real launch has too."""
         taint = self._runner.taint
-        ordering = [each for each in taint.block_of if taint.effects.must_meet(each) or isinstance(each, ins.Fence)]
-        by_order = taint.of(*map(taint.block_of.get, ordering), *chain(*map(synchronising_operands, ordering)))
+        ordering = [each for each in taint.block_of if taint.contention.must_meet(each) or isinstance(each, ins.Fence)]
+        by_order = taint.of(*map(taint.block_of.get, ordering), *chain(*(each.effects().partners for each in ordering)))
         steered = [(each, by_order | taint.of(*chain(*_steering(self._runner, each)))) for each in found]
         real = [(each, inputs) for each, inputs in steered if not _rests_on_invention(self._runner, inputs, run)]
         by_floats = [each for each, inputs in real if ROUNDING in inputs]

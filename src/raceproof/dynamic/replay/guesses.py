@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from math import prod
 
-from raceproof.dynamic.effects import placing
+from raceproof.dynamic.contention import placing
 from raceproof.dynamic.emulator import Pattern
 from raceproof.dynamic.taint import Taint
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.values import Allocation, Constant
-from raceproof.launch import DIMENSION_NAMES, MAX_THREADS, Triple
+from raceproof.launch import DIMENSION_NAMES, Triple
 from raceproof.results import Filling
 
 _SMALL = Pattern("random", 0, 64)
@@ -83,7 +83,7 @@ def launches(kernel: Kernel, fixed: dict[str, int]) -> Iterator[dict[str, int]]:
     """Values to try for the sizes and integer arguments. The runner moves them to meet the assumptions."""
     axes = sum(fixed.get(name) != 1 for name in DIMENSION_NAMES[1:3]) + 1
     shapes = [each.shape for each in kernel.allocations if each.space == "shared" and each.shape and all(each.shape)]
-    tile = min(shapes[0][-1], MAX_THREADS) if shapes else 128
+    tile = min(shapes[0][-1], kernel.target.max_threads) if shapes else 128
     edges = {1: (64, tile, 4, 256), 2: (8, min(tile & ~1, 32) or 1, 2, 16), 3: (4, 8, 2, 4)}[axes]
     for edge, blocks, scale in zip(edges, (2, 2, 2, 1), (1.0, 2.0, 0.4, 0.0), strict=True):
         wished = dict(zip(DIMENSION_NAMES, (edge, edge, edge, blocks, blocks, blocks), strict=True)) | fixed

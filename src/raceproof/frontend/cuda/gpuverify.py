@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from raceproof.errors import InputError
-from raceproof.launch import OPEN, WARP_SIZE, Launch, Sizes
+from raceproof.ir.target import WARP_SIZE
+from raceproof.launch import OPEN, Launch, Sizes
 
 _HEADER_BYTES = 4096
 

@@ -19,13 +19,19 @@ from raceproof.frontend.llvm.layout import (
 from raceproof.frontend.llvm.syntax import BINARY, FLOAT_BINARY, FLOAT_CASTS, Statement
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.scopes import Atomicity, Order, Scope
 from raceproof.ir.values import I64, POINTER, Constant, Type, Undefined, Value
 from raceproof.models import floats
 
 Scalars = list[Value]
 
-_SCOPES: dict[str, ins.Scope] = {"singlethread": "thread", "block": "block", "cluster": "block", "device": "device"}
-_ORDERS: dict[str, ins.Order] = {
+_SCOPES: dict[str, Scope] = {
+    "singlethread": Scope.THREAD,
+    "block": Scope.BLOCK,
+    "cluster": Scope.CLUSTER,
+    "device": Scope.GRID,
+}
+_ORDERS: dict[str, Order] = {
     "acquire": "acquire", "release": "release", "acq_rel": "acq_rel", "seq_cst": "acq_rel",
 }  # fmt: skip
 _UPDATES = {
@@ -117,14 +123,14 @@ def _element_address(builder: Builder, statement: Statement, base: Scalars, *pos
     return [builder.value(POINTER, ins.Offset, base[0], indices, distance)]
 
 
-def _atomicity(statement: Statement) -> ins.Atomicity | None:
+def _atomicity(statement: Statement) -> Atomicity | None:
     _, scope, order = statement.detail
     if statement.op in ("load", "store") and "atomic" not in statement.flags:
         return None
     if statement.op in ("atomicrmw", "cmpxchg") and (scope, order) == ("", "seq_cst"):
         # Clang writes `atomicAdd` and its family so, but CUDA defines them as relaxed.
-        return ins.Atomicity("device", "relaxed")
-    return ins.Atomicity(_SCOPES.get(scope, "system"), _ORDERS.get(order, "relaxed"))
+        return Atomicity(Scope.GRID, "relaxed")
+    return Atomicity(_SCOPES[scope], _ORDERS.get(order, "relaxed"))
 
 
 def _load(builder: Builder, statement: Statement, address: Scalars) -> Scalars:

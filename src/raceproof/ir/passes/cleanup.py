@@ -79,7 +79,7 @@ def _keep_effect(builder: Builder, instruction: ins.Instruction) -> bool:
         case ins.NamedBarrier(Constant(_, 0), None, True, None):
             builder.effect(ins.Barrier, unaligned=instruction.unaligned)
         case ins.Copy(source_size=Constant() as read, size=Constant() as written) if read.bits == written.bits:
-            builder.effect(ins.Copy, instruction.target, instruction.source, written, instruction.asynchronous)
+            builder.effect(ins.Copy, instruction.target, instruction.source, written, instruction.completion)
         case _:
             builder.block.instructions.append(instruction)
     return False

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.effects import Effects
 from raceproof.ir.values import Value
 
 
 @dataclass(eq=False)
-class InSpace(ins.Instruction):
+class InSpace(ins.Pure):
     """`__isShared(pointer)` and its kin. `address_spaces` answers it once it knows where the pointer comes from."""
 
     pointer: Value
@@ -20,3 +21,6 @@ class UnknownCallee(ins.Instruction):
 
     pointer: Value
     candidates: frozenset[Value]
+
+    def effects(self) -> Effects:
+        return Effects(unknown=True)

@@ -93,7 +93,7 @@ def _find_uses(blocks: list[ins.Block]) -> dict[Allocation, _Uses]:
                 if allocation := owner(each.base):
                     indexed[each.result] = allocation
                     found[allocation].is_indexed = True
-            elif type(each) is ins.Copy and not each.asynchronous and (size := _small(each.size)):
+            elif type(each) is ins.Copy and not each.completion and (size := _small(each.size)):
                 access(each.source, size, reads=True)
                 access(each.target, size, reads=False)
             elif type(each) is ins.Fill and type(each.byte) is Constant and (size := _small(each.size)):

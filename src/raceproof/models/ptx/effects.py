@@ -1,7 +1,9 @@
 """PTX's instructions that touch memory or synchronise."""
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.effects import IN_COPY_GROUP
 from raceproof.ir.folding import TRUE
+from raceproof.ir.scopes import Atomicity, Order
 from raceproof.ir.values import BOOL, I32, I64, POINTER, Constant, Value
 from raceproof.models import integers, memory, synchronisation, tensor, textures
 from raceproof.models.geometry import lane
@@ -11,18 +13,18 @@ from raceproof.models.runtime import end_thread
 
 EFFECTS = model = StepModels()
 
-_ORDERS: dict[str | None, ins.Order] = {
+_ORDERS: dict[str | None, Order] = {
     "relaxed": "relaxed", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel", "sc": "acq_rel",
 }  # fmt: skip
 _UPDATES = ("add", "and", "or", "xor", "exch", "cas", "inc", "dec", "min", "max")
 
 
-def _atomicity(step: Step, default: ins.Order) -> ins.Atomicity:
+def _atomicity(step: Step, default: Order) -> Atomicity:
     order = next((_ORDERS[modifier] for modifier in step.modifiers if modifier in _ORDERS), default)
-    return ins.Atomicity(memory.SCOPES[step.has(*memory.SCOPES) or "gpu"], order)
+    return Atomicity(memory.SCOPES[step.has(*memory.SCOPES) or "gpu"], order)
 
 
-def _manner(step: Step) -> tuple[ins.Atomicity | None, bool]:
+def _manner(step: Step) -> tuple[Atomicity | None, bool]:
     is_atomic = step.has("relaxed", "acquire", "release")
     return _atomicity(step, "relaxed") if is_atomic else None, bool(step.has("volatile"))
 
@@ -115,7 +117,7 @@ def _copy(step: Step) -> None:
             extra = step.operands[3]
             is_predicate = type(extra) is NamedOperand and step.register(extra.text).type == BOOL
             read = builder.select(step.read(3, BOOL), Constant(I32, 0), size) if is_predicate else step.read(3, I32)
-        builder.effect(ins.Copy, step.address(0, shared=True), step.address(1, shared=False), size, True, read)
+        builder.effect(ins.Copy, step.address(0, shared=True), step.address(1, shared=False), size, IN_COPY_GROUP, read)
     else:
         raise step.refuse()
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import constant, signed_value
+from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import BOOL, F32, F64, I64, POINTER, Address, Constant, Type, Value
 from raceproof.models import floats
 from raceproof.models.call import NoModelError
-from raceproof.models.geometry import WARP_SIZE, special_register
+from raceproof.models.geometry import special_register
 from raceproof.models.ptx.parser import TYPES, AddressOperand, NamedOperand, Operand, PtxInstruction
 
 SINK = "_"

@@ -30,7 +30,7 @@ def access_groups(protocol: Protocol) -> Iterator[AccessGroup]:
     for event in protocol.events:
         stretch += isinstance(event, Meeting | Marker)
         if isinstance(event, MemoryAccess):
-            shape = (event.mode, event.writes, event.size, event.atomicity, event.asynchronous, event.tile)
+            shape = (event.mode, event.writes, event.size, event.atomicity, event.completion, event.tile)
             place = (event.allocation, _own_part(event.offset), event.guard, event.loops, stretch)
             groups.setdefault((shape, event.non_coherent, place), []).append(event)
     for members in groups.values():

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from itertools import combinations_with_replacement, product
 
 from raceproof.ir import instructions as ins
-from raceproof.launch import WARP_SIZE
+from raceproof.ir.scopes import Scope
+from raceproof.ir.target import WARP_SIZE
 from raceproof.models.barrier_rules import BarrierRule
 from raceproof.models.synchronisation import PTX_BARRIERS
 from raceproof.smt.arithmetic import modulo
@@ -30,7 +31,7 @@ class ForbiddenBarrierCheck(Check):
         super().__init__(questions)
         self._order = order
         self._protocol = protocol = questions.protocol
-        self._thread, self._threads = Pair(protocol.symbols, "same thread"), Pair(protocol.symbols, "same block")
+        self._thread, self._threads = Pair(protocol.symbols, Scope.THREAD), Pair(protocol.symbols, Scope.BLOCK)
         steps = [each for each in protocol.markers(ins.NamedBarrier) if isinstance(each, BarrierStep)]
         self._steps = [step for step in steps if not _barrier(step).internal]
         self._arrivals = [step for step in self._steps if step.op == "arrive"]

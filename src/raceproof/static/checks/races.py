@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import combinations_with_replacement, product
 
 from raceproof.ir.pointsto import LOADED, may_alias
+from raceproof.ir.scopes import Scope
 from raceproof.launch import Rules
 from raceproof.smt.arithmetic import modulo
 from raceproof.smt.booleans import all_of, equal, less, negate, within
@@ -21,7 +22,7 @@ from raceproof.static.checks.access_groups import access_groups
 from raceproof.static.checks.check import Check
 from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.order.rule import AccessPair
-from raceproof.static.pairs import Pair, Relation, covers
+from raceproof.static.pairs import Pair
 from raceproof.static.protocol.events import MemoryAccess
 from raceproof.static.protocol.phases import instance_of, precedes
 from raceproof.static.questions import Decision, Questions
@@ -35,10 +36,10 @@ class RaceCheck(Check):
         super().__init__(questions)
         self._protocol = protocol = questions.protocol
         self._order = order
-        relations: list[Relation] = ["same block"]
-        relations += ["other block"] if rules.scope == "grid" else []
-        relations += ["same thread"] if any(touch.leaves_its_thread for touch in protocol.accesses) else []
-        pairs = [Pair(protocol.symbols, relation) for relation in relations]
+        scopes: list[Scope] = [Scope.BLOCK]
+        scopes += [Scope.GRID] if rules.scope == "grid" else []
+        scopes += [Scope.THREAD] if any(touch.leaves_its_thread for touch in protocol.accesses) else []
+        pairs = [Pair(protocol.symbols, scope) for scope in scopes]
         self.pairs = [pair for pair in pairs if pair.exists is not FALSE]
 
     def violations(self) -> Iterator[Violation]:
@@ -56,7 +57,7 @@ class RaceCheck(Check):
                 if (first and second and first.isdisjoint(second)) or not self.may_clash(pair, one, other):
                     continue
                 # In lock-step, and within one thread, the members' order matters too.
-                jointly = len(ones) + len(others) > 2 and not self._order.lock_step and pair.relation != "same thread"
+                jointly = len(ones) + len(others) > 2 and not self._order.lock_step and pair.scope is not Scope.THREAD
                 if jointly and self.questions.is_impossible(pair, self.questions.core(self._race(pair, one, other))):
                     continue
                 for members in combinations_with_replacement(ones, 2) if ones is others else product(ones, others):
@@ -96,7 +97,7 @@ class RaceCheck(Check):
         self._protocol.notes[note] = None
 
     def _note_own_stale_read(self) -> None:
-        accesses, thread = self._protocol.accesses, Pair(self._protocol.symbols, "same thread")
+        accesses, thread = self._protocol.accesses, Pair(self._protocol.symbols, Scope.THREAD)
         for read, write in product([each for each in accesses if each.non_coherent], accesses):
             if write.writes and write.allocation is read.allocation:
                 before = precedes(instance_of(write), instance_of(read).rewritten(thread.second))
@@ -113,12 +114,12 @@ class RaceCheck(Check):
     def may_clash(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> bool:
         if not (one.writes or other.writes) or not may_alias(one.allocation, other.allocation):
             return False
-        if pair.relation == "other block" and one.allocation.space == "shared":
+        if pair.scope > Scope.BLOCK and one.allocation.space == "shared":
             return False
-        if pair.relation == "same thread":
+        if pair.scope is Scope.THREAD:
             return one.leaves_its_thread or other.leaves_its_thread
         # Atomics are aligned, so two of one size that overlap cover exactly the same bytes.
-        in_scope = all(touch.atomicity and covers(touch.atomicity.scope, pair.relation) for touch in (one, other))
+        in_scope = all(touch.atomicity and touch.atomicity.scope >= pair.scope for touch in (one, other))
         return not (in_scope and one.size is other.size)
 
     def _race(self, pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Violation:

@@ -8,7 +8,8 @@ from math import gcd, prod
 from raceproof.expression import ArrayFact, Expression, Name, Number, walk
 from raceproof.ir import instructions as ins
 from raceproof.ir.pointsto import LOADED
-from raceproof.launch import AXES, WARP_SIZE, array_names
+from raceproof.ir.scopes import Scope
+from raceproof.launch import AXES, array_names
 from raceproof.smt.arithmetic import DIVISIONS
 from raceproof.smt.booleans import all_of, conjuncts
 from raceproof.smt.polynomials import is_uniform
@@ -98,7 +99,7 @@ class Candidates:
 
     def ignored_axes(self) -> Iterator[Expression]:
         """A kernel that never asks which block or thread it is along an axis may be meant for one only."""
-        symbols, across = self._symbols, self._violation.pair.relation == "other block"
+        symbols, across = self._symbols, self._violation.pair.scope > Scope.BLOCK
         asks = ("blockIdx",) if across else ("threadIdx", "linear")
         reads = [each for each in symbols.kernel.instructions() if isinstance(each, ins.Geometry)]
         asked = {each.axis for each in reads if each.variable in asks}
@@ -114,7 +115,11 @@ class Candidates:
         if len(self._block) > 1:
             threads = binary("*", *map(_name, self._block[:2]))
             threads = binary("*", threads, _name(self._block[2])) if self._block[2:] else threads
-            yield Ladder(range(self._symbols.most_threads - 1, WARP_SIZE - 1, -1), partial(_at_most, threads), "extra")
+            yield Ladder(
+                range(self._symbols.most_threads - 1, self._symbols.target.warp_size - 1, -1),
+                partial(_at_most, threads),
+                "extra",
+            )
 
     def _about_arrays(self) -> Iterator[Ladder]:
         for array in self._index_arrays():
@@ -252,7 +257,7 @@ class Candidates:
     def _multiples(self) -> Iterator[Ladder]:
         for term in self._arguments + self._block:
             is_size = term in self._block
-            most = min(term.high, WARP_SIZE if is_size else term.high)
+            most = min(term.high, self._symbols.target.warp_size if is_size else term.high)
             if rungs := [each for each in _MULTIPLES if each <= most and term.stride % each]:
                 raises = term.symbol.name if is_size else None
                 yield Ladder(rungs, partial(_is_multiple, _name(term)), "extra" if is_size else "usual", raises)

@@ -1,6 +1,7 @@
 """Tells a condition from an excuse, which only keeps the kernel from doing what it is for."""
 
 from raceproof.expression import Expression
+from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, at_most
 from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.solving.solver import Effort
@@ -45,7 +46,7 @@ class Meaning:
     def survives(self, conditions: list[Expression]) -> bool:
         """Two such threads can still make both accesses, with loops of several rounds and no axis cut down to 1."""
         violation, symbols = self._violation, self._symbols
-        pair, indices = violation.pair, symbols.block if violation.pair.relation == "other block" else symbols.thread
+        pair, indices = violation.pair, symbols.block if violation.pair.scope > Scope.BLOCK else symbols.thread
         if sum(axis in conditions for axis in self._ignored_axes) == sum(not each.is_constant for each in indices) > 0:
             return True
         if not all(self._reads_something_written(event, conditions) for event in violation.events):

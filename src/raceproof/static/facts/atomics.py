@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.pointsto import LOADED, may_alias
+from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Allocation, Type
 from raceproof.smt.arithmetic import Width, modulo, wrap
 from raceproof.smt.booleans import all_of, any_of, at_most, equal, less, negate
@@ -22,11 +23,8 @@ from raceproof.static.questions import Questions
 from raceproof.static.thread_points import ThreadPoint, instantiated
 
 
-def atomicity_of(event: Event) -> ins.Atomicity:
-    atomicity = (
-        event.instruction.atomicity if isinstance(event.instruction, ins.Fence) else getattr(event, "atomicity", None)
-    )
-    return atomicity or ins.Atomicity("thread", "relaxed")
+def atomicity_of(event: Event) -> Atomicity:
+    return event.instruction.effects().atomicity or Atomicity(Scope.THREAD, "relaxed")
 
 
 def operation(touch: MemoryAccess) -> str:
@@ -74,7 +72,7 @@ class Atomics:
         self.reads = [
             touch for touch in protocol.accesses if touch.atomicity and touch.loaded and touch.loaded.op == "apply"
         ]
-        self.thread = Pair(protocol.symbols, "same thread")
+        self.thread = Pair(protocol.symbols, Scope.THREAD)
         self.counter = cache(self._counter)
         self.checking: set[Allocation] = set()  # facts about these are being derived, so they cannot be used yet
 
@@ -178,8 +176,8 @@ class Atomics:
     def _most_arrivals(self, arrival: MemoryAccess) -> Term:
         symbols, sizes = self.protocol.symbols, [ONE]
         for pair, indices, extents in (
-            (Pair(symbols, "same block"), symbols.thread, symbols.block_size),
-            (Pair(symbols, "other block"), symbols.block, symbols.grid_size),
+            (Pair(symbols, Scope.BLOCK), symbols.thread, symbols.block_size),
+            (Pair(symbols, Scope.GRID), symbols.block, symbols.grid_size),
         ):
             both = all_of(
                 pair.both(arrival.reached),

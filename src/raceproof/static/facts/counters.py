@@ -11,6 +11,7 @@ from functools import cache, reduce
 from itertools import combinations, product
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.scopes import Scope
 from raceproof.smt.arithmetic import Width, wrap
 from raceproof.smt.booleans import (
     all_of,
@@ -38,7 +39,7 @@ from raceproof.smt.terms import (
 )
 from raceproof.static.facts.atomics import Atomics, operation, same_word
 from raceproof.static.facts.lane_groups import group_sizes
-from raceproof.static.pairs import Pair, Relation
+from raceproof.static.pairs import Pair
 from raceproof.static.protocol.events import Event, MemoryAccess
 from raceproof.static.questions import FactSource
 from raceproof.static.thread_points import ThreadPoint, instantiated
@@ -162,7 +163,7 @@ class CounterFacts(FactSource):
         barriers = [
             meeting
             for meeting in self._protocol.meetings
-            if meeting.scope != "warp" and update.position < meeting.position < load.position
+            if meeting.scope > Scope.WARP and update.position < meeting.position < load.position
             if meeting.loops == load.loops == update.loops[: len(load.loops)]
         ]
         passed = any_of(*(taken.also(barrier).reached for barrier in barriers))
@@ -241,7 +242,7 @@ class CounterFacts(FactSource):
 
     def _members(self, update: MemoryAccess, amount: Term) -> Event | None:
         """Where a group of lanes forms, if just one of them adds its size. That is as if each added 1 there."""
-        pair, markers = Pair(self._protocol.symbols, "same block"), self._protocol.markers(ins.WarpOperation)
+        pair, markers = Pair(self._protocol.symbols, Scope.BLOCK), self._protocol.markers(ins.WarpOperation)
         for size, group in group_sizes(amount).items():
             formed = [each for each in markers if each.instruction is group.symbol.subject]
             together = all_of(pair.both(update.reached), pair.agree(group), pair.agree(self._protocol.symbols.warp))
@@ -262,10 +263,10 @@ class CounterFacts(FactSource):
         return reduce(multiply, [*symbols.block_size, *([] if in_one_block else symbols.grid_size), *rounds])
 
     def _tells_apart(self, event: Event, index: Term) -> bool:
-        relations: tuple[Relation, ...] = ("same thread", "same block", "other block")
-        for pair in (Pair(self._protocol.symbols, relation) for relation in relations):
+        scopes: tuple[Scope, ...] = (Scope.THREAD, Scope.BLOCK, Scope.GRID)
+        for pair in (Pair(self._protocol.symbols, scope) for scope in scopes):
             other_round = any_of(*(differ(pair.first(each), pair.second(each)) for each in event.counters))
-            apart = other_round if pair.relation == "same thread" else TRUE
+            apart = other_round if pair.scope is Scope.THREAD else TRUE
             if not self._never(pair, pair.both(event.reached), pair.agree(index), apart):
                 return False
         return True

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import combinations, permutations
 from typing import NamedTuple
 
-from raceproof.launch import WARP_SIZE
+from raceproof.ir.target import WARP_SIZE
 from raceproof.smt.arithmetic import unwrapped
 from raceproof.smt.booleans import all_of, at_most, equal, implies, less
 from raceproof.smt.rewriting import Substitution

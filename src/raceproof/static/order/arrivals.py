@@ -12,6 +12,7 @@ from enum import Enum, auto
 from functools import partial
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.scopes import Scope
 from raceproof.ir.values import Allocation
 from raceproof.models.pipelines import CONSUMER, PRODUCER
 from raceproof.smt.booleans import all_of, any_of, at_most, equal, implies, less, negate
@@ -55,7 +56,7 @@ class Arrivals(OrderingRule):
         return next((each for each in self._regular if any(step.allocation is None for step in each.arrivals)), None)
 
     def _has_early_arrival(self, barriers: CountingBarriers) -> bool:
-        thread = Pair(self._symbols, "same thread")
+        thread = Pair(self._symbols, Scope.THREAD)
         for step in barriers.may_be_early():
             earlier = barriers.arrived.before(step, step.which)
             goal = partial(_has_ended, barriers, step.which, earlier)
@@ -108,7 +109,7 @@ class Arrivals(OrderingRule):
 
     def unordered(self, accesses: AccessPair) -> Term:
         pair, one, other, premise = accesses
-        if pair.relation == "other block" or not self._regular:
+        if pair.scope > Scope.BLOCK or not self._regular:
             return TRUE
         first, second = mover(self._symbols, one, pair.first), mover(self._symbols, other, pair.second)
 

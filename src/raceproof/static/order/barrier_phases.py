@@ -10,6 +10,7 @@ presumes that no barrier diverges, which `checks.divergence` proves first.
 from collections.abc import Callable
 from functools import cached_property
 
+from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, any_of, implies
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import FALSE, TRUE, Term
@@ -25,11 +26,11 @@ from raceproof.static.thread_points import mover
 class BarrierPhases:
     def __init__(self, protocol: Protocol) -> None:
         self.protocol = protocol
-        self.grid = self._phases(lambda meeting: meeting.scope == "grid")
-        self.block = self._phases(lambda meeting: meeting.scope != "warp")
+        self.grid = self._phases(lambda meeting: meeting.scope is Scope.GRID)
+        self.block = self._phases(lambda meeting: meeting.scope > Scope.WARP)
         self.warp = self._phases(lambda meeting: meeting.orders)
         self.all_meetings = self._phases(lambda meeting: True)
-        self._uniform: dict[tuple[Phases, str], bool] = {}
+        self._uniform: dict[tuple[Phases, Scope], bool] = {}
 
     def _phases(self, counts: Callable[[Meeting], bool]) -> Phases:
         symbols = self.protocol.symbols
@@ -72,13 +73,13 @@ class BarrierPhases:
 
     def spanning(self, pair: Pair) -> Phases:
         """The barriers at which both threads are sure to meet, wherever they are in their blocks."""
-        return self.grid if pair.relation == "other block" else self.block
+        return self.grid if pair.scope > Scope.BLOCK else self.block
 
     def possible_phases(self, pair: Pair, touch: MemoryAccess) -> set[Event | None] | None:
         """The barriers that may be the latest before the access, if it can race only within its own phase."""
         phases = self.spanning(pair)
         outlasts_its_phase = touch.asynchronous or touch.non_coherent
-        if outlasts_its_phase or pair.relation == "same thread" or not self._all_arrive(phases, pair):
+        if outlasts_its_phase or pair.scope is Scope.THREAD or not self._all_arrive(phases, pair):
             return None
         return {instance.event for instance in phases.latest(touch)}
 
@@ -113,10 +114,10 @@ class BarrierPhases:
         return all_of(lane.exists, lane.side(phases.exits_after(lane.touch)))
 
     def _all_arrive(self, phases: Phases, pair: Pair) -> bool:
-        if (phases, pair.relation) not in self._uniform:
-            roles = ("thread", "block") if pair.relation == "other block" else ("thread",)
-            self._uniform[phases, pair.relation] = all(phases.is_uniform(event, roles) for event in phases.chosen)
-        return self._uniform[phases, pair.relation]
+        if (phases, pair.scope) not in self._uniform:
+            roles = ("thread", "block") if pair.scope > Scope.BLOCK else ("thread",)
+            self._uniform[phases, pair.scope] = all(phases.is_uniform(event, roles) for event in phases.chosen)
+        return self._uniform[phases, pair.scope]
 
     def _pending_at(self, side: Side, copy: MemoryAccess, barrier: Instance) -> Term:
         """The copying thread has not waited for the copy by the time it meets that barrier, or never meets it."""

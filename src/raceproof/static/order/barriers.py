@@ -5,6 +5,7 @@
 A barrier orders only the threads that it spans, so which barriers count depends on how the two threads are related.
 """
 
+from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, any_of, equal, implies, less
 from raceproof.smt.terms import TRUE, Term
 from raceproof.static.order.barrier_phases import BarrierPhases
@@ -21,7 +22,7 @@ class BlockBarriers(OrderingRule):
 
     def unordered(self, accesses: AccessPair) -> Term:
         pair, one, other, _ = accesses
-        if pair.relation == "same thread":
+        if pair.scope is Scope.THREAD:
             return TRUE
         return self._phases.concurrent(self._phases.spanning(pair), pair, one, other)
 
@@ -33,7 +34,7 @@ class WarpBarriers(OrderingRule):
 
     def unordered(self, accesses: AccessPair) -> Term:
         (pair, one, other, _), phases = accesses, self._phases
-        if pair.relation != "same block":
+        if pair.scope is not Scope.BLOCK:
             return TRUE
         same_warp = pair.agree(pair.symbols.warp)
         if self._lanes_meet == "by count":

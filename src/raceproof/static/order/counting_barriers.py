@@ -14,7 +14,7 @@ from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
-from raceproof.launch import WARP_SIZE
+from raceproof.ir.scopes import Scope
 from raceproof.models.pipelines import CONSUMER, PRODUCER, STAGE_OFFSETS
 from raceproof.smt.arithmetic import bit_and, modulo
 from raceproof.smt.booleans import all_of, any_of, as_condition, at_most, differ, equal, less, negate
@@ -100,9 +100,9 @@ class CountingBarriers(ABC):
 
         The barrier is set up `shift` bytes after the place that its arrivals name.
         """
-        pair, setter = Pair(self._symbols, "same block"), another_thread(same_block=True)
+        pair, setter = Pair(self._symbols, Scope.BLOCK), another_thread(same_block=True)
         # At a named barrier a warp counts as a full one, however few of its lanes are left.
-        place = self._symbols.rank if inits else self._symbols.warp * WARP_SIZE
+        place = self._symbols.rank if inits else self._symbols.warp * self._symbols.target.warp_size
         spread = pair.first(place) - pair.second(place)
 
         def exceeded(count: Term) -> Term:
@@ -128,7 +128,7 @@ class CountingBarriers(ABC):
         return False
 
     def _never(self, *conditions: Term) -> bool:
-        return self._questions.never(Pair(self._symbols, "same thread"), *conditions)
+        return self._questions.never(Pair(self._symbols, Scope.THREAD), *conditions)
 
 
 class BarrierObjects(CountingBarriers):
@@ -194,7 +194,7 @@ class BarrierObjects(CountingBarriers):
                 return {}
             phases[test] = earlier + 1 - lag
             lagging += [test] * lag
-        again = Pair(self._symbols, "same thread").second
+        again = Pair(self._symbols, Scope.THREAD).second
         mixed = (
             all_of(one.reached, again(other.reached), equal(one.which, again(other.which)))
             for one, other in product(lagging, tests)

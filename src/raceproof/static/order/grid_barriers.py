@@ -11,6 +11,7 @@ that precedes those additions is then ordered before what follows the wait.
 
 from functools import reduce
 
+from raceproof.ir.scopes import Scope
 from raceproof.ir.values import Type
 from raceproof.smt.arithmetic import wrap
 from raceproof.smt.booleans import all_of, any_of, at_most, less, negate
@@ -78,7 +79,7 @@ class _GridBarrier:
             for end in self._leader.before(late):
                 if end.event:
                     at_end = ThreadPoint(end.event, lambda term: late_side(leader(term)), end.rounds).value
-                    acquired = at_end(has_acquired(protocol, self._reads, end.event, "other block"))
+                    acquired = at_end(has_acquired(protocol, self._reads, end.event, Scope.GRID))
                     seen = self._has_seen(end.event, at_end, rounds + 1)
                     ways.append(all_of(early_side(start.condition), late_side(end.condition), acquired, seen))
         if any_of(*ways) is not FALSE:
@@ -101,6 +102,6 @@ class GridBarriers(OrderingRule):
         pair, one, other, _ = accesses
         ways = (
             any_of(each.orders(one, pair.first, other, pair.second), each.orders(other, pair.second, one, pair.first))
-            for each in (self._counters if pair.relation == "other block" else ())
+            for each in (self._counters if pair.scope > Scope.BLOCK else ())
         )
         return negate(any_of(*ways))

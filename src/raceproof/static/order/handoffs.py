@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, any_of, equal, implies, negate
 from raceproof.smt.terms import FALSE, TRUE, Term, subterms
 from raceproof.static.facts.atomics import Atomics, acquires_if, atomicity_of, observes, same_word
@@ -30,7 +31,7 @@ class Handoffs(OrderingRule):
         self._protocol = atomics.protocol
         self._symbols = atomics.protocol.symbols
         self._fences = self._protocol.markers(ins.Fence)
-        self._barriers = [meeting for meeting in self._protocol.meetings if meeting.scope != "warp"]
+        self._barriers = [meeting for meeting in self._protocol.meetings if meeting.scope > Scope.WARP]
         self._threads_made = 0
         # A read that decides nothing may as well have seen the first value.
         used = {
@@ -58,10 +59,10 @@ class Handoffs(OrderingRule):
         return all_of(*(equal(one.side(index), other.side(index)) for index in indices))
 
     def _in_scope(self, one: ThreadPoint, other: ThreadPoint) -> Term:
-        scopes = {atomicity_of(point.event).scope for point in (one, other)}
-        return (
-            FALSE if "thread" in scopes else self._same(self._symbols.block, one, other) if "block" in scopes else TRUE
-        )
+        scope = min(atomicity_of(point.event).scope for point in (one, other))
+        if scope < Scope.BLOCK:
+            return FALSE
+        return TRUE if scope >= Scope.GRID else self._same(self._symbols.block, one, other)
 
     def _directly_before(self, early: ThreadPoint, late: ThreadPoint) -> Term:
         """By program order, or through one barrier."""

@@ -26,6 +26,8 @@ from raceproof.static.order.warp_matching import WarpMatching, match_warp_operat
 from raceproof.static.protocol.events import Event, Marker, MemoryAccess
 from raceproof.static.questions import Questions
 
+_ORDERS_NOTHING = ins.Exit | ins.Trap | ins.Unmodelled | ins.CommitCopies | ins.WaitCopies
+
 
 class HappensBefore:
     def __init__(self, questions: Questions, rules: Rules) -> None:
@@ -94,5 +96,5 @@ class HappensBefore:
 def _needs_more_than_barriers(event: Event) -> bool:
     if isinstance(event, MemoryAccess):
         return event.leaves_its_thread or (event.atomicity is not None and event.atomicity.order != "relaxed")
-    orders_nothing = ins.Exit | ins.Trap | ins.Unmodelled | ins.CommitCopies | ins.WaitCopies
-    return isinstance(event, Marker) and not isinstance(event.instruction, orders_nothing)
+    # Committing and waiting matter only if there is a copy, and the thread's end is what the barrier rules look for.
+    return isinstance(event, Marker) and not isinstance(event.instruction, _ORDERS_NOTHING)

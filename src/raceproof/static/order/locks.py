@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
 
+from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, any_of, equal, negate
 from raceproof.smt.terms import FALSE, TRUE, ZERO, Term
 from raceproof.static.facts.atomics import Atomics, operation
 from raceproof.static.order.release_acquire import BlockLeader, are_released, has_acquired
 from raceproof.static.order.rule import AccessPair, OrderingRule
-from raceproof.static.pairs import Relation
 from raceproof.static.protocol.events import Event, MemoryAccess
 from raceproof.static.protocol.phases import Phases
 
@@ -56,8 +56,8 @@ class _Lock:
             for give in self._gives
         )
 
-    def _acquired(self, event: Event, relation: Relation) -> Term:
-        return has_acquired(self._atomics.protocol, self._takes, event, relation)
+    def _acquired(self, event: Event, scope: Scope) -> Term:
+        return has_acquired(self._atomics.protocol, self._takes, event, scope)
 
     @cached_property
     def _passes_order_on(self) -> bool:
@@ -66,35 +66,35 @@ class _Lock:
             return True
         symbols, give = self._atomics.protocol.symbols, self._gives[0]
         one_block = give.allocation.space == "shared" or all(index.is_constant for index in symbols.block)
-        relation: Relation = "same block" if one_block else "other block"
-        acquires = all(self._always(give, self._acquired(give, relation)) for give in self._gives)
-        return acquires and are_released(self._atomics, self._takes, self._gives, relation)
+        scope: Scope = Scope.BLOCK if one_block else Scope.GRID
+        acquires = all(self._always(give, self._acquired(give, scope)) for give in self._gives)
+        return acquires and are_released(self._atomics, self._takes, self._gives, scope)
 
     @cached_property
     def _leader(self) -> BlockLeader:
         return BlockLeader(self._atomics, self._gives)
 
-    def _protections(self, access: Event, relation: Relation) -> Iterator[tuple[Term, Term]]:
+    def _protections(self, access: Event, scope: Scope) -> Iterator[tuple[Term, Term]]:
         """Each way in which a lock is held around the access, with that lock's offset."""
         holdings = self._holdings(access)
-        if holdings and are_released(self._atomics, {access: TRUE}, self._gives, relation):
-            yield from ((all_of(held, self._acquired(access, relation)), offset) for held, offset in holdings)
-        for barrier in self._leader.before_and_released(access) if relation == "other block" else ():
+        if holdings and are_released(self._atomics, {access: TRUE}, self._gives, scope):
+            yield from ((all_of(held, self._acquired(access, scope)), offset) for held, offset in holdings)
+        for barrier in self._leader.before_and_released(access) if scope > Scope.BLOCK else ():
             if barrier.event and (leader := self._leader.side):
-                acquired = self._acquired(barrier.event, relation)
+                acquired = self._acquired(barrier.event, scope)
                 for held, offset in self._holdings(barrier.event):
                     protects = all_of(barrier.condition, barrier.value(leader(all_of(held, acquired))))
                     yield protects, barrier.value(leader(offset))
 
     def excludes(self, accesses: AccessPair) -> Term:
         pair, one, other, _ = accesses
-        if pair.relation == "other block" and self._gives[0].allocation.space == "shared":
+        if pair.scope > Scope.BLOCK and self._gives[0].allocation.space == "shared":
             return FALSE
         both_hold = any_of(
             *(
                 all_of(pair.first(held), pair.second(also_held), equal(pair.first(offset), pair.second(other_offset)))
                 for (held, offset), (also_held, other_offset) in product(
-                    self._protections(one, pair.relation), self._protections(other, pair.relation)
+                    self._protections(one, pair.scope), self._protections(other, pair.scope)
                 )
             )
         )

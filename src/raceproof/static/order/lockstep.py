@@ -10,6 +10,7 @@ from itertools import permutations
 
 from raceproof.ir.flow import Flow, reverse_postorder
 from raceproof.ir.instructions import Block
+from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, equal, implies
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.order.rule import AccessPair, OrderingRule
@@ -26,7 +27,7 @@ class LockStep(OrderingRule):
 
     def unordered(self, accesses: AccessPair) -> Term:
         pair, one, other, _ = accesses
-        if pair.relation != "same block" or one.asynchronous or other.asynchronous:
+        if pair.scope is not Scope.BLOCK or one.asynchronous or other.asynchronous:
             return TRUE
         return implies(pair.agree(pair.symbols.warp), self._lanes_unordered(pair, one, other))
 

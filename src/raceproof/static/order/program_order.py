@@ -6,6 +6,7 @@ The copy goes on until the thread waits for its group. Likewise other lanes move
 `ldmatrix`, and are ordered with it only by a barrier of the whole warp.
 """
 
+from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, any_of, negate
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.order.barrier_phases import BarrierPhases
@@ -25,7 +26,7 @@ class ProgramOrder(OrderingRule):
 
     def unordered(self, accesses: AccessPair) -> Term:
         pair, one, other, _ = accesses
-        if pair.relation != "same thread":
+        if pair.scope is not Scope.THREAD:
             return TRUE
         return any_of(
             self._copy_in_flight(pair.first, pair.second, one, other),

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import combinations_with_replacement
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.scopes import Scope
 from raceproof.models.barrier_rules import rule_for_split_warp
 from raceproof.smt.booleans import all_of, conjuncts, equal, negate
 from raceproof.smt.terms import FALSE, TRUE, Term
@@ -32,13 +33,13 @@ def _entry(event: Event) -> set[Term]:
     return set(conjuncts(event.loops[0].guard if event.loops else event.guard))
 
 
-def _splits(barriers: BarrierPhases, phases: Phases, pair: Pair, scope: str) -> Iterator[Violation]:
-    roles = ("thread", "block") if pair.relation == "other block" else ("thread",)
-    together = pair.agree(pair.symbols.warp) if scope == "warp" else TRUE
+def _splits(barriers: BarrierPhases, phases: Phases, pair: Pair, scope: Scope) -> Iterator[Violation]:
+    roles = ("thread", "block") if pair.scope > Scope.BLOCK else ("thread",)
+    together = pair.agree(pair.symbols.warp) if scope is Scope.WARP else TRUE
     for one, other in _neighbours(phases) if pair.exists is not FALSE else ():
         common = all_of(*_entry(one) & _entry(other))
         uniform = phases.is_uniform(one, roles, common) and phases.is_uniform(other, roles, common)
-        if uniform or (scope == "warp" and scope not in (one.scope, other.scope)):
+        if uniform or (scope is Scope.WARP and scope not in (one.scope, other.scope)):
             continue
         apart = negate(identical(instance_of(one).rewritten(pair.first), instance_of(other).rewritten(pair.second)))
         named = all_of(pair.first(phases.chosen[one]), pair.second(phases.chosen[other]))
@@ -50,13 +51,13 @@ def _splits(barriers: BarrierPhases, phases: Phases, pair: Pair, scope: str) -> 
 
 def split_barriers(barriers: BarrierPhases) -> Iterator[Violation]:
     symbols = barriers.protocol.symbols
-    yield from _splits(barriers, barriers.block, Pair(symbols, "same block"), "block")
-    yield from _splits(barriers, barriers.grid, Pair(symbols, "other block"), "grid")
+    yield from _splits(barriers, barriers.block, Pair(symbols, Scope.BLOCK), Scope.BLOCK)
+    yield from _splits(barriers, barriers.grid, Pair(symbols, Scope.GRID), Scope.GRID)
 
 
 def split_warp_operations(barriers: BarrierPhases) -> Iterator[Violation]:
     if len(barriers.all_meetings.chosen) > len(barriers.block.chosen):
-        yield from _splits(barriers, barriers.all_meetings, Pair(barriers.protocol.symbols, "same block"), "warp")
+        yield from _splits(barriers, barriers.all_meetings, Pair(barriers.protocol.symbols, Scope.BLOCK), Scope.WARP)
 
 
 def is_unaligned(event: Event) -> bool:

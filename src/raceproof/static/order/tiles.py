@@ -7,6 +7,7 @@ The protocol lets every lane touch the whole tile. But one layout at one place g
 time, so two such accesses by one warp are in program order and cannot race.
 """
 
+from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, any_of, equal, negate
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.order.rule import AccessPair, OrderingRule
@@ -31,6 +32,6 @@ def dealt_alike(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:
 class SameLanes(OrderingRule):
     def unordered(self, accesses: AccessPair) -> Term:
         pair, one, other, _ = accesses
-        if pair.relation != "same block" or not (one.tile or other.tile):
+        if pair.scope is not Scope.BLOCK or not (one.tile or other.tile):
             return TRUE
         return negate(all_of(pair.agree(pair.symbols.warp), dealt_alike(pair, one, other)))

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import combinations_with_replacement
 from typing import Literal, NamedTuple
 
+from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, differ, equal, negate
 from raceproof.smt.terms import Symbol, Term, subterms
 from raceproof.source import Location
@@ -46,7 +47,7 @@ def _match_by_count(barriers: BarrierPhases, questions: Questions) -> bool:
     counters = {touch.allocation for touch in protocol.accesses if touch.atomicity}
     if any(touch.mode == "write" and touch.allocation in counters for touch in protocol.accesses):
         return False  # the rules for atomics take such a store to come where it stands in the text
-    pair = Pair(protocol.symbols, "same block")
+    pair = Pair(protocol.symbols, Scope.BLOCK)
     faults = (*_mismatches(barriers, pair), *_reads_out_of_step(barriers, pair))
     return all(questions.never(pair, pair.agree(protocol.symbols.warp), fault) for fault in faults)
 
@@ -55,7 +56,7 @@ def _mismatches(barriers: BarrierPhases, pair: Pair) -> Iterator[Term]:
     named = barriers.all_meetings.chosen
     count = EventCount(barriers.protocol, named)
     for one, other in combinations_with_replacement(barriers.protocol.meetings, 2):
-        if "warp" in (one.scope, other.scope) and not (_is_warp_barrier(one) and _is_warp_barrier(other)):
+        if Scope.WARP in (one.scope, other.scope) and not (_is_warp_barrier(one) and _is_warp_barrier(other)):
             yield all_of(
                 pair.first(all_of(one.reached, named[one])),
                 pair.second(all_of(other.reached, named[other])),
@@ -66,7 +67,7 @@ def _mismatches(barriers: BarrierPhases, pair: Pair) -> Iterator[Term]:
 
 
 def _is_warp_barrier(meeting: Meeting) -> bool:
-    return meeting.scope == "warp" and meeting.orders
+    return meeting.scope is Scope.WARP and meeting.orders
 
 
 def _reads_out_of_step(barriers: BarrierPhases, pair: Pair) -> Iterator[Term]:

@@ -12,6 +12,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.effects import Completion
+from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Allocation
 from raceproof.results import Mode
 from raceproof.smt.booleans import all_of, conjuncts
@@ -95,11 +97,11 @@ class MemoryAccess(Event):
     offset: Term
     size: Term = ONE
     fits: Term = TRUE  # the index fits its type, as `offset` takes for granted
-    atomicity: ins.Atomicity | None = None
+    atomicity: Atomicity | None = None
     value: Term | None = None  # what a store writes, or what an atomic update is given
     expected: Term | None = None  # what a compare-and-swap looks for
     loaded: Term | None = None  # what a load or an atomic update reads
-    asynchronous: bool = False
+    completion: Completion | None = None
     tile: Tile | None = None
     copy_of: tuple[Term, ...] = ()  # the block number, if each block has its own copy of the allocation
 
@@ -110,6 +112,10 @@ class MemoryAccess(Event):
     @property
     def non_coherent(self) -> bool:
         return isinstance(self.instruction, ins.Load) and self.instruction.non_coherent
+
+    @property
+    def asynchronous(self) -> bool:
+        return self.completion is not None
 
     @property
     def is_row(self) -> bool:
@@ -126,7 +132,7 @@ class MemoryAccess(Event):
 class Meeting(Event):
     """A barrier or a warp operation. At a named barrier, this is the wait for the other lanes of the warp."""
 
-    scope: str  # "warp", "block" or "grid"
+    scope: Scope
     mask: Term | None = None
     in_mask: Term = TRUE  # the mask is sure to name the thread's own lane
     orders: bool = True

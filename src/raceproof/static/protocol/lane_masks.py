@@ -1,7 +1,7 @@
 """Tests on the 32-bit masks that name lanes of a warp."""
 
 from raceproof.ir import instructions as ins
-from raceproof.launch import WARP_SIZE
+from raceproof.ir.target import WARP_SIZE
 from raceproof.smt.arithmetic import floor_divide, modulo, power_of_two
 from raceproof.smt.booleans import differ
 from raceproof.smt.terms import TRUE, Term

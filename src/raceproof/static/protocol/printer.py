@@ -88,8 +88,8 @@ class _Printer:
         if isinstance(event, Fact):
             return f"assume {show(event.condition, self.names)}"
         match instruction:
-            case ins.Barrier(scope):
-                return f"sync {scope}"
+            case ins.Barrier():
+                return f"sync {instruction.scope}"
             case ins.WarpOperation(op):
                 mask = (
                     f", mask {show(event.mask, self.names)}"

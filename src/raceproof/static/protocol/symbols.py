@@ -10,7 +10,7 @@ from typing import NamedTuple
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.pointsto import points_to
 from raceproof.ir.values import F32, F64, Allocation, Type
-from raceproof.launch import AXES, MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES, MAX_THREADS, WARP_SIZE, Launch
+from raceproof.launch import AXES, Launch
 from raceproof.smt.arithmetic import Width, floor_divide, modulo
 from raceproof.smt.booleans import all_of, at_most, conjuncts, equal, less
 from raceproof.smt.rewriting import Substitution
@@ -44,8 +44,9 @@ class Symbols:
     ) -> None:
         self.kernel = kernel
         self.launch = launch
+        self.target = kernel.target
         self.pointers = points_to(kernel, launch.aliases)
-        self.named: dict[str, Term] = {"warpSize": constant(WARP_SIZE)}
+        self.named: dict[str, Term] = {"warpSize": constant(self.target.warp_size)}
         self.defaults: list[str] = []
         self._domains = domains
         self._with_defaults = with_defaults
@@ -73,13 +74,16 @@ class Symbols:
 
     def _add_geometry(self) -> None:
         fixed = prod(size or 1 for size in self.launch.block)
-        self.most_threads = most = max(self.kernel.max_threads or MAX_THREADS, fixed)
+        self.most_threads = most = max(self.kernel.most_threads, fixed)
         spare = most // fixed
         self.block_size = [
-            self._size(f"blockDim.{axis}", min(top, spare)) for axis, top in zip(AXES, MAX_BLOCK, strict=True)
+            self._size(f"blockDim.{axis}", min(top, spare))
+            for axis, top in zip(AXES, self.target.max_block, strict=True)
         ]
         self._limit_product(self.block_size, most)
-        self.grid_size = [self._grid_size(*each) for each in zip(AXES, MAX_GRID, self.block_size, strict=True)]
+        self.grid_size = [
+            self._grid_size(*each) for each in zip(AXES, self.target.max_grid, self.block_size, strict=True)
+        ]
         self.thread = [
             self._index(f"threadIdx.{axis}", "thread", size) for axis, size in zip(AXES, self.block_size, strict=True)
         ]
@@ -88,8 +92,8 @@ class Symbols:
         ]
         (x, y, z), (width, height, _) = self.thread, self.block_size
         self.rank = x + width * (y + height * z)
-        self.warp = floor_divide(self.rank, WARP_SIZE)
-        self.lane = modulo(self.rank, WARP_SIZE)
+        self.warp = floor_divide(self.rank, self.target.warp_size)
+        self.lane = modulo(self.rank, self.target.warp_size)
         self.inside = all_of(*map(less, self.thread + self.block, self.block_size + self.grid_size))
 
     def _grid_size(self, axis: str, limit: int, threads: Term) -> Term:
@@ -140,7 +144,7 @@ class Symbols:
 
     def capacity(self, allocation: Allocation) -> int | None:
         if allocation.size is None and allocation.space == "shared":
-            return self.launch.shared_bytes or MAX_SHARED_BYTES
+            return self.launch.shared_bytes or self.target.max_shared_bytes
         return allocation.size
 
     def contents(self, allocation: Allocation, offset: Term, loaded: Type) -> Term:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.pointsto import LOADED, may_alias
+from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Allocation, Type, Value
 from raceproof.results import Mode
 from raceproof.smt.arithmetic import Width, modulo
@@ -180,17 +181,17 @@ def update(thread: Thread, instruction: ins.Update) -> Word:
 def copy(thread: Thread, instruction: ins.Copy) -> None:
     size = thread.number(instruction.size, signed=False)
     read_size = thread.number(instruction.source_size, signed=False) if instruction.source_size else size
-    sources, asynchronous = places(thread, instruction.source), instruction.asynchronous
+    sources, completion = places(thread, instruction.source), instruction.completion
     for place in sources:
-        _touch(thread, instruction, place, "read", read_size, asynchronous=asynchronous)
-    plain = len(sources) == 1 and sources[0].certain and size.is_constant and read_size is size and not asynchronous
+        _touch(thread, instruction, place, "read", read_size, completion=completion)
+    plain = len(sources) == 1 and sources[0].certain and size.is_constant and read_size is size and not completion
     value = None
     if plain and thread.symbols.pointers.is_read_only(sources[0].allocation):
         source = sources[0]
         value = thread.function(f"{source.allocation.name}:{size.low}", Type("int", 64), [source.offset]).term
     reader = thread.memory.reader(sources[0].allocation, sources[0].offset, thread.guard) if plain else None
     for place in places(thread, instruction.target):
-        _touch(thread, instruction, place, "write", size, asynchronous=asynchronous, value=value)
+        _touch(thread, instruction, place, "write", size, completion=completion, value=value)
         if reader and _keeps_own_stores(thread, place):
             thread.memory.write(place.allocation, all_of(thread.guard, place.condition), place.offset, size.low, reader)
             _clobber_aliases(thread, place)
@@ -252,7 +253,7 @@ def phase_barrier(thread: Thread, instruction: ins.PhaseBarrier, kind: Type | No
     for place in places(thread, instruction.address):
         if place.allocation.space != "shared" or not place.certain:
             raise UndecidedError("an mbarrier that may lie outside its shared variable", instruction.location)
-        details = {"atomicity": ins.Atomicity("block", "relaxed")} if atomic else {"value": argument}
+        details = {"atomicity": Atomicity(Scope.BLOCK, "relaxed")} if atomic else {"value": argument}
         _touch(thread, instruction, place, "atomic" if atomic else "write", constant(8), **details)
         _step(thread, instruction, place, argument=argument, result=result.term if result else None)
     thread.acquire()

@@ -7,8 +7,8 @@ they agree. After all five the whole warp does. This is asserted only where all 
 """
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import Constant, Register, Value
-from raceproof.launch import WARP_SIZE
 from raceproof.smt.arithmetic import Width, bit_and, floor_divide, modulo
 from raceproof.smt.booleans import all_of, at_most, equal, implies
 from raceproof.smt.rewriting import Substitution, at, define

@@ -8,8 +8,9 @@ sure to take part. Other results are unknown, but equal for the lanes that are b
 
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
+from raceproof.ir.scopes import Scope
+from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import I32, Type
-from raceproof.launch import WARP_SIZE
 from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modulo
 from raceproof.smt.booleans import all_of, at_most, choose, equal, implies, less
 from raceproof.smt.rewriting import Substitution, define
@@ -45,7 +46,7 @@ def named_barrier(thread: Thread, instruction: ins.NamedBarrier) -> None:
     count = thread.number(instruction.count, signed=False) if instruction.count else width * height * depth
     op = "wait" if instruction.has_arrived else "sync" if instruction.waits else "arrive"
     if not instruction.has_arrived:
-        thread.emit(Meeting(instruction=instruction, scope="warp", orders=False, operands=(number, count)))
+        thread.emit(Meeting(instruction=instruction, scope=Scope.WARP, orders=False, operands=(number, count)))
     thread.emit(BarrierStep(instruction=instruction, op=op, allocation=None, which=number, argument=count))
     thread.acquire()
 
@@ -67,7 +68,7 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     else:
         in_mask = thread.own_votes.get(mask) or has_lane(mask, thread.symbols.lane)
         orders = instruction.op == "sync"
-        thread.emit(Meeting(instruction=instruction, scope="warp", mask=mask, in_mask=in_mask, orders=orders))
+        thread.emit(Meeting(instruction=instruction, scope=Scope.WARP, mask=mask, in_mask=in_mask, orders=orders))
     if instruction.op == "sync":
         thread.memory.see_other_threads()
     if result is None:

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 
 from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
+from raceproof.ir.effects import Synchronisation
 from raceproof.ir.flow import Flow
-from raceproof.ir.pointsto import LOADED, may_alias, written_addresses
+from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.values import Allocation, Register
 from raceproof.launch import Rules
 from raceproof.smt.arithmetic import wrap
@@ -142,14 +143,14 @@ class _Evaluator:
 
     def _enter_loop(self, region: Region) -> None:
         """What any round may let the thread see, its first statement may see too."""
-        thread, instructions = self.thread, list(self._instructions(region))
-        if any(isinstance(instruction, ins.Barrier) for instruction in instructions):
+        thread, effects = self.thread, [each.effects() for each in self._instructions(region)]
+        if any(Synchronisation.BARRIER in each.synchronisation for each in effects):
             for allocation, history in list(thread.memory.history.items()):
                 if history.own:
                     thread.memory.forget(allocation)
-        if any(map(_acquires, instructions)):
+        if any(each.acquires for each in effects):
             thread.acquire()
-        elif any(isinstance(each, ins.WarpOperation) and each.op == "sync" for each in instructions):
+        elif any(Synchronisation.WARP_BARRIER in each.synchronisation for each in effects):
             thread.memory.see_other_threads()
 
     def _instructions(self, region: Region) -> Iterable[ins.Instruction]:
@@ -161,7 +162,7 @@ class _Evaluator:
         targets = {
             target
             for instruction in self._instructions(region)
-            for address in written_addresses(instruction)
+            for address in instruction.effects().writes
             for target in pointers.targets(address)
         }
         everything = [LOADED, *self.thread.symbols.kernel.allocations]
@@ -282,8 +283,3 @@ def _exits(edges: list[Edge], entry: Term) -> list[Edge]:
     others = [edge._replace(guard=all_of(entry, edge.guard)) for edge in edges[1:]]
     rest = all_of(entry, *(negate(given(edge.guard, entry)) for edge in others))
     return [edge._replace(guard=rest) for edge in edges[:1]] + others
-
-
-def _acquires(instruction: ins.Instruction) -> bool:
-    atomicity = getattr(instruction, "atomicity", None)
-    return bool(atomicity and atomicity.acquires) or isinstance(instruction, ins.NamedBarrier | ins.PhaseBarrier)

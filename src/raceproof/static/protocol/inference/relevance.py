@@ -8,19 +8,14 @@ from functools import cached_property, lru_cache
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
-from raceproof.ir.pointsto import PointsTo, read_addresses, written_addresses
+from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import Allocation, Register, Value
 
 
-def _steering(instruction: ins.Instruction) -> list[Value | None]:
-    match instruction:
-        case ins.Load() | ins.Store() | ins.Update():
-            return [instruction.address]
-        case ins.WarpOperation():
-            return [instruction.mask]
-        case ins.Branch() | ins.Assume() | ins.Copy() | ins.Fill() | ins.TileAccess() | ins.PhaseBarrier():
-            return list(instruction.operands())
-    return []
+def _steering(instruction: ins.Instruction) -> list[Value]:
+    effects = instruction.effects()
+    decides = instruction.operands() if isinstance(instruction, ins.Branch | ins.Assume) else []
+    return [*decides, *effects.partners, *(operand for each in effects.memory for operand in each.operands)]
 
 
 class Relevance:
@@ -31,14 +26,14 @@ class Relevance:
         self.definitions = {each.result: each for each in kernel.instructions() if each.result}
         writers = defaultdict(list)
         for instruction in kernel.instructions():
-            for address in written_addresses(instruction):
+            for address in instruction.effects().writes:
                 for target in pointers.targets(address):
                     writers[target].append(instruction)
         pending = [value for instruction in kernel.instructions() for value in _steering(instruction)]
         readers: list[ins.Instruction] = []
         while pending or readers:
             if readers:
-                sources = {target for address in read_addresses(readers.pop()) for target in pointers.targets(address)}
+                sources = {target for address in readers.pop().effects().reads for target in pointers.targets(address)}
                 for writer in (writer for source in sources - self.allocations for writer in writers[source]):
                     pending += writer.operands()
                     readers.append(writer)
