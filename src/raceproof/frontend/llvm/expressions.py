@@ -30,6 +30,7 @@ _SCOPES: dict[str, Scope] = {
     "block": Scope.BLOCK,
     "cluster": Scope.CLUSTER,
     "device": Scope.GRID,
+    "": Scope.SYSTEM,
 }
 _ORDERS: dict[str, Order] = {
     "acquire": "acquire", "release": "release", "acq_rel": "acq_rel", "seq_cst": "acq_rel",
