@@ -21,14 +21,14 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
+from raceproof.core.errors import InputError, UndecidedError
 from raceproof.dynamic import Amplification, DynamicEngine
 from raceproof.dynamic.amplify.proof import Amplifier
 from raceproof.dynamic.amplify.skeleton import Skeleton
 from raceproof.dynamic.emulator import Emulator
-from raceproof.errors import InputError, UndecidedError
 from raceproof.frontend import CompileOptions, Source
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Launch, Rules, Sizes
+from raceproof.ir.launch import Launch, Rules, Sizes
 from raceproof.project import Request, Unit, plan, prepare
 
 TARGET = 58

@@ -22,7 +22,7 @@ from differential.comparison import compare_all
 from differential.generator import PRELUDE, generate
 from differential.oracle import Oracle
 from differential.shrinker import shrink
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 
 KERNELS_PER_FILE = 100
 

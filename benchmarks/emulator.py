@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from raceproof.dynamic.emulator import Buffer, Emulator, Limits, RunRecord, Setup
 from raceproof.frontend import CompileOptions, Source, compile_source
-from raceproof.launch import Rules, Triple
+from raceproof.ir.launch import Rules, Triple
 
 KERNELS = """
 KERNEL product(GLOBAL const float *a, GLOBAL const float *b, GLOBAL float *c, int n) {

@@ -27,11 +27,11 @@ from tables import indigo, scor
 
 from differential.comparison import cpu_clock
 from differential.mutants import mutants
+from raceproof.core.errors import InputError, UndecidedError
+from raceproof.core.expression import parse
 from raceproof.dynamic import DynamicEngine
-from raceproof.errors import InputError, UndecidedError
-from raceproof.expression import parse
 from raceproof.frontend import CompileOptions
-from raceproof.launch import Launch, with_defaults
+from raceproof.ir.launch import Launch, with_defaults
 from raceproof.project import PlannedCheck, Request, discover, plan, prepare
 from raceproof.smt.solving.solver import Solver
 from raceproof.smt.terms import forget_terms

@@ -22,14 +22,14 @@ from typing import Any
 
 from tables.audit import print_audit
 
-from raceproof.errors import InputError, UndecidedError
-from raceproof.expression import show
+from raceproof.core.errors import InputError, UndecidedError
+from raceproof.core.expression import show
+from raceproof.core.source import Location
 from raceproof.frontend import CompileOptions
 from raceproof.pipeline.workers import Failure, preload, run_isolated
 from raceproof.project import PlannedCheck, Request, Unit, discover, plan, prepare
 from raceproof.project.definitions import kernel_definitions
 from raceproof.project.text.files import Files
-from raceproof.source import Location
 
 MEMORY_BYTES = 4 << 30
 FILE_SECONDS = 1800

@@ -3,10 +3,10 @@
 import time
 from functools import cache
 
+from raceproof.core.expression import parse
 from raceproof.dynamic import DynamicEngine
-from raceproof.expression import parse
 from raceproof.frontend import CompileOptions, Source, compile_source
-from raceproof.launch import OPEN, Launch, Rules, with_defaults
+from raceproof.ir.launch import OPEN, Launch, Rules, with_defaults
 
 
 @cache

@@ -8,7 +8,7 @@ import numpy as np
 
 from raceproof.dynamic.emulator import Buffer, Emulator, Setup
 from raceproof.frontend import CompileOptions, Source, compile_source
-from raceproof.launch import Rules
+from raceproof.ir.launch import Rules
 
 
 def triple(size):

@@ -1,7 +1,7 @@
 """Results made by hand, so that renderers and gates are tested without the engines."""
 
+from raceproof.core.source import Location
 from raceproof.results import Access, Finding, KernelResult, Report, Witness
-from raceproof.source import Location
 
 FILE = "sweep.cu"
 SOURCE = """\

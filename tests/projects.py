@@ -3,9 +3,9 @@
 import textwrap
 from pathlib import Path
 
-from raceproof.expression import evaluate
+from raceproof.core.expression import evaluate
 from raceproof.host.launches import fixed_values
-from raceproof.launch import DIMENSION_NAMES
+from raceproof.ir.launch import DIMENSION_NAMES
 from raceproof.project import Request, discover, plan, prepare
 
 

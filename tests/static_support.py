@@ -2,8 +2,8 @@
 
 from loaded import File
 from raceproof.checker.verdict import check_kernel
-from raceproof.expression import parse
-from raceproof.launch import OPEN, Launch, Rules
+from raceproof.core.expression import parse
+from raceproof.ir.launch import OPEN, Launch, Rules
 
 PRELUDE = """
 __shared__ __align__(16) int s[1024], u[1024];

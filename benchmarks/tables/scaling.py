@@ -6,7 +6,7 @@ from pathlib import Path
 
 from raceproof.checker.verdict import check_kernel
 from raceproof.frontend import CompileOptions, Source, compile_source
-from raceproof.launch import Launch, Rules
+from raceproof.ir.launch import Launch, Rules
 from tables.runner import Runner, print_table
 
 _ROUNDS = 3

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack, get_args, get_type_hints
 
-from raceproof.errors import InputError
-from raceproof.expression import parse
+from raceproof.core.errors import InputError
+from raceproof.core.expression import parse
 from raceproof.frontend import CompileOptions, Source
-from raceproof.launch import OPEN, Launch, Rules, Sizes
+from raceproof.ir.launch import OPEN, Launch, Rules, Sizes
 from raceproof.pipeline import ExecutionOptions, check_paths, run_task
 from raceproof.pipeline.checking import CheckTask, report_of
 from raceproof.project import Request, Unit

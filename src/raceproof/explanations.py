@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from raceproof.core.source import Location
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import Triple, rank_of, spelled
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import Value
-from raceproof.launch import Triple, rank_of, spelled
 from raceproof.results import Finding
-from raceproof.source import Location
 
 _ACCESSES = (ins.Load, ins.Store, ins.Update, ins.Copy, ins.Fill, ins.TileAccess)
 _ARRIVAL = "an arrival orders only what precedes it, and only for threads that then wait for that phase of its barrier"

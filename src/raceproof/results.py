@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-from raceproof.launch import Triple
-from raceproof.source import Location
+from raceproof.core.source import Location
+from raceproof.ir.launch import Triple
 
 Verdict = Literal["divergence", "race", "possible-race", "unknown", "conditional", "race-free"]
 PROVED: tuple[Verdict, ...] = ("race-free", "conditional")

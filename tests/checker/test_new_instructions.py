@@ -7,9 +7,9 @@ import pytest
 from raceproof.checker.verdict import check_kernel
 from raceproof.ir import instructions as ins
 from raceproof.ir.effects import Effects, MemoryRange, Synchronisation
+from raceproof.ir.launch import Launch, Rules
 from raceproof.ir.rewriting import rewritten
 from raceproof.ir.values import Value
-from raceproof.launch import Launch, Rules
 from static_support import Kernels
 
 KERNEL = Kernels({"own_element": ("", "a[t] = 1; b[0] = 2;")}).file["own_element"]

@@ -12,12 +12,12 @@ from unittest.mock import patch
 from differential.generator import PRELUDE
 from differential.oracle import CONTENTS, ELEMENTS, Observation, Trial, contents
 from differential.slips import TWO_WARPS, WHOLE_WARPS
-from raceproof import expression
 from raceproof.checker.verdict import check_kernel
+from raceproof.core import expression
 from raceproof.dynamic import DynamicEngine
 from raceproof.dynamic.emulator import Buffer, Emulator, Limits, Schedule, Setup
 from raceproof.frontend import CompileOptions, Source, compile_source
-from raceproof.launch import Launch, Rules, with_defaults
+from raceproof.ir.launch import Launch, Rules, with_defaults
 
 FAULTY = ("race", "divergence")
 SCHEDULED = ("tickets", "flags", "last_block", "locks", "named_barriers", "barrier_rules")

@@ -6,8 +6,8 @@ from differential.mutants import mutants
 from raceproof.checker.verdict import check_kernel
 from raceproof.dynamic import DynamicEngine
 from raceproof.frontend import CompileOptions, Source, compile_source
+from raceproof.ir.launch import Launch, Rules
 from raceproof.ir.validator import validate_kernel
-from raceproof.launch import Launch, Rules
 
 TOTAL = b"""
 __global__ void total(const int *in, int *out) {

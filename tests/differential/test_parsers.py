@@ -8,8 +8,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from differential.strategies import examples
-from raceproof import expression
-from raceproof.errors import InputError
+from raceproof.core import expression
+from raceproof.core.errors import InputError
+from raceproof.core.source import Location
 from raceproof.frontend.cuda.gpuverify import read_header
 from raceproof.ir.builder import Builder
 from raceproof.ir.values import F32, I16, I32, I64, Register
@@ -19,7 +20,6 @@ from raceproof.models.ptx.float_arithmetic import FLOAT_ARITHMETIC
 from raceproof.models.ptx.integer_arithmetic import INTEGER_ARITHMETIC
 from raceproof.models.ptx.lowering import lower_assembly
 from raceproof.project.settings import Settings, load_settings
-from raceproof.source import Location
 
 
 def one_of(words):

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from dynamic_support import engine, kernel_in, launch, line_with
+from raceproof.core.errors import InputError
 from raceproof.dynamic.amplify import summary
 from raceproof.dynamic.commands import amplify_kernel
-from raceproof.errors import InputError
-from raceproof.launch import Rules
+from raceproof.ir.launch import Rules
 
 SOURCE = r"""
 #define T threadIdx.x

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from dynamic_support import engine, kernel_in, launch, line_with
+from raceproof.core.errors import InputError
+from raceproof.core.expression import parse
 from raceproof.dynamic.arrays import save_arrays
 from raceproof.dynamic.commands import run_kernel
 from raceproof.dynamic.replay.findings import Judge
-from raceproof.errors import InputError
-from raceproof.expression import parse
-from raceproof.launch import Rules
+from raceproof.ir.launch import Rules
 from raceproof.results import Cell, Witness
 
 SOURCE = r"""

@@ -7,13 +7,13 @@ import pytest
 
 from command import raceproof
 from dynamic_support import engine, kernel_in, launch
+from raceproof.core.errors import InputError
+from raceproof.core.expression import Name, Operation
 from raceproof.dynamic.commands import replay_saved
 from raceproof.dynamic.replay import witness_file
 from raceproof.dynamic.replay.cuda_program import as_program
-from raceproof.errors import InputError
-from raceproof.expression import Name, Operation
 from raceproof.frontend import CompileOptions, Source, compile_source
-from raceproof.launch import Rules
+from raceproof.ir.launch import Rules
 
 RACY = """
 struct Options { char unused; int step; };

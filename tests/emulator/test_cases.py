@@ -8,7 +8,7 @@ import pytest
 from emulated import triple
 from raceproof.dynamic.emulator import ZEROS, Buffer, Emulator, Pattern, Schedule, Setup
 from raceproof.frontend import CompileOptions, Source, compile_source
-from raceproof.launch import Rules
+from raceproof.ir.launch import Rules
 
 CASES = Path(__file__).parents[1] / "cases"
 FILES = sorted(path for folder in ("core", "dynamic", "reported", "modern") for path in (CASES / folder).glob("*.cu"))

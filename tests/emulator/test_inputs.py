@@ -7,8 +7,8 @@ from emulated import Kernels
 from raceproof.dynamic.emulator import Buffer, Emulator, LogRequest, Pattern, Probe, Setup
 from raceproof.dynamic.replay.findings import to_finding
 from raceproof.ir.instructions import Store
+from raceproof.ir.launch import Rules
 from raceproof.ir.values import BOOL, Constant
-from raceproof.launch import Rules
 from raceproof.results import Cell
 
 KERNELS = Kernels(r"""

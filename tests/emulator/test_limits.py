@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from emulated import Kernels
+from raceproof.core.errors import InputError
 from raceproof.dynamic.emulator import ZEROS, Limits, child, libraries
-from raceproof.errors import InputError
-from raceproof.launch import Rules
+from raceproof.ir.launch import Rules
 
 KERNELS = Kernels(r"""
 __device__ void elsewhere();

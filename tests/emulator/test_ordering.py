@@ -6,7 +6,7 @@ import pytest
 from emulated import Kernels
 from raceproof.dynamic.emulator import ZEROS, Schedule, emulator
 from raceproof.dynamic.replay.findings import to_finding
-from raceproof.launch import Rules
+from raceproof.ir.launch import Rules
 
 KERNELS = Kernels(r"""
 #include <cooperative_groups.h>

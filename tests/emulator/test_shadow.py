@@ -12,7 +12,7 @@ import pytest
 
 from emulated import Kernels
 from raceproof.dynamic.emulator import LogRequest, Schedule, emulator
-from raceproof.launch import Rules
+from raceproof.ir.launch import Rules
 
 KERNELS = Kernels("""
 struct Step { int op, at; unsigned value; };

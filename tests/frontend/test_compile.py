@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from loaded import File
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.frontend import (
     CompileError,
     CompileOptions,

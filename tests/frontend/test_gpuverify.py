@@ -4,10 +4,10 @@ import pytest
 
 from command import raceproof
 from loaded import File
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.frontend.cuda.gpuverify import read_header
 from raceproof.ir import instructions as ins
-from raceproof.launch import OPEN
+from raceproof.ir.launch import OPEN
 
 
 def header_of(tmp_path, flags):

@@ -3,7 +3,7 @@
 import pytest
 
 from loaded import File
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.frontend.llvm import inliner
 from raceproof.ir import instructions as ins
 from raceproof.ir.pointsto import PointsTo

@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raceproof.expression import Name, evaluate
+from raceproof.core.expression import Name, evaluate
 from raceproof.host import terms
 from raceproof.host.integers import Translator, Value, limits
 

@@ -6,8 +6,8 @@ import pytest
 
 from projects import allows, checks, launches, prepared, write
 from raceproof.checker.verdict import check_kernel
-from raceproof.expression import parse, show
-from raceproof.launch import OPEN, Launch
+from raceproof.core.expression import parse, show
+from raceproof.ir.launch import OPEN, Launch
 from raceproof.project import Request, consistency, plan
 
 SOURCE = """

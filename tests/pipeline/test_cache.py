@@ -16,7 +16,7 @@ from raceproof.core.cache_folder import cache_folder
 from raceproof.frontend import CompileOptions
 from raceproof.frontend.cuda import clang
 from raceproof.frontend.cuda.precompiled import precompiled_prelude
-from raceproof.launch import Launch
+from raceproof.ir.launch import Launch
 from raceproof.pipeline import cache, check_paths
 from raceproof.project import Request, discover, prepare
 from raceproof.results import KernelResult

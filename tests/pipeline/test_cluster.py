@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from command import COMMAND, EXAMPLES, raceproof
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.frontend import CompileOptions, Source, compile_source
-from raceproof.launch import Launch, Rules
+from raceproof.ir.launch import Launch, Rules
 from raceproof.pipeline import cluster
 from raceproof.pipeline.tasks import Subject
 from raceproof.project import Unit

@@ -8,10 +8,10 @@ import time
 import psutil
 import pytest
 
-from raceproof import progress
-from raceproof.errors import InputError, UndecidedError
+from raceproof.core import progress
+from raceproof.core.errors import InputError, UndecidedError
+from raceproof.core.source import Location
 from raceproof.pipeline.workers import GIB, Failure, Job, Workers, run_isolated
-from raceproof.source import Location
 
 
 def has_ended(pid):

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from projects import checks, prepared, write
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.frontend import CompileOptions
 from raceproof.project import Request, discover
 from raceproof.project.commands import Origin, translate

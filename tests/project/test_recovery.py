@@ -3,7 +3,7 @@
 import pytest
 
 from projects import checks, launches, prepared, reasons, write
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.frontend import CompileOptions
 from raceproof.project import Request
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from projects import checks, prepared, write
-from raceproof.errors import InputError
-from raceproof.expression import show
+from raceproof.core.errors import InputError
+from raceproof.core.expression import show
 from raceproof.frontend import CompileOptions
-from raceproof.launch import Launch
+from raceproof.ir.launch import Launch
 from raceproof.project import Request, discover
 
 SOURCE = """

@@ -60,7 +60,7 @@ def test_a_race_through_an_accessor_is_on_the_users_line(planned):
 
 
 def test_tensors_relate_arguments(planned):
-    from raceproof.expression import show
+    from raceproof.core.expression import show
 
     (check,) = planned["copy"]
     assert check.launch.aliases == (("in", "out"),)

@@ -4,12 +4,12 @@ from dataclasses import replace
 import pytest
 
 from made_reports import SOURCE, at, kernel, out_race, report, tile_race
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
+from raceproof.core.source import Frame
 from raceproof.report import baseline, suppressions
 from raceproof.report.exit_codes import exit_code
 from raceproof.report.sources import Sources
 from raceproof.results import FileError
-from raceproof.source import Frame
 
 ERROR = (FileError("a.cu", "does not compile"),)
 

@@ -4,9 +4,9 @@ from importlib.metadata import distribution
 import jsonschema
 
 from made_reports import SOURCE, at, kernel, out_race, report, tile_race
+from raceproof.core.source import Frame
 from raceproof.report import render
 from raceproof.results import Acceptance, Access, FileError
-from raceproof.source import Frame
 
 ODD_FILE = "my dir/a,b:c%.cu"
 

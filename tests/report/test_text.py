@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from made_reports import SOURCE, at, kernel, report, tile_race
+from raceproof.core.source import Frame
 from raceproof.report import render
 from raceproof.report.spans import access_span
 from raceproof.results import Access, FileError
-from raceproof.source import Frame
 
 EXPECTED = """\
 sweep.cu:1: sweep: race (1 finding)

@@ -3,8 +3,8 @@
 import pytest
 
 from raceproof.checker.verdict import check_kernel
-from raceproof.errors import InputError
-from raceproof.launch import Launch, Rules
+from raceproof.core.errors import InputError
+from raceproof.ir.launch import Launch, Rules
 from raceproof.static import classify, describe_protocol
 from static_support import Kernels
 

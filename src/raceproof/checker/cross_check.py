@@ -7,10 +7,10 @@ affine indices still gets one small run, since the rules for the rest are where 
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from raceproof import progress
-from raceproof.errors import UndecidedError
+from raceproof.core import progress
+from raceproof.core.errors import UndecidedError
+from raceproof.ir.launch import Rules
 from raceproof.ir.scopes import Scope
-from raceproof.launch import Rules
 from raceproof.results import Finding
 from raceproof.smt.arithmetic import DIVISIONS
 from raceproof.smt.terms import Term, subterms

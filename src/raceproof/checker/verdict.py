@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Literal
 
 from raceproof.checker.cross_check import cross_check, refuted_alarm
+from raceproof.core.expression import Expression, show
 from raceproof.explanations import explained
-from raceproof.expression import Expression, show
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Launch, Rules, validate, with_defaults
+from raceproof.ir.launch import Launch, Rules, validate, with_defaults
 from raceproof.models.textures import texture_assumptions
 from raceproof.results import Finding, KernelResult, Verdict
 from raceproof.smt.solving.backend import OutOfTimeError

@@ -8,6 +8,7 @@ import click
 from raceproof.cli.options import execution_options, target_options
 from raceproof.cli.output import emit, painter
 from raceproof.cli.remarks import finish, tell
+from raceproof.core.source import Location
 from raceproof.pipeline import ExecutionOptions, Subject, run_task
 from raceproof.project import Request
 from raceproof.repair.barriers import Judgement, Review, review
@@ -15,7 +16,6 @@ from raceproof.report import exit_codes
 from raceproof.report.sources import Sources, printable
 from raceproof.report.text import render_finding
 from raceproof.results import PROVED
-from raceproof.source import Location
 
 
 def _reviewed(subject: Subject) -> Review:

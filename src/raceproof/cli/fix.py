@@ -11,11 +11,11 @@ import click
 from raceproof.cli.options import execution_options, target_options
 from raceproof.cli.output import emit, emit_bytes, is_terminal, warn
 from raceproof.cli.remarks import finish, tell
-from raceproof.errors import InputError
-from raceproof.files import write_atomically
+from raceproof.core.errors import InputError
+from raceproof.core.files import write_atomically
+from raceproof.core.progress import COMPILE_SECONDS
 from raceproof.pipeline import ExecutionOptions, Subject, run_task
 from raceproof.pipeline.workers import Failure, run_isolated
-from raceproof.progress import COMPILE_SECONDS
 from raceproof.project import Request, Unit
 from raceproof.repair.checking import check, worst
 from raceproof.repair.fixing import Fix, OriginalTexts, fix_kernel

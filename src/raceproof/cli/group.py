@@ -11,8 +11,8 @@ from itertools import pairwise
 import click
 
 from raceproof.cli.output import ClosedPipeError, emit, warn
+from raceproof.core.errors import InputError
 from raceproof.core.version import __version__
-from raceproof.errors import InputError
 from raceproof.pipeline.workers import failure_from
 from raceproof.report import render
 from raceproof.report.exit_codes import BAD_INPUT

@@ -10,14 +10,14 @@ import click
 from raceproof.cli import values
 from raceproof.cli.progress import progress_bar
 from raceproof.cli.values import Parsed
-from raceproof.expression import parse
+from raceproof.core.expression import parse
+from raceproof.core.source import Location
 from raceproof.frontend import CompileOptions
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import OPEN, Launch, Rules, validate
+from raceproof.ir.launch import OPEN, Launch, Rules, validate
 from raceproof.pipeline import ExecutionOptions, Shard
 from raceproof.pipeline.workers import GIB
 from raceproof.project import Request
-from raceproof.source import Location
 
 Command = Callable[..., int]
 Decorator = Callable[[Command], Command]

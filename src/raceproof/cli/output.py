@@ -9,8 +9,8 @@ from typing import TextIO
 
 import click
 
-from raceproof.errors import InputError
-from raceproof.files import write_atomically
+from raceproof.core.errors import InputError
+from raceproof.core.files import write_atomically
 from raceproof.report.text import Paint, plain
 
 _COLOURS = {

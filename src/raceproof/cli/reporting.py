@@ -16,7 +16,7 @@ import click
 from raceproof.cli import values
 from raceproof.cli.options import Decorator, option_group
 from raceproof.cli.output import emit, painter, warn
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.pipeline.checking import Checked, CheckTask
 from raceproof.report import FORMATS, baseline, exit_codes, phrases, render, suppressions, text
 from raceproof.report.sources import Sources

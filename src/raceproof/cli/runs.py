@@ -10,10 +10,10 @@ from raceproof.cli import values
 from raceproof.cli.options import execution_options, target_options
 from raceproof.cli.output import painter
 from raceproof.cli.reporting import Reporting, accept, file_name, present, report_options, save_witnesses
+from raceproof.core.errors import InputError
 from raceproof.dynamic.amplify import summary
 from raceproof.dynamic.arrays import save_arrays
 from raceproof.dynamic.replay import witness_file
-from raceproof.errors import InputError
 from raceproof.pipeline import ExecutionOptions, Survey, run_task
 from raceproof.pipeline.checking import report_of
 from raceproof.pipeline.runs import RunResult, amplify_run, replay_witness, run_once

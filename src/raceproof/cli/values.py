@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from raceproof.launch import Triple
+from raceproof.ir.launch import Triple
 from raceproof.pipeline import Shard
 from raceproof.report.exit_codes import FAILING
 from raceproof.results import Verdict

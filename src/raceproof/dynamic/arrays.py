@@ -11,11 +11,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from raceproof.errors import InputError
-from raceproof.files import write_atomically
+from raceproof.core.errors import InputError
+from raceproof.core.files import write_atomically
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import Launch
 from raceproof.ir.values import Allocation, Field
-from raceproof.launch import Launch
 
 Array = NDArray[Any]
 _KINDS = {"int": "iub", "float": "f", "bfloat": "iuV", "pointer": "iu"}

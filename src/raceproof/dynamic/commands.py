@@ -8,6 +8,8 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from raceproof.core.errors import InputError
+from raceproof.core.expression import show
 from raceproof.dynamic.amplify.result import Amplification
 from raceproof.dynamic.emulator import RunRecord
 from raceproof.dynamic.engine import DynamicEngine
@@ -16,10 +18,8 @@ from raceproof.dynamic.launch_values import LaunchConstraints
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.replay.findings import Judge
 from raceproof.dynamic.runner import Runner
-from raceproof.errors import InputError
-from raceproof.expression import show
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
+from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
 from raceproof.models.textures import texture_assumptions
 from raceproof.results import Filling, KernelResult, Witness
 

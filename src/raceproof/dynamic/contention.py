@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from raceproof.ir import instructions as ins
 from raceproof.ir.effects import MemoryRange, Synchronisation
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import Rules
 from raceproof.ir.pointsto import PointsTo, may_alias
 from raceproof.ir.scopes import Scope
 from raceproof.ir.values import Allocation, Constant, Value
-from raceproof.launch import Rules
 
 
 def placing(instructions: Iterable[ins.Instruction]) -> list[Value]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
+from raceproof.core.errors import UndecidedError
 from raceproof.dynamic.amplify.proof import Amplifier
 from raceproof.dynamic.amplify.result import Amplification
 from raceproof.dynamic.emulator import LoggedAccess, LogRequest
@@ -11,9 +12,8 @@ from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.replay.launch_hints import launch_hints
 from raceproof.dynamic.replay.search import Lines, RaceSearch
 from raceproof.dynamic.runner import CUT_SHORT, Runner, Shortfalls
-from raceproof.errors import UndecidedError
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Launch, Rules
+from raceproof.ir.launch import Launch, Rules
 from raceproof.results import KernelResult, Witness
 
 _MAX_CAVEATS = 2

@@ -8,15 +8,15 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from raceproof.core.errors import InputError
+from raceproof.core.expression import Item, show, walk
 from raceproof.dynamic.emulator import Buffer, Contents, Pattern
 from raceproof.dynamic.launch_values import LaunchConstraints, Place, Valuation
-from raceproof.errors import InputError
-from raceproof.expression import Item, show, walk
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import Launch
 from raceproof.ir.pointsto import LOADED, PointsTo
 from raceproof.ir.values import Allocation, Field
-from raceproof.launch import Launch
 from raceproof.results import Cell, Filling
 
 if TYPE_CHECKING:

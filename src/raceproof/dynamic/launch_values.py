@@ -9,10 +9,10 @@ from contextlib import suppress
 from math import prod
 from typing import NamedTuple
 
-from raceproof.expression import ArrayFact, Expression, Item, Name, Number, Operation, evaluate, show
+from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, evaluate, show
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import DIMENSION_NAMES, Launch, array_names
 from raceproof.ir.values import Type
-from raceproof.launch import DIMENSION_NAMES, Launch, array_names
 
 Place = tuple[str, int]  # an array and an index
 

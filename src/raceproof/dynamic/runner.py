@@ -10,18 +10,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from raceproof import progress
+from raceproof.core import progress
+from raceproof.core.expression import Expression
 from raceproof.dynamic.emulator import Emulator, Limits, RunRecord, Schedule, Setup
 from raceproof.dynamic.initial_memory import BrokenAssumptionError, InitialMemory, LaunchArrays
 from raceproof.dynamic.launch_values import LaunchConstraints, Valuation
 from raceproof.dynamic.taint import TEXTURES, Taint
-from raceproof.expression import Expression
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules
 from raceproof.ir.rewriting import rewritten
 from raceproof.ir.scopes import Scope
 from raceproof.ir.values import BOOL, Allocation, Constant
-from raceproof.launch import DIMENSION_NAMES, Launch, Rules
 from raceproof.results import Witness
 
 CUT_SHORT = "a run was cut short: "

@@ -4,9 +4,9 @@ import time
 from collections.abc import Mapping
 from functools import reduce
 
+from raceproof.core.expression import Expression, Item, Name
 from raceproof.dynamic.launch_values import LaunchConstraints, Valuation
-from raceproof.expression import Expression, Item, Name
-from raceproof.launch import AXES
+from raceproof.ir.launch import AXES
 from raceproof.smt.booleans import all_of, as_condition, at_most, equal, less, within
 from raceproof.smt.expressions import array_fact_instances, as_term
 from raceproof.smt.rewriting import Model, Substitution

@@ -17,18 +17,18 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from raceproof.core.source import Location
 from raceproof.dynamic.contention import Contention, placing
 from raceproof.dynamic.control_regions import find_regions
 from raceproof.dynamic.rounding import is_float_arithmetic
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import Launch, Rules
 from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED, may_alias, points_to
 from raceproof.ir.scopes import Atomicity
 from raceproof.ir.values import Address, Allocation, Constant, Register, Undefined, Value
-from raceproof.launch import Launch, Rules
 from raceproof.models.textures import TEXEL
-from raceproof.source import Location
 
 InputKind = Literal[
     "integer", "float", "contents", "null", "address", "uninitialised", "undefined", "arbitrary", "schedule",

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from raceproof.expression import Expression, Name, Number, Operation
+from raceproof.core.expression import Expression, Name, Number, Operation
 from raceproof.host import terms
 from raceproof.host.terms import Term
 

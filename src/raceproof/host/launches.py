@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
 
-from raceproof.expression import ArrayFact, Expression, Item, Name, Number, Operation, show, walk
-from raceproof.launch import DIMENSION_NAMES, Launch
+from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, show, walk
+from raceproof.ir.launch import DIMENSION_NAMES, Launch
 
 MAX_ALTERNATIVES = 64
 

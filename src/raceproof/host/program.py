@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.frontend.llvm.conventions import Conventions
 from raceproof.frontend.llvm.program import LlvmProgram
 from raceproof.frontend.llvm.syntax import UnreadableError

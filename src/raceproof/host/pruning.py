@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from raceproof.expression import Expression, Name, Number, Operation, walk
+from raceproof.core.expression import Expression, Name, Number, Operation, walk
 from raceproof.host.launches import names_in
 
 MAX_NODES = 48

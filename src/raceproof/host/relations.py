@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.expression import Expression, Name, Operation
+from raceproof.core.expression import Expression, Name, Operation
 from raceproof.host import terms
 from raceproof.host.integers import MAX_SIZE, Translator, Value, as_leaves, limits, tree_size, wrapped
 from raceproof.host.launches import keeping, names_in
@@ -16,9 +16,9 @@ from raceproof.host.sharing import Displacement, share_buffer, shared_by_reading
 from raceproof.host.sites import Site
 from raceproof.host.terms import Term
 from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.target import NVIDIA
-from raceproof.launch import DIMENSION_NAMES, Launch
 
 MAX_FACTS = 24
 MAX_SPLITS = 3

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
-from raceproof.division import c_quotient, c_remainder
+from raceproof.core.division import c_quotient, c_remainder
 
 MAX_DEPTH = 60
 

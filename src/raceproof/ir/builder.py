@@ -2,10 +2,10 @@
 
 from typing import Any, cast
 
+from raceproof.core.source import Location
 from raceproof.ir import instructions as ins
 from raceproof.ir.folding import constant, fold
 from raceproof.ir.values import BOOL, POINTER, Allocation, Constant, Register, Space, Type, Undefined, Value
-from raceproof.source import Location
 
 
 class Builder:

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from raceproof.division import c_quotient, c_remainder
+from raceproof.core.division import c_quotient, c_remainder
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import BOOL, I64, POINTER, Address, Constant, Type, Undefined, Value
 

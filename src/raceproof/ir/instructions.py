@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from raceproof.core.source import Location
 from raceproof.ir.effects import NO_EFFECTS, Completion, Effects, MemoryRange, Queue, Synchronisation
 from raceproof.ir.operands import operands_of
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Register, Value
-from raceproof.source import Location
 
 
 @dataclass(eq=False, kw_only=True)

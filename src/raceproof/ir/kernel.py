@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from raceproof.core.source import Location
 from raceproof.ir.instructions import Block, Instruction
 from raceproof.ir.target import NVIDIA, Target
 from raceproof.ir.values import Allocation, Register
-from raceproof.source import Location
 
 
 @dataclass(eq=False)

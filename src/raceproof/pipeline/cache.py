@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from raceproof.core.cache_folder import cache_folder
+from raceproof.core.files import write_atomically
 from raceproof.core.observations import Question, Record, digest, note_change_since_start, recording, still_hold
-from raceproof.files import write_atomically
 from raceproof.pipeline.installation import code_digest, installed_packages
 from raceproof.pipeline.tasks import TaskAnswer, UnitAnswers
 from raceproof.project import Prepared, Unit

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from raceproof import progress
+from raceproof.core import progress
 from raceproof.pipeline.survey import ExecutionOptions, Survey, run_task
 from raceproof.pipeline.tasks import Subject, TaskAnswer, time_allowed
 from raceproof.pipeline.versions import ARCHITECTURE, join_versions

@@ -13,9 +13,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.ir.instructions import Block
-from raceproof.launch import validate
+from raceproof.ir.launch import validate
 from raceproof.pipeline.installation import code_digest
 from raceproof.pipeline.tasks import KernelAnswers, Subject, Task, TaskAnswer, time_allowed
 from raceproof.pipeline.workers import Failure, preload, run_isolated

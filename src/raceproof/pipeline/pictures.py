@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from raceproof.dynamic import DynamicEngine
 from raceproof.dynamic.emulator.outcome import LoggedAccess
-from raceproof.launch import coordinates, with_defaults
+from raceproof.ir.launch import coordinates, with_defaults
 from raceproof.pipeline.tasks import Subject
 from raceproof.results import Access, Finding, KernelResult, Picture, Touch, Witness
 

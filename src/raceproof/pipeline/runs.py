@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from raceproof.checker.verdict import unless_doubted
+from raceproof.core.errors import InputError
 from raceproof.dynamic import commands
 from raceproof.dynamic.amplify.result import Amplification
 from raceproof.dynamic.replay.witness_file import SavedWitness
-from raceproof.errors import InputError
 from raceproof.host.sharing import Displacement
 from raceproof.pipeline.checking import Checked, CheckTask
 from raceproof.pipeline.tasks import Subject

@@ -13,12 +13,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from raceproof.core.progress import COMPILE_SECONDS
 from raceproof.frontend.cuda.diagnostics import abridged
-from raceproof.launch import Rules
+from raceproof.ir.launch import Rules
 from raceproof.pipeline.tasks import KernelAnswers, Task, TaskAnswer, UnitAnswers, examine, time_allowed
 from raceproof.pipeline.unmatched_options import all_loaded, unfit_options, unmatched_kernels
 from raceproof.pipeline.workers import GIB, Failure, Job, Workers, preload
-from raceproof.progress import COMPILE_SECONDS
 from raceproof.project import Prepared, Request, Unit, discover, prepare
 from raceproof.project.merging import NOT_CHECKED
 from raceproof.project.units import kernel_names

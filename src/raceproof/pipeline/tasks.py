@@ -11,14 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from raceproof import progress
+from raceproof.core import progress
+from raceproof.core.source import Location
 from raceproof.frontend import CompileOptions
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Launch, Rules
+from raceproof.ir.launch import Launch, Rules
 from raceproof.pipeline.workers import Failure, attempt, run_isolated
 from raceproof.project import Prepared, Request, Selected, Unit, plan
 from raceproof.results import FileError, KernelResult
-from raceproof.source import Location
 
 T = TypeVar("T")
 

@@ -16,8 +16,8 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from raceproof.core.child import Child, ChildDiedError, wait_for_any
-from raceproof.errors import InputError, UndecidedError
-from raceproof.progress import Gauge
+from raceproof.core.errors import InputError, UndecidedError
+from raceproof.core.progress import Gauge
 
 T = TypeVar("T")
 

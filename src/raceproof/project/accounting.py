@@ -6,13 +6,13 @@ A kernel that is found is always named. Where an option would get it checked, th
 import os
 from collections.abc import Iterable
 
+from raceproof.core.source import Location
 from raceproof.project.definitions import KernelDefinition
 from raceproof.project.merging import NOT_CHECKED
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.includes import Includes
 from raceproof.project.recovery.mending import Cause
 from raceproof.results import KernelResult
-from raceproof.source import Location
 
 MAX_LISTED = 5
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from raceproof.expression import Expression, Name, Number, Operation
+from raceproof.core.expression import Expression, Name, Number, Operation
 from raceproof.ir.instructions import Offset
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.values import I64, Address, Register, Value

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.project.commands import Origin, translate
 from raceproof.project.flags import Flags
 from raceproof.project.tree import closest

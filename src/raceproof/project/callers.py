@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.frontend import Source
 from raceproof.frontend.cuda.sources import contents_if_readable
 from raceproof.project.recovery.compilation import Compilation

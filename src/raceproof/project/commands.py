@@ -10,7 +10,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.frontend.cuda.architectures import ALL, NUMBERS, Architecture
 from raceproof.frontend.cuda.nvcc_view import CLANG_DEFINES, CLANG_UNDEFINES
 from raceproof.frontend.cuda.sources import read_source

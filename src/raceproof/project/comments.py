@@ -8,7 +8,7 @@ import re
 import shlex
 from typing import Any
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.frontend.cuda.tokens import comments
 from raceproof.project.definitions import KernelDefinition
 from raceproof.project.request import KernelSettings

@@ -2,9 +2,9 @@
 
 import time
 
-from raceproof.errors import InputError, UndecidedError
+from raceproof.core.errors import InputError, UndecidedError
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Launch
+from raceproof.ir.launch import Launch
 
 MAX_SECONDS = 1.0
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
+from raceproof.core.source import Location
 from raceproof.frontend.cuda.tokens import Directive, words
 from raceproof.project.text.files import Files
 from raceproof.project.text.outline import Declaration, Outline
-from raceproof.source import Location
 
 _EXAMPLE_VALUES = (("float", 32), ("int", 2))
 _NAMES_AN_INTEGER = re.compile(r"(?i:id?x|ind|int|size|offset|count|label|vertex|edge)|^[IS]$")

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.frontend import Source
 from raceproof.frontend.cuda.sources import read_source
 from raceproof.project.flags import Flags

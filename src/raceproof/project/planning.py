@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.errors import InputError
-from raceproof.expression import show
+from raceproof.core.errors import InputError
+from raceproof.core.expression import show
 from raceproof.host.launches import fixed_values, keeping, names_in, overlaid, silent_on
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import DIMENSION_NAMES, Launch, Rules, array_names, validate
+from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, array_names, validate
 from raceproof.project.buffers import accessors, displace
 from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.request import KernelSettings, Request

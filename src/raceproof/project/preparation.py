@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
+from raceproof.core.source import Location
 from raceproof.frontend import CompileError, CompileOptions, KernelEntry, Module, is_instance, is_library_file, matches
 from raceproof.frontend.cuda.diagnostics import Diagnostic, abridged, read_diagnostics
 from raceproof.project import accounting
@@ -23,7 +24,6 @@ from raceproof.project.recovery.libraries import TORCH
 from raceproof.project.recovery.mending import Cause
 from raceproof.project.request import KernelSettings, Request, Unit
 from raceproof.results import FileError, KernelResult
-from raceproof.source import Location
 
 
 class Preparation:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from raceproof.core.observations import Question
+from raceproof.core.source import Location
 from raceproof.frontend import CompileOptions, KernelEntry, Module
 from raceproof.project.request import KernelSettings, Unit
 from raceproof.results import FileError, KernelResult
-from raceproof.source import Location
 
 if TYPE_CHECKING:
     from raceproof.host.sites import Site

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.project.commands import Compiler, Origin, torch_defaults, translate
 from raceproof.project.flags import Flags
 from raceproof.project.python_values import Evaluator, NotConstantError, Text

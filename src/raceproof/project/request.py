@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from raceproof.frontend import CompileOptions, Source
-from raceproof.launch import Launch
+from raceproof.ir.launch import Launch
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from raceproof import expression
-from raceproof.errors import InputError
+from raceproof.core import expression
+from raceproof.core.errors import InputError
 from raceproof.frontend import is_instance
 from raceproof.frontend.cuda.sources import read_source
-from raceproof.launch import OPEN, Launch, Sizes
+from raceproof.ir.launch import OPEN, Launch, Sizes
 from raceproof.project.flags import Flags
 from raceproof.project.request import KernelSettings
 

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.frontend.cuda.sources import read_source
 from raceproof.project.commands import Origin, torch_defaults, translate
 from raceproof.project.flags import Flags

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from raceproof.errors import InputError
-from raceproof.expression import Name, Operation
+from raceproof.core.errors import InputError
+from raceproof.core.expression import Name, Operation
 from raceproof.host.launches import fixed_values, joined, keeping, names_in, overlaid, silent_on
 from raceproof.host.relations import HostLaunch, host_launches
 from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.launch import DIMENSION_NAMES, Launch, validate
 from raceproof.ir.values import I64, Register
-from raceproof.launch import DIMENSION_NAMES, Launch, validate
 from raceproof.project.consistency import is_consistent
 from raceproof.project.prepared import Selected
 

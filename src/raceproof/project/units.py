@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from raceproof import progress
+from raceproof.core import progress
+from raceproof.core.errors import InputError
 from raceproof.core.observations import Record, recording
-from raceproof.errors import InputError
 from raceproof.frontend import CompileOptions, KernelEntry, Module
 from raceproof.frontend.cuda.architectures import ALL, Architecture, parse_architecture
 from raceproof.project.definitions import kernel_definitions

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from itertools import combinations
 from typing import Literal, NamedTuple
 
+from raceproof.core.source import Location
 from raceproof.ir.instructions import Instruction
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Launch, Rules
+from raceproof.ir.launch import Launch, Rules
 from raceproof.repair.checking import check
 from raceproof.repair.kernel_edits import is_plain_barrier, without
 from raceproof.results import PROVED, Finding, KernelResult
-from raceproof.source import Location
 
 Status = Literal["needed", "undecided", "removable"]
 MAX_PAIRS = 120

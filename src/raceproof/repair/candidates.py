@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from raceproof.core.source import Location
 from raceproof.dynamic.emulator import STEPS_PER_SECOND, Emulator
 from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.replay.launch_hints import launch_hints
@@ -17,13 +18,12 @@ from raceproof.dynamic.runner import PreparedRun, Runner
 from raceproof.dynamic.taint import THREAD, Taint
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow
-from raceproof.launch import with_defaults
+from raceproof.ir.launch import with_defaults
 from raceproof.project import PlannedCheck
 from raceproof.repair.checking import check
 from raceproof.repair.kernel_edits import is_plain_barrier, switched, without
 from raceproof.repair.patching import Insertion
 from raceproof.results import KernelResult
-from raceproof.source import Location
 
 Choice = frozenset[Insertion]
 Pair = tuple[Location, Location]

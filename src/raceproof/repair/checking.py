@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from raceproof import progress
 from raceproof.checker.verdict import check_kernel
+from raceproof.core import progress
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Launch, Rules
+from raceproof.ir.launch import Launch, Rules
 from raceproof.results import KernelResult, Verdict
 
 

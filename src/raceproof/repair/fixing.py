@@ -12,14 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from raceproof import progress
+from raceproof.core import progress
+from raceproof.core.errors import InputError, UndecidedError
+from raceproof.core.progress import COMPILE_SECONDS
 from raceproof.dynamic.contention import Contention
-from raceproof.errors import InputError, UndecidedError
 from raceproof.frontend import is_library_file
+from raceproof.ir.launch import rank_of
 from raceproof.ir.pointsto import points_to
 from raceproof.ir.target import WARP_SIZE
-from raceproof.launch import rank_of
-from raceproof.progress import COMPILE_SECONDS
 from raceproof.project import PlannedCheck, Request, Unit, plan, prepare
 from raceproof.project.text.outline import Outline
 from raceproof.repair.advice import advise

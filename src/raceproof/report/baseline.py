@@ -8,7 +8,7 @@ import os
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.report.fingerprints import issues
 from raceproof.report.phrases import VERDICTS, counted, headline
 from raceproof.report.sources import Sources

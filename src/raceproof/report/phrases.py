@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import get_args
 
-from raceproof.launch import Triple
+from raceproof.ir.launch import Triple
 from raceproof.results import Access, FileError, Finding, KernelResult, Report, Verdict
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # worst first

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from raceproof.core.source import Frame, Location
 from raceproof.core.version import __version__
 from raceproof.report import phrases
 from raceproof.report.fingerprints import Issue, issues
 from raceproof.report.sources import Sources
 from raceproof.results import Access, FileError, Finding, Report
-from raceproof.source import Frame, Location
 
 _Object = dict[str, Any]
 

@@ -6,8 +6,8 @@ Clang counts columns in bytes and reports show characters, so positions are conv
 import os
 from collections.abc import Mapping
 
+from raceproof.core.source import Location
 from raceproof.report.spans import access_span
-from raceproof.source import Location
 
 
 class Sources:

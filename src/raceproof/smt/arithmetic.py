@@ -4,7 +4,7 @@ from itertools import product as combinations
 from math import gcd
 from typing import NamedTuple
 
-from raceproof.division import c_quotient, c_remainder
+from raceproof.core.division import c_quotient, c_remainder
 from raceproof.smt.booleans import choose, content
 from raceproof.smt.polynomials import exact_ratio
 from raceproof.smt.terms import (

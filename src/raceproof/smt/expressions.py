@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable, Iterator
 from itertools import combinations
 
-from raceproof import expression as syntax
-from raceproof.errors import InputError
+from raceproof.core import expression as syntax
+from raceproof.core.errors import InputError
 from raceproof.smt import arithmetic
 from raceproof.smt.booleans import (
     all_of,

@@ -2,10 +2,10 @@
 
 import time
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Launch, Rules, validate, with_defaults
+from raceproof.ir.launch import Launch, Rules, validate, with_defaults
 from raceproof.results import ApproximationClass
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.terms import forget_terms

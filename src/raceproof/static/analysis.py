@@ -11,12 +11,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, repeat
 
-from raceproof.errors import UndecidedError
-from raceproof.expression import Expression
+from raceproof.core.errors import UndecidedError
+from raceproof.core.expression import Expression
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import Launch, Rules
 from raceproof.ir.scopes import Scope
-from raceproof.launch import Launch, Rules
 from raceproof.results import FindingKey
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.solving.query import UNSAT

@@ -7,8 +7,8 @@ it reads, so it needs no quantifiers.
 from collections.abc import Iterator
 from math import lcm
 
-from raceproof import expression as syntax
-from raceproof.errors import InputError
+from raceproof.core import expression as syntax
+from raceproof.core.errors import InputError
 from raceproof.ir.values import Allocation, Type
 from raceproof.smt.booleans import (
     all_of,

@@ -1,7 +1,7 @@
 """Refuses assumptions that contradict each other, since from those every kernel would be proved."""
 
-from raceproof.errors import InputError, UndecidedError
-from raceproof.expression import show
+from raceproof.core.errors import InputError, UndecidedError
+from raceproof.core.expression import show
 from raceproof.smt.booleans import all_of
 from raceproof.smt.rewriting import definitions
 from raceproof.smt.solving.query import UNSAT, Answer

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import replace
 
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Launch, Rules
+from raceproof.ir.launch import Launch, Rules
 from raceproof.smt.booleans import all_of, implies
 from raceproof.smt.terms import TRUE, Term
 from raceproof.static.assumptions import Assumptions, narrowed

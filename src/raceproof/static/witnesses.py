@@ -6,16 +6,16 @@ This only chooses among the alarm's models, so a fault here can cost a replay bu
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
+from raceproof.core.source import Location
+from raceproof.ir.launch import Triple
 from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED
-from raceproof.launch import Triple
 from raceproof.results import Access, ApproximationClass, Cell, Finding, Witness
 from raceproof.smt.arithmetic import modulo
 from raceproof.smt.booleans import all_of, any_of, at_most, differ, equal, implies, less, within
 from raceproof.smt.rewriting import Model, approximations
 from raceproof.smt.solving.shrinking import shrink
 from raceproof.smt.terms import Term, in_order, subterms
-from raceproof.source import Location
 from raceproof.static.alarms import Alarm
 from raceproof.static.classes import approximated_terms, dependence, source_names
 from raceproof.static.protocol.events import Binding, Event, MemoryAccess

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from raceproof.checker.audit.valuation import RunValuation
+from raceproof.core.source import Location
 from raceproof.smt.solving.solver import Solver
 from raceproof.smt.terms import Term
-from raceproof.source import Location
 
 _MAX_QUERIES = 400  # for one run
 _MAX_QUERIES_OF_ONE_CLAIM = 12

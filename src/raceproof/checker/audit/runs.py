@@ -9,14 +9,14 @@ from random import Random
 from raceproof.checker.audit.claims import ClaimTester, MismatchError
 from raceproof.checker.audit.pairs import PairAudit
 from raceproof.checker.audit.threads import ProtocolIndex, ThreadAudit
+from raceproof.core.errors import UndecidedError
 from raceproof.dynamic import DynamicEngine
 from raceproof.dynamic.emulator import STEPS_PER_SECOND, Emulator
 from raceproof.dynamic.emulator.inputs import TraceRequest
 from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.replay import guesses
 from raceproof.dynamic.replay.findings import Judge
-from raceproof.errors import UndecidedError
-from raceproof.launch import DIMENSION_NAMES
+from raceproof.ir.launch import DIMENSION_NAMES
 from raceproof.results import Finding, Witness
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.static.analysis import Prover

@@ -10,8 +10,8 @@ from raceproof.checker.audit.valuation import FunctionTable, RunValuation
 from raceproof.dynamic.emulator.trace import Trace, TracedAccess, TracedRound, TracedValue, TraceStep, Watched
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow, Loop
+from raceproof.ir.launch import coordinates
 from raceproof.ir.pointsto import LOADED
-from raceproof.launch import coordinates
 from raceproof.results import Witness
 from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import all_of, any_of, at_most, equal, implies

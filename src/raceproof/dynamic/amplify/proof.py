@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from raceproof.core.errors import UndecidedError
 from raceproof.dynamic.amplify.invariance import Invariance
 from raceproof.dynamic.amplify.result import Amplification
 from raceproof.dynamic.amplify.skeleton import Skeleton
@@ -21,9 +22,8 @@ from raceproof.dynamic.initial_memory import BrokenAssumptionError, has_pointers
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.runner import PreparedRun, Runner
 from raceproof.dynamic.taint import TEXTURES, Input, Inputs
-from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
-from raceproof.launch import DIMENSION_NAMES
+from raceproof.ir.launch import DIMENSION_NAMES
 
 # Inputs that are not data, for the question of invariance. A run shows whether the last two matter at all.
 _CONFIGURATION = ("integer", "float", "null", "uninitialised", "rounding")

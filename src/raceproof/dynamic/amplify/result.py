@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from raceproof.core.source import Location
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.results import Verdict
-from raceproof.source import Location
 
 
 class Chain(NamedTuple):

@@ -14,12 +14,12 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from raceproof.core.errors import UndecidedError
 from raceproof.dynamic.amplify.invariance import Invariance
 from raceproof.dynamic.control_regions import ControlRegion
 from raceproof.dynamic.emulator import Probe
 from raceproof.dynamic.rounding import tolerances
 from raceproof.dynamic.taint import Inputs
-from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import reverse_postorder
 from raceproof.ir.values import BOOL, I8, Allocation, Constant, Register, Value

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from raceproof.core.source import Location
 from raceproof.dynamic.amplify.result import Amplification
-from raceproof.source import Location
 
 
 def describe(amplification: Amplification, source_line: Callable[[Location], str] = lambda place: "") -> str:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 from math import prod
 
+from raceproof.core.errors import UndecidedError
 from raceproof.dynamic.emulator import child, jit, libraries
 from raceproof.dynamic.emulator.codegen import Code, generate
 from raceproof.dynamic.emulator.events import Attempt, read_events
@@ -21,10 +22,9 @@ from raceproof.dynamic.emulator.planning import CheckingMode, Planner, block_cou
 from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.dynamic.emulator.stops import StopEvent, describe
 from raceproof.dynamic.emulator.trace import Watched
-from raceproof.errors import UndecidedError
 from raceproof.ir.instructions import Instruction
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Rules
+from raceproof.ir.launch import Rules
 
 SHORT_RUN_THREADS = 1 << 14
 MAX_OPTIMISED_INSTRUCTIONS = 4000

@@ -25,10 +25,10 @@ from raceproof.dynamic.emulator.trace import Trace
 from raceproof.dynamic.emulator.variables import shown_variables
 from raceproof.ir.folding import signed_value
 from raceproof.ir.instructions import Instruction
+from raceproof.ir.launch import coordinates
 from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.values import Allocation, Constant, Type
-from raceproof.launch import coordinates
 from raceproof.models.barrier_rules import BarrierRule, rule_for_split_warp
 from raceproof.results import Mode
 

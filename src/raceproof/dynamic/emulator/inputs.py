@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from raceproof.ir.effects import Effects, MemoryRange
 from raceproof.ir.instructions import Instruction
+from raceproof.ir.launch import Triple
 from raceproof.ir.values import Value
-from raceproof.launch import Triple
 from raceproof.results import Cell
 
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from raceproof.core.source import Location
 from raceproof.dynamic.emulator.trace import Trace
 from raceproof.ir.instructions import Instruction
+from raceproof.ir.launch import Triple
 from raceproof.ir.values import Allocation
-from raceproof.launch import Triple
 from raceproof.results import Mode
-from raceproof.source import Location
 
 StopKind = Literal[
     "assumption", "divergence", "deadlock", "out-of-bounds", "wild-pointer", "division-by-zero", "trap", "unmodelled",

@@ -11,18 +11,18 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
+from raceproof.core.errors import InputError
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Shadow
 from raceproof.dynamic.emulator.codegen import ARGUMENT_BYTES
 from raceproof.dynamic.emulator.inputs import Buffer, Pattern, Setup
 from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.dynamic.emulator.writer import scalar_code
-from raceproof.errors import InputError
 from raceproof.ir.kernel import Parameter
+from raceproof.ir.launch import Rules, rank_of
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.target import NVIDIA
 from raceproof.ir.values import Allocation, Type
-from raceproof.launch import Rules, rank_of
 
 MAX_BLOCKS = 1 << 26
 MAX_LOCAL_BYTES = 512 << 10

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from raceproof.core.source import Frame
 from raceproof.dynamic.emulator.inputs import Probe, Tolerance
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Flow, Loop
@@ -17,7 +18,6 @@ from raceproof.ir.pointsto import points_to
 from raceproof.ir.values import Allocation, Register, Type, Undefined, Value
 from raceproof.models.functions import LIBDEVICE_PREFIX
 from raceproof.models.synchronisation import FULL_MASK
-from raceproof.source import Frame
 
 _THREAD_STEPS = 32
 _LIBDEVICE_STEPS = 48

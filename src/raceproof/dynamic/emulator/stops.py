@@ -8,9 +8,9 @@ from raceproof.dynamic.emulator.outcome import ObservedAccess, RunStop, StopKind
 from raceproof.dynamic.emulator.planning import size_of
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import Triple, spelled
 from raceproof.ir.naming import element_name
 from raceproof.ir.values import Allocation
-from raceproof.launch import Triple, spelled
 
 
 class StopEvent(NamedTuple):

@@ -10,11 +10,11 @@ from dataclasses import replace
 from math import prod
 from pathlib import Path
 
+from raceproof.core.errors import InputError
 from raceproof.dynamic.emulator import STEPS_PER_SECOND, Contents, Emulator
 from raceproof.dynamic.initial_memory import BrokenAssumptionError, has_pointers
 from raceproof.dynamic.replay.witness_file import SavedWitness
 from raceproof.dynamic.runner import PreparedRun, Runner
-from raceproof.errors import InputError
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.target import NVIDIA

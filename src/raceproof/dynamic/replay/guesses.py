@@ -12,8 +12,8 @@ from raceproof.dynamic.emulator import Pattern
 from raceproof.dynamic.taint import Taint
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import DIMENSION_NAMES, Triple
 from raceproof.ir.values import Allocation, Constant
-from raceproof.launch import DIMENSION_NAMES, Triple
 from raceproof.results import Filling
 
 _SMALL = Pattern("random", 0, 64)

@@ -3,11 +3,11 @@
 The hints need not be exact or complete: every run checks the assumptions themselves.
 """
 
-from raceproof.expression import Expression, Name, Number, Operation
+from raceproof.core.expression import Expression, Name, Number, Operation
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import AXES
 from raceproof.ir.values import Constant, Register, Value
-from raceproof.launch import AXES
 
 _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "udiv": "/", "sdiv": "/", "urem": "%", "srem": "%", "shl": "<<", "lshr": ">>",

@@ -10,13 +10,13 @@ from functools import cached_property
 from itertools import islice
 from math import prod
 
+from raceproof.core.errors import UndecidedError
 from raceproof.dynamic.emulator import STEPS_PER_SECOND, Divergence, ObservedConflict
 from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.replay import guesses
 from raceproof.dynamic.replay.findings import Judge, describe
 from raceproof.dynamic.runner import PreparedRun, Runner
-from raceproof.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.results import Filling, Finding, Witness
 

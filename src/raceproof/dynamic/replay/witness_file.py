@@ -12,11 +12,11 @@ from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from raceproof.errors import InputError
-from raceproof.expression import ArrayFact, Expression, Item, Name, Number, Operation, parse, show
+from raceproof.core.errors import InputError
+from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, parse, show
 from raceproof.frontend import CompileOptions
 from raceproof.ir.kernel import Kernel
-from raceproof.launch import Launch, Rules
+from raceproof.ir.launch import Launch, Rules
 from raceproof.results import Finding, Witness
 
 FORMAT = "raceproof-witness"

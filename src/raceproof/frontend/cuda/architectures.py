@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 
 NUMBERS = (50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 110, 120, 121)
 

@@ -15,8 +15,8 @@ from importlib import import_module
 from os.path import abspath
 from pathlib import Path
 
+from raceproof.core.errors import InputError
 from raceproof.core.observations import is_file
-from raceproof.errors import InputError
 from raceproof.frontend.cuda import supplements
 from raceproof.frontend.cuda.clang import run_clang
 from raceproof.frontend.cuda.diagnostics import read_diagnostics

@@ -9,9 +9,9 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
+from raceproof.ir.launch import OPEN, Launch, Sizes
 from raceproof.ir.target import WARP_SIZE
-from raceproof.launch import OPEN, Launch, Sizes
 
 _HEADER_BYTES = 4096
 

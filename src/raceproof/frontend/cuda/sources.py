@@ -3,8 +3,8 @@
 import os
 import stat
 
+from raceproof.core.errors import InputError
 from raceproof.core.observations import digest
-from raceproof.errors import InputError
 
 MAX_SOURCE_BYTES = 16 << 20
 

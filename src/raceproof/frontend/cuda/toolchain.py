@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from raceproof.errors import InputError
+from raceproof.core.errors import InputError
 from raceproof.frontend.cuda.architectures import Architecture, parse_architecture
 from raceproof.frontend.cuda.nvcc_view import is_in_nvidia_library, predefined, with_aliases
 from raceproof.frontend.cuda.options import CompileOptions

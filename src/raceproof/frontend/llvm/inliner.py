@@ -9,7 +9,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
+from raceproof.core.source import Frame, Location
 from raceproof.frontend.llvm.expressions import LOWERINGS, Scalars
 from raceproof.frontend.llvm.layout import VOID, alignment_of, scalar_types, size_of
 from raceproof.frontend.llvm.program import MAX_STATEMENTS, LlvmFunction, LlvmProgram
@@ -23,7 +24,6 @@ from raceproof.ir.passes.promotion import SourceVariable
 from raceproof.ir.values import I8, I64, POINTER, Address, Allocation, Constant, Register, Type, Undefined, Value
 from raceproof.models import dispatch
 from raceproof.models.call import Call, NoModelError, extended, replaced
-from raceproof.source import Frame, Location
 
 MAX_CALL_DEPTH = 120
 MAX_RECURSION_DEPTH = 32

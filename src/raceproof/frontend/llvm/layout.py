@@ -6,7 +6,7 @@ NVPTX and x86-64 lay them out alike, so the same classes serve for device code a
 from collections.abc import Iterator
 from functools import cached_property
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.ir.values import Type
 
 MAX_SCALARS = 1 << 16

@@ -6,9 +6,9 @@ A module is made in one worker process and used in others, so it holds only text
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from raceproof.core.source import Location
 from raceproof.frontend.llvm.conventions import INSTANCE_PREFIX, Conventions
 from raceproof.frontend.llvm.names import matches
-from raceproof.source import Location
 
 if TYPE_CHECKING:
     from raceproof.frontend.llvm.program import LlvmProgram

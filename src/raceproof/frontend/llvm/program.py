@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.frontend.llvm.conventions import Conventions
 from raceproof.frontend.llvm.debug import DebugInfo
 from raceproof.frontend.llvm.layout import VOID, LlvmType, Struct

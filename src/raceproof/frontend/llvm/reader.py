@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
+from raceproof.core.source import Location
 from raceproof.frontend.llvm.inliner import Inliner
 from raceproof.frontend.llvm.layout import alignment_of, scalars_of
 from raceproof.frontend.llvm.program import Argument, LlvmProgram
@@ -21,7 +22,6 @@ from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.passes.simplify import simplify
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import POINTER, Address, Allocation, Field, Register, Value
-from raceproof.source import Location
 
 
 def read_kernel(program: LlvmProgram, symbol: str, name: str, location: Location) -> Kernel:

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
+from raceproof.core.source import Frame, Location
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.flow import Graph
@@ -19,7 +20,6 @@ from raceproof.ir.folding import constant
 from raceproof.ir.operands import substitute
 from raceproof.ir.passes.slices import Sliced
 from raceproof.ir.values import BOOL, I8, Address, Allocation, Constant, Register, Type, Undefined, Value
-from raceproof.source import Frame, Location
 
 Slot = tuple[Allocation, int]  # a slice, by its offset
 

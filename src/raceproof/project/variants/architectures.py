@@ -17,7 +17,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
+from raceproof.core.source import Location
 from raceproof.frontend import CompileError, KernelEntry, Module
 from raceproof.frontend.cuda.architectures import Architecture, parse_architecture
 from raceproof.frontend.cuda.diagnostics import TextPosition, read_diagnostics
@@ -32,7 +33,6 @@ from raceproof.project.prepared import Prepared, Selected, joined
 from raceproof.project.variants.distinctions import MENTION, Test, from_on, tests_in
 from raceproof.project.variants.requirements import required_by_code, suggested_by_error
 from raceproof.results import KernelResult
-from raceproof.source import Location
 
 # Prepares the unit for an architecture, with only those kernels that the function accepts.
 Prepare = Callable[[Architecture, Callable[[Module, KernelEntry], bool]], Preparation]

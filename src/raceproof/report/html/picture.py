@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from raceproof.launch import Triple
+from raceproof.ir.launch import Triple
 from raceproof.report.phrases import position_text
 from raceproof.results import Finding, Picture, Touch
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.smt.solving.solver import Effort
 from raceproof.static.questions import Decision, Questions
 from raceproof.static.violations import Violation

@@ -8,7 +8,7 @@ Every ordering rule presumes that this cannot happen, so it is checked before ra
 from collections.abc import Iterator
 from dataclasses import replace
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.rewriting import rewritten

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations_with_replacement, product
 
+from raceproof.ir.launch import Rules
 from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.scopes import Scope
-from raceproof.launch import Rules
 from raceproof.smt.arithmetic import modulo
 from raceproof.smt.booleans import all_of, equal, less, negate, within
 from raceproof.smt.solving.query import UNSAT

@@ -5,11 +5,11 @@ from functools import partial
 from itertools import combinations, pairwise, permutations
 from math import gcd, prod
 
-from raceproof.expression import ArrayFact, Expression, Name, Number, walk
+from raceproof.core.expression import ArrayFact, Expression, Name, Number, walk
 from raceproof.ir import instructions as ins
+from raceproof.ir.launch import AXES, array_names
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.scopes import Scope
-from raceproof.launch import AXES, array_names
 from raceproof.smt.arithmetic import DIVISIONS
 from raceproof.smt.booleans import all_of, conjuncts
 from raceproof.smt.polynomials import is_uniform

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from raceproof.expression import Expression, Name, Number, Operation
+from raceproof.core.expression import Expression, Name, Number, Operation
 
 Use = Literal[
     "usual",  # launches as people make them meet all of these at once

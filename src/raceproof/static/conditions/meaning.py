@@ -1,6 +1,6 @@
 """Tells a condition from an excuse, which only keeps the kernel from doing what it is for."""
 
-from raceproof.expression import Expression
+from raceproof.core.expression import Expression
 from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, at_most
 from raceproof.smt.polynomials import is_uniform

@@ -7,8 +7,8 @@ Otherwise it takes away what is not needed, and weakens the rest.
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from raceproof.expression import ArrayFact, Expression
-from raceproof.launch import Rules
+from raceproof.core.expression import ArrayFact, Expression
+from raceproof.ir.launch import Rules
 from raceproof.smt.booleans import all_of
 from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort, Solver

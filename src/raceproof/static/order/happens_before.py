@@ -7,7 +7,7 @@ query. The costly ones ask the solver questions of their own, and are brought in
 from functools import cached_property
 
 from raceproof.ir import instructions as ins
-from raceproof.launch import Rules
+from raceproof.ir.launch import Rules
 from raceproof.smt.booleans import all_of, any_of
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.facts.atomics import atomics_of

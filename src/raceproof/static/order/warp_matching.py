@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from itertools import combinations_with_replacement
 from typing import Literal, NamedTuple
 
+from raceproof.core.source import Location
 from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, differ, equal, negate
 from raceproof.smt.terms import Symbol, Term, subterms
-from raceproof.source import Location
 from raceproof.static.order.barrier_phases import BarrierPhases
 from raceproof.static.order.split_meetings import meet_across_lines, same_unaligned_barrier, split_warp_operations
 from raceproof.static.pairs import Pair

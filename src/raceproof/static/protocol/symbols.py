@@ -8,9 +8,9 @@ from math import prod
 from typing import NamedTuple
 
 from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.launch import AXES, Launch
 from raceproof.ir.pointsto import points_to
 from raceproof.ir.values import F32, F64, Allocation, Type
-from raceproof.launch import AXES, Launch
 from raceproof.smt.arithmetic import Width, floor_divide, modulo
 from raceproof.smt.booleans import all_of, at_most, conjuncts, equal, less
 from raceproof.smt.rewriting import Substitution

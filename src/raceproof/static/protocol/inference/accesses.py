@@ -10,7 +10,7 @@ event with no condition.
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.scopes import Atomicity, Scope

@@ -6,7 +6,7 @@ A shuffle gives the source lane's value, which is this thread's term with that l
 sure to take part. Other results are unknown, but equal for the lanes that are bound to agree.
 """
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.scopes import Scope
 from raceproof.ir.target import WARP_SIZE

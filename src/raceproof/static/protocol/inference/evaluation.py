@@ -7,13 +7,13 @@ their closed forms yields the events. If a value that matters has no closed form
 import time
 from collections.abc import Iterable
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.effects import Synchronisation
 from raceproof.ir.flow import Flow
+from raceproof.ir.launch import Rules
 from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.values import Allocation, Register
-from raceproof.launch import Rules
 from raceproof.smt.arithmetic import wrap
 from raceproof.smt.booleans import all_of, any_of, conjuncts, given, negate, within
 from raceproof.smt.rewriting import Substitution, at

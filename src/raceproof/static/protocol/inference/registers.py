@@ -4,7 +4,7 @@ Integers are exact. Floats, and integer terms that grow too large, become unknow
 operands give equal results, and nothing else is known.
 """
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import Type
 from raceproof.smt.arithmetic import Width, floor_divide, modulo, unwrapped

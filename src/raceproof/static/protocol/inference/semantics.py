@@ -1,6 +1,6 @@
 """What each instruction does to the symbolic thread."""
 
-from raceproof.errors import UndecidedError
+from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.smt.terms import TRUE
 from raceproof.static.protocol.events import Fact, Marker

@@ -5,8 +5,8 @@ from itertools import count
 from typing import TypeVar
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.launch import Rules
 from raceproof.ir.values import Address, Constant, Register, Type, Value
-from raceproof.launch import Rules
 from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import as_condition
 from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant

@@ -1,6 +1,6 @@
 """The failures that are reported to the user by their message, never as a traceback."""
 
-from raceproof.source import Location
+from raceproof.core.source import Location
 
 
 class InputError(Exception):

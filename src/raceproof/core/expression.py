@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from raceproof.division import c_quotient, c_remainder
-from raceproof.errors import InputError
+from raceproof.core.division import c_quotient, c_remainder
+from raceproof.core.errors import InputError
 
 ARRAY_FACTS = {"distinct": 1, "sorted": 1, "range": 3}
 MAX_LENGTH = 4000

@@ -6,8 +6,8 @@ from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from raceproof.errors import InputError
-from raceproof.expression import ArrayFact, Expression, Item, Name, conjuncts, show, walk
+from raceproof.core.errors import InputError
+from raceproof.core.expression import ArrayFact, Expression, Item, Name, conjuncts, show, walk
 from raceproof.ir.instructions import Geometry
 from raceproof.ir.kernel import Kernel
 
