@@ -9,8 +9,10 @@ from raceproof.ir.launch import Triple
 
 Verdict = Literal["divergence", "race", "possible-race", "unknown", "conditional", "race-free"]
 PROVED: tuple[Verdict, ...] = ("race-free", "conditional")
-FindingKind = Literal["race", "divergence"]
-Mode = Literal["read", "write", "atomic", "barrier"]
+MemoryVerdict = Literal["fault", "possible-fault", "unknown", "conditional", "safe"]
+FaultKind = Literal["out-of-bounds", "misaligned", "uninitialised", "bad-launch"]
+FindingKind = Literal["race", "divergence", FaultKind]
+Mode = Literal["read", "write", "atomic", "barrier", "launch"]
 # FaialAA's classes: control and data, independent or dependent.
 ApproximationClass = Literal["CIDI", "CDDI", "CIDD", "CDDD"]
 # One finding stands for each kind and pair of lines.
@@ -99,7 +101,7 @@ class Picture(NamedTuple):
 @dataclass(frozen=True)
 class Finding:
     kind: FindingKind
-    accesses: tuple[Access, ...]  # two for a race or a divergence
+    accesses: tuple[Access, ...]  # two for a race or a divergence, one for a memory fault
     confirmed: bool
     replayed: bool = False
     approximation_class: ApproximationClass = "CIDI"
@@ -124,6 +126,18 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class MemoryResult:
+    """The verdict on a kernel's memory faults. It stands beside the verdict on races, and neither changes the other."""
+
+    verdict: MemoryVerdict
+    conditions: tuple[str, ...] = ()
+    reason: str | None = None  # with its source line, for `unknown`
+    findings: tuple[Finding, ...] = ()
+    assumptions: tuple[str, ...] = ()  # those that the verdict on races does not list
+    accepted: Acceptance | None = None  # for a verdict with no finding
+
+
+@dataclass(frozen=True)
 class KernelResult:
     """The verdict on one kernel under one launch."""
 
@@ -140,6 +154,7 @@ class KernelResult:
     launch: str | None = None  # where the source makes this launch
     accepted: Acceptance | None = None  # for a verdict with no finding
     interrupted: bool = False  # the clock, a lack of memory or a crash cut a run short, as `notes` or `reason` says
+    memory: MemoryResult | None = None  # None if memory was not checked
 
 
 class FileError(NamedTuple):

@@ -15,11 +15,11 @@ WINDOW = '"r"((unsigned)__cvta_generic_to_shared(s) + 16)'
 
 # A kernel's body, and its effects. A `_` stands for a register.
 MODELLED = {
-    "atomicAdd(p, 1); atomicSub(p, 1);": "i32 update add %p 1 device:relaxed; i32 update add %p -1 device:relaxed",
+    "atomicAdd(p, 1); atomicSub(p, 1);": "i32 update add %p 1 grid:relaxed; i32 update add %p -1 grid:relaxed",
     "atomicCAS_system(p, 1, 2);": "i32 update cas %p 2 system:relaxed 1",
     "atomicMax_block((unsigned *)p, 1); atomicMax_block(p, 1);":
         "i32 update umax %p 1 block:relaxed; i32 update smax %p 1 block:relaxed",
-    "__threadfence_block(); __threadfence();": "fence block:acq_rel; fence device:acq_rel",
+    "__threadfence_block(); __threadfence();": "fence block:acq_rel; fence grid:acq_rel",
     "__syncthreads(); __syncthreads_or(n); __syncwarp(3);":
         "barrier block; i32 barrier block or _; warpoperation sync 3",
     "__shfl_down_sync(7, n, 1, 16);": "i32 warpoperation shuffle_down 7 [%n, 1, 4127]",
@@ -38,11 +38,11 @@ MODELLED = {
     f'asm volatile("st.volatile.shared.v2.u16 [%0 + %1], {{1, 2}};" :: {WINDOW}, "n"(8));':
         "store @s+24 1 volatile; store @s+26 2 volatile",
     'asm volatile("{ .reg .u64 a; cvta.to.shared.u64 a, %1; ld.acquire.gpu.shared.u8 %0, [a]; }" : "=r"(n) : "l"(s));':
-        "i8 load @s device:acquire",
+        "i8 load @s grid:acquire",
     'asm volatile("red.release.sys.min.s32 [%0], 1; fence.sc.cta; membar.gl;" :: "l"(p));':
-        "i32 update smin %p 1 system:release blind; fence block:acq_rel; fence device:acq_rel",
+        "i32 update smin %p 1 system:release blind; fence block:acq_rel; fence grid:acq_rel",
     'asm volatile("atom.add.noftz.f16x2 %0, [%1], 0x00020001;" : "=r"(n) : "l"(p));':
-        "f16 update fadd %p 1 device:relaxed; f16 update fadd _ 2 device:relaxed",
+        "f16 update fadd %p 1 grid:relaxed; f16 update fadd _ 2 grid:relaxed",
     'asm volatile("{ .reg .pred q; setp.eq.u32 q, 1, 2; @q st.u32 [%0], 1; @!q st.u32 [%0], 2; }" :: "l"(p));':
         "store %p 2",
     f'asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; cp.async.wait_all;"'
@@ -70,13 +70,13 @@ MODELLED = {
     "cuda::atomic_ref<int, cuda::thread_scope_block> a(*p);"
     " a.store(a.load(cuda::memory_order_acquire), cuda::memory_order_release);":
         "i32 load %p block:acquire; store %p _ block:release",
-    "atomicAdd((__nv_bfloat16 *)p, __ushort_as_bfloat16(1));": "b16 update fadd %p 1 device:relaxed",
+    "atomicAdd((__nv_bfloat16 *)p, __ushort_as_bfloat16(1));": "b16 update fadd %p 1 grid:relaxed",
     "atomicAdd((__nv_bfloat162 *)p, {__ushort_as_bfloat16(1), __ushort_as_bfloat16(2)});":
-        "b16 update fadd %p 1 device:relaxed; b16 update fadd _ 2 device:relaxed",
-    "atomicAdd((half *)p, __ushort_as_half(1));": "f16 update fadd %p 1 device:relaxed",
+        "b16 update fadd %p 1 grid:relaxed; b16 update fadd _ 2 grid:relaxed",
+    "atomicAdd((half *)p, __ushort_as_half(1));": "f16 update fadd %p 1 grid:relaxed",
     "atomicAdd((half2 *)p, {__ushort_as_half(1), __ushort_as_half(2)});":
-        "f16 update fadd %p 1 device:relaxed; f16 update fadd _ 2 device:relaxed",
-    "atomicCAS((unsigned short *)p, 1, 2);": "i16 update cas %p 2 device:relaxed 1",
+        "f16 update fadd %p 1 grid:relaxed; f16 update fadd _ 2 grid:relaxed",
+    "atomicCAS((unsigned short *)p, 1, 2);": "i16 update cas %p 2 grid:relaxed 1",
     "cuda::atomic_ref<signed char, cuda::thread_scope_block> a(*(signed char *)p);"
     " a.store(a.load(cuda::memory_order_acquire), cuda::memory_order_release);"
     " auto order = cuda::memory_order_relaxed; a.fetch_max(1, order); a.fetch_sub(2, order);":
@@ -96,7 +96,7 @@ MODELLED = {
         "i32 update cas %p 2 system:acquire 1 relaxed_on_failure; i32 update cas %p 2 system:release 1",
     "__nv_atomic_store_n(p, __nv_atomic_load_n(p, __NV_ATOMIC_ACQUIRE), __NV_ATOMIC_RELEASE, __NV_THREAD_SCOPE_BLOCK);"
     " __nv_atomic_thread_fence(__NV_ATOMIC_SEQ_CST, __NV_THREAD_SCOPE_DEVICE);":
-        "i32 load %p system:acquire; store %p _ block:release; fence device:acq_rel",
+        "i32 load %p system:acquire; store %p _ block:release; fence grid:acq_rel",
     "__nv_atomic_min(p, 1, __NV_ATOMIC_RELAXED); __nv_atomic_fetch_max((unsigned *)p, 1, __NV_ATOMIC_RELAXED);"
     " __nv_atomic_add((float *)p, 1, __NV_ATOMIC_RELAXED); int old = 1;"
     " __nv_atomic_compare_exchange_n(p, &old, 2, false, __NV_ATOMIC_RELEASE, __NV_ATOMIC_ACQUIRE);":

@@ -45,6 +45,7 @@ class Rules(NamedTuple):
     timeout: float = 30.0  # seconds for one kernel
     seed: int = 0  # for the contents that a run invents
     audit: bool = False  # compare every claim of a static proof with a few runs
+    checks: tuple[Literal["races", "memory"], ...] = ("races", "memory")
 
 
 @dataclass(frozen=True)

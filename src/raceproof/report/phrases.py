@@ -25,7 +25,9 @@ def finding_verdict(finding: Finding, kernel: KernelResult | None = None) -> Ver
     """What this finding alone would make of its kernel."""
     if kernel and kernel.verdict == "conditional":
         return "conditional"
-    return finding.kind if finding.confirmed else "possible-race"
+    if not finding.confirmed:
+        return "possible-race"
+    return "divergence" if finding.kind == "divergence" else "race"
 
 
 def finding_label(finding: Finding, kernel: KernelResult | None = None) -> str:
