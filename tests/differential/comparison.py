@@ -186,8 +186,8 @@ class Comparison:
         if expected.outcome == "divergence" != seen.outcome and "bar_arrive" in self.case.text:
             # The emulator shows an early second arrival only if that warp goes first.
             seen, comparable = self.emulate(trial._replace(reverse=not trial.reverse))
-        # Whether a counter that also falls repeats a ticket depends on the schedule, and the oracle tries only four.
-        comparable &= not ("atomicSub" in self.case.text and seen.outcome == "race")
+        # What a counter that also falls hands out depends on the schedule, and the oracle tries only four.
+        comparable &= not ("atomicSub" in self.case.text and seen.outcome != "clean")
         if self.case.warp_sync or not comparable:
             # The oracle has no lock-step, so there it only says which runs are void.
             self.outcomes[trial] = seen.outcome
