@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from raceproof.core.errors import InputError
 from raceproof.core.expression import ArrayFact, Expression, Item, Name, conjuncts, show, walk
+from raceproof.ir.buffers import HostBuffer, TensorMap
 from raceproof.ir.instructions import Geometry
 from raceproof.ir.kernel import Kernel
 
@@ -65,6 +66,24 @@ class Launch:
     origin: str | None = None  # "main.cu:40" for a launch in the source
     premises: tuple[str, ...] = ()  # assumptions in words, which results list and the engines do not read
     doubt: str | None = None  # why it may allow more than the program does, so that a race under it proves nothing
+    cluster: Triple | None = None  # in blocks, if the launch's attributes set it
+    # By the name of the argument that is the map or points to it, or of the `__constant__` or `__device__` variable.
+    tensor_maps: Mapping[str, TensorMap] = field(default_factory=dict)
+    # The rest serves the memory check alone, which reads it after `with_sizes`.
+    buffers: Mapping[str, HostBuffer] = field(default_factory=dict)  # by pointer argument: `x`, `p.data`
+    shared_size: Expression | None = None  # in bytes, where `shared_bytes` is None because it is no constant
+    size_variables: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # more host variables
+    size_assumptions: tuple[Expression, ...] = ()  # which tie those to the arguments
+
+    def with_sizes(self) -> "Launch":
+        """With all that the sizes of buffers rest on. Races do not depend on that, and it would slow their proofs."""
+        return replace(
+            self,
+            assumptions=tuple(dict.fromkeys(self.assumptions + self.size_assumptions)),
+            host_variables={**self.host_variables, **self.size_variables},
+            size_variables={},
+            size_assumptions=(),
+        )
 
     def size(self, name: str) -> int | None:
         return (*self.block, *self.grid)[DIMENSION_NAMES.index(name)]
