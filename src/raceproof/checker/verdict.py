@@ -10,12 +10,13 @@ from dataclasses import replace
 from typing import Literal
 
 from raceproof.checker.cross_check import cross_check, refuted_alarm
+from raceproof.checker.memory import check_memory
 from raceproof.core.expression import Expression, show
 from raceproof.explanations import explained
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Rules, validate, with_defaults
 from raceproof.models.textures import texture_assumptions
-from raceproof.results import Finding, KernelResult, Verdict
+from raceproof.results import RACES_NOT_CHECKED, Finding, KernelResult, Verdict
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.solving.solver import Solver
 from raceproof.smt.terms import forget_terms
@@ -32,7 +33,9 @@ def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
     """Raises InputError for a launch that is impossible or contradictory."""
     started = time.monotonic()
     validate(launch, kernel)
-    if rules.engine == "dynamic":
+    if "races" not in rules.checks:
+        result = KernelResult(kernel.name, kernel.location, "unknown", reason=RACES_NOT_CHECKED)
+    elif rules.engine == "dynamic":
         from raceproof.dynamic.commands import check_dynamically
 
         result = check_dynamically(kernel, launch, rules)
@@ -40,6 +43,8 @@ def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
         forget_terms()
         with Solver(started + rules.timeout * (_STATIC_SHARE if rules.engine == "auto" else 1)) as solver:
             result = _Check(kernel, launch, rules, solver, started + rules.timeout).result()
+    if "memory" in rules.checks:
+        result = replace(result, memory=check_memory(kernel))
     return replace(unless_doubted(result, launch), seconds=time.monotonic() - started, launch=launch.origin)
 
 

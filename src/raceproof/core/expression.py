@@ -1,6 +1,7 @@
 """The C expressions that assumptions are written in. They compute with mathematical integers.
 
 `/` and `%` truncate as in C. Names are arguments (`n`, `p.width`), `blockDim.x` and its kin, or host variables.
+`length(p)` is a name too: that of the number of elements of `p`.
 """
 
 import operator
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from raceproof.core.division import c_quotient, c_remainder
 from raceproof.core.errors import InputError
 
-ARRAY_FACTS = {"distinct": 1, "sorted": 1, "range": 3}
+ARRAY_FACTS = {"distinct": 1, "sorted": 1, "range": 3, "in_bounds": 1}
 MAX_LENGTH = 4000
 MAX_SHIFT = 64
 
@@ -38,7 +39,7 @@ class Operation(NamedTuple):
 
 
 class ArrayFact(NamedTuple):
-    """`distinct(p)`, `sorted(p)` or `range(p, low, high)`. It stands alone, or in a chain of `&&`."""
+    """`distinct(p)`, `sorted(p)`, `range(p, low, high)` or `in_bounds(p)`. It stands alone, or in a chain of `&&`."""
 
     kind: str
     array: str
@@ -46,6 +47,15 @@ class ArrayFact(NamedTuple):
 
 
 Expression = Number | Name | Item | Operation | ArrayFact
+
+
+def length_of(array: str) -> Name:
+    return Name(f"length({array})")
+
+
+def measured_array(name: str) -> str | None:
+    """`p`, for the name `length(p)`."""
+    return name[len("length(") : -1] if name.startswith("length(") and name.endswith(")") else None
 
 
 # Operator, precedence and meaning.
@@ -84,7 +94,7 @@ def parse(text: str) -> Expression:
         expression = _convert(declarations[0].init)
         for part in conjuncts(expression):
             if any(isinstance(inner, ArrayFact) and inner is not part for inner in walk(part)):
-                raise ValueError("distinct, sorted and range can only be joined with &&")
+                raise ValueError("distinct, sorted, range and in_bounds can only be joined with &&")
     except c_parser.ParseError as problem:
         raise InputError(f"cannot read the assumption {text!r}: it is not a C expression") from problem
     except (ValueError, RecursionError) as problem:
@@ -121,9 +131,14 @@ def _convert(node: Any) -> Expression:
             function, arguments = _path(node.name), node.args.exprs if node.args else []
             if function in ("min", "max") and len(arguments) == 2:
                 return Operation(function, tuple(map(_convert, arguments)))
+            if function == "length" and len(arguments) == 1:
+                return length_of(_path(arguments[0]))
             if ARRAY_FACTS.get(function) == len(arguments):
                 return ArrayFact(function, _path(arguments[0]), tuple(map(_convert, arguments[1:])))
-            raise ValueError("the functions are min(a, b), max(a, b), distinct(p), sorted(p) and range(p, low, high)")
+            raise ValueError(
+                "the functions are min(a, b), max(a, b), length(p), in_bounds(p), distinct(p), sorted(p)"
+                " and range(p, low, high)"
+            )
         case "Assignment":
             raise ValueError("it assigns; write == to compare")
     raise ValueError("only integers, names, array elements and C's arithmetic and logical operators are allowed")

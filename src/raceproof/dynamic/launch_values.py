@@ -12,6 +12,7 @@ from typing import NamedTuple
 from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, evaluate, show
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, array_names
+from raceproof.ir.lengths import stated_lengths
 from raceproof.ir.values import Type
 
 Place = tuple[str, int]  # an array and an index
@@ -53,13 +54,14 @@ class LaunchConstraints:
             elif parameter.register.type.kind == "int":
                 self.bounds[parameter.name] = integer_range(parameter.register.type, parameter.signed)
         self.bounds.update(launch.host_variables)
+        self.bounds.update(stated_lengths(kernel, launch))
         self.bounds.setdefault("warpSize", (kernel.target.warp_size,) * 2)
         given = {name: launch.size(name) for name in DIMENSION_NAMES} | dict(launch.arguments)
         for name, value in given.items():
             if value is not None and name in self.bounds:
                 self.bounds[name] = (int(value), int(value))
         assumed = [self._normalise(part) for part in launch.assumed()]
-        self.facts = [part for part in assumed if isinstance(part, ArrayFact)]
+        self.facts = [part for part in assumed if isinstance(part, ArrayFact) and part.kind != "in_bounds"]
         self.relations = [part for part in assumed if not isinstance(part, ArrayFact)]
         self.item_bounds = {
             allocation.name: integer_range(element.fields[0].type, element.fields[0].signed)

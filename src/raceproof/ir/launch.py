@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from raceproof.core.errors import InputError
-from raceproof.core.expression import ArrayFact, Expression, Item, Name, conjuncts, show, walk
+from raceproof.core.expression import ArrayFact, Expression, Item, Name, conjuncts, measured_array, show, walk
 from raceproof.ir.buffers import HostBuffer, TensorMap
 from raceproof.ir.instructions import Geometry
 from raceproof.ir.kernel import Kernel
@@ -156,6 +156,11 @@ def _validate_argument(kernel: Kernel, name: str, value: int | float) -> None:
 
 def _validate_name(launch: Launch, kernel: Kernel, part: Expression, whole: Expression) -> None:
     where = f"in the assumption '{show(whole)}'"
+    measured = measured_array(part.name) if isinstance(part, Name) else None
+    if array := part.array if isinstance(part, ArrayFact) and part.kind == "in_bounds" else measured:
+        if all(allocation.name != array for allocation in kernel.allocations):
+            raise InputError(f"{where}, {array} is not an array of {kernel.name}; {_arguments_of(kernel)}")
+        return
     if isinstance(part, Name) and part.name not in DIMENSION_NAMES and part.name not in launch.host_variables:
         parameter = kernel.parameter(part.name)
         if parameter is None and part.name not in array_names(kernel) and part.name != "warpSize":

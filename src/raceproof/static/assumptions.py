@@ -26,11 +26,10 @@ from raceproof.static.protocol.symbols import Domain, Symbols
 class Assumptions:
     def __init__(self, symbols: Symbols, assumed: list[syntax.Expression]) -> None:
         self._symbols = symbols
-        self._array_facts = [part for part in assumed if isinstance(part, syntax.ArrayFact)]
+        facts = [part for part in assumed if isinstance(part, syntax.ArrayFact)]
+        self._array_facts = [fact for fact in facts if fact.kind != "in_bounds"]
         self.stated = list(dict.fromkeys(assumed))
-        self.condition = all_of(
-            *(as_condition(self._number(part)) for part in assumed if part not in self._array_facts)
-        )
+        self.condition = all_of(*(as_condition(self._number(part)) for part in assumed if part not in facts))
 
     @property
     def first_elements(self) -> Term:

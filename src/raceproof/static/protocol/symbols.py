@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.launch import AXES, Launch
+from raceproof.ir.lengths import stated_lengths
 from raceproof.ir.pointsto import points_to
 from raceproof.ir.values import F32, F64, Allocation, Type
 from raceproof.smt.arithmetic import Width, floor_divide, modulo
@@ -57,7 +58,7 @@ class Symbols:
         self._add_geometry()
         for parameter in kernel.parameters:
             self.named[parameter.name] = self._argument(parameter)
-        for name, (low, high) in launch.host_variables.items():
+        for name, (low, high) in {**launch.host_variables, **stated_lengths(kernel, launch)}.items():
             self.named.setdefault(name, self._open(name, "argument", low, high))
 
     def _open(self, name: str, role: Role, low: int, high: int) -> Term:
