@@ -15,6 +15,7 @@ from raceproof.ir.launch import OPEN, Launch, Rules, Sizes
 from raceproof.pipeline import ExecutionOptions, check_paths, run_task
 from raceproof.pipeline.checking import CheckTask, report_of
 from raceproof.project import Request, Unit
+from raceproof.project.request import chosen_checks
 from raceproof.report import phrases, render, suppressions
 from raceproof.report.sources import Sources
 from raceproof.results import KernelResult, Report
@@ -38,6 +39,7 @@ class Options(TypedDict, total=False):
     shared: int
     args: Mapping[str, "int | float | NDArray[Any] | PathLike"]
     assume: str | Sequence[str]
+    checks: str | Sequence[str]
     scope: Literal["block", "grid"]
     warp_sync: bool
     engine: Literal["auto", "static", "dynamic"]
@@ -66,7 +68,9 @@ def check(code: PathLike, **options: Unpack[Options]) -> Report:
     report = check_paths(_target(code), _request(options), _execution(options))
     if report.errors and not report.kernels:
         raise _error(report)
-    return suppressions.apply(report, Sources(report.sources), complete="kernel" not in options and not report.errors)
+    return suppressions.apply(
+        report, Sources(report.sources), complete=not ({"kernel", "checks"} & options.keys() or report.errors)
+    )
 
 
 def run(code: PathLike, **options: Unpack[Options]) -> Run:
@@ -117,8 +121,13 @@ def _request(options: Options) -> Request:
 def _rules(options: Options) -> dict[str, Any]:
     rules: dict[str, Any] = {name: value for name, value in options.items() if name in Rules._fields}
     for name, kind in get_type_hints(Rules).items():
-        if name in rules and get_args(kind) and rules[name] not in get_args(kind):
+        if name in rules and name != "checks" and get_args(kind) and rules[name] not in get_args(kind):
             raise InputError(f"{name} must be one of {', '.join(get_args(kind))}, not {rules[name]!r}")
+    if "checks" in rules:
+        try:
+            rules["checks"] = chosen_checks(",".join(_strings(rules["checks"])))
+        except ValueError:
+            raise InputError(f"checks must be races, memory or both, not {rules['checks']!r}") from None
     if not rules.get("timeout", 1) > 0:
         raise InputError(f"timeout must be above 0, not {rules['timeout']}")
     return rules

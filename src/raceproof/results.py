@@ -156,6 +156,7 @@ class KernelResult:
     accepted: Acceptance | None = None  # for a verdict with no finding
     interrupted: bool = False  # the clock, a lack of memory or a crash cut a run short, as `notes` or `reason` says
     memory: MemoryResult | None = None  # None if memory was not checked
+    races_checked: bool = True  # if not, `verdict` is `unknown` and counts for nothing
 
 
 class FileError(NamedTuple):

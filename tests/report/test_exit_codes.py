@@ -90,10 +90,10 @@ def test_entries_that_are_gone_are_noted(against):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "not a raceproof baseline"),
+        ("", "b.json:1: the baseline is damaged: it is empty"),
         ("[1]", "not a raceproof baseline"),
         ('{"schema": 1}', "not a raceproof baseline"),
-        (json.dumps({"format": "raceproof-baseline", "version": 1, "findings": [3]}), "not a raceproof baseline"),
+        (json.dumps({"format": "raceproof-baseline", "version": 1, "findings": [3]}), "this entry has no"),
         (json.dumps({"format": "raceproof-baseline", "version": 2}), "version 2"),
     ],
 )

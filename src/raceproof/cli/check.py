@@ -6,6 +6,7 @@ import click
 
 from raceproof.cli.options import execution_options, target_options
 from raceproof.cli.reporting import Reporting, accept, present, report_options, save_witnesses
+from raceproof.ir.launch import Rules
 from raceproof.pipeline import ExecutionOptions
 from raceproof.pipeline.checking import report_of, survey_paths
 from raceproof.pipeline.survey import NO_KERNEL
@@ -29,5 +30,6 @@ def check(
     report = report_of(survey)
     if allow_empty:
         report = replace(report, errors=tuple(error for error in report.errors if error.message != NO_KERNEL))
-    report = accept(report, reporting, complete=not request.kernels and execution.shard.total == 1)
+    both_checks = request.rules.get("checks", Rules().checks) == Rules().checks
+    report = accept(report, reporting, complete=both_checks and not request.kernels and execution.shard.total == 1)
     return present(save_witnesses(report, (checked for _, checked in survey.values), reporting), reporting)

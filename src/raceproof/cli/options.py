@@ -18,6 +18,7 @@ from raceproof.ir.launch import OPEN, Launch, Rules, validate
 from raceproof.pipeline import ExecutionOptions, Shard
 from raceproof.pipeline.workers import GIB
 from raceproof.project import Request
+from raceproof.project.request import chosen_checks
 
 Command = Callable[..., int]
 Decorator = Callable[[Command], Command]
@@ -51,6 +52,7 @@ _TARGET: list[Decorator] = [
         metavar="EXPR",
         help="A C expression over arguments, blockDim and gridDim, or distinct(p), sorted(p), range(p, low, high).",
     ),
+    click.option("--checks", type=Parsed("races,memory", chosen_checks), help="Run one check alone. Default: both."),
     click.option("--scope", type=click.Choice(["block", "grid"]), help="With block, ignore races between blocks."),
     click.option("--warp-sync/--no-warp-sync", default=None, help="Lanes of a warp run in lock-step, as before Volta."),
     click.option("--engine", type=click.Choice(["auto", "static", "dynamic"]), help="Default: auto, which uses both."),

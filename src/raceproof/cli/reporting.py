@@ -19,14 +19,15 @@ from raceproof.cli.output import emit, painter, warn
 from raceproof.core.errors import InputError
 from raceproof.pipeline.checking import Checked, CheckTask
 from raceproof.report import FORMATS, baseline, exit_codes, phrases, render, suppressions, text
+from raceproof.report.issues import Rule
 from raceproof.report.sources import Sources
-from raceproof.results import FileError, Report, Verdict
+from raceproof.results import FileError, Report
 
 
 class Reporting(NamedTuple):
     format_name: str = "text"
     output: str | None = None
-    fail_on: tuple[Verdict, ...] = exit_codes.FAILING
+    fail_on: tuple[Rule, ...] = exit_codes.FAILING
     known: baseline.Baseline | None = None
     write_baseline: str | None = None
     witness_folder: Path | None = None
@@ -58,7 +59,7 @@ _OPTIONS: list[Decorator] = [
     click.option(
         "--fail-on",
         type=values.Parsed("VERDICT,...", values.verdicts),
-        help="The verdicts that give a failing exit code, or none. Default: all but race-free.",
+        help="What gives a failing exit code, or none. Default: fault, and all verdicts on races but race-free.",
     ),
     click.option("--baseline", "known", metavar="FILE", help="Fail only on findings that this file does not hold."),
     click.option("--write-baseline", **_FILE, help="Record today's findings in this file, and accept them."),
@@ -76,6 +77,8 @@ def _reporting(given: dict[str, Any]) -> Reporting:
     chosen = {name: value for name in Reporting._fields if (value := given.pop(name)) is not None}
     if "known" in chosen:
         chosen["known"] = baseline.load(chosen["known"])
+        if not chosen["known"].knows_memory:
+            chosen["fail_on"] = tuple(rule for rule in chosen.get("fail_on", exit_codes.FAILING) if rule != "fault")
     return Reporting(**chosen)
 
 

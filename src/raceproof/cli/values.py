@@ -10,8 +10,7 @@ import click
 
 from raceproof.ir.launch import Triple
 from raceproof.pipeline import Shard
-from raceproof.report.exit_codes import FAILING
-from raceproof.results import Verdict
+from raceproof.report.issues import RULES, Rule
 
 MAX_SECONDS = 1e6
 
@@ -82,8 +81,8 @@ def shard(text: str) -> Shard:
     return Shard(int(match[1]), int(match[2]))
 
 
-def verdicts(text: str) -> tuple[Verdict, ...]:
+def verdicts(text: str) -> tuple[Rule, ...]:
     names = {name.strip() for name in text.split(",")}
-    if names != {"none"} and not names <= set(FAILING):
-        raise ValueError(f"expected none, or some of {','.join(FAILING)}")
-    return tuple(verdict for verdict in FAILING if verdict in names)
+    if names != {"none"} and not names <= set(RULES):
+        raise ValueError(f"expected none, or some of {','.join(RULES)}")
+    return tuple(rule for rule in RULES if rule in names)

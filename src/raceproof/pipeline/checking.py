@@ -17,7 +17,7 @@ from raceproof.pipeline.tasks import Subject, TaskAnswer, time_allowed
 from raceproof.pipeline.versions import ARCHITECTURE, join_versions
 from raceproof.pipeline.workers import Failure, attempt
 from raceproof.project import Request, Unit, merge
-from raceproof.results import PROVED, KernelResult, Report
+from raceproof.results import PROVED, KernelResult, MemoryResult, Report
 
 T = TypeVar("T")
 
@@ -112,7 +112,19 @@ def _with_versions_joined(survey: Survey[Checked]) -> Survey[Checked]:
 def report_of(survey: Survey[Any]) -> Report:
     """For any task whose values have a `result`."""
     results = [_result(each) if isinstance(each, TaskAnswer) else each for each in survey.results]
-    return replace(survey.report, kernels=tuple(merge(results)))
+    return replace(survey.report, kernels=tuple(_as_asked(result, survey.checks) for result in merge(results)))
+
+
+def _as_asked(result: KernelResult, checks: Sequence[str]) -> KernelResult:
+    """A kernel that gave no answer at all is `unknown` to each check, and a check that was not asked for is dropped."""
+    if "memory" not in checks:
+        return replace(result, memory=None)
+    if result.memory is None and result.verdict == "unknown":
+        result = replace(result, memory=MemoryResult("unknown", reason=result.reason))
+    if "races" in checks:
+        return result
+    reason = "races were not checked"
+    return replace(result, verdict="unknown", reason=reason, conditions=(), findings=(), races_checked=False)
 
 
 def _result(answer: TaskAnswer[Any]) -> KernelResult:
@@ -126,6 +138,8 @@ def _may_be_cached(answer: TaskAnswer[Checked]) -> bool:
     result = answer.value.result
     if result.interrupted:
         return False
-    if result.verdict == "race-free":
+    memory = result.memory or MemoryResult("safe")
+    if result.verdict == "race-free" and memory.verdict == "safe":
         return True
-    return answer.repeatable and not any(_TRANSIENT.search(text) for text in (result.reason or "", *result.notes))
+    texts = (result.reason or "", memory.reason or "", *result.notes)
+    return answer.repeatable and not any(map(_TRANSIENT.search, texts))

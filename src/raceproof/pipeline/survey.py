@@ -59,6 +59,7 @@ class Survey(Generic[T]):
 
     results: tuple[TaskAnswer[T] | KernelResult, ...]  # a KernelResult is an `unknown` kernel that gave no answer
     report: Report  # with everything but the kernels
+    checks: tuple[str, ...] = Rules().checks  # those that the request asks for
 
     @property
     def values(self) -> list[tuple[TaskAnswer[T], T]]:
@@ -89,7 +90,7 @@ def run_task(
             cluster = stack.enter_context(Cluster(execution.scheduler, task, execution.memory_bytes))
         workers = stack.enter_context(Workers(execution.jobs, execution.memory_bytes))
         answers = _Schedule(units, request, task, execution, cache, workers, cluster).run()
-    return _collect(units, answers, request, whole)
+    return replace(_collect(units, answers, request, whole), checks=request.rules.get("checks", Rules().checks))
 
 
 @dataclass

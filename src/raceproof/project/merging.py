@@ -25,7 +25,12 @@ def merge(results: Iterable[KernelResult]) -> list[KernelResult]:
             continue
         lines = tuple(sorted(line for finding in result.findings for _, line in finding.lines))
         outcome = (result.verdict, result.assumptions, result.conditions, lines, result.launch and result.notes)
-        kept.setdefault((place, result.name, result.launch, outcome), result)
+        memory = result.memory and (
+            result.memory.verdict,
+            result.memory.conditions,
+            tuple(sorted(line for finding in result.memory.findings for _, line in finding.lines)),
+        )
+        kept.setdefault((place, result.name, result.launch, outcome, memory), result)
     return list(kept.values())
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from raceproof.frontend import CompileOptions, Source
-from raceproof.ir.launch import Launch
+from raceproof.ir.launch import Launch, Rules
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,14 @@ class Request:
     no_settings: bool = False
     one_version: bool = False  # of a kernel whose code differs between architectures, take only the first
     examples: bool = False  # give each template that nothing instantiates an instance with ordinary arguments
+
+
+def chosen_checks(text: str) -> tuple[str, ...]:
+    """Reads a list such as `races,memory` for `Rules.checks`. Raises ValueError."""
+    names = {name.strip() for name in text.split(",")}
+    if not names <= set(Rules().checks):
+        raise ValueError("expected races, memory, or both")
+    return tuple(name for name in Rules().checks if name in names)
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,22 @@ Findings that a comment or the baseline accepts do not count.
 
 from collections.abc import Collection
 
-from raceproof.report.fingerprints import issues_of
-from raceproof.results import KernelResult, Report, Verdict
+from raceproof.report.issues import MEMORY_RULES, Issue, Rule, issues_in
+from raceproof.results import Report
 
-FAILING: tuple[Verdict, ...] = ("divergence", "race", "possible-race", "unknown", "conditional")
+RACE_RULES: tuple[Rule, ...] = ("divergence", "race", "possible-race", "unknown", "conditional")
+FAILING: tuple[Rule, ...] = (*RACE_RULES, "fault")
 CONFIRMED, BAD_INPUT, UNSETTLED = 1, 2, 3
 
 
-def open_verdicts(kernel: KernelResult) -> set[Verdict]:
-    """What remains against a kernel once its accepted findings are set aside."""
-    return {verdict for finding, verdict in issues_of(kernel) if not (finding or kernel).accepted}
+def fails(issue: Issue, fail_on: Collection[Rule] = FAILING) -> bool:
+    named = issue.rule in fail_on or (issue.rule in MEMORY_RULES and "unproved-memory" in fail_on)
+    return named and not issue.accepted
 
 
-def exit_code(report: Report, fail_on: Collection[Verdict] = FAILING) -> int:
-    failing = {verdict for kernel in report.kernels for verdict in open_verdicts(kernel)}.intersection(fail_on)
-    if failing & {"race", "divergence"}:
+def exit_code(report: Report, fail_on: Collection[Rule] = FAILING) -> int:
+    failing = {issue.rule for issue in issues_in(report) if fails(issue, fail_on)}
+    if failing & {"race", "divergence", "fault"}:
         return CONFIRMED
     if report.errors:
         return BAD_INPUT

@@ -6,22 +6,21 @@ Messages quote the user's code, so they are escaped: a line of source must not b
 import os
 
 from raceproof.report import phrases
-from raceproof.report.fingerprints import issues_of
+from raceproof.report.issues import issues_in
 from raceproof.report.sources import Sources, printable
 from raceproof.results import Report
 
-_LEVELS = {"race": "error", "divergence": "error", "unknown": "notice"}
+_LEVELS = {"race": "error", "divergence": "error", "fault": "error", "unknown": "notice"}
 
 
 def render(report: Report, sources: Sources) -> str:
     commands = []
-    for kernel in report.kernels:
-        for finding, verdict in issues_of(kernel):
-            if not (finding or kernel).accepted:
-                where = finding.accesses[0].location if finding else kernel.location
-                message = "\n".join(phrases.issue_lines(kernel, finding))
-                level = _LEVELS.get(verdict, "warning")
-                commands.append(_command(level, message, where.file, line=where.line, title=f"raceproof: {verdict}"))
+    for issue in issues_in(report):
+        if not issue.accepted and issue.rule != "unproved-memory":
+            where = issue.finding.accesses[0].location if issue.finding else issue.kernel.location
+            message = "\n".join(phrases.issue_lines(issue))
+            level = _LEVELS.get(issue.rule, "warning")
+            commands.append(_command(level, message, where.file, line=where.line, title=f"raceproof: {issue.rule}"))
     commands += [_command("notice", note.message, note.file, title="raceproof") for note in report.notes]
     commands += [_command("error", error.message, error.file, title="raceproof") for error in report.errors]
     return "".join(dict.fromkeys(commands)) + phrases.summary(report) + "\n"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from raceproof.report.sources import Sources
-from raceproof.results import Acceptance, Access, Finding, KernelResult, Report
+from raceproof.results import Acceptance, Access, Finding, KernelResult, MemoryResult, Report
 
 SCHEMA = 1
 
@@ -42,6 +42,18 @@ def kernel_object(kernel: KernelResult) -> dict[str, Any]:
         "notes": kernel.notes,
         "accepted": _acceptance(kernel.accepted),
         "findings": [_finding(finding) for finding in kernel.findings],
+        "memory": _memory(kernel.memory) if kernel.memory else None,
+    }
+
+
+def _memory(memory: MemoryResult) -> dict[str, Any]:
+    return {
+        "verdict": memory.verdict,
+        "assumptions": memory.assumptions,
+        "conditions": memory.conditions,
+        "reason": memory.reason,
+        "accepted": _acceptance(memory.accepted),
+        "findings": [_finding(finding) for finding in memory.findings],
     }
 
 
@@ -60,6 +72,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "explanations": finding.explanations,
         "accepted": _acceptance(finding.accepted),
         "accesses": [_access(access) for access in finding.accesses],
+        "labels": [{"file": at.file, "line": at.line, "text": text} for at, text in finding.labels],
     }
 
 

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import get_args
 
 from raceproof.ir.launch import Triple
-from raceproof.results import Access, FileError, Finding, KernelResult, Report, Verdict
+from raceproof.report.issues import Issue, findings_of, is_fault, rule_of
+from raceproof.results import Access, FileError, Finding, KernelResult, MemoryResult, MemoryVerdict, Report, Verdict
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # worst first
 MAX_VALUES = 16
 
-_VERBS = {"read": "reads", "write": "writes", "atomic": "accesses it atomically", "barrier": "waits here"}
+_VERBS = {"read": "reads", "write": "writes", "atomic": "accesses it atomically", "barrier": "waits here", "launch": ""}
 _NOUNS = {"read": "read", "write": "write", "atomic": "atomic access", "barrier": "barrier"}
 _CLASSES = {
     "CIDI": "control and addresses are exact",
@@ -21,21 +22,16 @@ _CLASSES = {
 _METHODS = {"static": "proved statically", "amplification": "proved by amplifying one run", "run": "shown by a run"}
 
 
-def finding_verdict(finding: Finding, kernel: KernelResult | None = None) -> Verdict:
-    """What this finding alone would make of its kernel."""
-    if kernel and kernel.verdict == "conditional":
-        return "conditional"
-    if not finding.confirmed:
-        return "possible-race"
-    return "divergence" if finding.kind == "divergence" else "race"
-
-
 def finding_label(finding: Finding, kernel: KernelResult | None = None) -> str:
-    verdict = finding_verdict(finding, kernel)
-    return f"{finding.kind} unless the conditions hold" if verdict == "conditional" else verdict
+    rule = rule_of(finding, kernel)
+    if rule in ("conditional", "conditional-fault"):
+        return f"{finding.kind} unless the conditions hold"
+    return {"fault": finding.kind, "possible-fault": f"possibly {finding.kind}"}.get(rule, rule)
 
 
 def headline(finding: Finding) -> str:
+    if is_fault(finding):
+        return finding.explanations[0] if finding.explanations else f"{finding.element or finding.array or 'memory'}"
     first, second = finding.accesses
     if finding.forbidden:
         return f"a barrier {'is' if finding.confirmed else 'may be'} used in a way that PTX forbids"
@@ -63,6 +59,8 @@ def thread_name(access: Access, finding: Finding) -> str:
 
 
 def access_label(access: Access, finding: Finding) -> str:
+    if access.mode == "launch":
+        return "launched here"
     label = f"{thread_name(access, finding)} {_VERBS[access.mode]}"
     return f"{label}, when {assignments(access.values, access.approximated)}" if access.values else label
 
@@ -75,7 +73,7 @@ def assignments(values: Mapping[str, int | float], approximated: frozenset[str] 
 
 
 def finding_remarks(finding: Finding) -> list[str]:
-    remarks = [*finding.explanations, _evidence(finding)]
+    remarks = [*finding.explanations[is_fault(finding) :], _evidence(finding)]
     remarks.append(f"class {finding.approximation_class}: {_CLASSES[finding.approximation_class]}")
     if finding.approximated:
         remarks.append(f"approximated: {', '.join(finding.approximated)}; the other variables are exact")
@@ -113,8 +111,20 @@ def kernel_outcome(kernel: KernelResult) -> str:
     return counted(len(kernel.findings), "finding")
 
 
+def memory_outcome(memory: MemoryResult) -> str:
+    match memory.verdict:
+        case "safe":
+            return "safe"
+        case "conditional":
+            return f"safe if {' and '.join(memory.conditions)}"
+        case "unknown":
+            return f"unknown ({memory.reason or 'no answer'})"
+    return memory.verdict
+
+
 def kernel_remarks(kernel: KernelResult) -> list[str]:
     remarks = [f"launched at {kernel.launch}"] if kernel.launch else []
+    remarks += [f"memory: {memory_outcome(kernel.memory)}"] if kernel.memory else []
     if kernel.reason and kernel.verdict != "unknown":
         remarks.append(kernel.reason)
     if kernel.assumptions:
@@ -124,22 +134,31 @@ def kernel_remarks(kernel: KernelResult) -> list[str]:
     return remarks + [f"note: {note}" for note in kernel.notes]
 
 
-def issue_lines(kernel: KernelResult, finding: Finding | None) -> list[str]:
+def issue_lines(issue: Issue) -> list[str]:
     """All that there is to say, for a format with no source excerpts."""
+    kernel, finding = issue.kernel, issue.finding
+    if finding is None and issue.memory:
+        return [f"The memory of {kernel.name} is not proved safe", *kernel_remarks(kernel)]
     if finding is None:
         return [f"{kernel.name} is {kernel.verdict}: {kernel_outcome(kernel)}", *kernel_remarks(kernel)]
     lines = [f"In {kernel.name}: {headline(finding)}"]
     for access in finding.accesses:
         calls = "".join(f", called from {call.function} at {call.file}:{call.line}" for call in access.location.stack)
         lines.append(f"{access.location}: {access_label(access, finding)}{calls}")
+    lines += [f"{label.location}: {label.text}" for label in finding.labels]
     conditions = [kernel_outcome(kernel)] if kernel.verdict == "conditional" else []
     return lines + finding_remarks(finding) + conditions + kernel_remarks(kernel)
 
 
 def summary(report: Report) -> str:
-    tally = Counter(kernel.verdict for kernel in report.kernels)
+    tally = Counter(kernel.verdict for kernel in report.kernels if kernel.races_checked)
     parts = [", ".join(f"{tally[verdict]} {verdict}" for verdict in VERDICTS if tally[verdict])]
-    accepted = sum(bool(kernel.accepted) + sum(bool(f.accepted) for f in kernel.findings) for kernel in report.kernels)
+    memory = Counter(kernel.memory.verdict for kernel in report.kernels if kernel.memory)
+    if memory:
+        parts.append(
+            "memory: " + ", ".join(f"{memory[each]} {each}" for each in get_args(MemoryVerdict) if memory[each])
+        )
+    accepted = sum(bool(each.accepted) for kernel in report.kernels for each in (kernel, *findings_of(kernel)))
     parts += [f"{accepted} accepted"] if accepted else []
     parts += [counted(len(report.errors), "error")] if report.errors else []
     kernels = len({(kernel.name, kernel.location) for kernel in report.kernels})

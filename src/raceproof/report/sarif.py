@@ -12,7 +12,8 @@ from urllib.parse import quote
 from raceproof.core.source import Frame, Location
 from raceproof.core.version import __version__
 from raceproof.report import phrases
-from raceproof.report.fingerprints import Issue, issues
+from raceproof.report.fingerprints import fingerprints
+from raceproof.report.issues import Issue, issues_in
 from raceproof.report.sources import Sources
 from raceproof.results import Access, FileError, Finding, Report
 
@@ -24,6 +25,9 @@ _RULES = {
     "possible-race": ("warning", "An alarm that rests on an approximation and was not reproduced."),
     "conditional": ("warning", "The kernel is race-free only under conditions on its launch or its input."),
     "unknown": ("note", "The kernel was neither proved race-free nor shown to race."),
+    "fault": ("error", "A memory fault that happens."),
+    "possible-fault": ("warning", "A memory fault that was not reproduced."),
+    "conditional-fault": ("warning", "A memory fault at sizes that the host code accepts."),
 }
 
 
@@ -34,36 +38,38 @@ def render(report: Report, sources: Sources) -> str:
     ]
     notifications = [_notification(error, "error") for error in report.errors]
     notifications += [_notification(note, "note") for note in report.notes]
+    found = [issue for issue in issues_in(report) if issue.rule != "unproved-memory"]
     run = {
         "tool": {"driver": {"name": "raceproof", "version": __version__, "rules": rules}},
         "invocations": [{"executionSuccessful": not report.errors, "toolExecutionNotifications": notifications}],
         "columnKind": "unicodeCodePoints",
-        "results": [_result(issue, sources) for issue in issues(report, sources)],
+        "results": [_result(*each, sources) for each in zip(found, fingerprints(found, sources, 1), strict=True)],
     }
     schema = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
     return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 
 
-def _result(issue: Issue, sources: Sources) -> _Object:
+def _result(issue: Issue, fingerprint: str, sources: Sources) -> _Object:
     kernel, finding = issue.kernel, issue.finding
     result: _Object = {
-        "ruleId": issue.verdict,
-        "ruleIndex": list(_RULES).index(issue.verdict),
-        "level": _RULES[issue.verdict][0],
-        "message": _message("\n".join(phrases.issue_lines(kernel, finding))),
+        "ruleId": issue.rule,
+        "ruleIndex": list(_RULES).index(issue.rule),
+        "level": _RULES[issue.rule][0],
+        "message": _message("\n".join(phrases.issue_lines(issue))),
         "locations": [{"physicalLocation": _line(kernel.location)}],
-        "partialFingerprints": {"raceproof/v1": issue.fingerprint},
+        "partialFingerprints": {"raceproof/v1": fingerprint},
         "properties": {"kernel": kernel.name, "assumptions": kernel.assumptions, "conditions": kernel.conditions},
     }
     if finding:
-        first, second = (_access(access, finding, sources) for access in finding.accesses)
+        first, *others = (_access(access, finding, sources) for access in finding.accesses)
         result["locations"] = [first]
-        result["relatedLocations"] = [{"id": 1, **second}]
+        others += [{"physicalLocation": _line(at), "message": _message(text)} for at, text in finding.labels]
+        result["relatedLocations"] = [{"id": number, **other} for number, other in enumerate(others, 1)]
         stacks = [_stack(access, finding, sources) for access in finding.accesses]
-        result["stacks"] = stacks[:1] if stacks[0] == stacks[1] else stacks
+        result["stacks"] = stacks[:1] if stacks[0] == stacks[-1] else stacks
         result["properties"] |= {"class": finding.approximation_class, "replayed": finding.replayed}
     result["locations"][0]["logicalLocations"] = [{"fullyQualifiedName": kernel.name, "kind": "function"}]
-    if accepted := (finding or kernel).accepted:
+    if accepted := issue.accepted:
         kind = "inSource" if accepted.by == "comment" else "external"
         result["suppressions"] = [{"kind": kind, "justification": accepted.reason}]
     return result

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from raceproof.report.issues import findings_of, is_fault, with_findings
 from raceproof.report.sources import Sources
 from raceproof.results import Acceptance, FileError, Finding, Report
 
@@ -20,7 +21,8 @@ MARKER = "raceproof-ignore"
 _COMMENT = re.compile(rf"(?://|/\*)\s*{MARKER}(?![\w-]):?(?P<reason>.*?)(?:\*/|$)")
 _ONLY_COMMENT = re.compile(r"\s*(?://.*|/\*(?:(?!\*/).)*\*/\s*)")
 
-_Lines = frozenset[tuple[str, int]]
+# A comment accepts a race on a pair of lines or a memory fault on one. A line with both needs two comments.
+_Lines = tuple[bool, frozenset[tuple[str, int]]]
 
 
 class _Comment(NamedTuple):
@@ -32,7 +34,7 @@ class _Comment(NamedTuple):
 
 def apply(report: Report, sources: Sources, complete: bool = True) -> Report:
     """Only a `complete` check, of every kernel in its files, can tell that a comment is unused."""
-    findings = [finding for kernel in report.kernels for finding in kernel.findings]
+    findings = [finding for kernel in report.kernels for finding in findings_of(kernel)]
     files = {file for finding in findings for file, _ in _places(finding)} | set(report.files)
     spelling = {os.path.abspath(file): file for file in sorted(files)}
     comments = [comment for file in spelling.values() for comment in _comments(file, sources)]
@@ -41,7 +43,7 @@ def apply(report: Report, sources: Sources, complete: bool = True) -> Report:
     owners = _assign([comment for comment in comments if comment.reason], findings)
     reasons = {lines: Acceptance("comment", comment.reason) for comment, lines in owners.items()}
     kernels = tuple(
-        replace(kernel, findings=tuple(replace(found, accepted=reasons.get(found.lines)) for found in kernel.findings))
+        with_findings(kernel, lambda found: replace(found, accepted=reasons.get(_lines(found))))
         for kernel in report.kernels
     )
     notes = list(report.notes)
@@ -64,6 +66,10 @@ def _comments(file: str, sources: Sources) -> Iterator[_Comment]:
             yield _Comment(file, index + 1, target + 1, match["reason"].strip())
 
 
+def _lines(finding: Finding) -> _Lines:
+    return is_fault(finding), finding.lines
+
+
 def _places(finding: Finding) -> set[tuple[str, int]]:
     calls = {(call.file, call.line) for access in finding.accesses for call in access.location.stack}
     return calls | finding.lines
@@ -75,9 +81,10 @@ def _assign(comments: list[_Comment], findings: list[Finding]) -> dict[_Comment,
     for comment in comments:
         at_line[os.path.abspath(comment.file), comment.target].append(comment)
     candidates: dict[_Lines, list[_Comment]] = defaultdict(list)
-    for finding in findings:
+    # Races come first, so that a comment written for one is not taken by a memory fault on the same line.
+    for finding in sorted(findings, key=is_fault):
         for file, line in sorted(_places(finding)):
-            candidates[finding.lines] += at_line[os.path.abspath(file), line]
+            candidates[_lines(finding)] += at_line[os.path.abspath(file), line]
     owners: dict[_Comment, _Lines] = {}
 
     def claim(lines: _Lines, tried: set[_Comment]) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from itertools import groupby
 
 from raceproof.report import phrases
+from raceproof.report.issues import findings_of, rule_of
 from raceproof.report.sources import Sources, printable
 from raceproof.results import Access, FileError, Finding, KernelResult, Report
 
@@ -41,16 +42,16 @@ def render_kernel(kernel: KernelResult, sources: Sources, paint: Paint = plain) 
     title = f"{printable(str(kernel.location))}: {paint(printable(kernel.name), 'title')}"
     lines = [f"{title}: {paint(kernel.verdict, kernel.verdict)} ({_paragraph(phrases.kernel_outcome(kernel), '    ')})"]
     lines += [f"  {paint('=', 'margin')} {_paragraph(remark, '    ')}" for remark in phrases.kernel_remarks(kernel)]
-    for finding in kernel.findings:
+    for finding in findings_of(kernel):
         if finding.accepted:
             where = finding.accesses[0].location
             lines.append(printable(f"  = accepted ({finding.accepted.reason}): {where}: {phrases.headline(finding)}"))
-    shown = [render_finding(finding, sources, paint, kernel) for finding in kernel.findings if not finding.accepted]
+    shown = [render_finding(finding, sources, paint, kernel) for finding in findings_of(kernel) if not finding.accepted]
     return "\n".join(["\n".join(lines) + "\n", *shown])
 
 
 def render_finding(finding: Finding, sources: Sources, paint: Paint = plain, kernel: KernelResult | None = None) -> str:
-    verdict = phrases.finding_verdict(finding, kernel)
+    verdict = rule_of(finding, kernel)
     label = phrases.finding_label(finding, kernel)
     lines = [f"{paint(label + ':', verdict)} {paint(printable(phrases.headline(finding)), 'title')}"]
     width = max(2, *(len(str(access.location.line)) for access in finding.accesses))
