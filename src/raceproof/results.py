@@ -156,7 +156,11 @@ class KernelResult:
     accepted: Acceptance | None = None  # for a verdict with no finding
     interrupted: bool = False  # the clock, a lack of memory or a crash cut a run short, as `notes` or `reason` says
     memory: MemoryResult | None = None  # None if memory was not checked
-    races_checked: bool = True  # if not, `verdict` is `unknown` and counts for nothing
+
+    @property
+    def races_checked(self) -> bool:
+        """If not, `verdict` is `unknown` and counts for nothing."""
+        return self.reason != RACES_NOT_CHECKED
 
 
 class FileError(NamedTuple):
@@ -166,6 +170,14 @@ class FileError(NamedTuple):
     message: str
 
 
+class NotChecked(NamedTuple):
+    """A file that may hold kernels and was passed over. It leaves the exit code alone."""
+
+    file: str
+    kind: str  # what the summary counts it as: "HIP", "OpenCL", "ignored by git"
+    reason: str
+
+
 @dataclass(frozen=True)
 class Report:
     kernels: tuple[KernelResult, ...] = ()
@@ -173,6 +185,7 @@ class Report:
     notes: tuple[FileError, ...] = ()
     files: tuple[str, ...] = ()  # the user's files that were read
     sources: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # of files that are not on disk
+    not_checked: tuple[NotChecked, ...] = ()
 
     @property
     def verdict(self) -> Verdict:

@@ -17,7 +17,7 @@ from raceproof.pipeline.tasks import Subject, TaskAnswer, time_allowed
 from raceproof.pipeline.versions import ARCHITECTURE, join_versions
 from raceproof.pipeline.workers import Failure, attempt
 from raceproof.project import Request, Unit, merge
-from raceproof.results import PROVED, KernelResult, MemoryResult, Report
+from raceproof.results import PROVED, RACES_NOT_CHECKED, KernelResult, MemoryResult, Report
 
 T = TypeVar("T")
 
@@ -123,8 +123,7 @@ def _as_asked(result: KernelResult, checks: Sequence[str]) -> KernelResult:
         result = replace(result, memory=MemoryResult("unknown", reason=result.reason))
     if "races" in checks:
         return result
-    reason = "races were not checked"
-    return replace(result, verdict="unknown", reason=reason, conditions=(), findings=(), races_checked=False)
+    return replace(result, verdict="unknown", reason=RACES_NOT_CHECKED, conditions=(), findings=())
 
 
 def _result(answer: TaskAnswer[Any]) -> KernelResult:

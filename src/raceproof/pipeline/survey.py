@@ -80,6 +80,8 @@ def run_task(
 ) -> Survey[T]:
     execution = execution or ExecutionOptions()
     units = [paths] if isinstance(paths, Unit) else discover(paths, request)
+    not_checked = tuple(unit.not_checked for unit in units if unit.not_checked and execution.shard.number == 1)
+    units = [unit for unit in units if not unit.not_checked]
     whole = execution.shard.total == 1 or not units
     units = units[execution.shard.number - 1 :: execution.shard.total]
     with contextlib.ExitStack() as stack:
@@ -90,7 +92,9 @@ def run_task(
             cluster = stack.enter_context(Cluster(execution.scheduler, task, execution.memory_bytes))
         workers = stack.enter_context(Workers(execution.jobs, execution.memory_bytes))
         answers = _Schedule(units, request, task, execution, cache, workers, cluster).run()
-    return replace(_collect(units, answers, request, whole), checks=request.rules.get("checks", Rules().checks))
+    survey = _collect(units, answers, request, whole)
+    checks = request.rules.get("checks", Rules().checks)
+    return Survey(survey.results, replace(survey.report, not_checked=not_checked), checks)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from typing import Any
 
 from raceproof.frontend import CompileOptions, Source
 from raceproof.ir.launch import Launch, Rules
+from raceproof.results import NotChecked
 
 
 @dataclass(frozen=True)
@@ -68,3 +69,4 @@ class Unit:
     is_only_named: bool = False  # its kernels are named in a note, and get no verdict
     obstacle: str | None = None  # why its kernels can only be listed
     problem: str | None = None  # why it cannot be read; `prepare` raises this
+    not_checked: NotChecked | None = None  # it is passed over, and only named in the report

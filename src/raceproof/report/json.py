@@ -21,6 +21,7 @@ def dumps(report: Report, kernels: list[dict[str, Any]], **more: object) -> str:
         "schema": SCHEMA,
         "errors": [error._asdict() for error in report.errors],
         "notes": [note._asdict() for note in report.notes],
+        "not_checked": [each._asdict() for each in report.not_checked],
         "kernels": kernels,
         **more,
     }

@@ -158,9 +158,12 @@ def summary(report: Report) -> str:
         parts.append(
             "memory: " + ", ".join(f"{memory[each]} {each}" for each in get_args(MemoryVerdict) if memory[each])
         )
-    accepted = sum(bool(each.accepted) for kernel in report.kernels for each in (kernel, *findings_of(kernel)))
+    accepted = sum(bool(k.accepted) + sum(bool(f.accepted) for f in findings_of(k)) for k in report.kernels)
     parts += [f"{accepted} accepted"] if accepted else []
     parts += [counted(len(report.errors), "error")] if report.errors else []
+    if report.not_checked:
+        kinds = Counter(each.kind for each in report.not_checked)
+        parts.append("not checked: " + ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())))
     kernels = len({(kernel.name, kernel.location) for kernel in report.kernels})
     subject = counted(kernels, "kernel")
     if kernels < len(report.kernels):
