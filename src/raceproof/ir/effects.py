@@ -35,7 +35,11 @@ class Synchronisation(Flag):
 class Queue(Enum):
     """A thread has one list of committed groups for each of these."""
 
-    COPIES = auto()
+    COPIES = auto()  # cp.async
+    BULK = auto()  # cp.async.bulk
+    PRODUCTS = auto()  # wgmma
+    TENSOR_LOADS = auto()  # tcgen05.ld, whose wait is a commit and a wait for all groups
+    TENSOR_STORES = auto()  # tcgen05.st, likewise
 
 
 class InGroup(NamedTuple):
@@ -44,8 +48,23 @@ class InGroup(NamedTuple):
     queue: Queue
 
 
+class OnBarrier(NamedTuple):
+    """The operation counts the bytes that it wrote at this mbarrier, and is over for those who see that phase end.
+
+    It releases only its own accesses, not those that its thread made before.
+    """
+
+    address: Value
+
+
+class UntilCommit(NamedTuple):
+    """The operation is over for those who see the arrival of any later `tcgen05.commit` of its thread."""
+
+    blocks: int  # its `cta_group`, which the commit must name too
+
+
 # How the end of an asynchronous operation is observed. Until then it counts as a thread of its own.
-Completion = InGroup
+Completion = InGroup | OnBarrier | UntilCommit
 IN_COPY_GROUP = InGroup(Queue.COPIES)
 
 

@@ -151,6 +151,11 @@ class Bind(Pure):
 
 # Memory
 
+UpdateOp = Literal[
+    "add", "sub", "and", "or", "xor", "nand", "exch", "cas", "inc", "dec", "smin", "smax", "umin", "umax",
+    "fadd", "fsub", "fmin", "fmax",
+]  # fmt: skip
+
 
 @dataclass(eq=False)
 class Load(Instruction):
@@ -187,10 +192,7 @@ class Update(Instruction):
     nothing to acquire.
     """
 
-    op: Literal[
-        "add", "sub", "and", "or", "xor", "nand", "exch", "cas", "inc", "dec", "smin", "smax", "umin", "umax",
-        "fadd", "fsub", "fmin", "fmax",
-    ]  # fmt: skip
+    op: UpdateOp
     address: Value
     value: Value
     atomicity: Atomicity
@@ -340,10 +342,14 @@ class CommitCopies(Instruction):
 
 @dataclass(eq=False)
 class WaitCopies(Instruction):
-    """Waits until at most `pending` of the thread's newest committed groups are in flight."""
+    """Waits until at most `pending` of the thread's newest committed groups are in flight.
+
+    With `sources_only`, the older ones have only finished reading.
+    """
 
     pending: int
     queue: Queue = Queue.COPIES
+    sources_only: bool = False
 
     def effects(self) -> Effects:
         return Effects(synchronisation=Synchronisation.COMPLETES)
@@ -356,19 +362,29 @@ class PhaseBarrier(Instruction):
     `argument` is the count for `init`, `arrive` and `arrive_drop`, the i64 token that an arrival returned for `test`,
     and the parity for `test_parity`. The tests return a boolean and acquire when it is true. `track_copies` makes the
     phase wait for the thread's earlier asynchronous copies; `arrive_copies` also counts as an arrival.
+
+    `expect_bytes` adds its argument to the bytes that the phase waits for, and `complete_bytes` takes it off. An
+    arrival releases and a test acquires within `scope`, unless it is `relaxed`. The address may lead to another block.
     """
 
     op: Literal[
         "init", "invalidate", "arrive", "arrive_drop", "test", "test_parity", "track_copies", "arrive_copies",
+        "expect_bytes", "complete_bytes",
     ]  # fmt: skip
     address: Value
     argument: Value | None = None
+    scope: Scope = Scope.BLOCK
+    relaxed: bool = False
+
+    @property
+    def needs_hopper(self) -> bool:
+        return self.relaxed or self.scope is not Scope.BLOCK or self.op.endswith("_bytes")
 
     def effects(self) -> Effects:
         is_plain = self.op in ("init", "invalidate")
         return Effects(
             (MemoryRange(self.address, reads=not is_plain, writes=True),),
-            None if is_plain else Atomicity(Scope.BLOCK, "relaxed"),
+            None if is_plain else Atomicity(self.scope, "relaxed"),
             Synchronisation.COUNTED,
             (self.address,) if self.argument is None else (self.address, self.argument),
         )

@@ -32,6 +32,8 @@ class Kernel:
     # Pointer arguments put `constant + scale * NAME_offset` bytes after another: anchor, constant, scale.
     displaced: tuple[tuple[Parameter, str, int, int], ...] = ()
     target: Target = NVIDIA
+    # In blocks: from `__cluster_dims__`, or from the launch once `passes.launch_binding` has run. None: no clusters.
+    cluster: tuple[int, int, int] | None = None
 
     @property
     def most_threads(self) -> int:

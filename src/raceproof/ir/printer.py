@@ -7,6 +7,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.effects import InGroup, Queue
 from raceproof.ir.folding import signed_value
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.scopes import Scope
 from raceproof.ir.values import BOOL, F32, F64, Address, Allocation, Constant, Register, Undefined
 
 
@@ -31,7 +32,8 @@ def show_instruction(instruction: ins.Instruction) -> str:
     words = [type(instruction).__name__.lower()]
     for field in dataclasses.fields(instruction):
         held = getattr(instruction, field.name)
-        if not field.kw_only and held is not None and held is not False and held != [] and held is not Queue.COPIES:
+        is_usual = held is Queue.COPIES or (held is Scope.BLOCK and isinstance(instruction, ins.PhaseBarrier))
+        if not field.kw_only and held is not None and held is not False and held != [] and not is_usual:
             words.append(field.name if held is True else show(held))
     result = f"{show(instruction.result)} = {instruction.result.type} " if instruction.result else ""
     return result + " ".join(words)

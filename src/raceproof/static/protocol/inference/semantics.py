@@ -2,6 +2,7 @@
 
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
+from raceproof.ir.effects import Queue
 from raceproof.smt.terms import TRUE
 from raceproof.static.protocol.events import Fact, Marker
 from raceproof.static.protocol.inference import accesses, butterflies, collectives, registers, words
@@ -21,6 +22,10 @@ def execute(thread: Thread, instruction: ins.Instruction) -> None:
 def _effect(thread: Thread, instruction: ins.Instruction) -> Word | None:
     result = instruction.result.type if instruction.result else None
     match instruction:
+        case ins.PhaseBarrier(needs_hopper=True):
+            raise UndecidedError("this use of an mbarrier has no static model", instruction.location)
+        case ins.CommitCopies(queue=queue) | ins.WaitCopies(queue=queue) if queue is not Queue.COPIES:
+            raise UndecidedError("this kind of group has no static model", instruction.location)
         case ins.Binary() if result:
             return registers.binary(thread, instruction, result)
         case ins.Cast() if result:
