@@ -103,18 +103,26 @@ class _Machine:
 
     def _run(self, instruction: PtxInstruction) -> None:
         step = Step(self._builder, instruction, self._registers, self._types)
-        try:
-            if step.opcode == "bra":
-                self._jump(step.operands[0].text if type(step.operands[0]) is NamedOperand else "")
-            elif step.opcode in EFFECTS:
-                EFFECTS[step.opcode](step)
-            elif step.opcode in _REGISTER_ONLY:
-                _compute(step)
-            else:
-                raise step.refuse()
-        except (LookupError, ValueError, TypeError, ZeroDivisionError) as problem:
-            # Clang does not check inline PTX, so operands and types may be missing or wrong.
-            raise step.refuse() from problem
+        if step.opcode != "bra":
+            lower_step(step)
+        elif step.operands and type(target := step.operands[0]) is NamedOperand and target.text in self._labels:
+            self._jump(target.text)
+        else:
+            raise step.refuse()
+
+
+def lower_step(step: Step) -> None:
+    """Lowers any instruction but a jump, call or return. Raises NoModelError."""
+    try:
+        if step.opcode in EFFECTS:
+            EFFECTS[step.opcode](step)
+        elif step.opcode in _REGISTER_ONLY:
+            _compute(step)
+        else:
+            raise step.refuse()
+    except (LookupError, ValueError, TypeError, ZeroDivisionError) as problem:
+        # No assembler has checked this PTX, so operands and types may be missing or wrong.
+        raise step.refuse() from problem
 
 
 def _compute(step: Step) -> None:

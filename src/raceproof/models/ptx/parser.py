@@ -8,9 +8,10 @@ from raceproof.ir.values import BF16, BOOL, F16, F32, F64, Constant, Type
 from raceproof.models.call import NoModelError
 
 MAX_REGISTERS = 4096
+SYNTAX_ERRORS = (IndexError, ValueError, KeyError, RecursionError)
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_TOKEN = re.compile(r'\d+\.\d*(?:[eE][-+]?\d+)?|\.\w+|[\w%$]+(?:(?:\.|::)\w+)*|"[^"]*"|\S')
+TOKEN = re.compile(r'\d+\.\d*(?:[eE][-+]?\d+)?|\.\w+|[\w%$]+(?:(?:\.|::)\w+)*|"[^"]*"|\S')
 
 TYPES: dict[str, Type] = {
     **{f"{letter}{bits}": Type("int", bits) for letter in "bsu" for bits in (8, 16, 32, 64, 128)},
@@ -51,19 +52,81 @@ class AssemblyStatement(NamedTuple):
 def parse(text: str) -> AssemblyStatement:
     text = re.sub(r"\$\{(\d+)(?::\w+)?\}", r"$\1", text.replace("${:uid}", "0"))
     try:
-        return _Parser(_TOKEN.findall(_COMMENT.sub(" ", text))).program()
-    except (IndexError, ValueError, KeyError, RecursionError) as problem:
+        return _Parser(TOKEN.findall(_COMMENT.sub(" ", text))).program()
+    except SYNTAX_ERRORS as problem:
         raise NoModelError(f"this inline PTX cannot be read: {' '.join(text.split())[:60]}") from problem
 
 
-class _Parser:
+class InstructionParser:
+    """Reads instructions from a stack of tokens. Bad syntax raises one of `SYNTAX_ERRORS`."""
+
     def __init__(self, tokens: list[str]) -> None:
         self._tokens = [";", *reversed(tokens)]
-        self._scopes: list[dict[str, str]] = [{}]
-        self._program = AssemblyStatement([], {})
+
+    def _resolved(self, name: str) -> str:
+        """The name under which the innermost declaration of this one is known."""
+        raise NotImplementedError
 
     def _accept(self, token: str) -> bool:
         return self._tokens[-1] == token and bool(self._tokens.pop())
+
+    def _instruction(self, first: str) -> PtxInstruction:
+        guard = None
+        if first == "@":
+            guard, first = self._name(), self._tokens.pop()
+        while self._tokens[-1].startswith("."):
+            first += self._tokens.pop()
+        return PtxInstruction(first, self._operands(";"), guard)
+
+    def _operands(self, closing: str) -> list[Operand]:
+        operands = []
+        while not self._accept(closing):
+            operand = self._operand()
+            operands.append(
+                [*(operand if type(operand) is list else [operand]), self._name()] if self._accept("|") else operand
+            )
+            if self._tokens[-1] not in (",", closing):
+                raise ValueError("an operand is an expression")
+            self._accept(",")
+        return operands
+
+    def _name(self) -> NamedOperand:
+        negated = self._accept("!")
+        return NamedOperand(self._resolved(self._tokens.pop()), negated)
+
+    def _operand(self) -> Operand:
+        if self._accept("{"):
+            return self._operands("}")
+        if self._accept("("):
+            return self._operands(")")
+        if self._accept("["):
+            return self._memory()
+        if self._accept("-"):
+            number = self._operand()
+            if type(number) is Constant:
+                return Constant(number.type, number.bits ^ 1 << number.type.bits - 1)
+            if not isinstance(number, int | float):
+                raise ValueError("a register is negated")
+            return -number
+        return number_in(self._tokens.pop()) if self._tokens[-1][0].isdigit() else self._name()
+
+    def _memory(self) -> AddressOperand:
+        terms = [self._operand()]
+        while self._accept("+") or self._tokens[-1] == "-":
+            terms.append(self._operand())
+        named: list[Operand] = [term for term in terms if not isinstance(term, int)]
+        self._accept(",")
+        return AddressOperand(named, sum(term for term in terms if isinstance(term, int)), self._operands("]"))
+
+
+class _Parser(InstructionParser):
+    def __init__(self, tokens: list[str]) -> None:
+        super().__init__(tokens)
+        self._scopes: list[dict[str, str]] = [{}]
+        self._program = AssemblyStatement([], {})
+
+    def _resolved(self, name: str) -> str:
+        return next((scope[name] for scope in reversed(self._scopes) if name in scope), name)
 
     def program(self) -> AssemblyStatement:
         while self._tokens:
@@ -99,56 +162,11 @@ class _Parser:
             if token in self._program.steps:
                 raise ValueError("a label is used twice")
             self._program.steps.append(token)
-            return
-        guard = None
-        if token == "@":
-            guard, token = self._name(), self._tokens.pop()
-        while self._tokens[-1].startswith("."):
-            token += self._tokens.pop()
-        self._program.steps.append(PtxInstruction(token, self._operands(";"), guard))
-
-    def _operands(self, closing: str) -> list[Operand]:
-        operands = []
-        while not self._accept(closing):
-            operand = self._operand()
-            operands.append(
-                [*(operand if type(operand) is list else [operand]), self._name()] if self._accept("|") else operand
-            )
-            if self._tokens[-1] not in (",", closing):
-                raise ValueError("an operand is an expression")
-            self._accept(",")
-        return operands
-
-    def _name(self) -> NamedOperand:
-        negated, text = self._accept("!"), self._tokens.pop()
-        return NamedOperand(next((scope[text] for scope in reversed(self._scopes) if text in scope), text), negated)
-
-    def _operand(self) -> Operand:
-        if self._accept("{"):
-            return self._operands("}")
-        if self._accept("("):
-            return self._operands(")")
-        if self._accept("["):
-            return self._memory()
-        if self._accept("-"):
-            number = self._operand()
-            if type(number) is Constant:
-                return Constant(number.type, number.bits ^ 1 << number.type.bits - 1)
-            if not isinstance(number, int | float):
-                raise ValueError("a register is negated")
-            return -number
-        return _number(self._tokens.pop()) if self._tokens[-1][0].isdigit() else self._name()
-
-    def _memory(self) -> AddressOperand:
-        terms = [self._operand()]
-        while self._accept("+") or self._tokens[-1] == "-":
-            terms.append(self._operand())
-        named: list[Operand] = [term for term in terms if not isinstance(term, int)]
-        self._accept(",")
-        return AddressOperand(named, sum(term for term in terms if isinstance(term, int)), self._operands("]"))
+        else:
+            self._program.steps.append(self._instruction(token))
 
 
-def _number(token: str) -> int | float | Constant:
+def number_in(token: str) -> int | float | Constant:
     if re.fullmatch(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}", token):
         return Constant(F32 if len(token) == 10 else F64, int(token[2:], 16))
     if "." in token:

@@ -1,7 +1,7 @@
 """One PTX instruction as its model sees it: modifiers, operands to read, and registers to write."""
 
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import constant, signed_value
@@ -18,7 +18,11 @@ RESERVED_SHARED_BYTES = 288
 
 class Step:
     def __init__(
-        self, builder: Builder, instruction: PtxInstruction, registers: dict[str, Value], types: dict[str, Type]
+        self,
+        builder: Builder,
+        instruction: PtxInstruction,
+        registers: MutableMapping[str, Value],
+        types: Mapping[str, Type],
     ) -> None:
         self.builder = builder
         self.text = instruction.text
@@ -88,7 +92,7 @@ class Step:
             return self.builder.cast("to_window", Address(scratch), I64)
         value = special_register(self.builder, name[1:]) if name.startswith("%") else None
         if value is None:
-            raise NoModelError(f"inline PTX that uses {name}, which it does not declare, is not modelled")
+            raise NoModelError(f"PTX that uses {name}, which it does not declare, is not modelled")
         return value
 
     def memory(self, position: int) -> AddressOperand:
