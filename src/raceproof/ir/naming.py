@@ -1,8 +1,38 @@
-"""Source names for places in memory."""
+"""Names for the parts of a kernel, and for places in memory as the source would spell them."""
 
+from collections.abc import Callable
+from itertools import count
 from math import prod
 
-from raceproof.ir.values import Allocation
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.values import Address, Allocation
+
+
+def unique_name(name: str, taken: set[str], separator: str) -> str:
+    chosen, number = name, 1
+    while chosen in taken:
+        number += 1
+        chosen = f"{name}{separator}{number}"
+    taken.add(chosen)
+    return chosen
+
+
+def name_parts(kernel: Kernel, describe: Callable[[Allocation], None] = lambda _: None) -> None:
+    """The last step of a front end: lists the allocations that are still used, and gives every part its own name."""
+    operands = (value for instruction in kernel.instructions() for value in instruction.operands())
+    used = dict.fromkeys(value.allocation for value in operands if type(value) is Address)
+    kernel.allocations = [parameter.pointee for parameter in kernel.parameters if parameter.pointee]
+    taken = {parameter.name for parameter in kernel.parameters}
+    for allocation in sorted(used, key=lambda allocation: allocation.space == "local"):
+        describe(allocation)
+        allocation.name = unique_name(allocation.name, taken, "#")
+        kernel.allocations.append(allocation)
+    numbers = count()
+    for number, block in enumerate(kernel.blocks):
+        block.name = f"b{number}"
+        for instruction in block.instructions:
+            if instruction.result:
+                instruction.result.name = str(next(numbers))
 
 
 def element_name(allocation: Allocation, offset: int) -> str:

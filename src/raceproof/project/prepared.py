@@ -2,16 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from raceproof.core.observations import Question
 from raceproof.core.source import Location
-from raceproof.frontend import CompileOptions, KernelEntry, Module
+from raceproof.frontend import CompileOptions, KernelEntry
 from raceproof.project.request import KernelSettings, Unit
 from raceproof.results import FileError, KernelResult
 
 if TYPE_CHECKING:
     from raceproof.host.sites import Site
+    from raceproof.ir.kernel import Kernel
+
+
+class KernelSource(Protocol):
+    """What a front end makes of a file."""
+
+    def load(self, entry: KernelEntry) -> "Kernel": ...
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Selected:
 class Prepared:
     unit: Unit
     options: CompileOptions  # as compiled, with the folders of the libraries that were found
-    module: Module | None = None  # None if there is nothing to check
+    module: KernelSource | None = None  # None if there is nothing to check
     kernels: tuple[Selected, ...] = ()
     unchecked: tuple[KernelResult, ...] = ()  # `unknown`, with what would check them
     errors: tuple[FileError, ...] = ()  # in device code, where other kernels could still be checked

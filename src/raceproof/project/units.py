@@ -1,5 +1,6 @@
 """Prepares a unit for checking, with as many compilations as it takes to see all of its kernels' code."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -23,7 +24,12 @@ def prepare(unit: Unit, request: Request) -> Prepared:
     if unit.problem:
         raise InputError(unit.problem)
     with recording(Record()) as record:
-        prepared = _prepare_versions(unit, request)
+        if os.fspath(unit.source.path).lower().endswith(".ptx"):
+            from raceproof.project.ptx_files import prepare_ptx
+
+            prepared = prepare_ptx(unit, request)
+        else:
+            prepared = _prepare_versions(unit, request)
     return replace(prepared, observations=record.answers if record.is_repeatable else None)
 
 

@@ -4,9 +4,7 @@ Each scalar of a struct argument becomes a parameter of its own, such as `p.widt
 name it. Each pointer among them gets an allocation to point to.
 """
 
-from collections.abc import Iterable
 from contextlib import suppress
-from itertools import count
 
 from raceproof.core.errors import UndecidedError
 from raceproof.core.source import Location
@@ -19,6 +17,7 @@ from raceproof.frontend.llvm.syntax import UnreadableError
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.naming import name_parts, unique_name
 from raceproof.ir.passes.simplify import simplify
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import POINTER, Address, Allocation, Field, Register, Value
@@ -72,8 +71,7 @@ def _read(
     registers = {parameter.register for parameter in signature.parameters}
     blocks = simplify(builder, inliner.symbols.local_scalars, inliner.variables, registers)
     kernel = Kernel(name, location, signature.parameters, [], blocks, program.max_threads(symbol))
-    _collect_allocations(kernel, inliner.symbols)
-    _name_registers(kernel)
+    name_parts(kernel, inliner.symbols.describe_local)
     return kernel, inliner.symbols.constant_objects
 
 
@@ -92,7 +90,7 @@ class _ParameterReader:
         arguments, taken = [], set[str]()
         for number, argument in enumerate(function.arguments):
             declaration = declarations.get(str(number + 1))
-            name = _unique(debug.name(declaration) or f"arg{number}", taken, "_")
+            name = unique_name(debug.name(declaration) or f"arg{number}", taken, "_")
             first = len(self.parameters)
             arguments.append(self._argument(argument, name, declaration))
             for parameter in self.parameters[first:]:
@@ -125,7 +123,7 @@ class _ParameterReader:
     def _parameter(self, argument: str, member: Member) -> Register:
         name = argument + member.field.path
         if "." in name:  # a base class and its heir may have members of one name
-            name = _unique(name, {parameter.name for parameter in self.parameters[-64:]}, "_")
+            name = unique_name(name, {parameter.name for parameter in self.parameters[-64:]}, "_")
         parameter = Parameter(name, Register(name, member.field.type), member.field.signed, offset=member.field.offset)
         if member.field.type == POINTER:
             pointee = parameter.pointee = Allocation(name, "global", is_argument=True)
@@ -135,36 +133,3 @@ class _ParameterReader:
             pointee.alignment = max((field.type.size for field in fields), default=1)
         self.parameters.append(parameter)
         return parameter.register
-
-
-def _unique(name: str, taken: set[str], separator: str) -> str:
-    chosen, number = name, 1
-    while chosen in taken:
-        number += 1
-        chosen = f"{name}{separator}{number}"
-    taken.add(chosen)
-    return chosen
-
-
-def _collect_allocations(kernel: Kernel, symbols: KernelSymbols) -> None:
-    named: Iterable[Allocation] = dict.fromkeys(
-        value.allocation
-        for instruction in kernel.instructions()
-        for value in instruction.operands()
-        if type(value) is Address
-    )
-    kernel.allocations = [parameter.pointee for parameter in kernel.parameters if parameter.pointee]
-    taken = {parameter.name for parameter in kernel.parameters}
-    for allocation in sorted(named, key=lambda allocation: allocation.space == "local"):
-        symbols.describe_local(allocation)
-        allocation.name = _unique(allocation.name, taken, "#")
-        kernel.allocations.append(allocation)
-
-
-def _name_registers(kernel: Kernel) -> None:
-    numbers = count()
-    for number, block in enumerate(kernel.blocks):
-        block.name = f"b{number}"
-        for instruction in block.instructions:
-            if instruction.result:
-                instruction.result.name = str(next(numbers))

@@ -118,7 +118,7 @@ class _Version(NamedTuple):
 
     @property
     def module(self) -> Module:
-        assert self.source.module is not None
+        assert isinstance(self.source.module, Module)
         return self.source.module
 
     @property

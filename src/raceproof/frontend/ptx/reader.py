@@ -1,0 +1,60 @@
+"""Reads one kernel of a PTX module into the kernel IR."""
+
+from math import prod
+
+from raceproof.core.errors import UndecidedError
+from raceproof.core.source import Location
+from raceproof.frontend.ptx.elements import infer_elements
+from raceproof.frontend.ptx.inliner import PtxInliner
+from raceproof.frontend.ptx.outline import Outline, PtxFunction
+from raceproof.frontend.ptx.parameters import MAX_PARAMETER_BYTES, parameters_of
+from raceproof.frontend.ptx.pointers import retype_as_pointer, retype_loads, values_used_as_pointers
+from raceproof.frontend.ptx.signature import SourceArgument, signature_of
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.naming import name_parts
+from raceproof.ir.passes.simplify import simplify
+from raceproof.ir.values import Allocation
+
+
+def read_ptx_kernel(outline: Outline, function: PtxFunction, location: Location) -> Kernel:
+    """Raises UndecidedError for a kernel that cannot be read, or is past a limit."""
+    if sum(each.size for each in function.parameters) > MAX_PARAMETER_BYTES:
+        raise UndecidedError(f"the parameters take more than {MAX_PARAMETER_BYTES} bytes", location)
+    builder = Builder(location)
+    parameters = _lower(PtxInliner(outline, location.file, builder), function)
+    blocks = _simplified(builder, parameters)
+    pointers = values_used_as_pointers(builder, blocks, [each.register for each in parameters])
+    retype_loads(builder, blocks, pointers)
+    for parameter in parameters:
+        if parameter.register in pointers:
+            parameter.register, cast = retype_as_pointer(builder, parameter.register, builder.entry.instructions[0])
+            parameter.pointee = Allocation(parameter.name, "global", is_argument=True)
+            builder.entry.instructions.insert(0, cast)
+    most_threads = prod(function.directives["maxntid"]) if function.directives.get("maxntid") else None
+    name = signature_of(function.symbol).name
+    kernel = Kernel(name, location, parameters, [], _simplified(builder, parameters), most_threads)
+    name_parts(kernel)
+    infer_elements(kernel)
+    return kernel
+
+
+def _lower(inliner: PtxInliner, function: PtxFunction) -> list[Parameter]:
+    builder, names = inliner.builder, inliner.names_for(function)
+    arguments = signature_of(function.symbol).arguments
+    if len(arguments) != len(function.parameters):
+        arguments = (SourceArgument(),) * len(function.parameters)
+    parameters: list[Parameter] = []
+    for position, variable in enumerate(function.parameters):
+        for parameter in parameters_of(function, position, inliner.body_of(function), arguments[position]):
+            place = builder.offset(names.private(variable.name, variable), parameter.offset)
+            builder.effect(ins.Store, place, parameter.register)
+            parameters.append(parameter)
+    inliner.inline(function, names)
+    builder.effect(ins.Exit)
+    return parameters
+
+
+def _simplified(builder: Builder, parameters: list[Parameter]) -> list[ins.Block]:
+    return simplify(builder, lambda _: [], {}, {each.register for each in parameters if each.pointee})
