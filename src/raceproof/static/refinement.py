@@ -18,7 +18,7 @@ from raceproof.static.protocol.symbols import Domain, Symbols
 _MAX_REFINEMENTS = 4
 
 
-def infer_protocol(kernel: Kernel, launch: Launch, rules: Rules, deadline: float) -> Protocol:
+def infer_protocol(kernel: Kernel, launch: Launch, rules: Rules, deadline: float, may_race: bool = False) -> Protocol:
     domains: dict[str, Domain] = {}
 
     def narrow(symbols: Symbols, stated: Term = TRUE) -> bool:
@@ -31,7 +31,7 @@ def infer_protocol(kernel: Kernel, launch: Launch, rules: Rules, deadline: float
         if not (launch.assumptions and narrow(Symbols(kernel, launch, domains, with_defaults=False))):
             break
     for _ in range(_MAX_REFINEMENTS):
-        protocol = infer(Symbols(kernel, launch, dict(domains)), rules, deadline)
+        protocol = infer(Symbols(kernel, launch, dict(domains)), rules, deadline, may_race)
         stated = [implies(fact.guard, fact.condition) for fact in protocol.facts if not (fact.implicit or fact.loops)]
         if not (stated and narrow(protocol.symbols, all_of(*stated))):
             break

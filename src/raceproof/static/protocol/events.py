@@ -14,7 +14,7 @@ from typing import NamedTuple
 from raceproof.ir import instructions as ins
 from raceproof.ir.effects import Completion
 from raceproof.ir.scopes import Atomicity, Scope
-from raceproof.ir.values import Allocation
+from raceproof.ir.values import Allocation, Value
 from raceproof.results import Mode
 from raceproof.smt.booleans import all_of, conjuncts
 from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term
@@ -90,7 +90,7 @@ class Tile(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class MemoryAccess(Event):
-    """An access to shared or global memory."""
+    """An access to memory. Those to local and constant memory cannot race, and are kept in the `Trail`."""
 
     allocation: Allocation
     mode: Mode
@@ -104,6 +104,9 @@ class MemoryAccess(Event):
     completion: Completion | None = None
     tile: Tile | None = None
     copy_of: tuple[Term, ...] = ()  # the block number, if each block has its own copy of the allocation
+    pointer: Value | None = None  # the instruction's operand that gives the address
+    wrapped_offset: Term | None = None  # as the machine computes it, whether or not the index fits
+    certain: bool = True  # if not, the pointer may lead to another allocation instead
 
     @property
     def writes(self) -> bool:
@@ -171,6 +174,29 @@ class Binding(Event):
     steers: bool  # it can affect an address or a branch
 
 
+@dataclass(eq=False, kw_only=True)
+class Fork(Event):
+    """The end of a block, or a `Select`. `condition` says when the first target or operand is taken."""
+
+    condition: Term = TRUE
+
+
+@dataclass(eq=False, kw_only=True)
+class Shuffle(Event):
+    source: Term  # the lane that it reads
+    mask: Term | None
+
+
+@dataclass
+class Trail:
+    """Events that have no bearing on races. They share the loops and the numbering of the others."""
+
+    private: list[MemoryAccess] = field(default_factory=list)
+    null_accesses: list[Event] = field(default_factory=list)
+    forks: list[Fork] = field(default_factory=list)
+    shuffles: list[Shuffle] = field(default_factory=list)
+
+
 class Computed(NamedTuple):
     """What inference takes an instruction's result to be. No proof reads these: they are kept for the audit."""
 
@@ -188,6 +214,7 @@ class Protocol:
     strides: set[Term]  # the sums by which indices are multiplied
     assumptions: set[str]  # the defaults that inference relied on
     computed: list[Computed]
+    trail: Trail
     notes: dict[str, None] = field(default_factory=dict)
 
     @cached_property

@@ -19,7 +19,7 @@ from raceproof.results import Mode
 from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import all_of, given, less, negate
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, monomials, variable
-from raceproof.static.protocol.events import BarrierStep, MemoryAccess, Tile
+from raceproof.static.protocol.events import BarrierStep, Event, MemoryAccess, Tile
 from raceproof.static.protocol.inference.memory import History, Written
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, as_index, select, word
@@ -33,6 +33,7 @@ class Place(NamedTuple):
     allocation: Allocation
     offset: Term
     certain: bool = True  # the condition tells when the pointer leads here
+    pointer: Value | None = None
 
 
 def _has_base(term: Term) -> bool:
@@ -50,13 +51,15 @@ def _places(thread: Thread, pointer: Value, address: Term, condition: Term, budg
             if all_of(thread.guard, condition, taken) is not FALSE:
                 yield from _places(thread, pointer, address - choices[0] + arm, all_of(condition, taken), budget // 2)
     elif len(bases) == 1 and not choices and (LOADED not in targets or bases[0].symbol.subject in targets):
-        yield Place(given(condition, thread.guard), bases[0].symbol.subject, address - bases[0])
+        yield Place(given(condition, thread.guard), bases[0].symbol.subject, address - bases[0], True, pointer)
     elif not address.is_constant or LOADED in targets:
         for target in sorted(targets, key=lambda allocation: allocation.name):
             start = constant(0) if target is LOADED else thread.symbols.base(target)
-            yield Place(condition, target, address - start, certain=len(targets) == 1)
+            yield Place(condition, target, address - start, len(targets) == 1, pointer)
     else:
         thread.assumptions.add("null pointers are not followed")
+        null_access = Event(instruction=thread.instruction)
+        thread.leave_in(thread.trail.null_accesses, null_access, all_of(thread.guard, condition))
 
 
 def places(thread: Thread, pointer: Value) -> list[Place]:
@@ -64,18 +67,28 @@ def places(thread: Thread, pointer: Value) -> list[Place]:
 
 
 def _touch(thread: Thread, instruction: ins.Instruction, place: Place, mode: Mode, size: Term, **details: Any) -> None:
-    if thread.probing or place.allocation.space in ("local", "constant"):
+    if thread.probing:
         return
+    is_private = place.allocation.space in ("local", "constant")
     offset, fits = as_index(place.offset)
     if fits is FALSE:
         offset, fits = place.offset, TRUE
-    if fits is not TRUE:
+    if fits is not TRUE and not is_private:
         thread.assumptions.add("an index that depends on an open size fits its type")
     touch = MemoryAccess(
         instruction=instruction, allocation=place.allocation, mode=mode, offset=offset, size=size, fits=fits, **details
     )
     touch.copy_of = tuple(thread.symbols.block) if place.allocation.space == "shared" else ()
-    thread.emit(touch, all_of(thread.guard, place.condition))
+    touch.pointer, touch.wrapped_offset, touch.certain = place.pointer, place.offset, place.certain
+    if is_private:
+        thread.leave_in(thread.trail.private, touch, all_of(thread.guard, place.condition))
+    else:
+        thread.emit(touch, all_of(thread.guard, place.condition))
+
+
+def _is_contested(thread: Thread, place: Place) -> bool:
+    is_shared = place.allocation.space != "local" and not thread.symbols.pointers.is_read_only(place.allocation)
+    return thread.may_race and is_shared
 
 
 def _clobber(thread: Thread, place: Place, size: int) -> None:
@@ -136,7 +149,8 @@ def load(thread: Thread, instruction: ins.Load, loaded: Type) -> Word:
     may_be_stale = instruction.non_coherent and not all(
         thread.symbols.pointers.is_read_only(place.allocation) for place in found
     )
-    if atomicity or may_be_stale or not found or not all(place.certain for place in found):
+    is_plain = found and all(place.certain and not _is_contested(thread, place) for place in found)
+    if atomicity or may_be_stale or not is_plain:
         result = thread.private("an atomic load" if atomicity else "a load", natural_width(loaded), instruction)
     else:
         result = _read(thread, instruction, found[-1], loaded)
@@ -185,6 +199,7 @@ def copy(thread: Thread, instruction: ins.Copy) -> None:
     for place in sources:
         _touch(thread, instruction, place, "read", read_size, completion=completion)
     plain = len(sources) == 1 and sources[0].certain and size.is_constant and read_size is size and not completion
+    plain = plain and not _is_contested(thread, sources[0])
     value = None
     if plain and thread.symbols.pointers.is_read_only(sources[0].allocation):
         source = sources[0]

@@ -15,7 +15,7 @@ from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modu
 from raceproof.smt.booleans import all_of, at_most, choose, equal, implies, less
 from raceproof.smt.rewriting import Substitution, define
 from raceproof.smt.terms import Symbol, Term, apply, constant, subterms
-from raceproof.static.protocol.events import BarrierStep, Marker, Meeting
+from raceproof.static.protocol.events import BarrierStep, Marker, Meeting, Shuffle
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, select, word
 from raceproof.static.protocol.lane_masks import ALL_LANES, has_lane, is_group
@@ -53,6 +53,9 @@ def named_barrier(thread: Thread, instruction: ins.NamedBarrier) -> None:
 
 def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type | None) -> Word | None:
     mask = thread.value(instruction.mask).read(Width(32, False), of_index=False).term if instruction.mask else None
+    if instruction.op.startswith("shuffle"):
+        shuffle = Shuffle(instruction=instruction, source=_source_lane(thread, instruction), mask=mask)
+        thread.leave_in(thread.trail.shuffles, shuffle)
     if mask is None or any(map(is_group, subterms(mask))):
         # These lanes are here by construction, but which they are is up to the scheduler, so they order nothing.
         here = thread.emit(Marker(instruction=instruction))

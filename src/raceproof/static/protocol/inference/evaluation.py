@@ -19,7 +19,7 @@ from raceproof.smt.booleans import all_of, any_of, conjuncts, given, negate, wit
 from raceproof.smt.rewriting import Substitution, at
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, variable
-from raceproof.static.protocol.events import MemoryAccess, Protocol, Repeat
+from raceproof.static.protocol.events import Fork, MemoryAccess, Protocol, Repeat
 from raceproof.static.protocol.inference import butterflies, recurrences, trips
 from raceproof.static.protocol.inference.regions import Region, regions
 from raceproof.static.protocol.inference.semantics import execute
@@ -34,10 +34,10 @@ _MAX_UNROLLED_SIZE = 6000
 _UNROLLING_BUDGET = 30_000
 
 
-def infer(symbols: Symbols, rules: Rules, deadline: float) -> Protocol:
-    thread = Thread(symbols, rules)
+def infer(symbols: Symbols, rules: Rules, deadline: float, may_race: bool = False) -> Protocol:
+    thread = Thread(symbols, rules, may_race)
     _Evaluator(thread, deadline).region(regions(Flow(symbols.kernel)), TRUE)
-    return Protocol(symbols, thread.events, thread.strides, thread.assumptions, thread.computed)
+    return Protocol(symbols, thread.events, thread.strides, thread.assumptions, thread.computed, thread.trail)
 
 
 def _phis(block: ins.Block) -> list[tuple[Register, ins.Phi]]:
@@ -92,9 +92,10 @@ class _Evaluator:
         for instruction in block.instructions:
             execute(self.thread, instruction)
         branch = block.instructions[-1]
+        taken = self.thread.condition(branch.condition) if isinstance(branch, ins.Branch) else TRUE
+        self.thread.leave_in(self.thread.trail.forks, Fork(instruction=branch, condition=taken))
         if not isinstance(branch, ins.Branch):
             return [Edge(block, target, guard) for target in block.successors]
-        taken = self.thread.condition(branch.condition)
         return [
             Edge(block, branch.if_true, all_of(guard, taken)),
             Edge(block, branch.if_false, all_of(guard, negate(taken))),

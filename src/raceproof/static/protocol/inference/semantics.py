@@ -4,13 +4,14 @@ from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.effects import Queue
 from raceproof.smt.terms import TRUE
-from raceproof.static.protocol.events import Fact, Marker
+from raceproof.static.protocol.events import Fact, Fork, Marker
 from raceproof.static.protocol.inference import accesses, butterflies, collectives, registers, words
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word
 
 
 def execute(thread: Thread, instruction: ins.Instruction) -> None:
+    thread.instruction = instruction
     value = _effect(thread, instruction)
     if value and isinstance(instruction, ins.Binary | ins.Compute):
         value = butterflies.after_step(thread, instruction, value)
@@ -47,7 +48,9 @@ def _effect(thread: Thread, instruction: ins.Instruction) -> Word | None:
         case ins.Geometry():
             return registers.geometry(thread, instruction)
         case ins.Select(condition, if_true, if_false):
-            return words.select(thread.condition(condition), thread.value(if_true), thread.value(if_false))
+            taken = thread.condition(condition)
+            thread.leave_in(thread.trail.forks, Fork(instruction=instruction, condition=taken))
+            return words.select(taken, thread.value(if_true), thread.value(if_false))
         case ins.Arbitrary():
             return registers.arbitrary(thread, instruction, result) if result else None
         case ins.OtherThread():

@@ -10,7 +10,7 @@ from raceproof.ir.values import Address, Constant, Register, Type, Value
 from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import as_condition
 from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant
-from raceproof.static.protocol.events import Computed, Event, Repeat
+from raceproof.static.protocol.events import Computed, Event, Repeat, Trail
 from raceproof.static.protocol.inference.memory import Memory
 from raceproof.static.protocol.inference.relevance import relevance_of
 from raceproof.static.protocol.inference.words import Word, literal, word
@@ -24,7 +24,9 @@ def natural_width(kind: Type) -> Width:
 
 
 class Thread:
-    def __init__(self, symbols: Symbols, rules: Rules) -> None:
+    def __init__(self, symbols: Symbols, rules: Rules, may_race: bool = False) -> None:
+        """If it `may_race`, nothing is known of a value that is loaded from memory which other threads can write."""
+        self.may_race = may_race
         self.symbols = symbols
         self.rules = rules
         self.relevance = relevance_of(symbols.kernel, symbols.pointers)
@@ -36,12 +38,14 @@ class Thread:
         self.loops: tuple[Repeat, ...] = ()
         self.rounds: tuple[Term, ...] = ()
         self.block = symbols.kernel.blocks[0]
+        self.instruction = self.block.instructions[0]
         self.guard = TRUE
         self.probing = False  # a trial pass over a loop, whose events are thrown away
         self.after_acquire = False  # a fence or the like may have ordered other threads' stores before this point
         self.group_guards: dict[Term, tuple[Term, tuple[Term, ...]]] = {}  # where each mask of active lanes was taken
         self.own_votes: dict[Term, Term] = {}  # for each ballot, when it holds the thread's own bit
         self.agreeing_lanes: dict[Term, int] = {}  # the bits of the lane number on which a value does not depend
+        self.trail = Trail()
         self.computed: list[Computed] = []
         self.strides: set[Term] = set()
         self.assumptions: set[str] = set()
@@ -65,10 +69,17 @@ class Thread:
         return self.value(value).read(Width(value.type.bits, signed)).term
 
     def emit(self, event: AnyEvent, guard: Term | None = None) -> AnyEvent:
+        self.events.append(self._here(event, guard))
+        return event
+
+    def leave_in(self, trail: list[AnyEvent], event: AnyEvent, guard: Term | None = None) -> None:
+        if not self.probing:
+            trail.append(self._here(event, guard))
+
+    def _here(self, event: AnyEvent, guard: Term | None) -> AnyEvent:
         event.guard = guard or self.guard
         event.loops, event.rounds, event.block = self.loops, self.rounds, self.block
         event.position, event.indices = next(self._positions), (*self.symbols.thread, *self.symbols.block)
-        self.events.append(event)
         return event
 
     def assign(self, instruction: ins.Instruction, value: Word, *inner_rounds: Term) -> None:
