@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from raceproof.core.expression import Name, evaluate
 from raceproof.host import terms
-from raceproof.host.integers import Translator, Value, limits
+from raceproof.host.integers import Bounded, Translator, limits
 
 BITS = 8
-SIGNED, UNSIGNED = terms.symbol(BITS), terms.symbol(BITS)
+SIGNED, UNSIGNED = terms.lost(BITS), terms.lost(BITS)
 
 constants = st.integers(0, 255).map(lambda value: terms.constant(BITS, value))
 divisors = st.integers(1, 126).map(lambda value: terms.constant(BITS, value))
@@ -39,7 +39,10 @@ values = st.recursive(st.sampled_from([SIGNED, UNSIGNED]) | constants, compound,
 @given(values, st.booleans(), st.integers(-128, 127), st.integers(0, 255))
 def test_translation_keeps_the_value_and_bounds_it(term, signed, s, u):
     translator = Translator([term], [], ())
-    translator.named = {SIGNED: Value(Name("s"), *limits(BITS, True)), UNSIGNED: Value(Name("u"), *limits(BITS, False))}
+    translator.named = {
+        SIGNED: Bounded(Name("s"), *limits(BITS, True)),
+        UNSIGNED: Bounded(Name("u"), *limits(BITS, False)),
+    }
     value = translator.value(term, signed)
     folded = terms.substitute(term, {SIGNED: terms.constant(BITS, s), UNSIGNED: terms.constant(BITS, u)})
     expected = folded.signed if signed else folded.value

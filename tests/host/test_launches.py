@@ -7,8 +7,9 @@ import pytest
 from projects import allows, checks, launches, prepared, write
 from raceproof.checker.verdict import check_kernel
 from raceproof.core.expression import parse, show
+from raceproof.host import feasibility
 from raceproof.ir.launch import OPEN, Launch
-from raceproof.project import Request, consistency, plan
+from raceproof.project import Request, plan
 
 SOURCE = """
 #define KERNEL(name) __global__ void name(float *a, int n) { a[threadIdx.x] = n; }
@@ -119,15 +120,16 @@ COPY(overwritten) COPY(swapped_fields) COPY(reallocated) COPY(aligned) COPY(as_i
 __global__ void beside_struct(float *out, Image image) { out[threadIdx.x] = image.pixels[threadIdx.x + 1]; }
 __global__ void only_reads(const float *in, const float *more, float *out) { *out = *in + *more; }
 struct Buffers { float *p, *q; Buffers *inner; };
+struct Pair { float *p, *q; };  // which no function here leaves joined
 void field(Buffers &s) { float *a = s.p; opaque(); field_twice<<<1, 32>>>(a, s.p, 32); }
 void global() { float *a = buffer; if (opaque()) opaque(); global_twice<<<1, 32>>>(a, buffer, 32); }
 void nested(Buffers &s) { float *a = s.inner->p; opaque(); nested_field<<<1, 32>>>(a, s.inner->p, 32); }
 void element(float **all, int n) { float *a = all[n]; opaque(); element_twice<<<1, 32>>>(a, all[n], 32); }
 void stored(Buffers &s) { s.q = s.p; opaque(); stored_field<<<1, 32>>>(s.p, s.q, 32); }
 void whole(Image &image) { float *a = image.pixels; opaque(); beside_struct<<<1, 32>>>(a, image); }
-void two(Buffers &s) { float *a = s.p; opaque(); two_fields<<<1, 32>>>(a, s.q, 32); }
+void two(Pair &s) { float *a = s.p; opaque(); two_fields<<<1, 32>>>(a, s.q, 32); }
 void over(Buffers &s, float *b) { float *a = s.p; s.p = b; opaque(); overwritten<<<1, 32>>>(a, s.p, 32); }
-void swap(Buffers &s, int n) {
+void swap(Pair &s, int n) {
   for (int i = 0; i < n; i++) { swapped_fields<<<1, 32>>>(s.p, s.q, 32); float *old = s.p; s.p = s.q; s.q = old; }
 }
 void grow(float *a) {
@@ -170,6 +172,8 @@ void parse(float *a, int n) {
   for (int i = 0; i < n * n; i++) opaque();
   parsed<<<n / 32, 32>>>(a, n);
 }
+KERNEL(after_assert)
+void asserting(float *a) { assert(opaque() == 0); assert((after_assert<<<1, 48>>>(a, 0), opaque()) == 0); }
 void pointers(float *a, int n) {
   by_struct<<<1, 32>>>({3, a, n, n}, true, nullptr);
   float *d, *e;
@@ -225,6 +229,7 @@ def test_constants_reach_the_launch(planned):
         ("spaced", 24, 1, 0),
         ("unused_wrapper", 40, 1, 0),
         ("repeated", 32, 1, 0),
+        ("after_assert", 48, 1, 0),
     ],
 )
 def test_ways_to_launch(planned, name, block, grid, n):
@@ -307,8 +312,8 @@ def test_aliases(planned):
     assert only(planned, "same").aliases == (("in", "out"),)
     assert only(planned, "same_element").aliases == only(planned, "cleared").aliases == (("in", "out"),)
     assert {only(planned, name).aliases for name in ("distinct", "ping_pong")} == {()}
-    assert {check.launch.aliases for check in planned["fed_back"]} == {(), (("in", "out"),)}
-    assert {check.launch.aliases for check in planned["swapped"]} == {(), (("in", "out"),)}
+    for name in ("fed_back", "swapped", "replaced_element"):
+        assert {check.launch.aliases for check in planned[name]} == {(), (("in", "out"),)}
 
 
 @pytest.mark.parametrize(("name", "verdict"), [("shifted", "race"), ("by_name", "race"), ("halves", "race-free")])
@@ -318,10 +323,17 @@ def test_pointers_into_one_buffer(planned, name, verdict):
 
 
 @pytest.mark.parametrize(
-    "name", ["field_twice", "global_twice", "nested_field", "element_twice", "stored_field", "replaced_element"]
+    "name",
+    [
+        *("field_twice", "global_twice", "nested_field", "element_twice", "stored_field", "beside_struct"),
+        *("cut_before", "cut_or_null"),
+    ],
 )
-def test_a_pointer_that_is_read_again_may_be_unchanged(planned, name):
-    assert {check.launch.aliases for check in planned[name]} == {(), (("in", "out"),)}
+def test_pointers_may_still_share_a_buffer_after_a_call_that_may_move_them(planned, name):
+    apart, anywhere = planned[name]
+    assert "do not overlap" in apart.launch.premises[0]
+    assert anywhere.launch.doubt
+    assert anywhere.kernel.displaced
 
 
 @pytest.mark.parametrize("name", ["two_fields", "overwritten", "swapped_fields", "reallocated"])
@@ -331,7 +343,7 @@ def test_reading_again_invents_no_alias(planned, name):
     assert not check.kernel.displaced
 
 
-@pytest.mark.parametrize("name", ["aligned", "as_integer", "beside_struct"])
+@pytest.mark.parametrize("name", ["aligned", "as_integer"])
 def test_a_buffer_is_followed_through_integers_and_structs(planned, name):
     assert "race" in {check_kernel(*check[:3]).verdict for check in planned[name]}
 
@@ -342,11 +354,6 @@ def test_a_lost_distance_gives_neither_a_proof_nor_a_race(planned):
     assert "out and in do not overlap" in planned["arena"][0].launch.premises
     assert anywhere.verdict in ("unknown", "conditional")
     assert [check_kernel(*check[:3]).verdict for check in planned["only_reads"]] == ["race-free"]
-
-
-def test_arrays_cut_by_forgotten_sizes_count_as_separate(planned):
-    for name in ("cut_before", "cut_or_null"):
-        assert [(check.launch.aliases, check.kernel.displaced) for check in planned[name]] == [((), ())]
 
 
 def test_a_distance_from_a_pointer_that_is_read_again_is_kept(planned):
@@ -442,6 +449,6 @@ def test_a_wrapper_that_a_header_announces_may_have_other_callers(tmp_path):
 
 
 def test_a_launch_stands_if_there_is_no_time_to_try_its_guards(planned, monkeypatch):
-    monkeypatch.setattr(consistency, "MAX_SECONDS", -1)
+    monkeypatch.setattr(feasibility, "MAX_SECONDS", -1)
     (check,) = planned["guarded"]
-    assert consistency.is_consistent(check.kernel, check.launch)
+    assert feasibility.is_consistent(check.kernel, check.launch)

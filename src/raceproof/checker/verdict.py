@@ -7,14 +7,15 @@ and where a race needs unusual inputs, look for the condition that rules them ou
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import Literal
 
 from raceproof.checker.cross_check import cross_check, refuted_alarm
 from raceproof.checker.memory import check_memory
-from raceproof.core.expression import Expression, show
+from raceproof.core.expression import Expression, evaluate, parse, show
 from raceproof.explanations import explained
 from raceproof.ir.kernel import Kernel
-from raceproof.ir.launch import Launch, Rules, validate, with_defaults
+from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
 from raceproof.models.textures import texture_assumptions
 from raceproof.results import RACES_NOT_CHECKED, Finding, KernelResult, Verdict
 from raceproof.smt.solving.backend import OutOfTimeError
@@ -27,6 +28,7 @@ from raceproof.static.witnesses import AlarmReport
 
 # The rest of the time is kept for replays, so that a slow proof does not cost a race that a run would show.
 _STATIC_SHARE = 0.7
+_MAX_EXAMPLES = 4
 
 
 def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
@@ -43,9 +45,35 @@ def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
         forget_terms()
         with Solver(started + rules.timeout * (_STATIC_SHARE if rules.engine == "auto" else 1)) as solver:
             result = _Check(kernel, launch, rules, solver, started + rules.timeout).result()
+    if result.verdict == "conditional":
+        result = _race_in_example(kernel, launch, rules, result.conditions, started + rules.timeout) or result
     if "memory" in rules.checks:
         result = replace(result, memory=check_memory(kernel))
     return replace(unless_doubted(result, launch), seconds=time.monotonic() - started, launch=launch.origin)
+
+
+def _race_in_example(
+    kernel: Kernel, launch: Launch, rules: Rules, conditions: Iterable[str], deadline: float
+) -> KernelResult | None:
+    """A condition is no excuse if a launch in the source breaks it, and races."""
+    parsed = list(map(parse, conditions)) if launch.examples else []
+    breaking = (each for each in launch.examples if any(_breaks(each, condition) for condition in parsed))
+    for each in islice(breaking, _MAX_EXAMPLES):
+        narrowed = replace(launch, block=each.block, grid=each.grid, arguments=each.arguments, examples=())
+        only_races = rules._replace(timeout=max(deadline - time.monotonic(), 1), checks=("races",))
+        result = check_kernel(kernel, narrowed, only_races)
+        if result.verdict in ("race", "divergence"):
+            return result
+    return None
+
+
+def _breaks(launch: Launch, condition: Expression) -> bool:
+    sizes = {name: size for name in DIMENSION_NAMES if (size := launch.size(name))}
+    values = {name: value for name, value in (sizes | dict(launch.arguments)).items() if isinstance(value, int)}
+    try:
+        return not evaluate(condition, values.__getitem__, lambda array, position: values[f"{array}[{position}]"])
+    except (KeyError, ValueError, ZeroDivisionError):
+        return False  # it speaks of what the launch leaves open
 
 
 def unless_doubted(result: KernelResult, launch: Launch) -> KernelResult:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from raceproof.core.expression import Expression, Name, Number, Operation
 from raceproof.host import terms
-from raceproof.host.terms import Term
+from raceproof.host.terms import HostTerm
 
 MAX_SIZE = 48
 
@@ -21,7 +21,7 @@ _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _NEVER_NEGATIVE = ("size", "stride", "dim", "numel")
 
 
-class Value(NamedTuple):
+class Bounded(NamedTuple):
     expression: Expression
     low: int
     high: int
@@ -31,8 +31,8 @@ def limits(bits: int, signed: bool) -> tuple[int, int]:
     return (-(1 << bits - 1), (1 << bits - 1) - 1) if signed and bits > 1 else (0, (1 << bits) - 1)
 
 
-def _number(value: int) -> Value:
-    return Value(Number(value), value, value)
+def _number(value: int) -> Bounded:
+    return Bounded(Number(value), value, value)
 
 
 def _sum(left: Expression, right: Expression, sign: int = 1) -> Expression:
@@ -45,7 +45,7 @@ def _sum(left: Expression, right: Expression, sign: int = 1) -> Expression:
     return Operation("+" if amount > 0 else "-", (left, Number(abs(amount)))) if amount else left
 
 
-def wrapped(value: Value, bits: int, signed: bool) -> Value:
+def wrapped(value: Bounded, bits: int, signed: bool) -> Bounded:
     low, high = limits(bits, signed)
     modulus, result = 1 << bits, value.expression
     if low <= value.low and value.high <= high:
@@ -57,23 +57,23 @@ def wrapped(value: Value, bits: int, signed: bool) -> Value:
     else:
         lift = max(0, -((value.low - low) // modulus)) * modulus - low
         result = _sum(Operation("%", (_sum(result, Number(lift)), Number(modulus))), Number(low))
-    return Value(result, low, high)
+    return Bounded(result, low, high)
 
 
-def tree_size(term: Term, sizes: dict[Term, int]) -> int:
+def tree_size(term: HostTerm, sizes: dict[HostTerm, int]) -> int:
     if term not in sizes:
         sizes[term] = 1 if term.op == "of" else 1 + sum(tree_size(arg, sizes) for arg in term.args)
     return sizes[term]
 
 
-def as_leaves(values: list[Term]) -> dict[Term, int]:
+def as_leaves(values: list[HostTerm]) -> dict[HostTerm, int]:
     """The sizes to start from: an argument or a dimension is spelled by its name, however it was computed."""
     return dict.fromkeys([*values, *(each.args[0] for each in values if each.op in ("zext", "sext"))], 1)
 
 
 class Translator:
-    def __init__(self, values: list[Term], facts: list[Term], taken: Collection[str]) -> None:
-        self.named: dict[Term, Value] = {}
+    def __init__(self, values: list[HostTerm], facts: list[HostTerm], taken: Collection[str]) -> None:
+        self.named: dict[HostTerm, Bounded] = {}
         self.host_variables: dict[str, tuple[int, int]] = {}
         self._taken = taken
         self._sizes = as_leaves(values)
@@ -81,15 +81,15 @@ class Translator:
         self._uses = Counter([*values, *(arg for term in everything if term.op != "of" for arg in term.args)])
         self._bounds = _bounds(facts)
 
-    def value(self, term: Term, signed: bool) -> Value:
+    def value(self, term: HostTerm, signed: bool) -> Bounded:
         value = wrapped(self.congruent(term, signed), term.bits, signed)
         return self._narrowed(term, value, signed)
 
-    def _narrowed(self, term: Term, value: Value, signed: bool) -> Value:
+    def _narrowed(self, term: HostTerm, value: Bounded, signed: bool) -> Bounded:
         low, high = self._bounds.get((term, signed), value[1:])
-        return Value(value.expression, max(low, value.low), min(high, value.high))
+        return Bounded(value.expression, max(low, value.low), min(high, value.high))
 
-    def congruent(self, term: Term, signed: bool) -> Value:
+    def congruent(self, term: HostTerm, signed: bool) -> Bounded:
         """A value that equals the term modulo its width."""
         if term not in self.named:
             if value := self.definition(term, signed):
@@ -98,12 +98,12 @@ class Translator:
         value = self.named[term]
         return self._narrowed(term, value, value.low < 0 or (signed and value.high < 1 << term.bits - 1))
 
-    def condition(self, term: Term) -> Expression:
+    def condition(self, term: HostTerm) -> Expression:
         if term not in self.named and (spelled := self._spell_condition(term)):
             return spelled
         return Operation("!=", (self.congruent(term, False).expression, Number(0)))
 
-    def _spell_condition(self, term: Term) -> Expression | None:
+    def _spell_condition(self, term: HostTerm) -> Expression | None:
         if term.op == "not" and term.args[0].op == "all":
             return _chain("||", (self.condition(terms.negation(arg)) for arg in term.args[0].args))
         if term.op == "not":
@@ -118,10 +118,10 @@ class Translator:
         signed = term.op[0] == "s" or (term.op[0] != "u" and self._prefers_signed(left))
         return Operation(op, (self.value(left, signed).expression, self.value(right, signed).expression))
 
-    def _prefers_signed(self, term: Term) -> bool:
+    def _prefers_signed(self, term: HostTerm) -> bool:
         return self.congruent(term, term.op not in ("udiv", "urem", "lshr")).high < 1 << term.bits - 1
 
-    def definition(self, term: Term, signed: bool) -> Value | None:
+    def definition(self, term: HostTerm, signed: bool) -> Bounded | None:
         """The term spelled through its operands. None if that would say nothing."""
         if term.is_constant:
             return _number(term.signed if term.bits > 1 else term.value)
@@ -138,34 +138,34 @@ class Translator:
             )
         if term.bits == 1:
             spelled = self._spell_condition(term)
-            return Value(spelled, 0, 1) if spelled else None
+            return Bounded(spelled, 0, 1) if spelled else None
         if term.op == "ite":
             return self._choice(term, signed)
         return self._arithmetic(term, signed) if term.op.removesuffix(".nsw") in terms.ARITHMETIC else None
 
-    def _is_free(self, term: Term) -> bool:
+    def _is_free(self, term: HostTerm) -> bool:
         """Whether the term can take any value, through an unknown that nothing else mentions."""
         if term.op in ("symbol", "of"):
             return True
-        operands: tuple[Term, ...] = ()
+        operands: tuple[HostTerm, ...] = ()
         if term.op.removesuffix(".nsw") in ("add", "sub", "trunc"):
             operands = term.args
         elif term.op in ("sdiv", "udiv") and term.args[1].is_constant:
             operands = term.args[:1]
         return any(self._uses[each] == 1 and each not in self.named and self._is_free(each) for each in operands)
 
-    def _choice(self, term: Term, signed: bool) -> Value:
+    def _choice(self, term: HostTerm, signed: bool) -> Bounded:
         test, first, second = term.args
         if test.op[-2:] in ("lt", "le") and {first, second} == set(test.args):
             left, right = (self.value(arm, test.op[0] == "s") for arm in (first, second))
             pick = min if first is test.args[0] else max
             spelled = Operation(pick.__name__, (left.expression, right.expression))
-            return Value(spelled, pick(left.low, right.low), pick(left.high, right.high))
+            return Bounded(spelled, pick(left.low, right.low), pick(left.high, right.high))
         left, right = self.congruent(first, signed), self.congruent(second, signed)
         spelled = Operation("?:", (self.condition(test), left.expression, right.expression))
-        return Value(spelled, min(left.low, right.low), max(left.high, right.high))
+        return Bounded(spelled, min(left.low, right.low), max(left.high, right.high))
 
-    def _arithmetic(self, term: Term, signed: bool) -> Value | None:
+    def _arithmetic(self, term: HostTerm, signed: bool) -> Bounded | None:
         op, bits, is_exact = term.op.removesuffix(".nsw"), term.bits, term.op.endswith(".nsw")
         first, second = term.args
         if op in ("add", "sub", "mul", "shl"):
@@ -174,62 +174,64 @@ class Translator:
                 count = self.value(second, False)
                 power = Operation("<<", (Number(1), count.expression))
                 right = (
-                    _number(1 << second.value) if second.is_constant else Value(power, 1, 1 << min(count.high, bits))
+                    _number(1 << second.value) if second.is_constant else Bounded(power, 1, 1 << min(count.high, bits))
                 )
             value = _ring_operation(op, left, right)
             low, high = limits(bits, True) if is_exact else value[1:]
-            return Value(value.expression, max(low, value.low), min(high, value.high))
+            return Bounded(value.expression, max(low, value.low), min(high, value.high))
         if op in _BITWISE:
             return self._bitwise(op, first, second)
         left, right = (self.value(arg, op in ("sdiv", "srem", "ashr")) for arg in term.args)
         least, reach = min(left.low, 0), max(-left.low, left.high)
         if op in ("lshr", "ashr"):
             shift = max(right.low, 0)
-            return Value(
+            return Bounded(
                 Operation(">>", (left.expression, right.expression)), least >> shift, max(left.high, 0) >> shift
             )
         spelled = Operation("/" if "div" in op else "%", (left.expression, right.expression))
         if "rem" in op:
             greatest = max(-right.low, right.high) - 1
-            return Value(spelled, max(least, -greatest), min(max(left.high, 0), greatest))
+            return Bounded(spelled, max(least, -greatest), min(max(left.high, 0), greatest))
         if right.low < 0:
-            return Value(spelled, -reach, min(reach, limits(bits, True)[1]))
-        return Value(spelled, -(-least // max(right.low, 1)), max(left.high, 0) // max(right.low, 1))
+            return Bounded(spelled, -reach, min(reach, limits(bits, True)[1]))
+        return Bounded(spelled, -(-least // max(right.low, 1)), max(left.high, 0) // max(right.low, 1))
 
-    def _bitwise(self, op: str, first: Term, second: Term) -> Value:
+    def _bitwise(self, op: str, first: HostTerm, second: HostTerm) -> Bounded:
         left = self.value(first, self._prefers_signed(first))
         if op == "and" and second.is_constant and second.signed < 0 and (step := -second.signed) & step - 1 == 0:
             shifted = Operation(">>", (left.expression, Number(step.bit_length() - 1)))
-            return Value(Operation("*", (shifted, Number(step))), left.low // step * step, left.high)
+            return Bounded(Operation("*", (shifted, Number(step))), left.low // step * step, left.high)
         # The low bits of the result depend only on the low bits of the operands.
         right = self.congruent(second, left.low < 0)
         spelled = Operation(_BITWISE[op], (left.expression, right.expression))
         if op == "and" and max(left.low, right.low) >= 0:
-            return Value(spelled, 0, min(each.high for each in (left, right) if each.low >= 0))
+            return Bounded(spelled, 0, min(each.high for each in (left, right) if each.low >= 0))
         reach = 1 << max(left.high, right.high, -left.low - 1, -right.low - 1).bit_length()
-        return Value(spelled, 0 if min(left.low, right.low) >= 0 else -reach, reach - 1)
+        return Bounded(spelled, 0 if min(left.low, right.low) >= 0 else -reach, reach - 1)
 
-    def _variable(self, term: Term, signed: bool) -> Value:
+    def _variable(self, term: HostTerm, signed: bool) -> Bounded:
         low, high = limits(term.bits, signed)
         if term.op == "of" and term.value in _NEVER_NEGATIVE:
             low, high = 0, limits(term.bits, True)[1]
         leaf = next((each for each in terms.subterms([term]) if each.op in ("symbol", "of")), term)
-        hint = leaf.value[0] if leaf.op == "symbol" else leaf.value if leaf.op == "of" else ""
+        hint = (
+            leaf.value.name if leaf.op == "symbol" else leaf.value.removeprefix(terms.FLOAT) if leaf.op == "of" else ""
+        )
         word = re.match(r"[A-Za-z]\w*", hint)
         stem = name = f"host.{word[0] if word else 'value'}"
         for number in range(2, len(self.host_variables) + len(self._taken) + 3):
             name = f"{stem}{number}" if name in self.host_variables or name in self._taken else name
         self.host_variables[name] = (low, high)
-        return Value(Name(name), low, high)
+        return Bounded(Name(name), low, high)
 
 
-def _ring_operation(op: str, left: Value, right: Value) -> Value:
+def _ring_operation(op: str, left: Bounded, right: Bounded) -> Bounded:
     if op == "add":
-        return Value(_sum(left.expression, right.expression), left.low + right.low, left.high + right.high)
+        return Bounded(_sum(left.expression, right.expression), left.low + right.low, left.high + right.high)
     if op == "sub":
-        return Value(_sum(left.expression, right.expression, -1), left.low - right.high, left.high - right.low)
+        return Bounded(_sum(left.expression, right.expression, -1), left.low - right.high, left.high - right.low)
     corners = [one * other for one in left[1:] for other in right[1:]]
-    return Value(Operation("*", (left.expression, right.expression)), min(corners), max(corners))
+    return Bounded(Operation("*", (left.expression, right.expression)), min(corners), max(corners))
 
 
 def _chain(op: str, operands: Iterable[Expression]) -> Expression:
@@ -239,9 +241,9 @@ def _chain(op: str, operands: Iterable[Expression]) -> Expression:
     return result
 
 
-def _bounds(facts: list[Term]) -> dict[tuple[Term, bool], tuple[int, int]]:
+def _bounds(facts: list[HostTerm]) -> dict[tuple[HostTerm, bool], tuple[int, int]]:
     """What comparisons with constants say of a term, read as signed or unsigned."""
-    bounds: dict[tuple[Term, bool], tuple[int, int]] = {}
+    bounds: dict[tuple[HostTerm, bool], tuple[int, int]] = {}
     for fact in facts:
         if fact.op in ("slt", "sle", "ult", "ule") and any(arg.is_constant for arg in fact.args):
             signed, gap, is_lower = fact.op[0] == "s", fact.op.endswith("lt"), fact.args[0].is_constant

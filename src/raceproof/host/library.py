@@ -1,116 +1,240 @@
-"""What host code's calls to CUDA, to the C library and to the stand-ins do."""
+"""What host code's calls to CUDA, to the C and C++ libraries and to the stand-in headers do.
 
-import math
-import operator
+Allocators give a new buffer of a known size, and copies carry pointers along. Any other function that is only declared
+does what `externals` says that its name promises.
+"""
+
 import re
-from collections.abc import Callable
+from dataclasses import dataclass
+from typing import assert_never
 
-from raceproof.host import terms
-from raceproof.host.memory import Memory, State
-from raceproof.host.routines import float_constant, float_value
-from raceproof.host.terms import Term
+from raceproof.host import tensors, terms
+from raceproof.host.externals import WAITS_FOR_DEVICE, Promise, promise_of
+from raceproof.host.floats import FLOAT_FUNCTION, float_operation
+from raceproof.host.memory import UNBOUNDED, HostMemory, HostState
+from raceproof.host.origins import ANY_OFFSET, ANYWHERE, NOWHERE, START, Origin, OriginKind, Origins, at_any_offset
+from raceproof.host.routines import HostInstruction
+from raceproof.host.terms import HostTerm, Unknown
+from raceproof.host.unseen import UnseenEffects
 
-MAX_COPIED_BYTES = 4096
+MAX_COPIED_BYTES = 2048
 MAX_PITCH = 2**31 - 1
+DEVICE_BUFFER = "device buffer"  # the name of an allocation that is aligned as `cudaMalloc` aligns
 
-_ALLOCATES = re.compile(r"cuda(Malloc(Managed|Host|Async)?|HostAlloc)|cuMemAlloc(_v2|Managed|Host_v2|Async)")
-_CHANGES_NOTHING = re.compile(
-    r"f?printf|f?puts|putchar|fflush|free|[mc]alloc|s?rand|ato[ifl]|strn?(case)?cmp|strlen|__raceproof_new"
-    r"|llvm\.(assume|trap|stack\w+|lifetime|eh|fmuladd|fabs|va_end).*|_Z(n[wa]|d[la]).*"
-    r"|cuda(Free\w*|\w+Synchronize|(Get|PeekAt)LastError|GetError\w+|Event(Record|Destroy)|FuncSet\w+|SetDevice)"
-    r"|cu(MemFree\w*|\w+Synchronize|FuncSet\w+|MemcpyHtoD_v2)"
+# Each takes a place for the pointer, and then the size.
+_ALLOCATES = re.compile(
+    r"cudaMalloc(Managed|Host|(FromPool)?Async)?|cudaHostAlloc|ncclMemAlloc"
+    r"|cuMem(Alloc(Managed|Host|(FromPool)?Async)?|HostAlloc|AddressReserve)"
 )
-# These write through their arguments, but keep none of them and call nothing back.
-_KEEPS_NOTHING = re.compile(
-    r"cuda(?!Launch|Graph|GetKernel|GetFunc|UserObject|StreamAddCallback|\w*Async)\w+|(__isoc\d+_)?[fs]?scanf"
-    r"|cu(Device|Ctx|GetError|Occupancy|FuncGet|ModuleLoad|MemcpyDtoH_)\w+"
-)
-_FLOAT_OPERATIONS: dict[str, Callable[..., float]] = {
-    "fadd": operator.add,
-    "fsub": operator.sub,
-    "fmul": operator.mul,
-    "fdiv": operator.truediv,
-    "ceil": math.ceil,
-    "floor": math.floor,
-    "sqrt": math.sqrt,
-    **dict.fromkeys(("fpext", "fptrunc", "sitofp", "uitofp"), float),
-    **dict.fromkeys(("fptosi", "fptoui"), int),
-}
+_VERSION_SUFFIX = re.compile(r"(?<=\w)(_v\d)?(_pt[sd][sz])?$")
+_TO_DEVICE = (terms.constant(32, 1), terms.constant(32, 3))  # of `cudaMemcpyKind`
 
 
-def fold_float(op: str, bits: int, operands: list[Term]) -> Term:
-    """Floating point is followed only through constants, as in `ceil(1000 / 256.0)`."""
-    numbers: list[float | None] = [float_value(each) for each in operands]
-    if op in ("sitofp", "uitofp") and operands[0].is_constant:
-        number = operands[0].signed if op == "sitofp" else operands[0].value
-        numbers = [number if abs(number) <= 1 << 53 else None]
-    try:
-        result = _FLOAT_OPERATIONS[op](*numbers)
-    except (KeyError, TypeError, ArithmeticError, ValueError):
-        return Term("of", bits, tuple(operands), op)
-    return terms.constant(bits, int(result)) if op in ("fptosi", "fptoui") else float_constant(bits, result)
+@dataclass
+class HostCall:
+    name: str  # empty for a call through a pointer that is not known
+    instruction: HostInstruction
+    arguments: list[HostTerm]
+    state: HostState
+    site: int  # equal numbers mean one call instruction, reached by the same calls and unrolled rounds
+
+    def origin(self, kind: OriginKind) -> Origin:
+        return Origin(kind, self.site)
+
+    def handed(self) -> list[Origin]:
+        """Where its arguments may point."""
+        return [origin for each in self.arguments if each.bits >= 64 for origin in each.origins]
+
+    def pointers(self) -> list[HostTerm]:
+        return [each for each, is_one in zip(self.arguments, self.instruction.detail.is_pointer, strict=True) if is_one]
 
 
-def _writes_device_memory(name: str, arguments: list[Term]) -> bool:
-    """Such a write leaves the host's own variables as they are."""
-    to_device = (terms.constant(32, 1), terms.constant(32, 3))
-    is_copy = name in ("cudaMemcpy", "cudaMemcpyAsync") and arguments[3] in to_device
-    return is_copy or name in ("cudaMemset", "cudaMemsetAsync")
+def plain_name(name: str) -> str:
+    """`cuMemAlloc` for `cuMemAlloc_v2`."""
+    return _VERSION_SUFFIX.sub("", name, count=1) if name.startswith("cu") else name
 
 
-def _allocate_rows(memory: Memory, state: State, pointer: Term, pitch_pointer: Term, width: Term) -> None:
-    """cudaMallocPitch gives a pitch that is at least the width, and that fits an int."""
-    pitch = terms.symbol(64, "pitch")
-    memory.store(state, pointer, terms.symbol(64))
-    memory.store(state, pitch_pointer, pitch)
-    facts = [terms.compare("ule", pitch, terms.constant(64, MAX_PITCH))]
-    if width.op == "mul" and width.args[0].op == "sext" and width.args[1].is_constant and width.args[1].value < 1 << 16:
-        # Said of the count of elements, it has no product that may wrap. A negative count allocates nothing.
-        count, room = width.args[0], terms.binary("udiv", pitch, width.args[1])
-        facts.append(terms.compare("sle", count, room))
-    else:
-        facts.append(terms.compare("ule", width, pitch))
-    state.facts += tuple(facts)
+class LibraryModels:
+    def __init__(self, memory: HostMemory, unseen: UnseenEffects) -> None:
+        self._memory = memory
+        self._unseen = unseen
+        self._touched: list[Origin] = []  # the variables that the present piece of left-out code mentions
 
+    def result(self, call: HostCall, origins: Origins = NOWHERE, name: str = "", is_lost: bool = False) -> HostTerm:
+        """An unknown result: a pointer with these origins or to a buffer of its own, or else a number."""
+        bits, is_pointer = call.instruction.bits or 8, call.instruction.gives_pointer
+        may_point = is_pointer or bits > 64 or (bits == 64 and self._memory.program.has_integer_pointers)
+        own = {**origins, call.origin("unseen"): ANY_OFFSET if origins else START} if may_point else NOWHERE
+        return terms.symbol(bits, Unknown(name, own, is_lost, is_pointer))
 
-def call_library(memory: Memory, state: State, name: str, arguments: list[Term], bits: int) -> Term | None:
-    """The result, or None for a function that has no model."""
-    unknown = terms.symbol(bits or 8, name.removeprefix("__raceproof_new"))
-    if name.startswith(("llvm.memcpy", "llvm.memmove", "llvm.memset")):
-        target, source, length = arguments[:3]
-        is_fill = name.startswith("llvm.memset")
-        if not length.is_constant or length.value > MAX_COPIED_BYTES or (is_fill and not source.is_constant):
-            memory.leak([source])
-            memory.scramble(state, target)
-        elif length.value and is_fill:
-            filled = int.from_bytes(bytes([source.value]) * length.value, "little")
-            memory.store(state, target, terms.constant(length.value * 8, filled))
-        elif length.value:
-            memory.store(state, target, memory.load(state, source, length.value))
-    elif name.startswith("__raceproof_of_"):
-        return Term("of", bits, tuple(arguments), name.removeprefix("__raceproof_of_"))
-    elif name.startswith("llvm.expect"):
-        return arguments[0]
-    elif found := re.fullmatch(r"(?:llvm\.)?(ceil|floor|sqrt)(f|\.f32|\.f64)?", name):
-        return fold_float(found[1], bits, arguments)
-    elif found := re.match(r"llvm\.([su])(min|max)\.", name):
-        is_first = terms.compare(found[1] + ("lt" if found[2] == "min" else "gt"), *arguments)
-        return terms.choice(is_first, *arguments)
-    elif name in ("cudaGetSymbolAddress", "cudaHostGetDevicePointer"):
-        memory.store(state, arguments[0], arguments[1])
-    elif name in ("cuModuleGetFunction", "cuLibraryGetKernel"):
-        memory.store(state, arguments[0], arguments[2])
-    elif _writes_device_memory(name, arguments) and terms.split_pointer(arguments[0])[0].op != "object":
-        memory.leak(arguments)
-        memory.clobber(state, only_unnamed=True)
-    elif name == "cudaMallocPitch":
-        _allocate_rows(memory, state, *arguments[:3])
-    elif _ALLOCATES.fullmatch(name):
-        memory.store(state, arguments[0], terms.symbol(64))
-    elif _KEEPS_NOTHING.fullmatch(name) and not _CHANGES_NOTHING.fullmatch(name):
-        for argument in arguments:
-            if argument.bits == 64 and not argument.is_constant:
-                memory.scramble(state, argument)
-    elif not _CHANGES_NOTHING.fullmatch(name):
+    def call(self, call: HostCall) -> HostTerm | None:
+        """The result. None if the function may do anything with its arguments."""
+        name = plain_name(call.name)
+        if WAITS_FOR_DEVICE.fullmatch(name):
+            self._unseen.wait_for_device(call.state)
+        for model in (self._arithmetic, self._allocation, self._copy, self._stand_in, self._as_promised):
+            if (result := model(call, name)) is not None:
+                return result
         return None
-    return unknown
+
+    def _arithmetic(self, call: HostCall, name: str) -> HostTerm | None:
+        arguments = call.arguments
+        if name.startswith("llvm.expect"):
+            return arguments[0]
+        if name.startswith("llvm.threadlocal.address"):
+            return arguments[0]
+        if found := FLOAT_FUNCTION.fullmatch(name):
+            return float_operation(found[1], call.instruction.bits, arguments)
+        if found := re.match(r"llvm\.([su])(min|max)\.i", name):
+            return terms.choice(terms.compare(found[1] + ("lt" if found[2] == "min" else "gt"), *arguments), *arguments)
+        if re.fullmatch(r"l{0,2}abs|llvm\.abs\.i\d+", name):
+            zero = terms.constant(arguments[0].bits, 0)
+            negated = terms.binary("sub.nsw", zero, arguments[0])
+            return terms.choice(terms.compare("slt", arguments[0], zero), negated, arguments[0])
+        return None
+
+    def _allocation(self, call: HostCall, name: str) -> HostTerm | None:
+        """Each is taken to succeed."""
+        memory, state, arguments = self._memory, call.state, call.arguments
+
+        def buffer(size: HostTerm | None, label: str = DEVICE_BUFFER) -> HostTerm:
+            return terms.new_object(label, call.origin("allocation"), size)
+
+        def field(record: HostTerm, offset: int) -> HostTerm:
+            return terms.moved(record, terms.constant(64, offset))
+
+        match name, arguments:
+            case "__raceproof_allocate", [size]:
+                return buffer(size)
+            case ("malloc", [size]) | ("aligned_alloc", [_, size]):
+                return buffer(size, "heap")
+            case "calloc", [count, size]:
+                return buffer(terms.binary("mul", count, size), "heap")
+            case _, [size, *_] if name.startswith(("_Znwm", "_Znam")) and "Pv" not in name:
+                return buffer(size, "heap")
+            case "posix_memalign", [place, _, size]:
+                memory.store(state, place, buffer(size, "heap"))
+            case _, [place, size, *_] if _ALLOCATES.fullmatch(name):
+                memory.store(state, place, buffer(size))
+            case "cudaMallocPitch" | "cuMemAllocPitch", [place, pitch_place, width, height, *_]:
+                pitch = self._pitch(state, width)
+                memory.store(state, place, buffer(terms.binary("mul", pitch, height)))
+                memory.store(state, pitch_place, pitch)
+            case "cudaMalloc3D", [record, extent]:
+                width, height, depth = (memory.load(state, field(extent, at), 8, "", False) for at in (0, 8, 16))
+                pitch = self._pitch(state, width)
+                size = terms.binary("mul", terms.binary("mul", pitch, height), depth)
+                memory.store(state, record, terms.concatenation([buffer(size), pitch, width, height]))
+            case "cudaGraphAddMemAllocNode", [node, *_, record]:
+                memory.store(state, node, terms.new_object("node", call.origin("handle")))
+                memory.store(state, field(record, 112), buffer(memory.load(state, field(record, 104), 8, "", False)))
+            case "cudaGetSymbolAddress" | "cudaHostGetDevicePointer" | "cuMemHostGetDevicePointer", [place, same, *_]:
+                memory.store(state, place, same)
+            case ("cudaGetKernel" | "cudaGetFuncBySymbol", [place, same]) | (
+                "cuModuleGetFunction" | "cuLibraryGetKernel",
+                [place, _, same],
+            ):
+                memory.store(state, place, same)
+            case _:
+                return None
+        return self.result(call, name=name)
+
+    def _pitch(self, state: HostState, width: HostTerm) -> HostTerm:
+        """A pitch is at least the width, and fits an int."""
+        pitch = terms.symbol(64, Unknown("pitch", is_lost=False))
+        facts = [terms.compare("ule", pitch, terms.constant(64, MAX_PITCH))]
+        count, size = width.args if width.op == "mul" else (width, width)
+        if count.op == "sext" and size.is_constant and size.value < 1 << 16:
+            # Said of the count of elements, it has no product that may wrap. A negative count allocates nothing.
+            facts.append(terms.compare("sle", count, terms.binary("udiv", pitch, size)))
+        else:
+            facts.append(terms.compare("ule", width, pitch))
+        state.facts += tuple(facts)
+        return pitch
+
+    def _copy(self, call: HostCall, name: str) -> HostTerm | None:
+        memory, state = self._memory, call.state
+        kind = name.split(".")[1] if name.startswith("llvm.") else name.removesuffix("Async")
+        match kind, call.arguments:
+            case "memset", [target, byte, length, *_] if byte.is_constant and _bytes(length) <= MAX_COPIED_BYTES:
+                filled = int.from_bytes(bytes([byte.value & 255]) * length.value, "little")
+                if length.value:
+                    memory.store(state, target, terms.constant(length.value * 8, filled))
+                return target
+            case "memcpy" | "memmove", [target, source, length, *_]:
+                if _bytes(length) > MAX_COPIED_BYTES:
+                    self._unseen.copy(state, target, source, _bytes(length))
+                elif length.value:
+                    memory.store(state, target, memory.load(state, source, length.value))
+                return target
+            case ("cudaMemcpy", [target, source, length, direction, *_]) | (
+                "cudaMemcpyFromSymbol",
+                [target, source, length, _, direction, *_],
+            ):
+                size, on_host = _bytes(length), direction not in _TO_DEVICE
+            case "cudaMemcpy2D", [target, _, source, _, _, _, direction, *_]:
+                size, on_host = UNBOUNDED, direction not in _TO_DEVICE
+            case ("cuMemcpyHtoD" | "cuMemcpyDtoH" | "cuMemcpyDtoD", [target, source, length, *_]) | (
+                "cudaMemcpyPeer",
+                [target, _, source, _, length, *_],
+            ):
+                target, source = terms.as_pointer(target), terms.as_pointer(source)
+                size, on_host = _bytes(length), kind.endswith("H")
+            case _:
+                return None
+        self._unseen.copy(state, target, source, size, on_host)
+        if on_host and name.endswith("Async"):
+            self._unseen.write_later(target, size)
+        return self.result(call, name=name)
+
+    def _stand_in(self, call: HostCall, name: str) -> HostTerm | None:
+        """See `torch_host.h` and `recovery.h`."""
+        if name.startswith(tensors.PREFIX):
+            result, facts = tensors.tensor_function(name, call.instruction.bits, call.arguments)
+            call.state.facts += tuple(fact for fact in facts if fact is not terms.TRUE and fact not in call.state.facts)
+            return result
+        match name:
+            case "__raceproof_new" | "__raceproof_unread":
+                return terms.symbol(call.instruction.bits, Unknown(is_lost=name.endswith("unread")))
+            case "__raceproof_left_out":
+                self._touched = []
+                self._unseen.clobber(call.state)
+            case "__raceproof_escape":
+                self._touched += call.handed()
+                self._unseen.hand_over(call.state, self._touched)
+            case "__raceproof_made":
+                return self.result(call, self._unseen.hand_over(call.state, self._touched), is_lost=True)
+            case "__cxa_begin_catch":
+                return self.result(call, {ANYWHERE: START})
+            case _:
+                return None
+        return self.result(call)
+
+    def _as_promised(self, call: HostCall, name: str) -> HostTerm | None:
+        promise, pointers = promise_of(name), call.pointers()
+        if any(origin.name in self._memory.program.bodies for origin in call.handed()) and "Create" in name:
+            return None
+        match promise:
+            case Promise.CHANGES_NOTHING:
+                pass
+            case Promise.MAKES_HANDLE if pointers and call.instruction.bits == 32:
+                self._memory.store(call.state, pointers[0], terms.new_object("handle", call.origin("handle")))
+            case Promise.WRITES_FIRST | Promise.WRITES_NUMBERS | Promise.WRITES_DEVICE_NUMBERS:
+                for pointer in pointers[:1] if promise is Promise.WRITES_FIRST else pointers:
+                    if not all(map(self._memory.program.is_constant, pointer.origins)):
+                        self._unseen.write(call.state, pointer, on_host=promise is not Promise.WRITES_DEVICE_NUMBERS)
+            case Promise.MAKES_HANDLE | Promise.KEEPS_TO_ARGUMENTS | Promise.NONE:
+                return None
+            case _:
+                assert_never(promise)
+        if call.instruction.gives_pointer and name.startswith("_Z") and pointers:
+            return pointers[0]  # a stream
+        is_computed = name.startswith("llvm.") or (
+            not call.instruction.gives_pointer and not pointers and "cu" not in name
+        )
+        is_lost = is_computed and bool(call.arguments)
+        return self.result(call, at_any_offset(call.handed()), name, is_lost)
+
+
+def _bytes(length: HostTerm) -> int:
+    return min(length.value, UNBOUNDED) if length.is_constant else UNBOUNDED

@@ -1,80 +1,173 @@
-"""What a loop changes, and what holds of its counter in every round."""
+"""Widens a loop: finds one state that covers the start of every round.
+
+    for (int s = 1; s < n; s *= 2) { k<<<...>>>(p, q, s); swap(p, q); row += 64; }
+
+A round is run from a guess at that state, and the guess is weakened until the round ends within it. It is then right
+for every round, by induction. Here `s` becomes an unknown power of two, `row` stays in its buffer at an unknown
+multiple of 256 bytes, and `p` and `q` are each in one of two buffers, and never both in the same one.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations
+from math import gcd
 
 from raceproof.host import terms
-from raceproof.host.memory import Memory, State
-from raceproof.host.routines import Routine
-from raceproof.host.terms import Term
+from raceproof.host.aliasing import buffers_of, possible_distance, sharing_condition
+from raceproof.host.counters import counter_facts, cycle_facts
+from raceproof.host.memory import HostMemory, HostState
+from raceproof.host.origins import REPLACED, Origins, union
+from raceproof.host.terms import HostTerm, Unknown
+
+CellName = tuple[HostTerm, int]  # a region and an offset
 
 
-def holds_a_loop(function: Routine, header: str) -> bool:
-    return any(label in function.loops for label in function.loops[header][1:])
+@dataclass(frozen=True)
+class _Advancing:
+    """A pointer that stays in its buffer. Those with one pace move by the same amount in each round."""
+
+    step: int
+    pace: int
 
 
-def passes_a_pointer_on(entry: State, end: State) -> bool:
-    """Whether a round puts into one variable what may be a pointer that another held."""
-    held = {terms.split_pointer(cell)[0] for cells in entry.memory.values() for cell in cells.values()}
-    return any(
-        new.bits == 64 and not new.is_constant and base is not terms.split_pointer(old)[0] and not held.isdisjoint(arms)
-        for holder, cells in entry.memory.items()
-        for offset, old in cells.items()
-        if (new := end.memory.get(holder, {}).get(offset, old)) is not old
-        for base in [terms.split_pointer(new)[0]]
-        for arms in [base.args[1:] if base.op == "ite" else [base]]
-    )
+@dataclass(frozen=True)
+class _Varying:
+    origins: Origins
+    keeps_buffer: bool = False  # unless code out of sight gives it a new one
 
 
-def widen(memory: Memory, entry: State, end: State, varying: dict[tuple[Term, int], Term]) -> list[Term]:
-    """Adds the cells that a round changed to those that vary, and gives what still holds of them."""
-    facts = []
-    for base in {**entry.memory, **end.memory}:
-        first, last = entry.memory.get(base, {}), end.memory.get(base, {})
-        memory.forget(base, [cell for offset, cell in last.items() if offset not in first])
-        for offset, cell in first.items():
-            following = last.get(offset)
-            if (base, offset) in varying and following is not None:
-                facts += _invariants(cell, varying[base, offset], following, end.facts)
-            elif following is not cell and (base, offset) not in varying:
-                varying[base, offset] = terms.symbol(cell.bits, base.value[0] if base.op == "object" else "")
-            if following is not cell:
-                memory.leak([cell] if following is None else [cell, following])
-    return [part for fact in facts for part in terms.conjuncts(fact) if part is not terms.TRUE]
+class Widening:
+    def __init__(self, memory: HostMemory, entry: HostState, likely: list[CellName]) -> None:
+        """The likely cells are taken to vary from the start, which may save a pass."""
+        self._memory = memory
+        self._entry = entry
+        self.changes: dict[CellName, _Advancing | _Varying | None] = {}  # None: a round forgets the cell
+        self._values: dict[CellName, HostTerm] = {}  # of those cells, at the start of a round
+        self._advances: dict[_Advancing, HostTerm] = {}
+        self._numbers: dict[CellName, int] = {}
+        self._apart: set[tuple[int, int]] = set()  # pairs of those numbers
+        self._met: set[tuple[int, int]] = set()  # the pairs that a round, or the entry, may put in one buffer
+        self._facts: list[HostTerm] = []
+        self._serial = terms.next_serial()
+        self._read: set[CellName] = set()
+        for name in likely:
+            self._set(name, _Varying(self._first(name).origins))
 
+    def _first(self, name: CellName) -> HostTerm:
+        return self._entry.memory[name[0]][name[1]]
 
-def _invariants(first: Term, current: Term, following: Term, guards: tuple[Term, ...]) -> list[Term]:
-    """Facts about `current`, which starts as `first` and becomes `following` if the guards hold. It does not wrap."""
-    if following.args[:1] != (current,) or current.bits < 32 or not following.args[-1].is_constant:
-        return []
-    op, step = following.op.removesuffix(".nsw"), following.args[-1].signed
-    kind = "s" if following.op.endswith(".nsw") or op in ("sdiv", "ashr") else "u"
-    if op in ("add", "sub"):
-        step = step if op == "add" else -step
-        # An unsigned counter that falls may well end by wrapping.
-        facts = (
-            [terms.compare(f"{kind}{'ge' if step > 0 else 'le'}", current, first)] if step > 0 or kind == "s" else []
+    def start(self) -> HostState:
+        state = HostState(dict(self._entry.memory), self._entry.facts + tuple(self._facts))
+        for region in dict.fromkeys(region for region, _ in self.changes):
+            cells = state.memory[region].items()
+            kept = ((at, cell) for at, cell in cells if self.changes.get((region, at), True))
+            state.memory[region] = {at: self._values.get((region, at), cell) for at, cell in kept}
+        return state
+
+    def absorb(self, end: HostState, wants_facts: bool) -> bool:
+        """Weakens the guess to cover the end of a round. Says whether it had to."""
+        memory, entry = self._memory, self._entry
+        if not self._read and self._read_ahead(end):
+            return True
+        ends: dict[CellName, HostTerm | None] = {}
+        for region in {**entry.memory, **end.memory}:
+            first, last = entry.memory.get(region, {}), end.memory.get(region, {})
+            for offset, cell in last.items() if first is not last else ():
+                known = first.get(offset)
+                if not known or known.bits != cell.bits or not self.changes.get((region, offset), True):
+                    memory.forget(region, offset, cell)
+            for offset, cell in first.items() if first is not last else ():
+                following = last.get(offset)
+                if following is not cell or (region, offset) in self.changes:
+                    ends[region, offset] = following if following and following.bits == cell.bits else None
+        ends |= {name: self._first(name) for name in self.changes if name not in ends}
+        steps = {
+            name: (self._first(name), self._values[name], new)
+            for name, new in ends.items()
+            if new and name in self._values
+        }
+        facts = [fact for step in steps.values() for fact in counter_facts(*step, end.facts)] if wants_facts else []
+        facts += cycle_facts(list(steps.values())) if wants_facts else []
+        before = (dict(self.changes), set(self._apart), self._facts)
+        self._keep_apart(ends)
+        paces: dict[object, int] = {}
+        for name, change in [(name, self._change(name, following, paces)) for name, following in ends.items()]:
+            self._set(name, change)
+        self._assume_apart()
+        self._facts = facts
+        return before != (self.changes, self._apart, self._facts)
+
+    def _read_ahead(self, end: HostState) -> bool:
+        """Reads, before the loop, the pointers that a round was the first to touch, so that they can be carried."""
+        memory, entry = self._memory, self._entry
+        fresh = [
+            (region, offset)
+            for region, cells in end.memory.items()
+            if region.op in ("symbol", "object")
+            and region.value.serial < self._serial
+            and memory.is_exposed(region.origins)
+            for offset, cell in cells.items()
+            if cell.is_pointer and offset not in entry.memory.get(region, ())
+            if not memory.is_as_found(region, offset, cell)
+        ]
+        self._read.update(fresh)
+        for region, offset in fresh:
+            memory.load(entry, terms.moved(region, terms.constant(64, offset)), 8, "", True)
+        return bool(fresh)
+
+    def _change(
+        self, name: CellName, following: HostTerm | None, paces: dict[object, int]
+    ) -> _Advancing | _Varying | None:
+        first = self._first(name)
+        known = self.changes.get(name, _Advancing(0, 0))
+        if known is None or following is None:
+            self._memory.forget(*name, first)
+            return None
+        (base, offset), (new_base, new_offset) = map(terms.split_pointer, (self._values.get(name, first), following))
+        if isinstance(known, _Advancing) and base is new_base and first.origins and first.bits == 64:
+            advance = terms.difference(new_offset, offset)
+            pace = paces.setdefault((known.pace, name in self.changes, frozenset(advance.items())), len(paces))
+            return _Advancing(gcd(known.step, *advance.values()), pace)
+        origins = union(known.origins if isinstance(known, _Varying) else first.origins, following.origins)
+        buffers = (
+            {buffer for each in (first, following) for _, buffer in buffers_of(each)} if REPLACED in origins else ()
         )
-        if first.is_constant and first.signed % step == 0:
-            remainder = terms.binary(f"{kind}rem", current, terms.constant(current.bits, abs(step)))
-            facts += [terms.compare("eq", remainder, terms.constant(current.bits, 0))] * (step > 1)
-        return facts
-    if op not in ("mul", "shl", "sdiv", "udiv", "ashr", "lshr") or step <= 0:
-        return []
-    zero, grows = terms.constant(current.bits, 0), op in ("mul", "shl")
-    is_natural = terms.compare("sge", first, zero) if kind == "s" or op == "shl" else terms.TRUE
-    bounds = [terms.compare(kind + ("ge" if grows else "le"), current, first)]
-    bounds += [terms.compare("sge", current, zero)] * (kind == "s" and not grows)
-    facts = [terms.any_of([terms.negation(is_natural), terms.all_of(bounds)])]
-    if "sh" in op or step & step - 1 == 0:
-        is_power = terms.all_of([is_natural, _has_one_bit_at_most(first)])
-        facts.append(terms.any_of([terms.negation(is_power), _has_one_bit_at_most(current)]))
-    one, two = terms.constant(current.bits, 1), terms.constant(current.bits, 2)
-    parities = (terms.binary("and", current, one), terms.binary(f"{kind}rem", current, two))
-    halves = not grows and step == (1 if "sh" in op else 2)
-    if halves and any(terms.compare("eq", parity, zero) in guards for parity in parities):
-        # Dividing out twos until 1 is left is a test for a power of two.
-        facts.append(terms.any_of([terms.compare("ne", current, one), _has_one_bit_at_most(first)]))
-    return facts
+        keeps_buffer = len(buffers) == 1 and (isinstance(known, _Advancing) or known.keeps_buffer)
+        return _Varying(origins, keeps_buffer and bool(first.origins))
 
+    def _set(self, name: CellName, change: _Advancing | _Varying | None) -> None:
+        if name in self.changes and self.changes[name] == change:
+            return
+        self.changes[name], first = change, self._first(name)
+        if change is None:
+            self._values.pop(name, None)
+        elif isinstance(change, _Advancing):
+            rounds = self._advances.setdefault(change, terms.lost(64, "advance"))
+            self._values[name] = terms.moved(first, terms.binary("mul.nsw", rounds, terms.constant(64, change.step)))
+        else:
+            former = next(buffers_of(first))[1] if change.keeps_buffer else None
+            carried = self._numbers.setdefault(name, len(self._numbers)), self._apart
+            label = name[0].value.name if name[0].op == "object" else ""
+            is_pointer = first.is_pointer or (
+                first is terms.ZERO and any(o.kind == "allocation" for o in change.origins)
+            )
+            unknown = Unknown(label, change.origins, True, is_pointer, former, carried=carried)
+            self._values[name] = terms.symbol(first.bits, unknown)
 
-def _has_one_bit_at_most(term: Term) -> Term:
-    below = terms.binary("sub", term, terms.constant(term.bits, 1))
-    return terms.compare("eq", terms.binary("and", term, below), terms.constant(term.bits, 0))
+    def _pairs(self) -> list[tuple[tuple[int, int], CellName, CellName]]:
+        pointers = [name for name in self._numbers if name in self._values and self._values[name].origins]
+        return [((self._numbers[one], self._numbers[two]), one, two) for one, two in combinations(pointers, 2)]
+
+    def _keep_apart(self, ends: dict[CellName, HostTerm | None]) -> None:
+        for pair, one, two in self._pairs():
+            first, second = ends[one], ends[two]
+            if pair in self._apart and not (first and second and sharing_condition(first, second) is terms.FALSE):
+                self._met.add(pair)
+
+    def _assume_apart(self) -> None:
+        """Two pointers that enter the loop apart are taken to stay so, until a round shows otherwise."""
+        self._apart -= self._met
+        for pair, one, two in self._pairs():
+            is_new = pair not in self._apart and pair not in self._met
+            if is_new and possible_distance(self._values[one], self._values[two]):
+                is_apart = sharing_condition(self._first(one), self._first(two)) is terms.FALSE
+                (self._apart if is_apart else self._met).add(pair)

@@ -1,182 +1,424 @@
-"""What host code is known to hold at one point, and what it has let out of sight."""
+"""The host's memory: the cells whose values are known at one point, and what all other cells may hold.
 
-from bisect import bisect_left, insort
+    s.p = a;  t->p = b;  k<<<...>>>(s.p);       // s.p is `a`, unless t may point to s: then it is `a` or `b`
+
+A state keeps cells in regions. A region is named by the part of an address that is no constant, so `gpu[i].in` and
+`gpu[i].out` are two cells of one region. Two regions may be the same memory if their origins meet.
+
+No cell is ever simply dropped. What it held goes into `_forgotten`, which only grows, and a load from a cell that is
+not known gets the origins of everything that may be there: forgotten values, cells of regions that may be the same
+memory, and, if other code could have filled it, a buffer of its own.
+"""
+
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache, reduce
+from itertools import combinations
+from typing import NamedTuple
 
 from raceproof.host import terms
+from raceproof.host.origins import (
+    ALL_JOINED,
+    ANYWHERE,
+    NOWHERE,
+    START,
+    Offsets,
+    Origin,
+    Origins,
+    at_any_offset,
+    distance,
+    shifted,
+    union,
+)
 from raceproof.host.program import HostProgram
-from raceproof.host.provenance import Provenance
-from raceproof.host.terms import Term
+from raceproof.host.terms import ArraySlot, HostTerm, Unknown
 
-Cells = Mapping[int, Term]  # by byte offset; never changed in place, so that states can share them
+MAX_TARGETS = 8  # of a pointer that is a choice, for them to be read and written one by one
+MAX_CHOSEN_CELLS = 16  # that a load at an unknown index chooses among
+UNBOUNDED = 1 << 48  # the size of an access that may run to the end of its object
 
-# A cell that lasts until the next store, so that loads at one unknown offset find one value.
-_VERSION = -(1 << 62)
+Cells = Mapping[int, HostTerm]  # by byte offset; never changed in place, so that states can share them
+Root = tuple[str, Hashable]  # an origin's kind and name
 
 
 @dataclass
-class State:
-    memory: dict[Term, Cells]  # by the base of a pointer; what is absent is unknown
-    facts: tuple[Term, ...] = ()  # the outcome of each branch on the way here
+class HostState:
+    memory: dict[HostTerm, Cells]  # by region
+    facts: tuple[HostTerm, ...] = ()  # the outcome of each branch on the way here
 
-    def given(self, fact: Term) -> "State | None":
+    def given(self, fact: HostTerm) -> "HostState | None":
         """A copy in which the fact holds, if it can."""
         fresh = tuple(part for part in terms.conjuncts(fact) if part is not terms.TRUE and part not in self.facts)
         if fact is terms.FALSE or any(terms.negation(part) in self.facts for part in fresh):
             return None
-        return State(dict(self.memory), self.facts + fresh)
+        return HostState(dict(self.memory), self.facts + fresh)
 
 
-def _is_local(base: Term) -> bool:
-    return base.op == "object" and base.value[1] is not None
+class Content(NamedTuple):
+    """Something that memory may hold, near a given pointer."""
+
+    at: Offsets  # from that pointer
+    size: int
+    origins: Origins
+    may_repeat: bool = False  # one buffer may be in several of these cells
+    value: HostTerm | None = None  # if it is a known cell
 
 
-class Memory:
-    """A local variable is safe from unknown code and unknown pointers until its address escapes."""
+@lru_cache(maxsize=4096)
+def locate(pointer: HostTerm) -> tuple[HostTerm, int]:
+    """The region that a pointer is in, and its offset there."""
+    base, offset = terms.split_pointer(pointer)
+    if offset.is_constant:
+        return base, offset.signed
+    parts = terms.summands(offset)
+    constant = parts.pop(terms.ZERO, 0)
+    return terms.moved(base, terms.total(parts)), constant
 
+
+def size_of(cell: HostTerm) -> int:
+    return max(cell.bits // 8, 1)
+
+
+class HostMemory:
     def __init__(self, program: HostProgram) -> None:
         self.program = program
-        self.provenance = Provenance()
-        self.escaped: dict[Term, None] = {}  # variables and functions, in order
-        # Addresses that a variable may still hold after its cells were dropped. They escape if it is read.
-        self._forgotten: dict[Term, dict[Term, None]] = defaultdict(dict)
-        self._hidden: set[tuple[Term, Term]] = set()  # each such variable, with each local one that it may point to
-        self._losses: list[int] = []  # sorted; the serial number of the youngest variable in each escape or such pair
+        self.exposed: dict[Origin, None] = {}  # variables, allocations and functions that code out of sight may hold
+        self.on_device: dict[Origin, None] = {}  # memory that kernels were given
+        self.all_inputs_joined = False
+        self.roots_read: set[Root] = set()  # those of the memory in which a cell that is not known was read
+        self.work = 0  # the origins that were compared, which count toward the limit on steps
+        self.growth = 0  # counts the changes after which code that was already run might go differently
+        self.pointer_writes = 0  # counts the writes that may join two pointers
+        self.epoch = 0  # changes whenever a pointer in memory may
+        self.loop_start = 0  # the serial number at which the present round of the innermost widened loop began
+        self._forgotten: dict[Root, dict[tuple[Origin, Offsets, int], Origins]] = defaultdict(dict)
+        self._repeating: set[tuple[Origin, Offsets, int]] = set()
+        self._placed: dict[
+            HostTerm, tuple[HostTerm, int]
+        ] = {}  # the first cell from which each allocation was forgotten
+        self._read_from: dict[HostTerm, tuple[HostTerm, int]] = {}  # the cell that each unknown was first found in
+        self._indirect: set[Origin] = set()  # objects for which a state may have more than one region
+        self._arrays: dict[tuple[HostTerm, int], int] = {}
 
-    def progress(self, mark: Term) -> int:
-        """Grows whenever code that follows the making of the mark might now go differently."""
-        return bisect_left(self._losses, mark.value[1])
+    def is_exposed(self, origins: Iterable[Origin]) -> bool:
+        return any(each.kind in ("global", "device") or each in self.exposed or each.is_foreign for each in origins)
 
-    def leak(self, values: Iterable[Term]) -> None:
-        held = [value for value in values if value.holds_address]
-        for term in terms.subterms(held, stop=lambda term: not term.holds_address) if held else ():
-            if term.op == "object" and term not in self.escaped:
-                self.escaped[term] = None
-                if _is_local(term):
-                    insort(self._losses, term.value[1])
-                self.leak(self._forgotten.get(term, ()))
+    def is_as_found(self, region: HostTerm, offset: int, cell: HostTerm) -> bool:
+        """Whether a cell is known only because it was read, so that it says nothing new of what memory holds."""
+        return self._read_from.get(cell) == (region, offset)
 
-    def forget(self, base: Term, values: Iterable[Term]) -> None:
-        held = dict.fromkeys(value for value in values if value.holds_address)
-        if held and self._is_private(base):
-            fresh = (each for each in held if each not in self._forgotten[base])
-            for target in filter(_is_local, terms.subterms(fresh)):
-                if (base, target) not in self._hidden:
-                    self._hidden.add((base, target))
-                    insort(self._losses, max(base.value[1], target.value[1]))
-            self._forgotten[base].update(held)
-        elif held:
-            self.leak(held)
+    def expose(self, origins: Iterable[Origin]) -> None:
+        for origin in origins:
+            if origin not in self.exposed and not origin.is_foreign:
+                self.exposed[origin] = None
+                self.growth += 1
+                for held in list(self._forgotten.get(origin[:2], {}).values()):
+                    self.expose(held)
+                self.expose(self.program.named_by_initialiser(origin))
 
-    def bounded(self, term: Term) -> Term:
-        if term.depth <= terms.MAX_DEPTH:
-            return term
-        self.leak([term])
-        return terms.symbol(term.bits)
+    def cells(self, state: HostState, region: HostTerm) -> Cells:
+        is_global = region.op == "object" and not region.value.serial
+        fixed = self.program.fixed_contents(region.value.name) if is_global else None
+        return state.memory.get(region, {}) if fixed is None else fixed
 
-    def _is_private(self, base: Term) -> bool:
-        return _is_local(base) and base not in self.escaped
+    def forget(self, region: HostTerm, offset: int, cell: HostTerm, added: Origins = NOWHERE) -> None:
+        """To be called for each cell that leaves a state while its memory lives on."""
+        origins = union(NOWHERE if self.is_as_found(region, offset, cell) else cell.origins, added)
+        self.epoch += bool(cell.origins)
+        if not origins and region.op == "object":
+            return
+        base = terms.split_pointer(cell)[0]
+        base = (base.op == "symbol" and base.value.former) or base
+        # Each round of a loop makes its own allocation, so storing it once gives no buffer two slots.
+        is_new = base.op == "object" and base.value.serial > self.loop_start
+        is_once = is_new and self._placed.setdefault(base, (region, offset)) == (region, offset)
+        may_repeat = not (is_once or self.is_as_found(region, offset, cell))
+        self.remember(shifted(region.origins, Offsets(offset)), size_of(cell), origins, may_repeat)
 
-    def clobber(self, state: State, only_unnamed: bool = False) -> None:
-        """Drops all that unknown code may write, or all that is known through pointers of unknown origin."""
-        while exposed := [
-            base for base in state.memory if (base.op != "object" if only_unnamed else not self._is_private(base))
-        ]:
-            for base in exposed:
-                self.leak(state.memory.pop(base).values())
+    def remember(self, where: Origins, size: int, origins: Origins, may_repeat: bool) -> None:
+        """Records that the cells there may hold pointers with these origins, even where no state knows it."""
+        self.work += len(where) + len(origins) // 8
+        unions: dict[int, tuple[Origins, Origins]] = {}  # so that cells which shared a set still do
+        for holder, at in where.items():
+            entries, key = self._forgotten[holder[:2]], (holder, at, size)
+            known = entries.get(key)
+            if known is not None and id(known) not in unions:
+                unions[id(known)] = known, union(known, origins)
+            entries[key] = origins if known is None else unions[id(known)][1]
+            repeats = may_repeat and bool(origins) and (at.step > 0 or size > 8) and key not in self._repeating
+            self._repeating.update([key] * repeats)
+            self.growth += (repeats or entries[key] is not known) and holder[:2] in self.roots_read
+        if origins and self.is_exposed(where):
+            self.expose(origins)
 
-    def locate(self, pointer: Term) -> tuple[Term, int | None]:
-        base, offset = terms.split_pointer(pointer)
-        if base.op != "object":
-            self.leak([base])
-        return base, offset.signed if offset.is_constant else None
+    def regions_at(self, state: HostState, pointer: Origins) -> Iterator[tuple[HostTerm, Offsets]]:
+        """The regions that a pointer may be in, each with where it starts, as seen from the pointer."""
+        kinds = {origin[:2] for origin in pointer}
+        self.work += len(state.memory) // 4 + len(pointer)
+        for region in list(state.memory):
+            if (region.op != "object" or region.value.origin[:2] in kinds) and (
+                at := distance(pointer, region.origins)
+            ):
+                yield region, at
 
-    def cells(self, state: State, base: Term) -> Cells:
-        is_global = base.op == "object" and not _is_local(base)
-        fixed = self.program.fixed_contents(base.value[0]) if is_global else None
-        return state.memory.get(base, {}) if fixed is None else fixed
+    def contents(self, state: HostState, pointer: Origins, but: HostTerm | None = None) -> Iterator[Content]:
+        """All that was put into the memory that a pointer may be in, except into the known cells of one region."""
+        for origin, offsets in pointer.items():
+            self.roots_read.add(origin[:2])
+            self.work += 1 + len(self._forgotten.get(origin[:2], ()))
+            for key, held in self._forgotten.get(origin[:2], {}).items():
+                if key[0].meets(origin):
+                    yield Content(key[1].plus(offsets, -1), key[2], held, key in self._repeating)
+            if named := self.program.named_by_initialiser(origin):
+                yield Content(Offsets(0, 1), 8, named, True)
+        if but and but.op == "object" and but.value.origin not in self._indirect:
+            return
+        for region, start in self.regions_at(state, pointer):
+            if not (region is but or (but and but.op == region.op == "object")):
+                for offset, cell in state.memory[region].items():
+                    origins = NOWHERE if self.is_as_found(region, offset, cell) else cell.origins
+                    yield Content(start.plus(Offsets(offset)), size_of(cell), origins, False, cell)
 
-    def load(self, state: State, pointer: Term, size: int, name: str = "") -> Term:
-        if pointer.op == "ite":
-            arms = (self.load(state, arm, size, name) for arm in pointer.args[1:])
-            return terms.choice(pointer.args[0], *arms)
-        base, offset = self.locate(pointer)
-        cells = self.cells(state, base)
-        if offset is None:
-            self.leak([*cells.values(), *self._forgotten.get(base, ())])
-            self.leak([] if _is_local(base) else [base])
-            if _VERSION not in cells:
-                cells = state.memory[base] = {**cells, _VERSION: terms.symbol(8)}
-            value = Term("of", size * 8, (terms.split_pointer(pointer)[1], cells[_VERSION]), "element")
-            self.provenance.loaded(pointer, value, state.facts)
-            return value
+    def pointers_in(self, state: HostState, holders: list[Origin], opened: set[int]) -> list[Origin]:
+        """The origins of all that was put anywhere in some memory. Many cells share one set, which is opened once."""
+        sets = [self.program.named_by_initialiser(origin) for origin in holders]
+        for origin in holders:
+            self.roots_read.add(origin[:2])
+            for (holder, _, size), held in self._forgotten.get(origin[:2], {}).items():
+                if size >= 8 and held and id(held) not in opened and holder.meets(origin):
+                    opened.add(id(held))
+                    sets.append(held)
+        for region, _ in self.regions_at(state, at_any_offset(holders)):
+            sets += [cell.origins for cell in state.memory[region].values() if cell.bits >= 64]
+        found = [origin for each in sets for origin in each]
+        self.work += len(found) // 8
+        return found
+
+    def first_contents(self, pointer: Origins) -> Origins:
+        """What the cell at a pointer may hold without any code that was read having put it there."""
+        found: Origins = NOWHERE
+        for origin, offsets in pointer.items():
+            if origin.kind == "device" or origin in self.on_device:
+                found = union(found, {ANYWHERE: START})
+            elif self.is_exposed([origin]) and not self.program.is_constant(origin):
+                found = union(found, {origin.field(offsets): START})
+                if self.all_inputs_joined and origin.kind == "global":
+                    found = union(found, {ALL_JOINED: Offsets(0, 1)})
+        return found
+
+    def load(
+        self, state: HostState, pointer: HostTerm, size: int, name: str = "", is_pointer: bool | None = None
+    ) -> HostTerm:
+        """`is_pointer` is None for bytes that are copied, whatever they are."""
+        region, offset = locate(pointer)
+        cells = self.cells(state, region)
         if (exact := cells.get(offset)) is not None and exact.bits == size * 8:
             return exact
-        covered = sum(
-            max(0, min(start + cell.bits // 8, offset + size) - max(start, offset)) for start, cell in cells.items()
-        )
-        value = terms.bytes_of(cells, offset, size) if covered else terms.symbol(size * 8, name)
-        if covered < size:
-            self.leak(self._forgotten.get(base, ()) if _is_local(base) else [base])
+        base = terms.split_pointer(region)[0]
+        if base.op == "ite" and (targets := terms.alternatives(pointer, MAX_TARGETS)):
+            return _chosen([(case, self.load(state, each, size, name, is_pointer)) for case, each in targets])
+        found = {}
+        for start, stop in _gaps(cells, offset, offset + size):
+            if size == 8 == stop - start and region is not base and (picked := self._pick(state, pointer, is_pointer)):
+                return picked
+            found[start] = self._unknown(state, region, start, stop - start, name, is_pointer)
+            self._read_from[found[start]] = (region, start)
+        if found:
             # The next load must find the same unknown.
-            state.memory[base] = _overwritten(cells, offset, value)
-            self.provenance.loaded(pointer, value, state.facts)
-        return value
+            cells = state.memory[region] = {**cells, **found}
+        return terms.bytes_of(cells, offset, size)
 
-    def store(self, state: State, pointer: Term, value: Term) -> None:
-        base, offset = self.locate(pointer)
-        cells = state.memory.get(base, {})
-        self.provenance.stored(pointer, value, state.facts)
-        if not self._is_private(base):
-            self.leak([value])
-            self.clobber(state, only_unnamed=base.op == "object")
-        if offset is None:
-            self.forget(base, [value, *state.memory.pop(base, {}).values()])
-        elif not cells and value.op != "concat":
-            state.memory[base] = {offset: value}
+    def _pick(self, state: HostState, pointer: HostTerm, is_pointer: bool | None) -> HostTerm | None:
+        """`buffers[i]` in a short array of known pointers is `i == 0 ? a : i == 1 ? b : anything else in it`."""
+        base, offset = terms.split_pointer(pointer)
+        offsets = terms.offsets_of(offset)
+        cells = {
+            at: cell
+            for at, cell in self.cells(state, base).items()
+            if offsets.overlaps(8, Offsets(at), size_of(cell)) and cell.origins
+        }
+        fits = all(cell.bits == 64 and offsets.overlaps(1, Offsets(at), 1) for at, cell in cells.items())
+        if not fits or not 0 < len(cells) <= MAX_CHOSEN_CELLS:
+            return None
+        region, start = locate(pointer)
+        others = HostState({each: held for each, held in state.memory.items() if each is not base})
+        rest = self._unknown(others, region, start, 8, "", is_pointer)
+        if self.cells(state, base) is not state.memory.get(base):
+            rest = terms.lost(64, is_pointer=True)  # all that a constant table holds is among the choices
+        cases = [(terms.compare("eq", offset, terms.constant(64, at)), cell) for at, cell in sorted(cells.items())]
+        picked = _chosen([*cases, (terms.TRUE, rest)])
+        state.memory[region] = {**state.memory.get(region, {}), start: picked}
+        self._read_from[picked] = (region, start)
+        return picked
+
+    def _unknown(
+        self, state: HostState, region: HostTerm, offset: int, size: int, name: str, is_pointer: bool | None
+    ) -> HostTerm:
+        if region.op != "object":
+            self._indirect.update(region.origins)
+        wanted = Offsets(offset)
+        near = [each for each in self.contents(state, region.origins, region) if wanted.overlaps(size, *each[:2])]
+        is_input = not near and not region.is_lost and all(origin.is_foreign for origin in region.origins)
+        is_number = is_pointer is False and not self.program.has_integer_pointers
+        if size not in (1, 8) or (is_number and size == 8):
+            return terms.symbol(size * 8, Unknown(name, is_lost=not is_input))
+        first = self.first_contents(shifted(region.origins, wanted)) if size == 8 else NOWHERE
+        held = [each.origins for each in near if each.origins]
+        self.work += sum(map(len, held)) // 8
+        is_unique = len(held) <= MAX_CHOSEN_CELLS * 4 and not any(each.may_repeat for each in near)
+        is_unique = is_unique and not any(distance(*pair) for pair in combinations([first, *held], 2))
+        origins = reduce(union, {id(each): each for each in held}.values(), first)
+        is_unique = is_unique and not any(origin.kind in ("joined", "anywhere") for origin in origins)
+        base, varying = terms.split_pointer(region)
+        array = self._arrays.setdefault((base, self.epoch), terms.next_serial())
+        slot = ArraySlot(array, terms.binary("add.nsw", varying, terms.constant(64, offset)), is_unique)
+        return terms.symbol(size * 8, Unknown(name, origins, not is_input, bool(is_pointer), slot=slot))
+
+    def store(self, state: HostState, pointer: HostTerm, value: HostTerm) -> None:
+        region, offset = locate(pointer)
+        if region.op != "object" or region.value.origin in self._indirect or self.is_exposed(region.origins):
+            if terms.split_pointer(region)[0].op == "ite" and (targets := terms.alternatives(pointer, MAX_TARGETS)):
+                for case, each in targets:
+                    old = self.load(state, each, size_of(value))
+                    self.store(state, each, terms.bounded(terms.choice(case, value, old)))
+                return
+            if self.is_as_found(region, offset, value):
+                del self._read_from[value]
+            self._indirect.update(region.origins if region.op != "object" else ())
+            self.write_around(state, pointer, size_of(value), value.origins, region)
+            self.write_through_unknown_aliases(state, region, value)
+        cells = state.memory.get(region)
+        if not cells and value.op != "concat":
+            state.memory[region] = {offset: value}
         else:
-            state.memory[base] = _overwritten({at: cells[at] for at in cells if at != _VERSION}, offset, value)
+            state.memory[region] = _overwritten(cells or {}, offset, value)
 
-    def scramble(self, state: State, pointer: Term) -> None:
-        """A write of unknown bytes, anywhere in what the pointer points into."""
-        base, _ = self.locate(pointer)
-        self.provenance.stored(pointer, terms.symbol(64), state.facts)
-        self.leak([*state.memory.pop(base, {}).values(), *self._forgotten.get(base, ())])
-        if not self._is_private(base):
-            self.clobber(state, only_unnamed=base.op == "object")
+    def write_around(
+        self, state: HostState, pointer: HostTerm, size: int, origins: Origins, but: HostTerm | None = None
+    ) -> None:
+        """Lets each known cell that a write may reach, outside one region, hold what it did or what is written."""
+        self.pointer_writes += bool(origins)
+        self.epoch += size >= 8 or bool(origins)
+        for region, start in self.regions_at(state, pointer.origins):
+            if region is but or (but and but.op == region.op == "object"):
+                continue
+            kept = {}
+            for offset, cell in state.memory[region].items():
+                if not START.overlaps(size, start.plus(Offsets(offset)), size_of(cell)):
+                    kept[offset] = cell
+                elif cell.bits == 64 and cell.origins and not self.is_as_found(region, offset, cell):
+                    kept[offset] = terms.lost(64, "", union(cell.origins, origins), cell.is_pointer)
+                else:
+                    self.forget(region, offset, cell)
+            _replace(state, region, kept)
 
-    def merge(self, states: list[State]) -> State:
+    def write_through_unknown_aliases(self, state: HostState, written: HostTerm, value: HostTerm) -> None:
+        """A pointer that came from code out of sight may point to any memory whose address that code can have.
+
+        Numbers there are lost. Pointers are kept, since inputs count as separate, except in a variable that was handed
+        out, when the pointer written through is one that was handed back.
+        """
+        is_foreign = any(origin.is_foreign for origin in written.origins)
+        if not is_foreign and not self.is_exposed(written.origins):
+            return
+        was_returned = value.origins and any(origin.kind == "unseen" for origin in written.origins)
+        for region in list(state.memory):
+            if region.op == "object" and was_returned and region.value.origin in self.exposed:
+                self.write_around(state, region, UNBOUNDED, value.origins)
+                self.remember(region.origins, UNBOUNDED, value.origins, True)
+            is_reached = self.is_exposed(region.origins) if is_foreign else any(o.is_foreign for o in region.origins)
+            if is_reached and terms.split_pointer(region)[0] is not terms.split_pointer(written)[0]:
+                self.forget_numbers(state, region)
+
+    def forget_numbers(self, state: HostState, region: HostTerm, start: int = -UNBOUNDED) -> None:
+        kept = {}
+        for offset, cell in state.memory.get(region, {}).items():
+            if cell.is_pointer or offset + size_of(cell) <= start:
+                kept[offset] = cell
+            else:
+                self.forget(region, offset, cell)
+        _replace(state, region, kept)
+
+    def merge(self, states: list[HostState]) -> HostState:
         merged = states[-1]
         for other in reversed(states[:-1]):
             merged = self._merge_two(other, merged)
         return merged
 
-    def _merge_two(self, first: State, second: State) -> State:
+    def _merge_two(self, first: HostState, second: HostState) -> HostState:
         """No two paths have the same facts, so those of one tell which was taken."""
         pairs = enumerate(zip(first.facts, second.facts, strict=False))
         shared = next((index for index, (a, b) in pairs if a is not b), min(len(first.facts), len(second.facts)))
-        own, other = (self.bounded(terms.all_of(state.facts[shared:])) for state in (first, second))
+        own, other = (terms.bounded(terms.all_of(state.facts[shared:])) for state in (first, second))
         is_split = all(state.facts[shared:] for state in (first, second))
         is_split = is_split and first.facts[shared] is terms.negation(second.facts[shared])
-        took_first = first.facts[shared] if is_split else terms.symbol(1) if own.is_constant else own
+        took_first = first.facts[shared] if is_split else terms.lost(1) if own.is_constant else own
         memory = {}
-        for base in {**first.memory, **second.memory}:
-            ours, theirs = first.memory.get(base, {}), second.memory.get(base, {})
+        for region in {**first.memory, **second.memory}:
+            ours, theirs = first.memory.get(region, {}), second.memory.get(region, {})
             if ours is theirs:
-                memory[base] = ours
+                memory[region] = ours
                 continue
-            both = [offset for offset, cell in ours.items() if offset in theirs and theirs[offset].bits == cell.bits]
-            self.forget(base, [cell for cells in (ours, theirs) for at, cell in cells.items() if at not in both])
-            if both:
-                memory[base] = {at: self.bounded(terms.choice(took_first, ours[at], theirs[at])) for at in both}
+            cells = {}
+            for offset in {**ours, **theirs}:
+                one, two = (self._cell(state, region, offset, ours, theirs) for state in (first, second))
+                if one and two and one.bits == two.bits:
+                    cells[offset] = terms.bounded(terms.choice(took_first, one, two))
+                else:
+                    for cell in filter(None, (one, two)):
+                        self.forget(region, offset, cell)
+            if cells:
+                memory[region] = cells
         either = terms.any_of([own, other])
-        return State(memory, first.facts[:shared] + (() if either is terms.TRUE else terms.conjuncts(either)))
+        return HostState(memory, first.facts[:shared] + (() if either is terms.TRUE else terms.conjuncts(either)))
+
+    def _cell(self, state: HostState, region: HostTerm, offset: int, ours: Cells, theirs: Cells) -> HostTerm | None:
+        """What one path has in a cell. A pointer that only the other path stored is matched with an unknown."""
+        cells = state.memory.get(region, {})
+        if offset in cells:
+            return cells[offset]
+        stored = ours.get(offset) or theirs[offset]
+        end = offset + size_of(stored)
+        if region.op == "offset" or list(_gaps(cells, offset, end)) != [(offset, end)]:
+            return None
+        if not self.is_as_found(region, offset, stored):
+            return self._unknown(state, region, offset, 8, "", True) if stored.is_pointer else None
+        # An input that one path read is what the other would have read, if nothing was ever written there.
+        is_input = stored.op == "symbol" and not stored.is_lost
+        return (
+            stored if is_input and not self._unknown(state, region, offset, end - offset, "", False).is_lost else None
+        )
 
 
-def _overwritten(cells: Cells, offset: int, value: Term) -> Cells:
+def _replace(state: HostState, region: HostTerm, cells: Cells) -> None:
+    if not cells:
+        state.memory.pop(region, None)
+    elif cells != state.memory[region]:
+        state.memory[region] = cells
+
+
+def _chosen(cases: list[tuple[HostTerm, HostTerm]]) -> HostTerm:
+    """The value of the first case that holds. One always does."""
+    return reduce(lambda rest, case: terms.choice(case[0], case[1], rest), reversed(cases[:-1]), cases[-1][1])
+
+
+def _gaps(cells: Cells, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """The stretches that no cell covers, cut at each multiple of 8 so that each pointer is a term of its own."""
+    inside = sorted((at, at + size_of(cell)) for at, cell in cells.items() if start - size_of(cell) < at < stop)
+    first = start
+    for low, high in [*inside, (stop, stop)]:
+        while start < low:
+            end = low if stop - first <= 8 else min(low, start + 8 - start % 8)
+            yield start, end
+            start = end
+        start = max(start, high)
+
+
+def _overwritten(cells: Cells, offset: int, value: HostTerm) -> Cells:
     end = offset + value.bits // 8
+    if (old := cells.get(offset)) is not None and old.bits == value.bits and value.op != "concat":
+        return {**cells, offset: value}
     kept = {}
     for start, cell in cells.items():
         stop = start + cell.bits // 8

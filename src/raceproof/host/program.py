@@ -1,28 +1,56 @@
-"""An index of the host side's LLVM text. A function is parsed when it is first run."""
+"""An index of the host side's LLVM text: who refers to whom, and what can be said of a function without running it.
+
+A file that includes the standard library has thousands of functions, of which a launch needs a few. So the index is
+made by searching the text, and a function is parsed when it is first run.
+"""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 from raceproof.core.errors import UndecidedError
 from raceproof.frontend.llvm.conventions import Conventions
+from raceproof.frontend.llvm.layout import size_of
 from raceproof.frontend.llvm.program import LlvmProgram
 from raceproof.frontend.llvm.syntax import UnreadableError
 from raceproof.host import terms
+from raceproof.host.externals import LAUNCH_FUNCTION, Promise, promise_of
+from raceproof.host.origins import NOWHERE, Origin, Origins, at_any_offset
 from raceproof.host.routines import Lowering, NotFollowedError, Routine
-from raceproof.host.terms import Term
+from raceproof.host.terms import HostTerm
 
 NAME = r'"[^"]+"|[-\w.$]+'
+KERNEL_NAME = "kernel.name."  # begins the symbol of a string by which the driver looks a kernel up
+PUSH_CONFIGURATION = "__cudaPushCallConfiguration"
+
 _SYMBOL = re.compile(f"@({NAME})")
 _FUNCTION = re.compile(rf"^define [^@\n]*@({NAME})[^\n]*\n(?:[^}}][^\n]*\n|\n)*", re.MULTILINE)
 _GLOBAL = re.compile(rf"^@({NAME}) = (.*)", re.MULTILINE)
+_ALIAS = re.compile(rf"(?:\w+ )*alias .*@({NAME})")
 # The digits before the length of a name may be the end of its namespace.
 _STUB = re.compile(r"(1[6-9]|[2-9]\d|10\d|11[0-5])?__device_stub__")
+_STUB_CALL = re.compile(r"@[\w.$]*__device_stub__[\w.$]*\(")
+_INDIRECT_CALL = re.compile(r"\b(?:call|invoke) [^@\n]* %[\w.]+\(")
+# A load, or the source of a copy, with the text that may stand between that and a global.
+_READ = re.compile(
+    r"(?:= load [^,\n]+, ptr |@llvm\.memcpy[\w.]+\([^,\n]+, ptr (?:align \d+ )?|byval\([^)\n]+\) align \d+ )"
+    r"(?:getelementptr [\w ]*\([^@\n]*)?@"
+)
+_STANDARD = ("_ZSt", "_ZNSt", "_ZNKSt")
+_LIBRARY_VARIABLE = re.compile(r"_Z(GV|T[VIS])?Z?N?K?(St|6thrust|3cub|4cuda|10__cxx)|std(in|out|err)$|__dso_handle")
 _UNBOUNDED = 1 << 30
-KERNEL_NAME = "kernel.name."  # begins the symbol of a string by which the driver looks a kernel up
+
+
+class Footprint(NamedTuple):
+    """What a function, with all that it calls, can reach without being given it."""
+
+    read: tuple[str, ...]  # the user's global variables
+    written: tuple[str, ...]  # those of them that it does more with than read
+    calls_unseen_code: bool
 
 
 def kernel_of(stub: str) -> str | None:
@@ -36,49 +64,113 @@ def kernel_of(stub: str) -> str | None:
     return stub[: found.start()] + length + stub[found.end() :]
 
 
+def is_standard(name: str) -> bool:
+    return name.startswith(_STANDARD)
+
+
 class HostProgram:
     def __init__(self, text: str, kernels: Collection[str], conventions: Conventions) -> None:
         """The launches of these kernels are the ones that matter."""
-        self.text = text
-        self.bodies = {found[1]: found[0] for found in _FUNCTION.finditer(text)}
+        self.kernels = kernels
         self._module = LlvmProgram(text, "", conventions)
-        self.globals = {name: rest for name, rest in _GLOBAL.findall(text) if not re.match(r"llvm.*\.used", name)}
-        self.references = {
-            name: list(dict.fromkeys(_SYMBOL.findall(definition)[name in self.bodies :]))
-            for name, definition in (self.bodies | self.globals).items()
+        self.bodies = {found[1]: found[0] for found in _FUNCTION.finditer(text)}
+        definitions = {name: rest for name, rest in _GLOBAL.findall(text) if not re.match(r"llvm.*\.used", name)}
+        self._aliases = {name: found[1] for name, rest in definitions.items() if (found := _ALIAS.match(rest))}
+        self.globals = {
+            name: rest.partition(' c"')[0] for name, rest in definitions.items() if name not in self._aliases
         }
+        self.references: dict[str, list[str]] = {}
         self.users: dict[str, list[str]] = defaultdict(list)
-        for name, used in self.references.items():
-            for each in used:
+        for name, definition in (self.bodies | self.globals).items():
+            used = _SYMBOL.findall(definition)[name in self.bodies :]
+            self.references[name] = list(dict.fromkeys(map(self._aliases.get, used, used)))
+            for each in self.references[name]:
                 self.users[each].append(name)
         self.stubs = {name: kernel for name in self.users if (kernel := kernel_of(name))}
-        self.reaching = self.leading_to(stub for stub, kernel in self.stubs.items() if kernel in kernels)
-        self._functions: dict[str, Routine | None] = {}
-        self._lowering = Lowering(lambda name: name, self.reaching.__contains__)
+        self.launching_by_pointer = list(self._launching_by_pointer())
+        own_stubs = (stub for stub, kernel in self.stubs.items() if kernel in kernels)
+        self.reaching = self.leading_to([*own_stubs, *self.launching_by_pointer])
+        self._lowering = Lowering(self.address_of, self.reaching.__contains__)
+        self._routines: dict[str, Routine | None] = {}
         self._inspectors: dict[str, bool] = {}
         self._weights: dict[str, int] = {}
-        self._contents: dict[str, dict[int, Term] | None] = {}
+        self._footprints: dict[str, Footprint] = {}
+        self._modified: dict[str, set[str]] = {}
+        self._fixed: dict[str, dict[int, HostTerm] | None] = {}
+        self._named: dict[str, Origins] = {}
+        self.words_left_out: Collection[str] = ()  # the names in code that did not compile
+
+    def _launching_by_pointer(self) -> Iterator[str]:
+        """The user's functions that may launch a kernel which they do not name."""
+        callers = [user for name in list(self.users) if LAUNCH_FUNCTION.fullmatch(name) for user in self.users[name]]
+        for name in callers:
+            if name not in self.bodies or name in self.stubs:
+                continue
+            if not self.is_library(name):
+                yield name
+            elif "cudaLaunch" in name:
+                callers += [user for user in self.users[name] if user not in callers]
+        for name in self.users[PUSH_CONFIGURATION]:
+            body = self.bodies[name]
+            if body.count(f"@{PUSH_CONFIGURATION}(") > len(_STUB_CALL.findall(body)) and not self.is_library(name):
+                yield name
 
     def leading_to(self, symbols: Iterable[str]) -> set[str]:
         """The symbols, and all from which one of them can be reached."""
-        pending = list(symbols)
-        found = set(pending)
-        for name in pending:
-            pending += [user for user in self.users[name] if user not in found]
-            found.update(self.users[name])
-        return found
+        return set(_closure(symbols, self.users))
+
+    def reached_from(self, symbol: str) -> list[str]:
+        return _closure([symbol], self.references)
+
+    # Functions
+
+    def routine(self, name: str) -> Routine | None:
+        """None if it cannot be followed."""
+        if name not in self._routines:
+            self._routines[name] = None
+            if not any("setjmp" in used for used in self.references[name]):
+                with suppress(NotFollowedError, UnreadableError, UndecidedError):
+                    self._routines[name] = self._lowering.routine(self._module.function(name))
+        return self._routines[name]
+
+    def is_library(self, name: str) -> bool:
+        """Whether a function is defined in one of NVIDIA's, the standard library's or our headers."""
+        subprogram = self._module.subprogram(name)
+        return subprogram is not None and self._module.debug.file(subprogram).is_library
+
+    def is_stand_in(self, name: str) -> bool:
+        """Whether a function is from one of the headers that are written for this reader."""
+        subprogram = (
+            self._module.subprogram(name) if name.startswith(("_ZN2at", "_ZNK2at", "_ZN3c10", "_ZNK3c10")) else None
+        )
+        return subprogram is not None and self._module.debug.file(subprogram).name.endswith("torch_host.h")
+
+    def is_visible_outside(self, name: str) -> bool:
+        definition = self.globals[name] if name in self.globals else self.bodies[name][len("define ") : 40]
+        return not definition.startswith(("internal", "linkonce", "private", "appending"))
+
+    def has_address_taken(self, name: str) -> bool:
+        use = re.compile(rf"@{re.escape(name)}(?![-\w.$(])")
+        return any(user in self.globals or use.search(self.bodies[user]) for user in self.users[name])
 
     def takes_numbers(self, name: str) -> bool:
         """Whether a function has an integer among its parameters, as it has for a `dim3`."""
         return bool(re.search(r"[( ]i\d+ [^,]*%", self.bodies[name].partition("\n")[0].partition("@")[2]))
 
+    def largest_parameter(self, name: str) -> int:
+        """A bound on the size in bytes of each of the parameters that the source gives a function."""
+        sizes = (
+            size_of(each.by_value) if each.by_value else 16 if ".coerce" in each.name else size_of(each.type)
+            for each in self._module.function(name).arguments
+        )
+        return max(sizes, default=1)
+
     def only_inspects(self, name: str) -> bool:
         """Whether a function tests one pointer, launches nothing, and writes only its own static variables."""
         if name not in self._inspectors:
-            reached = [name] if re.match(r"define [^@]* i1 @[^(]*\(ptr [^,\n]*\n", self.bodies[name]) else []
-            for each in reached:
-                reached += [used for used in self.references.get(each, ()) if used not in reached]
-            shared = (each for each in reached if " global " in self.globals.get(each, "").partition('c"')[0])
+            is_test = re.match(r"define [^@]* i1 @[^(]*\(ptr [^,\n]*\n", self.bodies[name])
+            reached = self.reached_from(name) if is_test else []
+            shared = (each for each in reached if " global " in self.globals.get(each, ""))
             self._inspectors[name] = (
                 bool(reached)
                 and not any(re.search(r"Launch|CallConfiguration|KernelNode|__raceproof_", each) for each in reached)
@@ -86,11 +178,8 @@ class HostProgram:
             )
         return self._inspectors[name]
 
-    def is_visible_outside(self, name: str) -> bool:
-        return not self.bodies[name].startswith(("define internal", "define linkonce", "define private"))
-
     def weight(self, name: str, depth: int = 0) -> int:
-        """The lines in a function and in all that it calls."""
+        """The lines in a function and in all that it calls. Recursion weighs without limit."""
         if name not in self._weights:
             self._weights[name] = _UNBOUNDED
             if name not in self.bodies:
@@ -100,36 +189,37 @@ class HostProgram:
                 self._weights[name] = self.bodies[name].count("\n") + inner
         return self._weights[name]
 
-    def function(self, name: str) -> Routine | None:
-        """None if it cannot be followed."""
-        if name not in self._functions:
-            try:
-                self._functions[name] = self._lowering.routine(self._module.function(name))
-            except (NotFollowedError, UnreadableError, UndecidedError):
-                self._functions[name] = None
-        return self._functions[name]
+    def footprint(self, name: str) -> Footprint:
+        if name not in self._footprints:
+            reached = self.reached_from(name)
+            read = tuple(each for each in reached if self.is_users_variable(each))
+            users = set(reached)
+            written = (
+                each for each in read if any(self._may_modify(user, each) for user in users & {*self.users[each]})
+            )
+            self._footprints[name] = Footprint(read, tuple(written), any(map(self._runs_unseen_code, reached)))
+        return self._footprints[name]
 
-    def fixed_contents(self, name: str) -> dict[int, Term] | None:
-        """Of a global that is constant, or that no code can write."""
-        if name not in self._contents:
-            self._contents[name] = None
-            with suppress(NotFollowedError, UnreadableError):
-                variable = self._module.variable(name)
-                is_unwritten = variable and "internal" in variable.qualifiers and name not in self._maybe_written
-                if (
-                    variable
-                    and variable.initialiser is not None
-                    and ("constant" in variable.qualifiers or is_unwritten)
-                ):
-                    self._contents[name] = dict(terms.pieces(self._lowering.constant(variable.initialiser)))
-        return self._contents[name]
+    def _runs_unseen_code(self, name: str) -> bool:
+        if name not in self.references:
+            return promise_of(name) is Promise.NONE
+        return name in self.bodies and not is_standard(name) and self._calls_by_pointer(name)
+
+    def _calls_by_pointer(self, name: str) -> bool:
+        """A library can call the user's code only if it is handed a function or a table of them."""
+        return not self.is_library(name) and bool(_INDIRECT_CALL.search(self.bodies[name]))
 
     @cached_property
-    def _maybe_written(self) -> Collection[str]:
-        """The globals that are used other than by a load. Code that was left out may have used any."""
-        if "__raceproof_" in self.text:
-            return self.globals
-        return set(_SYMBOL.findall(re.sub(r"= load \w+, ptr @|\n@", "", self.text)))
+    def has_integer_pointers(self) -> bool:
+        """Whether a buffer may be held in an integer, as the driver's are."""
+        casts = (name for name, body in self.bodies.items() if "inttoptr i64 %" in body and not is_standard(name))
+        return any(re.match(r"cu[A-Z]", name) for name in self.users) or not all(map(self.is_library, casts))
+
+    @cached_property
+    def initialisers(self) -> list[str]:
+        """The functions that construct global variables, in the order in which they run."""
+        tables = (name for name in self.globals if name.startswith("llvm.global_ctors"))
+        return [name for table in tables for name in self.references[table] if name in self.bodies]
 
     def place(self, position: str) -> tuple[str, int] | None:
         """The absolute path and the line of a debug location in the user's code."""
@@ -139,3 +229,86 @@ class HostProgram:
     def source_name(self, name: str) -> str:
         """A function's name without its scope and template arguments."""
         return (self._module.debug.name(self._module.subprogram(name)) or name).partition("<")[0]
+
+    # Global variables
+
+    def address_of(self, name: str) -> HostTerm:
+        """The host has a variable with no value for each one of the device, whose address stands for it."""
+        name = self._aliases.get(name, name)
+        definition = self.globals.get(name, "")
+        return terms.global_object(name, " undef, " in definition and " constant " not in definition)
+
+    def is_users_variable(self, name: str) -> bool:
+        return " global " in f" {self.globals.get(name, '')}" and not _LIBRARY_VARIABLE.match(name)
+
+    def may_hold_pointers(self, name: str) -> bool:
+        kinds = r"\bptr\b|%|\bi64\b" if self.has_integer_pointers else r"\bptr\b|%(?!struct\.dim3)"
+        return self.is_users_variable(name) and bool(re.search(kinds, self.globals[name]))
+
+    def functions_using(self, record: str) -> list[str]:
+        """Those that take the address of a field of a struct."""
+        use = re.compile(rf'%"?{re.escape(record[1:])}(\.in\d+)?"?, ptr')
+        return [name for name, body in self.bodies.items() if record[1:] in body and use.search(body)]
+
+    def is_constant(self, origin: Origin) -> bool:
+        """Whether nothing can write there, as in a function or a string."""
+        is_global = origin.kind == "global" and not origin.is_foreign
+        name = str(origin.name)
+        return is_global and (
+            " global " not in f" {self.globals.get(name, '')}" or self.fixed_contents(name) is not None
+        )
+
+    def is_text(self, origin: Origin) -> bool:
+        return origin.kind == "global" and str(origin.name).startswith((".str", "__PRETTY_FUNCTION__", "__func__"))
+
+    def named_by_initialiser(self, origin: Origin) -> Origins:
+        """What a global variable points to from the start, as a table of functions does."""
+        if origin.kind != "global" or origin.is_foreign or origin.name not in self.globals:
+            return NOWHERE
+        name = str(origin.name)
+        if name not in self._named:
+            self._named[name] = at_any_offset(self.address_of(each).value.origin for each in self.references[name])
+        return self._named[name]
+
+    def initial_contents(self, name: str) -> dict[int, HostTerm] | None:
+        """Before any constructor runs. None if the file does not say, or the variable is large."""
+        with suppress(NotFollowedError, UnreadableError):
+            variable = self._module.variable(name)
+            if variable and variable.initialiser is not None and self.address_of(name).value.origin.kind == "global":
+                return dict(terms.pieces(self._lowering.constant(variable.initialiser)))
+        return None
+
+    def fixed_contents(self, name: str) -> dict[int, HostTerm] | None:
+        """Of a global that is constant, or that no code can write once it is constructed."""
+        if name not in self._fixed:
+            is_constant = re.match(r"(?:\w+ )*constant ", self.globals.get(name, ""))
+            self._fixed[name] = self.initial_contents(name) if is_constant or self.writers(name) == [] else None
+        return self._fixed[name]
+
+    def fix(self, name: str, contents: dict[int, HostTerm]) -> None:
+        """Records what its constructor leaves in a global that nothing else can write."""
+        self._fixed[name] = contents
+
+    def writers(self, name: str) -> list[str] | None:
+        """The users of a global that do more than read it. None if code that is not in the text may write it."""
+        if name not in self.globals or self.is_visible_outside(name) or self.globals[name].startswith("linkonce"):
+            return None
+        if any(name == word or f"{len(word)}{word}" in name for word in self.words_left_out):
+            return None
+        return [user for user in self.users[name] if self._may_modify(user, name)]
+
+    def _may_modify(self, user: str, variable: str) -> bool:
+        if user in self.bodies and user not in self._modified:
+            self._modified[user] = set(_SYMBOL.findall(_READ.sub("", self.bodies[user])))
+        return user in self.globals or variable in self._modified[user]
+
+
+def _closure(start: Iterable[str], edges: dict[str, list[str]]) -> list[str]:
+    found = list(dict.fromkeys(start))
+    seen = set(found)
+    for name in found:
+        for each in edges.get(name, ()):
+            if each not in seen:
+                seen.add(each)
+                found.append(each)
+    return found

@@ -1,89 +1,348 @@
-"""Finds every launch of every kernel in the host side of a file."""
+"""Finds every launch of every kernel in the host side of a file.
 
-from collections import defaultdict
-from collections.abc import Collection
+Reading starts at each function that may be called from elsewhere, and again at each one whose call was not followed,
+until no run leaves anything new. That gives sites which *cover* all launches, and so can carry a proof.
+
+Where pointers of a site may share a buffer only as far as the reader knows, it reads again, entering more functions.
+If the doubt remains, it *follows* the code round by round. The sites that this gives cover nothing, but each of them
+happens, so they can confirm a race.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from raceproof.host import terms
-from raceproof.host.interpreter import Interpreter
+from raceproof.host.interpreter import EntryPoint, Interpreter, Thoroughness
+from raceproof.host.joins import EVERYTHING_JOINED, Joins, with_joins
+from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, Origin, Origins
 from raceproof.host.program import HostProgram, kernel_of
 from raceproof.host.routines import NotFollowedError
-from raceproof.host.sites import Site
+from raceproof.host.sites import LaunchSite
 
 MAX_ROOTS = 2000
 MAX_FILE_STEPS = 600_000
+MAX_RERUNS = 5  # of one entry point, after which all its inputs are joined
+THOROUGH = Thoroughness(max_steps=150_000, enters_all=True, recursions=3)
+FOLLOWED_ROUNDS = (4, 70, 300)
+FOLLOWING_STEPS = 100_000
+MAX_FOLLOWED_SITES = 400
 
 
 @dataclass
-class Launches:
-    """By the kernel's symbol."""
+class KernelSites:
+    covering: list[LaunchSite] = field(default_factory=list)
+    followed: list[LaunchSite] = field(default_factory=list)
+    has_unread: bool = False  # it may also be launched in ways that were not read
+    unread_may_share: bool = False  # and code in sight may then pass it two pointers into one buffer
 
-    sites: dict[str, list[Site]] = field(default_factory=lambda: defaultdict(list))
-    unread: set[str] = field(default_factory=set)  # kernels that may also be launched in ways that were not read
-
-
-def read_launches(program: HostProgram, called_elsewhere: Collection[str]) -> Launches:
-    """A function is run with its callers' arguments, unless it may have others: then it is run on unknown ones too."""
-    reader = _Reader(program)
-    functions = [name for name in program.bodies if name in program.reaching and not kernel_of(name)]
-    for name in functions:
-        users = [user for user in program.users[name] if user != name]
-        if not users or program.source_name(name) in called_elsewhere or any(u in program.globals for u in users):
-            reader.start_at(name)
-    for name in functions:
-        if name not in reader.entered and program.is_visible_outside(name):
-            reader.start_at(name)
-    # The file may never take the branch to a kernel's launch, which still shows how the kernel is meant to be started.
-    for name in functions:
-        kernels = [kernel for used in program.references[name] if (kernel := kernel_of(used))]
-        if any(kernel not in reader.launches.sites for kernel in kernels):
-            reader.start_at(name, only=[kernel for kernel in kernels if kernel not in reader.launches.sites])
-    return reader.launches
+    def doubts(self) -> int:
+        return sum(map(_has_guessed_sharing, self.covering)) + self.unread_may_share
 
 
-class _Reader:
-    def __init__(self, program: HostProgram) -> None:
-        self.program = program
-        self.launches = Launches()
-        self.entered: set[str] = set()
-        self._started: set[str] = set()
+def read_launches(program: HostProgram, called_elsewhere: Collection[str]) -> dict[str, KernelSites]:
+    """By the kernel's symbol. A function is also run on unknown arguments if it is among those called elsewhere."""
+    _fix_constructed_globals(program)
+    quick = _Reading(program, called_elsewhere, Thoroughness())
+    found = quick.read()
+    if quick.took_shortcuts() and any(sites.doubts() for sites in found.values()):
+        for kernel, sites in quick.thorough(found).read().items():
+            if found[kernel].doubts() and not sites.doubts() and sites.has_unread <= found[kernel].has_unread:
+                found[kernel] = sites
+    _follow(program, quick.outermost(), found)
+    return found
+
+
+def _has_guessed_sharing(site: LaunchSite) -> bool:
+    for pair in site.sharing_pairs():
+        (base, offset), (other_base, other_offset) = map(terms.split_pointer, pair)
+        if base is not other_base or any(each.is_lost for each in terms.difference(offset, other_offset)):
+            return True
+    return False
+
+
+def _has_lost_number(site: LaunchSite) -> bool:
+    return site.is_in_widened_loop and any(each.is_lost and not each.origins for each in (*site.sizes, *site.values()))
+
+
+def _fix_constructed_globals(program: HostProgram) -> None:
+    """`static dim3 block(threads)` holds what its constructor leaves, if nothing else writes it or gets its address."""
+    writers = {name: program.writers(name) for name in program.globals if program.is_users_variable(name)}
+    names = [name for name, own in writers.items() if own and all(map(_is_initialiser, own))]
+    if not any(user in program.reaching for name in names for user in program.leading_to([name])):
+        return
+    interpreter = Interpreter(program, Thoroughness())
+    with suppress(NotFollowedError, RecursionError):
+        state = interpreter.construct_globals()
+        contents = {name: state.memory.get(program.address_of(name), {}) for name in names}
+        interpreter.calls.unseen.clobber(state)
+        for name, cells in contents.items():
+            is_private = program.address_of(name).value.origin not in interpreter.memory.exposed
+            if is_private and cells and all(cell.is_constant for cell in cells.values()):
+                program.fix(name, dict(cells))
+
+
+def _is_initialiser(function: str) -> bool:
+    return function.startswith("__cxx_global_var_init")
+
+
+def _follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites]) -> None:
+    doubted = {kernel for kernel, sites in found.items() if sites.doubts()}
+    wanted = doubted | {kernel for kernel, sites in found.items() if any(map(_has_lost_number, sites.covering))}
+    leading = program.leading_to(stub for stub, kernel in program.stubs.items() if kernel in wanted)
+    steps = 0
+    for root in (root for root in roots if root in leading):
+        best: list[LaunchSite] = []
+        has_doubts = any(kernel_of(each) in doubted for each in program.reached_from(root))
+        for rounds in FOLLOWED_ROUNDS if has_doubts else FOLLOWED_ROUNDS[1:2]:
+            if steps > MAX_FILE_STEPS:
+                break
+            thoroughness = Thoroughness(
+                FOLLOWING_STEPS // (1 if has_doubts else 3), has_doubts, min(rounds, 40), rounds
+            )
+            interpreter = Interpreter(program, thoroughness)
+            with suppress(NotFollowedError, RecursionError):
+                interpreter.run(EntryPoint(root, {}))
+            steps += interpreter.steps
+            is_spent = interpreter.steps > thoroughness.max_steps * 0.8
+            best = best * is_spent + [site for site in interpreter.sites if not site.is_in_widened_loop]
+            if is_spent or not interpreter.has_more_rounds:
+                break
+        for site in (each for whole in best for each in _by_kernel(whole)):
+            kernel = kernel_of(site.kernel.value.name) if site.kernel.op == "object" else None
+            if kernel in wanted and len(found[kernel].followed) < MAX_FOLLOWED_SITES:
+                found[kernel].followed.append(site)
+
+
+def _by_kernel(site: LaunchSite) -> Iterator[LaunchSite]:
+    """One site for each kernel that it chooses among."""
+    for case, kernel in terms.alternatives(site.kernel, 256) or [(terms.TRUE, site.kernel)]:
+        yield site._replace(kernel=kernel, facts=(*site.facts, *terms.conjuncts(case) * (case is not terms.TRUE)))
+
+
+@dataclass
+class _Root:
+    """A function at which reading starts."""
+
+    only: list[str] | None  # the kernels whose launches count, if not all do
+    joins: Joins = field(default_factory=dict)
+    has_skipped_callers: bool = False
+    runs: int = 0
+    last_entry: EntryPoint | None = None
+    interpreter: Interpreter | None = None  # of its last run; None if that failed
+
+
+class _Reading:
+    def __init__(self, program: HostProgram, called_elsewhere: Collection[str], thoroughness: Thoroughness) -> None:
+        self._program = program
+        self._called_elsewhere = called_elsewhere
+        self._thoroughness = thoroughness
+        self._roots: dict[str, _Root] = {}
+        self._unread: dict[str, bool] = {}  # by kernel: whether its pointers may share a buffer
+        self._shared: dict[str, Joins] = {}  # what each root leaves in globals and structs
+        self._by_pointer: dict[int, Joins] = {}
+        self._entered: set[str] = set()
         self._steps = 0
+        self._reusable: dict[str, _Root] = {}  # runs of an earlier reading that this one would not improve
 
-    def start_at(self, root: str, only: list[str] | None = None) -> None:
-        pending = [root]
-        while pending:
-            name = pending.pop()
-            if name in self._started or name not in self.program.reaching:
-                continue
-            self._started.add(name)
-            if kernel := kernel_of(name):
-                self.launches.unread.add(kernel)
-            else:
-                pending += self._run(name, only)
+    def took_shortcuts(self) -> bool:
+        return any(root.interpreter and root.interpreter.took_shortcuts for root in self._roots.values())
 
-    def _run(self, name: str, only: list[str] | None) -> list[str]:
-        """Gives the functions and kernels that may be called from where nobody looked."""
-        if name not in self.program.bodies or len(self._started) > MAX_ROOTS or self._steps > MAX_FILE_STEPS:
-            return self.program.references[name]
-        interpreter = Interpreter(self.program)
+    def thorough(self, found: dict[str, KernelSites]) -> "_Reading":
+        """A reading that takes more care with the roots that may have caused the doubts."""
+        program = self._program
+        leading = program.leading_to(
+            stub for stub, kernel in program.stubs.items() if kernel in found and found[kernel].doubts()
+        )
+        again = _Reading(program, self._called_elsewhere, THOROUGH)
+        for name, root in self._roots.items():
+            if root.interpreter and not (root.interpreter.took_shortcuts and (name in leading or self._shared[name])):
+                again._reusable[name] = root
+        return again
+
+    def outermost(self) -> list[str]:
+        return [
+            name for name, root in self._roots.items() if name in self._program.reaching and self._is_outer(name, root)
+        ]
+
+    def _is_outer(self, name: str, root: _Root) -> bool:
+        return not root.has_skipped_callers or self._is_entry_point(name)
+
+    def _is_entry_point(self, name: str) -> bool:
+        program = self._program
+        users = [user for user in program.users[name] if user != name]
+        is_listed = any(user in program.globals for user in users)
+        return not users or is_listed or program.source_name(name) in self._called_elsewhere
+
+    def read(self) -> dict[str, KernelSites]:
+        program = self._program
+        functions = [name for name in program.bodies if name in program.reaching and not kernel_of(name)]
+        for name in filter(self._is_entry_point, functions):
+            self._start_at(name)
+        for table in (
+            name for name in program.globals if name in program.reaching and program.is_visible_outside(name)
+        ):
+            self._start_at(table)
+        self._settle()
+        for name in functions:
+            if name not in self._entered and program.is_visible_outside(name):
+                self._start_at(name)
+                self._settle()
+        # A launch on a branch that is never taken still shows how its kernel is meant to be started.
+        launched = {kernel for kernel, _ in self._sites()}
+        for name in functions:
+            kernels = [kernel for used in program.references[name] if (kernel := kernel_of(used))]
+            if missing := [kernel for kernel in kernels if kernel not in launched and kernel in program.kernels]:
+                self._start_at(name, only=missing)
+                self._settle()
+                launched = {kernel for kernel, _ in self._sites()}
+        for name in self._other_writers():
+            self._roots.setdefault(name, _Root([]))
+        self._settle()
+        found = {kernel: KernelSites() for kernel in program.kernels}
+        for kernel, site in self._sites():
+            found[kernel].covering.append(site)
+        for kernel in self._unread.keys() & found.keys():
+            found[kernel].has_unread, found[kernel].unread_may_share = True, self._unread[kernel]
+        return found
+
+    def _sites(self) -> Iterator[tuple[str, LaunchSite]]:
+        for root in self._roots.values():
+            for site in (
+                each for whole in (root.interpreter.sites if root.interpreter else ()) for each in _by_kernel(whole)
+            ):
+                kernel = kernel_of(site.kernel.value.name) if site.kernel.op == "object" else None
+                if kernel and kernel in self._program.kernels and (root.only is None or kernel in root.only):
+                    yield kernel, site
+
+    def _other_writers(self) -> list[str]:
+        """Entry points that launch nothing, and may join pointers which a launch takes from a global or a struct."""
+        program, wanted = self._program, set[str]()
+        for root in self._roots.values():
+            if (run := root.interpreter) and any(
+                sum(bool(each.origins) for each in site.values()) > 1 for site in run.sites
+            ):
+                variables = (str(name) for kind, name in run.memory.roots_read if kind == "global")
+                wanted.update(
+                    user for name in variables if program.may_hold_pointers(name) for user in program.users[name]
+                )
+                records = {record for pointer, record in run.records.items() if run.memory.is_exposed(pointer.origins)}
+                wanted.update(name for record in records for name in program.functions_using(record))
+        leading = program.leading_to(wanted) - program.reaching
+        return [
+            name
+            for name in program.bodies
+            if name in leading and not program.is_library(name)
+            if self._is_entry_point(name) or program.has_address_taken(name)
+        ]
+
+    def _start_at(self, name: str, joins: Joins | None = None, only: list[str] | None = None) -> None:
+        """With joins, it has a caller in sight that was not followed."""
+        program = self._program
+        if kernel := kernel_of(name):
+            self._unread[kernel] = self._unread.get(kernel, False) or bool(joins)
+        elif name in program.reaching and name in program.globals:
+            for each in program.reached_from(name):
+                if each not in program.globals and any(user in program.globals for user in program.users[each]):
+                    self._start_at(each, joins)
+        elif name in program.reaching:
+            root = self._roots.setdefault(name, _Root(only))
+            root.only = root.only and only and [*root.only, *only]
+            root.joins = with_joins(root.joins, joins or {})
+            root.has_skipped_callers |= joins is not None
+
+    def _settle(self) -> None:
+        while stale := [(name, entry) for name in list(self._roots) if (entry := self._stale_entry(name))]:
+            for name, _ in stale:
+                if entry := self._stale_entry(name):
+                    self._run(self._roots[name], entry)
+
+    def _stale_entry(self, name: str) -> EntryPoint | None:
+        """What a root must be run with, if its last run did not cover that."""
+        root, program = self._roots[name], self._program
+        if root.runs and not root.interpreter:
+            return None
+        joins = root.joins
+        routine = program.routine(name) if self._by_pointer and program.has_address_taken(name) else None
+        joins = with_joins(joins, self._by_pointer.get(len(routine.parameters), {})) if routine else joins
+        named = set(program.reached_from(name)) if any(self._shared.values()) else ()
+        for shared in (shared for writer, shared in self._shared.items() if not writer == name == "main"):
+            used = (pair for pair in shared if pair[1].kind != "global" or pair[1].name in named)
+            joins = with_joins(joins, {pair: shared[pair] for pair in used})
+        entry = EntryPoint(name, joins, root.has_skipped_callers)
+        if not root.interpreter or not root.last_entry:
+            return entry
+        memory, last = root.interpreter.memory, root.last_entry
+        read = {*memory.roots_read, *(("record", each) for each in root.interpreter.records.values())}
+        is_news = any(
+            last.joins.get(pair) != offsets and any(each[:2] in read or each.kind == "input" for each in pair)
+            for pair, offsets in joins.items()
+        )
+        is_news = (is_news or (ALL_JOINED, ALL_JOINED) in joins) and not memory.all_inputs_joined
+        if not is_news and entry.has_skipped_callers == last.has_skipped_callers:
+            return None
+        is_unbounded = root.runs >= MAX_RERUNS or memory.all_inputs_joined
+        return entry._replace(joins=with_joins(joins, EVERYTHING_JOINED)) if is_unbounded else entry
+
+    def _run(self, root: _Root, entry: EntryPoint) -> None:
+        root.runs, root.last_entry, root.interpreter = root.runs + 1, entry, None
+        earlier = self._reusable.get(entry.name)
+        interpreter = earlier.interpreter if earlier and earlier.last_entry == entry else self._interpreted(entry)
+        if interpreter is None:
+            self._give_up_on(entry.name)
+            return
+        root.interpreter, ends = interpreter, interpreter.calls.ends
+        self._entered |= interpreter.entered
+        self._shared[entry.name] = with_joins(self._shared.get(entry.name, {}), ends.shared)
+        for count, joins in ends.by_pointer.items():
+            self._by_pointer[count] = with_joins(self._by_pointer.get(count, {}), joins)
+        for name, joins in ends.skipped.items():
+            self._start_at(name, joins)
+        for origin in interpreter.memory.exposed:
+            if origin.kind == "global":
+                self._start_at(str(origin.name))
+        for origins, may_share in ends.unknown_kernels:
+            self._reopen(origins, may_share)
+        for site in (each for whole in interpreter.sites for each in _by_kernel(whole)):
+            if site.kernel.op != "object":
+                self._reopen(site.kernel.origins, any(site.sharing_pairs()))
+
+    def _interpreted(self, entry: EntryPoint) -> Interpreter | None:
+        if len(self._roots) > MAX_ROOTS or self._steps > MAX_FILE_STEPS:
+            return None
+        interpreter = Interpreter(self._program, self._thoroughness, self._shared_variables(entry.name))
         try:
-            interpreter.run(name)
+            interpreter.run(entry)
         except (NotFollowedError, RecursionError):
-            return self.program.references[name]
+            return None
         finally:
             self._steps += interpreter.steps
-        self.entered |= interpreter.entered
-        pending = list(reversed(interpreter.sites))
-        while pending:
-            site = pending.pop()
-            target = site.configuration.kernel
-            if target.op == "ite":
-                for arm, fact in zip(target.args[1:], (target.args[0], terms.negation(target.args[0])), strict=True):
-                    facts = (*site.facts, *terms.conjuncts(fact))
-                    pending.append(site._replace(configuration=site.configuration._replace(kernel=arm), facts=facts))
-            elif target.op == "object" and (kernel := kernel_of(target.value[0])):
-                if only is None or kernel in only:
-                    self.launches.sites[kernel].append(site)
-            else:
-                interpreter.memory.leak([target])
-        return [each.value[0] for each in interpreter.memory.escaped if each.value[1] is None]
+        return interpreter
+
+    def _shared_variables(self, root: str) -> list[str]:
+        """The globals with pointers that a root uses, and that a launch may find as it leaves them."""
+        program = self._program
+        variables = filter(program.may_hold_pointers, program.reached_from(root))
+        if root != "main":
+            return list(variables)
+        entries = (name for name in program.bodies if name in program.reaching and name != root and not kernel_of(name))
+        others = (name for name in entries if self._is_entry_point(name) or program.has_address_taken(name))
+        used = {each for name in others for each in program.reached_from(name)}
+        return [name for name in variables if name in used]
+
+    def _reopen(self, kernel: Origins, may_share: bool) -> None:
+        """For a launch whose kernel is not known: any that it may be."""
+        names = (kernel_of(str(origin.name)) for origin in kernel if origin.kind == "global")
+        for each in self._program.kernels if any(origin.is_foreign for origin in kernel) else filter(None, names):
+            self._unread[each] = self._unread.get(each, False) or may_share
+
+    def _give_up_on(self, name: str) -> None:
+        """It may call all that it names with any arguments, and leave any pointers joined."""
+        program = self._program
+        for each in program.references[name]:
+            self._start_at(each, EVERYTHING_JOINED)
+        if name in program.launching_by_pointer:
+            self._reopen({ALL_JOINED: ANY_OFFSET}, may_share=True)
+        footprint = program.footprint(name)
+        variables = footprint.read if footprint.written else ()
+        self._shared[name] = {(ALL_JOINED, Origin("global", each).beyond()): ANY_OFFSET for each in variables}

@@ -14,13 +14,13 @@ from raceproof.frontend.llvm.layout import Aggregate, Array, LlvmType, Struct, s
 from raceproof.frontend.llvm.program import LlvmFunction
 from raceproof.frontend.llvm.syntax import Statement
 from raceproof.host import terms
-from raceproof.host.terms import Term
+from raceproof.host.terms import HostTerm
 from raceproof.ir.flow import loop_body, reverse_postorder
 from raceproof.ir.values import POINTER, Constant, Type, Undefined
 
 MAX_CONSTANT_BYTES = 2048
 
-Operand = Term | str  # a constant, or the name of a register
+Operand = HostTerm | str  # a constant, or the name of a register
 
 
 class NotFollowedError(Exception):
@@ -41,7 +41,7 @@ class HostInstruction(NamedTuple):
 class ElementStep(NamedTuple):
     """The detail of `getelementptr`. Its operands are the base, and the indices that vary."""
 
-    distance: Term  # the constant part, in bytes
+    distance: HostTerm  # the constant part, in bytes
     strides: tuple[int, ...]
     record: str  # the name of the struct that the base points to, if it has one
 
@@ -66,14 +66,14 @@ class Routine(NamedTuple):
     loops: dict[str, list[str]]  # by header, in that order
 
 
-def float_constant(bits: int, value: float) -> Term:
+def float_constant(bits: int, value: float) -> HostTerm:
     try:
         return terms.constant(bits, int.from_bytes(struct.pack({32: "<f", 64: "<d"}[bits], value), "little"))
     except (OverflowError, KeyError):
-        return terms.symbol(bits)
+        return terms.lost(bits)
 
 
-def float_value(term: Term) -> float | None:
+def float_value(term: HostTerm) -> float | None:
     if not term.is_constant or term.bits not in (32, 64):
         return None
     return float(struct.unpack("<f" if term.bits == 32 else "<d", term.value.to_bytes(term.bits // 8, "little"))[0])
@@ -86,8 +86,8 @@ def _width(kind: LlvmType) -> int:
 class Lowering:
     """Raises NotFollowedError."""
 
-    def __init__(self, resolve_alias: Callable[[str], str], launches: Callable[[str], bool]) -> None:
-        self._resolve_alias = resolve_alias
+    def __init__(self, address_of: Callable[[str], HostTerm], launches: Callable[[str], bool]) -> None:
+        self._address_of = address_of
         self._launches = launches
         self._stored: dict[str, Operand] = {}  # what stands for each variable without memory, and for its loads
 
@@ -110,7 +110,9 @@ class Lowering:
             return blocks[handler][-1].op != "unreachable"
         cleanups = reverse_postorder(handler, lambda label: blocks[label][-1].targets)
         callees = (each.operands[0] for label in cleanups for each in blocks[label] if each.op in ("call", "invoke"))
-        return any(isinstance(each, Term) and each.op == "object" and self._launches(each.value[0]) for each in callees)
+        return any(
+            isinstance(each, HostTerm) and each.op == "object" and self._launches(each.value.name) for each in callees
+        )
 
     def _kept(self, statements: list[Statement], assigned_once: set[str]) -> list[Statement]:
         """Takes out the variables that need no memory."""
@@ -128,28 +130,28 @@ class Lowering:
     def _operand(self, operand: syntax.Operand) -> Operand:
         return self._stored.get(operand, operand) if type(operand) is str else self.constant(operand)
 
-    def constant(self, operand: syntax.Operand) -> Term:
+    def constant(self, operand: syntax.Operand) -> HostTerm:
         match operand:
             case Constant(kind, bits):
                 return terms.constant(kind.bits, bits)
             case syntax.Symbol(name):
-                return terms.global_object(self._resolve_alias(name))
+                return self._address_of(name)
             case Undefined(kind) | syntax.Filled(kind, False):
-                return terms.symbol(_width(kind) or 8)
+                return terms.lost(_width(kind) or 8)
             case syntax.Filled(kind) | syntax.Composite(kind) if not 0 < size_of(kind) <= MAX_CONSTANT_BYTES:
                 raise NotFollowedError
             case syntax.Filled(kind):
                 return terms.constant(_width(kind), 0)
             case syntax.Composite(kind, members):
-                cells: dict[int, Term] = {}
+                cells: dict[int, HostTerm] = {}
                 for member, (of, offset, _) in zip(members, cast(Aggregate, kind).members(), strict=False):
                     cells.update(terms.pieces(self.constant(member), offset) if size_of(of) else ())
                 return terms.bytes_of(cells, 0, size_of(kind))
             case bytes():
-                return terms.symbol(8 * len(operand))
+                return terms.lost(8 * len(operand))
             case Statement("getelementptr"):
                 (base,), step = self._element_step(operand)
-                return terms.moved(cast(Term, base), step.distance)
+                return terms.moved(cast(HostTerm, base), step.distance)
             case Statement("inttoptr" | "ptrtoint", kind, [inner]):
                 return terms.resize("zext" if kind == POINTER else "trunc", self.constant(inner), _width(kind))
             case Statement() | str():
@@ -161,7 +163,7 @@ class Lowering:
         kind: LlvmType = Array(statement.detail, 0)
         varying, distance, strides = [], 0, []
         for index in indices:
-            if isinstance(index, Term) and index.is_constant:
+            if isinstance(index, HostTerm) and index.is_constant:
                 kind, offset, _ = cast(Aggregate, kind).member(index.signed)
                 distance += offset
             else:
@@ -185,7 +187,7 @@ class Lowering:
                 detail = size_of(kind)
             case "call" | "invoke":
                 target, types = detail.target, detail.argument_types
-                callee = terms.symbol(64) if isinstance(target, syntax.Assembly) else self._operand(target)
+                callee = terms.lost(64) if isinstance(target, syntax.Assembly) else self._operand(target)
                 copied = {at: size_of(types[at]) for at in detail.by_value}
                 is_pointer = tuple(each == POINTER or at in copied for at, each in enumerate(types))
                 operands, targets, detail = (callee, *operands), tuple(detail.labels), CallShape(copied, is_pointer)
@@ -220,7 +222,9 @@ class Lowering:
             case "store" | "phi" | "ret" | "resume" | "unreachable" | "landingpad" | "fence" | "atomicrmw":
                 pass
             case "variable_alloca":
-                op, operands, detail = "alloca", (), None
+                count = operands[0]
+                is_fixed = isinstance(count, HostTerm) and count.is_constant
+                op, operands, detail = "alloca", (), size_of(kind) * cast(HostTerm, count).value if is_fixed else None
             case _:
                 raise NotFollowedError
         return HostInstruction(

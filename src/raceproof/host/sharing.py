@@ -1,17 +1,25 @@
-"""Which of a launch's pointers lie in one buffer, and how far apart."""
+"""Which of a launch's pointers lie in one buffer, and how far apart.
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+    k<<<...>>>(a, a + n, n);        // `out` is `n * 4` bytes after `in`
+
+Pointers with one base are at a known distance. Pointers with different bases that may still share a buffer give
+*guesses*: ways to put them into one. A launch is checked with them apart, and under each guess. A race under a guess
+is never confirmed.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
 from math import gcd
 from typing import NamedTuple
 
 from raceproof.host import terms
-from raceproof.host.integers import MAX_SIZE
-from raceproof.host.provenance import is_unread
-from raceproof.host.terms import Term
+from raceproof.host.aliasing import possible_distance
+from raceproof.host.origins import Offsets, Origin
+from raceproof.host.terms import HostTerm, Unknown
 from raceproof.ir.kernel import Kernel, Parameter
 
-MAX_CHOICES = 4
+MAX_GUESSES = 6
+UNREAD_DISTANCE = "distance"
 
 
 class Displacement(NamedTuple):
@@ -28,40 +36,10 @@ class Displacement(NamedTuple):
         return f"{self.pointer}_offset"
 
 
-def shared_by_reading(pointers: list[Term], reading: Mapping[Term, Term]) -> dict[Term, Term]:
-    """The part of a reading under which pointers may share a buffer.
-
-    Arrays that were cut from one arena, by sizes that have since been forgotten, count as separate.
-    """
-    cuts: dict[Term, list[tuple[Term, frozenset[tuple[Term, int]]]]] = defaultdict(list)  # by buffer
-    for pointer in pointers:
-        written = _summands(terms.split_pointer(pointer)[1])
-        for base, offset in _alternatives(reading.get(pointer, pointer), MAX_CHOICES):
-            cut = Counter[Term]() if is_unread(offset) else _summands(offset)
-            cut.subtract(written)
-            cuts[base].append(
-                (pointer, frozenset(each for each in cut.items() if each[0] is not terms.ZERO and each[1]))
-            )
-    sharing, separate = set[Term](), set[Term]()
-    for base, found in cuts.items():
-        if not base.is_constant and (len(found) > 1 or base.op == "object"):
-            (separate if len({cut for _, cut in found}) > 1 else sharing).update(pointer for pointer, _ in found)
-    return {pointer: reading[pointer] for pointer in sharing - separate if pointer in reading}
-
-
-def _alternatives(pointer: Term, choices: int) -> Iterator[tuple[Term, Term]]:
-    base, offset = terms.split_pointer(pointer)
-    if base.op == "ite" and choices:
-        for arm in base.args[1:]:
-            yield from _alternatives(terms.moved(arm, offset), choices - 1)
-    else:
-        yield base, offset
-
-
-def variable_named(buffer: Term, kernel: Kernel) -> str | None:
-    """The `__device__` or `__managed__` variable that a buffer is, if the kernel also uses it by name."""
-    symbol = buffer.value[0] if buffer.op == "object" and buffer.value[1] is None else ""
-    for allocation in kernel.allocations:
+def variable_named(origin: Origin, kernel: Kernel) -> str | None:
+    """The `__device__` or `__managed__` variable that an origin is, if the kernel also uses it by name."""
+    symbol = str(origin.name) if origin.kind == "device" and not origin.is_foreign else ""
+    for allocation in kernel.allocations if symbol else ():
         name = allocation.name.rpartition("::")[2]
         is_named = symbol == name or symbol.removesuffix("E").endswith(f"{len(name)}{name}")
         if is_named and allocation.space in ("global", "constant") and not allocation.is_argument:
@@ -69,40 +47,84 @@ def variable_named(buffer: Term, kernel: Kernel) -> str | None:
     return None
 
 
-def share_buffer(
-    pointers: list[tuple[Parameter, Term]], variable: str | None
-) -> tuple[list[tuple[str, ...]], list[tuple[Displacement, Term]]]:
-    """Those at the first one's address, and the others with the part of their distance from it that varies."""
-    sums = [(parameter.name, _summands(offset)) for parameter, offset in pointers]
-    anchor, origin = min(sums, key=lambda each: (len(each[1].keys() - {terms.ZERO}), each[1][terms.ZERO]))
-    anchor, origin = (variable, Counter()) if variable else (anchor, origin)
-    same, shifted = [anchor], []
-    for name, summands in sums:
-        difference = {term: factor for term in {**summands, **origin} if (factor := summands[term] - origin[term])}
-        constant = difference.pop(terms.ZERO, 0)
-        scale, distance = gcd(*difference.values()), terms.ZERO
-        for term, factor in difference.items():
-            multiple = terms.binary("mul.nsw", term, terms.constant(64, factor // scale))
-            distance = terms.binary("add.nsw", distance, multiple)
-        if constant or scale or variable:
-            shifted.append((Displacement(name, anchor, constant, scale), distance))
-        elif name != anchor:
-            same.append(name)
-    return [tuple(same)] if len(same) > 1 else [], shifted
-
-
-def _summands(term: Term) -> Counter[Term]:
-    """An offset as factors of 64-bit terms. The constant is the factor of ZERO."""
-    found: Counter[Term] = Counter()
-    pending = [(term, 1)]
-    while pending:
-        term, factor = pending.pop()
-        if term.is_constant:
-            found[terms.ZERO] += factor * term.signed
-        elif term.op in ("add.nsw", "sub.nsw", "sext") and len(pending) < MAX_SIZE and term.depth < 16:
-            pending += zip(term.args, (factor, -factor if term.op == "sub.nsw" else factor), strict=False)
-        elif term.op == "mul.nsw" and term.args[1].is_constant:
-            pending.append((term.args[0], factor * term.args[1].signed))
+def guesses(alignments: dict[HostTerm, int], pairs: list[tuple[HostTerm, HostTerm]]) -> list[dict[HostTerm, HostTerm]]:
+    """Replacements for some bases, which together cover all ways in which these pairs of them can share buffers."""
+    bases = [base for base in alignments if any(base in pair for pair in pairs)]
+    distances = {pair: possible_distance(*pair) for both in pairs for pair in (both, both[::-1])}
+    if all(each and not each.step for each in distances.values()):
+        found = []
+        for groups in _groupings(bases, set(distances)):
+            found.append(
+                {
+                    base: terms.moved(group[0], terms.constant(64, distances[group[0], base].start))  # type: ignore[union-attr]
+                    for group in groups
+                    for base in group[1:]
+                }
+            )
+            if len(found) > MAX_GUESSES + 1 or not all(_is_rigid(group, distances) for group in groups):
+                break
         else:
-            found[terms.resize("sext", term, 64)] += factor
-    return found
+            return [each for each in found if each]
+    # At a distance that is left open, pointers may also be too far apart to meet.
+    anchors = {base: base for base in bases}
+    for first, second in pairs:
+        kept, gone = sorted((anchors[first], anchors[second]), key=bases.index)
+        anchors = {base: kept if anchor is gone else anchor for base, anchor in anchors.items()}
+    steps = {base: terms.constant(64, gcd(alignments[base], alignments[anchor])) for base, anchor in anchors.items()}
+    return [
+        {
+            base: terms.moved(anchor, terms.binary("mul.nsw", terms.symbol(64, Unknown(UNREAD_DISTANCE)), steps[base]))
+            for base, anchor in anchors.items()
+            if base is not anchor
+        }
+    ]
+
+
+def _groupings(bases: list[HostTerm], pairs: set[tuple[HostTerm, HostTerm]]) -> Iterator[list[list[HostTerm]]]:
+    """Each way to sort the bases into buffers."""
+    if not bases:
+        yield []
+        return
+    for groups in _groupings(bases[:-1], pairs):
+        yield [*groups, [bases[-1]]]
+        for group in groups:
+            if all((member, bases[-1]) in pairs for member in group):
+                yield [[*each, bases[-1]] if each is group else each for each in groups]
+
+
+def _is_rigid(group: list[HostTerm], distances: dict[tuple[HostTerm, HostTerm], Offsets | None]) -> bool:
+    """Whether the distances from its first member imply the others."""
+    start = {base: 0 if base is group[0] else distances[group[0], base].start for base in group}  # type: ignore[union-attr]
+    return all(distances[one, two] == (start[two] - start[one], 0) for one, two in combinations(group, 2))
+
+
+def is_unread(distance: HostTerm) -> bool:
+    """Whether a distance is a guess, which stands for any."""
+    return any(
+        each.op == "symbol" and each.value.name == UNREAD_DISTANCE and each.is_lost
+        for each in terms.subterms([distance])
+    )
+
+
+def share_buffer(
+    pointers: list[tuple[Parameter, HostTerm]], variable: str | None
+) -> tuple[list[tuple[str, ...]], list[tuple[Displacement, HostTerm]]]:
+    """Those at the first one's address, and the others with the part of their distance from it that varies."""
+
+    def simplicity(pointer: tuple[Parameter, HostTerm]) -> tuple[bool, int, int]:
+        parts = terms.summands(pointer[1])
+        return is_unread(pointer[1]), len(parts.keys() - {terms.ZERO}), parts[terms.ZERO]
+
+    first, start = min(pointers, key=simplicity)
+    anchor, start = (variable, terms.ZERO) if variable else (first.name, start)
+    same, shifted = [anchor], []
+    for parameter, offset in pointers:
+        difference = terms.difference(offset, start)
+        constant = difference.pop(terms.ZERO, 0)
+        scale = gcd(*difference.values())
+        if constant or scale or variable:
+            distance = terms.total({term: factor // scale for term, factor in difference.items()})
+            shifted.append((Displacement(parameter.name, anchor, constant, scale), distance))
+        elif parameter.name != anchor:
+            same.append(parameter.name)
+    return [tuple(same)] if len(same) > 1 else [], shifted

@@ -1,41 +1,87 @@
-"""Symbolic values of host code. Equal terms are one object, and constants are folded as terms are built."""
+"""The values of host code, as expressions over unknowns. Integers wrap at their width, as the machine's do.
+
+Equal terms are one object, and constants are folded as terms are built. An unknown is either an *input*, which may
+really have any value, or *lost*: it stands for a value that the program computes and the reader could not follow.
+Both are left open in a proof, but only inputs may be chosen to confirm that two pointers share a buffer.
+"""
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, reduce
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from raceproof.core.division import c_quotient, c_remainder
+from raceproof.host.origins import ANY_OFFSET, NOWHERE, START, Offsets, Origin, Origins, at_any_offset, shifted, union
 
 MAX_DEPTH = 60
+MAX_SUMMANDS = 48
+FLOAT = "float."  # begins the name of a function that computes in floating point
 
-_serials = count()
-_interned: "WeakValueDictionary[tuple[Any, ...], Term]" = WeakValueDictionary()
+next_serial = count(1).__next__
+_interned: "WeakValueDictionary[tuple[Any, ...], HostTerm]" = WeakValueDictionary()
 
 
-class Term:
+class Storage(NamedTuple):
+    """A variable, function or allocation that is known to be one particular object."""
+
+    name: str  # LLVM's
+    origin: Origin
+    serial: int = 0  # grows with time; 0 for a global
+    size: "HostTerm | None" = None  # in bytes
+
+
+class ArraySlot(NamedTuple):
+    """Where in an array of pointers one was found."""
+
+    array: int  # equal numbers mean one array, with no write in between
+    offset: "HostTerm"
+    is_unique: bool  # no other slot that this offset may name holds the same buffer
+
+
+@dataclass(eq=False, slots=True)
+class Unknown:
+    name: str = ""  # to show
+    origins: Origins = field(default_factory=dict)
+    is_lost: bool = True
+    is_pointer: bool = False
+    former: "HostTerm | None" = None  # it is in this pointer's buffer, unless code out of sight gave it a new one
+    slot: ArraySlot | None = None
+    # For a pointer that a loop carries: its number there, and the pairs of those that never share a buffer.
+    carried: tuple[int, set[tuple[int, int]]] | None = None
+    serial: int = field(default_factory=next_serial)
+
+
+class HostTerm:
     """`op` is an LLVM operation (`add.nsw` if it cannot overflow), a comparison, or one of:
 
     const    `value` is the unsigned bit pattern
-    symbol   an unknown; `value` is a name to show and a serial number
-    object   the address of a variable or function; `value` is its LLVM name and a serial number
+    symbol   `value` is an `Unknown`
+    object   an address; `value` is a `Storage`
     offset   a pointer and a number of bytes
     of       a value that depends on its operands alone; `value` names the function
     concat   the bytes of its operands, lowest first
     """
 
-    __slots__ = ("__weakref__", "args", "bits", "depth", "holds_address", "is_constant", "op", "value")
+    __slots__ = (
+        *("__weakref__", "_origins", "args", "bits", "depth", "op", "value"),
+        *("holds_address", "is_constant", "is_lost", "is_pointer"),
+    )
     op: str
     bits: int
-    args: tuple["Term", ...]
+    args: tuple["HostTerm", ...]
     value: Any
     depth: int
-    holds_address: bool
     is_constant: bool
+    is_lost: bool  # it depends on a lost unknown
+    is_pointer: bool
+    holds_address: bool  # it is a pointer, or was computed from one
+    _origins: Origins | None
 
-    def __new__(cls, op: str, bits: int, args: tuple["Term", ...] = (), value: Any = None) -> "Term":
+    def __new__(cls, op: str, bits: int, args: tuple["HostTerm", ...] = (), value: Any = None) -> "HostTerm":
         key = (op, bits, args, value)
         term = _interned.get(key)
         if term is None:
@@ -43,42 +89,79 @@ class Term:
         return term
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The process that loads it numbers its own symbols from zero too.
-        value = (self.value[0], -abs(self.value[1]) - 1) if self.op == "symbol" else self.value
-        return Term, (self.op, self.bits, self.args, value)
+        return HostTerm, (self.op, self.bits, self.args, self.value)
 
     @property
     def signed(self) -> int:
         """The value of a constant in two's complement."""
         return int(self.value - (self.value >> self.bits - 1 << self.bits))
 
+    @property
+    def origins(self) -> Origins:
+        """Where it may point, if it is used as a pointer."""
+        if self._origins is None:
+            self._origins = _origins_of(self)
+        return self._origins
 
-def _made(op: str, bits: int, args: tuple[Term, ...], value: Any) -> Term:
-    term = object.__new__(Term)
+
+def _made(op: str, bits: int, args: tuple[HostTerm, ...], value: Any) -> HostTerm:
+    term = object.__new__(HostTerm)
     term.op, term.bits, term.args, term.value, term.is_constant = op, bits, args, value, op == "const"
-    depth, holds_address = 0, op == "object"
+    if op == "symbol":
+        is_pointer, is_lost, term._origins = value.is_pointer, value.is_lost, value.origins
+    else:
+        is_pointer = op in ("object", "offset") or (op == "ite" and (args[1].is_pointer or args[2].is_pointer))
+        is_lost, term._origins = op == "of" and value.startswith(FLOAT), None
+    depth, holds_address = 0, is_pointer
     for arg in args:
         depth = arg.depth if arg.depth > depth else depth
         holds_address = holds_address or (bits > 1 and arg.holds_address)
-    term.depth, term.holds_address = depth + 1, holds_address
+        is_lost = is_lost or arg.is_lost
+    term.depth, term.holds_address, term.is_pointer, term.is_lost = depth + 1, holds_address, is_pointer, is_lost
     return term
 
 
+def _origins_of(term: HostTerm) -> Origins:
+    if term.op == "object":
+        return {term.value.origin: START}
+    if term.op == "offset":
+        return shifted(term.args[0].origins, offsets_of(term.args[1]))
+    if term.op == "ite":
+        return union(term.args[1].origins, term.args[2].origins)
+    # A signed quotient is how C counts the elements between two pointers.
+    if term.bits == 1 or term.op == "sdiv" or (term.op == "of" and term.value != "part"):
+        return NOWHERE
+    return at_any_offset(origin for arg in term.args for origin in arg.origins)
+
+
 @lru_cache(maxsize=4096)
-def constant(bits: int, value: int) -> Term:
-    return Term("const", bits, (), value % (1 << bits))
+def constant(bits: int, value: int) -> HostTerm:
+    return HostTerm("const", bits, (), value % (1 << bits))
 
 
-def symbol(bits: int, name: str = "") -> Term:
-    return _made("symbol", bits, (), (name, next(_serials)))
+def symbol(bits: int, unknown: Unknown) -> HostTerm:
+    return _made("symbol", bits, (), unknown)
 
 
-def variable(name: str) -> Term:
-    return _made("object", 64, (), (name, next(_serials)))
+def lost(bits: int, name: str = "", origins: Origins = NOWHERE, is_pointer: bool = False) -> HostTerm:
+    return symbol(bits, Unknown(name, origins, True, is_pointer))
 
 
-def global_object(name: str) -> Term:
-    return Term("object", 64, (), (name, None))
+def forgotten(term: HostTerm) -> HostTerm:
+    """Any value, except that as a pointer it has the term's origins."""
+    return lost(term.bits, "", term.origins, term.is_pointer)
+
+
+def bounded(term: HostTerm) -> HostTerm:
+    return term if term.depth <= MAX_DEPTH else forgotten(term)
+
+
+def new_object(name: str, origin: Origin, size: HostTerm | None = None) -> HostTerm:
+    return _made("object", 64, (), Storage(name, origin, next_serial(), size))
+
+
+def global_object(name: str, is_on_device: bool = False) -> HostTerm:
+    return HostTerm("object", 64, (), Storage(name, Origin("device" if is_on_device else "global", name)))
 
 
 TRUE, FALSE, ZERO = constant(1, 1), constant(1, 0), constant(64, 0)
@@ -105,17 +188,24 @@ ARITHMETIC = frozenset(_FOLDS)
 COMPARISONS = frozenset(_OPPOSITES)
 
 
-def binary(op: str, left: Term, right: Term) -> Term:
+def binary(op: str, left: HostTerm, right: HostTerm) -> HostTerm:
     name, bits = op.removesuffix(".nsw"), left.bits
     if bits == 1 and name in ("and", "or"):
         return all_of([left, right]) if name == "and" else any_of([left, right])
     if bits == 1 and name == "xor":
         return negation(left) if right is TRUE else compare("ne", left, right)
-    if left.is_constant and name in ("add", "mul", "and", "or", "xor"):
+    if (left.is_constant and name in ("add", "mul", "and", "or", "xor")) or (name == "add" and right.is_pointer):
         left, right = right, left
+    if left.is_pointer and name in ("add", "sub"):
+        if not right.holds_address:
+            return moved(left, right if name == "add" else binary("mul.nsw", right, constant(64, -1)))
+        if name == "sub" and split_pointer(left)[0] is split_pointer(right)[0]:
+            return binary("sub.nsw", split_pointer(left)[1], split_pointer(right)[1])
+    if name == "sub" and left is right:
+        return constant(bits, 0)
     if right.is_constant:
         if (name[1:] in ("div", "rem") and right.value == 0) or ("sh" in name and right.value >= bits):
-            return symbol(bits)
+            return lost(bits)
         if left.is_constant:
             operands = (left.signed, right.signed) if name in ("sdiv", "srem", "ashr") else (left.value, right.value)
             return constant(bits, _FOLDS[name](*operands))
@@ -123,10 +213,10 @@ def binary(op: str, left: Term, right: Term) -> Term:
             return right if name in ("mul", "and") else left
         if right.value == 1 and name in ("mul", "sdiv", "udiv"):
             return left
-    return Term(op, bits, (left, right))
+    return HostTerm(op, bits, (left, right))
 
 
-def compare(predicate: str, left: Term, right: Term) -> Term:
+def compare(predicate: str, left: HostTerm, right: HostTerm) -> HostTerm:
     if predicate[1] == "g":
         predicate, left, right = predicate.replace("g", "l"), right, left
     if "offset" in (left.op, right.op) and split_pointer(left)[0] is split_pointer(right)[0]:
@@ -138,52 +228,56 @@ def compare(predicate: str, left: Term, right: Term) -> Term:
         return constant(1, predicate[-2:] in ("eq", "le"))
     if predicate in ("eq", "ne"):
         left, right = (right, left) if left.is_constant else (left, right)
+        if left.op == right.op == "object":
+            return constant(1, predicate == "ne")
         if right.is_constant and right.value == 0:
             if left.op in ("zext", "sext"):
                 return compare(predicate, left.args[0], constant(left.args[0].bits, 0))
-            if left.bits == 1 or left.op == "object":
+            if left.bits == 1 or split_pointer(left)[0].op == "object":
                 holds = left if left.bits == 1 else TRUE
                 return holds if predicate == "ne" else negation(holds)
         if right.is_constant and left.op == "ite" and any(arm.is_constant for arm in left.args[1:]):
             return choice(left.args[0], *(compare(predicate, arm, right) for arm in left.args[1:]))
-    return Term(predicate, 1, (left, right))
+    return HostTerm(predicate, 1, (left, right))
 
 
 @lru_cache(maxsize=4096)
-def negation(term: Term) -> Term:
+def negation(term: HostTerm) -> HostTerm:
     if term.is_constant:
         return constant(1, not term.value)
     if term.op in COMPARISONS:
-        return Term(_OPPOSITES[term.op], 1, term.args if term.op in ("eq", "ne") else term.args[::-1])
-    return term.args[0] if term.op == "not" else Term("not", 1, (term,))
+        return HostTerm(_OPPOSITES[term.op], 1, term.args if term.op in ("eq", "ne") else term.args[::-1])
+    return term.args[0] if term.op == "not" else HostTerm("not", 1, (term,))
 
 
-def all_of(terms: Iterable[Term]) -> Term:
+def all_of(terms: Iterable[HostTerm]) -> HostTerm:
     parts = dict.fromkeys(part for term in terms for part in conjuncts(term) if part is not TRUE)
     if FALSE in parts or any(negation(part) in parts for part in parts):
         return FALSE
-    return Term("all", 1, tuple(parts)) if len(parts) > 1 else next(iter(parts), TRUE)
+    return HostTerm("all", 1, tuple(parts)) if len(parts) > 1 else next(iter(parts), TRUE)
 
 
-def any_of(terms: Iterable[Term]) -> Term:
+def any_of(terms: Iterable[HostTerm]) -> HostTerm:
     return negation(all_of(map(negation, terms)))
 
 
-def conjuncts(term: Term) -> tuple[Term, ...]:
+def conjuncts(term: HostTerm) -> tuple[HostTerm, ...]:
     return term.args if term.op == "all" else (term,)
 
 
-def choice(condition: Term, if_true: Term, if_false: Term) -> Term:
+def choice(condition: HostTerm, if_true: HostTerm, if_false: HostTerm) -> HostTerm:
     if condition.is_constant or if_true is if_false:
         return if_false if condition is FALSE else if_true
     if if_true.bits == 1:
         if if_true is TRUE or if_false is TRUE:
             return any_of([condition, if_false] if if_true is TRUE else [negation(condition), if_true])
         return any_of([all_of([condition, if_true]), all_of([negation(condition), if_false])])
-    return Term("ite", if_true.bits, (condition, if_true, if_false))
+    if "offset" in (if_true.op, if_false.op) and (base := split_pointer(if_true)[0]) is split_pointer(if_false)[0]:
+        return moved(base, choice(condition, split_pointer(if_true)[1], split_pointer(if_false)[1]))
+    return HostTerm("ite", if_true.bits, (condition, if_true, if_false))
 
 
-def resize(op: str, term: Term, bits: int) -> Term:
+def resize(op: str, term: HostTerm, bits: int) -> HostTerm:
     """`zext`, `sext` or `trunc`."""
     if term.bits == bits:
         return term
@@ -195,33 +289,113 @@ def resize(op: str, term: Term, bits: int) -> Term:
         return resize(term.op if term.args[0].bits < bits else op, term.args[0], bits)
     if op == "trunc" and term.op == "concat" and term.args[0].bits >= bits:
         return resize(op, term.args[0], bits)
-    return resize(op, term.args[0], bits) if term.op == op else Term(op, bits, (term,))
+    return resize(op, term.args[0], bits) if term.op == op else HostTerm(op, bits, (term,))
 
 
-def moved(pointer: Term, distance: Term) -> Term:
+def moved(pointer: HostTerm, distance: HostTerm) -> HostTerm:
     if distance is ZERO:
         return pointer
+    if pointer.is_constant and distance.is_constant:
+        return constant(64, pointer.value + distance.value)
     base, offset = split_pointer(pointer)
     offset = binary("add.nsw", offset, distance)
-    return base if offset is ZERO else Term("offset", 64, (base, offset))
+    return base if offset is ZERO else HostTerm("offset", 64, (base, offset))
 
 
-def split_pointer(pointer: Term) -> tuple[Term, Term]:
+def split_pointer(pointer: HostTerm) -> tuple[HostTerm, HostTerm]:
     return (pointer.args[0], pointer.args[1]) if pointer.op == "offset" else (pointer, ZERO)
 
 
-def concatenation(parts: list[Term]) -> Term:
-    return parts[0] if len(parts) == 1 else Term("concat", sum(part.bits for part in parts), tuple(parts))
+def as_pointer(value: HostTerm) -> HostTerm:
+    """An integer as a base and an offset, where it is plain which is which. The driver's pointers are integers."""
+    op = value.op.removesuffix(".nsw")
+    if op in ("add", "sub"):
+        for base, step in (value.args, value.args[::-1]) if op == "add" else (value.args,):
+            is_count = not step.origins or step.op.removesuffix(".nsw") in ("mul", "shl", "zext", "sext")
+            if is_count and not step.holds_address:
+                return moved(as_pointer(base), step if op == "add" else binary("mul.nsw", step, constant(64, -1)))
+    return value
 
 
-def pieces(term: Term, offset: int = 0) -> Iterator[tuple[int, Term]]:
+def summands(offset: HostTerm) -> Counter[HostTerm]:
+    """An offset as factors of 64-bit terms. The constant is the factor of ZERO."""
+    found: Counter[HostTerm] = Counter()
+    pending, opened = [(offset, 1)], 0
+    while pending:
+        term, factor = pending.pop()
+        opened += 1
+        if term.is_constant:
+            found[ZERO] += factor * term.signed
+        elif term.op in ("add.nsw", "sub.nsw", "sext") and opened < MAX_SUMMANDS and term.args[0].bits > 1:
+            pending += zip(term.args, (factor, -factor if term.op == "sub.nsw" else factor), strict=False)
+        elif term.op == "mul.nsw" and term.args[1].is_constant:
+            pending.append((term.args[0], factor * term.args[1].signed))
+        else:
+            found[resize("sext", term, 64)] += factor
+    return found
+
+
+def total(factors: Mapping[HostTerm, int]) -> HostTerm:
+    """The opposite of `summands`."""
+    parts = (
+        constant(64, factor) if term is ZERO else binary("mul.nsw", term, constant(64, factor))
+        for term, factor in factors.items()
+    )
+    return reduce(lambda left, right: binary("add.nsw", left, right), parts, ZERO)
+
+
+def difference(later: HostTerm, earlier: HostTerm) -> dict[HostTerm, int]:
+    """Of two offsets, as `summands` gives it, without the factors that are zero."""
+    found = summands(later)
+    found.subtract(summands(earlier))
+    return {term: factor for term, factor in found.items() if factor}
+
+
+@lru_cache(maxsize=4096)
+def offsets_of(offset: HostTerm) -> Offsets:
+    """The values that an offset can have."""
+    if offset.is_constant:
+        return Offsets(offset.signed)
+    if offset.op == "ite":
+        return offsets_of(offset.args[1]).joined(offsets_of(offset.args[2]))
+    found = START
+    for term, factor in summands(offset).items():
+        each = Offsets(1) if term is ZERO else offsets_of(term) if term.op == "ite" else ANY_OFFSET
+        found = found.plus(each.times(factor))
+    return found
+
+
+def alternatives(pointer: HostTerm, limit: int) -> list[tuple[HostTerm, HostTerm]] | None:
+    """Each pointer that a choice may give, after the condition under which it does. None if there are too many."""
+    found: list[tuple[HostTerm, HostTerm]] = []
+    pending = [(TRUE, pointer)]
+    for _ in range(2 * limit):
+        if not pending:
+            return found
+        condition, pointer = pending.pop()
+        base, offset = split_pointer(pointer)
+        if base.op != "ite":
+            found.append((condition, pointer))
+            continue
+        test, if_true, if_false = base.args
+        for fact, arm in ((negation(test), if_false), (test, if_true)):
+            if (both := all_of([condition, fact])) is not FALSE:
+                pending.append((both, moved(arm, offset)))
+    return None
+
+
+def concatenation(parts: list[HostTerm]) -> HostTerm:
+    return parts[0] if len(parts) == 1 else HostTerm("concat", sum(part.bits for part in parts), tuple(parts))
+
+
+def pieces(term: HostTerm, offset: int = 0) -> Iterator[tuple[int, HostTerm]]:
     """The parts of a concatenation, by their byte offsets."""
     for part in term.args if term.op == "concat" else (term,):
         yield offset, part
         offset += part.bits // 8
 
 
-def bytes_of(cells: Mapping[int, Term], offset: int, size: int) -> Term:
+def bytes_of(cells: Mapping[int, HostTerm], offset: int, size: int) -> HostTerm:
     """What a load finds among cells that do not overlap. Bytes that none covers are unknown."""
     if (exact := cells.get(offset)) is not None and exact.bits == size * 8:
         return exact
@@ -229,12 +403,12 @@ def bytes_of(cells: Mapping[int, Term], offset: int, size: int) -> Term:
     for start, cell in sorted(cells.items()):
         low, high = max(start, offset), min(start + cell.bits // 8, offset + size)
         if low < high:
-            parts += [symbol((low - done) * 8)] * (low > done) + [_slice(cell, low - start, high - low)]
+            parts += ([lost((low - done) * 8)] if low > done else []) + [_slice(cell, low - start, high - low)]
             done = high
-    return concatenation(parts + [symbol((offset + size - done) * 8)] * (done < offset + size))
+    return concatenation(parts + ([lost((offset + size - done) * 8)] if done < offset + size else []))
 
 
-def _slice(term: Term, offset: int, size: int) -> Term:
+def _slice(term: HostTerm, offset: int, size: int) -> HostTerm:
     if term.bits == size * 8:
         return term
     if term.is_constant:
@@ -243,17 +417,17 @@ def _slice(term: Term, offset: int, size: int) -> Term:
         return bytes_of(dict(pieces(term)), offset, size)
     if term.op == "ite":
         return choice(term.args[0], *(_slice(arm, offset, size) for arm in term.args[1:]))
-    return Term("of", size * 8, (term, constant(64, offset)), "part")
+    return HostTerm("of", size * 8, (term, constant(64, offset)), "part")
 
 
-def scalar(term: Term) -> Term:
+def scalar(term: HostTerm) -> HostTerm:
     """A concatenation of constants, as one."""
     if term.op == "concat" and all(part.is_constant for part in term.args):
         return constant(term.bits, sum(part.value << offset * 8 for offset, part in pieces(term)))
     return term
 
 
-def subterms(roots: Iterable[Term], stop: Callable[[Term], bool] = lambda _: False) -> list[Term]:
+def subterms(roots: Iterable[HostTerm], stop: Callable[[HostTerm], bool] = lambda _: False) -> list[HostTerm]:
     """Each once, in a fixed order. It does not look inside those at which it is to stop."""
     found = list(dict.fromkeys(roots))
     seen = set(found)
@@ -265,7 +439,35 @@ def subterms(roots: Iterable[Term], stop: Callable[[Term], bool] = lambda _: Fal
     return found
 
 
-def substitute(term: Term, replacements: dict[Term, Term]) -> Term:
+def is_leaf(term: HostTerm) -> bool:
+    """Whether it is an unknown to integer arithmetic."""
+    is_spelled = term.op.removesuffix(".nsw") in ARITHMETIC or term.op in COMPARISONS
+    return not (is_spelled or term.op in ("const", "not", "all", "ite", "zext", "sext", "trunc"))
+
+
+@lru_cache(maxsize=4096)
+def leaves(term: HostTerm) -> frozenset[HostTerm]:
+    return frozenset(filter(is_leaf, subterms([term], is_leaf)))
+
+
+def independent(facts: Iterable[HostTerm]) -> list[tuple[HostTerm, ...]]:
+    """Sorts facts into groups that share no unknown."""
+    groups: dict[HostTerm, list[HostTerm]] = {}  # by each of its unknowns
+    found = []
+    for fact in facts:
+        met = list({id(groups[leaf]): groups[leaf] for leaf in leaves(fact) if leaf in groups}.values())
+        group = max(met, key=len, default=[])
+        found += [] if group else [group]
+        for other in (each for each in met if each is not group):
+            groups.update((leaf, group) for each in other for leaf in leaves(each))
+            group += other
+            other.clear()
+        group.append(fact)
+        groups.update(dict.fromkeys(leaves(fact), group))
+    return [tuple(group) for group in found if group]
+
+
+def substitute(term: HostTerm, replacements: dict[HostTerm, HostTerm]) -> HostTerm:
     """The mapping also serves as the memo."""
     if term not in replacements:
         args = tuple(substitute(arg, replacements) for arg in term.args)
@@ -273,7 +475,7 @@ def substitute(term: Term, replacements: dict[Term, Term]) -> Term:
     return replacements[term]
 
 
-def _rebuild(term: Term, args: tuple[Term, ...]) -> Term:
+def _rebuild(term: HostTerm, args: tuple[HostTerm, ...]) -> HostTerm:
     match term.op:
         case "ite":
             return choice(*args)
@@ -289,4 +491,4 @@ def _rebuild(term: Term, args: tuple[Term, ...]) -> Term:
             return compare(op, *args)
         case op if op.removesuffix(".nsw") in ARITHMETIC:
             return binary(op, *args)
-    return Term(term.op, term.bits, args, term.value)
+    return HostTerm(term.op, term.bits, args, term.value)

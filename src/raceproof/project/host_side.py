@@ -15,15 +15,22 @@ from raceproof.project.unseen_calls import LAUNCH, declared_for_other_files, uns
 
 if TYPE_CHECKING:
     from raceproof.host.program import HostProgram
-    from raceproof.host.sites import Site
+    from raceproof.host.sites import LaunchSite
     from raceproof.project.callers import Callers
 
 MAX_SITES = 2000
 
 
 class KernelLaunches(NamedTuple):
-    sites: tuple[tuple[str, "Site"], ...] = ()  # each with where it is
+    """The sites of `host.reader.KernelSites`, each with where it is."""
+
+    covering: tuple[tuple[str, "LaunchSite"], ...] = ()
+    followed: tuple[tuple[str, "LaunchSite"], ...] = ()
     unread: str | None = None  # a note, if there may be others
+    unread_may_share: bool = False
+
+
+NO_LAUNCHES = KernelLaunches()
 
 
 def base_name(name: str) -> str:
@@ -76,6 +83,9 @@ def read_host_side(
     doubts |= dict.fromkeys(looked_up, "by its name from another file")
     mentioning = (file for name in sorted({*compiled, *kernels, *followed}) for file in unit.mentions.get(name, ()))
     read = (file for other, _ in others for file, _ in other.files.originals())
+    program.words_left_out = {
+        word for each in (compilation, *(c for c, _ in others)) for word in each.mender.losses.mentioned
+    }
     launches = _launches(program, entries, doubts, exported, spellings)
     return HostSide(launches, other_files=(*mentioning, *read, *callers.neighbours))
 
@@ -92,13 +102,18 @@ def _launches(
     launches = read_launches(program, doubts.keys() | exported)
     found = {}
     for entry in entries:
-        sites = launches.sites.get(entry.symbol, [])
+        sites = launches[entry.symbol]
         # A macro may paste a kernel's name together.
         how = doubts.get(base_name(entry.name)) or (doubts.get("##") if "<<<" in doubts else None)
-        if entry.symbol in launches.unread or len(sites) > MAX_SITES:
+        if sites.has_unread or len(sites.covering) > MAX_SITES:
             how = how or "through a pointer, or from code that was not followed"
-        named = tuple((_origin(site, spellings) or entry.location.file, site) for site in sites[:MAX_SITES])
-        found[entry.symbol] = KernelLaunches(named, how and f"{UNREAD_LAUNCH} {how}, so this check leaves all open")
+        covering, followed = (
+            tuple((_origin(site, spellings) or entry.location.file, site) for site in each[:MAX_SITES])
+            for each in (sites.covering, sites.followed)
+        )
+        may_share = sites.unread_may_share or any(any(site.sharing_pairs()) for site in sites.covering[MAX_SITES:])
+        note = how and f"{UNREAD_LAUNCH} {how}, so this check leaves all open"
+        found[entry.symbol] = KernelLaunches(covering, followed, note, may_share)
     return found
 
 
@@ -123,8 +138,8 @@ def _follow_callers(
     return followed, {name for name in symbols.keys() - followed if callers.users(name)}
 
 
-def _origin(site: "Site", spellings: Mapping[str, str]) -> str:
-    places = [f"{spellings.get(file, file)}:{line}" for file, line in site.places] or [""]
+def _origin(site: "LaunchSite", spellings: Mapping[str, str]) -> str:
+    places = [f"{spellings.get(file, file)}:{line}" for file, line in site.lines] or [""]
     return places[0] if places[0] == places[-1] else f"{places[0]}, called from {places[-1]}"
 
 

@@ -46,11 +46,11 @@ def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
     if stated:
         launches = [replace(_under(overlaid(common, each), given), origin=each.origin) for each in stated]
         checks = [PlannedCheck(kernel, launch, rules) for launch in launches]
-    elif selected.sites or selected.unread:
+    elif selected.launches.covering or selected.launches.unread:
         from raceproof.project.source_launches import source_launches
 
         checks = []
-        for launch, displacements, notes in source_launches(selected, kernel, _under(common, given)):
+        for launch, displacements, notes in source_launches(selected.launches, kernel, _under(common, given)):
             own = displace(module.load(selected.entry), displacements) if displacements else kernel
             checks.append(PlannedCheck(own, launch, rules, notes))
     else:

@@ -14,7 +14,7 @@ from raceproof.frontend.cuda.diagnostics import Diagnostic, abridged, read_diagn
 from raceproof.project import accounting
 from raceproof.project.comments import comment_settings
 from raceproof.project.definitions import KernelDefinition, kernel_definitions
-from raceproof.project.host_side import HostSide, base_name, read_host_side
+from raceproof.project.host_side import NO_LAUNCHES, HostSide, base_name, read_host_side
 from raceproof.project.merging import NOT_CHECKED
 from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.recovery.compilation import Compilation
@@ -199,7 +199,9 @@ class Preparation:
         options = self.compilation.options
         if not (self.request.no_launches or self.unit.no_launches):
             host = read_host_side(self.compilation, entries, dependence, self.unit)
-        kernels = [Selected(each, self._settings_for(each), *host.launches.get(each.symbol, ())) for each in entries]
+        kernels = [
+            Selected(each, self._settings_for(each), host.launches.get(each.symbol, NO_LAUNCHES)) for each in entries
+        ]
         return replace(self._prepared(module, kernels, host), options=options)
 
     def _prepared(self, module: Module | None, kernels: list[Selected], host: HostSide) -> Prepared:

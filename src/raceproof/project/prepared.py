@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Protocol
 from raceproof.core.observations import Question
 from raceproof.core.source import Location
 from raceproof.frontend import CompileOptions, KernelEntry
+from raceproof.project.host_side import NO_LAUNCHES, KernelLaunches
 from raceproof.project.request import KernelSettings, Unit
 from raceproof.results import FileError, KernelResult
 
 if TYPE_CHECKING:
-    from raceproof.host.sites import Site
     from raceproof.ir.kernel import Kernel
 
 
@@ -27,8 +27,7 @@ class Selected:
 
     entry: KernelEntry
     settings: tuple[KernelSettings, ...] = ()  # later ones win
-    sites: tuple[tuple[str, "Site"], ...] = ()  # its launches in host code, each with where it is
-    unread: str | None = None  # a note, if it may have other launches
+    launches: KernelLaunches = NO_LAUNCHES  # in host code
     variant: "Prepared | None" = None  # the unit under other macros or for another GPU, if the kernel is from there
     architectures: tuple[str, ...] = ()  # for which it has a version to check, if the file was compiled for several
 

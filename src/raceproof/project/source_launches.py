@@ -1,57 +1,133 @@
-"""Turns the launch sites of a kernel into a short list of distinct launches that can happen."""
+"""Turns the launch sites of a kernel into a short list of distinct launches to check.
+
+The sites that cover the host code give the launches that a proof needs. Those that were followed round by round add
+what certainly happens: a launch whose pointers do share a buffer, where the others only say that they may, and values
+that a loop really passes, which a condition must not rule out.
+"""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 from raceproof.core.errors import InputError
 from raceproof.core.expression import Name, Operation
+from raceproof.host.cases import Splitter
 from raceproof.host.launches import fixed_values, joined, keeping, names_in, overlaid, silent_on
-from raceproof.host.relations import HostLaunch, host_launches
+from raceproof.host.relations import HostLaunch, covering_launches, followed_launches, overlapping_launch
+from raceproof.host.sites import LaunchSite
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, validate
 from raceproof.ir.values import I64, Register
-from raceproof.project.consistency import is_consistent
-from raceproof.project.prepared import Selected
+from raceproof.project.host_side import KernelLaunches
 
 MAX_LAUNCHES = 12
+MAX_CONFIRMING = 6  # launches that are added because their pointers certainly share a buffer
 ONLY_THESE = "the launches read from the source are the only ones"
 
 
-def source_launches(selected: Selected, kernel: Kernel, given: Launch) -> list[HostLaunch]:
+def source_launches(sites: KernelLaunches, kernel: Kernel, given: Launch) -> list[HostLaunch]:
     """`given` holds the options and settings. The list is never empty: with no launch to go by, all is open."""
-    found: list[HostLaunch] = []
-    for origin, site in selected.sites:
-        for each in host_launches(site, kernel):
-            if not any(_same(each, other) for other in found[-100:]):
-                found.append(each._replace(launch=replace(each.launch, origin=origin)))
-    usable: list[HostLaunch] = []
-    notes = []
-    for each in found:
-        each = _without_spoken_pointers(each, given)
+    splitter, notes = Splitter(kernel), list[str]()
+    found = _distinct(
+        _at(origin, each) for origin, site in sites.covering for each in covering_launches(site, splitter)
+    )
+    overlapping = overlapping_launch(Launch(), splitter) if sites.unread_may_share else None
+    has_doubts = bool(overlapping) or any(each.launch.doubt for each in found)
+    confirming = _closest(_followed(sites, splitter, must_share=True)) if has_doubts else []
+    followed = _followed(sites, splitter, must_share=False)
+    examples = _valid([each for each in (*followed, *found) if not each.launch.doubt], kernel, given, [])
+    results: list[HostLaunch] = []
+    for each in _distinct([*_few(_valid(found, kernel, given, notes), kernel), *_valid(confirming, kernel, given, [])]):
+        extended = _with_distances(kernel, each)
+        if not _is_consistent(extended, silent_on(each.launch, set(fixed_values(given)))):
+            notes.append(f"the launch at {each.launch.origin} is not checked: its guards or sizes rule it out")
+            continue
+        launch, premises = _overridden(each.launch, given, extended), (*each.launch.premises, ONLY_THESE)
+        launch = replace(launch, premises=premises, doubt=each.launch.doubt, examples=_examples(each, examples, given))
+        results.append(each._replace(launch=launch))
+    results = _distinct(results)
+    if sites.unread or not results:
+        results.append(HostLaunch(given, (), (sites.unread,) if sites.unread else ()))
+    for each in _valid([overlapping] if overlapping else [], kernel, given, []):
+        if each.displacements:
+            results.append(HostLaunch(replace(given, doubt=each.launch.doubt), each.displacements, results[-1].notes))
+    results[-1] = results[-1]._replace(notes=(*results[-1].notes, *dict.fromkeys(notes)))
+    return results
+
+
+def _followed(sites: KernelLaunches, splitter: Splitter, must_share: bool) -> list[HostLaunch]:
+    # Rounds that pass the same values add nothing to the first of them.
+    firsts: dict[object, tuple[str, LaunchSite]] = {}
+    for origin, site in sites.followed:
+        firsts.setdefault((site.sizes, *site.values()), (origin, site))
+    return _distinct(
+        _at(origin, each) for origin, site in firsts.values() for each in followed_launches(site, splitter, must_share)
+    )
+
+
+def _at(origin: str, host: HostLaunch) -> HostLaunch:
+    return host._replace(launch=replace(host.launch, origin=origin))
+
+
+def _distinct(launches: Iterable[HostLaunch]) -> list[HostLaunch]:
+    """Of those that allow the same, the first that has no doubt."""
+    found: dict[str, HostLaunch] = {}
+    for each in launches:
+        key = repr((each.displacements, replace(each.launch, origin=None, premises=(), doubt=None, examples=())))
+        if key not in found or (found[key].launch.doubt and not each.launch.doubt):
+            found[key] = each
+    return list(found.values())
+
+
+def _closest(launches: list[HostLaunch]) -> list[HostLaunch]:
+    """The first and the last launch with each way of sharing. Pointers that are close are the likeliest to race."""
+    ways: dict[object, list[HostLaunch]] = defaultdict(list)
+    for each in launches:
+        ways[each.launch.aliases, each.displacements].append(each)
+    ranked = sorted(
+        ways.values(), key=lambda way: min((abs(each.constant) for each in way[0].displacements), default=0)
+    )
+    firsts, lasts = ([way[end] for way in ranked[:MAX_CONFIRMING]] for end in (0, -1))
+    differing = [
+        last
+        for first, last in zip(firsts, lasts, strict=True)
+        if fixed_values(first.launch) != fixed_values(last.launch)
+    ]
+    return [*firsts, *differing][:MAX_CONFIRMING]
+
+
+def _examples(host: HostLaunch, launches: list[HostLaunch], given: Launch) -> tuple[Launch, ...]:
+    """The launches that fix more than this one, and agree with it."""
+    fixed = fixed_values(host.launch).items()
+    alike = (
+        each.launch
+        for each in launches
+        if (each.launch.aliases, each.displacements) == (host.launch.aliases, host.displacements)
+    )
+    is_plain = given == Launch() and not host.launch.doubt
+    narrower = (each for each in alike if is_plain and fixed < fixed_values(each).items())
+    return tuple(Launch(each.block, each.grid, arguments=each.arguments) for each in narrower)
+
+
+def _valid(launches: list[HostLaunch], kernel: Kernel, given: Launch, notes: list[str]) -> list[HostLaunch]:
+    valid = []
+    for each in (_without_spoken_pointers(each, given) for each in launches):
         try:
             validate(silent_on(each.launch, set(fixed_values(given))), _with_distances(kernel, each))
         except InputError as problem:
             notes.append(f"the launch at {each.launch.origin} is not checked: {problem}")
         else:
-            usable.append(each)
-    results: list[HostLaunch] = []
-    for each in _few(usable, kernel):
-        extended = _with_distances(kernel, each)
-        if not is_consistent(extended, silent_on(each.launch, set(fixed_values(given)))):
-            notes.append(f"the launch at {each.launch.origin} is not checked: its guards or sizes rule it out")
-            continue
-        launch, premises = _overridden(each.launch, given, extended), (*each.launch.premises, ONLY_THESE)
-        each = each._replace(launch=replace(launch, premises=premises, doubt=each.launch.doubt))
-        if not any(_same(each, other) for other in results):
-            results.append(each)
-    if selected.unread or not results:
-        results.append(HostLaunch(given, (), (selected.unread,) if selected.unread else ()))
-    results[-1] = results[-1]._replace(notes=(*results[-1].notes, *dict.fromkeys(notes)))
-    return results
+            valid.append(each)
+    return valid
 
 
-def _same(one: HostLaunch, other: HostLaunch) -> bool:
-    return one.displacements == other.displacements and replace(one.launch, origin=other.launch.origin) == other.launch
+def _is_consistent(kernel: Kernel, launch: Launch) -> bool:
+    if not launch.assumptions:
+        return True
+    # The solver is slow to import.
+    from raceproof.host.feasibility import is_consistent
+
+    return is_consistent(kernel, launch)
 
 
 def _with_distances(kernel: Kernel, host: HostLaunch) -> Kernel:
@@ -108,6 +184,6 @@ def _overridden(launch: Launch, given: Launch, kernel: Kernel) -> Launch:
         silent_on(rest, assumed.difference(DIMENSION_NAMES)),
         silent_on(rest, assumed),
     ):
-        if is_consistent(kernel, overlaid(candidate, given)):
+        if _is_consistent(kernel, overlaid(candidate, given)):
             return overlaid(candidate, given)
     return replace(given, origin=launch.origin, aliases=launch.aliases)

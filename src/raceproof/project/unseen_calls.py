@@ -7,7 +7,7 @@ from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.dependence import Dependence
 from raceproof.project.text.files import Files
 
-LAUNCH = re.compile(r"<<<|cu(da)?Launch\w*Kernel|cudaGraph\w*KernelNode")
+LAUNCH = re.compile(r"<<<|cu(da)?Launch\w*Kernel|cu(da)?Graph(\w*Kernel|Add)Node")
 
 
 def unseen_calls(compilation: Compilation, dependence: Dependence, compiled: set[str]) -> dict[str, str]:

@@ -174,8 +174,9 @@ class LlvmProgram:
             elif line.startswith(" "):
                 block.append(self._parse_statement(line))
             elif line:
+                if not block:
+                    function.blocks.popitem()  # the entry has a name, so its number may go to another block
                 block = function.blocks[line.partition(":")[0]] = []
-        function.blocks = {label: block for label, block in function.blocks.items() if block}  # an entry may be named
         function.assigned_once = _assigned_once(function)
         return function
 

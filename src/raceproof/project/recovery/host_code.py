@@ -3,7 +3,7 @@
 The smallest part around an error gives way to a value of which nothing is known, and each variable that the part
 mentions is marked as possibly changed. What is read from the function afterwards therefore holds of the original:
 
-    int n = viewer::width(w);     becomes     int n = (__raceproof_touch(w), __raceproof_any());
+    int n = viewer::width(w);     becomes     int n = (__raceproof_left_out(), __raceproof_touch(w), __raceproof_any());
 """
 
 from typing import NamedTuple
@@ -13,7 +13,9 @@ from raceproof.project.text.statements import SourceStatement, statement_at
 
 ANY = "__raceproof_any"
 TOUCH = "__raceproof_touch"
+LEFT_OUT = "__raceproof_left_out"
 
+_NOT_IN_A_VARIABLE = frozenset(("typedef", "using", "template", "texture", "surface"))
 _JUMPS = frozenset(("return", "break", "continue", "goto", "case"))
 _KEPT_SPECIFIERS = ("static", "inline", "extern", "virtual", "friend", "template")
 _NOT_BEFORE_A_VARIABLE = ("return", "else", "delete", "throw", "case", "new", "struct", "class", "typename", "const")
@@ -179,10 +181,18 @@ class HostFunction:
             for index in range(self.declaration.head, span.start)
             if outline.at(index) in mentioned and self._may_declare(index)
         }
+        variables |= mentioned & {
+            outline.at(index)
+            for each in outline.declarations
+            if each.kind == "other" and each.parameters is None and not each.owner and each.head < span.start
+            if not outline.words_in(each.span) & _NOT_IN_A_VARIABLE
+            for index in outline.declared_names(each.span)
+        }
         is_method = self.declaration.owner or outline.at((self.declaration.name_at or 0) - 1) == "::"
         is_static = "static" in outline.words_in(self.declaration.signature)
         members = [f"{TOUCH}(this), "] if is_method and not is_static and "(void)0" not in outline.spell(span) else []
-        return "".join([*members, *(f"{TOUCH}({name}), " for name in sorted(variables - self.not_variables))])
+        touches = (f"{TOUCH}({name}), " for name in sorted(variables - self.not_variables))
+        return "".join([f"{LEFT_OUT}(), ", *members, *touches])
 
     def _may_declare(self, index: int) -> bool:
         before, after = self.outline.at(index - 1), self.outline.at(index + 1)

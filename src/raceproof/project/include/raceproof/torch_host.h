@@ -1,15 +1,23 @@
 // Tensors, checks and dispatch, written for the reader of launches and never run.
-// To that reader a `__raceproof_of_*` function depends on its arguments alone, and a `__raceproof_new` value on nothing.
+// To that reader a `__raceproof_of_*` function depends on its arguments alone; see `host/tensors.py`.
 #pragma once
 #pragma clang system_header
 
 extern "C" {
-int64_t __raceproof_new() noexcept;
-int64_t __raceproof_of_size(int64_t shape, int64_t dimension) noexcept;
-int64_t __raceproof_of_stride(int64_t view, int64_t dimension) noexcept;
-int64_t __raceproof_of_dim(int64_t shape) noexcept;
-int64_t __raceproof_of_numel(int64_t shape) noexcept;
-void *__raceproof_of_data(int64_t storage) noexcept;
+int64_t __raceproof_new() noexcept;     // an input: it may really have any value
+int64_t __raceproof_unread() noexcept;  // what torch works out, and this header does not
+char *__raceproof_allocate(int64_t bytes) noexcept;
+// A list of sizes or strides is one `int32_t`.
+int32_t __raceproof_of_listed(...) noexcept;
+int32_t __raceproof_of_resized(int32_t list, int64_t dimension, int64_t entry) noexcept;
+int32_t __raceproof_of_without(int32_t list, int64_t dimension) noexcept;
+int32_t __raceproof_of_dense(int32_t shape) noexcept;
+int64_t __raceproof_of_size(int32_t shape, int64_t dimension) noexcept;
+int64_t __raceproof_of_stride(int32_t strides, int64_t dimension) noexcept;
+int64_t __raceproof_of_step(int32_t strides, int64_t dimension) noexcept;
+int64_t __raceproof_of_dim(int32_t shape) noexcept;
+int64_t __raceproof_of_numel(int32_t shape) noexcept;
+int64_t __raceproof_of_item_size(int8_t type) noexcept;
 [[noreturn]] void __raceproof_fail() noexcept;
 }
 
@@ -20,7 +28,7 @@ using std::optional;
 
 enum class ScalarType : int8_t {
   Byte, Char, Short, Int, Long, Half, Float, Double, ComplexHalf, ComplexFloat, ComplexDouble, Bool, BFloat16 = 15,
-  Float8_e5m2 = 23, Float8_e4m3fn
+  Float8_e5m2 = 23, Float8_e4m3fn, Undefined = -1
 };
 enum class DeviceType : int8_t { CPU, CUDA };
 enum class MemoryFormat : int8_t { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
@@ -32,23 +40,62 @@ constexpr auto kByte = ScalarType::Byte, kUInt8 = kByte, kChar = ScalarType::Cha
                kFloat8_e4m3fn = ScalarType::Float8_e4m3fn;
 constexpr auto kCPU = DeviceType::CPU, kCUDA = DeviceType::CUDA;
 
-// A device, a type or a set of options: nothing that bears on a launch.
+namespace impl {
+template <ScalarType> struct ScalarTypeToCPPType;
+template <class T> constexpr ScalarType type_of = ScalarType::Undefined;
+#define RACEPROOF_TYPE(name, T)                                                                                        \
+  template <> struct ScalarTypeToCPPType<ScalarType::name> { using type = T; };                                        \
+  template <> constexpr ScalarType type_of<T> = ScalarType::name;
+RACEPROOF_TYPE(Byte, uint8_t) RACEPROOF_TYPE(Char, int8_t) RACEPROOF_TYPE(Short, int16_t) RACEPROOF_TYPE(Int, int)
+RACEPROOF_TYPE(Long, int64_t) RACEPROOF_TYPE(Half, Half) RACEPROOF_TYPE(Float, float) RACEPROOF_TYPE(Double, double)
+RACEPROOF_TYPE(Bool, bool) RACEPROOF_TYPE(BFloat16, BFloat16)
+#undef RACEPROOF_TYPE
+}  // namespace impl
+
+// A device, a type or a set of options. Of all that these say, only the type and the device bear on a launch.
 struct Property {
-  template <class... T> Property(const T &...) {}
-  operator ScalarType() const { return ScalarType(__raceproof_new()); }
+  static constexpr int8_t kUnset = -1, kHost = -2;  // any other device is the index of a GPU
+  int8_t element = kUnset, place = kUnset;
+
+  template <class... T> Property(const T &...parts) { (take(parts), ...); }
+  operator ScalarType() const { return ScalarType(element == kUnset ? __raceproof_unread() : element); }
+  bool operator==(ScalarType other) const { return ScalarType(*this) == other; }
   template <class T> bool operator==(const T &) const { return __raceproof_new(); }
-  template <class T> bool operator!=(const T &) const { return __raceproof_new(); }
-  bool is_cuda() const { return __raceproof_new(); }
-  bool is_cpu() const { return __raceproof_new(); }
+  template <class T> bool operator!=(const T &other) const { return !(*this == other); }
+  bool is_cuda() const { return place != kHost; }
+  bool is_cpu() const { return place == kHost; }
   int index() const { return __raceproof_new(); }
   ScalarType scalarType() const { return *this; }
-  Property type() const { return {}; }
-  template <class... T> Property dtype(const T &...) const { return {}; }
-  template <class... T> Property device(const T &...) const { return {}; }
-  template <class... T> Property layout(const T &...) const { return {}; }
-  template <class... T> Property requires_grad(const T &...) const { return {}; }
-  template <class... T> Property memory_format(const T &...) const { return {}; }
+  Property type() const { return *this; }
+  Property dtype() const { return of(element, kUnset); }
+  Property device() const { return of(kUnset, place); }
+  template <class... T> Property dtype(const T &...type) const { return of(Property(type...).element, place); }
+  template <class... T> Property device(const T &...device) const { return of(element, Property(device...).place); }
+  template <class... T> Property layout(const T &...) const { return *this; }
+  template <class... T> Property requires_grad(const T &...) const { return *this; }
+  template <class... T> Property memory_format(const T &...) const { return of(element, place, true); }
   friend std::ostream &operator<<(std::ostream &stream, const Property &) { return stream; }
+
+  bool is_vague = false;  // it says more, which may change a layout or call for a copy
+  static Property of(int8_t element, int8_t place, bool is_vague = false) {
+    Property made;
+    made.element = element, made.place = place, made.is_vague = is_vague;
+    return made;
+  }
+
+ private:
+  void take(ScalarType type) { element = int8_t(type); }
+  void take(DeviceType type) { place = type == DeviceType::CPU ? kHost : 0; }
+  void take(const Property &other) {
+    if (other.element != kUnset) element = other.element;
+    if (other.place != kUnset) place = other.place;
+    is_vague |= other.is_vague;
+  }
+  // A number is a value to fill with, or the index of a GPU. Anything else may name any type or device.
+  template <class T> void take(const T &) {
+    if (std::is_same<T, MemoryFormat>::value) is_vague = true;
+    else if (!std::is_arithmetic<T>::value) element = __raceproof_unread(), place = __raceproof_unread(), is_vague = true;
+  }
 };
 inline std::ostream &operator<<(std::ostream &stream, ScalarType) { return stream; }
 using Device = Property;
@@ -57,14 +104,11 @@ using DeviceGuard = Property;
 using OptionalDeviceGuard = Property;
 
 struct IntArrayRef {
-  int64_t shape;
-  IntArrayRef(int64_t shape, std::nullptr_t) : shape(shape) {}
-  IntArrayRef(const std::vector<int64_t> &) : shape(__raceproof_new()) {}
+  int32_t shape;
+  IntArrayRef(int32_t shape, std::nullptr_t) : shape(shape) {}
+  IntArrayRef(const std::vector<int64_t> &) : shape(__raceproof_unread()) {}
   template <class... T, class = std::enable_if_t<(std::is_arithmetic<T>::value && ...)>>
-  IntArrayRef(T... sizes) : shape(__raceproof_new()) {
-    int64_t dimension = 0;
-    (assume_size(dimension++, sizes), ...);
-  }
+  IntArrayRef(T... sizes) : shape(__raceproof_of_listed(checked(sizes)...)) {}
   int64_t operator[](int64_t dimension) const { return __raceproof_of_size(shape, dimension); }
   size_t size() const { return __raceproof_of_dim(shape); }
   std::vector<int64_t> vec() const;
@@ -75,9 +119,7 @@ struct IntArrayRef {
 
  private:
   // A size of -1 asks `view` to work it out.
-  void assume_size(int64_t dimension, int64_t size) const {
-    if (size != -1 && __raceproof_of_size(shape, dimension) != size) __raceproof_fail();
-  }
+  static int64_t checked(int64_t size) { return size == -1 ? __raceproof_unread() : size; }
 };
 using IntList = IntArrayRef;
 
@@ -103,48 +145,133 @@ cudaDeviceProp *getCurrentDeviceProperties();
 cublasHandle_t getCurrentCUDABlasHandle();
 }  // namespace cuda
 
-#define RACEPROOF_METHODS(result, ...)                                                                                 \
-  template <class... T> Tensor result(const T &...) const { return __VA_ARGS__; }
+#define RACEPROOF_METHOD(name, ...) template <class... T> Tensor name(const T &...) const { return __VA_ARGS__; }
 
+// A view has the storage of the tensor that it was made from. What torch copies only if it must may be either.
 struct Tensor {
-  int64_t storage = __raceproof_new();
-  int64_t shape = __raceproof_new();
+  char *pointer;
+  int32_t shape, strides_;
+  int8_t element, place;
+  bool is_dense;
+
+  Tensor() : Tensor(__raceproof_unread(), Property()) {}
+  Tensor(int32_t shape, Property options)
+      : shape(shape), strides_(__raceproof_of_dense(shape)), element(int8_t(ScalarType(options))), place(options.place),
+        is_dense(true) {
+    pointer = __raceproof_allocate(numel() * element_size());
+    if (place == Property::kUnset) place = __raceproof_unread();
+    if (options.is_vague) strides_ = __raceproof_unread(), is_dense = __raceproof_unread();
+  }
+  // Field by field, so that the reader sees which of them is the pointer.
+  Tensor(const Tensor &other) { *this = other; }
+  Tensor &operator=(const Tensor &other) {
+    pointer = other.pointer, shape = other.shape, strides_ = other.strides_;
+    element = other.element, place = other.place, is_dense = other.is_dense;
+    return *this;
+  }
 
   int64_t size(int64_t dimension) const { return __raceproof_of_size(shape, dimension); }
-  int64_t stride(int64_t dimension) const { return __raceproof_of_stride(storage ^ shape, dimension); }
+  int64_t stride(int64_t dimension) const { return __raceproof_of_stride(strides_, dimension); }
   int64_t dim() const { return __raceproof_of_dim(shape); }
   int64_t ndimension() const { return dim(); }
   int64_t numel() const { return __raceproof_of_numel(shape); }
-  int64_t element_size() const { return __raceproof_new(); }
+  int64_t element_size() const { return __raceproof_of_item_size(element); }
   IntArrayRef sizes() const { return {shape, nullptr}; }
-  void *data_ptr() const { return __raceproof_of_data(storage); }
-  template <class T> T *data_ptr() const { return static_cast<T *>(data_ptr()); }
+  void *data_ptr() const { return pointer; }
+  template <class T> T *data_ptr() const {
+    constexpr ScalarType wanted = impl::type_of<std::remove_cv_t<T>>;
+    if (wanted != ScalarType::Undefined && element != int8_t(wanted)) __raceproof_fail();
+    return (T *)pointer;
+  }
   template <class T> T *data() const { return data_ptr<T>(); }
   template <class T = void> T *mutable_data_ptr() const { return data_ptr<T>(); }
   template <class T = void> const T *const_data_ptr() const { return data_ptr<T>(); }
   template <class T> T item() const { return T(__raceproof_new()); }
 
   bool defined() const { return __raceproof_new(); }
-  bool is_cuda() const { return __raceproof_new(); }
+  bool is_cuda() const { return place != Property::kHost; }
   bool is_floating_point() const { return __raceproof_new(); }
-  bool is_contiguous(MemoryFormat = {}) const { return __raceproof_new(); }
+  bool is_contiguous() const { return is_dense; }
+  bool is_contiguous(MemoryFormat) const { return __raceproof_new(); }
   int get_device() const { return __raceproof_new(); }
-  ScalarType scalar_type() const { return Property(); }
-  Property type() const { return {}; }
-  Property dtype() const { return {}; }
-  Property device() const { return {}; }
-  Property options() const { return {}; }
+  ScalarType scalar_type() const { return ScalarType(element); }
+  Property options() const {
+    if (element == Property::kUnset || place == Property::kUnset) __raceproof_fail();
+    return Property::of(element, place);
+  }
+  Property type() const { return options(); }
+  Property dtype() const { return options().dtype(); }
+  Property device() const { return options().device(); }
 
-  RACEPROOF_METHODS(contiguous, *this) RACEPROOF_METHODS(detach, *this)
-  RACEPROOF_METHODS(zero_, *this) RACEPROOF_METHODS(fill_, *this) RACEPROOF_METHODS(copy_, *this)
-  RACEPROOF_METHODS(clone, {__raceproof_new(), shape}) RACEPROOF_METHODS(to, {__raceproof_new(), shape})
-  RACEPROOF_METHODS(cuda, *this) RACEPROOF_METHODS(cpu, {__raceproof_new(), shape})
-  RACEPROOF_METHODS(flatten, {storage}) RACEPROOF_METHODS(squeeze, {storage}) RACEPROOF_METHODS(unsqueeze, {storage})
-  RACEPROOF_METHODS(transpose, {storage}) RACEPROOF_METHODS(t, {storage}) RACEPROOF_METHODS(sum, {})
-  Tensor view(IntArrayRef sizes) const { return {storage, sizes.shape}; }
-  Tensor reshape(IntArrayRef sizes) const { return view(sizes); }
-  template <class... T> Tensor new_empty(IntArrayRef sizes, const T &...) const { return {__raceproof_new(), sizes.shape}; }
-  template <class... T> Tensor new_zeros(IntArrayRef sizes, const T &...) const { return new_empty(sizes); }
+  RACEPROOF_METHOD(detach, *this) RACEPROOF_METHOD(alias, *this)
+  RACEPROOF_METHOD(zero_, *this) RACEPROOF_METHOD(fill_, *this) RACEPROOF_METHOD(copy_, *this)
+  RACEPROOF_METHOD(sum, Tensor())
+  template <class... T> Tensor clone(const T &...format) const { return like(Property(format...)); }
+  template <class... T> Tensor new_empty(IntArrayRef sizes, const T &...rest) const {
+    return {sizes.shape, Property(options(), rest...)};
+  }
+  template <class... T> Tensor new_zeros(IntArrayRef sizes, const T &...rest) const { return new_empty(sizes, rest...); }
+  Tensor like(Property changes) const {
+    Tensor made(shape, Property(options(), changes));
+    made.strides_ = is_dense ? made.strides_ : __raceproof_unread();
+    made.is_dense = is_dense ? made.is_dense : __raceproof_unread();
+    return made;
+  }
+
+  Tensor contiguous() const { return is_dense ? *this : Tensor(shape, options()); }
+  Tensor contiguous(MemoryFormat format) const { return __raceproof_new() ? *this : clone(format); }
+  Tensor to(Property wanted, bool non_blocking = false, bool copy = false, Property format = {}) const {
+    Property changed(options(), wanted, format);
+    bool stays = changed.element == element && (changed.place == Property::kHost) == (place == Property::kHost);
+    // Two GPUs that are spelled differently may be one.
+    bool may_move = changed.is_vague || changed.place != place;
+    return !copy && stays && (!may_move || __raceproof_new()) ? *this : like(changed);
+  }
+  Tensor to(Property device, ScalarType type, bool non_blocking = false, bool copy = false) const {
+    return to(Property(device, type), non_blocking, copy);
+  }
+  Tensor to(const Tensor &model, bool non_blocking = false, bool copy = false) const {
+    return to(model.options(), non_blocking, copy);
+  }
+  Tensor toType(ScalarType type) const { return to(type); }
+  Tensor type_as(const Tensor &model) const { return to(model); }
+  Tensor cuda() const { return is_cuda() ? *this : like(kCUDA); }
+  Tensor cpu() const { return to(kCPU); }
+
+  Tensor view(IntArrayRef sizes) const {
+    return viewed(sizes.shape, is_dense ? __raceproof_of_dense(sizes.shape) : __raceproof_unread(), is_dense);
+  }
+  Tensor view_as(const Tensor &model) const { return view(model.sizes()); }
+  Tensor reshape(IntArrayRef sizes) const {
+    return is_dense || __raceproof_unread() ? view(sizes) : Tensor(sizes.shape, options());
+  }
+  Tensor reshape_as(const Tensor &model) const { return reshape(model.sizes()); }
+  Tensor flatten() const { return reshape(numel()); }
+  RACEPROOF_METHOD(flatten, reshape(unread_sizes())) RACEPROOF_METHOD(squeeze, view(unread_sizes()))
+  RACEPROOF_METHOD(unsqueeze, view(unread_sizes()))
+  RACEPROOF_METHOD(transpose, rearranged(unread_sizes())) RACEPROOF_METHOD(t, rearranged(unread_sizes()))
+  Tensor permute(IntArrayRef) const { return rearranged(unread_sizes()); }
+  Tensor expand(IntArrayRef sizes) const { return rearranged(sizes); }
+  Tensor expand_as(const Tensor &model) const { return rearranged(model.sizes()); }
+
+  Tensor narrow(int64_t dimension, int64_t start, int64_t length) const {
+    if (length < 0) __raceproof_fail();
+    Tensor part = viewed(__raceproof_of_resized(shape, dimension, length), strides_, is_dense && dimension == 0);
+    return part.pointer = address(dimension, start), part;
+  }
+  Tensor slice(int64_t dimension = 0, int64_t start = 0, int64_t end = INT64_MAX, int64_t step = 1) const {
+    int64_t first = clamped(dimension, start), last = end == INT64_MAX ? size(dimension) : clamped(dimension, end);
+    Tensor part = viewed(__raceproof_of_resized(shape, dimension, last > first ? last - first : 0), strides_,
+                         is_dense && dimension == 0);
+    part.pointer = address(dimension, first);
+    return step == 1 ? part : part.rearranged(unread_sizes());
+  }
+  Tensor select(int64_t dimension, int64_t index) const {
+    Tensor part = viewed(__raceproof_of_without(shape, dimension), __raceproof_of_without(strides_, dimension),
+                         is_dense && dimension == 0);
+    return part.pointer = address(dimension, index), part;
+  }
+  Tensor operator[](int64_t index) const { return select(0, index); }
 
   template <class T, size_t N, template <class> class Traits = DefaultPtrTraits, class Index = int64_t>
   GenericPackedTensorAccessor<T, N, Traits, Index> generic_packed_accessor() const {
@@ -158,23 +285,43 @@ struct Tensor {
   auto packed_accessor64() const { return generic_packed_accessor<T, N, Traits, int64_t>(); }
 
  private:
+  static IntArrayRef unread_sizes() { return {int32_t(__raceproof_unread()), nullptr}; }
+  // A view that is not known to be contiguous may still be.
+  Tensor viewed(int32_t new_shape, int32_t new_strides, bool is_surely_dense) const {
+    Tensor view = *this;
+    view.shape = new_shape, view.strides_ = new_strides, view.is_dense = is_surely_dense || __raceproof_unread();
+    return view;
+  }
+  Tensor rearranged(IntArrayRef sizes) const { return viewed(sizes.shape, __raceproof_unread(), false); }
+  char *address(int64_t dimension, int64_t index) const {
+    int64_t step = __raceproof_of_step(is_dense ? __raceproof_of_dense(shape) : strides_, dimension);
+    return pointer + (index < 0 ? index + size(dimension) : index) * step * element_size();
+  }
+  int64_t clamped(int64_t dimension, int64_t index) const {
+    int64_t count = size(dimension);
+    return index == 0 ? 0 : index < 0 ? (index + count < 0 ? 0 : index + count) : index < count ? index : count;
+  }
   template <class T, size_t N, template <class> class Traits, class Index, size_t... Dimension>
   GenericPackedTensorAccessor<T, N, Traits, Index> pack(std::index_sequence<Dimension...>) const {
     return {data_ptr<T>(), {Index(size(Dimension))...}, {Index(stride(Dimension))...}};
   }
 };
-#undef RACEPROOF_METHODS
+#undef RACEPROOF_METHOD
 
 #define RACEPROOF_FACTORY(name)                                                                                        \
-  template <class... T> Tensor name(IntArrayRef sizes, const T &...) { return {__raceproof_new(), sizes.shape}; }      \
-  template <class... T> Tensor name##_like(const Tensor &model, const T &...) { return {__raceproof_new(), model.shape}; }
+  template <class... T> Tensor name(IntArrayRef sizes, const T &...rest) { return {sizes.shape, Property(rest...)}; }  \
+  template <class... T> Tensor name##_like(const Tensor &model, const T &...rest) { return model.like({rest...}); }
 RACEPROOF_FACTORY(empty) RACEPROOF_FACTORY(zeros) RACEPROOF_FACTORY(ones) RACEPROOF_FACTORY(full)
 RACEPROOF_FACTORY(rand) RACEPROOF_FACTORY(randn)
 #undef RACEPROOF_FACTORY
 
-template <class... T> Property dtype(const T &...) { return {}; }
-template <class... T> Property device(const T &...) { return {}; }
-inline Property device_of(const Tensor &) { return {}; }
+template <class... T> Tensor from_blob(void *data, IntArrayRef sizes, const T &...rest) {
+  Tensor made(sizes.shape, Property(rest...));
+  return made.pointer = (char *)data, made;
+}
+template <class... T> Property dtype(const T &...type) { return Property(type...).dtype(); }
+template <class... T> Property device(const T &...device) { return Property(device...).device(); }
+inline Property device_of(const Tensor &tensor) { return tensor.device(); }
 inline int64_t numel(const Tensor &tensor) { return tensor.numel(); }
 }  // namespace at
 
@@ -219,15 +366,6 @@ namespace py = pybind11;
 #define AT_CUDA_CHECK C10_CUDA_CHECK
 #define THCudaCheck C10_CUDA_CHECK
 #define C10_CUDA_KERNEL_LAUNCH_CHECK() (void)0
-
-namespace c10::impl {
-template <ScalarType> struct ScalarTypeToCPPType;
-#define RACEPROOF_TYPE(name, T) template <> struct ScalarTypeToCPPType<ScalarType::name> { using type = T; };
-RACEPROOF_TYPE(Byte, uint8_t) RACEPROOF_TYPE(Char, int8_t) RACEPROOF_TYPE(Short, int16_t) RACEPROOF_TYPE(Int, int)
-RACEPROOF_TYPE(Long, int64_t) RACEPROOF_TYPE(Half, Half) RACEPROOF_TYPE(Float, float) RACEPROOF_TYPE(Double, double)
-RACEPROOF_TYPE(Bool, bool) RACEPROOF_TYPE(BFloat16, BFloat16)
-#undef RACEPROOF_TYPE
-}  // namespace c10::impl
 
 #define AT_DISPATCH_SWITCH(type, name, ...)                                                                            \
   [&] { switch (static_cast<c10::ScalarType>(type)) { __VA_ARGS__ default: __raceproof_fail(); } }()

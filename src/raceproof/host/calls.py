@@ -1,0 +1,153 @@
+"""The calls that are not entered: launches, library functions, and code that is out of sight or too costly to run.
+
+    descend(b, b, depth - 1);       // recursion: `descend` is read again on its own, with both pointers joined
+
+Whatever such a call can reach may change. If it can reach a function that leads to a launch, that function is
+reported, so that the reader starts there too.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from raceproof.host import terms
+from raceproof.host.externals import COPIES_ELEMENTS, Promise, promise_of
+from raceproof.host.joins import EVERYTHING_JOINED, Joins, find_joins, with_joins
+from raceproof.host.library import HostCall, LibraryModels
+from raceproof.host.memory import HostMemory, HostState
+from raceproof.host.origins import NOWHERE, Origin, Origins
+from raceproof.host.sites import LaunchCalls, LaunchSite
+from raceproof.host.terms import HostTerm
+from raceproof.host.unseen import UnseenEffects
+
+
+@dataclass
+class LooseEnds:
+    """What a run leaves for other runs to read."""
+
+    skipped: dict[str, Joins] = field(default_factory=dict)  # functions and kernels that were called, with their inputs
+    by_pointer: dict[int, Joins] = field(default_factory=dict)  # the inputs of unknown functions, by their number
+    shared: Joins = field(default_factory=dict)  # in globals and structs, as other entry points may find them
+    unknown_kernels: list[tuple[Origins, bool]] = field(default_factory=list)  # each with whether pointers may share
+
+    def skip(self, name: str, joins: Joins) -> None:
+        self.skipped[name] = with_joins(self.skipped.get(name, {}), joins)
+
+
+class OpaqueCalls:
+    def __init__(self, memory: HostMemory, shared_variables: Iterable[str]) -> None:
+        """The shared variables are the globals in which other entry points may find pointers."""
+        self._shared = [(each.value.origin, each) for each in map(memory.program.address_of, shared_variables)]
+        self.ends = LooseEnds()
+        self.unseen = UnseenEffects(memory)
+        self._memory = memory
+        self._program = memory.program
+        self._library = LibraryModels(memory, self.unseen)
+        self._launches = LaunchCalls(memory, self.unseen)
+        self._has_callbacks = False  # whether a library holds a function of the user's
+        self._writes_reported = 0
+
+    def launch(self, call: HostCall) -> LaunchSite | None:
+        site = self._launches.site(call)
+        if site:
+            self.unseen.give_to_device(call.state, [*site.values(), site.unread])
+        return site
+
+    def external(self, call: HostCall) -> HostTerm:
+        """A call of a function that has no body here."""
+        if self._launches.configure(call):
+            return terms.constant(32, 0)
+        if call.name == "__raceproof_left_out":
+            self.report_globals(call.state)
+        if self._has_callbacks and call.name.startswith("cu"):
+            self.run_unseen_code(call.state)
+        if call.name in self._program.stubs:
+            return self._launch_unread(call, self._program.address_of(call.name))
+        if (result := self._library.call(call)) is not None:
+            return result
+        pool = self.effects(call, [])
+        return self._library.result(call, pool, call.name if call.name.isidentifier() and call.name[0] != "_" else "")
+
+    def skipped(self, call: HostCall) -> HostTerm:
+        """A call of a function that has a body, which is not run."""
+        self._note_skipped(call, call.name)
+        pool = self.effects(call, [call.name])
+        return self._library.result(call, pool, self._program.source_name(call.name), is_lost=True)
+
+    def through_pointer(self, call: HostCall, callee: HostTerm) -> HostTerm:
+        if not call.instruction.bits and self._launches.is_configured(call.state):
+            return self._launch_unread(call, callee)
+        candidates = self._functions_among(callee.origins)
+        for name in candidates:
+            self._note_skipped(call, name)
+        count = len(call.arguments)
+        self.ends.by_pointer[count] = with_joins(self.ends.by_pointer.get(count, {}), self._input_joins(call))
+        return self._library.result(call, self.effects(call, candidates), is_lost=bool(candidates))
+
+    def _launch_unread(self, call: HostCall, kernel: HostTerm) -> HostTerm:
+        self._launches.pop(call.state)
+        self.ends.unknown_kernels.append((kernel.origins, bool(self._input_joins(call))))
+        self.unseen.give_to_device(call.state, call.arguments)
+        return self._library.result(call)
+
+    def _note_skipped(self, call: HostCall, name: str) -> None:
+        if name in self._program.reaching:
+            self.ends.skip(name, self._input_joins(call, self._program.footprint(name).read))
+
+    def _input_joins(self, call: HostCall, variables: Iterable[str] = ()) -> Joins:
+        values = [(Origin("input", at), terms.as_pointer(each)) for at, each in enumerate(call.arguments)]
+        values += [(each.value.origin, each) for each in map(self._program.address_of, variables)]
+        return find_joins(self.unseen, call.state, values)
+
+    def _functions_among(self, origins: Iterable[Origin]) -> list[str]:
+        names = (str(each.name) for each in origins if each.kind == "global" and not each.is_foreign)
+        return [name for name in names if name in self._program.bodies or name in self._program.stubs]
+
+    def effects(self, call: HostCall, callees: list[str]) -> Origins:
+        """Applies all that a call may do to memory, and gives the origins of the pointers that it may produce."""
+        program, state = self._program, call.state
+        if COPIES_ELEMENTS.fullmatch(call.name):
+            pools = [self.unseen.hand_over(state, each.origins) for each in call.pointers()]
+            return pools[0] if pools else NOWHERE
+        callbacks = self._functions_among(self.unseen.reachable(state, call.handed()))
+        if launchers := [name for name in callbacks if name in program.reaching]:
+            # It may call them with anything that it was given, in any order.
+            for name in launchers if self._input_joins(call) else ():
+                self.ends.skip(name, EVERYTHING_JOINED)
+        in_sight = [name for name in (*callees, *callbacks) if name in program.bodies and name not in program.stubs]
+        footprints = list(map(program.footprint, in_sight))
+        written = [program.address_of(name).value.origin for each in footprints for name in each.written]
+        read = [program.address_of(name).value.origin for each in footprints for name in each.read]
+        made = None if all(map(program.is_library, callees)) else call.origin("allocation")
+        if made and not (
+            call.instruction.bits >= 64 or written or any(each.kind == "variable" for each in call.handed())
+        ):
+            made = Origin("allocation", call.name)  # one for all calls, which keeps the sets of origins small
+        is_unseen = call.name not in program.bodies and promise_of(call.name) is Promise.NONE
+        # A function with no body is only taken to keep the callbacks: their own runs report what they join.
+        is_direct = call.name in program.bodies or bool(callees)
+        pool = self.unseen.hand_over(state, [*call.handed(), *written * is_direct], read * is_direct, made)
+        self._has_callbacks |= call.name.startswith("cu") and bool(callbacks)
+        if is_unseen or any(each.calls_unseen_code for each in footprints) or (written and not is_direct):
+            self.run_unseen_code(state)
+        if is_unseen or in_sight:
+            self.unseen.wait_for_device(state)
+        return pool
+
+    def run_unseen_code(self, state: HostState) -> None:
+        """Code out of sight runs, and may call any entry point of this file."""
+        self.report_globals(state)
+        self.unseen.clobber(state)
+
+    def report_globals(self, state: HostState) -> None:
+        memory = self._memory
+        if self._writes_reported != memory.pointer_writes:
+            self._writes_reported = memory.pointer_writes
+            self.ends.shared = with_joins(self.ends.shared, find_joins(self.unseen, state, self._shared))
+
+    def report_at_return(self, state: HostState, records: dict[HostTerm, str]) -> None:
+        self._writes_reported = -1
+        self.report_globals(state)
+        for pointer, record in records.items() if self._memory.pointer_writes else ():
+            joins = find_joins(self.unseen, state, [(Origin("record", record), pointer)])
+            self.ends.shared = with_joins(self.ends.shared, joins)
+        self.unseen.clobber(state)

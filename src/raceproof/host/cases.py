@@ -1,0 +1,166 @@
+"""Splits a launch site into cases, where it chooses among constant sizes or among pointers.
+
+    k<<<1, big ? 256 : 64>>>(in, in_place ? in : out);      // four cases, of which two pass one buffer twice
+
+The cases together cover the site. One that the facts rule out is dropped.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+from raceproof.host import terms
+from raceproof.host.aliasing import may_share_buffer, same_slot, sharing_condition
+from raceproof.host.sharing import variable_named
+from raceproof.host.sites import LaunchSite
+from raceproof.host.terms import HostTerm
+from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.pointsto import PointsTo
+
+MAX_SIZE_SPLITS = 3
+MAX_POINTER_SPLITS = 64
+
+
+class LaunchCase(NamedTuple):
+    sizes: list[HostTerm]
+    shared_bytes: HostTerm
+    arguments: list[HostTerm]  # one for each of the kernel's parameters
+    facts: list[HostTerm]
+
+    def where(self, replacements: dict[HostTerm, HostTerm]) -> "LaunchCase":
+        sizes, (shared,), arguments, facts = (
+            [terms.substitute(term, replacements) for term in group]
+            for group in (self.sizes, [self.shared_bytes], self.arguments, self.facts)
+        )
+        return LaunchCase(sizes, shared, arguments, [part for fact in facts for part in terms.conjuncts(fact)])
+
+    def given(self, fact: HostTerm) -> "LaunchCase":
+        holds = dict.fromkeys((fact, *terms.conjuncts(fact)), terms.TRUE)
+        case = self.where(holds | {terms.negation(each): terms.FALSE for each in holds})
+        return case._replace(facts=[*case.facts, *terms.conjuncts(fact)])
+
+
+class SplitCase(NamedTuple):
+    values: LaunchCase
+    choices: tuple[HostTerm, ...]  # by which it picks its pointers
+    unsure: list[tuple[HostTerm, HostTerm]]  # pairs of different bases that may share a buffer, where that could matter
+
+
+def resolved(facts: list[HostTerm]) -> list[HostTerm]:
+    """The facts, with each disjunction simplified by the plain ones."""
+    plain = [fact for fact in facts if fact.op != "not" or fact.args[0].op != "all"]
+    outcomes = dict.fromkeys(plain, terms.TRUE) | {terms.negation(fact): terms.FALSE for fact in plain}
+    kept = set(plain)
+    return [
+        part for fact in facts for part in terms.conjuncts(fact if fact in kept else terms.substitute(fact, outcomes))
+    ]
+
+
+class Splitter:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self._points_to: PointsTo | None = None
+        self._splits = 0
+
+    def is_written(self, name: str) -> bool:
+        """Whether the kernel may write the buffer of a pointer argument, or a variable."""
+        self._points_to = self._points_to or PointsTo(self.kernel)
+        return not all(self._points_to.is_read_only(each) for each in self.kernel.allocations if each.name == name)
+
+    def may_share(self, site: LaunchSite) -> bool:
+        """Whether a pointer that the kernel writes through may be in the buffer of another."""
+        pointers = self.pointers(self._whole(site))
+        is_repeated = any(names[1:] and any(map(self.is_written, names)) for names in pointers.values())
+        return is_repeated or bool(self._unsure(pointers, []))
+
+    def _whole(self, site: LaunchSite) -> LaunchCase:
+        arguments = [_argument(site, parameter) for parameter in self.kernel.parameters]
+        return LaunchCase(list(site.sizes), site.shared_bytes, arguments, list(site.facts))
+
+    def cases(self, site: LaunchSite) -> Iterator[SplitCase]:
+        self._splits = 0
+        return self._split(self._whole(site), (), 0)
+
+    def _split(self, values: LaunchCase, choices: tuple[HostTerm, ...], size_splits: int) -> Iterator[SplitCase]:
+        values = _with_equations_used(values)
+        if terms.FALSE in values.facts:
+            return
+        pointers = self.pointers(values)
+        unsure = self._unsure(pointers, values.facts)
+        if self._splits < MAX_POINTER_SPLITS and (found := _pointer_test(unsure)):
+            self._splits += 1
+            test, same = found
+            for fact in (test, terms.negation(test)):
+                if _may_hold(fact, values.facts):
+                    case = values.given(fact) if fact is not test else values.where(same).given(fact)
+                    yield from self._split(case, (*choices, fact), size_splits)
+            return
+        options = [size for size in values.sizes if size.op == "ite" and all(map(_is_constant_choice, size.args[1:]))]
+        options += [base for base in pointers if base.op == "ite" and _is_constant_choice(base)]
+        if not options or size_splits >= MAX_SIZE_SPLITS:
+            yield SplitCase(values, choices, unsure)
+            return
+        for fact in (options[0].args[0], terms.negation(options[0].args[0])):
+            yield from self._split(values.given(fact), choices, size_splits + 1)
+
+    def pointers(self, values: LaunchCase) -> dict[HostTerm, list[str]]:
+        """The names of the arguments with each base. A variable that the kernel names counts as one more argument."""
+        found: dict[HostTerm, list[str]] = {}
+        for parameter, value in zip(self.kernel.parameters, values.arguments, strict=True):
+            if parameter.pointee and not (base := terms.split_pointer(value)[0]).is_constant:
+                for origin in base.origins:
+                    if name := variable_named(origin, self.kernel):
+                        found.setdefault(terms.global_object(str(origin.name), is_on_device=True), []).append(name)
+                found.setdefault(base, []).append(parameter.name)
+        return found
+
+    def _unsure(self, pointers: dict[HostTerm, list[str]], facts: list[HostTerm]) -> list[tuple[HostTerm, HostTerm]]:
+        return [
+            (first, second)
+            for first, second in combinations(pointers, 2)
+            if may_share_buffer(first, second) and any(map(self.is_written, pointers[first] + pointers[second]))
+            if _may_hold(sharing_condition(first, second), facts)
+        ]
+
+
+def _argument(site: LaunchSite, parameter: Parameter) -> HostTerm:
+    kind = parameter.register.type
+    cells = site.arguments[parameter.position] if parameter.position < len(site.arguments) else {}
+    value = terms.scalar(terms.bytes_of(cells, parameter.offset, kind.size))
+    if not parameter.pointee:
+        return terms.resize("trunc", value, kind.bits)
+    is_read = value.origins or value.is_constant or value.is_pointer
+    return terms.as_pointer(value) if is_read else terms.forgotten(site.unread)
+
+
+def _may_hold(fact: HostTerm, path: list[HostTerm]) -> bool:
+    if fact.is_constant:
+        return fact is terms.TRUE
+    from raceproof.host.feasibility import feasibility
+
+    return feasibility([fact], path) != "impossible"
+
+
+def _pointer_test(unsure: list[tuple[HostTerm, HostTerm]]) -> tuple[HostTerm, dict[HostTerm, HostTerm]] | None:
+    """A condition that tells more of which buffers these are, with the pointers that it makes equal."""
+    for first, second in unsure:
+        if choice := next((base for base in (first, second) if base.op == "ite"), None):
+            return choice.args[0], {}
+        if test := same_slot(first, second):
+            return test, {second: first}
+    return None
+
+
+def _with_equations_used(values: LaunchCase) -> LaunchCase:
+    values = values._replace(facts=resolved(values.facts))
+    for _ in range(2):
+        fixed = {fact.args[0]: fact.args[1] for fact in values.facts if fact.op == "eq" and fact.args[1].is_constant}
+        values = values.where(dict(fixed)) if fixed else values
+        # What is fixed may itself be made of other values, as in `n % 4 == 0`.
+        kept = [terms.compare("eq", *pair) for pair in fixed.items() if pair[0].op not in ("symbol", "of")]
+        values = values._replace(facts=resolved([*values.facts, *kept]))
+    return values
+
+
+def _is_constant_choice(term: HostTerm) -> bool:
+    return term.is_constant or (term.op == "ite" and any(map(_is_constant_choice, term.args[1:])))

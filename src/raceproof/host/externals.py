@@ -1,0 +1,71 @@
+"""Sorts the functions that host code only declares, by what their names promise.
+
+A name that fits no pattern here belongs to code out of sight, which may do anything with what it can reach. So a name
+that is missing from a pattern costs precision, and never a race.
+"""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+
+class Promise(Enum):
+    CHANGES_NOTHING = auto()  # that host code can read
+    MAKES_HANDLE = auto()  # it stores a stream, an event or the like through its first argument
+    WRITES_NUMBERS = auto()  # through its pointer arguments, which it does not keep
+    WRITES_DEVICE_NUMBERS = auto()  # the same, where each is a variable of the host or else memory of the device
+    WRITES_FIRST = auto()  # numbers, through its first argument alone
+    KEEPS_TO_ARGUMENTS = auto()  # it may do anything with them, and calls only the functions among them
+    NONE = auto()
+
+
+_MATHS = (
+    r"(a?(sin|cos|tan)h?|atan2|exp(2|10|m1)?|log(2|10|1p)?|pow|sqrt|cbrt|hypot|erfc?|f(abs|min|max|mod|ma)|ceil|floor"
+    r"|l{0,2}round|l{0,2}rint|trunc|nearbyint|copysign|ldexp)[fl]?|l{0,2}abs"
+)
+_GPU_LIBRARY = r"(cublas|cufft|curand|cudnn|cusolver|cusparse|nccl)"
+_STREAM = r"_ZN?K?St3__1(13basic_ostream|ls|4endl|8ios_base|9basic_ios|24__put_character)"
+_PATTERNS = {
+    # Threads and locks are how other code comes to run.
+    r"_ZN?K?St3__1\d+\w*(thread|mutex|condition_var|future|promise|assoc_s|call_once|atomic).*": Promise.NONE,
+    rf"{_MATHS}|v?f?printf|f?puts|putchar|fputc|perror|fflush|fwrite|fopen|fclose|fseek|ftell|rewind|feof|fgetc|free"
+    r"|s?rand(om)?|[dls]rand48|ato(i|f|l|ll)|strn?(case)?cmp|strlen|strr?chr|strstr|memcmp|getenv|clock|u?sleep"
+    r"|to(lower|upper)|_?exit|abort|__assert_fail|__errno_location|_Zd[la].*|nvtx\w+|__raceproof_(fail|new|lost|of_)\w*"
+    r"|__cxa_(guard_\w+|end_catch|free_exception|pure_virtual|rethrow)|__gxx_personality_v0|_ZSt9terminatev"
+    r"|llvm\.(assume|trap|stack|lifetime|eh|va_end|dbg|invariant|experimental\.noalias|is\.|objectsize|prefetch).*"
+    rf"|llvm\.({_MATHS}|fmuladd|m(in|ax)num|ct(lz|tz|pop)|bswap|fsh[lr]|[su](add|sub|mul)\.\w+)\..*"
+    r"|cuda(Free\w*|\w+(Synchronize|Query|Destroy|Reset)|(Get|PeekAt)LastError|GetError\w+|EventRecord\w*|FuncSet\w+"
+    r"|SetDevice\w*|DeviceSet\w+|Device(En|Dis)ablePeerAccess|Profiler\w+|Stream(WaitEvent|BeginCapture|SetAttribute)"
+    r"|StreamAttachMemAsync|Mem(PrefetchAsync|Advise)\w*|Host(Unr|R)egister|Destroy\w+|MemcpyToSymbol\w*|Graph(Launch"
+    r"|Upload|AddDependencies)|Memcpy\w*ToArray\w*|Graphics((Unm|M)apResources|UnregisterResource))"
+    r"|cu(MemFree\w*|\w+(Synchronize|Destroy\w*)|FuncSet\w+|Init|ModuleUnload|Ctx(Set|Push)\w+)": (
+        Promise.CHANGES_NOTHING
+    ),
+    r"cuda(\w*Create\w*|Malloc(3D|Mipmapped)?Array|GraphInstantiate\w*|GraphAdd(Memcpy|Memset|MemFree|Empty)Node\w*"
+    rf"|Graphics\w*Register\w+)|cu(\w+Create\w*|ModuleLoad\w*)|{_GPU_LIBRARY}(Lt)?Create": Promise.MAKES_HANDLE,
+    rf"cudaMemset\w*|cuMemset\w+|{_GPU_LIBRARY}(?!\w*(Alloc|Get))\w+": Promise.WRITES_DEVICE_NUMBERS,
+    rf"v?sn?printf|strn?(cpy|cat)|fgets|fread|time|gettimeofday|memset|llvm\.memset.*|{_STREAM}.*"
+    r"|cuda(EventElapsedTime|Occupancy\w+|FuncGetAttributes|DeviceGetAttribute)|cu(Occupancy\w+|FuncGetAttribute)": (
+        Promise.WRITES_FIRST
+    ),
+    r"(__isoc\d+_)?[fs]?scanf|clock_gettime|frexpf?|modff?|cuda(GetDevice\w*|Device(Get|CanAccess)\w+|MemGetInfo"
+    r"|\w+GetVersion|Stream(EndCapture|Get\w+))|cu(Device|GetError|CtxGet|MemGetInfo)\w*": Promise.WRITES_NUMBERS,
+    rf"cu(da)?[A-Z]\w+|{_GPU_LIBRARY}\w+|_Z(N?K?S[tsaiod]|T[VIS]N?(St|10__cxx)|n[wa]).*|__cxa_\w+|llvm\..*"
+    r"|__raceproof_(allocate|unread)\w*|(__isoc\d+_)?str\w+|mem(cpy|move)|[mc]alloc|realloc|aligned_alloc"
+    r"|_ZN15__raceproof_any\w+|posix_memalign|__cuda\w+|__dso_handle|std(in|out|err)": Promise.KEEPS_TO_ARGUMENTS,
+}
+_PROMISES = [(re.compile(pattern), promise) for pattern, promise in _PATTERNS.items()]
+
+LAUNCH_FUNCTION = re.compile(r"cu(da)?(Launch\w*Kernel|Graph\w*KernelNode(?!\w*(Attr|GetParams)))\w*")
+# After these, the host sees what kernels and asynchronous copies wrote.
+WAITS_FOR_DEVICE = re.compile(r"cu(da)?\w*(Synchronize|Query|Memcpy|Memset|Free)\w*")
+# What these make or fill owns its elements: it shares none with the other arguments.
+COPIES_ELEMENTS = re.compile(
+    r"_ZN6thrust\w*?(\d+(device|host)_vector|11vector_base)I(?!.*(4swap|EOS))\w*"
+    r"|_ZN2at4_ops\d+(new_)?(empty|zeros|ones|full|rand|clone)\w*"
+)
+
+
+@lru_cache(maxsize=4096)
+def promise_of(name: str) -> Promise:
+    return next((promise for pattern, promise in _PROMISES if pattern.fullmatch(name)), Promise.NONE)

@@ -1,0 +1,126 @@
+"""Which inputs of a function may share a buffer, because of what code in sight did before it was called.
+
+    void setup() { cudaMalloc(&in, bytes); out = in; }
+    void step()  { k<<<...>>>(in, out); }
+
+Reading starts at `step` too, with `in` and `out` unknown. Inputs count as separate arrays, so each run reports the
+pairs that it may leave in one buffer: in globals, in structs that it is given, and in the arguments of a call that it
+does not follow. A run that starts with such a pair gives both inputs one more origin, which they have in common.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations
+
+from raceproof.host import terms
+from raceproof.host.aliasing import may_share_buffer, possible_distance
+from raceproof.host.memory import HostMemory, HostState, locate
+from raceproof.host.origins import (
+    ALL_JOINED,
+    ANY_OFFSET,
+    MAX_PATH,
+    NOWHERE,
+    START,
+    Offsets,
+    Origin,
+    Origins,
+    at_any_offset,
+    shifted,
+    union,
+)
+from raceproof.host.terms import HostTerm
+from raceproof.host.unseen import UnseenEffects
+
+MAX_POINTERS = 200
+MAX_PAIRS = 40
+MAX_EXACT_ORIGINS = 4  # of a pointer whose target is read field by field
+
+# Inputs are named by origins. The value is how far the second may be after the first.
+Joins = Mapping[tuple[Origin, Origin], Offsets]
+EVERYTHING_JOINED: Joins = {(ALL_JOINED, ALL_JOINED): ANY_OFFSET}
+
+
+def with_joins(known: Joins, more: Joins) -> Joins:
+    return {**known, **{pair: known.get(pair, offsets).joined(offsets) for pair, offsets in more.items()}}
+
+
+def _coarse(joins: Joins) -> Joins:
+    """Fewer pairs that say more: all that the names' roots lead to may be in one buffer."""
+    kept = {pair: offsets for pair, offsets in joins.items() if pair[0].kind == "device"}
+    names = (name for pair in joins if pair not in kept for name in pair)
+    roots = (Origin(name.kind, name.name).beyond() if name.path or name.last else name for name in names)
+    return kept | {(ALL_JOINED, root): ANY_OFFSET for root in roots}
+
+
+def find_joins(unseen: UnseenEffects, state: HostState, values: Iterable[tuple[Origin, HostTerm]]) -> Joins:
+    """Among some values and all that they lead to. Each comes with the name by which another run will know it."""
+    memory = unseen.memory
+    found: list[tuple[Origin, HostTerm, tuple[Origins, ...]]] = [(name, each, ()) for name, each in values]
+    joins: dict[tuple[Origin, Origin], Offsets] = {}
+    heaps: dict[frozenset[Origin], Origins] = {}
+    for name, pointer, way in found:
+        if len(found) > MAX_POINTERS:
+            return EVERYTHING_JOINED
+        origins = pointer.origins
+        if name.last or not origins or origins in way:
+            continue
+        fields: Iterable[tuple[Origin, HostTerm, bool]]
+        if len(origins) <= MAX_EXACT_ORIGINS and len(name.path) < MAX_PATH and ANY_OFFSET not in origins.values():
+            fields = ((name.field(at), value, repeats) for at, value, repeats in _fields(memory, state, pointer))
+        else:
+            # What a vague pointer leads to is taken as one heap.
+            key = frozenset(origins)
+            if key not in heaps:
+                held = unseen.reachable(state, memory.pointers_in(state, list(origins), set()))
+                heaps[key] = at_any_offset(each for each in held if each.is_buffer)
+            buffers = heaps[key]
+            fields = [(name.beyond(), terms.lost(64, "", buffers, True), True)] if buffers else []
+        for field, value, may_repeat in fields:
+            found.append((field, value, (*way, origins)))
+            if may_repeat and any(origin.is_buffer for origin in value.origins):
+                joins[field, field] = ANY_OFFSET
+    pointers = [(name, value) for name, value, _ in found if value.origins if name.kind == "input" or name.is_foreign]
+    memory.work += len(pointers) * sum(len(value.origins) for _, value in pointers) // 2
+    for (name, value), (other_name, other) in combinations(pointers, 2):
+        if may_share_buffer(value, other) and (apart := possible_distance(value, other)):
+            joins[name, other_name] = joins.get((name, other_name), apart).joined(apart)
+    for name, value in pointers:
+        joins |= {(origin, name): ANY_OFFSET for origin in value.origins if origin.kind == "device"}
+    return joins if len(joins) <= MAX_PAIRS else _coarse(joins)
+
+
+def _fields(memory: HostMemory, state: HostState, pointer: HostTerm) -> Iterator[tuple[Offsets, HostTerm, bool]]:
+    region, start = locate(pointer)
+    known = {Offsets(at - start): cell for at, cell in memory.cells(state, region).items()}
+    yield from ((at, terms.as_pointer(cell), False) for at, cell in known.items() if cell.bits == 64 and cell.origins)
+    others: dict[Offsets, tuple[Origins, bool]] = {}
+    for each in memory.contents(state, pointer.origins, region):
+        at = each.at if each.size == 8 else ANY_OFFSET
+        if each.size >= 8 and at not in known:
+            origins, may_repeat = others.get(at) or (memory.first_contents(shifted(pointer.origins, at)), False)
+            is_second = bool(
+                at.step and possible_distance(terms.lost(64, "", origins), terms.lost(64, "", each.origins))
+            )
+            others[at] = union(origins, each.origins), may_repeat or each.may_repeat or is_second
+    yield from (
+        (at, terms.lost(64, "", origins, True), repeats) for at, (origins, repeats) in others.items() if origins
+    )
+
+
+def apply_joins(memory: HostMemory, joins: Joins, root: Origin, pointer: Origins) -> Origins:
+    """Joins the inputs that are named from one root, to which a pointer points. Gives the pointer's further origins."""
+    further: Origins = NOWHERE
+    for pair, apart in joins.items():
+        common = pair[0] if pair[0].kind == "device" or pair[0] == ALL_JOINED else Origin("joined", pair)
+        for name, offsets in zip(pair, (START, apart), strict=True):
+            if name[:2] != root[:2]:
+                continue
+            if name == root:
+                further = union(further, {common: offsets})
+                continue
+            holder = pointer
+            for step in name.path if name.last else name.path[:-1]:
+                holder = {origin.field(at.plus(step)): START for origin, at in holder.items()}
+            if name.last:
+                holder = {each: ANY_OFFSET for origin in holder for each in (origin, origin.beyond())}
+            memory.remember(shifted(holder, name.last or name.path[-1]), 8, {common: offsets}, may_repeat=True)
+    return further

@@ -1,0 +1,104 @@
+"""The sizes and strides of torch's tensors, for the stand-in header `torch_host.h`.
+
+    auto buffer = torch::empty({2, n});
+    k<<<...>>>(buffer[0].data_ptr<float>(), buffer[1].data_ptr<float>());       // 4 * n bytes apart
+
+The stand-in keeps a tensor's sizes in one 32-bit value, and its strides in another. That of an input is an unknown,
+and those of new tensors and of views are terms that say how they were made:
+
+    listed(s0, s1, ...)         these sizes
+    resized(list, dim, size)    another list, with one entry changed
+    without(list, dim)          another list, with one entry taken out
+    dense(sizes)                the strides of a contiguous tensor of those sizes
+"""
+
+from functools import reduce
+
+from raceproof.host import terms
+from raceproof.host.terms import HostTerm
+
+PREFIX = "__raceproof_of_"
+# In bytes, by the number of each `ScalarType`. The others have one.
+_ITEM_SIZES = {2: 2, 3: 4, 4: 8, 5: 2, 6: 4, 7: 8, 8: 4, 9: 8, 10: 16, 15: 2}
+_ONE = terms.constant(64, 1)
+
+
+def tensor_function(name: str, bits: int, arguments: list[HostTerm]) -> tuple[HostTerm, list[HostTerm]]:
+    """The result of a `__raceproof_of_*` function, and the facts that hold of it."""
+    facts: list[HostTerm] = []
+    return _evaluate(name.removeprefix(PREFIX), bits, arguments, facts), facts
+
+
+def _evaluate(name: str, bits: int, arguments: list[HostTerm], facts: list[HostTerm]) -> HostTerm:
+    match name, arguments:
+        case "size" | "stride" | "step" | "dim" | "numel", [HostTerm(op="ite", args=(test, *arms)), *rest]:
+            return terms.choice(test, *(_evaluate(name, bits, [arm, *rest], facts) for arm in arms))
+        case "item_size", [kind]:
+            cases = ((terms.constant(kind.bits, number), size) for number, size in _ITEM_SIZES.items())
+            return reduce(
+                lambda rest, case: terms.choice(terms.compare("eq", kind, case[0]), terms.constant(64, case[1]), rest),
+                cases,
+                _ONE,
+            )
+        case "dim", [sizes] if (rank := _rank(sizes)) is not None:
+            return terms.constant(64, rank)
+        case "numel", [sizes] if (entries := _entries(sizes)) is not None and _is_linear(entries):
+            return _product(entries)
+        case "size" | "stride" | "step", [handle, dimension] if dimension.is_constant:
+            return _entry(name, handle, dimension.signed, facts)
+    return HostTerm("of", bits, tuple(arguments), name)
+
+
+def _entry(name: str, handle: HostTerm, dimension: int, facts: list[HostTerm]) -> HostTerm:
+    """A `step` is a stride that only serves to find where a view starts."""
+    rank, kind = _rank(handle), handle.value if handle.op == "of" else None
+    dimension += rank if rank and dimension < 0 else 0
+    changed = handle.args[1].signed if kind in ("resized", "without") and handle.args[1].is_constant else -1
+    changed += (
+        (_rank(handle.args[0]) or 0)
+        if changed < 0 and kind in ("resized", "without") and handle.args[1].is_constant
+        else 0
+    )
+
+    def inner(of: str, at: int) -> HostTerm:
+        return _evaluate(of, 64, [handle.args[0], terms.constant(64, at)], facts)
+
+    if kind == "listed" and 0 <= dimension < len(handle.args):
+        return handle.args[dimension]
+    if kind == "resized" and min(dimension, changed) >= 0:
+        return handle.args[2] if dimension == changed else inner(name, dimension)
+    if kind == "without" and min(dimension, changed) >= 0:
+        return inner(name, dimension + (dimension >= changed))
+    if kind == "dense" and rank is not None and 0 <= dimension < rank:
+        return _product([inner("size", later) for later in range(dimension + 1, rank)])
+    if kind == "dense" and dimension == -1:
+        return _ONE
+    entry = HostTerm("of", 64, (handle, terms.constant(64, dimension)), "stride" if name == "step" else name)
+    if name == "step" and not handle.is_lost:
+        # torch forbids a write to a tensor whose elements overlap.
+        facts.append(terms.compare("sge", entry, _ONE))
+        if kind == "dense" and dimension >= 0:
+            facts.append(terms.compare("sge", entry, inner("size", dimension + 1)))
+    return entry
+
+
+def _rank(handle: HostTerm) -> int | None:
+    kind = handle.value if handle.op == "of" else None
+    if kind == "listed":
+        return len(handle.args)
+    inner = _rank(handle.args[0]) if kind in ("resized", "without", "dense") else None
+    return None if inner is None else inner - (kind == "without")
+
+
+def _entries(sizes: HostTerm) -> list[HostTerm] | None:
+    rank = _rank(sizes)
+    return None if rank is None else [_entry("size", sizes, dimension, []) for dimension in range(rank)]
+
+
+def _is_linear(factors: list[HostTerm]) -> bool:
+    """A product of unknowns would cost a proof more than it tells."""
+    return sum(not each.is_constant for each in factors) <= 1
+
+
+def _product(factors: list[HostTerm]) -> HostTerm:
+    return reduce(lambda left, right: terms.binary("mul.nsw", left, right), factors, _ONE)

@@ -1,0 +1,178 @@
+"""What code that is not followed may do to the host's memory.
+
+    rearrange(&in, &out);       // afterwards each may be in the other's buffer, or in a new one
+    log_progress();             // may change any global, and any variable whose address it can have
+
+A call that is not followed may store anything that it can reach in anything that it can reach. A function with no body
+may also change all memory that is exposed to it. There it is taken to move a pointer or give it a new buffer, but not
+to join two that it was not handed together: the contract counts pointers as separate unless code in sight may have
+derived them from one allocation.
+"""
+
+from collections.abc import Container, Iterable
+from functools import reduce
+
+from raceproof.host import terms
+from raceproof.host.aliasing import buffers_of
+from raceproof.host.memory import UNBOUNDED, HostMemory, HostState, locate
+from raceproof.host.origins import (
+    ANY_OFFSET,
+    ANYWHERE,
+    NOWHERE,
+    REPLACED,
+    START,
+    Offsets,
+    Origin,
+    Origins,
+    at_any_offset,
+    shifted,
+    union,
+)
+from raceproof.host.terms import HostTerm, Unknown
+
+MAX_FORMER_BUFFERS = 6
+
+
+class UnseenEffects:
+    def __init__(self, memory: HostMemory) -> None:
+        self.memory = memory
+        self._written_later: dict[tuple[HostTerm, int], None] = {}  # by asynchronous copies: where, and how many bytes
+
+    def reachable(self, state: HostState, start: Iterable[Origin]) -> list[Origin]:
+        """These origins, and those of all that may be found by following pointers from them."""
+        memory = self.memory
+        found = dict.fromkeys(start)
+        pending, opened = list(found), set[int]()
+        while pending:
+            held = memory.pointers_in(state, pending, opened)
+            held += [each.beyond() for each in pending if self._may_hold_more(state, each)]
+            pending = [each for each in dict.fromkeys(held) if each not in found]
+            found.update(dict.fromkeys(pending))
+        return [each for each in found if not _is_covered(each, found)]
+
+    def _may_hold_more(self, state: HostState, origin: Origin) -> bool:
+        """Whether other code may have put pointers there. It has not in a pointer variable whose value is known."""
+        memory = self.memory
+        if origin.last == ANY_OFFSET or not memory.is_exposed([origin]) or memory.program.is_constant(origin):
+            return False
+        if (
+            origin.kind == "global"
+            and not origin.is_foreign
+            and memory.program.globals[str(origin.name)].count("ptr null")
+        ):
+            cell = state.memory.get(memory.program.address_of(str(origin.name)), {}).get(0)
+            return cell is not terms.ZERO
+        return True
+
+    def hand_over(
+        self, state: HostState, given: Iterable[Origin], only_read: Iterable[Origin] = (), made: Origin | None = None
+    ) -> Origins:
+        """Lets a call rearrange all that it can reach, and gives the origins of any pointer that it may produce.
+
+        `only_read` are globals that it reads. `made` stands for the buffers that it allocates and may share out.
+        """
+        memory, given = self.memory, list(given)
+        unchanged = set(only_read).difference(given)
+        reached = self.reachable(state, [*given, *only_read])
+        kept = (each for each in reached if each not in unchanged and not memory.program.is_text(each))
+        pool = at_any_offset([*kept, *filter(None, [made])])
+        memory.expose(pool)
+        writable = at_any_offset(each for each in pool if not memory.program.is_constant(each))
+        if writable:
+            memory.pointer_writes, memory.epoch = memory.pointer_writes + 1, memory.epoch + 1
+            for region, _ in memory.regions_at(state, writable):
+                for offset, cell in state.memory.pop(region).items():
+                    memory.forget(region, offset, cell)
+            memory.remember(writable, 8, pool, may_repeat=True)
+        return pool
+
+    def clobber(self, state: HostState) -> None:
+        """Lets a function with no body change all the memory that is exposed."""
+        memory, done = self.memory, set[HostTerm]()
+        memory.epoch += 1
+        while exposed := [each for each in state.memory if each not in done and memory.is_exposed(each.origins)]:
+            done.update(exposed)
+            for region in exposed:
+                kept = {}
+                for offset, cell in state.memory.pop(region).items():
+                    memory.expose(cell.origins)
+                    if cell.bits == 64 and cell.origins and not memory.is_as_found(region, offset, cell):
+                        kept[offset] = self._replaced(state, region, offset, cell)
+                    else:
+                        memory.forget(region, offset, cell, {REPLACED: START} if cell.origins else NOWHERE)
+                if kept:
+                    state.memory[region] = kept
+
+    def _replaced(self, state: HostState, region: HostTerm, offset: int, cell: HostTerm) -> HostTerm:
+        memory, at = self.memory, Offsets(offset)
+        origins = union(cell.origins, {REPLACED: START})
+        # The function may call back into this file, whose other entry points may join what is in its globals.
+        earlier = memory.contents(HostState({}), region.origins) if region.op == "object" else ()
+        held = (each.origins for each in earlier if at.overlaps(8, each.at, each.size))
+        joined = {origin: offsets for each in held for origin, offsets in each.items() if origin.kind == "joined"}
+        buffers = [buffer for _, buffer in buffers_of(cell)]
+        if not all(buffer.origins for buffer in buffers):
+            joined |= memory.first_contents(shifted(region.origins, at))
+        former = buffers[0] if len(set(buffers)) == 1 else cell
+        is_traced = not joined and len(buffers) <= MAX_FORMER_BUFFERS
+        unknown = Unknown("", union(origins, joined), True, cell.is_pointer, former if is_traced else None)
+        return terms.symbol(64, unknown)
+
+    def write(
+        self,
+        state: HostState,
+        target: HostTerm,
+        size: int = UNBOUNDED,
+        origins: Origins = NOWHERE,
+        on_host: bool = True,
+    ) -> None:
+        """A write of unknown bytes, among which may be pointers with these origins."""
+        memory = self.memory
+        region, start = locate(target)
+        if origins or size <= 8:
+            memory.write_around(state, target, size, origins)
+            memory.remember(target.origins, size, origins, may_repeat=True)
+        else:
+            # Numbers that overwrite a pointer leave no pointer that a kernel could use.
+            for other, at in memory.regions_at(state, target.origins):
+                memory.forget_numbers(state, other, start if other is region else -UNBOUNDED if at.step else -at.start)
+        if on_host:
+            memory.write_through_unknown_aliases(state, region, terms.ZERO)
+
+    def copy(self, state: HostState, target: HostTerm, source: HostTerm, size: int, on_host: bool = True) -> None:
+        memory, read = self.memory, shifted(source.origins, START if size <= 8 else ANY_OFFSET)
+        held = (each.origins for each in memory.contents(state, read) if START.overlaps(size, each.at, each.size))
+        origins = reduce(union, held, memory.first_contents(read)) if size >= 8 else NOWHERE
+        self.write(state, target, size, origins, on_host)
+
+    def write_later(self, target: HostTerm, size: int) -> None:
+        self.memory.growth += not self._written_later
+        self._written_later[target, size] = None
+
+    def give_to_device(self, state: HostState, values: list[HostTerm]) -> None:
+        """A kernel writes no variable of the host unless it is given that very variable's address."""
+        memory = self.memory
+        named = {origin for each in values if terms.split_pointer(each)[0].op == "object" for origin in each.origins}
+        start = [origin for each in values if each.bits >= 64 for origin in each.origins]
+        for origin in self.reachable(state, [each for each in start if each.is_buffer or each in named]):
+            if origin not in memory.on_device and (origin.is_buffer or origin in named) and origin != ANYWHERE:
+                memory.on_device[origin] = None
+                memory.growth += origin[:2] in memory.roots_read
+        memory.expose(origin for origin in start if origin.kind == "global")
+        self.wait_for_device(state)
+
+    def wait_for_device(self, state: HostState) -> None:
+        """Forgets what kernels and asynchronous copies may have written by now."""
+        memory = self.memory
+        for region in list(state.memory):
+            if any(origin in memory.on_device or origin.kind == "device" for origin in region.origins):
+                for offset, cell in state.memory.pop(region).items():
+                    memory.forget(region, offset, cell)
+        for target, size in self._written_later:
+            self.write(state, target, size, on_host=False)
+
+
+def _is_covered(origin: Origin, others: Container[Origin]) -> bool:
+    """Whether another origin stands for all that this one does."""
+    wider = (Origin(origin.kind, origin.name, origin.path[:length], ANY_OFFSET) for length in range(len(origin.path)))
+    return any(each in others for each in wider)
