@@ -86,8 +86,19 @@ def test_an_interrupt_ends_everything_quietly(faulty, tmp_path, number):
         process.send_signal(number)
         assert (process.stderr.read(), process.wait()) == ("", -number)
     assert not psutil.pid_exists(worker)
-    assert (tmp_path / "report.txt").read_text() == "as it was"
+    report = (tmp_path / "report.txt").read_text()
+    assert "the command was interrupted" in report if number == signal.SIGINT else report == "as it was"
     assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_at_the_time_limit_the_rest_is_unknown(faulty, tmp_path):
+    (tmp_path / "later.cu").write_text("__global__ void unreached() {}")
+    limited = [*faulty("fine", "hangs", "waits"), tmp_path / "later.cu", "--jobs", "1", "--time-limit", "8"]
+    done = finished([*limited, "--write-baseline", tmp_path / "known.json"])
+    reasons = {kernel["name"]: kernel["reason"] for kernel in done.json["kernels"]}
+    assert all("the time limit of 8 s" in reasons[name] for name in ("hangs", "waits"))
+    assert [kernel["verdict"] for kernel in done.json["kernels"]] == ["race-free", "unknown", "unknown", "unknown"]
+    assert not (tmp_path / "known.json").exists()
 
 
 def test_a_closed_pipe_is_no_error_message():

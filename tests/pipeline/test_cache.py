@@ -18,6 +18,7 @@ from raceproof.frontend.cuda import clang
 from raceproof.frontend.cuda.precompiled import precompiled_prelude
 from raceproof.ir.launch import Launch
 from raceproof.pipeline import cache, check_paths
+from raceproof.pipeline.kernel_cache import KernelCache
 from raceproof.project import Request, discover, prepare
 from raceproof.results import KernelResult
 
@@ -65,6 +66,8 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("RACEPROOF_CACHE_DIR", str(tmp_path / ".cache"))
     monkeypatch.delenv("RACEPROOF_NO_CACHE")
     monkeypatch.setattr(verdict, "check_kernel", engine)
+    # These tests are about whole files, so they do without the cache of single kernels.
+    monkeypatch.setattr(KernelCache, "result", lambda self, subject, check: check())
     monkeypatch.chdir(tmp_path)
     made = Project()
     assert made.checked() == ["a", "b"]

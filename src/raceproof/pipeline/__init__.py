@@ -5,7 +5,8 @@ report = check_paths(paths, request)      # with the task that gives verdicts
 """
 
 from raceproof.pipeline.checking import check_paths
-from raceproof.pipeline.survey import ExecutionOptions, Shard, Survey, run_task
+from raceproof.pipeline.execution import ExecutionOptions, Shard
+from raceproof.pipeline.survey import Survey, run_task
 from raceproof.pipeline.tasks import Subject, TaskAnswer
 
 __all__ = ["ExecutionOptions", "Shard", "Subject", "Survey", "TaskAnswer", "check_paths", "run_task"]

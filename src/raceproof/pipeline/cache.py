@@ -1,4 +1,4 @@
-"""Keeps results between commands, in one file for each unit.
+"""Keeps results between commands, in one file for each unit, so that an unchanged one is not even compiled.
 
 The file's name is a digest of the request, the unit with its flags and settings, and the installed code. Inside are
 the results, and every question that was asked of the file system on the way to them (see `core.observations`). They
@@ -8,24 +8,20 @@ are used only if each question still has the same answer. A file that is damaged
 import contextlib
 import dataclasses
 import hashlib
-import io
 import os
-import pickle
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from raceproof.core.cache_folder import cache_folder
-from raceproof.core.files import write_atomically
 from raceproof.core.observations import Question, Record, digest, note_change_since_start, recording, still_hold
 from raceproof.pipeline.installation import code_digest, installed_packages
+from raceproof.pipeline.stored import read_stored, write_stored
 from raceproof.pipeline.tasks import TaskAnswer, UnitAnswers
-from raceproof.project import Prepared, Unit
+from raceproof.project import Unit
 
 MAX_UNUSED_SECONDS = 30 * 24 * 3600
-_DIGEST_BYTES = 32
-_STORED_MODULES = ("results", "source", "pipeline.cache", "pipeline.checking", "pipeline.tasks", "pipeline.workers")
 
 
 class _Entry(NamedTuple):
@@ -36,67 +32,41 @@ class _Entry(NamedTuple):
 class ResultCache:
     def __init__(self, question: object, may_be_cached: Callable[[TaskAnswer[Any]], bool]) -> None:
         """`question` is all that the answers depend on besides the unit."""
-        self._folder = cache_folder() / "results"
+        self.folder = cache_folder() / "results"
         self._may_be_cached = may_be_cached
         self._record = Record()  # one for all units, since many share headers
-        self._context = repr((code_digest(), installed_packages(), os.getcwd(), _canonical(question)))
+        self.installation = repr((code_digest(), installed_packages()))
+        self._context = repr((self.installation, os.getcwd(), _canonical(question)))
         self._tidy = cache(self._drop_unused)
 
     def load(self, unit: Unit) -> UnitAnswers | None:
-        path = self._path(unit)
-        try:
-            content = path.read_bytes()
-        except OSError:
-            return None
-        if hashlib.sha256(content[_DIGEST_BYTES:]).digest() != content[:_DIGEST_BYTES]:
-            return None
-        try:
-            entry: _Entry = _ResultUnpickler(io.BytesIO(content[_DIGEST_BYTES:])).load()
-        except pickle.UnpicklingError:
-            return None
+        entry = read_stored(self._path(unit))
         with recording(self._record):
-            if not still_hold(entry.observations):
-                return None
-        with contextlib.suppress(OSError):
-            path.touch()
-        return entry.answers
+            return entry.answers if isinstance(entry, _Entry) and still_hold(entry.observations) else None
 
-    def store(self, unit: Unit, prepared: Prepared, answers: UnitAnswers) -> None:
+    def store(self, unit: Unit, observations: Mapping[Question, object] | None, answers: UnitAnswers) -> None:
         kernels = [each if each and all(map(self._may_be_cached, each.answers)) else None for each in answers.kernels]
         with contextlib.suppress(OSError), recording(Record(started=self._record.started)) as arrays:
             for file in (file for kernel in kernels if kernel for file in kernel.arrays):
                 digest(file)
                 note_change_since_start(file)
-            if prepared.observations is None or not arrays.is_repeatable:
+            if observations is None or not arrays.is_repeatable:
                 return
-            entry = _Entry(dataclasses.replace(answers, kernels=kernels), {**prepared.observations, **arrays.answers})
-            content = pickle.dumps(entry)
-            self._folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path(unit), hashlib.sha256(content).digest() + content)
+            entry = _Entry(dataclasses.replace(answers, kernels=kernels), {**observations, **arrays.answers})
+            write_stored(self._path(unit), entry)
             self._tidy()
 
     def _path(self, unit: Unit) -> Path:
-        return self._folder / hashlib.sha256(os.fsencode(self._context + repr(_canonical(unit)))).hexdigest()
+        return self.folder / hashlib.sha256(os.fsencode(self._context + repr(_canonical(unit)))).hexdigest()
 
     def _drop_unused(self) -> None:
         """At most once a day."""
-        stamp = self._folder / "tidied"
+        stamp = self.folder / "tidied"
         if not stamp.exists() or stamp.stat().st_mtime < self._record.started - 24 * 3600:
             stamp.touch()
-            for path in self._folder.iterdir():
+            for path in self.folder.iterdir():
                 if path.stat().st_mtime < self._record.started - MAX_UNUSED_SECONDS:
                     path.unlink()
-
-
-class _ResultUnpickler(pickle.Unpickler):
-    """Builds result types only, since CI services restore caches that others have written."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if module in [f"raceproof.{stored}" for stored in _STORED_MODULES] and "." not in name:
-            found = super().find_class(module, name)
-            if isinstance(found, type) and (issubclass(found, tuple) or dataclasses.is_dataclass(found)):
-                return found
-        raise pickle.UnpicklingError(f"{module}.{name} is no result type")
 
 
 def _canonical(value: Any) -> object:

@@ -4,7 +4,7 @@ Witness files and pictures are made in the same worker, while the kernel is load
 """
 
 import os
-import re
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from raceproof.core import progress
-from raceproof.pipeline.survey import ExecutionOptions, Survey, run_task
+from raceproof.ir.launch import Rules
+from raceproof.pipeline.execution import ExecutionOptions
+from raceproof.pipeline.kernel_cache import TRANSIENT, KernelCache, is_proved, was_cut_short
+from raceproof.pipeline.survey import Survey, run_task
 from raceproof.pipeline.tasks import Subject, TaskAnswer, time_allowed
 from raceproof.pipeline.versions import ARCHITECTURE, join_versions
 from raceproof.pipeline.workers import Failure, attempt
@@ -20,8 +23,6 @@ from raceproof.project import Request, Unit, merge
 from raceproof.results import PROVED, RACES_NOT_CHECKED, KernelResult, MemoryResult, Report
 
 T = TypeVar("T")
-
-_TRANSIENT = re.compile(r"time ?out|timed out|time limit|out of time|internal error|out of memory", re.IGNORECASE)
 
 
 class Checked(NamedTuple):
@@ -31,15 +32,17 @@ class Checked(NamedTuple):
 
 @dataclass(frozen=True)
 class CheckTask:
-    """Checks one subject. The fields say what is wanted besides the verdict."""
+    """Checks one subject. The flags say what is wanted besides the verdict."""
 
     witnesses: bool = False
     pictures: bool = False
+    kernels: KernelCache | None = None
 
     def __call__(self, subject: Subject) -> Checked:
         from raceproof.checker.verdict import check_kernel
 
-        return self.complete(subject, check_kernel(subject.kernel, subject.launch, subject.rules))
+        check = partial(check_kernel, subject.kernel, subject.launch, subject.rules)
+        return self.complete(subject, self.kernels.result(subject, check) if self.kernels else check())
 
     def complete(self, subject: Subject, result: KernelResult) -> Checked:
         notes = [*result.notes, *subject.notes]
@@ -85,12 +88,21 @@ def check_paths(
 def survey_paths(
     paths: Sequence[str | Path] | Unit, request: Request, task: CheckTask, execution: ExecutionOptions | None = None
 ) -> Survey[Checked]:
-    cache = None
+    execution, cache = execution or ExecutionOptions(), None
     if os.environ.get("RACEPROOF_NO_CACHE", "0") in ("", "0"):
         from raceproof.pipeline.cache import ResultCache
 
         cache = ResultCache((request, task), _may_be_cached)
-    return _with_versions_joined(run_task(paths, request, task, execution, cache))
+
+    def announce(answer: TaskAnswer[Checked]) -> None:
+        if execution.on_result and isinstance(answer.value, Checked):
+            execution.on_result(_as_asked(_result(answer), request.rules.get("checks", Rules().checks)))
+
+    with tempfile.TemporaryDirectory(prefix="raceproof-", ignore_cleanup_errors=True) as passing:
+        if not execution.scheduler:  # a cluster's workers do not see this machine's folders
+            lasting = (cache.folder, cache.installation) if cache else ()
+            task = replace(task, kernels=KernelCache(Path(passing), *lasting))
+        return _with_versions_joined(run_task(paths, request, task, execution, cache, announce))
 
 
 def _with_versions_joined(survey: Survey[Checked]) -> Survey[Checked]:
@@ -133,12 +145,6 @@ def _result(answer: TaskAnswer[Any]) -> KernelResult:
 
 def _may_be_cached(answer: TaskAnswer[Checked]) -> bool:
     if not isinstance(answer.value, Checked):
-        return answer.repeatable and not _TRANSIENT.search(answer.value.message)
+        return answer.repeatable and not TRANSIENT.search(answer.value.message)
     result = answer.value.result
-    if result.interrupted:
-        return False
-    memory = result.memory or MemoryResult("safe")
-    if result.verdict == "race-free" and memory.verdict == "safe":
-        return True
-    texts = (result.reason or "", memory.reason or "", *result.notes)
-    return answer.repeatable and not any(map(_TRANSIENT.search, texts))
+    return is_proved(result) or (answer.repeatable and not was_cut_short(result))

@@ -22,6 +22,9 @@ from raceproof.results import FileError, KernelResult
 
 T = TypeVar("T")
 
+NEAR_THE_LIMIT = 0.9  # of the timeout
+_TURN_SECONDS = 5.0  # after so long a worker hands in what it has, and the kernel's other launches wait their turn
+
 
 class Subject(NamedTuple):
     """One kernel under one launch."""
@@ -51,7 +54,7 @@ class TaskAnswer(Generic[T]):
     def repeatable(self) -> bool:
         """False after a crash, or if the time limit was near: a faster machine might then give another answer."""
         failed = isinstance(self.value, Failure) and not self.value.repeatable
-        return not failed and self.seconds < 0.9 * self.timeout
+        return not failed and self.seconds < NEAR_THE_LIMIT * self.timeout
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class KernelAnswers:
     answers: tuple[TaskAnswer[Any], ...]  # one for each launch
     unfit: dict[str, str] | None = None  # as in `Plan`; None if the kernel could not be loaded
     arrays: tuple[str, ...] = ()  # the .npy files that its launches name
+    pending: tuple[str | None, ...] = ()  # the origins of the launches that are still to be examined
 
 
 @dataclass(frozen=True)
@@ -91,21 +95,27 @@ def time_allowed(timeout: float) -> float:
     return 1.1 * timeout + 3
 
 
-def examine(prepared: Prepared, selected: Selected, request: Request, task: Task[Any], memory: int) -> KernelAnswers:
+def examine(
+    prepared: Prepared, selected: Selected, request: Request, task: Task[Any], memory: int, skipped: int
+) -> KernelAnswers:
+    """`skipped` launches have their answers already."""
     planned = plan(prepared, selected, request)
+    checks = planned.checks[skipped:]
     options = (selected.variant or prepared).options
     architecture = options.arch if selected.architectures else None
     answers: list[TaskAnswer[Any]] = []
-    for kernel, launch, rules, notes in planned.checks:
+    for kernel, launch, rules, notes in checks:
+        if sum(answer.seconds for answer in answers) > _TURN_SECONDS:
+            break
         work = partial(task, Subject(prepared.unit, options, kernel, launch, rules, notes))
         started, allowed = time.monotonic(), time_allowed(rules.timeout)
-        if len(planned.checks) == 1:
+        if len(checks) == 1:
             progress.allow(allowed)
             value = attempt(work)
         else:
             # A fault under one launch must not lose what another has found.
             progress.allow(time_allowed(allowed))
-            progress.report(len(answers) / len(planned.checks))
+            progress.report((skipped + len(answers)) / len(planned.checks))
             value = run_isolated(work, allowed, memory)
         seconds = time.monotonic() - started
         answers.append(
@@ -113,4 +123,5 @@ def examine(prepared: Prepared, selected: Selected, request: Request, task: Task
         )
     arrays = [array for check in planned.checks for array in check.launch.arrays.values()]
     files = tuple(os.fspath(array) for array in arrays if isinstance(array, Path))
-    return KernelAnswers(tuple(answers), dict(planned.unfit), files)
+    pending = tuple(check.launch.origin for check in checks[len(answers) :])
+    return KernelAnswers(tuple(answers), dict(planned.unfit), files, pending)

@@ -59,10 +59,14 @@ class Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
-        while self._running:
-            self._running.pop().child.end()
+        self.stop()
         if self._scratch:
             self._scratch.cleanup()
+
+    def stop(self) -> None:
+        """Ends the running jobs, which then give no answer."""
+        while self._running:
+            self._running.pop().child.end()
 
     @property
     def busy(self) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from raceproof.core import progress
 from raceproof.core.errors import InputError
 from raceproof.core.observations import Record, recording
+from raceproof.core.source import Location
 from raceproof.frontend import CompileOptions, KernelEntry, Module
 from raceproof.frontend.cuda.architectures import ALL, Architecture, parse_architecture
 from raceproof.project.definitions import kernel_definitions
@@ -48,11 +49,11 @@ def _prepare_versions(unit: Unit, request: Request) -> Prepared:
     return replace(prepared, kernels=tuple(reversed(firsts.values())))
 
 
-def kernel_names(unit: Unit, request: Request) -> list[str]:
+def kernels_in_text(unit: Unit, request: Request) -> list[tuple[str, Location]]:
     """From the text alone, for a unit that could not be prepared."""
     with recording(Record()):
         files = Compilation(unit.source, unit.options or request.options, unit.root).files
-    return list(dict.fromkeys(each.name for each in kernel_definitions(files)))
+    return [(each.name, each.location) for each in kernel_definitions(files)]
 
 
 def _prepare_once(
