@@ -170,6 +170,12 @@ class FileError(NamedTuple):
     message: str
 
 
+class Notice(FileError):
+    """A note that the text report shows without being asked."""
+
+    __slots__ = ()
+
+
 class NotChecked(NamedTuple):
     """A file that may hold kernels and was passed over. It leaves the exit code alone."""
 

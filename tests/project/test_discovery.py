@@ -29,7 +29,7 @@ def test_the_files_of_a_folder(tmp_path):
     }
     write(tmp_path, files)
     names = [os.path.relpath(unit.source.path, tmp_path) for unit in discover([tmp_path], Request())]
-    assert names == ["a.cu", "alone.h", "optional.cuh"]
+    assert names == ["a.cu", "alone.h", "optional.cuh", ".hidden/b.cu"]  # the last is only named
     assert len(discover([tmp_path / "vendor"], Request())) == 1
 
 
@@ -118,7 +118,7 @@ def test_the_kernels_of_a_file_that_fails_are_named(tmp_path):
 def test_kernels_in_other_python_strings_are_named_and_fail_nothing(tmp_path):
     write(tmp_path, {"a.cu": "__global__ void fine() {}", "make.py": 'CODE = "__global__ void made(int *a) {}"'})
     done = raceproof("check", tmp_path)
-    assert "not checked: made" in done.out + done.err
+    assert "not checked: 1 Python string" in done.out
     assert done.code == 0
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from raceproof.core import progress
 from raceproof.ir.launch import Rules
+from raceproof.pipeline.cells import report_in_cells
 from raceproof.pipeline.execution import ExecutionOptions
 from raceproof.pipeline.kernel_cache import TRANSIENT, KernelCache, is_proved, was_cut_short
 from raceproof.pipeline.survey import Survey, run_task
@@ -20,9 +21,11 @@ from raceproof.pipeline.tasks import Subject, TaskAnswer, time_allowed
 from raceproof.pipeline.versions import ARCHITECTURE, join_versions
 from raceproof.pipeline.workers import Failure, attempt
 from raceproof.project import Request, Unit, merge
-from raceproof.results import PROVED, RACES_NOT_CHECKED, KernelResult, MemoryResult, Report
+from raceproof.results import PROVED, RACES_NOT_CHECKED, KernelResult, MemoryResult, Notice, Report
 
 T = TypeVar("T")
+
+_ON_HIP = "checked as CUDA, assuming 32 lanes a warp; an AMD GPU may have 64"
 
 
 class Checked(NamedTuple):
@@ -124,7 +127,9 @@ def _with_versions_joined(survey: Survey[Checked]) -> Survey[Checked]:
 def report_of(survey: Survey[Any]) -> Report:
     """For any task whose values have a `result`."""
     results = [_result(each) if isinstance(each, TaskAnswer) else each for each in survey.results]
-    return replace(survey.report, kernels=tuple(_as_asked(result, survey.checks) for result in merge(results)))
+    kernels = tuple(_as_asked(result, survey.checks) for result in merge(results))
+    hip = [Notice(file, _ON_HIP) for file in survey.report.files if file.lower().endswith(".hip")]
+    return report_in_cells(replace(survey.report, kernels=kernels, notes=(*survey.report.notes, *hip)))
 
 
 def _as_asked(result: KernelResult, checks: Sequence[str]) -> KernelResult:

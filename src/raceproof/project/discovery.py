@@ -5,24 +5,30 @@ Nothing is compiled here.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from raceproof.core.errors import InputError
+from raceproof.core.notebook import is_notebook
 from raceproof.frontend import Source
 from raceproof.frontend.cuda.sources import read_source
 from raceproof.project.flags import Flags
+from raceproof.project.folders import Folder
+from raceproof.project.listing import PYTHON_SUFFIXES, FolderListing, suffix_of
 from raceproof.project.request import KernelSettings, Request, Unit
 from raceproof.project.settings import Settings, load_settings, settings_in
-from raceproof.project.tree import project_root
+from raceproof.project.tree import is_shared_folder, project_root
+from raceproof.results import NotChecked
 
 if TYPE_CHECKING:
     from raceproof.project.build import Build
     from raceproof.project.setup_script import Extension
+
+MAX_PROJECT_FILES = 100_000  # that are searched for the launches of a file that is checked alone
 
 
 def discover(paths: Sequence[str | Path], request: Request) -> list[Unit]:
@@ -32,17 +38,32 @@ def discover(paths: Sequence[str | Path], request: Request) -> list[Unit]:
     if not paths:
         raise InputError("give a file or folder to check, or list `paths` in raceproof.toml")
     names = [os.fspath(path) for path in paths]
+    targets: dict[str, _Target] = {}
+    passed_over: list[NotChecked] = []
     # What the user names is checked as named, even if a folder above it is given too.
-    seen = {os.path.realpath(name) for name in names if not os.path.isdir(name)}
-    units: list[Unit] = []
+    named = {os.path.realpath(name) for name in names if not os.path.isdir(name)}
     for name in {os.path.realpath(name): name for name in names}.values():
-        if os.path.isdir(name):
-            found = [unit for unit in finder.in_folder(name) if os.path.realpath(unit.source.path) not in seen]
-            seen.update(os.path.realpath(unit.source.path) for unit in found)
-            units += found
-        else:
-            units += finder.of_file(name, named=True, root=project_root(Path(name)))
-    return units
+        root = project_root(Path(name))
+        if not os.path.isdir(name):
+            targets[os.path.realpath(name)] = _Target(name, root, named=True)
+            continue
+        listing = finder.listing(name)
+        passed_over += listing.not_checked
+        for file in finder.folder(name, root).sources(listing.files):
+            if os.path.realpath(file) not in named:
+                targets.setdefault(os.path.realpath(file), _Target(file, root, named=False, folder=name))
+    units = list(finder.units(list(targets.values())))
+    passed_over = [each for each in dict.fromkeys(passed_over) if os.path.realpath(each.file) not in targets]
+    return units + [Unit(Source(each.file), not_checked=each) for each in passed_over]
+
+
+class _Target(NamedTuple):
+    """A file whose kernels are to be checked."""
+
+    file: str
+    root: Path
+    named: bool
+    folder: str | None = None  # the given folder in which it was found
 
 
 class _UnitFinder:
@@ -50,6 +71,8 @@ class _UnitFinder:
         self.request = request
         self.settings = cache(self._nearest_settings)
         self._unasked_build = cache(self._nearest_build)
+        self.listing = cache(self._list)
+        self.folder = cache(lambda path, root: self._folder_of(self.listing(path).files, root))
         self._build = cache(_load_build)
         self._extensions = cache(_load_extensions)
         self._given = load_settings(os.fspath(request.settings_file)) if request.settings_file else None
@@ -92,27 +115,60 @@ class _UnitFinder:
 
         return flags_for(file, self._extensions(os.fspath(script)))
 
-    def in_folder(self, path: str) -> Iterator[Unit]:
-        from raceproof.project.folders import Folder
-
-        root, settings = project_root(Path(path)), self.settings(os.path.normpath(path))
+    def _list(self, path: str, limit: int | None = None) -> FolderListing:
+        settings = self.settings(os.path.normpath(path))
         # Naming a folder that the settings exclude overrides them.
         patterns = [each for each in settings.exclude if not _is_under(path, each, settings.folder)]
-        folder = Folder(path, lambda file: any(_is_under(file, pattern, settings.folder) for pattern in patterns))
-        sources = folder.sources(lambda file: bool((build := self.build(file, root)) and build.compiles(file)))
-        elsewhere, mentions = folder.launched_elsewhere(sources), folder.mentions(sources)
-        for file in sources:
-            for unit in self.of_file(file, named=False, root=root):
-                yield replace(unit, launched_elsewhere=elsewhere[file], mentions=mentions[file])
+        return FolderListing(path, lambda file: any(_is_under(file, each, settings.folder) for each in patterns), limit)
+
+    def _folder_of(self, files: Iterable[str], root: Path) -> Folder:
+        return Folder(files, lambda file: bool((build := self.build(file, root)) and build.compiles(file)))
+
+    def _project(self, targets: list[_Target]) -> tuple[Folder, tuple[str, ...]]:
+        """All files of the project that these targets share, so that a part gets the launches that the whole would."""
+        root, given = targets[0].root, list(dict.fromkeys(each.folder for each in targets))
+        if len(given) == 1 and given[0] and Path(os.path.abspath(given[0])) == root:
+            return self.folder(given[0], root), ()
+        files, notes = [], []
+        reads_launches = not (self.request.no_launches or self.request.options.gpuverify)
+        is_cpp = any(suffix_of(each.file) not in PYTHON_SUFFIXES for each in targets)
+        if reads_launches and is_cpp and not is_shared_folder(root):
+            listing = self._list(str(root), MAX_PROJECT_FILES)
+            files = listing.files if os.path.isabs(targets[0].file) else list(map(os.path.relpath, listing.files))
+            too_large = f"other files were not searched for launches: {root} has over {MAX_PROJECT_FILES:,} files"
+            notes = [too_large] * listing.is_too_large
+        files = [*files, *(file for folder in given if folder for file in self.listing(folder).files)]
+        spellings = {os.path.abspath(file): file for file in (*files, *(each.file for each in targets))}
+        return self._folder_of(spellings.values(), root), tuple(notes)
+
+    def units(self, targets: list[_Target]) -> Iterator[Unit]:
+        for root in dict.fromkeys(each.root for each in targets):
+            own = [each for each in targets if each.root == root]
+            project, notes = self._project(own)
+            named = {each.file: each.named for each in own}
+            is_whole = own[0].folder is not None and project is self.folder(own[0].folder, root)
+            # For each source to compile, the files whose kernels are wanted of it. None stands for all.
+            wanted: dict[str, list[str] | None] = {}
+            for file in named:
+                for source in [file] if is_whole else project.checked_through(file):
+                    wanted[source] = None if source in named else [*(wanted.get(source) or ()), *project.closure(file)]
+            others = project.callers(list(wanted))
+            for file, headers in wanted.items():
+                is_named = named.get(file, any(named.get(header) for header in headers or ()))
+                only_in = tuple(map(os.path.abspath, headers or ()))
+                for unit in self.of_file(file, is_named, root):
+                    launched, mentions = others[file]
+                    unit = replace(unit, launched_elsewhere=tuple(launched), mentions=mentions, only_in=only_in)
+                    yield replace(unit, notes=unit.notes + notes)
 
     def of_file(self, file: str, named: bool, root: Path) -> list[Unit]:
         settings = self.settings(os.path.dirname(file) or ".")
-        build = None if file.endswith(".py") else self.build(file, root)
+        build = None if suffix_of(file) in PYTHON_SUFFIXES else self.build(file, root)
         unit = Unit(Source(file), None, root, named, settings.kernels, settings.rules, settings.no_launches)
         try:
             if not os.path.exists(file):
                 raise InputError(f"cannot read {file}: No such file or directory")
-            if file.endswith(".py"):
+            if suffix_of(file) in PYTHON_SUFFIXES:
                 variants = list(_python_units(unit, file))
             elif self.request.options.gpuverify:
                 variants = [_with_gpuverify_header(unit, file)]
@@ -128,20 +184,26 @@ class _UnitFinder:
 
 
 def _python_units(unit: Unit, file: str) -> Iterator[tuple[Unit, Flags]]:
+    from raceproof.project.notebooks import notebook_sources
     from raceproof.project.python_strings import MENTIONS_A_COMPILER, embedded_sources
 
     contents = read_source(file)
     # Other files with CUDA in a string are mostly tests and generators of code, which must not fail a build.
     is_only_named = not (unit.named or MENTIONS_A_COMPILER.search(contents))
     try:
-        sources = embedded_sources(file, contents)
-    except InputError:
+        sources = list(notebook_sources(file, contents) if is_notebook(file) else embedded_sources(file, contents))
+    except InputError as problem:
         if not is_only_named:
             raise
-        return
+        sources = [NotChecked(file, "unreadable", str(problem))]
     for each in sources:
-        own = replace(unit, source=Source(file, each.text), instances=each.instances, obstacle=each.obstacle)
-        yield replace(own, is_only_named=is_only_named), each.flags
+        if not isinstance(each, NotChecked) and each.obstacle and is_only_named:
+            each = NotChecked(file, "Python string", "it has CUDA that is given to no compiler that raceproof knows")
+        if isinstance(each, NotChecked):
+            yield replace(unit, not_checked=each), Flags()
+        else:
+            own = replace(unit, source=Source(file, each.text), instances=each.instances, obstacle=each.obstacle)
+            yield replace(own, python_launches=each.launches), each.flags
 
 
 def _with_gpuverify_header(unit: Unit, file: str) -> tuple[Unit, Flags]:

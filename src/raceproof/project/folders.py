@@ -7,16 +7,20 @@ of a project, so it uses quick patterns and not the tokenizer; the files that it
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
+from typing import NamedTuple
 
 from raceproof.frontend.cuda.sources import contents_if_readable
 from raceproof.frontend.cuda.tokens import read_directives
-from raceproof.project.tree import closest, walk
+from raceproof.project.listing import PYTHON_SUFFIXES, suffix_of
+from raceproof.project.tree import closest
 
 MAX_MENTIONS = 200
 
-_OTHER_SUFFIXES = (".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".tpp", ".c", ".cc", ".cpp", ".cxx")
+_FEW_NAMES = 12
+_MAIN = re.compile(rb"\bint\s+main\s*\(")
+_KERNEL_DEFINITION = re.compile(rb"__global__[^;{}#]*?\b(\w+)\s*\((?:[^;{}()]|\([^;{}()]*\))*\)[^;{}()]*\{")
 _PROTOTYPE = re.compile(rb"__global__[^;{}#]*?(\w+)\s*\([^;{}]*\)\s*;")
 _DEFINITION = re.compile(rb"\b(\w+)\s*\((?:[^;{}()]|\([^;{}()]*\))*\)\s*(?:const\s*)?\{")
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -24,87 +28,153 @@ _ONLY_WORDS = bytes(code if re.match(rb"\w", bytes([code])) else ord(" ") for co
 _LAUNCHED = re.compile(rb"(\w+)\s*(?:<[^;{}]{0,200}?>\s*)?<< ?<|cudaLaunch\w*Kernel\w*\s*\(([^;]{0,200})")
 
 
+class OtherFiles(NamedTuple):
+    """What the rest of a project does with the functions of one source."""
+
+    launched: list[str]  # its kernels that another launches through a mere declaration
+    mentions: dict[str, tuple[str, ...]]  # for each function, the files that may call it
+
+
 class Folder:
-    def __init__(self, path: str, is_excluded: Callable[[str], bool]) -> None:
-        names = (os.path.normpath(name) for name in walk(path) if name.endswith((".cu", ".py", *_OTHER_SUFFIXES)))
-        self._files = [name for name in names if not is_excluded(name)]
+    def __init__(self, files: Iterable[str], is_built: Callable[[str], bool]) -> None:
+        """`is_built` tells the files that the build compiles, even if another includes them."""
+        self._files = list(files)
+        self._is_built = is_built
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for file in self._files:
             self._by_name[os.path.basename(file)].append(file)
         self._contents = cache(contents_if_readable)
         self._includes = cache(self._read_includes)
+        self._defined = cache(lambda file: _defined_functions(self._contents(file)))
+        self._directives = cache(lambda file: read_directives(self._contents(file).decode("latin-1")))
 
-    def sources(self, is_built: Callable[[str], bool]) -> list[str]:
-        """The files to compile. `is_built` tells those that the build compiles, even if another includes them."""
-        candidates = [file for file in self._files if file.endswith(".cu") or b"__global__" in self._contents(file)]
+    def sources(self, files: Iterable[str]) -> list[str]:
+        """Those of these files that are to be compiled."""
+        candidates = [file for file in files if self._may_have_kernels(file)]
         candidates = list({os.path.realpath(file): file for file in reversed(candidates)}.values())[::-1]
-        included = {header for file in candidates for header in self._closure(file) if header != file}
-        chosen = {file for file in candidates if file not in included or is_built(file)}
-        covered = {header for file in chosen for header in self._closure(file)}
+        included = {header for file in candidates for header in self.closure(file) if header != file}
+        chosen = {file for file in candidates if file not in included or self._is_built(file)}
+        covered = {header for file in chosen for header in self.closure(file)}
         return [file for file in candidates if file in chosen or file not in covered]
 
-    def launched_elsewhere(self, sources: list[str]) -> dict[str, tuple[str, ...]]:
-        """For each source, its kernels that another launches through a mere declaration."""
-        launchers = defaultdict(set)
-        for file in sources:
-            texts = [self._contents(each) for each in self._closure(file)]
-            declared = {name for text in texts if b"__global__" in text for name in _PROTOTYPE.findall(text)}
-            for name in (name for name in declared if not _defines(texts, name)):
-                launches = (each for text in texts if name in text for each in _LAUNCHED.findall(text))
-                if any(name == launched or name in arguments for launched, arguments in launches):
-                    launchers[name].add(file)
-        return {
-            file: tuple(sorted(name.decode() for name in launchers if _defines([self._contents(file)], name)))
-            for file in sources
-        }
+    def _may_have_kernels(self, file: str) -> bool:
+        return suffix_of(file) in (".cu", ".ipynb", ".ptx") or b"__global__" in self._contents(file)
 
-    def mentions(self, sources: list[str]) -> dict[str, dict[str, tuple[str, ...]]]:
-        """For each source, and each function that it defines, the other files that may call that function."""
-        defined = cache(lambda file: _defined_functions(self._contents(file)))
-        closure = cache(lambda file: set(self._closure(file)))
-        own = {file: defined(file) for file in sources if not file.endswith(".py")}
+    def checked_through(self, file: str) -> list[str]:
+        """The sources in which a check of the whole project would meet this file's kernels and their launches."""
+        if suffix_of(file) in PYTHON_SUFFIXES or b"__global__" not in self._contents(file) or self._is_program(file):
+            return [file]
+        includers = self._includers(file)
+        if len(includers) == 1:
+            return [file]
+        sources = self.sources(includers)
+        own, names = set(self.closure(file)), self._defined(file)
+        users = [
+            source
+            for source in sources
+            if any(not names.isdisjoint(self._words(each)) for each in self.closure(source) if each not in own)
+        ]
+        return list(dict.fromkeys([file] * (file in sources) + users)) or sources[:1]
+
+    def _includers(self, file: str) -> list[str]:
+        """The file, and those that may include it, directly or not."""
+        found = [file]
+        for each in found:
+            name = os.fsencode(os.path.basename(each))
+            holders = (other for other in self._files if name in self._contents(other) and other not in found)
+            found += [other for other in holders if each in self._includes(other, surely=False)]
+        return found
+
+    def _is_program(self, file: str) -> bool:
+        return bool(_MAIN.search(self._contents(file)))
+
+    def _is_always_a_program(self, file: str) -> bool:
+        main = _MAIN.search(self._contents(file))
+        return bool(main and not self._directives(file).around(main.start()))
+
+    def _words(self, file: str) -> list[bytes]:
+        return self._contents(file).translate(_ONLY_WORDS).split()
+
+    def callers(self, sources: list[str]) -> dict[str, OtherFiles]:
+        """For each source, what the other files may do with the functions that it defines."""
+        own = {file: self._defined(file) for file in sources if suffix_of(file) not in PYTHON_SUFFIXES}
         wanted = set[bytes]().union(*own.values())
         holders = defaultdict(list)
         for file in self._files if wanted else ():
-            for name in wanted.intersection(self._contents(file).translate(_ONLY_WORDS).split()):
-                holders[name].append(file)
-        found: dict[str, dict[str, tuple[str, ...]]] = {file: {} for file in sources}
-        for name in sorted(name for name in wanted if 1 < len(holders[name]) <= MAX_MENTIONS):
-            definers = [file for file in holders[name] if name in defined(file)]
-            for file in holders[name]:
-                nearest = [] if file in definers else closest(definers, file)
-                for source in (each for each in definers if each in own and each not in closure(file)):
-                    # A header that both include offers the function, also to a file with a method of that name.
-                    shared = closure(source).intersection(closure(file), holders[name])
-                    if source in nearest or (shared and file not in shared):
-                        found[source][name.decode()] = (*found[source].get(name.decode(), ()), file)
+            # Looking for a few names is much quicker than splitting a file into words.
+            if len(wanted) > _FEW_NAMES or any(name in self._contents(file) for name in wanted):
+                for name in wanted.intersection(self._words(file)):
+                    holders[name].append(file)
+        found = {file: OtherFiles([], {}) for file in sources}
+        closure = cache(lambda file: set(self.closure(file)))
+        for file, names in own.items():
+            kernels = names.intersection(_KERNEL_DEFINITION.findall(self._contents(file)))
+            for name in sorted(name for name in names if len(holders[name]) > 1):
+                others = [each for each in holders[name] if each != file and self._may_call(each, file)]
+                if name in kernels and any(self._launches_by_declaration(each, name) for each in others):
+                    found[file].launched.append(name.decode())
+                if len(holders[name]) <= MAX_MENTIONS and (
+                    users := [each for each in others if self._may_mean(each, name, file, holders[name], closure)]
+                ):
+                    found[file].mentions[name.decode()] = tuple(users)
         return found
 
-    def _closure(self, file: str) -> list[str]:
+    def _may_call(self, caller: str, source: str) -> bool:
+        """A program is linked neither with another, nor into Python."""
+        is_apart = suffix_of(caller) in PYTHON_SUFFIXES or self._is_always_a_program(caller)
+        return not (is_apart and self._is_always_a_program(source))
+
+    def _may_mean(
+        self, file: str, name: bytes, source: str, holders: list[str], closure: Callable[[str], set[str]]
+    ) -> bool:
+        """Whether a name in a file may stand for the source's function."""
+        if source in closure(file):
+            return False
+        # A header that both include offers the function, also to a file with a method of that name.
+        shared = closure(source).intersection(closure(file), holders)
+        if shared and file not in shared:
+            return True
+        if name in self._defined(file):
+            return False
+        return source in closest([each for each in holders if name in self._defined(each)], file)
+
+    def _launches_by_declaration(self, file: str, name: bytes) -> bool:
+        if name in self._defined(file) and name in _KERNEL_DEFINITION.findall(self._contents(file)):
+            return False
+        if not any(
+            name == launched or name in arguments for launched, arguments in _LAUNCHED.findall(self._contents(file))
+        ):
+            return False
+        for source in self.sources(self._includers(file)) or [file]:
+            texts = [text for text in map(self._contents, self.closure(source)) if name in text]
+            is_declared = any(name in _PROTOTYPE.findall(text) for text in texts)
+            if is_declared and not any(name in _KERNEL_DEFINITION.findall(text) for text in texts):
+                return True
+        return False
+
+    def closure(self, file: str) -> list[str]:
+        """The file, and those that it surely includes."""
         found = [file]
         for each in found:
             found += [header for header in self._includes(each) if header not in found]
         return found
 
-    def _read_includes(self, file: str) -> list[str]:
-        """The folder's files that this one surely includes: under no `#if`, by a name that only one file has."""
-        directives = read_directives("" if file.endswith(".py") else self._contents(file).decode("latin-1"))
+    def _read_includes(self, file: str, surely: bool = True) -> list[str]:
+        """The folder's files that this one includes by a name that only one file has. `surely`: under no `#if`."""
+        if suffix_of(file) in PYTHON_SUFFIXES or b"include" not in self._contents(file):
+            return []
+        directives = self._directives(file)
         found = []
         for directive in directives.all:
-            if directive.keyword == "include" and not directives.around(directive.start):
+            if directive.keyword == "include" and not (surely and directives.around(directive.start)):
                 header = directive.rest[1:-1]
                 named = self._by_name.get(os.path.basename(header), [])
-                beside = os.path.normpath(os.path.join(os.path.dirname(file), header))
-                is_beside = beside in named and directive.rest[0] == '"'
-                meant = [beside] if is_beside else [each for each in named if f"/{each}".endswith(f"/{header}")]
+                beside = os.path.abspath(os.path.join(os.path.dirname(file), header))
+                meant = [each for each in named if os.path.abspath(each) == beside and directive.rest[0] == '"']
+                meant = meant or [each for each in named if os.path.abspath(each).endswith(f"/{header}")]
                 found += meant if len(meant) == 1 else []
         return list(dict.fromkeys(found))
 
 
 def _defined_functions(text: bytes) -> set[bytes]:
     return set(_DEFINITION.findall(_COMMENT.sub(b"", text))) - {b"if", b"for", b"while", b"switch", b"catch", b"main"}
-
-
-def _defines(texts: list[bytes], name: bytes) -> bool:
-    definition = re.compile(rb"__global__[^;{}#]*?\b%s\s*\([^;{}]*\)[^;{}]*\{" % name)
-    return any(name in text and definition.search(text) for text in texts)

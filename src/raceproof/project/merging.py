@@ -20,7 +20,7 @@ def merge(results: Iterable[KernelResult]) -> list[KernelResult]:
     kept: dict[Hashable, KernelResult] = {}
     for result, place in placed:
         is_open = not result.launch and not any(note.startswith(UNREAD_LAUNCH) for note in result.notes)
-        is_header = not place[0].endswith((".cu", ".py"))
+        is_header = not is_whole_source(place[0])
         if (_is_listed(result) and place in compiled) or (is_header and is_open and (place, result.name) in launched):
             continue
         lines = tuple(sorted(line for finding in result.findings for _, line in finding.lines))
@@ -32,6 +32,11 @@ def merge(results: Iterable[KernelResult]) -> list[KernelResult]:
         )
         kept.setdefault((place, result.name, result.launch, outcome, memory), result)
     return list(kept.values())
+
+
+def is_whole_source(file: str) -> bool:
+    """Whether it is meant to be compiled on its own, as a header is not."""
+    return file.lower().endswith((".cu", ".hip", ".py", ".ipynb"))
 
 
 def _is_listed(result: KernelResult) -> bool:

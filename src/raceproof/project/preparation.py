@@ -15,7 +15,7 @@ from raceproof.project import accounting
 from raceproof.project.comments import comment_settings
 from raceproof.project.definitions import KernelDefinition, kernel_definitions
 from raceproof.project.host_side import NO_LAUNCHES, HostSide, base_name, read_host_side
-from raceproof.project.merging import NOT_CHECKED
+from raceproof.project.merging import NOT_CHECKED, is_whole_source
 from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.dependence import Dependence, reaching_lost_bodies
@@ -39,7 +39,7 @@ class Preparation:
     ) -> None:
         self.unit, self.request, self.given_options, self._is_new = unit, request, options, is_new
         self.compilation = Compilation(unit.source, options, unit.root, with_torch)
-        self.compilation.is_fragment = not unit.named and not os.fspath(unit.source.path).endswith((".cu", ".py"))
+        self.compilation.is_fragment = not unit.named and not is_whole_source(os.fspath(unit.source.path))
         self.files = self.compilation.files
         self.definitions = list(kernel_definitions(self.files))
         self.comments = [(each, settings) for each in self.definitions if (settings := comment_settings(each))]
@@ -64,10 +64,6 @@ class Preparation:
         self._result, self.unchecked = result, list(result.unchecked)
 
     def _run(self) -> Prepared:
-        if self.unit.is_only_named:
-            names = ", ".join(dict.fromkeys(each.name for each in self._wanted_definitions()))
-            notes = [f"{NOT_CHECKED} {names}, in a string that is given to no compiler that raceproof knows"]
-            return replace(self._prepared(None, [], HostSide()), notes=tuple(notes * bool(names)))
         if self.unit.obstacle:
             return self._only_listed(self.unit.obstacle)
         if not (self.unit.named or self.definitions or "__global__" in "".join(self.compilation.options.defines)):
@@ -145,7 +141,11 @@ class Preparation:
         return module
 
     def _is_wanted(self, entry: KernelEntry) -> bool:
-        return not self.request.kernels or any(map(entry.matches, self.request.kernels))
+        patterns = self.request.kernels
+        return self._is_in_scope(entry.location.file) and (not patterns or any(map(entry.matches, patterns)))
+
+    def _is_in_scope(self, file: str) -> bool:
+        return not self.unit.only_in or os.path.abspath(file) in self.unit.only_in
 
     def _selects(self, pattern: str, name: str) -> bool:
         """For a kernel that has no instances to match."""
@@ -158,7 +158,8 @@ class Preparation:
 
     def _wanted_definitions(self) -> list[KernelDefinition]:
         patterns = self.request.kernels
-        return [each for each in self.definitions if not patterns or any(self._selects(p, each.name) for p in patterns)]
+        in_scope = [each for each in self.definitions if self._is_in_scope(each.file)]
+        return [each for each in in_scope if not patterns or any(self._selects(p, each.name) for p in patterns)]
 
     def _only_listed(self, reason: str, cause: Cause | None = None) -> Prepared:
         for each in self._wanted_definitions():
@@ -232,7 +233,7 @@ class Preparation:
                 {
                     os.path.abspath(file): file
                     for file in reversed(read)
-                    if not is_library_file(file, includes.options)
+                    if not is_library_file(file, includes.options) and self._is_in_scope(file)
                 }.values()
             )[::-1],
         )

@@ -8,12 +8,15 @@ import ast
 import os
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from raceproof.core.errors import InputError
 from raceproof.project.commands import Compiler, Origin, torch_defaults, translate
 from raceproof.project.flags import Flags
+from raceproof.project.python_calls import LaunchFinder
+from raceproof.project.python_sites import PythonLaunch
 from raceproof.project.python_values import Evaluator, NotConstantError, Text
 
 
@@ -42,23 +45,24 @@ class Embedded(NamedTuple):
     flags: Flags = Flags()
     instances: tuple[str, ...] = ()
     obstacle: str | None = None
+    launches: tuple[PythonLaunch, ...] = ()
 
 
 def embedded_sources(path: str, contents: bytes) -> list[Embedded]:
     try:
         with warnings.catch_warnings(action="ignore"):
             evaluator = Evaluator(contents)
-            return list(
-                _StringFinder(evaluator, os.path.dirname(path), torch_defaults(contents.decode("latin-1"))).sources()
-            )
+            return list(_StringFinder(evaluator, path, torch_defaults(contents.decode("latin-1"))).sources())
     except (SyntaxError, ValueError, RecursionError, MemoryError) as problem:
         raise InputError(f"{path} is not valid Python: {problem}") from problem
 
 
 class _StringFinder:
-    def __init__(self, evaluator: Evaluator, folder: str, torch_flags: list[str]) -> None:
+    def __init__(self, evaluator: Evaluator, path: str, torch_flags: list[str]) -> None:
         self.evaluator = evaluator
-        self.folder = folder
+        self.folder = os.path.dirname(path)
+        is_library = path.endswith(".py") and os.path.exists(os.path.join(self.folder, "__init__.py"))
+        self.launches = LaunchFinder(evaluator, path, is_library)
         self.torch_flags = torch_flags
         self.aliases = {
             node.asname: node.name for node in ast.walk(evaluator.tree) if isinstance(node, ast.alias) and node.asname
@@ -66,6 +70,7 @@ class _StringFinder:
 
     def sources(self) -> Iterator[Embedded]:
         found: dict[tuple[bytes, Flags], list[str]] = {}
+        launches: dict[tuple[bytes, Flags], list[PythonLaunch]] = defaultdict(list)
         lines_read: set[int] = set()
         for call in self.evaluator.calls:
             name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
@@ -77,15 +82,26 @@ class _StringFinder:
                 except NotConstantError:
                     continue
                 lines_read.update(text.lines)
-                found.setdefault((_numbered(text, signature.preamble), flags), []).extend(instances)
-        yield from (Embedded(text, flags, tuple(dict.fromkeys(names))) for (text, flags), names in found.items())
+                key = numbered(text, signature.preamble), flags
+                found.setdefault(key, []).extend(instances)
+                launches[key] += self._launches(call, signature, bound)
+        for key, names in found.items():
+            yield Embedded(*key, tuple(dict.fromkeys(names)), launches=tuple(launches[key]))
         for text in self.evaluator.literals_with("__global__"):
             kernels = {
                 line for line, code in zip(text.lines, text.text.split("\n"), strict=True) if "__global__" in code
             }
             if not kernels <= lines_read:
                 reason = "its source or its flags are put together as the program runs; check the result as a .cu file"
-                yield Embedded(_numbered(text, ""), obstacle=reason)
+                yield Embedded(numbered(text, ""), obstacle=reason)
+
+    def _launches(self, call: ast.Call, signature: _CompilerCall, bound: Mapping[str, ast.expr]) -> list[PythonLaunch]:
+        if signature is _COMPILERS["load_inline"]:  # its launches are in C++
+            return []
+        if signature is not _COMPILERS["RawKernel"]:
+            return list(self.launches.of_module(call, bound))
+        names = [*call.args[1:2], *(keyword.value for keyword in call.keywords if keyword.arg == "name")]
+        return [launch for name in names for launch in self.launches.of_kernel(call, name, bound)]
 
     def _read(
         self, call: ast.Call, signature: _CompilerCall, bound: Mapping[str, ast.expr]
@@ -119,7 +135,7 @@ class _StringFinder:
             return []
 
 
-def _numbered(source: Text, preamble: str) -> bytes:
+def numbered(source: Text, preamble: str) -> bytes:
     output, following = [preamble], preamble.count("\n") + 1
     is_continued = False
     for line, code in zip(source.lines, source.text.split("\n"), strict=True):

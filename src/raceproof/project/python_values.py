@@ -65,8 +65,14 @@ class Evaluator:
         self._scopes: dict[ast.AST, tuple[ast.AST, ...]] = {}  # innermost first
         self._bindings: dict[tuple[ast.AST, str], list[ast.AST | None]] = defaultdict(list)  # None: to anything
         self._changed: set[str] = set()
+        self._global: set[str] = set()
+        self._imported: dict[str, str] = {}
         self._steps = 0
         self._index(self.tree, ())
+        # The value of each assignment that is in no loop, branch or function, with the statement's last line.
+        self._at_top: dict[ast.AST | None, int] = {
+            each.value: each.end_lineno or 0 for each in self.tree.body if isinstance(each, ast.Assign)
+        }
 
     def _index(self, node: ast.AST, scopes: tuple[ast.AST, ...], assigned: ast.AST | None = None) -> None:
         self._scopes[node] = scopes
@@ -77,8 +83,9 @@ class Evaluator:
                 self._bindings[scopes[0], name].append(node)
             case ast.alias(name, other):
                 self._bindings[scopes[0], other or name].append(None)
+                self._imported[other or name] = name
             case ast.Global(names) | ast.Nonlocal(names):
-                self._changed.update(names)
+                self._global.update(names)
             case ast.Subscript(ast.Name(name), _, ast.Store() | ast.Del()):
                 self._changed.add(name)
             case ast.Attribute(_, name, ast.Store() | ast.Del()):
@@ -97,6 +104,43 @@ class Evaluator:
         inner = (node, *scopes) if isinstance(node, _SCOPES) else scopes
         for child in ast.iter_child_nodes(node):
             self._index(child, inner, node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None)
+
+    def scope(self, node: ast.AST) -> ast.AST:
+        """The function, class or module around a node."""
+        return self._scopes[node][0]
+
+    def home(self, use: ast.Name) -> ast.AST:
+        """The scope that a name belongs to."""
+        return next((each for each in self._scopes[use] if (each, use.id) in self._bindings), self.tree)
+
+    def is_bound_once(self, use: ast.Name) -> bool:
+        return use.id not in self._global and len(self._bindings.get((self.home(use), use.id), [None])) == 1
+
+    def is_assigned(self, attribute: ast.Attribute) -> bool:
+        return f".{attribute.attr}" in self._changed
+
+    def assignments(self, use: ast.Name) -> list[ast.expr]:
+        """The expressions that a name is given anywhere."""
+        return [each for each in self._bindings.get((self.home(use), use.id), ()) if isinstance(each, ast.expr)]
+
+    def module_of(self, node: ast.AST) -> str | None:
+        """`cupy` for `cp.random.rand`, after `import cupy as cp`."""
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return self._imported.get(node.id) if isinstance(node, ast.Name) else None
+
+    def binding(self, use: ast.Name) -> ast.AST | None:
+        """The expression or parameter that a name surely stands for where it is used.
+
+        A name that is bound several times is followed only in a script's own statements, which run in order. That is
+        how a notebook's cells reuse one name.
+        """
+        bindings = [None] if use.id in self._global else self._bindings.get((self.home(use), use.id), [None])
+        if len(bindings) == 1:
+            return bindings[0]
+        if self._scopes[use] != (self.tree,) or not all(each in self._at_top for each in bindings):
+            return None
+        return next((each for each in reversed(bindings) if self._at_top[each] < use.lineno), None)
 
     def contexts(self, call: ast.Call) -> Iterator[Mapping[str, ast.expr]]:
         """The arguments of the function around a call, once for each call of that function."""
@@ -143,13 +187,12 @@ class Evaluator:
             case ast.Constant(value):
                 return self._literal(node) if isinstance(value, str) else value
             case ast.Name(name) if name not in self._changed:
-                scope = next((each for each in self._scopes[node] if (each, name) in self._bindings), self.tree)
-                (binding,) = self._bindings.get((scope, name), [None])
+                binding = self.binding(node)
                 if isinstance(binding, ast.arg):
                     return self.value(bound[name], {})
                 if binding is not None:
                     return self.value(binding, bound)
-            case ast.Attribute(ast.Name(owner), name) if self._changed.isdisjoint((name, f".{name}")):
+            case ast.Attribute(ast.Name(owner), name) if (self._changed | self._global).isdisjoint((name, f".{name}")):
                 # A subclass may bind the name again, so only one class in the file may have it.
                 (holder,) = (each for each, own in self._bindings if own == name and isinstance(each, ast.ClassDef))
                 (binding,) = self._bindings[holder, name]

@@ -10,6 +10,7 @@ from typing import Any
 
 from raceproof.frontend import CompileOptions, Source
 from raceproof.ir.launch import Launch, Rules
+from raceproof.project.python_sites import PythonLaunch
 from raceproof.results import NotChecked
 
 
@@ -62,11 +63,12 @@ class Unit:
     rules: Mapping[str, Any] = field(default_factory=dict)
     no_launches: bool = False
     instances: tuple[str, ...] = ()  # template instances that Python code asks for
+    python_launches: tuple[PythonLaunch, ...] = ()
     launched_elsewhere: tuple[str, ...] = ()  # kernels that other files declare and launch
     mentions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # other files that name each of its functions
     architectures: tuple[str, ...] = ()  # that its build or settings name; none: `options.arch` and all later ones
     notes: tuple[str, ...] = ()  # on how its flags were found
-    is_only_named: bool = False  # its kernels are named in a note, and get no verdict
+    only_in: tuple[str, ...] = ()  # it is compiled only for the kernels in these files, by absolute path; none: all
     obstacle: str | None = None  # why its kernels can only be listed
     problem: str | None = None  # why it cannot be read; `prepare` raises this
     not_checked: NotChecked | None = None  # it is passed over, and only named in the report

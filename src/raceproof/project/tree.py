@@ -5,7 +5,7 @@ With no `-I`, a header is sought anywhere under that root, so the root must not 
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +15,7 @@ MAX_INDEXED_FILES = 500_000
 
 _ROOT_MARKS = (".git", ".hg", "raceproof.toml")
 _PACKAGE_MARKS = ("pyproject.toml", "setup.py", "CMakeLists.txt", "Makefile", "compile_commands.json", "include")
-_SKIPPED = ("node_modules", "__pycache__", "site-packages", "CMakeFiles")
+_SKIPPED = ("node_modules", "__pycache__", "site-packages", "CMakeFiles", ".git", ".hg", ".ipynb_checkpoints", ".cache")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _SHARED_FOLDERS = ("/", "/usr", "/usr/local", "/opt", "/tmp", "/home")
 
@@ -26,7 +26,7 @@ def project_root(path: Path) -> Path:
     Without one, goes up to the first folder that has a build file or `include`, and on while each parent has one too.
     """
     start = Path(os.path.abspath(path if path.is_dir() else path.parent))
-    folders = [each for each in (start, *start.parents) if str(each) not in (*_SHARED_FOLDERS, os.path.expanduser("~"))]
+    folders = [each for each in (start, *start.parents) if not is_shared_folder(each)]
     for folder in folders:
         if any(os.path.exists(folder / mark) for mark in _ROOT_MARKS):
             return folder
@@ -39,14 +39,38 @@ def project_root(path: Path) -> Path:
     return root or (Path.cwd() if Path.cwd() in folders else start)
 
 
-def walk(folder: str) -> Iterator[str]:
-    """The files under a folder in a fixed order, without hidden folders and Python environments."""
-    for parent, folders, names in os.walk(folder):
-        if parent != folder and any(mark in names or mark in folders for mark in _ENVIRONMENT_MARKS):
-            folders.clear()
+def is_shared_folder(folder: Path) -> bool:
+    """Whether it holds many things besides one project."""
+    return str(folder) in (*_SHARED_FOLDERS, os.path.expanduser("~"))
+
+
+def walk(
+    folder: str, with_hidden: bool = False, on_closed: Callable[[str, str], None] = lambda *_: None
+) -> Iterator[str]:
+    """The files under a folder in a fixed order, without Python environments and the folders of tools.
+
+    Links to folders come last, so that a folder is visited once and under its own name if it has one. `on_closed` is
+    told of each folder that cannot be entered, and why.
+    """
+    top, visited, starts = Path(os.path.realpath(folder)), set(), [folder]
+
+    def refused(problem: OSError) -> None:
+        on_closed(problem.filename, f"cannot be read: {problem.strerror}")
+
+    for start in starts:
+        if top.parent.is_relative_to(target := os.path.realpath(start)) and target != str(top):
+            on_closed(start, "it links to a folder above the one that is checked")
             continue
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _SKIPPED)
-        yield from (os.path.join(parent, name) for name in sorted(names))
+        for parent, folders, names in os.walk(start, onerror=refused):
+            real = target + parent[len(start.rstrip("/")) :].rstrip("/")
+            is_environment = parent != folder and any(mark in names or mark in folders for mark in _ENVIRONMENT_MARKS)
+            if real in visited or is_environment:
+                folders.clear()
+                continue
+            visited.add(real)
+            folders[:] = sorted(name for name in folders if name not in _SKIPPED and (with_hidden or name[0] != "."))
+            starts += filter(os.path.islink, (os.path.join(parent, name) for name in folders))
+            yield from (os.path.join(parent, name) for name in sorted(names))
 
 
 def closest(files: Iterable[str], to: str) -> list[str]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from raceproof.core.errors import InputError
-from raceproof.report.fingerprints import fingerprints
+from raceproof.report.fingerprints import file_from, fingerprints
 from raceproof.report.issues import MEMORY_RULES, RULES, Issue, Rule, issues_in, with_findings
 from raceproof.report.phrases import counted, headline
 from raceproof.report.sources import Sources
@@ -47,7 +47,7 @@ def render(report: Report, sources: Sources, path: str) -> str:
     found = sorted(_identified(report, sources, root), key=lambda each: each[0].rank, reverse=True)
     entries = {
         first: {
-            "file": os.path.relpath(issue.kernel.location.file, root),
+            "file": file_from(root, issue.kernel),
             "kernel": issue.kernel.name,
             "verdict": issue.rule,
             "about": headline(issue.finding) if issue.finding else None,
@@ -176,7 +176,7 @@ def _matches(found: list[tuple[Issue, str, str]], baseline: Baseline, root: str)
     given: dict[str, BaselineEntry] = {}  # launches of one kernel share an entry
     for issue, _, second in found:
         if issue.rule == "conditional" and id(issue.subject) not in matched:
-            file = os.path.relpath(issue.kernel.location.file, root)
+            file = file_from(root, issue.kernel)
             wanted = (file, issue.kernel.name, _gist(headline(issue.finding) if issue.finding else ""))
             like = next((entry for entry in spare if (entry.file, entry.kernel, _gist(entry.about)) == wanted), None)
             if like and second not in given:

@@ -13,8 +13,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
+from raceproof.core.notebook import split_cell_file
 from raceproof.report.issues import Issue
 from raceproof.report.sources import Sources
+from raceproof.results import KernelResult
 
 _NOT_CODE = re.compile(r"//.*|/\*.*?\*/|\s+")
 
@@ -25,7 +27,7 @@ def fingerprints(issues: Sequence[Issue], sources: Sources, version: Literal[1, 
     places = defaultdict(set)
     for issue in issues:
         kernel, finding = issue.kernel, issue.finding
-        parts: list[object] = [os.path.relpath(kernel.location.file or root, root), kernel.name]
+        parts: list[object] = [file_from(root, kernel), kernel.name]
         lines = [access.location[:2] for access in finding.accesses] if finding else [kernel.location[:2]]
         if finding:
             parts += [finding.kind, sorted(_NOT_CODE.sub("", sources.line(*line)) for line in lines)]
@@ -36,6 +38,11 @@ def fingerprints(issues: Sequence[Issue], sources: Sources, version: Literal[1, 
         places[description].add(place)
         described.append((description, place))
     return [_digest(f"{description}{sorted(places[description]).index(place)}") for description, place in described]
+
+
+def file_from(root: str, kernel: KernelResult) -> str:
+    """Without a notebook's cell, whose number changes as a line's does."""
+    return os.path.relpath(split_cell_file(kernel.location.file)[0] or root, root)
 
 
 def _digest(text: str) -> str:

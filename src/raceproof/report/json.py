@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from raceproof.core.notebook import split_cell_file
+from raceproof.core.source import Frame, Location
 from raceproof.report.sources import Sources
 from raceproof.results import Acceptance, Access, Finding, KernelResult, MemoryResult, Report
 
@@ -31,8 +33,7 @@ def dumps(report: Report, kernels: list[dict[str, Any]], **more: object) -> str:
 def kernel_object(kernel: KernelResult) -> dict[str, Any]:
     return {
         "name": kernel.name,
-        "file": kernel.location.file,
-        "line": kernel.location.line,
+        **_place(kernel.location),
         "verdict": kernel.verdict,
         "method": kernel.method,
         "seconds": round(kernel.seconds, 3),
@@ -73,22 +74,26 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "explanations": finding.explanations,
         "accepted": _acceptance(finding.accepted),
         "accesses": [_access(access) for access in finding.accesses],
-        "labels": [{"file": at.file, "line": at.line, "text": text} for at, text in finding.labels],
+        "labels": [{**_place(at), "text": text} for at, text in finding.labels],
     }
 
 
 def _access(access: Access) -> dict[str, Any]:
     return {
-        "file": access.location.file,
-        "line": access.location.line,
+        **_place(access.location),
         "column": access.location.column,
         "mode": access.mode,
         "thread": access.thread,
         "block": access.block,
         "values": _values(access.values),
         "approximated": sorted(access.approximated),
-        "stack": [{"function": call.function, "file": call.file, "line": call.line} for call in access.location.stack],
+        "stack": [{"function": call.function, **_place(call)} for call in access.location.stack],
     }
+
+
+def _place(where: Location | Frame) -> dict[str, str | int]:
+    file, cell = split_cell_file(where.file)
+    return {"file": file, **({"cell": cell} if cell else {}), "line": where.line}
 
 
 def _acceptance(acceptance: Acceptance | None) -> dict[str, str] | None:

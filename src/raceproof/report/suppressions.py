@@ -35,7 +35,8 @@ class _Comment(NamedTuple):
 def apply(report: Report, sources: Sources, complete: bool = True) -> Report:
     """Only a `complete` check, of every kernel in its files, can tell that a comment is unused."""
     findings = [finding for kernel in report.kernels for finding in findings_of(kernel)]
-    files = {file for finding in findings for file, _ in _places(finding)} | set(report.files)
+    files = {file for finding in findings for file, _ in _places(finding)}
+    files |= {part for file in report.files for part in sources.parts(file)}
     spelling = {os.path.abspath(file): file for file in sorted(files)}
     comments = [comment for file in spelling.values() for comment in _comments(file, sources)]
     if not comments:

@@ -1,0 +1,91 @@
+"""Lays a launch that Python code makes against a kernel's parameters, which its arguments fill in order."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import combinations
+
+from raceproof.core.expression import Expression, Name, Number, Operation
+from raceproof.core.source import Location
+from raceproof.host.launches import keeping, names_in, with_values
+from raceproof.host.relations import HostLaunch
+from raceproof.host.sharing import Displacement
+from raceproof.ir.buffers import HostBuffer
+from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.launch import DIMENSION_NAMES, Launch
+from raceproof.project.python_sites import PythonArray, PythonLaunch
+from raceproof.project.python_sizes import operation
+
+
+def python_launches(site: PythonLaunch, kernel: Kernel) -> Iterator[HostLaunch]:
+    """One launch, or two if some arrays may or may not overlap."""
+    assert site.place is not None
+    positions = [each.position for each in kernel.parameters]
+    passed = [
+        (parameter, *site.arguments[parameter.position])
+        for parameter in kernel.parameters
+        if parameter.position < len(site.arguments) and positions.count(parameter.position) == 1
+    ]
+    stated = [(name, size) for name, size in zip(DIMENSION_NAMES, site.sizes, strict=True) if size is not None]
+    integers = [(each.name, value) for each, value, _ in passed if each.register.type.kind == "int"]
+    # An unknown that is passed as it stands takes the argument's name.
+    names = {value.name: name for name, value in reversed(integers + stated) if isinstance(value, Name)}
+    values = [(name, _renamed(value, names)) for name, value in stated + integers]
+    equations = [
+        Operation("==", (Name(name), value))
+        for name, value in values
+        if not isinstance(value, Number) and value != Name(name)
+    ]
+    signs = [Operation(">=", (Name(names[each]), Number(0))) for each in names if site.unknowns[each][0] == 0]
+    launch = with_values(Launch(), {name: value.value for name, value in values if isinstance(value, Number)})
+    pointers = [(parameter, array) for parameter, _, array in passed if parameter.pointee]
+    buffers = {each.name: _buffer(array, site.place.file, names) for each, array in pointers if array.size}
+    shared = site.shared and _renamed(site.shared, names)
+    sized = [size for size in (shared, *(each.remaining for each in buffers.values())) if size]
+    launch = replace(
+        launch,
+        shared_bytes=shared.value if isinstance(shared, Number) else None,
+        shared_size=None if isinstance(shared, Number) else shared,
+        host_variables=site.unknowns,
+        not_defaulted=frozenset(name for name in DIMENSION_NAMES if launch.size(name) is None and name[-1] != "x"),
+        origin=str(site.place),
+        buffers=buffers,
+        size_variables={
+            name: site.unknowns[name] for size in sized for name in names_in(size) if name in site.unknowns
+        },
+    )
+    yield from _sharings(keeping(launch, equations + signs), pointers)
+
+
+def _buffer(array: PythonArray, file: str, names: Mapping[str, str]) -> HostBuffer:
+    assert array.size is not None and array.offset is not None
+    remaining = operation("-", array.size, Number(array.offset)) if array.offset else array.size
+    alignment = min(array.offset & -array.offset or 256, 256)
+    return HostBuffer(_renamed(remaining, names), Number(array.offset), Location(file, array.line), alignment=alignment)
+
+
+def _sharings(launch: Launch, pointers: list[tuple[Parameter, PythonArray]]) -> Iterator[HostLaunch]:
+    anchors: dict[frozenset[str], tuple[str, int]] = {}
+    aliases: dict[str, list[str]] = {}
+    displacements = []
+    for parameter, array in pointers:
+        if array.offset is not None:
+            anchor, offset = anchors.setdefault(array.owners, (parameter.name, array.offset))
+            if array.offset == offset:
+                aliases.setdefault(anchor, []).append(parameter.name)
+            else:
+                displacements.append(Displacement(parameter.name, anchor, array.offset - offset))
+    launch = replace(launch, aliases=tuple(tuple(group) for group in aliases.values() if len(group) > 1))
+    yield HostLaunch(launch, tuple(displacements))
+    for (first, one), (second, other) in combinations(pointers, 2):
+        is_settled = one.owners == other.owners and None not in (one.offset, other.offset)
+        if one.owners & other.owners and not is_settled:
+            element = second.pointee.element.size if second.pointee and second.pointee.element else 1
+            doubt = f"{first.name} and {second.name} may lie in one array, at a distance that could not be read"
+            overlap = Displacement(second.name, first.name, 0, element)
+            yield HostLaunch(replace(launch, aliases=(), buffers={}, doubt=doubt), (overlap,))
+
+
+def _renamed(expression: Expression, names: Mapping[str, str]) -> Expression:
+    if isinstance(expression, Operation):
+        return Operation(expression.op, tuple(_renamed(each, names) for each in expression.operands))
+    return Name(names.get(expression.name, expression.name)) if isinstance(expression, Name) else expression
