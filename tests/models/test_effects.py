@@ -105,10 +105,8 @@ MODELLED = {
 }  # fmt: skip
 
 REFUSED = {
-    'asm volatile("cp.async.bulk.commit_group;");': "the tensor memory accelerator (TMA)",
-    'asm volatile("wgmma.fence.sync.aligned;");': "(wgmma)",
-    'asm volatile("barrier.cluster.arrive;");': "thread block clusters",
-    'asm volatile("mov.u32 %0, %%cluster_ctarank;" : "=r"(n));': "thread block clusters",
+    'asm volatile("multimem.st.b32 [%0], 1;" :: "l"(p));': "multi-device memory (multimem)",
+    'asm volatile("tensormap.replace.tile.rank.global.b1024.b32 [%0], 1;" :: "l"(p));': "a tensor map that the kernel",
     'asm volatile("st.u32 [%0], 1; discard.global.L2 [%0], 128;" :: "l"(p));': "the PTX instruction discard.global.L2",
     'asm volatile("st.shared.u32 [table], 1;");': "uses table, which it does not declare",
     'asm volatile("st.u32;");': "the PTX instruction st.u32",

@@ -5,7 +5,7 @@ touches, so that an analysis of races need not tell the operations apart.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from raceproof.core.source import Location
 from raceproof.ir.effects import (
@@ -23,6 +23,15 @@ from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Type, Value
 
 _REDUCTION = Atomicity(Scope.GRID, "relaxed")
+
+
+def update_op(name: str, element: Type, signed: bool) -> UpdateOp:
+    """For a reduction as PTX spells it."""
+    if element.kind != "int":
+        name = f"f{name}"
+    elif name in ("min", "max"):
+        name = ("s" if signed else "u") + name
+    return cast(UpdateOp, name)
 
 
 class AsyncOperation(Instruction):
@@ -105,7 +114,8 @@ class TensorCoreOperation(AsyncOperation):
 
     In tensor memory, a later one is ordered after an earlier one with no wait if the pair is in `PIPELINED`, and they
     are of one thread or have `TensorCoreFence`s on both sides of what orders their threads. Two multiplications must
-    also have one accumulator and one `shape`. A load's result is an i32 that only `Fragment` uses.
+    also have one accumulator and one `shape`. A warp loads or stores as one: each lane names its share of the
+    cells, and the wait of any lane frees all. The values that these move and compute are left open.
     """
 
     op: Literal["multiply", "copy", "shift", "load", "store"]
@@ -113,7 +123,6 @@ class TensorCoreOperation(AsyncOperation):
     targets: list[TensorCells]  # one for each block that takes part
     completion: Completion
     shape: Value | None = None
-    values: list[Value] | None = None  # what a store stores
 
     def footprints(self) -> list[Footprint]:
         return [
@@ -127,7 +136,7 @@ PIPELINED = frozenset((("multiply", "multiply"), ("copy", "multiply"), ("shift",
 
 @dataclass(eq=False)
 class Fragment(Pure):
-    """One register of what a `WarpgroupProduct` or a load of tensor memory gives. It directly follows that."""
+    """One register of the accumulator that a `WarpgroupProduct` leaves. No other product comes between the two."""
 
     operation: Value
     index: int

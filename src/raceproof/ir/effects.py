@@ -51,10 +51,12 @@ class InGroup(NamedTuple):
 class OnBarrier(NamedTuple):
     """The operation counts the bytes that it wrote at this mbarrier, and is over for those who see that phase end.
 
-    It releases only its own accesses, not those that its thread made before.
+    It releases only its own accesses, not those that its thread made before. A multicast with `pair` counts
+    each block's bytes in that block of its pair whose rank is as even or odd as that of `address`.
     """
 
     address: Value
+    pair: bool = False
 
 
 class UntilCommit(NamedTuple):

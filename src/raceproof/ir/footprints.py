@@ -36,6 +36,12 @@ class TensorBox(NamedTuple):
     def extent(self) -> tuple[Value, ...]:
         return self.corner
 
+    @property
+    def counts(self) -> list[int]:
+        """How many elements it takes along each dimension. The first dimension's element stride is ignored."""
+        steps = (1, *self.layout.element_strides[1:])
+        return [-(-length // step) for length, step in zip(self.layout.box, steps, strict=True)]
+
 
 class SharedMatrix(NamedTuple):
     """What a matrix descriptor covers: `rows` (M or N) by `depth` bytes (K). All but `address` are i32s, or booleans.

@@ -3,9 +3,11 @@
 import dataclasses
 import struct
 
+from raceproof.core.source import Location
 from raceproof.ir import instructions as ins
 from raceproof.ir.effects import InGroup, Queue
 from raceproof.ir.folding import signed_value
+from raceproof.ir.footprints import TensorBox
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.scopes import Scope
 from raceproof.ir.values import BOOL, F32, F64, Address, Allocation, Constant, Register, Undefined
@@ -54,8 +56,14 @@ def show(held: object) -> str:
             return f"@{allocation.name}{offset:+}" if offset else f"@{allocation.name}"
         case ins.Block(name):
             return name
-        case InGroup():
+        case InGroup(Queue.COPIES):
             return "asynchronous"
+        case InGroup(queue) | (Queue() as queue):
+            return queue.name.lower()
+        case TensorBox(address, corner, _, name):
+            return f"{name}({show(address)}){show(list(corner))}"
+        case Location():
+            return f"line {held.line}"
         case tuple():
             return ":".join(map(show, held))
         case list():

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Graph
+from raceproof.ir.footprints import Shape
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.printer import show_instruction
 from raceproof.ir.values import BOOL, I8, I32, I64, POINTER, Address, Register, Type
@@ -73,7 +74,8 @@ def _instruction_problems(kernel: Kernel) -> Iterator[tuple[ins.Instruction, str
 
 def _is_well_typed(instruction: ins.Instruction, result: Type | None) -> bool:
     for name in ("address", "base", "source", "format"):
-        if hasattr(instruction, name) and getattr(instruction, name).type != POINTER:
+        held = getattr(instruction, name, None)
+        if held is not None and (held.address if isinstance(held, Shape) else held).type != POINTER:
             return False
     match instruction:
         case ins.Binary(_, left, right):

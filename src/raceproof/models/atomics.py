@@ -9,8 +9,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.scopes import Atomicity, Order, Scope
 from raceproof.ir.values import BF16, F16, I8, I16, I32, I64, POINTER, Constant, Value
-from raceproof.models.call import Call, NoModelError, external, replaced
-from raceproof.models.unsupported import refusal
+from raceproof.models.call import Call, external, replaced
 
 _INTEGERS = {"a": I8, "h": I8, "s": I16, "t": I16, "j": I32, "m": I64, "y": I64}
 # By libcu++'s numbers. The last is what it uses between fences on GPUs before Volta.
@@ -27,8 +26,6 @@ _SCOPES = {
 
 
 def _atomicity(scope: str, order: Order) -> Atomicity:
-    if _SCOPES[scope] is Scope.CLUSTER:
-        raise NoModelError(refusal("an atomic of cluster scope"))
     return Atomicity(_SCOPES[scope], order)
 
 

@@ -11,6 +11,7 @@ from raceproof.models import (
     atomics,
     geometry,
     groups,
+    hopper_intrinsics,
     memory,
     pipelines,
     runtime,
@@ -22,7 +23,10 @@ from raceproof.models.call import Call, NoModelError, external
 from raceproof.models.unsupported import refusal
 
 # Importing these fills the tables.
-_MODULES = (arithmetic, atomics, geometry, groups, textures, memory, pipelines, runtime, synchronisation, tensor)
+_MODULES = (
+    arithmetic, atomics, geometry, groups, hopper_intrinsics, textures, memory, pipelines, runtime, synchronisation,
+    tensor,
+)  # fmt: skip
 
 # NVIDIA's other intrinsics that only convert or compute.
 _REGISTER_ONLY = (

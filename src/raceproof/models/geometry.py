@@ -6,7 +6,8 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import I32, I64, Constant, Value
-from raceproof.models.call import Call, NoModelError, external
+from raceproof.models.call import Call, external
+from raceproof.models.clusters import cluster_register
 from raceproof.models.integers import low_mask
 
 _VARIABLES = {"tid": "threadIdx", "ntid": "blockDim", "ctaid": "blockIdx", "nctaid": "gridDim"}
@@ -34,7 +35,7 @@ def special_register(builder: Builder, name: str) -> Value | None:
         below = low_mask(builder, builder.binary("add", lane(builder), int(found[1] in ("le", "gt"))))
         return below if found[1][0] == "l" else builder.binary("xor", below, -1)
     if "cluster" in name:
-        raise NoModelError(f"thread block clusters are not modelled (%{name})")
+        return cluster_register(builder, name)
     if re.fullmatch(_UNPREDICTABLE, name):
         is_wide = name.endswith("64") or name in ("globaltimer", "gridid")
         return builder.arbitrary(

@@ -2,13 +2,16 @@
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
-from raceproof.ir.effects import IN_COPY_GROUP
+from raceproof.ir.effects import IN_COPY_GROUP, Queue
+from raceproof.ir.passes.address_spaces import CLUSTER
 from raceproof.ir.passes.placeholders import InSpace
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import BOOL, I8, I32, Constant, Type, Value
 from raceproof.models.call import Call, NoModelError, external
 
-SCOPES: dict[str, Scope] = {"cta": Scope.BLOCK, "gl": Scope.GRID, "gpu": Scope.GRID, "sys": Scope.SYSTEM}
+SCOPES: dict[str, Scope] = {
+    "cta": Scope.BLOCK, "cluster": Scope.CLUSTER, "gl": Scope.GRID, "gpu": Scope.GRID, "sys": Scope.SYSTEM,
+}  # fmt: skip
 
 
 @external(r"llvm\.mem(?:cpy|move)\..*")
@@ -59,10 +62,15 @@ def _fence(call: Call, scope: str) -> None:
 
 
 def is_in_space(builder: Builder, pointer: Value, space: str) -> Value:
-    return builder.value(BOOL, InSpace, pointer, {"const": "constant"}.get(space, space))
+    return builder.value(
+        BOOL,
+        InSpace,
+        pointer,
+        {"const": "constant", "shared::cluster": CLUSTER, "shared.cluster": CLUSTER}.get(space, space),
+    )
 
 
-@external(r"llvm\.nvvm\.isspacep\.(global|shared|const|local)(?:\.cluster)?")
+@external(r"llvm\.nvvm\.isspacep\.(global|shared|shared\.cluster|const|local)")
 def _is_in_space(call: Call, space: str) -> Value:
     return is_in_space(call.builder, call.arguments[0], space)
 
@@ -80,13 +88,15 @@ def _commit(call: Call) -> None:
 
 @external(r"llvm\.nvvm\.cp\.async\.wait\.(?:group|all)")
 def _wait(call: Call) -> None:
-    wait_for_copies(call.builder, *call.arguments)
+    wait_for_copies(call.builder, next(iter(call.arguments), None))
 
 
-def wait_for_copies(builder: Builder, pending: Value | None = None) -> None:
-    """Without a number of groups, it also waits for the copies that are in no group yet."""
+def wait_for_copies(
+    builder: Builder, pending: Value | None = None, queue: Queue = Queue.COPIES, sources_only: bool = False
+) -> None:
+    """Without a number of groups, it also waits for the operations that are in no group yet."""
     if pending is None:
-        builder.effect(ins.CommitCopies)
+        builder.effect(ins.CommitCopies, queue)
     elif not isinstance(pending, Constant):
-        raise NoModelError("cp.async.wait_group with a count that is not a constant is not modelled")
-    builder.effect(ins.WaitCopies, pending.bits if pending else 0)
+        raise NoModelError("a wait_group with a count that is not a constant is not modelled")
+    builder.effect(ins.WaitCopies, pending.bits if pending else 0, queue, sources_only)

@@ -3,10 +3,9 @@
 import re
 
 _FEATURES = (
-    (r"cp\.(reduce\.)?async\.bulk|tensormap|expect.tx|complete.tx", "the tensor memory accelerator (TMA) is"),
-    (r"wgmma", "warp-group matrix operations (wgmma) are"),
-    (r"tcgen05", "tensor memory (tcgen05) is"),
-    (r"cluster|mapa|getctarank|\b(st|red)\.async", "thread block clusters are"),
+    (r"^(llvm\.nvvm\.)?tensormap\.", "a tensor map that the kernel changes is"),
+    (r"clusterlaunchcontrol", "cluster launch control is"),
+    (r"sync_restrict", "a fence that is restricted to shared memory is"),
     (r"multimem", "multi-device memory (multimem) is"),
 )
 

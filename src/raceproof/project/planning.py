@@ -13,6 +13,7 @@ from raceproof.core.expression import show
 from raceproof.host.launches import fixed_values, keeping, names_in, overlaid, silent_on
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, array_names, validate
+from raceproof.ir.passes.launch_binding import bind_launch
 from raceproof.project.buffers import accessors, displace
 from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.request import KernelSettings, Request
@@ -60,6 +61,7 @@ def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
     if len(selected.architectures) > 1:
         note = f"its code differs between {' and '.join(selected.architectures)}, and each version is checked"
         checks = [check._replace(notes=(note, *check.notes)) for check in checks]
+    checks = [check._replace(kernel=bind_launch(check.kernel, check.launch)) for check in checks]
     return Plan(tuple(_with_contiguous_tensors(check, _under(common, given)) for check in checks), unfit)
 
 

@@ -7,6 +7,7 @@ from raceproof.dynamic.emulator.abi import Kind, Order
 from raceproof.dynamic.emulator.inputs import Probe
 from raceproof.dynamic.emulator.writer import Writer, scalar_code
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import ProxyFence
 from raceproof.ir.effects import Queue
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Type
@@ -96,6 +97,8 @@ def _probe(out: Writer, probe: Probe, site: int) -> None:
 def write_effect(out: Writer, instruction: ins.Instruction, lock_step: bool) -> None:
     site, result, word = out.program.site[instruction], instruction.result, "0"
     match instruction:
+        case ProxyFence():
+            pass
         case ins.PhaseBarrier(needs_hopper=True):
             out.run("rp_stop", abi.Cause["UNMODELLED"], site)
         case ins.CommitCopies(queue=queue) | ins.WaitCopies(queue=queue) if queue is not Queue.COPIES:

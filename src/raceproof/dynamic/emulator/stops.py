@@ -40,7 +40,7 @@ def _reason(event: StopEvent, setup: Setup) -> tuple[StopKind, str]:
         case "UNMODELLED" if isinstance(event.instruction, ins.Unmodelled):
             return "unmodelled", event.instruction.reason
         case "UNMODELLED":
-            return "unmodelled", "the emulator has no atomic update wider than 64 bits"
+            return "unmodelled", "the emulator has no model of this instruction"
         case "DIVISION":
             return "division-by-zero", f"division by zero in {who}"
         case "WILD_POINTER":

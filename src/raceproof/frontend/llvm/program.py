@@ -110,6 +110,16 @@ class LlvmProgram:
         found = group and re.search(rf'\nattributes{group[0]}.*"nvvm.maxntid"="(\d+)', self._code)
         return int(found[1]) if found else None
 
+    def cluster(self, kernel: str) -> tuple[int, int, int] | None:
+        """From the annotation that our prelude adds to `__cluster_dims__`."""
+        entry = rf"ptr @{re.escape(kernel)}, ptr (@{NAME}), ptr @{NAME}, i32 \d+, ptr (@{NAME})"
+        for label, arguments in re.findall(entry, self.text_of("@llvm.global.annotations")):
+            sizes = re.findall(r"i\d+ (\d+)", self.text_of(arguments))
+            if sizes and 'c"cluster_dims' in self.text_of(label):
+                x, y, z, *_ = *map(int, sizes), 1, 1
+                return (x, y, z) if min(x, y, z) else None
+        return None
+
     def function_held_by(self, variable: str) -> str | None:
         found = re.search(rf"ptr @({NAME})", self._globals.get(f"@{variable}", ""))
         return found[1] if found else None

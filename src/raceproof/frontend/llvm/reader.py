@@ -71,6 +71,7 @@ def _read(
     registers = {parameter.register for parameter in signature.parameters}
     blocks = simplify(builder, inliner.symbols.local_scalars, inliner.variables, registers)
     kernel = Kernel(name, location, signature.parameters, [], blocks, program.max_threads(symbol))
+    kernel.cluster = program.cluster(symbol)
     name_parts(kernel, inliner.symbols.describe_local)
     return kernel, inliner.symbols.constant_objects
 

@@ -149,8 +149,8 @@ class KernelSymbols:
             self.describe(allocation, self._program.debug.node(declaration).get("type"))
 
     def local_scalars(self, allocation: Allocation) -> list[tuple[int, Type]]:
-        layout = self.layouts[allocation]
-        return scalars_of(layout) if scalar_count(layout) <= MAX_SCALARS else []
+        layout = self.layouts.get(allocation)  # none for what a pass has added
+        return scalars_of(layout) if layout and scalar_count(layout) <= MAX_SCALARS else []
 
 
 def plain_name(symbol: str) -> str:

@@ -11,11 +11,13 @@ from collections.abc import Iterator
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
+from raceproof.ir.clusters import MapShared
 from raceproof.ir.folding import FALSE, TRUE
 from raceproof.ir.passes.placeholders import InSpace
 from raceproof.ir.values import POINTER, Address, Register, Undefined, Value
 
 _UNKNOWN = "unknown"
+CLUSTER = "cluster"  # the shared memory of any block in the cluster, the thread's own included
 
 
 def origins(builder: Builder, pointer: Value) -> Iterator[Value]:
@@ -46,6 +48,8 @@ def _spaces(builder: Builder, pointer: Value, parameters: set[Register]) -> set[
                 return "global"
             case ins.Cast("from_window"):
                 return "shared"
+            case MapShared():
+                return CLUSTER
         return _UNKNOWN
 
     return set(map(space_of, origins(builder, pointer)))
@@ -74,6 +78,10 @@ def decide_spaces(builder: Builder, blocks: list[ins.Block], parameters: set[Reg
             if _UNKNOWN in spaces:
                 of_lost = of_lost or _spaces_of_lost_pointers(builder, blocks, parameters)
                 spaces = (spaces | of_lost) - {_UNKNOWN}
+            if test.space == CLUSTER:
+                spaces = {CLUSTER if each == "shared" else each for each in spaces}
+            elif CLUSTER in spaces:
+                spaces.add("shared")
             if spaces == {test.space} or test.space not in spaces:
                 answer = TRUE if test.space in spaces else FALSE
                 known = ins.Select(TRUE, answer, answer, location=test.location, result=test.result)

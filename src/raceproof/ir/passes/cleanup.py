@@ -10,17 +10,19 @@ nothing uses. A load stays even if its value is unused, because it can still rac
 from collections import Counter
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import Fragment, RegisterConflict
 from raceproof.ir.builder import Builder
+from raceproof.ir.clusters import MapShared
 from raceproof.ir.flow import Graph
 from raceproof.ir.folding import FALSE, TRUE
 from raceproof.ir.operands import substitute
-from raceproof.ir.passes.placeholders import InSpace
+from raceproof.ir.passes.placeholders import ClusterPlace, DescriptorPart, InSpace
 from raceproof.ir.rewriting import bypass, pruned_graph, rename_predecessor
 from raceproof.ir.values import Address, Constant, Register, Undefined, Value
 
 PURE = frozenset((
     ins.Binary, ins.Compare, ins.Cast, ins.Select, ins.Phi, ins.Offset, ins.Compute, ins.Arbitrary, ins.Geometry,
-    ins.OtherThread, InSpace,
+    ins.OtherThread, InSpace, ClusterPlace, DescriptorPart, Fragment, MapShared,
 ))  # fmt: skip
 
 
@@ -70,7 +72,7 @@ def _keep_effect(builder: Builder, instruction: ins.Instruction) -> bool:
         builder.effect(ins.Jump, instruction.if_true if instruction.condition.bits else instruction.if_false)
         return True
     match instruction:
-        case ins.Assume(Constant(_, 1)) | ins.Bind(_, Undefined()):
+        case ins.Assume(Constant(_, 1)) | RegisterConflict(Constant(_, 0)) | ins.Bind(_, Undefined()):
             pass
         case ins.Bind(_, Address(allocation)) if allocation.space == "local":
             pass

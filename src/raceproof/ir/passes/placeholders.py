@@ -1,9 +1,10 @@
-"""Instructions that stand for a question which the passes settle. None is left in a finished kernel."""
+"""Instructions that stand for a question which the passes settle. None is left in a kernel that is checked."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from raceproof.ir import instructions as ins
-from raceproof.ir.effects import Effects
+from raceproof.ir.effects import Completion, Effects, MemoryRange, Synchronisation
 from raceproof.ir.values import Value
 
 
@@ -24,3 +25,50 @@ class UnknownCallee(ins.Instruction):
 
     def effects(self) -> Effects:
         return Effects(unknown=True)
+
+
+@dataclass(eq=False)
+class DescriptorPart(ins.Pure):
+    """The pointer in a matrix descriptor's low 14 bits, or the i64 of its other bits. See `descriptors`."""
+
+    part: Literal["start", "layout"]
+    descriptor: Value
+
+
+@dataclass(eq=False)
+class ProductFence(ins.Instruction):
+    """`wgmma.fence`, which only `busy_registers` needs."""
+
+    def effects(self) -> Effects:
+        return Effects(synchronisation=Synchronisation.COMPLETES)
+
+
+# These two wait for `launch_binding`, since only a launch settles them.
+
+
+@dataclass(eq=False)
+class ClusterPlace(ins.Pure):
+    """An i32 that follows from the cluster's size: along `axis`, or over all three if that is None.
+
+    `size` counts a cluster's blocks and `block` is the block's place among them. `clusters` and `cluster` are the same
+    for the grid's clusters.
+    """
+
+    variable: Literal["size", "block", "clusters", "cluster"]
+    axis: int | None
+
+
+@dataclass(eq=False)
+class TensorCopy(ins.Instruction):
+    """A `BulkCopy` between `shared` and a box. `handle` is the map's first eight bytes, which show its origin."""
+
+    loads: bool
+    shared: Value
+    handle: Value
+    corner: tuple[Value, ...]
+    completion: Completion
+    reduction: str | None = None  # as PTX spells it, since the map has the type
+    multicast: Value | None = None
+
+    def effects(self) -> Effects:
+        return Effects((MemoryRange(self.shared, (), not self.loads, self.loads),), unknown=True)

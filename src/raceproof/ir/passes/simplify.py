@@ -9,9 +9,11 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.passes import cleanup
 from raceproof.ir.passes.address_choices import select_from_tables, sink_address_choices, spread_local_reads
 from raceproof.ir.passes.address_spaces import decide_spaces, give_up_on_spaces
+from raceproof.ir.passes.descriptors import decode_descriptors
 from raceproof.ir.passes.indirect_calls import give_up_on_callees, prune_callees
 from raceproof.ir.passes.printed_strings import read_printed_strings
 from raceproof.ir.passes.promotion import Promotion, SourceVariable
+from raceproof.ir.passes.register_tickets import check_registers
 from raceproof.ir.passes.slices import Layouts, find_promotable
 from raceproof.ir.rewriting import pruned_graph
 from raceproof.ir.values import Allocation, Register
@@ -23,6 +25,21 @@ def simplify(
     builder: Builder, layouts: Layouts, variables: dict[Allocation, SourceVariable], parameters: set[Register]
 ) -> list[ins.Block]:
     """Returns the blocks in reverse postorder."""
+    _settle(builder, layouts, variables, parameters)
+    if check_registers(builder, pruned_graph(builder.entry).order):
+        _settle(builder, layouts, variables, parameters)
+    if read_printed_strings(builder, pruned_graph(builder.entry).order):
+        cleanup.fold_constants(builder)
+    cleanup.merge_blocks(builder.entry)
+    blocks = pruned_graph(builder.entry).order
+    give_up_on_callees(blocks)
+    give_up_on_spaces(blocks)
+    return blocks
+
+
+def _settle(
+    builder: Builder, layouts: Layouts, variables: dict[Allocation, SourceVariable], parameters: set[Register]
+) -> None:
     for _ in range(MAX_ROUNDS):
         changed = cleanup.fold_constants(builder)
         changed |= cleanup.merge_blocks(builder.entry)
@@ -39,12 +56,6 @@ def simplify(
             or select_from_tables(builder, graph.order, uses, layouts)
             or cleanup.thread_jumps(graph, uses)
             or changed
+            or decode_descriptors(builder, graph.order)
         ):
             break
-    if read_printed_strings(builder, pruned_graph(builder.entry).order):
-        cleanup.fold_constants(builder)
-    cleanup.merge_blocks(builder.entry)
-    blocks = pruned_graph(builder.entry).order
-    give_up_on_callees(blocks)
-    give_up_on_spaces(blocks)
-    return blocks

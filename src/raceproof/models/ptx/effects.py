@@ -2,11 +2,9 @@
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.effects import IN_COPY_GROUP
-from raceproof.ir.folding import TRUE
 from raceproof.ir.scopes import Atomicity, Order
 from raceproof.ir.values import BOOL, I32, I64, POINTER, Constant, Value
 from raceproof.models import integers, memory, synchronisation, tensor, textures
-from raceproof.models.geometry import lane
 from raceproof.models.ptx.parser import TYPES, AddressOperand, NamedOperand
 from raceproof.models.ptx.step import Step, StepModels
 from raceproof.models.runtime import end_thread
@@ -50,8 +48,6 @@ def _load(step: Step) -> None:
 
 @model("st")
 def _store(step: Step) -> None:
-    if step.has("bulk"):
-        raise step.refuse()
     builder, address = step.builder, step.address(0)
     for number, value in enumerate(_vector(step, 1)):
         builder.effect(ins.Store, builder.offset(address, number * step.type.size), value, *_manner(step))
@@ -81,9 +77,7 @@ def _update(step: Step) -> None:
 
 @model("fence", "membar")
 def _fence(step: Step) -> None:
-    # A proxy fence orders the accesses of textures and bulk copies, and none of those that are modelled.
-    if not step.has("proxy"):
-        step.builder.effect(ins.Fence, _atomicity(step, "acq_rel"))
+    step.builder.effect(ins.Fence, _atomicity(step, "acq_rel"))
 
 
 @model("cvta")
@@ -136,27 +130,6 @@ def _barrier(step: Step) -> None:
         synchronisation.barrier(builder, step.read(0, I32), count, not step.has("arrive"), unaligned)
 
 
-@model("mbarrier")
-def _phase_barrier(step: Step) -> None:
-    builder, op = step.builder, step.modifiers[0]
-    if step.has("relaxed"):
-        raise step.refuse()
-    if op == "init":
-        builder.effect(ins.PhaseBarrier, "init", step.address(0), step.read(1, I32))
-    elif op == "inval":
-        builder.effect(ins.PhaseBarrier, "invalidate", step.address(0))
-    elif op in ("arrive", "arrive_drop"):
-        count = step.read(2, I32) if len(step.operands) > 2 else None
-        step.write(synchronisation.arrive(builder, step.address(1), count, drops=op == "arrive_drop"))
-    elif op in ("test_wait", "try_wait"):
-        test, kind = ("test_parity", I32) if step.has("parity") else ("test", I64)
-        step.write(builder.value(BOOL, ins.PhaseBarrier, test, step.address(1), step.read(2, kind)))
-    elif op == "pending_count":
-        step.write_arbitrary()
-    else:
-        raise step.refuse()
-
-
 def _mask(step: Step) -> Value | None:
     return step.read(-1, I32) if step.has("sync") else None
 
@@ -198,13 +171,6 @@ def _reduce(step: Step) -> None:
 @model("activemask")
 def _active_mask(step: Step) -> None:
     step.write(step.builder.value(I32, ins.WarpOperation, "activemask", None))
-
-
-@model("elect")
-def _elect(step: Step) -> None:
-    synchronisation.vote(step.builder, "ballot", step.read(1, I32), TRUE)
-    leader = step.builder.compute("ctz", I32, step.read(1, I32))
-    step.write_each([leader, step.builder.compare("eq", lane(step.builder), leader)])
 
 
 @model("ldmatrix", "stmatrix")

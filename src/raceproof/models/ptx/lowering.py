@@ -4,16 +4,24 @@ PTX registers can be assigned many times and IR registers only once. So this kee
 register, and makes phis at labels and after predicated instructions.
 """
 
+from itertools import accumulate
+
 from raceproof.ir import instructions as ins
 from raceproof.ir.values import BOOL, Register, Type, Undefined, Value
 from raceproof.models.call import Call, NoModelError
+from raceproof.models.ptx.bulk_copies import BULK_COPIES
+from raceproof.models.ptx.clusters import CLUSTERS
 from raceproof.models.ptx.effects import EFFECTS
 from raceproof.models.ptx.float_arithmetic import FLOAT_ARITHMETIC
 from raceproof.models.ptx.integer_arithmetic import CARRY, INTEGER_ARITHMETIC
 from raceproof.models.ptx.parser import AssemblyStatement, NamedOperand, PtxInstruction, parse
+from raceproof.models.ptx.products import PRODUCTS
 from raceproof.models.ptx.step import Step
+from raceproof.models.ptx.tensor_memory import TENSOR_CORES
 from raceproof.models.unsupported import refusal
 
+# By an opcode and its first modifiers. The longest that fits an instruction is its model.
+_WITH_EFFECTS = {**EFFECTS, **BULK_COPIES, **CLUSTERS, **PRODUCTS, **TENSOR_CORES}
 _VIDEO = ("add", "sub", "avrg", "absdiff", "min", "max", "set", "shl", "shr")
 # These touch only registers, so a value that nothing is known of is a sound model of any form of them.
 _REGISTER_ONLY = {
@@ -114,8 +122,8 @@ class _Machine:
 def lower_step(step: Step) -> None:
     """Lowers any instruction but a jump, call or return. Raises NoModelError."""
     try:
-        if step.opcode in EFFECTS:
-            EFFECTS[step.opcode](step)
+        if names := [name for name in accumulate(step.text.split("."), "{}.{}".format) if name in _WITH_EFFECTS]:
+            _WITH_EFFECTS[names[-1]](step)
         elif step.opcode in _REGISTER_ONLY:
             _compute(step)
         else:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import constant, signed_value
+from raceproof.ir.instructions import Unmodelled
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import BOOL, F32, F64, I64, POINTER, Address, Constant, Type, Value
 from raceproof.models import floats
@@ -13,6 +14,7 @@ from raceproof.models.geometry import special_register
 from raceproof.models.ptx.parser import TYPES, AddressOperand, NamedOperand, Operand, PtxInstruction
 
 SINK = "_"
+SHARED_SPACES = ("shared", "shared::cta", "shared::cluster")
 RESERVED_SHARED_BYTES = 288
 
 
@@ -50,6 +52,13 @@ class Step:
 
     def refuse(self) -> NoModelError:
         return NoModelError(f"the PTX instruction {self.text} is not modelled")
+
+    def refuse_if(self, condition: Value, what: str) -> None:
+        """For a form that shows only in an operand's value, which may not be known before the passes have run."""
+        builder = self.builder
+        builder.block, otherwise = builder.branch(condition)
+        builder.effect(Unmodelled, f"{what} is not modelled")
+        builder.join([(builder.block, []), (otherwise, [])])
 
     def read(self, position: int, kind: Type | None = None) -> Value:
         return self.value(self.operands[position], kind or self.type)
@@ -115,7 +124,7 @@ class Step:
 
     @property
     def is_shared(self) -> bool:
-        return bool(self.has("shared", "shared::cta"))
+        return bool(self.has(*SHARED_SPACES))
 
     def pointer(self, number: Value, shared: bool) -> Value:
         if shared and number.type != POINTER:

@@ -124,4 +124,5 @@ def _installed_cuda_folder(header: str, root: str | None) -> str | None:
         folders.append(Path(prefix, "targets/x86_64-linux/include"))
     for packages in _package_folders(root):
         folders += sorted(packages.glob("nvidia/*/include"))
+        folders += [packages / "cutlass_library/source" / each for each in ("include", "tools/util/include")]
     return next((str(folder) for folder in folders if os.path.isfile(folder / header)), None)

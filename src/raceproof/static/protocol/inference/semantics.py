@@ -2,6 +2,7 @@
 
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import ProxyFence
 from raceproof.ir.effects import Queue
 from raceproof.smt.terms import TRUE
 from raceproof.static.protocol.events import Fact, Fork, Marker
@@ -23,6 +24,8 @@ def execute(thread: Thread, instruction: ins.Instruction) -> None:
 def _effect(thread: Thread, instruction: ins.Instruction) -> Word | None:
     result = instruction.result.type if instruction.result else None
     match instruction:
+        case ProxyFence():
+            pass
         case ins.PhaseBarrier(needs_hopper=True):
             raise UndecidedError("this use of an mbarrier has no static model", instruction.location)
         case ins.CommitCopies(queue=queue) | ins.WaitCopies(queue=queue) if queue is not Queue.COPIES:

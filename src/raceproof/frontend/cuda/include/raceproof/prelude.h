@@ -14,6 +14,13 @@
 #define __CUDACC__ 1
 #undef _RDA_VERSION  // see cuda.h
 
+#ifdef __CUDA_ARCH__
+// Clang checks this attribute, but leaves no trace of it in its output. The annotation does.
+#undef __cluster_dims__
+#define __cluster_dims__(...) \
+    __attribute__((cluster_dims(__VA_ARGS__))) __VA_OPT__(__attribute__((annotate("cluster_dims", __VA_ARGS__))))
+#endif
+
 // Clang has its own versions of what these declare, and a file may still include them.
 #define __SM_20_INTRINSICS_H__
 #define __SM_30_INTRINSICS_H__
