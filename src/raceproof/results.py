@@ -52,6 +52,9 @@ class Witness:
     seed: int = 0
     fillings: tuple[Filling, ...] = ()  # with `order`, what a replay found to work
     order: Literal["forward", "reverse", "shuffled"] = "forward"
+    # For a memory fault, by array: the bytes from its pointer to the end of its allocation, and those before it.
+    lengths: Mapping[str, int] = field(default_factory=dict)
+    offsets: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -165,7 +165,10 @@ def test_no_access_is_dropped_or_merged():
 
 def test_an_uninitialised_variable_stays_arbitrary():
     (phi,) = FILE.all("uninitialised", ins.Phi)
-    assert {value for _, value in phi.incoming} == {Constant(I32, 3), Undefined(I32)}
+    (read,) = FILE.all("uninitialised", ins.VariableRead)
+    (unset,) = {value for _, value in phi.incoming} - {Constant(I32, 3)}
+    assert type(unset) is Undefined
+    assert read.variable.name == unset.variable.name == "i"
 
 
 def test_a_choice_of_addresses_reads_only_the_chosen():

@@ -4,6 +4,7 @@ from typing import Any, cast
 
 from raceproof.core.source import Location
 from raceproof.ir import instructions as ins
+from raceproof.ir.effects import needed_alignment
 from raceproof.ir.folding import constant, fold
 from raceproof.ir.values import BOOL, POINTER, Allocation, Constant, Register, Space, Type, Undefined, Value
 
@@ -69,7 +70,7 @@ class Builder:
         if value.type == result:
             return value
         if type(value) is Undefined and result.bits <= value.type.bits:
-            return Undefined(result)
+            return value._replace(type=result)
         if value.type.bits != result.bits:
             op = "trunc" if result.bits < value.type.bits else "sext" if signed else "zext"
             value = self.cast(op, self.bits_of(value), Type("int", result.bits))
@@ -84,8 +85,8 @@ class Builder:
         """The least significant part comes first."""
         if len(parts) == 1:
             return self.resize(parts[0], result)
-        if all(type(part) is Undefined for part in parts):
-            return Undefined(result)
+        if type(parts[0]) is Undefined and all(type(part) is Undefined for part in parts):
+            return parts[0]._replace(type=result)
         wide = Type("int", sum(part.type.bits for part in parts))
         whole: Value = Constant(wide, 0)
         position, origins = 0, set()
@@ -118,6 +119,21 @@ class Builder:
     def offset(self, base: Value, distance: int) -> Value:
         return self.value(POINTER, ins.Offset, base, [], distance) if distance else base
 
+    def load_vector(
+        self, address: Value, scalars: list[tuple[int, Type]], promised: int, *manner: Any, **named: Any
+    ) -> list[Value]:
+        """One access to the scalars at these offsets, from an address that the source promises is aligned."""
+        alignments = _alignments(scalars, promised)
+        return [
+            self.value(kind, ins.Load, self.offset(address, offset), *manner, **named, alignment=alignment)
+            for (offset, kind), alignment in zip(scalars, alignments, strict=True)
+        ]
+
+    def store_vector(self, address: Value, values: list[tuple[int, Value]], promised: int, *manner: Any) -> None:
+        alignments = _alignments([(offset, value.type) for offset, value in values], promised)
+        for (offset, value), alignment in zip(values, alignments, strict=True):
+            self.effect(ins.Store, self.offset(address, offset), value, *manner, alignment=alignment)
+
     def index(self, base: Value, position: Value, scale: int) -> Value:
         return self.value(POINTER, ins.Offset, base, [(position, scale)])
 
@@ -146,6 +162,12 @@ class Builder:
             self.value(column[0].type, ins.Phi, list(zip(blocks, column, strict=True)))
             for column in zip(*(values for _, values in ends), strict=True)
         ]
+
+
+def _alignments(scalars: list[tuple[int, Type]], promised: int) -> list[int]:
+    """The first scalar needs the alignment of the whole, which settles that of the others."""
+    size = max((offset + kind.size for offset, kind in scalars), default=0)
+    return [1 if offset else needed_alignment(size, promised) for offset, _ in scalars]
 
 
 def _like(model: Value, value: Value | int) -> Value:

@@ -9,6 +9,13 @@ from typing import NamedTuple
 from raceproof.ir.scopes import Atomicity
 from raceproof.ir.values import Value
 
+MAX_ACCESS_BYTES = 16  # the widest load or store
+
+
+def needed_alignment(size: int, promised: int = MAX_ACCESS_BYTES) -> int:
+    """That of the widest access which moves part of `size` bytes, at an address that the source promises is aligned."""
+    return min(promised, size & -size or 1, MAX_ACCESS_BYTES)
+
 
 class MemoryRange(NamedTuple):
     """One range of memory that an instruction accesses."""
@@ -17,6 +24,7 @@ class MemoryRange(NamedTuple):
     extent: tuple[Value, ...] = ()  # the operands that decide how many bytes
     reads: bool = False
     writes: bool = False
+    alignment: int = 1  # the instruction faults unless the address is a multiple of this
 
     @property
     def operands(self) -> tuple[Value, ...]:

@@ -159,7 +159,7 @@ def _cast(builder: Emitter, instruction: ins.Cast, result: Type) -> Value | None
     if type(value) is Constant:
         return constant(result, signed_value(value) if op == "sext" else value.bits)
     if type(value) is Undefined and op in ("trunc", "bitcast"):
-        return Undefined(result)
+        return value._replace(type=result)
     inner = builder.definition(value)
     if type(inner) is ins.Cast:
         if inner.op == op or (inner.op, op) == ("zext", "sext"):

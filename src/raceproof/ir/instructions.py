@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from raceproof.core.source import Location
-from raceproof.ir.effects import NO_EFFECTS, Completion, Effects, MemoryRange, Queue, Synchronisation
+from raceproof.ir.effects import NO_EFFECTS, Completion, Effects, MemoryRange, Queue, Synchronisation, needed_alignment
 from raceproof.ir.operands import operands_of
 from raceproof.ir.scopes import Atomicity, Scope
-from raceproof.ir.values import Register, Value
+from raceproof.ir.values import Allocation, Register, Value
 
 
 @dataclass(eq=False, kw_only=True)
@@ -149,6 +149,14 @@ class Bind(Pure):
     signed: bool
 
 
+@dataclass(eq=False)
+class VariableRead(Pure):
+    """The source reads a local here that now lives in registers, and may still be `Undefined`. For reports only."""
+
+    variable: Allocation
+    offset: int
+
+
 # Memory
 
 UpdateOp = Literal[
@@ -162,15 +170,20 @@ class Load(Instruction):
     """A `non_coherent` load (`__ldg`, `ld.global.nc`, a surface read) goes through a cache that writes do not update.
 
     So nothing orders it after a write of the same launch. A later write can be ordered after it as usual.
+
+    It needs an address that is a multiple of `alignment`, or by default of its size. A vector is several loads, of
+    which the first has the alignment of the whole.
     """
 
     address: Value
     atomicity: Atomicity | None = None
     volatile: bool = False
     non_coherent: bool = False
+    alignment: int | None = field(default=None, kw_only=True)
 
     def effects(self) -> Effects:
-        return Effects((MemoryRange(self.address, reads=True),), self.atomicity)
+        alignment = self.alignment or needed_alignment(self.result.type.size if self.result else 1)
+        return Effects((MemoryRange(self.address, (), True, False, alignment),), self.atomicity)
 
 
 @dataclass(eq=False)
@@ -179,9 +192,11 @@ class Store(Instruction):
     value: Value
     atomicity: Atomicity | None = None
     volatile: bool = False
+    alignment: int | None = field(default=None, kw_only=True)  # as for a `Load`
 
     def effects(self) -> Effects:
-        return Effects((MemoryRange(self.address, writes=True),), self.atomicity)
+        alignment = self.alignment or needed_alignment(self.value.type.size)
+        return Effects((MemoryRange(self.address, (), False, True, alignment),), self.atomicity)
 
 
 @dataclass(eq=False)
@@ -201,7 +216,8 @@ class Update(Instruction):
     blind: bool = False
 
     def effects(self) -> Effects:
-        return Effects((MemoryRange(self.address, reads=True, writes=True),), self.atomicity)
+        alignment = needed_alignment(self.value.type.size)
+        return Effects((MemoryRange(self.address, (), True, True, alignment),), self.atomicity)
 
 
 @dataclass(eq=False)
@@ -216,10 +232,12 @@ class Copy(Instruction):
     size: Value
     completion: Completion | None = None
     source_size: Value | None = None
+    target_alignment: int = field(default=1, kw_only=True)
+    source_alignment: int = field(default=1, kw_only=True)
 
     def effects(self) -> Effects:
-        target = MemoryRange(self.target, (self.size,), writes=True)
-        source = MemoryRange(self.source, (self.source_size or self.size,), reads=True)
+        target = MemoryRange(self.target, (self.size,), writes=True, alignment=self.target_alignment)
+        source = MemoryRange(self.source, (self.source_size or self.size,), reads=True, alignment=self.source_alignment)
         return Effects((target, source), completion=self.completion)
 
 
@@ -228,9 +246,10 @@ class Fill(Instruction):
     target: Value
     byte: Value
     size: Value
+    alignment: int = field(default=1, kw_only=True)
 
     def effects(self) -> Effects:
-        return Effects((MemoryRange(self.target, (self.size,), writes=True),))
+        return Effects((MemoryRange(self.target, (self.size,), writes=True, alignment=self.alignment),))
 
 
 @dataclass(eq=False)
@@ -241,6 +260,7 @@ class TileAccess(Instruction):
     other access of any lane. The values moved are `Arbitrary`.
 
     With `matrices` it is `ldmatrix` or `stmatrix`: eight lanes for each matrix name one row each, and `pitch` is 0.
+    Each row starts at a multiple of 16 bytes, and the first row of a `wmma` tile at a multiple of 32.
     """
 
     writes: bool
@@ -252,7 +272,8 @@ class TileAccess(Instruction):
     matrices: int | None = None
 
     def effects(self) -> Effects:
-        return Effects((MemoryRange(self.address, (self.pitch,), not self.writes, self.writes),))
+        alignment = 16 if self.matrices else 32
+        return Effects((MemoryRange(self.address, (self.pitch,), not self.writes, self.writes, alignment),))
 
 
 # Synchronisation
@@ -383,7 +404,7 @@ class PhaseBarrier(Instruction):
     def effects(self) -> Effects:
         is_plain = self.op in ("init", "invalidate")
         return Effects(
-            (MemoryRange(self.address, reads=not is_plain, writes=True),),
+            (MemoryRange(self.address, reads=not is_plain, writes=True, alignment=8),),
             None if is_plain else Atomicity(self.scope, "relaxed"),
             Synchronisation.COUNTED,
             (self.address,) if self.argument is None else (self.address, self.argument),

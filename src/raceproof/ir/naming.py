@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import count
 from math import prod
 
+from raceproof.ir.instructions import VariableRead
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.values import Address, Allocation
 
@@ -27,6 +28,8 @@ def name_parts(kernel: Kernel, describe: Callable[[Allocation], None] = lambda _
         describe(allocation)
         allocation.name = unique_name(allocation.name, taken, "#")
         kernel.allocations.append(allocation)
+    for variable in {each.variable for each in kernel.instructions() if type(each) is VariableRead} - used.keys():
+        describe(variable)
     numbers = count()
     for number, block in enumerate(kernel.blocks):
         block.name = f"b{number}"

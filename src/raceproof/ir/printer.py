@@ -52,6 +52,8 @@ def show(held: object) -> str:
             return ("false", "true")[bits] if kind == BOOL else str(signed_value(held))
         case Undefined():
             return "undefined"
+        case Allocation(name):
+            return name
         case Address(allocation, offset):
             return f"@{allocation.name}{offset:+}" if offset else f"@{allocation.name}"
         case ins.Block(name):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from raceproof.core.source import Location
+
 
 class Type(NamedTuple):
     kind: Literal["int", "float", "bfloat", "pointer"]
@@ -61,6 +63,7 @@ class Allocation:
     initial: bytes | None = None  # the initialiser, if the source has one and it holds no address
     immutable: bool = False  # a `const` object, which always holds `initial`
     is_argument: bool = False
+    declared_at: Location | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -80,6 +83,7 @@ class Undefined(NamedTuple):
     """An uninitialised value: arbitrary, not zero."""
 
     type: Type
+    variable: Allocation | None = None  # the local that nothing has written; None for the compiler's own fillers
 
 
 class Address(NamedTuple):

@@ -22,6 +22,7 @@ class Call(NamedTuple):
     name: str
     arguments: list[Value]
     results: list[Type]
+    alignments: tuple[int, ...] = ()  # of the pointer arguments that have one, in order
 
     @property
     def result(self) -> Type:

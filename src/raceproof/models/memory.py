@@ -2,7 +2,7 @@
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
-from raceproof.ir.effects import IN_COPY_GROUP, Queue
+from raceproof.ir.effects import IN_COPY_GROUP, MAX_ACCESS_BYTES, Queue, needed_alignment
 from raceproof.ir.passes.address_spaces import CLUSTER
 from raceproof.ir.passes.placeholders import InSpace
 from raceproof.ir.scopes import Atomicity, Scope
@@ -14,14 +14,23 @@ SCOPES: dict[str, Scope] = {
 }  # fmt: skip
 
 
+def _needed(call: Call, pointers: int) -> list[int]:
+    """The alignment that each pointer of a copy or a fill needs. One of variable size may move single bytes."""
+    size = call.arguments[2]
+    if not isinstance(size, Constant) or len(call.alignments) != pointers:
+        return [1] * pointers
+    return [needed_alignment(size.bits, promised) for promised in call.alignments]
+
+
 @external(r"llvm\.mem(?:cpy|move)\..*")
 def _copy(call: Call) -> None:
-    call.builder.effect(ins.Copy, *call.arguments[:3])
+    target, source = _needed(call, 2)
+    call.builder.effect(ins.Copy, *call.arguments[:3], target_alignment=target, source_alignment=source)
 
 
 @external(r"llvm\.memset\..*")
 def _fill(call: Call) -> None:
-    call.builder.effect(ins.Fill, *call.arguments[:3])
+    call.builder.effect(ins.Fill, *call.arguments[:3], alignment=_needed(call, 1)[0])
 
 
 @external(r"mem(cpy|move|set)")
@@ -36,10 +45,8 @@ def _library_copy(call: Call, kind: str) -> Value:
 
 def load_non_coherently(builder: Builder, address: Value, kinds: list[Type]) -> list[Value]:
     """The elements of a vector, read through the read-only or the surface cache."""
-    return [
-        builder.value(kind, ins.Load, builder.offset(address, number * kind.size), non_coherent=True)
-        for number, kind in enumerate(kinds)
-    ]
+    scalars = [(number * kind.size, kind) for number, kind in enumerate(kinds)]
+    return builder.load_vector(address, scalars, MAX_ACCESS_BYTES, non_coherent=True)
 
 
 @external(r"llvm\.nvvm\.ld[gu]\.global\..*")
@@ -78,7 +85,15 @@ def _is_in_space(call: Call, space: str) -> Value:
 @external(r"llvm\.nvvm\.cp\.async\.c[ag]\.shared\.global\.(\d+)(?:\.s)?")
 def _copy_asynchronously(call: Call, size: str) -> None:
     target, source, *read = call.arguments
-    call.builder.effect(ins.Copy, target, source, Constant(I32, int(size)), IN_COPY_GROUP, *read)
+    copy_asynchronously(call.builder, target, source, Constant(I32, int(size)), *read)
+
+
+def copy_asynchronously(builder: Builder, target: Value, source: Value, size: Value, read: Value | None = None) -> None:
+    """`cp.async`, which needs both addresses to be multiples of its size."""
+    needed = needed_alignment(size.bits) if isinstance(size, Constant) else 1
+    builder.effect(
+        ins.Copy, target, source, size, IN_COPY_GROUP, read, target_alignment=needed, source_alignment=needed
+    )
 
 
 @external(r"llvm\.nvvm\.cp\.async\.commit\.group")

@@ -11,6 +11,7 @@ from raceproof.frontend.llvm.layout import (
     Array,
     LlvmType,
     Struct,
+    alignment_of,
     scalar_count,
     scalar_types,
     scalars_of,
@@ -134,19 +135,20 @@ def _atomicity(statement: Statement) -> Atomicity | None:
     return Atomicity(_SCOPES[scope], _ORDERS.get(order, "relaxed"))
 
 
+def _promised_alignment(statement: Statement) -> int:
+    return statement.alignments[-1] if statement.alignments else alignment_of(statement.type)
+
+
 def _load(builder: Builder, statement: Statement, address: Scalars) -> Scalars:
     # Clang writes `__ldg` as an invariant load.
     manner = _atomicity(statement), "volatile" in statement.flags, "invariant" in statement.flags
-    return [
-        builder.value(kind, ins.Load, builder.offset(address[0], offset), *manner)
-        for offset, kind in scalars_of(statement.type)
-    ]
+    return builder.load_vector(address[0], scalars_of(statement.type), _promised_alignment(statement), *manner)
 
 
 def _store(builder: Builder, statement: Statement, values: Scalars, address: Scalars) -> Scalars:
     manner = _atomicity(statement), "volatile" in statement.flags
-    for (offset, _), value in zip(scalars_of(statement.type), values, strict=True):
-        builder.effect(ins.Store, builder.offset(address[0], offset), value, *manner)
+    placed = [(offset, value) for (offset, _), value in zip(scalars_of(statement.type), values, strict=True)]
+    builder.store_vector(address[0], placed, _promised_alignment(statement), *manner)
     return []
 
 

@@ -254,7 +254,7 @@ class Inliner:
             symbol = self._program.resolve_alias(target.name)
             if self._is_abstract(symbol, statement):
                 return [self._builder.arbitrary(f"the result of {plain_name(symbol)}", kind) for kind in results]
-            return self._call_known(activation, symbol, arguments, results)
+            return self._call_known(activation, symbol, arguments, results, statement.alignments)
         builder, (pointer,) = self._builder, self._evaluate(target, activation.values)
         if pointer in self.symbols.functions:
             return self._call_known(activation, self.symbols.functions[pointer], arguments, results)
@@ -287,7 +287,12 @@ class Inliner:
         return call.type is not VOID and POINTER not in kinds and not plain_name(symbol).startswith("__")
 
     def _call_known(
-        self, activation: _Activation, callee: str | Assembly, arguments: list[Scalars], results: list[Type]
+        self,
+        activation: _Activation,
+        callee: str | Assembly,
+        arguments: list[Scalars],
+        results: list[Type],
+        alignments: tuple[int, ...] = (),
     ) -> Scalars:
         builder, site = self._builder, activation.site
         scalars: list[Value] = [scalar for argument in arguments for scalar in argument]
@@ -297,7 +302,7 @@ class Inliner:
                 from raceproof.models.ptx.lowering import lower_assembly
 
                 return lower_assembly(Call(builder, "asm", scalars, results), callee.text, callee.constraints)
-            call = Call(builder, callee, scalars, results)
+            call = Call(builder, callee, scalars, results, alignments)
             if not self._program.defines(callee):
                 return dispatch.lower_external(call, plain_name(callee))
             if (replacement := replaced.lower(call)) is not None:

@@ -96,6 +96,8 @@ class _ParameterReader:
             arguments.append(self._argument(argument, name, declaration))
             for parameter in self.parameters[first:]:
                 parameter.position = number
+                if parameter.pointee:
+                    parameter.pointee.declared_at = self._symbols.place_of(declaration)
         return arguments
 
     def _argument(self, argument: Argument, name: str, declaration: str | None) -> list[Value]:

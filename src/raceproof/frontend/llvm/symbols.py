@@ -6,6 +6,7 @@ All `extern __shared__` arrays without a size start at the same address, so they
 
 from collections.abc import Callable, Collection, Iterator
 
+from raceproof.core.source import Location
 from raceproof.frontend.llvm.conventions import STORAGE_PREFIX
 from raceproof.frontend.llvm.layout import MAX_SCALARS, Aggregate, Array, LlvmType, scalar_count, scalars_of, size_of
 from raceproof.frontend.llvm.program import GlobalVariable, LlvmProgram
@@ -90,6 +91,7 @@ class KernelSymbols:
         self._addresses[symbol] = Address(allocation)
         if name:
             self.describe(allocation, source_type)
+            allocation.declared_at = self.place_of(declaration)
         else:
             _describe_by_layout(allocation, variable.type)
         if space == "shared" or variable.initialiser is None or size_of(variable.type) > MAX_INITIALISER_BYTES:
@@ -147,6 +149,15 @@ class KernelSymbols:
         if declaration:
             allocation.name = self._program.debug.name(declaration) or allocation.name
             self.describe(allocation, self._program.debug.node(declaration).get("type"))
+            allocation.declared_at = self.place_of(declaration)
+
+    def place_of(self, declaration: str | None) -> Location | None:
+        """None for a declaration inside NVIDIA's headers."""
+        debug = self._program.debug
+        line = int(debug.node(declaration).get("line", 0))
+        if not declaration or not line or debug.file(declaration).is_library:
+            return None
+        return Location(debug.file(declaration).name, line)
 
     def local_scalars(self, allocation: Allocation) -> list[tuple[int, Type]]:
         layout = self.layouts.get(allocation)  # none for what a pass has added

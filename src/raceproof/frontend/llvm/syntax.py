@@ -73,6 +73,7 @@ class Statement:
     flags: tuple[str, ...] = ()
     result: str = ""
     position: str = ""  # a DILocation
+    alignments: tuple[int, ...] = ()  # each `align N` of the line, in order
 
 
 class Callee(NamedTuple):
@@ -239,7 +240,10 @@ class Line:
         flags = self._flags()
         if op not in _PARSERS:
             raise UnreadableError(f"LLVM's {op} instruction")
+        tokens = self._tokens
+        alignments = [tokens[at - 1] for at in range(len(tokens)) if tokens[at] == "align"] if "align" in tokens else []
         statement = _PARSERS[op](self, op)
+        statement.alignments = tuple(int(each) for each in reversed(alignments) if each.isdigit())
         flags += ("invariant",) * ("!invariant.load" in self.attachments)
         statement.flags, statement.result, statement.position = flags, result, self.attachments.get("!dbg", "")
         return statement

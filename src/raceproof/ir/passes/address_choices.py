@@ -16,7 +16,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.flow import Graph
 from raceproof.ir.operands import substitute
-from raceproof.ir.passes.cleanup import PURE
+from raceproof.ir.passes.cleanup import PURE, REMARKS
 from raceproof.ir.passes.slices import Layouts, find_tables
 from raceproof.ir.rewriting import insert_on_edge
 from raceproof.ir.values import I32, Address, Constant, Register, Value
@@ -41,7 +41,7 @@ def sink_address_choices(builder: Builder, graph: Graph) -> bool:
         sources = graph.predecessors[block]
         defined = {each.result for each in block.instructions[len(merged) :]}
         for position, read in enumerate(block.instructions):
-            if type(read) in PURE or type(read) is ins.Bind:
+            if type(read) in PURE or type(read) in REMARKS:
                 continue
             address = read.address if type(read) is ins.Load else read.source if type(read) is ins.Copy else None
             if address in merged and address in choices and defined.isdisjoint(read.operands()):

@@ -8,6 +8,7 @@ nothing uses. A load stays even if its value is unused, because it can still rac
 """
 
 from collections import Counter
+from dataclasses import replace
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import Fragment, RegisterConflict
@@ -24,6 +25,7 @@ PURE = frozenset((
     ins.Binary, ins.Compare, ins.Cast, ins.Select, ins.Phi, ins.Offset, ins.Compute, ins.Arbitrary, ins.Geometry,
     ins.OtherThread, InSpace, ClusterPlace, DescriptorPart, Fragment, MapShared,
 ))  # fmt: skip
+REMARKS = (ins.Bind, ins.VariableRead)  # they serve reports, and change nothing
 
 
 def fold_constants(builder: Builder) -> bool:
@@ -81,7 +83,7 @@ def _keep_effect(builder: Builder, instruction: ins.Instruction) -> bool:
         case ins.NamedBarrier(Constant(_, 0), None, True, None):
             builder.effect(ins.Barrier, unaligned=instruction.unaligned)
         case ins.Copy(source_size=Constant() as read, size=Constant() as written) if read.bits == written.bits:
-            builder.effect(ins.Copy, instruction.target, instruction.source, written, instruction.completion)
+            builder.block.instructions.append(replace(instruction, source_size=None))
         case _:
             builder.block.instructions.append(instruction)
     return False
@@ -103,6 +105,19 @@ def remove_unused(builder: Builder, blocks: list[ins.Block]) -> Counter[Register
     for block in blocks:
         block.instructions = [each for each in block.instructions if type(each) not in PURE or each.result in uses]
     return uses
+
+
+def remove_settled_reads(blocks: list[ins.Block]) -> bool:
+    """Removes each `VariableRead` of a variable that has turned out to be written before every use."""
+    instructions = [each for block in blocks for each in block.instructions]
+    settled = {each.variable for each in instructions if type(each) is ins.VariableRead}
+    for each in instructions if settled else ():
+        settled -= {value.variable for value in each.operands() if type(value) is Undefined}
+    for block in blocks if settled else ():
+        block.instructions = [
+            each for each in block.instructions if type(each) is not ins.VariableRead or each.variable not in settled
+        ]
+    return bool(settled)
 
 
 def merge_blocks(entry: ins.Block) -> bool:
@@ -157,7 +172,7 @@ def state_assertions(builder: Builder, blocks: list[ins.Block]) -> bool:
     """Turns a branch to a failed assertion into the assumption that it is not taken."""
 
     def fails(block: ins.Block) -> bool:
-        first = next(each for each in block.instructions if type(each) not in PURE and type(each) is not ins.Bind)
+        first = next(each for each in block.instructions if type(each) not in PURE and type(each) not in REMARKS)
         return type(first) is ins.Assume and first.condition == FALSE
 
     changed = False

@@ -4,7 +4,8 @@
 
 This is the usual construction of SSA form, applied to each slice of a variable that `slices` found. It is sound because
 the address of such a variable is used for nothing but its own loads and stores, so they are the only accesses to it.
-Unlike LLVM's pass, it never picks a value for a variable that was not initialised: that stays `Undefined`.
+Unlike LLVM's pass, it never picks a value for a variable that was not initialised: that stays `Undefined`,
+and each read that may find it so leaves a `VariableRead`.
 """
 
 from bisect import bisect_right
@@ -66,6 +67,7 @@ class Promotion:
         self._meetings: dict[Slot, set[ins.Block]] = {}
         self._latest: dict[Slot, dict[ins.Block, Value]] = defaultdict(dict)
         self._new_phis: list[tuple[ins.Block, Slot, ins.Phi]] = []
+        self._reads: list[tuple[ins.Block, int, Location, list[tuple[Slot, Value]]]] = []  # with each one's position
 
     def run(self) -> None:
         builder, replacements = self._builder, dict[Register, Value]()
@@ -84,11 +86,28 @@ class Promotion:
                 substitute(phi, replacements)
         for block, slot, phi in self._new_phis:  # the list grows meanwhile
             phi.incoming = [(source, self._value(slot, source)) for source in self._graph.predecessors[block]]
+        self._mark_unwritten_reads()
         for block, (allocation, _), phi in self._new_phis:
             block.instructions.insert(0, phi)
             variable = self._variables.get(allocation)
             if variable and phi.result and phi.result.type == variable.type:
                 block.instructions.insert(sum(1 for _ in block.phis()), variable.binding(phi.result, phi.location))
+
+    def _mark_unwritten_reads(self) -> None:
+        unwritten: set[tuple[Allocation, Value | None]] = set()  # the phis that some path reaches with no write
+
+        def may_be_unwritten(variable: Allocation, value: Value) -> bool:
+            return value.variable is variable if type(value) is Undefined else (variable, value) in unwritten
+
+        count = -1
+        while count != len(unwritten):
+            count = len(unwritten)
+            for _, (variable, _), phi in reversed(self._new_phis):
+                if any(may_be_unwritten(variable, value) for _, value in phi.incoming):
+                    unwritten.add((variable, phi.result))
+        for block, position, location, parts in reversed(self._reads):
+            if slot := next((slot for slot, value in parts if may_be_unwritten(slot[0], value)), None):
+                block.instructions.insert(position, ins.VariableRead(*slot, location=location))
 
     def _is_promoted(self, address: Value) -> bool:
         return type(address) is Address and address.allocation in self._promoted
@@ -138,7 +157,8 @@ class Promotion:
                 self._new_phis.append((block, slot, phi))
             elif block is self._builder.entry:
                 # Padding is no part of a struct's value, so it must not tell two stores of that value apart.
-                latest[block] = Constant(kind, 0) if slot[1] in self._promoted[slot[0]].padding else Undefined(kind)
+                is_padding = slot[1] in self._promoted[slot[0]].padding
+                latest[block] = Constant(kind, 0) if is_padding else Undefined(kind, slot[0])
             else:
                 passed.append(block)
                 block = self._dominator[block]
@@ -148,16 +168,23 @@ class Promotion:
     def _location_of(self, block: ins.Block) -> Location:
         return block.instructions[0].location if block.instructions else self._builder.location
 
-    def _read(self, address: Value, kind: Type) -> Value:
+    def _read_slices(self, address: Value, size: int) -> list[tuple[int, Value]]:
+        """Each with its distance from the start."""
+        block, start = self._builder.block, cast(Address, address).offset
+        parts = [(slot, self._value(slot, block)) for slot, _, _ in self._slices(address, size)]
+        self._reads.append((block, len(block.instructions), self._builder.location, parts))
+        return [(offset - start, value) for (_, offset), value in parts]
+
+    def _read(self, address: Value, kind: Type, alignment: int = 1) -> Value:
         builder = self._builder
         if not self._is_promoted(address):
-            return builder.value(kind, ins.Load, address)
-        parts = [self._value(slot, builder.block) for slot, _, _ in self._slices(address, kind.size)]
+            return builder.value(kind, ins.Load, address, alignment=alignment)
+        parts = [value for _, value in self._read_slices(address, kind.size)]
         if len(parts) > 1:
             parts = [builder.resize(part, I8) if part.type == BOOL else part for part in parts]
         return builder.concatenate(parts, kind)
 
-    def _write(self, address: Value, value: Value) -> None:
+    def _write(self, address: Value, value: Value, alignment: int = 1) -> None:
         builder = self._builder
         if self._is_promoted(address):
             for slot, distance, kind in self._slices(address, value.type.size):
@@ -167,7 +194,7 @@ class Promotion:
                 variable.bind(builder, value)
             if not self._promoted[allocation].stays:
                 return
-        builder.effect(ins.Store, address, value)
+        builder.effect(ins.Store, address, value, alignment=alignment)
 
     def _rewrite_write(self, instruction: ins.Instruction) -> bool:
         builder = self._builder
@@ -179,19 +206,25 @@ class Promotion:
                     filled = constant(kind, int.from_bytes(bytes([byte]) * kind.size))
                     self._write(builder.offset(target, distance), filled)
             case ins.Copy(target, source, Constant(_, size)) if self._is_promoted(target) or self._is_promoted(source):
-                moved: list[tuple[int, Value]] = []
-                if self._is_promoted(source):
-                    moved = [(at, self._value(slot, builder.block)) for slot, at, _ in self._slices(source, size)]
-                if self._is_promoted(target):
-                    moved = [
-                        (at, self._regroup(moved, at, kind) if moved else self._read(builder.offset(source, at), kind))
-                        for _, at, kind in self._slices(target, size)
-                    ]
-                for distance, value in moved:
-                    self._write(builder.offset(target, distance), value)
+                self._copy(instruction, size)
             case _:
                 return False
         return True
+
+    def _copy(self, copy: ins.Copy, size: int) -> None:
+        """The side that stays in memory is accessed in pieces, of which the first needs the copy's alignment."""
+        builder = self._builder
+        if not self._is_promoted(copy.source):
+            moved = [
+                (at, self._read(builder.offset(copy.source, at), kind, 1 if at else copy.source_alignment))
+                for _, at, kind in self._slices(copy.target, size)
+            ]
+        else:
+            moved = self._read_slices(copy.source, size)
+            if self._is_promoted(copy.target):
+                moved = [(at, self._regroup(moved, at, kind)) for _, at, kind in self._slices(copy.target, size)]
+        for at, value in moved:
+            self._write(builder.offset(copy.target, at), value, 1 if at else copy.target_alignment)
 
     def _regroup(self, pieces: list[tuple[int, Value]], start: int, kind: Type) -> Value:
         """Some bytes of a copy whose source is sliced differently from its target."""

@@ -54,6 +54,7 @@ def _settle(
             or sink_address_choices(builder, graph)
             or spread_local_reads(builder, graph.order)
             or select_from_tables(builder, graph.order, uses, layouts)
+            or cleanup.remove_settled_reads(graph.order)
             or cleanup.thread_jumps(graph, uses)
             or changed
             or decode_descriptors(builder, graph.order)

@@ -4,7 +4,8 @@
 
 A variable qualifies if its address goes only into loads, stores, copies and fills, and every write is at a constant
 offset. Any other use of the address counts as an escape, and leaves the variable in memory. One that is also read at a
-computed offset is promoted for its other reads, and keeps its stores.
+computed offset is promoted for its other reads, and keeps its stores. One with an access that is out of bounds or
+misaligned stays in memory, where the fault can be found.
 """
 
 from collections import defaultdict
@@ -64,7 +65,7 @@ def _find_uses(blocks: list[ins.Block]) -> dict[Allocation, _Uses]:
         if allocation := owner(value):
             found[allocation].escapes = True
 
-    def access(address: Value, extent: Type | int, reads: bool) -> None:
+    def access(address: Value, extent: Type | int, reads: bool, alignment: int | None) -> None:
         allocation = owner(address)
         if allocation is None:
             return
@@ -75,6 +76,7 @@ def _find_uses(blocks: list[ins.Block]) -> dict[Allocation, _Uses]:
             return
         end = address.offset + (extent if isinstance(extent, int) else extent.size)
         uses.escapes |= address.offset < 0 or end > (allocation.size or 0)
+        uses.escapes |= address.offset % (alignment or 1) != 0
         uses.is_read |= reads
         if isinstance(extent, int):
             uses.ranges.add((address.offset, end))
@@ -85,19 +87,19 @@ def _find_uses(blocks: list[ins.Block]) -> dict[Allocation, _Uses]:
     for block in blocks:
         for each in block.instructions:
             if type(each) is ins.Load and each.result:
-                access(each.address, each.result.type, reads=True)
+                access(each.address, each.result.type, True, each.alignment)
             elif type(each) is ins.Store:
-                access(each.address, each.value.type, reads=False)
+                access(each.address, each.value.type, False, each.alignment)
                 escape(each.value)
             elif type(each) is ins.Offset and each.result:
                 if allocation := owner(each.base):
                     indexed[each.result] = allocation
                     found[allocation].is_indexed = True
             elif type(each) is ins.Copy and not each.completion and (size := _small(each.size)):
-                access(each.source, size, reads=True)
-                access(each.target, size, reads=False)
+                access(each.source, size, True, each.source_alignment)
+                access(each.target, size, False, each.target_alignment)
             elif type(each) is ins.Fill and type(each.byte) is Constant and (size := _small(each.size)):
-                access(each.target, size, reads=False)
+                access(each.target, size, False, each.alignment)
             else:
                 others.append(each)
     for each in others:  # last, since a phi may name an address that is computed after it

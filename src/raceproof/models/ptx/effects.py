@@ -1,7 +1,7 @@
 """PTX's instructions that touch memory or synchronise."""
 
 from raceproof.ir import instructions as ins
-from raceproof.ir.effects import IN_COPY_GROUP
+from raceproof.ir.effects import MAX_ACCESS_BYTES
 from raceproof.ir.scopes import Atomicity, Order
 from raceproof.ir.values import BOOL, I32, I64, POINTER, Constant, Value
 from raceproof.models import integers, memory, synchronisation, tensor, textures
@@ -39,7 +39,7 @@ def _load(step: Step) -> None:
     builder, address, kind = step.builder, step.address(1), step.type
     count = int((step.has("v2", "v4", "v8") or "v1")[1])
     manner = *_manner(step), step.opcode == "ldu" or bool(step.has("nc"))
-    values = [builder.value(kind, ins.Load, builder.offset(address, n * kind.size), *manner) for n in range(count)]
+    values = builder.load_vector(address, [(n * kind.size, kind) for n in range(count)], MAX_ACCESS_BYTES, *manner)
     if count == 1:
         step.write(values[0], step.signed)
     else:
@@ -49,8 +49,8 @@ def _load(step: Step) -> None:
 @model("st")
 def _store(step: Step) -> None:
     builder, address = step.builder, step.address(0)
-    for number, value in enumerate(_vector(step, 1)):
-        builder.effect(ins.Store, builder.offset(address, number * step.type.size), value, *_manner(step))
+    placed = [(number * step.type.size, value) for number, value in enumerate(_vector(step, 1))]
+    builder.store_vector(address, placed, MAX_ACCESS_BYTES, *_manner(step))
 
 
 @model("atom", "red")
@@ -111,7 +111,7 @@ def _copy(step: Step) -> None:
             extra = step.operands[3]
             is_predicate = type(extra) is NamedOperand and step.register(extra.text).type == BOOL
             read = builder.select(step.read(3, BOOL), Constant(I32, 0), size) if is_predicate else step.read(3, I32)
-        builder.effect(ins.Copy, step.address(0, shared=True), step.address(1, shared=False), size, IN_COPY_GROUP, read)
+        memory.copy_asynchronously(builder, step.address(0, shared=True), step.address(1, shared=False), size, read)
     else:
         raise step.refuse()
 

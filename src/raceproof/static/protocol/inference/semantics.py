@@ -44,7 +44,7 @@ def _effect(thread: Thread, instruction: ins.Instruction) -> Word | None:
             return registers.compare(thread, instruction)
         case ins.Bind():
             registers.bind(thread, instruction)
-        case ins.Phi() | ins.Jump() | ins.Branch() | ins.Print():
+        case ins.Phi() | ins.Jump() | ins.Branch() | ins.Print() | ins.VariableRead():
             pass
         case ins.Store():
             accesses.store(thread, instruction)
