@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tables import faial, gpuverify, indigo, samples, scaling, scor
+from tables import faial, gpuverify, indigo, samples, scaling, scor, volta
 from tables.audit import print_audit
 from tables.runner import Runner
 
@@ -40,6 +40,7 @@ TABLES = {
     "table4": Table("FaialAA's Table 4: approximation classes", faial.MARKER, faial.table_4),
     "indigo": Table("Indigo", indigo.MARKER, indigo.table),
     "scor": Table("ScoR", scor.MARKER, scor.table),
+    "volta": Table("Volta's PTX", volta.MARKER, volta.table),
     "samples": Table("NVIDIA's samples", samples.MARKER, samples.as_they_are),
     "removals": Table("NVIDIA's samples without one barrier or wait", samples.MARKER, samples.with_removals),
     "figure4": Table("Test Amplification's Figure 4", "tests/cuda3.2/tests", figure_4),
