@@ -65,6 +65,22 @@ ROWS = {
         "race conditional",
         "for (int k = 8; k > 2; k += un + 1) if (k == 4 && un > 9) a[0] = t;",
     ),
+    # The shape that an optimiser gives to a loop which it unrolls by four.
+    **{
+        f"unrolled_{name}": (
+            verdict,
+            f"if (n < 4) return; unsigned left = {left}, at = 0; int *row = a + (size_t)t * n;"
+            "do { row[at] = t; row[at + 3] = t; at += 4; left += 0xFFFFFFFCu; } while (left);"
+            f"for (left = {rest}; left; left += 0xFFFFFFFFu) row[at++] = t;",
+            {"assume": "n < 1000"},
+        )
+        for name, verdict, left, rest in [
+            ("with_remainder", "race-free", "n - (n & 3)", "n & 3"),
+            ("one_round_too_many", "race conditional", "n - (n & 3) + 4", "0"),
+            ("remainder_too_long", "race", "n - (n & 3)", "n & 7"),
+            ("steps_over_zero", "race conditional", "n - (n & 1)", "0"),
+        ]
+    },
 }
 KERNELS = Kernels(ROWS)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from raceproof.frontend import KernelEntry
 from raceproof.frontend.cuda.sources import read_source
 from raceproof.frontend.ptx.module import PtxModule
+from raceproof.frontend.ptx.outline import as_triple
 from raceproof.ir.launch import Launch
 from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.request import KernelSettings, Request, Unit
@@ -31,5 +32,4 @@ def _settings(module: PtxModule, entry: KernelEntry, unit: Unit) -> tuple[Kernel
     stated = tuple(each for each in unit.kernel_settings if entry.matches(each.pattern))
     if not (required := module.directives(entry).get("reqntid")):
         return stated
-    x, y, z = (*required, 1, 1)[:3]
-    return (KernelSettings(entry.symbol, str(entry.location), Launch(block=(x, y, z))), *stated)
+    return (KernelSettings(entry.symbol, str(entry.location), Launch(block=as_triple(required))), *stated)

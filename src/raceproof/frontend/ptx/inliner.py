@@ -78,16 +78,20 @@ class _Activation:
             builder.location = self._inliner.source_map.location(statement, self._name, self._callers)
             if isinstance(statement.step, str):
                 self._continue_in(self._labels[statement.step])
-                continue
-            block, length = builder.block, len(builder.block.instructions)
-            try:
-                self._guarded(statement.step)
-            except NoModelError as problem:
-                builder.block = block
-                del block.instructions[length:]
-                builder.effect(ins.Unmodelled, str(problem))
-                end_thread(builder, ins.Exit)
+            else:
+                self._unless_refused(partial(self._guarded, statement.step))
         self._continue_in(self._after)
+
+    def _unless_refused(self, lower: Callable[[], None]) -> None:
+        builder = self._builder
+        block, length = builder.block, len(builder.block.instructions)
+        try:
+            lower()
+        except NoModelError as problem:
+            builder.block = block
+            del block.instructions[length:]
+            builder.effect(ins.Unmodelled, str(problem))
+            end_thread(builder, ins.Exit)
 
     def _continue_in(self, block: ins.Block) -> None:
         self._builder.effect(ins.Jump, block)
@@ -105,7 +109,7 @@ class _Activation:
             self._lower(step)
             return
         self._builder.block, skipped = self._builder.branch(step.value(instruction.guard, BOOL))
-        self._lower(step)
+        self._unless_refused(partial(self._lower, step))
         self._continue_in(skipped)
 
     def _lower(self, step: Step) -> None:

@@ -40,6 +40,12 @@ class PtxFunction:
     body: Text | None = None
 
 
+def as_triple(sizes: list[int]) -> tuple[int, int, int]:
+    """A directive may leave out the last sizes."""
+    x, y, z = (*sizes, 1, 1)[:3]
+    return x, y, z
+
+
 @dataclass
 class Outline:
     target: str = ""

@@ -6,7 +6,7 @@ from raceproof.core.errors import UndecidedError
 from raceproof.core.source import Location
 from raceproof.frontend.ptx.elements import infer_elements
 from raceproof.frontend.ptx.inliner import PtxInliner
-from raceproof.frontend.ptx.outline import Outline, PtxFunction
+from raceproof.frontend.ptx.outline import Outline, PtxFunction, as_triple
 from raceproof.frontend.ptx.parameters import MAX_PARAMETER_BYTES, parameters_of
 from raceproof.frontend.ptx.pointers import retype_as_pointer, retype_loads, values_used_as_pointers
 from raceproof.frontend.ptx.signature import SourceArgument, signature_of
@@ -35,6 +35,8 @@ def read_ptx_kernel(outline: Outline, function: PtxFunction, location: Location)
     most_threads = prod(function.directives["maxntid"]) if function.directives.get("maxntid") else None
     name = signature_of(function.symbol).name
     kernel = Kernel(name, location, parameters, [], _simplified(builder, parameters), most_threads)
+    if sizes := function.directives.get("reqnctapercluster"):
+        kernel.cluster = as_triple(sizes)
     name_parts(kernel)
     infer_elements(kernel)
     return kernel

@@ -8,7 +8,7 @@ round tells that exactly. Otherwise a consequence of it is used, which lets more
 
 from collections.abc import Callable
 
-from raceproof.smt.arithmetic import floor_divide, modulo
+from raceproof.smt.arithmetic import floor_divide, modulo, unwrapped
 from raceproof.smt.booleans import (
     all_of,
     any_of,
@@ -33,6 +33,7 @@ from raceproof.smt.terms import (
     Symbol,
     Term,
     constant,
+    monomials,
     subterms,
     variable,
 )
@@ -65,6 +66,31 @@ def _trend(term: Term, counter: Term) -> int | None:
     return inner * _sign(term.args[1]) if term.op == "/" else inner
 
 
+def _round_that_meets(test: Term, counter: Term) -> Term | None:
+    """The first round in which `a != b` fails, where the two may wrap and their gap changes by a power of two.
+
+    Optimisers write loops so: `left = n - n % 4; do { ...; left -= 4; } while (left != 0);`. Two words are equal just
+    when their gap is a multiple of 2^32, and a gap that is a multiple of the step cannot step over that.
+    """
+    if test.op != "not" or test.args[0].op != "==0":
+        return None
+    gap = test.args[0].args[0]
+    widths = {part.data[0].bits for part, _ in monomials(gap) if part.op == "wrap" and counter in part.variables}
+    if len(widths) != 1 or max(gap.high, -gap.low) >= 1 << (bits := widths.pop()):
+        return None
+    slope = slope_in(gap := unwrapped(gap, bits), counter)
+    if not (slope and slope[0] is counter and slope[1].is_constant):
+        return None
+    distance, step = (gap - slope[1] * counter) * -_sign(slope[1]), abs(slope[1].low)
+    if step.bit_count() != 1 or step >> bits:
+        return None
+    congruent = distance
+    for part, scale in monomials(distance):
+        if part.op in ("mod", "%") and part.args[1].is_constant and part.args[1].low % step == 0:
+            congruent += (part.args[0] - part) * scale
+    return floor_divide(modulo(distance, 1 << bits), step) if modulo(congruent, step) is ZERO else None
+
+
 def most_rounds(continues: Term, counter: Term) -> int:
     """A round in which the loop is sure to be left, or ENDLESS."""
     bounds = [ENDLESS]
@@ -72,6 +98,8 @@ def most_rounds(continues: Term, counter: Term) -> int:
         linear = linear_in(test, counter) if test.op == "<=0" else None
         if linear and linear[1].low > 0:
             bounds.append(max(-linear[0].low // linear[1].low + 1, 0))
+        elif (meeting := _round_that_meets(test, counter)) is not None:
+            bounds.append(meeting.high)
         elif counter in test.variables and test.size < _MAX_SCANNED_SIZE:
             short = test.variables == {counter} or any(term.op == "2**" for term in subterms(test))
             numbers = range(_MAX_SCANNED_ROUNDS) if short else () if linear else (1 << bits for bits in range(20))
@@ -86,6 +114,8 @@ def loop_test(test: Term, counter: Term) -> LoopTest:
     trend = _trend(test.args[0], counter) if test.op == "<=0" else None
     if trend == 1:
         return LoopTest(test, any_of(equal(counter, 0), previous), True, True)
+    if (meeting := _round_that_meets(test, counter)) is not None:
+        return LoopTest(test, at_most(counter, meeting), False, True)
     if trend is None and test.op == "not" and test.args[0].op == "==0":
         linear = linear_in(test.args[0], counter)
         if linear and linear[1].is_constant:
@@ -144,6 +174,8 @@ def last_round(loop: Repeat, always_ends: bool, taken_to_end: Callable[[], Term]
             closed = choose(test.condition, closed, ZERO)
         elif linear and linear[1].is_constant and linear[1].low > 0:
             closed = minimum(closed, maximum(floor_divide(-linear[0], linear[1]) + 1, ZERO))
+        elif (meeting := _round_that_meets(test.condition, counter)) is not None:
+            closed = minimum(closed, meeting)
         else:
             break
     else:

@@ -1,0 +1,210 @@
+"""Whole PTX modules as input."""
+
+import contextlib
+import re
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from command import raceproof
+from raceproof.checker.verdict import check_kernel
+from raceproof.core.errors import InputError, UndecidedError
+from raceproof.frontend.ptx.module import PtxModule
+from raceproof.frontend.ptx.signature import signature_of
+from raceproof.ir.launch import Launch, Rules
+from raceproof.ir.validator import validate_kernel
+
+HEADER = ".version 8.0\n.target sm_80\n.address_size 64\n"
+FUNCTIONS = """
+.extern .shared .align 16 .b8 first[];
+.extern .shared .align 4 .b8 second[];
+.global .align 4 .u32 ticket;
+.const .align 4 .f32 weights[2] = {0f3F800000, 2.5};
+.extern .func mystery();
+.func (.param .b32 result) scaled(.param .b32 value, .param .b32 factor) {
+    .reg .b32 %r<3>;
+    ld.param.b32 %r0, [value]; ld.param.b32 %r1, [factor];
+    mul.lo.s32 %r2, %r0, %r1;
+    st.param.b32 [result], %r2;
+    ret;
+}
+.func put(.reg .b64 place, .reg .b32 value) { st.u32 [place], value; }
+.func forever() { call forever; }
+"""
+ENTRY = """
+.visible .entry {name}(.param .u64 out, .param .u64 other, .param .align 8 .b8 packed[16], .param .u32 n) {{
+    .reg .pred %p<3>; .reg .b32 %t, %r<9>; .reg .b64 %out, %other, %own, %rd<9>;
+    .shared .align 4 .b8 tile[512];
+    ld.param.u64 %out, [out]; ld.param.u64 %other, [other];
+    mov.u32 %t, %tid.x;
+    mul.wide.u32 %own, %t, 4;
+    {body}
+    ret;
+}}
+"""
+STORE_AT_R1 = "mul.wide.u32 %rd1, %r1, 4; add.s64 %rd1, %out, %rd1; st.global.u32 [%rd1], %t;"
+CALL = (
+    "{{ .param .b32 a; .param .b32 b; .param .b32 r; st.param.b32 [a], %t; st.param.b32 [b], {};"
+    " call.uni (r), scaled, (a, b); ld.param.b32 %r1, [r]; }}" + STORE_AT_R1
+)
+EXCHANGE = (
+    "mov.u32 %r1, {}; mad.lo.s32 %r1, %t, 4, %r1; st.shared.u32 [%r1], %t; {}"
+    " mov.u32 %r2, {}; xor.b32 %r3, %t, 32; mad.lo.s32 %r2, %r3, 4, %r2; ld.shared.u32 %r4, [%r2];"
+)
+WALK = (
+    "add.s64 %rd1, %out, %own; ld.param.u32 %r1, [n]; mov.u32 %r2, 0;"
+    " again: st.global.u32 [%rd1], %t; add.s64 %rd1, %rd1, {}; add.s32 %r2, %r2, 1;"
+    " setp.lt.s32 %p1, %r2, %r1; @%p1 bra again;"
+)
+SWITCH = (
+    "table: .branchtargets even, odd; and.b32 %r2, %t, 1; brx.idx %r2, table;"
+    " even: mov.u32 %r1, %t; bra done; odd: add.s32 %r1, %t, {}; done:" + STORE_AT_R1
+)
+SHADOWED = "mov.u32 %r1, {}; {{ .reg .b32 %r1; mov.u32 %r1, {}; bra skip; skip: }} {{ bra skip; skip: }}" + STORE_AT_R1
+NEXT_OF = (
+    "add.s64 %rd1, %out, %own; st.global.u32 [%rd1], %t; {} add.s64 %rd2, %rd2, %own; ld.global.u32 %r1, [%rd2+4];"
+)
+ROWS = {
+    "call_spreads": ("race-free", CALL.format(1)),
+    "call_collapses": ("race", CALL.format(0)),
+    "register_arguments": ("race-free", "add.s64 %rd1, %out, %own; call put, (%rd1, %t);"),
+    "register_arguments_meet": ("race", "call put, (%out, %t);"),
+    "barrier": ("race-free", EXCHANGE.format("tile", "bar.sync 0;", "tile")),
+    "no_barrier": ("race", EXCHANGE.format("tile", "", "tile")),
+    "two_arrays": ("race-free", EXCHANGE.format("first", "", "tile")),
+    "dynamic_arrays_are_one": ("race", EXCHANGE.format("first", "", "second")),
+    "guarded_barrier": ("divergence", "setp.lt.u32 %p1, %t, 16; @%p1 bar.sync 0; bar.sync 0;"),
+    "pointer_walks": ("race-free", WALK.format(256)),
+    "pointer_walks_into_neighbour": ("race", WALK.format(128)),
+    "jump_table": ("race-free", SWITCH.format(64)),
+    "jump_table_meets": ("race", SWITCH.format(1)),
+    "inner_scope": ("race-free", SHADOWED.format("%t", 0)),
+    "inner_scope_is_not_outer": ("race", SHADOWED.format(0, "%t")),
+    "guarded_store": ("race-free", "setp.ne.u32 %p1, %t, 0; @!%p1 st.global.u32 [%out], %t;"),
+    "guarded_store_of_many": ("race", "setp.ne.u32 %p1, %t, 0; @%p1 st.global.u32 [%out], %t;"),
+    "separate_parameters": ("race-free", NEXT_OF.format("mov.u64 %rd2, %other;")),
+    "pointer_in_struct": ("race-free", NEXT_OF.format("ld.param.u64 %rd2, [packed+8];")),
+    "same_parameter": ("race", NEXT_OF.format("mov.u64 %rd2, %out;")),
+    "difference_leads_back": (
+        "race",
+        NEXT_OF.format("cvta.to.global.u64 %rd3, %other; sub.s64 %rd2, %out, %rd3; add.s64 %rd2, %rd3, %rd2;"),
+    ),
+    # `other` is an offset here. Taking it for the pointer would give the read an allocation of its own.
+    "loaded_pointer_plus_parameter": (
+        "race possible-race",
+        NEXT_OF.format("ld.param.u64 %rd3, [packed]; ld.global.u64 %rd2, [%rd3]; add.s64 %rd2, %rd2, %other;"),
+    ),
+    "tickets": ("race-free", "atom.global.add.u32 %r1, [ticket], 1;" + STORE_AT_R1),
+    "tickets_repeat": ("race", "atom.global.inc.u32 %r1, [ticket], 7;" + STORE_AT_R1),
+    "carry": ("race-free", "add.cc.u32 %r2, %t, -1; addc.u32 %r1, %t, 0;" + STORE_AT_R1),
+    "carry_meets": ("race", "add.cc.u32 %r2, %t, -1; subc.u32 %r1, %t, 0;" + STORE_AT_R1),
+    "unreachable_unknown": ("race-free", "setp.gt.u32 %p1, %t, 64; @%p1 frobnicate.u32 %r1;"),
+    "unknown_instruction": ("unknown", "setp.gt.u32 %p1, %t, 62; @%p1 frobnicate.u32 %r1;"),
+    "no_body": ("unknown", "call mystery;"),
+    "recursion": ("unknown", "call forever;"),
+    "through_pointer": ("unknown", "shape: .callprototype ()_ (); call %other, (), shape;"),
+    "undeclared": ("unknown", "st.global.u32 [nowhere], %t;"),
+    "no_such_label": ("unknown", "bra nowhere;"),
+    "short_address": ("unknown", "mov.u32 %r1, ticket; st.global.u32 [%r1], %t;"),
+}
+TEXT = HEADER + FUNCTIONS + "".join(ENTRY.format(name=name, body=body) for name, (_, body) in ROWS.items())
+
+
+def load(text, name=None):
+    module = PtxModule(text.encode(), "k.ptx")
+    return module.load(next(entry for entry in module.kernels if name in (None, entry.name)))
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_verdict(name):
+    kernel = load(TEXT, name)
+    validate_kernel(kernel)
+    result = check_kernel(kernel, Launch((64, 1, 1), (1, 1, 1)), Rules(timeout=120, audit=True, checks=("races",)))
+    assert result.verdict in ROWS[name][0].split(), result
+    assert "a bug in raceproof" not in str(result)
+
+
+def test_parameters_and_variables_get_types_from_their_use():
+    body = "ld.param.u64 %rd1, [packed+8]; ld.param.u16 %r1, [packed+2]; ld.const.f32 %r2, [weights+4];"
+    kernel = load(HEADER + FUNCTIONS + ENTRY.format(name="k", body=body + "st.global.f64 [%rd1], %other;"))
+    assert {each.name: str(each.register.type) for each in kernel.parameters} == {
+        "out": "i64", "other": "i64", "packed.at2": "i16", "packed.at8": "ptr", "n": "i32",
+    }  # fmt: skip
+    pointee, weights = kernel.allocations
+    assert pointee.element.name == "double"
+    assert (weights.shape, weights.initial.hex(), weights.immutable) == ((2,), "0000803f00002040", False)
+
+
+def test_a_mangled_name_gives_the_instance_and_its_arguments():
+    name, (numbers, flag, count) = signature_of("_ZN2ns6reduceIfLj256EEEvPKT_bj")
+    assert name == "ns::reduce<float, 256>"
+    assert numbers.is_pointer and numbers.element.name == "float"
+    assert not (flag.is_pointer or count.signed)
+    assert signature_of("_Znonsense") == ("_Znonsense", ())
+
+
+def test_findings_lead_to_the_source_and_to_the_ptx(tmp_path):
+    (tmp_path / "moved here.cu").write_text("\n" * 20)
+    body = """.loc 1 9 3
+    .loc 1 4 5, function_name $L__name, inlined_at 1 9 3
+    .loc 2 700 1, function_name $L__name+8, inlined_at 1 4 5
+    .loc 1 0 0
+    st.global.u32 [%out], %t;"""
+    files = '.file 1 "/build/{x}//moved here.cu", 1, 2\n.file 2 "/usr/local/cuda/include/cuda_fp16.hpp"\n'
+    text = HEADER + ENTRY.format(name="k", body=body) + files + ".section .debug_str { $L__name: .b8 95,0 }"
+    (tmp_path / "k.ptx").write_text(text)
+    done = raceproof("check", "k.ptx", "--block", "2", "--format", "json", cwd=tmp_path)
+    access = done.json["kernels"][0]["findings"][0]["accesses"][0]
+    places = [(each["file"], each["line"]) for each in (access, *access["stack"])]
+    assert places == [
+        ("moved here.cu", 4),
+        ("moved here.cu", 9),
+        ("k.ptx", text.split("\n").index(body.split("\n")[-1]) + 1),
+    ]
+
+
+def test_a_file_as_windows_saves_it_with_one_broken_kernel(tmp_path):
+    required = ENTRY.format(name="one", body="st.global.u32 [%out], %t;").replace(") {", ") .reqntid 1 {", 1)
+    text = "// caf\xe9 {\n" + HEADER + ENTRY.format(name="broken", body="add.s32 %r1 %t;") + required
+    (tmp_path / "a b.ptx").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode("latin-1"))
+    done = raceproof("check", tmp_path, "--grid", "1", "--format", "json")
+    assert done.verdicts == {"broken": "unknown", "one": "race-free"}
+    assert "a b.ptx:12: cannot read this PTX" in next(filter(None, (each["reason"] for each in done.json["kernels"])))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("__global__ void k() {}", "does not start with .version"),
+        (HEADER.replace("64", "32"), "k.ptx:3: .* only 64-bit addresses"),
+        (HEADER + ".entry k() {\n{ ret; }", "k.ptx:4: .* a brace is never closed"),
+        (HEADER + "\n.global .u32 x[", "k.ptx:5: cannot read this PTX"),
+        (HEADER + ".entry k() {} .entry k() {}", "k is defined twice"),
+    ],
+)
+def test_errors_name_the_line_and_the_cause(text, message):
+    with pytest.raises(InputError, match=message):
+        load(text)
+
+
+def mutated(text, random):
+    words = re.findall(r"\w+|\W", text)
+    for _ in range(random.randint(1, 3)):
+        position = random.randrange(len(words))
+        spare = random.choice([*[random.choice(words)] * 3, "", "0", "9" * 30, "1.5", "{", "}", "[", "(", "-", "\0"])
+        words[position : position + random.randint(0, 2)] = [spare]
+    return "".join(words)
+
+
+def test_damaged_modules_give_an_error_or_a_valid_kernel():
+    cases = [path.read_text() for path in sorted((Path(__file__).parents[1] / "cases").rglob("*.ptx"))]
+    seeds = [*cases, *(HEADER + FUNCTIONS + ENTRY.format(name="k", body=body) for _, body in ROWS.values())]
+    random, loaded = Random(0), 0
+    for _ in range(1500):
+        with contextlib.suppress(InputError, UndecidedError):
+            module = PtxModule(mutated(random.choice(seeds), random).encode(), "k.ptx")
+            for entry in module.kernels:
+                validate_kernel(module.load(entry))
+                loaded += 1
+    assert loaded > 150
