@@ -13,7 +13,7 @@ from raceproof.frontend.llvm.program import MAX_STATEMENTS
 from raceproof.frontend.ptx.body import Body, read_body
 from raceproof.frontend.ptx.declarations import PtxVariable
 from raceproof.frontend.ptx.locations import SourceMap
-from raceproof.frontend.ptx.outline import Outline, PtxFunction
+from raceproof.frontend.ptx.outline import PtxFunction, PtxOutline
 from raceproof.frontend.ptx.pointers import mark_as_address
 from raceproof.frontend.ptx.signature import signature_of
 from raceproof.frontend.ptx.symbols import FunctionNames, ModuleMemory
@@ -34,7 +34,7 @@ _SYSTEM_CALLS = {"vprintf": 2, "__assertfail": 0, "malloc": 0, "free": 0}
 
 
 class PtxInliner:
-    def __init__(self, outline: Outline, path: str, builder: Builder) -> None:
+    def __init__(self, outline: PtxOutline, path: str, builder: Builder) -> None:
         self.outline = outline
         self.builder = builder
         self.source_map = SourceMap(path, outline.files)
@@ -53,11 +53,11 @@ class PtxInliner:
         if self._statements > MAX_STATEMENTS:
             raise UndecidedError(f"the kernel has more than {MAX_STATEMENTS} instructions", self.builder.location)
         self.active.append(function)
-        _Activation(self, function, names, callers).run()
+        _PtxActivation(self, function, names, callers).run()
         self.active.pop()
 
 
-class _Activation:
+class _PtxActivation:
     """One call of one function."""
 
     def __init__(

@@ -15,7 +15,7 @@ _BRACE = re.compile(rf"{_STRING}|[{{}}]")
 _BODY = "{}"  # the token that stands for a body
 
 
-class Text(NamedTuple):
+class PtxText(NamedTuple):
     characters: str
     first_line: int
 
@@ -37,7 +37,7 @@ class PtxFunction:
     results: list[PtxVariable]
     parameters: list[PtxVariable]
     directives: dict[str, list[int]] = field(default_factory=dict)  # such as `.maxntid 256, 1, 1`
-    body: Text | None = None
+    body: PtxText | None = None
 
 
 def as_triple(sizes: list[int]) -> tuple[int, int, int]:
@@ -47,7 +47,7 @@ def as_triple(sizes: list[int]) -> tuple[int, int, int]:
 
 
 @dataclass
-class Outline:
+class PtxOutline:
     target: str = ""
     variables: dict[str, PtxVariable] = field(default_factory=dict)
     functions: dict[str, PtxFunction] = field(default_factory=dict)
@@ -55,7 +55,7 @@ class Outline:
     files: dict[int, str] = field(default_factory=dict)  # by the number that `.loc` gives
 
 
-def read_outline(text: str, path: str) -> Outline:
+def read_outline(text: str, path: str) -> PtxOutline:
     """Raises InputError for text that is not a PTX module."""
     text = _STRING_OR_COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
     tokens: list[str] = []
@@ -76,7 +76,7 @@ def read_outline(text: str, path: str) -> Outline:
         raise InputError(f"{path}:{parser.line}: cannot read this PTX: {cause}") from problem
 
 
-def _pieces(text: str, path: str) -> Iterator[tuple[Text, Text | None]]:
+def _pieces(text: str, path: str) -> Iterator[tuple[PtxText, PtxText | None]]:
     """Each body of a function or section, with the text before it. The braces of an initialiser hold no body."""
     start, line, depth, opening = 0, 1, 0, 0
     for brace in _BRACE.finditer(text):
@@ -85,23 +85,23 @@ def _pieces(text: str, path: str) -> Iterator[tuple[Text, Text | None]]:
         elif brace[0] == "}" and depth:
             depth -= 1
             if not depth and not text[max(start, opening - 200) : opening].rstrip().endswith("="):
-                outside = Text(text[start:opening], line)
-                body = Text(text[opening + 1 : brace.start()], line + outside.characters.count("\n"))
+                outside = PtxText(text[start:opening], line)
+                body = PtxText(text[opening + 1 : brace.start()], line + outside.characters.count("\n"))
                 start, line = brace.end(), body.first_line + body.characters.count("\n")
                 yield outside, body
     if depth:
         where = line + text.count("\n", start, opening)
         raise InputError(f"{path}:{where}: cannot read this PTX: a brace is never closed")
-    yield Text(text[start:], line), None
+    yield PtxText(text[start:], line), None
 
 
 class _OutlineParser(DeclarationParser):
-    def __init__(self, tokens: list[str], lines: list[int], bodies: list[Text]) -> None:
+    def __init__(self, tokens: list[str], lines: list[int], bodies: list[PtxText]) -> None:
         super().__init__(tokens, lines)
         self._bodies = bodies[::-1]
-        self._outline = Outline()
+        self._outline = PtxOutline()
 
-    def outline(self) -> Outline:
+    def outline(self) -> PtxOutline:
         while self._tokens:
             is_extern = self._tokens[-1] == ".extern"
             while self._tokens[-1] in LINKAGES:

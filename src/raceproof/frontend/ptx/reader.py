@@ -6,7 +6,7 @@ from raceproof.core.errors import UndecidedError
 from raceproof.core.source import Location
 from raceproof.frontend.ptx.elements import infer_elements
 from raceproof.frontend.ptx.inliner import PtxInliner
-from raceproof.frontend.ptx.outline import Outline, PtxFunction, as_triple
+from raceproof.frontend.ptx.outline import PtxFunction, PtxOutline, as_triple
 from raceproof.frontend.ptx.parameters import MAX_PARAMETER_BYTES, parameters_of
 from raceproof.frontend.ptx.pointers import retype_as_pointer, retype_loads, values_used_as_pointers
 from raceproof.frontend.ptx.signature import SourceArgument, signature_of
@@ -18,7 +18,7 @@ from raceproof.ir.passes.simplify import simplify
 from raceproof.ir.values import Allocation
 
 
-def read_ptx_kernel(outline: Outline, function: PtxFunction, location: Location) -> Kernel:
+def read_ptx_kernel(outline: PtxOutline, function: PtxFunction, location: Location) -> Kernel:
     """Raises UndecidedError for a kernel that cannot be read, or is past a limit."""
     if sum(each.size for each in function.parameters) > MAX_PARAMETER_BYTES:
         raise UndecidedError(f"the parameters take more than {MAX_PARAMETER_BYTES} bytes", location)
