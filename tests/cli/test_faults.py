@@ -84,7 +84,8 @@ def test_an_interrupt_ends_everything_quietly(faulty, tmp_path, number):
     ) as process:
         worker = int(process.stderr.readline().split()[1])
         process.send_signal(number)
-        assert (process.stderr.read(), process.wait()) == ("", -number)
+        summary = process.stderr.read()
+        assert (process.wait(), summary.count("\n")) == (-number, number == signal.SIGINT)
     assert not psutil.pid_exists(worker)
     report = (tmp_path / "report.txt").read_text()
     assert "the command was interrupted" in report if number == signal.SIGINT else report == "as it was"

@@ -6,7 +6,10 @@ If every writer of `done` is known, it starts at 0, and at most `gridDim.x` thre
 `gridDim.x - 1` is the last. Each answer is None unless all writers of the location are accounted for.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache, reduce
+from math import gcd
 from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
@@ -16,7 +19,7 @@ from raceproof.ir.values import Allocation, Type
 from raceproof.smt.arithmetic import Width, modulo, wrap
 from raceproof.smt.booleans import all_of, any_of, at_most, equal, less, negate
 from raceproof.smt.rewriting import Substitution
-from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term, constant, multiply, subterms
+from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term, constant, constant_part, multiply, subterms
 from raceproof.static.pairs import Pair, Side
 from raceproof.static.protocol.events import Event, MemoryAccess
 from raceproof.static.questions import Questions
@@ -73,14 +76,40 @@ class Atomics:
             touch for touch in protocol.accesses if touch.atomicity and touch.loaded and touch.loaded.op == "apply"
         ]
         self.thread = Pair(protocol.symbols, Scope.THREAD)
-        self.counter = cache(self._counter)
+        self._counters = cache(self._counter)
+        self._record_size = cache(self._find_record_size)
         self.checking: set[Allocation] = set()  # facts about these are being derived, so they cannot be used yet
+
+    @contextmanager
+    def deriving(self, *allocations: Allocation) -> Iterator[None]:
+        added = set(allocations) - self.checking
+        self.checking |= added
+        try:
+            yield
+        finally:
+            self.checking -= added
+
+    def _find_record_size(self, allocation: Allocation) -> int:
+        """The stride by which all accesses to it vary, or 0 if none varies."""
+        offsets = (each.offset for each in self.protocol.accesses if each.allocation is allocation)
+        return gcd(*((offset - constant_part(offset)).stride for offset in offsets))
+
+    def field(self, touch: MemoryAccess) -> tuple[Allocation, int]:
+        """Tells the members of a struct apart, such as a queue's head and tail, or a lock and what it guards."""
+        record, start = self._record_size(touch.allocation), constant_part(touch.offset)
+        return touch.allocation, start % record if record else start
+
+    def _is_elsewhere(self, touch: MemoryAccess, read: MemoryAccess) -> bool:
+        if touch.allocation is not read.allocation:
+            return not may_alias(touch.allocation, read.allocation)
+        record, gap = self._record_size(read.allocation), self.field(touch)[1] - self.field(read)[1]
+        ahead, behind = (gap % record, -gap % record) if record else (gap, -gap)
+        sides = (ahead >= read.size.high, behind >= touch.size.high)
+        return all(sides) if record else any(sides)
 
     def writers(self, read: MemoryAccess) -> list[MemoryAccess] | None:
         """All that may change the location, or None if some may cover only a part of it."""
-        touches = [
-            touch for touch in self.protocol.accesses if touch.writes and may_alias(touch.allocation, read.allocation)
-        ]
+        touches = [touch for touch in self.protocol.accesses if touch.writes and not self._is_elsewhere(touch, read)]
         size = read.size.low
         if read.allocation is LOADED or any(
             touch.allocation is LOADED or touch.size is not read.size or touch.offset.stride % size
@@ -105,6 +134,21 @@ class Atomics:
         acquires = [*self.protocol.markers(ins.Fence, ins.NamedBarrier, ins.PhaseBarrier)]
         acquires += [read for read in self.reads if atomicity_of(read).acquires]
         return any(each.position < store.position or not set(each.loops).isdisjoint(store.loops) for each in acquires)
+
+    def plain_stores(self, read: MemoryAccess) -> list[MemoryAccess]:
+        return [touch for touch in self.writers(read) or () if not touch.atomicity]
+
+    def no_reset_between(self, one: ThreadPoint, other: ThreadPoint) -> Term:
+        """A plain store can come between two updates without racing only if it does so in program order."""
+        assert isinstance(one.event, MemoryAccess)
+        low, high = sorted((one.event.position, other.event.position))
+        stores = self.plain_stores(one.event)
+        if any(low < store.position < high or self.may_follow_an_acquire(store) for store in stores):
+            return FALSE
+        loops = {loop for store in stores for loop in store.loops if loop in (*one.event.loops, *other.event.loops)}
+        if any(loop not in one.event.loops or loop not in other.event.loops for loop in loops):
+            return FALSE
+        return all_of(*(equal(one.value(loop.counter), other.value(loop.counter)) for loop in loops))
 
     def initialisers(self, read: MemoryAccess) -> list[MemoryAccess]:
         start = min(
@@ -151,8 +195,11 @@ class Atomics:
             return first
         return symbols.contents(allocation, offset, Type("int", width.bits))
 
-    def _counter(self, allocation: Allocation) -> ArrivalCounter | None:
-        read = next(touch for touch in self.reads if touch.allocation is allocation)
+    def counter(self, read: MemoryAccess) -> ArrivalCounter | None:
+        return self._counters(self.field(read))
+
+    def _counter(self, field: tuple[Allocation, int]) -> ArrivalCounter | None:
+        allocation, read = field[0], next(touch for touch in self.reads if self.field(touch) == field)
         writers = [each for each in self.writers(read) or () if each not in self.initialisers(read)]
         arrival = writers[0] if writers else None
         if not arrival or arrival.loops or not arrival.value or allocation in self.checking:

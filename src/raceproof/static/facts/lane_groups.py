@@ -1,28 +1,29 @@
-"""Counting the bits below a lane ranks the lanes that run together.
+"""Counting the bits below a lane ranks the lanes that run together, or those that voted yes.
 
-    unsigned here = __activemask();  int rank = __popc(here & lanes_below);
+    unsigned here = __ballot_sync(~0u, keeps);  int rank = __popc(here & lanes_below);
 
-Which lanes are in `here` is up to the scheduler, but each has its own bit in it. So lanes with one mask get different
-ranks, all below the mask's count, which is how one leader's `atomicAdd` is shared out.
+A ballot has the bit of each lane that came and voted yes. Which lanes are in an `__activemask()` is up to the
+scheduler, but each has its own bit in it. Either way, members of one mask get different ranks, all below the mask's
+count, which is how one leader's `atomicAdd` is shared out.
 """
 
 from collections.abc import Iterator
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 from typing import NamedTuple
 
 from raceproof.ir.target import WARP_SIZE
 from raceproof.smt.arithmetic import unwrapped
-from raceproof.smt.booleans import all_of, at_most, equal, implies, less
-from raceproof.smt.rewriting import Substitution
-from raceproof.smt.terms import Term, subterms
-from raceproof.static.protocol.lane_masks import is_group
-from raceproof.static.protocol.symbols import Symbols
+from raceproof.smt.booleans import all_of, at_most, differ, either, equal, implies, less, within
+from raceproof.smt.rewriting import Substitution, in_domain
+from raceproof.smt.terms import FALSE, TRUE, Term, constant, subterms
+from raceproof.static.protocol.events import Protocol
+from raceproof.static.protocol.lane_masks import has_lane, is_group
 from raceproof.static.questions import FactSource
 
 
 class _Rank(NamedTuple):
     value: Term
-    group: Term
+    mask: Term
     lane: Term
     is_member: Term
 
@@ -35,20 +36,6 @@ def _applications(formula: Term, name: str) -> list[Term]:
     ]
 
 
-def _own_lane(symbols: Symbols, group: Term) -> Term:
-    """A private value's first arguments are its thread's number."""
-    indices = [index for index in symbols.thread if not index.is_constant]
-    return Substitution(dict(zip(indices, group.args, strict=False)))(symbols.lane)
-
-
-def _ranks(symbols: Symbols, counts: list[Term]) -> Iterator[_Rank]:
-    for count in counts:
-        below = count.args[0]
-        if below.op == "mod" and is_group(below.args[0]) and below.args[1].op == "2**":
-            group, lane = below.args[0], below.args[1].args[0]
-            yield _Rank(count, group, lane, equal(lane, _own_lane(symbols, group)))
-
-
 def group_sizes(formula: Term) -> dict[Term, Term]:
     """The counts of all lanes in a group, each with its group."""
     counted = {count: unwrapped(count.args[0], WARP_SIZE) for count in _applications(formula, "popc")}
@@ -56,29 +43,93 @@ def group_sizes(formula: Term) -> dict[Term, Term]:
 
 
 class LaneGroupFacts(FactSource):
-    def __init__(self, symbols: Symbols) -> None:
-        self._symbols = symbols
+    def __init__(self, protocol: Protocol) -> None:
+        self._symbols = symbols = protocol.symbols
+        # Where a loop's rounds are only approximated, a lane that has left it could seem to vote.
+        self._ballots = {
+            each.ballot.result.symbol: each
+            for each in protocol.meetings
+            if each.ballot and symbols.thread_of_rank(symbols.rank)
+            if all(loop.exact or loop.lanes_agree for loop in each.loops)
+        }
+
+    def _is_ballot(self, mask: Term) -> bool:
+        return mask.op == "apply" and mask.symbol in self._ballots
+
+    def _is_mask(self, mask: Term) -> bool:
+        return is_group(mask) or self._is_ballot(mask)
+
+    def _own_lane(self, group: Term) -> Term:
+        """A private value's first arguments are its thread's number."""
+        indices = [index for index in self._symbols.thread if not index.is_constant]
+        return Substitution(dict(zip(indices, group.args, strict=False)))(self._symbols.lane)
+
+    def _vote(self, ballot: Term, lane: Term) -> tuple[Term, Term]:
+        """That this ballot's warp and rounds could exist, and that the lane came to it and voted yes."""
+        symbols, meeting = self._symbols, self._ballots[ballot.symbol]
+        assert meeting.ballot and meeting.mask
+        given = dict(zip(meeting.ballot.result.args, ballot.args, strict=True))
+        rank = given.pop(symbols.warp, symbols.warp) * WARP_SIZE + lane
+        mask = given.pop(meeting.mask, meeting.mask)
+        there = Substitution({**given, **symbols.thread_of_rank(rank)})
+        width, height, depth = symbols.block_size
+        came = all_of(
+            within(lane, 0, WARP_SIZE - 1),
+            less(rank, width * height * depth),
+            there(all_of(meeting.reached, meeting.ballot.vote, has_lane(meeting.mask, symbols.lane))),
+            equal(there(meeting.mask), mask),
+        )
+        return all_of(at_most(0, rank), *(in_domain(*each) for each in given.items())), came
+
+    def _is_member(self, mask: Term, lane: Term) -> Term:
+        """Enough for the lane's bit to be set."""
+        return equal(lane, self._own_lane(mask)) if is_group(mask) else all_of(*self._vote(mask, lane))
+
+    def _ranks(self, counts: list[Term]) -> Iterator[_Rank]:
+        for count in counts:
+            below = count.args[0]
+            if below.op == "mod" and self._is_mask(below.args[0]) and below.args[1].op == "2**":
+                mask, lane = below.args[0], below.args[1].args[0]
+                yield _Rank(count, mask, lane, self._is_member(mask, lane))
 
     def about(self, formula: Term) -> Term:
+        terms = list(subterms(formula))
+        if not any(map(self._is_mask, terms)):
+            return TRUE
         counts = _applications(formula, "popc")
-        sizes = list(group_sizes(formula))
-        leaders = [term for term in _applications(formula, "ctz") if is_group(term.args[0])]
-        ranks = list(_ranks(self._symbols, counts))
-        facts = [at_most(leader, _own_lane(self._symbols, leader.args[0])) for leader in leaders]
+        sizes = [count for count in counts if self._is_mask(unwrapped(count.args[0], WARP_SIZE))]
+        leaders = [term for term in _applications(formula, "ctz") if self._is_mask(term.args[0])]
+        ranks = list(self._ranks(counts))
+        facts = [*map(self._about_leader, leaders), *map(self._about_bit, terms)]
         for alike in (sizes, leaders):
             facts += [
                 implies(equal(one.args[0], other.args[0]), equal(one, other)) for one, other in combinations(alike, 2)
             ]
-        for rank in ranks:
-            facts += [
-                implies(all_of(rank.is_member, equal(rank.group, size.args[0])), less(rank.value, size))
-                for size in sizes
-            ]
-            facts += [
-                implies(all_of(equal(rank.group, leader.args[0]), at_most(rank.lane, leader)), equal(rank.value, 0))
-                for leader in leaders
-            ]
+        facts += [implies(rank.is_member, less(0, rank.mask)) for rank in ranks]
+        for rank, size in product(ranks, sizes):
+            same_mask = equal(rank.mask, size.args[0])
+            facts.append(implies(same_mask, either(rank.is_member, less(rank.value, size), at_most(rank.value, size))))
+        for rank, leader in product(ranks, leaders):
+            same_mask = equal(rank.mask, leader.args[0])
+            facts.append(implies(all_of(same_mask, at_most(rank.lane, leader)), equal(rank.value, 0)))
         for lower, higher in permutations(ranks, 2):
-            below = all_of(lower.is_member, equal(lower.group, higher.group), less(lower.lane, higher.lane))
+            below = all_of(lower.is_member, equal(lower.mask, higher.mask), less(lower.lane, higher.lane))
             facts.append(implies(below, less(lower.value, higher.value)))
         return all_of(*facts)
+
+    def _about_leader(self, leader: Term) -> Term:
+        """The lowest lane of a mask."""
+        mask = leader.args[0]
+        if is_group(mask):
+            return at_most(leader, self._own_lane(mask))
+        exists, voted = self._vote(mask, leader)
+        return implies(all_of(exists, less(0, mask)), voted)
+
+    def _about_bit(self, term: Term) -> Term:
+        """For `ballot >> lane & 1`, which is also how a mask is asked whether it names a lane."""
+        shifted = term.args[0] if term.op == "mod" and term.args[1] is constant(2) else FALSE
+        if shifted.op != "//" or not self._is_ballot(shifted.args[0]) or shifted.args[1].op != "2**":
+            return TRUE
+        lane = shifted.args[1].args[0]
+        exists, voted = self._vote(shifted.args[0], lane)
+        return implies(all_of(exists, at_most(0, lane)), either(voted, differ(term, 0), equal(term, 0)))

@@ -4,11 +4,12 @@ from raceproof.static.facts.atomics import atomics_of
 from raceproof.static.facts.claims import ClaimFacts
 from raceproof.static.facts.counters import CounterFacts
 from raceproof.static.facts.lane_groups import LaneGroupFacts
+from raceproof.static.facts.monotone import MonotoneFacts
 from raceproof.static.questions import FactSource, Questions
 
 
 def fact_sources(questions: Questions) -> list[FactSource]:
     atomics = atomics_of(questions)
-    if not atomics.reads:
-        return []
-    return [CounterFacts(atomics), ClaimFacts(atomics), LaneGroupFacts(questions.protocol.symbols)]
+    of_atomics = [CounterFacts(atomics), ClaimFacts(atomics), MonotoneFacts(atomics)] if atomics.reads else []
+    has_masks = atomics.reads or any(each.ballot for each in questions.protocol.meetings)
+    return [*of_atomics, *([LaneGroupFacts(questions.protocol)] if has_masks else [])]

@@ -17,7 +17,7 @@ from raceproof.smt.arithmetic import wrap
 from raceproof.smt.booleans import all_of, any_of, at_most, less, negate
 from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term, multiply
 from raceproof.static.facts.atomics import Atomics, observes
-from raceproof.static.facts.counters import amount_of
+from raceproof.static.facts.counter_bounds import amount_of
 from raceproof.static.order.release_acquire import BlockLeader, has_acquired
 from raceproof.static.order.rule import AccessPair, OrderingRule
 from raceproof.static.pairs import Side

@@ -114,7 +114,7 @@ class Handoffs(OrderingRule):
     def _counted(self, access: ThreadPoint, read: ThreadPoint, acquire: ThreadPoint) -> Term:
         """The read saw every arrival, and one of them released the access."""
         assert isinstance(read.event, MemoryAccess)
-        counter = self._atomics.counter(read.event.allocation)
+        counter = self._atomics.counter(read.event)
         if counter is None:
             return FALSE
         ways = []

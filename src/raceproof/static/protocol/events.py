@@ -131,6 +131,11 @@ class MemoryAccess(Event):
         return self.asynchronous or self.is_row
 
 
+class Ballot(NamedTuple):
+    vote: Term
+    result: Term
+
+
 @dataclass(eq=False, kw_only=True)
 class Meeting(Event):
     """A barrier or a warp operation. At a named barrier, this is the wait for the other lanes of the warp."""
@@ -140,6 +145,7 @@ class Meeting(Event):
     in_mask: Term = TRUE  # the mask is sure to name the thread's own lane
     orders: bool = True
     operands: tuple[Term, ...] = ()  # a named barrier's number and count
+    ballot: Ballot | None = None
 
 
 @dataclass(eq=False, kw_only=True)

@@ -15,7 +15,7 @@ from raceproof.ir.values import F32, F64, Allocation, Type
 from raceproof.smt.arithmetic import Width, floor_divide, modulo
 from raceproof.smt.booleans import all_of, at_most, conjuncts, equal, less
 from raceproof.smt.rewriting import Substitution
-from raceproof.smt.terms import TRUE, ZERO, Role, Symbol, Term, apply, constant, multiply, variable
+from raceproof.smt.terms import ONE, TRUE, ZERO, Role, Symbol, Term, apply, constant, multiply, variable
 
 MAX_EXTENT = 2**31 - 1
 MAX_ADDRESS = 2**48
@@ -163,6 +163,17 @@ class Symbols:
         global_rank = self.block[0] * self.block_size[0] + self.thread[0]
         pinned |= self.rank is self.thread[0] and equal(global_rank, 0) in tests
         return Substitution(dict.fromkeys(self.thread, 0)) if pinned else None
+
+    def thread_of_rank(self, rank: Term) -> dict[Term, Term]:
+        """The indices of the thread with that place in its block. Empty if they depend on an open size."""
+        (x, y, z), (width, height, depth) = self.thread, self.block_size
+        if self.rank is x:
+            return {x: rank}
+        if not (width.is_constant and (height.is_constant or depth is ONE)):
+            return {}
+        row = floor_divide(rank, width)
+        upper = {y: row} if depth is ONE else {y: modulo(row, height), z: floor_divide(row, height)}
+        return {x: modulo(rank, width), **upper}
 
     def twin(self, own: Term) -> Term:
         """The second thread's copy of a thread number, block number or counter, and the reverse."""

@@ -9,7 +9,7 @@ they agree. After all five the whole warp does. This is asserted only where all 
 from raceproof.ir import instructions as ins
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import Constant, Register, Value
-from raceproof.smt.arithmetic import Width, bit_and, floor_divide, modulo
+from raceproof.smt.arithmetic import Width, bit_and
 from raceproof.smt.booleans import all_of, at_most, equal, implies
 from raceproof.smt.rewriting import Substitution, at, define
 from raceproof.smt.terms import FALSE, Symbol, Term, apply, constant
@@ -135,17 +135,12 @@ def _agreed(thread: Thread, instruction: ins.Instruction, source: Word, steps: l
 
 
 def _for_whole_warp(symbols: Symbols, condition: Term) -> Term:
-    (x, y, z), (width, height, depth) = symbols.thread, symbols.block_size
-    is_flat = symbols.rank is x
-    if not (is_flat or (width.is_constant and height.is_constant)):
+    if not symbols.thread_of_rank(symbols.rank):
         return FALSE
+    width, height, depth = symbols.block_size
     present = at_most((symbols.warp + 1) * WARP_SIZE, width * height * depth)
     for rank in (symbols.warp * WARP_SIZE + lane for lane in range(WARP_SIZE)):
-        row = floor_divide(rank, width)
-        indices = (
-            {x: rank} if is_flat else {x: modulo(rank, width), y: modulo(row, height), z: floor_divide(row, height)}
-        )
-        present = all_of(present, Substitution(indices)(condition))
+        present = all_of(present, Substitution(symbols.thread_of_rank(rank))(condition))
         if present.size > _MAX_PRESENCE_SIZE:
             return FALSE
     return present

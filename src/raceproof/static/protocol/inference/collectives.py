@@ -15,7 +15,7 @@ from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modu
 from raceproof.smt.booleans import all_of, at_most, choose, equal, implies, less
 from raceproof.smt.rewriting import Substitution, define
 from raceproof.smt.terms import Symbol, Term, apply, constant, subterms
-from raceproof.static.protocol.events import BarrierStep, Marker, Meeting, Shuffle
+from raceproof.static.protocol.events import Ballot, BarrierStep, Marker, Meeting, Shuffle
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, select, word
 from raceproof.static.protocol.lane_masks import ALL_LANES, has_lane, is_group
@@ -71,7 +71,8 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     else:
         in_mask = thread.own_votes.get(mask) or has_lane(mask, thread.symbols.lane)
         orders = instruction.op == "sync"
-        thread.emit(Meeting(instruction=instruction, scope=Scope.WARP, mask=mask, in_mask=in_mask, orders=orders))
+        meeting = Meeting(instruction=instruction, scope=Scope.WARP, mask=mask, in_mask=in_mask, orders=orders)
+        thread.emit(meeting)
     if instruction.op == "sync":
         thread.memory.see_other_threads()
     if result is None:
@@ -89,11 +90,13 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
         return _from_lane(thread, instruction, mask, name, width)
     if instruction.op.startswith("shuffle"):
         return thread.private(name, width, instruction)
-    agreed = thread.opaque(name, width, [thread.symbols.warp, mask, *thread.symbols.block], instruction)
-    if instruction.op == "ballot":
-        voters = agreed.read(Width(32, False), of_index=False).term
-        thread.own_votes[voters] = all_of(thread.guard, thread.condition(instruction.arguments[0]))
-    return agreed
+    among = [thread.symbols.warp, mask, *thread.symbols.block]
+    if instruction.op != "ballot":
+        return thread.opaque(name, width, among, instruction)
+    voters = thread.opaque(name, Domain(0, ALL_LANES), among, instruction)
+    meeting.ballot = Ballot(thread.condition(instruction.arguments[0]), voters.term)
+    thread.own_votes[voters.term] = all_of(thread.guard, meeting.ballot.vote)
+    return voters
 
 
 def _source_lane(thread: Thread, instruction: ins.WarpOperation) -> Term:

@@ -6,6 +6,7 @@ operands give equal results, and nothing else is known.
 
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
+from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import Type
 from raceproof.smt.arithmetic import Width, floor_divide, modulo, unwrapped
 from raceproof.smt.booleans import all_of, any_of, as_number, at_most, choose, differ, either, negate
@@ -24,6 +25,7 @@ from raceproof.smt.terms import (
 )
 from raceproof.static.protocol.events import Binding, Fact
 from raceproof.static.protocol.inference import words
+from raceproof.static.protocol.inference.lane_counts import counted_lanes
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, word
 from raceproof.static.protocol.symbols import MAX_ADDRESS
@@ -152,6 +154,8 @@ def compute(thread: Thread, instruction: ins.Compute, result: Type) -> Word:
         value = thread.value(arguments[0]).read(Width(bits, False), of_index=False).term
         if instruction.result in thread.relevance.registers and not value.has_applications:
             return word(_bit_function(name, value, bits))
+        if (name, bits) == ("popc", WARP_SIZE) and (count := counted_lanes(thread, value)):
+            return word(count, 0, WARP_SIZE)
         return thread.function(f"{name}:{bits}", result, [value], None if name == "brev" else bits)
     signature = ",".join(str(argument.type) for argument in arguments)
     return thread.function(f"{name}:{signature}", result, [thread.value(argument).term for argument in arguments])
