@@ -5,7 +5,6 @@ import pytest
 from static_support import Kernels
 
 INCLUDES = """
-#include <cuda/atomic>
 #define FENCE __threadfence();
 #define TAKE(at) while (atomicCAS(at, 0, 1)) {}
 #define GIVE(at) atomicExch(at, 0);
@@ -18,6 +17,17 @@ INCLUDES = """
 #define LOOK_BACK(last) int tile = atomicAdd(&ticket, 1), before = 0; PUBLISH(a, 1, tile, 1) \\
   for (int j = tile - 1; j >= 0; j--) { int seen; while (!(seen = atomicAdd(states + j, 0))) {} FENCE \\
     before += seen == last ? b[j] : a[j]; if (seen == 2) break; } PUBLISH(b, before + 1, tile, 2)
+#define MERGE(type) type first = 40 * i, left = in[i] & 15, right = in[i] >> 8 & 15, l = 0, r = 0, put = 0;
+#define STEP if (in[l] < in[left + r]) l++; else r++;
+#define DOUBLING(first) s[t] = first; SYNC \\
+  for (int d = 1; d < 64; d *= 2) { int x = t >= d ? s[t - d] : 0; SYNC s[t] += x; SYNC }
+#define WARP_SCAN(x, last) \\
+  for (int d = 1; d <= last; d *= 2) { int y = __shfl_up_sync(~0u, x, d); if (t % 32 >= d) x += y; }
+#define SWEEPS int d = 1; \\
+  for (int k = 64; k; k /= 2, d *= 2) { SYNC if (t < k) s[d * (2 * t + 2) - 1] += s[d * (2 * t + 1) - 1]; } \\
+  if (t == 0) s[127] = 0; \\
+  for (int k = 1; k < 128; k *= 2) { d /= 2; SYNC \\
+    if (t < k) { int *p = s + d * (2 * t + 1) - 1, x = *p; *p = p[d]; p[d] += x; } } SYNC
 struct Account { int lock, balance; };
 __device__ int states[64];
 """
@@ -62,6 +72,24 @@ ROWS = {
         "VOTE(t % 2) RESERVE(0, __popc(mask) - 1) if (keep) a[base + __popc(mask & (1u << lane) - 1)] = i;",
     ),
     "ballot_loses_a_bit": ("race", "VOTE(t < 32) if (keep) a[__popc(mask & (1u << lane) - 1 & ~4)] = i;"),
+    "ballot_by_way_of_shared_memory": (
+        "race-free",
+        """if (!t) u[0] = 0; SYNC VOTE(in[i]) if (!lane) s[t / 32] = atomicAdd(u, __popc(mask)); SYNC
+        if (keep) a[i - t + s[t / 32] + __popc(mask & (1u << lane) - 1)] = i;""",
+        ANY_GRID,
+    ),
+    "ballot_reads_another_warp": (
+        "race",
+        "VOTE(1) if (!lane) s[t / 32] = atomicAdd(b, 32); SYNC a[s[0] + __popc(mask & (1u << lane) - 1)] = i;",
+    ),
+    "ballot_splits": (
+        "race-free",
+        "VOTE(in[i]) a[i - lane + (keep ? __popc(mask >> lane) - 1 : 32 - __popc(~mask >> lane))] = i;",
+    ),
+    "ballot_splits_too_tightly": (
+        "race",
+        "VOTE(t % 2) a[i - lane + (keep ? __popc(mask >> lane) - 1 : 31 - __popc(~mask >> lane))] = i;",
+    ),
     "lane_outside_the_ballot": ("divergence", "VOTE(t < 16) if (t <= 16) __syncwarp(mask);", {"block": 32}),
     "lanes_of_the_ballot": ("race-free", "VOTE(t < 16) if (keep) { s[t] = 1; __syncwarp(mask); a[t] = s[t ^ 1]; }"),
     "two_locks": (
@@ -90,7 +118,96 @@ ROWS = {
         "TAKE(states + 1 + i) FENCE TAKE(states) a[0]++; FENCE GIVE(states) GIVE(states + 1 + i)",
         BLOCKS,
     ),
-    "look_back": ("race-free", "LOOK_BACK(2)", {"block": 1, "grid": None}),
+    "merge": (
+        "race-free",
+        """MERGE(int) while (l < left || r < right) { a[first + put++] = i;
+        if (r >= right || (l < left && in[l] < in[r])) l++; else r++; }""",
+        ANY_GRID,
+    ),
+    "merge_with_tails": (
+        "race-free",
+        """MERGE(unsigned) while (l < left && r < right) { a[first + put++] = i; STEP }
+        while (l++ < left) a[first + put++] = i; while (r++ < right) a[first + put++] = i;""",
+    ),
+    "merge_by_pointers": (
+        "race-free",
+        """const int *p = in + 16 * i, *q = p + 8, *middle = q, *end = p + 16; int *out = a + 16 * i;
+        while (p != middle && q != end) *out++ = *p < *q ? *p++ : *q++;""",
+    ),
+    "merge_overruns": (
+        "race",
+        "int l = 0, r = 0, left = 0, put = 0; while (l <= n || r <= n) { a[4 * i + put++] = i; STEP }",
+        {"arguments": {"n": 2}},
+    ),
+    "intersection": (
+        "race-free",
+        """MERGE(int) while (l < left && r < right) { int x = in[l], y = in[left + r];
+        if (x == y) a[16 * i + put++] = x; l += x <= y; r += y <= x; }""",
+    ),
+    "filter_in_a_row": ("conditional", "int kept = 0; for (int j = 0; j < n; j++) if (in[j]) a[i * m + kept++] = i;"),
+    "search_stays_in_its_row": (
+        "race-free",
+        """int low = 100 * i, high = low + 99; while (low < high) { int mid = low + (high - low) / 2;
+        if (in[mid] < n) low = mid + 1; else high = mid; } a[low] = i;""",
+    ),
+    "scan_of_flags": ("race-free", "DOUBLING(i < n && in[i]) if (i < n && in[i]) a[i - t + s[t] - 1] = i;", ANY_GRID),
+    "scan_of_other_flags": ("race", "DOUBLING(t % 2) if (t) a[s[t]] = i;"),
+    "scan_of_counts": ("race-free", "int c = in[i] & 3; DOUBLING(c) for (int j = 1; j <= c; j++) a[s[t] - j] = i;"),
+    "scan_of_any_counts": ("race", "int c = t % 3 - 1; DOUBLING(c) if (c > 0) a[s[t] + 64] = i;"),
+    "scan_in_tiles": (
+        "race-free",
+        """for (int at = blockIdx.x * 64; at < n; at += gridDim.x * 64) { int keep = in[at + t] > 0; DOUBLING(keep)
+        if (keep) a[at + s[t] - 1] = i; SYNC }""",
+        {"grid": 3},
+    ),
+    "scan_by_sweeps": (
+        "race-free",
+        """bool x = in[t], y = in[t + 64]; s[t] = x; s[t + 64] = y; SWEEPS
+        if (x) a[s[t]] = i; if (y) a[s[t + 64]] = i;""",
+    ),
+    "scan_by_one_thread": (
+        "race-free",
+        "s[t] = !in[t]; SYNC if (t == 0) for (int j = 1; j < 64; j++) s[j] += s[j - 1]; SYNC if (!in[t]) a[s[t]] = i;",
+    ),
+    "scan_by_warps": (
+        "race-free",
+        """int c = in[i] & 3, x = c, base = 0; WARP_SCAN(x, 16) int lane = t % 32; RESERVE(31, x)
+        for (int j = 0; j < c; j++) a[base + x - c + j] = i;""",
+        ANY_GRID,
+    ),
+    "scan_by_warps_stops_short": (
+        "race",
+        "int x = in[i] > 0; WARP_SCAN(x, 8) if (in[i] > 0) a[t / 32 * 32 + x - 1] = i;",
+    ),
+    "scan_in_two_levels": (
+        "race-free",
+        """int x = in[i] > 0; WARP_SCAN(x, 16) if (t % 32 == 31) s[t / 32] = x; SYNC
+        if (t < 32) { int sum = t < 4 ? s[t] : 0; WARP_SCAN(sum, 16) s[t] = sum; } SYNC
+        if (t >= 32) x += s[t / 32 - 1]; if (t == 127) u[0] = atomicAdd(b, x); SYNC
+        if (in[i] > 0) a[u[0] + x - 1] = i;""",
+        {"block": 128, "grid": None},
+    ),
+    "scan_of_ballots": (
+        "race-free",
+        """VOTE(in[i] > 0) if (lane == 0) s[t / 32] = __popc(mask); SYNC for (int w = 0; w < t / 32; w++) base += s[w];
+        if (keep) a[base + __popc(mask & (1u << lane) - 1)] = i;""",
+        {"block": 128},
+    ),
+    "scan_skipped_by_a_flag": (
+        "race",
+        "s[t] = 1; SYNC if (t == 0 && n == 77) for (int j = 1; j < 64; j++) s[j] += s[j - 1]; SYNC a[s[t]] = i;",
+    ),
+    "last_thread_shares": (
+        "race-free",
+        "if (t == blockDim.x - 1) s[0] = atomicAdd(b, 1024); SYNC a[s[0] + t] = i;",
+        {"block": None, "grid": None},
+    ),
+    "absent_thread_shares": (
+        "race",
+        "if (!t) s[0] = 0; SYNC if (t == n) s[0] = 1; SYNC a[s[0] * t] = i;",
+        {"assume": "n > 70"},
+    ),
+    "look_back": ("race-free", "LOOK_BACK(2)", {"block": 1, "grid": None, "audit": False}),
     "look_back_reads_the_total_early": ("race", "LOOK_BACK(1)", {"block": 4, "grid": 1}),
 }
 KERNELS = Kernels(ROWS, INCLUDES)

@@ -7,11 +7,11 @@ strong becomes a false proof. `--audit` evaluates them all on real runs.
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from raceproof.smt.booleans import all_of, at_most, conjuncts, equal, implies
-from raceproof.smt.rewriting import Substitution, approximations, definitions
+from raceproof.smt.rewriting import Substitution, approximations, at, definitions
 from raceproof.smt.solving.query import UNKNOWN, UNSAT, Answer
 from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.smt.terms import (
@@ -27,7 +27,7 @@ from raceproof.smt.terms import (
 )
 from raceproof.static.assumptions import Assumptions
 from raceproof.static.pairs import Pair
-from raceproof.static.protocol.events import Event, Fact, MemoryAccess, Protocol
+from raceproof.static.protocol.events import Event, Fact, MemoryAccess, Protocol, Repeat
 from raceproof.static.violations import Inexactness, Violation
 
 _MAX_EXACT_SIZE = 1200
@@ -70,6 +70,7 @@ class Questions:
         self._always = all_of(*(_statement(fact) for fact in stated if fact not in self._late))
         self._implicit = [fact for fact in protocol.facts if fact.implicit]
         self._divisors = [fact for fact in protocol.facts if fact.of_divisor]
+        self._loops = {each: each.invariant for each in protocol.events if isinstance(each, Repeat) and each.invariant}
         self.launch = all_of(
             *protocol.symbols.facts, assumptions.condition, *self._at_the_corners(stated), *self._enough_values()
         )
@@ -121,7 +122,19 @@ class Questions:
     def complete(self, pair: Pair, core: Term, events: tuple[Event, ...]) -> Term:
         """Enough for a model to be a legal launch."""
         passed = _passed(self._late + self._implicit, pair, core, events)
+        passed = all_of(passed, *self._invariants(pair, core, events))
         return self._closed(all_of(core, self.launch, pair.both(self._always), passed))
+
+    def _invariants(self, pair: Pair, core: Term, events: tuple[Event, ...]) -> Iterator[Term]:
+        """Of the loops that the two threads are in, or have left on their way, if the core has their values."""
+        unknowns = set(approximations(core)) if self._loops else set()
+        for side, event in zip((pair.first, pair.second), events, strict=False):
+            for loop, invariant in self._loops.items():
+                if _comes_before(loop, event) and not unknowns.isdisjoint(invariant.unknowns):
+                    if loop in event.loops:
+                        yield side(invariant.condition)
+                    else:
+                        yield side(implies(loop.reached, at(invariant.condition, loop.counter, loop.last_round)))
 
     def is_impossible(self, pair: Pair, core: Term, effort: Effort = Effort.PROOF) -> bool:
         """A quick attempt."""
@@ -224,8 +237,8 @@ def _passed(facts: list[Fact], pair: Pair, core: Term, events: tuple[Event, ...]
     )
 
 
-def _comes_before(fact: Fact, event: Event) -> bool:
-    return fact.position < event.position and fact.loops == event.loops[: len(fact.loops)]
+def _comes_before(earlier: Event, event: Event) -> bool:
+    return earlier.position < event.position and earlier.loops == event.loops[: len(earlier.loops)]
 
 
 def _bears_on(condition: Term, core: Term) -> bool:

@@ -248,6 +248,8 @@ class ThreadAudit:
             raise self._mismatch("a round", step)
         if current.repeat and thread.valuation.value(current.repeat.unwrapped) == 0:
             thread.rounds[-1] = current._replace(wrapped=True)
+        if current.repeat and current.repeat.invariant:
+            self._require("a fact", current.repeat.invariant.condition, thread.valuation, step)
 
     def _check_value(self, thread: _TracedThread, step: TracedValue) -> None:
         instruction, watched = step.instruction, self._index.watched[step.instruction]

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from raceproof.smt.arithmetic import compute
 from raceproof.smt.rewriting import rebuild
 from raceproof.smt.terms import Symbol, Term, constant, constant_part, monomials, subterms
+from raceproof.static.protocol.prefix_sums import PrefixSum
 
 FunctionTable = dict[tuple[Symbol, tuple[int | None, ...]], int]
 
@@ -49,10 +50,21 @@ class RunValuation:
             return None if taken is None else self._value(term.args[1 if taken else 2], unknown)
         operands = [self._value(arg, unknown) for arg in term.args]
         if term.op == "apply":
-            return self._table.get((term.symbol, tuple(operands)))
+            summed = self._prefix_sum(term, operands[0]) if isinstance(term.symbol.subject, PrefixSum) else None
+            return self._table.get((term.symbol, tuple(operands))) if summed is None else summed
         if term.op in ("all", "product") and 0 in operands:
             return 0
         return None if None in operands else compute(term, operands)  # type: ignore[arg-type]
+
+    def _prefix_sum(self, term: Term, count: int | None) -> int | None:
+        """By its definition, if the run has shown each element."""
+        total = 0
+        for index in range(count or 0):
+            element = self.value(term.symbol.subject.element_at(constant(index), term.args[1:]))
+            if element is None:
+                return None
+            total += element
+        return None if count is None else total
 
     def agrees(self, term: Term, seen: int, modulus: int) -> bool | None:
         """Whether the term can have the value that the run showed. If one open function makes it so, that is kept."""

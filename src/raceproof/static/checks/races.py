@@ -75,6 +75,9 @@ class RaceCheck(Check):
         assert isinstance(one, MemoryAccess) and isinstance(other, MemoryAccess)
         unordered = self._order.unordered_by_costly_rules(AccessPair(pair, one, other, violation.condition))
         if unordered is not TRUE:
+            # The rule has often asked just this, and `decide` would leave out the large tests that the proof needs.
+            if self.questions.never(pair, violation.reached, violation.condition, unordered):
+                return Decision(violation, UNSAT, FALSE)
             decision = self.questions.decide(replace(decision.violation, unordered=unordered), effort)
         if one.mode == other.mode == "write" and not _are_comparable(pair, one, other):
             decision = decision._replace(violation=decision.violation.weakened(Inexactness.VALUES_NOT_COMPARED))

@@ -10,7 +10,8 @@ from functools import cache, reduce
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.scopes import Scope
-from raceproof.smt.arithmetic import Width, wrap
+from raceproof.ir.target import WARP_SIZE
+from raceproof.smt.arithmetic import Width, floor_divide, wrap
 from raceproof.smt.booleans import all_of, any_of, conjuncts, differ, less, maximum
 from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term, combine, constant, monomials, multiply
 from raceproof.static.facts.atomics import Atomics, operation
@@ -93,7 +94,10 @@ class CounterBounds:
                 if index.low >= 0 and test.args[0].high > 0 and self._tells_apart(event, index):
                     return maximum(index - test.args[0] + 1 - index.low, ZERO)
         rounds = [constant(counter.high + 1) for counter in event.counters[depth:]]
-        return reduce(multiply, [*symbols.block_size, *([] if in_one_block else symbols.grid_size), *rounds])
+        lanes, threads = Pair(symbols, Scope.BLOCK), reduce(multiply, symbols.block_size)
+        if self._never(lanes, lanes.both(event.reached), lanes.agree(symbols.warp), *map(lanes.agree, event.counters)):
+            threads = floor_divide(threads + (WARP_SIZE - 1), WARP_SIZE)  # one lane acts for each warp
+        return reduce(multiply, [threads, *([] if in_one_block else symbols.grid_size), *rounds])
 
     def _tells_apart(self, event: Event, index: Term) -> bool:
         scopes: tuple[Scope, ...] = (Scope.THREAD, Scope.BLOCK, Scope.GRID)

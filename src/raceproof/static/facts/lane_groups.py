@@ -13,9 +13,21 @@ from typing import NamedTuple
 
 from raceproof.ir.target import WARP_SIZE
 from raceproof.smt.arithmetic import unwrapped
-from raceproof.smt.booleans import all_of, at_most, differ, either, equal, implies, less, within
+from raceproof.smt.booleans import (
+    all_of,
+    as_number,
+    at_most,
+    differ,
+    either,
+    equal,
+    implies,
+    less,
+    maximum,
+    negate,
+    within,
+)
 from raceproof.smt.rewriting import Substitution, in_domain
-from raceproof.smt.terms import FALSE, TRUE, Term, constant, subterms
+from raceproof.smt.terms import FALSE, TRUE, ZERO, Term, constant, subterms
 from raceproof.static.protocol.events import Protocol
 from raceproof.static.protocol.lane_masks import has_lane, is_group
 from raceproof.static.questions import FactSource
@@ -26,6 +38,7 @@ class _Rank(NamedTuple):
     mask: Term
     lane: Term
     is_member: Term
+    is_no_member: Term
 
 
 def _applications(formula: Term, name: str) -> list[Term]:
@@ -34,6 +47,11 @@ def _applications(formula: Term, name: str) -> list[Term]:
         for term in subterms(formula)
         if term.op == "apply" and term.symbol.role == "function" and term.symbol.name == name
     ]
+
+
+def _counts_from(rank: _Rank, count: Term, end: Term) -> Term:
+    """How many more bits lie below a higher place than below the rank's lane: its own, and any of those between."""
+    return within(count - rank.value, as_number(rank.is_member), end - rank.lane - as_number(rank.is_no_member))
 
 
 def group_sizes(formula: Term) -> dict[Term, Term]:
@@ -81,16 +99,16 @@ class LaneGroupFacts(FactSource):
         )
         return all_of(at_most(0, rank), *(in_domain(*each) for each in given.items())), came
 
-    def _is_member(self, mask: Term, lane: Term) -> Term:
-        """Enough for the lane's bit to be set."""
-        return equal(lane, self._own_lane(mask)) if is_group(mask) else all_of(*self._vote(mask, lane))
-
     def _ranks(self, counts: list[Term]) -> Iterator[_Rank]:
         for count in counts:
             below = count.args[0]
             if below.op == "mod" and self._is_mask(below.args[0]) and below.args[1].op == "2**":
                 mask, lane = below.args[0], below.args[1].args[0]
-                yield _Rank(count, mask, lane, self._is_member(mask, lane))
+                if is_group(mask):
+                    yield _Rank(count, mask, lane, equal(lane, self._own_lane(mask)), FALSE)
+                else:
+                    exists, voted = self._vote(mask, lane)
+                    yield _Rank(count, mask, lane, all_of(exists, voted), all_of(exists, negate(voted)))
 
     def about(self, formula: Term) -> Term:
         terms = list(subterms(formula))
@@ -105,16 +123,17 @@ class LaneGroupFacts(FactSource):
             facts += [
                 implies(equal(one.args[0], other.args[0]), equal(one, other)) for one, other in combinations(alike, 2)
             ]
-        facts += [implies(rank.is_member, less(0, rank.mask)) for rank in ranks]
+        for rank in ranks:
+            facts += [implies(rank.is_member, less(0, rank.mask)), at_most(rank.value, maximum(rank.lane, ZERO))]
         for rank, size in product(ranks, sizes):
-            same_mask = equal(rank.mask, size.args[0])
-            facts.append(implies(same_mask, either(rank.is_member, less(rank.value, size), at_most(rank.value, size))))
+            applies = all_of(equal(rank.mask, size.args[0]), within(rank.lane, 0, WARP_SIZE - 1))
+            facts.append(implies(applies, _counts_from(rank, size, constant(WARP_SIZE))))
         for rank, leader in product(ranks, leaders):
             same_mask = equal(rank.mask, leader.args[0])
             facts.append(implies(all_of(same_mask, at_most(rank.lane, leader)), equal(rank.value, 0)))
         for lower, higher in permutations(ranks, 2):
-            below = all_of(lower.is_member, equal(lower.mask, higher.mask), less(lower.lane, higher.lane))
-            facts.append(implies(below, less(lower.value, higher.value)))
+            in_order = all_of(equal(lower.mask, higher.mask), at_most(0, lower.lane), less(lower.lane, higher.lane))
+            facts.append(implies(in_order, _counts_from(lower, higher.value, higher.lane)))
         return all_of(*facts)
 
     def _about_leader(self, leader: Term) -> Term:

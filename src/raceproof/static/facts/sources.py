@@ -5,6 +5,7 @@ from raceproof.static.facts.claims import ClaimFacts
 from raceproof.static.facts.counters import CounterFacts
 from raceproof.static.facts.lane_groups import LaneGroupFacts
 from raceproof.static.facts.monotone import MonotoneFacts
+from raceproof.static.facts.prefix_sums import PrefixSumFacts
 from raceproof.static.questions import FactSource, Questions
 
 
@@ -12,4 +13,5 @@ def fact_sources(questions: Questions) -> list[FactSource]:
     atomics = atomics_of(questions)
     of_atomics = [CounterFacts(atomics), ClaimFacts(atomics), MonotoneFacts(atomics)] if atomics.reads else []
     has_masks = atomics.reads or any(each.ballot for each in questions.protocol.meetings)
-    return [*of_atomics, *([LaneGroupFacts(questions.protocol)] if has_masks else [])]
+    of_scans = [PrefixSumFacts(questions)] if questions.protocol.has_prefix_sums else []
+    return [*of_atomics, *of_scans, *([LaneGroupFacts(questions.protocol)] if has_masks else [])]

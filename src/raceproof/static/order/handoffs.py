@@ -130,6 +130,8 @@ class Handoffs(OrderingRule):
         writers = self._atomics.writers(read.event)
         if writers is None or self._threads_made > _MAX_THREADS:
             return TRUE
+        if writers == [read.event] and self._atomics.written(read.event) is None and not self._releases(read):
+            return TRUE  # a counter that only hands out tickets
         value, size = read.value(read.event.loaded), read.event.size.low
         first = self._atomics.first_value(read)
         sources = [TRUE if first is None else self._atomics.equal_words(value, first, size)]

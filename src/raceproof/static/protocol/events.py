@@ -6,6 +6,7 @@ becomes a `Repeat` with a round counter `k`, whose body writes `a` at `4 * t + 1
 under the guard `t + 32 * k < n`. A guard is relative to the start of the innermost loop's round.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +18,7 @@ from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Allocation, Value
 from raceproof.results import Mode
 from raceproof.smt.booleans import all_of, conjuncts
-from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term
+from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Symbol, Term
 from raceproof.static.protocol.symbols import Symbols
 
 
@@ -63,6 +64,17 @@ class LoopTest(NamedTuple):
     exact: bool
 
 
+class Invariant(ABC):
+    """What holds of a loop's approximated values at the start of each round that runs."""
+
+    unknowns: set[Symbol]  # the functions that stand for those values
+
+    @property
+    @abstractmethod
+    def condition(self) -> Term:
+        """Costly, and found only when it is first asked for."""
+
+
 @dataclass(eq=False, kw_only=True)
 class Repeat(Event):
     counter: Term
@@ -73,6 +85,7 @@ class Repeat(Event):
     may_be_endless: bool = False
     unwrapped: Term = TRUE  # no counter of the source has wrapped by this round
     lanes_agree: bool = False  # threads of a block that enter run equally many rounds
+    invariant: Invariant | None = None
 
     @property
     def exact(self) -> bool:
@@ -221,6 +234,7 @@ class Protocol:
     assumptions: set[str]  # the defaults that inference relied on
     computed: list[Computed]
     trail: Trail
+    has_prefix_sums: bool = False
     notes: dict[str, None] = field(default_factory=dict)
 
     @cached_property

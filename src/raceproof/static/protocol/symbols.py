@@ -14,7 +14,8 @@ from raceproof.ir.pointsto import points_to
 from raceproof.ir.values import F32, F64, Allocation, Type
 from raceproof.smt.arithmetic import Width, floor_divide, modulo
 from raceproof.smt.booleans import all_of, at_most, conjuncts, equal, less
-from raceproof.smt.rewriting import Substitution
+from raceproof.smt.polynomials import is_uniform
+from raceproof.smt.rewriting import Substitution, in_domain
 from raceproof.smt.terms import ONE, TRUE, ZERO, Role, Symbol, Term, apply, constant, multiply, variable
 
 MAX_EXTENT = 2**31 - 1
@@ -163,6 +164,18 @@ class Symbols:
         global_rank = self.block[0] * self.block_size[0] + self.thread[0]
         pinned |= self.rank is self.thread[0] and equal(global_rank, 0) in tests
         return Substitution(dict.fromkeys(self.thread, 0)) if pinned else None
+
+    def only_thread(self, guard: Term) -> tuple[Substitution, Term] | None:
+        """The one thread of a block that can pass the guard, and that the block has such a thread."""
+        if first := self.pinned_thread(guard):
+            return first, TRUE
+        x = self.thread[0]
+        for test in conjuncts(guard) if self.rank is x else ():
+            gap = test.args[0] if test.op in ("==0", "<=0") and x in test.variables else ZERO
+            for number in (x - gap, x + gap):
+                if is_uniform(number) and not number.has_applications and equal(x, number) is test:
+                    return Substitution({x: number}), in_domain(x, number)
+        return None
 
     def thread_of_rank(self, rank: Term) -> dict[Term, Term]:
         """The indices of the thread with that place in its block. Empty if they depend on an open size."""

@@ -21,7 +21,9 @@ from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, variable
 from raceproof.static.protocol.events import Fork, MemoryAccess, Protocol, Repeat
 from raceproof.static.protocol.inference import butterflies, recurrences, trips
+from raceproof.static.protocol.inference.invariants import LoopInvariant
 from raceproof.static.protocol.inference.regions import Region, regions
+from raceproof.static.protocol.inference.scans.sum_terms import ScanResults
 from raceproof.static.protocol.inference.semantics import execute
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.trial import Edge, Placeholders, Trial
@@ -36,8 +38,17 @@ _UNROLLING_BUDGET = 30_000
 
 def infer(symbols: Symbols, rules: Rules, deadline: float, may_race: bool = False) -> Protocol:
     thread = Thread(symbols, rules, may_race)
-    _Evaluator(thread, deadline).region(regions(Flow(symbols.kernel)), TRUE)
-    return Protocol(symbols, thread.events, thread.strides, thread.assumptions, thread.computed, thread.trail)
+    evaluator = _Evaluator(thread, deadline)
+    evaluator.region(regions(Flow(symbols.kernel)), TRUE)
+    return Protocol(
+        symbols,
+        thread.events,
+        thread.strides,
+        thread.assumptions,
+        thread.computed,
+        thread.trail,
+        evaluator.scans.are_used,
+    )
 
 
 def _phis(block: ins.Block) -> list[tuple[Register, ins.Phi]]:
@@ -59,6 +70,7 @@ class _Evaluator:
         self.deadline = deadline
         self.unrolling_budget = _UNROLLING_BUDGET
         self.placeholders = Placeholders(thread)
+        self.scans = ScanResults(thread)
 
     def region(self, region: Region, guard: Term) -> list[Edge]:
         """Evaluates all but the first node's phis, and returns the edges that leave or go round again."""
@@ -91,6 +103,8 @@ class _Evaluator:
         self.thread.block, self.thread.guard = block, guard
         for instruction in block.instructions:
             execute(self.thread, instruction)
+            if instruction.result and (total := self.scans.value(instruction.result)):
+                self.thread.assign(instruction, total)
         branch = block.instructions[-1]
         taken = self.thread.condition(branch.condition) if isinstance(branch, ins.Branch) else TRUE
         self.thread.leave_in(self.thread.trail.forks, Fork(instruction=branch, condition=taken))
@@ -110,7 +124,10 @@ class _Evaluator:
         if region.inner:
             trial.catch_up()
         rounds = self._rounds_to_unroll(region, trial)
-        return self._summarise(region, guard, trial) if rounds is None else self._unroll(region, guard, rounds)
+        exits = self._summarise(region, guard, trial) if rounds is None else self._unroll(region, guard, rounds)
+        totals = {register: self.scans.value(register, header) for register in region.live_out}
+        self.thread.registers.update({register: total for register, total in totals.items() if total})
+        return exits
 
     def _round(self, region: Region, loop: Repeat, guard: Term) -> tuple[list[Edge], list[Edge]]:
         """Evaluates the loop's body into it, and returns the edges back and the edges out."""
@@ -222,6 +239,8 @@ class _Evaluator:
         if unwrapped is not TRUE:
             thread.assumptions.add("no loop round runs with a wrapped counter")
         loop.unwrapped = unwrapped
+        lost = [each for each in values if not each.exact and each.register in thread.relevance.registers]
+        loop.invariant = LoopInvariant(trial, lost, counter) if lost and not probing else None
         for each, value in values.items():
             thread.assign(thread.relevance.definitions[each.register], value, counter)
         for allocation, span in dict.fromkeys(trial.changes):

@@ -14,9 +14,10 @@ from functools import partial
 from typing import NamedTuple
 
 from raceproof.ir.pointsto import LOADED, may_alias
+from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import Allocation, Type
 from raceproof.smt.arithmetic import Width, floor_divide
-from raceproof.smt.booleans import all_of, any_of, at_most, equal, given, implies, negate, within
+from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, equal, given, implies, negate, within
 from raceproof.smt.rewriting import Substitution, define, in_domain
 from raceproof.smt.terms import FALSE, TRUE, ZERO, Symbol, Term, apply, constant, variable
 from raceproof.static.protocol.inference.words import Word, select, word
@@ -109,26 +110,35 @@ class Memory:
         def as_thread(rename: Substitution, value: Word | None) -> Word | None:
             return value and word(rename(value.term), value.low, value.high)
 
-        if pinned := symbols.pinned_thread(guard):
+        if only := symbols.only_thread(guard):
+            pinned, exists = only
 
             def read_pinned(gap: Term, kind: Type) -> Word | None:
                 start = ZERO if kind.size == entry.size else gap
                 return as_thread(pinned, read(start, kind)) if start.is_constant else None
 
-            return Written(None, entry.span, pinned(guard), pinned(entry.offset), entry.size, read_pinned)
-        rank, start = symbols.rank, entry.offset - symbols.rank * entry.size
-        if rank is not symbols.thread[0] or rank.is_constant or rank in start.variables:
+            is_made = all_of(exists, pinned(guard))
+            return Written(None, entry.span, is_made, pinned(entry.offset), entry.size, read_pinned)
+        # Thread t writes element t, or one lane of warp w writes element w.
+        rank, tests = symbols.rank, conjuncts(guard)
+        lane = next((each for each in (0, WARP_SIZE - 1) if equal(symbols.lane, each) in tests), None)
+        unit = rank if lane is None else symbols.warp
+        start = entry.offset - unit * entry.size
+        if rank is not symbols.thread[0] or unit.is_constant or rank in start.variables:
             return Written(None, entry.span)
 
+        def writer(gap: Term) -> Term:
+            element = floor_divide(gap, entry.size)
+            return element if lane is None else element * WARP_SIZE + lane
+
         def read_row(gap: Term, kind: Type) -> Word | None:
-            writer = Substitution({rank: floor_divide(gap, entry.size)})
-            return as_thread(writer, read(constant(0), kind)) if kind.size == entry.size else None
+            value = read(constant(0), kind) if kind.size == entry.size else None
+            return as_thread(Substitution({rank: writer(gap)}), value)
 
         def written(gap: Term) -> Term:
-            writer = floor_divide(gap, entry.size)
-            return all_of(in_domain(rank, writer), Substitution({rank: writer})(guard))
+            return all_of(in_domain(rank, writer(gap)), Substitution({rank: writer(gap)})(guard))
 
-        return Written(None, entry.span, TRUE, start, entry.size * (rank.high + 1), read_row, written)
+        return Written(None, entry.span, TRUE, start, entry.size * (unit.high + 1), read_row, written)
 
     def write(self, allocation: Allocation, guard: Term, offset: Term, size: int, read: Reader) -> None:
         span = (offset.low, offset.high + size)
