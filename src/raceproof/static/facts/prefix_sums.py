@@ -39,13 +39,13 @@ class PrefixSumFacts(FactSource):
     def _from_the_start(self, total: Term) -> Term:
         prefix, end = total.symbol.subject, total.args[0]
         low, high = self._bounds(prefix.element)
-        is_meant = all_of(within(end, 0, prefix.count), prefix.is_meant_for(total.args[1:]))
+        is_meant = all_of(within(end, 0, prefix.length), prefix.is_meant_for(total.args[1:]))
         return implies(is_meant, within(total, end * low, end * high))
 
     def _between(self, earlier: Term, later: Term) -> Term:
         prefix, start, end, rest = earlier.symbol.subject, earlier.args[0], later.args[0], earlier.args[1:]
         low, high = self._bounds(prefix.element)
-        in_order = all_of(at_most(0, start), less(start, end), at_most(end, prefix.count))
+        in_order = all_of(at_most(0, start), less(start, end), at_most(end, prefix.length))
         others, number = later - earlier - prefix.element_at(start, rest), end - start - 1
         alike = all_of(prefix.is_meant_for(rest), *map(equal, rest, later.args[1:]))
         return implies(all_of(in_order, alike), within(others, number * low, number * high))

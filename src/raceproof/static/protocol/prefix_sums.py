@@ -10,9 +10,9 @@ from raceproof.smt.terms import ZERO, Symbol, Term, apply, in_order
 class PrefixSum(NamedTuple):
     """The subject of a function whose first argument says how many elements are added, and whose others are `rest`."""
 
-    index: Term  # a variable for the thread or warp
+    place: Term  # a variable for the thread or warp
     element: Term
-    count: int  # of threads or warps
+    length: int  # of threads or warps
     rest: tuple[Term, ...]  # the element's other variables
 
     @staticmethod
@@ -22,7 +22,7 @@ class PrefixSum(NamedTuple):
         return Symbol("a prefix sum", "opaque", low, high, element.stride or 1, subject=subject)
 
     def element_at(self, index: Term, rest: tuple[Term, ...]) -> Term:
-        return Substitution({self.index: index, **dict(zip(self.rest, rest, strict=True))})(self.element)
+        return Substitution({self.place: index, **dict(zip(self.rest, rest, strict=True))})(self.element)
 
     def is_meant_for(self, rest: tuple[Term, ...]) -> Term:
         return all_of(*map(in_domain, self.rest, rest))
