@@ -62,6 +62,7 @@ void call_with(void (*function)(int *, int *), int *first, int *second) {
 void *operator new(size_t size) { return malloc(size); }
 void operator delete(void *block) noexcept { free(block); }
 void operator delete(void *block, size_t) noexcept { free(block); }
+extern "C" void __cxa_pure_virtual() { longjmp(stop, 1); }
 namespace std::inline __1 {
 void __libcpp_verbose_abort(const char *, ...) { longjmp(stop, 1); }
 }

@@ -9,15 +9,21 @@ reported, so that the reader starts there too.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from raceproof.core.source import Location
 from raceproof.host import terms
+from raceproof.host.attributes import KernelAttributes
+from raceproof.host.buffer_log import BufferLog
+from raceproof.host.encoded_maps import TensorMapCalls
 from raceproof.host.externals import COPIES_ELEMENTS, Promise, promise_of
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, find_joins, with_joins
 from raceproof.host.library import HostCall, LibraryModels
 from raceproof.host.memory import HostMemory, HostState
 from raceproof.host.origins import NOWHERE, Origin, Origins
-from raceproof.host.sites import LaunchCalls, LaunchSite
+from raceproof.host.program import ATTRIBUTE_SETTERS
+from raceproof.host.sites import ArgumentPlace, LaunchCalls, LaunchSite
 from raceproof.host.terms import HostTerm
 from raceproof.host.unseen import UnseenEffects
+from raceproof.ir.buffers import BufferContents
 
 
 @dataclass
@@ -41,21 +47,54 @@ class OpaqueCalls:
         self.unseen = UnseenEffects(memory)
         self._memory = memory
         self._program = memory.program
-        self._library = LibraryModels(memory, self.unseen)
+        self.buffers = BufferLog(memory)
+        self.attributes = KernelAttributes(memory)
+        self._library = LibraryModels(memory, self.unseen, self.buffers)
         self._launches = LaunchCalls(memory, self.unseen)
+        self._maps = TensorMapCalls(memory)
+        self._unwritten: set[tuple[Location | None, ArgumentPlace]] = set()  # arguments that were once so
         self._has_callbacks = False  # whether a library holds a function of the user's
         self._writes_reported = 0
 
     def launch(self, call: HostCall) -> LaunchSite | None:
-        site = self._launches.site(call)
-        if site:
-            self.unseen.give_to_device(call.state, [*site.values(), site.unread])
+        site, state = self._launches.site(call), call.state
+        if not site:
+            return None
+        cells = {(position, at): cell for position, own in enumerate(site.arguments) for at, cell in own.items()}
+        pointers = {place: cell for place, cell in cells.items() if cell.origins}
+        maps = {place: found for place, cell in pointers.items() if (found := self._maps.in_argument(state, cell))}
+        tensors = [each.address for found in maps.values() for each in found.candidates]
+        site = site._replace(
+            cluster=() if self.attributes.requires_clusters else site.cluster,
+            shared_limit=self.attributes.shared_limit(state, site.kernel),
+            buffers=self.buffers.known(state, [*pointers.values(), *tensors]),
+            contents={place: self._contents(call, site, place, cell) for place, cell in pointers.items()},
+            tensor_maps=maps,
+            maps_in_variables=self._maps.in_variables(),
+        )
+        self.buffers.touch(state, [origin for each in tensors for origin in each.origins])
+        self._give_to_device(state, [*site.values(), site.unread])
         return site
+
+    def _contents(self, call: HostCall, site: LaunchSite, place: ArgumentPlace, pointer: HostTerm) -> BufferContents:
+        """A loop that is not unrolled stands for its first round too."""
+        contents = self.buffers.contents(call.state, pointer)
+        if contents == "unwritten":
+            self._unwritten.add((site.location, place))
+        return "unwritten" if call.repeats and (site.location, place) in self._unwritten else contents
+
+    def _give_to_device(self, state: HostState, values: list[HostTerm]) -> None:
+        self.buffers.touch(state, self.unseen.give_to_device(state, values))
+        self.buffers.forget_zeros(state)
 
     def external(self, call: HostCall) -> HostTerm:
         """A call of a function that has no body here."""
         if self._launches.configure(call):
             return terms.constant(32, 0)
+        if self._maps.call(call):
+            return self._library.result(call)
+        if call.name in ATTRIBUTE_SETTERS:
+            self.attributes.set(call.state, *call.arguments)
         if call.name == "__raceproof_left_out":
             self.report_globals(call.state)
         if self._has_callbacks and call.name.startswith("cu"):
@@ -76,6 +115,8 @@ class OpaqueCalls:
     def through_pointer(self, call: HostCall, callee: HostTerm) -> HostTerm:
         if not call.instruction.bits and self._launches.is_configured(call.state):
             return self._launch_unread(call, callee)
+        if self._maps.call(call):
+            return self._library.result(call)
         candidates = self._functions_among(callee.origins)
         for name in candidates:
             self._note_skipped(call, name)
@@ -86,7 +127,7 @@ class OpaqueCalls:
     def _launch_unread(self, call: HostCall, kernel: HostTerm) -> HostTerm:
         self._launches.pop(call.state)
         self.ends.unknown_kernels.append((kernel.origins, bool(self._input_joins(call))))
-        self.unseen.give_to_device(call.state, call.arguments)
+        self._give_to_device(call.state, call.arguments)
         return self._library.result(call)
 
     def _note_skipped(self, call: HostCall, name: str) -> None:
@@ -114,6 +155,8 @@ class OpaqueCalls:
             for name in launchers if self._input_joins(call) else ():
                 self.ends.skip(name, EVERYTHING_JOINED)
         in_sight = [name for name in (*callees, *callbacks) if name in program.bodies and name not in program.stubs]
+        if not program.setting_attributes.isdisjoint(in_sight):
+            self.attributes.forget(state)
         footprints = list(map(program.footprint, in_sight))
         written = [program.address_of(name).value.origin for each in footprints for name in each.written]
         read = [program.address_of(name).value.origin for each in footprints for name in each.read]

@@ -6,6 +6,7 @@ The cases together cover the site. One that the facts rule out is dropped.
 """
 
 from collections.abc import Iterator
+from functools import cached_property, reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from raceproof.host.sites import LaunchSite
 from raceproof.host.terms import HostTerm
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.pointsto import PointsTo
+from raceproof.ir.values import Value
 
 MAX_SIZE_SPLITS = 3
 MAX_POINTER_SPLITS = 64
@@ -26,13 +28,20 @@ class LaunchCase(NamedTuple):
     shared_bytes: HostTerm
     arguments: list[HostTerm]  # one for each of the kernel's parameters
     facts: list[HostTerm]
+    cluster: list[HostTerm]
+    steps: tuple[dict[HostTerm, HostTerm], ...] = ()  # the replacements that made it of its site
+
+    def resolve(self, term: HostTerm) -> HostTerm:
+        """A term of the site, as it is in this case."""
+        return reduce(terms.substitute, self.steps, term)
 
     def where(self, replacements: dict[HostTerm, HostTerm]) -> "LaunchCase":
-        sizes, (shared,), arguments, facts = (
+        sizes, (shared,), arguments, facts, cluster = (
             [terms.substitute(term, replacements) for term in group]
-            for group in (self.sizes, [self.shared_bytes], self.arguments, self.facts)
+            for group in (self.sizes, [self.shared_bytes], self.arguments, self.facts, self.cluster)
         )
-        return LaunchCase(sizes, shared, arguments, [part for fact in facts for part in terms.conjuncts(fact)])
+        facts = [part for fact in facts for part in terms.conjuncts(fact)]
+        return LaunchCase(sizes, shared, arguments, facts, cluster, (*self.steps, replacements))
 
     def given(self, fact: HostTerm) -> "LaunchCase":
         holds = dict.fromkeys((fact, *terms.conjuncts(fact)), terms.TRUE)
@@ -67,6 +76,15 @@ class Splitter:
         self._points_to = self._points_to or PointsTo(self.kernel)
         return not all(self._points_to.is_read_only(each) for each in self.kernel.allocations if each.name == name)
 
+    def is_used(self, name: str) -> bool:
+        """Whether the kernel reads an argument. It does read a distance between two of its pointers."""
+        parameter = self.kernel.parameter(name)
+        return parameter is None or parameter.register in self._operands
+
+    @cached_property
+    def _operands(self) -> set[Value]:
+        return {each for instruction in self.kernel.instructions() for each in instruction.operands()}
+
     def may_share(self, site: LaunchSite) -> bool:
         """Whether a pointer that the kernel writes through may be in the buffer of another."""
         pointers = self.pointers(self._whole(site))
@@ -75,7 +93,7 @@ class Splitter:
 
     def _whole(self, site: LaunchSite) -> LaunchCase:
         arguments = [_argument(site, parameter) for parameter in self.kernel.parameters]
-        return LaunchCase(list(site.sizes), site.shared_bytes, arguments, list(site.facts))
+        return LaunchCase(list(site.sizes), site.shared_bytes, arguments, list(site.facts), list(site.cluster))
 
     def cases(self, site: LaunchSite) -> Iterator[SplitCase]:
         self._splits = 0
@@ -95,7 +113,8 @@ class Splitter:
                     case = values.given(fact) if fact is not test else values.where(same).given(fact)
                     yield from self._split(case, (*choices, fact), size_splits)
             return
-        options = [size for size in values.sizes if size.op == "ite" and all(map(_is_constant_choice, size.args[1:]))]
+        sizes = (*values.sizes, *values.cluster)
+        options = [size for size in sizes if size.op == "ite" and all(map(_is_constant_choice, size.args[1:]))]
         options += [base for base in pointers if base.op == "ite" and _is_constant_choice(base)]
         if not options or size_splits >= MAX_SIZE_SPLITS:
             yield SplitCase(values, choices, unsure)

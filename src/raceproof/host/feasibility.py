@@ -7,17 +7,19 @@ inputs are found, and the host's own arithmetic then makes each fact true.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Literal
 
 from raceproof.core.errors import InputError, UndecidedError
+from raceproof.core.expression import Expression, show
 from raceproof.host import terms
 from raceproof.host.terms import HostTerm
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch
 from raceproof.smt import arithmetic, booleans
 from raceproof.smt import terms as smt
+from raceproof.smt.expressions import as_term
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.static.assumptions import Assumptions
@@ -39,6 +41,22 @@ def is_consistent(kernel: Kernel, launch: Launch) -> bool:
         return True
     except InputError:
         return False
+
+
+def example(claims: list[Expression], variables: Mapping[str, tuple[int, int]]) -> tuple[Feasibility, dict[str, int]]:
+    """Values within their bounds for which all the claims hold."""
+    names = {
+        name: smt.variable(smt.Symbol(name, "argument", *ends, open_size=True)) for name, ends in variables.items()
+    }
+    try:
+        conditions = (booleans.as_condition(as_term(each, lambda part: names[show(part)])) for each in claims)
+        with Solver(time.monotonic() + MAX_SECONDS) as solver:
+            answer = solver.decide(booleans.all_of(*conditions), Effort.WITNESS)
+    except (UndecidedError, OutOfTimeError):
+        return "undecided", {}
+    if not answer.model:
+        return "impossible" if answer.status == "unsat" else "undecided", {}
+    return "taken", {name: answer.model.value(term) for name, term in names.items()}
 
 
 def feasibility(choices: Iterable[HostTerm], path: Iterable[HostTerm], whole_path: bool = False) -> Feasibility:

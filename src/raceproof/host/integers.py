@@ -79,7 +79,7 @@ class Translator:
         self._sizes = as_leaves(values)
         everything = terms.subterms([*values, *facts], stop=lambda term: term.op == "of")
         self._uses = Counter([*values, *(arg for term in everything if term.op != "of" for arg in term.args)])
-        self._bounds = _bounds(facts)
+        self._bounds = bounds_in(facts)
 
     def value(self, term: HostTerm, signed: bool) -> Bounded:
         value = wrapped(self.congruent(term, signed), term.bits, signed)
@@ -93,7 +93,8 @@ class Translator:
         """A value that equals the term modulo its width."""
         if term not in self.named:
             if value := self.definition(term, signed):
-                return value
+                low, high = limits(term.bits, True)
+                return self._narrowed(term, value, True) if low <= value.low and value.high <= high else value
             self.named[term] = self._variable(term, signed)
         value = self.named[term]
         return self._narrowed(term, value, value.low < 0 or (signed and value.high < 1 << term.bits - 1))
@@ -241,7 +242,7 @@ def _chain(op: str, operands: Iterable[Expression]) -> Expression:
     return result
 
 
-def _bounds(facts: list[HostTerm]) -> dict[tuple[HostTerm, bool], tuple[int, int]]:
+def bounds_in(facts: list[HostTerm]) -> dict[tuple[HostTerm, bool], tuple[int, int]]:
     """What comparisons with constants say of a term, read as signed or unsigned."""
     bounds: dict[tuple[HostTerm, bool], tuple[int, int]] = {}
     for fact in facts:

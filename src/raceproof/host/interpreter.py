@@ -11,18 +11,20 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from raceproof.core.source import Frame, Location
 from raceproof.host import terms
+from raceproof.host.buffer_log import DEVICE_ALIGNMENT, DEVICE_BUFFER
 from raceproof.host.calls import OpaqueCalls
 from raceproof.host.externals import Promise, promise_of
 from raceproof.host.floats import float_operation
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, apply_joins
-from raceproof.host.library import DEVICE_BUFFER, HostCall
+from raceproof.host.library import HostCall
 from raceproof.host.loops import Widening
 from raceproof.host.memory import HostMemory, HostState
 from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, ANYWHERE, NOWHERE, START, Origin, at_any_offset, union
 from raceproof.host.program import HostProgram, is_standard
 from raceproof.host.routines import HostInstruction, NotFollowedError, Operand, Routine
-from raceproof.host.sites import LaunchSite, SourceLine
+from raceproof.host.sites import LaunchSite
 from raceproof.host.terms import HostTerm, Unknown
 
 LAVISH_STEPS = 60_000  # after these, what does not lead to a launch is read in less detail
@@ -34,7 +36,6 @@ MAX_HELPER_LINES = 1200
 MAX_STANDARD_HELPER_LINES = 150
 MAX_LATE_HELPER_LINES = 400
 KEPT_EXITS = 4  # the rounds of a followed loop after which it may also end
-DEVICE_ALIGNMENT = 256
 
 _RETURN = "return"
 _LIBRARY_RECORD = re.compile(r'%"?\w+\.(std|at|c10|thrust|cuda)::|%struct\.(dim3|cuda|CU)')
@@ -99,13 +100,16 @@ class Interpreter:
             apply_joins(memory, entry.joins, root, {root: START})
         is_first = entry.name == "main" or self._thoroughness.followed_rounds
         state = self.construct_globals(entry.name) if is_first else HostState({})
+        self.calls.attributes.start(state, entry.name)
         arguments = [self._input(entry, at, *each) for at, each in enumerate(routine.parameters)]
         if outcome := self._enter(entry.name, routine, arguments, state, self._trail(entry.name)):
             state, result = outcome
-            memory.expose(result.origins)
+            memory.expose(origin for each in (result, *arguments) for origin in each.origins)
             self.calls.report_at_return(state, self.records)
 
     def _input(self, entry: EntryPoint, position: int, register: str, bits: int, is_pointer: bool) -> HostTerm:
+        if position == self.program.result_position(entry.name):
+            return terms.new_object("result", Origin("allocation", "result"))  # no other input points there
         own, origins = Origin("input", position), NOWHERE
         if is_pointer or (bits == 64 and self.program.has_integer_pointers):
             origins = {own: START, **apply_joins(self.memory, entry.joins, own, {own: START})}
@@ -337,6 +341,7 @@ class Interpreter:
                     return terms.forgotten(terms.resize("trunc", value, bits))
                 return terms.resize("trunc", value, bits)
             case "store":
+                self.calls.buffers.touch(state, operands[1].origins)
                 memory.store(state, operands[1], terms.resize("zext", operands[0], -(-operands[0].bits // 8) * 8))
             case "alloca":
                 origin = Origin("variable", (frame.trail, instruction.result))
@@ -452,7 +457,8 @@ class Interpreter:
         self, frame: _CallFrame, instruction: HostInstruction, state: HostState, operands: list[HostTerm]
     ) -> HostCall:
         name = operands[0].value.name if operands[0].op == "object" else ""
-        return HostCall(name, instruction, operands[1:], state, self._trail(frame.trail, id(instruction)))
+        site = self._trail(frame.trail, id(instruction))
+        return HostCall(name, instruction, operands[1:], state, site, self._widening_depth > 0, self._location)
 
     def _unwind(
         self, frame: _CallFrame, label: str, instruction: HostInstruction, state: HostState, operands: list[HostTerm]
@@ -484,8 +490,7 @@ class Interpreter:
             return state, self.calls.through_pointer(call, operands[0])
         if call.name not in program.bodies:
             if site := self.calls.launch(call):
-                is_widened = self._widening_depth > 0
-                self.sites.append(site._replace(facts=state.facts, lines=self._lines(), is_in_widened_loop=is_widened))
+                self.sites.append(site)
                 return state, terms.symbol(32, Unknown(is_lost=False))
             return state, self.calls.external(call)
         is_given_kernel = len(operands) == 2 and operands[1].op == "object" and operands[1].value.name in program.stubs
@@ -535,7 +540,7 @@ class Interpreter:
             return True
         if self.steps > thoroughness.max_steps * 0.8:
             return program.weight(name) <= MAX_LATE_HELPER_LINES
-        if name in program.reaching or any(map(self._is_launcher, call.arguments)):
+        if name in program.reaching or name in program.encoding_maps or any(map(self._is_launcher, call.arguments)):
             return True
         if thoroughness.enters_all and self._may_move_pointers(call):
             return True
@@ -551,14 +556,15 @@ class Interpreter:
             not call.name.startswith(("_ZN6thrust", "_ZN3cub")) and not is_text
         )
 
-    def _lines(self) -> tuple[SourceLine, ...]:
-        lines: list[SourceLine] = []
+    def _location(self) -> Location | None:
+        """Of the present call, in the user's code."""
+        calls: list[Frame] = []
         is_in_lambda = False  # which is reported where it stands, without the call in the function around it
         for frame in reversed(self._stack):
-            if frame.name not in self.program.stubs and (line := self.program.place(frame.call_position)):
-                lines += [] if is_in_lambda else [line]
+            if frame.name not in self.program.stubs and (place := self.program.place(frame.call_position)):
+                calls += [] if is_in_lambda else [Frame(self.program.source_name(frame.name), *place)]
                 is_in_lambda = frame.name.startswith("_ZZ")
-        return tuple(lines)
+        return Location(*calls[0][1:], tuple(calls[1:])) if calls else None
 
 
 def _anything(bits: int) -> HostTerm:

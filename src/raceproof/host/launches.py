@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import reduce
 
 from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, show, walk
+from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 
 MAX_ALTERNATIVES = 64
@@ -41,6 +42,8 @@ def overlaid(base: Launch, top: Launch) -> Launch:
         aliases=base.aliases + top.aliases,
         not_defaulted=base.not_defaulted | top.not_defaulted,
         any_size=base.any_size or top.any_size,
+        cluster=top.cluster or base.cluster,
+        tensor_maps={**base.tensor_maps, **top.tensor_maps},
     )
 
 
@@ -87,7 +90,66 @@ def joined(launches: list[Launch]) -> Launch:
         not_defaulted=frozenset(name for name in DIMENSION_NAMES if name[-1] != "x" and name not in common),
         origin=origins[0] + (f" and {len(origins) - 1} more" if len(origins) > 1 else ""),
     )
-    return keeping(result, shared)
+    return with_lengths_of(keeping(result, shared), _common_lengths(launches))
+
+
+def with_lengths_of(launch: Launch, other: Launch) -> Launch:
+    return replace(
+        launch,
+        buffers=other.buffers,
+        shared_size=other.shared_size,
+        size_variables=other.size_variables,
+        size_assumptions=other.size_assumptions,
+        size_premises=other.size_premises,
+    )
+
+
+def merged_lengths(first: Launch, second: Launch) -> Launch | None:
+    """Of two launches that differ in their buffers alone, one that has the faults of both, if there is one."""
+    if replace(with_lengths_of(second, first), buffers={}) != replace(second, buffers={}):
+        return None
+    buffers = {}
+    for name in {**first.buffers, **second.buffers}:
+        ours, theirs = (each.buffers.get(name, HostBuffer(offset=Number(0))) for each in (first, second))
+        if ours[:2] != theirs[:2]:
+            if not all(isinstance(each, Number) for each in (*ours[:2], *theirs[:2])):
+                return None
+            shorter = min(ours, theirs, key=lambda each: each.remaining or ())
+            ours = ours._replace(remaining=shorter.remaining, allocated_at=shorter.allocated_at)
+            ours = ours._replace(offset=min(ours.offset or Number(0), theirs.offset or Number(0)))
+        buffers[name] = _either(ours, theirs)
+    return replace(first, buffers=buffers)
+
+
+def _either(first: HostBuffer, second: HostBuffer) -> HostBuffer:
+    """The first, with what holds of the contents and the alignment of both."""
+    contents = {first.contents, second.contents}
+    return first._replace(
+        contents="unwritten" if "unwritten" in contents else "any" if "any" in contents else "zero",
+        alignment=min(first.alignment, second.alignment),
+    )
+
+
+def _common_lengths(launches: list[Launch]) -> Launch:
+    """What they all say of their buffers without host variables, which mean something else in each."""
+    private = {name for each in launches for name in each.size_variables}
+
+    def common(values: Iterable[Expression | None]) -> Expression | None:
+        first, *rest = set(values)
+        return None if rest or (first and names_in(first) & private) else first
+
+    buffers = {}
+    for name in {name: None for each in launches for name in each.buffers}:
+        own = [each.buffers.get(name, HostBuffer(offset=Number(0))) for each in launches]
+        remaining, offset = common(each.remaining for each in own), common(each.offset for each in own)
+        buffers[name] = reduce(_either, own)._replace(remaining=remaining, offset=offset)
+    stated = (each for each in launches[0].size_assumptions if names_in(each).isdisjoint(private))
+    return Launch(
+        buffers=buffers,
+        shared_size=common(each.shared_size for each in launches),
+        size_assumptions=tuple(each for each in stated if all(each in other.size_assumptions for other in launches)),
+        size_premises=tuple(dict.fromkeys(premise for each in launches for premise in each.size_premises)),
+    )
 
 
 def _chain(op: str, operands: list[Expression]) -> Expression:

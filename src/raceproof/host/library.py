@@ -5,10 +5,13 @@ does what `externals` says that its name promises.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import assert_never
+from typing import assert_never, get_args
 
+from raceproof.core.source import Location
 from raceproof.host import tensors, terms
+from raceproof.host.buffer_log import DEVICE_BUFFER, BufferLog, PassedTensor
 from raceproof.host.externals import WAITS_FOR_DEVICE, Promise, promise_of
 from raceproof.host.floats import FLOAT_FUNCTION, float_operation
 from raceproof.host.memory import UNBOUNDED, HostMemory, HostState
@@ -16,10 +19,10 @@ from raceproof.host.origins import ANY_OFFSET, ANYWHERE, NOWHERE, START, Origin,
 from raceproof.host.routines import HostInstruction
 from raceproof.host.terms import HostTerm, Unknown
 from raceproof.host.unseen import UnseenEffects
+from raceproof.ir.buffers import BufferContents
 
 MAX_COPIED_BYTES = 2048
 MAX_PITCH = 2**31 - 1
-DEVICE_BUFFER = "device buffer"  # the name of an allocation that is aligned as `cudaMalloc` aligns
 
 # Each takes a place for the pointer, and then the size.
 _ALLOCATES = re.compile(
@@ -37,6 +40,8 @@ class HostCall:
     arguments: list[HostTerm]
     state: HostState
     site: int  # equal numbers mean one call instruction, reached by the same calls and unrolled rounds
+    repeats: bool  # it is in a loop that is not unrolled
+    locate: Callable[[], Location | None]
 
     def origin(self, kind: OriginKind) -> Origin:
         return Origin(kind, self.site)
@@ -55,7 +60,8 @@ def plain_name(name: str) -> str:
 
 
 class LibraryModels:
-    def __init__(self, memory: HostMemory, unseen: UnseenEffects) -> None:
+    def __init__(self, memory: HostMemory, unseen: UnseenEffects, buffers: BufferLog) -> None:
+        self._buffers = buffers
         self._memory = memory
         self._unseen = unseen
         self._touched: list[Origin] = []  # the variables that the present piece of left-out code mentions
@@ -72,10 +78,34 @@ class LibraryModels:
         name = plain_name(call.name)
         if WAITS_FOR_DEVICE.fullmatch(name):
             self._unseen.wait_for_device(call.state)
-        for model in (self._arithmetic, self._allocation, self._copy, self._stand_in, self._as_promised):
+        for model in (self._arithmetic, self._allocation, self._tensor_note):
+            if (result := model(call, name)) is not None:
+                return result
+        self._note_use(call, name)
+        for model in (self._copy, self._stand_in, self._as_promised):
             if (result := model(call, name)) is not None:
                 return result
         return None
+
+    def _note_use(self, call: HostCall, name: str) -> None:
+        """A copy to the device may take pointers along, through which a kernel can write."""
+        state, handed = call.state, call.handed()
+        self._buffers.touch(state, self._unseen.reachable(state, handed) if "Memcpy" in name else handed)
+        if name.removesuffix("Async") in ("cudaMemset", "cuMemsetD8"):
+            target, byte, length = call.arguments[:3]
+            if byte.is_constant and not byte.value and target.op == "object" and target.value.size is length:
+                self._buffers.fill(state, target, "zero")
+
+    def _tensor_note(self, call: HostCall, name: str) -> HostTerm | None:
+        """See `torch_host.h`."""
+        match name, call.arguments:
+            case "__raceproof_note_tensor", _:
+                self._buffers.took_pointer(call.state, PassedTensor(*call.arguments))
+            case "__raceproof_note_contents", [buffer, contents]:
+                self._buffers.fill(call.state, buffer, get_args(BufferContents)[contents.value])
+            case _:
+                return None
+        return terms.ZERO
 
     def _arithmetic(self, call: HostCall, name: str) -> HostTerm | None:
         arguments = call.arguments
@@ -98,7 +128,11 @@ class LibraryModels:
         memory, state, arguments = self._memory, call.state, call.arguments
 
         def buffer(size: HostTerm | None, label: str = DEVICE_BUFFER) -> HostTerm:
-            return terms.new_object(label, call.origin("allocation"), size)
+            made = terms.new_object(label, call.origin("allocation"), size)
+            self._buffers.allocated(made, call.locate(), call.repeats)
+            if label == DEVICE_BUFFER and name != "__raceproof_allocate":
+                self._buffers.fill(state, made, "unwritten")
+            return made
 
         def field(record: HostTerm, offset: int) -> HostTerm:
             return terms.moved(record, terms.constant(64, offset))

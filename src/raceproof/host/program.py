@@ -7,7 +7,7 @@ made by searching the text, and a function is parsed when it is first run.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -25,6 +25,8 @@ from raceproof.host.terms import HostTerm
 
 NAME = r'"[^"]+"|[-\w.$]+'
 KERNEL_NAME = "kernel.name."  # begins the symbol of a string by which the driver looks a kernel up
+MAP_ENCODER = "cuTensorMapEncodeTiled"
+ATTRIBUTE_SETTERS = ("cudaFuncSetAttribute", "cuFuncSetAttribute")
 PUSH_CONFIGURATION = "__cudaPushCallConfiguration"
 
 _SYMBOL = re.compile(f"@({NAME})")
@@ -35,6 +37,7 @@ _ALIAS = re.compile(rf"(?:\w+ )*alias .*@({NAME})")
 _STUB = re.compile(r"(1[6-9]|[2-9]\d|10\d|11[0-5])?__device_stub__")
 _STUB_CALL = re.compile(r"@[\w.$]*__device_stub__[\w.$]*\(")
 _INDIRECT_CALL = re.compile(r"\b(?:call|invoke) [^@\n]* %[\w.]+\(")
+_ENCODING_CALL = re.compile(r"i32 %[\w.]+\(ptr [^,]+(, i32 [^,]+){2}(, ptr [^,]+){5}(, i32 [^,)]+){4}\)")
 # A load, or the source of a copy, with the text that may stand between that and a global.
 _READ = re.compile(
     r"(?:= load [^,\n]+, ptr |@llvm\.memcpy[\w.]+\([^,\n]+, ptr (?:align \d+ )?|byval\([^)\n]+\) align \d+ )"
@@ -90,6 +93,8 @@ class HostProgram:
         self.launching_by_pointer = list(self._launching_by_pointer())
         own_stubs = (stub for stub, kernel in self.stubs.items() if kernel in kernels)
         self.reaching = self.leading_to([*own_stubs, *self.launching_by_pointer])
+        self.setting_attributes = self.leading_to(filter(self.users.get, ATTRIBUTE_SETTERS))
+        self.encoding_maps = self.leading_to(self._encoders()) if "cuTensorMap" in text else set()
         self._lowering = Lowering(self.address_of, self.reaching.__contains__)
         self._routines: dict[str, Routine | None] = {}
         self._inspectors: dict[str, bool] = {}
@@ -99,6 +104,12 @@ class HostProgram:
         self._fixed: dict[str, dict[int, HostTerm] | None] = {}
         self._named: dict[str, Origins] = {}
         self.words_left_out: Collection[str] = ()  # the names in code that did not compile
+        self.spellings: Mapping[str, str] = {}  # how results name each file, by its absolute path
+
+    def _encoders(self) -> Iterator[str]:
+        """The driver's functions that write a tensor map, and those that may call one through a pointer."""
+        yield from (name for name in self.users if name.startswith("cuTensorMap"))
+        yield from (name for name, body in self.bodies.items() if _ENCODING_CALL.search(body))
 
     def _launching_by_pointer(self) -> Iterator[str]:
         """The user's functions that may launch a kernel which they do not name."""
@@ -156,6 +167,11 @@ class HostProgram:
     def takes_numbers(self, name: str) -> bool:
         """Whether a function has an integer among its parameters, as it has for a `dim3`."""
         return bool(re.search(r"[( ]i\d+ [^,]*%", self.bodies[name].partition("\n")[0].partition("@")[2]))
+
+    def result_position(self, name: str) -> int | None:
+        """Of the parameter that points to where a function is to build its result."""
+        before, found, _ = self.bodies[name].partition("\n")[0].partition(" sret(")
+        return before.partition("@")[2].count(", ") if found else None
 
     def largest_parameter(self, name: str) -> int:
         """A bound on the size in bytes of each of the parameters that the source gives a function."""
@@ -221,10 +237,12 @@ class HostProgram:
         tables = (name for name in self.globals if name.startswith("llvm.global_ctors"))
         return [name for table in tables for name in self.references[table] if name in self.bodies]
 
-    def place(self, position: str) -> tuple[str, int] | None:
-        """The absolute path and the line of a debug location in the user's code."""
-        file, line, _ = self._module.debug.position(position) if position else (None, 0, 0)
-        return (os.path.abspath(file.name), line) if file and not file.is_library else None
+    def place(self, position: str) -> tuple[str, int, int] | None:
+        """The file, the line and the column of a debug location in the user's code."""
+        file, line, column = self._module.debug.position(position) if position else (None, 0, 0)
+        if not file or file.is_library:
+            return None
+        return self.spellings.get(path := os.path.abspath(file.name), path), line, column
 
     def source_name(self, name: str) -> str:
         """A function's name without its scope and template arguments."""

@@ -7,27 +7,28 @@ A relation that cannot be said is left out, which only leaves more open. If it w
 or if they only may share a buffer, the launch gets a doubt, and a second one has those pointers apart.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import gcd
 from typing import NamedTuple
 
-from raceproof.core.expression import Expression, Name, Operation
+from raceproof.core.expression import Name, Operation
 from raceproof.host import terms
-from raceproof.host.cases import LaunchCase, SplitCase, Splitter, resolved
-from raceproof.host.integers import MAX_SIZE, Bounded, Translator, as_leaves, limits, tree_size, wrapped
+from raceproof.host.cases import LaunchCase, SplitCase, Splitter
+from raceproof.host.equations import Subject, integer_subjects, relate
+from raceproof.host.launch_limits import LimitCheck
 from raceproof.host.launches import keeping, names_in, silent_on
+from raceproof.host.lengths import SiteLengths
 from raceproof.host.pruning import connected, is_unwieldy, without_loose_bounds
 from raceproof.host.routines import float_value
 from raceproof.host.sharing import Displacement, guesses, is_unread, share_buffer, variable_named
 from raceproof.host.sites import LaunchSite
+from raceproof.host.tensor_maps import SiteMaps
 from raceproof.host.terms import HostTerm
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.ir.target import NVIDIA
-
-MAX_FACTS = 24
 
 
 class HostLaunch(NamedTuple):
@@ -40,10 +41,17 @@ class HostLaunch(NamedTuple):
         return bool(self.launch.aliases or self.displacements)
 
 
-def covering_launches(site: LaunchSite, splitter: Splitter) -> Iterator[HostLaunch]:
+class MemoryRequest(NamedTuple):
+    """Asks for what only the memory check needs of a launch."""
+
+    given: Launch  # the options and settings
+    most_shared_bytes: int  # for a block of the architecture
+
+
+def covering_launches(site: LaunchSite, splitter: Splitter, memory: MemoryRequest | None) -> Iterator[HostLaunch]:
     """Launches that together allow all that the site can do."""
     for case in splitter.cases(site):
-        plain, unsure = _describe(case.values, splitter)
+        plain, unsure, subjects = _describe(case.values, splitter)
         if plain.shares_buffers and case.choices and not _is_taken(case, site):
             unsure = _pairs(plain)
         pointers = splitter.pointers(case.values)
@@ -52,11 +60,15 @@ def covering_launches(site: LaunchSite, splitter: Splitter) -> Iterator[HostLaun
         sure = [pair for pair in _pairs(plain) if pair not in unsure]
         doubted = [each for each in [plain] * bool(unsure) + guessed if _may_matter(each, splitter)]
         open_pairs = [pair for each in doubted for pair in _pairs(each) if pair not in sure]
-        yield _apart(plain, unsure, open_pairs)
-        yield from (_doubted(each, [pair for pair in _pairs(each) if pair not in sure]) for each in doubted)
+        apart = _completed(_apart(plain, unsure, open_pairs), site, case.values, subjects, splitter, memory)
+        yield apart
+        for each in (_doubted(each, [pair for pair in _pairs(each) if pair not in sure]) for each in doubted):
+            yield each._replace(launch=replace(each.launch, tensor_maps=apart.launch.tensor_maps))
 
 
-def followed_launches(site: LaunchSite, splitter: Splitter, must_share: bool) -> Iterator[HostLaunch]:
+def followed_launches(
+    site: LaunchSite, splitter: Splitter, must_share: bool, memory: MemoryRequest | None
+) -> Iterator[HostLaunch]:
     """The launches that certainly happen at a site which was followed round by round.
 
     Those that need not share a buffer serve as examples, and say no more than their constants.
@@ -67,9 +79,29 @@ def followed_launches(site: LaunchSite, splitter: Splitter, must_share: bool) ->
     groups = terms.independent(site.facts) if must_share else []
     bearing = {fact for group in groups if any(terms.leaves(fact) & used for fact in group) for fact in group}
     for case in splitter.cases(site._replace(facts=tuple(fact for fact in site.facts if fact in bearing))):
-        plain, unsure = _describe(case.values, splitter)
+        plain, unsure, subjects = _describe(case.values, splitter)
         if not unsure and plain.shares_buffers >= must_share and _is_taken(case, site, whole_path=True):
-            yield plain
+            yield _completed(plain, site, case.values, subjects, splitter, memory) if must_share else plain
+
+
+def _completed(
+    host: HostLaunch,
+    site: LaunchSite,
+    case: LaunchCase,
+    subjects: list[Subject],
+    splitter: Splitter,
+    memory: MemoryRequest | None,
+) -> HostLaunch:
+    """With its tensor maps, its lengths, and the limits that it may pass."""
+    kernel, distances = splitter.kernel, {each.argument for each in host.displacements}
+    subjects = [each for each in subjects if each.name in distances or kernel.parameter(each.name)]
+    maps = SiteMaps(site, case, subjects, splitter)
+    launch = maps.added_to(host.launch)
+    if memory:
+        lengths = SiteLengths(site, case, subjects, splitter, maps.tensors)
+        launch = lengths.added_to(launch, {each.pointer for each in host.displacements})
+        launch = LimitCheck(site, case, kernel, *memory).added_to(launch)
+    return host._replace(launch=launch)
 
 
 def overlapping_launch(launch: Launch, splitter: Splitter) -> HostLaunch | None:
@@ -119,11 +151,11 @@ def _doubted(host: HostLaunch, pairs: list[tuple[str, str]]) -> HostLaunch:
     return host._replace(launch=replace(host.launch, doubt=doubt))
 
 
-def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[tuple[str, str]]]:
-    """The launch, and the pairs of its pointers whose distance is not known for certain."""
+def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[tuple[str, str]], list[Subject]]:
+    """The launch, the pairs of its pointers whose distance is not known for certain, and its open integers."""
     kernel = splitter.kernel
     fixed: dict[str, int | float] = {}
-    unknowns: list[tuple[str, HostTerm, bool]] = []  # integer arguments, with their signedness
+    unknowns = integer_subjects(values, kernel)
     buffers: dict[HostTerm, list[tuple[Parameter, HostTerm]]] = defaultdict(list)
     for parameter, value in zip(kernel.parameters, values.arguments, strict=True):
         kind = parameter.register.type.kind
@@ -135,8 +167,6 @@ def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[
             buffers[terms.ZERO if is_number else base].append((parameter, value if value.is_constant else offset))
         elif kind == "int" and value.is_constant:
             fixed[parameter.name] = value.signed if parameter.signed and value.bits > 1 else value.value
-        elif kind == "int":
-            unknowns.append((parameter.name, value, parameter.signed))
         elif kind == "float" and (number := float_value(value)) is not None and number - number == 0:
             fixed[parameter.name] = number
     aliases: list[tuple[str, ...]] = []
@@ -146,15 +176,17 @@ def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[
         groups, shifted = share_buffer(pointers, variable)
         aliases += groups
         distances |= dict(shifted)
-    unknowns += [(each.argument, distance, True) for each, distance in distances.items() if each.scale]
+    unknowns += [Subject(each.argument, distance, True) for each, distance in distances.items() if each.scale]
     open_sizes = {name: size for name, size in zip(DIMENSION_NAMES, values.sizes, strict=True) if not size.is_constant}
-    relations, host_variables = _relate(unknowns, open_sizes, values.facts, kernel)
+    relations, translator = relate(unknowns, open_sizes, values.facts, kernel)
+    host_variables = translator.host_variables
     unwieldy = [each for each in relations if is_unwieldy(each, host_variables)]
     undefined = [each.operands[0] for each in unwieldy if isinstance(each, Operation) and each.op == "=="]
     unread = {each.argument for each, distance in distances.items() if is_unread(distance)}
     unsure = [each for each, distance in distances.items() if distance.is_lost or Name(each.argument) in undefined]
     kept = [each for each in relations if each not in unwieldy and not names_in(each) & unread]
     bx, by, bz, gx, gy, gz = (size.value if size.is_constant else None for size in values.sizes)
+    cluster = [size.value for size in values.cluster if size.is_constant and size.value]
     launch = Launch(
         (bx, by, bz),
         (gx, gy, gz),
@@ -163,67 +195,8 @@ def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[
         host_variables=host_variables,
         aliases=tuple(aliases),
         not_defaulted=frozenset(name for name in open_sizes if name[-1] != "x"),
+        cluster=(cluster[0], cluster[1], cluster[2]) if len(cluster) == 3 else None,
     )
     wide = [name for name, (_, greatest) in host_variables.items() if greatest >= NVIDIA.max_grid[0]]
     launch = keeping(launch, connected(without_loose_bounds(kept, wide), host_variables))
-    return HostLaunch(launch, tuple(distances)), [(each.pointer, each.anchor) for each in unsure]
-
-
-def _relate(
-    arguments: list[tuple[str, HostTerm, bool]], sizes: dict[str, HostTerm], facts: list[HostTerm], kernel: Kernel
-) -> tuple[list[Expression], dict[str, tuple[int, int]]]:
-    values = [*(term for _, term, _ in arguments), *sizes.values()]
-    facts = _bearing_on(values, facts)
-    translator = Translator(values, facts, {parameter.name for parameter in kernel.parameters})
-    greatest = dict(zip(DIMENSION_NAMES, NVIDIA.max_sizes, strict=True))
-    subjects = [(Bounded(Name(name), *limits(term.bits, signed)), term) for name, term, signed in arguments]
-    subjects += [(Bounded(Name(name), 1, greatest[name]), term) for name, term in sizes.items()]
-    # The first argument or size with a value lends it its name, which saves a host variable.
-    owned = []
-    for subject, term in subjects:
-        inner = term.args[0] if term.op == "zext" or (term.op == "sext" and subject.low) else term
-        if inner is not term and inner not in translator.named and inner.bits > 1:
-            term, subject = inner, Bounded(subject.expression, *limits(inner.bits, term.op == "sext"))
-        translator.named.setdefault(term, subject)
-        owned.append((subject, term))
-    relations: list[Expression] = []
-    for (subject, term), (declared, _) in zip(owned, subjects, strict=True):
-        signed, is_owner = subject.low < 0, translator.named[term] is subject
-        value = translator.definition(term, signed) if is_owner else translator.congruent(term, signed)
-        if value is not None:
-            # A size is positive and below 2^31, so it is the same whether the value is signed or not.
-            is_plain = declared.low == 1 and term.bits == 32 and value.low >= -(1 << 31) and value.high < 1 << 32
-            value = value if is_plain else wrapped(value, term.bits, signed)
-            relations.append(Operation("==", (subject.expression, value.expression)))
-    relations += map(translator.condition, facts)
-    return relations, translator.host_variables
-
-
-def _bearing_on(values: list[HostTerm], facts: list[HostTerm]) -> list[HostTerm]:
-    """The facts, weakened until they speak only of the values. A weaker fact only leaves more open."""
-    known = {term for term in terms.subterms(values, stop=lambda term: term.op == "of") if not term.is_constant}
-    sizes = as_leaves(values)
-
-    def strangers(atom: HostTerm) -> list[HostTerm]:
-        inside = terms.subterms([atom], stop=lambda term: term in known or term.op == "of")
-        return [term for term in inside if term.op in ("symbol", "of", "object") and term not in known]
-
-    # An unknown that two comparisons share may link a value to a bound, as in `n <= m && m <= 256`.
-    orderings = [fact for fact in facts if fact.op[-2:] in ("lt", "le") and tree_size(fact, sizes) <= 8]
-    shared = Counter(term for fact in orderings for term in strangers(fact))
-    linked = [fact for fact in orderings if any(term in known for term in terms.subterms([fact]))]
-    known.update([term for fact in linked for term in strangers(fact) if shared[term] > 1 and term.op != "object"])
-    weakened: dict[HostTerm, HostTerm] = {}
-
-    def weaken(fact: HostTerm) -> HostTerm:
-        if fact not in weakened:
-            if fact.op == "all":
-                weakened[fact] = terms.all_of(map(weaken, fact.args))
-            elif fact.op == "not" and fact.args[0].op == "all":
-                weakened[fact] = terms.any_of(weaken(terms.negation(arg)) for arg in fact.args[0].args)
-            else:
-                weakened[fact] = terms.TRUE if strangers(fact) else fact
-        return weakened[fact]
-
-    parts = dict.fromkeys(part for fact in resolved(facts) for part in terms.conjuncts(weaken(fact)))
-    return [part for part in parts if part is not terms.TRUE and tree_size(part, sizes) <= MAX_SIZE][-MAX_FACTS:]
+    return HostLaunch(launch, tuple(distances)), [(each.pointer, each.anchor) for each in unsure], unknowns

@@ -5,18 +5,23 @@ and passes `cudaLaunchKernel` its own address and an array of pointers to the ar
 a few functions, whatever macros and templates lead there.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import NamedTuple
 
+from raceproof.core.source import Location
 from raceproof.host import terms
 from raceproof.host.aliasing import may_share_buffer
+from raceproof.host.attributes import NO_CLUSTERS, NOT_RAISED, cluster_of
+from raceproof.host.buffer_log import KnownBuffers
+from raceproof.host.encoded_maps import FoundMap
 from raceproof.host.library import HostCall, plain_name
 from raceproof.host.memory import Cells, HostMemory, HostState, locate
 from raceproof.host.origins import Origin, at_any_offset
 from raceproof.host.program import PUSH_CONFIGURATION
 from raceproof.host.terms import HostTerm
 from raceproof.host.unseen import UnseenEffects
+from raceproof.ir.buffers import BufferContents
 
 MAX_ARGUMENTS = 256
 MAX_ARGUMENT_BYTES = 4096
@@ -25,7 +30,7 @@ UNSIZED_ARGUMENT_BYTES = 64  # how much is read where neither the kernel nor the
 _NODE_BYTES = 56  # of `cudaKernelNodeParams`
 _NODE_ARGUMENTS = 40  # the offset of its `kernelParams`
 
-SourceLine = tuple[str, int]
+ArgumentPlace = tuple[int, int]  # an argument's position, and an offset in its bytes
 
 
 class LaunchSite(NamedTuple):
@@ -34,9 +39,15 @@ class LaunchSite(NamedTuple):
     shared_bytes: HostTerm
     arguments: tuple[Cells, ...]  # the bytes of each, as far as they were read
     unread: HostTerm  # what a pointer may be in the bytes that were not
-    facts: tuple[HostTerm, ...] = ()
-    lines: tuple[SourceLine, ...] = ()  # of the launch, then of the calls that lead to it
-    is_in_widened_loop: bool = False
+    facts: tuple[HostTerm, ...]
+    location: Location | None
+    is_in_widened_loop: bool
+    cluster: tuple[HostTerm, ...]  # its three sizes, or none if they are not known
+    shared_limit: HostTerm = NOT_RAISED  # the kernel's attribute
+    buffers: KnownBuffers = KnownBuffers()
+    contents: Mapping[ArgumentPlace, BufferContents] = {}
+    tensor_maps: Mapping[ArgumentPlace, FoundMap] = {}
+    maps_in_variables: Mapping[Origin, FoundMap] = {}
 
     def values(self) -> list[HostTerm]:
         return [cell for cells in self.arguments for cell in cells.values()]
@@ -90,6 +101,7 @@ class LaunchCalls:
             return self._memory.load(state, terms.moved(record, terms.constant(64, offset)), size)
 
         extra = terms.ZERO  # the driver's other way to pass arguments
+        cluster = () if "Graph" in name else NO_CLUSTERS
         match name, call.arguments:
             case "cudaLaunchKernel" | "cudaLaunchCooperativeKernel", [kernel, g_xy, g_z, xy, z, array, shared, _]:
                 grid, block = {0: g_xy, 8: g_z}, {0: xy, 8: z}
@@ -98,6 +110,7 @@ class LaunchCalls:
             case "cudaLaunchKernelExC" | "cuLaunchKernelEx", [record, kernel, array, *rest]:
                 grid, block = {0: field(record, 0, 12)}, {0: field(record, 12, 12)}
                 shared, extra = field(record, 24, 4 if rest else 8), rest[0] if rest else extra
+                cluster = cluster_of(record, field)
             case "cudaGraphAddKernelNode" | "cudaGraphKernelNodeSetParams" | "cudaGraphExecKernelNodeSetParams", [
                 *_,
                 record,
@@ -108,7 +121,8 @@ class LaunchCalls:
                 return None
         sizes = tuple(terms.scalar(terms.bytes_of(cells, offset, 4)) for cells in (block, grid) for offset in (0, 4, 8))
         arguments, unread = self._arguments(state, kernel, terms.scalar(array), terms.scalar(extra))
-        site = LaunchSite(terms.scalar(kernel), sizes, terms.scalar(shared), arguments, unread)
+        where = state.facts, call.locate(), call.repeats
+        site = LaunchSite(terms.scalar(kernel), sizes, terms.scalar(shared), arguments, unread, *where, cluster)
         if name in ("cudaGraphAddKernelNode", "cudaGraphKernelNodeSetParams"):
             self._keep_node(call, field(call.arguments[-1], 0, _NODE_BYTES), arguments)
         return site

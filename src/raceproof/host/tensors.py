@@ -9,6 +9,7 @@ and those of new tensors and of views are terms that say how they were made:
     listed(s0, s1, ...)         these sizes
     resized(list, dim, size)    another list, with one entry changed
     without(list, dim)          another list, with one entry taken out
+    viewed(sizes, former)       these sizes, with as many elements as the former ones
     dense(sizes)                the strides of a contiguous tensor of those sizes
 """
 
@@ -40,13 +41,37 @@ def _evaluate(name: str, bits: int, arguments: list[HostTerm], facts: list[HostT
                 cases,
                 _ONE,
             )
+        case "viewed", [sizes, former]:
+            return HostTerm("of", bits, (_worked_out(sizes, former), former), name)
+        case "numel", [HostTerm(op="of", value="viewed", args=(_, former))]:
+            return _evaluate(name, bits, [former], facts)
         case "dim", [sizes] if (rank := _rank(sizes)) is not None:
             return terms.constant(64, rank)
-        case "numel", [sizes] if (entries := _entries(sizes)) is not None and _is_linear(entries):
-            return _product(entries)
+        case "numel", [sizes] if (entries := sizes_of(sizes)) is not None and _is_linear(entries):
+            return product(entries)
         case "size" | "stride" | "step", [handle, dimension] if dimension.is_constant:
             return _entry(name, handle, dimension.signed, facts)
     return HostTerm("of", bits, tuple(arguments), name)
+
+
+def is_made_of_sizes(term: HostTerm) -> bool:
+    """Through operations that keep it from being negative, if it fits its type."""
+    if term.op in ("mul.nsw", "add.nsw", "sdiv", "sext", "trunc"):
+        return all(map(is_made_of_sizes, term.args))
+    return term.signed >= 0 if term.is_constant else term.op == "of" and term.value in ("size", "numel")
+
+
+def _worked_out(sizes: HostTerm, former: HostTerm) -> HostTerm:
+    """A size of -1 stands for what the others leave."""
+    if sizes.op != "of" or sizes.value != "listed":
+        return sizes
+    entries = []
+    for at, entry in enumerate(sizes.args):
+        others = product([*sizes.args[:at], *sizes.args[at + 1 :]])
+        rest = terms.binary("sdiv", _evaluate("numel", 64, [former], []), others)
+        is_left_open = terms.FALSE if is_made_of_sizes(entry) else terms.compare("eq", entry, terms.constant(64, -1))
+        entries.append(terms.choice(is_left_open, rest, entry))
+    return HostTerm("of", sizes.bits, tuple(entries), "listed")
 
 
 def _entry(name: str, handle: HostTerm, dimension: int, facts: list[HostTerm]) -> HostTerm:
@@ -63,6 +88,8 @@ def _entry(name: str, handle: HostTerm, dimension: int, facts: list[HostTerm]) -
     def inner(of: str, at: int) -> HostTerm:
         return _evaluate(of, 64, [handle.args[0], terms.constant(64, at)], facts)
 
+    if kind == "viewed":
+        return inner(name, dimension)
     if kind == "listed" and 0 <= dimension < len(handle.args):
         return handle.args[dimension]
     if kind == "resized" and min(dimension, changed) >= 0:
@@ -70,7 +97,7 @@ def _entry(name: str, handle: HostTerm, dimension: int, facts: list[HostTerm]) -
     if kind == "without" and min(dimension, changed) >= 0:
         return inner(name, dimension + (dimension >= changed))
     if kind == "dense" and rank is not None and 0 <= dimension < rank:
-        return _product([inner("size", later) for later in range(dimension + 1, rank)])
+        return product([inner("size", later) for later in range(dimension + 1, rank)])
     if kind == "dense" and dimension == -1:
         return _ONE
     entry = HostTerm("of", 64, (handle, terms.constant(64, dimension)), "stride" if name == "step" else name)
@@ -86,11 +113,11 @@ def _rank(handle: HostTerm) -> int | None:
     kind = handle.value if handle.op == "of" else None
     if kind == "listed":
         return len(handle.args)
-    inner = _rank(handle.args[0]) if kind in ("resized", "without", "dense") else None
+    inner = _rank(handle.args[0]) if kind in ("resized", "without", "dense", "viewed") else None
     return None if inner is None else inner - (kind == "without")
 
 
-def _entries(sizes: HostTerm) -> list[HostTerm] | None:
+def sizes_of(sizes: HostTerm) -> list[HostTerm] | None:
     rank = _rank(sizes)
     return None if rank is None else [_entry("size", sizes, dimension, []) for dimension in range(rank)]
 
@@ -100,5 +127,5 @@ def _is_linear(factors: list[HostTerm]) -> bool:
     return sum(not each.is_constant for each in factors) <= 1
 
 
-def _product(factors: list[HostTerm]) -> HostTerm:
+def product(factors: list[HostTerm]) -> HostTerm:
     return reduce(lambda left, right: terms.binary("mul.nsw", left, right), factors, _ONE)

@@ -226,6 +226,8 @@ def compare(predicate: str, left: HostTerm, right: HostTerm) -> HostTerm:
         return constant(1, _TESTS[predicate[-2:]](*operands))
     if left is right:
         return constant(1, predicate[-2:] in ("eq", "le"))
+    if narrow := _narrow_operands(predicate, left, right):
+        return compare(predicate, *narrow)
     if predicate in ("eq", "ne"):
         left, right = (right, left) if left.is_constant else (left, right)
         if left.op == right.op == "object":
@@ -239,6 +241,16 @@ def compare(predicate: str, left: HostTerm, right: HostTerm) -> HostTerm:
         if right.is_constant and left.op == "ite" and any(arm.is_constant for arm in left.args[1:]):
             return choice(left.args[0], *(compare(predicate, arm, right) for arm in left.args[1:]))
     return HostTerm(predicate, 1, (left, right))
+
+
+def _narrow_operands(predicate: str, left: HostTerm, right: HostTerm) -> list[HostTerm]:
+    """`(long)n == 4` is `n == 4`. Empty unless one operand is extended, and the other a constant that fits."""
+    wide, number = (right, left) if left.is_constant else (left, right)
+    keeps_order = wide.op == "sext" or (wide.op == "zext" and predicate[0] != "s")
+    if not (number.is_constant and keeps_order and wide.args[0].bits > 1 and predicate[0] != "u"):
+        return []
+    narrow = [resize("trunc", each, wide.args[0].bits) for each in (left, right)]
+    return narrow if resize(wide.op, narrow[number is right], wide.bits) is number else []
 
 
 @lru_cache(maxsize=4096)

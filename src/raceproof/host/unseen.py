@@ -149,17 +149,19 @@ class UnseenEffects:
         self.memory.growth += not self._written_later
         self._written_later[target, size] = None
 
-    def give_to_device(self, state: HostState, values: list[HostTerm]) -> None:
-        """A kernel writes no variable of the host unless it is given that very variable's address."""
+    def give_to_device(self, state: HostState, values: list[HostTerm]) -> list[Origin]:
+        """Gives all that the kernel can reach. That is no variable of the host, unless it gets that one's address."""
         memory = self.memory
         named = {origin for each in values if terms.split_pointer(each)[0].op == "object" for origin in each.origins}
         start = [origin for each in values if each.bits >= 64 for origin in each.origins]
-        for origin in self.reachable(state, [each for each in start if each.is_buffer or each in named]):
+        reached = self.reachable(state, [each for each in start if each.is_buffer or each in named])
+        for origin in reached:
             if origin not in memory.on_device and (origin.is_buffer or origin in named) and origin != ANYWHERE:
                 memory.on_device[origin] = None
                 memory.growth += origin[:2] in memory.roots_read
         memory.expose(origin for origin in start if origin.kind == "global")
         self.wait_for_device(state)
+        return reached
 
     def wait_for_device(self, state: HostState) -> None:
         """Forgets what kernels and asynchronous copies may have written by now."""

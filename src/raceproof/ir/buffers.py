@@ -23,6 +23,13 @@ class HostBuffer(NamedTuple):
     alignment: int = 256  # the pointer is certainly a multiple of this, whether or not `offset` is known
 
 
+# The bytes of each element type, in the order of `CUtensorMapDataType`.
+MAP_ELEMENTS = {
+    **{"UINT8": 1, "UINT16": 2, "UINT32": 4, "INT32": 4, "UINT64": 8, "INT64": 8, "FLOAT16": 2, "FLOAT32": 4},
+    **{"FLOAT64": 8, "BFLOAT16": 2, "FLOAT32_FTZ": 4, "TFLOAT32": 4, "TFLOAT32_FTZ": 4},
+}
+
+
 class TensorMap(NamedTuple):
     """A tiled `CUtensorMap`. Dimensions are innermost first, as `cuTensorMapEncodeTiled` takes them."""
 

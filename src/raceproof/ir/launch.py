@@ -11,6 +11,7 @@ from raceproof.core.expression import ArrayFact, Expression, Item, Name, conjunc
 from raceproof.ir.buffers import HostBuffer, TensorMap
 from raceproof.ir.instructions import Geometry
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.refusals import Refusal
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -75,6 +76,8 @@ class Launch:
     shared_size: Expression | None = None  # in bytes, where `shared_bytes` is None because it is no constant
     size_variables: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # more host variables
     size_assumptions: tuple[Expression, ...] = ()  # which tie those to the arguments
+    size_premises: tuple[str, ...] = ()
+    refusals: tuple[Refusal, ...] = ()  # of launches in the source that this one stands for
 
     def with_sizes(self) -> "Launch":
         """With all that the sizes of buffers rest on. Races do not depend on that, and it would slow their proofs."""
@@ -82,6 +85,8 @@ class Launch:
             self,
             assumptions=tuple(dict.fromkeys(self.assumptions + self.size_assumptions)),
             host_variables={**self.host_variables, **self.size_variables},
+            premises=self.premises + self.size_premises,
+            size_premises=(),
             size_variables={},
             size_assumptions=(),
         )

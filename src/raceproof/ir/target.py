@@ -9,6 +9,7 @@ class Target(NamedTuple):
     max_block: tuple[int, int, int] = (1024, 1024, 64)
     max_grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
     max_shared_bytes: int = 227 * 1024  # for a block, on any architecture
+    usual_shared_bytes: int = 48 * 1024  # unless host code raises a kernel's limit
 
     @property
     def max_sizes(self) -> tuple[int, ...]:

@@ -86,7 +86,8 @@ def read_host_side(
     program.words_left_out = {
         word for each in (compilation, *(c for c, _ in others)) for word in each.mender.losses.mentioned
     }
-    launches = _launches(program, entries, doubts, exported, spellings)
+    program.spellings = spellings
+    launches = _launches(program, entries, doubts, exported)
     return HostSide(launches, other_files=(*mentioning, *read, *callers.neighbours))
 
 
@@ -95,7 +96,6 @@ def _launches(
     entries: list[KernelEntry],
     doubts: Mapping[str, str],
     exported: set[str],
-    spellings: Mapping[str, str],
 ) -> dict[str, KernelLaunches]:
     from raceproof.host.reader import read_launches
 
@@ -108,7 +108,7 @@ def _launches(
         if sites.has_unread or len(sites.covering) > MAX_SITES:
             how = how or "through a pointer, or from code that was not followed"
         covering, followed = (
-            tuple((_origin(site, spellings) or entry.location.file, site) for site in each[:MAX_SITES])
+            tuple((_origin(site) or entry.location.file, site) for site in each[:MAX_SITES])
             for each in (sites.covering, sites.followed)
         )
         may_share = sites.unread_may_share or any(any(site.sharing_pairs()) for site in sites.covering[MAX_SITES:])
@@ -138,8 +138,9 @@ def _follow_callers(
     return followed, {name for name in symbols.keys() - followed if callers.users(name)}
 
 
-def _origin(site: "LaunchSite", spellings: Mapping[str, str]) -> str:
-    places = [f"{spellings.get(file, file)}:{line}" for file, line in site.lines] or [""]
+def _origin(site: "LaunchSite") -> str:
+    where = site.location
+    places = [str(where), *(f"{each.file}:{each.line}" for each in where.stack)] if where else [""]
     return places[0] if places[0] == places[-1] else f"{places[0]}, called from {places[-1]}"
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from raceproof.core.errors import InputError
 from raceproof.core.expression import show
+from raceproof.frontend.cuda.architectures import parse_architecture
 from raceproof.host.launches import fixed_values, keeping, names_in, overlaid, silent_on
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, array_names, validate
@@ -51,7 +52,10 @@ def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
         from raceproof.project.source_launches import source_launches
 
         checks = []
-        for launch, displacements, notes in source_launches(selected.launches, kernel, _under(common, given)):
+        architecture = parse_architecture((selected.variant or prepared).options.arch)
+        most_shared = architecture.shared_bytes if "memory" in rules.checks else None
+        read = source_launches(selected.launches, kernel, _under(common, given), most_shared)
+        for launch, displacements, notes in read:
             own = displace(module.load(selected.entry), displacements) if displacements else kernel
             checks.append(PlannedCheck(own, launch, rules, notes))
     else:

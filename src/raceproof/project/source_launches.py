@@ -10,13 +10,23 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from raceproof.core.errors import InputError
-from raceproof.core.expression import Name, Operation
+from raceproof.core.expression import Name, Operation, measured_array
 from raceproof.host.cases import Splitter
-from raceproof.host.launches import fixed_values, joined, keeping, names_in, overlaid, silent_on
-from raceproof.host.relations import HostLaunch, covering_launches, followed_launches, overlapping_launch
+from raceproof.host.launches import (
+    fixed_values,
+    joined,
+    keeping,
+    merged_lengths,
+    names_in,
+    overlaid,
+    silent_on,
+    with_lengths_of,
+)
+from raceproof.host.relations import HostLaunch, MemoryRequest, covering_launches, followed_launches, overlapping_launch
 from raceproof.host.sites import LaunchSite
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, validate
+from raceproof.ir.refusals import Refusal
 from raceproof.ir.values import I64, Register
 from raceproof.project.host_side import KernelLaunches
 
@@ -25,16 +35,19 @@ MAX_CONFIRMING = 6  # launches that are added because their pointers certainly s
 ONLY_THESE = "the launches read from the source are the only ones"
 
 
-def source_launches(sites: KernelLaunches, kernel: Kernel, given: Launch) -> list[HostLaunch]:
-    """`given` holds the options and settings. The list is never empty: with no launch to go by, all is open."""
+def source_launches(sites: KernelLaunches, kernel: Kernel, given: Launch, most_shared: int | None) -> list[HostLaunch]:
+    """`given` holds the options and settings. The list is never empty: with no launch to go by, all is open.
+
+    `most_shared` is the architecture's limit on a block's shared memory, or None if memory is not checked.
+    """
+    memory = None if most_shared is None else MemoryRequest(given, most_shared)
     splitter, notes = Splitter(kernel), list[str]()
-    found = _distinct(
-        _at(origin, each) for origin, site in sites.covering for each in covering_launches(site, splitter)
-    )
+    read = [_at(origin, each) for origin, site in sites.covering for each in covering_launches(site, splitter, memory)]
+    found = _distinct(read)
     overlapping = overlapping_launch(Launch(), splitter) if sites.unread_may_share else None
     has_doubts = bool(overlapping) or any(each.launch.doubt for each in found)
-    confirming = _closest(_followed(sites, splitter, must_share=True)) if has_doubts else []
-    followed = _followed(sites, splitter, must_share=False)
+    confirming = _closest(_followed(sites, splitter, True, memory)) if has_doubts else []
+    followed = _followed(sites, splitter, False, None)
     examples = _valid([each for each in (*followed, *found) if not each.launch.doubt], kernel, given, [])
     results: list[HostLaunch] = []
     for each in _distinct([*_few(_valid(found, kernel, given, notes), kernel), *_valid(confirming, kernel, given, [])]):
@@ -44,7 +57,9 @@ def source_launches(sites: KernelLaunches, kernel: Kernel, given: Launch) -> lis
             continue
         launch, premises = _overridden(each.launch, given, extended), (*each.launch.premises, ONLY_THESE)
         launch = replace(launch, premises=premises, doubt=each.launch.doubt, examples=_examples(each, examples, given))
-        results.append(each._replace(launch=launch))
+        results.append(
+            each._replace(launch=with_lengths_of(launch, _kept_lengths(each.launch, launch, given, extended)))
+        )
     results = _distinct(results)
     if sites.unread or not results:
         results.append(HostLaunch(given, (), (sites.unread,) if sites.unread else ()))
@@ -52,16 +67,50 @@ def source_launches(sites: KernelLaunches, kernel: Kernel, given: Launch) -> lis
         if each.displacements:
             results.append(HostLaunch(replace(given, doubt=each.launch.doubt), each.displacements, results[-1].notes))
     results[-1] = results[-1]._replace(notes=(*results[-1].notes, *dict.fromkeys(notes)))
-    return results
+    return _with_refusals(results, read)
 
 
-def _followed(sites: KernelLaunches, splitter: Splitter, must_share: bool) -> list[HostLaunch]:
+def _with_refusals(results: list[HostLaunch], read: list[HostLaunch]) -> list[HostLaunch]:
+    """Each goes to the first check of its own launch. One that is not checked for races goes to the first of all."""
+    firsts = {each.launch.origin: number for number, each in reversed(list(enumerate(results)))}
+    own: list[dict[object, Refusal]] = [{} for _ in results]
+    for launch in (each.launch for each in read):
+        for each in launch.refusals:
+            own[firsts.get(launch.origin, 0)].setdefault((each.location[:2], each.condition, each.is_certain), each)
+    return [
+        each._replace(launch=replace(each.launch, refusals=tuple(refusals.values())))
+        for each, refusals in zip(results, own, strict=True)
+    ]
+
+
+def _kept_lengths(read: Launch, overridden: Launch, given: Launch, kernel: Kernel) -> Launch:
+    """An option that changes an argument asks about a launch for which the host would have allocated otherwise."""
+    if given == Launch():
+        return read
+    stated = {*given.arrays, *(measured_array(name) for each in given.assumptions for name in names_in(each))}
+    kept = replace(
+        read,
+        buffers={name: each for name, each in read.buffers.items() if name not in stated},
+        shared_size=read.shared_size if given.shared_bytes is None else None,
+    )
+    is_same = all(overridden.arguments.get(name) == value for name, value in read.arguments.items())
+    is_same = is_same and not any(
+        measured_array(name) in stated - {None} for each in read.size_assumptions for name in names_in(each)
+    )
+    return kept if is_same and _is_consistent(kernel, with_lengths_of(overridden, kept).with_sizes()) else Launch()
+
+
+def _followed(
+    sites: KernelLaunches, splitter: Splitter, must_share: bool, memory: MemoryRequest | None
+) -> list[HostLaunch]:
     # Rounds that pass the same values add nothing to the first of them.
     firsts: dict[object, tuple[str, LaunchSite]] = {}
     for origin, site in sites.followed:
         firsts.setdefault((site.sizes, *site.values()), (origin, site))
     return _distinct(
-        _at(origin, each) for origin, site in firsts.values() for each in followed_launches(site, splitter, must_share)
+        _at(origin, each)
+        for origin, site in firsts.values()
+        for each in followed_launches(site, splitter, must_share, memory)
     )
 
 
@@ -71,12 +120,20 @@ def _at(origin: str, host: HostLaunch) -> HostLaunch:
 
 def _distinct(launches: Iterable[HostLaunch]) -> list[HostLaunch]:
     """Of those that allow the same, the first that has no doubt."""
-    found: dict[str, HostLaunch] = {}
+    found: dict[str, list[HostLaunch]] = defaultdict(list)
     for each in launches:
-        key = repr((each.displacements, replace(each.launch, origin=None, premises=(), doubt=None, examples=())))
-        if key not in found or (found[key].launch.doubt and not each.launch.doubt):
-            found[key] = each
-    return list(found.values())
+        plain = replace(each.launch, origin=None, premises=(), doubt=None, examples=(), refusals=())
+        alike = found[repr((each.displacements, with_lengths_of(plain, Launch())))]
+        if alike and each.launch.doubt:
+            continue
+        alike[:] = [other for other in alike if not other.launch.doubt]
+        for number, other in enumerate(alike):
+            if launch := merged_lengths(other.launch, each.launch):
+                alike[number] = other._replace(launch=launch)
+                break
+        else:
+            alike.append(each)
+    return [each for alike in found.values() for each in alike]
 
 
 def _closest(launches: list[HostLaunch]) -> list[HostLaunch]:
@@ -146,6 +203,7 @@ def _without_spoken_pointers(host: HostLaunch, given: Launch) -> HostLaunch:
     groups = (tuple(name for name in group if name not in given.arguments) for group in host.launch.aliases)
     launch = silent_on(host.launch, {each.argument for each in dropped})
     launch = replace(launch, aliases=tuple(group for group in groups if len(group) > 1))
+    launch = with_lengths_of(launch, Launch()) if dropped else launch
     return HostLaunch(launch, tuple(each for each in host.displacements if each not in dropped), host.notes)
 
 
@@ -158,7 +216,14 @@ def _few(launches: list[HostLaunch], kernel: Kernel) -> list[HostLaunch]:
         groups = defaultdict(list)
         for launch, displacements, notes in launches:
             nulls = tuple(sorted(pointers & launch.arguments.keys()))
-            sharing = (launch.aliases, nulls, launch.premises, launch.doubt)
+            sharing = (
+                launch.aliases,
+                nulls,
+                launch.premises,
+                launch.doubt,
+                launch.cluster,
+                *launch.tensor_maps.items(),
+            )
             groups[displacements, notes, sharing, launch.origin if by_site else None].append(launch)
         launches = [HostLaunch(joined(group) if group[1:] else group[0], *key[:2]) for key, group in groups.items()]
     return launches
@@ -186,4 +251,5 @@ def _overridden(launch: Launch, given: Launch, kernel: Kernel) -> Launch:
     ):
         if _is_consistent(kernel, overlaid(candidate, given)):
             return overlaid(candidate, given)
-    return replace(given, origin=launch.origin, aliases=launch.aliases)
+    rest = Launch(aliases=launch.aliases, origin=launch.origin, cluster=launch.cluster, tensor_maps=launch.tensor_maps)
+    return overlaid(rest, given)

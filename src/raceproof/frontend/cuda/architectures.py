@@ -7,6 +7,9 @@ from raceproof.core.errors import InputError
 
 NUMBERS = (50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 110, 120, 121)
 
+# The kilobytes of shared memory that a block can opt in to. Older GPUs have 48.
+_SHARED_KILOBYTES = {70: 96, 72: 96, 75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 120: 99, 121: 99}
+
 
 class Architecture(NamedTuple):
     """`sm_90a` is (90, "a"). An `a` adds the features of that one GPU, and an `f` those of its family."""
@@ -16,6 +19,11 @@ class Architecture(NamedTuple):
 
     def __str__(self) -> str:
         return f"sm_{self.number}{self.suffix}"
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most that one block can have."""
+        return 1024 * _SHARED_KILOBYTES.get(self.number, 227 if self.number >= 90 else 48)
 
     @property
     def device_macros(self) -> tuple[str, ...]:

@@ -49,6 +49,11 @@ def _needs_cluster(instruction: ins.Instruction) -> bool:
     return isinstance(instruction, ClusterPlace | ClusterBarrier | MapShared)
 
 
+def map_argument(first_part: str) -> str:
+    """The argument's last member is the map's own array of bytes. A PTX kernel's argument has no members."""
+    return re.sub(r"(\.\w+)?\[0\]$|\.byte0$", "", first_part)
+
+
 def element_type(layout: TensorMap) -> Type:
     return _FLOATS.get(
         layout.element_type, F32 if "FLOAT" in layout.element_type else Type("int", 8 * layout.element_bytes)
@@ -142,8 +147,7 @@ class _Binder:
     def _map_name(self, handle: Value) -> str:
         """The key in `Launch.tensor_maps` of the map whose first bytes these are."""
         if handle in self._parameters:
-            # The argument's last member is the map's own array of bytes. A PTX kernel's argument has no members.
-            return re.sub(r"(\.\w+)?\[0\]$|\.byte0$", "", self._parameters[handle])
+            return map_argument(self._parameters[handle])
         match self._builder.definition(handle):
             case ins.Load(address) if address in self._parameters:
                 return self._parameters[address]

@@ -7,10 +7,14 @@ extern "C" {
 int64_t __raceproof_new() noexcept;     // an input: it may really have any value
 int64_t __raceproof_unread() noexcept;  // what torch works out, and this header does not
 char *__raceproof_allocate(int64_t bytes) noexcept;
+// What a buffer now holds: 0 for anything, 1 for nothing that was written, and 2 for zeros.
+void __raceproof_note_contents(char *buffer, int contents) noexcept;
+void __raceproof_note_tensor(char *pointer, int32_t shape, int32_t strides, int64_t item_size) noexcept;
 // A list of sizes or strides is one `int32_t`.
 int32_t __raceproof_of_listed(...) noexcept;
 int32_t __raceproof_of_resized(int32_t list, int64_t dimension, int64_t entry) noexcept;
 int32_t __raceproof_of_without(int32_t list, int64_t dimension) noexcept;
+int32_t __raceproof_of_viewed(int32_t sizes, int32_t former_shape) noexcept;
 int32_t __raceproof_of_dense(int32_t shape) noexcept;
 int64_t __raceproof_of_size(int32_t shape, int64_t dimension) noexcept;
 int64_t __raceproof_of_stride(int32_t strides, int64_t dimension) noexcept;
@@ -108,18 +112,14 @@ struct IntArrayRef {
   IntArrayRef(int32_t shape, std::nullptr_t) : shape(shape) {}
   IntArrayRef(const std::vector<int64_t> &) : shape(__raceproof_unread()) {}
   template <class... T, class = std::enable_if_t<(std::is_arithmetic<T>::value && ...)>>
-  IntArrayRef(T... sizes) : shape(__raceproof_of_listed(checked(sizes)...)) {}
+  IntArrayRef(T... sizes) : shape(__raceproof_of_listed(int64_t(sizes)...)) {}
   int64_t operator[](int64_t dimension) const { return __raceproof_of_size(shape, dimension); }
   size_t size() const { return __raceproof_of_dim(shape); }
   std::vector<int64_t> vec() const;
-  bool equals(IntArrayRef) const { return __raceproof_new(); }
-  bool operator==(IntArrayRef) const { return __raceproof_new(); }
-  bool operator!=(IntArrayRef) const { return __raceproof_new(); }
+  bool equals(IntArrayRef other) const { return shape == other.shape; }
+  bool operator==(IntArrayRef other) const { return equals(other); }
+  bool operator!=(IntArrayRef other) const { return !equals(other); }
   friend std::ostream &operator<<(std::ostream &stream, IntArrayRef) { return stream; }
-
- private:
-  // A size of -1 asks `view` to work it out.
-  static int64_t checked(int64_t size) { return size == -1 ? __raceproof_unread() : size; }
 };
 using IntList = IntArrayRef;
 
@@ -177,10 +177,12 @@ struct Tensor {
   int64_t numel() const { return __raceproof_of_numel(shape); }
   int64_t element_size() const { return __raceproof_of_item_size(element); }
   IntArrayRef sizes() const { return {shape, nullptr}; }
-  void *data_ptr() const { return pointer; }
+  void *data_ptr() const { return __raceproof_note_tensor(pointer, shape, strides_, element_size()), pointer; }
   template <class T> T *data_ptr() const {
     constexpr ScalarType wanted = impl::type_of<std::remove_cv_t<T>>;
     if (wanted != ScalarType::Undefined && element != int8_t(wanted)) __raceproof_fail();
+    using Item = std::conditional_t<std::is_void<T>::value, char, T>;
+    __raceproof_note_tensor(pointer, shape, strides_, std::is_void<T>::value ? element_size() : sizeof(Item));
     return (T *)pointer;
   }
   template <class T> T *data() const { return data_ptr<T>(); }
@@ -191,6 +193,7 @@ struct Tensor {
   bool defined() const { return __raceproof_new(); }
   bool is_cuda() const { return place != Property::kHost; }
   bool is_floating_point() const { return __raceproof_new(); }
+  bool is_same_size(const Tensor &other) const { return shape == other.shape; }
   bool is_contiguous() const { return is_dense; }
   bool is_contiguous(MemoryFormat) const { return __raceproof_new(); }
   int get_device() const { return __raceproof_new(); }
@@ -204,13 +207,20 @@ struct Tensor {
   Property device() const { return options().device(); }
 
   RACEPROOF_METHOD(detach, *this) RACEPROOF_METHOD(alias, *this)
-  RACEPROOF_METHOD(zero_, *this) RACEPROOF_METHOD(fill_, *this) RACEPROOF_METHOD(copy_, *this)
+  RACEPROOF_METHOD(zero_, holding(0)) RACEPROOF_METHOD(fill_, holding(0)) RACEPROOF_METHOD(copy_, holding(0))
+  Tensor holding(int contents) const { return __raceproof_note_contents(pointer, contents), *this; }
   RACEPROOF_METHOD(sum, Tensor())
   template <class... T> Tensor clone(const T &...format) const { return like(Property(format...)); }
   template <class... T> Tensor new_empty(IntArrayRef sizes, const T &...rest) const {
-    return {sizes.shape, Property(options(), rest...)};
+    return Tensor(sizes.shape, Property(options(), rest...)).holding(1);
   }
-  template <class... T> Tensor new_zeros(IntArrayRef sizes, const T &...rest) const { return new_empty(sizes, rest...); }
+  template <class... T> Tensor new_zeros(IntArrayRef sizes, const T &...rest) const {
+    return new_empty(sizes, rest...).holding(2);
+  }
+  template <class... T> Tensor new_ones(IntArrayRef sizes, const T &...rest) const {
+    return new_empty(sizes, rest...).holding(0);
+  }
+  template <class... T> Tensor new_full(IntArrayRef sizes, const T &...rest) const { return new_ones(sizes, rest...); }
   Tensor like(Property changes) const {
     Tensor made(shape, Property(options(), changes));
     made.strides_ = is_dense ? made.strides_ : __raceproof_unread();
@@ -239,11 +249,12 @@ struct Tensor {
   Tensor cpu() const { return to(kCPU); }
 
   Tensor view(IntArrayRef sizes) const {
-    return viewed(sizes.shape, is_dense ? __raceproof_of_dense(sizes.shape) : __raceproof_unread(), is_dense);
+    int32_t new_shape = __raceproof_of_viewed(sizes.shape, shape);
+    return viewed(new_shape, is_dense ? __raceproof_of_dense(new_shape) : __raceproof_unread(), is_dense);
   }
   Tensor view_as(const Tensor &model) const { return view(model.sizes()); }
   Tensor reshape(IntArrayRef sizes) const {
-    return is_dense || __raceproof_unread() ? view(sizes) : Tensor(sizes.shape, options());
+    return is_dense || __raceproof_unread() ? view(sizes) : Tensor(view(sizes).shape, options());
   }
   Tensor reshape_as(const Tensor &model) const { return reshape(model.sizes()); }
   Tensor flatten() const { return reshape(numel()); }
@@ -251,8 +262,10 @@ struct Tensor {
   RACEPROOF_METHOD(unsqueeze, view(unread_sizes()))
   RACEPROOF_METHOD(transpose, rearranged(unread_sizes())) RACEPROOF_METHOD(t, rearranged(unread_sizes()))
   Tensor permute(IntArrayRef) const { return rearranged(unread_sizes()); }
-  Tensor expand(IntArrayRef sizes) const { return rearranged(sizes); }
-  Tensor expand_as(const Tensor &model) const { return rearranged(model.sizes()); }
+  Tensor expand(IntArrayRef sizes) const {
+    return viewed(__raceproof_of_viewed(sizes.shape, __raceproof_unread()), __raceproof_unread(), false);
+  }
+  Tensor expand_as(const Tensor &model) const { return viewed(model.shape, __raceproof_unread(), false); }
 
   Tensor narrow(int64_t dimension, int64_t start, int64_t length) const {
     if (length < 0) __raceproof_fail();
@@ -264,7 +277,7 @@ struct Tensor {
     Tensor part = viewed(__raceproof_of_resized(shape, dimension, last > first ? last - first : 0), strides_,
                          is_dense && dimension == 0);
     part.pointer = address(dimension, first);
-    return step == 1 ? part : part.rearranged(unread_sizes());
+    return step == 1 ? part : part.viewed(__raceproof_unread(), __raceproof_unread(), false);
   }
   Tensor select(int64_t dimension, int64_t index) const {
     Tensor part = viewed(__raceproof_of_without(shape, dimension), __raceproof_of_without(strides_, dimension),
@@ -292,7 +305,7 @@ struct Tensor {
     view.shape = new_shape, view.strides_ = new_strides, view.is_dense = is_surely_dense || __raceproof_unread();
     return view;
   }
-  Tensor rearranged(IntArrayRef sizes) const { return viewed(sizes.shape, __raceproof_unread(), false); }
+  Tensor rearranged(IntArrayRef sizes) const { return viewed(view(sizes).shape, __raceproof_unread(), false); }
   char *address(int64_t dimension, int64_t index) const {
     int64_t step = __raceproof_of_step(is_dense ? __raceproof_of_dense(shape) : strides_, dimension);
     return pointer + (index < 0 ? index + size(dimension) : index) * step * element_size();
@@ -308,11 +321,15 @@ struct Tensor {
 };
 #undef RACEPROOF_METHOD
 
-#define RACEPROOF_FACTORY(name)                                                                                        \
-  template <class... T> Tensor name(IntArrayRef sizes, const T &...rest) { return {sizes.shape, Property(rest...)}; }  \
-  template <class... T> Tensor name##_like(const Tensor &model, const T &...rest) { return model.like({rest...}); }
-RACEPROOF_FACTORY(empty) RACEPROOF_FACTORY(zeros) RACEPROOF_FACTORY(ones) RACEPROOF_FACTORY(full)
-RACEPROOF_FACTORY(rand) RACEPROOF_FACTORY(randn)
+#define RACEPROOF_FACTORY(name, contents)                                                                              \
+  template <class... T> Tensor name(IntArrayRef sizes, const T &...rest) {                                             \
+    return Tensor(sizes.shape, Property(rest...)).holding(contents);                                                   \
+  }                                                                                                                    \
+  template <class... T> Tensor name##_like(const Tensor &model, const T &...rest) {                                    \
+    return model.like({rest...}).holding(contents);                                                                    \
+  }
+RACEPROOF_FACTORY(empty, 1) RACEPROOF_FACTORY(zeros, 2) RACEPROOF_FACTORY(ones, 0) RACEPROOF_FACTORY(full, 0)
+RACEPROOF_FACTORY(rand, 0) RACEPROOF_FACTORY(randn, 0)
 #undef RACEPROOF_FACTORY
 
 template <class... T> Tensor from_blob(void *data, IntArrayRef sizes, const T &...rest) {

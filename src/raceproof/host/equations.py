@@ -1,0 +1,101 @@
+"""Relates the values of a launch to each other, as equations over the kernel's arguments and sizes.
+
+if (n > 0) k<<<(n + 255) / 256, 256>>>(n, n);       // pitch == width, gridDim.x == (width + 255) / 256, width > 0
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from raceproof.core.expression import Expression, Name, Operation
+from raceproof.host import terms
+from raceproof.host.cases import LaunchCase, resolved
+from raceproof.host.integers import MAX_SIZE, Bounded, Translator, as_leaves, limits, tree_size, wrapped
+from raceproof.host.terms import HostTerm
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import DIMENSION_NAMES
+from raceproof.ir.target import NVIDIA
+
+MAX_FACTS = 24
+
+
+class Subject(NamedTuple):
+    """An integer argument that is not constant."""
+
+    name: str
+    term: HostTerm
+    is_signed: bool
+
+
+def integer_subjects(case: LaunchCase, kernel: Kernel) -> list[Subject]:
+    return [
+        Subject(parameter.name, value, parameter.signed)
+        for parameter, value in zip(kernel.parameters, case.arguments, strict=True)
+        if parameter.register.type.kind == "int" and not value.is_constant
+    ]
+
+
+def relate(
+    arguments: list[Subject],
+    sizes: dict[str, HostTerm],
+    facts: list[HostTerm],
+    kernel: Kernel,
+    wanted: Sequence[HostTerm] = (),
+    taken: Iterable[str] = (),
+) -> tuple[list[Expression], Translator]:
+    """The relations, and a translator that can say the wanted terms in the same names, none of which is taken."""
+    values = [*(term for _, term, _ in arguments), *sizes.values(), *wanted]
+    facts = _bearing_on(values, facts)
+    translator = Translator(values, facts, {*taken, *(parameter.name for parameter in kernel.parameters)})
+    greatest = dict(zip(DIMENSION_NAMES, NVIDIA.max_sizes, strict=True))
+    subjects = [(Bounded(Name(name), *limits(term.bits, signed)), term) for name, term, signed in arguments]
+    subjects += [(Bounded(Name(name), 1, greatest[name]), term) for name, term in sizes.items()]
+    # The first argument or size with a value lends it its name, which saves a host variable.
+    owned = []
+    for subject, term in subjects:
+        inner = term.args[0] if term.op == "zext" or (term.op == "sext" and subject.low) else term
+        if inner is not term and inner not in translator.named and inner.bits > 1:
+            term, subject = inner, Bounded(subject.expression, *limits(inner.bits, term.op == "sext"))
+        translator.named.setdefault(term, subject)
+        owned.append((subject, term))
+    relations: list[Expression] = []
+    for (subject, term), (declared, _) in zip(owned, subjects, strict=True):
+        signed, is_owner = subject.low < 0, translator.named[term] is subject
+        value = translator.definition(term, signed) if is_owner else translator.congruent(term, signed)
+        if value is not None:
+            # A size is positive and below 2^31, so it is the same whether the value is signed or not.
+            is_plain = declared.low == 1 and term.bits == 32 and value.low >= -(1 << 31) and value.high < 1 << 32
+            value = value if is_plain else wrapped(value, term.bits, signed)
+            relations.append(Operation("==", (subject.expression, value.expression)))
+    relations += map(translator.condition, facts)
+    return relations, translator
+
+
+def _bearing_on(values: list[HostTerm], facts: list[HostTerm]) -> list[HostTerm]:
+    """The facts, weakened until they speak only of the values. A weaker fact only leaves more open."""
+    known = {term for term in terms.subterms(values, stop=lambda term: term.op == "of") if not term.is_constant}
+    sizes = as_leaves(values)
+
+    def strangers(atom: HostTerm) -> list[HostTerm]:
+        inside = terms.subterms([atom], stop=lambda term: term in known or term.op == "of")
+        return [term for term in inside if term.op in ("symbol", "of", "object") and term not in known]
+
+    # An unknown that two comparisons share may link a value to a bound, as in `n <= m && m <= 256`.
+    orderings = [fact for fact in facts if fact.op[-2:] in ("lt", "le") and tree_size(fact, sizes) <= 8]
+    shared = Counter(term for fact in orderings for term in strangers(fact))
+    linked = [fact for fact in orderings if any(term in known for term in terms.subterms([fact]))]
+    known.update([term for fact in linked for term in strangers(fact) if shared[term] > 1 and term.op != "object"])
+    weakened: dict[HostTerm, HostTerm] = {}
+
+    def weaken(fact: HostTerm) -> HostTerm:
+        if fact not in weakened:
+            if fact.op == "all":
+                weakened[fact] = terms.all_of(map(weaken, fact.args))
+            elif fact.op == "not" and fact.args[0].op == "all":
+                weakened[fact] = terms.any_of(weaken(terms.negation(arg)) for arg in fact.args[0].args)
+            else:
+                weakened[fact] = terms.TRUE if strangers(fact) else fact
+        return weakened[fact]
+
+    parts = dict.fromkeys(part for fact in resolved(facts) for part in terms.conjuncts(weaken(fact)))
+    return [part for part in parts if part is not terms.TRUE and tree_size(part, sizes) <= MAX_SIZE][-MAX_FACTS:]
