@@ -1,6 +1,7 @@
 """What is read from host code, and what is left open. One file holds many kernels, as compiling is the cost."""
 
 import pickle
+from dataclasses import replace
 
 import pytest
 
@@ -298,7 +299,7 @@ def test_code_that_cannot_be_followed_leaves_all_open(planned):
 @pytest.mark.parametrize(("name", "why"), [("forbidden", "2048"), ("contradicted", "rule it out")])
 def test_an_impossible_launch_is_neither_an_error_nor_a_proof(planned, name, why):
     (check,) = planned[name]
-    assert check.launch == Launch()
+    assert replace(check.launch, refusals=()) == Launch()
     assert why in check.notes[0]
 
 

@@ -8,14 +8,11 @@ from raceproof.ir.refusals import Refusal
 from raceproof.results import Access, Finding, MemoryResult, MemoryVerdict
 
 
-def is_never_started(launch: Launch) -> bool:
-    """Whether a check only stands in for launches that are all refused, so that it has no other fault to show."""
-    return launch.origin is None and any(_verdict(each) == "fault" for each in launch.refusals)
-
-
 def with_refusals(memory: MemoryResult, launch: Launch) -> MemoryResult:
     if not launch.refusals:
         return memory
+    if launch.origin is None and any(_verdict(each) == "fault" for each in launch.refusals):
+        memory = MemoryResult("fault")  # no launch starts the kernel, so what open sizes show is beside the point
     verdict = min([memory.verdict, *map(_verdict, launch.refusals)], key=get_args(MemoryVerdict).index)
     is_conditional = verdict == "conditional"
     shown = [each for each in launch.refusals if is_conditional or each.condition is None]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Literal
 
+from raceproof.checker.bad_launches import with_refusals
 from raceproof.checker.cross_check import cross_check, refuted_alarm
 from raceproof.checker.memory import check_memory
 from raceproof.core.expression import Expression, evaluate, parse, show
@@ -49,6 +50,7 @@ def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
         result = _race_in_example(kernel, launch, rules, result.conditions, started + rules.timeout) or result
     if "memory" in rules.checks:
         result = replace(result, memory=check_memory(kernel))
+    result = replace(result, memory=result.memory and with_refusals(result.memory, launch))
     return replace(unless_doubted(result, launch), seconds=time.monotonic() - started, launch=launch.origin)
 
 

@@ -19,9 +19,9 @@ from raceproof.host.memory import HostMemory, HostState
 from raceproof.host.origins import START, Origin, Origins, union
 from raceproof.host.program import MAP_ENCODER
 from raceproof.host.terms import HostTerm, Unknown
+from raceproof.ir.buffers import MAX_MAP_RANK
 
 MAP_BYTES = 128
-MAX_RANK = 5
 
 _ENCODER_POINTERS = (True, False, False, *[True] * 5, *[False] * 4)  # which of its arguments are
 
@@ -68,7 +68,7 @@ class TensorMapCalls:
 
     def _encoded(self, call: HostCall) -> EncodedMap | None:
         _, kind, rank, address, sizes, strides, box, steps, interleave, swizzle, _, fill = call.arguments
-        if not rank.is_constant or not 1 <= rank.value <= MAX_RANK:
+        if not rank.is_constant or not 1 <= rank.value <= MAX_MAP_RANK:
             return None
 
         def entries(array: HostTerm, size: int, count: int = rank.value) -> tuple[HostTerm, ...]:

@@ -23,6 +23,7 @@ class HostBuffer(NamedTuple):
     alignment: int = 256  # the pointer is certainly a multiple of this, whether or not `offset` is known
 
 
+MAX_MAP_RANK = 5
 # The bytes of each element type, in the order of `CUtensorMapDataType`.
 MAP_ELEMENTS = {
     **{"UINT8": 1, "UINT16": 2, "UINT32": 4, "INT32": 4, "UINT64": 8, "INT64": 8, "FLOAT16": 2, "FLOAT32": 4},

@@ -14,7 +14,7 @@ from raceproof.frontend.cuda.architectures import parse_architecture
 from raceproof.host.launches import fixed_values, keeping, names_in, overlaid, silent_on
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, array_names, validate
-from raceproof.ir.passes.launch_binding import bind_launch
+from raceproof.ir.passes.launch_binding import bind_launch, map_argument
 from raceproof.project.buffers import accessors, displace
 from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.request import KernelSettings, Request
@@ -102,12 +102,23 @@ def _fitting(launch: Launch, kernel: Kernel) -> tuple[Launch, dict[str, str]]:
 def _checked(settings: KernelSettings, launch: Launch, kernel: Kernel, given: Launch) -> Launch:
     """Settings that name an argument which the kernel lacks are an error, unless they are for a glob of kernels."""
     if any(character in settings.pattern.partition("<")[0] for character in "*?["):
-        launch = _fitting(launch, kernel)[0]
+        maps = {name: each for name, each in launch.tensor_maps.items() if _can_be_map(name, kernel)}
+        launch = replace(_fitting(launch, kernel)[0], tensor_maps=maps)
     try:
+        for name, layout in launch.tensor_maps.items():
+            if not _can_be_map(name, kernel):
+                raise InputError(f"{kernel.name} has no argument or variable {name} that can be a tensor map")
+            validate(Launch(assumptions=tuple(filter(None, layout.sizes + layout.strides))), kernel)
         validate(silent_on(launch, set(fixed_values(given))), kernel)
     except InputError as problem:
         raise InputError(f"{settings.origin}: {problem}") from problem
     return launch
+
+
+def _can_be_map(name: str, kernel: Kernel) -> bool:
+    return name in array_names(kernel) or any(
+        map_argument(each.name) == name != each.name for each in kernel.parameters
+    )
 
 
 def _with_contiguous_tensors(check: PlannedCheck, given: Launch) -> PlannedCheck:

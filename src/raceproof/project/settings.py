@@ -6,7 +6,7 @@ Every key is checked, and an unknown one is an error: a misspelt assumption must
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,6 +14,7 @@ from raceproof.core import expression
 from raceproof.core.errors import InputError
 from raceproof.frontend import is_instance
 from raceproof.frontend.cuda.sources import read_source
+from raceproof.ir.buffers import MAP_ELEMENTS, MAX_MAP_RANK, TensorMap
 from raceproof.ir.launch import OPEN, Launch, Sizes
 from raceproof.project.flags import Flags
 from raceproof.project.request import KernelSettings
@@ -21,7 +22,8 @@ from raceproof.project.request import KernelSettings
 VERSION = 1
 
 _RULE_KEYS = ("scope", "warp-sync", "engine", "timeout")
-_LAUNCH_KEYS = ("block", "grid", "shared", "args", "assume")
+_LAUNCH_KEYS = ("block", "grid", "shared", "args", "assume", "cluster", "tensor-maps")
+_MAP_KEYS = ("type", "box", "sizes", "strides", "element-strides", "interleave", "swizzle", "buffer")
 _KERNEL_KEYS = (*_LAUNCH_KEYS, *_RULE_KEYS, "instances", "launches")
 _FLAG_KEYS = ("include-dirs", "defines", "undefines", "forced-includes", "arch", "std")
 _TOP_KEYS = ("version", "paths", "exclude", "build-dir", "no-launches", *_FLAG_KEYS, *_RULE_KEYS, "kernels")
@@ -125,6 +127,11 @@ def _is_sizes(value: Any) -> bool:
     return 1 <= len(sizes) <= 3 and all(_is_count(size) and size for size in sizes)
 
 
+def _is_box(value: Any) -> bool:
+    is_list = isinstance(value, list) and 1 <= len(value) <= MAX_MAP_RANK
+    return is_list and all(_is_count(size) and 1 <= size <= 256 for size in value)
+
+
 class _Table:
     def __init__(self, contents: Any, keys: tuple[str, ...], origin: str, prefix: str, file: str) -> None:
         self._contents, self._origin, self._prefix, self._file = contents, origin, prefix, file
@@ -185,4 +192,42 @@ class _Table:
         except InputError as problem:
             self.fail("assume", str(problem))
         shared = self.get("shared", "a number of bytes", _is_count)
-        return Launch(self._sizes("block"), self._sizes("grid"), shared, arguments, arrays, assumptions, origin=origin)
+        launch = Launch(
+            self._sizes("block"), self._sizes("grid"), shared, arguments, arrays, assumptions, origin=origin
+        )
+        x, y, z = self._sizes("cluster")
+        stated = self.get("tensor-maps", "a table of tensor maps", lambda value: isinstance(value, dict)) or {}
+        maps = {
+            name: _Table(each, _MAP_KEYS, self._origin, f"{self._prefix}tensor-maps.{name}.", self._file).tensor_map()
+            for name, each in stated.items()
+        }
+        return replace(launch, cluster=(x, y, z) if x and y and z else None, tensor_maps=maps)
+
+    def tensor_map(self) -> TensorMap:
+        kind = self.get("type", f"one of {', '.join(MAP_ELEMENTS)}", lambda v: _is_text(v) and v in MAP_ELEMENTS)
+        box = self.get("box", f"a list of up to {MAX_MAP_RANK} integers from 1 to 256", _is_box)
+        if kind is None or box is None:
+            self.fail("box" if kind else "type", "is missing")
+        rank = len(box)
+        steps = self.get("element-strides", f"{rank} positive integers", lambda v: _is_box(v) and len(v) == rank)
+        return TensorMap(
+            kind,
+            MAP_ELEMENTS[kind],
+            self._expressions("sizes", rank),
+            self._expressions("strides", rank - 1),
+            tuple(box),
+            tuple(steps or [1] * rank),
+            self.get("interleave", "0, 16 or 32", lambda value: _is_count(value) and value in (0, 16, 32)) or 0,
+            self.get("swizzle", "0, 32, 64 or 128", lambda value: _is_count(value) and value in (0, 32, 64, 128)) or 0,
+            buffer=self.get("buffer", "a string", _is_text) or "",
+        )
+
+    def _expressions(self, key: str, count: int) -> tuple[expression.Expression | None, ...]:
+        def is_right(value: Any) -> bool:
+            return isinstance(value, list) and len(value) == count and all(_is_count(v) or _is_text(v) for v in value)
+
+        listed = self.get(key, f"a list of {count} integers or expressions", is_right)
+        try:
+            return (None,) * count if listed is None else tuple(expression.parse(str(each)) for each in listed)
+        except InputError as problem:
+            self.fail(key, str(problem))
