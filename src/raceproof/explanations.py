@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from raceproof.core.source import Location
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import AsyncOperation, RegisterConflict
+from raceproof.models.operation_advice import OperationAdvisor
+from raceproof.models.operation_rules import Hazard
 from raceproof.ir.flow import Flow
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Triple, rank_of, spelled
@@ -16,7 +19,7 @@ from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import Value
 from raceproof.results import Finding
 
-_ACCESSES = (ins.Load, ins.Store, ins.Update, ins.Copy, ins.Fill, ins.TileAccess)
+_ACCESSES = (ins.Load, ins.Store, ins.Update, ins.Copy, ins.Fill, ins.TileAccess, AsyncOperation, RegisterConflict)
 _ARRIVAL = "an arrival orders only what precedes it, and only for threads that then wait for that phase of its barrier"
 NON_COHERENT = (
     "__ldg, ld.global.nc and surface reads use a cache that is not coherent:"
@@ -30,14 +33,24 @@ class Observed(NamedTuple):
     earlier: ins.Instruction
     later: ins.Instruction
     exited: Triple | None  # the earlier thread, if it left before a barrier that the later one passed
+    hazard: Hazard | None = None
+    later_writes: bool = False
 
 
 def explained(finding: Finding, kernel: Kernel, observed: Observed | None = None) -> Finding:
     """A finding that has its explanations keeps them."""
     if finding.kind != "race" or finding.witness is None or finding.explanations:
         return finding
+    if observed and (advice := _advice(finding, kernel, observed)):
+        return replace(finding, explanations=(advice,))
     reasons = _Explainer(finding, kernel, finding.witness.block, observed).reasons()
     return replace(finding, explanations=tuple(reasons))
+
+
+def _advice(finding: Finding, kernel: Kernel, observed: Observed) -> str | None:
+    first, second = finding.accesses
+    advisor = OperationAdvisor(_listing(kernel).program, finding.element or "it", first.block == second.block)
+    return advisor.advice(observed.earlier, observed.later, observed.hazard, observed.later_writes)
 
 
 def _is_asynchronous(instruction: ins.Instruction) -> bool:
@@ -73,7 +86,7 @@ _listing = lru_cache(maxsize=1)(_Listing)
 class _Explainer:
     def __init__(self, finding: Finding, kernel: Kernel, block: Triple, observed: Observed | None) -> None:
         self.accesses = first, second = finding.accesses
-        self.observed = observed
+        self.observed, self.element = observed, finding.element or "it"
         self.listing = listing = _listing(kernel)
         self.program, self.place = listing.program, listing.place
         seen = {observed.earlier, observed.later} & self.place.keys() if observed else set()
@@ -89,6 +102,11 @@ class _Explainer:
     def reasons(self) -> Iterator[str]:
         if any(isinstance(site, ins.Load) and site.non_coherent for site in self.sites):
             yield NON_COHERENT
+            return
+        if operation := next((each for each in self.sites if isinstance(each, AsyncOperation | RegisterConflict)), None):
+            other = next((each for each in self.sites if each is not operation), operation)
+            advisor = OperationAdvisor(self.program, self.element, self.same_block)
+            yield advisor.advice(operation, other, None, all(each.mode != "read" for each in self.accesses)) or ""
             return
         if any(map(_is_asynchronous, self.sites)):
             yield from self._copies()

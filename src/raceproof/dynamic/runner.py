@@ -32,6 +32,7 @@ class PreparedRun(NamedTuple):
 
     witness: Witness
     memory: InitialMemory
+    tensors: Mapping[str, tuple[tuple[int | None, int | None], ...]] = {}  # as in `Setup`
 
 
 @dataclass
@@ -145,7 +146,19 @@ class Runner:
         witness = replace(
             witness, arguments=self._arguments(values, witness.arguments, 1.0), cells=cells, blocks=blocks
         )
-        return PreparedRun(witness, self.arrays.memory(values, cells, witness.fillings))
+        return PreparedRun(witness, self.arrays.memory(values, cells, witness.fillings), self._tensors(values))
+
+    def _tensors(self, values: Valuation) -> dict[str, tuple[tuple[int | None, int | None], ...]]:
+        def number(expression: Expression | None) -> int | None:
+            try:
+                return None if expression is None else values.of(expression)
+            except (KeyError, ZeroDivisionError):
+                return None
+
+        return {
+            name: tuple(zip(map(number, each.sizes), (each.element_bytes, *map(number, each.strides)), strict=True))
+            for name, each in self.launch.tensor_maps.items()
+        }
 
     def is_out_of_time(self) -> bool:
         """Also records an interruption if so, since the caller then leaves out runs that it would have made."""
@@ -164,7 +177,7 @@ class Runner:
         **options: Any,
     ) -> RunRecord:
         """`options` are further fields of the emulator's Setup."""
-        witness, memory = prepared
+        witness, memory, tensors = prepared
         counters = [each.name for each in self.arrays.counters if not witness.blocks]
         setup = Setup(
             witness.block,
@@ -175,6 +188,7 @@ class Runner:
             self.launch.aliases,
             self.launch.shared_bytes,
             witness.blocks,
+            tensors=tensors,
             seed=witness.seed,
             schedule=Schedule(witness.order, witness.seed),
             limits=Limits(max(min(seconds, self.deadline - time.monotonic()), 0.01), steps),

@@ -22,6 +22,8 @@ from raceproof.dynamic.contention import Contention, placing
 from raceproof.dynamic.control_regions import find_regions
 from raceproof.dynamic.rounding import is_float_arithmetic
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import AllocateTensorMemory, AsyncStore, BulkCopy, WarpgroupProduct
+from raceproof.ir.clusters import Elect
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Rules
 from raceproof.ir.naming import element_name
@@ -154,9 +156,7 @@ class Taint:
 
     def _add(self, instruction: ins.Instruction, block: ins.Block) -> None:
         operands = list(instruction.operands())
-        read = [
-            source for touch in instruction.effects().memory if not touch.writes for source in self._held(instruction)
-        ]
+        read = self._held(instruction) if any(not touch.writes for touch in instruction.effects().memory) else ()
         hidden = [*read, *self._hidden_inputs(instruction)]
         for touch in instruction.effects().memory:
             if touch.writes:
@@ -195,7 +195,10 @@ class Taint:
 
     def _held(self, instruction: ins.Instruction) -> Iterator[Hashable]:
         """What a read may see: the first contents of its targets, and whatever is stored there."""
-        address = list(instruction.effects().memory)[-1].address
+        for address in instruction.effects().reads:
+            yield from self._held_at(address, instruction)
+
+    def _held_at(self, address: Value, instruction: ins.Instruction) -> Iterator[Hashable]:
         for target in self.points_to.targets(address):
             yield from (other for other in self.points_to.written if may_alias(target, other))
             if target.space in ("shared", "local"):
@@ -227,7 +230,7 @@ class Taint:
         match instruction:
             case ins.Update() | ins.Store(atomicity=Atomicity()):
                 yield ATOMICS
-            case ins.PhaseBarrier() | ins.WarpOperation(mask=None) | ins.WarpOperation(op="activemask"):
+            case ins.PhaseBarrier() | Elect() | AllocateTensorMemory() | ins.WarpOperation(mask=None) | ins.WarpOperation(op="activemask"):
                 yield TIMING
             case ins.Geometry("threadIdx" | "linear") if self._follow_threads:
                 yield THREAD
@@ -235,6 +238,10 @@ class Taint:
                 yield ROUNDING
             case ins.Arbitrary(what):
                 yield Input("arbitrary", what)
+            case WarpgroupProduct():
+                yield Input("arbitrary", "the result of a wgmma")
+            case BulkCopy(reduction=str()) | AsyncStore(reduction=str()):
+                yield ATOMICS
             case ins.TileAccess(writes=True):
                 yield Input("arbitrary", "a wmma fragment")
             case ins.OtherThread() | ins.Unmodelled():

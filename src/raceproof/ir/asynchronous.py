@@ -20,8 +20,9 @@ from raceproof.ir.effects import (
 from raceproof.ir.footprints import Footprint, SharedMatrix, Span, TensorBox, TensorCells
 from raceproof.ir.instructions import Instruction, Pure, UpdateOp
 from raceproof.ir.scopes import Atomicity, Scope
-from raceproof.ir.values import Type, Value
+from raceproof.ir.values import Allocation, Type, Value
 
+ACCUMULATOR = Allocation("the accumulator", "local")  # what a `RegisterConflict` is on
 _REDUCTION = Atomicity(Scope.GRID, "relaxed")
 
 

@@ -38,6 +38,13 @@ class ClusterBarrier(Instruction):
 
 
 @dataclass(eq=False)
+class BlockLifetime(Pure):
+    """Stands in a finding for a block's start or end, which count as writes of its shared memory. No kernel has one."""
+
+    edge: Literal["start", "end"]
+
+
+@dataclass(eq=False)
 class Elect(Instruction):
     """`elect.sync`: the lanes of `mask` meet, and get the i32 number of any one of them, the same for the same mask."""
 

@@ -8,6 +8,8 @@ from raceproof.ir.values import Value
 TENSOR_MEMORY = "tensor memory"  # the name of an allocation in shared memory's space: each block has its own
 TENSOR_LANES, TENSOR_COLUMNS, CELL_BYTES = 128, 512, 4
 LANE_BYTES = TENSOR_COLUMNS * CELL_BYTES
+BULK_ALIGNMENT = 16  # of a bulk copy's addresses and size, and of a matrix
+TILE_ALIGNMENT = 128  # of a tensor copy's side in shared memory
 
 
 class Span(NamedTuple):

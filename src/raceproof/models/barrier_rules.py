@@ -7,6 +7,8 @@ from enum import Enum
 
 from raceproof.ir import instructions as ins
 
+MAX_ARRIVALS = (1 << 20) - 1  # in a phase of an mbarrier
+
 
 class BarrierRule(Enum):
     ALIGNED = (
@@ -20,6 +22,11 @@ class BarrierRule(Enum):
     ONE_REDUCTION = "bar.red must not meet bar.sync, bar.arrive or another reduction at one barrier"
     ONE_ARRIVAL = "after bar.arrive, a warp must not use that barrier again until the other warps have completed it"
     OWN_LANE = "a lane that calls __syncwarp must be in the mask that it gives"
+    ARRIVAL_COUNT = (
+        "an mbarrier expects from 1 to 2^20 - 1 arrivals, and no arrival may count more than its phase still lacks"
+    )
+    CLUSTER_ARRIVAL = "after barrier.cluster.arrive, a thread must not arrive again until the cluster has completed it"
+    CLUSTER_ALIGNED = "this barrier.cluster is aligned: the lanes of a warp must execute the same one"
 
 
 def rule_for_split_warp(*barriers: ins.Instruction) -> BarrierRule | None:

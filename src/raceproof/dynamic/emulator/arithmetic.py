@@ -53,6 +53,10 @@ def _division(out: Writer, instruction: ins.Binary, left: str, right: str) -> st
 
 
 def cast(out: Writer, instruction: ins.Cast, type: Type) -> str:
+    if instruction.op == "to_window" and out.program.has_operations:
+        return out.from_bits(out.let(out.call("i64", "rp_to_window", out.word(instruction.value))), 64, type)
+    if instruction.op == "from_window" and out.program.has_operations:
+        return out.call("i64", "rp_from_window", out.word(instruction.value, 32))
     if instruction.op == "to_window":
         address = out.bits(instruction.value)
         region = out.let(f"shl i64 {out.let(f'lshr i64 {address}, {abi.OFFSET_BITS}')}, {abi.WINDOW_BITS}")

@@ -5,20 +5,19 @@ from zlib import crc32
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Kind, Order
 from raceproof.dynamic.emulator.inputs import Probe
+from raceproof.dynamic.emulator.operations import write_operation
 from raceproof.dynamic.emulator.writer import Writer, scalar_code
 from raceproof.ir import instructions as ins
-from raceproof.ir.asynchronous import ProxyFence
-from raceproof.ir.effects import Queue
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Type
 
 _WORD_SIZES = (1, 2, 4, 8)
-# The runtime knows three scopes. One between them counts as the narrower, which can only show more races.
+# A warp counts as the narrower scope of a thread, which can only show more races.
 _SCOPES = {
     Scope.THREAD: Kind.THREAD_SCOPE,
     Scope.WARP: Kind.THREAD_SCOPE,
     Scope.BLOCK: Kind.BLOCK_SCOPE,
-    Scope.CLUSTER: Kind.BLOCK_SCOPE,
+    Scope.CLUSTER: Kind.BLOCK_SCOPE | Kind.CLUSTER_SCOPE,
     Scope.GRID: Kind(0),
     Scope.SYSTEM: Kind(0),
 }
@@ -97,12 +96,8 @@ def _probe(out: Writer, probe: Probe, site: int) -> None:
 def write_effect(out: Writer, instruction: ins.Instruction, lock_step: bool) -> None:
     site, result, word = out.program.site[instruction], instruction.result, "0"
     match instruction:
-        case ProxyFence():
-            pass
-        case ins.PhaseBarrier(needs_hopper=True):
-            out.run("rp_stop", abi.Cause["UNMODELLED"], site)
-        case ins.CommitCopies(queue=queue) | ins.WaitCopies(queue=queue) if queue is not Queue.COPIES:
-            out.run("rp_stop", abi.Cause["UNMODELLED"], site)
+        case _ if (operation := write_operation(out, instruction, site)) is not None:
+            word = operation
         case ins.Load():
             assert result
             return out.define(result, _load(out, instruction, result.type, site))
@@ -131,10 +126,6 @@ def write_effect(out: Writer, instruction: ins.Instruction, lock_step: bool) -> 
             out.run("rp_commit_copies")
         case ins.WaitCopies(pending):
             out.run("rp_wait_copies", pending)
-        case ins.PhaseBarrier(op, address, argument):
-            count_or_token = "i64 1" if argument is None else out.word(argument)
-            call = out.call("i64", "rp_phase_barrier", out.word(address), abi.Phase[op.upper()], count_or_token, site)
-            word = out.let(call)
         case ins.Arbitrary(what) if result:
             is_clock = result.type.kind == "int" and ("clock" in what or "timer" in what)
             word = out.let(out.call("i64", "rp_clock")) if is_clock else out.invent(result.type)

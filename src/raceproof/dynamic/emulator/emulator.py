@@ -68,6 +68,7 @@ class Emulator:
 
         Raises InputError if the setup names an array that the kernel does not have.
         """
+        setup = replace(setup, cluster=self.kernel.cluster or setup.cluster)
         try:
             if reason := refusal(self._program, setup):
                 return self._stopped("launch", reason)

@@ -20,9 +20,10 @@ from raceproof.dynamic.emulator.outcome import (
 from raceproof.dynamic.emulator.planning import allocations_by_name
 from raceproof.dynamic.emulator.printing import formatted
 from raceproof.dynamic.emulator.program import EmulatedProgram, Variable
-from raceproof.dynamic.emulator.stops import StopEvent, describe, describe_divergence
+from raceproof.dynamic.emulator.stops import StopEvent, StuckPhase, describe, describe_divergence, describe_endless_wait
 from raceproof.dynamic.emulator.trace import Trace
 from raceproof.dynamic.emulator.variables import shown_variables
+from raceproof.ir.asynchronous import ACCUMULATOR
 from raceproof.ir.folding import signed_value
 from raceproof.ir.instructions import Instruction
 from raceproof.ir.launch import coordinates
@@ -30,6 +31,7 @@ from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.values import Allocation, Constant, Type
 from raceproof.models.barrier_rules import BarrierRule, rule_for_split_warp
+from raceproof.models.operation_rules import Allowance, Hazard
 from raceproof.results import Mode
 
 
@@ -92,6 +94,7 @@ class _EventReader:
         self.uninitialised: set[str] = set()
         self.inexact: list[Instruction] = []
         self.log: list[LoggedAccess] = []
+        self.stuck: StuckPhase | None = None
         self.printed: list[str] = []
         self.fields: dict[str, Any] = {"trace": Trace(program) if setup.trace else None}
 
@@ -102,6 +105,10 @@ class _EventReader:
                 (self.races if tag == "RACE" else self.same_value).append(self._conflict(words))
             case "DIVERGENCE":
                 self._divergence(words)
+            case "STUCK_PHASE":
+                self.stuck = StuckPhase(*map(_signed, words))
+            case "ALLOWANCES":
+                self.fields["allowances"] = tuple(each for each in Allowance if words[0] >> abi.Relied[each.name] & 1)
             case "STOP":
                 self.fields["stop"] = self._stop(*words)
             case "RETRY":
@@ -157,7 +164,11 @@ class _EventReader:
         """Also gives its kind of access, and the words that follow."""
         site, block, thread, kind, has_values = words[:5]
         instruction, slots = self.program.sites[site], self.program.variables
-        visible = shown_variables(self.program, instruction) if has_values and self.setup.variables else []
+        visible = (
+            shown_variables(self.program, instruction)
+            if has_values and self.setup.variables and instruction in self.program.block_of
+            else []
+        )
         values = {variable.name: _decode(variable, words[5 + slots[variable]]) for variable in visible}
         place = coordinates(thread, self.setup.block), coordinates(block, self.setup.grid)
         return (
@@ -167,14 +178,23 @@ class _EventReader:
         )
 
     def _conflict(self, words: Sequence[int]) -> ObservedConflict:
-        address, parent, parent_offset, watch, left_early = words[:5]
+        address, parent, parent_offset, watch, why = words[:5]
         first, first_kind, rest = self._side(words[5:])
         second, second_kind, _ = self._side(rest)
         self.attempt.watches.append(watch)
         allocation = self._allocation(address, parent, parent_offset)
-        assert allocation
+        allocation = allocation or ACCUMULATOR
+        cause = abi.Why(why).name
         probed = bool((first_kind | second_kind) & Kind.PROBE)
-        return ObservedConflict(first, second, allocation, abi.offset_of(address), probed, bool(left_early))
+        return ObservedConflict(
+            first,
+            second,
+            allocation,
+            abi.offset_of(address),
+            probed,
+            cause == "LEFT_EARLY",
+            Hazard.__members__.get(cause),
+        )
 
     def _divergence(self, words: Sequence[int]) -> None:
         first, _, rest = self._side(words[2:], "barrier")
@@ -183,7 +203,8 @@ class _EventReader:
         rule = BarrierRule[abi.Rule(words[1]).name] if split == "FORBIDDEN" else None
         rule = rule or rule_for_split_warp(first.instruction, second.instruction)
         why = rule.value if rule else describe_divergence(split, first, second)
-        self.fields["divergence"] = Divergence(first, second, why, forbidden=rule is not None)
+        why = describe_endless_wait(first, self.stuck) if split == "ENDLESS" else why
+        self.fields["divergence"] = Divergence(first, second, why, forbidden=rule is not None or split == "ENDLESS")
         self.fields["stop"] = RunStop("divergence", why, second.instruction.location, second.instruction)
 
     def _stop(self, cause: int, site: int, block: int, thread: int, address: int, size: int, *parent: int) -> RunStop:

@@ -121,6 +121,9 @@ class Setup:
     aliases: tuple[tuple[str, ...], ...] = ()  # each group of pointer arguments shares its first member's buffer
     shared_bytes: int | None = None  # of `extern __shared__`; None: as much as CUDA allows
     blocks: tuple[Triple, ...] = ()  # the blocks to run; empty: all
+    cluster: Triple = (1, 1, 1)  # the emulator sets it from its kernel, and runs the whole cluster of each block
+    # For each tensor map, the size and the stride in bytes along each axis. None: whatever lets boxes lie apart.
+    tensors: Mapping[str, tuple[tuple[int | None, int | None], ...]] = field(default_factory=dict)
     pattern: Pattern = field(default_factory=Pattern)
     seed: int = 0
     schedule: Schedule = field(default_factory=Schedule)

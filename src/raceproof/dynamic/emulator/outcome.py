@@ -9,6 +9,7 @@ from raceproof.dynamic.emulator.trace import Trace
 from raceproof.ir.instructions import Instruction
 from raceproof.ir.launch import Triple
 from raceproof.ir.values import Allocation
+from raceproof.models.operation_rules import Allowance, Hazard
 from raceproof.results import Mode
 
 StopKind = Literal[
@@ -55,6 +56,7 @@ class ObservedConflict:
     offset: int
     probed: bool = False  # one side or both is a Probe
     left_early: bool = False  # `first` exited before a barrier that `second` passed
+    hazard: Hazard | None = None
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ class RunRecord:
     interruption: RunStop | None = None  # of this or any other attempt that the run needed
     invented: bool = False  # an Arbitrary or Undefined value, a tile, or a shuffle from an absent lane was made up
     schedule_dependent: bool = False  # some ordering rested on atomics and fences, or on who reached a barrier first
+    allowances: tuple[Allowance, ...] = ()  # those that ordered some pair of accesses
     unchecked_assumptions: bool = False  # the kernel has assumptions about other threads, which a run skips
     outputs: Mapping[str, Contents] = field(default_factory=dict)
     uninitialised: frozenset[str] = frozenset()  # shared and local allocations with a byte read before it was written

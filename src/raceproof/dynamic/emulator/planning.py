@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
+from operator import floordiv, mod
 from typing import Any
 
 from raceproof.core.errors import InputError
@@ -18,8 +19,9 @@ from raceproof.dynamic.emulator.codegen import ARGUMENT_BYTES
 from raceproof.dynamic.emulator.inputs import Buffer, Pattern, Setup
 from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.dynamic.emulator.writer import scalar_code
+from raceproof.ir.footprints import TENSOR_MEMORY, TensorBox
 from raceproof.ir.kernel import Parameter
-from raceproof.ir.launch import Rules, rank_of
+from raceproof.ir.launch import Rules, Triple, rank_of
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.target import NVIDIA
 from raceproof.ir.values import Allocation, Type
@@ -27,7 +29,8 @@ from raceproof.ir.values import Allocation, Type
 MAX_BLOCKS = 1 << 26
 MAX_LOCAL_BYTES = 512 << 10
 MAX_MEMORY = 30 << 30  # the runtime names its objects by 32-bit multiples of 8
-MAX_SHARED_ALLOCATIONS = (1 << 32 - abi.WINDOW_BITS) - 1
+MAX_CLUSTER_SIZE = 16
+OPEN_TENSOR_SIZE = 1 << 12
 SHORT_RUN_STEPS = 1 << 25
 _NEVER = (1 << 64) - 1
 
@@ -41,12 +44,16 @@ class CheckingMode:
     all_exact: bool = False
 
 
-def block_numbers(setup: Setup) -> list[int]:
-    return list(dict.fromkeys(rank_of(block, setup.grid) for block in setup.blocks))
+def cluster_numbers(setup: Setup) -> list[int]:
+    def in_clusters(blocks: Triple) -> Triple:
+        x, y, z = map(floordiv, blocks, setup.cluster)
+        return x, y, z
+
+    return list(dict.fromkeys(rank_of(in_clusters(block), in_clusters(setup.grid)) for block in setup.blocks))
 
 
 def block_count(setup: Setup) -> int:
-    return len(block_numbers(setup)) or prod(setup.grid)
+    return len(cluster_numbers(setup)) * prod(setup.cluster) or prod(setup.grid)
 
 
 def refusal(program: EmulatedProgram, setup: Setup) -> str | None:
@@ -54,6 +61,8 @@ def refusal(program: EmulatedProgram, setup: Setup) -> str | None:
     sizes = zip((*setup.block, *setup.grid), NVIDIA.max_sizes, strict=True)
     if not all(1 <= size <= limit for size, limit in sizes) or prod(setup.block) > NVIDIA.max_threads:
         return f"CUDA allows no launch with blocks of {setup.block} in a grid of {setup.grid}"
+    if prod(setup.cluster) > MAX_CLUSTER_SIZE or any(map(mod, setup.grid, setup.cluster)):
+        return f"CUDA allows no launch with clusters of {setup.cluster} in a grid of {setup.grid}"
     for chosen in setup.blocks:
         if not all(0 <= index < size for index, size in zip(chosen, setup.grid, strict=True)):
             return f"block {chosen} is outside the grid {setup.grid}"
@@ -67,8 +76,9 @@ def refusal(program: EmulatedProgram, setup: Setup) -> str | None:
     if local > MAX_LOCAL_BYTES:
         return f"a thread has {local:,} bytes of local memory, and CUDA allows {MAX_LOCAL_BYTES:,}"
     shared = [allocation for allocation in program.allocations if allocation.space == "shared"]
-    if len(shared) > MAX_SHARED_ALLOCATIONS:
-        return f"the kernel has {len(shared)} shared variables, and a run is limited to {MAX_SHARED_ALLOCATIONS}"
+    most = (1 << (abi.WINDOW_RANK_SHIFT if program.has_operations else 32) - abi.WINDOW_BITS) - 1
+    if len(shared) > most:
+        return f"the kernel has {len(shared)} shared variables, and a run is limited to {most}"
     return None
 
 
@@ -148,7 +158,7 @@ class Planner:
             return Shadow.READ_ONLY
         if not self._setup.checked:
             return Shadow.NONE
-        return Shadow.SCREEN if mode.long and not doubted else Shadow.EXACT
+        return Shadow.SCREEN if mode.long and not (doubted or self._program.has_operations) else Shadow.EXACT
 
     def _region_plan(self, allocation: Allocation, members: list[Allocation], mode: CheckingMode) -> ctypes.Structure:
         setup, element = self._setup, allocation.element
@@ -160,6 +170,8 @@ class Planner:
         size = size_of(allocation, setup)
         cleared_block, cleared_phases = (0, 0) if mode.all_exact else mode.exact.get(allocation, (0, 0))
         return abi.RegionPlan(
+            is_tensor_memory=allocation.name == TENSOR_MEMORY,
+            window_start=self._program.window_starts.get(allocation, 0),
             cleared_block=cleared_block,
             cleared_phases=cleared_phases,
             space=abi.Space[allocation.space.upper()],
@@ -182,6 +194,15 @@ class Planner:
             unit=self._address(pattern.unit),
             unit_size=len(pattern.unit),
         )
+
+    def _tensor_plan(self, box: TensorBox) -> ctypes.Structure:
+        layout, axes = box.layout, []
+        given, dense = self._setup.tensors.get(box.name, ((None, None),) * layout.rank), layout.element_bytes
+        for (size, stride), count, step in zip(given, box.counts, layout.element_strides, strict=True):
+            size, stride = OPEN_TENSOR_SIZE if size is None else max(size, 0), dense if stride is None else stride
+            axes.append(abi.AxisPlan(size, stride, count, step))
+            dense = min(size * stride, abi.BIAS)
+        return abi.TensorPlan(layout.rank, self._structures(axes), layout.swizzle, 0xFF * layout.fills_with_nan)
 
     def _cell_words(self) -> list[int]:
         words = []
@@ -221,7 +242,14 @@ class Planner:
             loaded_shadow=self._shadow([LOADED], mode),
             **dict(zip(("block_x", "block_y", "block_z"), setup.block, strict=True)),
             **dict(zip(("grid_x", "grid_y", "grid_z"), setup.grid, strict=True)),
-            chosen=self._words(block_numbers(setup)),
+            chosen=self._words(cluster_numbers(setup)),
+            **dict(zip(("cluster_x", "cluster_y", "cluster_z"), setup.cluster, strict=True)),
+            cluster_size=prod(setup.cluster),
+            has_operations=program.has_operations,
+            traits=self._address(program.traits),
+            tensor_maps=self._structures(map(self._tensor_plan, program.tensor_boxes.values())),
+            start_site=len(program.sites) - 2,
+            end_site=len(program.sites) - 1,
             block_count=block_count(setup),
             turns=abi.Turns[setup.schedule.order.upper()],
             schedule_seed=setup.schedule.seed,

@@ -9,16 +9,33 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from raceproof.core.source import Frame
+from raceproof.core.source import Frame, Location
+from raceproof.dynamic.emulator.abi import Trait
 from raceproof.dynamic.emulator.inputs import Probe, Tolerance
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import (
+    AllocateTensorMemory,
+    AsyncOperation,
+    AsyncStore,
+    BulkCopy,
+    FreeTensorMemory,
+    TensorCoreCommit,
+    TensorCoreFence,
+    WarpgroupProduct,
+)
+from raceproof.ir.clusters import BlockLifetime
+from raceproof.ir.effects import Queue
 from raceproof.ir.flow import Flow, Loop
+from raceproof.ir.footprints import TENSOR_MEMORY, TensorBox
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.pointsto import points_to
+from raceproof.ir.scopes import Scope
 from raceproof.ir.values import Allocation, Register, Type, Undefined, Value
 from raceproof.models.functions import LIBDEVICE_PREFIX
 from raceproof.models.synchronisation import FULL_MASK
 
+_TENSOR_MEMORY_CONTROL = AllocateTensorMemory | FreeTensorMemory | TensorCoreCommit | TensorCoreFence
+_SWIZZLE_PERIOD = 1024
 _THREAD_STEPS = 32
 _LIBDEVICE_STEPS = 48
 _RUNTIME_CALL_STEPS = 6
@@ -39,6 +56,32 @@ def _steps(instruction: ins.Instruction) -> int:
     return int(not isinstance(instruction, ins.Bind | ins.Phi))
 
 
+def _is_operation(instruction: ins.Instruction) -> bool:
+    """Whether it needs the runtime's support for Hopper."""
+    match instruction:
+        case ins.PhaseBarrier():
+            return instruction.needs_hopper
+        case ins.CommitCopies(queue=queue) | ins.WaitCopies(queue=queue):
+            return queue is not Queue.COPIES
+    return isinstance(instruction, AsyncOperation | _TENSOR_MEMORY_CONTROL)
+
+
+def _traits(instruction: ins.Instruction) -> int:
+    atomicity = instruction.effects().atomicity
+    return (
+        Trait.ASYNC_PROXY * (isinstance(instruction, AsyncOperation) and not isinstance(instruction, AsyncStore))
+        | Trait.INIT * (isinstance(instruction, ins.PhaseBarrier) and instruction.op == "init")
+        | Trait.PRODUCT * isinstance(instruction, WarpgroupProduct)
+        | Trait.CLUSTER_SCOPE * bool(atomicity and atomicity.scope is Scope.CLUSTER)
+    )
+
+
+def _changes_state(instruction: ins.Instruction) -> bool:
+    if isinstance(instruction, ins.PhaseBarrier):
+        return not instruction.op.startswith("test")
+    return bool(instruction.effects().writes) or isinstance(instruction, ins.Arbitrary)
+
+
 class EmulatedProgram:
     """`sites` and `allocations` list them in order, and `site` and `region` give their numbers."""
 
@@ -48,6 +91,13 @@ class EmulatedProgram:
         self.flow = Flow(kernel)
         self.points_to = points_to(kernel, ())
         self.sites = [instruction for block in self.flow.order for instruction in block.instructions]
+        self.has_operations = kernel.cluster is not None or any(map(_is_operation, self.sites))
+        if self.has_operations:
+            last = next((each for each in self.sites if isinstance(each, ins.Exit)), kernel)
+            self.sites += [
+                BlockLifetime("start", location=kernel.location),
+                BlockLifetime("end", location=last.location),
+            ]
         self.site = {instruction: number for number, instruction in enumerate(self.sites)}
         # Shared memory comes first, since a 32-bit address has little room for the region.
         self.allocations = sorted(kernel.allocations, key=lambda allocation: allocation.space != "shared")
@@ -104,6 +154,30 @@ class EmulatedProgram:
             for address in site.effects().writes
             for target in self.points_to.targets(address)
         }
+
+    @cached_property
+    def traits(self) -> bytes:
+        return bytes(map(_traits, self.sites))
+
+    @cached_property
+    def product_sites(self) -> dict[Location, int]:
+        return {each.location: self.site[each] for each in self.sites if isinstance(each, WarpgroupProduct)}
+
+    @cached_property
+    def tensor_boxes(self) -> dict[str, TensorBox]:
+        """One for each tensor map, by its name."""
+        sides = (side for each in self.sites if isinstance(each, BulkCopy) for side in (each.target, each.source))
+        return {side.name: side for side in sides if isinstance(side, TensorBox)}
+
+    @cached_property
+    def window_starts(self) -> dict[Allocation, int]:
+        """Where each shared variable starts among the 18 bits of an address that a matrix descriptor keeps."""
+        starts, end = {}, 0
+        for each in sorted(self.allocations, key=lambda each: each.size is None) if self.has_operations else ():
+            if each.space == "shared" and each.name != TENSOR_MEMORY:
+                starts[each] = end
+                end -= (each.size or 0) // -_SWIZZLE_PERIOD * _SWIZZLE_PERIOD
+        return starts
 
     @cached_property
     def has_stale_reads(self) -> bool:
@@ -170,7 +244,7 @@ class EmulatedProgram:
     @cached_property
     def orders_whole_warps(self) -> bool:
         """Whether all synchronisation treats the live lanes of a warp alike, so that two lanes can stand for all."""
-        return not any(
+        return not self.has_operations and not any(
             isinstance(site, ins.PhaseBarrier)
             or site.effects().orders_by_memory
             or (isinstance(site, ins.WarpOperation) and site.op == "sync" and site.mask != FULL_MASK)
@@ -180,7 +254,7 @@ class EmulatedProgram:
     @cached_property
     def stateless_loops(self) -> set[Loop]:
         """The loops that change nothing, so that only another thread can end them."""
-        changing = (site for site in self.sites if site.effects().writes or isinstance(site, ins.Arbitrary))
+        changing = filter(_changes_state, self.sites)
         without_effects = set(self.flow.loops) - {
             loop for site in changing for loop in self.flow.loops_around(self.block_of[site])
         }

@@ -7,6 +7,8 @@ from raceproof.dynamic.emulator.inputs import Setup
 from raceproof.dynamic.emulator.outcome import ObservedAccess, RunStop, StopKind
 from raceproof.dynamic.emulator.planning import size_of
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import AllocateTensorMemory
+from raceproof.ir.clusters import ClusterBarrier
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Triple, spelled
 from raceproof.ir.naming import element_name
@@ -21,6 +23,16 @@ class StopEvent(NamedTuple):
     allocation: Allocation | None = None
     address: int = 0
     amount: int = 0  # a size, a mask or a count
+
+
+class StuckPhase(NamedTuple):
+    """The state of an mbarrier that a thread waits at for ever."""
+
+    is_initialised: int
+    phase: int
+    expected: int
+    missing_arrivals: int
+    missing_bytes: int
 
 
 def describe(event: StopEvent, kernel: Kernel, setup: Setup) -> RunStop:
@@ -76,12 +88,31 @@ def _reason(event: StopEvent, setup: Setup) -> tuple[StopKind, str]:
 def _bad_access(event: StopEvent, allocation: Allocation, who: str, setup: Setup) -> tuple[StopKind, str]:
     element = element_name(allocation, abi.offset_of(event.address))
     if event.cause == "MISALIGNED":
-        return "trap", f"{who} makes a misaligned atomic access to {element}"
+        return "trap", f"{who} makes a misaligned access to {element}"
     if event.cause == "CONSTANT_WRITTEN":
         return "trap", f"{who} writes {element}, which is constant"
     size = size_of(allocation, setup)
     extent = f"far outside {allocation.name}" if size is None else f"and {allocation.name} has {size} bytes"
     return "out-of-bounds", f"out of bounds: {who} accesses {event.amount} bytes at {element}, {extent}"
+
+
+def describe_endless_wait(waiter: ObservedAccess, stuck: StuckPhase | None) -> str:
+    who = f"thread {spelled(waiter.thread)} waits here for ever"
+    if stuck is None:
+        if isinstance(waiter.instruction, ClusterBarrier):
+            return f"{who}: every thread of the cluster must arrive at its barrier, or exit"
+        if isinstance(waiter.instruction, AllocateTensorMemory):
+            return f"{who}: tensor memory has 512 columns, and those that it needs are never freed"
+        return f"{who}: all 128 threads of a warpgroup must issue the same wgmma instructions"
+    if not stuck.is_initialised:
+        return f"{who}: nothing initialises the mbarrier"
+    phase = f"{who}: phase {stuck.phase} of the mbarrier"
+    if stuck.missing_bytes > 0 and not stuck.missing_arrivals:
+        return f"{phase} expects {stuck.missing_bytes} bytes more than its copies bring; expect exactly their sum"
+    arrived = stuck.expected - stuck.missing_arrivals
+    if arrived:
+        return f"{phase} gets {arrived} of its {stuck.expected} arrivals; initialise it with the number that arrive"
+    return f"{phase} gets no arrival; check that the wait's parity is that of a phase which some thread completes"
 
 
 def describe_divergence(split: str, first: ObservedAccess, second: ObservedAccess) -> str:

@@ -47,6 +47,7 @@ class Trace:
 
     def __init__(self, program: EmulatedProgram) -> None:
         self._sites = program.sites
+        self._window_starts = program.window_starts
         self._allocations = {region: allocation for allocation, region in program.region.items()}
         self.starts = {allocation: self._narrowed(abi.pointer(region)) for allocation, region in program.region.items()}
         self.steps: list[TraceStep] = []
@@ -56,7 +57,7 @@ class Trace:
         allocation = self._allocations.get(region)
         if allocation is None or allocation.space != "shared" or abs(offset) >= abi.WINDOW_BIAS:
             return bits
-        return (region << abi.WINDOW_BITS) + abi.WINDOW_BIAS + offset
+        return (region << abi.WINDOW_BITS) + abi.WINDOW_BIAS + self._window_starts.get(allocation, 0) + offset
 
     def add(self, tag: str, words: memoryview) -> None:
         instruction, block, thread = self._sites[words[0]], words[1], words[2]

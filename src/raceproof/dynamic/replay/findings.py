@@ -70,7 +70,7 @@ class Judge:
 def _notes(
     runner: Runner, found: list[ObservedConflict | Divergence], prepared: PreparedRun, run: RunRecord
 ) -> tuple[str, ...]:
-    notes = [*_invented(runner, found, prepared.witness.fillings)]
+    notes = [*_invented(runner, found, prepared.witness.fillings), *(each.value for each in run.allowances)]
     if not run.stop:
         notes += [
             f"{each.name} is taken to start at its initialiser, and the kernel does not restore it"
@@ -83,7 +83,7 @@ def _notes(
 def _steering(runner: Runner, found: ObservedConflict | Divergence) -> tuple[list[Any], list[Any]]:
     """What decides whether the two sides run, and where they access."""
     sides = (found.first.instruction, found.second.instruction)
-    control = [runner.taint.block_of[side] for side in sides]
+    control = [runner.taint.block_of[side] for side in sides if side in runner.taint.block_of]
     return control, placing(sides)
 
 
@@ -107,7 +107,7 @@ def describe(runner: Runner, found: ObservedConflict | Divergence, prepared: Pre
     finding = to_finding(found, witness, values)
     if isinstance(found, ObservedConflict):
         exited = found.first.thread if found.left_early else None
-        observed = Observed(found.first.instruction, found.second.instruction, exited)
+        observed = Observed(found.first.instruction, found.second.instruction, exited, found.hazard, found.second.mode != "read")
         finding = explained(finding, runner.kernel, observed)
     first, second = (
         replace(access, approximated=frozenset(approximated).intersection(access.values)) for access in finding.accesses

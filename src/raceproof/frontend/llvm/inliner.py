@@ -65,12 +65,14 @@ class Inliner:
         self._active: list[tuple[str, list[Constant | None]]] = []  # each call in progress, and its constants
         self._recursions = 0
         self._statements = 0
+        self._end = builder.location  # the kernel's closing brace, once that is read
 
     def inline_kernel(self, symbol: str, name: str, arguments: list[Scalars]) -> None:
         self._names[symbol] = name
         for axiom in self._program.axioms():
             self._inline(axiom, [], _Site(self._builder.location, name), ())
         self._inline(symbol, arguments, _Site(self._builder.location, name), ())
+        self._builder.location = self._end
         self._builder.effect(ins.Exit)
 
     def _inline(self, symbol: str, arguments: list[Scalars], site: _Site, stack: tuple[Frame, ...]) -> Scalars | None:
@@ -138,6 +140,7 @@ class Inliner:
             elif op == "ret":
                 returned = self._evaluate(statement.operands[0], values) if statement.operands else []
                 activation.returns.append((builder.block, returned))
+                self._end = builder.location if len(self._active) == 1 else self._end
             elif op != "phi":
                 if op != "unreachable":
                     what = {"unreadable": statement.detail, "variable_alloca": "a local array of variable size"}

@@ -28,9 +28,11 @@ static Region *begin_access(u64 address, u64 size, u32 kind, u32 site) {
         retry(RETRY_REGION, region - regions);
     }
     if (kind & KIND_PROBE) return region;
+    if (rank_part(address)) check_lifetime(address, kind, site);
     accesses += space_of(region) != SPACE_LOCAL;
     if (plan.trace_limit && region->shadow == SHADOW_EXACT) trace_access(address, size, kind, site);
     if (region->path == PATH_OBSERVED) {
+        address = own_address(address);
         region->touched_low = MIN(region->touched_low, offset_of(address));
         region->touched_high = MAX(region->touched_high, offset_of(address) + (i64)size);
         if (region - regions == (i64)plan.log_region) log_access(region, address, size, kind, site);

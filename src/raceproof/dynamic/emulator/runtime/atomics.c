@@ -2,7 +2,7 @@
 //
 // A releasing write leaves its thread's clock at the address, and an acquiring read of that address joins it to the
 // reader's. A relaxed write leaves the clock of the thread's last fence, and what a relaxed read finds waits for the
-// reader's next fence. Each is kept twice: for the same block, and for the whole device.
+// reader's next fence. Each is kept for the same block, for its cluster, and for the whole device.
 
 // What an atomic read of one place would acquire. A store that is no update starts a new sequence.
 typedef struct {
@@ -14,13 +14,25 @@ typedef struct {
 static Table releases;
 
 static u32 levels_of(u32 kind) {
+    if (kind & KIND_CLUSTER_SCOPE) return IN_CLUSTER + 1;
     return kind & KIND_THREAD_SCOPE ? 0 : kind & KIND_BLOCK_SCOPE ? IN_BLOCK + 1 : LEVELS;
+}
+
+static u32 widest_level(u64 address) {
+    if (space_of(regions + (address >> OFFSET_BITS)) != SPACE_SHARED) return IN_DEVICE;
+    return plan.cluster_size > 1 ? IN_CLUSTER : IN_BLOCK;
+}
+
+// Every block of a cluster knows a place in shared memory by the address that the others use.
+static u64 place_key(u64 address) {
+    bool in_cluster = plan.cluster_size > 1 && widest_level(address) == IN_CLUSTER;
+    return in_cluster ? own_address(address) + ((u64)owner_of(address)->rank + 1 << RANK_SHIFT) : address;
 }
 
 static u32 levels_at(u64 address, u32 kind) {
     Region *region = regions + (address >> OFFSET_BITS);
     if (space_of(region) == SPACE_LOCAL) return 0;
-    return MIN(levels_of(kind), space_of(region) == SPACE_SHARED ? IN_BLOCK + 1 : LEVELS);
+    return MIN(levels_of(kind), widest_level(address) + 1);
 }
 
 static Clock own_past(void) {
@@ -28,7 +40,17 @@ static Clock own_past(void) {
     clock_absorb_thread(&clock, current);
     if (history[block->serial].barrier_time)
         clock_raise(&clock, block->serial, WHOLE_BLOCK, history[block->serial].barrier_time);
+    if (plan.cluster_size > 1) {
+        clock_raise(&clock, block->serial, BLOCK_START, 1);
+        history[block->serial].published = block->time;
+    }
     return clock;
+}
+
+static void absorb_own_past(Clock *clock) {
+    Clock past = own_past();
+    clock_absorb(clock, past);
+    clock_assign(&past, 0);
 }
 
 static void acquire(Clock clock) {
@@ -66,15 +88,17 @@ EXPORT void rp_fence(u32 kind) {
 }
 
 // The second half of a key of `releases`. It holds the width, since only atomics on the same bytes synchronise.
-static u64 level_key(u32 level, u32 width) { return (u64)width << 32 | (level == IN_BLOCK ? block->serial + 1 : 0); }
+static u64 level_key(u32 level, u32 width) {
+    u64 who = level == IN_BLOCK ? block->serial : level == IN_CLUSTER ? block->serial / plan.cluster_size : 0;
+    return (u64)(width * LEVELS + level) << 32 | who;
+}
 
 // The entry that holds the place's current sequence: each block has its own shared memory.
-static u64 head_key(u64 address, u32 width) {
-    return level_key(space_of(regions + (address >> OFFSET_BITS)) == SPACE_SHARED ? IN_BLOCK : IN_DEVICE, width);
-}
+static u64 head_key(u64 address, u32 width) { return level_key(widest_level(address), width); }
 
 static void after_read(u64 address, u32 size, u32 kind) {
     u32 width = atomic_width(size, kind);
+    address = place_key(address);
     Released *head = table_find(&releases, address, head_key(address, width));
     for (u32 level = 0; head && level < levels_at(address, kind); level++) {
         Released *released = table_find(&releases, address, level_key(level, width));
@@ -86,6 +110,7 @@ static void after_read(u64 address, u32 size, u32 kind) {
 
 static void after_write(u64 address, u32 size, u32 kind, bool continues_sequence) {
     u32 width = atomic_width(size, kind);
+    address = place_key(address);
     Released *head = table_find(&releases, address, head_key(address, width));
     if (head && !continues_sequence) {
         head->sequence++;
@@ -94,7 +119,7 @@ static void after_write(u64 address, u32 size, u32 kind, bool continues_sequence
     Clock past = kind & ORDER_RELEASE ? own_past() : 0;
     for (u32 level = 0; level < levels_at(address, kind); level++) {
         Clock given = past ? past : current->fenced[level];
-        if (!given) continue;
+        if (!given || (level == IN_CLUSTER && plan.cluster_size == 1)) continue;
         head = table_obtain(&releases, address, head_key(address, width), sizeof(Released));
         Released *released = table_obtain(&releases, address, level_key(level, width), sizeof(Released));
         if (released->sequence != head->sequence) clock_assign(&released->clock, 0);

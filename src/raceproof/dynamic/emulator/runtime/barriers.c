@@ -1,4 +1,4 @@
-// Barriers of the block and the grid, and PTX's mbarrier objects.
+// Barriers of the block and the grid.
 //
 // A block barrier needs no vector clock: the block notes its time, and every access before that time is ordered.
 // Threads that meet must agree on the barrier's `instance`, a hash of its site and their loop rounds, or they have
@@ -100,57 +100,4 @@ static void close_phase(Arrivals *arrivals) {
     schedule_dependent |= arrivals->members_before && arrivals->members != arrivals->members_before;
     arrivals->members_before = arrivals->members;
     arrivals->members = 0;
-}
-
-typedef struct {
-    bool valid;
-    i64 expected, pending;
-    u64 phase;
-    Arrivals arrivals;
-    Clock completed;
-} PhaseBarrier;
-
-static Table phase_barriers;
-
-static u64 arrive_in_phase(PhaseBarrier *barrier, u64 count, u32 site) {
-    u64 token = barrier->phase;
-    if ((barrier->pending -= count) < 0) rp_stop(CAUSE_BAD_BARRIER, site);
-    if (!barrier->pending) {
-        clock_assign(&barrier->completed, clock_share(barrier->arrivals.clock));
-        close_phase(&barrier->arrivals);
-        barrier->pending = barrier->expected;
-        barrier->phase++;
-    }
-    note_change();
-    return token;
-}
-
-// Setting one up is a plain write and using it an atomic one, so a use that nothing orders after the set-up is a race.
-EXPORT u64 rp_phase_barrier(u64 address, u32 op, u64 argument, u32 site) {
-    PhaseBarrier *barrier = table_obtain(&phase_barriers, address, block->serial, sizeof(PhaseBarrier));
-    if (op == PHASE_INIT || op == PHASE_INVALIDATE) {
-        u64 count = argument;
-        transfer(address, sizeof count, KIND_WRITE, site, &count);
-        clock_assign(&barrier->completed, 0);
-        clock_assign(&barrier->arrivals.clock, 0);
-        *barrier = (PhaseBarrier){.valid = op == PHASE_INIT, .expected = argument, .pending = argument};
-        note_change();
-        return 0;
-    }
-    bool tests = op == PHASE_TEST || op == PHASE_TEST_PARITY;
-    transfer(address, sizeof(u64), KIND_ATOMIC | KIND_BLOCK_SCOPE | (tests ? KIND_READ : KIND_WRITE), site, 0);
-    while (!barrier->valid) wait_for_change(site);
-    if (tests) {
-        bool complete = op == PHASE_TEST ? barrier->phase != argument : (barrier->phase ^ argument) & 1;
-        if (complete) clock_absorb(&current->clock, barrier->completed);
-        note_polled(address, barrier->phase);
-        return complete;
-    }
-    if (op == PHASE_TRACK_COPIES || op == PHASE_ARRIVE_COPIES) {
-        clock_raise(&barrier->arrivals.clock, block->serial, COPIER + current->id, current->copies);
-        return op == PHASE_ARRIVE_COPIES ? arrive_in_phase(barrier, 1, site) : 0;
-    }
-    add_arrival(&barrier->arrivals, current);
-    if (op == PHASE_ARRIVE_DROP) barrier->expected -= argument;
-    return arrive_in_phase(barrier, argument, site);
 }

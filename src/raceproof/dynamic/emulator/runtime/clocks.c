@@ -13,13 +13,15 @@ typedef struct {
 static Handle clock_pool;
 static bool clocks_in_use;
 static u32 clock_height;  // levels above the leaves
+static u32 agent_bits;
 
 static void size_clocks(void) {
-    while ((plan.block_count << AGENT_BITS) > 1ull << FAN_BITS * (clock_height + 1)) clock_height++;
+    agent_bits = plan.has_operations ? PLANE_SHIFT + FAN_BITS : AGENT_BITS;
+    while ((plan.block_count << agent_bits) > 1ull << FAN_BITS * (clock_height + 1)) clock_height++;
 }
 
 INLINE ClockNode *clock_node(Clock clock) { return at_handle(clock); }
-INLINE u64 clock_key(u32 serial, u32 agent) { return (u64)serial << AGENT_BITS | agent; }
+INLINE u64 clock_key(u32 serial, u32 agent) { return (u64)serial << agent_bits | agent; }
 
 INLINE Clock clock_share(Clock clock) {
     if (clock) clock_node(clock)->references++;

@@ -8,7 +8,7 @@ typedef struct {
 } Party;
 
 static Table reported, watches;
-static u64 finding_count, enough_accesses = ~0ull;
+static u64 finding_count, race_count, enough_accesses = ~0ull;
 
 static u64 watch_key(Party party, u64 cell) {
     return combine(combine(party.site, cell), clock_key(party.serial, party.agent));
@@ -20,7 +20,7 @@ static void open_watches(void) {
 }
 
 static void keep_variables(Party party, u64 cell) {
-    u64 *kept = table_find(&watches, watch_key(party, cell), 0);
+    u64 *kept = table_find(&watches, watch_key(party, own_address(cell)), 0);
     if (kept) memcpy(kept, current->frame->slots, plan.variable_count * sizeof(u64));
 }
 
@@ -40,20 +40,21 @@ static bool was_reported(u32 tag, Party first, Party second) {
 }
 
 static u64 *put_party(u64 *words, Party party, const u64 *variables) {
-    u64 head[] = {party.site, block_number(party.serial), party.agent % COPIER, party.kind, variables != 0};
+    u64 head[] = {party.site, block_number(party.serial), thread_behind(party.serial, party.agent), party.kind, variables != 0};
     memcpy(words, head, sizeof head);
     if (variables) memcpy(words + 5, variables, plan.variable_count * sizeof(u64));
     return words + 5 + (variables ? plan.variable_count : 0);
 }
 
-static void report_conflict(u32 tag, Party first, Party second, u64 address, bool first_left_early) {
+static void report_conflict(u32 tag, Party first, Party second, u64 address, u32 why) {
     if (was_reported(tag, first, second)) return;
     u64 key[2];
     pair_key(tag, first, second, key);
     table_obtain(&reported, key[0], key[1], 1);
     Region *region = regions + (address >> OFFSET_BITS);
-    u64 watch = watch_key(first, address & ~3ull), *kept = table_find(&watches, watch, 0);
-    u64 head[] = {address, region->parent, region->parent_offset, watch, first_left_early};
+    u64 watch = watch_key(first, own_address(address) & ~3ull), *kept = table_find(&watches, watch, 0);
+    u64 head[] = {own_address(address), region->parent, region->parent_offset, watch, why};
+    race_count += tag == EVENT_RACE;
     u64 words = 15 + (kept ? 2 * plan.variable_count : 0);
     charge(8 * words);
     u64 *event = memcpy(add_event(tag, words), head, sizeof head);

@@ -32,6 +32,17 @@ static u64 shadow_size(const Region *region, u64 bytes) {
 
 static u64 whole_pages(u64 bytes) { return (bytes + PAGE - 1) / PAGE * PAGE; }
 
+// A pointer into another block of the cluster has one more than that block's rank high up in its offset.
+INLINE u64 rank_part(u64 address) {
+    if (likely(plan.cluster_size == 1)) return 0;
+    const Region *region = regions + (address >> OFFSET_BITS);
+    u64 part = offset_of(address) + (1ull << RANK_SHIFT - 1) >> RANK_SHIFT;
+    return region->plan && space_of(region) == SPACE_SHARED && part <= plan.cluster_size ? part : 0;
+}
+
+INLINE u64 own_address(u64 address) { return address - (rank_part(address) << RANK_SHIFT); }
+INLINE Block *owner_of(u64 address) { return rank_part(address) ? block_of_rank(rank_part(address) - 1) : block; }
+
 // Far offsets are refused well before they could reach a neighbouring region.
 static bool in_bounds(const Region *region, i64 offset, u64 size) {
     if (region->size == UNKNOWN_SIZE)
@@ -41,6 +52,7 @@ static bool in_bounds(const Region *region, i64 offset, u64 size) {
 
 static Region *region_for(u64 address, u64 size, u32 site) {
     Region *region = regions + (address >> OFFSET_BITS);
+    address = own_address(address);
     if (!region->plan) stop_with(CAUSE_WILD_POINTER, site, address, size);
     if (!in_bounds(region, offset_of(address), size)) stop_with(CAUSE_OUT_OF_BOUNDS, site, address, size);
     return region;
@@ -52,7 +64,7 @@ static void set_length(Region *region, u64 length) {
     region->plain_words = region->path <= SHADOW_READ_ONLY ? length / 4 : 0;
 }
 
-static Instance *instance_of(const Region *region) { return block->instances + (region - regions); }
+static Instance *instance_of(const Region *region) { return owner_of(region->window)->instances + (region - regions); }
 
 static void show_instance(Region *region) {
     Instance *instance = instance_of(region);
@@ -61,9 +73,11 @@ static void show_instance(Region *region) {
     set_length(region, MIN(instance->ready, region->size));
 }
 
-static void extend_instance(Region *region, u64 offset) {
+static void extend_instance(Region *region, u64 address) {
+    u64 offset = offset_of(own_address(address));
+    region->window = address - offset;
     Instance *instance = instance_of(region);
-    u64 ready = whole_pages(offset + 1);
+    u64 ready = MAX(instance->ready, whole_pages(offset + 1));
     memcpy(instance->data + instance->ready, region->initial + instance->ready, ready - instance->ready);
     if (instance->written) memset(instance->written + instance->ready, 0, ready - instance->ready);
     instance->ready = ready;
@@ -112,7 +126,7 @@ static void show_page(Region *region, u64 address) {
 // Moves the region's window over `address`, which is in bounds, and gives the place in it.
 INLINE u64 move_window(Region *region, u64 address) {
     if (address - region->window >= region->length) {
-        if (space_of(region) == SPACE_SHARED) extend_instance(region, offset_of(address));
+        if (space_of(region) == SPACE_SHARED) extend_instance(region, address);
         else show_page(region, address);
     }
     return address - region->window;
@@ -143,7 +157,7 @@ static void open_region(u32 id, const RegionPlan *described) {
         .path = observed ? PATH_OBSERVED : described->space == SPACE_LOCAL ? PATH_LOCAL : described->shadow,
         .shadow = described->shadow,
         .granule_bits = described->granule_bits,
-        .across_blocks = !is_private && !plan.block_scope,
+        .across_blocks = (!is_private || (described->space == SPACE_SHARED && plan.cluster_size > 1)) && !plan.block_scope,
         .plan = described,
         .size = described->size,
         .salt = described->salt,

@@ -10,6 +10,9 @@ enum {
     MAX_ABANDONED_BLOCKS = 4,
     MAX_INTERLEAVED_BLOCKS = 4,
     RESTLESS_ROTATIONS = 256,
+    // A cluster is stuck after this many rotations with no change. A loop that may give up gets many more rounds.
+    STALLED_ROTATIONS = 8,
+    STALLED_ROUNDS = 1 << 19,
 };
 
 static Block *resident, *free_blocks;
@@ -21,9 +24,19 @@ static u64 in_turn(u64 turn, u64 count) {
     return plan.turns == TURNS_REVERSE ? count - 1 - turn : turn;
 }
 
+// The blocks of a cluster have consecutive serials. Without clusters, each block is one.
 static u64 block_number(u32 serial) {
-    u64 index = in_turn(serial, plan.block_count);
-    return plan.chosen ? ((u64 *)plan.chosen)[index] : index;
+    u64 index = in_turn(serial / plan.cluster_size, plan.block_count / plan.cluster_size);
+    if (plan.chosen) index = ((u64 *)plan.chosen)[index];
+    if (plan.cluster_size == 1) return index;
+    u64 rank = in_turn(serial % plan.cluster_size, plan.cluster_size), number = 0, stride = 1;
+    u64 grid[] = {plan.grid_x, plan.grid_y, plan.grid_z}, cluster[] = {plan.cluster_x, plan.cluster_y, plan.cluster_z};
+    for (u32 axis = 0; axis < 3; stride *= grid[axis++]) {
+        number += (index % (grid[axis] / cluster[axis]) * cluster[axis] + rank % cluster[axis]) * stride;
+        index /= grid[axis] / cluster[axis];
+        rank /= cluster[axis];
+    }
+    return number;
 }
 
 static void check_limits(u32 site) {
@@ -51,8 +64,8 @@ EXPORT Frame *rp_exit(void) {
     block->warps[thread->id / WARP_SIZE].live &= ~(1u << thread->id % WARP_SIZE);
     block->left[thread->id] = history[block->serial].barrier_time;
     block->screened_thread_left |= screened;
-    if (thread->clock | thread->fenced[0] | thread->fenced[1] | thread->observed[0] | thread->observed[1])
-        drop_clocks(thread);
+    if (block->cluster) leave_cluster();
+    if (clocks_in_use) drop_clocks(thread);
     thread->frame->next_free = free_frames;
     free_frames = thread->frame;
     note_change();
@@ -64,7 +77,7 @@ static Block *new_block(void) {
     if (made) {
         free_blocks = made->next;
         *made = (Block){.threads = made->threads, .instances = made->instances, .left = made->left,
-                        .arrivals = made->arrivals};
+                        .arrivals = made->arrivals, .issuers = made->issuers, .group_ends = made->group_ends};
     } else {
         made = allocate(sizeof(Block));
         made->threads = allocate(block_size * sizeof(Thread));
@@ -101,6 +114,22 @@ static void start_block(void) {
     spend(block_size * plan.thread_steps, NO_SITE);
 }
 
+static void start_cluster(void) {
+    if (!plan.has_operations) return start_block();
+    Cluster *cluster = allocate(sizeof(Cluster));
+    for (; cluster->running < plan.cluster_size; cluster->running++) {
+        start_block();
+        block->cluster = cluster;
+        block->rank = in_turn(cluster->running, plan.cluster_size);
+        cluster->blocks[block->rank] = block;
+        if (!block->issuers) {
+            block->issuers = allocate(block_size * sizeof(Issuer));
+            block->group_ends = allocate(block_size * QUEUES * plan.group_count * sizeof(u32));
+        }
+        memset(block->issuers, 0, block_size * sizeof(Issuer));
+    }
+}
+
 static void finish_block(void) {
     for (u32 *id = shared_regions; id < shared_regions + shared_count; id++) {
         Instance *instance = block->instances + *id;
@@ -120,6 +149,20 @@ static void finish_block(void) {
     fold_pages();
 }
 
+static void end_block(void) {
+    Cluster *cluster = block->cluster;
+    if (!cluster) return finish_block();
+    check_end();
+    retire_products(true);
+    if (--cluster->running) return;
+    clock_assign(&cluster->arrivals, 0);
+    clock_assign(&cluster->completed, 0);
+    for (u32 rank = 0; rank < plan.cluster_size; rank++) {
+        block = cluster->blocks[rank];
+        finish_block();
+    }
+}
+
 _Noreturn static void report_standstill(void) {
     check_masks();
     EACH_BIT(number, block->named_in_use) {
@@ -133,7 +176,10 @@ static bool at_grid_barrier(const Block *waiting) { return all_at_barrier(waitin
 
 // Runs the current block until it ends, waits for other blocks, or has had its share of time.
 static void take_turn(void) {
-    for (u32 *id = shared_regions; id < shared_regions + shared_count; id++) show_instance(regions + *id);
+    for (u32 *id = shared_regions; id < shared_regions + shared_count; id++) {
+        regions[*id].window = pointer_to(*id, 0);
+        show_instance(regions + *id);
+    }
     block->preempted = false;
     for (u64 idle_before = idle_rounds; !block->preempted && idle_rounds <= idle_before + IDLE_ROUNDS_PER_TURN;) {
         move_all(&block->ready, &block->yielded);
@@ -164,17 +210,29 @@ static bool rotate(void) {
             link = &block->next;
         } else {
             *link = block->next;
-            finish_block();
+            end_block();
         }
     }
     return all_waiting && resident;
 }
 
+// After a rotation in which threads waited for their cluster. Operations complete once nothing else moves.
+static void unstall(u64 rotations) {
+    static u64 stalls;
+    bool busy = something_changed;
+    for (Block *each = resident; each; each = each->next) busy |= each->preempted;
+    if ((!busy || rotations % RESTLESS_ROTATIONS == 0) && land(0)) busy = true;
+    stalls = busy || someone_polled ? 0 : stalls + 1;
+    if (stalls > STALLED_ROTATIONS && (!someone_may_give_up || idle_rounds > STALLED_ROUNDS)) report_endless_wait(resident);
+}
+
 static void run_blocks(void) {
     for (u64 rotations = 1; resident || started < plan.block_count; rotations++) {
-        if (!resident) start_block();
-        something_changed = someone_polled = someone_paused = false;
+        if (!resident) start_cluster();
+        something_changed = someone_polled = someone_paused = someone_awaits = someone_may_give_up = false;
         bool at_grid = rotate();
+        if (someone_awaits) unstall(rotations);
+        else if (landings) land(0);
         u64 count = started - finished, wanted = 0;
         if (at_grid && abandoned) return;
         if (at_grid && started == plan.block_count) release_grid(resident);
@@ -182,7 +240,7 @@ static void run_blocks(void) {
         else if (resident && someone_polled && count * block_size < MAX_WAITING_THREADS)
             wanted = !something_changed || rotations % RESTLESS_ROTATIONS == 0 ? 1 + count / 2 : 0;
         if (someone_paused && count < MAX_INTERLEAVED_BLOCKS) wanted = MAX(wanted, 1);
-        for (; wanted && started < plan.block_count; wanted--) start_block();
+        for (; wanted && started < plan.block_count; wanted--) start_cluster();
         if (idle_rounds > MAX_IDLE_ROUNDS + 16 * count * block_size) rp_stop(CAUSE_ENDLESS_WAIT, polling_site);
     }
 }
@@ -222,6 +280,7 @@ EXPORT u64 *rp_run(const Plan *given, u64 *size) {
     }
     for (u64 id = 1; id < plan.region_count; id++)
         if (regions[id].read_uninitialised) EMIT(EVENT_UNINITIALISED, id);
+    if (allowances) EMIT(EVENT_ALLOWANCES, allowances);
     u64 spent = nanoseconds(CLOCK_PROCESS_CPUTIME_ID) - began;
     EMIT(EVENT_SUMMARY, invented, schedule_dependent, accesses, steps + SLICE - rp_fuel, spent, memory_used);
     *size = event_words * sizeof(u64);

@@ -46,6 +46,17 @@ INLINE bool precedes_current(const Record *record) {
     return known;
 }
 
+static u32 why_racing(const Region *region, const Record *old, const Record *now, u64 cell);
+static u32 why_racing_in_tensor_memory(const Record *old, const Record *now);
+static void note_writer(const Record *old, u64 cell);
+
+// An atomic of cluster scope has the kind of one of block scope, and a trait.
+static bool cluster_covers(const Record *group, const Record *old, const Record *now) {
+    return old->serial / plan.cluster_size == now->serial / plan.cluster_size &&
+           (!(group->kind & KIND_BLOCK_SCOPE) || traits_of(group->site) & TRAIT_CLUSTER_SCOPE) &&
+           (!(now->kind & KIND_BLOCK_SCOPE) || traits_of(now->site) & TRAIT_CLUSTER_SCOPE);
+}
+
 static void check_group(const Region *region, const Record *group, const Record *now, u64 cell) {
     u32 both = group->kind & now->kind, either = group->kind | now->kind, common = group->bytes & now->bytes;
     bool same_bytes = (group->bytes & ALL_BYTES) == now->bytes && group->value == now->value;
@@ -63,14 +74,18 @@ static void check_group(const Region *region, const Record *group, const Record 
         if (both & KIND_TILE && same_warp && old->value == now->value) continue;
         // No synchronisation orders a non-coherent read after another thread's write.
         bool own = old->serial == now->serial && old->agent == now->agent;
-        if (now->kind & KIND_NON_COHERENT ? own : precedes_current(old)) continue;
+        u32 why = WHY_UNORDERED;
+        if (now->kind & KIND_NON_COHERENT) why = own ? WHY_NONE : why;
+        else if (plan.has_operations) why = atomics && cluster_covers(group, old, now) ? WHY_NONE : why_racing(region, old, now, cell);
+        else if (precedes_current(old)) continue;
+        if (!why) continue;
         u32 differing = plain ? (old->value ^ now->value) & compared : compared;
         History *past = history + old->serial;
         first.serial = old->serial;
         first.agent = old->agent;
-        report_conflict(differing ? EVENT_RACE : EVENT_SAME_VALUE, first, second,
-                        cell + __builtin_ctz(compared) / 8,
-                        old->serial == now->serial && old->agent < COPIER && old->time < past->barrier_time);
+        if (why == WHY_UNORDERED && old->serial == now->serial && old->agent < COPIER && old->time < past->barrier_time)
+            why = WHY_LEFT_EARLY;
+        report_conflict(differing ? EVENT_RACE : EVENT_SAME_VALUE, first, second, cell + __builtin_ctz(compared) / 8, why);
         if (differing || all_equal) return;
     }
 }
@@ -135,6 +150,8 @@ static void thin_group(const Region *region, Record *group) {
     Predecessors kept = {};
     // A non-coherent read races with any write but its own thread's, however well that write is ordered.
     bool order_helps = !(plan.has_stale_reads && group->kind & KIND_WRITE && space_of(region) == SPACE_GLOBAL);
+    // Of two equal writes that nothing orders, one may have a proxy fence behind it and the other none.
+    bool own_fences = plan.has_operations && is_plain_write(group->kind);
     is_redundant(clock_key(group->serial, group->agent), group->value, pass);
     for (Handle *link = &group->older; *link;) {
         Record *old = record_at(*link);
@@ -144,10 +161,10 @@ static void thin_group(const Region *region, Record *group) {
         // What a finished block never released is unordered with all that is to come, so it is all one class. So are
         // the accesses that one block made before a barrier.
         if (past->finished && (past->published ? unpublished && old->agent < COPIER : true)) class = ~0ull;
-        else if (order_helps && unpublished && before_barrier(old, past->barrier_time))
+        else if (order_helps && !own_fences && unpublished && before_barrier(old, past->barrier_time))
             class = clock_key(old->serial, WHOLE_BLOCK);
         bool harmless = past->finished && !region->across_blocks;
-        harmless |= order_helps && before_barrier(old, past->grid_time);
+        harmless |= order_helps && !own_fences && before_barrier(old, past->grid_time);
         if (harmless || is_redundant(class, old->value, pass) ||
             (order_helps && is_superseded(region, group, old, &kept))) {
             Handle dropped = *link;
@@ -192,6 +209,19 @@ static void check_cell(const Region *region, Handle *groups, const Record *now, 
     *groups = added;
 }
 
+static void forget_accesses(Handle *cells, u64 count) {
+    for (Handle *cell = cells; cell < cells + count; cell++) {
+        while (*cell) {
+            Handle record = *cell;
+            *cell = record_at(record)->next_group;
+            for (Handle older; record; record = older) {
+                older = record_at(record)->older;
+                pool_give(&record_pool, record);
+            }
+        }
+    }
+}
+
 static bool is_left_out(void) {
     u64 *wanted = (u64 *)plan.only_threads, own = block_number(block->serial) * MAX_THREADS + current->id;
     return own != wanted[0] && own != wanted[1];
@@ -201,6 +231,10 @@ INLINE Record record_of_access(u32 kind, u32 site) {
     Record now = {.site = site, .kind = kind, .room = FIRST_ROOM, .serial = block->serial};
     now.agent = current->id + (kind & KIND_ASYNC ? COPIER : 0);
     now.time = kind & KIND_ASYNC ? current->copies : block->time;
+    if (kind & KIND_ASYNC && operation.agent) {
+        now.agent = operation.agent;
+        now.time = operation.time;
+    }
     return now;
 }
 
@@ -213,23 +247,15 @@ static void check_exactly(const Region *region, u64 at, u64 size, u32 kind, u32 
         u64 skipped = (at + done) % 4;
         length = MIN(4 - skipped, size - done);
         now.bytes = ((1 << length) - 1) << skipped;
-        now.value = kind & KIND_TILE ? tile_dealing : kind & KIND_ATOMIC ? atomic_width(size, kind) : 0;
+        now.value = kind & KIND_TILE ? tile_dealing : kind & KIND_ATOMIC ? atomic_width(size, kind) : operation.value;
         for (u64 byte = 0; is_plain_write(kind) && byte < length; byte++)
             now.value |= (u32)written[done + byte] << 8 * (skipped + byte);
-        check_cell(region, (Handle *)region->cells + (at + done) / 4, &now, region->window + at + done - skipped);
-        spend(CELL_STEPS, site);
-    }
-}
-
-static void forget_accesses(Handle *cells, u64 count) {
-    for (Handle *cell = cells; cell < cells + count; cell++) {
-        while (*cell) {
-            Handle record = *cell;
-            *cell = record_at(record)->next_group;
-            for (Handle older; record; record = older) {
-                older = record_at(record)->older;
-                pool_give(&record_pool, record);
-            }
+        Handle *groups = (Handle *)region->cells + (at + done) / 4;
+        check_cell(region, groups, &now, region->window + at + done - skipped);
+        if (operation.supersedes && length == 4 && !race_count) {
+            forget_accesses(groups, 1);
+            check_cell(region, groups, &now, region->window + at + done);
         }
+        spend(CELL_STEPS, site);
     }
 }

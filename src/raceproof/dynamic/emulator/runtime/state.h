@@ -3,7 +3,7 @@
 // Words used throughout:
 //   site    an instruction's number; region: an allocation's (see program.py)
 //   serial  a block's number in the order in which blocks start
-//   agent   whatever makes accesses: a thread, or the asynchronous copies of a thread
+//   agent   whatever makes accesses: a thread, its asynchronous copies, or some of its operations (operations.c)
 //   time    a block's counter. An access is stamped with it, and a clock tells up to which time each agent is known.
 //   phase   the stretch between two barriers
 
@@ -39,7 +39,13 @@ enum {
     COPIER = MAX_THREADS,
     // In a clock, this agent's time is that of the last block barrier known.
     WHOLE_BLOCK = 2 * MAX_THREADS,
+    BLOCK_START,  // in a cluster, this one's time is 1 once the block is known to have started
+    FIRST_OPERATION,
     AGENT_BITS = 12,
+    PLANE_SHIFT = 16,  // with operations, an agent has this many bits, and its plane lies above them
+    WARPGROUP_SIZE = 128,
+    MAX_CLUSTER_SIZE = 16,
+    QUEUES = GROUPS_TENSOR_STORES + 1,
 };
 
 // What the runtime's own work counts for, in steps. One step is about one instruction of the kernel.
@@ -49,7 +55,7 @@ enum { WINDOW_STEPS = 128, PAGE_STEPS = 4096 };
 enum { SLICE = 1 << 18 };
 
 // What a fence or an atomic reaches.
-enum { IN_BLOCK, IN_DEVICE, LEVELS };
+enum { IN_BLOCK, IN_CLUSTER, IN_DEVICE, LEVELS };
 
 typedef u32 Handle;  // a place in the arena; 0 is none
 typedef Handle Clock;
@@ -81,6 +87,9 @@ typedef struct Thread {
     u32 copies, groups;
     u32 arrived_in;  // the phase of its last arrival at a named barrier
     u64 polled, polled_before;  // digests of what this round of a waiting loop read, and the round before
+    u64 tested;                 // what `polled` would be if the round had only tested mbarriers
+    const struct PhaseBarrier *awaited;  // by its last test, if that failed
+    u32 awaited_at;
     u64 meeting, operands[3], result;
 } Thread;
 
@@ -118,6 +127,22 @@ typedef struct {
     u64 ready;
 } Instance;
 
+// What a thread keeps of its asynchronous operations and its cluster's barrier.
+typedef struct {
+    u32 issued[QUEUES], groups[QUEUES];
+    u32 cluster_arrivals, cluster_waits, cluster_site;
+    bool cluster_aligned, uses_tensor_core;
+    Clock tensor_fenced;  // its clock at its last tcgen05.fence::after_thread_sync
+    u32 registers[MAX_ACCUMULATORS + 4];
+} Issuer;
+
+// The asynchronous operation whose accesses are being made. Its agent is 0 if there is none.
+typedef struct {
+    u32 agent, time, value;
+    bool supersedes;  // whoever sees its write complete is ordered after the accesses that it overwrote
+    struct Writers *writers;
+} Operation;
+
 typedef struct Block {
     struct Block *next;
     u32 serial;  // blocks are numbered as they start
@@ -140,6 +165,16 @@ typedef struct Block {
     Arrival (*arrivals)[MAX_THREADS / WARP_SIZE];  // by barrier and warp
     WarpState warps[MAX_THREADS / WARP_SIZE];
     NamedBarrier named[NAMED_BARRIERS];
+    // The rest is for a kernel with clusters or asynchronous operations.
+    struct Cluster *cluster;
+    u32 rank, agent_count;
+    bool has_ended;
+    Clock at_end;  // what its threads knew when they exited
+    Issuer *issuers;
+    u32 *group_ends;  // for each thread and queue, a ring as in a frame
+    struct Product *products;
+    u32 products_issued[MAX_THREADS / WARPGROUP_SIZE];
+    u32 columns, columns_ever, allocated_at;  // of tensor memory: a bit for each 32, and the time of the last allocation
 } Block;
 
 // What is remembered of a block for as long as its accesses may matter.
@@ -177,6 +212,7 @@ static Region regions[MAX_REGIONS];
 static History *history;
 static Block *block;
 static Thread *current;
+static Operation operation;
 static u32 block_size;
 static u64 stamp;  // of the current thread, for the screen
 static u64 accesses, steps, next_check;
@@ -189,3 +225,9 @@ EXPORT i64 rp_fuel;
 _Noreturn static void freeze(u32 site);
 static void check_limits(u32 site);
 static u64 block_number(u32 serial);
+static Block *block_of_rank(u32 rank);
+static u32 thread_behind(u32 serial, u32 agent);
+static void check_lifetime(u64 address, u32 kind, u32 site);
+static void await_warpgroup(u32 products, u32 site);
+
+INLINE u32 traits_of(u32 site) { return ((u8 *)plan.traits)[site]; }

@@ -31,6 +31,7 @@ _Noreturn static void end_run(void) { _longjmp(run_ended, 1); }
 // the reason for the stop, unless an assumption fails or the machine gets in the way.
 _Noreturn static void stop_with(u32 cause, u32 site, u64 address, u64 size) {
     Region *region = regions + (address >> OFFSET_BITS);
+    operation = (Operation){};
     u64 where = block ? block_number(block->serial) : 0;
     u64 who = current ? current->id : 0;
     if (!faulted || cause == CAUSE_ASSUMPTION || cause == CAUSE_TIME || cause == CAUSE_SYSTEM_MEMORY)

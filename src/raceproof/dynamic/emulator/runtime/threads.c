@@ -181,13 +181,29 @@ static void wait_for_change(u32 site) {
     yield(site);
 }
 
+// Of this rotation of the blocks: whether a thread waits for others of its cluster, and whether one may yet give up.
+static bool someone_awaits, someone_may_give_up;
+
+// For a wait that only the thread's cluster can end. No other block needs to be started for it.
+static void await_others(u32 site, const struct PhaseBarrier *barrier, bool for_ever) {
+    spend(1, site);
+    idle_rounds++;
+    someone_awaits = true;
+    someone_may_give_up |= !for_ever;
+    current->awaited = barrier;
+    yield(current->awaited_at = site);
+}
+
 // Ends a round of a loop that may be waiting for another thread. It is, if it read just what it read the round before.
 // A `stateless` loop changes nothing itself, so it can only be waiting.
 EXPORT void rp_poll(u32 stateless, u32 round_steps, u32 site) {
     bool same = current->polled == current->polled_before && (current->polled || stateless);
+    bool only_tested = current->awaited && current->polled && current->polled == current->tested;
     current->polled_before = current->polled;
-    current->polled = 0;
-    if (same) {
+    current->polled = current->tested = 0;
+    if (same && only_tested) {
+        await_others(current->awaited_at, current->awaited, stateless);
+    } else if (same) {
         wait_for_change(site);
     } else if ((rp_fuel -= round_steps) <= 0) {
         someone_polled = true;
@@ -196,3 +212,10 @@ EXPORT void rp_poll(u32 stateless, u32 round_steps, u32 site) {
 }
 
 INLINE void note_polled(u64 address, u64 value) { current->polled = combine(current->polled + address, value); }
+
+static void note_tested(u64 address, u64 phase, const struct PhaseBarrier *incomplete, u32 site) {
+    note_polled(address, phase);
+    current->tested = combine(current->tested + address, phase);
+    current->awaited = incomplete;
+    current->awaited_at = site;
+}
