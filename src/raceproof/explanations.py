@@ -9,14 +9,14 @@ from typing import NamedTuple
 from raceproof.core.source import Location
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import AsyncOperation, RegisterConflict
-from raceproof.models.operation_advice import OperationAdvisor
-from raceproof.models.operation_rules import Hazard
 from raceproof.ir.flow import Flow
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Triple, rank_of, spelled
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import Value
+from raceproof.models.operation_advice import OperationAdvisor
+from raceproof.models.operation_rules import Hazard
 from raceproof.results import Finding
 
 _ACCESSES = (ins.Load, ins.Store, ins.Update, ins.Copy, ins.Fill, ins.TileAccess, AsyncOperation, RegisterConflict)
@@ -103,7 +103,9 @@ class _Explainer:
         if any(isinstance(site, ins.Load) and site.non_coherent for site in self.sites):
             yield NON_COHERENT
             return
-        if operation := next((each for each in self.sites if isinstance(each, AsyncOperation | RegisterConflict)), None):
+        if operation := next(
+            (each for each in self.sites if isinstance(each, AsyncOperation | RegisterConflict)), None
+        ):
             other = next((each for each in self.sites if each is not operation), operation)
             advisor = OperationAdvisor(self.program, self.element, self.same_block)
             yield advisor.advice(operation, other, None, all(each.mode != "read" for each in self.accesses)) or ""

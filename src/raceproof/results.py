@@ -119,6 +119,7 @@ class Finding:
     picture: Picture | None = None  # made only for the HTML report
     labels: tuple[Label, ...] = ()
     forbidden: bool = False  # a divergence that is a barrier which PTX forbids; `explanations` has the rule
+    endless: bool = False  # a divergence that is a wait which never ends; `explanations` says what it lacks
 
     @property
     def lines(self) -> frozenset[tuple[str, int]]:

@@ -41,7 +41,9 @@ class Contention:
             moved = instruction.value if isinstance(instruction, ins.Store) else instruction.result
             for touch in instruction.effects().memory:
                 for target in points_to.targets(touch.address):
-                    scopes[target].add(atomicity.scope if atomicity else Scope.THREAD)
+                    scopes[target].add(
+                        atomicity.scope if atomicity and not instruction.effects().completion else Scope.THREAD
+                    )
                     widths[target].update([moved.type.size] if atomicity and moved else [])
 
         def only_atomic(allocation: Allocation) -> bool:
@@ -56,6 +58,8 @@ class Contention:
             for allocation in scopes
             if allocation.space != "local" and not points_to.is_read_only(allocation) and not only_atomic(allocation)
         }
+        # In a cluster, any access to shared memory can race with the start or the end of the block that owns it.
+        self._contested.update(each for each in scopes if kernel.cluster and each.space == "shared")
 
     def can_race(self, touch: MemoryRange) -> bool:
         """False for private memory, and for memory that nobody writes or that only matching atomics touch."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from math import prod
 from typing import NamedTuple
 
-from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, evaluate, parse, show
+from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, evaluate, show
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import AXES, DIMENSION_NAMES, Launch, array_names
 from raceproof.ir.lengths import stated_lengths
@@ -64,7 +64,8 @@ class LaunchConstraints:
         self.facts = [part for part in assumed if isinstance(part, ArrayFact) and part.kind != "in_bounds"]
         self.relations = [part for part in assumed if not isinstance(part, ArrayFact)]
         for axis, size in zip(AXES, kernel.cluster or (), strict=False):
-            self.relations += [parse(f"gridDim.{axis} % {size} == 0")] * (size > 1)
+            rest = Operation("%", (Name(f"gridDim.{axis}"), Number(size)))
+            self.relations += [Operation("==", (rest, Number(0)))] * (size > 1)
         self.item_bounds = {
             allocation.name: integer_range(element.fields[0].type, element.fields[0].signed)
             for allocation in kernel.allocations

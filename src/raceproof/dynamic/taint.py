@@ -230,7 +230,13 @@ class Taint:
         match instruction:
             case ins.Update() | ins.Store(atomicity=Atomicity()):
                 yield ATOMICS
-            case ins.PhaseBarrier() | Elect() | AllocateTensorMemory() | ins.WarpOperation(mask=None) | ins.WarpOperation(op="activemask"):
+            case (
+                ins.PhaseBarrier()
+                | Elect()
+                | AllocateTensorMemory()
+                | ins.WarpOperation(mask=None)
+                | ins.WarpOperation(op="activemask")
+            ):
                 yield TIMING
             case ins.Geometry("threadIdx" | "linear") if self._follow_threads:
                 yield THREAD

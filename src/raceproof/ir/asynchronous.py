@@ -17,12 +17,22 @@ from raceproof.ir.effects import (
     Queue,
     Synchronisation,
 )
-from raceproof.ir.footprints import Footprint, SharedMatrix, Span, TensorBox, TensorCells
+from raceproof.ir.footprints import (
+    BULK_ALIGNMENT,
+    TILE_ALIGNMENT,
+    Footprint,
+    Shape,
+    SharedMatrix,
+    Span,
+    TensorBox,
+    TensorCells,
+)
 from raceproof.ir.instructions import Instruction, Pure, UpdateOp
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Allocation, Type, Value
 
 ACCUMULATOR = Allocation("the accumulator", "local")  # what a `RegisterConflict` is on
+_BARRIER_BYTES = 8
 _REDUCTION = Atomicity(Scope.GRID, "relaxed")
 
 
@@ -43,12 +53,18 @@ class AsyncOperation(Instruction):
     def footprints(self) -> list[Footprint]:
         raise NotImplementedError
 
+    def _alignment(self, shape: Shape) -> int:
+        return 1 if isinstance(shape, TensorCells) else BULK_ALIGNMENT
+
     def effects(self) -> Effects:
         footprints = self.footprints()
-        memory = [MemoryRange(each.shape.address, each.shape.extent, each.reads, each.writes) for each in footprints]
+        memory = [
+            MemoryRange(shape.address, shape.extent, reads, writes, self._alignment(shape))
+            for shape, reads, writes, _ in footprints
+        ]
         atomicity = _REDUCTION if any(each.atomic for each in footprints) else None
         if isinstance(self.completion, OnBarrier):
-            memory.append(MemoryRange(self.completion.address, writes=True))
+            memory.append(MemoryRange(self.completion.address, writes=True, alignment=_BARRIER_BYTES))
             partners = (self.completion.address, *footprints[-1].shape.extent)
             return Effects(tuple(memory), atomicity, Synchronisation.COUNTED, partners, self.completion)
         return Effects(tuple(memory), atomicity, completion=self.completion)
@@ -69,6 +85,10 @@ class BulkCopy(AsyncOperation):
     element: Type | None = None
     multicast: Value | None = None
 
+    def _alignment(self, shape: Shape) -> int:
+        is_tile = isinstance(shape, Span) and TensorBox in (type(self.target), type(self.source))
+        return TILE_ALIGNMENT if is_tile else BULK_ALIGNMENT
+
     def footprints(self) -> list[Footprint]:
         reduces = self.reduction is not None
         return [Footprint(self.source, reads=True), Footprint(self.target, reduces, writes=True, atomic=reduces)]
@@ -82,6 +102,9 @@ class AsyncStore(AsyncOperation):
     value: Value
     completion: OnBarrier
     reduction: UpdateOp | None = None
+
+    def _alignment(self, shape: Shape) -> int:
+        return self.value.type.size
 
     def footprints(self) -> list[Footprint]:
         reduces = self.reduction is not None
@@ -156,7 +179,7 @@ class TensorCoreCommit(Instruction):
 
     def effects(self) -> Effects:
         return Effects(
-            (MemoryRange(self.address, reads=True, writes=True),),
+            (MemoryRange(self.address, reads=True, writes=True, alignment=_BARRIER_BYTES),),
             Atomicity(Scope.CLUSTER, "relaxed"),
             Synchronisation.COUNTED | Synchronisation.COMPLETES,
             tuple(self.operands()),

@@ -52,7 +52,9 @@ class OperationAdvisor:
         self._element = element
         self._same_block = same_block
 
-    def advice(self, earlier: ins.Instruction, later: ins.Instruction, hazard: Hazard | None, writes: bool) -> str | None:
+    def advice(
+        self, earlier: ins.Instruction, later: ins.Instruction, hazard: Hazard | None, writes: bool
+    ) -> str | None:
         """None for a race that involves none of this. `writes` says whether the later side does."""
         for one, other in ((earlier, later), (later, earlier)):
             if isinstance(one, RegisterConflict):
@@ -90,8 +92,12 @@ class OperationAdvisor:
         if lifetime.edge == "start":
             return f"{_named(other)} may reach a block that has not started; put a cluster barrier before it"
         if self._same_block and isinstance(other, AsyncOperation):
-            return f"the block may end while {_named(other)} still uses its shared memory; {self._wait_for(other)} first"
-        return f"a block may end before {_named(other)} reaches its shared memory; end the kernel with a cluster barrier"
+            return (
+                f"the block may end while {_named(other)} still uses its shared memory; {self._wait_for(other)} first"
+            )
+        return (
+            f"a block may end before {_named(other)} reaches its shared memory; end the kernel with a cluster barrier"
+        )
 
     def _hazard(self, hazard: Hazard, earlier: ins.Instruction, later: ins.Instruction) -> str:
         match hazard:
@@ -114,7 +120,9 @@ class OperationAdvisor:
         return f"{hazard.value}; {fix}"
 
     def _in_flight(self, operation: AsyncOperation, later: ins.Instruction, writes: bool) -> str:
-        done = "refilled" if isinstance(later, BulkCopy) else "freed" if isinstance(later, FreeTensorMemory) else "written"
+        done = (
+            "refilled" if isinstance(later, BulkCopy) else "freed" if isinstance(later, FreeTensorMemory) else "written"
+        )
         busy = "read" if isinstance(operation, WarpgroupProduct) else "use" if writes else "write"
         sentence = f"{self._element} is {done if writes else 'read'} while {_named(operation)} may still {busy} it"
         release = self._next_arrival(operation) if isinstance(operation, WarpgroupProduct) else None

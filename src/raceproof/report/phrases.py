@@ -33,6 +33,8 @@ def headline(finding: Finding) -> str:
     if is_fault(finding):
         return finding.explanations[0] if finding.explanations else f"{finding.element or finding.array or 'memory'}"
     first, second = finding.accesses
+    if finding.endless:
+        return f"a wait {'never ends' if finding.confirmed else 'may never end'}"
     if finding.forbidden:
         return f"a barrier {'is' if finding.confirmed else 'may be'} used in a way that PTX forbids"
     if finding.kind == "divergence":

@@ -12,10 +12,17 @@ are part of the launch and counting both sides would only add false conflicts.
 from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple
 
+from raceproof.core.expression import Number
 from raceproof.dynamic.amplify.result import Chain
 from raceproof.dynamic.control_regions import ControlRegion
 from raceproof.dynamic.taint import TIMING, Input, Inputs, Taint
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import AllocateTensorMemory, AsyncOperation, RegisterConflict, TensorCoreCommit
+from raceproof.ir.clusters import Elect
+from raceproof.ir.effects import OnBarrier
+from raceproof.ir.footprints import TensorBox
+
+TENSOR_SIZES = Input("arbitrary", "a mapped tensor's size")
 
 
 class Demand(NamedTuple):
@@ -44,11 +51,17 @@ class Invariance:
             nodes: list[Hashable] = [
                 operand
                 for touch in instruction.effects().memory
-                if taint.contention.can_race(touch) or (touch.writes and instruction.effects().synchronises)
+                if taint.contention.can_race(touch)
+                or (touch.writes and instruction.effects().synchronises)
+                or isinstance(instruction, AsyncOperation)
                 for operand in touch.operands
             ]
             if _pairs_up_by_timing(instruction):
                 yield Demand("branch", instruction, (TIMING,), frozenset([TIMING]))
+            elif _has_open_tensor(instruction):
+                yield Demand("address", instruction, (TENSOR_SIZES,), frozenset([TENSOR_SIZES]))
+            elif isinstance(instruction, RegisterConflict):
+                yield Demand("branch", instruction, (instruction.happens,), taint.of(instruction.happens))
             elif nodes:
                 yield Demand("address", instruction, tuple(nodes), taint.of(*nodes))
             elif isinstance(instruction, ins.WarpOperation) and taint.contention.must_meet(instruction):
@@ -81,6 +94,14 @@ def _pairs_up_by_timing(instruction: ins.Instruction) -> bool:
     match instruction:
         case ins.NamedBarrier():
             return instruction.count is not None or not instruction.waits
-        case ins.WarpOperation("sync", None) | ins.PhaseBarrier():
+        case ins.WarpOperation("sync", None) | ins.PhaseBarrier() | Elect():
+            return True
+        case AsyncOperation(completion=OnBarrier()) | TensorCoreCommit() | AllocateTensorMemory():
             return True
     return False
+
+
+def _has_open_tensor(instruction: ins.Instruction) -> bool:
+    boxes = [each.shape for each in instruction.footprints()] if isinstance(instruction, AsyncOperation) else []
+    layouts = (each.layout for each in boxes if isinstance(each, TensorBox))
+    return not all(isinstance(number, Number) for each in layouts for number in (*each.sizes, *each.strides))

@@ -210,7 +210,7 @@ class Amplifier:
         self, known: Amplification, attempt: _SkeletonRun, prepared: PreparedRun, confirm: Confirm
     ) -> Amplification:
         def in_kernel(side: ObservedAccess) -> ObservedAccess:
-            return replace(side, instruction=attempt.skeleton.original[side.instruction])
+            return replace(side, instruction=attempt.skeleton.original.get(side.instruction, side.instruction))
 
         conflicts = [
             replace(each, first=in_kernel(each.first), second=in_kernel(each.second)) for each in attempt.conflicts

@@ -12,7 +12,7 @@ atomics are relaxed, since the order that they give may hold in one schedule onl
 
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, get_args
 
 from raceproof.core.errors import UndecidedError
 from raceproof.dynamic.amplify.invariance import Invariance
@@ -21,7 +21,12 @@ from raceproof.dynamic.emulator import Probe
 from raceproof.dynamic.rounding import tolerances
 from raceproof.dynamic.taint import Inputs
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import AsyncOperation, ProxyFence, RegisterConflict, WarpgroupProduct
+from raceproof.ir.clusters import ClusterBarrier
+from raceproof.ir.effects import OnBarrier
 from raceproof.ir.flow import reverse_postorder
+from raceproof.ir.folding import FALSE
+from raceproof.ir.footprints import Shape
 from raceproof.ir.values import BOOL, I8, Allocation, Constant, Register, Value
 
 # `a || b || c` shares its body between the sides of several branches, so counting both sides repeats code.
@@ -40,6 +45,8 @@ class _CodeCopy:
     def value(self, value: Any) -> Any:
         if type(value) in (tuple, list):
             return type(value)(map(self.value, value))
+        if type(value) in (*get_args(Shape), OnBarrier):
+            return value._make(map(self.value, value))
         if not isinstance(value, Register):
             return value
         return self.registers.get(value) or (self.parent.value(value) if self.parent else value)
@@ -171,9 +178,30 @@ class Skeleton:
     def _loses_value(self, instruction: ins.Instruction) -> bool:
         if isinstance(instruction, ins.Store | ins.Fill):
             return not self._is_kept(*instruction.operands())
-        return isinstance(instruction, ins.Copy | ins.TileAccess)
+        return isinstance(instruction, ins.Copy | ins.TileAccess | AsyncOperation)
 
     def _stand_ins(self, instruction: ins.Instruction, speculative: bool) -> list[ins.Instruction]:
+        match instruction:  # `Invariance` demands all that places these
+            case WarpgroupProduct(left, _, accumulator):
+                left = list(map(self._or_zero, left)) if isinstance(left, list) else left
+                return [
+                    replace(
+                        instruction,
+                        left=left,
+                        accumulator=list(map(self._or_zero, accumulator)),
+                        accumulates=FALSE,
+                        negated=FALSE,
+                    )
+                ]
+            case (
+                AsyncOperation()
+                | RegisterConflict()
+                | ProxyFence()
+                | ClusterBarrier()
+                | ins.CommitCopies()
+                | ins.WaitCopies()
+            ):
+                return [instruction]
         if instruction.effects().memory and not isinstance(instruction, ins.Print):
             return self._accesses(instruction, speculative)
         match instruction:

@@ -204,7 +204,7 @@ class _EventReader:
         rule = rule or rule_for_split_warp(first.instruction, second.instruction)
         why = rule.value if rule else describe_divergence(split, first, second)
         why = describe_endless_wait(first, self.stuck) if split == "ENDLESS" else why
-        self.fields["divergence"] = Divergence(first, second, why, forbidden=rule is not None or split == "ENDLESS")
+        self.fields["divergence"] = Divergence(first, second, why, rule is not None, split == "ENDLESS")
         self.fields["stop"] = RunStop("divergence", why, second.instruction.location, second.instruction)
 
     def _stop(self, cause: int, site: int, block: int, thread: int, address: int, size: int, *parent: int) -> RunStop:

@@ -70,6 +70,7 @@ class Divergence:
     second: ObservedAccess
     reason: str
     forbidden: bool = False
+    endless: bool = False  # a wait that never ends, which is both sides too
 
 
 class Contents(NamedTuple):

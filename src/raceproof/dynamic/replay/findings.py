@@ -70,7 +70,10 @@ class Judge:
 def _notes(
     runner: Runner, found: list[ObservedConflict | Divergence], prepared: PreparedRun, run: RunRecord
 ) -> tuple[str, ...]:
-    notes = [*_invented(runner, found, prepared.witness.fillings), *(each.value for each in run.allowances)]
+    notes = [
+        *_invented(runner, found, prepared.witness.fillings),
+        *(each.value for each in run.allowances if not found),
+    ]
     if not run.stop:
         notes += [
             f"{each.name} is taken to start at its initialiser, and the kernel does not restore it"
@@ -107,7 +110,9 @@ def describe(runner: Runner, found: ObservedConflict | Divergence, prepared: Pre
     finding = to_finding(found, witness, values)
     if isinstance(found, ObservedConflict):
         exited = found.first.thread if found.left_early else None
-        observed = Observed(found.first.instruction, found.second.instruction, exited, found.hazard, found.second.mode != "read")
+        observed = Observed(
+            found.first.instruction, found.second.instruction, exited, found.hazard, found.second.mode != "read"
+        )
         finding = explained(finding, runner.kernel, observed)
     first, second = (
         replace(access, approximated=frozenset(approximated).intersection(access.values)) for access in finding.accesses
@@ -172,6 +177,7 @@ def to_finding(
         witness=witness,
         explanations=(found.reason,) if isinstance(found, Divergence) else (),
         forbidden=isinstance(found, Divergence) and found.forbidden,
+        endless=isinstance(found, Divergence) and found.endless,
     )
 
 

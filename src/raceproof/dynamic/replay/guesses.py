@@ -11,9 +11,10 @@ from raceproof.dynamic.contention import placing
 from raceproof.dynamic.emulator import Pattern
 from raceproof.dynamic.taint import Taint
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import AsyncOperation
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Triple
-from raceproof.ir.values import Allocation, Constant
+from raceproof.ir.values import Allocation, Constant, Value
 from raceproof.results import Filling
 
 _SMALL = Pattern("random", 0, 64)
@@ -39,6 +40,7 @@ _RECIPES = (
     (_COUNTING, _BYTES, _COUNTING),
 )
 MAX_CONSTANTS = 3
+_PIPELINE_ROUNDS = 13
 
 
 def fillings(taint: Taint, arrays: Iterable[Allocation]) -> list[tuple[Filling, ...]]:
@@ -85,14 +87,32 @@ def launches(kernel: Kernel, fixed: dict[str, int]) -> Iterator[dict[str, int]]:
     shapes = [each.shape for each in kernel.allocations if each.space == "shared" and each.shape and all(each.shape)]
     tile = min(shapes[0][-1], kernel.target.max_threads) if shapes else 128
     edges = {1: (64, tile, 4, 256), 2: (8, min(tile & ~1, 32) or 1, 2, 16), 3: (4, 8, 2, 4)}[axes]
+    rounds = _a_few_laps(kernel)
     for edge, blocks, scale in zip(edges, (2, 2, 2, 1), (1.0, 2.0, 0.4, 0.0), strict=True):
-        wished = dict(zip(DIMENSION_NAMES, (edge, edge, edge, blocks, blocks, blocks), strict=True)) | fixed
+        wished = dict(zip(DIMENSION_NAMES, (edge, edge, edge, blocks, blocks, blocks), strict=True))
+        wished |= (rounds if scale == 1 else {}) | fixed
         span = min(wished["blockDim.x"] * wished["gridDim.x"], 1 << 20)
         for parameter in kernel.parameters:
             if parameter.register.type.kind == "int":
                 flag = parameter.register.type.bits <= 8
                 wished.setdefault(parameter.name, int(scale >= 1) if flag else max(int(span * scale), 2))
         yield wished
+
+
+def _a_few_laps(kernel: Kernel) -> dict[str, int]:
+    """Values for the arguments that bound a pipeline's loops: enough to wrap its ring, and few enough to end."""
+    if not any(isinstance(each, AsyncOperation) for each in kernel.instructions()):
+        return {}
+    names: dict[Value, str] = {each.register: each.name for each in kernel.parameters}
+    steps = {
+        each.left: each.right.bits
+        for each in kernel.instructions()
+        if isinstance(each, ins.Binary) and each.op == "add" and isinstance(each.right, Constant)
+    }
+    tests = (each for each in kernel.instructions() if isinstance(each, ins.Compare) and each.right in names)
+    return {
+        names[each.right]: _PIPELINE_ROUNDS * steps[each.left] for each in tests if 0 < steps.get(each.left, 0) <= 1024
+    }
 
 
 def sample_of_blocks(grid: Triple, limit: int) -> tuple[Triple, ...]:

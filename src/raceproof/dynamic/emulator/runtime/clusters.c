@@ -109,6 +109,7 @@ static void check_alignment(u32 aligned, u32 site) {
 EXPORT void rp_cluster_arrive(u32 relaxed, u32 aligned, u32 site) {
     Cluster *cluster = block->cluster;
     if (issuer()->cluster_arrivals++ > cluster->phase) report_own_fault(RULE_CLUSTER_ARRIVAL, site);
+    schedule_dependent |= issuer()->cluster_arrivals > issuer()->cluster_waits + 1;
     check_alignment(aligned, site);
     if (relaxed) {
         clock_raise(&cluster->arrivals, block->serial, BLOCK_START, 1);
