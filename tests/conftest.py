@@ -7,3 +7,4 @@ os.environ["RACEPROOF_NO_CACHE"] = "1"
 os.environ.setdefault("RACEPROOF_CACHE_DIR", str(Path(__file__).parents[1] / ".test_cache"))
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.pop("FORCE_COLOR", None)
+os.environ["COLUMNS"] = "120"

@@ -1,5 +1,6 @@
 """Small projects on disk, and what raceproof makes of them short of running an engine."""
 
+import json
 import textwrap
 from pathlib import Path
 
@@ -44,3 +45,10 @@ def allows(launch, block, grid, **values):
     if any(values.get(name, value) != value for name, value in fixed_values(launch).items()):
         return False
     return all(evaluate(each, values.__getitem__, None) for each in launch.assumptions)
+
+
+def notebook(*cells):
+    """As Jupyter saves it. A cell is its code, or its type and its text."""
+    typed = (("code", each) if isinstance(each, str) else each for each in cells)
+    listed = [{"cell_type": kind, "metadata": {}, "source": text.splitlines(keepends=True)} for kind, text in typed]
+    return json.dumps({"cells": listed, "metadata": {}, "nbformat": 4}, indent=1, ensure_ascii=False).encode()

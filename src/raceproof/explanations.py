@@ -53,6 +53,18 @@ def _advice(finding: Finding, kernel: Kernel, observed: Observed) -> str | None:
     return advisor.advice(observed.earlier, observed.later, observed.hazard, observed.later_writes)
 
 
+def made_up_values(kernel: Kernel) -> str:
+    """For a run that had to make values up: which of the kernel's instructions can be why."""
+    causes: dict[str, int] = {}
+    for each in kernel.instructions():
+        if isinstance(each, ins.Arbitrary) and each.result:
+            causes.setdefault(each.what, each.location.line)
+        elif isinstance(each, ins.WarpOperation) and each.op.startswith("shuffle"):
+            causes.setdefault("a shuffle from a lane that is absent or outside the mask", each.location.line)
+    listed = " or ".join(f"{what} (line {line})" for what, line in causes.items())
+    return f"the run made up a value for {listed or 'something that nothing defines, such as an unset variable'}"
+
+
 def _is_asynchronous(instruction: ins.Instruction) -> bool:
     return instruction.effects().completion is not None
 

@@ -67,6 +67,7 @@ class Access:
     block: Triple
     values: Mapping[str, int | float] = field(default_factory=dict)  # the thread's variables
     approximated: frozenset[str] = frozenset()  # those of `values` that rest on an approximation
+    in_library: Location | None = None  # where it really is, if `location` is the user's line that leads into a library
 
 
 class Label(NamedTuple):
@@ -74,6 +75,14 @@ class Label(NamedTuple):
 
     location: Location
     text: str
+
+
+class Circumstances(NamedTuple):
+    """What it takes for a finding to happen. An input is invented if the witness chose it and nothing fixes it."""
+
+    arguments: tuple[str, ...] = ()  # those of the finding's `values` that bear on it
+    invented_sizes: tuple[str, ...] = ()  # arguments, and dimensions such as "blockDim.x"
+    invented_contents: tuple[str, ...] = ()  # arrays
 
 
 class Acceptance(NamedTuple):
@@ -118,6 +127,7 @@ class Finding:
     accepted: Acceptance | None = None
     picture: Picture | None = None  # made only for the HTML report
     labels: tuple[Label, ...] = ()
+    circumstances: Circumstances | None = None
     forbidden: bool = False  # a divergence that is a barrier which PTX forbids; `explanations` has the rule
     endless: bool = False  # a divergence that is a wait which never ends; `explanations` says what it lacks
 
@@ -196,6 +206,7 @@ class Report:
     files: tuple[str, ...] = ()  # the user's files that were read
     sources: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # of files that are not on disk
     not_checked: tuple[NotChecked, ...] = ()
+    of_folder: bool = False  # the user gave a folder, and wants to hear only of what needs attention
 
     @property
     def verdict(self) -> Verdict:

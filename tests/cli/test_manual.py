@@ -61,10 +61,11 @@ def test_every_option_is_in_the_manual():
 
 def ci_commands():
     workflow, hook_settings = map(yaml.safe_load, blocks("guide.md", "yaml"))
-    steps = [step.get("run", "") for step in workflow["jobs"]["check"]["steps"]]
+    inputs = workflow["jobs"]["check"]["steps"][-1]["with"]
+    assert inputs.keys() <= yaml.safe_load((ROOT / "action.yml").read_text())["inputs"].keys()
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     hooked = [*shlex.split(hook["entry"]), *hook_settings["repos"][0]["hooks"][0]["args"], "a.cu"]
-    return [*(shlex.split(step) for step in steps if step.startswith("raceproof")), hooked]
+    return [["raceproof", "check", ".", *shlex.split(inputs["args"])], hooked]
 
 
 @pytest.mark.parametrize("command", ci_commands(), ids=" ".join)

@@ -146,11 +146,3 @@ def test_a_header_that_two_kernels_share_is_patched_once(tmp_path):
     assert done.code == 0
     assert "mend it too" in done.err
     assert (tmp_path / "swap.cuh").read_text().count("__syncthreads") == 1
-
-
-def test_a_kernel_in_a_python_string_is_never_written(tmp_path):
-    text = f'import cupy\nk = cupy.RawKernel(r"""\nextern "C" {HEAD}{EXCHANGE}{TAIL}""", "k")\n'
-    (tmp_path / "k.py").write_text(text)
-    done = raceproof("fix", "--write", "k.py", cwd=tmp_path)
-    assert (done.code, done.out, (tmp_path / "k.py").read_text()) == (1, "", text)
-    assert "add __syncthreads() after k.py:6" in done.err

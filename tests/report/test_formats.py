@@ -6,7 +6,7 @@ import jsonschema
 from made_reports import SOURCE, at, kernel, out_race, report, tile_race
 from raceproof.core.source import Frame
 from raceproof.report import render
-from raceproof.results import Acceptance, Access, FileError
+from raceproof.results import Acceptance, Access, FileError, Notice
 
 ODD_FILE = "my dir/a,b:c%.cu"
 
@@ -22,7 +22,7 @@ def mixed_report():
         kernel("race-free", name="fine", file=ODD_FILE),
         file=ODD_FILE,
         errors=(FileError("broken.cu", "expected ';'"), FileError("", "no file")),
-        notes=(FileError(ODD_FILE, "left out mpi.h"),),
+        notes=(FileError(ODD_FILE, "left out mpi.h"), Notice(ODD_FILE, "unused suppression")),
     )
 
 
@@ -53,9 +53,9 @@ def test_sarif_meets_its_schema():
         jsonschema.validate(json.loads(render(each, "sarif")), schema)
 
 
-def test_sarif_has_both_locations_stacks_and_suppressions():
+def test_sarif_has_both_locations_and_stacks_and_leaves_out_what_is_accepted():
     (run,) = json.loads(render(mixed_report(), "sarif"))["runs"]
-    race, accepted, unknown = run["results"]
+    race, unknown = run["results"]
     first, second = race["locations"][0]["physicalLocation"], race["relatedLocations"][0]["physicalLocation"]
     assert first["artifactLocation"]["uri"] == "my%20dir/a%2Cb%3Ac%25.cu"
     assert (first["region"]["startLine"], first["region"]["snippet"]["text"]) == (5, "tile[threadIdx.x]")
@@ -64,10 +64,28 @@ def test_sarif_has_both_locations_stacks_and_suppressions():
         7,
         9,
     ]
-    assert accepted["suppressions"] == [{"kind": "inSource", "justification": "any will do"}]
+    assert "[my dir/a,b:c%.cu:7](1): thread 0 reads" in race["message"]["text"]
     assert (race["level"], unknown["level"]) == ("error", "note")
     assert "{{0}}" in unknown["message"]["text"]
     assert run["invocations"][0]["executionSuccessful"] is False
+
+
+def test_sarif_has_all_that_github_requires():
+    (run,) = json.loads(render(mixed_report(), "sarif"))["runs"]
+    rules = run["tool"]["driver"]["rules"]
+    for rule in rules:
+        assert rule["shortDescription"]["text"] and rule["help"]["text"] and "```diff" in rule["help"]["markdown"]
+        assert 0 < len(rule["fullDescription"]["text"]) <= 1000
+    for result in run["results"]:
+        assert rules[result["ruleIndex"]]["id"] == result["ruleId"]
+        assert result["partialFingerprints"].keys() >= {"primaryLocationLineHash", "raceproof/v1"}
+        region = result["locations"][0]["physicalLocation"]["region"]
+        assert region.keys() >= {"startLine", "startColumn", "endLine", "endColumn"}
+
+
+def test_sarif_keeps_the_fingerprint_of_the_first_release():
+    (result,) = json.loads(render(report(kernel(findings=[tile_race()])), "sarif"))["runs"][0]["results"]
+    assert result["partialFingerprints"]["raceproof/v1"] == "78f54529d746a5ea25556d5f312ec645"
 
 
 def test_sarif_fingerprints_survive_moved_lines():

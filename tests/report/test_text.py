@@ -12,7 +12,6 @@ from raceproof.results import Access, FileError
 
 EXPECTED = """\
 sweep.cu:1: sweep: race (1 finding)
-  = assuming: blockDim.y == 1
 
 race: write and read of tile[1] with no barrier between them
   --> sweep.cu:5:9
@@ -23,7 +22,6 @@ race: write and read of tile[1] with no barrier between them
    |                                             ^^^^^^^ thread 0 reads, when r = 0, k = 1
    |
    = confirmed by replay with <<<1, 32>>>, rounds = 2
-   = class CIDI: control and addresses are exact
 
 1 kernel: 1 race
 """
@@ -50,13 +48,13 @@ def test_a_race_reads_like_a_compiler_error(source):
 
 def test_carets_allow_for_wide_characters():
     lines = text_of(SOURCE.replace("tile[threadIdx.x]", "/* 行é */ tile[threadIdx.x]")).splitlines()
-    assert lines[7].index("^") == lines[6].index("tile") + 1
+    assert lines[6].index("^") == lines[5].index("tile") + 1
 
 
 def test_a_long_line_is_cut_around_the_access():
     lines = text_of(SOURCE.replace("tile[threadIdx.x]", "f();" * 5000 + "tile[threadIdx.x]")).splitlines()
-    assert len(lines[6]) < 200
-    assert lines[7].index("^") == lines[6].index("tile")
+    assert len(lines[5]) <= 120
+    assert lines[6].index("^") == lines[5].index("tile")
 
 
 def test_control_characters_are_spelled_out():
@@ -80,7 +78,7 @@ def test_an_alarm_shows_its_approximations_calls_and_blocks():
     assert "thread (0, 2) of block 0 reads, when k = 3 (approximated), r = 0" in text
     assert "called from outer at main.cu:31" in text
     assert "not reproduced" in text
-    assert "class CIDD" in text
+    assert "approximated: k" in text
 
 
 def test_each_verdict_says_why_and_the_summary_counts_them():
@@ -91,10 +89,10 @@ def test_each_verdict_says_why_and_the_summary_counts_them():
             kernel("unknown", name="c", reason="sweep.cu:3: inline PTX"),
         )
     )
-    assert "a: race-free (proved by amplifying one run)" in text
+    assert "a: race-free\n" in text
     assert "b: conditional (race-free if pitch >= width)" in text
     assert "race unless the conditions hold: write and read" in text
-    assert "c: unknown (sweep.cu:3: inline PTX)" in text
+    assert "c: unknown (line 3: inline PTX)" in text
     assert text.endswith("3 kernels: 1 unknown, 1 conditional, 1 race-free\n")
 
 

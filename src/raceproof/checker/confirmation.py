@@ -63,7 +63,7 @@ class Confirmation:
         for alarm in self._alarms:
             ran_clean = alarm in self._ran_clean
             if alarm.exact and ran_clean and not self._has_replay:
-                self.notes.append(f"the exact alarm at {alarm.finding.accesses[0].location} did not replay")
+                self.notes.append(f"the alarm at {alarm.finding.accesses[0].location} did not replay")
             if not self._is_replayed(alarm) and not (self._has_replay and len(self._findings) >= MAX_ALARMS):
                 self._add([replace(alarm.finding, confirmed=alarm.exact and not ran_clean)])
         return list(self._findings.values())

@@ -13,6 +13,7 @@ from typing import Literal
 from raceproof.checker.bad_launches import with_refusals
 from raceproof.checker.cross_check import cross_check, refuted_alarm
 from raceproof.checker.memory import check_memory
+from raceproof.circumstances import divergences_with_causes
 from raceproof.core.expression import Expression, evaluate, parse, show
 from raceproof.explanations import explained
 from raceproof.ir.kernel import Kernel
@@ -174,7 +175,9 @@ class _Check:
         if not findings:
             return replace(result, verdict="unknown", reason=str(analysis.undecided[0]))
         if verdict == "divergence":
-            return replace(result, verdict=verdict, findings=tuple(each for each in findings if each.kind == verdict))
+            return replace(
+                result, verdict=verdict, findings=divergences_with_causes(findings, self.kernel, self.launch)
+            )
         result = replace(result, findings=tuple(findings))
         if found := self._conditions(analysis):
             conditions, proof = found

@@ -6,7 +6,7 @@ from collections import defaultdict
 import click
 
 from raceproof.cli.options import execution_options, target_options
-from raceproof.cli.output import emit, painter
+from raceproof.cli.output import emit, terminal_style
 from raceproof.cli.remarks import finish, tell
 from raceproof.core.source import Location
 from raceproof.pipeline import ExecutionOptions, Subject, run_task
@@ -37,7 +37,7 @@ def barriers(paths: tuple[str, ...], request: Request, execution: ExecutionOptio
     A barrier is removable only if that is so for every kernel and launch that is checked.
     """
     survey = run_task(paths, request, _reviewed, execution)
-    sources, paint = Sources(survey.report.sources), painter()
+    sources, style = Sources(survey.report.sources), terminal_style()
     reviews = [each for _, each in survey.values]
     judged: dict[Location, list[tuple[str, Judgement]]] = defaultdict(list)
     for each in reviews:
@@ -48,7 +48,7 @@ def barriers(paths: tuple[str, ...], request: Request, execution: ExecutionOptio
         name, judgement = min(judgements, key=lambda pair: ("needed", "undecided", "removable").index(pair[1].status))
         if judgement.finding:
             title = printable(f"{place}: needed in {name}; without it:")
-            sections.append(f"{title}\n{render_finding(judgement.finding, sources, paint)}")
+            sections.append(f"{title}\n{render_finding(judgement.finding, sources, style)}")
         elif judgement.status == "undecided":
             undecided = True
             sections.append(printable(f"{place}: undecided in {name}: {judgement.reason}") + "\n")

@@ -3,30 +3,37 @@
 import os
 import sys
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
 from raceproof.cli.options import execution_options, target_options
 from raceproof.cli.output import emit, emit_bytes, is_terminal, warn
 from raceproof.cli.remarks import finish, tell
-from raceproof.core.errors import InputError
-from raceproof.core.files import write_atomically
+from raceproof.core.files import extend_in_place
 from raceproof.core.progress import COMPILE_SECONDS
 from raceproof.pipeline import ExecutionOptions, Subject, run_task
 from raceproof.pipeline.workers import Failure, run_isolated
 from raceproof.project import Request, Unit
 from raceproof.repair.checking import check, worst
+from raceproof.repair.embedding import HostFile
 from raceproof.repair.fixing import Fix, OriginalTexts, fix_kernel
 from raceproof.repair.patching import Insertion, line_of, patch, unified_diff
 from raceproof.report import phrases
+from raceproof.report.exit_codes import BAD_INPUT
 from raceproof.report.sources import printable
-from raceproof.results import KernelResult
+from raceproof.report.text import render_messages
+from raceproof.results import FileError, KernelResult
+
+_BY_HAND = "add the barriers by hand: the string is not spelled out in one place, or other kernels are made from it too"
 
 
 def _checked(subject: Subject) -> tuple[Unit, KernelResult]:
-    return subject.unit, check(subject.kernel, subject.launch, subject.rules)
+    return subject.unit, check(subject.kernel, subject.launch, subject.rules, with_memory=True)
 
 
 @click.command()
@@ -45,31 +52,70 @@ def fix(paths: tuple[str, ...], request: Request, write: bool, execution: Execut
     by_kernel: dict[tuple[int, str], list[KernelResult]] = defaultdict(list)
     for answer, (unit, result) in survey.values:
         by_kernel[numbers[repr(unit)], answer.name].append(result)
-    texts = OriginalTexts(distinct)
-    for file in filter(os.path.isfile, survey.report.files):
-        texts.setdefault(file, Path(file).read_bytes())
-    chosen: list[Insertion] = []
-    results = []
-    for (number, name), each in by_kernel.items():
-        result, unit = worst(each), distinct[number]
-        if result.verdict in ("race", "possible-race", "divergence", "conditional"):
-            work = partial(fix_kernel, name, unit, distinct, request, chosen)
-            found: Fix | Failure = run_isolated(work, COMPILE_SECONDS, execution.memory_bytes)
-            found = Fix(advice=(found.message,)) if isinstance(found, Failure) else found
-            tell(result, _describe_fix(result, found, texts))
-            if any(each.place.file == os.fspath(unit.source.path) and unit.source.text for each in found.insertions):
-                warn("  = this kernel is in a string, so add the barriers by hand\n")
-            else:
-                chosen += found.insertions
-                result = found.result if write and found.result else result
-        else:
+    repairs = _Repairs(distinct, survey.report.files)
+    outcomes = [
+        repairs.mend(name, distinct[number], worst(each), request, execution)
+        for (number, name), each in by_kernel.items()
+    ]
+    unwritten, problems = repairs.apply(write)
+    results = [after if write and not files & unwritten else before for before, after, files in outcomes]
+    warn(render_messages(problems, "error"))
+    code = finish(survey, results)
+    return BAD_INPUT if problems else code
+
+
+class _Outcome(NamedTuple):
+    before: KernelResult
+    after: KernelResult
+    files: frozenset[str] = frozenset()  # that must be written for `after` to hold
+
+
+class _Repairs:
+    """The barriers that have been chosen so far, for all kernels."""
+
+    def __init__(self, units: list[Unit], files: Iterable[str]) -> None:
+        self.units = units
+        self.on_disk = {file: Path(file).read_bytes() for file in filter(os.path.isfile, files)}
+        self.in_files: list[Insertion] = []
+        # For a Python file or a notebook, by each CUDA text that was taken out of it.
+        self.in_strings: dict[str, dict[bytes, list[Insertion]]] = defaultdict(dict)
+
+    def mend(
+        self, name: str, unit: Unit, result: KernelResult, request: Request, execution: ExecutionOptions
+    ) -> _Outcome:
+        if result.verdict not in ("race", "possible-race", "divergence", "conditional"):
             tell(result, [result.reason or "nothing to fix"])
-        results.append(result)
-    for file, content in patch(texts, chosen).items():
-        _show_diff(unified_diff(file, texts[file], content))
-        if write:
-            _write(file, texts[file], content)
-    return finish(survey, results)
+            return _Outcome(result, result)
+        path, text = os.fspath(unit.source.path), unit.source.text
+        earlier = [*self.in_files, *(self.in_strings[path].get(text, ()) if text else ())]
+        others = [each for each in self.units if each.source.path != unit.source.path or each.source.text == text]
+        work = partial(fix_kernel, name, unit, others, request, earlier)
+        found: Fix | Failure = run_isolated(work, COMPILE_SECONDS, execution.memory_bytes)
+        found = Fix(advice=(found.message,)) if isinstance(found, Failure) else found
+        tell(result, _describe_fix(result, found, OriginalTexts([unit])))
+        for each in found.insertions:
+            is_in_string = text and each.place.file == path
+            (self.in_strings[path].setdefault(text or b"", []) if is_in_string else self.in_files).append(each)
+        after = replace(found.result, memory=found.result.memory or result.memory) if found.result else result
+        return _Outcome(result, after, frozenset(each.place.file for each in found.insertions or earlier))
+
+    def apply(self, write: bool) -> tuple[set[str], list[FileError]]:
+        """Prints the diffs, and may write. Gives the files that stay as they were, and the errors in writing."""
+        texts = OriginalTexts([])
+        texts.update(self.on_disk)
+        contents, unwritten, problems = patch(texts, self.in_files), set(), []
+        for file, insertions in self.in_strings.items():
+            if insertions and (content := HostFile(file, texts[file]).patched(insertions)):
+                contents[file] = content
+            elif insertions:
+                unwritten.add(file)
+                warn(render_messages([FileError(file, _BY_HAND)], "note"))
+        for file, content in contents.items():
+            _show_diff(unified_diff(file, texts[file], content))
+            if write and (problem := _write(file, texts[file], content)):
+                unwritten.add(file)
+                problems.append(FileError(file, problem))
+        return unwritten, problems
 
 
 def _describe_fix(before: KernelResult, found: Fix, texts: OriginalTexts) -> list[str]:
@@ -96,11 +142,13 @@ def _show_diff(diff: bytes) -> None:
         emit_bytes(diff, what="the diff")
 
 
-def _write(file: str, before: bytes, after: bytes) -> None:
+def _write(file: str, before: bytes, after: bytes) -> str | None:
+    """Gives what went wrong, if anything did."""
     try:
         if Path(file).read_bytes() != before:
-            raise InputError(f"{file} changed while it was being checked, so it was not written")
-        write_atomically(file, after)
+            return f"{file} changed while it was being checked, so it was not written"
+        extend_in_place(file, after)
     except OSError as problem:
-        raise InputError(f"cannot write {file}: {problem.strerror}") from problem
+        return f"cannot write {file}: {problem.strerror}"
     warn(printable(f"wrote {file}") + "\n")
+    return None

@@ -29,6 +29,7 @@ _COMMANDS = {
     "replay": "runs",
     "fix": "fix",
     "barriers": "barriers",
+    "explain": "explain",
 }
 
 
@@ -48,7 +49,7 @@ class _LazyGroup(click.Group):
 def raceproof() -> None:
     """Proves CUDA kernels free of data races, or shows a race that happens. It needs no GPU and no CUDA toolkit.
 
-    Exit codes: 0 all race-free, 1 a race or a divergence, 2 bad usage or input, 3 not settled.
+    Exit codes: 0 all race-free, 1 a race, a divergence or a memory fault, 2 bad usage or input, 3 not settled.
     """
 
 

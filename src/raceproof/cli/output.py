@@ -4,6 +4,7 @@ A full disk becomes an error message, and a reader that has gone, as with `| hea
 """
 
 import os
+import shutil
 import sys
 from typing import TextIO
 
@@ -11,12 +12,16 @@ import click
 
 from raceproof.core.errors import InputError
 from raceproof.core.files import write_atomically
-from raceproof.report.text import Paint, plain
+from raceproof.report.layout import DEFAULT_WIDTH, LEAST_WIDTH, Style, plain
 
 _COLOURS = {
     "race": "red",
     "divergence": "red",
+    "fault": "red",
     "error": "red",
+    "possible-fault": "yellow",
+    "conditional-fault": "cyan",
+    "safe": "green",
     "possible-race": "yellow",
     "unknown": "yellow",
     "conditional": "cyan",
@@ -65,9 +70,13 @@ def is_terminal(stream: TextIO | None) -> bool:
     return bool(stream and stream.isatty() and os.environ.get("TERM") != "dumb")
 
 
-def painter(output: str | None = None) -> Paint:
+def terminal_style(output: str | None = None) -> Style:
+    """For text that goes to the file `output`, or to standard output."""
+    if output not in (None, "-"):
+        return Style()
     wanted = (is_terminal(sys.stdout) or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
-    return _coloured if wanted and output in (None, "-") else plain
+    width = shutil.get_terminal_size((DEFAULT_WIDTH, 0)).columns
+    return Style(width=max(width, LEAST_WIDTH), paint=_coloured if wanted else plain)
 
 
 def _coloured(text: str, role: str) -> str:

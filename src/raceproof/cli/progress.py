@@ -16,7 +16,8 @@ PATIENCE_SECONDS = 0.7
 
 class _Bar:
     def __init__(self) -> None:
-        self._due = time.monotonic() + PATIENCE_SECONDS
+        self._started = time.monotonic()
+        self._due = self._started + PATIENCE_SECONDS
         self._shown: Progress | None = None
 
     def update(self, done: float, total: int) -> None:
@@ -25,6 +26,7 @@ class _Bar:
         elif time.monotonic() >= self._due:
             self._due = time.monotonic() + 0.1
             self._shown = self._shown or _start(total)
+            self._shown.tasks[0].start_time = self._started
             self._shown.update(self._shown.task_ids[0], completed=done, refresh=True)
 
     def close(self) -> None:

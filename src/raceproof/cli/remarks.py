@@ -6,17 +6,25 @@ It serves the commands whose standard output is something else than a report: a 
 from dataclasses import replace
 from typing import Any
 
-from raceproof.cli.output import warn
+from raceproof.cli.output import terminal_style, warn
 from raceproof.pipeline import Survey
+from raceproof.pipeline.cells import in_cells, report_in_cells
 from raceproof.report import exit_codes
+from raceproof.report.layout import plain
+from raceproof.report.phrases import not_checked_note
 from raceproof.report.sources import printable
+from raceproof.report.spelling import short_name
 from raceproof.report.text import render_messages
 from raceproof.results import KernelResult
 
 
 def tell(result: KernelResult, remarks: list[str]) -> None:
-    lines = [f"{result.location}: {result.name}: {result.verdict}", *(f"  = {remark}" for remark in remarks)]
-    warn("".join(f"{printable(line)}\n" for line in lines))
+    result, said = in_cells((result, tuple(remarks)), result.location.file)
+    fault = "; memory: fault" if result.memory and result.memory.verdict == "fault" else ""
+    style = terminal_style()._replace(paint=plain)
+    lines = [printable(f"{result.location}: {short_name(result.name)}: {result.verdict}{fault}")]
+    lines += [line for remark in said for line in style.paragraph("  =", "margin", remark)]
+    warn("".join(f"{line}\n" for line in lines))
 
 
 def finish(survey: Survey[Any], results: list[KernelResult]) -> int:
@@ -27,5 +35,7 @@ def finish(survey: Survey[Any], results: list[KernelResult]) -> int:
 
 
 def conclude(survey: Survey[Any], results: list[KernelResult]) -> int:
-    warn(render_messages(survey.report.notes, "note") + render_messages(survey.report.errors, "error"))
+    report = report_in_cells(survey.report)
+    notes = [*report.notes, *map(not_checked_note, report.not_checked)]
+    warn(render_messages(notes, "note") + render_messages(report.errors, "error"))
     return exit_codes.exit_code(replace(survey.report, kernels=tuple(results)))

@@ -15,13 +15,14 @@ import click
 
 from raceproof.cli import values
 from raceproof.cli.options import Decorator, option_group
-from raceproof.cli.output import emit, painter, warn
+from raceproof.cli.output import emit, terminal_style, warn
 from raceproof.core.errors import InputError
 from raceproof.pipeline.checking import Checked, CheckTask
-from raceproof.report import FORMATS, baseline, exit_codes, phrases, render, suppressions, text
+from raceproof.report import FORMATS, baseline, concise, exit_codes, phrases, render, suppressions, text
 from raceproof.report.issues import Rule
+from raceproof.report.layout import Style, plain
 from raceproof.report.sources import Sources
-from raceproof.results import FileError, Report
+from raceproof.results import FileError, Notice, Report
 
 
 class Reporting(NamedTuple):
@@ -31,6 +32,12 @@ class Reporting(NamedTuple):
     known: baseline.Baseline | None = None
     write_baseline: str | None = None
     witness_folder: Path | None = None
+    verbose: bool = False
+    quiet: bool = False
+
+    @property
+    def style(self) -> Style:
+        return terminal_style(self.output)._replace(verbose=self.verbose, fail_on=self.fail_on)
 
     @property
     def task(self) -> CheckTask:
@@ -56,6 +63,8 @@ output_option = click.option("--output", "-o", **_FILE, help="Write the report t
 _OPTIONS: list[Decorator] = [
     format_option(FORMATS),
     output_option,
+    click.option("--verbose", "-v", is_flag=True, help="Show every kernel, with its assumptions, classes and notes."),
+    click.option("--quiet", "-q", is_flag=True, help="Show only the summary, and errors."),
     click.option(
         "--fail-on",
         type=values.Parsed("VERDICT,...", values.verdicts),
@@ -75,6 +84,8 @@ _OPTIONS: list[Decorator] = [
 
 def _reporting(given: dict[str, Any]) -> Reporting:
     chosen = {name: value for name in Reporting._fields if (value := given.pop(name)) is not None}
+    if chosen["verbose"] and chosen["quiet"]:
+        raise click.UsageError("--verbose and --quiet exclude each other")
     if "known" in chosen:
         chosen["known"] = baseline.load(chosen["known"])
         if not chosen["known"].knows_memory:
@@ -114,7 +125,7 @@ def save_witnesses(report: Report, checks: Iterable[Checked], reporting: Reporti
                 paths = [f"{folder / name}-{seen[name]}{suffix}" for suffix in files]
                 for path, content in zip(paths, files.values(), strict=True):
                     emit(content, path)
-                notes.append(FileError("", f"saved a witness for {checked.result.name}: {', '.join(paths)}"))
+                notes.append(Notice("", f"saved a witness for {checked.result.name}: {', '.join(paths)}"))
     except InputError as problem:
         report = replace(report, errors=(*report.errors, FileError(str(folder), str(problem))))
     return replace(report, notes=tuple(notes))
@@ -131,18 +142,26 @@ def _make_folder(folder: Path) -> None:
         raise InputError(f"cannot make the folder {folder}: {problem.strerror}") from problem
 
 
-def present(report: Report, reporting: Reporting, body: str | None = None) -> int:
+def present(report: Report, reporting: Reporting, body: str | None = None, shown: text.Shown | None = None) -> int:
     """Prints the report and returns the exit code. `body` replaces the format's own rendering."""
-    errors = text.render_messages(report.errors, "error")
+    style, name = reporting.style, reporting.format_name
+    errors = text.render_messages(report.errors, "error", style._replace(paint=plain))
     summary = phrases.summary(report)
-    if reporting.format_name == "text" and not reporting.output:
-        paint = painter()
-        emit(text.render_body(report, Sources(report.sources), paint) if body is None else body)
-        warn(errors)
-        emit(paint(summary, "title") + "\n" if report.kernels or not errors else "")
-    else:
-        if body is not None and reporting.format_name == "text":
-            body += f"{errors}{summary}\n"
-        emit(render(report, reporting.format_name) if body is None else body, reporting.output)
-        warn(errors + (f"{summary}\n" if reporting.output else ""))
+    if name in ("text", "concise"):
+        if reporting.quiet:
+            body = ""
+        elif body is None and name == "text":
+            body = text.render_body(report, Sources(report.sources), style, shown)
+        elif body is None:
+            notices = [note for note in report.notes if reporting.verbose or isinstance(note, Notice)]
+            body = concise.render_body(report, style)
+            warn(text.render_messages(notices, "note", style._replace(paint=plain)))
+        if not reporting.output:
+            emit(body)
+            warn(errors)
+            emit(style.paint(summary, "title") + "\n" if report.kernels or report.not_checked or not errors else "")
+            return exit_codes.exit_code(report, reporting.fail_on)
+        body += f"{errors}{summary}\n"
+    emit(render(report, name) if body is None else body, reporting.output)
+    warn(errors + (f"{summary}\n" if reporting.output else ""))
     return exit_codes.exit_code(report, reporting.fail_on)

@@ -8,13 +8,13 @@ import click
 
 from raceproof.cli import values
 from raceproof.cli.options import execution_options, target_options
-from raceproof.cli.output import painter
 from raceproof.cli.reporting import Reporting, accept, file_name, present, report_options, save_witnesses
 from raceproof.core.errors import InputError
 from raceproof.dynamic.amplify import summary
 from raceproof.dynamic.arrays import save_arrays
 from raceproof.dynamic.replay import witness_file
 from raceproof.pipeline import ExecutionOptions, Survey, run_task
+from raceproof.pipeline.cells import in_cells
 from raceproof.pipeline.checking import report_of
 from raceproof.pipeline.runs import RunResult, amplify_run, replay_witness, run_once
 from raceproof.project import Request
@@ -103,17 +103,17 @@ def _save(survey: Survey[RunResult], report: Report, folder: Path) -> Report:
 def _finish(survey: Survey[RunResult], report: Report, reporting: Reporting) -> int:
     report = accept(report, reporting, complete=False)
     report = save_witnesses(report, (ran.checked for _, ran in survey.values), reporting)
-    extras = {_identity(ran.result): ran for _, ran in survey.values}
+    extras = {_identity(in_cells(ran.result, ran.result.location.file)): ran for _, ran in survey.values}
     rows = [(kernel, extras.get(_identity(kernel))) for kernel in report.kernels]
     body = None
     if reporting.format_name == "json":
         body = json.dumps(report, [json.kernel_object(kernel) | _details(ran) for kernel, ran in rows])
     elif reporting.format_name == "text":
-        sources, paint = Sources(report.sources), painter(reporting.output)
+        sources, style = Sources(report.sources), reporting.style
         body = "".join(
-            f"{text.render_kernel(kernel, sources, paint)}{_indented(ran, sources)}\n" for kernel, ran in rows
+            f"{text.render_kernel(kernel, sources, style)}{_indented(ran, sources)}\n" for kernel, ran in rows
         )
-        body += text.render_messages(report.notes, "note", paint)
+        body += text.render_messages(report.notes, "note", style)
     return present(report, reporting, body)
 
 

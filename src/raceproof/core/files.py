@@ -1,7 +1,9 @@
 """Writing a file so that a reader, a full disk or an interrupt finds the old contents or the new, never a part."""
 
 import contextlib
+import errno
 import os
+import signal
 import stat
 
 
@@ -24,3 +26,27 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def extend_in_place(path: str | os.PathLike[str], content: bytes) -> None:
+    """Gives a file longer contents and keeps its inode, and so its owner, its hard links and its other attributes.
+
+    The new end is written first, which is where a full disk would show, and no signal is taken until all is written.
+    """
+    if not os.stat(path).st_mode & 0o222:  # which does not stop root
+        raise PermissionError(errno.EACCES, "it is read-only")
+    held = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+    try:
+        size = os.path.getsize(path)
+        try:
+            with open(path, "ab") as stream:
+                stream.write(content[size:])
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.truncate(path, size)
+            raise
+        with open(path, "r+b") as stream:
+            stream.write(content)
+            stream.truncate()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, held)

@@ -18,6 +18,7 @@ from raceproof.dynamic.launch_values import LaunchConstraints
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.replay.findings import Judge
 from raceproof.dynamic.runner import Runner
+from raceproof.explanations import made_up_values
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
 from raceproof.models.textures import texture_assumptions
@@ -111,7 +112,7 @@ def run_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> RunResult:
         places = sorted({str(side.instruction.location) for c in run.same_value for side in (c.first, c.second)})
         notes.append(f"threads stored equal values to the same bytes at {', '.join(places)}")
     if run.invented:
-        notes.append("the run made up values that it has no model for, such as texture fetches or clocks")
+        notes.append(made_up_values(runner.kernel))
     arrays = {} if run.stop else _final_arrays(runner, run, {each.name for each in written}, notes)
     reason = (
         outcome.stopped or "the run was clean, but one run proves nothing about other data; try `raceproof amplify`"

@@ -11,11 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from raceproof.circumstances import with_circumstances
 from raceproof.core import progress
 from raceproof.ir.launch import Rules
 from raceproof.pipeline.cells import report_in_cells
 from raceproof.pipeline.execution import ExecutionOptions
 from raceproof.pipeline.kernel_cache import TRANSIENT, KernelCache, is_proved, was_cut_short
+from raceproof.pipeline.libraries import Relocation
 from raceproof.pipeline.survey import Survey, run_task
 from raceproof.pipeline.tasks import Subject, TaskAnswer, time_allowed
 from raceproof.pipeline.versions import ARCHITECTURE, join_versions
@@ -50,6 +52,7 @@ class CheckTask:
     def complete(self, subject: Subject, result: KernelResult) -> Checked:
         notes = [*result.notes, *subject.notes]
         files: tuple[dict[str, str], ...] = ()
+        result = with_circumstances(result, subject.kernel, subject.launch)
         if self.pictures and result.findings:
             from raceproof.pipeline.pictures import with_pictures
 
@@ -127,7 +130,8 @@ def _with_versions_joined(survey: Survey[Checked]) -> Survey[Checked]:
 def report_of(survey: Survey[Any]) -> Report:
     """For any task whose values have a `result`."""
     results = [_result(each) if isinstance(each, TaskAnswer) else each for each in survey.results]
-    kernels = tuple(_as_asked(result, survey.checks) for result in merge(results))
+    relocation = Relocation()
+    kernels = tuple(relocation.of(_as_asked(result, survey.checks)) for result in merge(results))
     hip = [Notice(file, _ON_HIP) for file in survey.report.files if file.lower().endswith(".hip")]
     return report_in_cells(replace(survey.report, kernels=kernels, notes=(*survey.report.notes, *hip)))
 

@@ -71,8 +71,9 @@ def run_task(
         schedule = Schedule(units, request, task, execution, started, cache, workers, cluster, on_answer)
         answers = schedule.run()
     survey = _collect(units, answers, request, whole and not schedule.stopped)
+    report = replace(survey.report, not_checked=not_checked, of_folder=not all(unit.named for unit in units))
     checks = request.rules.get("checks", Rules().checks)
-    return Survey(survey.results, replace(survey.report, not_checked=not_checked), checks, schedule.stopped)
+    return Survey(survey.results, report, checks, schedule.stopped)
 
 
 def _collect(units: list[Unit], all_answers: list[UnitAnswers], request: Request, whole: bool) -> Survey[Any]:

@@ -45,7 +45,8 @@ def discover(paths: Sequence[str | Path], request: Request) -> list[Unit]:
     for name in {os.path.realpath(name): name for name in names}.values():
         root = project_root(Path(name))
         if not os.path.isdir(name):
-            targets[os.path.realpath(name)] = _Target(name, root, named=True)
+            if not request.as_in_project or finder.would_find(name, root):
+                targets[os.path.realpath(name)] = _Target(name, root, named=not request.as_in_project)
             continue
         listing = finder.listing(name)
         passed_over += listing.not_checked
@@ -120,6 +121,12 @@ class _UnitFinder:
         # Naming a folder that the settings exclude overrides them.
         patterns = [each for each in settings.exclude if not _is_under(path, each, settings.folder)]
         return FolderListing(path, lambda file: any(_is_under(file, each, settings.folder) for each in patterns), limit)
+
+    def would_find(self, file: str, root: Path) -> bool:
+        """Whether a check of the folders above a file would look at it."""
+        settings = self.settings(os.path.dirname(file) or ".")
+        is_excluded = any(_is_under(file, each, settings.folder) for each in settings.exclude)
+        return not is_excluded and bool(not os.path.exists(file) or self._folder_of([file], root).sources([file]))
 
     def _folder_of(self, files: Iterable[str], root: Path) -> Folder:
         return Folder(files, lambda file: bool((build := self.build(file, root)) and build.compiles(file)))

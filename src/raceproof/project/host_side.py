@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from raceproof.frontend import CompileError, KernelEntry
 from raceproof.frontend.cuda.toolchain import conventions
 from raceproof.project.merging import UNREAD_LAUNCH
+from raceproof.project.python_sites import PythonLaunch
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.dependence import Dependence
 from raceproof.project.request import Unit
@@ -28,6 +29,7 @@ class KernelLaunches(NamedTuple):
     followed: tuple[tuple[str, "LaunchSite"], ...] = ()
     unread: str | None = None  # a note, if there may be others
     unread_may_share: bool = False
+    from_python: tuple[PythonLaunch, ...] = ()
 
 
 NO_LAUNCHES = KernelLaunches()
@@ -44,9 +46,22 @@ class HostSide(NamedTuple):
     other_files: tuple[str, ...] = ()  # that bear on the launches, and are not part of the unit
 
 
+def python_side(entries: list[KernelEntry], unit: Unit) -> HostSide:
+    """For a string that CuPy or PyCUDA compiles, whose host code is the Python around it."""
+    launches = {}
+    for entry in entries:
+        own = [each for each in unit.python_launches if entry.matches(each.kernel)]
+        read = tuple(each for each in own if each.place)
+        note = f"{UNREAD_LAUNCH} by Python code that was not followed, so this check leaves all open"
+        launches[entry.symbol] = KernelLaunches(unread=note if 0 < len(read) < len(own) else None, from_python=read)
+    return HostSide(launches)
+
+
 def read_host_side(
     compilation: Compilation, entries: list[KernelEntry], dependence: Dependence, unit: Unit
 ) -> HostSide:
+    if unit.python_launches:
+        return python_side(entries, unit)
     files = compilation.files
     launches_here = any(LAUNCH.search(files.current(file).text) for file, _ in files.originals())
     if not entries or not (launches_here or any(base_name(entry.name) in unit.mentions for entry in entries)):

@@ -48,7 +48,7 @@ def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
     if stated:
         launches = [replace(_under(overlaid(common, each), given), origin=each.origin) for each in stated]
         checks = [PlannedCheck(kernel, launch, rules) for launch in launches]
-    elif selected.launches.covering or selected.launches.unread:
+    elif selected.launches.covering or selected.launches.from_python or selected.launches.unread:
         from raceproof.project.source_launches import source_launches
 
         checks = []

@@ -26,6 +26,7 @@ class LaunchFinder:
         self._evaluator, self._file, self._is_library = evaluator, file, is_library
         nodes = list(ast.walk(evaluator.tree))
         self._parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+        self._may_raise_shared = "max_dynamic_shared_size_bytes" in evaluator.source.lower()
         self._reads = [node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)]
 
     def of_module(self, made: ast.Call, bound: Mapping[str, ast.expr]) -> Iterator[PythonLaunch]:
@@ -95,5 +96,11 @@ class LaunchFinder:
         arguments = tuple(zip(map(values.integer, listed.elts), arrays, strict=True))
         shared_size = values.integer(shared) if shared else Number(0)
         return PythonLaunch(
-            kernel, Location(self._file, call.lineno), tuple(sizes), shared_size, arguments, values.unknowns
+            kernel,
+            Location(self._file, call.lineno),
+            tuple(sizes),
+            shared_size,
+            arguments,
+            self._may_raise_shared,
+            values.unknowns,
         )

@@ -3,20 +3,22 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations
+from math import prod
 
 from raceproof.core.expression import Expression, Name, Number, Operation
 from raceproof.core.source import Location
-from raceproof.host.launches import keeping, names_in, with_values
-from raceproof.host.relations import HostLaunch
+from raceproof.host.launches import fixed_values, keeping, names_in, overlaid, with_values
+from raceproof.host.relations import HostLaunch, MemoryRequest
 from raceproof.host.sharing import Displacement
 from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
+from raceproof.ir.refusals import Refusal
 from raceproof.project.python_sites import PythonArray, PythonLaunch
 from raceproof.project.python_sizes import operation
 
 
-def python_launches(site: PythonLaunch, kernel: Kernel) -> Iterator[HostLaunch]:
+def python_launches(site: PythonLaunch, kernel: Kernel, memory: MemoryRequest | None = None) -> Iterator[HostLaunch]:
     """One launch, or two if some arrays may or may not overlap."""
     assert site.place is not None
     positions = [each.position for each in kernel.parameters]
@@ -53,7 +55,47 @@ def python_launches(site: PythonLaunch, kernel: Kernel) -> Iterator[HostLaunch]:
             name: site.unknowns[name] for size in sized for name in names_in(size) if name in site.unknowns
         },
     )
+    if memory:
+        launch = replace(launch, refusals=tuple(_refusals(site, dict(values), launch, kernel, memory)))
     yield from _sharings(keeping(launch, equations + signs), pointers)
+
+
+def _refusals(
+    site: PythonLaunch, sizes: Mapping[str, Expression], launch: Launch, kernel: Kernel, memory: MemoryRequest
+) -> Iterator[Refusal]:
+    """A constant size that passes a limit is refused, and an open one gives a condition."""
+    assert site.place is not None
+    known, target = fixed_values(overlaid(launch, memory.given)), kernel.target
+    limits = [(DIMENSION_NAMES[:3], kernel.most_threads)]
+    limits += [((name,), most) for name, most in list(zip(DIMENSION_NAMES, target.max_sizes, strict=True))[2:]]
+    for names, most in limits:
+        shown = " * ".join(name for name in names if known.get(name) != 1)
+        if not known.keys() >= {*names}:
+            if names != ("gridDim.x",) or not _is_part_of_an_int(sizes.get("gridDim.x"), kernel):
+                yield Refusal(site.place, None, f"{shown} <= {most}")
+        elif (amount := prod(known[name] for name in names)) > most:
+            what = f"a block has {amount:,} threads" if len(names) > 1 else f"{shown} is {amount:,}"
+            yield Refusal(site.place, f"{what}, and the kernel may have {most:,}")
+    static = sum(each.size or 0 for each in kernel.allocations if each.space == "shared")
+    most = (memory.most_shared_bytes if site.may_raise_shared else target.usual_shared_bytes) - static
+    shared = overlaid(launch, memory.given).shared_bytes
+    if shared is None:
+        yield Refusal(site.place, None, f"the dynamic shared size <= {most}")
+    elif shared > most:
+        asks = f"the launch asks for {shared:,} bytes of dynamic shared memory"
+        yield Refusal(site.place, f"{asks}, and the kernel may have {most:,}")
+
+
+def _is_part_of_an_int(size: Expression | None, kernel: Kernel) -> bool:
+    """`(n + 255) / 256` for an `int n`, which no grid is too small for."""
+    match size:
+        case Name(name) | Operation("/", (Name(name), Number())):
+            parameter = kernel.parameter(name)
+        case Operation("/", (Operation("+", (Name(name), Number(added))), Number(divisor))) if added < divisor:
+            parameter = kernel.parameter(name)
+        case _:
+            return False
+    return bool(parameter and parameter.signed and parameter.register.type.bits <= 32)
 
 
 def _buffer(array: PythonArray, file: str, names: Mapping[str, str]) -> HostBuffer:

@@ -22,4 +22,5 @@ class PythonLaunch(NamedTuple):
     sizes: tuple[Expression | None, ...] = ()  # as in DIMENSION_NAMES
     shared: Expression | None = None
     arguments: tuple[tuple[Expression, PythonArray], ...] = ()  # each read both as an integer and as an array
+    may_raise_shared: bool = False  # the file sets some kernel's limit on dynamic shared memory
     unknowns: Mapping[str, tuple[int, int]] = {}

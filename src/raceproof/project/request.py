@@ -27,6 +27,7 @@ class Request:
     arch_given: bool = False  # `options.arch` is the user's choice, not the default
     settings_file: Path | None = None  # None: the nearest one above each path
     no_settings: bool = False
+    as_in_project: bool = False  # treat a named file as if it had been found in a folder
     one_version: bool = False  # of a kernel whose code differs between architectures, take only the first
     examples: bool = False  # give each template that nothing instantiates an instance with ordinary arguments
 

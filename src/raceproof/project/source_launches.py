@@ -29,6 +29,7 @@ from raceproof.ir.launch import DIMENSION_NAMES, Launch, validate
 from raceproof.ir.refusals import Refusal
 from raceproof.ir.values import I64, Register
 from raceproof.project.host_side import KernelLaunches
+from raceproof.project.python_launches import python_launches
 
 MAX_LAUNCHES = 12
 MAX_CONFIRMING = 6  # launches that are added because their pointers certainly share a buffer
@@ -43,6 +44,7 @@ def source_launches(sites: KernelLaunches, kernel: Kernel, given: Launch, most_s
     memory = None if most_shared is None else MemoryRequest(given, most_shared)
     splitter, notes = Splitter(kernel), list[str]()
     read = [_at(origin, each) for origin, site in sites.covering for each in covering_launches(site, splitter, memory)]
+    read += [each for site in sites.from_python for each in python_launches(site, kernel, memory)]
     found = _distinct(read)
     overlapping = overlapping_launch(Launch(), splitter) if sites.unread_may_share else None
     has_doubts = bool(overlapping) or any(each.launch.doubt for each in found)

@@ -86,7 +86,7 @@ class _Fixer:
             return Fix((), before, True)
         insertions = tuple(sorted(found.choice, key=lambda each: each.place[:2]))
         patched = patch(self.texts, [*self.earlier, *insertions])
-        after = worst(check(*each[:3]) for each in self._checks(patched))
+        after = worst(check(*each[:3], with_memory=True) for each in self._checks(patched))
         where = ", ".join(f"{e.place.file}:{line_of(self.texts[e.place.file], e.place)}" for e in insertions)
         if after.verdict not in PROVED:
             return Fix(advice=(f"with a barrier after {where}, the patched source is {after.verdict}",))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from raceproof.repair.boundaries import Boundary
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
+_NUMBERING = re.compile(rb"^#line (\d+)\n", re.MULTILINE)
 _REST_OF_LINE = re.compile(rb"[ \t]*(?:/\*[^\r\n]*?\*/[ \t]*)?(?://[^\r\n]*)?(?<!\\)(?=[\r\n])")
 
 
@@ -32,7 +33,7 @@ class _Edit(NamedTuple):
     insertion: Insertion | None = None
 
 
-def _edits(text: bytes, insertions: Iterable[Insertion], tidy: bool) -> list[_Edit]:
+def edits_for(text: bytes, insertions: Iterable[Insertion], tidy: bool) -> list[_Edit]:
     ending = _LINE_END.search(text)
     newline = ending[0] if ending else b"\n"
 
@@ -77,19 +78,26 @@ def _apply(
     patched, positions = {}, {}
     for file in dict.fromkeys(each.place.file for each in insertions):
         text, result, done = texts[file], bytearray(), 0
-        for edit in _edits(text, (each for each in insertions if each.place.file == file), tidy):
+        for edit in edits_for(text, (each for each in insertions if each.place.file == file), tidy):
             result += text[done : edit.offset]
             done = edit.offset
             if edit.insertion:
                 lines = _LINE_END.split(bytes(result))
-                positions[file, len(lines), len(lines[-1]) + 2] = edit.insertion
+                positions[file, line_at(bytes(result), len(result)), len(lines[-1]) + 2] = edit.insertion
             result += edit.text
         patched[file] = bytes(result + text[done:])
     return patched, positions
 
 
 def line_of(text: bytes, place: Boundary) -> int:
-    return len(_LINE_END.findall(text, 0, place.offset - 1)) + 1
+    return line_at(text, place.offset - 1)
+
+
+def line_at(text: bytes, offset: int) -> int:
+    """As the compiler counts, which `#line` changes."""
+    numberings = [(0, 1), *((found.end(), int(found[1])) for found in _NUMBERING.finditer(text, 0, offset))]
+    start, number = numberings[-1]
+    return number + len(_LINE_END.findall(text, start, offset))
 
 
 def unified_diff(file: str, before: bytes, after: bytes) -> bytes:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from raceproof.ir import instructions as ins
 from raceproof.project import PlannedCheck
 from raceproof.repair.candidates import CandidateKernel, Choice, Pair, Refutation
-from raceproof.repair.checking import worst
+from raceproof.repair.checking import severity
 from raceproof.repair.patching import Insertion
 from raceproof.results import Finding, KernelResult
 
@@ -84,10 +84,9 @@ class Search:
             results[case] = case.prove(choice)
             if results[case].verdict in ("race", "divergence"):
                 break
-        result = worst(results.values())
+        case, result = min(results.items(), key=lambda each: severity(each[1]))
         self._seen.append(result)
         self._fewest &= result.verdict not in ("unknown", "possible-race")
-        case = next(case for case, each in results.items() if each is result)
         races = [each for each in result.findings if each.confirmed or result.verdict == "possible-race"]
         pairs = tuple((each.accesses[0].location, each.accesses[1].location) for each in races)
         return result, Refutation(result.verdict == "divergence", pairs, case)

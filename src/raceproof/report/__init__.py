@@ -8,7 +8,7 @@ from importlib import import_module
 from raceproof.report.sources import Sources
 from raceproof.results import Report
 
-FORMATS = ("text", "json", "sarif", "github", "html")
+FORMATS = ("text", "concise", "json", "sarif", "github", "html")
 
 
 def render(report: Report, format_name: str = "text") -> str:

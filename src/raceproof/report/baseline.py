@@ -13,17 +13,15 @@ from typing import Any, NamedTuple
 
 from raceproof.core.errors import InputError
 from raceproof.report.fingerprints import file_from, fingerprints
-from raceproof.report.issues import MEMORY_RULES, RULES, Issue, Rule, issues_in, with_findings
+from raceproof.report.issues import MEMORY_RULES, RULES, Issue, Rule, issues_in, with_causes_accepted, with_findings
 from raceproof.report.phrases import counted, headline
 from raceproof.report.sources import Sources
-from raceproof.results import Acceptance, FileError, Finding, KernelResult, Report
+from raceproof.results import Acceptance, Finding, KernelResult, Notice, Report
 
 FORMAT = "raceproof-baseline"
 VERSION = 1
 _KNOWN = Acceptance("baseline", "in the baseline")
-_NO_MEMORY = (
-    "was written before memory was checked, so memory faults do not fail this run; --write-baseline records them"
-)
+_NO_MEMORY = "was written before memory was checked, so memory faults do not fail this run"
 
 
 class BaselineEntry(NamedTuple):
@@ -141,7 +139,7 @@ def apply(report: Report, sources: Sources, baseline: Baseline, complete: bool =
         return replace(finding, accepted=finding.accepted or _KNOWN) if id(finding) in known else finding
 
     def accept(kernel: KernelResult) -> KernelResult:
-        changed = with_findings(kernel, accept_finding)
+        changed = with_causes_accepted(with_findings(kernel, accept_finding))
         if changed.memory and id(kernel.memory) in known:
             changed = replace(changed, memory=replace(changed.memory, accepted=_KNOWN))
         return replace(changed, accepted=_KNOWN if id(kernel) in known else None)
@@ -149,11 +147,17 @@ def apply(report: Report, sources: Sources, baseline: Baseline, complete: bool =
     notes = report.notes
     checked = {False: any(k.races_checked for k in report.kernels), True: any(k.memory for k in report.kernels)}
     missed = set(baseline.entries) - {entry for _, entry in matches}
-    gone = [entry for entry in missed if entry.rule != "unproved-memory" and checked[entry.rule in MEMORY_RULES]]
+    read = {os.path.relpath(file, root) for file in report.files}
+    gone = [
+        entry
+        for entry in missed
+        if entry.rule != "unproved-memory" and checked[entry.rule in MEMORY_RULES]
+        if entry.file in read or not os.path.exists(os.path.join(root, entry.file))
+    ]
     if gone and complete:
-        notes += (FileError(baseline.path, f"this check did not find {counted(len(gone), 'finding')} of the baseline"),)
+        notes += (Notice(baseline.path, f"this check did not find {counted(len(gone), 'finding')} of the baseline"),)
     if not baseline.knows_memory and any(issue.rule == "fault" and not issue.accepted for issue, _, _ in found):
-        notes += (FileError(baseline.path, f"{baseline.path} {_NO_MEMORY}"),)
+        notes += (Notice(baseline.path, f"{baseline.path} {_NO_MEMORY}"),)
     return replace(report, kernels=tuple(map(accept, report.kernels)), notes=notes)
 
 

@@ -3,7 +3,8 @@
 It is a digest of the file, the kernel and the text of the finding's lines, without comments and spaces. Line numbers
 are left out. Saved baselines hold these digests, so the way that a version is made must not change.
 
-Version 1 also covers the conditions. Version 2 leaves them out, since a later release may word them differently.
+Version 1 also covers the conditions, and takes a finding's lines inside a library. Version 2 leaves the conditions out,
+since a later release may word them differently, and takes the user's lines.
 """
 
 import json
@@ -28,7 +29,10 @@ def fingerprints(issues: Sequence[Issue], sources: Sources, version: Literal[1, 
     for issue in issues:
         kernel, finding = issue.kernel, issue.finding
         parts: list[object] = [file_from(root, kernel), kernel.name]
-        lines = [access.location[:2] for access in finding.accesses] if finding else [kernel.location[:2]]
+        accesses = finding.accesses if finding else ()
+        lines = [((version == 1 and each.in_library) or each.location)[:2] for each in accesses] or [
+            kernel.location[:2]
+        ]
         if finding:
             parts += [finding.kind, sorted(_NOT_CODE.sub("", sources.line(*line)) for line in lines)]
         elif issue.memory:

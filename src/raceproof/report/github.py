@@ -5,30 +5,34 @@ Messages quote the user's code, so they are escaped: a line of source must not b
 
 import os
 
+from raceproof.core.notebook import split_cell_file
 from raceproof.report import phrases
-from raceproof.report.issues import issues_in
+from raceproof.report.annotations import message_lines
+from raceproof.report.grouping import distinct_issues
+from raceproof.report.rules import RULE_TEXTS
 from raceproof.report.sources import Sources, printable
-from raceproof.results import Report
-
-_LEVELS = {"race": "error", "divergence": "error", "fault": "error", "unknown": "notice"}
+from raceproof.results import Notice, Report
 
 
 def render(report: Report, sources: Sources) -> str:
+    """GitHub shows only the first few annotations of a step, so the worst come first and instances share one."""
     commands = []
-    for issue in issues_in(report):
+    for issue, names in distinct_issues(report.kernels):
         if not issue.accepted and issue.rule != "unproved-memory":
-            where = issue.finding.accesses[0].location if issue.finding else issue.kernel.location
-            message = "\n".join(phrases.issue_lines(issue))
-            level = _LEVELS.get(issue.rule, "warning")
-            commands.append(_command(level, message, where.file, line=where.line, title=f"raceproof: {issue.rule}"))
-    commands += [_command("notice", note.message, note.file, title="raceproof") for note in report.notes]
+            file, line = sources.on_disk(*issue.location[:2])
+            message = "\n".join(message_lines(issue, phrases.names_text(names), sources))
+            rule = phrases.issue_label(issue)
+            level = RULE_TEXTS[rule].level.replace("note", "notice")
+            commands.append(_command(level, message, file, line=line, title=f"raceproof: {rule}"))
+    notices = [note for note in report.notes if isinstance(note, Notice)]
+    commands += [_command("notice", note.message, note.file, title="raceproof") for note in notices]
     commands += [_command("error", error.message, error.file, title="raceproof") for error in report.errors]
     return "".join(dict.fromkeys(commands)) + phrases.summary(report) + "\n"
 
 
 def _command(level: str, message: str, file: str, **properties: object) -> str:
     if file:
-        properties = {"file": os.path.relpath(file), **properties}
+        properties = {"file": os.path.relpath(split_cell_file(file)[0]), **properties}
     listed = ",".join(
         f"{name}={_escape(str(value)).replace(':', '%3A').replace(',', '%2C')}" for name, value in properties.items()
     )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple, get_args
 
+from raceproof.core.source import Location
 from raceproof.results import Acceptance, FaultKind, Finding, KernelResult, MemoryResult, Report
 
 # Worst first.
@@ -49,6 +50,10 @@ class Issue(NamedTuple):
     @property
     def conditions(self) -> tuple[str, ...]:
         return (self.memory or self.kernel).conditions
+
+    @property
+    def location(self) -> Location:
+        return self.finding.accesses[0].location if self.finding else self.kernel.location
 
     @property
     def rank(self) -> int:
@@ -98,6 +103,14 @@ def _with_verdict(kernel: KernelResult, findings: tuple[Finding, ...], verdict: 
 
 def findings_of(kernel: KernelResult) -> tuple[Finding, ...]:
     return kernel.findings + (kernel.memory.findings if kernel.memory else ())
+
+
+def with_causes_accepted(kernel: KernelResult) -> KernelResult:
+    """A race that is reported as the cause of a divergence is accepted along with it."""
+    divergences = [each.accepted for each in kernel.findings if each.kind == "divergence"]
+    if kernel.verdict != "divergence" or not divergences or not all(divergences):
+        return kernel
+    return replace(kernel, findings=tuple(replace(f, accepted=f.accepted or divergences[0]) for f in kernel.findings))
 
 
 def with_findings(kernel: KernelResult, change: Callable[[Finding], Finding]) -> KernelResult:

@@ -8,7 +8,7 @@ from typing import Any
 from raceproof.core.notebook import split_cell_file
 from raceproof.core.source import Frame, Location
 from raceproof.report.sources import Sources
-from raceproof.results import Acceptance, Access, Finding, KernelResult, MemoryResult, Report
+from raceproof.results import Acceptance, Access, Circumstances, Finding, KernelResult, MemoryResult, Report
 
 SCHEMA = 1
 
@@ -60,7 +60,7 @@ def _memory(memory: MemoryResult) -> dict[str, Any]:
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
-    witness = finding.witness
+    witness, needs = finding.witness, finding.circumstances or Circumstances()
     return {
         "kind": finding.kind,
         "confirmed": finding.confirmed,
@@ -71,6 +71,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "element": finding.element,
         "values": _values(finding.values),
         "launch": {"block": witness.block, "grid": witness.grid} if witness else None,
+        "invented": {"sizes": needs.invented_sizes, "contents": needs.invented_contents},
         "explanations": finding.explanations,
         "accepted": _acceptance(finding.accepted),
         "accesses": [_access(access) for access in finding.accesses],
@@ -88,7 +89,12 @@ def _access(access: Access) -> dict[str, Any]:
         "values": _values(access.values),
         "approximated": sorted(access.approximated),
         "stack": [{"function": call.function, **_place(call)} for call in access.location.stack],
+        "in_library": _in_library(access.in_library) if access.in_library else None,
     }
+
+
+def _in_library(where: Location) -> dict[str, Any]:
+    return {**_place(where), "stack": [{"function": call.function, **_place(call)} for call in where.stack]}
 
 
 def _place(where: Location | Frame) -> dict[str, str | int]:

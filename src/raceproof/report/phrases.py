@@ -1,25 +1,43 @@
 """The sentences that describe results. Every format that people read takes them from here, so all say the same."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import get_args
 
-from raceproof.ir.launch import Triple
+from raceproof.ir.launch import DIMENSION_NAMES, Triple
 from raceproof.report.issues import Issue, findings_of, is_fault, rule_of
-from raceproof.results import Access, FileError, Finding, KernelResult, MemoryResult, MemoryVerdict, Report, Verdict
+from raceproof.report.spelling import as_in_source, function_name, short_name, with_host_names
+from raceproof.results import (
+    Access,
+    FileError,
+    Finding,
+    KernelResult,
+    MemoryResult,
+    MemoryVerdict,
+    NotChecked,
+    Report,
+    Verdict,
+)
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # worst first
 MAX_VALUES = 16
+MAX_INPUTS = 6  # that are shown without -v
 
-_VERBS = {"read": "reads", "write": "writes", "atomic": "accesses it atomically", "barrier": "waits here", "launch": ""}
+_VERBS = {"read": "reads", "write": "writes", "atomic": "accesses it atomically", "barrier": "waits here"}
 _NOUNS = {"read": "read", "write": "write", "atomic": "atomic access", "barrier": "barrier"}
 _CLASSES = {
-    "CIDI": "control and addresses are exact",
+    "CIDI": "no branch, loop bound or address depends on data",
     "CDDI": "a branch or a loop bound depends on data",
     "CIDD": "an address depends on data",
     "CDDD": "an address, and a branch or a loop bound, depend on data",
 }
 _METHODS = {"static": "proved statically", "amplification": "proved by amplifying one run", "run": "shown by a run"}
+# What the headline has said already.
+_OBVIOUS = re.compile(
+    r"threads .* (wait at different barriers|this barrier (in different loop rounds|through different calls))"
+    r"|__syncthreads orders only the threads of one block"
+)
 
 
 def finding_label(finding: Finding, kernel: KernelResult | None = None) -> str:
@@ -29,29 +47,52 @@ def finding_label(finding: Finding, kernel: KernelResult | None = None) -> str:
     return {"fault": finding.kind, "possible-fault": f"possibly {finding.kind}"}.get(rule, rule)
 
 
+def issue_label(issue: Issue) -> str:
+    """One word, which `raceproof explain` knows."""
+    return issue.finding.kind if issue.finding and issue.rule == "fault" else issue.rule
+
+
 def headline(finding: Finding) -> str:
-    if is_fault(finding):
-        return finding.explanations[0] if finding.explanations else f"{finding.element or finding.array or 'memory'}"
+    if is_fault(finding) or (finding.forbidden and finding.explanations):
+        return finding.explanations[0] if finding.explanations else finding.element or finding.array or finding.kind
     first, second = finding.accesses
     if finding.endless:
         return f"a wait {'never ends' if finding.confirmed else 'may never end'}"
-    if finding.forbidden:
-        return f"a barrier {'is' if finding.confirmed else 'may be'} used in a way that PTX forbids"
     if finding.kind == "divergence":
         verb = "wait" if finding.confirmed else "may wait"
         if first.location == second.location:
             return f"two threads of one block {verb} at this barrier in different rounds"
+        if first.location[:3] == second.location[:3]:
+            return f"two threads of one block {verb} at this barrier through different calls"
         return f"two threads of one block {verb} at different barriers"
     what = f"two {_NOUNS[first.mode]}{'es' if first.mode == 'atomic' else 's'}"
     if first.mode != second.mode:
         what = f"{_NOUNS[first.mode]} and {_NOUNS[second.mode]}"
     if first.block != second.block:
-        how = "by different blocks, with nothing to order them"
+        how = "by different blocks, which no barrier can order"
     elif first.thread == second.thread:
-        how = "by one thread, while its asynchronous copy is in flight"
+        how = "by one thread, while its asynchronous operation is in flight"
+    elif finding.explanations or first.location[:2] == second.location[:2]:
+        how = "with nothing to order them"
     else:
-        how = "with nothing to order them" if finding.explanations else "with no barrier between them"
+        how = "with no barrier between them"
     return f"{what} of {finding.element or finding.array or 'the same memory'} {how}"
+
+
+def one_sentence(issue: Issue) -> str:
+    """For a format that gives an issue one line."""
+    kernel, finding = issue.kernel, issue.finding
+    outcome = memory_outcome(issue.memory, kernel) if issue.memory else kernel_outcome(kernel)
+    if finding is None:
+        return outcome
+    here = finding.accesses[0].location
+    others = [each.location for each in finding.accesses[1:] if each.location[:2] != here[:2]]
+    text = headline(finding) + "".join(f" (with {nearby(str(other), here.file)})" for other in others)
+    if issue.rule in ("conditional", "conditional-fault"):
+        return f"{text}; {outcome}"
+    needs = finding.circumstances
+    invented = "contents" if needs and needs.invented_contents else "sizes" if needs and needs.invented_sizes else None
+    return f"{text}; needs invented {invented}" if invented else text
 
 
 def thread_name(access: Access, finding: Finding) -> str:
@@ -63,37 +104,68 @@ def thread_name(access: Access, finding: Finding) -> str:
 def access_label(access: Access, finding: Finding) -> str:
     if access.mode == "launch":
         return "launched here"
-    label = f"{thread_name(access, finding)} {_VERBS[access.mode]}"
+    label = f"{thread_name(access, finding)} {'calls it' if finding.forbidden else _VERBS[access.mode]}"
     return f"{label}, when {assignments(access.values, access.approximated)}" if access.values else label
 
 
-def assignments(values: Mapping[str, int | float], approximated: frozenset[str] = frozenset()) -> str:
+def call_lines(access: Access) -> list[str]:
+    """The way to an access, from the inside out. The calls within a library are folded into one line."""
+    lines = []
+    if inner := access.in_library:
+        functions = [call.function for call in inner.stack[: max(len(inner.stack) - len(access.location.stack) - 1, 0)]]
+        entered = f"{function_name(functions[-1])}, " if functions else ""
+        lines.append(f"inside {entered}at {'/'.join(inner.file.split('/')[-2:])}:{inner.line}")
+    for call in access.location.stack:
+        place = nearby(f"{call.file}:{call.line}", access.location.file)
+        lines.append(f"called from {short_name(call.function, 40)} at {place}")
+    return lines
+
+
+def assignments(
+    values: Mapping[str, int | float], approximated: frozenset[str] = frozenset(), most: int = MAX_VALUES
+) -> str:
     parts = [f"{name} = {value}{' (approximated)' if name in approximated else ''}" for name, value in values.items()]
-    if len(parts) > MAX_VALUES:
-        parts[MAX_VALUES:] = [f"and {len(parts) - MAX_VALUES} more"]
-    return ", ".join(parts)
+    if len(parts) > most:
+        parts[most:] = [f"and {len(parts) - most} more"]
+    return with_host_names(", ".join(parts))
 
 
-def finding_remarks(finding: Finding) -> list[str]:
-    remarks = [*finding.explanations[is_fault(finding) :], _evidence(finding)]
-    remarks.append(f"class {finding.approximation_class}: {_CLASSES[finding.approximation_class]}")
-    if finding.approximated:
-        remarks.append(f"approximated: {', '.join(finding.approximated)}; the other variables are exact")
+def finding_remarks(finding: Finding, verbose: bool = True) -> list[str]:
+    reasons = finding.explanations[is_fault(finding) or finding.forbidden :]
+    remarks = [*(each for each in reasons if not _OBVIOUS.fullmatch(each)), *_evidence(finding, verbose)]
+    if verbose and finding.kind != "bad-launch":
+        remarks.append(f"class {finding.approximation_class}: {_CLASSES[finding.approximation_class]}")
+    if finding.approximated and (verbose or not finding.confirmed):
+        remarks.append(f"approximated: {', '.join(finding.approximated)}")
     if finding.accepted:
         remarks.append(f"accepted: {finding.accepted.reason}")
     return remarks
 
 
-def _evidence(finding: Finding) -> str:
-    inputs = [assignments(finding.values)] if finding.values else []
-    if finding.witness:
-        inputs.insert(0, launch_text(finding.witness.grid, finding.witness.block))
-    status = "confirmed: it rests on no approximation" if finding.confirmed else "not reproduced; the alarm arises"
+def _evidence(finding: Finding, verbose: bool) -> list[str]:
+    """How sure the finding is, with which inputs it happens, and which of those were invented for it."""
+    needs, values = finding.circumstances, finding.values
+    if needs and not verbose:
+        bearing = {*needs.arguments, *needs.invented_contents}
+        values = {name: value for name, value in values.items() if name in bearing or name.split("[")[0] in bearing}
+    inputs = [launch_text(finding.witness.grid, finding.witness.block)] if finding.witness else []
+    inputs += [assignments(values, most=MAX_VALUES if verbose else MAX_INPUTS)] if values else []
     if finding.replayed:
-        status = "confirmed by replay"
-    if not inputs:
-        return status if finding.confirmed else "not reproduced"
-    return f"{status}{',' if finding.confirmed and not finding.replayed else ''} with {', '.join(inputs)}"
+        status = "confirmed by replay" + " with" * bool(inputs)
+    elif finding.confirmed:
+        status = "confirmed without a run" + ", for" * bool(inputs)
+    else:
+        status = "not reproduced" + "; the alarm arises with" * bool(inputs)
+    lines = [f"{status} {', '.join(inputs)}".rstrip()]
+    if needs and (needs.invented_sizes or needs.invented_contents):
+        sizes = [name for name in needs.invented_sizes if name not in DIMENSION_NAMES]
+        sizes += dict.fromkeys(
+            f"the {name.split('Dim')[0]}" for name in needs.invented_sizes if name in DIMENSION_NAMES
+        )
+        parts = [f"contents of {listed(needs.invented_contents)}"] if needs.invented_contents else []
+        parts += [f"sizes for {listed(sizes)}"] if sizes else []
+        lines.append(f"this needs invented {', and '.join(parts)}")
+    return lines
 
 
 def launch_text(grid: Triple, block: Triple) -> str:
@@ -107,74 +179,104 @@ def kernel_outcome(kernel: KernelResult) -> str:
         case "race-free":
             return _METHODS[kernel.method]
         case "conditional":
-            return f"race-free if {' and '.join(kernel.conditions)}"
+            return f"race-free if {_conditions(kernel.conditions)}"
         case "unknown":
-            return kernel.reason or "no answer"
+            return _reason(kernel.reason, kernel)
     return counted(len(kernel.findings), "finding")
 
 
-def memory_outcome(memory: MemoryResult) -> str:
+def memory_outcome(memory: MemoryResult, kernel: KernelResult) -> str:
     match memory.verdict:
-        case "safe":
-            return "safe"
         case "conditional":
-            return f"safe if {' and '.join(memory.conditions)}"
-        case "unknown":
-            return f"unknown ({memory.reason or 'no answer'})"
+            return f"safe if {_conditions(memory.conditions)}"
+        case "unknown" | "possible-fault" if memory.reason and memory.reason != kernel.reason:
+            return f"{memory.verdict} ({_reason(memory.reason, kernel)})"
     return memory.verdict
+
+
+def _conditions(conditions: Sequence[str]) -> str:
+    return " and ".join(map(as_in_source, conditions))
+
+
+def _reason(reason: str | None, kernel: KernelResult) -> str:
+    """A reason starts with its place, which need not be said again if it is the kernel's own."""
+    return nearby(with_host_names((reason or "no answer").removeprefix(f"{kernel.location}: ")), kernel.location.file)
 
 
 def kernel_remarks(kernel: KernelResult) -> list[str]:
     remarks = [f"launched at {kernel.launch}"] if kernel.launch else []
-    remarks += [f"memory: {memory_outcome(kernel.memory)}"] if kernel.memory else []
+    remarks += [f"memory: {memory_outcome(kernel.memory, kernel)}"] if kernel.memory else []
     if kernel.reason and kernel.verdict != "unknown":
         remarks.append(kernel.reason)
-    if kernel.assumptions:
-        remarks.append(f"assuming: {'; '.join(kernel.assumptions)}")
+    if assumptions := (*kernel.assumptions, *(kernel.memory.assumptions if kernel.memory else ())):
+        remarks.append(f"assuming: {'; '.join(map(as_in_source, assumptions))}")
     if kernel.accepted:
         remarks.append(f"accepted: {kernel.accepted.reason}")
     return remarks + [f"note: {note}" for note in kernel.notes]
 
 
-def issue_lines(issue: Issue) -> list[str]:
-    """All that there is to say, for a format with no source excerpts."""
-    kernel, finding = issue.kernel, issue.finding
-    if finding is None and issue.memory:
-        return [f"The memory of {kernel.name} is not proved safe", *kernel_remarks(kernel)]
-    if finding is None:
-        return [f"{kernel.name} is {kernel.verdict}: {kernel_outcome(kernel)}", *kernel_remarks(kernel)]
-    lines = [f"In {kernel.name}: {headline(finding)}"]
-    for access in finding.accesses:
-        calls = "".join(f", called from {call.function} at {call.file}:{call.line}" for call in access.location.stack)
-        lines.append(f"{access.location}: {access_label(access, finding)}{calls}")
-    lines += [f"{label.location}: {label.text}" for label in finding.labels]
-    conditions = [kernel_outcome(kernel)] if kernel.verdict == "conditional" else []
-    return lines + finding_remarks(finding) + conditions + kernel_remarks(kernel)
-
-
 def summary(report: Report) -> str:
-    tally = Counter(kernel.verdict for kernel in report.kernels if kernel.races_checked)
-    parts = [", ".join(f"{tally[verdict]} {verdict}" for verdict in VERDICTS if tally[verdict])]
-    memory = Counter(kernel.memory.verdict for kernel in report.kernels if kernel.memory)
-    if memory:
-        parts.append(
-            "memory: " + ", ".join(f"{memory[each]} {each}" for each in get_args(MemoryVerdict) if memory[each])
-        )
-    accepted = sum(bool(k.accepted) + sum(bool(f.accepted) for f in findings_of(k)) for k in report.kernels)
-    parts += [f"{accepted} accepted"] if accepted else []
+    """A kernel with several launches counts once, with its worst verdict."""
+    races: dict[object, list[str]] = {}
+    memory: dict[object, list[str]] = {}
+    accepted = set[object]()
+    for kernel in report.kernels:
+        subject = (kernel.name, kernel.location)
+        races.setdefault(subject, []).extend([kernel.verdict] * kernel.races_checked)
+        memory.setdefault(subject, []).extend([kernel.memory.verdict] if kernel.memory else [])
+        accepted |= {(subject, finding.key) for finding in findings_of(kernel) if finding.accepted}
+        accepted |= {subject} if kernel.accepted else set()
+    parts = [_tally(races.values(), VERDICTS)]
+    if on_memory := _tally(memory.values(), get_args(MemoryVerdict)):
+        parts.append("memory: " * bool(parts[0]) + on_memory)
+    parts += [f"{len(accepted)} accepted"] if accepted else []
     parts += [counted(len(report.errors), "error")] if report.errors else []
-    if report.not_checked:
-        kinds = Counter(each.kind for each in report.not_checked)
+    if kinds := Counter(each.kind for each in dict.fromkeys(report.not_checked)):
         parts.append("not checked: " + ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())))
-    kernels = len({(kernel.name, kernel.location) for kernel in report.kernels})
-    subject = counted(kernels, "kernel")
-    if kernels < len(report.kernels):
-        subject += f" in {len(report.kernels)} checks"
-    return ": ".join(filter(None, [subject, "; ".join(filter(None, parts))]))
+    rest = "; ".join(filter(None, parts))
+    return counted(len(races), "kernel") + ((": " if races else "; ") + rest if rest else "")
+
+
+def _tally(verdicts: Iterable[list[str]], order: Sequence[str]) -> str:
+    worst = Counter(min(own, key=order.index) for own in verdicts if own)
+    return ", ".join(f"{worst[verdict]} {verdict}" for verdict in order if worst[verdict])
+
+
+def names_text(names: Sequence[str]) -> str:
+    """One name for some instances of a function."""
+    return short_name(names[0]) if len(set(names)) == 1 else function_name(names[0])
+
+
+def places_text(findings: Sequence[Finding], file: str, most: int, like: Finding | None = None) -> str:
+    """`lines 4 and 9; line 12`, for a reader who looks at `file`, with how each differs from the finding `like`."""
+    places = []
+    for finding in findings:
+        numbers = [str(line) if own == file else f"{own}:{line}" for own, line in sorted(finding.lines)]
+        place = ("line " if len(numbers) == 1 else "lines ") * numbers[0].isdigit() + " and ".join(numbers)
+        details = [finding.array] if like and finding.array and finding.array != like.array else []
+        details += ["not reproduced"] if like and like.confirmed and not finding.confirmed else []
+        places.append(f"{place} ({', '.join(details)})" if details else place)
+    places[most:] = [f"and {len(places) - most} more"] if len(places) > most else []
+    if len(places) > 1 and all(each.startswith(("line ", "and ")) for each in places):
+        return "lines " + ", ".join(each.removeprefix("line ") for each in places)
+    return "; ".join(places)
+
+
+def nearby(text: str, file: str) -> str:
+    """Says `line 12` for each place in the file that the reader is looking at."""
+    return re.sub(rf"(?<![\w./-]){re.escape(file)}:(\d+)(?!\d|:\d)", r"line \1", text) if file else text
 
 
 def located(problem: FileError) -> str:
     return problem.message if problem.file in problem.message else f"{problem.file}: {problem.message}"
+
+
+def not_checked_note(passed_over: NotChecked) -> FileError:
+    return FileError(passed_over.file, f"not checked ({passed_over.kind}): {passed_over.reason}")
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,102 +1,131 @@
-"""Renders a report as SARIF 2.1.0, for code-scanning services and editors.
+"""Renders a report as SARIF 2.1.0, within the part of it that GitHub's code scanning reads.
 
-Each verdict is a rule. A finding is placed at its first access, with the second as a related location.
+A finding is placed at its first access, and its message links to the second. Accepted findings are left out, because
+GitHub ignores `suppressions` and would show them as open alerts.
 """
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from raceproof.core.source import Frame, Location
+from raceproof.core.notebook import split_cell_file
+from raceproof.core.source import Location
 from raceproof.core.version import __version__
 from raceproof.report import phrases
+from raceproof.report.annotations import message_lines
 from raceproof.report.fingerprints import fingerprints
 from raceproof.report.issues import Issue, issues_in
+from raceproof.report.rules import RULE_TEXTS, RuleText
 from raceproof.report.sources import Sources
+from raceproof.report.spelling import short_name
 from raceproof.results import Access, FileError, Finding, Report
 
 _Object = dict[str, Any]
 
-_RULES = {
-    "race": ("error", "Two threads access the same bytes, one of them writes, and nothing orders them."),
-    "divergence": ("error", "Two threads of one block wait at different barriers."),
-    "possible-race": ("warning", "An alarm that rests on an approximation and was not reproduced."),
-    "conditional": ("warning", "The kernel is race-free only under conditions on its launch or its input."),
-    "unknown": ("note", "The kernel was neither proved race-free nor shown to race."),
-    "fault": ("error", "A memory fault that happens."),
-    "possible-fault": ("warning", "A memory fault that was not reproduced."),
-    "conditional-fault": ("warning", "A memory fault at sizes that the host code accepts."),
-}
+_PRECISIONS = {"error": "very-high", "warning": "medium", "note": "low"}
+_LINK = re.compile("\0(\\d+)\0")
 
 
 def render(report: Report, sources: Sources) -> str:
-    rules = [
-        {"id": name, "shortDescription": {"text": text}, "defaultConfiguration": {"level": level}}
-        for name, (level, text) in _RULES.items()
-    ]
     notifications = [_notification(error, "error") for error in report.errors]
     notifications += [_notification(note, "note") for note in report.notes]
-    found = [issue for issue in issues_in(report) if issue.rule != "unproved-memory"]
+    notifications += [_notification(phrases.not_checked_note(each), "note") for each in report.not_checked]
+    found = issues_in(report)
+    results: dict[object, _Object] = {}
+    for issue, first, second in zip(
+        found, fingerprints(found, sources, 1), fingerprints(found, sources, 2), strict=True
+    ):
+        if not issue.accepted and issue.rule != "unproved-memory":
+            prints = {"primaryLocationLineHash": f"{second}:1", "raceproof/v1": first, "raceproof/v2": second}
+            # The launches of a kernel share an alert.
+            results.setdefault((issue.rule, first), _result(issue, sources) | {"partialFingerprints": prints})
+    rules = [_rule(name, text) for name, text in RULE_TEXTS.items()]
     run = {
         "tool": {"driver": {"name": "raceproof", "version": __version__, "rules": rules}},
         "invocations": [{"executionSuccessful": not report.errors, "toolExecutionNotifications": notifications}],
         "columnKind": "unicodeCodePoints",
-        "results": [_result(*each, sources) for each in zip(found, fingerprints(found, sources, 1), strict=True)],
+        "results": list(results.values()),
     }
     schema = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
     return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 
 
-def _result(issue: Issue, fingerprint: str, sources: Sources) -> _Object:
-    kernel, finding = issue.kernel, issue.finding
-    result: _Object = {
-        "ruleId": issue.rule,
-        "ruleIndex": list(_RULES).index(issue.rule),
-        "level": _RULES[issue.rule][0],
-        "message": _message("\n".join(phrases.issue_lines(issue))),
-        "locations": [{"physicalLocation": _line(kernel.location)}],
-        "partialFingerprints": {"raceproof/v1": fingerprint},
-        "properties": {"kernel": kernel.name, "assumptions": kernel.assumptions, "conditions": kernel.conditions},
+def _rule(name: str, text: RuleText) -> _Object:
+    markdown = text.advice.replace("__", r"\_\_")
+    return {
+        "id": name,
+        "name": name,
+        "shortDescription": {"text": text.short},
+        "fullDescription": {"text": f"{text.short} {text.full}"},
+        "help": {"text": f"{text.advice}\n\n{text.change}", "markdown": f"{markdown}\n\n```diff\n{text.change}\n```"},
+        "defaultConfiguration": {"level": text.level},
+        "properties": {
+            "tags": ["correctness"],
+            "precision": _PRECISIONS[text.level],
+            "problem.severity": "recommendation" if text.level == "note" else text.level,
+        },
     }
+
+
+def _result(issue: Issue, sources: Sources) -> _Object:
+    kernel, finding, rule = issue.kernel, issue.finding, phrases.issue_label(issue)
+    result: _Object = {
+        "ruleId": rule,
+        "ruleIndex": list(RULE_TEXTS).index(rule),
+        "level": RULE_TEXTS[rule].level,
+        "locations": [_location(kernel.location, sources)],
+        "properties": {"kernel": kernel.name, "assumptions": kernel.assumptions, "conditions": issue.conditions},
+    }
+    related: list[Location] = []
     if finding:
+        related = [each.location for each in finding.accesses[1:]] + [each.location for each in finding.labels]
         first, *others = (_access(access, finding, sources) for access in finding.accesses)
+        others += [_location(at, sources, text) for at, text in finding.labels]
         result["locations"] = [first]
-        others += [{"physicalLocation": _line(at), "message": _message(text)} for at, text in finding.labels]
         result["relatedLocations"] = [{"id": number, **other} for number, other in enumerate(others, 1)]
         stacks = [_stack(access, finding, sources) for access in finding.accesses]
         result["stacks"] = stacks[:1] if stacks[0] == stacks[-1] else stacks
         result["properties"] |= {"class": finding.approximation_class, "replayed": finding.replayed}
     result["locations"][0]["logicalLocations"] = [{"fullyQualifiedName": kernel.name, "kind": "function"}]
-    if accepted := issue.accepted:
-        kind = "inSource" if accepted.by == "comment" else "external"
-        result["suppressions"] = [{"kind": kind, "justification": accepted.reason}]
-    return result
+
+    def marked(at: Location) -> str:
+        return f"\0{related.index(at)}\0" if at in related else str(at)
+
+    def link(found: re.Match[str]) -> str:
+        text = re.sub(r"([\[\]])", r"\\\1", _message(str(related[int(found[1])]))["text"])
+        return f"[{text}]({int(found[1]) + 1})"
+
+    text = _message("\n".join(message_lines(issue, short_name(kernel.name), sources, marked)))["text"]
+    return result | {"message": {"text": _LINK.sub(link, text) if related else text}}
 
 
 def _access(access: Access, finding: Finding, sources: Sources) -> _Object:
-    where = access.location
-    physical = _line(where)
-    line = sources.line(where.file, where.line)
-    if line.strip() and where.column:
-        start, end = sources.span(where)
-        physical["region"] |= {"startColumn": start + 1, "endColumn": end + 1, "snippet": {"text": line[start:end]}}
-    return {"physicalLocation": physical, "message": _message(phrases.access_label(access, finding))}
+    return _location(access.location, sources, phrases.access_label(access, finding))
 
 
 def _stack(access: Access, finding: Finding, sources: Sources) -> _Object:
-    calls = [{"physicalLocation": _line(call), "message": _message(call.function)} for call in access.location.stack]
+    calls = [_location(Location(call.file, call.line), sources, call.function) for call in access.location.stack]
     frames = [{"location": location} for location in [_access(access, finding, sources), *calls]]
     return {"message": _message(phrases.thread_name(access, finding)), "frames": frames}
 
 
-def _line(where: Location | Frame) -> _Object:
-    return {"artifactLocation": _artifact(where.file), "region": {"startLine": max(where.line, 1)}}
+def _location(where: Location, sources: Sources, message: str | None = None) -> _Object:
+    file, number = sources.on_disk(where.file, max(where.line, 1))
+    line = sources.line(where.file, where.line)
+    start, end = sources.span(where)
+    region: _Object = {"snippet": {"text": line[start:end]}} if end else {}
+    if file != where.file:  # the columns of a cell are not those of its notebook
+        start, end = sources.span(Location(file, number))
+    region |= {"startLine": number, "startColumn": start + 1, "endLine": number, "endColumn": end + 1}
+    physical = {"artifactLocation": _artifact(file), "region": region}
+    return {"physicalLocation": physical} | ({"message": _message(message)} if message else {})
 
 
 def _artifact(file: str) -> _Object:
-    path = Path(os.path.abspath(file))
+    path = Path(os.path.abspath(split_cell_file(file)[0]))
     if path.is_relative_to(Path.cwd()):
         return {"uri": quote(os.fsencode(path.relative_to(Path.cwd()))), "uriBaseId": "%SRCROOT%"}
     return {"uri": path.as_uri()}

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.report.issues import findings_of, is_fault, with_findings
+from raceproof.report.issues import findings_of, is_fault, with_causes_accepted, with_findings
 from raceproof.report.sources import Sources
-from raceproof.results import Acceptance, FileError, Finding, Report
+from raceproof.results import Acceptance, Finding, Notice, Report
 
 MARKER = "raceproof-ignore"
 _COMMENT = re.compile(rf"(?://|/\*)\s*{MARKER}(?![\w-]):?(?P<reason>.*?)(?:\*/|$)")
@@ -44,16 +44,16 @@ def apply(report: Report, sources: Sources, complete: bool = True) -> Report:
     owners = _assign([comment for comment in comments if comment.reason], findings)
     reasons = {lines: Acceptance("comment", comment.reason) for comment, lines in owners.items()}
     kernels = tuple(
-        with_findings(kernel, lambda found: replace(found, accepted=reasons.get(_lines(found))))
+        with_causes_accepted(with_findings(kernel, lambda found: replace(found, accepted=reasons.get(_lines(found)))))
         for kernel in report.kernels
     )
     notes = list(report.notes)
     for comment in comments:
         where = f"{comment.file}:{comment.line}"
         if not comment.reason:
-            notes.append(FileError(comment.file, f"{where}: this suppression has no effect: write '{MARKER}: REASON'"))
+            notes.append(Notice(comment.file, f"{where}: this suppression has no effect: write '{MARKER}: REASON'"))
         elif complete and comment not in owners:
-            notes.append(FileError(comment.file, f"{where}: unused suppression ({comment.reason})"))
+            notes.append(Notice(comment.file, f"{where}: unused suppression ({comment.reason})"))
     return replace(report, kernels=kernels, notes=tuple(notes))
 
 
@@ -73,7 +73,8 @@ def _lines(finding: Finding) -> _Lines:
 
 def _places(finding: Finding) -> set[tuple[str, int]]:
     calls = {(call.file, call.line) for access in finding.accesses for call in access.location.stack}
-    return calls | finding.lines
+    inner = [access.in_library for access in finding.accesses if access.in_library]
+    return calls | finding.lines | {(each.file, each.line) for each in inner}
 
 
 def _assign(comments: list[_Comment], findings: list[Finding]) -> dict[_Comment, _Lines]:

@@ -61,7 +61,7 @@ def as_program(kernel: Kernel, saved: SavedWitness, text: bytes | None = None) -
     command = [
         *("nvcc", "-lineinfo", f"-arch={options.arch}", f"-std={options.std}"),
         *(f"-I{folder}" for folder in (os.path.dirname(saved.file) or ".", *options.include_dirs)),
-        *(f"-D{define}" for define in options.defines),
+        *("-D" + define.replace(",", "\\,") for define in options.defines),
         *(f"-U{name}" for name in options.undefines),
         *(word for header in options.forced_includes for word in ("-include", header)),
     ]
@@ -74,7 +74,7 @@ def as_program(kernel: Kernel, saved: SavedWitness, text: bytes | None = None) -
     ]
     return "\n".join(
         [
-            *("// " + _escaped(comment).rstrip("\\") for comment in comments),
+            *("// " + _one_line(comment) for comment in comments),
             "#define main raceproof_original_main",
             f'#line 1 "{_escaped(saved.file)}"',
             *(line.decode("utf-8-sig", "replace") for line in source.splitlines()),
@@ -89,8 +89,13 @@ def as_program(kernel: Kernel, saved: SavedWitness, text: bytes | None = None) -
     )
 
 
+def _one_line(text: str) -> str:
+    """Fit for a comment. Quotes and backslashes stay, since a command in it must work when it is copied."""
+    return "".join(each if each.isprintable() else _escaped(each) for each in text).rstrip("\\ ")
+
+
 def _escaped(text: str) -> str:
-    """Fit for a string literal or a comment."""
+    """Fit for a string literal."""
     return "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in os.fsencode(text))
 
 

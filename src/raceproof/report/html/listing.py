@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, String
 
-from raceproof.report.phrases import access_label
+from raceproof.report.phrases import access_label, call_lines
 from raceproof.report.sources import Sources
 from raceproof.results import Finding, KernelResult
 
@@ -63,8 +63,11 @@ class Listings:
             where = access.location
             labels[where[:2]].append(access_label(access, finding))
             spans[where[:2]].append(self._sources.span(where))
+            labels[where[:2]] += call_lines(access)[: bool(access.in_library)]
             for call in where.stack:
                 labels[call.file, call.line].append(f"{call.function} makes the call that leads to line {where.line}")
+        for label in finding.labels:
+            labels[label.location[:2]].append(label.text)
         listings = []
         for file, places in groupby(sorted(labels), key=lambda place: place[0]):
             stretches: list[list[int]] = []

@@ -6,7 +6,8 @@ function filter() {
   const kernels = [...document.querySelectorAll(".kernel")];
   for (const kernel of kernels) {
     const text = kernel.dataset.search.toLowerCase();
-    kernel.hidden = !verdicts.includes(kernel.dataset.verdict) || !words.every((word) => text.includes(word));
+    kernel.hidden = !kernel.dataset.verdict.split(" ").some((each) => verdicts.includes(each)) ||
+      !words.every((word) => text.includes(word));
   }
   document.getElementById("nothing").hidden = !kernels.length || kernels.some((kernel) => !kernel.hidden);
 }
