@@ -31,9 +31,10 @@ def _can_wait_apart(kernel: Kernel) -> bool:
 
 
 class Contention:
-    def __init__(self, kernel: Kernel, points_to: PointsTo, rules: Rules) -> None:
+    def __init__(self, kernel: Kernel, points_to: PointsTo, rules: Rules, every_access: bool = False) -> None:
+        """With `every_access`, all accesses and meetings of lanes count, as they do for memory faults."""
         self.points_to = points_to
-        self._can_wait_apart = _can_wait_apart(kernel)
+        self._can_wait_apart = every_access or _can_wait_apart(kernel)
         scopes: dict[Allocation, set[Scope]] = defaultdict(set)
         widths: dict[Allocation, set[int]] = defaultdict(set)  # of atomics
         for instruction in kernel.instructions():
@@ -56,7 +57,8 @@ class Contention:
         self._contested = {
             allocation
             for allocation in scopes
-            if allocation.space != "local" and not points_to.is_read_only(allocation) and not only_atomic(allocation)
+            if every_access
+            or (allocation.space != "local" and not points_to.is_read_only(allocation) and not only_atomic(allocation))
         }
         # In a cluster, any access to shared memory can race with the start or the end of the block that owns it.
         self._contested.update(each for each in scopes if kernel.cluster and each.space == "shared")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from raceproof.core.errors import InputError
 from raceproof.core.expression import Item, show, walk
-from raceproof.dynamic.emulator import Buffer, Contents, Pattern
+from raceproof.dynamic.emulator import Buffer, Pattern
 from raceproof.dynamic.launch_values import LaunchConstraints, Place, Valuation
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
@@ -188,11 +188,11 @@ class LaunchArrays:
         if problem:
             raise InputError(f"the array given for {name} breaks the assumption {problem}")
 
-    def overran(self, memory: InitialMemory, touched: Mapping[str, Contents]) -> str | None:
+    def overran(self, memory: InitialMemory, touched: Mapping[str, range]) -> str | None:
         """An array that the run used beyond the stretch in which its contents meet the assumptions."""
         for name, length in memory.lengths.items():
-            start, data = touched.get(name, (0, b""))
-            if start < 0 or start + len(data) > length * self._width(name):
+            span = touched.get(name, range(0))
+            if span.start < 0 or span.stop > length * self._width(name):
                 return name
         return None
 

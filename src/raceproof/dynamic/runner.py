@@ -44,6 +44,8 @@ class Shortfalls:
 
 
 class Runner:
+    every_access = False  # see `Contention`
+
     def __init__(
         self,
         kernel: Kernel,
@@ -56,7 +58,7 @@ class Runner:
         """Open sizes and arguments get values that meet the `hints`, if the assumptions allow it."""
         self._hints = hints
         self.kernel, self.launch, self.rules, self.deadline = kernel, launch, rules, deadline
-        self.taint = Taint(kernel, launch, rules)
+        self.taint = Taint(kernel, launch, rules, every_access=self.every_access)
         self.constraints = LaunchConstraints(kernel, launch)
         self.arrays = LaunchArrays(kernel, launch, self.taint.points_to, self.constraints)
         self.shortfalls = shortfalls or Shortfalls()
@@ -64,20 +66,24 @@ class Runner:
 
     @cached_property
     def emulator(self) -> Emulator:
+        return Emulator(self.runnable_kernel, self.rules)
+
+    @cached_property
+    def runnable_kernel(self) -> Kernel:
         """If texture fetches reach an address or a branch, they all give zero.
 
         The emulator would make up a new value at each fetch, which no real texture does, so no race could be confirmed.
         """
         taint = self.taint
         if TEXTURES not in taint.inputs or TEXTURES not in taint.of(*taint.steering):
-            return Emulator(self.kernel, self.rules)
+            return self.kernel
         zeros: dict[ins.Instruction, ins.Instruction | None] = {
             each: ins.Select(Constant(BOOL, 1), zero, zero, location=each.location, result=each.result)
             for each in taint.block_of
             if isinstance(each, ins.Arbitrary) and each.what == TEXTURES.name and each.result
             for zero in [Constant(each.result.type, 0)]
         }
-        return Emulator(rewritten(self.kernel, zeros), self.rules)
+        return rewritten(self.kernel, zeros)
 
     @cached_property
     def fixed(self) -> Valuation:
@@ -133,6 +139,7 @@ class Runner:
                 value, (low, _) = int(witness.arguments[parameter.name]), self.constraints.bounds[parameter.name]
                 wrapped = low + (value - low) % (1 << parameter.register.type.bits)
                 names[parameter.name] = int(value != 0) if parameter.pointee else wrapped
+        names |= self._sizes_in(witness)
         cells = tuple(filter(self.arrays.can_hold, witness.cells))
         key = (tuple(names.items()), cells)
         if key not in self._solved:
@@ -146,7 +153,14 @@ class Runner:
         witness = replace(
             witness, arguments=self._arguments(values, witness.arguments, 1.0), cells=cells, blocks=blocks
         )
-        return PreparedRun(witness, self.arrays.memory(values, cells, witness.fillings), self._tensors(values))
+        return self._prepared(witness, values)
+
+    def _sizes_in(self, witness: Witness) -> dict[str, int]:
+        """The names that the witness's lengths and offsets give a value to. Races do not depend on those."""
+        return {}
+
+    def _prepared(self, witness: Witness, values: Valuation) -> PreparedRun:
+        return PreparedRun(witness, self.arrays.memory(values, witness.cells, witness.fillings), self._tensors(values))
 
     def _tensors(self, values: Valuation) -> dict[str, tuple[tuple[int | None, int | None], ...]]:
         def number(expression: Expression | None) -> int | None:
@@ -186,7 +200,7 @@ class Runner:
             memory.buffers,
             memory.cells,
             self.launch.aliases,
-            self.launch.shared_bytes,
+            options.pop("shared_bytes", self.launch.shared_bytes),
             witness.blocks,
             tensors=tensors,
             seed=witness.seed,

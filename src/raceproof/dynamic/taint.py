@@ -60,12 +60,14 @@ _NONE: Inputs = frozenset()
 class Taint:
     """A graph whose nodes are inputs, registers, allocations (what is stored there), blocks and branches."""
 
-    def __init__(self, kernel: Kernel, launch: Launch, rules: Rules, follow_threads: bool = False) -> None:
-        """With `follow_threads`, a thread's place in its block is an input too."""
+    def __init__(
+        self, kernel: Kernel, launch: Launch, rules: Rules, follow_threads: bool = False, every_access: bool = False
+    ) -> None:
+        """With `follow_threads`, a thread's place in its block is an input too. `Contention` has the other flag."""
         self.kernel = kernel
         self._follow_threads = follow_threads
         self.points_to = points_to(kernel, launch.aliases)
-        self.contention = Contention(kernel, self.points_to, rules)
+        self.contention = Contention(kernel, self.points_to, rules, every_access)
         self.regions = find_regions(kernel, self.contention.matters)
         self.block_of = {instruction: block for block in kernel.blocks for instruction in block.instructions}
         self._definition = {each.result: each for each in self.block_of if each.result}

@@ -42,6 +42,9 @@ class Field(NamedTuple):
     signed: bool
 
 
+MAX_ELEMENT_FIELDS = 1024  # any further ones are left out
+
+
 class Element(NamedTuple):
     """What the source declares an allocation to be an array of."""
 

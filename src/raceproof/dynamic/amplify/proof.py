@@ -28,7 +28,7 @@ from raceproof.ir.launch import DIMENSION_NAMES
 # Inputs that are not data, for the question of invariance. A run shows whether the last two matter at all.
 _CONFIGURATION = ("integer", "float", "null", "uninitialised", "rounding")
 # The rest of the time is kept for a search, in case the launch is too large to finish.
-_PROOF_SHARE = 0.85
+PROOF_SHARE = 0.85
 
 Confirm = Callable[[list[ObservedConflict | Divergence], PreparedRun], ReplayOutcome]
 
@@ -69,7 +69,7 @@ class Amplifier:
             invariant=not data,
             chains=tuple(self.invariance.chain(each) for each in sorted(data, key=lambda each: each.name)),
             both_sides=tuple({place[:2]: place for place in sides}.values()),
-            reason=self._obstacle(),
+            reason=self.obstacle(),
             **self._split(required),  # type: ignore[arg-type]
         )
 
@@ -87,7 +87,7 @@ class Amplifier:
         configuration = [each for each in configuration if not (each.span and each.allocation in whole)]
         return {"configuration": _names(configuration), "free": tuple(sorted(free))}
 
-    def _is_fixed(self, source: Input) -> bool:
+    def is_fixed(self, source: Input) -> bool:
         runner, array = self.runner, source.allocation
         match source.kind:
             case "integer":
@@ -104,9 +104,9 @@ class Amplifier:
                 return within + source.span[1] <= array.element.size and (array.name, index) in runner.fixed.items
         return source.kind in ("uninitialised", "rounding")
 
-    def _obstacle(self) -> str | None:
+    def obstacle(self) -> str | None:
         """Why no run could be a proof: a size or a required input is left open."""
-        loose = sorted((each for each in self.invariance.required if not self._is_fixed(each)), key=lambda i: i.name)
+        loose = sorted((each for each in self.invariance.required if not self.is_fixed(each)), key=lambda i: i.name)
         for each in loose:
             if each.kind not in _CONFIGURATION:
                 return self._reaches(each)
@@ -173,7 +173,7 @@ class Amplifier:
         If that one conflicts, keeping more of the fixed inputs may settle the branches and values that caused it.
         """
         required = self.invariance.required
-        fixed = frozenset(filter(self._is_fixed, self.taint.inputs))
+        fixed = frozenset(filter(self.is_fixed, self.taint.inputs))
         attempt = self._run(prepared, required | {each for each in fixed if each.kind == "integer"})
         wider = fixed - (self._read_uninitialised(attempt) - required)
         undecided = self.taint.of(
@@ -191,7 +191,7 @@ class Amplifier:
         # Lock-step would order the two sides of a branch, which the skeleton runs in turn and a warp does not.
         rules = self.runner.rules._replace(warp_sync=self.runner.rules.warp_sync and not skeleton.both_sides)
         tracked = self.determinism or any(each.kind == "uninitialised" for each in kept)
-        seconds = _PROOF_SHARE * (self.runner.deadline - time.monotonic())
+        seconds = PROOF_SHARE * (self.runner.deadline - time.monotonic())
         emulator = Emulator(skeleton.kernel, rules, tolerances=skeleton.tolerances)
         run = self.runner.run(prepared, emulator, seconds=seconds, track_uninitialised=tracked)
         return _SkeletonRun(skeleton, kept, run)

@@ -228,15 +228,16 @@ class Skeleton:
                 self.untracked |= self._taint.points_to.targets(touch.address)
         if not placed:
             return []
+        location, alignment, always = access.location, placed[0].alignment, Constant(BOOL, 1)
         stand_in = self._access(access, placed[0].address, placed[0].writes, len(placed) == 2)
         atomicity = stand_in.effects().atomicity
         if atomicity and isinstance(stand_in, ins.Load | ins.Store | ins.Update):
             stand_in = replace(stand_in, atomicity=atomicity._replace(order="relaxed"))
         elif speculative and isinstance(access, ins.Store) and not self._is_kept(access.value):
-            return [Probe(access.address, access.value.type.size, True, Constant(BOOL, 1), location=access.location)]
+            return [Probe(access.address, access.value.type.size, True, always, False, alignment, location=location)]
         elif speculative and isinstance(access, ins.Load) and access.result and not self._is_kept(access.result):
-            size, always = access.result.type.size, Constant(BOOL, 1)
-            return [Probe(access.address, size, False, always, access.non_coherent, location=access.location)]
+            size = access.result.type.size
+            return [Probe(access.address, size, False, always, access.non_coherent, alignment, location=location)]
         if speculative and placed[0].writes:
             self.untracked |= self._taint.points_to.targets(placed[0].address)
         return [stand_in]

@@ -28,6 +28,9 @@ MAX_ACCUMULATORS = 128  # a thread's registers for one wgmma
 
 NO_SITE = 0xFFFFFFFF
 UNKNOWN_SIZE = (1 << 64) - 1
+# The origin of a value that has no unwritten bits, and that of the first variable which lives in registers.
+WRITTEN = 0xFFFFFFFF
+UNSET_VARIABLE = 1 << 31
 # Places in a thread's frame, in bytes.
 FRAME_GEOMETRY = 32
 FRAME_RESUME = 92
@@ -121,7 +124,7 @@ Warp = _numbered(
 Event = _numbered(
     "Event",
     "race same_value divergence stuck_phase allowances stop retry output uninitialised inexact access print summary"
-    " traced_round traced_value traced_access",
+    " traced_round traced_value traced_access fault unwritten footprint",
 )
 # Those from `trap` to `bad_barrier` are one thread's faults.
 Cause = _numbered(
@@ -129,6 +132,8 @@ Cause = _numbered(
     "assumption trap unmodelled division out_of_bounds wild_pointer misaligned constant_written lane_not_in_mask"
     " bad_barrier endless_wait barrier_starved barrier_zero steps time found memory system_memory allocations",
 )
+Fault = _numbered("Fault", "out_of_bounds misaligned uninitialised")
+Use = _numbered("Use", "branch address store unfollowed")  # where an unwritten value goes
 Split = _numbered("Split", "barriers rounds mask forbidden endless")
 Rule = _numbered("Rule", " ".join(rule.name for rule in BarrierRule))
 Retry = _numbered("Retry", "region everything long_run")
@@ -150,7 +155,7 @@ RegionPlan = _structure(
     "RegionPlan",
     "is_tensor_memory window_start"
     " space size immutable shadow granule_bits wanted data data_size salt element_size fields field_count"
-    " filling low span step pointers_alias unit unit_size cleared_block cleared_phases",
+    " filling low span step pointers_alias unit unit_size cleared_block cleared_phases first_byte end skew pads",
 )
 Plan = _structure(
     "Plan",
@@ -160,7 +165,8 @@ Plan = _structure(
     " block_scope lock_step sample_lanes has_stale_reads stack_size slot_count variable_count group_count"
     " max_steps max_memory deadline_ns patience progress"
     " track_uninitialised log_region log_low log_high log_limit watches watch_count last_finding sought"
-    " trace_limit traced_threads traced_thread_count thread_steps site_count nudges only_threads",
+    " trace_limit traced_threads traced_thread_count thread_steps site_count nudges only_threads"
+    " followed unset_variable_count",
 )
 
 
@@ -183,6 +189,8 @@ def header() -> str:
         "FRAME_SLOTS": FRAME_SLOTS,
         "PTX_BARRIERS": PTX_BARRIERS,
         "NO_SITE": NO_SITE,
+        "WRITTEN": WRITTEN,
+        "UNSET_VARIABLE": UNSET_VARIABLE,
         "UNKNOWN_SIZE": UNKNOWN_SIZE,
     }
     lines = [f"#define {name} {value}ull" for name, value in constants.items()]
@@ -208,6 +216,8 @@ def header() -> str:
         Warp,
         Event,
         Cause,
+        Fault,
+        Use,
         Split,
         Rule,
         Retry,

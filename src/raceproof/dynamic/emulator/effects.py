@@ -4,7 +4,7 @@ from zlib import crc32
 
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Kind, Order
-from raceproof.dynamic.emulator.inputs import Probe
+from raceproof.dynamic.emulator.inputs import Inspection, Probe
 from raceproof.dynamic.emulator.operations import write_operation
 from raceproof.dynamic.emulator.writer import Writer, scalar_code
 from raceproof.ir import instructions as ins
@@ -116,6 +116,11 @@ def write_effect(out: Writer, instruction: ins.Instruction, lock_step: bool) -> 
             out.run("rp_tile", out.word(address), *shape, writes, site)
         case ins.TileAccess(writes, address, layout=layout, matrices=int(matrices)):
             out.run("rp_matrix_rows", out.word(address), matrices, layout == "trans", writes, site)
+        case Inspection(function, arguments):
+            call = out.call("i64" if result else "void", function, *map(out.word, arguments), site)
+            if not result:
+                return out.emit(call)
+            word = out.let(call)
         case Probe():
             _probe(out, instruction, site)
         case ins.WarpOperation():

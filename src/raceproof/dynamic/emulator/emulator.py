@@ -17,7 +17,7 @@ from raceproof.dynamic.emulator import child, jit, libraries
 from raceproof.dynamic.emulator.codegen import Code, generate
 from raceproof.dynamic.emulator.events import Attempt, read_events
 from raceproof.dynamic.emulator.inputs import Setup, Tolerance
-from raceproof.dynamic.emulator.outcome import Progress, RunRecord, RunStop, StopKind
+from raceproof.dynamic.emulator.outcome import ObservedFault, Progress, RunRecord, RunStop, StopKind
 from raceproof.dynamic.emulator.planning import CheckingMode, Planner, block_count, refusal
 from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.dynamic.emulator.stops import StopEvent, describe
@@ -108,6 +108,9 @@ class Emulator:
         stops = (each.run.stop for each in attempts if each.run.stop and each.run.stop.is_interruption)
         return replace(
             latest.run,
+            faults=_unless_racing(
+                max((each.run.faults for each in reversed(attempts)), key=len), found.run, latest.run
+            ),
             races=found.run.races,
             same_value=found.run.same_value,
             interruption=next(stops, None),
@@ -142,6 +145,21 @@ class Emulator:
 
 def _is_void(run: RunRecord) -> bool:
     return run.stop is not None and run.stop.kind == "assumption"
+
+
+def _unless_racing(faults: Sequence[ObservedFault], checked: RunRecord, last: RunRecord) -> tuple[ObservedFault, ...]:
+    """A read that races with a write is that race, whichever of the two the run happened to make first."""
+    racing = {
+        (race.allocation, side.instruction.location[:2])
+        for race in checked.races
+        for side in (race.first, race.second)
+        if side.mode != "write"
+    }
+    return tuple(
+        each
+        for each in (() if _is_void(last) else faults)
+        if each.kind != "uninitialised" or (each.allocation, each.access.instruction.location[:2]) not in racing
+    )
 
 
 def _next_mode(mode: CheckingMode, failed: Attempt) -> CheckingMode:

@@ -7,17 +7,19 @@ from typing import Any
 
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Kind
-from raceproof.dynamic.emulator.inputs import Setup
+from raceproof.dynamic.emulator.inputs import Inspection, Setup
 from raceproof.dynamic.emulator.outcome import (
     Contents,
     Divergence,
     LoggedAccess,
     ObservedAccess,
     ObservedConflict,
+    ObservedFault,
     RunRecord,
     RunStop,
+    TouchedSpan,
 )
-from raceproof.dynamic.emulator.planning import allocations_by_name
+from raceproof.dynamic.emulator.planning import allocations_by_name, skew_of
 from raceproof.dynamic.emulator.printing import formatted
 from raceproof.dynamic.emulator.program import EmulatedProgram, Variable
 from raceproof.dynamic.emulator.stops import StopEvent, StuckPhase, describe, describe_divergence, describe_endless_wait
@@ -25,7 +27,7 @@ from raceproof.dynamic.emulator.trace import Trace
 from raceproof.dynamic.emulator.variables import shown_variables
 from raceproof.ir.asynchronous import ACCUMULATOR
 from raceproof.ir.folding import signed_value
-from raceproof.ir.instructions import Instruction
+from raceproof.ir.instructions import Instruction, VariableRead
 from raceproof.ir.launch import coordinates
 from raceproof.ir.naming import element_name
 from raceproof.ir.pointsto import LOADED
@@ -96,6 +98,8 @@ class _EventReader:
         self.log: list[LoggedAccess] = []
         self.stuck: StuckPhase | None = None
         self.printed: list[str] = []
+        self.faults: dict[int, ObservedFault] = {}  # by the order in which they happened
+        self.spans: dict[Allocation, TouchedSpan] = {}
         self.fields: dict[str, Any] = {"trace": Trace(program) if setup.trace else None}
 
     def take(self, tag: str, words: memoryview) -> None:
@@ -117,7 +121,16 @@ class _EventReader:
                     self.attempt.doubted = allocations[words[1] - 1]
                     self.attempt.cleared = (words[2], words[3])
             case "OUTPUT":
-                self.outputs[allocations[words[0] - 1]] = Contents(_signed(words[1]), _bytes(words[3:], words[2]))
+                start = _signed(words[1]) - skew_of(allocations[words[0] - 1], self.setup)
+                self.outputs[allocations[words[0] - 1]] = Contents(start, _bytes(words[3:], words[2]))
+            case "FAULT":
+                self.faults[words[1]] = self._fault(words)
+            case "UNWRITTEN":
+                self.fields["unwritten_read" if words[0] else "unfollowed"] = self._instruction(words[1])
+            case "FOOTPRINT":
+                array = allocations[(words[0] >> abi.OFFSET_BITS) - 1]
+                low = self._offset(array, words[0])
+                self.spans[array] = TouchedSpan(low, low + words[1], words[2])
             case "UNINITIALISED":
                 self.uninitialised.add(allocations[words[0] - 1].name)
             case "INEXACT":
@@ -147,6 +160,8 @@ class _EventReader:
             unchecked_assumptions=bool(self.program.skipped_assumptions),
             outputs={name: self.outputs[home[name]] for name in self.setup.outputs if home[name] in self.outputs},
             uninitialised=frozenset(self.uninitialised),
+            faults=tuple(self.faults[order] for order in sorted(self.faults)),
+            spans=self.spans,
             inexact=tuple(self.inexact),
             log=tuple(self.log),
             printed="".join(self.printed),
@@ -160,10 +175,32 @@ class _EventReader:
             return Allocation(f"(*{element_name(allocations[parent - 1], _signed(parent_offset))})", "global")
         return allocations[region - 1] if 0 < region <= len(allocations) else None
 
+    def _offset(self, allocation: Allocation, address: int) -> int:
+        return abi.offset_of(address) - skew_of(allocation, self.setup)
+
+    def _instruction(self, site: int) -> Instruction:
+        """The kernel's own, where the site is a call that was added for it."""
+        instruction = self.program.sites[site]
+        return instruction.about if isinstance(instruction, Inspection) else instruction
+
+    def _fault(self, words: Sequence[int]) -> ObservedFault:
+        fault, _, address, parent, parent_offset, size, alignment, use, use_site = words[:9]
+        access, call = self._side(words[9:])[0], self.program.sites[words[9]]
+        allocation = self._allocation(address, parent, parent_offset)
+        offset = self._offset(allocation, address) if allocation else address
+        if isinstance(call, Inspection) and call.function in ("rp_note_read", "rp_name_read"):
+            allocation = call.variables[address]
+            offset = call.about.offset if isinstance(call.about, VariableRead) else 0
+        if use_site == abi.NO_SITE:
+            kind: Any = abi.Fault(fault).name.lower().replace("_", "-")
+            return ObservedFault(kind, access, allocation, offset, size, alignment)
+        used_as: Any = abi.Use(use).name.lower()
+        return ObservedFault("uninitialised", access, allocation, offset, size, 1, self._instruction(use_site), used_as)
+
     def _side(self, words: Sequence[int], mode: Mode | None = None) -> tuple[ObservedAccess, int, Sequence[int]]:
         """Also gives its kind of access, and the words that follow."""
         site, block, thread, kind, has_values = words[:5]
-        instruction, slots = self.program.sites[site], self.program.variables
+        instruction, slots = self._instruction(site), self.program.variables
         visible = (
             shown_variables(self.program, instruction)
             if has_values and self.setup.variables and instruction in self.program.block_of
@@ -190,7 +227,7 @@ class _EventReader:
             first,
             second,
             allocation,
-            abi.offset_of(address),
+            self._offset(allocation, address),
             probed,
             cause == "LEFT_EARLY",
             Hazard.__members__.get(cause),

@@ -1,13 +1,13 @@
 """What a run is given: sizes, arguments, memory contents, a schedule and limits."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from raceproof.ir.effects import Effects, MemoryRange
-from raceproof.ir.instructions import Instruction
+from raceproof.ir.instructions import Instruction, Pure
 from raceproof.ir.launch import Triple
-from raceproof.ir.values import Value
+from raceproof.ir.values import Allocation, Value
 from raceproof.results import Cell
 
 
@@ -20,9 +20,20 @@ class Probe(Instruction):
     writes: bool
     active: Value
     non_coherent: bool = False
+    alignment: int = 1
 
     def effects(self) -> Effects:
-        return Effects((MemoryRange(self.address, (), not self.writes, self.writes),))
+        return Effects((MemoryRange(self.address, (), not self.writes, self.writes, self.alignment),))
+
+
+@dataclass(eq=False)
+class Inspection(Pure):
+    """A call of the runtime that `instrumentation` adds for the instruction `about`. It is also given its own site."""
+
+    function: str
+    arguments: list[Value]
+    about: Instruction
+    variables: Sequence[Allocation]  # those that live in registers and may be read unwritten, by their numbers
 
 
 class Tolerance(NamedTuple):
@@ -69,6 +80,13 @@ class Buffer:
     data: bytes = b""
     size: int | None = None  # None: the declared size, or else unbounded in both directions (even with `data`)
     pattern: Pattern = field(default_factory=Pattern)
+
+
+class Extent(NamedTuple):
+    """Where the allocation behind a pointer argument lies, in bytes from the pointer. None: nothing says."""
+
+    before: int | None = None
+    length: int | None = None
 
 
 class Schedule(NamedTuple):
@@ -135,5 +153,6 @@ class Setup:
     track_uninitialised: bool = False  # fill in RunRecord.uninitialised
     log: LogRequest | None = None
     trace: TraceRequest | None = None
+    extents: Mapping[str, Extent] = field(default_factory=dict)  # only an instrumented kernel is held to these
     nudges: Mapping[Instruction, bool] = field(default_factory=dict)  # move inexact results up (True) or down
     only_threads: Collection[tuple[Triple, Triple]] = ()  # one or two, by block and thread; no others can race

@@ -73,6 +73,28 @@ class Divergence:
     endless: bool = False  # a wait that never ends, which is both sides too
 
 
+@dataclass(frozen=True)
+class ObservedFault:
+    """For `uninitialised`, `access` is the read or the shuffle that the value came from."""
+
+    kind: Literal["out-of-bounds", "misaligned", "uninitialised"]
+    access: ObservedAccess
+    allocation: Allocation | None  # None for a pointer that leads nowhere, and for a shuffle
+    offset: int  # for those, the address or the absent lane
+    size: int
+    alignment: int = 1
+    use: Instruction | None = None  # where an uninitialised value does harm
+    used_as: Literal["branch", "address", "store"] | None = None
+
+
+class TouchedSpan(NamedTuple):
+    """The offsets [low, high) that accesses without a fault touched, and the greatest alignment that one needed."""
+
+    low: int
+    high: int
+    alignment: int
+
+
 class Contents(NamedTuple):
     """A whole buffer of known size, or else the stretch from the first to the last byte that the run touched."""
 
@@ -111,6 +133,11 @@ class RunRecord:
     unchecked_assumptions: bool = False  # the kernel has assumptions about other threads, which a run skips
     outputs: Mapping[str, Contents] = field(default_factory=dict)
     uninitialised: frozenset[str] = frozenset()  # shared and local allocations with a byte read before it was written
+    # These four are filled in by an instrumented kernel.
+    faults: tuple[ObservedFault, ...] = ()  # in the order in which they happened; one for each kind and line
+    spans: Mapping[Allocation, TouchedSpan] = field(default_factory=dict)
+    unwritten_read: Instruction | None = None  # the first to give an unwritten value, harmful or not
+    unfollowed: Instruction | None = None  # the first to take one where the emulator cannot follow it
     inexact: tuple[Instruction, ...] = ()  # computations with a tolerance whose result may differ on a GPU
     log: tuple[LoggedAccess, ...] = ()
     trace: Trace | None = None

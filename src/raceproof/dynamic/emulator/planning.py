@@ -16,15 +16,16 @@ from raceproof.core.errors import InputError
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Shadow
 from raceproof.dynamic.emulator.codegen import ARGUMENT_BYTES
-from raceproof.dynamic.emulator.inputs import Buffer, Pattern, Setup
+from raceproof.dynamic.emulator.inputs import Buffer, Extent, Pattern, Probe, Setup
 from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.dynamic.emulator.writer import scalar_code
+from raceproof.ir import instructions as ins
 from raceproof.ir.footprints import TENSOR_MEMORY, TensorBox
 from raceproof.ir.kernel import Parameter
 from raceproof.ir.launch import Rules, Triple, rank_of
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.target import NVIDIA
-from raceproof.ir.values import Allocation, Type
+from raceproof.ir.values import MAX_ELEMENT_FIELDS, Allocation, Element, Type
 
 MAX_BLOCKS = 1 << 26
 MAX_LOCAL_BYTES = 512 << 10
@@ -32,6 +33,9 @@ MAX_MEMORY = 30 << 30  # the runtime names its objects by 32-bit multiples of 8
 MAX_CLUSTER_SIZE = 16
 OPEN_TENSOR_SIZE = 1 << 12
 SHORT_RUN_STEPS = 1 << 25
+_ALLOCATOR_ALIGNMENT = 256
+# The instructions whose effect on unwritten bytes the instrumented code handles itself.
+_FOLLOWED = (ins.Load, ins.Store, ins.Update, ins.Copy, ins.Fill, ins.Print, Probe)
 _NEVER = (1 << 64) - 1
 
 
@@ -105,6 +109,19 @@ def size_of(allocation: Allocation, setup: Setup) -> int | None:
     return 0 if allocation.space == "local" else None
 
 
+def skew_of(allocation: Allocation, setup: Setup) -> int:
+    """How far from an aligned address its pointer lies. Offsets in the runtime count from that address."""
+    return (setup.extents.get(allocation.name, Extent()).before or 0) % _ALLOCATOR_ALIGNMENT
+
+
+def _has_padding(element: Element | None) -> bool:
+    """A very large struct lists only its first fields."""
+    fields = element.fields if element else ()
+    return bool(
+        element and 0 < len(fields) < MAX_ELEMENT_FIELDS and sum(each.type.size for each in fields) < element.size
+    )
+
+
 def _float_bits(value: float, type: Type) -> int:
     code = "d" if type.bits == 64 else "e" if type == ("float", 16) else "f"
     try:
@@ -137,10 +154,13 @@ class Planner:
     def _region(self, name: str) -> int:
         return self._program.region[self._by_name[name]]
 
+    def _pointer(self, name: str, offset: int = 0) -> int:
+        return abi.pointer(self._region(name), skew_of(self._by_name[name], self._setup) + offset)
+
     def _argument(self, parameter: Parameter) -> bytes:
         given, type = self._setup.arguments.get(parameter.name), parameter.register.type
         if parameter.pointee and given != 0:
-            bits = abi.pointer(self._region(parameter.pointee.name))
+            bits = self._pointer(parameter.pointee.name)
         elif type.kind in ("float", "bfloat"):
             bits = _float_bits(given or 0, type)
         else:
@@ -169,9 +189,14 @@ class Planner:
         fields = element.fields if element and element.size else ()
         size = size_of(allocation, setup)
         cleared_block, cleared_phases = (0, 0) if mode.all_exact else mode.exact.get(allocation, (0, 0))
+        (before, length), skew = setup.extents.get(allocation.name, Extent()), skew_of(allocation, setup)
         return abi.RegionPlan(
             is_tensor_memory=allocation.name == TENSOR_MEMORY,
             window_start=self._program.window_starts.get(allocation, 0),
+            first_byte=-abi.BIAS if before is None else max(skew - before, -abi.BIAS),
+            end=abi.BIAS if length is None else min(skew + length, abi.BIAS),
+            skew=skew,
+            pads=_has_padding(element),
             cleared_block=cleared_block,
             cleared_phases=cleared_phases,
             space=abi.Space[allocation.space.upper()],
@@ -209,7 +234,7 @@ class Planner:
         for cell in self._setup.cells:
             if cell.array in self._by_name and not self._by_name[cell.array].immutable:
                 for byte in range(cell.size):
-                    words += [abi.pointer(self._region(cell.array), cell.offset + byte), cell.bits >> 8 * byte & 0xFF]
+                    words += [self._pointer(cell.array, cell.offset + byte), cell.bits >> 8 * byte & 0xFF]
         return words
 
     def _nudges(self) -> list[int]:
@@ -232,6 +257,7 @@ class Planner:
             members[self._by_name[allocation.name]].append(allocation)
         regions = [self._region_plan(allocation, members[allocation], mode) for allocation in program.allocations]
         cells, traced = self._cell_words(), set(setup.trace.threads if setup.trace else ())
+        inspection = program.inspection
         return abi.Plan(
             arguments=self._address(b"".join(map(self._argument, program.kernel.parameters))),
             lines=self._words(program.lines, "I"),
@@ -279,5 +305,7 @@ class Planner:
             thread_steps=program.steps_per_round[None],
             site_count=len(program.sites),
             nudges=self._words(self._nudges(), "b"),
+            followed=self._address(bytes(isinstance(each, _FOLLOWED) for each in program.sites)) if inspection else 0,
+            unset_variable_count=len(inspection.variables) if inspection else 0,
             only_threads=self._words(self._only_threads()),
         )

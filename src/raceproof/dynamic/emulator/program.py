@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from raceproof.core.source import Frame, Location
 from raceproof.dynamic.emulator.abi import Trait
-from raceproof.dynamic.emulator.inputs import Probe, Tolerance
+from raceproof.dynamic.emulator.inputs import Inspection, Probe, Tolerance
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import (
     AllocateTensorMemory,
@@ -51,7 +51,7 @@ class Variable(NamedTuple):
 def _steps(instruction: ins.Instruction) -> int:
     if isinstance(instruction, ins.Compute) and instruction.function.startswith(LIBDEVICE_PREFIX):
         return _LIBDEVICE_STEPS
-    if isinstance(instruction, ins.Barrier) or any(instruction.effects().addresses):
+    if isinstance(instruction, ins.Barrier | Inspection) or any(instruction.effects().addresses):
         return _RUNTIME_CALL_STEPS
     return int(not isinstance(instruction, ins.Bind | ins.Phi))
 
@@ -144,6 +144,11 @@ class EmulatedProgram:
         """What the runtime knows a race between these lines by. No race has the key 0."""
         numbers = [self._line_numbers.get(line, 0) for line in lines] or [0]
         return min(numbers) << 32 | max(numbers)
+
+    @cached_property
+    def inspection(self) -> Inspection | None:
+        """Any one, if the kernel is instrumented."""
+        return next((site for site in self.sites if isinstance(site, Inspection)), None)
 
     @cached_property
     def written(self) -> set[Allocation]:

@@ -77,7 +77,7 @@ def _reason(event: StopEvent, setup: Setup) -> tuple[StopKind, str]:
         case "TIME":
             return "time", f"timeout: the run did not end within {max(limits.seconds, 0):.3g} s"
         case "FOUND":
-            return "found", "the run was ended once it had shown the race"
+            return "found", "the run was ended once it had shown a finding"
         case "SYSTEM_MEMORY":
             return "system-memory", "out of memory: the system refused the run more of it (is `ulimit -v` set?)"
         case "ALLOCATIONS":

@@ -39,7 +39,8 @@ class Judge:
     def outcome(self, prepared: PreparedRun, run: RunRecord) -> ReplayOutcome:
         """The findings of a run of the kernel itself."""
         runner = self._runner
-        if array := runner.arrays.overran(prepared.memory, run.outputs):
+        touched = {name: range(start, start + len(data)) for name, (start, data) in run.outputs.items()}
+        if array := runner.arrays.overran(prepared.memory, touched):
             return ReplayOutcome(stopped=f"the run used more of {array} than could be filled within the assumptions")
         found: list[ObservedConflict | Divergence] = [*([run.divergence] if run.divergence else []), *run.races]
         certain = self._certain(found, prepared, run)
@@ -59,7 +60,7 @@ class Judge:
         ordering = [each for each in taint.block_of if taint.contention.must_meet(each) or isinstance(each, ins.Fence)]
         by_order = taint.of(*map(taint.block_of.get, ordering), *chain(*(each.effects().partners for each in ordering)))
         steered = [(each, by_order | taint.of(*chain(*_steering(self._runner, each)))) for each in found]
-        real = [(each, inputs) for each, inputs in steered if not _rests_on_invention(self._runner, inputs, run)]
+        real = [(each, inputs) for each, inputs in steered if not rests_on_invention(self._runner, inputs, run)]
         by_floats = [each for each, inputs in real if ROUNDING in inputs]
         robust = self._nudger.surviving(by_floats, prepared, run.steps)
         if by_floats and not robust:
@@ -70,10 +71,9 @@ class Judge:
 def _notes(
     runner: Runner, found: list[ObservedConflict | Divergence], prepared: PreparedRun, run: RunRecord
 ) -> tuple[str, ...]:
-    notes = [
-        *_invented(runner, found, prepared.witness.fillings),
-        *(each.value for each in run.allowances if not found),
-    ]
+    steering = runner.taint.of(*(node for each in found for nodes in _steering(runner, each) for node in nodes))
+    notes = filling_notes(runner, steering, prepared.witness.fillings)
+    notes += [each.value for each in run.allowances if not found]
     if not run.stop:
         notes += [
             f"{each.name} is taken to start at its initialiser, and the kernel does not restore it"
@@ -90,7 +90,7 @@ def _steering(runner: Runner, found: ObservedConflict | Divergence) -> tuple[lis
     return control, placing(sides)
 
 
-def _rests_on_invention(runner: Runner, steering: Inputs, run: RunRecord) -> bool:
+def rests_on_invention(runner: Runner, steering: Inputs, run: RunRecord) -> bool:
     """Whether a value that the run made up, and that no real launch need have, is among these inputs."""
     taint = runner.taint
     if run.invented and any(each.kind == "arbitrary" for each in steering - {TEXTURES}):
@@ -102,23 +102,32 @@ def _rests_on_invention(runner: Runner, steering: Inputs, run: RunRecord) -> boo
 
 
 def describe(runner: Runner, found: ObservedConflict | Divergence, prepared: PreparedRun) -> Finding:
-    taint, witness = runner.taint, prepared.witness
-    control, addresses = _steering(runner, found)
-    by_control, by_address = _data(taint.of(*control)), _data(taint.of(*addresses))
-    approximated = taint.variables_reaching([*control, *addresses], by_control | by_address)
-    values = {**witness.arguments, **dict(_cell_value(runner, cell) for cell in witness.cells)}
-    finding = to_finding(found, witness, values)
+    finding = classified(runner, to_finding(found, prepared.witness), *_steering(runner, found))
     if isinstance(found, ObservedConflict):
         exited = found.first.thread if found.left_early else None
         observed = Observed(
             found.first.instruction, found.second.instruction, exited, found.hazard, found.second.mode != "read"
         )
         finding = explained(finding, runner.kernel, observed)
-    first, second = (
-        replace(access, approximated=frozenset(approximated).intersection(access.values)) for access in finding.accesses
+    return finding
+
+
+def classified(runner: Runner, finding: Finding, control: list[Any], addresses: list[Any]) -> Finding:
+    """With its witness's values, and with the data that decides whether its accesses run and where they go."""
+    taint, witness = runner.taint, finding.witness
+    assert witness
+    by_control, by_address = _data(taint.of(*control)), _data(taint.of(*addresses))
+    approximated = taint.variables_reaching([*control, *addresses], by_control | by_address)
+    accesses = (
+        replace(each, approximated=frozenset(approximated).intersection(each.values)) for each in finding.accesses
     )
-    kind = _CLASSES[bool(by_control), bool(by_address)]
-    return replace(finding, accesses=(first, second), approximation_class=kind, approximated=tuple(approximated))
+    return replace(
+        finding,
+        accesses=tuple(accesses),
+        approximation_class=_CLASSES[bool(by_control), bool(by_address)],
+        approximated=tuple(approximated),
+        values={**witness.arguments, **dict(_cell_value(runner, cell) for cell in witness.cells)},
+    )
 
 
 def _cell_value(runner: Runner, cell: Cell) -> tuple[str, int | float]:
@@ -130,8 +139,8 @@ def _cell_value(runner: Runner, cell: Cell) -> tuple[str, int | float]:
     return name, int.from_bytes(raw, "little", signed=bool(field and field.signed))
 
 
-def _invented(runner: Runner, found: list[ObservedConflict | Divergence], fillings: tuple[Filling, ...]) -> list[str]:
-    steering = runner.taint.of(*(node for each in found for nodes in _steering(runner, each) for node in nodes))
+def filling_notes(runner: Runner, steering: Inputs, fillings: tuple[Filling, ...]) -> list[str]:
+    """How the run filled the arrays that are among these inputs."""
     names = {each.allocation.name for each in steering if each.kind == "contents" and each.allocation}
     assumed = {runner.arrays.holder(fact.array) for fact in runner.constraints.facts}
     return [

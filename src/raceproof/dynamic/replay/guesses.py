@@ -115,6 +115,14 @@ def _a_few_laps(kernel: Kernel) -> dict[str, int]:
     }
 
 
+def ragged_launches(kernel: Kernel, fixed: dict[str, int]) -> Iterator[dict[str, int]]:
+    """The same, and also with odd arguments that all differ, so that last blocks and tiles are partly filled."""
+    arguments = [each.name for each in kernel.parameters if each.register.type.bits > 8 and each.name not in fixed]
+    for wished in launches(kernel, fixed):
+        yield wished | {name: max(wished[name] - 2 * n - 3, 1) for n, name in enumerate(arguments) if name in wished}
+        yield wished
+
+
 def sample_of_blocks(grid: Triple, limit: int) -> tuple[Triple, ...]:
     """The whole grid (as no blocks) if it is within `limit`, or else its first blocks along each axis and its last."""
     if prod(grid) <= limit:

@@ -1,17 +1,18 @@
-"""Runs a witness again and again, with other contents and schedules, until a race shows.
+"""Runs a witness again and again, with other contents and schedules, until a finding shows.
 
 The static engine's witness fixes only what its formula mentions, so the rest is guessed. Budgets are counted in steps
 and not in seconds, so that the search ends at the same point on every machine.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from math import prod
 
 from raceproof.core.errors import UndecidedError
-from raceproof.dynamic.emulator import STEPS_PER_SECOND, Divergence, ObservedConflict
+from raceproof.dynamic.emulator import STEPS_PER_SECOND, Divergence, ObservedConflict, RunRecord
 from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.replay import guesses
@@ -31,10 +32,10 @@ _LONG_SHARE = 0.5  # of the time limit
 _SPOT_CHECK_BLOCKS = 4
 
 
-class RaceSearch:
-    def __init__(self, runner: Runner) -> None:
+class RunSearch(ABC):
+    def __init__(self, runner: Runner, judge: Callable[[PreparedRun, RunRecord], ReplayOutcome]) -> None:
         self.runner = runner
-        self._judge = Judge(runner)
+        self._judge = judge
 
     @cached_property
     def _fillings(self) -> list[tuple[Filling, ...]]:
@@ -61,6 +62,72 @@ class RaceSearch:
         first = islice(self._small_launches(), 1)
         few = (replace(each, blocks=guesses.sample_of_blocks(each.grid, _SPOT_CHECK_BLOCKS)) for each in first)
         return self._try(few, None, GUESS_STEPS)
+
+    @abstractmethod
+    def _variants(self, witness: Witness) -> Iterator[Witness]:
+        """The witness itself, and then others like it."""
+
+    @abstractmethod
+    def _wishes(self) -> Iterator[dict[str, int]]:
+        """Values to try for the sizes and integer arguments."""
+
+    def _small_launches(self) -> Iterator[Witness]:
+        chosen: list[Witness] = []
+        for index, wished in enumerate(self._wishes()):
+            witness = self.runner.choose(wished, 0.5 if index % 2 else 1.0)
+            if witness:
+                blocks = guesses.sample_of_blocks(witness.grid, SMALL_LAUNCH // prod(witness.block))
+                witness = replace(witness, blocks=blocks, fillings=self._fillings[0])
+                if witness not in chosen:
+                    chosen.append(witness)
+                    yield witness
+        for witness in chosen[:2]:
+            yield from self._variants(witness)
+
+    def _try(self, witnesses: Iterable[Witness], lines: Lines | None, first_steps: int) -> ReplayOutcome:
+        findings: dict[object, Finding] = {}
+        alarms: dict[object, Finding] = {}
+        notes: dict[str, None] = {}
+        stopped: str | None = "no launch was found that meets the assumptions"
+        tried: list[Witness] = []
+        steps_left, voided, too_long = SEARCH_STEPS, False, False
+        try:
+            for witness in witnesses:
+                if steps_left <= 0 or self.runner.is_out_of_time():
+                    stopped = stopped if tried else "the time limit was reached"
+                    break
+                if witness in tried:
+                    continue
+                prepared = self.runner.prepare(witness)
+                run = self.runner.run(prepared, steps=GUESS_STEPS if tried else first_steps, sought=lines or ())
+                outcome = self._judge(prepared, run)
+                if tried:
+                    steps_left -= run.steps
+                else:
+                    stopped = outcome.stopped
+                    voided = run.stop is not None and run.stop.kind == "assumption"
+                tried.append(witness)
+                too_long |= run.stop is not None and run.stop.kind == "steps"
+                stopped = stopped if outcome.stopped else None
+                if any(each.key not in findings for each in outcome.findings):
+                    notes |= dict.fromkeys(outcome.notes)
+                for kept, found in ((findings, outcome.findings), (alarms, outcome.alarms)):
+                    for finding in found:
+                        kept.setdefault(finding.key, finding)
+                if any(lines in (None, each.lines) or each.kind == "divergence" for each in outcome.findings):
+                    break
+        except BrokenAssumptionError as problem:
+            stopped = stopped if tried else f"the witness was not run: {problem}"
+            voided |= not tried
+        except UndecidedError as problem:
+            stopped = str(problem)
+        open_alarms = tuple(alarm for key, alarm in alarms.items() if key not in findings)
+        return ReplayOutcome(tuple(findings.values()), tuple(notes), stopped, open_alarms, voided, too_long)
+
+
+class RaceSearch(RunSearch):
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner, Judge(runner).outcome)
 
     def confirm(self, conflicts: Sequence[ObservedConflict | Divergence], prepared: PreparedRun) -> ReplayOutcome:
         """Looks in the kernel itself for what a run of its skeleton showed. What does not show stays an alarm."""
@@ -90,55 +157,5 @@ class RaceSearch:
         if whole:
             yield from (replace(first, blocks=(), fillings=fillings) for fillings in self._fillings[:3])
 
-    def _small_launches(self) -> Iterator[Witness]:
-        chosen: list[Witness] = []
-        for index, wished in enumerate(guesses.launches(self.runner.kernel, self.runner.fixed.names)):
-            witness = self.runner.choose(wished, 0.5 if index % 2 else 1.0)
-            if witness:
-                blocks = guesses.sample_of_blocks(witness.grid, SMALL_LAUNCH // prod(witness.block))
-                witness = replace(witness, blocks=blocks, fillings=self._fillings[0])
-                if witness not in chosen:
-                    chosen.append(witness)
-                    yield witness
-        for witness in chosen[:2]:
-            yield from self._variants(witness)
-
-    def _try(self, witnesses: Iterable[Witness], lines: Lines | None, first_steps: int) -> ReplayOutcome:
-        findings: dict[object, Finding] = {}
-        alarms: dict[object, Finding] = {}
-        notes: dict[str, None] = {}
-        stopped: str | None = "no launch was found that meets the assumptions"
-        tried: list[Witness] = []
-        steps_left, voided, too_long = SEARCH_STEPS, False, False
-        try:
-            for witness in witnesses:
-                if steps_left <= 0 or self.runner.is_out_of_time():
-                    stopped = stopped if tried else "the time limit was reached"
-                    break
-                if witness in tried:
-                    continue
-                prepared = self.runner.prepare(witness)
-                run = self.runner.run(prepared, steps=GUESS_STEPS if tried else first_steps, sought=lines or ())
-                outcome = self._judge.outcome(prepared, run)
-                if tried:
-                    steps_left -= run.steps
-                else:
-                    stopped = outcome.stopped
-                    voided = run.stop is not None and run.stop.kind == "assumption"
-                tried.append(witness)
-                too_long |= run.stop is not None and run.stop.kind == "steps"
-                stopped = stopped if outcome.stopped else None
-                if any(each.key not in findings for each in outcome.findings):
-                    notes |= dict.fromkeys(outcome.notes)
-                for kept, found in ((findings, outcome.findings), (alarms, outcome.alarms)):
-                    for finding in found:
-                        kept.setdefault(finding.key, finding)
-                if any(lines in (None, each.lines) or each.kind == "divergence" for each in outcome.findings):
-                    break
-        except BrokenAssumptionError as problem:
-            stopped = stopped if tried else f"the witness was not run: {problem}"
-            voided |= not tried
-        except UndecidedError as problem:
-            stopped = str(problem)
-        open_alarms = tuple(alarm for key, alarm in alarms.items() if key not in findings)
-        return ReplayOutcome(tuple(findings.values()), tuple(notes), stopped, open_alarms, voided, too_long)
+    def _wishes(self) -> Iterator[dict[str, int]]:
+        return guesses.launches(self.runner.kernel, self.runner.fixed.names)

@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 from raceproof.frontend.llvm.debug import DebugInfo
 from raceproof.frontend.llvm.layout import MAX_SCALARS
-from raceproof.ir.values import BF16, F16, I8, POINTER, Element, Field, Type
-
-MAX_ELEMENT_FIELDS = 1024
+from raceproof.ir.values import BF16, F16, I8, MAX_ELEMENT_FIELDS, POINTER, Element, Field, Type
 
 _QUALIFIERS = ("const_type", "volatile_type", "restrict_type", "atomic_type", "typedef", "template_alias")
 _POINTERS = ("pointer_type", "reference_type", "rvalue_reference_type")

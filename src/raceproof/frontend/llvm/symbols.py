@@ -10,7 +10,7 @@ from raceproof.core.source import Location
 from raceproof.frontend.llvm.conventions import STORAGE_PREFIX
 from raceproof.frontend.llvm.layout import MAX_SCALARS, Aggregate, Array, LlvmType, scalar_count, scalars_of, size_of
 from raceproof.frontend.llvm.program import GlobalVariable, LlvmProgram
-from raceproof.frontend.llvm.source_types import MAX_ELEMENT_FIELDS, SourceTypes
+from raceproof.frontend.llvm.source_types import SourceTypes
 from raceproof.frontend.llvm.syntax import Composite, Filled, Operand
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
@@ -19,6 +19,7 @@ from raceproof.ir.values import (
     F64,
     I8,
     I64,
+    MAX_ELEMENT_FIELDS,
     POINTER,
     Address,
     Allocation,

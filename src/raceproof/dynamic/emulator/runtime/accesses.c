@@ -21,6 +21,7 @@ static void track_initialisation(Region *region, u64 at, u64 size, u32 kind, boo
 
 // All that is done once for an access, however many pages it spans.
 static Region *begin_access(u64 address, u64 size, u32 kind, u32 site) {
+    if (plan.followed) inspect_unfollowed(address, size, kind, site);
     Region *region = region_for(address, size, site);
     current->site = site;
     if (kind & KIND_WRITE && region->shadow == SHADOW_READ_ONLY) {
@@ -51,6 +52,7 @@ static u8 *check_piece(Region *region, u64 at, u64 size, u32 kind, u32 site, con
 
 // Reads into `bytes` or writes from them. Without them, it only checks.
 OUTLINE void transfer(u64 address, u64 size, u32 kind, u32 site, void *bytes) {
+    if (plan.followed && !is_stored(address, size)) return inspect_unfollowed(address, size, kind, site);
     Region *region = begin_access(address, size, kind, site);
     for (u64 done = 0, length; done < size; done += length) {
         u64 at = move_window(region, address + done);

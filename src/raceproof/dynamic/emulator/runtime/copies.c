@@ -8,6 +8,7 @@ enum { CHUNK = 256 };
 // In lock-step, the lanes meet at `position` between reading and writing.
 EXPORT void rp_copy(u64 target, u64 source, u64 size, u64 source_size, u32 kind, u32 position, u32 site) {
     source_size = MIN(size, source_size);
+    if (plan.followed && !(is_stored(target, size) && (!source_size || is_stored(source, source_size)))) return;
     if (source_size) region_for(source, source_size, site);
     if (size) region_for(target, size, site);
     bool backwards = target > source && target - source < size;
@@ -28,6 +29,7 @@ EXPORT void rp_copy(u64 target, u64 source, u64 size, u64 source_size, u32 kind,
 EXPORT void rp_fill(u64 target, u32 byte, u64 size, u32 site) {
     u8 bytes[CHUNK];
     memset(bytes, byte, CHUNK);
+    if (plan.followed && !is_stored(target, size)) return;
     if (size) region_for(target, size, site);
     for (u64 done = 0; done < size; done += CHUNK) {
         if (done) spend(CHUNK_STEPS, site);

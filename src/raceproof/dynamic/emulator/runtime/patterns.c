@@ -80,6 +80,7 @@ static void fill_fields(Region *region, u8 *bytes, i64 start, i64 size) {
 // Writes what the region holds at [start, start + size) into zeroed `bytes`.
 static void fill_initial(Region *region, u8 *bytes, i64 start, i64 size) {
     const RegionPlan *pattern = region->plan;
+    if (!region->parent) start -= pattern->skew;
     i64 given_low = MAX(start, 0), given_high = region->parent ? 0 : MIN(start + size, (i64)pattern->data_size);
     if (given_high - given_low < size) {
         i64 period = pattern->unit_size;

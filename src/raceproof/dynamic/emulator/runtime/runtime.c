@@ -14,6 +14,8 @@
 #include "screen.c"
 #include "shadow.c"
 #include "tracing.c"
+#include "faults.c"
+#include "unwritten.c"
 #include "accesses.c"
 #include "atomics.c"
 #include "barriers.c"

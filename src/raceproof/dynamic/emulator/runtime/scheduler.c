@@ -257,6 +257,7 @@ static void prepare(void) {
     }
     size_clocks();
     open_regions();
+    if (plan.followed) open_marks();
     open_watches();
     screening_global = plan.loaded_shadow == SHADOW_SCREEN;
     for (Region *region = regions + 1; region < regions + plan.region_count; region++) {
@@ -281,6 +282,8 @@ EXPORT u64 *rp_run(const Plan *given, u64 *size) {
     for (u64 id = 1; id < plan.region_count; id++)
         if (regions[id].read_uninitialised) EMIT(EVENT_UNINITIALISED, id);
     if (allowances) EMIT(EVENT_ALLOWANCES, allowances);
+    emit_suspicions();
+    emit_footprints();
     u64 spent = nanoseconds(CLOCK_PROCESS_CPUTIME_ID) - began;
     EMIT(EVENT_SUMMARY, invented, schedule_dependent, accesses, steps + SLICE - rp_fuel, spent, memory_used);
     *size = event_words * sizeof(u64);

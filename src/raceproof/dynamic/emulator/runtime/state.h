@@ -75,6 +75,11 @@ typedef struct Fiber {
     struct Fiber *next_free;
 } Fiber;
 
+// The unwritten bits of what a lane gives to a shuffle or a vote, or gets from it. See unwritten.c.
+typedef struct {
+    u32 origin, bits;
+} LaneMarks;
+
 typedef struct Thread {
     struct Thread *next;
     Frame *at_barrier;  // its frame, if it can go on without a stack of its own
@@ -91,6 +96,8 @@ typedef struct Thread {
     const struct PhaseBarrier *awaited;  // by its last test, if that failed
     u32 awaited_at;
     u64 meeting, operands[3], result;
+    LaneMarks offered, taken;
+    bool astray;  // an uninitialised value has decided one of its branches or addresses
 } Thread;
 
 typedef struct {
@@ -125,6 +132,8 @@ typedef struct {
     u8 *data, *written;
     void *cells;
     u64 ready;
+    u8 *unwritten_bits;  // the first `marked` of these are those of the block whose serial is `marked_for` - 1
+    u32 *origins, marked, marked_for;
 } Instance;
 
 // What a thread keeps of its asynchronous operations and its cluster's barrier.

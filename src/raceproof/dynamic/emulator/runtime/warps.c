@@ -52,6 +52,7 @@ static u64 shuffled(u32 op, Thread *warp, u32 lanes, int lane) {
                  : op == WARP_SHUFFLE_XOR  ? lane ^ distance
                                            : (lane & segment) | (distance & ~segment);
     if (op == WARP_SHUFFLE_UP ? source < limit : source > limit) source = lane;
+    if (plan.followed) pass_marks(warp, lanes, lane, source);
     if (!(lanes >> source & 1)) {
         invented = true;
         source = lane;
@@ -101,6 +102,7 @@ static void complete_meeting(Thread *warp, u32 lanes) {
     u64 meeting = warp[__builtin_ctz(lanes)].meeting;
     u32 op = meeting & OP_MASK;
     if (op == WARP_NAMED_BARRIER) return arrive_named((u8)(meeting >> OP_BITS), warp, lanes);
+    if (plan.followed && op > WARP_SHUFFLE_XOR) pool_marks(warp, lanes, op == WARP_BALLOT);
     if (op == WARP_SYNC) {
         synchronise_lanes(warp, lanes);
     } else if (op >= WARP_SHUFFLE_IDX && op <= WARP_SHUFFLE_XOR) {
