@@ -2,11 +2,12 @@
 
 import numbers
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack, get_args, get_type_hints
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypedDict, Unpack, get_args, get_type_hints
 
 from raceproof.core.errors import InputError
 from raceproof.core.expression import parse
@@ -18,7 +19,7 @@ from raceproof.project import Request, Unit
 from raceproof.project.request import chosen_checks
 from raceproof.report import phrases, render, suppressions
 from raceproof.report.sources import Sources
-from raceproof.results import KernelResult, Report
+from raceproof.results import CLEAN_RUN, RACES_NOT_CHECKED, KernelResult, Report
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -30,6 +31,12 @@ SOURCE_NAME = "<source>.cu"
 PathLike = str | os.PathLike[str]
 
 
+class Tensor(Protocol):
+    """Anything that DLPack can export, such as a PyTorch or JAX tensor on the CPU."""
+
+    def __dlpack__(self) -> Any: ...
+
+
 class Options(TypedDict, total=False):
     """The command line's options. One string may stand for a sequence of them."""
 
@@ -37,7 +44,7 @@ class Options(TypedDict, total=False):
     block: int | Sequence[int]
     grid: int | Sequence[int]
     shared: int
-    args: Mapping[str, "int | float | NDArray[Any] | PathLike"]
+    args: Mapping[str, "int | float | NDArray[Any] | Tensor | PathLike"]
     assume: str | Sequence[str]
     checks: str | Sequence[str]
     scope: Literal["block", "grid"]
@@ -59,6 +66,13 @@ class Run(NamedTuple):
     printed: str
     report: Report
 
+    @property
+    def ok(self) -> bool:
+        """The run finished, with no race, no divergence and no memory fault. It says nothing of other inputs."""
+        races, memory = self.result.reason, self.result.memory
+        reasons = [*([] if races == RACES_NOT_CHECKED else [races]), *([memory.reason] if memory else [])]
+        return bool(reasons) and all(reason and reason.endswith(CLEAN_RUN) for reason in reasons)
+
 
 def check(code: PathLike, **options: Unpack[Options]) -> Report:
     """Checks a file, a folder, or CUDA source: a string is source if it holds a line end or `__global__`.
@@ -74,7 +88,7 @@ def check(code: PathLike, **options: Unpack[Options]) -> Report:
 
 
 def run(code: PathLike, **options: Unpack[Options]) -> Run:
-    """Runs one kernel once on the CPU, checking each access for races."""
+    """Runs one kernel once on the CPU, checking each access. It warns of each input array that it had to invent."""
     from raceproof.pipeline.runs import run_once
 
     request = replace(_request(options), one_version=True)
@@ -87,6 +101,8 @@ def run(code: PathLike, **options: Unpack[Options]) -> Run:
         advice = f"choose one of {', '.join(names)} with kernel=" if len(names) > 1 else "pass no_launches=True"
         raise InputError(f"there is more than one kernel or launch to run: {advice}")
     for _, ran in survey.values:
+        for warning in ran.warnings:
+            warnings.warn(warning, stacklevel=2)
         return Run(report.kernels[0], ran.arrays, ran.printed or "", report)
     return Run(report.kernels[0], {}, "", report)
 
@@ -141,10 +157,14 @@ def _launch(options: Options) -> Launch:
             scalars[name] = int(value) if isinstance(value, numbers.Integral) else float(value)
         elif isinstance(value, str | os.PathLike):
             arrays[name] = Path(value)
+        elif hasattr(value, "__dlpack__"):
+            arrays[name] = _from_dlpack(name, value)
         elif hasattr(value, "dtype"):
             arrays[name] = value
         else:
-            raise InputError(f"{name} must be a number, a NumPy array or a .npy file, not a {type(value).__name__}")
+            raise InputError(
+                f"{name} must be a number, a NumPy array, a CPU tensor or a .npy file, not a {type(value).__name__}"
+            )
     return Launch(
         _sizes("block", options.get("block")),
         _sizes("grid", options.get("grid")),
@@ -153,6 +173,16 @@ def _launch(options: Options) -> Launch:
         arrays,
         tuple(map(parse, _strings(options.get("assume", ())))),
     )
+
+
+def _from_dlpack(name: str, tensor: Any) -> "NDArray[Any]":
+    import numpy as np
+
+    try:
+        return tensor if isinstance(tensor, np.ndarray) else np.from_dlpack(tensor)
+    except (BufferError, RuntimeError, TypeError, ValueError) as problem:
+        advice = "it must be on the CPU and need no gradient; view bfloat16 as int16"
+        raise InputError(f"cannot read the tensor for {name} ({problem}): {advice}") from problem
 
 
 def _sizes(name: str, given: int | Sequence[int] | None) -> Sizes:

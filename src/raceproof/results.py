@@ -10,6 +10,7 @@ from raceproof.ir.launch import Triple
 Verdict = Literal["divergence", "race", "possible-race", "unknown", "conditional", "race-free"]
 PROVED: tuple[Verdict, ...] = ("race-free", "conditional")
 RACES_NOT_CHECKED = "races were not checked"  # the reason for `unknown` when only memory is
+CLEAN_RUN = "the run was clean, but one run proves nothing about other data; try `raceproof amplify`"
 MemoryVerdict = Literal["fault", "possible-fault", "unknown", "conditional", "safe"]
 FaultKind = Literal["out-of-bounds", "misaligned", "uninitialised", "bad-launch"]
 FindingKind = Literal["race", "divergence", FaultKind]

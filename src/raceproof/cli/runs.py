@@ -37,7 +37,7 @@ from raceproof.results import FileError, KernelResult, Report
 def run(
     paths: tuple[str, ...], request: Request, folder: Path | None, reporting: Reporting, execution: ExecutionOptions
 ) -> int:
-    """Run a kernel once on the CPU, and check each access for races.
+    """Run a kernel once on the CPU, and check each access for races and memory faults.
 
     Arrays that no --arg gives are filled from the seed. One clean run proves nothing, so its verdict is unknown; use
     `amplify` or `check` for a proof.
@@ -57,8 +57,8 @@ def run(
 def amplify(paths: tuple[str, ...], request: Request, reporting: Reporting, execution: ExecutionOptions) -> int:
     """Turn one clean run into a proof for all data.
 
-    Tells which inputs reach an address or a branch. A clean run proves the launch race-free for every value of the
-    others.
+    Tells which inputs reach an address or a branch. A clean run proves the launch free of races and memory faults
+    for every value of the others.
     """
     survey = run_task(paths, request, partial(amplify_run, reporting.task), execution)
     return _finish(survey, report_of(survey), reporting)

@@ -15,14 +15,17 @@ from raceproof.dynamic.emulator import RunRecord
 from raceproof.dynamic.engine import DynamicEngine
 from raceproof.dynamic.initial_memory import BrokenAssumptionError
 from raceproof.dynamic.launch_values import LaunchConstraints
+from raceproof.dynamic.memory_engine import MemoryEngine
+from raceproof.dynamic.memory_runner import with_sizes_of
 from raceproof.dynamic.outcome import ReplayOutcome
+from raceproof.dynamic.replay.faults import FaultJudge
 from raceproof.dynamic.replay.findings import Judge
 from raceproof.dynamic.runner import Runner
 from raceproof.explanations import made_up_values
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
 from raceproof.models.textures import texture_assumptions
-from raceproof.results import Filling, KernelResult, Witness
+from raceproof.results import CLEAN_RUN, RACES_NOT_CHECKED, Filling, KernelResult, MemoryResult, Witness
 
 if TYPE_CHECKING:
     from raceproof.dynamic.arrays import Array
@@ -35,6 +38,7 @@ class RunResult(NamedTuple):
     result: KernelResult
     arrays: dict[str, "Array"]  # the final contents of the global arrays that the kernel can write
     printed: str
+    warnings: tuple[str, ...] = ()  # those of the result's notes that cast doubt on the arrays
 
 
 class _Session:
@@ -45,11 +49,38 @@ class _Session:
         launch, self.defaults = with_defaults(launch, kernel)
         self.defaults += texture_assumptions(kernel)
         self.engine = DynamicEngine(kernel, launch, rules, self.started + rules.timeout)
+        self.memory = MemoryEngine(kernel, launch, rules, self.engine.deadline)
+        self.memory.shortfalls = self.engine.shortfalls
+
+    def _located(self, reason: str | None) -> str | None:
+        return f"{self.engine.kernel.location}: {reason}" if reason and not re.match(r".*?:\d+: ", reason) else reason
+
+    def memory_result(self, outcome: ReplayOutcome, reason: str | None) -> MemoryResult:
+        """For runs that prove nothing."""
+        findings = outcome.findings or outcome.alarms
+        if findings and self.given.doubt:
+            return MemoryResult("unknown", reason=f"{self.given.origin}: {self.given.doubt}")
+        if findings:
+            return MemoryResult("fault" if outcome.findings else "possible-fault", findings=findings)
+        return MemoryResult("unknown", reason=self._located(reason))
+
+    def amplified_memory(self) -> MemoryResult:
+        proof = self.memory.amplify()
+        if proof.proved:
+            premises = [each for each in self.memory.runner.launch.premises if each not in self.given.premises]
+            assumptions = (*premises, *proof.assumptions)
+            return MemoryResult(
+                "conditional" if proof.conditions else "safe", proof.conditions, assumptions=assumptions
+            )
+        found = proof.outcome if proof.outcome.findings else self.memory.search()
+        return self.memory_result(replace(found, alarms=found.alarms or proof.outcome.alarms), proof.reason)
 
     def result(self, outcome: ReplayOutcome, reason: str | None) -> KernelResult:
         kernel, verdict = self.engine.kernel, outcome.verdict
-        if reason and not re.match(r".*?:\d+: ", reason):
-            reason = f"{kernel.location}: {reason}"
+        if "races" in self.engine.rules.checks:
+            reason = self._located(reason)
+        else:
+            outcome, verdict, reason = ReplayOutcome(notes=outcome.notes), "unknown", RACES_NOT_CHECKED
         result = KernelResult(
             kernel.name,
             kernel.location,
@@ -65,14 +96,21 @@ class _Session:
         return self.engine.annotated(result)
 
 
-def amplify_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> tuple[KernelResult, Amplification]:
-    """A proof from one run if there can be one, and otherwise a search for a race."""
+def amplify_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> tuple[KernelResult, Amplification | None]:
+    """A proof from one run if there can be one, and otherwise a search for a race or a fault."""
     session = _Session(kernel, launch, rules)
     if launch.assumptions and not launch.origin and not launch.any_size:
         from raceproof.dynamic.solving import is_contradictory
 
         if is_contradictory(LaunchConstraints(kernel, session.engine.launch)):
             raise InputError("the assumptions contradict each other or the launch")
+    result, amplification = _amplify_races(session) if "races" in rules.checks else (None, None)
+    memory = session.amplified_memory() if "memory" in rules.checks else None
+    result = result or session.result(ReplayOutcome(), None)
+    return replace(result, memory=memory, seconds=time.monotonic() - session.started), amplification
+
+
+def _amplify_races(session: _Session) -> tuple[KernelResult, Amplification]:
     amplification = session.engine.amplify(determinism=True)
     outcome, reason = amplification.outcome, amplification.reason
     if amplification.proved:
@@ -88,24 +126,33 @@ def amplify_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> tuple[Kernel
 
 
 def check_dynamically(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
-    return amplify_kernel(kernel, launch, rules)[0]
+    """For races alone."""
+    return amplify_kernel(kernel, launch, rules._replace(checks=("races",)))[0]
+
+
+def check_memory_dynamically(kernel: Kernel, launch: Launch, rules: Rules) -> MemoryResult:
+    return _Session(kernel, launch, rules).amplified_memory()
 
 
 def run_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> RunResult:
     """One checked run of the whole launch. Integer arguments that are left open get the number of threads along x."""
     session = _Session(kernel, launch, rules)
     runner = session.engine.runner
-    witness = _whole_launch(runner)
+    witness = _whole_launch(session.memory.runner if "memory" in rules.checks else runner)
     written = [each for each in kernel.allocations if each.space == "global"]
     written = [each for each in written if each in runner.taint.points_to.written]
     try:
-        prepared = runner.prepare(witness)
+        run, outcome, memory = _checked_run(session, witness, [each.name for each in written])
     except BrokenAssumptionError as problem:
         raise InputError(f"no contents were found that meet the assumptions: {problem}") from problem
-    run = runner.run(prepared, outputs=[each.name for each in written])
-    outcome = Judge(runner).outcome(prepared, run)
     chosen = [f"{name} = {value}" for name, value in witness.arguments.items() if name not in launch.arguments]
     notes = [*outcome.notes, *([f"the run used {', '.join(chosen)}"] if chosen else [])]
+    warnings = [
+        f"{each.array} is read by the kernel and was not given, so the run filled it with random values"
+        for each in witness.fillings
+        if each.kind == "random" and runner.arrays.by_name[each.array].space != "shared"
+    ]
+    notes += warnings
     if outcome.stopped and outcome.verdict != "unknown":
         notes.append(f"the run did not finish: {outcome.stopped}")
     if run.same_value:
@@ -114,10 +161,26 @@ def run_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> RunResult:
     if run.invented:
         notes.append(made_up_values(runner.kernel))
     arrays = {} if run.stop else _final_arrays(runner, run, {each.name for each in written}, notes)
-    reason = (
-        outcome.stopped or "the run was clean, but one run proves nothing about other data; try `raceproof amplify`"
-    )
-    return RunResult(session.result(replace(outcome, notes=tuple(notes)), reason), arrays, run.printed)
+    reason = outcome.stopped or ("the run showed no race" if memory and memory.findings else CLEAN_RUN)
+    result = session.result(replace(outcome, notes=tuple(notes)), reason)
+    return RunResult(replace(result, memory=memory), arrays, run.printed, tuple(warnings))
+
+
+def _checked_run(
+    session: _Session, witness: Witness, outputs: list[str]
+) -> tuple[RunRecord, ReplayOutcome, MemoryResult | None]:
+    """A run that looks for faults looks for races too, so a clean one serves for both."""
+    runner, memory = session.engine.runner, None
+    if "memory" in runner.rules.checks:
+        prepared = session.memory.runner.prepare(witness)
+        run = session.memory.runner.run(prepared, outputs=outputs)
+        faults = FaultJudge(session.memory.runner).outcome(prepared, run)
+        memory = session.memory_result(faults, faults.stopped or CLEAN_RUN)
+        if not (run.races or run.divergence or any(each.kind == "out-of-bounds" for each in run.faults)):
+            return run, Judge(runner).outcome(prepared, run), memory
+    prepared = runner.prepare(witness)
+    run = runner.run(prepared, outputs=outputs)
+    return run, Judge(runner).outcome(prepared, run), memory
 
 
 def _whole_launch(runner: Runner) -> Witness:
@@ -164,6 +227,12 @@ def replay_saved(kernel: Kernel, saved: "SavedWitness", timeout: float) -> Kerne
     pointers = {parameter.name for parameter in kernel.parameters if parameter.pointee}
     if lost := [name for group in launch.aliases for name in group if name not in pointers]:
         raise InputError(f"the witness speaks of {lost[0]}, which is no longer a pointer argument of {kernel.name}")
+    if saved.is_for_memory:
+        session = _Session(kernel, with_sizes_of(witness, launch, kernel), saved.rules._replace(timeout=timeout))
+        faults = session.memory.replay(witness)
+        clean = "the witness no longer shows a memory fault; `raceproof check` can prove that none is left"
+        memory = session.memory_result(faults, faults.stopped or clean)
+        return replace(session.result(faults, None), memory=memory)
     session = _Session(kernel, launch, saved.rules._replace(timeout=timeout))
     outcome = session.engine.replay(witness)
     clean = "the witness no longer shows a race or divergence; `raceproof check` can prove that none is left"

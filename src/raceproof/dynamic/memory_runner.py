@@ -9,15 +9,16 @@ from functools import cached_property
 from typing import Any
 
 from raceproof.core.expression import Expression, Name, Number, Operation, length_of
-from raceproof.dynamic.emulator import ZEROS, Buffer, Emulator, Extent, Limits, RunRecord
+from raceproof.dynamic.emulator import Emulator, Extent, Limits, RunRecord
 from raceproof.dynamic.emulator.instrumentation import instrumented
 from raceproof.dynamic.launch_values import Valuation
 from raceproof.dynamic.runner import PreparedRun, Runner
+from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.ir.lengths import MAX_BYTES, element_bytes, is_dynamic_shared, stated_lengths
 from raceproof.ir.values import Allocation
-from raceproof.results import Witness
+from raceproof.results import Filling, Witness
 
 
 def bytes_name(array: str) -> str:
@@ -48,6 +49,16 @@ def with_size_names(launch: Launch, kernel: Kernel) -> Launch:
         if size.name in bounds and length.name in measured:
             equations.append(Operation("==", (length, Operation("/", (size, Number(element_bytes(array)))))))
     return replace(launch, host_variables=bounds, assumptions=(*launch.assumptions, *equations))
+
+
+def with_sizes_of(witness: Witness, launch: Launch, kernel: Kernel) -> Launch:
+    """For a saved witness, which stands in for the host code."""
+    lengths, offsets = (
+        {name: Number(size) for name, size in each.items()} for each in (witness.lengths, witness.offsets)
+    )
+    buffers = {name: HostBuffer(lengths.get(name), offsets.get(name)) for name in lengths | offsets}
+    shared = (lengths.get(each.name) for each in kernel.allocations if is_dynamic_shared(each))
+    return replace(launch, buffers=buffers, shared_size=next(shared, None))
 
 
 class MemoryRunner(Runner):
@@ -93,16 +104,15 @@ class MemoryRunner(Runner):
             elif length_of(name).name in values.names and self._is_limited(length_of(name).name, values):
                 lengths[name] = values.names[length_of(name).name] * element_bytes(array)
                 offsets.setdefault(name, 0)
+        zeros = [Filling(name, "constant", 0, 1) for name in sorted(self._zeroed)]
         witness = replace(
             witness,
             lengths=lengths,
             offsets=offsets,
             cells=tuple(each for each in witness.cells if self.arrays.holder(each.array) not in self._zeroed),
-            fillings=tuple(each for each in witness.fillings if each.array not in self._zeroed),
+            fillings=(*(each for each in witness.fillings if each.array not in self._zeroed), *zeros),
         )
-        memory = self.arrays.memory(values, witness.cells, witness.fillings)
-        memory.buffers.update(dict.fromkeys(self._zeroed, Buffer(pattern=ZEROS)))
-        return PreparedRun(witness, memory)
+        return super()._prepared(witness, values)
 
     def _is_limited(self, length: str, values: Valuation) -> bool:
         """`length(x) == n` limits it. `length(x) >= n` does not, and so no access can be said to pass its end."""

@@ -57,7 +57,7 @@ class CheckTask:
             from raceproof.pipeline.pictures import with_pictures
 
             result = _extra("pictures", partial(with_pictures, subject, result), subject, notes) or result
-        if self.witnesses and result.findings:
+        if self.witnesses and (result.findings or (result.memory and result.memory.findings)):
             from raceproof.pipeline.witnesses import witness_files
 
             files = _extra("witness files", partial(witness_files, subject, result), subject, notes) or ()

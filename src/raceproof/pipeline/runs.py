@@ -22,6 +22,7 @@ class RunResult(NamedTuple):
     printed: str | None = None
     amplification: Amplification | None = None
     arrays: Mapping[str, NDArray[Any]] = {}
+    warnings: tuple[str, ...] = ()
 
     @property
     def result(self) -> KernelResult:
@@ -29,9 +30,9 @@ class RunResult(NamedTuple):
 
 
 def run_once(wanted: CheckTask, keep_arrays: bool, subject: Subject) -> RunResult:
-    result, arrays, printed = commands.run_kernel(subject.kernel, subject.launch, subject.rules)
+    result, arrays, printed, warnings = commands.run_kernel(subject.kernel, subject.launch, subject.rules)
     checked = wanted.complete(subject, unless_doubted(result, subject.launch))
-    return RunResult(checked, printed, arrays=arrays if keep_arrays else {})
+    return RunResult(checked, printed, arrays=arrays if keep_arrays else {}, warnings=warnings)
 
 
 def amplify_run(wanted: CheckTask, subject: Subject) -> RunResult:

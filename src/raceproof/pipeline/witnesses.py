@@ -9,7 +9,7 @@ def witness_files(subject: Subject, result: KernelResult) -> tuple[dict[str, str
     file = str(subject.unit.source.path)
     saved = [
         witness_file.record(file, subject.options, subject.kernel, subject.launch, subject.rules, finding)
-        for finding in result.findings
+        for finding in (*result.findings, *(result.memory.findings if result.memory else ()))
         if finding.witness
     ]
     return tuple(

@@ -79,12 +79,13 @@ class _Instrumenter:
         blocks = reverse_postorder(self.kernel.blocks[0], lambda block: block.successors)
         shadow_phis = {phi: self._add_phis(phi, block) for block in blocks for phi in self._suspect_phis(block)}
         for block in blocks:
+            following = [phi for after in block.successors for phi in self._suspect_phis(after)]
             builder.block, (*body, last), block.instructions = block, block.instructions, []
             for instruction in body:
                 self._visit(instruction)
             self._visit(last)
             block.instructions.pop()
-            for phi in (phi for after in block.successors for phi in self._suspect_phis(after)):
+            for phi in following:
                 value, (origins, bits) = dict(phi.incoming)[block], shadow_phis[phi]
                 shadow = self._stored_shadow(value)
                 origins.incoming.append((block, shadow.origin))

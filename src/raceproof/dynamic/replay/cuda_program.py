@@ -13,12 +13,14 @@ from pathlib import Path
 from raceproof.core.errors import InputError
 from raceproof.dynamic.emulator import STEPS_PER_SECOND, Contents, Emulator
 from raceproof.dynamic.initial_memory import BrokenAssumptionError, has_pointers
+from raceproof.dynamic.memory_runner import MemoryRunner, with_size_names, with_sizes_of
 from raceproof.dynamic.replay.witness_file import SavedWitness
 from raceproof.dynamic.runner import PreparedRun, Runner
 from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.lengths import is_dynamic_shared
 from raceproof.ir.target import NVIDIA
-from raceproof.ir.values import I8, Address, Register
+from raceproof.ir.values import I8, Address, Allocation, Register
 
 _MAX_WHOLE_LAUNCH = 1 << 22  # the largest launch that is run whole, to learn the sizes of its buffers
 MAX_EMBEDDED = 1 << 18  # bytes of each array
@@ -50,7 +52,7 @@ def as_program(kernel: Kernel, saved: SavedWitness, text: bytes | None = None) -
     """`text` stands in for the contents of a source that is not on disk."""
     try:
         source = Path(saved.file).read_bytes() if text is None else text
-        runner = Runner(kernel, saved.launch, saved.rules, time.monotonic() + saved.rules.timeout)
+        runner = _runner(kernel, saved)
         program = _Program(runner, runner.prepare(saved.witness))
     except OSError as problem:
         raise InputError(f"cannot read {saved.file}: {problem.strerror}") from problem
@@ -69,7 +71,11 @@ def as_program(kernel: Kernel, saved: SavedWitness, text: bytes | None = None) -
     comments = [
         f"A launch of {kernel.name} that shows the finding at {places}.",
         f"  {shlex.join(command)} witness.cu -o witness",
-        "  compute-sanitizer --tool racecheck ./witness",
+        f"  compute-sanitizer --tool {'memcheck' if saved.is_for_memory else 'racecheck'} ./witness",
+        *[
+            "memcheck may miss an overrun of one shared or local array into the next, and reports no uninitialised value."
+        ]
+        * saved.is_for_memory,
         *program.caveats,
     ]
     return "\n".join(
@@ -92,6 +98,15 @@ def as_program(kernel: Kernel, saved: SavedWitness, text: bytes | None = None) -
 def _one_line(text: str) -> str:
     """Fit for a comment. Quotes and backslashes stay, since a command in it must work when it is copied."""
     return "".join(each if each.isprintable() else _escaped(each) for each in text).rstrip("\\ ")
+
+
+def _runner(kernel: Kernel, saved: SavedWitness) -> Runner:
+    """Only a run that looks for memory faults goes on after one, and so shows how large the buffers must be."""
+    deadline = time.monotonic() + saved.rules.timeout
+    if not saved.is_for_memory:
+        return Runner(kernel, saved.launch, saved.rules, deadline)
+    launch = with_size_names(with_sizes_of(saved.witness, saved.launch, kernel), kernel)
+    return MemoryRunner(kernel, launch, saved.rules, deadline)
 
 
 def _escaped(text: str) -> str:
@@ -125,7 +140,7 @@ class _Program:
             for n, offset in enumerate((spans[each.name][0], spans[each.name][-1]))
         ]
         reader = replace(self.kernel, blocks=[ins.Block("entry", [*reads, ins.Exit(location=location)])])
-        witness = replace(self.prepared.witness, block=(1, 1, 1), grid=(1, 1, 1), blocks=())
+        witness = replace(self.prepared.witness, block=(1, 1, 1), grid=(1, 1, 1), blocks=(), offsets={})
         return self._touched(self.prepared._replace(witness=witness), Emulator(reader, self.runner.rules))
 
     def buffers(self) -> Iterator[str]:
@@ -154,14 +169,27 @@ class _Program:
             if array.is_argument:
                 before = -(min(0, *(span.start for span in whole)) // 256) * 256
                 after = max(1, *(span.stop for span in whole))
+                before, after = (
+                    self._stated(witness.offsets, array, before),
+                    self._stated(witness.lengths, array, after),
+                )
+                if before + after < 0 or before < 0:
+                    self.caveats.append(f"{name} points outside its allocation, which this program does not imitate.")
+                    before, after = max(before, 0), max(after, 0)
+                pieces = [_clipped(piece, -before, after) for piece in pieces]
                 yield f"char *raceproof_{index} = raceproof_buffer({before}, {after});  // {_escaped(name)}"
-                for start, data in pieces:
+                for start, data in (piece for piece in pieces if piece.data):
                     yield f"raceproof_check(cudaMemcpy(raceproof_{index} + {start}LL,"
                     yield f"    {_literal(data)}, {len(data)}, cudaMemcpyHostToDevice));"
             elif not array.immutable:
                 for start, data in (piece for piece in pieces if piece.data != array.initial):
                     yield f"raceproof_check(cudaMemcpyToSymbol({name},"
                     yield f"    {_literal(data)}, {len(data)}, {start}));"
+
+    def _stated(self, sizes: Mapping[str, int], array: Allocation, otherwise: int) -> int:
+        """A memory fault needs its buffers to be just as the witness has them."""
+        own = (size for name, size in sizes.items() if self.runner.arrays.holder(name) == array.name)
+        return next(own, otherwise)
 
     def launch(self) -> Iterator[str]:
         witness, parameters = self.prepared.witness, self.kernel.parameters
@@ -182,6 +210,8 @@ class _Program:
             pointer = f"{buffers[self.runner.arrays.holder(anchor)]} + {distance}LL"
             yield f"*(char **)(raceproof_values[{each.position}] + {each.offset}) = {pointer};  // {each.name}"
         shared = self.runner.launch.shared_bytes
+        for each_array in filter(is_dynamic_shared, self.kernel.allocations):
+            shared = witness.lengths.get(each_array.name, shared)
         if shared is None:
             sizes = [each.size for each in self.kernel.allocations if each.space == "shared"]
             shared = max(DEFAULT_SHARED_BYTES - sum(filter(None, sizes)) - 256, 0) if None in sizes else 0
@@ -193,6 +223,11 @@ class _Program:
         yield f"raceproof_check({start}(raceproof_kernel, dim3{witness.grid}, dim3{witness.block},"
         yield f"    raceproof_arguments, {shared}, 0));"
         yield "raceproof_check(cudaDeviceSynchronize());"
+
+
+def _clipped(piece: Contents, low: int, high: int) -> Contents:
+    start = max(piece.start, low)
+    return Contents(start, piece.data[start - piece.start : max(high - piece.start, 0)])
 
 
 def _bytes_of(parameter: Parameter, value: int | float) -> bytes:

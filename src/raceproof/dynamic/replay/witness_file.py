@@ -17,6 +17,7 @@ from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number,
 from raceproof.frontend import CompileOptions
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Rules
+from raceproof.ir.lengths import MAX_BYTES
 from raceproof.results import Finding, Witness
 
 FORMAT = "raceproof-witness"
@@ -35,6 +36,10 @@ class SavedWitness:
     witness: Witness
     lines: frozenset[tuple[str, int]]
     displaced: tuple[tuple[str, str, int, int], ...] = ()  # as in `Kernel`, with each pointer's name
+
+    @property
+    def is_for_memory(self) -> bool:
+        return self.rules.checks == ("memory",)
 
 
 class _StoredLaunch(NamedTuple):
@@ -66,6 +71,9 @@ def record(
         from raceproof.dynamic.arrays import with_arrays_loaded
 
         launch = with_arrays_loaded(launch, kernel)
+    if finding.kind not in ("race", "divergence"):
+        # The rules then say what the witness is for. Other witnesses are for races, as those of the first release are.
+        rules, launch = rules._replace(checks=("memory",)), launch.with_sizes()
     displaced = tuple((each[0].name, *each[1:]) for each in kernel.displaced)
     return SavedWitness(os.fspath(file), kernel.name, options, rules, launch, finding.witness, finding.lines, displaced)
 
@@ -137,6 +145,8 @@ def _check(witness: Witness) -> None:
     for cell in witness.cells:
         if not (0 < cell.size <= MAX_CELL_BYTES and 0 <= cell.bits < 1 << 8 * cell.size and abs(cell.offset) < 1 << 62):
             raise ValueError(f"a cell of {cell.array} has an impossible size, value or offset")
+    if any(abs(size) > MAX_BYTES for size in (*witness.lengths.values(), *witness.offsets.values())):
+        raise ValueError("an array has an impossible length or offset")
     for filling in witness.fillings:
         if not -(1 << 63) <= filling.low < filling.high < 1 << 63 or not 0 <= filling.step < 1 << 32:
             raise ValueError(f"the filling of {filling.array} has an impossible range")

@@ -7,17 +7,22 @@ located at first, and parsed when they are needed.
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from raceproof.core.errors import UndecidedError
 from raceproof.frontend.llvm.conventions import Conventions
 from raceproof.frontend.llvm.debug import DebugInfo
 from raceproof.frontend.llvm.layout import VOID, LlvmType, Struct
+from raceproof.frontend.llvm.reinterpretation import restore_alignments
 from raceproof.frontend.llvm.syntax import Line, Operand, Statement, UnreadableError
 
 MAX_STATEMENTS = 300_000  # of a kernel with its calls inlined
+
+_MAX_TYPE_LENGTH = 1 << 12
 
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
 _DEFINITION = re.compile(rf"\ndefine [^@\n]*@({NAME})\(")
@@ -188,7 +193,15 @@ class LlvmProgram:
                     function.blocks.popitem()  # the entry has a name, so its number may go to another block
                 block = function.blocks[line.partition(":")[0]] = []
         function.assigned_once = _assigned_once(function)
+        restore_alignments(chain.from_iterable(function.blocks.values()), self._variable_type)
         return function
+
+    def _variable_type(self, symbol: str) -> LlvmType | None:
+        """Without reading its initialiser, which may be large."""
+        found = _VARIABLE.match(self._globals.get(f"@{symbol}", ""))
+        with suppress(UnreadableError, IndexError):
+            return self._line(found[3][:_MAX_TYPE_LENGTH]).type() if found and found[2] != "alias" else None
+        return None
 
     def _parse_statement(self, text: str) -> Statement:
         line = self._line(text)
