@@ -152,7 +152,7 @@ def test_a_run_computes_results_and_proves_nothing(tmp_path):
     x, y = np.arange(12, dtype=">f4").reshape(3, 4), np.ones((3, 4), np.float32)
     np.save(tmp_path / "x.npy", x)
     start = launch(8, 2, arrays={"x": tmp_path / "x.npy", "y": y}, a=2.0, n=12)
-    result, arrays, _ = run_kernel(kernel_in(SOURCE, "saxpy"), start, Rules())
+    result, arrays, *_ = run_kernel(kernel_in(SOURCE, "saxpy"), start, Rules())
     assert (result.verdict, result.method) == ("unknown", "run")
     (path,) = save_arrays(arrays, tmp_path / "out")
     assert path.name == "y.npy"
@@ -160,20 +160,20 @@ def test_a_run_computes_results_and_proves_nothing(tmp_path):
 
 
 def test_a_run_fills_pointers_inside_structs_and_says_what_it_chose():
-    result, arrays, _ = run_kernel(kernel_in(SOURCE, "structs"), launch(3, 1), Rules())
+    result, arrays, *_ = run_kernel(kernel_in(SOURCE, "structs"), launch(3, 1), Rules())
     assert arrays["view.points"].tolist() == [[0, -1], [1, -1], [2, -1]]
     assert arrays["mixed"].tolist() == [(0, 7), (1, 7), (2, 7)]
     assert "the run used view.count = 3" in result.notes
 
 
 def test_a_counter_that_is_not_restored_gets_a_note():
-    result, arrays, _ = run_kernel(kernel_in(SOURCE, "ticketed"), launch(8, 1), Rules())
+    result, arrays, *_ = run_kernel(kernel_in(SOURCE, "ticketed"), launch(8, 1), Rules())
     assert arrays["tickets"].tolist() == [8]
     assert any("does not restore" in note for note in result.notes)
 
 
 def test_an_endless_run_ends_at_the_time_limit():
-    result, arrays, _ = run_kernel(kernel_in(SOURCE, "endless"), launch(8, 1), Rules(timeout=0.5))
+    result, arrays, *_ = run_kernel(kernel_in(SOURCE, "endless"), launch(8, 1), Rules(timeout=0.5))
     assert (result.verdict, arrays) == ("unknown", {})
     assert result.reason.startswith(f"k.cu:{line_with(SOURCE, 'endless')}: ")
 

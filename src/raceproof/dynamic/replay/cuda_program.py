@@ -27,6 +27,7 @@ MAX_EMBEDDED = 1 << 18  # bytes of each array
 DEFAULT_SHARED_BYTES = 48 * 1024
 RUN_STEPS = 5 * STEPS_PER_SECOND
 
+_MEMCHECK_LIMITS = "memcheck may miss an overrun from one array into the next, and finds no uninitialised value."
 _SUPPORT = """\
 #include <cstdio>
 #include <cstdlib>
@@ -72,10 +73,7 @@ def as_program(kernel: Kernel, saved: SavedWitness, text: bytes | None = None) -
         f"A launch of {kernel.name} that shows the finding at {places}.",
         f"  {shlex.join(command)} witness.cu -o witness",
         f"  compute-sanitizer --tool {'memcheck' if saved.is_for_memory else 'racecheck'} ./witness",
-        *[
-            "memcheck may miss an overrun of one shared or local array into the next, and reports no uninitialised value."
-        ]
-        * saved.is_for_memory,
+        *([_MEMCHECK_LIMITS] if saved.is_for_memory else []),
         *program.caveats,
     ]
     return "\n".join(
