@@ -57,6 +57,7 @@ _PATTERNS = {
 }
 _PROMISES = [(re.compile(pattern), promise) for pattern, promise in _PATTERNS.items()]
 
+PRINTS = re.compile(_STREAM)
 LAUNCH_FUNCTION = re.compile(r"cu(da)?(Launch\w*Kernel|Graph\w*KernelNode(?!\w*(Attr|GetParams)))\w*")
 # After these, the host sees what kernels and asynchronous copies wrote.
 WAITS_FOR_DEVICE = re.compile(r"cu(da)?\w*(Synchronize|Query|Memcpy|Memset|Free)\w*")

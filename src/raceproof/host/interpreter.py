@@ -301,8 +301,10 @@ class Interpreter:
 
     def _run_block(self, frame: _CallFrame, label: str, state: HostState) -> None:
         block, registers = frame.routine.blocks[label], frame.registers
-        self.steps += len(block) + (len(state.memory) + len(state.facts)) // CELLS_PER_STEP + self.memory.work // 4
-        self.memory.work %= 4
+        self.steps += (
+            len(block) + (len(state.memory) + len(state.facts)) // CELLS_PER_STEP + self.memory.work // CELLS_PER_STEP
+        )
+        self.memory.work %= CELLS_PER_STEP
         if self.steps > self._thoroughness.max_steps:
             raise NotFollowedError
         incoming = state.memory.pop(frame.transit, {})
@@ -471,7 +473,7 @@ class Interpreter:
             return state
         throws = terms.lost(1)
         call = self._host_call(frame, instruction, HostState(dict(state.memory), (*state.facts, throws)), operands)
-        has_body = call.name in self.program.bodies
+        has_body = call.name in self.program.bodies and not self.program.only_prints(call.name)
         if call.name not in self.program.stubs and (has_body or promise_of(call.name) is not Promise.CHANGES_NOTHING):
             self.calls.effects(call, [call.name] * has_body)
         self._jump(frame, label, handler, call.state)
@@ -488,7 +490,7 @@ class Interpreter:
             return None
         if operands[0].op != "object":
             return state, self.calls.through_pointer(call, operands[0])
-        if call.name not in program.bodies:
+        if call.name not in program.bodies or program.only_prints(call.name):
             if site := self.calls.launch(call):
                 self.sites.append(site)
                 return state, terms.symbol(32, Unknown(is_lost=False))

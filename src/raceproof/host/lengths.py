@@ -9,7 +9,7 @@ A fault needs a length that is exact, and sizes that the program can really pass
 kernel is given, a length is therefore stated only as `length(a) >= ...`, which can prove safety and never refute it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import reduce
 from math import prod
@@ -18,6 +18,7 @@ from raceproof.core.expression import Expression, Number, Operation, length_of
 from raceproof.host import terms
 from raceproof.host.buffer_log import DEVICE_ALIGNMENT
 from raceproof.host.cases import LaunchCase, Splitter
+from raceproof.host.encoded_maps import MAP_BYTES
 from raceproof.host.equations import Subject, relate
 from raceproof.host.extents import BufferExtent, ExtentFinder
 from raceproof.host.integers import Translator
@@ -87,13 +88,15 @@ class SiteLengths:
         taken = launch.host_variables
         relations, translator = relate(self._subjects, self._sizes, self._facts, self._kernel, wanted, taken)
         kept = [each for each in relations if not is_unwieldy(each, translator.host_variables)]
-        is_sure = len(kept) == len(relations) and not self._has_lost_value()
+        is_sure = len(kept) == len(relations) and not self._has_lost_value(launch.tensor_maps)
         buffers, stated = {}, list[Expression]()
         for name, extent in self._extents.items():
             buffer = self._buffer(name, extent, translator, stated)
             if buffer.remaining is not None and not (is_sure and extent.is_exact and not _is_lost(extent.end)):
                 stated += [] if name in displaced else self._at_least(name, buffer.remaining)
                 buffer = buffer._replace(remaining=None)
+            elif buffer.remaining is None and name in launch.tensor_maps and name not in displaced:
+                stated += self._at_least(name, Number(MAP_BYTES))
             if buffer not in (HostBuffer(), HostBuffer(offset=Number(0))):
                 buffers[name] = buffer
         shared = translator.value(self._shared, True).expression if self._shared else None
@@ -139,12 +142,11 @@ class SiteLengths:
         count = _product(number // unit, factors) if number % unit == 0 else Operation("/", (size, Number(unit)))
         return [Operation(">=", (length_of(name), count))]
 
-    def _has_lost_value(self) -> bool:
+    def _has_lost_value(self, maps: Collection[str]) -> bool:
         """A stride counts too, since nothing ties it to its tensor's sizes."""
-        values = [each.term for each in self._subjects if self._splitter.is_used(each.name)]
-        values = [
-            each for each in (*values, *self._sizes.values()) if not any(o.kind == "handle" for o in each.origins)
-        ]
+        used = (each for each in self._subjects if self._splitter.is_used(each.name))
+        numbers = (each.term for each in used if not each.name.startswith(tuple(f"{name}." for name in maps)))
+        values = [*numbers, *self._sizes.values()]
         strides = (leaf for each in values for leaf in terms.leaves(each) if leaf.op == "of" and leaf.value == "stride")
         return any(map(_is_lost, values)) or any(strides)
 

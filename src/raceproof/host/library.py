@@ -12,7 +12,7 @@ from typing import assert_never, get_args
 from raceproof.core.source import Location
 from raceproof.host import tensors, terms
 from raceproof.host.buffer_log import DEVICE_BUFFER, BufferLog, PassedTensor
-from raceproof.host.externals import WAITS_FOR_DEVICE, Promise, promise_of
+from raceproof.host.externals import PRINTS, WAITS_FOR_DEVICE, Promise, promise_of
 from raceproof.host.floats import FLOAT_FUNCTION, float_operation
 from raceproof.host.memory import UNBOUNDED, HostMemory, HostState
 from raceproof.host.origins import ANY_OFFSET, ANYWHERE, NOWHERE, START, Origin, OriginKind, Origins, at_any_offset
@@ -254,9 +254,10 @@ class LibraryModels:
             case Promise.MAKES_HANDLE if pointers and call.instruction.bits == 32:
                 self._memory.store(call.state, pointers[0], terms.new_object("handle", call.origin("handle")))
             case Promise.WRITES_FIRST | Promise.WRITES_NUMBERS | Promise.WRITES_DEVICE_NUMBERS:
+                on_host = promise is not Promise.WRITES_DEVICE_NUMBERS and not PRINTS.match(name)
                 for pointer in pointers[:1] if promise is Promise.WRITES_FIRST else pointers:
                     if not all(map(self._memory.program.is_constant, pointer.origins)):
-                        self._unseen.write(call.state, pointer, on_host=promise is not Promise.WRITES_DEVICE_NUMBERS)
+                        self._unseen.write(call.state, pointer, on_host=on_host)
             case Promise.MAKES_HANDLE | Promise.KEEPS_TO_ARGUMENTS | Promise.NONE:
                 return None
             case _:

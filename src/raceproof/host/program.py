@@ -18,7 +18,7 @@ from raceproof.frontend.llvm.layout import size_of
 from raceproof.frontend.llvm.program import LlvmProgram
 from raceproof.frontend.llvm.syntax import UnreadableError
 from raceproof.host import terms
-from raceproof.host.externals import LAUNCH_FUNCTION, Promise, promise_of
+from raceproof.host.externals import LAUNCH_FUNCTION, PRINTS, Promise, promise_of
 from raceproof.host.origins import NOWHERE, Origin, Origins, at_any_offset
 from raceproof.host.routines import Lowering, NotFollowedError, Routine
 from raceproof.host.terms import HostTerm
@@ -32,6 +32,7 @@ PUSH_CONFIGURATION = "__cudaPushCallConfiguration"
 _SYMBOL = re.compile(f"@({NAME})")
 _FUNCTION = re.compile(rf"^define [^@\n]*@({NAME})[^\n]*\n(?:[^}}][^\n]*\n|\n)*", re.MULTILINE)
 _GLOBAL = re.compile(rf"^@({NAME}) = (.*)", re.MULTILINE)
+_BOOKKEEPING = re.compile(r"llvm.*\.used|\.offloading\.")  # the compiler's lists of kernels, which launch none
 _ALIAS = re.compile(rf"(?:\w+ )*alias .*@({NAME})")
 # The digits before the length of a name may be the end of its namespace.
 _STUB = re.compile(r"(1[6-9]|[2-9]\d|10\d|11[0-5])?__device_stub__")
@@ -77,7 +78,7 @@ class HostProgram:
         self.kernels = kernels
         self._module = LlvmProgram(text, "", conventions)
         self.bodies = {found[1]: found[0] for found in _FUNCTION.finditer(text)}
-        definitions = {name: rest for name, rest in _GLOBAL.findall(text) if not re.match(r"llvm.*\.used", name)}
+        definitions = {name: rest for name, rest in _GLOBAL.findall(text) if not _BOOKKEEPING.match(name)}
         self._aliases = {name: found[1] for name, rest in definitions.items() if (found := _ALIAS.match(rest))}
         self.globals = {
             name: rest.partition(' c"')[0] for name, rest in definitions.items() if name not in self._aliases
@@ -98,6 +99,7 @@ class HostProgram:
         self._lowering = Lowering(self.address_of, self.reaching.__contains__)
         self._routines: dict[str, Routine | None] = {}
         self._inspectors: dict[str, bool] = {}
+        self._printers: dict[str, bool] = {}
         self._weights: dict[str, int] = {}
         self._footprints: dict[str, Footprint] = {}
         self._modified: dict[str, set[str]] = {}
@@ -193,6 +195,15 @@ class HostProgram:
                 and all(each.startswith(("_ZZ", "_ZGVZ", "_ZTV", "__dso_handle", "std")) for each in shared)
             )
         return self._inspectors[name]
+
+    def only_prints(self, name: str) -> bool:
+        """Whether it is one of the standard library's functions on output streams, and leads to none of the user's."""
+        if name not in self._printers:
+            reached = self.reached_from(name) if PRINTS.match(name) else []
+            self._printers[name] = bool(reached) and all(
+                self.is_library(each) for each in reached if each in self.bodies
+            )
+        return self._printers[name]
 
     def weight(self, name: str, depth: int = 0) -> int:
         """The lines in a function and in all that it calls. Recursion weighs without limit."""
