@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypedDict,
 from raceproof.core.errors import InputError
 from raceproof.core.expression import parse
 from raceproof.frontend import CompileOptions, Source
-from raceproof.ir.launch import OPEN, Launch, Rules, Sizes
+from raceproof.ir.launch import OPEN, Launch, Rules, Sizes, as_word
 from raceproof.pipeline import ExecutionOptions, check_paths, run_task
 from raceproof.pipeline.checking import CheckTask, report_of
 from raceproof.project import Request, Unit
@@ -152,9 +152,12 @@ def _rules(options: Options) -> dict[str, Any]:
 def _launch(options: Options) -> Launch:
     scalars: dict[str, int | float] = {}
     arrays: dict[str, Any] = {}
+    words: dict[str, str] = {}
     for name, value in options.get("args", {}).items():
         if isinstance(value, numbers.Real):
             scalars[name] = int(value) if isinstance(value, numbers.Integral) else float(value)
+        elif isinstance(value, str) and (word := as_word(value)) is not None:
+            words[name] = word
         elif isinstance(value, str | os.PathLike):
             arrays[name] = Path(value)
         elif hasattr(value, "__dlpack__"):
@@ -172,6 +175,7 @@ def _launch(options: Options) -> Launch:
         scalars,
         arrays,
         tuple(map(parse, _strings(options.get("assume", ())))),
+        words=words,
     )
 
 

@@ -129,7 +129,8 @@ def _launch(given: dict[str, Any]) -> Launch:
         sizes.block,
         sizes.grid,
         sizes.shared_bytes,
-        arguments={name: value for name, value in arguments.items() if not isinstance(value, Path)},
+        arguments={name: value for name, value in arguments.items() if not isinstance(value, Path | str)},
+        words={name: value for name, value in arguments.items() if isinstance(value, str)},
         arrays={name: value for name, value in arguments.items() if isinstance(value, Path)},
         assumptions=tuple(map(parse, given.pop("assumptions"))),
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from raceproof.ir.launch import Triple
+from raceproof.ir.launch import Triple, as_word
 from raceproof.pipeline import Shard
 from raceproof.report.issues import RULES, Rule
 
@@ -38,10 +38,12 @@ def sizes(text: str) -> Triple:
     return x, y, z
 
 
-def argument(text: str) -> tuple[str, int | float | Path]:
+def argument(text: str) -> tuple[str, int | float | Path | str]:
     name, _, value = (part.strip() for part in text.partition("="))
     if not name or not value:
         raise ValueError("expected NAME=VALUE, such as n=1024 or input=data.npy")
+    if (word := as_word(value)) is not None:
+        return name, word
     if value.endswith(".npy"):
         if not Path(value).is_file():
             raise ValueError(f"there is no file {value}")

@@ -37,6 +37,7 @@ def overlaid(base: Launch, top: Launch) -> Launch:
         with_values(base, values | fixed_values(top)),
         shared_bytes=base.shared_bytes if top.shared_bytes is None else top.shared_bytes,
         arrays={**base.arrays, **top.arrays},
+        words={**base.words, **top.words},
         assumptions=tuple(dict.fromkeys(base.assumptions + top.assumptions)),
         host_variables={**base.host_variables, **top.host_variables},
         aliases=base.aliases + top.aliases,

@@ -1,5 +1,6 @@
 """What is known about how a kernel is started, and the rules under which it is checked."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -38,6 +39,12 @@ def spelled(position: Triple) -> str:
     return str(position if any(position[1:]) else position[0])
 
 
+def as_word(text: str) -> str | None:
+    """For `Launch.words`: an element type such as `float16`, or a string in quotes, which loses them."""
+    found = re.fullmatch(r"""(bool|(?:u?int|b?float|complex)\d+\w*)|(["'])(.*)\2""", text)
+    return found and (found[1] or found[3])
+
+
 class Rules(NamedTuple):
     """Which pairs of threads count, which engines run, and for how long."""
 
@@ -71,6 +78,7 @@ class Launch:
     cluster: Triple | None = None  # in blocks, if the launch's attributes set it
     # By the name of the argument that is the map or points to it, or of the `__constant__` or `__device__` variable.
     tensor_maps: Mapping[str, TensorMap] = field(default_factory=dict)
+    words: Mapping[str, str] = field(default_factory=dict)  # for Triton and Numba: element types, and string constants
     # The rest serves the memory check alone, which reads it after `with_sizes`.
     buffers: Mapping[str, HostBuffer] = field(default_factory=dict)  # by pointer argument: `x`, `p.data`
     shared_size: Expression | None = None  # in bytes, where `shared_bytes` is None because it is no constant
@@ -134,6 +142,8 @@ def validate(launch: Launch, kernel: Kernel) -> None:
         )
     for name, value in launch.arguments.items():
         _validate_argument(kernel, name, value)
+    for name, word in launch.words.items():
+        raise InputError(f"{kernel.name} has no tensor or tl.constexpr {name} that could be {word}")
     for name in launch.arrays:
         if name not in array_names(kernel):
             raise InputError(f"{name} is not a pointer argument of {kernel.name}, so it takes no array")

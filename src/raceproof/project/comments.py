@@ -6,9 +6,11 @@
 
 import re
 import shlex
+from itertools import takewhile
 from typing import Any
 
 from raceproof.core.errors import InputError
+from raceproof.core.source import Location
 from raceproof.frontend.cuda.tokens import comments
 from raceproof.project.definitions import KernelDefinition
 from raceproof.project.request import KernelSettings
@@ -23,25 +25,38 @@ def comment_settings(definition: KernelDefinition) -> KernelSettings | None:
     outline, first = definition.outline, definition.declaration.span.start
     if "raceproof:" not in outline.text:
         return None
-    from raceproof.project.settings import read_kernel_settings
-
     start = outline.tokens[first - 1].end if first else 0
     above = outline.text[start : outline.tokens[definition.declaration.head].start]
+    statements = [
+        (outline.line(start + comment.start + found.start()), found[1])
+        for comment in comments(above)
+        for found in _STATEMENT.finditer(comment.text)
+    ]
+    return _settings(definition.name, definition.file, statements)
+
+
+def python_comment_settings(name: str, location: Location, text: str) -> KernelSettings | None:
+    """From the comments above a Python kernel's `def`, as far up as a blank line."""
+    above = takewhile(lambda each: each[1].strip(), reversed(list(enumerate(text.split("\n")[: location.line - 1], 1))))
+    statements = [(number, found[1]) for number, line in above if (found := _STATEMENT.match(line.lstrip(" #")))]
+    return _settings(name, location.file, statements[::-1])
+
+
+def _settings(name: str, file: str, statements: list[tuple[int, str]]) -> KernelSettings | None:
+    from raceproof.project.settings import read_kernel_settings
+
     table: dict[str, Any] = {}
-    origins = []
-    for comment in comments(above):
-        for found in _STATEMENT.finditer(comment.text):
-            origin = f"{definition.file}:{outline.line(start + comment.start + found.start())}"
-            try:
-                words = shlex.split(found[1])
-                if words[0] == "launch":
-                    table.setdefault("launches", []).append(_add_options({"name": origin}, words[1:], _LAUNCH_OPTIONS))
-                else:
-                    _add_options(table, words, _LAUNCH_OPTIONS + _KERNEL_OPTIONS)
-            except ValueError as problem:
-                raise InputError(f"{origin}: cannot read the raceproof comment: {problem}") from problem
-            origins.append(origin)
-    return read_kernel_settings(definition.name, table, origins[0], definition.file) if origins else None
+    for line, statement in statements:
+        origin = f"{file}:{line}"
+        try:
+            words = shlex.split(statement)
+            if words[0] == "launch":
+                table.setdefault("launches", []).append(_add_options({"name": origin}, words[1:], _LAUNCH_OPTIONS))
+            else:
+                _add_options(table, words, _LAUNCH_OPTIONS + _KERNEL_OPTIONS)
+        except ValueError as problem:
+            raise InputError(f"{origin}: cannot read the raceproof comment: {problem}") from problem
+    return read_kernel_settings(name, table, f"{file}:{statements[0][0]}", file) if statements else None
 
 
 def _add_options(table: dict[str, Any], words: list[str], known: tuple[str, ...]) -> dict[str, Any]:

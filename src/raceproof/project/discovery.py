@@ -18,6 +18,7 @@ from raceproof.frontend import Source
 from raceproof.frontend.cuda.sources import read_source
 from raceproof.project.flags import Flags
 from raceproof.project.folders import Folder
+from raceproof.project.languages import languages_in, may_launch, missing_extra
 from raceproof.project.listing import PYTHON_SUFFIXES, FolderListing, suffix_of
 from raceproof.project.request import KernelSettings, Request, Unit
 from raceproof.project.settings import Settings, load_settings, settings_in
@@ -195,6 +196,15 @@ def _python_units(unit: Unit, file: str) -> Iterator[tuple[Unit, Flags]]:
     from raceproof.project.python_strings import MENTIONS_A_COMPILER, embedded_sources
 
     contents = read_source(file)
+    languages = [] if is_notebook(file) else languages_in(contents)
+    missing = list(filter(None, (missing_extra(file, language) for language in languages)))
+    yield from ((replace(unit, not_checked=each), Flags()) for each in missing)
+    if len(languages) > len(missing) or (
+        not languages and unit.named and file.endswith(".py") and may_launch(contents)
+    ):
+        yield replace(unit, is_python=True), Flags()
+    if languages and b"__global__" not in contents:
+        return
     # Other files with CUDA in a string are mostly tests and generators of code, which must not fail a build.
     is_only_named = not (unit.named or MENTIONS_A_COMPILER.search(contents))
     try:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from raceproof.frontend.cuda.sources import contents_if_readable
 from raceproof.frontend.cuda.tokens import read_directives
+from raceproof.project.languages import languages_in
 from raceproof.project.listing import PYTHON_SUFFIXES, suffix_of
 from raceproof.project.tree import closest
 
@@ -58,6 +59,8 @@ class Folder:
         return [file for file in candidates if file in chosen or file not in covered]
 
     def _may_have_kernels(self, file: str) -> bool:
+        if suffix_of(file) == ".py" and languages_in(self._contents(file)):
+            return True
         return suffix_of(file) in (".cu", ".ipynb", ".ptx") or b"__global__" in self._contents(file)
 
     def checked_through(self, file: str) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Iterable
 
+from raceproof.project.specialisations import join_specialisations
 from raceproof.results import KernelResult
 
 NOT_CHECKED = "not checked:"  # in the reason of a kernel of which the compiler made nothing
@@ -31,7 +32,7 @@ def merge(results: Iterable[KernelResult]) -> list[KernelResult]:
             tuple(sorted(line for finding in result.memory.findings for _, line in finding.lines)),
         )
         kept.setdefault((place, result.name, result.launch, outcome, memory), result)
-    return list(kept.values())
+    return join_specialisations(list(kept.values()))
 
 
 def is_whole_source(file: str) -> bool:

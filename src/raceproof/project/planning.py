@@ -16,7 +16,7 @@ from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, array_names, validate
 from raceproof.ir.passes.launch_binding import bind_launch, map_argument
 from raceproof.project.buffers import accessors, displace
-from raceproof.project.prepared import Prepared, Selected
+from raceproof.project.prepared import CompiledCheck, Prepared, Selected
 from raceproof.project.request import KernelSettings, Request
 
 
@@ -34,6 +34,8 @@ class Plan(NamedTuple):
 
 def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
     """Raises UndecidedError for a kernel that cannot be loaded, and InputError for bad options or settings."""
+    if selected.compiled:
+        return _compiled_plan(prepared, selected, selected.compiled, request)
     module = (selected.variant or prepared).module
     assert module is not None
     kernel = module.load(selected.entry)
@@ -69,6 +71,33 @@ def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
     return Plan(tuple(_with_contiguous_tensors(check, _under(common, given)) for check in checks), unfit)
 
 
+def _compiled_plan(prepared: Prepared, selected: Selected, compiled: CompiledCheck, request: Request) -> Plan:
+    from raceproof.project.source_launches import with_options
+
+    def rest(launch: Launch) -> Launch:
+        """Constants are compiled in, so the kernel has no such arguments."""
+        kept = (each for each in launch.assumed() if not names_in(each) <= constants)
+        return keeping(
+            replace(
+                launch,
+                arguments={name: each for name, each in launch.arguments.items() if name not in selected.settled},
+                words={name: each for name, each in launch.words.items() if name not in selected.settled},
+            ),
+            kept,
+        )
+
+    kernel, launch = compiled.load()
+    constants = {name for name in selected.settled if not kernel.parameter(name)}
+    given, unfit = _fitting(rest(request.launch), kernel)
+    common, chosen = Launch(), dict(prepared.unit.rules)
+    for settings in selected.settings:
+        common = overlaid(common, _checked(settings, rest(settings.common), kernel, given))
+        chosen |= settings.rules
+    launch = with_options(launch, _under(common, given), kernel)
+    check = PlannedCheck(bind_launch(kernel, launch), launch, Rules(**{**chosen, **request.rules}), compiled.notes)
+    return Plan((check,), unfit)
+
+
 def _under(settings: Launch, given: Launch) -> Launch:
     """Lays the options over the settings, and drops the settings' assumptions about values that the options fix."""
     overridden = set(fixed_values(given))
@@ -81,11 +110,12 @@ def _fitting(launch: Launch, kernel: Kernel) -> tuple[Launch, dict[str, str]]:
     known = {*DIMENSION_NAMES, "warpSize", *array_names(kernel), *(each.name for each in kernel.parameters)}
     parts = {f"--arg {name}": Launch(arguments={name: value}) for name, value in launch.arguments.items()}
     parts |= {f"--arg {name}": Launch(arrays={name: array}) for name, array in launch.arrays.items()}
+    parts |= {f"--arg {name}": Launch(words={name: word}) for name, word in launch.words.items()}
     parts |= {f"--assume {show(each)}": Launch(assumptions=(each,)) for each in launch.assumptions}
     unfit = {}
     for option, part in parts.items():
         names = {*part.arguments, *part.arrays, *(name for each in part.assumptions for name in names_in(each))}
-        if names <= known or names & launch.host_variables.keys():
+        if not part.words and (names <= known or names & launch.host_variables.keys()):
             continue
         try:
             validate(part, kernel)
@@ -96,7 +126,7 @@ def _fitting(launch: Launch, kernel: Kernel) -> tuple[Launch, dict[str, str]]:
             launch = replace(
                 launch, arrays={name: each for name, each in launch.arrays.items() if name not in part.arrays}
             )
-    return launch, unfit
+    return replace(launch, words={}), unfit
 
 
 def _checked(settings: KernelSettings, launch: Launch, kernel: Kernel, given: Launch) -> Launch:

@@ -13,12 +13,22 @@ from raceproof.results import FileError, KernelResult
 
 if TYPE_CHECKING:
     from raceproof.ir.kernel import Kernel
+    from raceproof.ir.launch import Launch
 
 
 class KernelSource(Protocol):
     """What a front end makes of a file."""
 
     def load(self, entry: KernelEntry) -> "Kernel": ...
+
+
+class CompiledCheck(Protocol):
+    """A Triton or Numba kernel, which is compiled for one launch."""
+
+    @property
+    def notes(self) -> tuple[str, ...]: ...
+
+    def load(self) -> "tuple[Kernel, Launch]": ...
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,8 @@ class Selected:
     launches: KernelLaunches = NO_LAUNCHES  # in host code
     variant: "Prepared | None" = None  # the unit under other macros or for another GPU, if the kernel is from there
     architectures: tuple[str, ...] = ()  # for which it has a version to check, if the file was compiled for several
+    compiled: CompiledCheck | None = None  # stands in for the unit's module and for `launches`
+    settled: frozenset[str] = frozenset()  # the arguments whose given values `compiled` has taken in already
 
     @property
     def name(self) -> str:

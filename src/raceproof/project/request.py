@@ -65,6 +65,8 @@ class Unit:
     no_launches: bool = False
     instances: tuple[str, ...] = ()  # template instances that Python code asks for
     python_launches: tuple[PythonLaunch, ...] = ()
+    is_python: bool = False  # its kernels are Triton's or Numba's
+    captured: tuple[Any, ...] = ()  # records of launches that a program really made, which stand in for its source's
     launched_elsewhere: tuple[str, ...] = ()  # kernels that other files declare and launch
     mentions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # other files that name each of its functions
     architectures: tuple[str, ...] = ()  # that its build or settings name; none: `options.arch` and all later ones

@@ -15,7 +15,7 @@ from raceproof.core.errors import InputError
 from raceproof.frontend import is_instance
 from raceproof.frontend.cuda.sources import read_source
 from raceproof.ir.buffers import MAP_ELEMENTS, MAX_MAP_RANK, TensorMap
-from raceproof.ir.launch import OPEN, Launch, Sizes
+from raceproof.ir.launch import OPEN, Launch, Sizes, as_word
 from raceproof.project.flags import Flags
 from raceproof.project.request import KernelSettings
 
@@ -178,11 +178,14 @@ class _Table:
     def launch(self, origin: str | None) -> Launch:
         arguments: dict[str, int | float] = {}
         arrays: dict[str, Path] = {}
+        words: dict[str, str] = {}
         for name, value in (self.get("args", "a table", lambda value: isinstance(value, dict)) or {}).items():
             if isinstance(value, int | float):
                 arguments[name] = int(value) if isinstance(value, bool) else value
             elif _is_text(value) and value.endswith(".npy"):
                 arrays[name] = Path(self.path(value))
+            elif _is_text(value) and (word := as_word(value)) is not None:
+                words[name] = word
             else:
                 hint = '; quote a name that has a dot, as in "p.width"' * isinstance(value, dict)
                 self.fail(f"args.{name}", f"must be a number or a .npy file, not {value!r:.60}{hint}")
@@ -193,7 +196,14 @@ class _Table:
             self.fail("assume", str(problem))
         shared = self.get("shared", "a number of bytes", _is_count)
         launch = Launch(
-            self._sizes("block"), self._sizes("grid"), shared, arguments, arrays, assumptions, origin=origin
+            self._sizes("block"),
+            self._sizes("grid"),
+            shared,
+            arguments,
+            arrays,
+            assumptions,
+            origin=origin,
+            words=words,
         )
         x, y, z = self._sizes("cluster")
         stated = self.get("tensor-maps", "a table of tensor maps", lambda value: isinstance(value, dict)) or {}

@@ -72,6 +72,12 @@ def source_launches(sites: KernelLaunches, kernel: Kernel, given: Launch, most_s
     return _with_refusals(results, read)
 
 
+def with_options(read: Launch, given: Launch, kernel: Kernel) -> Launch:
+    """For a launch that was read from Python."""
+    launch = replace(_overridden(read, given, kernel), premises=read.premises, doubt=read.doubt)
+    return with_lengths_of(launch, _kept_lengths(read, launch, given, kernel))
+
+
 def _with_refusals(results: list[HostLaunch], read: list[HostLaunch]) -> list[HostLaunch]:
     """Each goes to the first check of its own launch. One that is not checked for races goes to the first of all."""
     firsts = {each.launch.origin: number for number, each in reversed(list(enumerate(results)))}

@@ -29,6 +29,10 @@ def prepare(unit: Unit, request: Request) -> Prepared:
             from raceproof.project.ptx_files import prepare_ptx
 
             prepared = prepare_ptx(unit, request)
+        elif unit.is_python:
+            from raceproof.project.python.preparation import prepare_python
+
+            prepared = prepare_python(unit, request)
         else:
             prepared = _prepare_versions(unit, request)
     return replace(prepared, observations=record.answers if record.is_repeatable else None)

@@ -30,7 +30,7 @@ MAX_RECURSION_DEPTH = 32
 MAX_RECURSIONS = 1024
 
 
-class _Site(NamedTuple):
+class SourceSite(NamedTuple):
     """The last place in the user's code on the way to an instruction, and the function that it is in."""
 
     location: Location
@@ -38,13 +38,13 @@ class _Site(NamedTuple):
 
 
 @dataclass
-class _Activation:
+class Activation:
     """One call that is being inlined. Its tables are by LLVM's names for values and blocks."""
 
     function: LlvmFunction
     name: str
     stack: tuple[Frame, ...]
-    site: _Site
+    site: SourceSite
     values: dict[str, Scalars] = field(default_factory=dict)
     variables: dict[str, SourceVariable] = field(default_factory=dict)
     blocks: dict[str, ins.Block] = field(default_factory=dict)
@@ -70,12 +70,14 @@ class Inliner:
     def inline_kernel(self, symbol: str, name: str, arguments: list[Scalars]) -> None:
         self._names[symbol] = name
         for axiom in self._program.axioms():
-            self._inline(axiom, [], _Site(self._builder.location, name), ())
-        self._inline(symbol, arguments, _Site(self._builder.location, name), ())
+            self._inline(axiom, [], SourceSite(self._builder.location, name), ())
+        self._inline(symbol, arguments, SourceSite(self._builder.location, name), ())
         self._builder.location = self._end
         self._builder.effect(ins.Exit)
 
-    def _inline(self, symbol: str, arguments: list[Scalars], site: _Site, stack: tuple[Frame, ...]) -> Scalars | None:
+    def _inline(
+        self, symbol: str, arguments: list[Scalars], site: SourceSite, stack: tuple[Frame, ...]
+    ) -> Scalars | None:
         """None if the function never returns."""
         builder, function = self._builder, self._program.function(symbol)
         if symbol not in self._names:
@@ -94,7 +96,7 @@ class Inliner:
                 raise NoModelError(f"the recursive call of {self._names[symbol]} is not modelled")
         if len(self._active) >= MAX_CALL_DEPTH:
             raise UndecidedError(f"calls are nested more than {MAX_CALL_DEPTH} deep", builder.location)
-        activation = _Activation(function, self._names[symbol], stack, site)
+        activation = Activation(function, self._names[symbol], stack, site)
         for argument, value in zip(function.arguments, arguments, strict=False):
             if argument.by_value is not None and self._active:
                 declaration = function.variables.get(argument.name)
@@ -114,7 +116,7 @@ class Inliner:
         results = builder.join(activation.returns)
         return results if activation.returns else None
 
-    def _read_block(self, activation: _Activation, label: str) -> None:
+    def _read_block(self, activation: Activation, label: str) -> None:
         builder, values, statements = self._builder, activation.values, activation.function.blocks[label]
         self._statements += len(statements)
         if self._statements > MAX_STATEMENTS:
@@ -148,10 +150,10 @@ class Inliner:
                 builder.effect(ins.Trap)
                 return
 
-    def _move_to(self, activation: _Activation, reference: str) -> None:
+    def _move_to(self, activation: Activation, reference: str) -> None:
         file, line, column = self._program.debug.position(reference)
         if line and not file.is_library:
-            activation.site = _Site(Location(file.name, line, column, activation.stack), activation.name)
+            activation.site = SourceSite(Location(file.name, line, column, activation.stack), activation.name)
 
     def _evaluate(self, operand: Operand, values: dict[str, Scalars]) -> Scalars:
         if type(operand) is str:
@@ -184,7 +186,7 @@ class Inliner:
                     self._declared[declaration] = SourceVariable(name, scalar.field.type, scalar.field.signed)
         return self._declared[declaration]
 
-    def _allocate(self, activation: _Activation, statement: Statement) -> None:
+    def _allocate(self, activation: Activation, statement: Statement) -> None:
         declaration = activation.function.variables.get(statement.result)
         variable = self._source_variable(declaration) if declaration else None
         if variable:
@@ -195,7 +197,7 @@ class Inliner:
             if variable:
                 self.variables[allocation] = variable
 
-    def _access_variable(self, activation: _Activation, statement: Statement) -> bool:
+    def _access_variable(self, activation: Activation, statement: Statement) -> bool:
         """Handles an access to a variable that is assigned once, and so needs no memory. Says whether it was one."""
         address, values = statement.operands[-1], activation.values
         if type(address) is not str or address not in activation.function.assigned_once:
@@ -210,7 +212,7 @@ class Inliner:
 
     # Control
 
-    def _branch(self, activation: _Activation, label: str, statement: Statement) -> None:
+    def _branch(self, activation: Activation, label: str, statement: Statement) -> None:
         builder, (default, *labels) = self._builder, statement.detail
         operands = [self._evaluate(operand, activation.values)[0] for operand in statement.operands]
         for case, target in zip(operands[1:], labels, strict=True):
@@ -226,7 +228,7 @@ class Inliner:
                 break
         self._jump(activation, label, default)
 
-    def _jump(self, activation: _Activation, source: str, target: str) -> None:
+    def _jump(self, activation: Activation, source: str, target: str) -> None:
         builder, is_new = self._builder, target not in activation.blocks
         if is_new:
             activation.blocks[target] = ins.Block("")
@@ -248,7 +250,7 @@ class Inliner:
 
     # Calls
 
-    def _call(self, activation: _Activation, statement: Statement) -> Scalars:
+    def _call(self, activation: Activation, statement: Statement) -> Scalars:
         target, results = statement.detail.target, scalar_types(statement.type)
         arguments = [self._evaluate(operand, activation.values) for operand in statement.operands]
         if type(target) is Assembly:
@@ -291,7 +293,7 @@ class Inliner:
 
     def _call_known(
         self,
-        activation: _Activation,
+        activation: Activation,
         callee: str | Assembly,
         arguments: list[Scalars],
         results: list[Type],

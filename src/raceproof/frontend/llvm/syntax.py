@@ -95,7 +95,7 @@ def unescape(quoted: str) -> bytes:
 def _float_constant(kind: Type, token: str) -> Constant | Undefined:
     if token.startswith("0xK"):
         return Undefined(kind)  # a `long double` of the host, with which nothing here computes
-    if token[:3] in ("0xH", "0xR"):
+    if token[:3] in ("0xH", "0xR", "f0x"):
         return Constant(kind, int(token[3:], 16))
     number = struct.unpack(">d", int(token, 16).to_bytes(8))[0] if token.startswith("0x") else float(token)
     return Constant(kind, int.from_bytes(struct.pack(">d" if kind == F64 else ">f", number)))
@@ -196,7 +196,7 @@ class Line:
         if isinstance(kind, Type):
             if token in _WORD_CONSTANTS:
                 return Constant(kind, int(token == "true"))
-            if first.isalpha():
+            if first.isalpha() and not token.startswith("f0x"):
                 raise UnreadableError(f"the constant {token}")
             return constant(kind, int(token)) if kind.kind == "int" else _float_constant(kind, token)
         if token == "zeroinitializer":

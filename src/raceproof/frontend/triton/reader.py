@@ -1,0 +1,72 @@
+"""Gives the parameters of Triton's LLVM their Python names and types, reads it, and runs the passes."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, cast
+
+from raceproof.core.errors import UndecidedError
+from raceproof.frontend.llvm.program import Argument
+from raceproof.frontend.python.reading import KernelReader, program_of
+from raceproof.frontend.triton.compiler import compile_variant
+from raceproof.frontend.triton.layouts import ThreadBits
+from raceproof.frontend.triton.replicas import drop_idle_reads
+from raceproof.frontend.triton.staging import remove_staging
+from raceproof.frontend.triton.variants import TritonArgument, TritonVariant
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.target import WARP_SIZE
+from raceproof.ir.values import POINTER, Constant, Type, Value
+
+OWN_SHARED_MEMORY = "Triton's compiler orders the shared memory through which it feeds the tensor cores"
+
+
+class LoadedTriton(NamedTuple):
+    kernel: Kernel
+    threads: int
+    shared_bytes: int
+    premises: tuple[str, ...]
+
+
+def load_variant(variant: TritonVariant, name: str) -> LoadedTriton:
+    text, metadata = compile_variant(variant)
+    if variant.options.get("num_ctas", 1) != 1:
+        raise UndecidedError("a program of several blocks (num_ctas) is not modelled", variant.function.location)
+    program = program_of(text, variant.function, ())
+    ((symbol, _),) = program.kernels()
+    reader, threads = KernelReader(program, variant.function), metadata["num_warps"] * WARP_SIZE
+    slots = iter(program.function(symbol).arguments)
+    arguments = [[value] for value in _parameters(reader, variant.arguments, slots)]
+    reader.inline(symbol, arguments + [[Constant(POINTER, 0)] for _ in slots])  # the rest is scratch memory
+    kernel = reader.kernel(name, threads)
+    bits = ThreadBits(reader.builder, threads)
+    bits.rewrite(kernel)
+    is_staged = remove_staging(reader.builder, kernel)
+    drop_idle_reads(reader.builder, kernel, bits)
+    kernel = reader.kernel(name, threads)
+    for allocation in kernel.allocations:
+        allocation.name = allocation.name.replace("global_smem", "triton_shared")
+    return LoadedTriton(kernel, threads, 0 if is_staged else metadata["shared"], (OWN_SHARED_MEMORY,) * is_staged)
+
+
+def _parameters(
+    reader: KernelReader, arguments: Iterable[TritonArgument], slots: Iterator[Argument]
+) -> Iterator[Value]:
+    def scalar(name: str, signed: bool = True) -> Value:
+        return reader.scalar(name, cast(Type, next(slots).type), signed)
+
+    for argument in arguments:
+        name = argument.name
+        match argument.kind:
+            case "scalar":
+                yield scalar(name, argument.dtype.startswith("int"))
+            case "pointer":
+                next(slots)
+                yield reader.pointer(name, argument.dtype)
+            case "tuple":
+                yield from _parameters(reader, argument.value, slots)
+            case "descriptor":
+                # Before Hopper it is a pointer with a shape and strides, which are passed twice.
+                sizes = [f"{name}.{part}_{axis}" for part in ("shape", "stride") for axis in range(len(argument.value))]
+                next(slots)
+                yield reader.pointer(name, argument.dtype)
+                yield from map(scalar, sizes)
+                yield from (scalar(f"{name}.{flag}", False) for flag in ("pads_with_nan", "rounds_to_tf32"))
+                yield from map(scalar, sizes)

@@ -1,0 +1,63 @@
+"""Tells which of Triton and Numba a Python file uses, and whether their compilers are installed and known."""
+
+import importlib.metadata
+import re
+from typing import NamedTuple
+
+from raceproof.core.observations import observed
+from raceproof.results import NotChecked
+
+
+class _Extra(NamedTuple):
+    marks: re.Pattern[bytes]  # of a file that defines a kernel
+    package: str
+    versions: tuple[str, ...]  # the releases that the front end is tested with
+
+
+_EXTRAS = {
+    "Triton": _Extra(re.compile(rb"\btriton\.jit\b|\bfrom\s+triton\s+import\b[^\n]*\bjit\b"), "triton", ("3.9",)),
+    "Numba": _Extra(
+        re.compile(rb"\bcuda\.jit\b|\bfrom\s+numba\.cuda\s+import\b[^\n]*\bjit\b"), "numba-cuda", ("0.30",)
+    ),
+}
+_LAUNCH = re.compile(rb"\]\s*\(")
+
+
+def languages_in(contents: bytes) -> list[str]:
+    return [name for name, extra in _EXTRAS.items() if b"jit" in contents and extra.marks.search(contents)]
+
+
+def may_launch(contents: bytes) -> bool:
+    """Whether a file with no kernel of its own may launch those of another."""
+    return bool(_LAUNCH.search(contents))
+
+
+@observed
+def installed_version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _command(language: str) -> str:
+    return f"pip install 'raceproof[{language.lower()}]'"
+
+
+def missing_extra(file: str, language: str) -> NotChecked | None:
+    if installed_version(_EXTRAS[language].package):
+        return None
+    return NotChecked(file, language, f"to check its {language} kernels, run {_command(language)}")
+
+
+def version_problem(language: str) -> str | None:
+    """Why the installed compiler cannot be used. The front ends reach into it, so another release is refused."""
+    _, package, versions = _EXTRAS[language]
+    version = installed_version(package)
+    if version is None:
+        return f"{package} is not installed: run {_command(language)}"
+    if ".".join(version.split(".")[:2]) in versions:
+        return None
+    known = versions[0] if len(versions) == 1 else f"{versions[0]} to {versions[-1]}"
+    advice = f"run {_command(language)}, in an environment of its own if the project needs {version}"
+    return f"raceproof reads {package} {known}, and {version} is installed: {advice}"

@@ -1,0 +1,90 @@
+"""The element types of tensors. One that the wrapper does not state takes a default, unless the wrapper refuses it."""
+
+import re
+from typing import Any
+
+from raceproof.frontend.python.functions import LibraryName
+from raceproof.project.python.execution import now
+from raceproof.project.python.open_values import OpenValue, settled
+
+_ALIASES = {
+    "float": "float32", "half": "float16", "double": "float64", "long": "int64", "int": "int32", "short": "int16",
+    "bool_": "bool", "boolean": "bool", "single": "float32", "intc": "int32", "intp": "int64", "int_": "int64",
+    "f4": "float32", "f8": "float64", "i4": "int32", "i8": "int64",
+}  # fmt: skip
+_NAME = re.compile(r"bool|(?:u?int|b?float|complex)\d+(?:_e\dm\d\w*)?")
+
+
+def type_name(word: str) -> str | None:
+    name = _ALIASES.get(word, word)
+    return name if _NAME.fullmatch(name) else None
+
+
+class ElementType:
+    def __init__(self, name: str | None = None) -> None:
+        self._name = name
+        self._same: ElementType | None = None
+        self._excluded: set[str] = set()
+        self.is_stated = name is not None
+        self.wants_integers = False
+
+    def _root(self) -> "ElementType":
+        return self._same._root() if self._same else self
+
+    @property
+    def stated(self) -> bool:
+        return self._root().is_stated
+
+    def resolved(self, wish: str | None = None) -> str:
+        root = self._root()
+        root._name = root._name or root._default(wish)
+        return root._name
+
+    def _default(self, wish: str | None = None) -> str:
+        wishes = [wish or "", "int32" * self.wants_integers, now().default_dtype, "float32", "float16", "int64"]
+        return next((each for each in wishes if each and each not in self._excluded), "int32")
+
+    def __eq__(self, other: Any) -> bool:
+        own, other = self._root(), element_type(other)._root()
+        if own._name and not other._name:
+            own, other = other, own
+        if own is other or own._name:
+            return own is other or own._name == other._name
+        if other._name in own._excluded:
+            return False
+        if not other._name or now().choose(other._name == own._default(), is_default=True):
+            own._same = other
+            return True
+        own._excluded.add(other._name)
+        return False
+
+    def __hash__(self) -> int:
+        return hash(self.resolved())
+
+    @property
+    def itemsize(self) -> int:
+        root = self._root()
+        return int((re.findall(r"\d+", root.resolved()) or [8])[0]) // 8
+
+    @property
+    def is_floating_point(self) -> bool:
+        root = self._root()
+        if root._name is None and not root.wants_integers:
+            root.wants_integers = not now().choose(is_default=True)
+        return "float" in (root._name or root._default())
+
+
+def element_type(value: Any) -> ElementType:
+    """Raises TypeError for what is none."""
+    value = settled(value)
+    if isinstance(value, ElementType):
+        return value
+    if isinstance(value, OpenValue):
+        value.value = ElementType()
+        return element_type(value)
+    word = value.path.rpartition(".")[2] if isinstance(value, LibraryName) else value
+    builtin = getattr(value, "__name__", None)
+    name = {"float": "float64", "int": "int64", "bool": "bool"}.get(builtin or "") or type_name(str(word))
+    if name is None:
+        raise TypeError(value)
+    return ElementType(name)

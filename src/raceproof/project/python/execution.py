@@ -1,0 +1,108 @@
+"""One walk through a wrapper. Where it branches on something open, a script says which way to go.
+
+Nothing is ever undone: to take another path, `exploration` starts a new walk with another script.
+"""
+
+import re
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from raceproof.core.expression import Expression, Name
+from raceproof.core.source import Location
+from raceproof.project.python.formulas import Interval, negation
+from raceproof.project.python.knowledge import Knowledge
+
+MAX_STEPS = 60_000
+
+
+# These pass the handlers that turn a model's failure into an open value, so they are no `Exception`s.
+class Raised(BaseException):
+    """The wrapper raises an exception here."""
+
+
+class Impossible(BaseException):
+    """The conditions of this path contradict each other."""
+
+
+class TooLong(BaseException):
+    pass
+
+
+class Relearn(BaseException):
+    """An input turns out to be other than it was taken for, so the walk starts again."""
+
+    def __init__(self, name: str, guess: "InputGuess") -> None:
+        self.name, self.guess = name, guess
+
+
+class InputGuess(NamedTuple):
+    """That an input is a tensor, of how many dimensions, and whether the wrapper says so."""
+
+    rank: int = 1
+    is_stated: bool = False
+
+
+class Fork(NamedTuple):
+    place: Location
+    outcome: bool
+    is_default: bool  # it picks a default, so the other way is taken only if this one raises
+
+
+@dataclass
+class Execution:
+    place: Location  # of the node that is being evaluated
+    capability: int
+    default_dtype: str
+    script: tuple[bool, ...] = ()
+    guesses: Mapping[str, InputGuess] = field(default_factory=dict)
+    target: Location | None = None  # a launch to reach, even against conditions that are false here
+    forks: list[Fork] = field(default_factory=list)
+    other_guesses: list[tuple[str, InputGuess]] = field(default_factory=list)  # worth a walk of their own
+    knowledge: Knowledge = field(default_factory=Knowledge)
+    premises: dict[str, None] = field(default_factory=dict)
+    records: list[Any] = field(default_factory=list)
+    storages: list[Any] = field(default_factory=list)
+    memo: dict[Any, Any] = field(default_factory=dict)
+    steps: int = 0
+    _names: set[str] = field(default_factory=set)
+
+    def unique(self, wanted: str) -> str:
+        name = base = re.sub(r"\W+", "_", wanted).strip("_")[:40] or "value"
+        number = 1
+        while name in self._names:
+            number += 1
+            name = f"{base}_{number}"
+        self._names.add(name)
+        return name
+
+    def variable(self, name: str, bounds: Interval) -> Name:
+        name = self.unique(name) if name in self.knowledge.bounds else name
+        self.knowledge.bounds[name] = bounds
+        return Name(name)
+
+    def choose(self, first: bool = True, is_default: bool = False) -> bool:
+        outcome = self.script[len(self.forks)] if len(self.forks) < len(self.script) else first
+        self.forks.append(Fork(self.place, outcome, is_default))
+        return outcome
+
+    def decide(self, condition: Expression) -> bool:
+        if (known := self.knowledge.truth(condition)) is not None:
+            return known
+        outcome = self.choose()
+        self.assume(condition if outcome else negation(condition))
+        return outcome
+
+    def assume(self, condition: Expression) -> None:
+        if not self.knowledge.add(condition):
+            raise Impossible
+
+    def count_step(self) -> None:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
+            raise TooLong
+
+
+RUNNING: ContextVar[Execution] = ContextVar("execution")
+now = RUNNING.get

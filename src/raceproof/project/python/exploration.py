@@ -1,0 +1,248 @@
+"""Walks every path of a file's wrappers that leads to a launch, and gathers the records.
+
+Walks start where no caller is in sight: at the top level, and at functions that no walk has entered. A launch that no
+path reaches, perhaps on this architecture, is then walked to by force, and a kernel with no launch gets an open one.
+"""
+
+import ast
+import heapq
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+from raceproof.core.source import Location
+from raceproof.project.python.execution import RUNNING, Execution, Impossible, Raised, Relearn, TooLong, now
+from raceproof.project.python.files import DEFINITIONS, ProjectFiles, PythonFile, assigned_names
+from raceproof.project.python.kernels import DeviceKernel
+from raceproof.project.python.libraries import apply_function
+from raceproof.project.python.members import attempt
+from raceproof.project.python.objects import Namespace, UserClass, UserFunction, UserModule, UserObject
+from raceproof.project.python.open_values import UNSET, OpenValue
+from raceproof.project.python.records import LaunchRecord, record_launch
+from raceproof.project.python.statements import WrapperReader
+from raceproof.project.python.tensors import as_tensor
+
+MAX_PATHS = 96  # from one start
+MAX_WALKS = 400  # with those that raise or start again
+FORCED = "no path was found to this launch on this architecture, so it is checked as if the tests before it passed"
+
+
+class Start(NamedTuple):
+    statement: int  # of the top level
+    chain: tuple[ast.FunctionDef | ast.ClassDef, ...] = ()  # a function, or a class and its method
+
+
+def is_kernel_definition(node: ast.AST) -> bool:
+    """By the look of its decorators."""
+    decorators = node.decorator_list if isinstance(node, ast.FunctionDef) else []
+    callees = [each.func if isinstance(each, ast.Call) else each for each in decorators]
+    return any(ast.unparse(each).endswith(("triton.jit", "cuda.jit")) or ast.unparse(each) == "jit" for each in callees)
+
+
+def _mentions(node: ast.AST) -> set[str]:
+    parts = (each for each in ast.walk(node) if isinstance(each, ast.Name | ast.Attribute))
+    return {each.id if isinstance(each, ast.Name) else each.attr for each in parts}
+
+
+class Explorer:
+    def __init__(self, files: ProjectFiles, capability: int, default_dtype: str) -> None:
+        self._files, self._capability, self._default_dtype = files, capability, default_dtype
+        self.records: list[LaunchRecord] = []
+        self._entered: set[ast.AST] = set()
+
+    def read(self, file: PythonFile, kernel_names: set[str]) -> None:
+        """Records the launches that the file's code makes."""
+        starts = list(_starts(file))
+        nodes = {start: start.chain[-1] if start.chain else file.tree.body[start.statement] for start in starts}
+        sites = {start: _sites(node, kernel_names) for start, node in nodes.items()}
+        mentions = {start: _mentions(node) for start, node in nodes.items()}
+        names = {s: {each.name for each in s.chain} or assigned_names(nodes[s]) for s in starts}
+        launching = [start for start in starts if sites[start]]
+        for start in launching:
+            launching += [each for each in starts if each not in launching and mentions[each] & names[start]]
+        while launching:
+            start = min(
+                launching, key=lambda each: sum(_may_call(o, mentions[o], each, names[each]) for o in launching)
+            )
+            launching.remove(start)
+            if nodes[start] not in self._entered and (start.chain or _calls(nodes[start])):
+                self._explore(file, partial(_enter, start))
+        for start, lines in sites.items():
+            for line in lines:
+                if (site := Location(file.path, line)) not in self._reached():
+                    self._explore(file, partial(_enter, start), site)
+
+    def _reached(self) -> set[Location | None]:
+        return {each.site for each in self.records}
+
+    def launch_openly(self, file: PythonFile, node: ast.FunctionDef) -> None:
+        """For a kernel that nothing launches."""
+        statement = next(n for n, each in enumerate(file.tree.body) if node in ast.walk(each))
+
+        def launch(module: UserModule) -> None:
+            scope = module.run_statement(statement)
+            if node.name not in scope.variables:
+                module.runner.run_block([node], scope := Namespace(module))
+            if isinstance(kernel := scope.lookup(node.name), DeviceKernel) and not kernel.options.get("device"):
+                defaults = kernel.function.defaults
+                tuned = {name for each in kernel.layers for name in _set_by(each)}
+                names = [each.arg for each in kernel.function.parameters if each.arg not in tuned]
+                kernel.launch(UNSET, **{name: OpenValue(name, default=defaults.get(name, UNSET)) for name in names})
+
+        self._explore(file, launch)
+
+    def _explore(self, file: PythonFile, enter: Callable[[UserModule], Any], target: Location | None = None) -> None:
+        """Paths that take a turn which no path has yet taken come first, then those with the fewest other turns."""
+        numbers, taken = count(), set[tuple[Location, bool]]()
+        waiting: list[Any] = [(0, 0, next(numbers), (), {}, None)]
+        tried, found, paths = set(), list[LaunchRecord](), 0
+        for _ in range(MAX_WALKS):
+            while waiting and not waiting[0][0] and waiting[0][-1] in taken:
+                heapq.heapreplace(waiting, (1, *waiting[0][1:]))
+            if not waiting or paths >= MAX_PATHS:
+                break
+            _, turns, _, script, guesses, _ = heapq.heappop(waiting)
+            walk = Execution(Location(file.path, 1), self._capability, self._default_dtype, script, guesses, target)
+            ending = self._walk(walk, file, enter)
+            others = [(ending.name, ending.guess)] if isinstance(ending, Relearn) else walk.other_guesses
+            for name, guess in others:
+                if (key := (script, frozenset({**guesses, name: guess}.items()))) not in tried:
+                    tried.add(key)
+                    heapq.heappush(waiting, (0, turns - 1, next(numbers), script, {**guesses, name: guess}, None))
+            if isinstance(ending, Relearn):
+                continue
+            paths += ending is None or bool(walk.records)
+            found += walk.records
+            if isinstance(ending, TooLong):
+                _add_premise(walk.records, f"the wrapper was read only as far as {walk.place}")
+            taken.update(fork[:2] for fork in walk.forks)
+            outcomes = tuple(fork.outcome for fork in walk.forks)
+            for n, fork in list(enumerate(walk.forks))[len(script) :]:
+                if not fork.is_default or (ending is not None and n == len(outcomes) - 1):
+                    turn = (*outcomes[:n], not fork.outcome), guesses, (fork.place, not fork.outcome)
+                    heapq.heappush(waiting, (0, turns + 1, next(numbers), *turn))
+        if waiting:
+            _add_premise(found, f"the launch is one that {paths} of the wrapper's paths make; it has more")
+        if target:
+            found = [each for each in found if each.site == target]
+            _add_premise(found, FORCED)
+        self.records += found
+
+    def _walk(self, walk: Execution, file: PythonFile, enter: Callable[[UserModule], Any]) -> BaseException | None:
+        token = RUNNING.set(walk)
+        try:
+            reader = WrapperReader(self._files)
+            walk.memo["record"] = record_launch
+            enter(reader.module_at(file.path.removesuffix(".py"), file.path))
+            for later in walk.memo.get("later", ()):
+                attempt("backward", later)
+        except (Raised, Impossible, TooLong, Relearn) as ending:
+            return ending
+        except RecursionError:
+            return TooLong()
+        finally:
+            RUNNING.reset(token)
+            self._entered |= reader.entered
+        return None
+
+
+def _add_premise(records: list[LaunchRecord], premise: str) -> None:
+    for record in records:
+        record.premises += (premise,)
+
+
+def _set_by(layer: Any) -> list[str]:
+    configs = getattr(layer, "configs", None)
+    first = configs[0] if isinstance(configs, list) and configs else None
+    return list(layer if isinstance(layer, dict) else getattr(first, "members", {}).get("kwargs", ()))
+
+
+def _starts(file: PythonFile) -> Iterator[Start]:
+    def under(nodes: list[Any], number: int) -> Iterator[Start]:
+        for node in nodes:
+            if isinstance(node, ast.ClassDef):
+                yield from (Start(number, (node, each)) for each in node.body if isinstance(each, ast.FunctionDef))
+            elif isinstance(node, ast.FunctionDef):
+                yield from [Start(number, (node,))] * (not is_kernel_definition(node))
+            elif isinstance(node, ast.stmt | ast.ExceptHandler):
+                yield from under(list(ast.iter_child_nodes(node)), number)
+
+    for number, node in enumerate(file.tree.body):
+        yield from [Start(number)] * (not isinstance(node, DEFINITIONS))
+        yield from under([node], number)
+
+
+def _may_call(caller: Start, mentions: set[str], callee: Start, names: set[str]) -> bool:
+    if caller.chain[1:] and callee.chain[1:] and caller.chain[0] is callee.chain[0]:
+        method = callee.chain[1].name
+        return caller != callee and (method in mentions or (caller.chain[1].name, method) == ("forward", "backward"))
+    return caller != callee and bool(mentions & names)
+
+
+def _calls(node: ast.AST) -> bool:
+    return any(isinstance(each, ast.Call) for each in ast.walk(node))
+
+
+def _sites(node: ast.AST, kernel_names: set[str]) -> list[int]:
+    """The lines that look like launches."""
+    lines = []
+    for each in ast.walk(node):
+        match each:
+            case ast.Call(ast.Subscript()) | ast.Call(ast.Call(ast.Attribute(_, "forall"))):
+                lines.append(each.lineno)
+            case ast.Subscript(ast.Name(name)) | ast.Attribute(ast.Name(name), "run" | "forall") if (
+                name in kernel_names
+            ):
+                lines.append(each.lineno)
+    return sorted(set(lines))
+
+
+def _open_arguments(function: UserFunction, skipped: int) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for parameter in function.parameters[skipped:]:
+        name, annotation = parameter.arg, ast.unparse(parameter.annotation) if parameter.annotation else ""
+        default = function.defaults.get(name, {"bool": False, "float": 0.5}.get(annotation, UNSET))
+        value = found[name] = OpenValue(name, default=default)
+        value.may_be_none = not annotation or default is None or "None" in annotation or "Optional" in annotation
+        if (value.name in now().guesses and not value.may_be_none) or (
+            annotation.endswith("Tensor") and default is UNSET
+        ):
+            as_tensor(value)
+        elif isinstance(default, tuple | list | dict) or callable(default) or hasattr(default, "resolved"):
+            found[name] = default
+            now().premises[f"{name} has its default value"] = None
+    return found
+
+
+def _enter(start: Start, module: UserModule) -> None:
+    scope = module.run_statement(start.statement)
+    if not start.chain:
+        return
+    reader, (outer, *inner) = module.runner, start.chain
+    assert isinstance(reader, WrapperReader)
+    if outer.name not in scope.variables:  # it lies in an arm that was not taken
+        reader.run_block([outer], scope)
+    node = start.chain[-1]
+    assert isinstance(node, ast.FunctionDef)
+    function, kind = reader.function(node, scope), scope.lookup(outer.name)
+    if not inner or not isinstance(kind, UserClass):
+        _call_with_closures(function, _open_arguments(function, 0))
+    elif any(str(getattr(base, "path", "")).endswith(".Function") for base in kind.bases) and node.name == "forward":
+        given = _open_arguments(function, kind.find("setup_context") is UNSET)
+        attempt("apply", apply_function, kind, *list(given.values()))
+    elif any(ast.unparse(each) == "staticmethod" for each in node.decorator_list):
+        function(**_open_arguments(function, 0))
+    else:
+        instance = UserObject(kind)
+        if isinstance(constructor := kind.find("__init__"), UserFunction) and node.name != "__init__":
+            constructor(instance, **_open_arguments(constructor, 1))
+        function(instance, **_open_arguments(function, 1))
+
+
+def _call_with_closures(function: UserFunction, arguments: dict[str, Any]) -> None:
+    """A factory's result is called too."""
+    made = function(**arguments)
+    for each in made if isinstance(made, tuple) else (made,):
+        if isinstance(each, UserFunction):
+            each(**_open_arguments(each, 0))

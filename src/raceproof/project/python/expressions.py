@@ -1,0 +1,225 @@
+"""Evaluates Python expressions over the interpreter's values."""
+
+import ast
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from raceproof.frontend.python.functions import LibraryName
+from raceproof.project.python import libraries, members
+from raceproof.project.python.execution import Raised, now
+from raceproof.project.python.files import ProjectFiles
+from raceproof.project.python.integers import Integer, all_hold
+from raceproof.project.python.members import attempt, plain, unknown_result
+from raceproof.project.python.objects import Namespace, UserFunction
+from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.python_builtins import BUILTINS, arithmetic, items_of
+from raceproof.project.python.shapes import Dimensions
+from raceproof.project.python.tensors import Tensor
+
+OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow, ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift, ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
+    ast.MatMult: operator.matmul,
+}  # fmt: skip
+_UNARY: dict[type, Callable[[Any], Any]] = {
+    ast.Not: lambda value: members.opposite(value) if isinstance(value, Integer) else not value,
+    ast.USub: operator.neg, ast.UAdd: lambda value: value, ast.Invert: operator.invert,
+}  # fmt: skip
+_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
+    ast.Eq: members.equal, ast.Is: members.identical, ast.In: members.contains,
+    ast.NotEq: lambda left, right: members.opposite(members.equal(left, right)),
+    ast.IsNot: lambda left, right: members.opposite(members.identical(left, right)),
+    ast.NotIn: lambda left, right: members.opposite(members.contains(left, right)),
+}  # fmt: skip
+
+
+class ExpressionReader:
+    files: ProjectFiles
+
+    def value(self, node: ast.expr, scope: Namespace) -> Any:
+        now().count_step()
+        return settled(self._value(node, scope))
+
+    def _value(self, node: ast.expr, scope: Namespace) -> Any:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return self._named(name, scope)
+            case ast.Attribute(owner, name):
+                return self.attribute(self.value(owner, scope), name)
+            case ast.Call():
+                return self._call(node, scope)
+            case ast.BinOp(left, op, right):
+                return self.combined(op, self.value(left, scope), self.value(right, scope))
+            case ast.UnaryOp(op, operand):
+                return attempt("value", _UNARY[type(op)], plain(self.value(operand, scope)))
+            case ast.Compare():
+                return self._comparison(node, scope)
+            case ast.BoolOp():
+                return self._short_circuit(node, scope)
+            case ast.IfExp(test, body, orelse):
+                return self.value(body if self.truth(test, scope) else orelse, scope)
+            case ast.Subscript(container, key):
+                return attempt("item", members.item_of, self.value(container, scope), self.value(key, scope))
+            case ast.Slice(lower, upper, step):
+                return slice(*(self.value(each, scope) if each else None for each in (lower, upper, step)))
+            case ast.Tuple(items) | ast.List(items) | ast.Set(items):
+                kind = list if isinstance(node, ast.List) else tuple
+                return attempt("items", lambda: kind(self._spread(items, scope)))
+            case ast.Dict(keys, values):
+                return attempt("table", self._table, keys, values, scope)
+            case ast.ListComp(item, loops) | ast.GeneratorExp(item, loops) | ast.SetComp(item, loops):
+                return attempt("items", lambda: [self.value(item, each) for each in self._rounds(loops, scope)])
+            case ast.DictComp(key, item, loops):
+                pairs = ((self.value(key, each), self.value(item, each)) for each in self._rounds(loops, scope))
+                return attempt("table", lambda: dict(pairs))
+            case ast.Lambda():
+                return self.function(node, scope)
+            case ast.NamedExpr(ast.Name(name), inner):
+                scope.assign(name, found := self.value(inner, scope))
+                return found
+        return OpenValue("value")
+
+    def _named(self, name: str, scope: Namespace) -> Any:
+        if (found := scope.lookup(name)) is not UNSET:
+            return found
+        return "__main__" if name == "__name__" else BUILTINS[name] if name in BUILTINS else OpenValue(name)
+
+    def truth(self, node: ast.expr, scope: Namespace) -> bool:
+        value = plain(self.value(node, scope))
+        now().place = scope.place(node)
+        return bool(value)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, LibraryName):
+            return libraries.named(f"{owner.path}.{name}")
+        if (special := libraries.special_member(owner, name)) is not UNSET:
+            return special
+        return attempt(name, members.attribute, owner, name)
+
+    def combined(self, op: ast.operator, left: Any, right: Any) -> Any:
+        return attempt("value", arithmetic, OPERATORS[type(op)], plain(settled(left)), plain(right))
+
+    def function(self, node: ast.FunctionDef | ast.Lambda, scope: Namespace) -> UserFunction:
+        spec = node.args
+        last = [*spec.posonlyargs, *spec.args][len(spec.posonlyargs) + len(spec.args) - len(spec.defaults) :]
+        pairs = zip([*last, *spec.kwonlyargs], [*spec.defaults, *spec.kw_defaults], strict=True)
+        return UserFunction(node, scope, {name.arg: self.value(each, scope) for name, each in pairs if each})
+
+    def assign(self, target: ast.expr, value: Any, scope: Namespace) -> None:
+        match target:
+            case ast.Name(name):
+                scope.assign(name, value)
+            case ast.Attribute(owner, name):
+                members.set_attribute(self.value(owner, scope), name, value)
+            case ast.Subscript(container, key):
+                held, position = self.value(container, scope), self.value(key, scope)
+                if isinstance(held, OpenValue):
+                    held.members.clear()
+                else:
+                    attempt("item", operator.setitem, held, position, value)
+            case ast.Tuple(targets) | ast.List(targets):
+                for each, part in zip(targets, _unpacked(value, targets), strict=True):
+                    self.assign(each.value if isinstance(each, ast.Starred) else each, part, scope)
+
+    def _spread(self, nodes: list[ast.expr], scope: Namespace) -> list[Any]:
+        found = []
+        for node in nodes:
+            is_starred = isinstance(node, ast.Starred)
+            value = self.value(node.value if isinstance(node, ast.Starred) else node, scope)
+            found += items_of(value) if is_starred else [value]
+        return found
+
+    def _table(self, keys: list[ast.expr | None], values: list[ast.expr], scope: Namespace) -> dict[Any, Any]:
+        table: dict[Any, Any] = {}
+        for key, value in zip(keys, values, strict=True):
+            table.update({self.value(key, scope): self.value(value, scope)} if key else self.value(value, scope))
+        return table
+
+    def _rounds(self, loops: list[ast.comprehension], scope: Namespace) -> Iterator[Namespace]:
+        if not loops:
+            yield scope
+            return
+        for item in items_of(self.value(loops[0].iter, scope)):
+            inner = Namespace(scope.module, scope, scope.before)
+            self.assign(loops[0].target, item, inner)
+            if all(self.truth(test, inner) for test in loops[0].ifs):
+                yield from self._rounds(loops[1:], inner)
+
+    def _comparison(self, node: ast.Compare, scope: Namespace) -> Any:
+        left, tests = self.value(node.left, scope), []
+        for op, operand in zip(node.ops, node.comparators, strict=True):
+            right = self.value(operand, scope)
+            now().place = scope.place(operand)
+            try:
+                test = _COMPARISONS[type(op)](plain(settled(left)), plain(right))
+            except Exception:  # no model compares these
+                test = now().choose()
+            if len(node.ops) == 1:
+                return test
+            if not isinstance(test, Integer) and not test:
+                return False
+            left = right
+            tests += [test] if isinstance(test, Integer) else []
+        return all_hold(tests)
+
+    def _short_circuit(self, node: ast.BoolOp, scope: Namespace) -> Any:
+        """Tests of integers are joined with no fork."""
+        goes_on, tests = isinstance(node.op, ast.And), []
+        op = "&&" if goes_on else "||"
+        for operand in node.values:
+            value = self.value(operand, scope)
+            now().place = scope.place(operand)
+            if isinstance(value, Integer) and value.is_test:
+                tests.append(value)
+                continue
+            if tests and not isinstance(value, bool) and bool(all_hold(tests, op)) is not goes_on:
+                return not goes_on
+            if operand is node.values[-1] and not isinstance(value, bool):
+                return value
+            if bool(plain(value)) is not goes_on:
+                return value
+        return all_hold(tests, op)
+
+    def _call(self, node: ast.Call, scope: Namespace) -> Any:
+        callee, named = self.value(node.func, scope), dict[str, Any]()
+        name = getattr(node.func, "attr", getattr(node.func, "id", "result"))
+        try:
+            arguments = self._spread(node.args, scope)
+        except TypeError:  # of `*unknown`
+            return unknown_result(name, *(self.value(getattr(each, "value", each), scope) for each in node.args))
+        for keyword in node.keywords:
+            value = self.value(keyword.value, scope)
+            named.update({keyword.arg: value} if keyword.arg else value if isinstance(value, dict) else {})
+        now().place = scope.place(node)
+        if name == "super" and isinstance(callee, OpenValue):
+            return libraries.parent_of(scope)
+        return self.call(name, callee, [settled(each) for each in arguments], named)
+
+    def call(self, name: str, callee: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
+        if isinstance(callee, LibraryName):
+            return attempt(name, libraries.call, callee.path, *arguments, **named)
+        if callable(callee):
+            return attempt(name, callee, *arguments, **named)
+        return libraries.unknown_call(name, *arguments, **named)
+
+
+def _unpacked(value: Any, targets: list[ast.expr]) -> list[Any]:
+    star = next((n for n, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
+    if isinstance(value, Dimensions):
+        value.unpacked(len(targets), star is not None)
+    try:
+        items = items_of(value)
+    except TypeError:
+        whole = value if isinstance(value, OpenValue) else unknown_result("item", value)
+        names = [getattr(each, "id", "item") for each in targets]
+        sources = [value] if isinstance(value, Tensor) else whole.sources
+        return [whole.members.setdefault(n, OpenValue(name, sources, whole.is_guess)) for n, name in enumerate(names)]
+    if len(items) < len(targets) - 1 if star is not None else len(items) != len(targets):
+        raise Raised
+    end = len(items) - (len(targets) - 1 - (star or 0))
+    return items if star is None else [*items[:star], items[star:end], *items[end:]]

@@ -1,0 +1,103 @@
+"""Parses the Python files of a project, and finds the file that an import names. Nothing is imported."""
+
+import ast
+import os
+import warnings
+from functools import cached_property
+from importlib.util import decode_source
+from pathlib import Path
+
+from raceproof.core.errors import InputError
+from raceproof.core.observations import is_file
+from raceproof.frontend.cuda.sources import read_source
+
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_MUTATORS = ("append", "extend", "update", "insert", "pop", "remove", "add", "clear", "setdefault", "sort", "reverse")
+
+
+def assigned_names(*nodes: ast.AST) -> set[str]:
+    """Those that the code binds in its own scope."""
+    found: set[str] = set()
+    for node in nodes:
+        if isinstance(node, DEFINITIONS):
+            found.add(node.name)
+        elif isinstance(node, ast.alias):
+            found.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            found.add(node.id)
+        elif not isinstance(node, _SCOPES):
+            found |= assigned_names(*ast.iter_child_nodes(node))
+    return found
+
+
+def mutated_names(*nodes: ast.AST) -> set[str]:
+    """`table` for `table[key] = 1` or `table.append(1)`."""
+    found: set[str] = set()
+    for node in nodes:
+        match node:
+            case ast.Subscript(ast.Name(name), _, ast.Store()) | ast.Attribute(ast.Name(name), _, ast.Store()):
+                found.add(name)
+            case ast.Attribute(ast.Name(name), method) if method in _MUTATORS or method.endswith("_"):
+                found.add(name)
+        found |= set() if isinstance(node, DEFINITIONS) else mutated_names(*ast.iter_child_nodes(node))
+    return found
+
+
+class PythonFile:
+    """Raises InputError if it cannot be read or parsed."""
+
+    def __init__(self, path: str, contents: bytes | None = None) -> None:
+        self.path = path
+        try:
+            self.text = decode_source(read_source(path) if contents is None else contents)
+            with warnings.catch_warnings(action="ignore"):
+                self.tree = ast.parse(self.text)
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as problem:
+            line = f":{problem.lineno}" if isinstance(problem, SyntaxError) and problem.lineno else ""
+            raise InputError(f"{path}{line}: not valid Python: {getattr(problem, 'msg', problem)}") from problem
+
+    @cached_property
+    def touched(self) -> list[set[str]]:
+        """For each statement at the top level, the globals that it binds or changes. `*` may be any."""
+        return [assigned_names(each) | mutated_names(each) for each in self.tree.body]
+
+    @cached_property
+    def rebound_globals(self) -> set[str]:
+        """Functions assign to these, so they may hold anything."""
+        nodes = ast.walk(self.tree) if "global " in self.text else ()
+        return {name for each in nodes if isinstance(each, ast.Global) for name in each.names}
+
+
+class ProjectFiles:
+    def __init__(self, main: PythonFile, root: Path | None, search: tuple[str, ...] = ()) -> None:
+        self._root, self._search = os.path.abspath(root or os.path.dirname(main.path)), search
+        self._is_relative = not os.path.isabs(main.path)
+        self.read: dict[str, PythonFile | None] = {os.path.abspath(main.path): main}
+
+    def at(self, path: str) -> PythonFile | None:
+        path = os.path.abspath(path)
+        if path not in self.read:
+            try:
+                self.read[path] = PythonFile(os.path.relpath(path) if self._is_relative else path)
+            except InputError:
+                self.read[path] = None
+        return self.read[path]
+
+    def locate(self, module: str, importer: str, level: int = 0) -> str | None:
+        """The module's path less any `.py`, or None if it is not in the project."""
+        folders = [str(each) for each in Path(os.path.abspath(importer)).parents]
+        if level:
+            return os.path.join(folders[min(level, len(folders)) - 1], *module.split(".")).rstrip("/")
+        # Python looks beside a script, and above the top of a package.
+        tops = [each for each in folders if not is_file(os.path.join(each, "__init__.py"))]
+        tops = [each for each in tops if each == tops[0] or Path(each).is_relative_to(self._root)]
+        others = [os.path.join(self._root, each) for each in ("", "src", "python")]
+        for folder in (*tops, *others, *self._search):
+            if self.source_of(stem := os.path.join(folder, *module.split("."))):
+                return stem
+        return None
+
+    @staticmethod
+    def source_of(stem: str) -> str | None:
+        return next(filter(is_file, (stem + ".py", os.path.join(stem, "__init__.py"))), None)

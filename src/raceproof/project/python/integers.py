@@ -1,0 +1,198 @@
+"""Integers whose value is open. They work with Python's own operators, and to test one forks the path."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from raceproof.core.expression import Expression, Name, Number, Operation, show
+from raceproof.project.python.execution import Impossible, now
+from raceproof.project.python.formulas import TESTS, ZERO, chain, interval, negation, operation, value_at, variables_in
+from raceproof.project.python.knowledge import INT32, POWERS
+
+
+def expression_of(value: Any) -> Expression:
+    """Raises TypeError for what is no integer."""
+    value = value.as_integer() if hasattr(value, "as_integer") else value
+    if isinstance(value, Integer):
+        return value.expression
+    if isinstance(value, int):
+        return Number(int(value))
+    raise TypeError(value)
+
+
+def integer(expression: Expression) -> Any:
+    """A Python `int` or `bool` if its value is known."""
+    low, high = interval(expression, now().knowledge.bounds)
+    is_test = isinstance(expression, Operation) and expression.op in (*TESTS, "&&", "||")
+    return Integer(expression, is_test) if low != high else bool(low) if is_test else low
+
+
+def new_integer(name: str, bounds: tuple[int, int] = INT32, is_guess: bool = False) -> "Integer":
+    variable = now().variable(now().unique(name), bounds)
+    if is_guess:
+        now().knowledge.guessed[variable.name] = str(now().place)
+    return Integer(variable)
+
+
+def condition_of(value: Any) -> Expression:
+    is_test = isinstance(value, bool) or (isinstance(value, Integer) and value.is_test)
+    return expression_of(value) if is_test else operation("!=", expression_of(value), ZERO)
+
+
+def all_hold(tests: Any, op: str = "&&") -> Any:
+    result = integer(chain(op, map(condition_of, tests)))
+    return result if isinstance(result, Integer) else bool(result)
+
+
+def _operator(op: str, is_reflected: bool = False) -> Callable[["Integer", Any], Any]:
+    def apply(self: "Integer", other: Any) -> Any:
+        if isinstance(other, float):
+            return Real() if op not in TESTS else now().choose()
+        try:
+            left, right = (self.expression, expression_of(other))[:: -1 if is_reflected else 1]
+        except TypeError:
+            return NotImplemented
+        if op in ("//", "mod"):
+            now().assume(operation("!=", right, ZERO))
+        if op in "&|" and self.is_test and (isinstance(other, bool) or getattr(other, "is_test", False)):
+            return all_hold([self, other], op * 2)
+        result = integer(operation(op, left, right))
+        return bool(result) if op in TESTS and isinstance(result, int) else result
+
+    return apply
+
+
+class Integer:
+    def __init__(self, expression: Expression, is_test: bool = False) -> None:
+        self.expression, self.is_test = expression, is_test
+        self.stands_for: Any = None  # the open value that was taken for this integer
+
+    __add__, __radd__, __sub__, __rsub__ = _operator("+"), _operator("+", True), _operator("-"), _operator("-", True)
+    __mul__, __rmul__, __mod__, __rmod__ = (
+        _operator("*"),
+        _operator("*", True),
+        _operator("mod"),
+        _operator("mod", True),
+    )
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
+    __and__, __rand__, __or__, __ror__ = _operator("&"), _operator("&", True), _operator("|"), _operator("|", True)
+    __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
+    __eq__, __ne__ = _operator("=="), _operator("!=")
+
+    def __hash__(self) -> int:
+        return hash(self.expression)
+
+    def __bool__(self) -> bool:
+        return now().decide(condition_of(self))
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __abs__(self) -> Any:
+        return extreme("max", self, -self)
+
+    def __lshift__(self, count: Any) -> Any:
+        return self * (1 << min(count.__index__(), 64))
+
+    def __rshift__(self, count: Any) -> Any:
+        return self // (1 << min(count.__index__(), 64))
+
+    def __rlshift__(self, number: Any) -> Any:
+        match self.expression:
+            case Name(name) if (power := now().memo.get(("logarithm", name))) is not None:
+                return number * power
+        raise TypeError(number)
+
+    def __rpow__(self, base: Any) -> Any:
+        return self.__rlshift__(1) if base == 2 else NotImplemented
+
+    def __pow__(self, exponent: Any) -> Any:
+        return math.prod([self] * exponent) if isinstance(exponent, int) and 0 <= exponent < 5 else Real()
+
+    def __truediv__(self, other: Any) -> "Real":
+        return Real(None if isinstance(other, float | Real) else (self, other))
+
+    def __rtruediv__(self, other: Any) -> "Real":
+        return Real(None if isinstance(other, float | Real) else (other, self))
+
+    def __ceil__(self) -> "Integer":
+        return self
+
+    __floor__ = __trunc__ = __ceil__
+
+    def bit_length(self) -> "Integer":
+        """So that `1 << (n - 1).bit_length()` is the next power of 2."""
+        length = new_integer("bit_length", (0, 32), is_guess=True)
+        now().memo["logarithm", show(length.expression)] = next_power_of_2(self + 1)
+        return length
+
+    def negated(self) -> Any:
+        return all_hold([integer(negation(condition_of(self)))])
+
+    def __index__(self) -> int:
+        """Where Python needs one number, as for an axis, it takes one and lists that as a default."""
+        knowledge = now().knowledge
+        for name in sorted(variables_in(self.expression)):
+            wishes = [knowledge.preferred[name]] if name in knowledge.preferred else []
+            usable = (
+                each for each in (*wishes, 2, 1, 0) if knowledge.allows(operation("==", Name(name), Number(each)))
+            )
+            value = next(usable, None)
+            if value is None:
+                if not (example := knowledge.example(operation("<=", Name(name), Number(INT32[1] - 1)))):
+                    raise Impossible
+                value = example[name]
+            if knowledge.bounds[name] != (value, value):
+                now().assume(operation("==", Name(name), Number(value)))
+                now().premises[f"{name} == {value}"] = None
+        return value_at(self.expression, {name: low for name, (low, _) in knowledge.bounds.items()})
+
+
+class Real:
+    """A float whose value is open. It may be the quotient of two integers, which `math.ceil` then rounds exactly."""
+
+    def __init__(self, ratio: tuple[Any, Any] | None = None) -> None:
+        self._ratio = ratio
+
+    def _arithmetic(self, other: Any = 0) -> Any:
+        return NotImplemented if hasattr(type(other), "numel") else Real()
+
+    def _test(self, _: Any = None) -> bool:
+        return now().choose()
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _arithmetic
+    __pow__ = __rpow__ = __neg__ = __abs__ = _arithmetic
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __bool__ = _test
+    __hash__ = object.__hash__
+
+    def __ceil__(self) -> Any:
+        return ceiling_division(*self._ratio) if self._ratio else new_integer("rounded", is_guess=True)
+
+    def __floor__(self) -> Any:
+        return self._ratio[0] // self._ratio[1] if self._ratio else new_integer("rounded", is_guess=True)
+
+
+def ceiling_division(dividend: Any, divisor: Any) -> Any:
+    return (dividend + (divisor - 1)) // divisor
+
+
+def extreme(op: str, *values: Any) -> Any:
+    """`min` or `max`, with no fork."""
+    result = expression_of(values[0])
+    for other in map(expression_of, values[1:]):
+        keeps = now().knowledge.truth(operation("<=" if op == "min" else ">=", result, other))
+        result = operation(op, result, other) if keeps is None else result if keeps else other
+    return integer(result)
+
+
+def next_power_of_2(value: Any) -> Any:
+    least, knowledge = expression_of(value), now().knowledge
+    if isinstance(least, Number):
+        return 1 << (least.value - 1).bit_length() if least.value > 0 else 0
+    for name, argument in knowledge.powers.items():
+        if least in (argument, Name(name)):
+            return integer(Name(name))
+    now().assume(operation(">=", least, Number(1)))  # Triton compiles no tile of size 0
+    power = new_integer(f"next_power_of_2_{'_'.join(sorted(variables_in(least)))}", POWERS)
+    knowledge.powers[show(power.expression)] = least
+    return power

@@ -1,0 +1,141 @@
+"""What is known of a wrapper's open integers on one path: their bounds, and the facts that relate them."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+from raceproof.core.errors import InputError
+from raceproof.core.expression import Expression, Name, Number, Operation, conjuncts
+from raceproof.project.python.formulas import (
+    ONE,
+    TESTS,
+    Interval,
+    chain,
+    in_c,
+    interval,
+    negation,
+    operation,
+    variables_in,
+)
+
+INT32: Interval = (-(2**31), 2**31 - 1)
+SIZES: Interval = (1, 2**31 - 1)
+POWERS: Interval = (1, 2**31)
+_SOLVER_SECONDS = 5.0
+_MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<=", "==": "==", "!=": "!="}
+
+
+@dataclass
+class Knowledge:
+    bounds: dict[str, Interval] = field(default_factory=dict)
+    facts: list[Expression] = field(default_factory=list)
+    powers: dict[str, Expression] = field(default_factory=dict)  # each is `next_power_of_2` of its expression
+    preferred: dict[str, int] = field(default_factory=dict)  # a parameter's default, for when one value is needed
+    guessed: dict[str, str] = field(default_factory=dict)  # each follows from others by a step that was not read
+    extents: set[str] = field(default_factory=set)  # the sizes of the wrapper's input tensors
+
+    def copy(self) -> "Knowledge":
+        return replace(self, bounds=dict(self.bounds), facts=list(self.facts), powers=dict(self.powers))
+
+    def truth(self, condition: Expression) -> bool | None:
+        """As far as a glance tells."""
+        low, high = interval(condition, self.bounds)
+        if low > 0 or high < 0 or condition in self.facts:
+            return True
+        if isinstance(condition, Operation) and condition.op in TESTS:
+            for name, least in self.powers.items():
+                enough = (Operation(">=", (Name(name), least)), Operation("<=", (least, Name(name))))
+                if condition in enough or negation(condition) in enough:
+                    return condition in enough
+        return False if low == high == 0 or negation(condition) in self.facts else None
+
+    def add(self, condition: Expression) -> bool:
+        """False if it plainly contradicts the rest."""
+        for part in conjuncts(condition):
+            if (known := self.truth(part)) is False:
+                return False
+            if known is None and not self._narrow(part):
+                self.facts.append(part)
+        return True
+
+    def _narrow(self, fact: Expression) -> bool:
+        """Says whether the bounds now hold all that the fact says."""
+        match fact:
+            case Operation(op, (Number() as limit, other)) if op in TESTS:
+                return self._narrow(Operation(_MIRRORED[op], (other, limit)))
+            case Operation(">=" | ">", (Operation("+" | "-" as op, (inner, Number(step))), Number(limit))):
+                return self._narrow(Operation(fact.op, (inner, Number(limit - step if op == "+" else limit + step))))
+            case Operation(">=", (Operation("//", (inner, Number(divisor))), Number(limit))) if divisor > 0:
+                return self._narrow(Operation(">=", (inner, Number(limit * divisor))))
+            case Operation(op, (Name(name), Number(limit))) if op in TESTS:
+                low, high = self.bounds[name]
+                if op == "!=":
+                    self.bounds[name] = low + (low == limit), high - (high == limit)
+                    return limit in (low, high)
+                low = low if op[0] == "<" else max(low, limit + (op == ">"))
+                self.bounds[name] = low, high if op[0] == ">" else min(high, limit - (op == "<"))
+                return True
+        return False
+
+    def about(self, names: Iterable[str]) -> "Knowledge":
+        """The part that bears on these variables."""
+        names, size = set(names), -1
+        mentions = [(fact, variables_in(fact)) for fact in self.facts]
+        while size != len(names):
+            size = len(names)
+            names.update(*(each for _, each in mentions if each & names))
+            for name, least in self.powers.items():
+                # A power that nothing else speaks of says nothing of its argument.
+                is_limited = self.bounds[name] != POWERS or any(name in each for _, each in mentions)
+                if name in names or (is_limited and variables_in(least) & names):
+                    names |= {name, *variables_in(least)}
+        return replace(
+            self,
+            bounds={name: each for name, each in self.bounds.items() if name in names},
+            facts=[fact for fact, each in mentions if each & names],
+            powers={name: each for name, each in self.powers.items() if name in names},
+        )
+
+    def spelled_out(self) -> list[Expression]:
+        """The facts, with those that define the powers."""
+        facts = list(self.facts)
+        for name, least in self.powers.items():
+            (low, high), power = self.bounds[name], Name(name)
+            values = [Number(1 << n) for n in range(32) if low <= 1 << n <= high]
+            facts.append(chain("||", (operation("==", power, each) for each in values)))
+            known = values[0] if len(values) == 1 else power
+            facts += [operation("<=", least, known), operation(">", least, operation("//", known, Number(2)))]
+        return facts
+
+    def allows(self, condition: Expression = ONE) -> bool:
+        """False only if it provably cannot hold."""
+        return self.example(condition) is not None
+
+    def example(self, condition: Expression = ONE) -> dict[str, int] | None:
+        """Values under which the condition holds. None if there are none, and empty if the solver cannot tell."""
+        part = (self.about(variables_in(condition)) if condition != ONE else self).copy()
+        if not part.add(condition) or any(low > high for low, high in part.bounds.values()):
+            return None
+        facts = tuple(in_c(each, part.bounds) for each in part.spelled_out())
+        return _solve(facts, tuple(part.bounds.items()))
+
+
+@lru_cache(maxsize=4096)
+def _solve(facts: tuple[Expression, ...], bounds: tuple[tuple[str, Interval], ...]) -> dict[str, int] | None:
+    from raceproof.smt.booleans import all_of, as_condition
+    from raceproof.smt.expressions import as_term
+    from raceproof.smt.solving.backend import OutOfTimeError
+    from raceproof.smt.solving.solver import Effort, Solver
+    from raceproof.smt.terms import Symbol, variable
+
+    terms = {name: variable(Symbol(name, "argument", *ends, open_size=True)) for name, ends in bounds}
+    try:
+        formula = all_of(*(as_condition(as_term(each, lambda leaf: terms[leaf[0]])) for each in facts))
+        with Solver(time.monotonic() + _SOLVER_SECONDS) as solver:
+            status, model = solver.decide(formula, Effort.WITNESS)
+    except OutOfTimeError:
+        return {}
+    except InputError:  # a division by zero
+        return None
+    return None if status == "unsat" else {name: model.value(term) for name, term in terms.items()} if model else {}

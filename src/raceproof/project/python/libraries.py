@@ -1,0 +1,182 @@
+"""Models of what wrappers take from torch, NumPy, Triton and Numba. The GPU is NVIDIA's, of the chosen architecture."""
+
+import contextlib
+import importlib.metadata
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from raceproof.frontend.python.functions import Constexpr, LibraryName
+from raceproof.project.python import kernels
+from raceproof.project.python.element_types import ElementType, type_name
+from raceproof.project.python.execution import now
+from raceproof.project.python.integers import ceiling_division, new_integer, next_power_of_2
+from raceproof.project.python.members import bound, plain, unknown_result
+from raceproof.project.python.objects import Namespace, Record, UserClass, UserFunction, UserObject
+from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.python_builtins import BUILTINS, STANDARD_LIBRARY
+from raceproof.project.python.tensor_functions import MAKERS, library_function
+from raceproof.project.python.tensors import Device, Tensor, allocated, as_tensor
+
+PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "functools", "itertools", "operator", "typing")
+_USUAL_MULTIPROCESSORS = 108
+_NUMPY = MAKERS["numpy"]
+
+
+def _multiprocessors() -> Any:
+    if "multiprocessors" not in now().memo:
+        count = now().memo["multiprocessors"] = new_integer("multiprocessors", (1, 1024))
+        now().knowledge.preferred[str(count.expression[0])] = _USUAL_MULTIPROCESSORS
+    return now().memo["multiprocessors"]
+
+
+def _capability(*_: Any, **__: Any) -> tuple[int, int]:
+    return divmod(now().capability, 10)
+
+
+def _properties(*_: Any, **__: Any) -> Record:
+    major, minor = _capability()
+    return Record(multi_processor_count=_multiprocessors(), major=major, minor=minor, warp_size=32)
+
+
+def _driver_properties(_: Any) -> dict[str, Any]:
+    limits = {name: new_integer(name, (1, 1 << 20)) for name in ("max_num_regs", "max_shared_mem")}
+    return {"multiprocessor_count": _multiprocessors(), "warpSize": 32, **limits}
+
+
+def _to_device(source: Any, *_: Any, to: Any = None, **__: Any) -> Tensor:
+    if settled(to) is not None:
+        return as_tensor(to)._in_place(None)
+    copy = _NUMPY["asarray"](source)
+    return copy._like(copy.dtype, copy._storage.contents)  # type: ignore[no-any-return]
+
+
+def _returning(value: Any) -> Callable[..., Any]:
+    return lambda *_, **__: value
+
+
+_MODELS: dict[str, Any] = {
+    **STANDARD_LIBRARY,
+    "triton.jit": partial(kernels.jit, "Triton"),
+    "triton.autotune": kernels.autotune,
+    "triton.heuristics": kernels.heuristics,
+    "triton.Config": kernels.config,
+    "triton.cdiv": lambda left, right: ceiling_division(plain(left), plain(right)),
+    "triton.next_power_of_2": lambda value: next_power_of_2(plain(value)),
+    "triton.set_allocator": _returning(None),
+    "triton.runtime.driver.active.get_active_torch_device": _returning(Device()),
+    "triton.runtime.driver.active.get_current_target": lambda: Record(
+        backend="cuda", arch=now().capability, warp_size=32
+    ),
+    "triton.runtime.driver.active.utils.get_device_properties": _driver_properties,
+    "triton.tools.tensor_descriptor.TensorDescriptor.from_tensor": kernels.HostDescriptor.from_tensor,
+    "torch.version.hip": None,
+    "torch.device": _returning(Device()),
+    "torch.cuda.is_available": _returning(True),
+    "torch.cuda.current_device": _returning(0),
+    "torch.cuda.get_device_capability": _capability,
+    "torch.cuda.get_device_properties": _properties,
+    "torch.library.wrap_triton": lambda kernel: kernel,
+    **{f"torch.{name}.is_available": _returning(False) for name in ("xpu", "npu", "mps", "backends.mps")},
+    "numba.cuda.jit": partial(kernels.jit, "Numba"),
+    **dict.fromkeys(("numba.jit", "numba.njit"), partial(kernels.jit, "Numba", device=True)),
+    "numba.cuda.to_device": _to_device,
+    **dict.fromkeys(("numba.cuda.as_cuda_array", "numba.cuda.from_cuda_array_interface"), as_tensor),
+    **{f"numba.cuda.{kind}_array": _NUMPY["empty"] for kind in ("device", "managed", "mapped", "pinned")},
+    **{f"numba.cuda.{kind}_array_like": _NUMPY["empty_like"] for kind in ("device", "mapped", "pinned")},
+    "numba.cuda.is_available": _returning(True),
+    "numba.cuda.synchronize": _returning(None),
+    "numba.cuda.get_current_device": lambda: Record(MULTIPROCESSOR_COUNT=_multiprocessors(), WARP_SIZE=32),
+}
+_OTHER_SPELLINGS = {
+    "triton.runtime.jit": "triton.jit", "triton.runtime.Config": "triton.Config",
+    "triton.runtime.autotune": "triton.autotune", "triton.runtime.driver.driver": "triton.runtime.driver",
+}  # fmt: skip
+
+
+def named(path: str) -> Any:
+    path = _OTHER_SPELLINGS.get(path, path)
+    package, last = path.partition(".")[0], path.rpartition(".")[2]
+    if path == "triton.__version__":
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            return importlib.metadata.version("triton")
+    if package in MAKERS and path == f"{package}.{last}" and (dtype := type_name(last)):
+        return ElementType(dtype)
+    return _MODELS[path] if path in _MODELS and not callable(_MODELS[path]) else LibraryName(path)
+
+
+def starred(module: LibraryName, name: str) -> Any:
+    """For `from numba import *`."""
+    is_known = f"{module.path}.{name}" in _MODELS or type_name(name) or (module.path, name) == ("numba", "cuda")
+    return named(f"{module.path}.{name}") if is_known and name not in BUILTINS else UNSET
+
+
+def call(path: str, /, *arguments: Any, **options: Any) -> Any:
+    package, last = path.partition(".")[0], path.rpartition(".")[2]
+    if path in _MODELS:
+        given = [_MODELS.get(each.path, each) if isinstance(each, LibraryName) else each for each in arguments]
+        return _MODELS[path](*(given if package == "functools" else arguments), **options)
+    if package == "triton" and last == "constexpr":
+        return Constexpr(plain(arguments[0]))
+    if package == "triton" and last == "TensorDescriptor":
+        return kernels.HostDescriptor(*arguments, **options)
+    if package == "numba" and last in ("void", "none"):
+        return kernels.Signature(arguments)
+    if package in MAKERS and not any(isinstance(each, UserFunction | kernels.DeviceKernel) for each in arguments):
+        return library_function(package, last, *arguments, **options)
+    return unknown_call(last, *arguments, **options)
+
+
+def unknown_call(name: str, /, *arguments: Any, **options: Any) -> Any:
+    for each in (*arguments, *options.values()):
+        if isinstance(each, UserFunction) and each.name == "lambda" and not each.parameters:
+            each()  # as a benchmark would
+    if len(arguments) == 1 and isinstance(arguments[0], UserFunction | kernels.DeviceKernel):
+        return arguments[0]  # `torch.compile(f)`, `lru_cache(f)` and other decorators
+    return unknown_result(name, *arguments, *options.values())
+
+
+def special_member(owner: Any, name: str) -> Any:
+    """The members that torch's base classes and the kernels of both languages add."""
+    if isinstance(owner, UserClass) and name == "apply" and owner.find(name) is UNSET:
+        return partial(apply_function, owner)
+    if isinstance(owner, kernels.DeviceKernel):
+        return owner.member(name)
+    if isinstance(owner, ElementType) and name == "type":
+        return owner
+    return UNSET
+
+
+def apply_function(kind: UserClass, /, *arguments: Any, **options: Any) -> Any:
+    """`torch.autograd.Function.apply`. The backward pass follows at once, with gradients like the results."""
+    context = Record(needs_input_grad=OpenValue("needs_input_grad"))
+    context.members["save_for_backward"] = lambda *saved: context.members.update(saved_tensors=saved)
+    if callable(setup := kind.find("setup_context")):
+        setup(context, arguments, result := kind.find("forward")(*arguments, **options))
+    else:
+        result = kind.find("forward")(context, *arguments, **options)
+    now().memo.setdefault("later", []).append(partial(_backward, kind, context, result))
+    return result
+
+
+def _backward(kind: UserClass, context: Record, result: Any) -> None:
+    gradients = [
+        allocated(each.shape, each.dtype) if isinstance(each, Tensor) else OpenValue("gradient")
+        for each in map(settled, result if isinstance(result, tuple) else (result,))
+    ]
+    for gradient in gradients:
+        if isinstance(gradient, Tensor):
+            gradient._storage.allocated_at = None
+    if callable(backward := kind.find("backward")):
+        backward(context, *gradients)
+
+
+def parent_of(scope: Namespace) -> Any:
+    """`super()`."""
+    instance = next(iter(scope.variables.values()), None)
+    if not isinstance(instance, UserObject):
+        return OpenValue("super")
+    names = {name for base in instance.kind.bases if isinstance(base, UserClass) for name in base.members}
+    if now().memo.setdefault(("super", instance), scope) is not scope:  # only one level up is followed
+        return OpenValue("super")
+    return Record(**{name: bound(instance.kind.find(name, True), instance, instance.kind) for name in names})

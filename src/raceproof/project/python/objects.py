@@ -1,0 +1,189 @@
+"""The interpreter's modules, scopes, functions and classes.
+
+A module is never run from top to bottom. To look a global up runs just the statements that bind or change it.
+"""
+
+import ast
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from raceproof.core.source import Location
+from raceproof.project.python.execution import Raised, now
+from raceproof.project.python.files import ProjectFiles, PythonFile
+from raceproof.project.python.open_values import UNSET, OpenValue
+
+
+class Runner(Protocol):
+    files: ProjectFiles
+
+    def run_block(self, statements: list[ast.stmt], scope: "Namespace") -> Any: ...
+    def run_function(self, function: "UserFunction", scope: "Namespace") -> Any: ...
+    def module_at(self, stem: str) -> "UserModule": ...
+
+
+@dataclass(eq=False)
+class UserModule:
+    runner: Runner
+    stem: str  # its path less any `.py`
+    file: PythonFile | None
+    _scopes: dict[int, "Namespace"] = field(default_factory=dict)
+    _running: list[int] = field(default_factory=list)
+
+    def run_statement(self, number: int) -> "Namespace":
+        if number not in self._scopes and self.file:
+            scope = self._scopes[number] = Namespace(self, before=number)
+            self._running.append(number)
+            place = now().place
+            try:
+                self.runner.run_block([self.file.tree.body[number]], scope)
+            finally:
+                self._running.pop()
+                now().place = place
+        return self._scopes[number]
+
+    def lookup(self, name: str, before: int | None = None) -> Any:
+        if self.file is None:
+            return UNSET
+        if name in self.file.rebound_globals:
+            return now().memo.setdefault((self, name), OpenValue(name))
+        touched = self.file.touched
+        if before is None and self._running and (found := self.lookup(name, self._running[-1])) is not UNSET:
+            return found
+        for number in reversed(range(len(touched) if before is None else before)):
+            if name in touched[number] or "*" in touched[number]:
+                scope = self.run_statement(number)
+                found = scope.variables.get(name, UNSET)
+                for module in scope.starred if found is UNSET else ():
+                    found = module(name)
+                if found is not UNSET:
+                    return found() if isinstance(found, Deferred) else found
+        return UNSET
+
+    def member(self, name: str) -> Any:
+        stem = os.path.join(self.stem, name)
+        is_module = self.runner.files.source_of(stem) or (self.file is None and os.path.isdir(stem))
+        key = ("importing", self, name)
+        if key not in now().memo:  # a package may import its own submodule, or modules each other
+            now().memo[key] = True
+            found = self.lookup(name)
+            del now().memo[key]
+            if found is not UNSET:
+                return found
+        return self.runner.module_at(stem) if is_module else UNSET
+
+
+@dataclass
+class Deferred:
+    """An imported name, which is looked up only if it is used."""
+
+    find: Callable[[], Any]
+
+    def __call__(self) -> Any:
+        return self.find()
+
+
+@dataclass(eq=False)
+class Namespace:
+    module: UserModule
+    parent: "Namespace | None" = None
+    before: int | None = None  # for a statement at the top level, its number
+    variables: dict[str, Any] = field(default_factory=dict)
+    outer_names: set[str] = field(default_factory=set)  # declared `nonlocal`
+    starred: list[Callable[[str], Any]] = field(default_factory=list)
+
+    def lookup(self, name: str, is_nested: bool = False) -> Any:
+        if name in self.variables:
+            found = self.variables[name]
+            return found() if isinstance(found, Deferred) else found
+        if self.parent:
+            return self.parent.lookup(name, is_nested or self.before is None)
+        return self.module.lookup(name, None if is_nested else self.before)
+
+    def assign(self, name: str, value: Any) -> None:
+        scope: Namespace | None = self
+        while scope and name in self.outer_names and (scope is self or name not in scope.variables):
+            scope = scope.parent
+        (scope or self).variables[name] = value
+
+    def place(self, node: ast.stmt | ast.expr) -> Location:
+        return Location(self.module.file.path if self.module.file else "", node.lineno, node.col_offset + 1)
+
+
+@dataclass(eq=False)
+class UserFunction:
+    node: ast.FunctionDef | ast.Lambda
+    scope: Namespace
+    defaults: dict[str, Any]
+    members: dict[str, Any] = field(default_factory=dict)
+    binding: str = "method"  # in a class: or "staticmethod", "classmethod", "property"
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node, "name", "lambda")
+
+    @property
+    def parameters(self) -> list[ast.arg]:
+        return [*self.node.args.posonlyargs, *self.node.args.args, *self.node.args.kwonlyargs]
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        spec, names = self.node.args, [each.arg for each in self.parameters]
+        positional = names[: len(names) - len(spec.kwonlyargs)]
+        own = {name: value for name, value in named.items() if name in names}
+        bound = {**self.defaults, **dict(zip(positional, arguments, strict=False)), **own}
+        if spec.vararg:
+            bound[spec.vararg.arg] = arguments[len(positional) :]
+        if spec.kwarg:
+            bound[spec.kwarg.arg] = {name: value for name, value in named.items() if name not in own}
+        bound |= {name: OpenValue(name) for name in names if name not in bound}
+        return self.scope.module.runner.run_function(self, Namespace(self.scope.module, self.scope, variables=bound))
+
+
+@dataclass(eq=False)
+class UserClass:
+    name: str
+    bases: list[Any]
+    members: dict[str, Any]
+    fields: list[str]  # annotated names, which a dataclass or a NamedTuple takes as arguments
+
+    def find(self, name: str, inherited_only: bool = False) -> Any:
+        if name in self.members and not inherited_only:
+            return self.members[name]
+        found = (base.find(name) for base in self.bases if isinstance(base, UserClass))
+        return next((each for each in found if each is not UNSET), UNSET)
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> "UserObject":
+        made = UserObject(self)
+        if self.find("__init__") is UNSET:
+            made.members.update(zip(self.fields, arguments, strict=False), **named)
+        for name, given in (("__init__", (arguments, named)), ("__post_init__", ((), {}))):
+            if callable(method := self.find(name)):
+                method(made, *given[0], **given[1])
+        return made
+
+
+@dataclass(eq=False)
+class UserObject:
+    kind: UserClass
+    members: dict[str, Any] = field(default_factory=dict)
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        method = next(filter(callable, map(self.kind.find, ("__call__", "forward"))))
+        return method(self, *arguments, **named)
+
+    def __iter__(self) -> Any:
+        if not self.kind.fields:
+            raise TypeError(self)
+        return (self.members.get(name, self.kind.find(name)) for name in self.kind.fields)
+
+
+class Record:
+    """An object of a library's that has just the given members. Any other is open."""
+
+    def __init__(self, **members: Any) -> None:
+        self.members = members
+
+
+def refuse(*_: Any, **__: Any) -> None:
+    raise Raised

@@ -1,0 +1,125 @@
+"""Values of which nothing is known, not even the type: a wrapper's parameters, and the results of unknown calls.
+
+One becomes an integer, a tensor, `None` or a constant by the way in which it is used, and stays so along the path.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from raceproof.project.python.execution import InputGuess, Relearn, now
+from raceproof.project.python.integers import Integer, Real
+from raceproof.project.python.knowledge import INT32
+
+UNSET: Any = object()
+
+
+def settled(value: Any) -> Any:
+    return value.value if isinstance(value, OpenValue) and value.value is not UNSET else value
+
+
+def _numeric(apply: Callable[[Any, Any], Any], is_reflected: bool = False) -> Callable[["OpenValue", Any], Any]:
+    def method(self: "OpenValue", other: Any) -> Any:
+        if hasattr(type(other), "numel"):
+            return NotImplemented
+        if self.name in now().guesses:
+            tensor = now().memo["attribute"](self, "contiguous")()
+            return apply(other, tensor) if is_reflected else apply(tensor, other)
+        if not isinstance(other, int | float | Integer | Real | OpenValue):
+            raise TypeError(other)
+        own = Real() if isinstance(other, float | Real) and self.value is UNSET else self.as_integer()
+        other = other.as_integer() if isinstance(other, OpenValue) else other
+        return apply(other, own) if is_reflected else apply(own, other)
+
+    return method
+
+
+class OpenValue:
+    def __init__(self, name: str, sources: Sequence[Any] = (), is_guess: bool = False, default: Any = UNSET) -> None:
+        self.name = now().unique(name)
+        self.sources = list(sources)  # tensors that it may be a view of
+        self.is_guess = is_guess  # the program relates it to other values in a way that was not read
+        self.default = default
+        self.value: Any = UNSET
+        self.truth: bool | None = None
+        self.may_be_none = not is_guess or not sources
+        self.excluded: list[Any] = []
+        self.members: dict[Any, Any] = {}
+        self._place = now().place
+
+    def as_integer(self) -> Any:
+        if self.value is UNSET:
+            knowledge, is_flag = now().knowledge, isinstance(self.default, bool)
+            variable = now().variable(self.name, (0, 1) if is_flag else INT32)
+            self.value = Integer(variable, is_flag)
+            self.value.stands_for = self
+            if isinstance(self.default, int):
+                knowledge.preferred[variable.name] = int(self.default)
+            if self.is_guess:
+                knowledge.guessed[variable.name] = str(self._place)
+            if self.truth is not None:
+                now().assume((self.value != 0 if self.truth else self.value == 0).expression)
+        return self.value
+
+    def require_tensor(self) -> None:
+        """For one that is used as a tensor after it was taken for a number."""
+        if self.name not in now().guesses:
+            raise Relearn(self.name, InputGuess())
+
+    def member(self, key: Any) -> Any:
+        if key not in self.members:
+            self.members[key] = OpenValue(f"{self.name}_{key}", self.sources, self.is_guess)
+        return self.members[key]
+
+    def is_none(self) -> bool:
+        if self.value is UNSET and self.may_be_none and not self.truth:
+            self.value, self.may_be_none = None if now().choose(False) else UNSET, False
+        return self.value is None
+
+    def __bool__(self) -> bool:
+        if self.value is not UNSET:
+            return bool(self.value)
+        if self.truth is None:
+            self.truth = now().choose(self.default is not False)
+        return self.truth
+
+    def __eq__(self, other: Any) -> Any:
+        if self.value is not UNSET:
+            return self.value == other
+        if other is self or other is None:
+            return other is self or self.is_none()
+        if isinstance(other, bool):
+            return bool(self) is other
+        if isinstance(other, int | Integer) and not isinstance(self.default, str):
+            return self.as_integer() == other
+        if isinstance(other, OpenValue):
+            other.value = self.as_integer() if other.value is UNSET and now().choose() else other.value
+            return other.value is not UNSET and self == other.value
+        if any(each is other or (isinstance(each, str) and each == other) for each in self.excluded):
+            return False
+        if now().choose(not isinstance(self.default, str) or self.default == other):
+            self.value = other
+            return True
+        self.excluded.append(other)
+        return False
+
+    def __ne__(self, other: Any) -> Any:
+        same = self == other
+        return same.negated() if isinstance(same, Integer) else not same
+
+    __hash__ = object.__hash__
+    __add__, __radd__ = _numeric(operator.add), _numeric(operator.add, True)
+    __sub__, __rsub__ = _numeric(operator.sub), _numeric(operator.sub, True)
+    __mul__, __rmul__ = _numeric(operator.mul), _numeric(operator.mul, True)
+    __mod__, __rmod__ = _numeric(operator.mod), _numeric(operator.mod, True)
+    __pow__, __rpow__ = _numeric(operator.pow), _numeric(operator.pow, True)
+    __floordiv__, __rfloordiv__ = _numeric(operator.floordiv), _numeric(operator.floordiv, True)
+    __truediv__, __rtruediv__ = _numeric(operator.truediv), _numeric(operator.truediv, True)
+    __lt__, __le__, __gt__, __ge__ = map(_numeric, (operator.lt, operator.le, operator.gt, operator.ge))
+    __and__, __lshift__, __rshift__ = map(_numeric, (operator.and_, operator.lshift, operator.rshift))
+
+    def __neg__(self) -> Any:
+        return -self.as_integer()
+
+    def __index__(self) -> int:
+        return operator.index(self.as_integer())

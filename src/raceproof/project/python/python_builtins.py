@@ -1,0 +1,199 @@
+"""Python's built-in functions and its standard library, as far as wrappers use them."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from raceproof.frontend.python.functions import LibraryName
+from raceproof.project.python import members
+from raceproof.project.python.execution import now
+from raceproof.project.python.integers import Integer, Real, all_hold, extreme
+from raceproof.project.python.objects import UserClass, UserFunction, UserObject, refuse
+from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.shapes import Dimensions
+from raceproof.project.python.tensors import Tensor, as_tensor
+
+MAX_ITEMS = 4096
+_TENSOR_CLASSES = ("Tensor", "ndarray", "DeviceNDArray")
+
+
+@dataclass
+class OpenRange:
+    start: Any
+    stop: Any
+    step: Any
+
+
+def items_of(value: Any) -> list[Any]:
+    """Raises TypeError if their number is open or large."""
+    if isinstance(value := members.plain(value), OpenValue | Tensor):
+        raise TypeError(value)
+    items = list(itertools.islice(value, MAX_ITEMS + 1))
+    if len(items) > MAX_ITEMS:
+        raise TypeError(value)
+    return items
+
+
+def _range(*ends: Any) -> Any:
+    ends = tuple(each.as_integer() if isinstance(each, OpenValue) else members.plain(each) for each in ends)
+    if all(isinstance(each, int) for each in ends) and len(range(*ends)) <= MAX_ITEMS:
+        return range(*ends)
+    return OpenRange(*((0, ends[0], 1) if len(ends) == 1 else (*ends, 1)[:3]))
+
+
+def _extreme(op: str, *values: Any, **named: Any) -> Any:
+    items = [members.plain(each) for each in (values if len(values) > 1 else items_of(values[0]))]
+    if named or not any(isinstance(each, Integer | OpenValue) for each in items):
+        return (min if op == "min" else max)(items, **named)
+    return Real() if any(isinstance(each, float | Real) for each in items) else extreme(op, *items)
+
+
+def _int(value: Any = 0) -> Any:
+    value = members.plain(value)
+    if isinstance(value, Real):
+        return math.floor(value)
+    return (
+        value.as_integer() if isinstance(value, OpenValue) else value + 0 if isinstance(value, Integer) else int(value)
+    )
+
+
+def _len(value: Any) -> Any:
+    if isinstance(value, OpenValue | Tensor):
+        return as_tensor(value).shape[0]
+    return value.rank() if isinstance(value, Dimensions) else len(value)
+
+
+def _isinstance(value: Any, kinds: Any) -> bool:
+    return any(_is_of(value, each) for each in (kinds if isinstance(kinds, tuple) else (kinds,)))
+
+
+def _is_of(value: Any, kind: Any) -> bool:
+    name = kind.path.rpartition(".")[2] if isinstance(kind, LibraryName) else getattr(kind, "__name__", "")
+    if isinstance(value, OpenValue):
+        if name in _TENSOR_CLASSES:
+            return not isinstance(value.default, int | float | str) and not value.is_none()
+        if name in ("bool", "int", "float", "str") and value.default is not UNSET and value.default is not None:
+            return type(value.default).__name__ == name
+        return name in ("bool", "int", "float", "str", "tuple", "list") and now().choose(name in ("bool", "int"))
+    if isinstance(value, UserObject):
+        return isinstance(kind, UserClass) and (value.kind is kind or kind in value.kind.bases)
+    match value:
+        case Tensor():
+            return name in _TENSOR_CLASSES
+        case Integer():
+            return name == "int" or (name == "bool" and value.is_test)
+        case Real():
+            return name == "float"
+    return name == getattr(value, "class_name", None) or any(each.__name__ == name for each in type(value).__mro__)
+
+
+def _getattr(owner: Any, name: str, default: Any = UNSET) -> Any:
+    return now().memo["attribute"](owner, name) if default is UNSET or _hasattr(owner, name) else default
+
+
+def _hasattr(owner: Any, name: str) -> bool:
+    if isinstance(owner, LibraryName):
+        return name not in ("npu", "xpu", "mlu", "mtia") and settled(now().memo["attribute"](owner, name)) is not None
+    if isinstance(owner, UserObject) and (name in owner.members or owner.kind.find(name) is not UNSET):
+        return True
+    return now().choose() if isinstance(owner, OpenValue | UserObject) else hasattr(owner, name) or name == "size"
+
+
+def _listing(function: Callable[..., Iterable[Any]], first: int = 0) -> Callable[..., list[Any]]:
+    """Makes it eager, and keeps it away from what has no end."""
+    return lambda *given, **named: items_of(function(*given[:first], *map(items_of, given[first:]), **named))
+
+
+def _marked(binding: str, function: UserFunction) -> UserFunction:
+    function.binding = binding
+    return function
+
+
+def _named(name: str, function: Callable[..., Any]) -> Any:
+    """So that `isinstance` and `dtype=` know it."""
+    named: Any = functools.partial(function)
+    named.__name__ = name
+    return named
+
+
+BUILTINS: dict[str, Any] = {
+    "range": _range,
+    "min": functools.partial(_extreme, "min"),
+    "max": functools.partial(_extreme, "max"),
+    "int": _named("int", _int),
+    "float": _named("float", lambda value: float(value) if isinstance(value, int | float | str) else Real()),
+    "bool": _named("bool", lambda value: all_hold([value]) if isinstance(value, Integer) else bool(value)),
+    "str": _named("str", lambda value: str(value) if isinstance(value, str | int) else OpenValue("text")),
+    "tuple": _named("tuple", lambda items=(): items if isinstance(items, Dimensions) else tuple(items_of(items))),
+    "list": _named("list", lambda items=(): items_of(items)),
+    "dict": dict,
+    "set": _listing(lambda items=(): items),
+    "len": _len,
+    "isinstance": _isinstance,
+    "getattr": _getattr,
+    "hasattr": _hasattr,
+    "setattr": members.set_attribute,
+    "callable": callable,
+    "abs": abs,
+    "divmod": lambda left, right: (left // right, left % right),
+    "slice": slice,
+    "print": lambda *_, **__: None,
+    "exit": refuse,
+    "enumerate": lambda items, start=0: list(enumerate(items_of(items), start)),
+    "sum": lambda items, start=0: sum(items_of(items), start),
+    "any": lambda items: any(items_of(items)),
+    "all": lambda items: all(items_of(items)),
+    "zip": _listing(zip),
+    "reversed": _listing(reversed),
+    "sorted": _listing(sorted),
+    "map": _listing(map, 1),
+    "filter": _listing(filter, 1),
+    **{name: functools.partial(_marked, name) for name in ("staticmethod", "classmethod", "property")},
+}
+
+
+def _real_function(name: str, *values: Any) -> Any:
+    return getattr(math, name)(*values) if all(isinstance(each, int | float) for each in values) else Real()
+
+
+STANDARD_LIBRARY: dict[str, Any] = {
+    **{f"math.{name}": functools.partial(_real_function, name) for name in ("sqrt", "log", "log2", "exp", "pow")},
+    **{f"math.{name}": getattr(math, name) for name in ("ceil", "floor", "gcd", "pi", "e", "inf")},
+    "math.prod": lambda items: items.numel() if isinstance(items, Dimensions) else math.prod(items_of(items)),
+    **{f"operator.{name}": getattr(operator, name) for name in ("add", "sub", "eq", "ne", "lt", "le", "gt", "ge")},
+    "operator.mul": lambda left, right: _multiplied(left, right),
+    "functools.partial": functools.partial,
+    "functools.reduce": lambda function, items, *start: functools.reduce(function, items_of(items), *start),
+    "functools.cached_property": BUILTINS["property"],
+    "itertools.product": _listing(itertools.product),
+    "itertools.chain": _listing(itertools.chain),
+    "importlib.import_module": LibraryName,
+    "typing.TYPE_CHECKING": False,
+    "typing.cast": lambda _, value: value,
+    "sys.exit": refuse,
+    "packaging.version.Version": lambda text: _release(text),
+    "packaging.version.parse": lambda text: _release(text),
+}
+
+
+def _release(text: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in text.partition("+")[0].split(".")[:3])
+
+
+def _multiplied(left: Any, right: Any) -> Any:
+    return arithmetic(operator.mul, left, right)
+
+
+def arithmetic(apply: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """Refuses what would take Python long, such as `10 ** 10 ** 10`."""
+    numbers = [abs(each) for each in (left, right) if isinstance(each, int)]
+    is_repeated = apply is operator.mul and any(isinstance(each, str | list | tuple | bytes) for each in (left, right))
+    if is_repeated and max(map(operator.index, (each for each in (left, right) if hasattr(each, "__index__")))) > 4096:
+        raise TypeError(apply)
+    if any(each >> 256 for each in numbers) or (apply in (operator.pow, operator.lshift) and numbers[1:] > [256]):
+        raise TypeError(apply)
+    return apply(left, right)

@@ -1,0 +1,205 @@
+"""The functions of torch, NumPy and CuPy that make tensors, and the methods that `Tensor` does not define itself."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from raceproof.project.python.element_types import ElementType, element_type, type_name
+from raceproof.project.python.integers import Integer, Real, ceiling_division, expression_of, extreme
+from raceproof.project.python.open_values import OpenValue, settled
+from raceproof.project.python.shapes import Dimensions, sizes_given
+from raceproof.project.python.tensors import Contents, Tensor, allocated, as_tensor
+
+_FILLS: dict[str, Contents] = {"empty": "unwritten", "zeros": (0, 1), "ones": (1, 2), "rand": "any", "randn": "any"}
+_UNCHANGED = {"detach", "cuda", "requires_grad_", "pin_memory", "to_local", "share_memory_"}
+_COPIES = {"copy", "cpu", "numpy", "copy_to_host", "get"}
+_ELEMENTWISE = {
+    "abs", "add", "asin", "clamp", "clip", "cos", "cumsum", "div", "dropout", "exp", "flip", "gelu", "log",
+    "masked_fill", "maximum", "minimum", "mul", "neg", "pow", "reciprocal", "relu", "roll", "round", "rsqrt", "sigmoid",
+    "log_softmax", "silu", "sin", "softmax", "sqrt", "square", "sub", "tanh", "tril", "triu",
+}  # fmt: skip
+_REDUCTIONS = {"all", "amax", "amin", "any", "logsumexp", "mean", "norm", "prod", "std", "sum", "var"}
+# Others of these may return part of their argument's storage.
+_VIEWS = {
+    "adjoint", "atleast_1d", "atleast_2d", "broadcast_to", "diagonal", "expand_dims", "from_dlpack", "imag", "movedim",
+    "moveaxis", "real", "split", "swapaxes", "tensor_split", "unbind", "unflatten", "unfold", "view_as_complex",
+    "view_as_real", "rearrange", "array_split", "chunk", "view", "reshape", "expand", "squeeze", "transpose", "permute",
+}  # fmt: skip
+
+
+class TensorSize(Integer):
+    """torch calls `size`, and NumPy reads it."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self.is_test = tensor, False
+
+    @property
+    def expression(self) -> Any:  # type: ignore[override]
+        return expression_of(self._tensor.numel())
+
+    def __call__(self, dim: Any = None) -> Any:
+        return self._tensor.shape if dim is None else self._tensor.shape[dim]
+
+
+def _reduced(tensor: Tensor, dim: Any = None, keepdim: bool = False, axis: Any = None, **named: Any) -> Tensor:
+    dim = axis if dim is None else dim
+    given = range(len(tensor.shape)) if dim is None else map(tensor.shape.axis, sizes_given([dim]))
+    axes, keeps = set(given), keepdim or named.get("keepdims")
+    sizes = [1 if n in axes else size for n, size in enumerate(tensor.shape) if keeps or n not in axes]
+    return allocated(Dimensions(sizes), element_type(named.get("dtype") or tensor.dtype))
+
+
+def _new(contents: Contents, default: Any, *sizes: Any, dtype: Any = None, **named: Any) -> Tensor:
+    sizes = sizes or (named.get("size", named.get("shape")),)
+    if len(sizes) == 2 and not isinstance(last := settled(sizes[-1]), int | Integer | OpenValue):  # NumPy's type
+        sizes, dtype = sizes[:1], last
+    if named.get("order", "C") != "C" or named.get("strides"):
+        raise TypeError(named)
+    return allocated(sizes_given(sizes), element_type(default if settled(dtype) is None else dtype), contents)
+
+
+def _full(default: Any, size: Any = None, fill_value: Any = None, dtype: Any = None, **named: Any) -> Tensor:
+    default = "int64" if isinstance(default, str) and isinstance(fill_value, int) else default
+    return _new("any", default, named.get("shape", size), dtype=dtype).fill_(fill_value)
+
+
+def _like(contents: Contents, model: Any, dtype: Any = None, **named: Any) -> Tensor:
+    tensor = as_tensor(model)
+    kind = tensor.dtype if settled(dtype) is None else element_type(dtype)
+    return allocated(tensor.shape, kind, contents) if "memory_format" in named else tensor._like(kind, contents)
+
+
+def _arange(*ends: Any, dtype: Any = None, **_: Any) -> Tensor:
+    start, stop, step = (0, ends[0], 1) if len(ends) == 1 else (*ends, 1)[:3]
+    return _new("distinct", "int64", extreme("max", ceiling_division(stop - start, step), 0), dtype=dtype)
+
+
+def _randint(*arguments: Any, dtype: Any = None, size: Any = None, **_: Any) -> Tensor:
+    *ends, size = arguments if size is None else (*arguments, size)
+    low, high = ends if len(ends) == 2 else (0, ends[0])
+    return _new((low, high) if isinstance(low, int) and isinstance(high, int) else "any", "int64", size, dtype=dtype)
+
+
+def _from_data(real: str, copies: bool, data: Any, dtype: Any = None, **_: Any) -> Tensor:
+    data, sizes = settled(data), []
+    if isinstance(data, Tensor | OpenValue):
+        return as_tensor(data).to(dtype=dtype, copy=copies)
+    while isinstance(data, list | tuple | range):
+        sizes.append(len(data))
+        data = data[0] if data else 0.0
+    return _new("any", real if isinstance(data, float | Real) else "int64", sizes, dtype=dtype)
+
+
+def _makers(real: str) -> dict[str, Callable[..., Any]]:
+    return {
+        **{name: partial(_new, contents, real) for name, contents in _FILLS.items()},
+        **{f"{name}_like": partial(_like, contents) for name, contents in _FILLS.items()},
+        "full": partial(_full, real),
+        "full_like": lambda model, fill_value, **named: _like("any", model, **named).fill_(fill_value),
+        "arange": _arange,
+        "randint": _randint,
+        "randperm": partial(_new, "distinct", "int64"),
+        "permutation": partial(_new, "distinct", "int64"),
+        "random": partial(_new, "any", real),
+        "tensor": partial(_from_data, real, True),
+        "array": partial(_from_data, real, True),
+        **dict.fromkeys(("as_tensor", "asarray", "from_numpy", "Parameter"), partial(_from_data, real, False)),
+        "ascontiguousarray": lambda data, dtype=None: _from_data(real, False, data, dtype).contiguous(),
+        "empty_strided": lambda size, stride, **named: _strided(sizes_given([size]), stride, real, named),
+        "where": lambda test, *choices: as_tensor(test)._like(ElementType()),
+        "matmul": lambda left, right: as_tensor(left) @ right,
+        "is_tensor": lambda value: isinstance(settled(value), Tensor | OpenValue),
+        "Size": lambda sizes: sizes_given([sizes]),
+        "dtype": element_type,
+    }
+
+
+def _strided(shape: Dimensions, strides: Any, real: str, named: dict[str, Any]) -> Tensor:
+    length = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return _new("unwritten", real, length, dtype=named.get("dtype")).as_strided(shape, strides)
+
+
+MAKERS = {"torch": _makers("float32"), "numpy": _makers("float64"), "cupy": _makers("float64")}
+
+
+def tensor_attribute(tensor: Tensor, name: str) -> Any:
+    """Raises AttributeError for a name that is no known member of a tensor."""
+    if name in tensor._members:
+        return tensor._members[name]
+    if name in _UNCHANGED:
+        return lambda *_, **__: tensor
+    if name in _COPIES:
+        return lambda *_, **__: tensor.clone()
+    if name in _ELEMENTWISE:
+        return lambda *others, **_: tensor._elementwise(*others[:1])
+    if name in _REDUCTIONS:
+        return partial(_reduced, tensor)
+    if name.startswith("new_") and name[4:] in _FILLS:
+        return partial(_new, _FILLS[name[4:]], tensor.dtype)
+    if name.endswith("_as"):
+        method = tensor_attribute(tensor, "to" if name == "type_as" else name[:-3])
+        return lambda other: method(as_tensor(other) if name == "type_as" else as_tensor(other).shape)
+    if dtype := type_name(name):
+        return lambda: tensor.to(dtype=dtype)
+    match name:
+        case "size":
+            return TensorSize(tensor)
+        case "ndim":
+            return tensor.dim()
+        case "T" | "mT":
+            return tensor.transpose(-2, -1)
+        case "data":
+            return tensor
+        case "itemsize":
+            return tensor.dtype.itemsize
+        case "nbytes":
+            return tensor.dtype.itemsize * tensor.numel()
+        case "t" | "ravel" | "nelement" | "type":
+            return getattr(tensor, {"t": "transpose", "ravel": "flatten", "nelement": "numel", "type": "to"}[name])
+        case "new_full":
+            return partial(_full, tensor.dtype)
+        case "zero_":
+            return partial(tensor.fill_, 0)
+        case "item" | "tolist" | "data_ptr":
+            return lambda: OpenValue(f"{tensor._storage.name}_{name}")
+        case "requires_grad":
+            return tensor._members.setdefault(name, OpenValue(name, default=True))
+    return getattr(tensor, name)
+
+
+def unknown_method(tensor: Tensor, name: str, *arguments: Any, **named: Any) -> Any:
+    if name.endswith("_") or name in ("fill", "copy_to_device", "sort"):
+        tensor._storage.contents = "any"
+    if name.endswith("_"):
+        return tensor
+    if name in ("max", "min") and not arguments and not named:
+        return _reduced(tensor)
+    if name == "argsort":
+        return tensor._like(ElementType("int64"), "distinct" if is_single_row(tensor) else "any")
+    return OpenValue(name, [tensor] * (name in _VIEWS), is_guess=True)
+
+
+def is_single_row(tensor: Tensor) -> bool:
+    origin = tensor.shape.origin
+    return len(tensor.shape) == 1 and (origin is None or origin.guess.is_stated or origin.is_counted)
+
+
+def library_function(package: str, name: str, *arguments: Any, **named: Any) -> Any:
+    """`torch.sum(x)` is `x.sum()`."""
+    if name in MAKERS[package]:
+        return MAKERS[package][name](*arguments, **named)
+    if isinstance(out := settled(named.pop("out", None)), Tensor):
+        return out._in_place(None)
+    first = settled(arguments[0]) if arguments else None
+    if name == "prod" and isinstance(first, tuple | list):
+        return first.numel() if isinstance(first, Dimensions) else math.prod(first)
+    if name in ("ceil", "floor") and isinstance(first, int | float | Integer | Real):
+        return getattr(math, name)(first)
+    if isinstance(first, Tensor):
+        try:
+            method = tensor_attribute(first, name)
+        except AttributeError:
+            method = partial(unknown_method, first, name)
+        return method(*arguments[1:], **named)
+    return OpenValue(name, is_guess=bool(arguments))

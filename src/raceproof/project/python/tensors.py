@@ -1,0 +1,310 @@
+"""Tensors and arrays as a wrapper sees them: a shape, strides and an offset into some storage, and no contents.
+
+The public methods are those of torch and NumPy. An input is taken to be contiguous and not empty.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from raceproof.core.expression import show
+from raceproof.core.source import Location
+from raceproof.project.python.element_types import ElementType, element_type
+from raceproof.project.python.execution import InputGuess, now
+from raceproof.project.python.integers import Integer, ceiling_division, expression_of, extreme, new_integer
+from raceproof.project.python.knowledge import SIZES
+from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.shapes import Dimensions, InputRank, completed, dense_strides, require, sizes_given
+
+# A pair is the range of the elements, less its end.
+Contents = Literal["any", "unwritten", "distinct"] | tuple[int, int]
+
+
+@dataclass(eq=False)
+class TensorStorage:
+    name: str
+    length: Any  # in elements of `dtype`
+    dtype: ElementType
+    rank: InputRank | None  # of the input whose shape gives the length
+    allocated_at: Location | None = None  # None for an input
+    contents: Contents = "any"
+
+    def __post_init__(self) -> None:
+        now().storages.append(self)
+
+
+@dataclass
+class Device:
+    type: str = "cuda"
+    index: int = 0
+
+
+def is_same(left: Any, right: Any) -> bool:
+    return bool(now().knowledge.truth(expression_of(left == right)))
+
+
+@dataclass(eq=False)
+class Tensor:
+    shape: Dimensions
+    dtype: ElementType
+    _storage: TensorStorage
+    _strides: Sequence[Any]
+    _offset: Any = 0
+    _members: dict[str, Any] = field(default_factory=dict)
+
+    device, is_cuda = Device(), True
+
+    def _view(self, shape: Sequence[Any], strides: Sequence[Any], step: Any = 0, origin: Any = None) -> "Tensor":
+        return Tensor(Dimensions.of(shape, origin), self.dtype, self._storage, list(strides), self._offset + step)
+
+    def numel(self) -> Any:
+        return self.shape.numel()
+
+    def dim(self) -> int:
+        return self.shape.rank()
+
+    def stride(self, dim: Any = None) -> Any:
+        strides, origin = Dimensions.of(self._strides, self.shape.origin), self.shape.origin
+        if origin and not origin.is_counted:
+            origin.at_least(2)
+        stride = strides if dim is None else strides[dim]
+        if origin:
+            origin.is_counted = True
+        return stride
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
+
+    def is_contiguous(self, **_: Any) -> bool:
+        dense = zip(self.shape, self._strides, dense_strides(self.shape), strict=True)
+        return all(is_same(size, 1) or is_same(stride, wanted) for size, stride, wanted in dense)
+
+    def contiguous(self, **_: Any) -> "Tensor":
+        return self if self.is_contiguous() else allocated(self.shape, self.dtype, self._storage.contents)
+
+    def clone(self, **_: Any) -> "Tensor":
+        return self._like(self.dtype, self._storage.contents)
+
+    def _like(self, dtype: ElementType, contents: Contents = "any") -> "Tensor":
+        """A transposed tensor's copy is transposed too."""
+        made = allocated(self.shape, dtype, contents)
+        made._strides = self._members.get("dense strides", made._strides)
+        made._members = {name: each for name, each in self._members.items() if name == "dense strides"}
+        return made
+
+    def to(self, *arguments: Any, dtype: Any = None, copy: bool = False, **_: Any) -> "Tensor":
+        for each in map(settled, arguments):
+            if isinstance(each, Tensor | ElementType) or (isinstance(each, OpenValue) and "type" in each.name):
+                dtype = each.dtype if isinstance(each, Tensor) else each
+        if dtype is None or self.dtype == dtype:
+            return self.clone() if copy else self
+        return self._like(element_type(dtype), self._storage.contents)
+
+    def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
+        return self.to(dtype=dtype, copy=copy)
+
+    def view(self, *sizes: Any, **named: Any) -> "Tensor":
+        sizes = sizes or tuple(named.values())
+        if isinstance(sizes[0], ElementType):
+            if sizes[0].itemsize != self.dtype.itemsize:
+                raise TypeError(sizes)
+            return Tensor(self.shape, sizes[0], self._storage, self._strides, self._offset)
+        wanted, origin = sizes_given(sizes), self.shape.origin
+        if origin and len(wanted) > 1:
+            origin.at_least(2)
+        shape = completed(wanted, self.numel())
+        if len(shape) == len(self.shape) and all(map(is_same, shape, self.shape)):
+            return self._view(shape, self._strides)
+        if not self.is_contiguous():
+            raise TypeError(sizes)
+        return self._view(shape, dense_strides(shape), origin=shape.origin)
+
+    def reshape(self, *sizes: Any, **named: Any) -> "Tensor":
+        try:
+            return self.view(*sizes, **named)
+        except TypeError:
+            return self.contiguous().view(*sizes, **named)
+
+    def flatten(self, start_dim: Any = 0, end_dim: Any = -1) -> "Tensor":
+        if (start_dim, end_dim) == (0, -1):
+            return self.reshape(-1)
+        first, last, shape = self.shape.axis(start_dim), self.shape.axis(end_dim) + 1, tuple(self.shape)
+        return self.reshape(*shape[:first], math.prod(shape[first:last]), *shape[last:])
+
+    def permute(self, *axes: Any) -> "Tensor":
+        given = sizes_given(axes)
+        order = [self.shape.unpacked(len(given), False).axis(each) for each in given]
+        return self._permuted(order)
+
+    def _permuted(self, order: list[int]) -> "Tensor":
+        shape = tuple(self.shape)
+        made = self._view([shape[n] for n in order], [self._strides[n] for n in order], origin=self.shape.origin)
+        if self.is_contiguous() or "dense strides" in self._members:
+            made._members["dense strides"] = made._strides
+        return made
+
+    def transpose(self, first: Any = 0, second: Any = 1) -> "Tensor":
+        order, (one, other) = list(range(len(self.shape))), map(self.shape.axis, (first, second))
+        order[one], order[other] = other, one
+        return self._permuted(order)
+
+    def unsqueeze(self, dim: Any) -> "Tensor":
+        position = operator.index(dim) % (len(self.shape) + 1)
+        return self[(*[slice(None)] * position, None)]
+
+    def squeeze(self, dim: Any = None) -> "Tensor":
+        axes = range(len(self.shape)) if dim is None else [self.shape.axis(dim)]
+        kept = [
+            n
+            for n, size in enumerate(self.shape)
+            if n not in axes or not (is_same(size, 1) if dim is None else size == 1)
+        ]
+        return self._view([tuple(self.shape)[n] for n in kept], [self._strides[n] for n in kept])
+
+    def expand(self, *sizes: Any) -> "Tensor":
+        wanted = sizes_given(sizes)
+        own = self[(None,) * (len(wanted) - len(self.shape))]
+        kept = [
+            is_same(new, -1) or is_same(new, old) or bool(old == new)
+            for new, old in zip(wanted, own.shape, strict=True)
+        ]
+        for old, keeps in zip(own.shape, kept, strict=True):
+            require(keeps or old == 1)
+        shape = [old if keeps else new for new, old, keeps in zip(wanted, own.shape, kept, strict=True)]
+        return self._view(shape, [stride if keeps else 0 for stride, keeps in zip(own._strides, kept, strict=True)])
+
+    def as_strided(self, size: Any, stride: Any, storage_offset: Any = None) -> "Tensor":
+        step = 0 if storage_offset is None else storage_offset - self._offset
+        return self._view(sizes_given([size]), sizes_given([stride]), step)
+
+    def narrow(self, dim: Any, start: Any, length: Any) -> "Tensor":
+        return self[(*[slice(None)] * self.shape.axis(dim), slice(start, start + length))]
+
+    def select(self, dim: Any, index: Any) -> "Tensor":
+        return self[(*[slice(None)] * self.shape.axis(dim), index)]
+
+    def chunk(self, chunks: Any, dim: Any = 0) -> list["Tensor"]:
+        size = ceiling_division(self.shape[dim], chunks)
+        return [self.narrow(dim, size * number, size) for number in range(min(chunks, 64))]
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        keys = [settled(each) for each in (key if isinstance(key, tuple) else (key,))]
+        if any(isinstance(each, Tensor | list) for each in keys):
+            return unknown_tensor("gathered", dtype=self.dtype)
+        used = sum(each is not None and each is not ... for each in keys)
+        if self.shape.origin:
+            self.shape.origin.at_least(used + any(each is ... for each in keys))
+        rest, at = [slice(None)] * (len(self.shape) - used), [n for n, each in enumerate(keys) if each is ...]
+        keys = keys[: at[0]] + rest + keys[at[0] + 1 :] if at else keys + rest
+        axes, shape, strides, step = zip(self.shape, self._strides, strict=True), [], [], 0
+        for each in keys:
+            size, stride = (1, 1) if each is None else next(axes)
+            if isinstance(each, slice):
+                start, size, every = _sliced(each, size)
+                step, stride = step + start * stride, stride * every
+            elif each is not None:
+                position = each + size if each < 0 else each
+                require(position < size)
+                step += position * stride
+                continue
+            shape.append(size)
+            strides.append(stride)
+        keeps_rank = all(isinstance(each, slice) for each in keys)
+        return self._view(shape, strides, step, self.shape.origin if keeps_rank else None)
+
+    def __setitem__(self, _: Any, __: Any) -> None:
+        self._storage.contents = "any"
+
+    def fill_(self, value: Any) -> "Tensor":
+        is_known = isinstance(value, int | float) and value == int(value)
+        is_whole = is_same(math.prod(self.shape), self._storage.length)
+        self._storage.contents = (int(value), int(value) + 1) if is_known and is_whole else "any"
+        return self
+
+    def _elementwise(self, other: Any = None) -> "Tensor":
+        other = settled(other)
+        if not isinstance(other, Tensor) or other is self:
+            return self._like(self.dtype)
+        longer, shorter = sorted((self, other), key=lambda each: -len(each.shape))
+        padded = [1] * (len(longer.shape) - len(shorter.shape)) + list(shorter.shape)
+        sizes = [extreme("max", a, b) for a, b in zip(longer.shape, padded, strict=True)]
+        return allocated(Dimensions.of(sizes, longer.shape.origin), self.dtype)
+
+    def _test(self, other: Any) -> "Tensor":
+        return self._elementwise(other)._like(ElementType("bool"))
+
+    def _in_place(self, _: Any) -> "Tensor":
+        self._storage.contents = "any"
+        return self
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _elementwise
+    __floordiv__ = __mod__ = __pow__ = __and__ = __or__ = __neg__ = __invert__ = _elementwise
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = _in_place
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _test  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    __iter__ = None
+
+    def __bool__(self) -> bool:
+        return now().choose()
+
+    def __matmul__(self, other: Any) -> "Tensor":
+        return allocated(Dimensions([*self.shape[:-1], as_tensor(other).shape[-1]]), self.dtype)
+
+
+def _sliced(part: slice, size: Any) -> tuple[Any, Any, int]:
+    """The first index, the number of indices, and the step."""
+
+    def position(given: Any, default: Any) -> Any:
+        if settled(given) is None:
+            return default
+        return extreme("max", given + size, 0) if given < 0 else extreme("min", given, size)
+
+    start, stop, every = position(part.start, 0), position(part.stop, size), operator.index(part.step or 1)
+    if every < 1:
+        raise TypeError(part)
+    return start, ceiling_division(extreme("max", stop - start, 0), every), every
+
+
+def allocated(shape: Dimensions, dtype: ElementType, contents: Contents = "any") -> Tensor:
+    for size in shape:
+        if isinstance(size, Integer):
+            require(size >= 0)
+    name = now().unique("allocation")
+    storage = TensorStorage(name, math.prod(shape), dtype, shape.origin, now().place, contents)
+    return Tensor(shape, dtype, storage, dense_strides(shape))
+
+
+def unknown_tensor(name: str, view_of: Tensor | None = None, dtype: ElementType | None = None) -> Tensor:
+    """The result of an operation that has no model."""
+    made = as_tensor(OpenValue(name, [view_of] if view_of is not None else [], is_guess=True))
+    made.dtype = made._storage.dtype = dtype or made.dtype
+    return made
+
+
+def as_tensor(value: Any) -> Tensor:
+    if isinstance(value, OpenValue) and not isinstance(value.value, Tensor):
+        if value.value is not UNSET:
+            value.require_tensor()
+        value.value = _input(value)
+    tensor = settled(value)
+    if not isinstance(tensor, Tensor):
+        raise TypeError(value)
+    return tensor
+
+
+def _input(value: OpenValue) -> Tensor:
+    rank, dtype = InputRank(value.name, now().guesses.get(value.name, InputGuess())), ElementType()
+    sizes = [new_integer(f"{value.name}_dim{axis}", SIZES, value.is_guess) for axis in range(rank.guess.rank)]
+    now().knowledge.extents.update(show(size.expression) for size in sizes)
+    shape = Dimensions.of(sizes, rank)
+    if not value.sources:
+        return Tensor(shape, dtype, TensorStorage(value.name, math.prod(sizes), dtype, rank), dense_strides(shape))
+    # It may be a view of what it was made from, at any place.
+    source = value.sources[0]
+    offset = new_integer(f"{value.name}_offset", (0, SIZES[1]), is_guess=True)
+    return Tensor(shape, source.dtype, source._storage, dense_strides(shape), offset)
