@@ -25,6 +25,7 @@ from raceproof.static.alarms import Alarm, Suspicion
 from raceproof.static.checks.check import Check
 from raceproof.static.checks.divergence import DivergenceCheck, MatchByNumberError, with_barriers_by_number
 from raceproof.static.checks.forbidden_barriers import ForbiddenBarrierCheck
+from raceproof.static.checks.pipelines import PipelineCheck
 from raceproof.static.checks.races import RaceCheck
 from raceproof.static.consistency import require_consistency
 from raceproof.static.facts.sources import fact_sources
@@ -126,6 +127,7 @@ class Prover:
             analysis.unmodelled = True
             raise UndecidedError(unmodelled.reason, unmodelled.location)
         checks = [
+            PipelineCheck(self.questions, self.order),
             ForbiddenBarrierCheck(self.questions, self.order),
             DivergenceCheck(self.questions, self.order),
             self.races,

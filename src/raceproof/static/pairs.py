@@ -55,5 +55,9 @@ class Pair:
     def both(self, term: Term) -> Term:
         return all_of(self.first(term), self.second(term))
 
+    @property
+    def in_one_cluster(self) -> Term:
+        return all_of(*map(self.agree, self.symbols.cluster))
+
     def agree(self, term: Term) -> Term:
         return equal(self.first(term), self.second(term))

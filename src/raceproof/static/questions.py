@@ -191,6 +191,14 @@ class Questions:
             return Decision(violation, UNSAT, FALSE)
         return Decision(violation, answer, complete)
 
+    def preferring(self, decision: Decision, wish: Term) -> Decision:
+        """The same answer, with a model that also meets the wish if there is one."""
+        if decision.answer.model and wish is not TRUE:
+            formula = self._closed(all_of(decision.formula, wish))
+            if (answer := self.solver.decide(formula, Effort.WITNESS)).model:
+                return Decision(decision.violation, answer, formula)
+        return decision
+
 
 def _steps_by_elements(touch: MemoryAccess, index: Term) -> bool:
     """Whether each value of the index leads to another element."""

@@ -31,6 +31,7 @@ class Violation:
     unordered: Term = TRUE  # the costly ordering rules leave the events unordered
     inexact: frozenset[Inexactness] = frozenset()
     rule: BarrierRule | None = None  # for a barrier that PTX forbids
+    reason: str | None = None  # why a pipeline may stall
 
     @property
     def sides(self) -> list[tuple[Side, Event]]:

@@ -150,8 +150,9 @@ class AlarmReport:
             element=element_name(array, offset) if array and named else None,
             values=values,
             witness=witness,
-            explanations=(rule.value,) if (rule := self.violation.rule) else (),
+            explanations=(rule.value,) if (rule := self.violation.rule) else (*filter(None, [self.violation.reason]),),
             forbidden=rule is not None,
+            endless=self.violation.reason is not None,
         )
 
     def _arguments(self, model: Model) -> dict[str, int | float]:

@@ -31,8 +31,9 @@ def access_groups(protocol: Protocol) -> Iterator[AccessGroup]:
         stretch += isinstance(event, Meeting | Marker)
         if isinstance(event, MemoryAccess):
             shape = (event.mode, event.writes, event.size, event.atomicity, event.completion, event.tile)
+            operation = event.instruction if event.is_operation else None
             place = (event.allocation, _own_part(event.offset), event.guard, event.loops, stretch)
-            groups.setdefault((shape, event.non_coherent, place), []).append(event)
+            groups.setdefault((shape, event.non_coherent, event.owner, operation, place), []).append(event)
     for members in groups.values():
         if group := _in_line(members):
             yield group

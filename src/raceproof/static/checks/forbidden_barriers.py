@@ -37,7 +37,10 @@ class ForbiddenBarrierCheck(Check):
         self._arrivals = [step for step in self._steps if step.op == "arrive"]
 
     def violations(self) -> Iterator[Violation]:
-        for violation in (*self._bad_operands(), *self._unlike_uses(), *self._early_arrivals()):
+        # An exploration counts each phase's arrivals itself, and stalls at two counts or at an early arrival.
+        is_counted = self._order.pipelines and len({_barrier(step).reduction for step in self._steps}) < 2
+        in_phases = () if is_counted else (*self._unlike_uses(), *self._early_arrivals())
+        for violation in (*self._bad_operands(), *in_phases):
             if all_of(violation.pair.exists, violation.condition) is not FALSE:
                 yield violation if self._order.is_complete else violation.weakened(Inexactness.ORDER_LEFT_OUT)
 

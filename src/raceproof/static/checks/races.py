@@ -81,6 +81,8 @@ class RaceCheck(Check):
             decision = self.questions.decide(replace(decision.violation, unordered=unordered), effort)
         if one.mode == other.mode == "write" and not _are_comparable(pair, one, other):
             decision = decision._replace(violation=decision.violation.weakened(Inexactness.VALUES_NOT_COMPARED))
+        if (pipelines := self._order.pipelines) and decision.answer.model:
+            decision = self.questions.preferring(decision, pipelines.examples(AccessPair(pair, one, other)))
         benign = _same_value(pair, one, other)
         if decision.answer is UNSAT or benign is FALSE:
             return decision
@@ -117,12 +119,14 @@ class RaceCheck(Check):
     def may_clash(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> bool:
         if not (one.writes or other.writes) or not may_alias(one.allocation, other.allocation):
             return False
-        if pair.scope > Scope.BLOCK and one.allocation.space == "shared":
+        is_shared = one.allocation.space == "shared"
+        if pair.scope > Scope.BLOCK and is_shared and one.owner is other.owner is None:
             return False
-        if pair.scope is Scope.THREAD:
-            return one.leaves_its_thread or other.leaves_its_thread
+        if pair.scope is Scope.THREAD and not (one.leaves_its_thread or other.leaves_its_thread):
+            return False
+        scope = min(pair.scope, Scope.CLUSTER) if is_shared else pair.scope
         # Atomics are aligned, so two of one size that overlap cover exactly the same bytes.
-        in_scope = all(touch.atomicity and touch.atomicity.scope >= pair.scope for touch in (one, other))
+        in_scope = all(touch.atomicity and touch.atomicity.scope >= scope for touch in (one, other))
         return not (in_scope and one.size is other.size)
 
     def _race(self, pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Violation:
@@ -151,6 +155,14 @@ def distance(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:
 
 
 def overlap(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:
+    if one.owner is other.owner is None:
+        return _overlap_in_one_block(pair, one, other)
+    rank = pair.symbols.cluster_rank
+    one_memory = all_of(pair.in_one_cluster, equal(pair.first(one.owner or rank), pair.second(other.owner or rank)))
+    return all_of(one_memory, _overlap_in_one_block(pair, one, other))
+
+
+def _overlap_in_one_block(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:
     gap, first_size, second_size = distance(pair, one, other), pair.first(one.size), pair.second(other.size)
     stride = (gap - constant_part(gap)).stride
     if stride and first_size.is_constant and second_size.is_constant:

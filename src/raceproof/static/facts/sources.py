@@ -10,6 +10,8 @@ from raceproof.static.questions import FactSource, Questions
 
 
 def fact_sources(questions: Questions) -> list[FactSource]:
+    if not questions.protocol.has_plain_counters:
+        return []
     atomics = atomics_of(questions)
     of_atomics = [CounterFacts(atomics), ClaimFacts(atomics), MonotoneFacts(atomics)] if atomics.reads else []
     has_masks = atomics.reads or any(each.ballot for each in questions.protocol.meetings)

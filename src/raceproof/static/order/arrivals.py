@@ -140,7 +140,7 @@ def _covers(touch: MemoryAccess, side: Side, barriers: CountingBarriers, which: 
 def _used_as_meant(questions: Questions) -> Iterator[CountingBarriers]:
     by_allocation: dict[Allocation | None, list[BarrierStep]] = {}
     for event in questions.protocol.events:
-        if isinstance(event, BarrierStep):
+        if isinstance(event, BarrierStep) and not (event.allocation and questions.protocol.needs_exploring):
             by_allocation.setdefault(event.allocation, []).append(event)
     for steps in by_allocation.values():
         is_pipeline = any(isinstance(step.instruction, ins.PipelineStep) for step in steps)

@@ -7,6 +7,7 @@ has finished all but the latest. Earlier waits are forgotten, which can only lea
 """
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.effects import Queue
 from raceproof.smt.booleans import at_most, choose
 from raceproof.smt.terms import TRUE, ZERO, Term
 from raceproof.static.protocol.counts import EventCount
@@ -16,8 +17,12 @@ from raceproof.static.protocol.phases import Phases
 
 class Copies:
     def __init__(self, protocol: Protocol) -> None:
-        self._commits = EventCount(protocol, dict.fromkeys(protocol.markers(ins.CommitCopies), TRUE))
-        self._waits = Phases(protocol, dict.fromkeys(protocol.markers(ins.WaitCopies), TRUE))
+        def of_copies(kind: type[ins.CommitCopies | ins.WaitCopies]) -> dict[Event, Term]:
+            found = ((each, each.instruction) for each in protocol.markers(kind))
+            return {each: TRUE for each, step in found if isinstance(step, kind) and step.queue is Queue.COPIES}
+
+        self._commits = EventCount(protocol, of_copies(ins.CommitCopies))
+        self._waits = Phases(protocol, of_copies(ins.WaitCopies))
 
     @staticmethod
     def in_flight(group: Term, completed: Term) -> Term:

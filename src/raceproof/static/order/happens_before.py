@@ -18,6 +18,8 @@ from raceproof.static.order.grid_barriers import GridBarriers
 from raceproof.static.order.handoffs import Handoffs
 from raceproof.static.order.locks import Locks
 from raceproof.static.order.lockstep import LockStep
+from raceproof.static.order.pipelines.exploration import Exploration
+from raceproof.static.order.pipelines.rule import Pipelines
 from raceproof.static.order.program_order import ProgramOrder
 from raceproof.static.order.rule import AccessPair, OrderingRule
 from raceproof.static.order.stale_reads import may_be_stale
@@ -45,10 +47,18 @@ class HappensBefore:
         """Whether the cheap rules say all that orders this kernel's accesses."""
         return not (
             self.lock_step
+            or self._questions.protocol.needs_exploring
             or self.phases.may_chain_warp_barriers
             or self.warp_matching.across_lines
             or any(map(_needs_more_than_barriers, self._questions.protocol.events))
         )
+
+    @cached_property
+    def pipelines(self) -> Pipelines | None:
+        """Raises UndecidedError if the kernel needs the rule, and is outside it."""
+        if not self._questions.protocol.needs_exploring:
+            return None
+        return Pipelines(Exploration(self._questions, self.warp_matching.lanes_meet == "by place"))
 
     @cached_property
     def _cheap(self) -> list[OrderingRule]:
@@ -68,10 +78,18 @@ class HappensBefore:
     @cached_property
     def _through_atomics(self) -> list[OrderingRule]:
         atomics = self._atomics
-        return [Locks(atomics), GridBarriers(atomics), Handoffs(atomics)] if atomics.reads else []
+        return (
+            [Locks(atomics), GridBarriers(atomics), Handoffs(atomics)]
+            if atomics.reads and atomics.protocol.has_plain_counters
+            else []
+        )
 
     def unordered_by_cheap_rules(self, accesses: AccessPair) -> Term:
-        unordered = TRUE
+        one, other = accesses.one, accesses.other
+        is_stale = one.non_coherent or other.non_coherent
+        unordered = self.pipelines.unordered(accesses) if self.pipelines and not is_stale else TRUE
+        if one.is_operation or other.is_operation:
+            return unordered  # no other rule knows of their completion or their proxy
         for rule in self._cheap:
             if unordered is not FALSE:
                 unordered = all_of(unordered, rule.unordered(accesses))
@@ -84,7 +102,7 @@ class HappensBefore:
         # A non-coherent read must come first, and the rules for atomics do not say which access does.
         are_own = not any(each.leaves_its_thread or each.non_coherent for each in (accesses.one, accesses.other))
         unordered = TRUE
-        for rule in [self.arrivals, *(self._through_atomics if are_own else [])]:
+        for rule in [*([] if self.pipelines else [self.arrivals]), *(self._through_atomics if are_own else [])]:
             if unordered is not TRUE and self._questions.never(
                 accesses.pair, accesses.reached, accesses.premise, unordered
             ):

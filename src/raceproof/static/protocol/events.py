@@ -13,7 +13,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
-from raceproof.ir.effects import Completion
+from raceproof.ir.asynchronous import AsyncOperation, AsyncStore
+from raceproof.ir.clusters import ClusterBarrier
+from raceproof.ir.effects import IN_COPY_GROUP, Completion
+from raceproof.ir.pointsto import may_alias
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Allocation, Value
 from raceproof.results import Mode
@@ -75,6 +78,14 @@ class Invariant(ABC):
         """Costly, and found only when it is first asked for."""
 
 
+class LoopState(NamedTuple):
+    """A value with no closed form that a loop carries to an mbarrier, such as a ring's stage or its phase bit."""
+
+    value: Term  # in the counter's round: an unknown function
+    first: Term
+    following: Term
+
+
 @dataclass(eq=False, kw_only=True)
 class Repeat(Event):
     counter: Term
@@ -86,6 +97,7 @@ class Repeat(Event):
     unwrapped: Term = TRUE  # no counter of the source has wrapped by this round
     lanes_agree: bool = False  # threads of a block that enter run equally many rounds
     invariant: Invariant | None = None
+    state: list[LoopState] = field(default_factory=list)
 
     @property
     def exact(self) -> bool:
@@ -120,6 +132,8 @@ class MemoryAccess(Event):
     pointer: Value | None = None  # the instruction's operand that gives the address
     wrapped_offset: Term | None = None  # as the machine computes it, whether or not the index fits
     certain: bool = True  # if not, the pointer may lead to another allocation instead
+    owner: Term | None = None  # the rank in the cluster of the block whose shared memory it is; None: the thread's own
+    accumulator: tuple[Term, ...] = ()  # the address and shape of what a `tcgen05.mma` writes
 
     @property
     def writes(self) -> bool:
@@ -132,6 +146,15 @@ class MemoryAccess(Event):
     @property
     def asynchronous(self) -> bool:
         return self.completion is not None
+
+    @property
+    def is_operation(self) -> bool:
+        """It is part of an asynchronous operation other than `cp.async`, which no barrier alone orders."""
+        return self.completion not in (None, IN_COPY_GROUP)
+
+    @property
+    def uses_async_proxy(self) -> bool:
+        return isinstance(self.instruction, AsyncOperation) and not isinstance(self.instruction, AsyncStore)
 
     @property
     def is_row(self) -> bool:
@@ -159,6 +182,7 @@ class Meeting(Event):
     orders: bool = True
     operands: tuple[Term, ...] = ()  # a named barrier's number and count
     ballot: Ballot | None = None
+    elected: Term | None = None  # the lane that `elect.sync` chooses
 
 
 @dataclass(eq=False, kw_only=True)
@@ -168,13 +192,17 @@ class Marker(Event):
 
 @dataclass(eq=False, kw_only=True)
 class BarrierStep(Marker):
-    """An operation on a named barrier (`arrive`, `sync`, `wait`), on an mbarrier or on a pipeline."""
+    """An operation on a named barrier (`arrive`, `sync`, `wait`), on an mbarrier or on a pipeline.
+
+    `land` counts an asynchronous operation's bytes at an mbarrier, and `commit_products` is `tcgen05.commit`.
+    """
 
     op: str
     allocation: Allocation | None  # None for a named barrier
     which: Term  # its number, or its offset
     argument: Term | None = None  # a count, a token or a parity
     result: Term | None = None
+    owner: Term | None = None  # as for an access
 
 
 @dataclass(eq=False, kw_only=True)
@@ -252,6 +280,23 @@ class Protocol:
     @cached_property
     def facts(self) -> list[Fact]:
         return [event for event in self.events if isinstance(event, Fact)]
+
+    @cached_property
+    def needs_exploring(self) -> bool:
+        """Whether it synchronises in ways that only `order.pipelines` follows."""
+        steps = [each.instruction for each in self.markers(ins.PhaseBarrier)]
+        return (
+            any(touch.is_operation or touch.owner is not None for touch in self.accesses)
+            or any(isinstance(step, ins.PhaseBarrier) and step.needs_hopper for step in steps)
+            or bool(self.markers(ClusterBarrier))
+        )
+
+    @cached_property
+    def has_plain_counters(self) -> bool:
+        """No other block and no asynchronous operation writes memory that threads read atomically."""
+        counters = {touch.allocation for touch in self.accesses if touch.atomicity and touch.loaded}
+        foreign = {touch.allocation for touch in self.accesses if touch.is_operation or touch.owner is not None}
+        return not any(may_alias(one, other) for one in counters for other in foreign)
 
     def markers(self, *kinds: type[ins.Instruction]) -> list[Event]:
         return [event for event in self.events if isinstance(event, Marker) and isinstance(event.instruction, kinds)]

@@ -4,9 +4,10 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.target import WARP_SIZE
 from raceproof.smt.arithmetic import floor_divide, modulo, power_of_two
 from raceproof.smt.booleans import differ
-from raceproof.smt.terms import TRUE, Term
+from raceproof.smt.terms import TRUE, Symbol, Term
 
 ALL_LANES = (1 << WARP_SIZE) - 1
+ELECTED_LANE = Symbol("the elected lane", "opaque", 0, WARP_SIZE - 1)  # a function of the warp, the mask and the block
 
 
 def is_full(mask: Term) -> bool:

@@ -5,6 +5,8 @@ from itertools import groupby
 from math import prod
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import AsyncOperation, ProxyFence, RegisterConflict, TensorCoreCommit, TensorCoreFence
+from raceproof.ir.clusters import ClusterBarrier, Elect
 from raceproof.ir.pointsto import LOADED
 from raceproof.smt.arithmetic import floor_divide, modulo
 from raceproof.smt.booleans import all_of, conjuncts, given
@@ -84,7 +86,8 @@ class _Printer:
         instruction = event.instruction
         if isinstance(event, MemoryAccess):
             scope = f" ({event.atomicity.scope}, {event.atomicity.order})" if event.atomicity else ""
-            return f"{'asynchronous ' * event.asynchronous}{event.mode} {self._element(event)}{scope}"
+            block = f" of block {show(event.owner, self.names)}" if event.owner else ""
+            return f"{'asynchronous ' * event.asynchronous}{event.mode} {self._element(event)}{block}{scope}"
         if isinstance(event, Fact):
             return f"assume {show(event.condition, self.names)}"
         match instruction:
@@ -103,6 +106,18 @@ class _Printer:
                 return f"wait for all but {pending} groups of copies"
             case ins.PhaseBarrier(op):
                 return f"mbarrier {op.replace('_', ' ')}"
+            case ClusterBarrier(op):
+                return f"cluster {op}"
+            case ProxyFence(covers):
+                return f"proxy fence ({covers.replace('_', ' ')})"
+            case TensorCoreFence(side):
+                return f"tensor core fence ({side})"
+            case AsyncOperation() | TensorCoreCommit():
+                return "mbarrier counts the operation"
+            case RegisterConflict():
+                return "use of a product's registers"
+            case Elect():
+                return "warp elect"
             case ins.PipelineStep(op):
                 return f"pipeline {op}"
             case ins.Unmodelled(reason):

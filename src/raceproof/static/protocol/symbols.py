@@ -3,10 +3,13 @@
 import struct
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
 from typing import NamedTuple
 
+from raceproof.core.expression import Expression, show
+from raceproof.ir.buffers import TensorMap
+from raceproof.ir.clusters import MapShared
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.launch import AXES, Launch
 from raceproof.ir.lengths import stated_lengths
@@ -14,6 +17,7 @@ from raceproof.ir.pointsto import points_to
 from raceproof.ir.values import F32, F64, Allocation, Type
 from raceproof.smt.arithmetic import Width, floor_divide, modulo
 from raceproof.smt.booleans import all_of, at_most, conjuncts, equal, less
+from raceproof.smt.expressions import as_term
 from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.rewriting import Substitution, in_domain
 from raceproof.smt.terms import ONE, TRUE, ZERO, Role, Symbol, Term, apply, constant, multiply, variable
@@ -55,6 +59,9 @@ class Symbols:
         self._bases: dict[Allocation, Term] = {}
         self._contents: dict[tuple[Allocation, Type], Symbol] = {}
         self._twins: dict[Term, Term] = {}
+        self._tensor_numbers: dict[str, Term] = {}
+        self.cluster_size = kernel.cluster or (1, 1, 1)
+        self.cluster_blocks = prod(self.cluster_size)
         self.facts: list[Term] = []
         self._add_geometry()
         for parameter in kernel.parameters:
@@ -86,6 +93,7 @@ class Symbols:
         self.grid_size = [
             self._grid_size(*each) for each in zip(AXES, self.target.max_grid, self.block_size, strict=True)
         ]
+        self.facts += [equal(modulo(*sizes), 0) for sizes in zip(self.grid_size, self.cluster_size, strict=True)]
         self.thread = [
             self._index(f"threadIdx.{axis}", "thread", size) for axis, size in zip(AXES, self.block_size, strict=True)
         ]
@@ -97,6 +105,32 @@ class Symbols:
         self.warp = floor_divide(self.rank, self.target.warp_size)
         self.lane = modulo(self.rank, self.target.warp_size)
         self.inside = all_of(*map(less, self.thread + self.block, self.block_size + self.grid_size))
+
+    @cached_property
+    def maps_shared_memory(self) -> bool:
+        return any(isinstance(each, MapShared) for each in self.kernel.instructions())
+
+    @cached_property
+    def cluster(self) -> list[Term]:
+        """The place of the block's cluster in the grid."""
+        return list(map(floor_divide, self.block, self.cluster_size))
+
+    @cached_property
+    def cluster_rank(self) -> Term:
+        (x, y, z), (width, height, _) = map(modulo, self.block, self.cluster_size), self.cluster_size
+        return x + (y + z * height) * width
+
+    def tensor_axis(self, name: str, layout: TensorMap, axis: int) -> tuple[Term, Term]:
+        """How many elements a mapped tensor has along the axis, and how many bytes apart they lie."""
+
+        def number(what: str, given: Expression | None, high: int, stride: int) -> Term:
+            if given is not None:
+                return as_term(given, lambda part: self.named[show(part)])
+            symbol = Symbol(f"{what} {axis} of {name}", "opaque", stride, high, stride)
+            return self._tensor_numbers.setdefault(symbol.name, apply(symbol, []))
+
+        pitch = number("stride", layout.strides[axis - 1], 1 << 40, 16) if axis else constant(layout.element_bytes)
+        return number("size", layout.sizes[axis], 1 << 32, 1), pitch
 
     def _grid_size(self, axis: str, limit: int, threads: Term) -> Term:
         name = f"gridDim.{axis}"

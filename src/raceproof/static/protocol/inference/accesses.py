@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
+from raceproof.ir.effects import Completion
 from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Allocation, Type, Value
@@ -20,6 +21,7 @@ from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import all_of, given, less, negate
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, monomials, variable
 from raceproof.static.protocol.events import BarrierStep, Event, MemoryAccess, Tile
+from raceproof.static.protocol.inference.cluster_places import any_block, holds_a_distance, split_owner
 from raceproof.static.protocol.inference.memory import History, Written
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, as_index, select, word
@@ -34,6 +36,7 @@ class Place(NamedTuple):
     offset: Term
     certain: bool = True  # the condition tells when the pointer leads here
     pointer: Value | None = None
+    owner: Term | None = None  # the rank of the block whose shared memory it is, unless that is the thread's own
 
 
 def _has_base(term: Term) -> bool:
@@ -44,18 +47,23 @@ def _places(thread: Thread, pointer: Value, address: Term, condition: Term, budg
     parts = [monomial for monomial, scale in monomials(address) if scale == 1]
     bases = [part for part in parts if part.op == "variable" and part.symbol.role == "address"]
     choices = [part for part in parts if part.op == "choice" and any(map(_has_base, part.args[1:]))]
+    blocks = [part for part in parts if part.op == "choice" and holds_a_distance(part)]
     targets = thread.symbols.pointers.targets(pointer)
-    if choices and not bases and budget > 1:
-        test, if_true, if_false = choices[0].args
+    if (split := blocks or ([] if bases else choices)) and budget > 1:
+        test, if_true, if_false = split[0].args
         for arm, taken in ((if_true, test), (if_false, negate(test))):
             if all_of(thread.guard, condition, taken) is not FALSE:
-                yield from _places(thread, pointer, address - choices[0] + arm, all_of(condition, taken), budget // 2)
+                yield from _places(thread, pointer, address - split[0] + arm, all_of(condition, taken), budget // 2)
     elif len(bases) == 1 and not choices and (LOADED not in targets or bases[0].symbol.subject in targets):
-        yield Place(given(condition, thread.guard), bases[0].symbol.subject, address - bases[0], True, pointer)
+        offset, owner = split_owner(thread, address - bases[0])
+        yield Place(given(condition, thread.guard), bases[0].symbol.subject, offset, True, pointer, owner)
     elif not address.is_constant or LOADED in targets:
         for target in sorted(targets, key=lambda allocation: allocation.name):
             start = constant(0) if target is LOADED else thread.symbols.base(target)
-            yield Place(condition, target, address - start, len(targets) == 1, pointer)
+            offset, owner = split_owner(thread, address - start)
+            if owner is None and target.space == "shared" and thread.symbols.maps_shared_memory:
+                offset, owner = thread.private("an offset", Width(32, True)).term, any_block(thread)
+            yield Place(condition, target, offset, len(targets) == 1, pointer, owner)
     else:
         thread.assumptions.add("null pointers are not followed")
         null_access = Event(instruction=thread.instruction)
@@ -66,7 +74,9 @@ def places(thread: Thread, pointer: Value) -> list[Place]:
     return list(_places(thread, pointer, thread.value(pointer).term, TRUE, _MAX_ALTERNATIVES))
 
 
-def _touch(thread: Thread, instruction: ins.Instruction, place: Place, mode: Mode, size: Term, **details: Any) -> None:
+def touch_place(
+    thread: Thread, instruction: ins.Instruction, place: Place, mode: Mode, size: Term, **details: Any
+) -> None:
     if thread.probing:
         return
     is_private = place.allocation.space in ("local", "constant")
@@ -80,6 +90,7 @@ def _touch(thread: Thread, instruction: ins.Instruction, place: Place, mode: Mod
     )
     touch.copy_of = tuple(thread.symbols.block) if place.allocation.space == "shared" else ()
     touch.pointer, touch.wrapped_offset, touch.certain = place.pointer, place.offset, place.certain
+    touch.owner = place.owner
     if is_private:
         thread.leave_in(thread.trail.private, touch, all_of(thread.guard, place.condition))
     else:
@@ -88,10 +99,10 @@ def _touch(thread: Thread, instruction: ins.Instruction, place: Place, mode: Mod
 
 def _is_contested(thread: Thread, place: Place) -> bool:
     is_shared = place.allocation.space != "local" and not thread.symbols.pointers.is_read_only(place.allocation)
-    return thread.may_race and is_shared
+    return (thread.may_race and is_shared) or place.owner is not None
 
 
-def _clobber(thread: Thread, place: Place, size: int) -> None:
+def clobber(thread: Thread, place: Place, size: int) -> None:
     thread.memory.forget(place.allocation, (place.offset.low, place.offset.high + size))
     _clobber_aliases(thread, place)
 
@@ -108,7 +119,7 @@ def _clobber_aliases(thread: Thread, place: Place) -> None:
 def _keeps_own_stores(thread: Thread, place: Place) -> bool:
     # In lock-step the other lanes' stores arrive with no barrier.
     lock_step = thread.rules.warp_sync and place.allocation.space != "local"
-    return place.certain and not lock_step
+    return place.certain and not lock_step and place.owner is None
 
 
 def _only_constant_offsets(entry: Written | None) -> bool:
@@ -158,7 +169,7 @@ def load(thread: Thread, instruction: ins.Load, loaded: Type) -> Word:
             result = select(place.condition, _read(thread, instruction, place, loaded), result)
     for place in found:
         details = {"atomicity": atomicity, "loaded": result.term}
-        _touch(thread, instruction, place, "atomic" if atomicity else "read", constant(loaded.size), **details)
+        touch_place(thread, instruction, place, "atomic" if atomicity else "read", constant(loaded.size), **details)
     if atomicity and atomicity.acquires:
         thread.acquire()
     return result
@@ -169,12 +180,12 @@ def store(thread: Thread, instruction: ins.Store) -> None:
     value = thread.value(instruction.value)
     for place in places(thread, instruction.address):
         mode: Mode = "atomic" if atomicity else "write"
-        _touch(thread, instruction, place, mode, constant(stored.size), atomicity=atomicity, value=value.term)
+        touch_place(thread, instruction, place, mode, constant(stored.size), atomicity=atomicity, value=value.term)
         if _keeps_own_stores(thread, place) and not atomicity:
             thread.memory.store(place.allocation, all_of(thread.guard, place.condition), place.offset, stored, value)
             _clobber_aliases(thread, place)
         else:
-            _clobber(thread, place, stored.size)
+            clobber(thread, place, stored.size)
 
 
 def update(thread: Thread, instruction: ins.Update) -> Word:
@@ -185,8 +196,8 @@ def update(thread: Thread, instruction: ins.Update) -> Word:
     if instruction.expected:
         details["expected"] = thread.value(instruction.expected).term
     for place in found:
-        _touch(thread, instruction, place, "atomic", constant(kind.size), **details)
-        _clobber(thread, place, kind.size)
+        touch_place(thread, instruction, place, "atomic", constant(kind.size), **details)
+        clobber(thread, place, kind.size)
     if instruction.atomicity.acquires:
         thread.acquire()
     return result
@@ -197,7 +208,7 @@ def copy(thread: Thread, instruction: ins.Copy) -> None:
     read_size = thread.number(instruction.source_size, signed=False) if instruction.source_size else size
     sources, completion = places(thread, instruction.source), instruction.completion
     for place in sources:
-        _touch(thread, instruction, place, "read", read_size, completion=completion)
+        touch_place(thread, instruction, place, "read", read_size, completion=completion)
     plain = len(sources) == 1 and sources[0].certain and size.is_constant and read_size is size and not completion
     plain = plain and not _is_contested(thread, sources[0])
     value = None
@@ -206,12 +217,12 @@ def copy(thread: Thread, instruction: ins.Copy) -> None:
         value = thread.function(f"{source.allocation.name}:{size.low}", Type("int", 64), [source.offset]).term
     reader = thread.memory.reader(sources[0].allocation, sources[0].offset, thread.guard) if plain else None
     for place in places(thread, instruction.target):
-        _touch(thread, instruction, place, "write", size, completion=completion, value=value)
+        touch_place(thread, instruction, place, "write", size, completion=completion, value=value)
         if reader and _keeps_own_stores(thread, place):
             thread.memory.write(place.allocation, all_of(thread.guard, place.condition), place.offset, size.low, reader)
             _clobber_aliases(thread, place)
         else:
-            _clobber(thread, place, size.high)
+            clobber(thread, place, size.high)
 
 
 def fill(thread: Thread, instruction: ins.Fill) -> None:
@@ -222,7 +233,7 @@ def fill(thread: Thread, instruction: ins.Fill) -> None:
 
     for place in places(thread, instruction.target):
         value = repeated(min(size.low, 8)) if size.is_constant else byte
-        _touch(thread, instruction, place, "write", size, value=value)
+        touch_place(thread, instruction, place, "write", size, value=value)
         if size.is_constant and _keeps_own_stores(thread, place):
             guard = all_of(thread.guard, place.condition)
             thread.memory.write(
@@ -230,7 +241,7 @@ def fill(thread: Thread, instruction: ins.Fill) -> None:
             )
             _clobber_aliases(thread, place)
         else:
-            _clobber(thread, place, size.high)
+            clobber(thread, place, size.high)
 
 
 def tile(thread: Thread, instruction: ins.TileAccess) -> None:
@@ -243,33 +254,51 @@ def tile(thread: Thread, instruction: ins.TileAccess) -> None:
         takes_part = less(lane, 8 * matrices) if matrices else TRUE
         place = place._replace(offset=place.offset + row * pitch, condition=all_of(place.condition, takes_part))
         mode: Mode = "write" if instruction.writes else "read"
-        _touch(thread, instruction, place, mode, constant(instruction.row_size), tile=tile)
+        touch_place(thread, instruction, place, mode, constant(instruction.row_size), tile=tile)
         if instruction.writes:
             thread.memory.forget(place.allocation)
             _clobber_aliases(thread, place)
 
 
-def _step(thread: Thread, instruction: ins.PhaseBarrier | ins.PipelineStep, place: Place, **details: Any) -> None:
+def barrier_step(
+    thread: Thread, instruction: ins.Instruction, op: str, place: Place, argument: Term | None = None, **details: Any
+) -> None:
     step = BarrierStep(
-        instruction=instruction, op=instruction.op, allocation=place.allocation, which=place.offset, **details
+        instruction=instruction, op=op, allocation=place.allocation, which=place.offset, argument=argument, **details
     )
+    step.owner = place.owner
     thread.emit(step, all_of(thread.guard, place.condition))
 
 
 def pipeline_step(thread: Thread, instruction: ins.PipelineStep) -> None:
     for place in places(thread, instruction.state):
-        _step(thread, instruction, place, argument=thread.value(instruction.role).term if instruction.role else None)
+        role = thread.value(instruction.role).term if instruction.role else None
+        barrier_step(thread, instruction, instruction.op, place, role)
+
+
+def barrier_places(thread: Thread, address: Value) -> list[Place]:
+    found = places(thread, address)
+    if any(place.allocation.space != "shared" or not place.certain for place in found):
+        raise UndecidedError("an mbarrier that may lie outside its shared variable", thread.instruction.location)
+    return found
+
+
+def touch_barrier(
+    thread: Thread, instruction: ins.Instruction, place: Place, completion: Completion | None = None
+) -> None:
+    """Whatever the scope of its ordering, an operation on an mbarrier is atomic for all who can reach the barrier."""
+    atomicity = Atomicity(Scope.CLUSTER if thread.symbols.cluster_blocks > 1 else Scope.BLOCK, "relaxed")
+    touch_place(thread, instruction, place, "atomic", constant(8), atomicity=atomicity, completion=completion)
 
 
 def phase_barrier(thread: Thread, instruction: ins.PhaseBarrier, kind: Type | None) -> Word | None:
-    atomic = instruction.op not in ("init", "invalidate")
     result = thread.private("an mbarrier's answer", natural_width(kind), instruction) if kind else None
     argument = thread.value(instruction.argument).term if instruction.argument else None
-    for place in places(thread, instruction.address):
-        if place.allocation.space != "shared" or not place.certain:
-            raise UndecidedError("an mbarrier that may lie outside its shared variable", instruction.location)
-        details = {"atomicity": Atomicity(Scope.BLOCK, "relaxed")} if atomic else {"value": argument}
-        _touch(thread, instruction, place, "atomic" if atomic else "write", constant(8), **details)
-        _step(thread, instruction, place, argument=argument, result=result.term if result else None)
+    for place in barrier_places(thread, instruction.address):
+        if instruction.op in ("init", "invalidate"):
+            touch_place(thread, instruction, place, "write", constant(8), value=argument)
+        else:
+            touch_barrier(thread, instruction, place)
+        barrier_step(thread, instruction, instruction.op, place, argument, result=result.term if result else None)
     thread.acquire()
     return result

@@ -8,6 +8,7 @@ sure to take part. Other results are unknown, but equal for the lanes that are b
 
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
+from raceproof.ir.clusters import Elect
 from raceproof.ir.scopes import Scope
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import I32, Type
@@ -18,7 +19,7 @@ from raceproof.smt.terms import Symbol, Term, apply, constant, subterms
 from raceproof.static.protocol.events import Ballot, BarrierStep, Marker, Meeting, Shuffle
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, select, word
-from raceproof.static.protocol.lane_masks import ALL_LANES, has_lane, is_group
+from raceproof.static.protocol.lane_masks import ALL_LANES, ELECTED_LANE, has_lane, is_group
 from raceproof.static.protocol.symbols import Domain
 
 
@@ -49,6 +50,18 @@ def named_barrier(thread: Thread, instruction: ins.NamedBarrier) -> None:
         thread.emit(Meeting(instruction=instruction, scope=Scope.WARP, orders=False, operands=(number, count)))
     thread.emit(BarrierStep(instruction=instruction, op=op, allocation=None, which=number, argument=count))
     thread.acquire()
+
+
+def elect(thread: Thread, instruction: Elect) -> Word:
+    symbols, mask = thread.symbols, thread.value(instruction.mask).read(Width(32, False), of_index=False).term
+    if any(map(is_group, subterms(mask))):
+        return thread.private(ELECTED_LANE.name, Domain(0, WARP_SIZE - 1), instruction)
+    in_mask = has_lane(mask, symbols.lane)
+    lane = apply(ELECTED_LANE, [symbols.warp, mask, *symbols.block])
+    thread.emit(
+        Meeting(instruction=instruction, scope=Scope.WARP, mask=mask, in_mask=in_mask, orders=False, elected=lane)
+    )
+    return word(lane)
 
 
 def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type | None) -> Word | None:

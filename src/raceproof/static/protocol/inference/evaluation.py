@@ -19,7 +19,7 @@ from raceproof.smt.booleans import all_of, any_of, conjuncts, given, negate, wit
 from raceproof.smt.rewriting import Substitution, at
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, variable
-from raceproof.static.protocol.events import Fork, MemoryAccess, Protocol, Repeat
+from raceproof.static.protocol.events import Fork, LoopState, MemoryAccess, Protocol, Repeat
 from raceproof.static.protocol.inference import butterflies, recurrences, trips
 from raceproof.static.protocol.inference.invariants import LoopInvariant
 from raceproof.static.protocol.inference.regions import Region, regions
@@ -123,6 +123,7 @@ class _Evaluator:
         recurrences.solve(trial.carried, trial.counter)
         if region.inner:
             trial.catch_up()
+        recurrences.keep_as_state(trial.carried, self.thread.relevance.barrier_operands, trial.counter)
         rounds = self._rounds_to_unroll(region, trial)
         exits = self._summarise(region, guard, trial) if rounds is None else self._unroll(region, guard, rounds)
         totals = {register: self.scans.value(register, header) for register in region.live_out}
@@ -249,6 +250,12 @@ class _Evaluator:
         back, out = self._round(region, loop, unwrapped)
         memory.history = history
         loop.continues = any_of(*(edge.guard for edge in back))
+        if state := {each: value for each, value in values.items() if each.is_state}:
+            following = self._incoming(header, back) if back else {}
+            loop.state = [
+                LoopState(value.term, each.first.term, following.get(each.register, value).read(each.width).term)
+                for each, value in state.items()
+            ]
         loop.tests = [trips.loop_test(test, counter) for test in conjuncts(loop.continues)]
         loop.last_round = trips.last_round(loop, always_ends, lambda: FALSE if probing else self._assume_it_ends(loop))
         wrapping = {each: value for each, value in values.items() if trial.is_counter(each) and not each.never_wraps}

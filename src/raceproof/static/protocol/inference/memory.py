@@ -74,6 +74,8 @@ class Memory:
         for allocation in self._symbols.pointers.written:
             for each in [allocation] if allocation is not LOADED else [LOADED, *self._symbols.kernel.allocations]:
                 if each.space != "local" and may_alias(each, allocation) and not each.immutable:
+                    if each.space == "shared" and self._symbols.cluster_blocks > 1:
+                        self.forget(each)  # the other blocks' stores keep to no barrier of this one
                     self.history[each] = self._of(each)._replace(latest=Written(None, EVERYWHERE), mingled=TRUE)
 
     def end_phase(self, wanted: set[Allocation], guard: Term, entered: Term) -> None:

@@ -6,10 +6,11 @@ In round `k`, `i` is `t + 64 * k`, `d` is `2**k`, and `in` depends on `k % 2`. E
 round changes the value, or is guessed and checked by induction. A value with no form becomes an unknown function.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from functools import partial
 
+from raceproof.ir.instructions import PhaseBarrier
 from raceproof.ir.values import Register
 from raceproof.smt.arithmetic import Width, floor_divide, modulo, power_of_two, quotient, unwrapped, wrap
 from raceproof.smt.booleans import equal, minimum, negate
@@ -50,6 +51,7 @@ class Carried:
     form: Form | None = None
     grows: bool = False  # its form may leave the type's range
     exact: bool = True
+    is_state: bool = False  # it has no closed form, and `order.pipelines` follows it round by round
 
     def at(self, round_number: Term) -> Word:
         assert self.form
@@ -92,6 +94,30 @@ def solve(carried: list[Carried], trial_round: Term) -> None:
     for each in unsolved.values():
         each.exact = False
         each.form = _approximated(each, everything, trial_round)
+
+
+def keep_as_state(carried: list[Carried], wanted: Container[object], trial_round: Term) -> None:
+    """Gives each wanted value that has no closed form, and those that it depends on, one function for all rounds."""
+    everything = {each.current: each for each in carried}
+
+    def is_lost(each: Carried) -> bool:
+        # The token of the round before is named by a function that only the trial round knows.
+        return not each.exact or any(map(_is_token, subterms(each.following)))
+
+    chosen = (each for each in carried if each.register in wanted and is_lost(each))
+    for each in dict.fromkeys(source for start in chosen for source in _with_sources(start, everything)):
+        if is_lost(each) and each.register.type.kind == "int":
+            symbol = Symbol(each.name, "opaque", each.width.low, each.width.high, subject=each.register)
+            each.form = partial(_applied, symbol, _inputs(each, everything, trial_round))
+            each.exact, each.is_state, each.grows = False, True, False
+
+
+def _is_token(term: Term) -> bool:
+    return term.op == "apply" and isinstance(term.symbol.subject, PhaseBarrier)
+
+
+def _applied(symbol: Symbol, arguments: tuple[Term, ...], round_number: Term) -> Word:
+    return word(apply(symbol, [*arguments, round_number]))
 
 
 def _step(carried: Carried) -> Term:
@@ -258,11 +284,15 @@ def _until(form: Form, last: Term, round_number: Term) -> Word:
     return form(minimum(round_number, last))
 
 
-def _approximated(carried: Carried, everything: dict[Term, Carried], trial_round: Term) -> Form:
-    """An unknown function of all that the value depends on, so that it is uniform if those are."""
+def _inputs(carried: Carried, everything: dict[Term, Carried], trial_round: Term) -> tuple[Term, ...]:
     sources = _with_sources(carried, everything)
     inputs = frozenset[Term]().union(*(source.first.term.variables | source.following.variables for source in sources))
-    arguments = in_order(inputs - {trial_round, *everything})
+    return in_order(inputs - {trial_round, *everything})
+
+
+def _approximated(carried: Carried, everything: dict[Term, Carried], trial_round: Term) -> Form:
+    """An unknown function of all that the value depends on, so that it is uniform if those are."""
+    arguments = _inputs(carried, everything, trial_round)
     step, first, width = _step(carried), carried.first, carried.width
     if carried.never_wraps and carried.current not in _bare(step) and (step.low >= 0 or step.high <= 0):
         low, high = (0, width.high - width.low) if step.low >= 0 else (width.low - width.high, 0)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from functools import cached_property, lru_cache
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import TensorCoreCommit
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import Allocation, Register, Value
@@ -46,6 +47,21 @@ class Relevance:
                 if definition := self.definitions.get(value):
                     pending += definition.operands()
                     readers.append(definition)
+
+    @cached_property
+    def barrier_operands(self) -> set[Value]:
+        """The integers that go into the addresses, parities and tokens of mbarriers, outside `cuda::pipeline`."""
+        instructions = list(self._kernel.instructions())
+        if any(isinstance(each, ins.PipelineStep) for each in instructions):
+            return set()
+        found: set[Value] = set()
+        steps = (each for each in instructions if isinstance(each, ins.PhaseBarrier | TensorCoreCommit))
+        pending = [value for step in steps for value in step.operands()]
+        while pending:
+            if isinstance(value := pending.pop(), Register) and value not in found:
+                found.add(value)
+                pending += self.definitions[value].operands() if value in self.definitions else []
+        return {value for value in found if value.type.kind == "int"}
 
     def is_read_signed(self, register: Value | None) -> bool:
         """The IR's integers have no sign, so this takes the variable's, or else that of the first use that has one."""

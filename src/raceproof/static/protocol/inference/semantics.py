@@ -1,14 +1,24 @@
 """What each instruction does to the symbolic thread."""
 
 from raceproof.core.errors import UndecidedError
+from raceproof.ir import asynchronous, clusters
 from raceproof.ir import instructions as ins
-from raceproof.ir.asynchronous import ProxyFence
-from raceproof.ir.effects import Queue
+from raceproof.ir.footprints import TENSOR_COLUMNS
+from raceproof.smt.booleans import all_of
 from raceproof.smt.terms import TRUE
 from raceproof.static.protocol.events import Fact, Fork, Marker
-from raceproof.static.protocol.inference import accesses, butterflies, collectives, registers, words
+from raceproof.static.protocol.inference import (
+    accesses,
+    butterflies,
+    cluster_places,
+    collectives,
+    operations,
+    registers,
+    words,
+)
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word
+from raceproof.static.protocol.symbols import Domain
 
 
 def execute(thread: Thread, instruction: ins.Instruction) -> None:
@@ -24,12 +34,6 @@ def execute(thread: Thread, instruction: ins.Instruction) -> None:
 def _effect(thread: Thread, instruction: ins.Instruction) -> Word | None:
     result = instruction.result.type if instruction.result else None
     match instruction:
-        case ProxyFence():
-            pass
-        case ins.PhaseBarrier(needs_hopper=True):
-            raise UndecidedError("this use of an mbarrier has no static model", instruction.location)
-        case ins.CommitCopies(queue=queue) | ins.WaitCopies(queue=queue) if queue is not Queue.COPIES:
-            raise UndecidedError("this kind of group has no static model", instruction.location)
         case ins.Binary() if result:
             return registers.binary(thread, instruction, result)
         case ins.Cast() if result:
@@ -87,6 +91,34 @@ def _effect(thread: Thread, instruction: ins.Instruction) -> Word | None:
         case ins.Unmodelled():
             # Whether it can be reached is for the solver to say.
             thread.emit(Marker(instruction=instruction))
+        case _:
+            return _hopper_effect(thread, instruction)
+    return None
+
+
+def _hopper_effect(thread: Thread, instruction: ins.Instruction) -> Word | None:
+    match instruction:
+        case asynchronous.AsyncOperation():
+            operations.operation(thread, instruction)
+        case asynchronous.TensorCoreCommit():
+            operations.commit(thread, instruction)
+        case asynchronous.FreeTensorMemory():
+            operations.free(thread, instruction)
+        case asynchronous.AllocateTensorMemory():
+            return thread.private("tensor memory's address", Domain(0, TENSOR_COLUMNS - 32, 32), instruction)
+        case asynchronous.Fragment():
+            pass
+        case asynchronous.ProxyFence() | asynchronous.TensorCoreFence():
+            thread.emit(Marker(instruction=instruction))
+        case asynchronous.RegisterConflict():
+            thread.emit(Marker(instruction=instruction), all_of(thread.guard, thread.condition(instruction.happens)))
+        case clusters.MapShared():
+            return cluster_places.map_shared(thread, instruction)
+        case clusters.ClusterBarrier():
+            thread.emit(Marker(instruction=instruction))
+            thread.acquire()
+        case clusters.Elect():
+            return collectives.elect(thread, instruction)
         case _:
             raise UndecidedError(f"{type(instruction).__name__} has no static model", instruction.location)
     return None

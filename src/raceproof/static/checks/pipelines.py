@@ -1,0 +1,100 @@
+"""The faults of a pipeline other than a race between two accesses.
+
+    expect(full, 1024);  copy(tile, in, 512, full);  wait(full, 0);      // the wait never ends
+    x = *cluster.map_shared_rank(&ticket, 0);  }                         // block 0 may have ended
+
+A stall of the exploration is put as a divergence, with what that run took for granted. A block's start and end are put
+as writes at the kernel's first and last line. All of these are alarms for a replay to confirm.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from raceproof.core.errors import UndecidedError
+from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import RegisterConflict
+from raceproof.ir.clusters import BlockLifetime
+from raceproof.ir.scopes import Scope
+from raceproof.ir.values import Allocation
+from raceproof.models.operation_rules import Allowance
+from raceproof.smt.booleans import all_of, equal
+from raceproof.smt.solving.solver import Effort
+from raceproof.smt.terms import TRUE, ZERO, Term
+from raceproof.static.checks.check import Check
+from raceproof.static.order.happens_before import HappensBefore
+from raceproof.static.order.pipelines.rule import Pipelines
+from raceproof.static.pairs import Pair
+from raceproof.static.protocol.events import Event, MemoryAccess
+from raceproof.static.questions import Decision, Questions
+from raceproof.static.violations import Inexactness, Violation
+
+_INEXACT = frozenset([Inexactness.ORDER_LEFT_OUT])
+_REGISTERS = Allocation("registers", "local", None, 4)
+
+
+class PipelineCheck(Check):
+    def __init__(self, questions: Questions, order: HappensBefore) -> None:
+        super().__init__(questions)
+        self._order = order
+        self._protocol = questions.protocol
+        self._thread, self._blocks = (Pair(self._protocol.symbols, scope) for scope in (Scope.THREAD, Scope.GRID))
+        self._examples: dict[Violation, Term] = {}
+
+    def violations(self) -> Iterator[Violation | UndecidedError]:
+        yield from self._busy_registers()
+        if pipelines := self._order.pipelines:
+            relied_on = pipelines.exploration.unordered.allowances
+            self._protocol.notes.update({each.value: None for each in Allowance if each in relied_on})
+            yield from self._stalls(pipelines)
+            yield from self._outside_a_lifetime(pipelines)
+
+    def decide(self, violation: Violation, effort: Effort) -> Decision:
+        decision = self.questions.decide(violation, effort)
+        return self.questions.preferring(decision, violation.pair.first(self._examples.get(violation, TRUE)))
+
+    def undecided(self, violation: Violation) -> str:
+        return "this wait ends" if violation.kind == "divergence" else "this access comes at a safe time"
+
+    def _busy_registers(self) -> Iterator[Violation]:
+        for use in self._protocol.markers(RegisterConflict):
+            assert isinstance(use.instruction, RegisterConflict)
+            product = replace(use.instruction, location=use.instruction.product)
+            events = tuple(_write(_REGISTERS, each, use) for each in (product, use.instruction))
+            yield Violation("race", self._thread, events, TRUE, inexact=_INEXACT)
+
+    def _stalls(self, pipelines: Pipelines) -> Iterator[Violation | UndecidedError]:
+        for stall in pipelines.exploration.stalls:
+            condition = self._thread.first(all_of(stall.role.membership, stall.facts))
+            events = (stall.event, stall.event)
+            violation = Violation("divergence", self._thread, events, condition, inexact=_INEXACT, reason=stall.reason)
+            self._examples[violation] = stall.example
+            yield violation
+        if not pipelines.exploration.is_whole:
+            stall = pipelines.exploration.stalls[0]
+            yield UndecidedError(stall.reason, stall.event.instruction.location)
+
+    def _outside_a_lifetime(self, pipelines: Pipelines) -> Iterator[Violation]:
+        kernel, found = self._protocol.symbols.kernel, pipelines.exploration.unordered
+        last = next((each.location for each in kernel.instructions() if isinstance(each, ins.Exit)), kernel.location)
+        start, end = BlockLifetime("start", location=kernel.location), BlockLifetime("end", location=last)
+        for edge, examples in ((start, found.before_start), (end, found.after_end)):
+            for touch in self._protocol.accesses if examples else ():
+                for item, bit in pipelines.items_of(touch):
+                    for pair, condition in self._toward_its_block(touch) if bit in examples else ():
+                        events = (touch, _write(touch.allocation, edge, None))
+                        condition = all_of(condition, pair.first(item.role.membership))
+                        violation = Violation("race", pair, events, condition, inexact=_INEXACT)
+                        self._examples[violation] = examples[bit]
+                        yield violation
+
+    def _toward_its_block(self, touch: MemoryAccess) -> Iterator[tuple[Pair, Term]]:
+        """The pair's second thread is in the block whose memory the first touches."""
+        rank = self._protocol.symbols.cluster_rank
+        for pair in [self._blocks] * (touch.owner is not None) + [self._thread] * touch.is_operation:
+            yield pair, all_of(pair.in_one_cluster, equal(pair.first(touch.owner or rank), pair.second(rank)))
+
+
+def _write(allocation: Allocation, instruction: ins.Instruction, when: Event | None) -> MemoryAccess:
+    """One that is in no protocol, at the time of an event or in any case."""
+    write = MemoryAccess(instruction=instruction, allocation=allocation, mode="write", offset=ZERO)
+    return replace(write, guard=when.guard, loops=when.loops, position=when.position) if when else write
