@@ -62,10 +62,10 @@ ROWS = {
         ONE,
     ),
     "ring": ("race-free", "RING(k / 3 & 1 ^ 1)", ANY_GRID),
-    "ring_never_flips": ("race", "RING(1)", ONE),
+    "ring_never_flips": ("race divergence", "RING(1)", ONE),
     "pipeline_roles": ("race-free", f"ROLES {HANDED_OVER}", ANY_GRID),
     "pipeline_counted": ("race-free", f"PIPE(64) {HANDED_OVER}", ANY_GRID),
-    "pipeline_counts_too_few": ("race possible-race", f"PIPE(32) {HANDED_OVER}", ONE),
+    "pipeline_counts_too_few": ("race divergence", f"PIPE(32) {HANDED_OVER}", ONE),
     "pipeline_released_early": (
         "race",
         "ROLES ROUNDS if (t < 64) FETCH(k % 2 * 64 + t)"

@@ -64,7 +64,9 @@ class Confirmation:
             ran_clean = alarm in self._ran_clean
             if alarm.exact and ran_clean and not self._has_replay:
                 self.notes.append(f"the alarm at {alarm.finding.accesses[0].location} did not replay")
-            if not self._is_replayed(alarm) and not (self._has_replay and len(self._findings) >= MAX_ALARMS):
+            # A stall says only where a pipeline's proof broke off, which a finding of a run explains better.
+            is_needless = len(self._findings) >= MAX_ALARMS or alarm.violation.reason is not None
+            if not self._is_replayed(alarm) and not (self._has_replay and is_needless):
                 self._add([replace(alarm.finding, confirmed=alarm.exact and not ran_clean)])
         return list(self._findings.values())
 
