@@ -179,7 +179,7 @@ def _checked_run(
         if not (run.races or run.divergence or any(each.kind == "out-of-bounds" for each in run.faults)):
             return run, Judge(runner).outcome(prepared, run), memory
     prepared = runner.prepare(witness)
-    run = runner.run(prepared, outputs=outputs)
+    run = runner.run(prepared, outputs=outputs, tensor_values=True)
     return run, Judge(runner).outcome(prepared, run), memory
 
 

@@ -146,4 +146,4 @@ class MemoryRunner(Runner):
         extents = self.extents(prepared.witness)
         for array in filter(is_dynamic_shared, self.unsized):
             options["shared_bytes"] = extents.pop(array.name).length
-        return super().run(prepared, emulator, steps, seconds, extents=extents, **options)
+        return super().run(prepared, emulator, steps, seconds, extents=extents, tensor_values=True, **options)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from raceproof.core.source import Location
 from raceproof.ir.effects import NO_EFFECTS, Completion, Effects, MemoryRange, Queue, Synchronisation, needed_alignment
+from raceproof.ir.fragments import FragmentLayout, FragmentPart, WarpProduct
 from raceproof.ir.operands import operands_of
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Allocation, Register, Value
@@ -127,6 +128,7 @@ class Arbitrary(Pure):
 
     what: str
     arguments: list[Value] = field(default_factory=list)
+    meaning: WarpProduct | FragmentPart | None = field(default=None, kw_only=True)  # lets a run compute it after all
 
 
 @dataclass(eq=False)
@@ -257,7 +259,7 @@ class TileAccess(Instruction):
     """A `wmma` load or store: the warp as a whole touches `rows` runs of `row_size` bytes, `pitch` bytes apart.
 
     Which lane touches which byte is unspecified, but the same for one `layout` at one place. So it conflicts with any
-    other access of any lane. The values moved are `Arbitrary`.
+    other access of any lane. The values loaded are `Arbitrary`.
 
     With `matrices` it is `ldmatrix` or `stmatrix`: eight lanes for each matrix name one row each, and `pitch` is 0.
     Each row starts at a multiple of 16 bytes, and the first row of a `wmma` tile at a multiple of 32.
@@ -270,6 +272,8 @@ class TileAccess(Instruction):
     pitch: Value
     layout: str
     matrices: int | None = None
+    values: list[Value] = field(default_factory=list, kw_only=True)  # the lane's registers, for a store
+    fragment: FragmentLayout | None = field(default=None, kw_only=True)  # None if no run can move the values
 
     def effects(self) -> Effects:
         alignment = 16 if self.matrices else 32

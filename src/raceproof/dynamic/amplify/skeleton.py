@@ -250,6 +250,8 @@ class Skeleton:
             case ins.Update():
                 expected = access.expected and self._or_zero(access.expected)
                 return replace(access, value=self._or_zero(access.value), expected=expected)
+            case ins.TileAccess():
+                return replace(access, values=[], fragment=None)
             case ins.Fill():
                 return replace(access, byte=self._or_zero(access.byte))
             case ins.Copy() if not whole and not writes:

@@ -7,6 +7,7 @@ import ctypes
 from enum import IntEnum, IntFlag
 
 from raceproof.ir.footprints import BULK_ALIGNMENT, LANE_BYTES, TILE_ALIGNMENT
+from raceproof.ir.fragments import MAX_FRAGMENT_BYTES
 from raceproof.models.barrier_rules import MAX_ARRIVALS, BarrierRule
 from raceproof.models.operation_rules import Allowance, Hazard
 from raceproof.models.synchronisation import PTX_BARRIERS
@@ -112,7 +113,7 @@ Phase = _numbered(
 )
 Groups = _numbered("Groups", "bulk products tensor_loads tensor_stores")
 Covers = _numbered("Covers", "shared global all mbarrier_init")
-Factor = _numbered("Factor", "f16 bf16 tf32 e4m3 e5m2 s8 u8 b1")
+Factor = _numbered("Factor", "f16 bf16 tf32 e4m3 e5m2 s8 u8 b1 f32 f64 s32")
 TensorOp = _numbered("TensorOp", "multiply copy shift load store")
 Why = _numbered("Why", "none unordered left_early " + " ".join(each.name for each in Hazard))  # two accesses race
 Relied = _numbered("Allowance", " ".join(each.name for each in Allowance))
@@ -166,7 +167,7 @@ Plan = _structure(
     " max_steps max_memory deadline_ns patience progress"
     " track_uninitialised log_region log_low log_high log_limit watches watch_count last_finding sought"
     " trace_limit traced_threads traced_thread_count thread_steps site_count nudges only_threads"
-    " followed unset_variable_count",
+    " tensor_values followed unset_variable_count",
 )
 
 
@@ -189,6 +190,7 @@ def header() -> str:
         "FRAME_SLOTS": FRAME_SLOTS,
         "PTX_BARRIERS": PTX_BARRIERS,
         "NO_SITE": NO_SITE,
+        "MAX_FRAGMENT_BYTES": MAX_FRAGMENT_BYTES,
         "WRITTEN": WRITTEN,
         "UNSET_VARIABLE": UNSET_VARIABLE,
         "UNKNOWN_SIZE": UNKNOWN_SIZE,

@@ -1,9 +1,8 @@
 """Generates the calls into the C runtime for instructions that touch memory, synchronise, or stop the run."""
 
-from zlib import crc32
-
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Kind, Order
+from raceproof.dynamic.emulator.fragments import write_meaning, write_tile_access
 from raceproof.dynamic.emulator.inputs import Inspection, Probe
 from raceproof.dynamic.emulator.operations import write_operation
 from raceproof.dynamic.emulator.writer import Writer, scalar_code
@@ -111,11 +110,10 @@ def write_effect(out: Writer, instruction: ins.Instruction, lock_step: bool) -> 
             out.run("rp_copy", *operands, Kind.ASYNC * bool(completion), position, site)
         case ins.Fill(target, byte, size):
             out.run("rp_fill", out.word(target), out.word(byte, 32), out.word(size), site)
-        case ins.TileAccess(writes, address, rows, row_size, pitch, layout, None):
-            shape = (rows, f"i64 {row_size}", out.word(pitch), crc32(layout.encode()))
-            out.run("rp_tile", out.word(address), *shape, writes, site)
-        case ins.TileAccess(writes, address, layout=layout, matrices=int(matrices)):
-            out.run("rp_matrix_rows", out.word(address), matrices, layout == "trans", writes, site)
+        case ins.TileAccess():
+            write_tile_access(out, instruction, site)
+        case ins.Arbitrary(meaning=meaning) if meaning and result:
+            word = write_meaning(out, instruction, result.type, site)
         case Inspection(function, arguments):
             call = out.call("i64" if result else "void", function, *map(out.word, arguments), site)
             if not result:

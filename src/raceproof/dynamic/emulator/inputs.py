@@ -150,6 +150,7 @@ class Setup:
     variables: bool = False  # give each side of a race or divergence its source variables, by a second run
     sought: Collection[tuple[str, int]] = ()  # files and lines; the run stops a while after a race between them
     checked: bool = True  # False: look for no races
+    tensor_values: bool = False  # compute what `mma` and `wmma` give, which is slower than making it up
     track_uninitialised: bool = False  # fill in RunRecord.uninitialised
     log: LogRequest | None = None
     trace: TraceRequest | None = None

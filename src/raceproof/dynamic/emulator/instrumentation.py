@@ -11,11 +11,13 @@ from collections.abc import Callable
 
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Kind
+from raceproof.dynamic.emulator.fragments import placed
 from raceproof.dynamic.emulator.inputs import Inspection, Probe
 from raceproof.dynamic.emulator.shadows import CLEAN, WRITTEN, Propagation, ValueShadow, integer_type
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.flow import reverse_postorder
+from raceproof.ir.fragments import FragmentLayout, FragmentPart, WarpProduct
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.passes.cleanup import remove_unused
 from raceproof.ir.pointsto import points_to
@@ -72,6 +74,8 @@ class _Instrumenter:
     def _may_give_unwritten(self, instruction: ins.Instruction) -> bool:
         if isinstance(instruction, ins.Load | ins.Update):
             return any(each.space in ("shared", "local") for each in self._points_to.targets(instruction.address))
+        if isinstance(instruction, ins.Arbitrary):
+            return isinstance(instruction.meaning, FragmentPart)
         return isinstance(instruction, ins.WarpOperation) and instruction.op.startswith("shuffle")
 
     def _instrument(self) -> None:
@@ -165,6 +169,9 @@ class _Instrumenter:
         elif instruction.effects().memory:
             self._use("ADDRESS", *(value for each in instruction.effects().memory for value in each.operands))
             shadow = self._access(instruction)
+        elif isinstance(instruction, ins.Arbitrary) and isinstance(instruction.meaning, FragmentPart) and result:
+            origin = self._ask("rp_fragment_marks", instruction.meaning.offset, result.type.size)
+            shadow = self._with_bits(origin, result)
         else:
             self._control(instruction)
         builder.block.instructions.append(instruction)
@@ -187,6 +194,8 @@ class _Instrumenter:
             case ins.VariableRead(variable):
                 if variable in self._variables:
                     self._call("rp_note_read", self._variables.index(variable))
+            case ins.Arbitrary(_, arguments, meaning=WarpProduct()):
+                self._mark_fragment(arguments)
             case ins.Bind():
                 pass
             case _:
@@ -210,6 +219,9 @@ class _Instrumenter:
             case ins.Copy(target, source, size, source_size=read):
                 sizes = size, size if read is None else read
                 self._call("rp_inspect_copy", target, source, *sizes, alignment, access.source_alignment)
+            case ins.TileAccess(values=values, fragment=FragmentLayout()):
+                self._mark_fragment(values)
+                self._check_alignment(access)
             case Probe(address, size, writes):
                 function = "rp_inspect_place" if writes else "rp_inspect_load"
                 self._call(function, address, size, alignment, Kind.WRITE * writes)
@@ -217,6 +229,11 @@ class _Instrumenter:
                 self._use("UNFOLLOWED", *access.operands())
                 self._check_alignment(access)
         return None
+
+    def _mark_fragment(self, registers: list[Value]) -> None:
+        for offset, value in placed(registers):
+            if value in self._suspect:
+                self._call("rp_mark_fragment", offset, value.type.size, *self._marks(value))
 
     def _update(self, address: Value, value: Value, expected: Value | None = None, *, replaces: bool) -> Value:
         origin = self._rules.spread([value, expected or value]).origin

@@ -34,8 +34,6 @@ MAX_CLUSTER_SIZE = 16
 OPEN_TENSOR_SIZE = 1 << 12
 SHORT_RUN_STEPS = 1 << 25
 _ALLOCATOR_ALIGNMENT = 256
-# The instructions whose effect on unwritten bytes the instrumented code handles itself.
-_FOLLOWED = (ins.Load, ins.Store, ins.Update, ins.Copy, ins.Fill, ins.Print, Probe)
 _NEVER = (1 << 64) - 1
 
 
@@ -237,6 +235,12 @@ class Planner:
                     words += [self._pointer(cell.array, cell.offset + byte), cell.bits >> 8 * byte & 0xFF]
         return words
 
+    def _is_followed(self, site: ins.Instruction) -> bool:
+        """Whether the instrumented code, or the instruction's own model, follows the unwritten bytes that it moves."""
+        if isinstance(site, ins.TileAccess):
+            return self._setup.tensor_values and site.fragment is not None
+        return isinstance(site, ins.Load | ins.Store | ins.Update | ins.Copy | ins.Fill | ins.Print | Probe)
+
     def _nudges(self) -> list[int]:
         up = self._setup.nudges
         return [(1 if up[site] else -1) if site in up else 0 for site in self._program.sites] if up else []
@@ -305,7 +309,8 @@ class Planner:
             thread_steps=program.steps_per_round[None],
             site_count=len(program.sites),
             nudges=self._words(self._nudges(), "b"),
-            followed=self._address(bytes(isinstance(each, _FOLLOWED) for each in program.sites)) if inspection else 0,
+            followed=self._address(bytes(map(self._is_followed, program.sites))) if inspection else 0,
+            tensor_values=setup.tensor_values,
             unset_variable_count=len(inspection.variables) if inspection else 0,
             only_threads=self._words(self._only_threads()),
         )

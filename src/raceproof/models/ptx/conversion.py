@@ -1,8 +1,9 @@
 """PTX's `cvt`, and the modifiers that it shares with float arithmetic.
 
-Conversions to and from tf32 and the floats of 8 bits or fewer, and `cvt.pack`, give open values.
+Conversions to and from the floats of 8 bits or fewer, and `cvt.pack`, give open values.
 """
 
+from raceproof.ir.builder import Builder
 from raceproof.ir.values import F32, F64, I32, Constant, Type, Value
 from raceproof.models import floats, integers
 from raceproof.models.ptx.parser import TYPES
@@ -26,13 +27,21 @@ def clamped(step: Step, value: Value) -> Value:
 
 
 def convert(step: Step) -> None:
-    if len(step.type_names) != 2 or step.has("pack", "rs", "rna") or step.type_names[1].endswith("x2"):
+    if step.type_names == ["tf32", "f32"] and step.has("rna") and not step.has("satfinite"):
+        step.write(_rounded_to_tf32(step.builder, step.read(1)))
+    elif len(step.type_names) != 2 or step.has("pack", "rs", "rna", "tf32") or step.type_names[1].endswith("x2"):
         step.write_arbitrary()
     elif step.type_names[0].endswith("x2"):
         halves = [_converted(step, step.read(position), step.type_names[0][:-2]) for position in (2, 1)]
         step.write(step.builder.concatenate(halves, I32))
     else:
         step.write(_converted(step, step.read(1), step.type_names[0]), signed=step.type_names[0][0] == "s")
+
+
+def _rounded_to_tf32(builder: Builder, value: Value) -> Value:
+    """To 10 bits of fraction, with ties away from zero."""
+    rounded = builder.binary("and", builder.binary("add", builder.bits_of(value), 1 << 12), -(1 << 13))
+    return builder.select(floats.compare(builder, "uno", value, value), Constant(I32, 0x7FFFE000), rounded)
 
 
 def _flushed(step: Step, value: Value) -> Value:

@@ -5,7 +5,7 @@ from raceproof.ir.effects import MAX_ACCESS_BYTES
 from raceproof.ir.scopes import Atomicity, Order
 from raceproof.ir.values import BOOL, I32, I64, POINTER, Constant, Value
 from raceproof.models import integers, memory, synchronisation, tensor, textures
-from raceproof.models.ptx.parser import TYPES, AddressOperand, NamedOperand
+from raceproof.models.ptx.parser import TYPES, NamedOperand
 from raceproof.models.ptx.step import Step, StepModels
 from raceproof.models.runtime import end_thread
 
@@ -177,20 +177,28 @@ def _active_mask(step: Step) -> None:
 def _matrix_rows(step: Step) -> None:
     if not step.has("m8n8"):
         raise step.refuse()
-    writes = step.opcode == "stmatrix"
-    tensor.access_rows(step.builder, [step.opcode, *step.modifiers], step.address(0 if writes else 1))
-    if not writes:
-        step.write_arbitrary(tensor.FRAGMENT)
+    words = [step.opcode, *step.modifiers]
+    if step.opcode == "stmatrix":
+        tensor.access_rows(step.builder, words, step.address(0), step.fragment(1), [])
+    else:
+        step.write_each(tensor.access_rows(step.builder, words, step.address(1), [], step.declared_types(0)))
+
+
+@model("mma", "wmma.mma")
+def _multiply(step: Step) -> None:
+    operands = [value for position in (1, 2, 3) for value in step.fragment(position)]
+    step.write_each(tensor.multiply(step.builder, [step.opcode, *step.modifiers], operands, step.declared_types(0)))
 
 
 @model("wmma")
 def _tile(step: Step) -> None:
-    if not step.has("mma"):
-        position = next(number for number, operand in enumerate(step.operands) if type(operand) is AddressOperand)
-        stride = step.read(2, I32) if len(step.operands) > 2 else None
-        tensor.access_tile(step.builder, step.modifiers, step.address(position), stride)
-    if not step.has("store"):
-        step.write_arbitrary(tensor.FRAGMENT)
+    builder, stride = step.builder, step.read(2, I32) if len(step.operands) > 2 else None
+    if step.has("store"):
+        tensor.access_tile(builder, step.modifiers, step.address(0), stride, step.fragment(1), [])
+    else:
+        step.write_each(
+            tensor.access_tile(builder, step.modifiers, step.address(1), stride, [], step.declared_types(0))
+        )
 
 
 @model("tex", "tld4")

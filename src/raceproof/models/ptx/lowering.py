@@ -26,7 +26,7 @@ _VIDEO = ("add", "sub", "avrg", "absdiff", "min", "max", "set", "shl", "shr")
 # These touch only registers, so a value that nothing is known of is a sound model of any form of them.
 _REGISTER_ONLY = {
     *FLOAT_ARITHMETIC, *INTEGER_ARITHMETIC,
-    *("mma", "movmatrix", "testp", "txq", "suq", "istypep", "createpolicy", "szext", "bmsk", "slct", "vmad"),
+    *("movmatrix", "testp", "txq", "suq", "istypep", "createpolicy", "szext", "bmsk", "slct", "vmad"),
     *(f"v{name}{lanes}" for name in _VIDEO for lanes in ("", 2, 4)),
 }  # fmt: skip
 
@@ -135,7 +135,7 @@ def lower_step(step: Step) -> None:
 
 def _compute(step: Step) -> None:
     table = FLOAT_ARITHMETIC if step.is_float and step.opcode in FLOAT_ARITHMETIC else INTEGER_ARITHMETIC
-    is_packed = any(name in ("s16x2", "u16x2", "tf32") for name in step.type_names)
+    is_packed = any(name in ("s16x2", "u16x2") for name in step.type_names)
     if step.opcode in table and step.type_names and not is_packed:
         table[step.opcode](step)
     else:

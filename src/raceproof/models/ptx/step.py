@@ -7,7 +7,7 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.folding import constant, signed_value
 from raceproof.ir.instructions import Unmodelled
 from raceproof.ir.target import WARP_SIZE
-from raceproof.ir.values import BOOL, F32, F64, I64, POINTER, Address, Constant, Type, Value
+from raceproof.ir.values import BOOL, F32, F64, I32, I64, POINTER, Address, Constant, Type, Value
 from raceproof.models import floats
 from raceproof.models.call import NoModelError
 from raceproof.models.geometry import special_register
@@ -147,8 +147,19 @@ class Step:
                     value if value.type.bits == kind.bits else self.builder.resize(value, kind, signed)
                 )
 
+    def declared_types(self, position: int) -> list[Type]:
+        """Of the registers of one operand."""
+        elements = self.elements(position)
+        return [self._types.get(each.text, BOOL) if type(each) is NamedOperand else BOOL for each in elements]
+
+    def fragment(self, position: int) -> list[Value]:
+        """The registers of a tensor core's operand, which have 32 bits unless it holds doubles."""
+        elements = self.elements(position)
+        kinds = (F64 if self.has("f64") else I32 if isinstance(each, NamedOperand | int) else F32 for each in elements)
+        return list(map(self.value, elements, kinds))
+
     def write_arbitrary(self, what: str | None = None) -> None:
-        kinds = [self._types.get(each.text, BOOL) if type(each) is NamedOperand else BOOL for each in self.elements(0)]
+        kinds = self.declared_types(0)
         self.write_each(self.builder.arbitrary(what or f"the result of {self.text}", kind) for kind in kinds)
 
 

@@ -27,6 +27,7 @@
 #include "bulk_copies.c"
 #include "products.c"
 #include "tensor_memory.c"
+#include "fragments.c"
 #include "tiles.c"
 #include "copies.c"
 #include "printing.c"
