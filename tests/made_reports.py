@@ -1,7 +1,7 @@
 """Results made by hand, so that renderers and gates are tested without the engines."""
 
 from raceproof.core.source import Location
-from raceproof.results import Access, Finding, KernelResult, Report, Witness
+from raceproof.results import Access, Finding, KernelResult, Label, Report, Witness
 
 FILE = "sweep.cu"
 SOURCE = """\
@@ -56,3 +56,16 @@ def kernel(verdict="race", findings=(), name="sweep", file=FILE, **more):
 def report(*kernels, source=SOURCE, file=FILE, **more):
     data = source if isinstance(source, bytes) else source.encode()
     return Report(kernels, files=(file,), sources={file: data}, **more)
+
+
+def overrun(source=SOURCE, file=FILE, **changes):
+    fields = {
+        "kind": "out-of-bounds",
+        "accesses": (Access(at(source, "= in[", file), "write", (32, 0, 0), (0, 0, 0), {"r": 0}),),
+        "element": "tile[32]",
+        "values": {"rounds": 1},
+        "witness": Witness((64, 1, 1), (1, 1, 1), {"rounds": 1}),
+        "explanations": ("thread 32 writes tile[32]; tile has 32 floats",),
+        "labels": (Label(at(source, "tile[32]", file), "tile is declared here"),),
+    }
+    return tile_race(source, file, **fields | changes)

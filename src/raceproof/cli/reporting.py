@@ -146,7 +146,7 @@ def present(report: Report, reporting: Reporting, body: str | None = None, shown
     """Prints the report and returns the exit code. `body` replaces the format's own rendering."""
     style, name = reporting.style, reporting.format_name
     errors = text.render_messages(report.errors, "error", style._replace(paint=plain))
-    summary = phrases.summary(report)
+    summary = phrases.summary(report, style.width)
     if name in ("text", "concise"):
         if reporting.quiet:
             body = ""

@@ -102,5 +102,5 @@ def _are_close(one: Issue, other: Issue) -> bool:
         return True
     near = [any(a[0] == b[0] and abs(a[1] - b[1]) <= NEAR for b in second.lines) for a in first.lines]
     if first.array != second.array:
-        return all(near)
+        return all(near) and (is_fault(first) or len(near) > 1) and first.circumstances == second.circumstances
     return any(near) or is_fault(first) or one.rule == "conditional"

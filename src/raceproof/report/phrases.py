@@ -7,6 +7,7 @@ from typing import get_args
 
 from raceproof.ir.launch import DIMENSION_NAMES, Triple
 from raceproof.report.issues import Issue, findings_of, is_fault, rule_of
+from raceproof.report.layout import DEFAULT_WIDTH
 from raceproof.report.spelling import as_in_source, function_name, short_name, with_host_names
 from raceproof.results import (
     Access,
@@ -22,6 +23,7 @@ from raceproof.results import (
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # worst first
 MAX_VALUES = 16
+MAX_FOLDER = 24
 MAX_INPUTS = 6  # that are shown without -v
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "accesses it atomically", "barrier": "waits here"}
@@ -215,8 +217,13 @@ def kernel_remarks(kernel: KernelResult) -> list[str]:
     return remarks + [f"note: {note}" for note in kernel.notes]
 
 
-def summary(report: Report) -> str:
+def summary(report: Report, width: int = DEFAULT_WIDTH) -> str:
     """A kernel with several launches counts once, with its worst verdict."""
+    whole = _summary(report, get_args(MemoryVerdict))
+    return whole if len(whole) <= width else _summary(report, ("fault", "unproved", "safe"))
+
+
+def _summary(report: Report, on_memory: Sequence[str]) -> str:
     races: dict[object, list[str]] = {}
     memory: dict[object, list[str]] = {}
     accepted = set[object]()
@@ -227,8 +234,8 @@ def summary(report: Report) -> str:
         accepted |= {(subject, finding.key) for finding in findings_of(kernel) if finding.accepted}
         accepted |= {subject} if kernel.accepted else set()
     parts = [_tally(races.values(), VERDICTS)]
-    if on_memory := _tally(memory.values(), get_args(MemoryVerdict)):
-        parts.append("memory: " * bool(parts[0]) + on_memory)
+    if tally := _tally(([each if each in on_memory else "unproved" for each in own] for own in memory.values()), on_memory):
+        parts.append("memory: " * bool(parts[0]) + tally)
     parts += [f"{len(accepted)} accepted"] if accepted else []
     parts += [counted(len(report.errors), "error")] if report.errors else []
     if kinds := Counter(each.kind for each in dict.fromkeys(report.not_checked)):
@@ -263,8 +270,10 @@ def places_text(findings: Sequence[Finding], file: str, most: int, like: Finding
 
 
 def nearby(text: str, file: str) -> str:
-    """Says `line 12` for each place in the file that the reader is looking at."""
-    return re.sub(rf"(?<![\w./-]){re.escape(file)}:(\d+)(?!\d|:\d)", r"line \1", text) if file else text
+    """Says `line 12` for a place in the file that the reader is looking at, and leaves a long folder off its neighbours."""
+    folder = file.rpartition("/")[0]
+    text = re.sub(rf"(?<![\w./-]){re.escape(file)}:(\d+)(?!\d|:\d)", r"line \1", text) if file else text
+    return re.sub(rf"(?<![\w./-]){re.escape(folder)}/(?=[^/\s]+:\d)", "", text) if len(folder) > MAX_FOLDER else text
 
 
 def located(problem: FileError) -> str:

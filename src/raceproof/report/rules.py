@@ -73,12 +73,12 @@ RULE_TEXTS = {
         "Fix the sizes with --block, --grid and --arg, so that a run can settle it, or compute the index in integers."
         " If you have convinced yourself, accept it with a `// raceproof-ignore: REASON` comment.",
         """
-          __global__ void spread(float *x, float zero) {
-        -     int i = threadIdx.x + (int)(zero - zero);
-        +     int i = threadIdx.x;
-              x[i] = i;
+          // raceproof: --grid 1
+          __global__ void roots(float *x) {
+              float square = threadIdx.x * threadIdx.x;
+        -     x[(int)(sqrtf(square) + 0.5f)] = square;
+        +     x[threadIdx.x] = square;
           }
-          void run(float *x, float zero) { spread<<<1, 64>>>(x, zero); }
         """,
     ),
     "conditional": RuleText(

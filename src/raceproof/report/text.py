@@ -12,17 +12,19 @@ from raceproof.report.concise import cause_line
 from raceproof.report.excerpts import excerpt_lines
 from raceproof.report.exit_codes import exit_code, fails
 from raceproof.report.grouping import KernelGroup, SharedCause, grouped, urgency
-from raceproof.report.issues import Issue, rule_of
+from raceproof.report.issues import Issue, Rule, rule_of
 from raceproof.report.layout import Style
 from raceproof.report.sources import Sources, printable
 from raceproof.report.spelling import as_in_source, short_name, with_host_names
 from raceproof.results import FileError, Finding, KernelResult, Notice, Report
 
-MAX_LISTED = 3  # launches, instances, or sets of conditions under one heading
+MAX_LISTED = 3  # instances, notes, or sets of conditions under one heading
 MAX_PLACES = 8
 MAX_PASSING_NOTES = 2  # lines, beside the summary
 
 _STYLE = Style()
+_INCOMPLETE = ("not everything was checked", "the search stopped")  # begin the notes that are always shown
+_CONFIRMED_AS: dict[Rule, Rule] = {"possible-race": "race", "possible-fault": "fault"}
 _Section = list[str]
 
 
@@ -32,6 +34,11 @@ class Shown:
     def __init__(self) -> None:
         self.findings: dict[Hashable, KernelResult] = {}  # with the kernel that each stood under
         self.headings: set[str] = set()
+
+    def kernel_with(self, issue: Issue) -> KernelResult | None:
+        """The kernel under which it was shown. An alarm adds nothing to a finding that was confirmed there."""
+        confirmed = issue._replace(rule=_CONFIRMED_AS.get(issue.rule, issue.rule))
+        return self.findings.get(_identity(issue)) or self.findings.get(_identity(confirmed))
 
     def has_findings_of(self, group: KernelGroup) -> bool:
         return all(_identity(cause.example) in self.findings for cause in group.causes)
@@ -48,7 +55,7 @@ def _identity(issue: Issue) -> Hashable:
 
 def render(report: Report, sources: Sources, style: Style = _STYLE) -> str:
     errors = render_messages(report.errors, "error", style)
-    return render_body(report, sources, style) + errors + phrases.summary(report) + "\n"
+    return render_body(report, sources, style) + errors + phrases.summary(report, style.width) + "\n"
 
 
 def render_body(report: Report, sources: Sources, style: Style = _STYLE, shown: Shown | None = None) -> str:
@@ -183,7 +190,7 @@ class _Writer:
         is_wanted = self.style.verbose or not verdict or any(self._fails_on_memory(c.example) for c in group.causes)
         if len(needs) == 1 and len(line(details, memory)) <= self.style.width and len(details) <= 1:
             return line(details, memory, True), []
-        remarks = [f"memory: {each}" for each in needs] if is_wanted else []
+        remarks = [f"memory: {each}" for each in needs if is_wanted and each != brief]
         is_count = kernel.verdict not in ("unknown", "conditional")
         if is_count or (len(details) <= 1 and len(line(details, brief)) <= self.style.width):
             return line(details, brief, True), remarks
@@ -212,15 +219,17 @@ class _Writer:
         return needs[0], needs
 
     def _remarks(self, group: KernelGroup, has_findings: bool) -> list[str]:
-        kernels, verbose = group.kernels, self.style.verbose
+        kernels, file, verbose = group.kernels, group.kernels[0].location.file, self.style.verbose
         launches = list(dict.fromkeys(kernel.launch for kernel in kernels if kernel.launch))
         remarks = []
         if len(group.names) > 1 and (verbose or has_findings):
-            names = group.names if verbose else _some(list(map(short_name, group.names)), MAX_LISTED)
-            remarks.append(f"instances: {', '.join(names)}")
-        if launches and (verbose or has_findings):
-            places = [phrases.nearby(launch, kernels[0].location.file) for launch in launches]
-            remarks.append(f"launched at {'; '.join(places if verbose else _some(places, MAX_LISTED))}")
+            arguments = ["<" + (name if verbose else short_name(name)).partition("<")[2] for name in group.names]
+            remarks.append(f"instances: {phrases.listed(arguments if verbose else _some(arguments, ''))}")
+        if launches and verbose:
+            remarks.append(f"launched at {'; '.join(phrases.nearby(each, file) for each in launches)}")
+        elif has_findings and (launch := group.causes[0].example.kernel.launch):
+            others = f", and at {phrases.counted(len(launches) - 1, 'other place')}" * (len(launches) > 1)
+            remarks.append(f"launched at {phrases.nearby(launch, file)}{others}")
         if verbose:
             assumed = [[*k.assumptions, *(k.memory.assumptions if k.memory else ())] for k in kernels]
             common = [each for each in assumed[0] if all(each in other for other in assumed)]
@@ -232,8 +241,9 @@ class _Writer:
         # The notes of an alarm say what kept a run from settling it.
         notes = [note for kernel in kernels for note in kernel.notes]
         if not (verbose or self.with_notes):
-            is_alarm = has_findings and kernels[0].verdict == "possible-race"
-            notes = [note for note in dict.fromkeys(notes) if is_alarm and not note.startswith("benign")][:MAX_LISTED]
+            is_alarm = kernels[0].verdict == "possible-race"
+            notes = [n for n in notes if n.startswith(_INCOMPLETE) or (is_alarm and not n.startswith("benign"))]
+            notes = list(dict.fromkeys(notes))[: MAX_LISTED * has_findings]
         remarks += [f"note: {with_host_names(note)}" for note in notes]
         return list(dict.fromkeys(remarks))
 
@@ -247,7 +257,7 @@ class _Writer:
                 mentions.append(f"accepted ({issue.accepted.reason}){what}")
             if finding is None or issue.accepted:
                 continue
-            if earlier := None if self.style.verbose else self.shown.findings.get(_identity(issue)):
+            if earlier := None if self.style.verbose else self.shown.kernel_with(issue):
                 places = phrases.places_text([finding, *cause.other_findings], issue.kernel.location.file, MAX_PLACES)
                 where = f"in {short_name(earlier.name)}" if earlier.location != issue.kernel.location else "shown"
                 mentions.append(f"{phrases.finding_label(finding, issue.kernel)} at {places}, as {where} above")
@@ -280,8 +290,8 @@ def _by_instance(group: KernelGroup, outcomes: list[str]) -> list[str]:
         launch = kernel.launch and f"at {phrases.nearby(kernel.launch, kernel.location.file)}"
         whose = short_name(kernel.name) if len(group.names) > 1 else launch or "for other launches"
         lines.append(f"{whose}{f' and {len(others)} more' * bool(others)}: {outcome}")
-    return _some(lines, MAX_LISTED)
+    return _some(lines, "and ")
 
 
-def _some(items: list[str], limit: int) -> list[str]:
-    return items if len(items) <= limit + 1 else [*items[:limit], f"and {len(items) - limit} more"]
+def _some(items: list[str], lead: str) -> list[str]:
+    return items if len(items) <= MAX_LISTED + 1 else [*items[:MAX_LISTED], f"{lead}{len(items) - MAX_LISTED} more"]
