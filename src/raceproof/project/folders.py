@@ -4,6 +4,7 @@ A header or `.cu` file that another always includes is checked there, where it h
 of a project, so it uses quick patterns and not the tokenizer; the files that it points to are then read properly.
 """
 
+import contextlib
 import os
 import re
 from collections import defaultdict
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
 
-from raceproof.frontend.cuda.sources import contents_if_readable
+from raceproof.frontend.cuda.sources import MAX_SOURCE_BYTES
 from raceproof.frontend.cuda.tokens import read_directives
 from raceproof.project.languages import languages_in
 from raceproof.project.listing import PYTHON_SUFFIXES, suffix_of
@@ -19,14 +20,17 @@ from raceproof.project.tree import closest
 
 MAX_MENTIONS = 200
 
+_NO_FUNCTIONS = {b"if", b"constexpr", b"for", b"while", b"switch", b"catch", b"main"}
 _FEW_NAMES = 12
-_MAIN = re.compile(rb"\bint\s+main\s*\(")
+_MAIN = re.compile(rb"int\s+main\s*\(")
 _KERNEL_DEFINITION = re.compile(rb"__global__[^;{}#]*?\b(\w+)\s*\((?:[^;{}()]|\([^;{}()]*\))*\)[^;{}()]*\{")
 _PROTOTYPE = re.compile(rb"__global__[^;{}#]*?(\w+)\s*\([^;{}]*\)\s*;")
 _DEFINITION = re.compile(rb"\b(\w+)\s*\((?:[^;{}()]|\([^;{}()]*\))*\)\s*(?:const\s*)?\{")
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _ONLY_WORDS = bytes(code if re.match(rb"\w", bytes([code])) else ord(" ") for code in range(256))
-_LAUNCHED = re.compile(rb"(\w+)\s*(?:<[^;{}]{0,200}?>\s*)?<< ?<|cudaLaunch\w*Kernel\w*\s*\(([^;]{0,200})")
+_LAUNCH_OF = rb"%s\s*(?:<[^;{}]{0,200}?>\s*)?<< ?<"
+_LAUNCH_BY_CALL = re.compile(rb"cudaLaunch\w*Kernel\w*\s*\(([^;]{0,200})")
+_OPENS_OR_CLOSES = re.compile(rb"#[ \t]*(if|endif)")
 
 
 class OtherFiles(NamedTuple):
@@ -44,10 +48,10 @@ class Folder:
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for file in self._files:
             self._by_name[os.path.basename(file)].append(file)
-        self._contents = cache(contents_if_readable)
+        self._nearest: dict[tuple[bytes, str], list[str]] = {}  # the files that define a name, seen from another
+        self._contents = cache(_glance)
         self._includes = cache(self._read_includes)
         self._defined = cache(lambda file: _defined_functions(self._contents(file)))
-        self._directives = cache(lambda file: read_directives(self._contents(file).decode("latin-1")))
 
     def sources(self, files: Iterable[str]) -> list[str]:
         """Those of these files that are to be compiled."""
@@ -93,7 +97,8 @@ class Folder:
 
     def _is_always_a_program(self, file: str) -> bool:
         main = _MAIN.search(self._contents(file))
-        return bool(main and not self._directives(file).around(main.start()))
+        before = _OPENS_OR_CLOSES.findall(self._contents(file), 0, main.start()) if main else []
+        return bool(main) and before.count(b"if") == before.count(b"endif")
 
     def _words(self, file: str) -> list[bytes]:
         return self._contents(file).translate(_ONLY_WORDS).split()
@@ -139,14 +144,15 @@ class Folder:
             return True
         if name in self._defined(file):
             return False
-        return source in closest([each for each in holders if name in self._defined(each)], file)
+        if (name, file) not in self._nearest:
+            self._nearest[name, file] = closest([each for each in holders if name in self._defined(each)], file)
+        return source in self._nearest[name, file]
 
     def _launches_by_declaration(self, file: str, name: bytes) -> bool:
-        if name in self._defined(file) and name in _KERNEL_DEFINITION.findall(self._contents(file)):
+        text = self._contents(file)
+        if not (re.search(_LAUNCH_OF % name, text) or any(name in each for each in _LAUNCH_BY_CALL.findall(text))):
             return False
-        if not any(
-            name == launched or name in arguments for launched, arguments in _LAUNCHED.findall(self._contents(file))
-        ):
+        if name in _KERNEL_DEFINITION.findall(text):
             return False
         for source in self.sources(self._includers(file)) or [file]:
             texts = [text for text in map(self._contents, self.closure(source)) if name in text]
@@ -166,7 +172,7 @@ class Folder:
         """The folder's files that this one includes by a name that only one file has. `surely`: under no `#if`."""
         if suffix_of(file) in PYTHON_SUFFIXES or b"include" not in self._contents(file):
             return []
-        directives = self._directives(file)
+        directives = read_directives(self._contents(file).decode("latin-1"))
         found = []
         for directive in directives.all:
             if directive.keyword == "include" and not (surely and directives.around(directive.start)):
@@ -179,5 +185,14 @@ class Folder:
         return list(dict.fromkeys(found))
 
 
+def _glance(file: str) -> bytes:
+    """Empty for a file that cannot be read, whose fault is reported when its own turn comes."""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(file) and os.path.getsize(file) <= MAX_SOURCE_BYTES:
+            with open(file, "rb") as stream:
+                return stream.read()
+    return b""
+
+
 def _defined_functions(text: bytes) -> set[bytes]:
-    return set(_DEFINITION.findall(_COMMENT.sub(b"", text))) - {b"if", b"for", b"while", b"switch", b"catch", b"main"}
+    return set(_DEFINITION.findall(_COMMENT.sub(b"", text))) - _NO_FUNCTIONS

@@ -234,7 +234,9 @@ def _summary(report: Report, on_memory: Sequence[str]) -> str:
         accepted |= {(subject, finding.key) for finding in findings_of(kernel) if finding.accepted}
         accepted |= {subject} if kernel.accepted else set()
     parts = [_tally(races.values(), VERDICTS)]
-    if tally := _tally(([each if each in on_memory else "unproved" for each in own] for own in memory.values()), on_memory):
+    if tally := _tally(
+        ([each if each in on_memory else "unproved" for each in own] for own in memory.values()), on_memory
+    ):
         parts.append("memory: " * bool(parts[0]) + tally)
     parts += [f"{len(accepted)} accepted"] if accepted else []
     parts += [counted(len(report.errors), "error")] if report.errors else []
@@ -270,7 +272,7 @@ def places_text(findings: Sequence[Finding], file: str, most: int, like: Finding
 
 
 def nearby(text: str, file: str) -> str:
-    """Says `line 12` for a place in the file that the reader is looking at, and leaves a long folder off its neighbours."""
+    """Says `line 12` for a place in the file that the reader looks at, and leaves a long folder off its neighbours."""
     folder = file.rpartition("/")[0]
     text = re.sub(rf"(?<![\w./-]){re.escape(file)}:(\d+)(?!\d|:\d)", r"line \1", text) if file else text
     return re.sub(rf"(?<![\w./-]){re.escape(folder)}/(?=[^/\s]+:\d)", "", text) if len(folder) > MAX_FOLDER else text
