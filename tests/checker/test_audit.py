@@ -9,10 +9,13 @@ import pytest
 from raceproof.checker import cross_check
 from raceproof.smt import rewriting
 from raceproof.static.facts.counters import CounterFacts
+from raceproof.static.facts.lane_groups import LaneGroupFacts
+from raceproof.static.facts.monotone import MonotoneFacts
 from raceproof.static.order import copies, locks
 from raceproof.static.order.happens_before import HappensBefore
-from raceproof.static.protocol.inference import collectives, recurrences, registers, trips
+from raceproof.static.protocol.inference import collectives, invariants, recurrences, registers, trips
 from raceproof.static.protocol.inference.memory import Memory
+from raceproof.static.protocol.inference.scans.sum_terms import ScanResults
 from static_support import Kernels
 
 MEET = 'asm volatile("bar.sync %0, 64;" :: "r"({}) : "memory");'.format
@@ -72,7 +75,37 @@ FAULTS = {
     "lock_without_acquire": (
         "if (t == 0) { while (atomicCAS(&lock, 0, 1)); a[blockIdx.x] += 1; __threadfence(); atomicExch(&lock, 0); }",
         {"grid": 3},
-        (locks._Lock._acquired, "has_acquired(self._atomics.protocol, self._takes, event, scope)", "TRUE"),
+        (
+            locks._Lock._acquired,
+            "has_acquired(self._atomics.protocol, {held.take: self._takes[held.take]}, event, scope)",
+            "TRUE",
+        ),
+    ),
+    "falling_counter_moves_too_far": (
+        "a[t * 512 + (atomicSub(b, 1) & 255)] = 1;",
+        {},
+        (CounterFacts._disjoint, "start - end, other_start - other_end", "start - end + 1, other_start - other_end"),
+    ),
+    "both_find_the_bit_set": (
+        "if (atomicOr(&flag, 4) & 4) a[t] = 1;",
+        {},
+        (MonotoneFacts._one_is_later, "any_of(_has_taken_in", "all_of(_has_taken_in"),
+    ),
+    "lane_that_voted_no_has_a_rank": (
+        "unsigned mask = __ballot_sync(~0u, t % 3); a[t * 32 + __popc(mask & (1u << t % 32) - 1)] = 1;",
+        {},
+        (LaneGroupFacts._vote, "meeting.ballot.vote, ", ""),
+    ),
+    "scan_ends_one_thread_late": (
+        "s[t] = in[t] & 1 | 2; SYNC for (int d = 1; d < 64; d *= 2) { int x = t >= d ? s[t - d] : 0; SYNC s[t] += x;"
+        " SYNC } a[t * 512 + s[t]] = 1;",
+        {},
+        (ScanResults._sum_up_to, "sum_before(symbol, place - 1)", "sum_before(symbol, place)"),
+    ),
+    "invariant_never_tested": (
+        "int kept = 0; for (int k = 0; k < 100; k++) if (in[k] != 77) a[t * 512 + (kept++ & 255)] = 1;",
+        {},
+        (invariants._inductive, "while kept:", "while False:"),
     ),
     "loop_one_round_short": (
         "int k = 0; for (; k < n; k += 2) a[t] = k; b[t * 512 + k % 512] = 1;",

@@ -54,7 +54,7 @@ class KernelCache(NamedTuple):
                 result := moved(known.result, known.quotations, identity.quotations)
             ):
                 return replace(result, seconds=0.0)
-        result = check()
+        result = self._sharing_answers(subject, check)
         if was_cut_short(result):
             folder = self.passing
         elif is_proved(result) or result.seconds < NEAR_THE_LIMIT * subject.rules.timeout:
@@ -64,3 +64,11 @@ class KernelCache(NamedTuple):
         with contextlib.suppress(OSError):
             write_stored(folder / name, _StoredVerdict(result, identity.quotations))
         return result
+
+    def _sharing_answers(self, subject: Subject, check: Callable[[], KernelResult]) -> KernelResult:
+        """The instances and launches of one function ask the solver much the same."""
+        from raceproof.smt.solving.shared_answers import shared_through
+
+        function = hashlib.sha256(ascii(subject.kernel.location).encode()).hexdigest()
+        with shared_through(self.passing / f"{function}.answers"):
+            return check()

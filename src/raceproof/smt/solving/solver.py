@@ -18,6 +18,7 @@ from raceproof.smt.solving.encoding import Encoding
 from raceproof.smt.solving.linear import LinearEncoding
 from raceproof.smt.solving.query import QUICK_STEPS, THOROUGH_STEPS, UNKNOWN, UNSAT, Answer, Query
 from raceproof.smt.solving.separation import Separation, simplified
+from raceproof.smt.solving.shared_answers import SharedAnswers
 from raceproof.smt.terms import FALSE, TRUE, Term, constant, in_order, subterms
 
 _WORK_PER_QUERY = 100
@@ -70,6 +71,7 @@ class Solver(AbstractContextManager["Solver"]):
         self._backends: dict[str, Z3] = {}
         self._separated: dict[Term, Term] = {}
         self._answers: dict[Term, tuple[Answer, int]] = {}
+        self._shared = SharedAnswers()
 
     def __exit__(self, *_: object) -> None:
         for backend in self._backends.values():
@@ -92,8 +94,14 @@ class Solver(AbstractContextManager["Solver"]):
     def decide(self, formula: Term, effort: Effort = Effort.ALL) -> Answer:
         answer, spent = self._answers.get(formula, (UNKNOWN, 0))
         if answer is UNKNOWN and effort > spent:
-            answer = self._climb(formula, effort, _MAX_SPLIT_DEPTH, spent)
-            self._answers[formula] = (answer, effort)
+            if known := self._shared.find(formula, effort):
+                answer, effort_here = known[0], spent
+                self.work += known[1]
+            else:
+                before = self.work
+                answer, effort_here = self._climb(formula, effort, _MAX_SPLIT_DEPTH, spent), effort
+                self._shared.add(formula, answer, effort, self.work - before)
+            self._answers[formula] = (answer, effort_here)
         return answer
 
     def _climb(self, formula: Term, effort: Effort, splits: int, spent: int = 0) -> Answer:
