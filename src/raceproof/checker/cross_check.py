@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from raceproof.core import progress
 from raceproof.core.errors import UndecidedError
-from raceproof.ir.launch import Rules
+from raceproof.ir.launch import Launch, Rules
 from raceproof.ir.scopes import Scope
 from raceproof.results import Finding
 from raceproof.smt.arithmetic import DIVISIONS
 from raceproof.smt.terms import Term, subterms
 from raceproof.static.analysis import Prover
+from raceproof.static.strided import no_overlap_facts
 from raceproof.static.witnesses import AlarmReport
 
 if TYPE_CHECKING:
@@ -38,14 +39,21 @@ def cross_check(prover: Prover, rules: Rules) -> CrossCheck:
     return _run(prover, engine)._replace(interruptions=tuple(engine.shortfalls.interruptions))
 
 
+def is_beyond_runs(finding: Finding, launch: Launch) -> bool:
+    """Runs choose strides with no regard to `no_overlap`, so their own races on such an array count for nothing."""
+    return finding.kind == "race" and any(fact.array == finding.array for fact in no_overlap_facts(launch))
+
+
 def _run(prover: Prover, engine: "DynamicEngine") -> CrossCheck:
+    launch = prover.protocol.symbols.launch
     if not engine.rules.audit:
-        findings = engine.spot_check().findings
+        findings = tuple(each for each in engine.spot_check().findings if not is_beyond_runs(each, launch))
         return CrossCheck(findings, notes=(OVERRULED,) if findings else ())
     from raceproof.checker.audit.runs import audit
 
     prover.questions.solver.deadline = engine.deadline
     result = audit(prover, engine)
+    result.findings = tuple(each for each in result.findings if not is_beyond_runs(each, launch))
     notes = (OVERRULED,) if result.findings else () if result.mismatch else (result.note,)
     return CrossCheck(result.findings, result.mismatch, notes)
 

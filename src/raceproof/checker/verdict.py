@@ -14,7 +14,7 @@ from raceproof.checker.bad_launches import with_refusals
 from raceproof.checker.cross_check import cross_check, refuted_alarm
 from raceproof.checker.memory import check_memory
 from raceproof.circumstances import divergences_with_causes
-from raceproof.core.expression import Expression, evaluate, parse, show
+from raceproof.core.expression import ArrayFact, Expression, evaluate, parse, show
 from raceproof.explanations import explained
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
@@ -26,6 +26,7 @@ from raceproof.smt.terms import forget_terms
 from raceproof.static.analysis import MAX_ALARMS, Analysis, analyse
 from raceproof.static.conditions import find_conditions
 from raceproof.static.consistency import ContradictionError
+from raceproof.static.strided import NO_OVERLAP
 from raceproof.static.witnesses import AlarmReport
 
 # The rest of the time is kept for replays, so that a slow proof does not cost a race that a run would show.
@@ -73,6 +74,8 @@ def _race_in_example(
 def _breaks(launch: Launch, condition: Expression) -> bool:
     sizes = {name: size for name in DIMENSION_NAMES if (size := launch.size(name))}
     values = {name: value for name, value in (sizes | dict(launch.arguments)).items() if isinstance(value, int)}
+    if isinstance(condition, ArrayFact) and condition.kind == NO_OVERLAP:
+        return any(show(stride) in values for stride in condition.bounds)  # only a check can tell
     try:
         return not evaluate(condition, values.__getitem__, lambda array, position: values[f"{array}[{position}]"])
     except (KeyError, ValueError, ZeroDivisionError):
@@ -135,22 +138,30 @@ class _Check:
         if analysis.prover and (mismatch := refuted_alarm(analysis.prover, self.alarms, self.rules)):
             return replace(proved, verdict="unknown", reason=str(mismatch))
         if self.rules.engine == "static":
-            return self._conclude(analysis, [alarm.finding for alarm in self.alarms], proved)
+            return self._conclude(
+                analysis, [alarm.finding for alarm in self.alarms], proved, self._conditions(analysis)
+            )
         # The emulator is slow to import, and a proof does without it.
         from raceproof.checker.confirmation import Confirmation
         from raceproof.dynamic import DynamicEngine
 
         engine = DynamicEngine(self.kernel, self.launch, self.rules, self.deadline)
         runs = Confirmation(engine, self.alarms)
-        runs.replay_alarms()
+        runs.replay_alarms(until_one_shows=True)
         if (assumptions := runs.amplify()) is not None:
             self.notes += runs.notes
             return replace(proved, method="amplification", assumptions=proved.assumptions + assumptions)
+        # A condition settles the kernel, so it goes before further witnesses. Until one has shown, they keep some time.
+        now = time.monotonic()
+        self.solver.deadline = now + (self.deadline - now) * (1 if runs.has_replay else _STATIC_SHARE)
+        found = None if runs.has_divergence else self._conditions(analysis)
+        self.solver.deadline = self.deadline
+        runs.replay_alarms()
         runs.search()
         findings = runs.findings()
         self.notes += runs.notes
         method: Literal["run", "static"] = "run" if runs.found_by_run_alone else "static"
-        return engine.annotated(self._conclude(analysis, findings, replace(proved, method=method)))
+        return engine.annotated(self._conclude(analysis, findings, replace(proved, method=method), found))
 
     def _described(self, finding: Finding) -> Finding:
         """The class describes the source, so it is the static engine's wherever that has one."""
@@ -168,7 +179,13 @@ class _Check:
             self.notes.append("the search for conditions that would rule this out ran out of time")
             return None
 
-    def _conclude(self, analysis: Analysis, findings: list[Finding], result: KernelResult) -> KernelResult:
+    def _conclude(
+        self,
+        analysis: Analysis,
+        findings: list[Finding],
+        result: KernelResult,
+        found: tuple[list[Expression], Analysis] | None,
+    ) -> KernelResult:
         findings = [self._described(finding) for finding in findings]
         findings.sort(key=lambda finding: (not finding.confirmed, not finding.replayed))
         verdict = _worst(findings)
@@ -179,7 +196,7 @@ class _Check:
                 result, verdict=verdict, findings=divergences_with_causes(findings, self.kernel, self.launch)
             )
         result = replace(result, findings=tuple(findings))
-        if found := self._conditions(analysis):
+        if found:
             conditions, proof = found
             self.notes += proof.notes
             assumptions = tuple(dict.fromkeys((*result.assumptions, *proof.assumptions)))

@@ -39,11 +39,18 @@ class Operation(NamedTuple):
 
 
 class ArrayFact(NamedTuple):
-    """`distinct(p)`, `sorted(p)`, `range(p, low, high)` or `in_bounds(p)`. It stands alone, or in a chain of `&&`."""
+    """`distinct(p)`, `sorted(p)`, `range(p, low, high)`, `in_bounds(p)` or `no_overlap(p, stride, ...)`.
+
+    It stands alone, or in a chain of `&&`.
+    """
 
     kind: str
     array: str
     bounds: tuple["Expression", ...] = ()
+
+    @property
+    def is_about_contents(self) -> bool:
+        return self.kind not in ("in_bounds", "no_overlap")
 
 
 Expression = Number | Name | Item | Operation | ArrayFact
@@ -94,7 +101,7 @@ def parse(text: str) -> Expression:
         expression = _convert(declarations[0].init)
         for part in conjuncts(expression):
             if any(isinstance(inner, ArrayFact) and inner is not part for inner in walk(part)):
-                raise ValueError("distinct, sorted, range and in_bounds can only be joined with &&")
+                raise ValueError("distinct, sorted, range, in_bounds and no_overlap can only be joined with &&")
     except c_parser.ParseError as problem:
         raise InputError(f"cannot read the assumption {text!r}: it is not a C expression") from problem
     except (ValueError, RecursionError) as problem:
@@ -133,11 +140,13 @@ def _convert(node: Any) -> Expression:
                 return Operation(function, tuple(map(_convert, arguments)))
             if function == "length" and len(arguments) == 1:
                 return length_of(_path(arguments[0]))
+            if function == "no_overlap" and len(arguments) > 1:
+                return ArrayFact(function, _path(arguments[0]), tuple(Name(_path(each)) for each in arguments[1:]))
             if ARRAY_FACTS.get(function) == len(arguments):
                 return ArrayFact(function, _path(arguments[0]), tuple(map(_convert, arguments[1:])))
             raise ValueError(
-                "the functions are min(a, b), max(a, b), length(p), in_bounds(p), distinct(p), sorted(p)"
-                " and range(p, low, high)"
+                "the functions are min(a, b), max(a, b), length(p), in_bounds(p), distinct(p), sorted(p),"
+                " range(p, low, high) and no_overlap(p, stride, ...)"
             )
         case "Assignment":
             raise ValueError("it assigns; write == to compare")

@@ -61,7 +61,7 @@ class LaunchConstraints:
             if value is not None and name in self.bounds:
                 self.bounds[name] = (int(value), int(value))
         assumed = [self._normalise(part) for part in launch.assumed()]
-        self.facts = [part for part in assumed if isinstance(part, ArrayFact) and part.kind != "in_bounds"]
+        self.facts = [part for part in assumed if isinstance(part, ArrayFact) and part.is_about_contents]
         self.relations = [part for part in assumed if not isinstance(part, ArrayFact)]
         for axis, size in zip(AXES, kernel.cluster or (), strict=False):
             rest = Operation("%", (Name(f"gridDim.{axis}"), Number(size)))

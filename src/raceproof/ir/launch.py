@@ -173,7 +173,7 @@ def _validate_argument(kernel: Kernel, name: str, value: int | float) -> None:
 def _validate_name(launch: Launch, kernel: Kernel, part: Expression, whole: Expression) -> None:
     where = f"in the assumption '{show(whole)}'"
     measured = measured_array(part.name) if isinstance(part, Name) else None
-    if array := part.array if isinstance(part, ArrayFact) and part.kind == "in_bounds" else measured:
+    if array := part.array if isinstance(part, ArrayFact) and not part.is_about_contents else measured:
         if all(allocation.name != array for allocation in kernel.allocations):
             raise InputError(f"{where}, {array} is not an array of {kernel.name}; {_arguments_of(kernel)}")
         return

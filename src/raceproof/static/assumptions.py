@@ -27,7 +27,7 @@ class Assumptions:
     def __init__(self, symbols: Symbols, assumed: list[syntax.Expression]) -> None:
         self._symbols = symbols
         facts = [part for part in assumed if isinstance(part, syntax.ArrayFact)]
-        self._array_facts = [fact for fact in facts if fact.kind != "in_bounds"]
+        self._array_facts = [fact for fact in facts if fact.is_about_contents]
         self.stated = list(dict.fromkeys(assumed))
         self.condition = all_of(*(as_condition(self._number(part)) for part in assumed if part not in facts))
 

@@ -26,6 +26,7 @@ from raceproof.static.pairs import Pair
 from raceproof.static.protocol.events import MemoryAccess
 from raceproof.static.protocol.phases import instance_of, precedes
 from raceproof.static.questions import Decision, Questions
+from raceproof.static.strided import assumed_strides, coordinates
 from raceproof.static.violations import Inexactness, Violation
 
 
@@ -36,6 +37,7 @@ class RaceCheck(Check):
         super().__init__(questions)
         self._protocol = protocol = questions.protocol
         self._order = order
+        self._strides = assumed_strides(protocol.symbols)
         scopes: list[Scope] = [Scope.BLOCK]
         scopes += [Scope.GRID] if rules.scope == "grid" else []
         scopes += [Scope.THREAD] if any(touch.leaves_its_thread for touch in protocol.accesses) else []
@@ -133,9 +135,19 @@ class RaceCheck(Check):
         condition = self._order.unordered_by_cheap_rules(AccessPair(pair, one, other))
         if condition is not FALSE:
             legal = all_of(pair.first(self._legal(one)), pair.second(self._legal(other)))
-            condition = all_of(overlap(pair, one, other), condition, legal)
+            condition = all_of(self._overlap(pair, one, other), condition, legal)
         race = Violation("race", pair, (one, other), condition)
         return race if self._order.is_complete else race.weakened(Inexactness.ORDER_LEFT_OUT)
+
+    def _overlap(self, pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:
+        strides = self._strides.get(one.allocation.name) if one.allocation is other.allocation else None
+        first, second = (coordinates(each.offset, strides) if strides else None for each in (one, other))
+        if not (first and second and first.along.keys() == second.along.keys()):
+            return overlap(pair, one, other)
+        return all_of(
+            *(equal(pair.first(index), pair.second(second.along[stride])) for stride, index in first.along.items()),
+            overlap(pair, replace(one, offset=first.rest), replace(other, offset=second.rest)),
+        )
 
     def _legal(self, touch: MemoryAccess) -> Term:
         """An access stays in its allocation."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from raceproof.core.expression import Expression, Name, Number, Operation
@@ -40,6 +41,14 @@ def only(condition: Expression, use: Use = "usual") -> Ladder:
 
 def is_one(name: str) -> Expression:
     return binary("==", Name(name), 1)
+
+
+def bounds_for_multiple(condition: Expression) -> tuple[Name, Ladder] | None:
+    """For `s % 256 == 0`: the name, and the lower bounds up to `s >= 256`, which every positive multiple meets."""
+    match condition:
+        case Operation("==", (Operation("%", (Name() as subject, Number(step))), Number(0))):
+            return subject, Ladder(range(2, step + 1), partial(binary, ">=", subject))
+    return None
 
 
 def joined(conditions: list[Expression]) -> list[Expression]:

@@ -5,11 +5,13 @@ Otherwise it takes away what is not needed, and weakens the rest.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 
-from raceproof.core.expression import ArrayFact, Expression
+from raceproof.core.expression import ArrayFact, Expression, Name, walk
 from raceproof.ir.launch import Rules
 from raceproof.smt.booleans import all_of
+from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.smt.terms import Term
@@ -17,27 +19,58 @@ from raceproof.static.alarms import Alarm, Suspicion
 from raceproof.static.analysis import Analysis, analyse_under
 from raceproof.static.assumptions import Assumptions
 from raceproof.static.conditions.candidates import Candidates
-from raceproof.static.conditions.ladders import Ladder, joined
+from raceproof.static.conditions.ladders import Ladder, bounds_for_multiple, joined
 from raceproof.static.conditions.meaning import Meaning
 from raceproof.static.consistency import ContradictionError
+from raceproof.static.protocol.events import MemoryAccess
+from raceproof.static.strided import likely_layout
 
 MAX_CONDITIONS = 8
 _MAX_QUESTIONS = 200
+_FEW_QUESTIONS = 60
 _COST_OF_NO_ANSWER = 20
 _COST_OF_NO_PROOF = 6
 _MAX_EXCUSES = 5
 _MAX_RIVALS = 4  # single conditions that are tried once several are known to suffice
 
 
-def find_conditions(analysis: Analysis, rules: Rules, solver: Solver) -> tuple[list[Expression], Analysis] | None:
-    """The conditions, and the analysis that proves the kernel under them. Raises OutOfTimeError."""
-    search, protocol = _Search(), analysis.protocol
+Conditional = tuple[list[Expression], Analysis]  # the conditions, and the analysis that proves the kernel under them
+
+
+def find_conditions(analysis: Analysis, rules: Rules, solver: Solver) -> Conditional | None:
+    """Raises OutOfTimeError."""
+    layouts = _layouts(analysis)
+    with_layouts = _searched(analysis, rules, solver, _Search(layouts)) if layouts else None
+    if with_layouts is None:
+        return _searched(analysis, rules, solver, _Search([]))
+    if any(isinstance(each, ArrayFact) and each.bounds[1:] for each in layouts):
+        return with_layouts
+    # For a single stride there is often a plainer way to say it, such as `pitch >= width`.
+    with suppress(OutOfTimeError):
+        return _searched(analysis, rules, solver, _Search([], _FEW_QUESTIONS)) or with_layouts
+    return with_layouts
+
+
+def _layouts(analysis: Analysis) -> list[Expression]:
+    """That the strided arrays of the alarms do not overlap themselves."""
+    alarms = analysis.alarms if all(alarm.violation.kind == "race" for alarm in analysis.alarms) else []
+    touches = {
+        touch.allocation: (alarm.questions.protocol, touch)
+        for alarm in reversed(alarms)
+        if isinstance(touch := alarm.violation.events[0], MemoryAccess)
+    }
+    return [fact for each in touches.values() if (fact := likely_layout(*each))][::-1]
+
+
+def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_Search") -> Conditional | None:
+    protocol = analysis.protocol
 
     def under(conditions: list[Expression], thorough: bool) -> Analysis:
         assert protocol
         return analyse_under(conditions, protocol, rules, solver, thorough)
 
     try:
+        analysis = under(search.conditions, thorough=False) if search.conditions else analysis
         while not analysis.proved:
             # A condition needs a finding that shows why, but later ones may just make the proof easier.
             before = list(search.conditions)
@@ -58,15 +91,16 @@ def find_conditions(analysis: Analysis, rules: Rules, solver: Solver) -> tuple[l
 
 
 class _Search:
-    def __init__(self) -> None:
-        self.conditions: list[Expression] = []
-        self.questions_left = _MAX_QUESTIONS
+    def __init__(self, given: list[Expression], most_questions: int = _MAX_QUESTIONS) -> None:
+        self.conditions = list(given)
+        self.questions_left = self._most_questions = most_questions
         self.cases: list[_Case] = []
-        self._dropped: set[Expression] = set()
+        self._dropped = set(given)  # no alarm that is seen from here on shows why those are needed
+        self._merged: set[Expression] = set()
 
     def excuse(self, suspicions: Sequence[Suspicion]) -> bool:
         """Adds conditions that rule these alarms out."""
-        before, self.questions_left = list(self.conditions), _MAX_QUESTIONS
+        before, self.questions_left = list(self.conditions), self._most_questions
         for suspicion in suspicions:
             self.cases.append(case := _Case(suspicion, self))
             if self.conditions == before or not case.is_excluded_by(self.conditions):
@@ -75,15 +109,27 @@ class _Search:
                     return False
                 self.conditions += found
                 self._drop_needless(len(self.conditions) - len(found))
+        self._merge_into_bounds()
         return (
             len(self.conditions) <= MAX_CONDITIONS and self.conditions != before and self.keeps_meaning(self.conditions)
         )
+
+    def _merge_into_bounds(self) -> None:
+        """Where `s % 256 == 0` and `s >= 77` came from two alarms, `s >= 256` may answer both."""
+        for subject, bounds in filter(None, map(bounds_for_multiple, self.conditions)):
+            others = [each for each in self.conditions if {p for p in walk(each) if isinstance(p, Name)} != {subject}]
+            if bounds.strongest not in self._merged and self._excludes_all([*others, bounds.strongest]):
+                self._merged.add(bounds.strongest)  # if more alarms bring the others back, they stay
+                self.conditions = [*others, _weakest(bounds, others, self._excludes_all)]
+
+    def _excludes_all(self, conditions: list[Expression]) -> bool:
+        return all(case.is_excluded_by(conditions) for case in self.cases)
 
     def _drop_needless(self, older: int) -> None:
         for condition in self.conditions[:older]:
             rest = [other for other in self.conditions if other is not condition]
             # One that comes back stays.
-            if condition not in self._dropped and all(case.is_excluded_by(rest) for case in self.cases):
+            if condition not in self._dropped and self._excludes_all(rest):
                 self.conditions = rest
                 self._dropped.add(condition)
 
@@ -189,20 +235,21 @@ class _Case:
     def _weakened(self, ladders: list[Ladder]) -> list[Expression]:
         found = _strongest(ladders)
         for position, ladder in enumerate(ladders):
-            found[position] = self._weakest(ladder, found[:position] + found[position + 1 :])
+            found[position] = _weakest(ladder, found[:position] + found[position + 1 :], self._suffices)
         return found
 
-    def _weakest(self, ladder: Ladder, others: list[Expression]) -> Expression:
-        rungs = ladder.rungs
-        bad, good, just_fell = -1, len(rungs) - 1, False
-        while good - bad > 1:
-            # Limits are mostly round numbers, so those go first, each followed by its neighbour.
-            guess = good - 1 if just_fell else _roundest(rungs, bad + 1, good)
-            if self._suffices([*others, ladder.at(rungs[guess])]):
-                good, just_fell = guess, not just_fell
-            else:
-                bad, just_fell = guess, False
-        return ladder.at(rungs[good])
+
+def _weakest(ladder: Ladder, others: list[Expression], suffice: Callable[[list[Expression]], bool]) -> Expression:
+    rungs = ladder.rungs
+    bad, good, just_fell = -1, len(rungs) - 1, False
+    while good - bad > 1:
+        # Limits are mostly round numbers, so those go first, each followed by its neighbour.
+        guess = good - 1 if just_fell else _roundest(rungs, bad + 1, good)
+        if suffice([*others, ladder.at(rungs[guess])]):
+            good, just_fell = guess, not just_fell
+        else:
+            bad, just_fell = guess, False
+    return ladder.at(rungs[good])
 
 
 def _roundest(rungs: Sequence[int], start: int, end: int) -> int:

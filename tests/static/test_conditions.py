@@ -1,0 +1,59 @@
+"""Conditions as a person would write them, and strided arrays whose elements do not overlap."""
+
+import pytest
+
+from static_support import Kernels
+
+INCLUDES = """
+#define XY int x = i, y = blockIdx.y * blockDim.y + threadIdx.y;
+#define FAST_DIVIDE(number) ((__umulhi(number, un) + (number)) >> 3)
+"""
+PLANE = {"block": (16, 16), "grid": None}
+ROUNDED = {**PLANE, "assume": "gridDim.x == (n + 15) / 16"}
+# The conditions, the kernel, and its options.
+ROWS = {
+    "rows_and_a_head": (
+        "n >= 256",
+        "for (int k = 0; k < 8; k++) { if (t < 77) b[k * n + t] = t; a[k * n + t] = t; }",
+        {"block": 256},
+    ),
+    "tiles_and_a_head": (
+        "n >= 256",
+        "if (t < 77) b[blockIdx.x * n + t] = t; a[blockIdx.x * n + t] = i;",
+        {"block": 256, "grid": None},
+    ),
+    "halves": ("n >= 256", "if (t < 77) b[t + n] = b[t]; a[t + n] = a[t];", {"block": 256}),
+    "pitch": ("m >= n", "XY if (x < n) a[y * m + x] = x;", ROUNDED),
+    "pitch_in_bytes": ("m >= n * 4", "XY if (x < n) ((int *)((char *)a + y * m))[x] = x;", ROUNDED),
+    "pitch_of_pairs": ("m >= n", "XY if (2 * x + 1 < n) { a[y * m + 2 * x] = x; a[y * m + 2 * x + 1] = x; }", PLANE),
+    "pitch_with_a_clamp": (
+        "m >= n",
+        "XY if (x > 0 && x < n - 1 && y < un) a[y * m + x] = x;",
+        {"block": None, "grid": None},
+    ),
+    "pitch_in_a_loop": ("m >= n", "XY for (; x < n; x += gridDim.x * blockDim.x) a[y * m + x] = x;", PLANE),
+    "view": ("no_overlap(a, n, m)", "a[(size_t)blockIdx.y * n + (size_t)blockIdx.x * m + t] = i;", {"grid": None}),
+    "view_by_fast_division": (
+        "no_overlap(a, n, m)",
+        """unsigned row = FAST_DIVIDE(blockIdx.x), column = blockIdx.x - row * 5;
+        a[(long)row * n + (long)column * m + t] = i;""",
+        {"grid": None},
+    ),
+    "view_that_races_anyway": ("", "a[blockIdx.y * n + blockIdx.x / 2 * m + t] = i;", {"grid": (4, 4)}),
+    "view_transposed_in_place": ("", "a[t / 8 * n + t % 8 * m] = a[t % 8 * n + t / 8 * m];"),
+}
+KERNELS = Kernels(ROWS, INCLUDES)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_conditions(name):
+    result = KERNELS.result(name)
+    assert (result.verdict, " && ".join(result.conditions)) == (
+        "conditional" if ROWS[name][0] else "race",
+        ROWS[name][0],
+    )
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("view", "race-free"), ("view_that_races_anyway", "race")])
+def test_no_overlap_can_be_assumed(name, verdict):
+    assert KERNELS.check(name, grid=(4, 4), assume="no_overlap(a, n, m)", audit=False).verdict == verdict
