@@ -28,6 +28,9 @@ INCLUDES = """
   if (t == 0) s[127] = 0; \\
   for (int k = 1; k < 128; k *= 2) { d /= 2; SYNC \\
     if (t < k) { int *p = s + d * (2 * t + 1) - 1, x = *p; *p = p[d]; p[d] += x; } } SYNC
+__device__ void fill(int *p, int left) { if (left > 0) { *p = left; fill(p + 1, left - 1); } }
+__device__ void halve(int *p, int size) { if (size < 2) *p = threadIdx.x;
+  else { halve(p, size / 2); halve(p + size / 2, size / 2); } }
 struct Account { int lock, balance; };
 __device__ int states[64];
 """
@@ -207,6 +210,12 @@ ROWS = {
         "if (!t) s[0] = 0; SYNC if (t == n) s[0] = 1; SYNC a[s[0] * t] = i;",
         {"assume": "n > 70"},
     ),
+    "bounded_recursion": ("race-free", "fill(a + 8 * i, in[i] & 7);"),
+    "bounded_recursion_overruns": ("race", "fill(a + 6 * i, in[i] & 7);"),
+    "recursion_in_halves": ("race-free", "halve(a + 8 * i, n);", {"assume": "n <= 8"}),
+    "recursion_too_deep": ("unknown", "fill(a + 64 * i, n);", {"assume": "n <= 64", "engine": "static"}),
+    "barrier_under_another_test": ("race", "if (in[0] > 3) s[t] = 1; if (in[0] > 4) SYNC a[t] = s[t ^ 1];"),
+    "barrier_missing_between_rounds": ("race", "for (int k = 0; k < n; k++) { s[t] = k; SYNC a[t] += s[t ^ 1]; }"),
     "look_back": ("race-free", "LOOK_BACK(2)", {"block": 1, "grid": None, "audit": False}),
     "look_back_reads_the_total_early": ("race", "LOOK_BACK(1)", {"block": 4, "grid": 1}),
 }

@@ -66,8 +66,7 @@ class PairAudit:
     def _claims(self, accesses: AccessPair) -> tuple[Term, Term]:
         """The condition for being unordered, and all facts that a query about the two accesses would hold."""
         (pair, one, other, _), order = accesses, self._prover.order
-        phases = [order.phases.possible_phases(pair, each) for each in (one, other)]
-        apart = phases[0] and phases[1] and phases[0].isdisjoint(phases[1])
+        apart = order.phases.are_apart(pair, one, other)
         cheap = FALSE if apart else order.unordered_by_cheap_rules(accesses)
         costly = FALSE if cheap is FALSE else order.unordered_by_costly_rules(accesses._replace(premise=cheap))
         if not self._prover.races.may_clash(pair, one, other):

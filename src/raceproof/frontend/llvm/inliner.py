@@ -28,6 +28,8 @@ from raceproof.models.call import Call, NoModelError, extended, replaced
 MAX_CALL_DEPTH = 120
 MAX_RECURSION_DEPTH = 32
 MAX_RECURSIONS = 1024
+# For a recursion whose end depends on values that are not constant: its levels, and the calls in its last level.
+MAX_OPEN_DEPTH, MAX_OPEN_CALLS, MAX_OPEN_STATEMENTS = 12, 32, 20_000
 
 
 class SourceSite(NamedTuple):
@@ -85,14 +87,14 @@ class Inliner:
             self._names[symbol] = self._program.debug.qualified_name(subprogram) if subprogram else plain_name(symbol)
         constants = [value if type(value) is Constant else None for argument in arguments for value in argument]
         if earlier := [known for active, known in self._active if active == symbol]:
-            # A recursion may end by itself while its constant arguments keep changing.
+            # A recursion may end by itself while its constant arguments keep changing. Any other is followed for a
+            # few levels, and the engines may then show that no thread reaches the call at which it is cut off.
             self._recursions += 1
-            if (
-                constants in earlier
-                or not any(constants)
-                or len(earlier) > MAX_RECURSION_DEPTH
-                or self._recursions > MAX_RECURSIONS
-            ):
+            is_changing = any(constants) and constants not in earlier and len(earlier) <= MAX_RECURSION_DEPTH
+            calls = max(self._program.text_of(f"@{symbol}").count(f"@{symbol}(") - 1, 1)
+            is_shallow = len(earlier) < MAX_OPEN_DEPTH and calls ** len(earlier) <= MAX_OPEN_CALLS
+            is_affordable = is_shallow and self._statements < MAX_OPEN_STATEMENTS
+            if not (is_changing or is_affordable) or self._recursions > MAX_RECURSIONS:
                 raise NoModelError(f"the recursive call of {self._names[symbol]} is not modelled")
         if len(self._active) >= MAX_CALL_DEPTH:
             raise UndecidedError(f"calls are nested more than {MAX_CALL_DEPTH} deep", builder.location)

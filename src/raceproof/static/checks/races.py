@@ -6,6 +6,7 @@ A race needs two threads that reach the accesses, bytes in common, and no orderi
 of one value are benign, and get a note.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations_with_replacement, product
@@ -18,7 +19,7 @@ from raceproof.smt.booleans import all_of, equal, less, negate, within
 from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort
 from raceproof.smt.terms import FALSE, TRUE, ZERO, Term, constant_part
-from raceproof.static.checks.access_groups import access_groups
+from raceproof.static.checks.access_groups import AccessGroup, access_groups
 from raceproof.static.checks.check import Check
 from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.order.rule import AccessPair
@@ -28,6 +29,8 @@ from raceproof.static.protocol.phases import instance_of, precedes
 from raceproof.static.questions import Decision, Questions
 from raceproof.static.strided import assumed_strides, coordinates
 from raceproof.static.violations import Inexactness, Violation
+
+_OFTEN = 3
 
 
 class RaceCheck(Check):
@@ -52,12 +55,7 @@ class RaceCheck(Check):
             if any(may_alias(each.joined.allocation, other) for other in written)
         ]
         for pair in self.pairs:
-            phases = [self._order.phases.possible_phases(pair, group.joined) for group in groups]
-            for ((ones, one), first), ((others, other), second) in combinations_with_replacement(
-                zip(groups, phases, strict=True), 2
-            ):
-                if (first and second and first.isdisjoint(second)) or not self.may_clash(pair, one, other):
-                    continue
+            for (ones, one), (others, other) in self._worth_asking(pair, groups):
                 # In lock-step, and within one thread, the members' order matters too.
                 jointly = len(ones) + len(others) > 2 and not self._order.lock_step and pair.scope is not Scope.THREAD
                 if jointly and self.questions.is_impossible(pair, self.questions.core(self._race(pair, one, other))):
@@ -67,6 +65,29 @@ class RaceCheck(Check):
                     if race.condition is not FALSE:
                         yield race
         self._note_own_stale_read()
+
+    def _worth_asking(self, pair: Pair, groups: list[AccessGroup]) -> Iterator[tuple[AccessGroup, AccessGroup]]:
+        """The tests go from cheap to dear, since a kernel can have a million pairs."""
+        phases, groups = self._order.phases, sorted(groups, key=lambda group: group.joined.position)
+        has_stragglers = any(group.joined.asynchronous or group.joined.non_coherent for group in groups)
+        seen: Counter[object] = Counter()
+        never_meet: set[object] = set()
+        for number, first in enumerate(groups):
+            one = first.joined
+            end = None if has_stragglers else phases.end_of_reach(pair, one)
+            for second in groups[number:]:
+                other = second.joined
+                if end is not None and other.position > end:
+                    break
+                places = (one.allocation, one.offset, one.size, other.allocation, other.offset, other.size)
+                if places in never_meet or _are_far_apart(one, other) or not self.may_clash(pair, one, other):
+                    continue
+                seen[places] += 1
+                # Where the same two addresses keep coming up, one question may settle them under all guards.
+                if seen[places] == _OFTEN and self.questions.never(pair, overlap(pair, one, other)):
+                    never_meet.add(places)
+                elif not phases.are_apart(pair, one, other):
+                    yield first, second
 
     def decide(self, violation: Violation, effort: Effort) -> Decision:
         """Each step asks a stronger question, and only if the one before left the race possible."""
@@ -155,6 +176,11 @@ class RaceCheck(Check):
         inside = TRUE if capacity is None else within(touch.offset, 0, -touch.size + capacity)
         # An access that is never inside is a fault of another kind, which must not hide a race.
         return all_of(touch.fits, less(0, touch.size), TRUE if inside is FALSE else inside)
+
+
+def _are_far_apart(one: MemoryAccess, other: MemoryAccess) -> bool:
+    gaps = (one.offset.low - other.offset.high - other.size.high, other.offset.low - one.offset.high - one.size.high)
+    return one.allocation is other.allocation and max(gaps) >= 0
 
 
 def distance(pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:

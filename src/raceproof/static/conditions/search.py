@@ -59,7 +59,7 @@ def _layouts(analysis: Analysis) -> list[Expression]:
         for alarm in reversed(alarms)
         if isinstance(touch := alarm.violation.events[0], MemoryAccess)
     }
-    return [fact for each in touches.values() if (fact := likely_layout(*each))][::-1]
+    return [fact for each in reversed(touches.values()) if (fact := likely_layout(*each))]
 
 
 def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_Search") -> Conditional | None:

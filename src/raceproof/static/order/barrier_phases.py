@@ -8,13 +8,14 @@ presumes that no barrier diverges, which `checks.divergence` proves first.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 
 from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, any_of, implies
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.order.copies import Copies
+from raceproof.static.order.horizons import Horizons
 from raceproof.static.pairs import Pair, Side
 from raceproof.static.protocol.counts import EventCount
 from raceproof.static.protocol.events import Event, Meeting, MemoryAccess, Protocol
@@ -31,6 +32,9 @@ class BarrierPhases:
         self.warp = self._phases(lambda meeting: meeting.orders)
         self.all_meetings = self._phases(lambda meeting: True)
         self._uniform: dict[tuple[Phases, Scope], bool] = {}
+        self._horizons = cache(lambda phases: Horizons(each for each, named in phases.chosen.items() if named is TRUE))
+        # The barriers that may be the latest before an access.
+        self._starts = cache(lambda phases, touch: {instance.event for instance in phases.latest(touch)})
 
     def _phases(self, counts: Callable[[Meeting], bool]) -> Phases:
         symbols = self.protocol.symbols
@@ -75,13 +79,24 @@ class BarrierPhases:
         """The barriers at which both threads are sure to meet, wherever they are in their blocks."""
         return self.grid if pair.scope > Scope.BLOCK else self.block
 
-    def possible_phases(self, pair: Pair, touch: MemoryAccess) -> set[Event | None] | None:
-        """The barriers that may be the latest before the access, if it can race only within its own phase."""
-        phases = self.spanning(pair)
+    def _stays_in_its_phase(self, pair: Pair, touch: MemoryAccess) -> bool:
         outlasts_its_phase = touch.asynchronous or touch.non_coherent
-        if outlasts_its_phase or pair.scope is Scope.THREAD or not self._all_arrive(phases, pair):
-            return None
-        return {instance.event for instance in phases.latest(touch)}
+        return not outlasts_its_phase and pair.scope is not Scope.THREAD and self._all_arrive(self.spanning(pair), pair)
+
+    def end_of_reach(self, pair: Pair, touch: MemoryAccess) -> int | None:
+        """A position past which a barrier orders every access after this one, unless that outlasts its phase."""
+        return (
+            self._horizons(self.spanning(pair)).end_of_reach(touch) if self._stays_in_its_phase(pair, touch) else None
+        )
+
+    def are_apart(self, pair: Pair, one: MemoryAccess, other: MemoryAccess) -> bool:
+        """Whether a glance shows that the two are never in one phase."""
+        if not (self._stays_in_its_phase(pair, one) and self._stays_in_its_phase(pair, other)):
+            return False
+        phases = self.spanning(pair)
+        return self._horizons(phases).are_apart(one, other) or self._starts(phases, one).isdisjoint(
+            self._starts(phases, other)
+        )
 
     def concurrent(self, phases: Phases, pair: Pair, one: MemoryAccess, other: MemoryAccess) -> Term:
         """None of those barriers orders the two accesses."""

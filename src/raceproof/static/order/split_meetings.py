@@ -36,7 +36,8 @@ def _entry(event: Event) -> set[Term]:
 def _splits(barriers: BarrierPhases, phases: Phases, pair: Pair, scope: Scope) -> Iterator[Violation]:
     roles = ("thread", "block") if pair.scope > Scope.BLOCK else ("thread",)
     together = pair.agree(pair.symbols.warp) if scope is Scope.WARP else TRUE
-    for one, other in _neighbours(phases) if pair.exists is not FALSE else ():
+    may_split = pair.exists is not FALSE and not all(phases.is_uniform(each, roles) for each in phases.chosen)
+    for one, other in _neighbours(phases) if may_split else ():
         common = all_of(*_entry(one) & _entry(other))
         uniform = phases.is_uniform(one, roles, common) and phases.is_uniform(other, roles, common)
         if uniform or (scope is Scope.WARP and scope not in (one.scope, other.scope)):

@@ -31,6 +31,7 @@ from raceproof.static.protocol.inference.words import Word, select, word
 from raceproof.static.protocol.symbols import Symbols
 
 MAX_NESTING = 10
+_DEEP = 3
 _MAX_UNROLLED_ROUNDS = 65
 _MAX_UNROLLED_SIZE = 6000
 _UNROLLING_BUDGET = 30_000
@@ -119,6 +120,8 @@ class _Evaluator:
         header = region.nodes[0]
         if len(self.thread.rounds) >= MAX_NESTING:
             raise UndecidedError(f"loops are nested more than {MAX_NESTING} deep", header.instructions[-1].location)
+        if self.thread.probing and (way_out := self._passed_over(region, guard)):
+            return [way_out]
         trial = self._try_round(region, guard)
         recurrences.solve(trial.carried, trial.counter)
         if region.inner:
@@ -129,6 +132,23 @@ class _Evaluator:
         totals = {register: self.scans.value(register, header) for register in region.live_out}
         self.thread.registers.update({register: total for register, total in totals.items() if total})
         return exits
+
+    def _passed_over(self, region: Region, guard: Term) -> Edge | None:
+        """In a trial round, a deep nest that steers nothing after it only leaves unknowns behind.
+
+        Evaluating it would double the cost with each level, since every loop is evaluated twice.
+        """
+        assert region.loop
+        thread, blocks = self.thread, region.loop.blocks
+        ways_out = [Edge(block, each, guard) for block in blocks for each in block.successors if each not in blocks]
+        if _depth(region) < _DEEP or len(ways_out) != 1 or not thread.relevance.registers.isdisjoint(region.live_out):
+            return None
+        self._enter_loop(region)
+        for allocation in self._written_in(region):
+            thread.memory.forget(allocation)
+        for register in region.live_out:
+            thread.registers[register] = thread.private("a loop's result", natural_width(register.type))
+        return ways_out[0]
 
     def _round(self, region: Region, loop: Repeat, guard: Term) -> tuple[list[Edge], list[Edge]]:
         """Evaluates the loop's body into it, and returns the edges back and the edges out."""
@@ -292,6 +312,10 @@ class _Evaluator:
                 unknown = thread.private("a value after a wrap", natural_width(register.type))
                 last = word(last.term) if register in carried else select(at_the_end(in_range), last, unknown)
             thread.registers[register] = last
+
+
+def _depth(region: Region) -> int:
+    return 1 + max(map(_depth, region.inner.values()), default=0)
 
 
 def _tests_access_memory(loop: Repeat, exits: list[Edge]) -> bool:
