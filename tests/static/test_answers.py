@@ -37,7 +37,7 @@ KERNELS = Kernels(ROWS)
         ("quads", {"grid": None}, ("n % 4 == 0",)),
         ("tiles", {"grid": None, "assume": "gridDim.x == (n + 255) / 256"}, ("n % 256 == 0",)),
         ("byte_pitch", {"grid": (None, None)}, ("n >= m * 16",)),
-        ("two_strides", {"grid": (None, None), "assume": "un < 9999"}, ("m > 0", "n >= un * m")),
+        ("two_strides", {"grid": (None, None), "assume": "un < 9999"}, ("no_overlap(a, n, m)",)),
         ("square_tile", {"block": (None, None)}, ("blockDim.x <= 16",)),
         ("short_product", {"grid": (None, 16)}, ("n <= 16777216",)),
         ("segments", {}, ("sorted(in)",)),
