@@ -94,7 +94,7 @@ class Schedule:
                 self._give_up()
                 break
             while self.workers.has_room and self._is_waiting:
-                self.workers.start(self._next_job())
+                self.workers.start(self._next_job(), is_last=not self._is_waiting)
             preload(_STATIC_ENGINE)
             self.workers.wait()
             if self.cluster:

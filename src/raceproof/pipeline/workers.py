@@ -80,9 +80,9 @@ class Workers:
     def partial_progress(self) -> float:
         return sum(worker.gauge.fraction * worker.job.weight for worker in self._running)
 
-    def start(self, job: Job) -> None:
-        # What one worker had to import, the later ones inherit.
-        preload(self._imported_by_workers)
+    def start(self, job: Job, is_last: bool = False) -> None:
+        # What one worker had to import, the later ones inherit. A last one imports only what it needs.
+        preload(() if is_last else self._imported_by_workers)
         self._imported_by_workers.clear()
         gauge = Gauge(job.seconds)
         try:

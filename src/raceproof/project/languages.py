@@ -1,6 +1,5 @@
 """Tells which of Triton and Numba a Python file uses, and whether their compilers are installed and known."""
 
-import importlib.metadata
 import re
 from typing import NamedTuple
 
@@ -34,6 +33,8 @@ def may_launch(contents: bytes) -> bool:
 
 @observed
 def installed_version(package: str) -> str | None:
+    import importlib.metadata  # slow, and a CUDA file does without it
+
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

@@ -9,6 +9,7 @@ as writes at the kernel's first and last line. All of these are alarms for a rep
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
@@ -22,11 +23,13 @@ from raceproof.smt.solving.solver import Effort
 from raceproof.smt.terms import TRUE, ZERO, Term
 from raceproof.static.checks.check import Check
 from raceproof.static.order.happens_before import HappensBefore
-from raceproof.static.order.pipelines.rule import Pipelines
 from raceproof.static.pairs import Pair
 from raceproof.static.protocol.events import Event, MemoryAccess
 from raceproof.static.questions import Decision, Questions
 from raceproof.static.violations import Inexactness, Violation
+
+if TYPE_CHECKING:
+    from raceproof.static.order.pipelines.rule import Pipelines
 
 _INEXACT = frozenset([Inexactness.ORDER_LEFT_OUT])
 _REGISTERS = Allocation("registers", "local", None, 4)
@@ -62,7 +65,7 @@ class PipelineCheck(Check):
             events = tuple(_write(_REGISTERS, each, use) for each in (product, use.instruction))
             yield Violation("race", self._thread, events, TRUE, inexact=_INEXACT)
 
-    def _stalls(self, pipelines: Pipelines) -> Iterator[Violation | UndecidedError]:
+    def _stalls(self, pipelines: "Pipelines") -> Iterator[Violation | UndecidedError]:
         for stall in pipelines.exploration.stalls:
             condition = self._thread.first(all_of(stall.role.membership, stall.facts))
             events = (stall.event, stall.event)
@@ -73,7 +76,7 @@ class PipelineCheck(Check):
             stall = pipelines.exploration.stalls[0]
             yield UndecidedError(stall.reason, stall.event.instruction.location)
 
-    def _outside_a_lifetime(self, pipelines: Pipelines) -> Iterator[Violation]:
+    def _outside_a_lifetime(self, pipelines: "Pipelines") -> Iterator[Violation]:
         kernel, found = self._protocol.symbols.kernel, pipelines.exploration.unordered
         last = next((each.location for each in kernel.instructions() if isinstance(each, ins.Exit)), kernel.location)
         start, end = BlockLifetime("start", location=kernel.location), BlockLifetime("end", location=last)

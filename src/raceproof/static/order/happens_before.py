@@ -5,6 +5,7 @@ query. The costly ones ask the solver questions of their own, and are brought in
 """
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.launch import Rules
@@ -18,8 +19,6 @@ from raceproof.static.order.grid_barriers import GridBarriers
 from raceproof.static.order.handoffs import Handoffs
 from raceproof.static.order.locks import Locks
 from raceproof.static.order.lockstep import LockStep
-from raceproof.static.order.pipelines.exploration import Exploration
-from raceproof.static.order.pipelines.rule import Pipelines
 from raceproof.static.order.program_order import ProgramOrder
 from raceproof.static.order.rule import AccessPair, OrderingRule
 from raceproof.static.order.stale_reads import may_be_stale
@@ -27,6 +26,9 @@ from raceproof.static.order.tiles import SameLanes
 from raceproof.static.order.warp_matching import WarpMatching, match_warp_operations
 from raceproof.static.protocol.events import Event, Marker, MemoryAccess
 from raceproof.static.questions import Questions
+
+if TYPE_CHECKING:
+    from raceproof.static.order.pipelines.rule import Pipelines
 
 _ORDERS_NOTHING = ins.Exit | ins.Trap | ins.Unmodelled | ins.CommitCopies | ins.WaitCopies
 
@@ -54,10 +56,14 @@ class HappensBefore:
         )
 
     @cached_property
-    def pipelines(self) -> Pipelines | None:
+    def pipelines(self) -> "Pipelines | None":
         """Raises UndecidedError if the kernel needs the rule, and is outside it."""
         if not self._questions.protocol.needs_exploring:
             return None
+        # Slow to import, and few kernels need it.
+        from raceproof.static.order.pipelines.exploration import Exploration
+        from raceproof.static.order.pipelines.rule import Pipelines
+
         return Pipelines(Exploration(self._questions, self.warp_matching.lanes_meet == "by place"))
 
     @cached_property
