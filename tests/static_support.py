@@ -28,7 +28,9 @@ class Kernels:
     def check(self, name, block=64, grid=1, assume=None, arguments=None, **rules):
         assumptions = (parse(assume),) if assume else ()
         launch = Launch(sizes(block), sizes(grid), arguments=arguments or {}, assumptions=assumptions)
-        return check_kernel(self.file[name], launch, Rules(**{"timeout": 120, "audit": True, **rules}))
+        return check_kernel(
+            self.file[name], launch, Rules(**{"timeout": 120, "audit": True, "checks": ("races",), **rules})
+        )
 
     def result(self, name):
         _, _, *options = self.rows[name]

@@ -5,21 +5,23 @@ and where a race needs unusual inputs, look for the condition that rules them ou
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Literal
 
 from raceproof.checker.bad_launches import with_refusals
 from raceproof.checker.cross_check import cross_check, refuted_alarm
-from raceproof.checker.memory import check_memory
+from raceproof.checker.memory import MemoryOutcome, check_memory
 from raceproof.circumstances import divergences_with_causes
+from raceproof.core.errors import InputError
 from raceproof.core.expression import ArrayFact, Expression, evaluate, parse, show
 from raceproof.explanations import explained
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
 from raceproof.models.textures import texture_assumptions
-from raceproof.results import RACES_NOT_CHECKED, Finding, KernelResult, Verdict
+from raceproof.results import PROVED, RACES_NOT_CHECKED, Finding, KernelResult, Verdict
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.solving.solver import Solver
 from raceproof.smt.terms import forget_terms
@@ -32,43 +34,66 @@ from raceproof.static.witnesses import AlarmReport
 # The rest of the time is kept for replays, so that a slow proof does not cost a race that a run would show.
 _STATIC_SHARE = 0.7
 _MAX_EXAMPLES = 4
+IN_BOUNDS = "accesses stay in bounds"
 
 
 def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
     """Raises InputError for a launch that is impossible or contradictory."""
     started = time.monotonic()
     validate(launch, kernel)
+    forget_terms()
+    with Solver(started + rules.timeout * (_STATIC_SHARE if rules.engine == "auto" else 1)) as solver:
+        result, analysis = _check_races(kernel, launch, rules, solver, started + rules.timeout)
+        time_left = started + rules.timeout - time.monotonic()
+        memory = check_memory(kernel, launch, rules, solver, analysis) if "memory" in rules.checks else None
+    if result.verdict == "conditional":
+        examples = _in_examples(kernel, launch, rules._replace(checks=("races",)), result.conditions, time_left)
+        result = next((each for each in examples if each.verdict in ("race", "divergence")), result)
+    result = _with_memory(unless_doubted(result, launch), memory)
+    if result.memory and result.memory.verdict == "conditional":
+        only_memory = rules._replace(checks=("memory",))
+        examples = _in_examples(kernel, launch, only_memory, result.memory.conditions, rules.timeout)
+        faults = (each.memory for each in examples if each.memory and each.memory.verdict == "fault")
+        result = replace(result, memory=next(faults, result.memory))
+    result = replace(result, memory=result.memory and with_refusals(result.memory, launch))
+    return replace(result, seconds=time.monotonic() - started, launch=launch.origin)
+
+
+def _check_races(
+    kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, deadline: float
+) -> tuple[KernelResult, Analysis | None]:
     if "races" not in rules.checks:
-        result = KernelResult(kernel.name, kernel.location, "unknown", reason=RACES_NOT_CHECKED)
-    elif rules.engine == "dynamic":
+        return KernelResult(kernel.name, kernel.location, "unknown", reason=RACES_NOT_CHECKED), None
+    if rules.engine == "dynamic":
         from raceproof.dynamic.commands import check_dynamically
 
-        result = check_dynamically(kernel, launch, rules)
-    else:
-        forget_terms()
-        with Solver(started + rules.timeout * (_STATIC_SHARE if rules.engine == "auto" else 1)) as solver:
-            result = _Check(kernel, launch, rules, solver, started + rules.timeout).result()
-    if result.verdict == "conditional":
-        result = _race_in_example(kernel, launch, rules, result.conditions, started + rules.timeout) or result
-    if "memory" in rules.checks:
-        result = replace(result, memory=check_memory(kernel))
-    result = replace(result, memory=result.memory and with_refusals(result.memory, launch))
-    return replace(unless_doubted(result, launch), seconds=time.monotonic() - started, launch=launch.origin)
+        return check_dynamically(kernel, launch, rules), None
+    check = _Check(kernel, launch, rules, solver, deadline)
+    return check.result(), check.analysis
 
 
-def _race_in_example(
-    kernel: Kernel, launch: Launch, rules: Rules, conditions: Iterable[str], deadline: float
-) -> KernelResult | None:
-    """A condition is no excuse if a launch in the source breaks it, and races."""
-    parsed = list(map(parse, conditions)) if launch.examples else []
+def _with_memory(result: KernelResult, memory: MemoryOutcome | None) -> KernelResult:
+    if result.verdict in PROVED and result.method == "static" and not (memory and memory.in_bounds):
+        result = replace(result, assumptions=(*result.assumptions, IN_BOUNDS))
+    if memory is None:
+        return result
+    own = tuple(each for each in memory.result.assumptions if each not in result.assumptions)
+    interrupted = result.interrupted or memory.interrupted
+    return replace(result, memory=replace(memory.result, assumptions=own), interrupted=interrupted)
+
+
+def _in_examples(
+    kernel: Kernel, launch: Launch, rules: Rules, conditions: Iterable[str], seconds: float
+) -> Iterator[KernelResult]:
+    """Checks the launches of the source that break a condition, which is no excuse for what they really do."""
+    deadline, parsed = time.monotonic() + seconds, list[Expression]()
+    for condition in conditions if launch.examples else ():
+        with suppress(InputError):  # it names a variable of the host
+            parsed.append(parse(condition))
     breaking = (each for each in launch.examples if any(_breaks(each, condition) for condition in parsed))
     for each in islice(breaking, _MAX_EXAMPLES):
         narrowed = replace(launch, block=each.block, grid=each.grid, arguments=each.arguments, examples=())
-        only_races = rules._replace(timeout=max(deadline - time.monotonic(), 1), checks=("races",))
-        result = check_kernel(kernel, narrowed, only_races)
-        if result.verdict in ("race", "divergence"):
-            return result
-    return None
+        yield check_kernel(kernel, narrowed, rules._replace(timeout=max(deadline - time.monotonic(), 1)))
 
 
 def _breaks(launch: Launch, condition: Expression) -> bool:
@@ -106,10 +131,11 @@ class _Check:
         self.notes: list[str] = []
         self.interrupted = False
         self.alarms: list[AlarmReport] = []
+        self.analysis: Analysis | None = None
 
     def result(self) -> KernelResult:
         try:
-            analysis = analyse(self.kernel, self.launch, self.rules, self.solver)
+            self.analysis = analysis = analyse(self.kernel, self.launch, self.rules, self.solver)
         except ContradictionError as contradiction:
             if self.launch.origin is None:
                 raise

@@ -123,7 +123,7 @@ class Prover:
     def run(self, analysis: Analysis, most_alarms: int, thorough: bool) -> None:
         analysis.prover = self
         require_consistency(self.questions)
-        if unmodelled := self._reachable_unmodelled():
+        if unmodelled := self.reachable_unmodelled():
             analysis.unmodelled = True
             raise UndecidedError(unmodelled.reason, unmodelled.location)
         checks = [
@@ -134,7 +134,7 @@ class Prover:
         ]
         _Search(self.questions, analysis, thorough).run(checks, most_alarms)
 
-    def _reachable_unmodelled(self) -> ins.Unmodelled | None:
+    def reachable_unmodelled(self) -> ins.Unmodelled | None:
         thread = Pair(self.protocol.symbols, Scope.THREAD)
         for event in self.protocol.markers(ins.Unmodelled):
             assert isinstance(event.instruction, ins.Unmodelled)

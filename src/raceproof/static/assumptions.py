@@ -29,13 +29,13 @@ class Assumptions:
         facts = [part for part in assumed if isinstance(part, syntax.ArrayFact)]
         self._array_facts = [fact for fact in facts if fact.is_about_contents]
         self.stated = list(dict.fromkeys(assumed))
-        self.condition = all_of(*(as_condition(self._number(part)) for part in assumed if part not in facts))
+        self.condition = all_of(*(as_condition(self.number(part)) for part in assumed if part not in facts))
 
     @property
     def first_elements(self) -> Term:
         """Ranges of one array contradict each other only if it has an element, so this gives each array one."""
         ranges = [fact for fact in self._array_facts if fact.bounds]
-        elements = [self._number(syntax.Item(fact.array, syntax.Number(0))) for fact in ranges]
+        elements = [self.number(syntax.Item(fact.array, syntax.Number(0))) for fact in ranges]
         return all_of(*(instance for fact in ranges for instance in self._instances(fact, elements)))
 
     def room_for_distinct(self) -> Iterator[tuple[Allocation, Term]]:
@@ -43,7 +43,7 @@ class Assumptions:
         distinct = {fact.array for fact in self._array_facts if fact.kind == "distinct"}
         for fact in self._array_facts:
             if fact.bounds and fact.array in distinct:
-                yield self._array(fact.array)[0], self._number(fact.bounds[1]) - self._number(fact.bounds[0])
+                yield self._array(fact.array)[0], self.number(fact.bounds[1]) - self.number(fact.bounds[0])
 
     def _array(self, name: str) -> tuple[Allocation, Type]:
         allocation = self._symbols.pointers.pointees.get(name)
@@ -52,7 +52,7 @@ class Assumptions:
             raise InputError(f"{name} is not an array of integers")
         return allocation, allocation.element.fields[0].type
 
-    def _number(self, part: syntax.Expression) -> Term:
+    def number(self, part: syntax.Expression) -> Term:
         return as_term(part, self._leaf)
 
     def _leaf(self, part: syntax.Name | syntax.Item) -> Term:
@@ -61,7 +61,7 @@ class Assumptions:
             return self._symbols.named[name]
         array, position = part if isinstance(part, syntax.Item) else (name, syntax.Number(0))
         allocation, element = self._array(array)
-        return self._symbols.contents(allocation, self._number(position) * element.size, element)
+        return self._symbols.contents(allocation, self.number(position) * element.size, element)
 
     def about_elements(self, formula: Term) -> Term:
         """What `distinct`, `sorted` and `range` say of the elements that the formula reads."""
@@ -73,7 +73,7 @@ class Assumptions:
     def _instances(self, fact: syntax.ArrayFact, reads: list[Term]) -> Iterator[Term]:
         array = self._array(fact.array)
         elements = [read for read in reads if read.symbol.subject == array and read.args[0].stride % array[1].size == 0]
-        return array_fact_instances(fact, list(map(self._number, fact.bounds)), elements)
+        return array_fact_instances(fact, list(map(self.number, fact.bounds)), elements)
 
 
 def narrowed(condition: Term) -> dict[str, Domain]:

@@ -18,6 +18,11 @@ class Inexactness(Enum):
     AFTER_OTHER_FAULT = auto()  # the formula presumes a check that did not pass
     LARGE_TEST_DROPPED = auto()  # a test on loaded data was too large for the solver
     VALUES_NOT_COMPARED = auto()  # two stores may write equal bytes, which is benign
+    BYTES_APPROXIMATED = auto()  # an access stands for more bytes, or more places, than it has
+    OFFSET_UNKNOWN = auto()  # the launch offsets a pointer by an unknown amount
+    MAY_BE_WRITTEN_OR_UNUSED = (
+        auto()
+    )  # some write may cover the bytes in a way that was not seen, or the value may go unused
 
 
 @dataclass(frozen=True, eq=False)

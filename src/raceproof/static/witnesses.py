@@ -125,21 +125,11 @@ class AlarmReport:
         return shrink(self._solver, formula, self._model, first_wishes + wishes, [*order, *reads])
 
     def _finding(self, model: Model) -> Finding:
-        symbols = self._protocol.symbols
         sides = self.violation.sides
         first, second = (self._access(model, side, event) for side, event in sides)
-        arguments = self._arguments(model)
-        cells = tuple(dict.fromkeys(_cell(model, read) for read in self._reads(self.formula)))
-        values: dict[str, int | float] = dict(arguments)
-        for read in self._reads(self.violation.reached, self.violation.condition):
-            values[element_name(read.symbol.subject[0], model.value(read.args[0]))] = model.value(read)
         touches = [(model.value(side(event.offset)), event) for side, event in sides if isinstance(event, MemoryAccess)]
         named = [(offset, touch.allocation) for offset, touch in touches if touch.allocation is not LOADED]
         offset, array = max(named, key=lambda place: place[0]) if named else (0, LOADED if touches else None)
-        blocks = tuple(dict.fromkeys((first.block, second.block)))
-        witness = Witness(
-            _triple(model, symbols.block_size), _triple(model, symbols.grid_size), arguments, cells, blocks
-        )
         return Finding(
             self.violation.kind,
             (second, first) if first.mode == "read" else (first, second),
@@ -148,12 +138,25 @@ class AlarmReport:
             approximated=self.approximated,
             array=array.name if array else None,
             element=element_name(array, offset) if array and named else None,
-            values=values,
-            witness=witness,
+            values=self._values(model),
+            witness=self._witness(model, [first, second]),
             explanations=(rule.value,) if (rule := self.violation.rule) else (*filter(None, [self.violation.reason]),),
             forbidden=rule is not None,
             endless=self.violation.reason is not None,
         )
+
+    def _values(self, model: Model) -> dict[str, int | float]:
+        values = self._arguments(model)
+        for read in self._reads(self.violation.reached, self.violation.condition):
+            values[element_name(read.symbol.subject[0], model.value(read.args[0]))] = model.value(read)
+        return values
+
+    def _witness(self, model: Model, accesses: list[Access]) -> Witness:
+        symbols = self._protocol.symbols
+        block, grid = _triple(model, symbols.block_size), _triple(model, symbols.grid_size)
+        cells = tuple(dict.fromkeys(_cell(model, read) for read in self._reads(self.formula)))
+        blocks = tuple(dict.fromkeys(access.block for access in accesses))
+        return Witness(block, grid, self._arguments(model), cells, blocks)
 
     def _arguments(self, model: Model) -> dict[str, int | float]:
         symbols = self._protocol.symbols

@@ -66,7 +66,12 @@ class Symbols:
         self._add_geometry()
         for parameter in kernel.parameters:
             self.named[parameter.name] = self._argument(parameter)
-        for name, (low, high) in {**launch.host_variables, **stated_lengths(kernel, launch)}.items():
+        self.extend(launch)
+
+    def extend(self, launch: Launch) -> None:
+        """Takes on a launch that fixes the same values, and may have more assumptions and host variables."""
+        self.launch, self.named = launch, dict(self.named)
+        for name, (low, high) in {**launch.host_variables, **stated_lengths(self.kernel, launch)}.items():
             self.named.setdefault(name, self._open(name, "argument", low, high))
 
     def _open(self, name: str, role: Role, low: int, high: int) -> Term:

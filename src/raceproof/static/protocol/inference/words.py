@@ -120,7 +120,7 @@ def _as_remainder(number: Term, multiple: Term) -> Term | None:
     return None
 
 
-def _recombined(index: Term) -> Term:
+def recombined(index: Term) -> Term:
     """`x / n * n + x % n` is `x`."""
     for monomial, scale in monomials(index):
         for digit in (factor for factor in factors(monomial) if factor.op in ("%", "mod")):
@@ -130,7 +130,7 @@ def _recombined(index: Term) -> Term:
             other = index - zero * (without(monomial, digit) or ONE) * scale
             multiples = {each for each, _ in monomials(index)} - {each for each, _ in monomials(other)}
             if len(multiples) > 1 and other.size < index.size:
-                return _recombined(other)
+                return recombined(other)
     return index
 
 
@@ -191,18 +191,30 @@ def select(condition: Term, if_true: Word, if_false: Word) -> Word:
     return word(choose(condition, if_true.term, if_false.term), low, high)
 
 
-def as_index(offset: Term) -> tuple[Term, Term]:
+def _is_index_wrap(term: Term) -> bool:
+    computed = term.op == "wrap" and term.data[1] and term.args[0].op not in ("variable", "apply", "wrap")
+    return computed and any(each.symbol.open_size for each in term.variables)
+
+
+def index_wraps(offset: Term) -> set[Term]:
+    """The wraps that `as_index` removes whichever way the offset's choices fall."""
+    if _is_index_wrap(offset):
+        return {offset} | index_wraps(offset.args[0])
+    return set().union(*map(index_wraps, offset.args)) if offset.op in ("sum", "product") else set()
+
+
+def as_index(offset: Term, may_fall_below_zero: bool = False) -> tuple[Term, Term]:
     """The offset with its sums and products of open sizes taken to fit their types, and the fact that they do."""
-    computed = offset.op == "wrap" and offset.data[1] and offset.args[0].op not in ("variable", "apply", "wrap")
-    if computed and any(term.symbol.open_size for term in offset.variables):
-        inner, fits = as_index(offset.args[0])
-        return inner, all_of(fits, within(inner, offset.low, offset.high))
+    if _is_index_wrap(offset):
+        inner, fits = as_index(offset.args[0], may_fall_below_zero)
+        low = inner.low if may_fall_below_zero and offset.low == 0 else offset.low
+        return inner, all_of(fits, within(inner, low, offset.high))
     if offset.op == "choice" and offset.depth < 12:
         condition = offset.args[0]
-        (if_true, true_fits), (if_false, false_fits) = map(as_index, offset.args[1:])
+        (if_true, true_fits), (if_false, false_fits) = (as_index(arm, may_fall_below_zero) for arm in offset.args[1:])
         fits = all_of(implies(condition, true_fits), implies(negate(condition), false_fits))
         return choose(condition, if_true, if_false), fits
     if offset.op in ("sum", "product"):
-        parts, facts = zip(*map(as_index, offset.args), strict=True)
-        return _recombined(offset if parts == offset.args else rebuild(offset, list(parts))), all_of(*facts)
+        parts, facts = zip(*(as_index(arg, may_fall_below_zero) for arg in offset.args), strict=True)
+        return recombined(offset if parts == offset.args else rebuild(offset, list(parts))), all_of(*facts)
     return offset, TRUE

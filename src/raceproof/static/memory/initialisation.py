@@ -1,0 +1,228 @@
+"""No value that nothing has written may reach a branch, an address or global memory.
+
+    if (t < n) s[t] = x[t];  __syncthreads();  y[t] = s[t ^ 1];
+
+Such a value starts at a read of shared or local memory, at a variable that was never assigned, or at a shuffle from an
+absent lane. For each of these that is exposed, either some write or lane is sure to be there, or the value goes unused.
+A value that is stored in shared or local memory is followed to its readers, so every write counts as initialising.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from math import gcd
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.values import Undefined
+from raceproof.smt.arithmetic import modulo
+from raceproof.smt.booleans import all_of, any_of, at_most, equal, given, less, negate, within
+from raceproof.smt.rewriting import Substitution, replacing
+from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, subterms, variable
+from raceproof.static.memory.demand import Demand, renaming
+from raceproof.static.memory.enumeration import Enumerator
+from raceproof.static.memory.exposure import Exposure, may_be_unwritten, steering_operands
+from raceproof.static.memory.inequalities import NO_NEEDS, Needs
+from raceproof.static.memory.inversion import covers_byte
+from raceproof.static.memory.obligations import Obligation, Remedy
+from raceproof.static.memory.patches import Patch, Patches, holds_byte
+from raceproof.static.memory.reasoning import Leniency, Reasoner
+from raceproof.static.memory.usual_sizes import usual_sizes
+from raceproof.static.memory.writers import Chance, Writers, shared_loops
+from raceproof.static.protocol.events import Event, MemoryAccess, Protocol, Shuffle
+from raceproof.static.protocol.lane_masks import has_lane, is_group
+from raceproof.static.violations import Inexactness
+
+_FIRST_GUESSES = 2
+_MAX_GUESSES = 16
+
+
+class Initialisation:
+    """What the obligations of one protocol share."""
+
+    def __init__(self, protocol: Protocol, enumerator: Enumerator, lanes_cross: bool) -> None:
+        self.protocol = protocol
+        self.exposure = Exposure(protocol.symbols.kernel, protocol.symbols.pointers)
+        self.writers = Writers(protocol, self.exposure, lanes_cross)
+        self.patches = Patches(enumerator)
+
+    @cached_property
+    def demand(self) -> Demand:
+        return Demand(self.protocol, self.exposure)
+
+    def exposed_reads(self) -> list[MemoryAccess]:
+        accesses = sorted([*self.protocol.accesses, *self.protocol.trail.private], key=lambda each: each.position)
+        reads = (each for each in accesses if not each.writes or isinstance(each.instruction, ins.Update))
+        return [each for each in reads if each.instruction in self.exposure.instructions]
+
+    def obligations(self) -> Iterator[Obligation]:
+        found: list[Obligation] = [
+            Written(each, self) for each in self.exposed_reads() if may_be_unwritten(each.allocation)
+        ]
+        shuffles = self.protocol.trail.shuffles
+        found += [SourcePresent(each, self) for each in shuffles if each.instruction in self.exposure.instructions]
+        unassigned = dict.fromkeys(
+            value
+            for each in self.protocol.symbols.kernel.instructions()
+            for value in (each.operands() if each in self.exposure.instructions else steering_operands(each))
+            if isinstance(value, Undefined) and value.variable
+        )
+        for value in unassigned:
+            uses = self.demand.of_operand(value)
+            found += [Assigned(visit, value, used) for visit, used in dict.fromkeys(uses)]
+        yield from sorted(found, key=lambda each: each.event.position)
+
+
+class _Defined(Obligation):
+    kind = "uninitialised"
+    inexact = frozenset([Inexactness.MAY_BE_WRITTEN_OR_UNUSED])
+
+    def remedies(self, reasoner: Reasoner) -> Iterator[Remedy]:
+        return usual_sizes(self.event, reasoner)
+
+
+class Written(_Defined):
+    def __init__(self, read: MemoryAccess, shared: Initialisation) -> None:
+        super().__init__(read)
+        self.read = read
+        self._shared = shared
+
+    @cached_property
+    def _chances(self) -> list[Chance]:
+        return self._shared.writers.chances(self.read)
+
+    @cached_property
+    def _patches(self) -> list[Patch]:
+        return self._shared.patches.of(self._chances, self.read)
+
+    @cached_property
+    def _listed(self) -> Term:
+        kept = {loop.counter for chance in self._chances for loop in shared_loops(chance.write, self.read)}
+        covered = self._shared.patches.cover(self._patches, self.read, set())
+        if covered is not TRUE and kept:
+            covered = any_of(covered, self._shared.patches.cover(self._patches, self.read, kept))
+        return given(covered, self.read.reached)
+
+    @cached_property
+    def _part(self) -> tuple[Term, Term]:
+        """The offset of any one piece of the read, which no write covers only in part, and that it is no padding."""
+        read, element = self.read, self.read.allocation.element
+        touches = [read, *(chance.write for chance in self._chances)]
+        fields = element.fields if element and isinstance(read.instruction, ins.Copy) else ()
+        is_padded = element and 0 < sum(each.type.size for each in fields) < element.size
+        unit = 1 if is_padded else gcd(*(term.stride for each in touches for term in (each.offset, each.size))) or 1
+        within_read = variable(Symbol("piece", "auxiliary", 0, max(read.size.high // unit - 1, 0))) * unit
+        byte, exists = read.offset + within_read, less(within_read, read.size)
+        if element and is_padded:
+            place = modulo(byte, element.size)
+            exists = all_of(exists, any_of(*(within(place, f.offset, f.offset + f.type.size - 1) for f in fields)))
+        return byte, exists
+
+    @property
+    def byte(self) -> Term:
+        return self._part[0]
+
+    @property
+    def has_writers(self) -> bool:
+        return self.read.allocation in self._shared.writers.written
+
+    def _guessed(self, count: int) -> Term:
+        threads = self._shared.protocol.symbols.thread
+        found = FALSE
+        for chance in self._chances[:count]:
+            for shares in (False, True):
+                if found is not TRUE:
+                    found = any_of(found, given(covers_byte(chance, self.byte, threads, shares), self.read.reached))
+        return found
+
+    def shown(self, reasoner: Reasoner, leniency: Leniency) -> Needs | None:
+        return NO_NEEDS if self._listed is TRUE or self._guessed(1) is TRUE else None
+
+    def breaches(self) -> Iterator[Term]:
+        # An access outside its array is a fault of another kind.
+        capacity = self._shared.protocol.symbols.capacity(self.read.allocation)
+        inside = all_of(self._part[1], at_most(0, self.byte), less(self.byte, capacity) if capacity else TRUE)
+        if self._listed is not FALSE:
+            yield negate(self._listed)
+        unlisted = all_of(
+            inside, negate(self._listed), *(negate(holds_byte(each, self.byte)) for each in self._patches)
+        )
+        if self._patches:
+            yield unlisted
+        for count in (_FIRST_GUESSES, _MAX_GUESSES):
+            unwritten = all_of(unlisted, negate(self._guessed(count)))
+            yield unwritten
+        yield all_of(unwritten, self._shared.demand.of_event(self.read))
+
+    def claim(self) -> str:
+        return f"what is read from {self.read.allocation.name} here has been written"
+
+
+class SourcePresent(_Defined):
+    """The lane that a shuffle reads exists, is in the mask, and comes to the same shuffle in the same rounds."""
+
+    def __init__(self, shuffle: Shuffle, shared: Initialisation) -> None:
+        super().__init__(shuffle)
+        self.shuffle = shuffle
+        self._shared = shared
+
+    @cached_property
+    def _absent(self) -> Term:
+        shuffle, symbols = self.shuffle, self._shared.protocol.symbols
+        mask, lanes = shuffle.mask, symbols.target.warp_size
+        if mask and any(map(is_group, subterms(mask))):
+            # The scheduler chose the lanes, of which the lowest is sure to be there.
+            leaders = (each for each in subterms(shuffle.source) if each.op == "apply" and each.symbol.name == "ctz")
+            is_leader = (equal(shuffle.source, modulo(each, lanes)) for each in leaders if each.args == (mask,))
+            return negate(any_of(equal(shuffle.source, symbols.lane), *is_leader))
+        width, height, depth = symbols.block_size
+        rank, count = symbols.warp * lanes + shuffle.source, width * height * depth
+        other = renaming(symbols.thread, "thread")
+        parted = any_of(*self._partings(other))
+        stays_away = all_of(other(symbols.inside), equal(other(symbols.rank), rank), parted)
+        is_whole = count.stride % lanes == 0
+        unnamed = negate(has_lane(mask, shuffle.source)) if mask else FALSE
+        return any_of(FALSE if is_whole else at_most(count, rank), unnamed, stays_away)
+
+    def _partings(self, other: Substitution) -> Iterator[Term]:
+        """The ways in which another lane fails a test that this one passes on its way here."""
+        symbols = self._shared.protocol.symbols
+        same_warp = {other(symbols.warp): symbols.warp} if symbols.warp.op == "//" else {}
+
+        def fails(test: Term) -> Term:
+            return negate(given(replacing(other(test), same_warp), test))
+
+        for event in (*self.shuffle.loops, self.shuffle):
+            yield fails(event.guard)
+        for loop in self.shuffle.loops:
+            earlier = renaming([loop.counter], "counter")
+            yield all_of(
+                less(earlier(loop.counter), loop.counter), earlier(all_of(loop.continues, fails(loop.continues)))
+            )
+
+    def shown(self, reasoner: Reasoner, leniency: Leniency) -> Needs | None:
+        return NO_NEEDS if self._absent is FALSE else None
+
+    def breaches(self) -> Iterator[Term]:
+        yield self._absent
+        yield all_of(self._absent, self._shared.demand.of_event(self.shuffle))
+
+    def claim(self) -> str:
+        return "the lane that this shuffle reads takes part in it"
+
+
+class Assigned(_Defined):
+    """A variable in registers is used only after it has been given a value."""
+
+    def __init__(self, visit: Event, value: Undefined, used: Term) -> None:
+        super().__init__(visit)
+        assert value.variable
+        self.variable = value.variable
+        self._used = used
+
+    def shown(self, reasoner: Reasoner, leniency: Leniency) -> Needs | None:
+        return None
+
+    def breaches(self) -> Iterator[Term]:
+        yield self._used
+
+    def claim(self) -> str:
+        return f"{self.variable.name} is assigned before it is used"

@@ -1,0 +1,46 @@
+"""Chooses the protocol that the memory check may rest on.
+
+    s[t] = t;  x = a[s[t]];     s[t + 1] = 1000;
+
+Inference takes a load to give what the thread last stored there, which is true only where nothing races. So the race
+check's protocol serves if no race was left open on any array whose values steer an address or a branch. Otherwise the
+kernel is inferred again, with nothing known of what is loaded from memory that other threads can write.
+"""
+
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import Launch, Rules
+from raceproof.ir.pointsto import may_alias
+from raceproof.ir.values import Allocation
+from raceproof.smt.solving.solver import Solver
+from raceproof.static.analysis import Analysis, analyse
+from raceproof.static.protocol.events import MemoryAccess, Protocol
+from raceproof.static.protocol.inference.relevance import relevance_of
+from raceproof.static.refinement import infer_protocol
+
+
+def trustworthy_protocol(
+    kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, races: Analysis | None
+) -> Protocol:
+    if races and not races.protocol:
+        raise races.undecided[0]
+    protocol = races.protocol if races and races.protocol else infer_protocol(kernel, launch, rules, solver.deadline)
+    steering = _steering_arrays(protocol)
+    if not steering or _is_free_of_races(steering, races or analyse(kernel, launch, rules, solver)):
+        return protocol
+    return infer_protocol(protocol.symbols.kernel, launch, rules, solver.deadline, may_race=True)
+
+
+def _steering_arrays(protocol: Protocol) -> set[Allocation]:
+    """The arrays that other threads can write, and whose values may decide where a thread goes or what it touches."""
+    pointers = protocol.symbols.pointers
+    flowing = relevance_of(protocol.symbols.kernel, pointers).allocations
+    return {each for each in flowing if each.space != "local" and not pointers.is_read_only(each)}
+
+
+def _is_free_of_races(arrays: set[Allocation], races: Analysis) -> bool:
+    events = [event for alarm in races.alarms for event in alarm.violation.events]
+    is_elsewhere = (
+        isinstance(each, MemoryAccess) and not any(may_alias(each.allocation, array) for array in arrays)
+        for each in events
+    )
+    return not (races.undecided or races.stopped_early) and all(is_elsewhere)

@@ -1,0 +1,156 @@
+"""Which writes can initialise what a read takes, and in which rounds.
+
+    s[t] = 0;  __syncthreads();  x = s[63 - t];
+
+A read that races with a write is that race, and no memory fault. So a write need not be ordered before the read: it
+only must not be ordered after it. With block and warp barriers alone, a write that comes earlier in the program never
+is. Another thread's write that follows a wait of any other kind counts only if a block barrier stands before the read.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import AsyncStore, BulkCopy
+from raceproof.ir.scopes import Scope
+from raceproof.ir.values import Allocation
+from raceproof.smt.booleans import all_of, any_of, at_most, equal, given
+from raceproof.smt.terms import FALSE, TRUE, ZERO, Term
+from raceproof.static.memory.exposure import Exposure
+from raceproof.static.protocol.events import Event, Meeting, MemoryAccess, Protocol, Repeat
+
+_MAX_STAGES = 4  # how many rounds back a ring of buffers may have been filled
+
+
+class Chance(NamedTuple):
+    """A write in given rounds of the loops that it shares with a read. Its other rounds are free."""
+
+    write: MemoryAccess
+    rounds: dict[Term, Term]
+    exist: Term  # those rounds do
+    by_others: Term  # it counts if another thread makes it
+    by_itself: bool  # it counts if the reading thread makes it
+
+
+def shared_loops(one: Event, other: Event) -> list[Repeat]:
+    return [first for first, second in zip(one.loops, other.loops, strict=False) if first is second]
+
+
+def _waits(event: Event, lanes_cross: bool) -> bool:
+    match event.instruction:
+        case ins.PhaseBarrier(op):
+            return op.startswith("test")
+        case ins.NamedBarrier(waits=waits):
+            return waits
+        case ins.Barrier(unaligned=unaligned):
+            return unaligned
+        case ins.WarpOperation(op):
+            return op == "sync" and lanes_cross
+    return event.instruction.effects().acquires
+
+
+def _is_exact(write: MemoryAccess) -> bool:
+    """Whether it stores to all the bytes that it stands for, in its own block, whatever they held."""
+    each = write.instruction
+    is_bulk = (
+        isinstance(each, BulkCopy | AsyncStore) and each.reduction is None and write.pointer == each.target.address
+    )
+    is_plain = isinstance(each, ins.Store | ins.Copy | ins.Fill | ins.TileAccess) or is_bulk
+    return is_plain and write.certain and write.owner is None
+
+
+class Writers:
+    def __init__(self, protocol: Protocol, exposure: Exposure, lanes_cross: bool) -> None:
+        """`lanes_cross`: lanes may meet at different warp barriers."""
+        self._waits = [each for each in protocol.events if _waits(each, lanes_cross)]
+        self._barriers = [each for each in protocol.meetings if each.orders]
+        self._writes: dict[Allocation, list[MemoryAccess]] = {}
+        self.written = set[Allocation]()
+        read: set[object] = set()
+        for touch in sorted([*protocol.accesses, *protocol.trail.private], key=lambda each: each.position):
+            place = (touch.allocation, touch.offset, touch.size, touch.reached)
+            if touch.writes:
+                self.written.add(touch.allocation)
+            elif touch.instruction in exposure.instructions:
+                read.add(place)
+            # What `s[t] += x` writes has to be initialised already.
+            if touch.writes and _is_exact(touch) and place not in read:
+                self._writes.setdefault(touch.allocation, []).append(touch)
+
+    def chances(self, read: MemoryAccess) -> list[Chance]:
+        """The likeliest first."""
+        writes = self._joined(read) if read.owner is None else []
+        found = [each for write in writes for each in self._chances(write, read)]
+        return sorted(found, key=lambda chance: (not chance.by_itself, chance.exist is not TRUE))
+
+    def _joined(self, read: MemoryAccess) -> list[MemoryAccess]:
+        """With the writes of both arms of a branch as one."""
+        joined: dict[object, MemoryAccess] = {}
+        for write in self._writes.get(read.allocation, []):
+            if (
+                write.offset.low < read.offset.high + read.size.high
+                and read.offset.low < write.offset.high + write.size.high
+            ):
+                waited = sum(wait.position < write.position for wait in self._waits)
+                key: tuple[object, ...] = (
+                    write.offset,
+                    write.size,
+                    write.loops,
+                    write.position < read.position,
+                    waited,
+                )
+                other = joined.get(key) if write.position < read.position else None
+                key = key if write.position < read.position else (*key, write)
+                joined[key] = replace(write, guard=any_of(write.guard, other.guard)) if other else write
+        return list(joined.values())
+
+    def _chances(self, write: MemoryAccess, read: MemoryAccess) -> Iterator[Chance]:
+        loops = shared_loops(write, read)
+        counters = [loop.counter for loop in loops]
+        same = dict(zip(counters, counters, strict=True))
+        if write.position < read.position:
+            yield from self._chance(write, read, same, TRUE, len(loops))
+        elif not any(read.position < each.position < write.position for each in self._barriers):
+            for chance in self._chance(write, read, same, TRUE, len(loops)):
+                yield from [chance._replace(by_itself=False)] * (
+                    chance.by_others is not FALSE and not write.asynchronous
+                )
+        for depth, counter in enumerate(counters):
+            moves = counter in write.offset.variables
+            first = [(ZERO, at_most(1, counter))]
+            recent = [(counter - back, at_most(back, counter)) for back in range(1, _MAX_STAGES + 1 if moves else 2)]
+            for number, exists in (*recent, *first):
+                rounds = {each: each for each in counters[:depth]} | {counter: number}
+                yield from self._chance(write, read, rounds, exists, depth + 1) if exists is not FALSE else ()
+
+    def _chance(
+        self, write: MemoryAccess, read: MemoryAccess, rounds: dict[Term, Term], exist: Term, fixed: int
+    ) -> Iterator[Chance]:
+        # The guard of a loop that is not exact lets more rounds run than really do.
+        if not all(loop.exact for loop in write.loops[fixed:]):
+            return
+        in_step = all(loop.exact or loop.lanes_agree for loop in write.loops[:fixed])
+        may_share = in_step and write.allocation.space != "local"
+        yield Chance(write, rounds, exist, self._not_after(write, read, rounds) if may_share else FALSE, True)
+
+    def _not_after(self, write: MemoryAccess, read: MemoryAccess, rounds: dict[Term, Term]) -> Term:
+        if not self._waits or any(self._separates(each, write, read) for each in self._barriers):
+            return TRUE
+        if any(wait.position < write.position for wait in self._waits):
+            return FALSE
+        looped = {loop.counter for wait in self._waits for loop in shared_loops(wait, write)}
+        if not looped <= rounds.keys():
+            return FALSE
+        return all_of(*(equal(number, 0) for counter, number in rounds.items() if counter in looped))
+
+    @staticmethod
+    def _separates(barrier: Meeting, write: MemoryAccess, read: MemoryAccess) -> bool:
+        is_aligned = isinstance(barrier.instruction, ins.Barrier) and not barrier.instruction.unaligned
+        return (
+            is_aligned
+            and barrier.scope >= Scope.BLOCK
+            and write.position < barrier.position < read.position
+            and barrier.loops == read.loops[: len(barrier.loops)]
+            and given(barrier.reached, read.reached) is TRUE
+        )
