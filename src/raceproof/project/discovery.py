@@ -22,7 +22,7 @@ from raceproof.project.languages import languages_in, may_launch, missing_extra
 from raceproof.project.listing import PYTHON_SUFFIXES, FolderListing, suffix_of
 from raceproof.project.request import KernelSettings, Request, Unit
 from raceproof.project.settings import Settings, load_settings, settings_in
-from raceproof.project.tree import is_shared_folder, project_root
+from raceproof.project.tree import is_marked, is_shared_folder, project_root
 from raceproof.results import NotChecked
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ class _UnitFinder:
     def _project(self, targets: list[_Target]) -> tuple[Folder, tuple[str, ...]]:
         """All files of the project that these targets share, so that a part gets the launches that the whole would."""
         root, given = targets[0].root, list(dict.fromkeys(each.folder for each in targets))
-        if len(given) == 1 and given[0] and Path(os.path.abspath(given[0])) == root:
+        if len(given) == 1 and given[0] and (Path(os.path.abspath(given[0])) == root or not is_marked(root)):
             return self.folder(given[0], root), ()
         files, notes = [], []
         reads_launches = not (self.request.no_launches or self.request.options.gpuverify)

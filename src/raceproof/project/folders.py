@@ -9,7 +9,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from raceproof.frontend.cuda.sources import MAX_SOURCE_BYTES
@@ -22,6 +22,7 @@ MAX_MENTIONS = 200
 
 _NO_FUNCTIONS = {b"if", b"constexpr", b"for", b"while", b"switch", b"catch", b"main"}
 _FEW_NAMES = 12
+_INCLUDE = re.compile(rb'include[ \t]*["<]([^">\r\n]+)')
 _MAIN = re.compile(rb"int\s+main\s*\(")
 _KERNEL_DEFINITION = re.compile(rb"__global__[^;{}#]*?\b(\w+)\s*\((?:[^;{}()]|\([^;{}()]*\))*\)[^;{}()]*\{")
 _PROTOTYPE = re.compile(rb"__global__[^;{}#]*?(\w+)\s*\([^;{}]*\)\s*;")
@@ -87,9 +88,20 @@ class Folder:
         """The file, and those that may include it, directly or not."""
         found = [file]
         for each in found:
-            name = os.fsencode(os.path.basename(each))
-            holders = (other for other in self._files if name in self._contents(other) and other not in found)
-            found += [other for other in holders if each in self._includes(other, surely=False)]
+            naming = (other for other in self._including(each) if other not in found)
+            found += [other for other in naming if each in self._includes(other, surely=False)]
+        return found
+
+    def _including(self, file: str) -> list[str]:
+        """The files that have an `#include` of some file with this one's name."""
+        return self._by_included_name.get(os.fsencode(os.path.basename(file)), [])
+
+    @cached_property
+    def _by_included_name(self) -> dict[bytes, list[str]]:
+        found = defaultdict(list)
+        for file in self._files:
+            for name in {path.rpartition(b"/")[2] for path in _INCLUDE.findall(self._contents(file))}:
+                found[name].append(file)
         return found
 
     def _is_program(self, file: str) -> bool:
@@ -136,10 +148,11 @@ class Folder:
         self, file: str, name: bytes, source: str, holders: list[str], closure: Callable[[str], set[str]]
     ) -> bool:
         """Whether a name in a file may stand for the source's function."""
-        if source in closure(file):
+        if self._including(source) and source in closure(file):
             return False
         # A header that both include offers the function, also to a file with a method of that name.
-        shared = closure(source).intersection(closure(file), holders)
+        offering = closure(source).intersection(holders) - {source}
+        shared = offering and offering & closure(file)
         if shared and file not in shared:
             return True
         if name in self._defined(file):

@@ -39,6 +39,11 @@ def project_root(path: Path) -> Path:
     return root or (Path.cwd() if Path.cwd() in folders else start)
 
 
+def is_marked(root: Path) -> bool:
+    """Whether something in a folder says that a project starts there."""
+    return any(os.path.exists(root / mark) for mark in (*_ROOT_MARKS, *_PACKAGE_MARKS))
+
+
 def is_shared_folder(folder: Path) -> bool:
     """Whether it holds many things besides one project."""
     return str(folder) in (*_SHARED_FOLDERS, os.path.expanduser("~"))
