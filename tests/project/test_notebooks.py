@@ -85,4 +85,4 @@ def test_a_notebook_on_one_line_with_plain_strings_is_read_and_changed_alike():
 def test_a_damaged_notebook_is_an_error_that_names_the_line(tmp_path):
     write(tmp_path, {"n.ipynb": '{\n "cells": [\n'})
     done = raceproof("check", "n.ipynb", cwd=tmp_path)
-    assert (done.code, done.err) == (2, "error: n.ipynb is no valid notebook: its JSON breaks off on line 3\n")
+    assert (done.code, done.err) == (2, "error: n.ipynb is no valid notebook: its JSON is damaged on line 3\n")

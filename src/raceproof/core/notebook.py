@@ -55,7 +55,7 @@ class Notebook:
                     span = next((start, end) for start, value, end in values if value == cell["source"])
                     self.cells.append(CodeCell(number, "".join(cell["source"]), span))
         except json.JSONDecodeError as problem:
-            raise InputError(f"{file} is no valid notebook: its JSON breaks off on line {problem.lineno}") from problem
+            raise InputError(f"{file} is no valid notebook: its JSON is damaged on line {problem.lineno}") from problem
         except (ValueError, LookupError, TypeError, RecursionError, StopIteration) as problem:
             raise InputError(f"{file} is no valid notebook: it needs a list of cells, as in nbformat 4") from problem
         self.starts = list(accumulate((len(cell.lines) for cell in self.cells), initial=1))[:-1]  # in the one text

@@ -76,7 +76,7 @@ def load(path: str) -> Baseline:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f'{path} is not a raceproof baseline: it has no "format": "{FORMAT}"')
     if content.get("version") != VERSION:
-        raise InputError(f"{path} is a baseline of version {content.get('version')}; this release reads {VERSION}")
+        raise InputError(f"{path} is a baseline of version {content.get('version')!r}; this release reads {VERSION}")
     keys = ("findings", "memory") if "memory" in content else ("findings",)
     return Baseline(path, tuple(entry for key in keys for entry in _entries(path, text, content, key)), len(keys) > 1)
 
