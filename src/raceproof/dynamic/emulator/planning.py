@@ -167,7 +167,8 @@ class Planner:
 
     def _shadow(self, members: list[Allocation], mode: CheckingMode) -> Shadow:
         home = members[0]
-        doubted = mode.all_exact or home in mode.exact
+        # A block's end writes its shared memory, which an operation or another block may still be reading.
+        doubted = mode.all_exact or home in mode.exact or (home.space == "shared" and self._program.has_operations)
         if home.immutable or home.space == "constant":
             return Shadow.READ_ONLY
         if home.space == "local":

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from raceproof.core.errors import UndecidedError
 from raceproof.core.source import Frame, Location
 from raceproof.frontend.llvm.expressions import LOWERINGS, Scalars
+from raceproof.frontend.llvm.hollow import HollowFunctions
 from raceproof.frontend.llvm.layout import VOID, alignment_of, scalar_types, size_of
 from raceproof.frontend.llvm.program import MAX_STATEMENTS, LlvmFunction, LlvmProgram
 from raceproof.frontend.llvm.symbols import KernelSymbols, plain_name
@@ -65,6 +66,7 @@ class Inliner:
         self._declared: dict[str, SourceVariable | None] = {}
         self._names: dict[str, str] = {}
         self._active: list[tuple[str, list[Constant | None]]] = []  # each call in progress, and its constants
+        self._hollow = HollowFunctions(program)
         self._recursions = 0
         self._statements = 0
         self._end = builder.location  # the kernel's closing brace, once that is read
@@ -285,6 +287,15 @@ class Inliner:
         returned = builder.join(ends)
         return returned if ends else [Undefined(kind) for kind in results]
 
+    def _passes_own_copies(self, symbol: str, arguments: list[Scalars]) -> bool:
+        """Passing a struct by value reads it, which could race unless it is the thread's own."""
+        passed = zip(self._program.function(symbol).arguments, arguments, strict=False)
+        return all(
+            type(value[0]) is Address and value[0].allocation.space == "local"
+            for each, value in passed
+            if each.by_value
+        )
+
     def _is_abstract(self, symbol: str, call: Statement) -> bool:
         """In GPUVerify's files, a function from numbers to numbers that has no body stands for any result."""
         program = self._program
@@ -314,6 +325,8 @@ class Inliner:
                 return dispatch.lower_external(call, plain_name(callee))
             if (replacement := replaced.lower(call)) is not None:
                 return replacement
+            if callee in self._hollow and self._passes_own_copies(callee, arguments):
+                return [Undefined(kind) for kind in results]
             file, line, column, stack = site.location
             returned = self._inline(callee, arguments, site, (Frame(site.function, file, line, column), *stack))
             extended.lower(call)

@@ -40,6 +40,10 @@ def bind_launch(kernel: Kernel, launch: Launch) -> Kernel:
     binder = _Binder(bound, launch)
     for block in bound.blocks:
         binder.bind(block)
+    # A map's own bytes say nothing, and would only clutter each witness.
+    used = {value for each in bound.instructions() for value in each.operands()}
+    maps = tuple(f"{name}.opaque[" for name in launch.tensor_maps)
+    bound.parameters = [each for each in kernel.parameters if each.register in used or not each.name.startswith(maps)]
     return bound
 
 
