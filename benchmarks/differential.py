@@ -1,7 +1,7 @@
 """Checks generated kernels with both engines, against each other and against a host oracle.
 
-python benchmarks/differential.py [--first SEED] [--count N] [--log FILE]
-python benchmarks/differential.py --shrink SEED
+python benchmarks/differential.py [--first SEED] [--count N] [--log FILE] [--memory]
+python benchmarks/differential.py --shrink SEED [--memory]
 
 With a log, a run skips the seeds that the log has, and the totals cover all of it. The exit code is 1 after a fault.
 """
@@ -12,14 +12,16 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from differential.comparison import compare_all
-from differential.generator import PRELUDE, generate
+from differential import comparison, generator, memory_comparison, memory_generator
 from differential.oracle import Oracle
 from differential.shrinker import shrink
 from raceproof.core.errors import InputError
@@ -27,12 +29,20 @@ from raceproof.core.errors import InputError
 KERNELS_PER_FILE = 100
 
 
-def campaign(seeds: range, log: Path | None, oracle: Oracle) -> list[dict]:
+class Subject(NamedTuple):
+    """Races or memory faults."""
+
+    prelude: str
+    generate: Callable
+    compare_all: Callable
+
+
+def campaign(seeds: range, log: Path | None, subject: Subject) -> list[dict]:
     results = [json.loads(line) for line in log.read_text().splitlines()] if log and log.exists() else []
     remaining = sorted(set(seeds) - {result["seed"] for result in results})
     with open(log or os.devnull, "a", buffering=1) as output:
         for start in range(0, len(remaining), KERNELS_PER_FILE):
-            for result in compare_all(list(map(generate, remaining[start : start + KERNELS_PER_FILE])), oracle):
+            for result in subject.compare_all(list(map(subject.generate, remaining[start : start + KERNELS_PER_FILE]))):
                 results.append(asdict(result))
                 print(json.dumps(results[-1]), file=output)
                 for kind, description in result.faults:
@@ -55,19 +65,19 @@ def print_totals(results: list[dict]) -> None:
     tally("faults", [kind for result in results for kind, _ in result["faults"]])
 
 
-def print_shrunk(seed: int, oracle: Oracle) -> None:
+def print_shrunk(seed: int, subject: Subject) -> None:
     def faults(case) -> dict[str, str]:
         try:
-            return dict(next(compare_all([case], oracle)).faults)
+            return dict(next(subject.compare_all([case])).faults)
         except InputError:
             return {}
 
-    case = generate(seed)
+    case = subject.generate(seed)
     if kinds := faults(case).keys():
         case = shrink(case, lambda smaller: kinds & faults(smaller).keys())
     for kind, description in faults(case).items():
         print("".join(f"// {line}\n" for line in f"{kind}: {description}".splitlines()), end="")
-    print(PRELUDE + case.text)
+    print(subject.prelude + case.text)
 
 
 def main() -> int:
@@ -76,13 +86,18 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--log", type=Path)
     parser.add_argument("--shrink", type=int, metavar="SEED")
+    parser.add_argument("--memory", action="store_true", help="check memory faults, and not races")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        oracle = Oracle(folder)
+        if arguments.memory:
+            subject = Subject(memory_generator.PRELUDE, memory_generator.generate, memory_comparison.compare_all)
+        else:
+            compare_all = partial(comparison.compare_all, oracle=Oracle(folder))
+            subject = Subject(generator.PRELUDE, generator.generate, compare_all)
         if arguments.shrink is not None:
-            print_shrunk(arguments.shrink, oracle)
+            print_shrunk(arguments.shrink, subject)
             return 0
-        results = campaign(range(arguments.first, arguments.first + arguments.count), arguments.log, oracle)
+        results = campaign(range(arguments.first, arguments.first + arguments.count), arguments.log, subject)
     print_totals(results)
     return int(any(result["faults"] for result in results))
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tables import faial, gpuverify, indigo, samples, scaling, scor, volta
+from tables import faial, gpuverify, indigo, memory_faults, samples, scaling, scor, volta
 from tables.audit import print_audit
 from tables.runner import Runner
 
@@ -39,6 +39,8 @@ TABLES = {
     "cav14-grid": Table("CAV'14 across the grid", faial.MARKER, faial.across_the_grid),
     "table4": Table("FaialAA's Table 4: approximation classes", faial.MARKER, faial.table_4),
     "indigo": Table("Indigo", indigo.MARKER, indigo.table),
+    "indigo-bounds": Table("Indigo's bounds bugs", indigo.MARKER, memory_faults.indigo_table),
+    "sanitizer": Table("Compute Sanitizer's samples", memory_faults.SANITIZER_MARKER, memory_faults.sanitizer_table),
     "scor": Table("ScoR", scor.MARKER, scor.table),
     "volta": Table("Volta's PTX", volta.MARKER, volta.table),
     "samples": Table("NVIDIA's samples", samples.MARKER, samples.as_they_are),

@@ -9,7 +9,7 @@ from tables.runner import Result, Runner, assuming, described, present, print_ta
 MARKER = "indigo/indigo_sources"
 # A graph in compressed rows, and the two counters that the host code clears.
 GUARANTEES = ("nindex[0] == 0", "sorted(nindex)", "range(nlist, 0, numv)", "data1[0] == 0", "data2[0] == 0")
-_RACY = re.compile("atomicBug|guardBug|syncBug|raceBug")
+RACY = re.compile("atomicBug|guardBug|syncBug|raceBug")
 
 
 def table(checkout: Path, runner: Runner) -> None:
@@ -19,8 +19,8 @@ def table(checkout: Path, runner: Runner) -> None:
     clean: list[Result] = []
     # In an order that mixes the families, so that a run that is cut short is a fair sample.
     for path in sorted((checkout / MARKER).rglob("*.cu"), key=lambda path: sha256(path.name.encode()).digest()):
-        if _RACY.search(path.stem) or "boundsBug" not in path.stem:
-            (racy if _RACY.search(path.stem) else clean).extend(present([runner.run(path.stem, path, options)]))
+        if RACY.search(path.stem) or "boundsBug" not in path.stem:
+            (racy if RACY.search(path.stem) else clean).extend(present([runner.run(path.stem, path, options)]))
     print_table(
         ["Label", "Kernels", "Replayed", "Verdicts"],
         [
