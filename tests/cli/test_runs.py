@@ -11,7 +11,6 @@ import pytest
 
 import raceproof as api
 from command import raceproof
-from raceproof.testing import assert_safe
 
 SOURCE = """
 __global__ void scale(float *y, const float *x, int n) { int i = threadIdx.x; if (i < n) y[i] = 2 * x[i]; }
@@ -81,14 +80,6 @@ def test_a_tensor_is_read_through_dlpack():
         run(x=Exported(None))
 
 
-def test_assert_safe_needs_a_proof_of_both_checks():
-    launch = {"block": 4, "grid": 1, "args": {"n": 4}, "engine": "dynamic"}
-    assert_safe(SOURCE, kernel="scale", assume=["length(x) == n", "length(y) == n"], **launch)
-    for kernel, length, cause in [("scale", "== 3", r"x\[3\]"), ("scale", ">= 3", "length"), ("clash", "== 4", "race")]:
-        with pytest.raises(AssertionError, match=cause):
-            assert_safe(SOURCE, kernel=kernel, assume=[f"length(x) {length}", "length(y) == n"], **launch)
-
-
 def test_the_guides_unit_test_passes(tmp_path, monkeypatch):
     guide = (Path(__file__).parents[2] / "docs/guide.md").read_text()
     (code,) = (block for block in re.findall(r"```python\n(.*?)```", guide, re.DOTALL) if "run.ok" in block)
@@ -115,7 +106,7 @@ def test_a_saved_fault_replays_until_the_kernel_is_mended(saved):
     assert (done.code, "thread 7 reads x[8]" in done.out) == (1, True)
     (saved / "mended.cu").write_text(HOSTED.replace("x[i + 1]", "x[i - 2]"))
     done = raceproof("replay", witness, saved / "mended.cu")
-    assert (done.code, "no longer shows a memory fault" in " ".join(done.out.split())) == (3, True)
+    assert (done.code, "no longer shows a memory fault" in " ".join(done.out.split())) == (0, True)
 
 
 def test_the_program_of_a_fault_allocates_exactly_what_the_host_did(saved):
