@@ -51,7 +51,8 @@ class MemoryComparison:
         kinds = sorted({fault.kind for faults in self.observed.values() for fault in faults})
         self.result.observed = kinds[0] if kinds else "clean" if self.observed else "void"
         self.result.runs = len(self.observed)
-        fixed = self.launch(block=first.block, grid=first.grid, arguments={"n": first.n, "m": first.m})
+        sizes = {"block": first.block, "grid": first.grid, "arguments": {"n": first.n, "m": first.m}}
+        fixed = self.launch(stated=self.random.random() < 0.8, **sizes)
         engine = MemoryEngine(
             self.kernel, with_defaults(fixed, self.kernel)[0], RULES, time.monotonic() + 20 * RUN_SECONDS
         )

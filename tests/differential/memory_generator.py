@@ -58,9 +58,7 @@ class MemoryKernels(Slips):
         c = self.small(1, 4)
         match self.pick("guard", "stencil", "stride", "chunk", "matrix", "clamp", "reverse", "pointer"):
             case "guard":
-                self.emit(
-                    f"if (!({self.below('i', 'n')})) return;", f"a[i] = in[{self.slip('i', 'i + 1', 'i ^ 1')}];"
-                )
+                self.emit(f"if (!({self.below('i', 'n')})) return;", f"a[i] = in[{self.slip('i', 'i + 1', 'i ^ 1')}];")
             case "stencil":
                 lower = self.slip(f"i >= {c}", f"i > {c - 2}", "1")
                 self.emit(f"if ({lower} && {self.below(f'i + {c}', 'n')}) a[i] = in[i - {c}] + in[i + {c}];")
@@ -169,9 +167,7 @@ class MemoryKernels(Slips):
 
     def shuffles(self):
         self.emit(self.slip("", "if (i >= n) return;", "if (t % 32 == 31) return;"))
-        self.emit(
-            self.slip("int v = 0;", "int v;"), "if (i < n) v = in[i];", "int lanes = min(32, B - t / 32 * 32);"
-        )
+        self.emit(self.slip("int v = 0;", "int v;"), "if (i < n) v = in[i];", "int lanes = min(32, B - t / 32 * 32);")
         match self.pick("down", "xor", "broadcast", "two_levels"):
             case "down":
                 self.emit(f"for (int k = 16; k > 0; k /= 2) {{ int w = __shfl_down_sync({FULL}, v, k);")

@@ -56,6 +56,8 @@ def test_no_verdict_or_run_disagrees():
 
 def test_a_wrong_proof_is_noticed(monkeypatch):
     check = memory_comparison.check_kernel
-    monkeypatch.setattr(memory_comparison, "check_kernel", lambda *given: replace(check(*given), memory=MemoryResult("safe")))
+    monkeypatch.setattr(
+        memory_comparison, "check_kernel", lambda *given: replace(check(*given), memory=MemoryResult("safe"))
+    )
     (result,) = compare_all([case("a[t + n] = 1;")])
     assert {kind for kind, _ in result.faults} == {"proof"}

@@ -1,16 +1,19 @@
 """The tasks behind `raceproof run`, `amplify` and `replay`, which use the dynamic engine alone."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from raceproof.checker.bad_launches import with_refusals
 from raceproof.checker.verdict import unless_doubted
 from raceproof.core.errors import InputError
 from raceproof.dynamic import commands
 from raceproof.dynamic.amplify.result import Amplification
 from raceproof.dynamic.replay.witness_file import SavedWitness
 from raceproof.host.sharing import Displacement
+from raceproof.ir.launch import Launch
 from raceproof.pipeline.checking import Checked, CheckTask
 from raceproof.pipeline.tasks import Subject
 from raceproof.project.buffers import displace
@@ -29,15 +32,20 @@ class RunResult(NamedTuple):
         return self.checked.result
 
 
+def _under_launch(result: KernelResult, launch: Launch) -> KernelResult:
+    memory = result.memory and with_refusals(result.memory, launch)
+    return replace(unless_doubted(result, launch), memory=memory)
+
+
 def run_once(wanted: CheckTask, keep_arrays: bool, subject: Subject) -> RunResult:
     result, arrays, printed, warnings = commands.run_kernel(subject.kernel, subject.launch, subject.rules)
-    checked = wanted.complete(subject, unless_doubted(result, subject.launch))
+    checked = wanted.complete(subject, _under_launch(result, subject.launch))
     return RunResult(checked, printed, arrays=arrays if keep_arrays else {}, warnings=warnings)
 
 
 def amplify_run(wanted: CheckTask, subject: Subject) -> RunResult:
     result, amplification = commands.amplify_kernel(subject.kernel, subject.launch, subject.rules)
-    return RunResult(wanted.complete(subject, unless_doubted(result, subject.launch)), amplification=amplification)
+    return RunResult(wanted.complete(subject, _under_launch(result, subject.launch)), amplification=amplification)
 
 
 def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> RunResult:
