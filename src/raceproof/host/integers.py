@@ -252,4 +252,8 @@ def bounds_in(facts: list[HostTerm]) -> dict[tuple[HostTerm, bool], tuple[int, i
             number = limit.signed if signed else limit.value
             low, high = bounds.get((term, signed), limits(term.bits, signed))
             bounds[term, signed] = (max(low, number + gap), high) if is_lower else (low, min(high, number - gap))
+    for (term, signed), (low, high) in list(bounds.items()):
+        if not signed and high < 1 << term.bits - 1:
+            least, greatest = bounds.get((term, True), (low, high))
+            bounds[term, True] = max(low, least), min(high, greatest)
     return bounds

@@ -26,6 +26,7 @@ from raceproof.host.program import HostProgram, is_standard
 from raceproof.host.routines import HostInstruction, NotFollowedError, Operand, Routine
 from raceproof.host.sites import LaunchSite
 from raceproof.host.terms import HostTerm, Unknown
+from raceproof.host.vectors import vector_constructor
 
 LAVISH_STEPS = 60_000  # after these, what does not lead to a launch is read in less detail
 CELLS_PER_STEP = 16  # a branch copies the state
@@ -490,7 +491,7 @@ class Interpreter:
             return None
         if operands[0].op != "object":
             return state, self.calls.through_pointer(call, operands[0])
-        if call.name not in program.bodies or program.only_prints(call.name):
+        if call.name not in program.bodies or program.only_prints(call.name) or vector_constructor(call.name):
             if site := self.calls.launch(call):
                 self.sites.append(site)
                 return state, terms.symbol(32, Unknown(is_lost=False))

@@ -140,7 +140,8 @@ class LimitCheck:
         is_plain = names_in(amount) <= self._arguments.keys() and len(list(walk(amount))) <= MAX_SHOWN_NODES
         named = " * ".join(name for name in limit.names if self._sizes[name].expression != Number(1))
         is_real = path == "taken" and not any(self._terms[name].is_lost for name in limit.names)
-        condition = f"{show(amount, 8) if is_plain else named} <= {show(bound, 8)}"
+        shown = show(bound, 8) if names_in(bound) <= self._arguments.keys() else "the kernel's limit"
+        condition = f"{show(amount, 8) if is_plain else named} <= {shown}"
         is_real = is_real and not self._may_be_guarded(limit)
         return Refusal(self._location, description if is_real else None, condition, arguments)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import assert_never, get_args
 
 from raceproof.core.source import Location
-from raceproof.host import tensors, terms
+from raceproof.host import tensors, terms, vectors
 from raceproof.host.buffer_log import DEVICE_BUFFER, BufferLog, PassedTensor
 from raceproof.host.externals import PRINTS, WAITS_FOR_DEVICE, Promise, promise_of
 from raceproof.host.floats import FLOAT_FUNCTION, float_operation
@@ -146,6 +146,12 @@ class LibraryModels:
                 return buffer(terms.binary("mul", count, size), "heap")
             case _, [size, *_] if name.startswith(("_Znwm", "_Znam")) and "Pv" not in name:
                 return buffer(size, "heap")
+            case _, [vector, source, *_] if made := vectors.vector_constructor(name):
+                count = memory.load(state, field(source, vectors.SIZE_AT), 8, "", False) if made.copies else source
+                size = terms.binary("mul", count, terms.constant(64, made.item_bytes))
+                items = buffer(size, DEVICE_BUFFER if made.is_on_device else "heap")
+                self._buffers.fill(state, items, "any")
+                memory.store(state, field(vector, vectors.POINTER_AT), terms.concatenation([items, count, count]))
             case "posix_memalign", [place, _, size]:
                 memory.store(state, place, buffer(size, "heap"))
             case _, [place, size, *_] if _ALLOCATES.fullmatch(name):

@@ -99,6 +99,7 @@ class HostMemory:
         ] = {}  # the first cell from which each allocation was forgotten
         self._read_from: dict[HostTerm, tuple[HostTerm, int]] = {}  # the cell that each unknown was first found in
         self._indirect: set[Origin] = set()  # objects for which a state may have more than one region
+        self._inputs: dict[tuple[HostTerm, int, int, bool], HostTerm] = {}
         self._arrays: dict[tuple[HostTerm, int], int] = {}
 
     def is_exposed(self, origins: Iterable[Origin]) -> bool:
@@ -223,6 +224,9 @@ class HostMemory:
             if size == 8 == stop - start and region is not base and (picked := self._pick(state, pointer, is_pointer)):
                 return picked
             found[start] = self._unknown(state, region, start, stop - start, name, is_pointer)
+            if not found[start].is_lost:
+                # Once a cell is forgotten it is lost, so an input that is read twice is read on two paths.
+                found[start] = self._inputs.setdefault((region, start, stop, bool(is_pointer)), found[start])
             self._read_from[found[start]] = (region, start)
         if found:
             # The next load must find the same unknown.

@@ -22,7 +22,9 @@ from raceproof.host.sites import LaunchSite
 
 MAX_ROOTS = 2000
 MAX_FILE_STEPS = 600_000
+MAX_EXTRA_STEPS = 200_000  # for following a file, and twice as many for reading it again
 MAX_RERUNS = 5  # of one entry point, after which all its inputs are joined
+MAX_JOINS = 80  # likewise
 THOROUGH = Thoroughness(max_steps=150_000, enters_all=True, recursions=3)
 FOLLOWED_ROUNDS = (4, 70, 300)
 FOLLOWING_STEPS = 100_000
@@ -45,7 +47,7 @@ def read_launches(program: HostProgram, called_elsewhere: Collection[str]) -> di
     _fix_constructed_globals(program)
     quick = _Reading(program, called_elsewhere, Thoroughness())
     found = quick.read()
-    if quick.took_shortcuts() and any(sites.doubts() for sites in found.values()):
+    if quick.steps < 2 * MAX_EXTRA_STEPS and quick.took_shortcuts() and any(sites.doubts() for sites in found.values()):
         for kernel, sites in quick.thorough(found).read().items():
             if found[kernel].doubts() and not sites.doubts() and sites.has_unread <= found[kernel].has_unread:
                 found[kernel] = sites
@@ -95,7 +97,7 @@ def _follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites
         best: list[LaunchSite] = []
         has_doubts = any(kernel_of(each) in doubted for each in program.reached_from(root))
         for rounds in FOLLOWED_ROUNDS if has_doubts else FOLLOWED_ROUNDS[1:2]:
-            if steps > MAX_FILE_STEPS:
+            if steps > MAX_EXTRA_STEPS:
                 break
             thoroughness = Thoroughness(
                 FOLLOWING_STEPS // (1 if has_doubts else 3), has_doubts, min(rounds, 40), rounds
@@ -142,7 +144,7 @@ class _Reading:
         self._shared: dict[str, Joins] = {}  # what each root leaves in globals and structs
         self._by_pointer: dict[int, Joins] = {}
         self._entered: set[str] = set()
-        self._steps = 0
+        self.steps = 0
         self._reusable: dict[str, _Root] = {}  # runs of an earlier reading that this one would not improve
 
     def took_shortcuts(self) -> bool:
@@ -281,7 +283,7 @@ class _Reading:
         is_news = (is_news or (ALL_JOINED, ALL_JOINED) in joins) and not memory.all_inputs_joined
         if not is_news and entry.has_skipped_callers == last.has_skipped_callers:
             return None
-        is_unbounded = root.runs >= MAX_RERUNS or memory.all_inputs_joined
+        is_unbounded = root.runs >= MAX_RERUNS or len(joins) > MAX_JOINS or memory.all_inputs_joined
         return entry._replace(joins=with_joins(joins, EVERYTHING_JOINED)) if is_unbounded else entry
 
     def _run(self, root: _Root, entry: EntryPoint) -> None:
@@ -308,7 +310,8 @@ class _Reading:
                 self._reopen(site.kernel.origins, any(site.sharing_pairs()))
 
     def _interpreted(self, entry: EntryPoint) -> Interpreter | None:
-        if len(self._roots) > MAX_ROOTS or self._steps > MAX_FILE_STEPS:
+        most = 2 * MAX_EXTRA_STEPS if self._thoroughness.enters_all else MAX_FILE_STEPS
+        if len(self._roots) > MAX_ROOTS or self.steps > most:
             return None
         interpreter = Interpreter(self._program, self._thoroughness, self._shared_variables(entry.name))
         try:
@@ -316,7 +319,7 @@ class _Reading:
         except (NotFollowedError, RecursionError):
             return None
         finally:
-            self._steps += interpreter.steps
+            self.steps += interpreter.steps
         return interpreter
 
     def _shared_variables(self, root: str) -> list[str]:

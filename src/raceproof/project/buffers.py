@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from raceproof.core.expression import Expression, Name, Number, Operation
 from raceproof.ir.instructions import Offset
 from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.lengths import element_bytes
 from raceproof.ir.values import I64, Address, Register, Value
 
 if TYPE_CHECKING:
@@ -31,6 +33,14 @@ def displace(kernel: Kernel, displacements: Sequence["Displacement"]) -> Kernel:
         kernel.blocks[0].instructions.insert(0, computed)
         kernel.allocations = [allocation for allocation in kernel.allocations if allocation is not pointer.pointee]
     return replace(kernel, parameters=list(parameters.values()), displaced=displaced)
+
+
+def accessor_bytes(kernel: Kernel, tensor: str) -> Expression:
+    """Of a packed accessor that is contiguous."""
+    sizes = (Name(each.name) for each in kernel.parameters if each.name.startswith(f"{tensor}.sizes_["))
+    pointee = next(each.pointee for each in kernel.parameters if each.name == f"{tensor}.data_")
+    unit: Expression = Number(element_bytes(pointee) if pointee else 1)
+    return reduce(lambda rest, size: Operation("*", (size, rest)), sizes, unit)
 
 
 def accessors(kernel: Kernel) -> dict[str, list[Expression]]:

@@ -9,13 +9,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from raceproof.core.errors import InputError
-from raceproof.core.expression import show
+from raceproof.core.expression import Number, show
 from raceproof.frontend.cuda.architectures import parse_architecture
 from raceproof.host.launches import fixed_values, keeping, names_in, overlaid, silent_on
+from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, array_names, validate
 from raceproof.ir.passes.launch_binding import bind_launch, map_argument
-from raceproof.project.buffers import accessors, displace
+from raceproof.project.buffers import accessor_bytes, accessors, displace
 from raceproof.project.prepared import CompiledCheck, Prepared, Selected
 from raceproof.project.request import KernelSettings, Request
 
@@ -158,6 +159,9 @@ def _with_contiguous_tensors(check: PlannedCheck, given: Launch) -> PlannedCheck
         fixed = {*spoken_of, *check.launch.arguments}
         if not any(name.startswith(f"{tensor}.strides_") for name in fixed):
             launch = replace(check.launch, assumptions=(*check.launch.assumptions, *strides))
+            data = launch.buffers.get(f"{tensor}.data_", HostBuffer(offset=Number(0)))
+            data = data._replace(remaining=data.remaining or accessor_bytes(check.kernel, tensor))
+            launch = replace(launch, buffers={**launch.buffers, f"{tensor}.data_": data})
             check = check._replace(
                 launch=launch, notes=(*check.notes, f"the tensor {tensor} is taken to be contiguous")
             )
