@@ -4,7 +4,6 @@ Whatever goes wrong on the way, a timeout included, is recorded as undecided, an
 undecided is a proof. The checks may rely on each other, since a run is legal up to its first fault.
 """
 
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -28,6 +27,7 @@ from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.smt.terms import TRUE
 from raceproof.static.analysis import Analysis, Prover
 from raceproof.static.consistency import require_consistency
+from raceproof.static.facts.sources import fact_sources
 from raceproof.static.memory.alignment import Aligned
 from raceproof.static.memory.bounds import EndsInside, InCluster, NotNull, StartsInside, has_slack, outermost
 from raceproof.static.memory.extents import ARRAY_ALIGNMENT, Extent, extent_of, placements
@@ -38,9 +38,10 @@ from raceproof.static.memory.search import MemoryAnalysis, ObligationSearch
 from raceproof.static.memory.trust import trustworthy_protocol
 from raceproof.static.memory.unwritten_inputs import unwritten_inputs
 from raceproof.static.protocol.events import MemoryAccess
+from raceproof.static.questions import Questions
 
 _MAX_OPEN = 3  # alarms and undecided obligations, after which the rest are not worth their cost
-_WORK_AFTER_AN_ALARM = 3000
+_WORK_WITH_AN_ALARM = 8000  # in all; past this, one alarm is enough
 
 
 class _EnoughError(Exception):
@@ -57,7 +58,9 @@ def analyse_memory(
         symbols = copy(protocol.symbols)
         symbols.extend(launch.with_sizes())
         analysis.assumptions.update(dict.fromkeys([*symbols.defaults, *sorted(protocol.assumptions)]))
-        _Checks(Prover(replace(protocol, symbols=symbols), rules, solver), analysis).run()
+        prover = races.prover if races and races.prover and races.protocol is protocol else None
+        sized = Questions(replace(protocol, symbols=symbols), solver, fact_sources)
+        _Checks(prover or Prover(protocol, rules, solver), sized, analysis).run()
     except _EnoughError:
         pass
     except UndecidedError as problem:
@@ -77,17 +80,18 @@ def _is_clipped(touch: MemoryAccess) -> bool:
 
 
 class _Checks:
-    def __init__(self, prover: Prover, analysis: MemoryAnalysis) -> None:
+    def __init__(self, prover: Prover, questions: Questions, analysis: MemoryAnalysis) -> None:
+        """The `questions` know the lengths of arrays too, which would only slow those about initialisation."""
         self._prover = prover
-        self._questions = prover.questions
-        self._protocol = protocol = prover.protocol
+        self._questions = questions
+        self._protocol = protocol = questions.protocol
         self._analysis = analysis
-        self._most_work = sys.maxsize
+        self._most_work = questions.solver.work + _WORK_WITH_AN_ALARM
         self._accesses = sorted([*protocol.accesses, *protocol.trail.private], key=lambda each: each.position)
-        placed = placements(self._accesses, prover.questions)
+        placed = placements(self._accesses, questions)
         if any(each.symbol.subject.space in ("shared", "local") for each in placed):
             analysis.assumptions[f"shared and local arrays start {ARRAY_ALIGNMENT}-byte aligned"] = None
-        self._search = ObligationSearch(prover.questions, analysis, placed)
+        self._search = ObligationSearch(questions, analysis, placed)
         self._arrays: dict[Allocation, list[MemoryAccess]] = defaultdict(list)
         for touch in self._accesses:
             if not _is_clipped(touch):
@@ -95,7 +99,7 @@ class _Checks:
         # Where a launch only may put pointers into one buffer, another check has them apart, with their lengths.
         displaced = protocol.symbols.kernel.displaced if protocol.symbols.launch.doubt else ()
         self._guessed = {anchor for _, anchor, _, _ in displaced}
-        self._extents = {each: extent_of(each, prover.questions) for each in self._arrays}
+        self._extents = {each: extent_of(each, questions) for each in self._arrays}
 
     def run(self) -> None:
         analysis = self._analysis
@@ -108,6 +112,7 @@ class _Checks:
         self._settle(self._alignments())
         lanes_cross = bool(self._prover.order.warp_matching.across_lines)
         initialisation = Initialisation(self._protocol, self._search.reasoner.enumerator, lanes_cross)
+        self._search = ObligationSearch(self._prover.questions, analysis, {})
         self._settle(initialisation.obligations())
         analysis.unwritten_inputs += unwritten_inputs(initialisation, self._search)
 
@@ -116,8 +121,7 @@ class _Checks:
             self._on_time()
             self._search.settle(obligation)
             alarms, work = self._analysis.alarms, self._questions.solver.work
-            self._most_work = min(self._most_work, work + _WORK_AFTER_AN_ALARM) if alarms else self._most_work
-            if len(alarms) + len(self._analysis.undecided) >= _MAX_OPEN or work > self._most_work:
+            if len(alarms) + len(self._analysis.undecided) >= _MAX_OPEN or (alarms and work > self._most_work):
                 raise _EnoughError
 
     def _on_time(self) -> None:

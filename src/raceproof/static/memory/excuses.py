@@ -66,14 +66,27 @@ class Excuses:
                         size = top if is_floor else size
                         yield from (differ(modulo(size, 2), 0), differ(remainder(size, bottom), 0))
 
+    def hides_tail(self, obligation: Obligation, test: Term) -> bool:
+        """A quick look for the commonest excuse."""
+        if obligation.kind == "misaligned" or not any(each.op in ("mod", "%") for each in subterms(test)):
+            return False
+        launch = self._questions.launch
+        wishes = (each for each in self._spare_threads() if each.variables == test.variables)
+        return any(
+            self._solver.refutes(all_of(test, each)) and not self._solver.refutes(all_of(launch, each))
+            for each in wishes
+        )
+
     def is_excuse(self, obligation: Obligation, before: Term, conditions: Term) -> bool:
         symbols, event = self._symbols, obligation.event
         pair = Pair(symbols, Scope.THREAD)
         reached = self._questions.complete(pair, wieldy(all_of(before, symbols.inside, event.reached)), (event,))
+        if obligation.kind == "misaligned":
+            return self._questions.never(pair, before, event.reached, conditions)
         wishes = [at_most(1, loop.counter) for loop in event.loops]
         sizes = (each for each in in_order(conditions.variables) if each.symbol.role == "argument")
         wishes += [at_most(2, each) for each in (*symbols.block_size, *symbols.grid_size, *sizes)]
-        wishes += self._spare_threads() if obligation.kind != "misaligned" else ()
+        wishes += self._spare_threads()
         wishes = [each for each in dict.fromkeys(wishes) if each not in (TRUE, FALSE)]
         if self._solver.decide(all_of(reached, conditions, *wishes), Effort.WITNESS).model:
             return False

@@ -11,6 +11,7 @@ Optional facts, such as that a size is positive, may be offered too. A result li
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
@@ -26,15 +27,17 @@ from raceproof.smt.terms import (
     constant_part,
     factors,
     monomials,
+    remembered,
     subterms,
 )
 from raceproof.static.memory.enumeration import Enumerator, is_small
+from raceproof.static.memory.samples import Sample, samples_of
 
 Needs = frozenset[Term]  # conditions
 NO_NEEDS: Needs = frozenset()
 
 _KEPT = 4  # rival bounds of one polynomial
-_MAX_STEPS = 400  # for one question
+_MAX_STEPS = 150  # for one question
 _MAX_DEPTH = 14
 _MAX_UNIFORM_DEPTH = 5
 _MAX_FACT_SIZE = 300
@@ -71,6 +74,7 @@ def _rows(condition: Term) -> Iterator[Term]:
             yield from (part.args[0], -part.args[0])[: 1 + (part.op == "==0")]
 
 
+@remembered
 def slope(term: Term, atom: Term) -> Term:
     """The factor of the atom in the polynomial. It holds the atom again if that is squared."""
     parts = ((without(monomial, atom), scale) for monomial, scale in monomials(term) if atom in factors(monomial))
@@ -131,6 +135,8 @@ class Inequalities:
                     self._multiples[each] = lcm(self._multiples.get(each, 1), other.stride)
         self._ceilings: dict[Term, list[Ceiling]] = {}
         self._signs: dict[Term, tuple[Needs | None, int]] = {}
+        self._rows: dict[Term, list[_Row]] = {}
+        self._answers: dict[Term, Needs | None] = {}
         self._steps = 0
         self._depth = 0
 
@@ -157,8 +163,18 @@ class Inequalities:
 
     def not_positive(self, term: Term) -> Needs | None:
         """What it takes for the term never to be positive, or None if that cannot be shown."""
-        self._steps = _MAX_STEPS
-        return self._sign(term, _MAX_UNIFORM_DEPTH)
+        if term not in self._answers:
+            self._steps = _MAX_STEPS
+            self._answers[term] = self._sign(term, _MAX_UNIFORM_DEPTH)
+        return self._answers[term]
+
+    @cached_property
+    def _samples(self) -> list[Sample]:
+        rows = (row.term for index in (self._facts, self._optional) for each in index.values() for row in each)
+        return list(samples_of(list(dict.fromkeys(rows))))
+
+    def _is_refuted(self, term: Term) -> bool:
+        return any(sample.value(term) > 0 for sample in self._samples)
 
     def stride(self, term: Term) -> int:
         """A number of which it is always a multiple."""
@@ -183,7 +199,7 @@ class Inequalities:
         if term.high <= 0 or term.low > 0:
             return NO_NEEDS if term.high <= 0 else None
         needs, tried = self._signs.get(term, (None, 0))
-        if needs is None and tried < depth and self._steps > 0:
+        if needs is None and tried < depth and self._steps > 0 and not (is_fixed(term) and self._is_refuted(term)):
             self._signs[term] = (None, depth)
             needs = self._least(self._sign_proofs(term, depth))
             self._signs[term] = (needs, depth if self._steps > 0 else 0)
@@ -210,6 +226,8 @@ class Inequalities:
     def _step(self, term: Term, atom: Term, row: _Row, depth: int) -> tuple[Term, int, Needs] | None:
         """A polynomial without the atom, and a number `scale` such that it is at least `scale * term`."""
         wanted, offered = slope(term, atom), slope(row.term, atom)
+        if (wanted.low >= 0 and offered.high <= 0) or (wanted.high <= 0 and offered.low >= 0):
+            return None
         scale = 1
         ratio = exact_ratio(wanted, offered)
         if ratio is None:
@@ -266,6 +284,14 @@ class Inequalities:
         return term - small + max(values) if values else term
 
     def _sure_rows(self, atom: Term) -> list[_Row]:
+        if atom not in self._rows:
+            rows = self._all_sure_rows(atom)
+            if self._steps <= 0 or self._depth >= _MAX_DEPTH:
+                return rows
+            self._rows[atom] = rows
+        return self._rows[atom]
+
+    def _all_sure_rows(self, atom: Term) -> list[_Row]:
         ends = [atom - atom.high, -atom + atom.low]
         if atom.op == "variable" and atom.symbol.ceiling:
             ends[0] = atom - self._settled(atom.symbol.ceiling)

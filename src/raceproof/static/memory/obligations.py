@@ -24,6 +24,7 @@ class Remedy(NamedTuple):
     statements: tuple[Expression, ...] = ()
     needs: Needs = NO_NEEDS
     is_quiet: bool = False  # it only asks an input to be long enough, or a size to fit its type
+    is_probe: bool = False  # it is stronger than all that follow, which are tried only if it suffices
 
 
 class Obligation(ABC):

@@ -57,7 +57,7 @@ class FaultReport(AlarmReport):
     def _with_lengths(self, witness: Witness, model: Model) -> Witness:
         """Those that the model decides. A replay chooses the others."""
         lengths, offsets = {}, {}
-        for array in self._protocol.symbols.kernel.allocations:
+        for array in self._protocol.symbols.kernel.allocations if self.obligation.kind != "uninitialised" else ():
             end, before, _ = extent_of(array, self._questions)
             if (array.is_argument or is_dynamic_shared(array)) and end and end.variables <= self.formula.variables:
                 lengths[array.name] = model.value(end)
@@ -82,7 +82,9 @@ class FaultReport(AlarmReport):
             mode: Mode = "write" if event.instruction.effects().writes else "read"
             return FaultyAccess("out-of-bounds", replace(access, mode=mode), None, 0)
         assert obligation.kind != "bad-launch"
-        end, before, _ = extent_of(event.allocation, self._questions)
+        end, before = (
+            (None, None) if obligation.kind == "uninitialised" else extent_of(event.allocation, self._questions)[:2]
+        )
         return FaultyAccess(
             obligation.kind,
             access,

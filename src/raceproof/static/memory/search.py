@@ -8,7 +8,7 @@ from raceproof.core.errors import UndecidedError
 from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, equal, negate
 from raceproof.smt.rewriting import Model
-from raceproof.smt.solving.query import UNSAT
+from raceproof.smt.solving.query import UNKNOWN, UNSAT
 from raceproof.smt.solving.solver import Effort
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.alarms import Alarm
@@ -22,8 +22,9 @@ from raceproof.static.pairs import Pair
 from raceproof.static.questions import Decision, Questions
 from raceproof.static.violations import Violation
 
-_MAX_TRIED_REMEDIES = 8
+_MAX_TRIED_REMEDIES = 14
 _MAX_REMEDIES = 40
+_WORK_FOR_A_REMEDY = 12_000
 
 
 class MemoryAlarm(NamedTuple):
@@ -85,12 +86,15 @@ class ObligationSearch:
             all_of(self._conditions.condition, more, *map(equal, self._placed, self._placed.values())),
             set(),
         )
-        for breach in obligation.breaches():
+        breaches = obligation.breaches()
+        for breach in breaches if more is TRUE else list(breaches)[-1:]:
             condition = all_of(breach, assumed)
             violation = Violation(obligation.kind, self._pair, (obligation.event,), condition, TRUE, obligation.inexact)
             if breach not in asked and self.questions.is_impossible(self._pair, self.questions.core(violation)):
                 return Decision(violation, UNSAT, FALSE)
             asked.add(breach)
+        if effort <= Effort.PROOF and more is not TRUE:
+            return Decision(violation, UNKNOWN, TRUE)
         return self.questions.decide(violation, effort)
 
     def settle(self, obligation: Obligation) -> None:
@@ -129,10 +133,19 @@ class ObligationSearch:
         hopeful = (
             each
             for each in islice(obligation.remedies(self.reasoner), _MAX_REMEDIES)
-            if each.statements or (FALSE not in each.tests and not (model and model.value(all_of(*each.tests))))
+            if each.statements
+            or each.is_probe
+            or (FALSE not in each.tests and not (model and model.value(all_of(*each.tests))))
         )
+        most_work = self.questions.solver.work + _WORK_FOR_A_REMEDY
         for remedy in islice(hopeful, _MAX_TRIED_REMEDIES):
-            found = remedy if remedy.statements else self._confirmed(obligation, remedy)
+            if self.questions.solver.work > most_work:
+                break
+            found = remedy if remedy.statements else self._confirmed(obligation, remedy, model)
+            if remedy.is_probe:
+                if found is None:
+                    break
+                continue
             tests, before = all_of(*found.tests) if found else TRUE, self._conditions.condition
             if found is None or (tests is not TRUE and self._is_refused(obligation, before, tests)):
                 continue
@@ -154,17 +167,20 @@ class ObligationSearch:
             else reasoner
         )
 
-    def _confirmed(self, obligation: Obligation, remedy: Remedy) -> Remedy | None:
+    def _confirmed(self, obligation: Obligation, remedy: Remedy, model: Model | None) -> Remedy | None:
         """The remedy without the tests that it does not need, if it suffices."""
         before = self._conditions.condition
         tests = [each for each in dict.fromkeys(remedy.tests) if each is not TRUE and is_sayable(each)]
+        tests = [each for each in tests if not self._excuses.hides_tail(obligation, each)]
         tests = [each for each in tests if not self._excuses.breaking_launch(before, each)]
-        if not tests or self.questions.solver.refutes(all_of(self.questions.launch, before, *tests)):
+        if model and model.value(all_of(*tests)):
             return None
+        if not tests or self.questions.solver.refutes(all_of(self.questions.launch, before, *tests)):
+            return remedy if remedy.is_probe and tests else None
         needs = self._proof(obligation, tests)
         if needs is None:
             return None
-        for test in list(tests) if len(tests) > 1 else ():
+        for test in list(tests) if len(tests) > 1 and not remedy.is_probe else ():
             fewer = [each for each in tests if each is not test]
             if fewer and (other := self._proof(obligation, fewer)) is not None:
                 tests, needs = fewer, other

@@ -43,6 +43,8 @@ def usual_sizes(event: Event, reasoner: Reasoner) -> Iterator[Remedy]:
     guards |= event.offset.variables if isinstance(event, MemoryAccess) else set()
     sizes = [each for each in in_order(guards) if each.symbol.role == "argument" and each.high > 1]
     if sizes:
+        strongest = (test for size in sizes for test in (at_most(256, size), _is_multiple(size, 256)))
+        yield Remedy(tuple(strongest), is_probe=True)
         yield Remedy(tuple(at_most(1, size) for size in sizes), is_quiet=True)
         for multiple in dict.fromkeys((4, 8, lanes, width.low if width.is_constant else 256)):
             yield Remedy(tuple(_is_multiple(size, multiple) for size in sizes))
