@@ -136,7 +136,7 @@ def rules_of(source):
     return {issue.rule for issue in issues} | {issue.finding.kind for issue in issues if issue.rule == "fault"}
 
 
-@pytest.mark.parametrize("rule", [*list(RULE_TEXTS)[:5], "bad-launch"])
+@pytest.mark.parametrize("rule", RULE_TEXTS)
 def test_each_example_of_explain_breaks_its_rule_and_its_fix_is_proved(rule):
     assert rule in rules_of(version(rule, "+"))
     assert rules_of(version(rule, "-")) <= {"unproved-memory"} - {rule}
