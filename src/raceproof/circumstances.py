@@ -117,12 +117,14 @@ class _Tracer:
             return finding
         values, reads = self.sources(finding)
         # An integer may decide the length of an array, and so a fault, without reaching the access.
-        is_fault = len(finding.accesses) == 1
+        array = next((each for each in self.kernel.allocations if each.name == finding.array), None)
+        is_open = array and array.size is None and (array.space != "shared" or launch.shared_bytes is None)
+        by_length = finding.kind == "bad-launch" or (finding.kind == "out-of-bounds" and is_open)
         arguments = [
             each.name
             for each in self.kernel.parameters
             if each.name in finding.values
-            and (each.register in values or (is_fault and each.register.type.kind == "int"))
+            and (each.register in values or (by_length and each.register.type.kind == "int"))
         ]
         sizes = [name for name in arguments if name not in launch.arguments]
         sizes += [

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from command import raceproof
 from projects import notebook, write
 from raceproof.core.notebook import Notebook
@@ -57,11 +59,11 @@ def test_text_shows_the_cell_and_sarif_the_line_of_the_file(tmp_path):
 def test_a_cell_that_cannot_be_read_is_named_and_spares_the_others():
     cells = (
         f"%%bash\ncat > a.cu <<END\n{RACY.format('a')}END",
-        "@triton.jit\ndef b(x): pass",
+        "@triton.jit\ndef b(x) pass",
         f"%%cuda\n{RACY.format('c')}",
     )
     shell, triton, cuda = notebook_sources("n.ipynb", notebook(*cells))
-    assert (shell[:2], triton[:2]) == (("n.ipynb:cell 1", "notebook cell"), ("n.ipynb:cell 2", "Triton"))
+    assert (shell[:2], triton[:2]) == (("n.ipynb:cell 1", "notebook cell"), ("n.ipynb:cell 2", "notebook cell"))
     assert b"void c" in cuda.text
 
 
@@ -86,3 +88,16 @@ def test_a_damaged_notebook_is_an_error_that_names_the_line(tmp_path):
     write(tmp_path, {"n.ipynb": '{\n "cells": [\n'})
     done = raceproof("check", "n.ipynb", cwd=tmp_path)
     assert (done.code, done.err) == (2, "error: n.ipynb is no valid notebook: its JSON is damaged on line 3\n")
+
+
+def test_triton_kernels_are_checked_by_cell(tmp_path):
+    pytest.importorskip("triton")
+    cells = (
+        "!pip install triton\nimport torch, triton\nimport triton.language as tl",
+        "@triton.jit\ndef last(out):\n    tl.store(out, tl.program_id(0))",
+        "last[(4,)](torch.zeros(1, dtype=torch.int32, device='cuda'))",
+    )
+    write(tmp_path, {"n.ipynb": notebook(*cells)})
+    (kernel,) = raceproof("check", "n.ipynb", "--format", "json", cwd=tmp_path).json["kernels"]
+    access = kernel["findings"][0]["accesses"][0]
+    assert (kernel["verdict"], kernel["launch"], access["cell"], access["line"]) == ("race", "n.ipynb:cell 3:1", 2, 3)

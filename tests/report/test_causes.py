@@ -84,7 +84,7 @@ def test_what_happens_on_any_input_comes_first_and_the_rest_says_what_was_invent
     assert [line.split("[")[0] for line in lines] == [
         "race: two writes of last",
         "race: two writes of rows",
-        "= this needs invented sizes for pitch",
+        "= this example uses invented sizes for pitch",
         "race: two writes of out",
         "= this needs invented contents of target",
     ]

@@ -35,8 +35,8 @@ def coordinates(rank: int, sizes: Triple) -> Triple:
 
 
 def spelled(position: Triple) -> str:
-    """For messages: `3` in one dimension, and `(3, 1, 0)` in several."""
-    return str(position if any(position[1:]) else position[0])
+    """For messages: `3` in one dimension, `(3, 1)` in two, and `(3, 0, 1)` in three."""
+    return str(position if position[2] else position[:2] if position[1] else position[0])
 
 
 def as_word(text: str) -> str | None:

@@ -57,7 +57,7 @@ def run_task(
 ) -> Survey[T]:
     execution, started = execution or ExecutionOptions(), time.monotonic()
     units = [paths] if isinstance(paths, Unit) else discover(paths, request)
-    not_checked = tuple(unit.not_checked for unit in units if unit.not_checked and execution.shard.number == 1)
+    not_checked = tuple({u.not_checked: None for u in units if u.not_checked and execution.shard.number == 1})
     units = [unit for unit in units if not unit.not_checked]
     whole = execution.shard.total == 1 or not units
     units = units[execution.shard.number - 1 :: execution.shard.total]

@@ -4,6 +4,7 @@ The result is a list of units, each complete enough to be compiled in another pr
 Nothing is compiled here.
 """
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from raceproof.core.errors import InputError
-from raceproof.core.notebook import is_notebook
+from raceproof.core.notebook import Notebook, is_notebook
 from raceproof.frontend import Source
 from raceproof.frontend.cuda.sources import read_source
 from raceproof.project.flags import Flags
@@ -192,18 +193,22 @@ class _UnitFinder:
 
 
 def _python_units(unit: Unit, file: str) -> Iterator[tuple[Unit, Flags]]:
-    from raceproof.project.notebooks import notebook_sources
+    from raceproof.project.notebooks import notebook_sources, python_in
     from raceproof.project.python_strings import MENTIONS_A_COMPILER, embedded_sources
 
     contents = read_source(file)
-    languages = [] if is_notebook(file) else languages_in(contents)
+    script = None
+    if is_notebook(file) and languages_in(contents):
+        with contextlib.suppress(InputError):  # which is reported below
+            script = python_in(Notebook(file, contents))
+    languages = languages_in(script or b"" if is_notebook(file) else contents)
     missing = list(filter(None, (missing_extra(file, language) for language in languages)))
     yield from ((replace(unit, not_checked=each), Flags()) for each in missing)
     if len(languages) > len(missing) or (
         not languages and unit.named and file.endswith(".py") and may_launch(contents)
     ):
-        yield replace(unit, is_python=True), Flags()
-    if languages and b"__global__" not in contents:
+        yield replace(unit, source=Source(file, script), is_python=True), Flags()
+    if languages and b"__global__" not in contents and not script:
         return
     # Other files with CUDA in a string are mostly tests and generators of code, which must not fail a build.
     is_only_named = not (unit.named or MENTIONS_A_COMPILER.search(contents))

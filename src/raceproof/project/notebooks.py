@@ -24,8 +24,15 @@ _MAGIC = re.compile(r"\s*%%(\w+)(.*)")
 _CUDA_MAGICS = ("cuda", "cu", "cuda_group_save", "nvcc")
 _PYTHON_MAGICS = ("time", "timeit", "capture", "prun", "python", "python3")
 _SHELL_LINE = re.compile(r"(\s*)(?:[\w, ]+=\s*)?[!%]|(\s*)[\w.?]*\?\s*$")
+_KERNEL = re.compile(r"__global__|triton\.jit|cuda\.jit")
 _INCLUDE = re.compile(r'\s*#\s*include\s*["<](.+?)[">]')
-_OTHER_KERNELS = {"Triton": r"@triton\.jit", "Numba": r"@(numba\.)?cuda\.jit", "OpenCL": r"__kernel\b"}
+
+
+class _CellKind(NamedTuple):
+    python: list[str] | None  # its lines, if it is Python
+    writes: str | None  # as `_WrittenFile.name`
+    options: list[str]  # of its magic
+    first: int  # the index of the line with its magic
 
 
 class _WrittenFile(NamedTuple):
@@ -33,33 +40,41 @@ class _WrittenFile(NamedTuple):
     text: Text
 
 
+def python_in(notebook: Notebook) -> bytes:
+    """Its Python as one script. The lines of other cells are empty, so every line keeps its number."""
+    lines = (line for cell in notebook.cells for line in _read_cell(cell).python or [""] * len(cell.lines))
+    return "\n".join(lines).encode(errors="replace")
+
+
 def notebook_sources(file: str, contents: bytes) -> Iterator[Embedded | NotChecked]:
     notebook = Notebook(file, contents)
     written: list[_WrittenFile] = []
-    python: list[str] = []
     for cell, start in zip(notebook.cells, notebook.starts, strict=True):
-        lines = cell.lines
-        first = next((index for index, line in enumerate(lines) if line.strip()), 0)
-        magic = _MAGIC.fullmatch(lines[first])
-        kind, words = (magic[1], _words(magic[2])) if magic else ("python", [])
-        name = _written_name(kind, words)
-        code = None
-        if kind in _PYTHON_MAGICS or (name or "").endswith(".py"):
-            code = _as_python(lines)
-        python += code or [""] * len(lines)
+        code, name, words, first = _read_cell(cell)
         if code is None and name is not None and not name.endswith((".py", ".hip")):
-            text = Text.starting_at(start + first + 1, "\n".join(lines[first + 1 :]))
+            text = Text.starting_at(start + first + 1, "\n".join(cell.lines[first + 1 :]))
             earlier = [each for each in written if each.name == name]
             if earlier and {"-a", "--append"} & set(words):
                 written.remove(earlier[-1])
                 text = Text("\n", (0, 0)).join([earlier[-1].text, text])
             written.append(_WrittenFile(name, text))
-        elif code is None and "__global__" in cell.source:
+        elif code is None and _KERNEL.search(cell.source):
             reason = "it is no valid Python, and no %%writefile or %%cuda cell with CUDA"
             yield NotChecked(cell_file(file, cell.number), "notebook cell", reason)
-        yield from _other_kernels(file, cell)
+        if "__kernel" in cell.source:
+            yield NotChecked(cell_file(file, cell.number), "OpenCL", "raceproof does not read OpenCL")
     yield from _compiled(written, notebook, os.path.dirname(file))
-    yield from embedded_sources(file, "\n".join(python).encode(errors="replace"))
+    yield from embedded_sources(file, python_in(notebook))
+
+
+def _read_cell(cell: CodeCell) -> _CellKind:
+    lines = cell.lines
+    first = next((index for index, line in enumerate(lines) if line.strip()), 0)
+    magic = _MAGIC.fullmatch(lines[first])
+    kind, words = (magic[1], _words(magic[2])) if magic else ("python", [])
+    name = _written_name(kind, words)
+    is_python = kind in _PYTHON_MAGICS or (name or "").endswith(".py")
+    return _CellKind(_as_python(lines) if is_python else None, name, words, first)
 
 
 def _written_name(magic: str, words: list[str]) -> str | None:
@@ -68,12 +83,6 @@ def _written_name(magic: str, words: list[str]) -> str | None:
     if magic in _CUDA_MAGICS:
         return next((name for option, name in pairwise(words) if option in ("-n", "--name")), "")
     return None
-
-
-def _other_kernels(file: str, cell: CodeCell) -> Iterator[NotChecked]:
-    for language, mark in _OTHER_KERNELS.items():
-        if re.search(mark, cell.source):
-            yield NotChecked(cell_file(file, cell.number), language, f"raceproof does not read {language} in notebooks")
 
 
 def _words(line: str) -> list[str]:

@@ -32,7 +32,9 @@ def issue_line(issue: Issue, name: str, style: Style, more: str = "", fit: bool 
     lead = printable(f"{issue.location}: {name}")
     text = printable(phrases.one_sentence(issue).split("\n")[0])
     room = max(style.width - len(f"{lead}: {label}: {more}"), 40)
-    if fit and len(text) > room and issue.finding:
+    if fit and issue.finding and issue.rule == "conditional-fault":
+        text = printable(phrases.fault_and_conditions(issue.finding, issue.conditions))
+    elif fit and issue.finding and len(text) > room:
         text = printable(phrases.headline(issue.finding))
     if fit and len(text) > room:
         text = text[: room - 3].rpartition(" ")[0].rstrip(",;") + "..."

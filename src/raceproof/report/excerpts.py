@@ -1,6 +1,8 @@
 """Shows the source lines of one finding, with a caret and a label under each access, as a compiler would."""
 
+import math
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -89,14 +91,24 @@ def with_telling_values(access: Access, finding: Finding, sources: Sources) -> A
     where = access.location
     line = sources.line(where.file, where.line)
     start, end = sources.span(where)
-    above = (sources.line(where.file, number) for number in range(max(where.line - _LOOP_REACH, 1), where.line + 1))
-    counters = [name for text in above if "for" in text for name in _LOOP_COUNTER.findall(text)]
+    counters = [name for text in _headers_around(where, sources) for name in _LOOP_COUNTER.findall(text)]
     calls = " ".join(sources.line(call.file, call.line) for call in where.stack)
-    seen = [*re.findall(r"\w+", line[start:end]), *reversed(counters), *re.findall(r"\w+", f"{line} {calls}")]
+    seen = [*re.findall(r"\w+", line[start:end]), *counters, *re.findall(r"\w+", f"{line} {calls}")]
     chosen = [name for name in dict.fromkeys(seen) if name in access.values][:MAX_VARIABLES]
     values = {name: value for name, value in access.values.items() if name in chosen}
     # The values of a run are those that the thread had.
     return replace(access, values=values, approximated=frozenset() if finding.replayed else access.approximated)
+
+
+def _headers_around(where: Location, sources: Sources) -> Iterator[str]:
+    """The line itself, and each line above that it is indented under."""
+    depth = math.inf
+    for number in range(where.line, max(where.line - _LOOP_REACH, 0), -1):
+        text = sources.line(where.file, number).expandtabs(len(TAB))
+        code = text.lstrip()
+        if code and not code.startswith(("#", "/", "{")) and len(text) - len(code) < depth:
+            depth = len(text) - len(code)
+            yield text
 
 
 def _text(mark: _Mark, sources: Sources) -> str:
@@ -107,6 +119,9 @@ def _cut(mark: _Mark, sources: Sources, surplus: int, room: int) -> tuple[str, i
     """The line as it is shown, and the first column and the width of the marked part in it."""
     line = sources.line(mark.where.file, mark.where.line).rstrip()
     start, end = sources.span(mark.where)
+    # A declaration has no column, and its label starts with the name.
+    if not mark.where.column and (name := re.search(rf"\b{re.escape(mark.label.split()[0])}\b", line)):
+        start, end = (start, end) if mark.is_access else name.span()
     before, inside, after = (printable(part.replace("\t", TAB)) for part in (line[:start], line[start:end], line[end:]))
     before = before[surplus:]
     if len(before) + len(inside) + len(after) > room:

@@ -93,8 +93,17 @@ def one_sentence(issue: Issue) -> str:
     if issue.rule in ("conditional", "conditional-fault"):
         return f"{text}; {outcome}"
     needs = finding.circumstances
-    invented = "contents" if needs and needs.invented_contents else "sizes" if needs and needs.invented_sizes else None
-    return f"{text}; needs invented {invented}" if invented else text
+    if needs and needs.invented_contents:
+        return f"{text}; needs invented contents"
+    return f"{text}; with invented sizes" if needs and needs.invented_sizes else text
+
+
+def fault_and_conditions(finding: Finding, conditions: Sequence[str]) -> str:
+    """The shortest account of a `conditional-fault`: its kind, and the conditions that are likeliest to be its own."""
+    beyond_lengths = [each for each in conditions if not each.startswith(("length(", "in_bounds("))]
+    of_its_array = [each for each in conditions if f"({finding.array})" in each]
+    where = f" in {finding.array}" if finding.array else ""
+    return f"{finding.kind}{where}, unless {_conditions(beyond_lengths or of_its_array or conditions)}"
 
 
 def thread_name(access: Access, finding: Finding) -> str:
@@ -144,14 +153,19 @@ def finding_remarks(finding: Finding, verbose: bool = True) -> list[str]:
     return remarks
 
 
-def _evidence(finding: Finding, verbose: bool) -> list[str]:
-    """How sure the finding is, with which inputs it happens, and which of those were invented for it."""
+def inputs_of(finding: Finding, verbose: bool) -> list[str]:
+    """The launch of its witness, and the values that bear on it."""
     needs, values = finding.circumstances, finding.values
     if needs and not verbose:
         bearing = {*needs.arguments, *needs.invented_contents}
         values = {name: value for name, value in values.items() if name in bearing or name.split("[")[0] in bearing}
     inputs = [launch_text(finding.witness.grid, finding.witness.block)] if finding.witness else []
-    inputs += [assignments(values, most=MAX_VALUES if verbose else MAX_INPUTS)] if values else []
+    return inputs + ([assignments(values, most=MAX_VALUES if verbose else MAX_INPUTS)] if values else [])
+
+
+def _evidence(finding: Finding, verbose: bool) -> list[str]:
+    """How sure the finding is, with which inputs it happens, and which of those were invented for it."""
+    needs, inputs = finding.circumstances, inputs_of(finding, verbose)
     if finding.replayed:
         status = "confirmed by replay" + " with" * bool(inputs)
     elif finding.confirmed:
@@ -166,7 +180,7 @@ def _evidence(finding: Finding, verbose: bool) -> list[str]:
         )
         parts = [f"contents of {listed(needs.invented_contents)}"] if needs.invented_contents else []
         parts += [f"sizes for {listed(sizes)}"] if sizes else []
-        lines.append(f"this needs invented {', and '.join(parts)}")
+        lines.append(f"this {'needs' if needs.invented_contents else 'example uses'} invented {', and '.join(parts)}")
     return lines
 
 
@@ -240,7 +254,7 @@ def _summary(report: Report, on_memory: Sequence[str]) -> str:
         parts.append("memory: " * bool(parts[0]) + tally)
     parts += [f"{len(accepted)} accepted"] if accepted else []
     parts += [counted(len(report.errors), "error")] if report.errors else []
-    if kinds := Counter(each.kind for each in dict.fromkeys(report.not_checked)):
+    if kinds := Counter(each.kind for each in report.not_checked):
         parts.append("not checked: " + ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())))
     rest = "; ".join(filter(None, parts))
     return counted(len(races), "kernel") + ((": " if races else "; ") + rest if rest else "")

@@ -10,7 +10,7 @@ MAX_NAME = 60
 _HOST_VARIABLE = re.compile(r"(?<![\w./])host\.([A-Za-z]\w*)(?![\w:])")
 # What the compiler calls a value that has no name in the source.
 _NAMELESS = re.compile(
-    r"(call|value|conv|add|sub|mul|div|rem|cond|arrayidx|ref|tmp|agg|retval|this|shl|shr|and|or)(\d*)"
+    r"(call|value|conv|add|sub|mul|div|rem|cond|arrayidx|ref|tmp|agg|retval|this|shl|shr|and|or|(?:size|dim|stride|numel)(?=\d))(\d*)"
 )
 _MODULI = (1 << 32, 1 << 64)
 

@@ -4,6 +4,7 @@ For named files each kernel has its heading. For a folder only what fails the ru
 finding that fails nothing takes one line. `Style.verbose` shows everything.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
@@ -25,6 +26,7 @@ MAX_PASSING_NOTES = 2  # lines, beside the summary
 _STYLE = Style()
 _INCOMPLETE = ("not everything was checked", "the search stopped")  # begin the notes that are always shown
 _CONFIRMED_AS: dict[Rule, Rule] = {"possible-race": "race", "possible-fault": "fault"}
+_AT_A_LINE = re.compile(r" \(line \d+\)")
 _Section = list[str]
 
 
@@ -64,6 +66,7 @@ def render_body(report: Report, sources: Sources, style: Style = _STYLE, shown: 
     if style.verbose or not report.of_folder:
         sections = writer.sections(sorted(groups, key=_worst_first) if report.of_folder else groups)
         return _joined([*sections, *([line] for line in _note_lines(report, style))])
+    writer.is_brief = True
     sections = writer.sections(_failing(groups, style))
     others = [cause for group in groups for cause in group.causes if _is_mentioned(cause.example, style)]
     lines = [cause_line(cause, style) for cause in sorted(others, key=lambda cause: urgency(cause.example))]
@@ -148,12 +151,13 @@ def _finding_lines(
 
 class _Writer:
     def __init__(self, sources: Sources, style: Style, shown: Shown, with_notes: bool = False) -> None:
+        self.is_brief = False  # the race that a condition rules out gets a remark, and no excerpt
         self.sources, self.style, self.shown, self.with_notes = sources, style, shown, with_notes
 
     def sections(self, groups: list[KernelGroup]) -> list[_Section]:
         """Kernels in a row that have nothing to show but the same remarks stand above one copy of them."""
         sections: list[_Section] = []
-        last: list[str] = []
+        headings, exact, last = list[str](), list[str](), list[str]()
         for group in groups:
             findings, mentions = self._findings(group)
             heading, said = self._heading(group)
@@ -161,13 +165,20 @@ class _Writer:
                 continue
             self.shown.headings.add(heading)
             remarks = [*said, *self._remarks(group, bool(findings or mentions)), *mentions]
-            lines = [line for remark in remarks for line in self.style.paragraph("  =", "margin", remark)]
-            if lines and lines == last and not findings:
-                sections[-1].insert(-len(lines), heading)
+            lines = self._remark_lines(remarks)
+            general = [_AT_A_LINE.sub("", remark) for remark in remarks]
+            if general and general == last and not findings:
+                shared = lines if remarks == exact else self._remark_lines(general)
+                sections[-1] = [*headings, heading, *shared]
+                headings.append(heading)
             else:
                 sections.append([heading, *lines, *findings])
-            last = [] if findings else lines
+                headings, exact = [heading], remarks
+            exact, last = exact if remarks == exact else [], [] if findings else general
         return sections
+
+    def _remark_lines(self, remarks: list[str]) -> list[str]:
+        return [line for remark in remarks for line in self.style.paragraph("  =", "margin", remark)]
 
     def _heading(self, group: KernelGroup) -> tuple[str, list[str]]:
         """Also gives the remarks for what does not fit on its line."""
@@ -181,13 +192,17 @@ class _Writer:
             colour = paint if painted else lambda text, _: text
             inner = printable("; ".join(details + counts))
             parts = [colour(verdict, verdict)] if verdict else []
-            if kernel.memory:
+            if kernel.memory and memory:
                 parts.append("memory: " * bool(verdict) + colour(printable(memory), kernel.memory.verdict))
             parts[0] += f" ({inner})" * bool(inner)
             return f"{place}: {colour(name, 'title')}: {'; '.join(parts)}"
 
         brief = kernel.memory.verdict if kernel.memory else ""
         is_wanted = self.style.verbose or not verdict or any(self._fails_on_memory(c.example) for c in group.causes)
+        if verdict == "unknown" and needs == ["unknown"]:
+            brief, needs = "", []  # for the same reason
+        elif verdict not in ("", "race-free") and brief != "fault" and len(line([], brief)) > self.style.width:
+            brief = ""
         if len(needs) == 1 and len(line(details, memory)) <= self.style.width and len(details) <= 1:
             return line(details, memory, True), []
         remarks = [f"memory: {each}" for each in needs if is_wanted and each != brief]
@@ -228,7 +243,7 @@ class _Writer:
         if launches and verbose:
             remarks.append(f"launched at {'; '.join(phrases.nearby(each, file) for each in launches)}")
         elif has_findings and (launch := group.causes[0].example.kernel.launch):
-            others = f", and at {phrases.counted(len(launches) - 1, 'other place')}" * (len(launches) > 1)
+            others = f", and {phrases.counted(len(launches) - 1, 'more time')}" * (len(launches) > 1)
             remarks.append(f"launched at {phrases.nearby(launch, file)}{others}")
         if verbose:
             assumed = [[*k.assumptions, *(k.memory.assumptions if k.memory else ())] for k in kernels]
@@ -257,6 +272,9 @@ class _Writer:
                 mentions.append(f"accepted ({issue.accepted.reason}){what}")
             if finding is None or issue.accepted:
                 continue
+            if self.is_brief and issue.rule == "conditional":
+                mentions.append(_without_conditions(cause))
+                continue
             if earlier := None if self.style.verbose else self.shown.kernel_with(issue):
                 places = phrases.places_text([finding, *cause.other_findings], issue.kernel.location.file, MAX_PLACES)
                 where = f"in {short_name(earlier.name)}" if earlier.location != issue.kernel.location else "shown"
@@ -276,6 +294,16 @@ class _Writer:
         if others:
             remarks.append(f"likewise at {phrases.places_text(others, issue.location.file, MAX_PLACES, issue.finding)}")
         return remarks
+
+
+def _without_conditions(cause: SharedCause) -> str:
+    issue, finding = cause.example, cause.example.finding
+    assert finding is not None
+    place = phrases.places_text([finding], issue.kernel.location.file, 1)
+    more = f" and {len(cause.other_findings)} more" * bool(cause.other_findings)
+    on = f" on {finding.element or finding.array}" if finding.array else ""
+    inputs = ", ".join(phrases.inputs_of(finding, verbose=False))
+    return f"otherwise a {finding.kind}{on} at {place}{more}" + f", as with {inputs}" * bool(inputs)
 
 
 def _by_instance(group: KernelGroup, outcomes: list[str]) -> list[str]:
