@@ -11,6 +11,7 @@ from raceproof.core.source import Frame, Location
 from raceproof.report import concise, text
 from raceproof.report.issues import with_findings
 from raceproof.report.layout import Style
+from raceproof.report.sections import Shown
 from raceproof.report.sources import Sources
 from raceproof.report.spelling import as_in_source, short_name
 from raceproof.results import Acceptance, Access, Circumstances, FileError, MemoryResult, NotChecked, Notice
@@ -153,7 +154,7 @@ def test_a_proved_kernel_takes_one_line_however_long_its_conditions_are():
 
 
 def test_a_finding_that_was_printed_early_is_not_printed_again():
-    early, sources = text.Shown(), Sources(FOLDER.sources)
+    early, sources = Shown(), Sources(FOLDER.sources)
     first = text.render_failing(replace(FOLDER, kernels=FOLDER.kernels[7:8]), sources, Style(), early)
     assert text.render_failing(replace(FOLDER, kernels=FOLDER.kernels[8:9]), sources, Style(), early) == ""
     rest = text.render_body(FOLDER, sources, Style(), early)

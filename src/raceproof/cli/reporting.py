@@ -18,10 +18,12 @@ from raceproof.cli.options import Decorator, option_group
 from raceproof.cli.output import emit, terminal_style, warn
 from raceproof.core.errors import InputError
 from raceproof.pipeline.checking import Checked, CheckTask
-from raceproof.report import FORMATS, baseline, concise, exit_codes, phrases, render, suppressions, text
+from raceproof.report import FORMATS, baseline, concise, exit_codes, render, suppressions, text
 from raceproof.report.issues import Rule
 from raceproof.report.layout import Style, plain
+from raceproof.report.sections import Shown
 from raceproof.report.sources import Sources
+from raceproof.report.summary import summary_line
 from raceproof.results import FileError, Notice, Report
 
 
@@ -142,11 +144,11 @@ def _make_folder(folder: Path) -> None:
         raise InputError(f"cannot make the folder {folder}: {problem.strerror}") from problem
 
 
-def present(report: Report, reporting: Reporting, body: str | None = None, shown: text.Shown | None = None) -> int:
+def present(report: Report, reporting: Reporting, body: str | None = None, shown: Shown | None = None) -> int:
     """Prints the report and returns the exit code. `body` replaces the format's own rendering."""
     style, name = reporting.style, reporting.format_name
     errors = text.render_messages(report.errors, "error", style._replace(paint=plain))
-    summary = phrases.summary(report, style.width)
+    summary = summary_line(report, style.width)
     if name in ("text", "concise"):
         if reporting.quiet:
             body = ""

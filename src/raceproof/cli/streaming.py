@@ -16,6 +16,7 @@ from raceproof.pipeline.libraries import Relocation
 from raceproof.project.merging import is_whole_source
 from raceproof.report import text
 from raceproof.report.issues import Rule, findings_of
+from raceproof.report.sections import Shown
 from raceproof.report.sources import Sources
 from raceproof.results import KernelResult, Report
 
@@ -25,7 +26,7 @@ _CONFIRMED: tuple[Rule, ...] = ("divergence", "race", "fault")
 
 class EarlyFindings:
     def __init__(self, reporting: Reporting, execution: ExecutionOptions) -> None:
-        self.shown = text.Shown()
+        self.shown = Shown()
         self._reporting, self._execution = reporting, execution
         self._waiting: list[KernelResult] = []
         self._due = time.monotonic() + PATIENCE_SECONDS[is_terminal(sys.stdout)]

@@ -7,6 +7,7 @@ from raceproof.report.issues import Issue
 from raceproof.report.layout import Style
 from raceproof.report.sources import Sources, printable
 from raceproof.report.spelling import short_name
+from raceproof.report.summary import summary_line
 from raceproof.results import Report
 
 _STYLE = Style()
@@ -14,7 +15,7 @@ _STYLE = Style()
 
 def render(report: Report, sources: Sources) -> str:
     errors = "".join(f"error: {printable(phrases.located(each).splitlines()[0])}\n" for each in report.errors)
-    return render_body(report) + errors + phrases.summary(report) + "\n"
+    return render_body(report) + errors + summary_line(report) + "\n"
 
 
 def render_body(report: Report, style: Style = _STYLE) -> str:

@@ -11,6 +11,7 @@ from raceproof.report.annotations import message_lines
 from raceproof.report.grouping import distinct_issues
 from raceproof.report.rules import RULE_TEXTS
 from raceproof.report.sources import Sources, printable
+from raceproof.report.summary import summary_line
 from raceproof.results import Notice, Report
 
 
@@ -27,7 +28,7 @@ def render(report: Report, sources: Sources) -> str:
     notices = [note for note in report.notes if isinstance(note, Notice)]
     commands += [_command("notice", note.message, note.file, title="raceproof") for note in notices]
     commands += [_command("error", error.message, error.file, title="raceproof") for error in report.errors]
-    return "".join(dict.fromkeys(commands)) + phrases.summary(report) + "\n"
+    return "".join(dict.fromkeys(commands)) + summary_line(report) + "\n"
 
 
 def _command(level: str, message: str, file: str, **properties: object) -> str:

@@ -14,6 +14,7 @@ from raceproof.report.html.listing import Listings
 from raceproof.report.html.picture import draw
 from raceproof.report.issues import findings_of, issues_of
 from raceproof.report.sources import Sources, printable
+from raceproof.report.summary import summary_line
 from raceproof.results import KernelResult, Report
 
 _BADGES = (
@@ -40,6 +41,7 @@ def render(report: Report, sources: Sources) -> str:
     tally = Counter(badge for kernel in report.kernels for badge in _badges(kernel))
     return environment.get_template("page.html").render(
         report=report,
+        summary=summary_line(report),
         kernels=sorted(report.kernels, key=lambda kernel: min(map(urgency, issues_of(kernel)), default=(2,))),
         tally=[(verdict, tally[verdict]) for verdict in _BADGES if tally[verdict]],
         badges=_badges,
