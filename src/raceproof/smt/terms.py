@@ -300,12 +300,15 @@ def lower_bound(term: Term) -> int:
 def subterms(*roots: Term, known: set[Term] | None = None) -> Iterator[Term]:
     """Every term under the roots once, operands first. Those in `known` are passed over, and the rest join it."""
     seen = set() if known is None else known
-    stack = [(root, False) for root in reversed(roots)]
+    stack: list[tuple[Term | None, Iterator[Term]]] = [(None, iter(roots))]
     while stack:
-        term, expanded = stack.pop()
-        if expanded:
-            yield term
-        elif term not in seen:
-            seen.add(term)
-            stack.append((term, True))
-            stack.extend([(arg, False) for arg in reversed(term.args)])
+        for arg in stack[-1][1]:
+            if arg not in seen:
+                seen.add(arg)
+                if arg.args:
+                    stack.append((arg, iter(arg.args)))
+                    break
+                yield arg
+        else:
+            if (term := stack.pop()[0]) is not None:
+                yield term

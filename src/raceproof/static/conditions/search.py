@@ -4,6 +4,7 @@ It first assumes all that usual launches meet. A race that survives that is a re
 Otherwise it takes away what is not needed, and weakens the rest.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -27,7 +28,7 @@ from raceproof.static.strided import likely_layout
 
 MAX_CONDITIONS = 8
 _MAX_QUESTIONS = 200
-_FEW_QUESTIONS = 60
+_WORK_FOR_A_PLAINER_ONE = 25_000
 _COST_OF_NO_ANSWER = 20
 _COST_OF_NO_PROOF = 6
 _MAX_EXCUSES = 5
@@ -47,7 +48,7 @@ def find_conditions(analysis: Analysis, rules: Rules, solver: Solver) -> Conditi
         return with_layouts
     # For a single stride there is often a plainer way to say it, such as `pitch >= width`.
     with suppress(OutOfTimeError):
-        return _searched(analysis, rules, solver, _Search([], _FEW_QUESTIONS)) or with_layouts
+        return _searched(analysis, rules, solver, _Search([], solver.work + _WORK_FOR_A_PLAINER_ONE)) or with_layouts
     return with_layouts
 
 
@@ -91,16 +92,17 @@ def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_Search
 
 
 class _Search:
-    def __init__(self, given: list[Expression], most_questions: int = _MAX_QUESTIONS) -> None:
+    def __init__(self, given: list[Expression], work_limit: int = sys.maxsize) -> None:
         self.conditions = list(given)
-        self.questions_left = self._most_questions = most_questions
+        self.questions_left = _MAX_QUESTIONS
+        self.work_limit = work_limit
         self.cases: list[_Case] = []
         self._dropped = set(given)  # no alarm that is seen from here on shows why those are needed
         self._merged: set[Expression] = set()
 
     def excuse(self, suspicions: Sequence[Suspicion]) -> bool:
         """Adds conditions that rule these alarms out."""
-        before, self.questions_left = list(self.conditions), self._most_questions
+        before, self.questions_left = list(self.conditions), _MAX_QUESTIONS
         for suspicion in suspicions:
             self.cases.append(case := _Case(suspicion, self))
             if self.conditions == before or not case.is_excluded_by(self.conditions):
@@ -179,6 +181,8 @@ class _Case:
             return True
         if self._is_known_to_pass(conditions) or self._search.questions_left <= 0:
             return False
+        if self._suspicion.questions.solver.work > self._search.work_limit:
+            raise OutOfTimeError
         formula = all_of(self._suspicion.formula, *map(self._term, conditions))
         # Where the solver found no model before, it is only asked for proofs.
         answer = self._suspicion.questions.solver.decide(formula, Effort.WITNESS if self._models else Effort.GLANCE)
