@@ -39,6 +39,17 @@ ROWS = {
         a[(long)row * n + (long)column * m + t] = i;""",
         {"grid": None},
     ),
+    "two_views": (
+        "no_overlap(a, n, m) && no_overlap(b, n, m)",
+        "long at = (long)blockIdx.x * n + (long)t * m; a[at] = i; b[at] = i;",
+        {"grid": None},
+    ),
+    "view_by_an_open_shift": (
+        "no_overlap(a, n, m)",
+        """unsigned row = blockIdx.x >> un, column = blockIdx.x - row * in[0];
+        a[(long)row * n + (long)column * m + t] = i;""",
+        {"grid": None},
+    ),
     "view_that_races_anyway": ("", "a[blockIdx.y * n + blockIdx.x / 2 * m + t] = i;", {"grid": (4, 4)}),
     "view_transposed_in_place": ("", "a[t / 8 * n + t % 8 * m] = a[t % 8 * n + t / 8 * m];"),
 }

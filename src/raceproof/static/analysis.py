@@ -31,9 +31,10 @@ from raceproof.static.consistency import require_consistency
 from raceproof.static.facts.sources import fact_sources
 from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.pairs import Pair
-from raceproof.static.protocol.events import Protocol
+from raceproof.static.protocol.events import MemoryAccess, Protocol
 from raceproof.static.questions import Questions
 from raceproof.static.refinement import infer_protocol, with_more_assumed
+from raceproof.static.strided import likely_layout
 from raceproof.static.violations import Inexactness, Violation
 
 MAX_ALARMS = 12
@@ -167,9 +168,17 @@ class _Search:
                 raise OutOfTimeError
             if alarms := analysis.alarms:
                 limit = min(limit, solver.work + (_WORK_AFTER_A_RACE if alarms[-1].exact else _WORK_AFTER_AN_ALARM))
+            if alarms and self._is_about_a_tensor(alarms[0]):
+                limit = 0
             if len(alarms) >= most_alarms or solver.work > limit or len(analysis.undecided) >= _MAX_UNDECIDED:
                 analysis.stopped_early = True
                 return
+
+    def _is_about_a_tensor(self, alarm: Alarm) -> bool:
+        """With open strides every access of the array races, and one finding says that well enough."""
+        touch, protocol = alarm.violation.events[0], self._questions.protocol
+        layout = likely_layout(protocol, touch) if isinstance(touch, MemoryAccess) else None
+        return layout is not None and len(layout.bounds) > 1 and layout not in protocol.symbols.launch.assumptions
 
     def _violations(self, checks: list[Check]) -> Iterator[tuple[Check, Violation]]:
         for check in checks:

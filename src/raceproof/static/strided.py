@@ -70,7 +70,8 @@ def likely_layout(protocol: Protocol, touch: MemoryAccess) -> ArrayFact | None:
 
 def _tied_to(name: str, launch: Launch) -> set[str]:
     """All names that the launch's assumptions link it with, itself included."""
-    groups = [{part.name for part in walk(each) if isinstance(part, Name)} for each in launch.assumed()]
+    relations = [each for each in launch.assumed() if each not in no_overlap_facts(launch)]
+    groups = [{part.name for part in walk(each) if isinstance(part, Name)} for each in relations]
     tied = {name}
     while more := {other for group in groups if group & tied for other in group} - tied:
         tied |= more

@@ -7,8 +7,8 @@ from itertools import cycle
 from raceproof.smt.arithmetic import DIVISIONS, few_values
 from raceproof.smt.booleans import all_of, conjuncts, equal, within
 from raceproof.smt.polynomials import is_uniform
-from raceproof.smt.rewriting import Model, Substitution, nearest_zero, rebuild
-from raceproof.smt.terms import Symbol, Term, apply, in_order, monomials, subterms, variable
+from raceproof.smt.rewriting import Model, Substitution, nearest_zero, rebuild, replacing
+from raceproof.smt.terms import Symbol, Term, apply, in_order, monomials, remembered, subterms, variable
 
 _MAX_CASES = 70
 _MAX_DOUBLINGS = 12
@@ -90,6 +90,27 @@ def without_grid_formulas(formula: Term) -> Term:
         return divides and any(each.symbol.role == "size" for each in part.variables)
 
     return all_of(*(part for part in conjuncts(formula) if not (is_uniform(part) and is_grid_formula(part))))
+
+
+def without_open_shifts(formula: Term) -> Term:
+    """A weaker formula, in which a shift by an argument gives any value, and what ties such arguments is left out.
+
+    Division by a magic number, `(umulhi(n, m) + n) >> s`, is such a shift. Proofs seldom need to know its result.
+    """
+
+    def is_open(term: Term) -> bool:
+        return term.op == "2**" and is_uniform(term) and not term.has_applications
+
+    shifts = [term for term in subterms(formula) if term.op == "//" and is_open(term.args[1]) and not is_uniform(term)]
+    if not shifts:
+        return formula
+    kept = (part for part in conjuncts(formula) if not (is_uniform(part) and any(map(is_open, subterms(part)))))
+    return replacing(all_of(*kept), {term: _any_value(term) for term in shifts})
+
+
+@remembered
+def _any_value(term: Term) -> Term:
+    return variable(Symbol("a shifted value", "auxiliary", term.low, term.high))
 
 
 def _masks(term: Term) -> list[Term]:

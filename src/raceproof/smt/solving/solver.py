@@ -118,7 +118,9 @@ class Solver(AbstractContextManager["Solver"]):
         if formula is FALSE:
             yield UNSAT
         shape = _shape_of(formula)
-        if not spent:
+        if shape.geometric and (lean := cases.without_open_shifts(formula)) is not formula:
+            yield Answer("unsat" if self.refutes(lean, min(effort, Effort.PROOF)) else "unknown")
+        elif not spent:
             yield from self._in_bits(formula, shape, is_case=splits < _MAX_SPLIT_DEPTH)
         if shape.strided and not spent:
             if (lean := cases.without_grid_formulas(formula)) is not formula:

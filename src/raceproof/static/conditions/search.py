@@ -44,7 +44,7 @@ def find_conditions(analysis: Analysis, rules: Rules, solver: Solver) -> Conditi
     with_layouts = _searched(analysis, rules, solver, _Search(layouts)) if layouts else None
     if with_layouts is None:
         return _searched(analysis, rules, solver, _Search([]))
-    if any(isinstance(each, ArrayFact) and each.bounds[1:] for each in layouts):
+    if any(each.bounds[1:] for each in layouts):
         return with_layouts
     # For a single stride there is often a plainer way to say it, such as `pitch >= width`.
     with suppress(OutOfTimeError):
@@ -52,7 +52,7 @@ def find_conditions(analysis: Analysis, rules: Rules, solver: Solver) -> Conditi
     return with_layouts
 
 
-def _layouts(analysis: Analysis) -> list[Expression]:
+def _layouts(analysis: Analysis) -> list[ArrayFact]:
     """That the strided arrays of the alarms do not overlap themselves."""
     alarms = analysis.alarms if all(alarm.violation.kind == "race" for alarm in analysis.alarms) else []
     touches = {
@@ -76,7 +76,11 @@ def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_Search
             # A condition needs a finding that shows why, but later ones may just make the proof easier.
             before = list(search.conditions)
             suspicions: Sequence[Suspicion] = analysis.alarms or (analysis.suspicions if before else [])
-            if (
+            layouts = [each for each in _layouts(analysis) if before and each not in before and each.bounds[1:]]
+            if layouts:  # of a further tensor
+                search.take_as_given(layouts)
+                analysis = under(search.conditions, thorough=False)
+            elif (
                 suspicions
                 and all(suspicion.violation.kind == "race" for suspicion in suspicions)
                 and search.excuse(suspicions)
@@ -92,13 +96,19 @@ def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_Search
 
 
 class _Search:
-    def __init__(self, given: list[Expression], work_limit: int = sys.maxsize) -> None:
-        self.conditions = list(given)
+    def __init__(self, given: Sequence[Expression], work_limit: int = sys.maxsize) -> None:
+        self.conditions: list[Expression] = []
         self.questions_left = _MAX_QUESTIONS
         self.work_limit = work_limit
         self.cases: list[_Case] = []
-        self._dropped = set(given)  # no alarm that is seen from here on shows why those are needed
+        self._dropped: set[Expression] = set()
         self._merged: set[Expression] = set()
+        self.take_as_given(given)
+
+    def take_as_given(self, conditions: Sequence[Expression]) -> None:
+        """No alarm that is seen from here on shows why these are needed, so they are never dropped."""
+        self.conditions += conditions
+        self._dropped.update(conditions)
 
     def excuse(self, suspicions: Sequence[Suspicion]) -> bool:
         """Adds conditions that rule these alarms out."""
@@ -119,7 +129,11 @@ class _Search:
     def _merge_into_bounds(self) -> None:
         """Where `s % 256 == 0` and `s >= 77` came from two alarms, `s >= 256` may answer both."""
         for subject, bounds in filter(None, map(bounds_for_multiple, self.conditions)):
-            others = [each for each in self.conditions if {p for p in walk(each) if isinstance(p, Name)} != {subject}]
+            others = [
+                each
+                for each in self.conditions
+                if isinstance(each, ArrayFact) or {p for p in walk(each) if isinstance(p, Name)} != {subject}
+            ]
             if bounds.strongest not in self._merged and self._excludes_all([*others, bounds.strongest]):
                 self._merged.add(bounds.strongest)  # if more alarms bring the others back, they stay
                 self.conditions = [*others, _weakest(bounds, others, self._excludes_all)]
