@@ -14,6 +14,7 @@ CLEAN_RUN = "the run was clean, but one run proves nothing about other data; try
 MemoryVerdict = Literal["fault", "possible-fault", "unknown", "conditional", "safe"]
 FaultKind = Literal["out-of-bounds", "misaligned", "uninitialised", "bad-launch"]
 FindingKind = Literal["race", "divergence", FaultKind]
+Language = Literal["CUDA", "Triton", "Numba"]
 Mode = Literal["read", "write", "atomic", "barrier", "launch"]
 # FaialAA's classes: control and data, independent or dependent.
 ApproximationClass = Literal["CIDI", "CDDI", "CIDD", "CDDD"]
@@ -131,6 +132,7 @@ class Finding:
     circumstances: Circumstances | None = None
     forbidden: bool = False  # a divergence that is a barrier which PTX forbids; `explanations` has the rule
     endless: bool = False  # a divergence that is a wait which never ends; `explanations` says what it lacks
+    language: Language = "CUDA"  # in whose words it is told
 
     @property
     def lines(self) -> frozenset[tuple[str, int]]:

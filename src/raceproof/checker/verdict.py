@@ -109,8 +109,11 @@ def _breaks(launch: Launch, condition: Expression) -> bool:
 
 def unless_doubted(result: KernelResult, launch: Launch) -> KernelResult:
     """A finding counts for nothing under a launch that the source may not really make."""
-    if launch.doubt and result.verdict in ("race", "divergence", "possible-race"):
-        reason = f"{launch.origin}: {launch.doubt}"
+    doubt = launch.doubt
+    if launch.computed and all(finding.approximation_class != "CIDI" for finding in result.findings):
+        doubt = doubt or f"it is race-free or not by what the host code puts in {', '.join(launch.computed)}"
+    if doubt and result.verdict in ("race", "divergence", "possible-race"):
+        reason = f"{launch.origin}: {doubt}"
         return KernelResult(result.name, result.location, "unknown", reason=reason, interrupted=result.interrupted)
     return result
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from raceproof.core.source import Location
 from raceproof.ir.instructions import Block, Instruction
@@ -34,6 +35,7 @@ class Kernel:
     target: Target = NVIDIA
     # In blocks: from `__cluster_dims__`, or from the launch once `passes.launch_binding` has run. None: no clusters.
     cluster: tuple[int, int, int] | None = None
+    language: Literal["CUDA", "Triton", "Numba"] = "CUDA"  # only for the wording of reports
 
     @property
     def most_threads(self) -> int:

@@ -74,6 +74,7 @@ class Launch:
     origin: str | None = None  # "main.cu:40" for a launch in the source
     premises: tuple[str, ...] = ()  # assumptions in words, which results list and the engines do not read
     doubt: str | None = None  # why it may allow more than the program does, so that a race under it proves nothing
+    computed: tuple[str, ...] = ()  # arrays of indices that the host fills in by steps which were not read
     examples: tuple["Launch", ...] = ()  # sizes and arguments that the source really passes, where this one is open
     cluster: Triple | None = None  # in blocks, if the launch's attributes set it
     # By the name of the argument that is the map or points to it, or of the `__constant__` or `__device__` variable.

@@ -15,6 +15,7 @@ from raceproof.circumstances import with_circumstances
 from raceproof.core import progress
 from raceproof.ir.launch import Rules
 from raceproof.pipeline.cells import report_in_cells
+from raceproof.pipeline.dialects import in_language
 from raceproof.pipeline.execution import ExecutionOptions
 from raceproof.pipeline.kernel_cache import TRANSIENT, KernelCache, is_proved, was_cut_short
 from raceproof.pipeline.libraries import Relocation
@@ -52,7 +53,7 @@ class CheckTask:
     def complete(self, subject: Subject, result: KernelResult) -> Checked:
         notes = [*result.notes, *subject.notes]
         files: tuple[dict[str, str], ...] = ()
-        result = with_circumstances(result, subject.kernel, subject.launch)
+        result = in_language(with_circumstances(result, subject.kernel, subject.launch), subject.kernel.language)
         if self.pictures and result.findings:
             from raceproof.pipeline.pictures import with_pictures
 

@@ -74,7 +74,7 @@ def source_launches(sites: KernelLaunches, kernel: Kernel, given: Launch, most_s
 
 def with_options(read: Launch, given: Launch, kernel: Kernel) -> Launch:
     """For a launch that was read from Python."""
-    launch = replace(_overridden(read, given, kernel), premises=read.premises, doubt=read.doubt)
+    launch = replace(_overridden(read, given, kernel), premises=read.premises, doubt=read.doubt, computed=read.computed)
     return with_lengths_of(launch, _kept_lengths(read, launch, given, kernel))
 
 

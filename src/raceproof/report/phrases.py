@@ -12,6 +12,7 @@ from raceproof.results import (
     FileError,
     Finding,
     KernelResult,
+    Language,
     MemoryResult,
     NotChecked,
     Verdict,
@@ -51,6 +52,11 @@ def issue_label(issue: Issue) -> str:
 
 
 def headline(finding: Finding) -> str:
+    text = _headline(finding)
+    return re.sub(r"\b(one|different) block", r"\1 program", text) if finding.language == "Triton" else text
+
+
+def _headline(finding: Finding) -> str:
     if is_fault(finding) or (finding.forbidden and finding.explanations):
         return finding.explanations[0] if finding.explanations else finding.element or finding.array or finding.kind
     first, second = finding.accesses
@@ -105,6 +111,9 @@ def fault_and_conditions(finding: Finding, conditions: Sequence[str]) -> str:
 def thread_name(access: Access, finding: Finding) -> str:
     name = f"thread {position_text(access.thread, [other.thread for other in finding.accesses])}"
     blocks = [other.block for other in finding.accesses]
+    if finding.language == "Triton":
+        program = f"program {position_text(access.block, blocks)}"
+        return f"{name} of {program}" if len(blocks) > len(set(blocks)) else program
     return f"{name} of block {position_text(access.block, blocks)}" if any(map(any, blocks)) else name
 
 
@@ -155,7 +164,7 @@ def inputs_of(finding: Finding, verbose: bool) -> list[str]:
     if needs and not verbose:
         bearing = {*needs.arguments, *needs.invented_contents}
         values = {name: value for name, value in values.items() if name in bearing or name.split("[")[0] in bearing}
-    inputs = [launch_text(finding.witness.grid, finding.witness.block)] if finding.witness else []
+    inputs = [launch_text(finding.witness.grid, finding.witness.block, finding.language)] if finding.witness else []
     return inputs + ([assignments(values, most=MAX_VALUES if verbose else MAX_INPUTS)] if values else [])
 
 
@@ -180,7 +189,12 @@ def _evidence(finding: Finding, verbose: bool) -> list[str]:
     return lines
 
 
-def launch_text(grid: Triple, block: Triple) -> str:
+def launch_text(grid: Triple, block: Triple, language: Language = "CUDA") -> str:
+    if language != "CUDA":
+        blocks, threads = (size[: max(n + 1 for n in range(3) if size[n] > 1 or not n)] for size in (grid, block))
+        if language == "Triton":
+            return f"grid={blocks}, num_warps={block[0] // 32}"
+        return f"[{', '.join(str(each if each[1:] else each[0]) for each in (blocks, threads))}]"
     sizes = [str(x) if y == z == 1 else f"dim3({x}, {y}{'' if z == 1 else f', {z}'})" for x, y, z in (grid, block)]
     return f"<<<{', '.join(sizes)}>>>"
 

@@ -28,6 +28,7 @@ class ThreadBits:
         self._width = (threads - 1).bit_length()
         self._bits: dict[Value, Bits] = {}
         self._made: dict[Hashable, Value] = {}
+        self._tests: dict[Value, int] = {}
         self._start = ins.Block("")
 
     def of(self, value: Value) -> Bits | None:
@@ -57,6 +58,9 @@ class ThreadBits:
                     if (plain := self._as_sum(bits)) is not None:
                         replacements[result] = plain
                         continue
+                if tested := self._zero_test(instruction):
+                    replacements[result] = self._are_zero(tested)
+                    continue
                 if key := _identity(instruction):
                     earlier = seen.setdefault(key, [])
                     if same := next((each for home, each in earlier[-4:] if graph.dominates(home, block)), None):
@@ -66,6 +70,25 @@ class ThreadBits:
         for phi in (phi for block in graph.order for phi in block.phis()):
             substitute(phi, replacements)
         kernel.blocks[0].instructions[:0] = self._start.instructions
+
+    def _zero_test(self, instruction: ins.Instruction) -> int:
+        """The bits, if it tests only that some bits of the thread's number are 0."""
+        match instruction:
+            case ins.Compare("eq", value, Constant(_, 0)) if all(bit.bit_count() < 2 for bit in self.of(value) or [3]):
+                return 0 if _ONE in (self.of(value) or ()) else self.zero_if_zero(value)
+            case ins.Binary("and", left, right) if left in self._tests and right in self._tests:
+                return self._tests[left] | self._tests[right]
+        return 0
+
+    def _are_zero(self, tested: int) -> Value:
+        """`lane == 0 && warp == 0` becomes `tid == 0`, which the engines know as one thread."""
+        if tested not in self._made:
+            masked = self._as_sum(tuple(tested & 1 << bit for bit in range(32)))
+            assert masked is not None
+            self._builder.block = self._start
+            self._made[tested] = self._builder.compare("eq", masked, 0)
+            self._tests[self._made[tested]] = tested
+        return self._made[tested]
 
     def _derive(self, instruction: ins.Instruction) -> Bits | None:
         match instruction:

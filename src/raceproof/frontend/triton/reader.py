@@ -9,6 +9,7 @@ from raceproof.frontend.python.reading import KernelReader, program_of
 from raceproof.frontend.triton.compiler import compile_variant
 from raceproof.frontend.triton.layouts import ThreadBits
 from raceproof.frontend.triton.replicas import drop_idle_reads
+from raceproof.frontend.triton.spins import spin_in_one_thread
 from raceproof.frontend.triton.staging import remove_staging
 from raceproof.frontend.triton.variants import TritonArgument, TritonVariant
 from raceproof.ir.kernel import Kernel
@@ -38,9 +39,12 @@ def load_variant(variant: TritonVariant, name: str) -> LoadedTriton:
     kernel = reader.kernel(name, threads)
     bits = ThreadBits(reader.builder, threads)
     bits.rewrite(kernel)
+    if spin_in_one_thread(reader.builder, kernel):
+        kernel = reader.kernel(name, threads)
     is_staged = remove_staging(reader.builder, kernel)
     drop_idle_reads(reader.builder, kernel, bits)
     kernel = reader.kernel(name, threads)
+    kernel.language = "Triton"
     for allocation in kernel.allocations:
         allocation.name = allocation.name.replace("global_smem", "triton_shared")
     return LoadedTriton(kernel, threads, 0 if is_staged else metadata["shared"], (OWN_SHARED_MEMORY,) * is_staged)

@@ -4,6 +4,7 @@ PTX registers can be assigned many times and IR registers only once. So this kee
 register, and makes phis at labels and after predicated instructions.
 """
 
+import re
 from itertools import accumulate
 
 from raceproof.ir import instructions as ins
@@ -35,7 +36,9 @@ def lower_assembly(call: Call, text: str, constraints: str) -> list[Value]:
     """Returns the outputs. Raises NoModelError."""
     if "*" in constraints:
         raise NoModelError("inline PTX with a memory operand is not modelled")
-    program = parse(text)
+    # An input that is tied to an output has a number of its own, which names the same register.
+    tied = {str(number): each for number, each in enumerate(constraints.split(",")) if each.isdigit()}
+    program = parse(re.sub(r"\$(\d+)", lambda found: "$" + tied.get(found[1], found[1]), text) if tied else text)
     for instruction in program.steps:
         if isinstance(instruction, PtxInstruction) and (reason := refusal(instruction.text)):
             raise NoModelError(reason)

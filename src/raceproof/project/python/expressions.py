@@ -7,6 +7,7 @@ from typing import Any
 
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import libraries, members
+from raceproof.project.python.element_types import ElementType
 from raceproof.project.python.execution import Raised, now
 from raceproof.project.python.files import ProjectFiles
 from raceproof.project.python.integers import Integer, all_hold
@@ -203,6 +204,8 @@ class ExpressionReader:
     def call(self, name: str, callee: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
         if isinstance(callee, LibraryName):
             return attempt(name, libraries.call, callee.path, *arguments, **named)
+        if isinstance(callee, ElementType):  # np.float32(x)
+            return attempt(name, BUILTINS["float" if callee.is_floating_point else "int"], *arguments)
         if callable(callee):
             return attempt(name, callee, *arguments, **named)
         return libraries.unknown_call(name, *arguments, **named)

@@ -3,7 +3,7 @@
 import ast
 import os
 import warnings
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.util import decode_source
 from pathlib import Path
 
@@ -16,6 +16,7 @@ _SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, as
 _MUTATORS = ("append", "extend", "update", "insert", "pop", "remove", "add", "clear", "setdefault", "sort", "reverse")
 
 
+@cache
 def assigned_names(*nodes: ast.AST) -> set[str]:
     """Those that the code binds in its own scope."""
     found: set[str] = set()
@@ -31,6 +32,7 @@ def assigned_names(*nodes: ast.AST) -> set[str]:
     return found
 
 
+@cache
 def mutated_names(*nodes: ast.AST) -> set[str]:
     """`table` for `table[key] = 1` or `table.append(1)`."""
     found: set[str] = set()
@@ -73,6 +75,7 @@ class ProjectFiles:
     def __init__(self, main: PythonFile, root: Path | None, search: tuple[str, ...] = ()) -> None:
         self._root, self._search = os.path.abspath(root or os.path.dirname(main.path)), search
         self._is_relative = not os.path.isabs(main.path)
+        self.locate = cache(self._locate)
         self.read: dict[str, PythonFile | None] = {os.path.abspath(main.path): main}
 
     def at(self, path: str) -> PythonFile | None:
@@ -84,7 +87,7 @@ class ProjectFiles:
                 self.read[path] = None
         return self.read[path]
 
-    def locate(self, module: str, importer: str, level: int = 0) -> str | None:
+    def _locate(self, module: str, importer: str, level: int) -> str | None:
         """The module's path less any `.py`, or None if it is not in the project."""
         folders = [str(each) for each in Path(os.path.abspath(importer)).parents]
         if level:

@@ -17,6 +17,8 @@ _IDENTITIES = {"+": ZERO, "-": ZERO, "*": ONE, "/": ONE, "//": ONE}
 
 def operation(op: str, *operands: Expression) -> Expression:
     match op, operands:
+        case "//" | "mod" | "/" | "%", (_, Number(0)):
+            return ZERO  # a fact beside it says that the divisor is not 0
         case "//" | "mod", (Number(left), Number(right)):
             return Number(left // right if op == "//" else left % right)
         case _ if all(isinstance(each, Number) for each in operands):
@@ -89,7 +91,7 @@ def substituted(expression: Expression, values: Mapping[str, Expression]) -> Exp
 
 
 def value_at(expression: Expression, values: Mapping[str, int]) -> int:
-    return interval(substituted(expression, {name: Number(value) for name, value in values.items()}), {})[0]
+    return interval(substituted(expression, {name: Number(values[name]) for name in variables_in(expression)}), {})[0]
 
 
 def interval(expression: Expression, bounds: Mapping[str, Interval]) -> Interval:

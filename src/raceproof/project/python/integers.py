@@ -24,6 +24,9 @@ def integer(expression: Expression) -> Any:
     """A Python `int` or `bool` if its value is known."""
     low, high = interval(expression, now().knowledge.bounds)
     is_test = isinstance(expression, Operation) and expression.op in (*TESTS, "&&", "||")
+    names = variables_in(expression) if now().knowledge.hardware and not is_test else set()
+    if len(names) > 1 and names <= now().knowledge.hardware:  # an occupancy, of which only the range matters
+        return gpu_property("occupancy", (max(low, INT32[0]), min(high, INT32[1])))
     return Integer(expression, is_test) if low != high else bool(low) if is_test else low
 
 
@@ -32,6 +35,12 @@ def new_integer(name: str, bounds: tuple[int, int] = INT32, is_guess: bool = Fal
     if is_guess:
         now().knowledge.guessed[variable.name] = str(now().place)
     return Integer(variable)
+
+
+def gpu_property(name: str, bounds: tuple[int, int]) -> "Integer":
+    made = new_integer(name, bounds)
+    now().knowledge.hardware.add(show(made.expression))
+    return made
 
 
 def condition_of(value: Any) -> Expression:

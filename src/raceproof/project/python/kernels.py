@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from raceproof.project.python.execution import now
+from raceproof.project.python.integers import gpu_property
 from raceproof.project.python.objects import Record, UserFunction
 from raceproof.project.python.open_values import OpenValue, settled
 from raceproof.project.python.python_builtins import items_of
@@ -15,13 +16,6 @@ from raceproof.project.python.tensors import as_tensor
 
 Language = Literal["Triton", "Numba"]
 _CONFIG_OPTIONS = {"num_warps": 4, "num_stages": 3, "num_ctas": 1, "maxnreg": None, "pre_hook": None}
-
-
-@dataclass
-class Signature:
-    """Numba's `void(float32[:], int32)`."""
-
-    types: tuple[Any, ...]
 
 
 @dataclass
@@ -83,6 +77,10 @@ class DeviceKernel:
                 return lambda *_, **named: replace(self, fixed={key: named[key] for key in options if key in named})
             case "forall":
                 return lambda count, tpb=0, *_, **__: self[_for_all(count, tpb)]
+            case "n_regs":
+                return gpu_property("registers", (1, 255))
+            case "metadata":
+                return Record(shared=gpu_property("shared_bytes", (0, 1 << 18)))
             case "specialize":
                 return lambda *_: self
         return OpenValue(name)

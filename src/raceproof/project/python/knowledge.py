@@ -4,9 +4,10 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from random import Random
 
 from raceproof.core.errors import InputError
-from raceproof.core.expression import Expression, Name, Number, Operation, conjuncts
+from raceproof.core.expression import Expression, Name, Number, Operation, conjuncts, walk
 from raceproof.project.python.formulas import (
     ONE,
     TESTS,
@@ -16,12 +17,14 @@ from raceproof.project.python.formulas import (
     interval,
     negation,
     operation,
+    value_at,
     variables_in,
 )
 
 INT32: Interval = (-(2**31), 2**31 - 1)
 SIZES: Interval = (1, 2**31 - 1)
 POWERS: Interval = (1, 2**31)
+_GUESSES = 40
 _SOLVER_SECONDS = 5.0
 _MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<=", "==": "==", "!=": "!="}
 
@@ -34,6 +37,7 @@ class Knowledge:
     preferred: dict[str, int] = field(default_factory=dict)  # a parameter's default, for when one value is needed
     guessed: dict[str, str] = field(default_factory=dict)  # each follows from others by a step that was not read
     extents: set[str] = field(default_factory=set)  # the sizes of the wrapper's input tensors
+    hardware: set[str] = field(default_factory=set)  # properties of the GPU, such as its number of multiprocessors
 
     def copy(self) -> "Knowledge":
         return replace(self, bounds=dict(self.bounds), facts=list(self.facts), powers=dict(self.powers))
@@ -57,7 +61,7 @@ class Knowledge:
                 return False
             if known is None and not self._narrow(part):
                 self.facts.append(part)
-        return True
+        return all(low <= high for low, high in self.bounds.values())
 
     def _narrow(self, fact: Expression) -> bool:
         """Says whether the bounds now hold all that the fact says."""
@@ -68,6 +72,15 @@ class Knowledge:
                 return self._narrow(Operation(fact.op, (inner, Number(limit - step if op == "+" else limit + step))))
             case Operation(">=", (Operation("//", (inner, Number(divisor))), Number(limit))) if divisor > 0:
                 return self._narrow(Operation(">=", (inner, Number(limit * divisor))))
+            case Operation(">=", (Operation("min", parts), Number() as least)):
+                return self._add_all(*(operation(">=", each, least) for each in parts))
+            case Operation(">=", (Operation("*", factors), Number(1))) if all(map(self._is_natural, factors)):
+                return self._add_all(*(operation(">=", each, ONE) for each in factors))
+            case Operation("==", (Operation("min" | "max" as op, (one, other)), Number(value) as wanted)):
+                for cap, inner in ((one, other), (other, one)):
+                    if isinstance(cap, Number) and (value <= cap.value if op == "min" else value >= cap.value):
+                        test = "==" if cap != wanted else ">=" if op == "min" else "<="
+                        return self._add_all(operation(test, inner, wanted))
             case Operation(op, (Name(name), Number(limit))) if op in TESTS:
                 low, high = self.bounds[name]
                 if op == "!=":
@@ -75,8 +88,18 @@ class Knowledge:
                     return limit in (low, high)
                 low = low if op[0] == "<" else max(low, limit + (op == ">"))
                 self.bounds[name] = low, high if op[0] == ">" else min(high, limit - (op == "<"))
-                return True
+                if name in self.powers:
+                    low, high = self.bounds[name]
+                    self.bounds[name] = 1 << (low - 1).bit_length(), 1 << high.bit_length() - 1 if high > 0 else 0
+                return self.bounds[name][0] <= self.bounds[name][1]
         return False
+
+    def _is_natural(self, expression: Expression) -> bool:
+        return interval(expression, self.bounds)[0] >= 0
+
+    def _add_all(self, *facts: Expression) -> bool:
+        self.facts += [fact for fact in facts if not self.add(fact)]
+        return True
 
     def about(self, names: Iterable[str]) -> "Knowledge":
         """The part that bears on these variables."""
@@ -97,13 +120,14 @@ class Knowledge:
             powers={name: each for name, each in self.powers.items() if name in names},
         )
 
-    def spelled_out(self) -> list[Expression]:
-        """The facts, with those that define the powers."""
+    def spelled_out(self, exactly: bool = True) -> list[Expression]:
+        """The facts, with those that define the powers. It is quicker to solve if they may be any number in range."""
         facts = list(self.facts)
         for name, least in self.powers.items():
             (low, high), power = self.bounds[name], Name(name)
             values = [Number(1 << n) for n in range(32) if low <= 1 << n <= high]
-            facts.append(chain("||", (operation("==", power, each) for each in values)))
+            if exactly or len(values) < 2:
+                facts.append(chain("||", (operation("==", power, each) for each in values)))
             known = values[0] if len(values) == 1 else power
             facts += [operation("<=", least, known), operation(">", least, operation("//", known, Number(2)))]
         return facts
@@ -117,12 +141,40 @@ class Knowledge:
         part = (self.about(variables_in(condition)) if condition != ONE else self).copy()
         if not part.add(condition) or any(low > high for low, high in part.bounds.values()):
             return None
-        facts = tuple(in_c(each, part.bounds) for each in part.spelled_out())
-        return _solve(facts, tuple(part.bounds.items()))
+        return _solve(tuple(part.spelled_out(False)), tuple(part.bounds.items()), tuple(part.powers.items()))
+
+
+def _guess(
+    facts: tuple[Expression, ...], bounds: dict[str, Interval], powers: tuple[tuple[str, Expression], ...]
+) -> dict[str, int] | None:
+    """Most questions have an answer among a few plain values, which saves starting the solver."""
+    random = Random(0)
+    numbers = [part.value for fact in facts for part in walk(fact) if isinstance(part, Number)]
+    pool = [1, 2, 3, 16, 17, 256, *numbers, *numbers, *(each + 1 for each in numbers)]
+    equations = [
+        fact.operands[::way] for fact in facts if isinstance(fact, Operation) and fact.op == "==" for way in (1, -1)
+    ]
+    for _ in range(_GUESSES):
+        values = {name: min(max(random.choice(pool), low), high) for name, (low, high) in bounds.items()}
+        for one, other in random.sample(equations, len(equations)):
+            if isinstance(one, Name):
+                values[one.name] = value_at(other, values)
+        values |= {name: 1 << (value_at(least, values) - 1).bit_length() for name, least in powers}
+        is_inside = all(low <= values[name] <= high for name, (low, high) in bounds.items())
+        if is_inside and all(value_at(fact, values) for fact in facts):
+            return values
+    return None
 
 
 @lru_cache(maxsize=4096)
-def _solve(facts: tuple[Expression, ...], bounds: tuple[tuple[str, Interval], ...]) -> dict[str, int] | None:
+def _solve(
+    facts: tuple[Expression, ...], bounds: tuple[tuple[str, Interval], ...], powers: tuple[tuple[str, Expression], ...]
+) -> dict[str, int] | None:
+    known = Knowledge(dict(bounds))
+    if not all(map(known.add, facts)):
+        return None
+    if (found := _guess(facts, known.bounds, powers)) is not None:
+        return found
     from raceproof.smt.booleans import all_of, as_condition
     from raceproof.smt.expressions import as_term
     from raceproof.smt.solving.backend import OutOfTimeError
@@ -131,7 +183,9 @@ def _solve(facts: tuple[Expression, ...], bounds: tuple[tuple[str, Interval], ..
 
     terms = {name: variable(Symbol(name, "argument", *ends, open_size=True)) for name, ends in bounds}
     try:
-        formula = all_of(*(as_condition(as_term(each, lambda leaf: terms[leaf[0]])) for each in facts))
+        formula = all_of(
+            *(as_condition(as_term(in_c(each, dict(bounds)), lambda leaf: terms[leaf[0]])) for each in facts)
+        )
         with Solver(time.monotonic() + _SOLVER_SECONDS) as solver:
             status, model = solver.decide(formula, Effort.WITNESS)
     except OutOfTimeError:

@@ -17,7 +17,7 @@ from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.project.python.formulas import Interval, in_c, interval, operation, substituted, variables_in
 from raceproof.project.python.knowledge import Knowledge
-from raceproof.project.python.records import LaunchRecord, TensorArgument
+from raceproof.project.python.records import LaunchRecord, PassedArgument, ScalarArgument, TensorArgument
 
 ONLY_THESE = "the launches read from the source are the only ones"
 
@@ -89,7 +89,7 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         elif value != Name(name):
             facts.append(operation("==", Name(name), value))
         else:
-            facts += _limits(name, known.bounds[name])
+            facts += _limits(name, known.bounds[name], name not in sizes and _is_wide(record.arguments.get(name)))
     facts = [each for each in dict.fromkeys(facts) if each != Number(1)]
     related = Knowledge(known.bounds, facts).about(outputs)
     passed = {*outputs, *variables_in(*related.facts)}
@@ -103,7 +103,7 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         size, offset, length = Number(element_of(tensor.dtype).size), known(tensor.offset), known(tensor.length)
         rest = operation("-", length, offset)
         is_tied = not (variables_in(tensor.length) & record.knowledge.extents) or variables_in(length) <= passed
-        is_exact = tensor.is_length_exact and is_tied and "gridDim.x" in sizes
+        is_exact = tensor.is_length_exact and is_tied and ("gridDim.x" in sizes or record.language == "Numba")
         lengths += (
             []
             if is_exact or any(name == each.pointer for each in displacements)
@@ -132,6 +132,7 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         origin=str(record.site) if record.site else None,
         premises=(*record.premises, *[ONLY_THESE] * bool(record.site)),
         doubt=f"its arguments rest on a step at {guessed[0]} that only running it would tell" if guessed else None,
+        computed=tuple(name for name, each in tensors.items() if each.contents == "computed"),
         buffers=buffers,
         shared_bytes=shared.value if isinstance(shared, Number) else None,
         shared_size=None if isinstance(shared, Number) else shared,
@@ -141,11 +142,16 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
     return WrapperLaunch(launch, displacements)
 
 
-def _limits(name: str, ends: Interval) -> list[Expression]:
+def _is_wide(argument: PassedArgument | None) -> bool:
+    """Whether its type alone does not keep it within 32 bits."""
+    return not isinstance(argument, ScalarArgument) or argument.dtype not in ("int32", "bool")
+
+
+def _limits(name: str, ends: Interval, is_wide: bool) -> list[Expression]:
     low, high = ends
     is_size = name in DIMENSION_NAMES
-    lower = [operation(">=", Name(name), Number(low))] * (low > (1 if is_size else -(2**31)))
-    return lower + [operation("<=", Name(name), Number(high))] * (high != 2**31 - 1)
+    lower = [operation(">=", Name(name), Number(low))] * (low > (1 if is_size else -(2**31)) or is_wide)
+    return lower + [operation("<=", Name(name), Number(high))] * (high != 2**31 - 1 or is_wide)
 
 
 def _sharing(

@@ -2,15 +2,16 @@
 
 import contextlib
 import importlib.metadata
+import re
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from raceproof.frontend.python.functions import Constexpr, LibraryName
 from raceproof.project.python import kernels
 from raceproof.project.python.element_types import ElementType, type_name
 from raceproof.project.python.execution import now
-from raceproof.project.python.integers import ceiling_division, new_integer, next_power_of_2
+from raceproof.project.python.integers import ceiling_division, gpu_property, next_power_of_2
 from raceproof.project.python.members import bound, plain, unknown_result
 from raceproof.project.python.objects import Namespace, Record, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
@@ -20,12 +21,14 @@ from raceproof.project.python.tensors import Device, Tensor, allocated, as_tenso
 
 PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "functools", "itertools", "operator", "typing")
 _USUAL_MULTIPROCESSORS = 108
+_OTHER_VENDOR = re.compile(r"[._](?:npu|xpu|mlu|mps|mtia|hpu|musa|rocm)[._](?:is_)?available$")
+_triton_version = cache(partial(importlib.metadata.version, "triton"))
 _NUMPY = MAKERS["numpy"]
 
 
 def _multiprocessors() -> Any:
     if "multiprocessors" not in now().memo:
-        count = now().memo["multiprocessors"] = new_integer("multiprocessors", (1, 1024))
+        count = now().memo["multiprocessors"] = gpu_property("multiprocessors", (1, 1024))
         now().knowledge.preferred[str(count.expression[0])] = _USUAL_MULTIPROCESSORS
     return now().memo["multiprocessors"]
 
@@ -40,7 +43,7 @@ def _properties(*_: Any, **__: Any) -> Record:
 
 
 def _driver_properties(_: Any) -> dict[str, Any]:
-    limits = {name: new_integer(name, (1, 1 << 20)) for name in ("max_num_regs", "max_shared_mem")}
+    limits = {name: gpu_property(name, (1, 1 << 20)) for name in ("max_num_regs", "max_shared_mem")}
     return {"multiprocessor_count": _multiprocessors(), "warpSize": 32, **limits}
 
 
@@ -77,7 +80,6 @@ _MODELS: dict[str, Any] = {
     "torch.cuda.get_device_capability": _capability,
     "torch.cuda.get_device_properties": _properties,
     "torch.library.wrap_triton": lambda kernel: kernel,
-    **{f"torch.{name}.is_available": _returning(False) for name in ("xpu", "npu", "mps", "backends.mps")},
     "numba.cuda.jit": partial(kernels.jit, "Numba"),
     **dict.fromkeys(("numba.jit", "numba.njit"), partial(kernels.jit, "Numba", device=True)),
     "numba.cuda.to_device": _to_device,
@@ -99,7 +101,7 @@ def named(path: str) -> Any:
     package, last = path.partition(".")[0], path.rpartition(".")[2]
     if path == "triton.__version__":
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            return importlib.metadata.version("triton")
+            return _triton_version()
     if package in MAKERS and path == f"{package}.{last}" and (dtype := type_name(last)):
         return ElementType(dtype)
     return _MODELS[path] if path in _MODELS and not callable(_MODELS[path]) else LibraryName(path)
@@ -116,12 +118,14 @@ def call(path: str, /, *arguments: Any, **options: Any) -> Any:
     if path in _MODELS:
         given = [_MODELS.get(each.path, each) if isinstance(each, LibraryName) else each for each in arguments]
         return _MODELS[path](*(given if package == "functools" else arguments), **options)
+    if _OTHER_VENDOR.search(path):
+        return False
     if package == "triton" and last == "constexpr":
         return Constexpr(plain(arguments[0]))
     if package == "triton" and last == "TensorDescriptor":
         return kernels.HostDescriptor(*arguments, **options)
-    if package == "numba" and last in ("void", "none"):
-        return kernels.Signature(arguments)
+    if package == "numba" and (dtype := type_name(last)):
+        return BUILTINS["float" if "float" in dtype else "int"](*arguments)
     if package in MAKERS and not any(isinstance(each, UserFunction | kernels.DeviceKernel) for each in arguments):
         return library_function(package, last, *arguments, **options)
     return unknown_call(last, *arguments, **options)
@@ -161,7 +165,7 @@ def apply_function(kind: UserClass, /, *arguments: Any, **options: Any) -> Any:
 
 def _backward(kind: UserClass, context: Record, result: Any) -> None:
     gradients = [
-        allocated(each.shape, each.dtype) if isinstance(each, Tensor) else OpenValue("gradient")
+        allocated(each.shape, each.dtype, "any") if isinstance(each, Tensor) else OpenValue("gradient")
         for each in map(settled, result if isinstance(result, tuple) else (result,))
     ]
     for gradient in gradients:

@@ -118,8 +118,11 @@ def equal(left: Any, right: Any) -> Any:
     left, right = plain(settled(left)), plain(settled(right))
     if isinstance(left, tuple | list) and isinstance(right, tuple | list):
         return same_items(left, right)
-    if isinstance(left, Tensor | LibraryName) != isinstance(right, Tensor | LibraryName) and None in (left, right):
-        return left is right or any(isinstance(each, OpenValue) and each.is_none() for each in (left, right))
+    if left is None or right is None:
+        return identical(left, right)
+    for one, other in ((left, right), (right, left)):
+        if isinstance(one, Tensor) or (isinstance(one, OpenValue) and one.name in now().guesses):
+            return as_tensor(one) == other
     if any(isinstance(each, LibraryName) and not each.path.startswith("triton.language") for each in (left, right)):
         return (type(left) is type(right) and left == right) or now().choose(False)
     return (

@@ -93,8 +93,7 @@ class OpenValue:
         if isinstance(other, int | Integer) and not isinstance(self.default, str):
             return self.as_integer() == other
         if isinstance(other, OpenValue):
-            other.value = self.as_integer() if other.value is UNSET and now().choose() else other.value
-            return other.value is not UNSET and self == other.value
+            return self.as_integer() == other.as_integer()
         if any(each is other or (isinstance(each, str) and each == other) for each in self.excluded):
             return False
         if now().choose(not isinstance(self.default, str) or self.default == other):

@@ -22,10 +22,12 @@ from raceproof.ir.launch import Launch
 from raceproof.project.accounting import unknown
 from raceproof.project.comments import python_comment_settings
 from raceproof.project.languages import version_problem
-from raceproof.project.prepared import CompiledCheck, Prepared, Selected
+from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.python import settling
+from raceproof.project.python.covering import merged
 from raceproof.project.python.exploration import Explorer, is_kernel_definition
 from raceproof.project.python.files import ProjectFiles, PythonFile
+from raceproof.project.python.numba_checks import numba_check
 from raceproof.project.python.records import LaunchRecord
 from raceproof.project.python.triton_checks import triton_checks
 from raceproof.project.request import KernelSettings, Request, Unit
@@ -149,7 +151,7 @@ def _checks(records: list[LaunchRecord], unit: Unit, request: Request, capabilit
     for each in settings:
         common = overlaid(common, each.common)
     stated = next((each.launches for each in reversed(settings) if each.launches), (Launch(),))
-    records, chosen = settling.merged([each for each in records if not each.problem]), []
+    records, chosen = merged([each for each in records if not each.problem]), []
     for launch in stated:
         given = overlaid(overlaid(common, launch), request.launch)
         for site in dict.fromkeys(each.site for each in records):
@@ -169,9 +171,7 @@ def _checks(records: list[LaunchRecord], unit: Unit, request: Request, capabilit
         name = f"{function.name}<{shown}>" if shown else function.name
         settled = frozenset(record.arguments) | {"num_warps", "num_stages"}
         rest = (*(replace(each, launches=()) for each in settings), KernelSettings("*", launch.origin or "", launch))
-        for check in _compiled_checks(record, name, capability):
-            yield Selected(KernelEntry(name, function.location, function.name), rest, compiled=check, settled=settled)
-
-
-def _compiled_checks(record: LaunchRecord, name: str, capability: int) -> Iterator[CompiledCheck]:
-    yield from triton_checks(record, name, capability)
+        is_triton = record.language == "Triton"
+        for check in triton_checks(record, name, capability) if is_triton else [numba_check(record, name, capability)]:
+            entry = KernelEntry(name, function.location, function.name)
+            yield check if isinstance(check, str) else Selected(entry, rest, compiled=check, settled=settled)

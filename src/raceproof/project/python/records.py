@@ -203,7 +203,7 @@ class _RecordWriter:
         is_exact |= rank is not None and rank.guess.rank == 1 and not self._usage.has_matrices and self._is_flat()
         sizes = expression_of(tensor._offset), expression_of(storage.length)
         layout = "" if self._is_triton else stated[2] or ("C" if tensor.is_contiguous() else "A")
-        held = (storage.allocated_at, storage.contents)
+        held = (storage.allocated_at, "any" if storage.contents == "computed" and not is_index else storage.contents)
         return TensorArgument(dtype, storage.name, *sizes, is_exact, *held, shape, strides, layout=layout)
 
     def _is_flat(self) -> bool:

@@ -11,18 +11,19 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from raceproof.core.expression import Expression, Name, Number
+from raceproof.core.expression import Expression, Number
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.host.launches import names_in
 from raceproof.ir.launch import Launch
 from raceproof.project.python import usage as roles
-from raceproof.project.python.device_code import fingerprint
+from raceproof.project.python.covering import without_covered
 from raceproof.project.python.element_types import type_name
-from raceproof.project.python.formulas import chain, interval, negation, operation, substituted, value_at, variables_in
+from raceproof.project.python.formulas import interval, operation, substituted, value_at, variables_in
 from raceproof.project.python.knowledge import Knowledge
 from raceproof.project.python.records import ConstantArgument, LaunchRecord, ScalarArgument, TensorArgument
 
-MAX_COMBINATIONS = 8  # of flags, for one launch and configuration; of more, each value is checked in some combination
+# Of flags, for each of up to four configurations. Of more, each value is checked in some combination.
+MAX_COMBINATIONS = 8
 SOME_COMBINATIONS = "each value of each flag is checked, but not in every combination"
 _MAX_EXPANDED = 256
 _LARGEST_DEFAULT_TILE = 4096
@@ -68,48 +69,6 @@ def under_options(record: LaunchRecord, given: Launch) -> tuple[LaunchRecord, bo
     premises = tuple(each for each in record.premises if not each.startswith(typed))
     sizes = {name: size for name, size in record.sizes.items() if not (is_forced and name.startswith("grid"))}
     return replace(record, arguments=arguments, knowledge=knowledge, sizes=sizes, premises=premises), is_forced
-
-
-def _identity(record: LaunchRecord) -> Hashable:
-    arguments = [(name, fingerprint(each)) for name, each in record.arguments.items()]
-    return fingerprint(record.function), record.site, repr(arguments), repr(record.sizes), record.problem
-
-
-def merged(records: list[LaunchRecord]) -> list[LaunchRecord]:
-    """Paths that make one and the same launch become one record, which holds under the conditions of any."""
-    groups: dict[Hashable, list[LaunchRecord]] = defaultdict(list)
-    for record in records:
-        groups[_identity(record), repr(record.knowledge.powers)].append(record)
-    found = []
-    for group in groups.values():
-        premises = tuple(dict.fromkeys(each for record in group for each in record.premises))
-        found.append(replace(group[0], knowledge=_either([each.knowledge for each in group]), premises=premises))
-    return found
-
-
-def _either(paths: list[Knowledge]) -> Knowledge:
-    names = dict.fromkeys(name for path in paths for name in path.bounds)
-    ends = {name: [end for path in paths for end in path.bounds.get(name, ())] for name in names}
-    bounds = {name: (min(each), max(each)) for name, each in ends.items()}
-    cases: list[set[Expression]] = []
-    for path in paths:
-        case = set(path.facts)
-        for name, (low, high) in path.bounds.items():
-            case |= {operation(">=", Name(name), Number(low))} if low > bounds[name][0] else set()
-            case |= {operation("<", Name(name), Number(high + 1))} if high < bounds[name][1] else set()
-        cases.append(case)
-    for case in cases:  # (a and b) or (a and not b) is a
-        halves = [case - {fact} for fact in case if case - {fact} | {negation(fact)} in cases]
-        cases += [half for half in halves if half not in cases]
-    cases = [case for n, case in enumerate(cases) if case not in cases[:n] and not any(other < case for other in cases)]
-    common = set.intersection(*cases)
-    rest = chain("||", (chain("&&", sorted(case - common, key=repr)) for case in cases))
-    joined = replace(
-        paths[0], bounds=bounds, facts=[], guessed={k: v for each in paths for k, v in each.guessed.items()}
-    )
-    for fact in (*sorted(common, key=repr), rest):
-        joined.add(fact)
-    return joined
 
 
 def with_constants(record: LaunchRecord) -> Iterator[LaunchRecord]:
@@ -207,11 +166,11 @@ def selection(records: list[LaunchRecord]) -> list[LaunchRecord]:
     chosen: list[LaunchRecord] = []
     for group in configurations.values():
         kinds = list(dict.fromkeys(map(_features, group)))
-        if len(kinds) > MAX_COMBINATIONS:
+        if len(kinds) > max(MAX_COMBINATIONS // -(-len(configurations) // 4), 2):
             missing, every, kinds = set().union(*kinds), kinds, []
             while missing:
                 kinds.append(max(every, key=lambda kind: len(kind & missing)))
                 missing -= kinds[-1]
             group = [replace(each, premises=(*each.premises, SOME_COMBINATIONS)) for each in group]
-        chosen += [each for each in group if _features(each) in kinds]
-    return merged(chosen)
+        chosen += without_covered([each for each in group if _features(each) in kinds])
+    return chosen

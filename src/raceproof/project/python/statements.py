@@ -5,7 +5,7 @@ A loop with an open number of rounds runs once, for any round: what its body cha
 
 import ast
 import os
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from raceproof.frontend.python.functions import LibraryName
@@ -240,7 +240,7 @@ class WrapperReader(ExpressionReader):
         changed = {name for name in assigned_names(*node.body) | mutated_names(*node.body) if name in scope.variables}
         tensors = {name for name in changed if isinstance(settled(scope.variables[name]), Tensor)}
         for storage in now().storages:
-            storage.contents = "any"
+            storage.forget()
         for _ in range(1 + bool(tensors & assigned_names(*node.body))):  # they may swap roles in each round
             self._forget(changed - tensors, scope)
             enter(scope)
@@ -256,6 +256,7 @@ class WrapperReader(ExpressionReader):
             scope.assign(name, unknown_result(name, old, 0))
 
 
+@cache
 def _launches(loop: ast.AST) -> bool:
     return any(isinstance(each, ast.Call) and isinstance(each.func, ast.Subscript) for each in ast.walk(loop))
 

@@ -88,7 +88,7 @@ def _from_data(real: str, copies: bool, data: Any, dtype: Any = None, **_: Any) 
     while isinstance(data, list | tuple | range):
         sizes.append(len(data))
         data = data[0] if data else 0.0
-    return _new("any", real if isinstance(data, float | Real) else "int64", sizes, dtype=dtype)
+    return _new("computed", real if isinstance(data, float | Real) else "int64", sizes, dtype=dtype)
 
 
 def _makers(real: str) -> dict[str, Callable[..., Any]]:
@@ -170,13 +170,13 @@ def tensor_attribute(tensor: Tensor, name: str) -> Any:
 
 def unknown_method(tensor: Tensor, name: str, *arguments: Any, **named: Any) -> Any:
     if name.endswith("_") or name in ("fill", "copy_to_device", "sort"):
-        tensor._storage.contents = "any"
+        tensor._storage.forget()
     if name.endswith("_"):
         return tensor
     if name in ("max", "min") and not arguments and not named:
         return _reduced(tensor)
     if name == "argsort":
-        return tensor._like(ElementType("int64"), "distinct" if is_single_row(tensor) else "any")
+        return tensor._like(ElementType("int64"), "distinct" if is_single_row(tensor) else "computed")
     return OpenValue(name, [tensor] * (name in _VIEWS), is_guess=True)
 
 

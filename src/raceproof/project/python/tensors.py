@@ -18,8 +18,8 @@ from raceproof.project.python.knowledge import SIZES
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import Dimensions, InputRank, completed, dense_strides, require, sizes_given
 
-# A pair is the range of the elements, less its end.
-Contents = Literal["any", "unwritten", "distinct"] | tuple[int, int]
+# `computed`: by the wrapper, in a way that is not followed. A pair is the range of the elements, less its end.
+Contents = Literal["any", "computed", "unwritten", "distinct"] | tuple[int, int]
 
 
 @dataclass(eq=False)
@@ -33,6 +33,10 @@ class TensorStorage:
 
     def __post_init__(self) -> None:
         now().storages.append(self)
+
+    def forget(self) -> None:
+        """Something may have written to it."""
+        self.contents = "any" if self.contents == "any" else "computed"
 
 
 @dataclass
@@ -90,7 +94,7 @@ class Tensor:
     def clone(self, **_: Any) -> "Tensor":
         return self._like(self.dtype, self._storage.contents)
 
-    def _like(self, dtype: ElementType, contents: Contents = "any") -> "Tensor":
+    def _like(self, dtype: ElementType, contents: Contents = "computed") -> "Tensor":
         """A transposed tensor's copy is transposed too."""
         made = allocated(self.shape, dtype, contents)
         made._strides = self._members.get("dense strides", made._strides)
@@ -218,12 +222,12 @@ class Tensor:
         return self._view(shape, strides, step, self.shape.origin if keeps_rank else None)
 
     def __setitem__(self, _: Any, __: Any) -> None:
-        self._storage.contents = "any"
+        self._storage.contents = "computed"
 
     def fill_(self, value: Any) -> "Tensor":
         is_known = isinstance(value, int | float) and value == int(value)
         is_whole = is_same(math.prod(self.shape), self._storage.length)
-        self._storage.contents = (int(value), int(value) + 1) if is_known and is_whole else "any"
+        self._storage.contents = (int(value), int(value) + 1) if is_known and is_whole else "computed"
         return self
 
     def _elementwise(self, other: Any = None) -> "Tensor":
@@ -239,7 +243,7 @@ class Tensor:
         return self._elementwise(other)._like(ElementType("bool"))
 
     def _in_place(self, _: Any) -> "Tensor":
-        self._storage.contents = "any"
+        self._storage.forget()
         return self
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _elementwise
@@ -270,7 +274,7 @@ def _sliced(part: slice, size: Any) -> tuple[Any, Any, int]:
     return start, ceiling_division(extreme("max", stop - start, 0), every), every
 
 
-def allocated(shape: Dimensions, dtype: ElementType, contents: Contents = "any") -> Tensor:
+def allocated(shape: Dimensions, dtype: ElementType, contents: Contents = "computed") -> Tensor:
     for size in shape:
         if isinstance(size, Integer):
             require(size >= 0)
@@ -303,7 +307,10 @@ def _input(value: OpenValue) -> Tensor:
     now().knowledge.extents.update(show(size.expression) for size in sizes)
     shape = Dimensions.of(sizes, rank)
     if not value.sources:
-        return Tensor(shape, dtype, TensorStorage(value.name, math.prod(sizes), dtype, rank), dense_strides(shape))
+        storage = TensorStorage(
+            value.name, math.prod(sizes), dtype, rank, None, "computed" if value.is_guess else "any"
+        )
+        return Tensor(shape, dtype, storage, dense_strides(shape))
     # It may be a view of what it was made from, at any place.
     source = value.sources[0]
     offset = new_integer(f"{value.name}_offset", (0, SIZES[1]), is_guess=True)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from raceproof.smt.booleans import all_of, conjuncts
 from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.terms import ONE, ZERO, Symbol, Term, combine, constant_part, monomials, variable
+from raceproof.static.checks.tile_groups import joined_tile
 from raceproof.static.protocol.events import Marker, Meeting, MemoryAccess, Protocol
 
 
@@ -25,15 +26,23 @@ class AccessGroup(NamedTuple):
 
 
 def access_groups(protocol: Protocol) -> Iterator[AccessGroup]:
-    groups: dict[object, list[MemoryAccess]] = {}
+    statements: dict[tuple[object, object], list[MemoryAccess]] = {}
     stretch = 0
     for event in protocol.events:
         stretch += isinstance(event, Meeting | Marker)
         if isinstance(event, MemoryAccess):
             shape = (event.mode, event.writes, event.size, event.atomicity, event.completion, event.tile)
             operation = event.instruction if event.is_operation else None
-            place = (event.allocation, _own_part(event.offset), event.guard, event.loops, stretch)
-            groups.setdefault((shape, event.non_coherent, event.owner, operation, place), []).append(event)
+            kind = (shape, event.non_coherent, event.owner, operation, event.allocation, event.loops, stretch)
+            statements.setdefault((kind, event.instruction.location), []).append(event)
+    groups: dict[object, list[MemoryAccess]] = {}
+    for (common, _), members in statements.items():
+        places = [(_own_part(each.offset), each.guard) for each in members]
+        if len(set(places)) > 1 and (joined := joined_tile(members)):
+            yield AccessGroup(members, joined)
+            continue
+        for place, member in zip(places, members, strict=True):
+            groups.setdefault((common, place), []).append(member)
     for members in groups.values():
         if group := _in_line(members):
             yield group

@@ -23,6 +23,7 @@ from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, monomials, 
 from raceproof.static.protocol.events import BarrierStep, Event, MemoryAccess, Tile
 from raceproof.static.protocol.inference.cluster_places import any_block, holds_a_distance, split_owner
 from raceproof.static.protocol.inference.memory import History, Written
+from raceproof.static.protocol.inference.settled_reads import settled_reads
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, as_index, select, word
 from raceproof.static.protocol.symbols import value_width
@@ -128,6 +129,10 @@ def _only_constant_offsets(entry: Written | None) -> bool:
     return entry is None
 
 
+def _is_settled(thread: Thread, load: ins.Load) -> bool:
+    return not thread.rules.warp_sync and load in settled_reads(thread.symbols.kernel)
+
+
 def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> Word:
     allocation, symbols = place.allocation, thread.symbols
     name, width = f"{allocation.name}[]", value_width(allocation, loaded)
@@ -135,7 +140,9 @@ def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> 
     own = object()
 
     def unknown_contents(since: Written | None) -> Word:
-        if allocation.space == "local" or thread.after_acquire:
+        if allocation.space != "local" and thread.after_acquire and _is_settled(thread, instruction):
+            among, key = symbols.block, own
+        elif allocation.space == "local" or thread.after_acquire:
             among, key = symbols.thread + symbols.block, own
         else:
             # Threads that read one address in one phase see one value: a write between their loads would race.

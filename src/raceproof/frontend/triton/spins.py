@@ -1,0 +1,79 @@
+"""Lets the one thread that makes a scalar atomic do the spinning on it, as CUDA code would.
+
+    while tl.atomic_cas(lock, 0, 1) != 0:     do { barrier; if (first) shared = cas(...); barrier; } while (shared);
+        pass                                  becomes   barrier; if (first) { while (cas(...)); shared = 0; } barrier;
+
+The rounds that fail do nothing but that atomic and the broadcast of its result, so their barriers order no access that
+the first and the last barrier do not. The ordering rules know locks and flags in the second form.
+"""
+
+from raceproof.ir import instructions as ins
+from raceproof.ir.builder import Builder
+from raceproof.ir.flow import Flow, Loop
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.rewriting import rename_predecessor
+from raceproof.ir.values import Address, Value
+
+_COMPUTATIONS = (ins.Binary, ins.Compare, ins.Cast, ins.Offset, ins.Geometry)
+
+
+def spin_in_one_thread(builder: Builder, kernel: Kernel) -> bool:
+    """Says whether it changed anything."""
+    flow = Flow(kernel)
+    return sum(_rewrite(builder, flow, loop) for loop in flow.loops) > 0
+
+
+def _rewrite(builder: Builder, flow: Flow, loop: Loop) -> bool:
+    homes = {each: block for block in flow.order if block in loop.blocks for each in block.instructions}
+    steps = [each for each in homes if not isinstance(each, (*_COMPUTATIONS, ins.Jump, ins.Branch, ins.Phi))]
+    match [each for each in steps if not isinstance(each, ins.Barrier)], flow.latches(loop.header):
+        case [ins.Update() | ins.Load() as atomic, ins.Store(Address()) as store, ins.Load() as load], [latch]:
+            pass
+        case _:
+            return False
+    if len(latch.instructions) == len(flow.predecessors[latch]) == 1:
+        latch = flow.predecessors[latch][0]
+    test, exits = latch.instructions[-1], [b for block in loop.blocks for b in block.successors if b not in loop.blocks]
+    passed = builder.definition(store.value)
+    if not (atomic.atomicity and atomic.result and load.result and load.address == store.address):
+        return False
+    if not (isinstance(test, ins.Branch) and len(exits) == 1 and exits[0] in latch.successors):
+        return False
+    is_broadcast = (isinstance(passed, ins.Phi) and atomic.result in passed.operands()) or store.value is atomic.result
+    is_broadcast &= _guard(flow, homes[atomic]) is _guard(flow, homes[store]) is not None
+    is_fenced = any(isinstance(each, ins.Barrier) for each in steps[steps.index(store) : steps.index(load)])
+    comparison = builder.definition(test.condition)
+    is_simple = isinstance(comparison, ins.Compare) and comparison.left is load.result
+    if not (is_broadcast and is_fenced and is_simple and not any(loop.header.phis()) and homes[load] is latch):
+        return False
+    assert isinstance(comparison, ins.Compare)
+    if not _is_uniform(builder, comparison.right) or builder.definition(comparison.right) in homes:
+        return False
+    home = homes[atomic]
+    position, successors = home.instructions.index(atomic), home.successors
+    spin, rest = ins.Block("", [atomic]), ins.Block("", home.instructions[position + 1 :])
+    home.instructions[position:] = [ins.Jump(spin, location=atomic.location)]
+    builder.block, builder.location = spin, test.location
+    outcome = builder.compare(comparison.op, atomic.result, comparison.right)
+    builder.effect(ins.Branch, outcome, *((spin, rest) if test.if_false is exits[0] else (rest, spin)))
+    for successor in successors:
+        rename_predecessor(successor, home, rest)
+    latch.instructions[-1] = ins.Jump(exits[0], location=test.location)
+    return True
+
+
+def _guard(flow: Flow, block: ins.Block) -> Value | None:
+    match [source.instructions[-1] for source in flow.predecessors[block]]:
+        case [ins.Branch(condition, if_true)] if if_true is block:
+            return condition
+    return None
+
+
+def _is_uniform(builder: Builder, value: Value) -> bool:
+    """The same in all threads of a block."""
+    match source := builder.definition(value):
+        case None:
+            return True
+        case ins.Geometry(variable):
+            return variable not in ("threadIdx", "linear")
+    return isinstance(source, _COMPUTATIONS) and all(_is_uniform(builder, each) for each in source.operands())
