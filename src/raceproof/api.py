@@ -15,7 +15,7 @@ from raceproof.frontend import CompileOptions, Source
 from raceproof.ir.launch import OPEN, Launch, Rules, Sizes, as_word
 from raceproof.pipeline import ExecutionOptions, check_paths, run_task
 from raceproof.pipeline.checking import CheckTask, report_of
-from raceproof.project import Request, Unit
+from raceproof.project import Request, Unit, discover
 from raceproof.project.request import chosen_checks
 from raceproof.report import phrases, render, suppressions
 from raceproof.report.sources import Sources
@@ -79,7 +79,17 @@ def check(code: PathLike, **options: Unpack[Options]) -> Report:
 
     Raises InputError if nothing could be checked. If only something could not, `Report.errors` says what.
     """
-    report = check_paths(_target(code), _request(options), _execution(options))
+    return _checked(_target(code), options)
+
+
+def check_captured(file: str, records: tuple[object, ...], options: Options) -> Report:
+    """For `raceproof.capture`. The settings are those for the file of the first kernel."""
+    units = discover([file], _request(options)) if os.path.isfile(file) else [Unit(Source(file))]
+    return _checked(replace(units[0], source=Source(file, b""), is_python=True, captured=records), options)
+
+
+def _checked(target: list[str] | Unit, options: Options) -> Report:
+    report = check_paths(target, _request(options), _execution(options))
     if report.errors and not report.kernels:
         raise _error(report)
     return suppressions.apply(

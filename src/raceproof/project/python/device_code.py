@@ -28,13 +28,13 @@ def described(kernel: DeviceKernel) -> DeviceFunction:
     made = now().memo[key] = DeviceFunction(node.name, location, node.end_lineno or 0, scope.module.file.text)
     made.options = {name: value for name, value in kernel.options.items() if isinstance(value, bool | int | str)}
     made.defaults = {name: constant(value, kernel) for name, value in kernel.function.defaults.items()}
-    for name, members in _names_in(node).items():
+    for name, members in global_names(node).items():
         if (value := scope.lookup(name, is_nested=True)) is not UNSET:
             made.names[name] = constant(value, kernel, members)
     return made
 
 
-def _names_in(node: ast.FunctionDef) -> dict[str, set[str]]:
+def global_names(node: ast.FunctionDef) -> dict[str, set[str]]:
     """The globals, each with all attributes that the function reads."""
     if node not in _globals:
         nodes = [each for part in (node.args, *node.body) for each in ast.walk(part)]

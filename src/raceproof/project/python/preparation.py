@@ -46,6 +46,7 @@ def prepare_python(unit: Unit, request: Request) -> Prepared:
         each for each in ast.walk(main.tree) if isinstance(each, ast.FunctionDef) and is_kernel_definition(each)
     ]
     records = list(unit.captured) or _read_launches(unit, request, files, main, definitions, capability)
+    current().is_repeatable &= not unit.captured
     kernels: dict[Location, list[LaunchRecord]] = defaultdict(list)
     for record in records:
         kernels[record.function.location].append(record)
@@ -71,7 +72,7 @@ def prepare_python(unit: Unit, request: Request) -> Prepared:
         unchecked=tuple(unchecked),
         used_patterns=frozenset(each for each in request.kernels if any(matches(each, name) for name in listed)),
         names=tuple(dict.fromkeys(names)),
-        dependencies=tuple(file.path for file in files.read.values() if file),
+        dependencies=tuple(dict.fromkeys([*(file.path for file in files.read.values() if file), *(at.file for at in kernels)])),
     )
 
 

@@ -21,7 +21,7 @@ from raceproof.project.python.numba_signatures import declared_types
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.tensors import Contents, Tensor, as_tensor
 
-_TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "launch_cooperative_grid")
+TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "launch_cooperative_grid")
 
 
 class ScalarArgument(NamedTuple):
@@ -73,6 +73,7 @@ class LaunchRecord:
     tuned: tuple[str, ...] = ()  # the arguments that an autotuner sets
     knowledge: Knowledge = field(default_factory=Knowledge)
     premises: tuple[str, ...] = ()
+    is_captured: bool = False
     problem: str | None = None  # why it cannot be checked
 
     def expressions(self) -> list[Expression]:
@@ -121,8 +122,8 @@ class _RecordWriter:
                 record.arguments[name] = self._constant(name, plain(value))
             else:
                 stated = declared[position] if position < len(declared) else None
-                self._add(name, position, plain(value), stated or (_annotated(annotation) * self._is_triton, 0, ""))
-        for name in _TRITON_OPTIONS if self._is_triton else ():
+                self._add(name, position, plain(value), stated or (annotated_type(annotation) * self._is_triton, 0, ""))
+        for name in TRITON_OPTIONS if self._is_triton else ():
             if name not in record.arguments and settled(values.get(name)) is not None:
                 record.arguments[name] = self._constant(name, plain(settled(values[name])))
         if grid is not UNSET:
@@ -235,7 +236,7 @@ class _RecordWriter:
                 return ConstantArgument((value.truth,), role=roles.FLAG)
             value = value.as_integer()
         if isinstance(value, Integer):
-            role = roles.FLAG if value.is_test else name if name in _TRITON_OPTIONS and not role else role
+            role = roles.FLAG if value.is_test else name if name in TRITON_OPTIONS and not role else role
             return ConstantArgument((), value.expression, role, is_default=True)
         known = constant(value, kernel)
         if known == Unreadable():
@@ -243,6 +244,6 @@ class _RecordWriter:
         return ConstantArgument((known,), role=role)
 
 
-def _annotated(annotation: str) -> str:
+def annotated_type(annotation: str) -> str:
     """Triton takes `n: tl.int64` for the argument's type."""
     return type_name(annotation.rpartition(".")[2]) or "" if annotation.startswith(("tl.", "triton.")) else ""
