@@ -1,9 +1,7 @@
 """Checks the launches that a program really makes of Triton kernels, for wrappers that are too dynamic to read."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
 from raceproof.api import InputError, Options, check_captured

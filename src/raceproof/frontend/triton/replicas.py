@@ -97,7 +97,7 @@ class _Uses:
         return 0
 
     def _add_demands(self, block: ins.Block, instruction: ins.Instruction) -> None:
-        if isinstance(instruction, (*_COMPUTATIONS, ins.Bind)) or _is_shuffle(instruction):
+        if isinstance(instruction, (*_COMPUTATIONS, ins.Bind)) or _mixes_lanes(instruction):
             return
         zeros = self._zero_if(instruction.condition) if isinstance(instruction, ins.Branch) else 0
         match [source.instructions[-1] for source in self._graph.predecessors[block]]:
@@ -110,7 +110,7 @@ class _Uses:
             if type(value) is Register and known & zeros != known:
                 zeros = self.zero_where_needed[value] = known & zeros
                 source = self._builder.definition(value)
-                if source and _is_shuffle(source):
+                if source and _mixes_lanes(source):
                     pending += [(operand, zeros & ~_lanes_crossed(source)) for operand in source.operands()]
                 elif isinstance(source, _COMPUTATIONS):
                     pending += [(operand, zeros) for operand in source.operands()]
@@ -120,7 +120,10 @@ def _is_uniform(instruction: ins.Instruction) -> bool:
     return isinstance(instruction, ins.Geometry) and instruction.variable not in ("threadIdx", "linear")
 
 
-def _is_shuffle(instruction: ins.Instruction) -> bool:
+def _mixes_lanes(instruction: ins.Instruction) -> bool:
+    """Whether it only computes, but perhaps from other lanes' operands, as a tensor core does."""
+    if isinstance(instruction, ins.Arbitrary):
+        return True
     return isinstance(instruction, ins.WarpOperation) and instruction.op not in ("sync", "activemask")
 
 

@@ -106,10 +106,12 @@ class LaunchRecorder:
         stated = annotated_type(f"tl.{parameter.annotation_type.replace('i', 'int').replace('fp', 'float')}")
         found: PassedArgument
         if hasattr(value, "block_shape"):
-            parts = (tuple(Number(int(size)) for size in each) for each in (value.shape, value.strides, value.block_shape))
+            parts = (
+                tuple(Number(int(size)) for size in each) for each in (value.shape, value.strides, value.block_shape)
+            )
             shape, strides, block = parts
             found = _tensor(value.base, storages)._replace(shape=shape, strides=strides, block=block)
-        elif hasattr(value, "data_ptr") or getattr(value, "ndim", 0):
+        elif hasattr(value, "data_ptr") or getattr(value, "shape", ()) != ():
             found = _tensor(value, storages)._replace(is_specialised=is_specialised)
         elif isinstance(value, tuple):
             found = TupleArgument(tuple(f"{name}_{number}" for number in range(len(value))))
@@ -127,7 +129,10 @@ class LaunchRecorder:
     def _described(self, kernel: Any) -> DeviceFunction:
         if kernel.fn not in self._functions:
             code, line = kernel.fn.__code__, kernel.def_file_line_number
-            text, last = "".join(linecache.getlines(code.co_filename)), kernel.starting_line_number + len(kernel.raw_src)
+            text, last = (
+                "".join(linecache.getlines(code.co_filename)),
+                kernel.starting_line_number + len(kernel.raw_src),
+            )
             made = DeviceFunction(kernel.fn.__name__, Location(_shown(code.co_filename), line), last - 1, text)
             self._functions[kernel.fn] = made
             made.options = {"noinline": kernel.noinline}
@@ -184,7 +189,11 @@ def _tensor(tensor: Any, storages: dict[int, str]) -> TensorArgument:
     dtype = type_name(str(tensor.dtype).rpartition(".")[2].replace("fp", "float").replace("bf16", "bfloat16")) or "int8"
     size, is_exact = element_of(dtype).size, True
     if hasattr(tensor, "untyped_storage"):
-        address, start, length = tensor.data_ptr(), tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
+        address, start, length = (
+            tensor.data_ptr(),
+            tensor.untyped_storage().data_ptr(),
+            tensor.untyped_storage().nbytes(),
+        )
     elif hasattr(tensor, "ctypes"):
         whole = tensor.base if hasattr(tensor.base, "ctypes") else tensor
         address, start, length = tensor.ctypes.data, whole.ctypes.data, whole.nbytes

@@ -72,7 +72,9 @@ def prepare_python(unit: Unit, request: Request) -> Prepared:
         unchecked=tuple(unchecked),
         used_patterns=frozenset(each for each in request.kernels if any(matches(each, name) for name in listed)),
         names=tuple(dict.fromkeys(names)),
-        dependencies=tuple(dict.fromkeys([*(file.path for file in files.read.values() if file), *(at.file for at in kernels)])),
+        dependencies=tuple(
+            dict.fromkeys([*(file.path for file in files.read.values() if file), *(at.file for at in kernels)])
+        ),
     )
 
 
