@@ -108,7 +108,7 @@ class _MemoryCheck:
             conditions = analysis.conditions.expressions()
             proof = self.runs.amplify(conditions, analysis.open_arrays if analysis.bounds_proved else None)
             if proof.proved:
-                return self._proved(proof.assumptions)
+                return self._proved(proof.assumptions, proof.conditions)
             if found := proof.outcome.findings or self.runs.search(conditions, analysis.open_arrays):
                 return self._faulty(found)
             reason = proof.reason or reason if self.rules.engine == "dynamic" else reason
@@ -126,14 +126,14 @@ class _MemoryCheck:
         confirmed = {each.key: each for each in findings if each.confirmed}
         return MemoryResult("fault", findings=tuple(confirmed.values()), assumptions=self._assumptions())
 
-    def _proved(self, assumed: Iterable[str] = ()) -> MemoryResult:
+    def _proved(self, assumed: Iterable[str] = (), lengths: Iterable[str] = ()) -> MemoryResult:
         analysis = self.analysis
         conditions = analysis.conditions.expressions()
         if self.rules.audit and (overruling := self.runs.audit(conditions)):
             return MemoryResult(
                 "unknown", reason=f"{overruling.accesses[0].location}: {OVERRULED}: {overruling.explanations[0]}"
             )
-        shown, assumptions = tuple(map(show, conditions)), self._assumptions(assumed)
+        shown, assumptions = tuple(dict.fromkeys((*map(show, conditions), *lengths))), self._assumptions(assumed)
         if analysis.unwritten_inputs:
             unwritten = tuple(FaultReport(each).finding for each in analysis.unwritten_inputs)
             return MemoryResult("possible-fault", shown, findings=unwritten, assumptions=assumptions)

@@ -154,6 +154,8 @@ class _Checks:
             if array is LOADED:
                 reason = "nothing gives the length of the memory behind a pointer that is loaded or computed"
                 self._analysis.undecided.append(UndecidedError(reason, touches[0].instruction.location))
+            elif symbols.launch.arguments.get(array.name) == 0:
+                found += map(NotNull, touches)
             elif array.name in self._guessed:
                 self._give_up(array)
             elif array.name not in unchecked:

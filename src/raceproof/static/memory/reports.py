@@ -8,6 +8,7 @@ from raceproof.ir.lengths import is_dynamic_shared
 from raceproof.results import Access, Finding, Mode, Witness
 from raceproof.smt.rewriting import Model, approximations
 from raceproof.static.memory.alignment import Aligned
+from raceproof.static.memory.bounds import NotNull
 from raceproof.static.memory.extents import extent_of
 from raceproof.static.memory.initialisation import Assigned, SourcePresent, Written
 from raceproof.static.memory.search import MemoryAlarm
@@ -78,7 +79,7 @@ class FaultReport(AlarmReport):
             read = next((each for each in reads if each.variable is obligation.variable), None)
             access = replace(access, mode="read", location=read.location if read else access.location)
             return FaultyAccess("uninitialised", access, obligation.variable, read.offset if read else 0)
-        if not isinstance(event, MemoryAccess):
+        if isinstance(obligation, NotNull) or not isinstance(event, MemoryAccess):
             mode: Mode = "write" if event.instruction.effects().writes else "read"
             return FaultyAccess("out-of-bounds", replace(access, mode=mode), None, 0)
         assert obligation.kind != "bad-launch"
