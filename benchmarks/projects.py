@@ -1,12 +1,13 @@
 """Measures how much of a real project gets an answer when it is checked as it is.
 
 python benchmarks/projects.py CHECKOUT... [-I DIR]... [--measure reach|verdicts|classes] [--timeout SECONDS]
-    [--checks-per-function N] [--every N] [--list FILE] [--save FOLDER]
+    [--checks races|memory] [--checks-per-function N] [--every N] [--list FILE] [--save FOLDER]
 
 It counts `__global__` functions in the source, not instances or launches.
 
 - reach: a function reaches analysis if an instance of it compiles and is loaded for the engines
 - verdicts: it is settled if a check confirms a race or divergence, or all its checks are race-free or conditional
+  (for memory: if a check confirms a fault, or all its checks are safe, or conditional on something but `in_bounds`)
 - classes: the totals of `raceproof classify`, with a function in the most dependent class of its checks
 """
 
@@ -67,7 +68,18 @@ def answer(check: PlannedCheck, measure: str) -> Row:
         }
         for finding in result.findings[:3]
     ]
+    memory = result.memory and {
+        "verdict": result.memory.verdict,
+        "reason": result.memory.reason,
+        "conditions": result.memory.conditions,
+        "findings": [
+            f"{each.accesses[0].location}: {each.explanations[0]}; {dict(list(each.values.items())[:16])}"
+            for each in result.memory.findings[:3]
+        ],
+    }
     return {
+        # A launch that only may put its pointers in one buffer has a twin that gives their lengths.
+        "memory": None if check.launch.doubt and check.kernel.displaced else memory,
         "verdict": result.verdict,
         "reason": result.reason,
         "notes": result.notes,
@@ -95,7 +107,7 @@ def examine(unit: Unit, request: Request, options: argparse.Namespace, sampled: 
             row = {"place": where, "name": check.kernel.name, "reached": True, "launch": check.launch.origin}
             row["given"] = [check.launch.grid, check.launch.block, *map(show, check.launch.assumptions)]
             if options.measure != "reach":
-                found = run_isolated(partial(answer, check, options.measure), 1.2 * options.timeout + 5, MEMORY_BYTES)
+                found = run_isolated(partial(answer, check, options.measure), 2.4 * options.timeout + 5, MEMORY_BYTES)
                 row |= {"verdict": "unknown", "reason": found.message} if isinstance(found, Failure) else found
             rows.append(row)
     return rows
@@ -116,11 +128,11 @@ def units_of(checkout: Path, request: Request, options: argparse.Namespace) -> l
 def survey(checkout: Path, options: argparse.Namespace) -> list[Row]:
     request = Request(
         CompileOptions(include_dirs=tuple(options.include_dirs)),
-        rules={"timeout": options.timeout, "audit": options.audit},
+        rules={"timeout": options.timeout, "audit": options.audit, "checks": tuple(options.checks.split(","))},
         no_launches=options.measure != "verdicts",
         examples=options.measure == "classes",
     )
-    saved = options.save and options.save / f"{checkout.name}-{options.measure}.json"
+    saved = options.save and options.save / f"{checkout.name}-{options.measure}-{options.checks}.json"
     done = json.loads(saved.read_text()) if saved and saved.exists() else {}
     units = units_of(checkout, request, options)
     for unit in units:
@@ -190,11 +202,46 @@ def report(name: str, rows: list[Row], measure: str) -> None:
         print(f"  {count:5} {text}")
 
 
+def memory_outcome(results: list[Row]) -> str:
+    verdicts = {each["verdict"] for each in results}
+    if "fault" in verdicts:
+        return "fault"
+    if verdicts - {"safe", "conditional"}:
+        return "possible-fault" if "possible-fault" in verdicts else "unknown"
+    conditions = [condition for each in results for condition in each["conditions"]]
+    return "in_bounds" if any("in_bounds(" in each for each in conditions) else "conditional" if conditions else "safe"
+
+
+def report_memory(rows: list[Row]) -> None:
+    functions = defaultdict(list)
+    for row in rows:
+        functions[row["place"]].append(row)
+    outcomes: Counter[str] = Counter()
+    causes: Counter[str] = Counter()
+    faults = []
+    for own in functions.values():
+        checks = [row for row in own if row.get("reached")]
+        checks = [row for row in checks if row["launch"]] or checks if ".cu:" not in own[0]["place"] else checks
+        results = [row.get("memory", {"verdict": "unknown", "reason": row.get("reason")}) for row in checks]
+        results = [each for each in results if each] or [{"verdict": "unknown", "reason": own[0].get("reason")}]
+        outcomes[memory_outcome(results)] += 1
+        causes.update(cause(each) for each in results[:1] if each["verdict"] == "unknown")
+        faults += [each["findings"][0] for each in results if each["verdict"] == "fault"][:1]
+    settled = sum(outcomes[each] for each in ("safe", "conditional", "fault"))
+    kinds = ", ".join(f"{count} {kind}" for kind, count in outcomes.most_common())
+    print(f"  memory: {settled} settled without in_bounds ({settled / max(len(functions), 1):.1%}); {kinds}")
+    for text, count in causes.most_common(10):
+        print(f"  {count:5} {text}")
+    for fault in faults:
+        print(f"  fault: {fault}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("checkouts", nargs="+", type=Path)
     parser.add_argument("-I", dest="include_dirs", action="append", default=[])
     parser.add_argument("--measure", choices=("reach", "verdicts", "classes"), default="verdicts")
+    parser.add_argument("--checks", choices=("races", "memory", "races,memory"), default="races,memory")
     parser.add_argument("--timeout", type=float, default=30)
     parser.add_argument("--checks-per-function", type=int, help="sample each function's instances and launches")
     parser.add_argument("--every", type=int, default=1, help="sample one file in so many")
@@ -206,6 +253,10 @@ def main() -> None:
     for checkout in options.checkouts:
         rows = survey(checkout, options)
         report(checkout.name, rows, options.measure)
+        if options.measure == "verdicts":
+            print(f"  {sum(row.get('seconds', 0) for row in rows):.0f} s in checks of {options.checks}")
+        if options.measure == "verdicts" and "memory" in options.checks:
+            report_memory(rows)
         if options.audit:
             print_audit(rows)
 

@@ -18,9 +18,7 @@ XY = "int r = blockIdx.y * 16 + threadIdx.y, c = blockIdx.x * 16 + threadIdx.x;"
 RING = "for (int k = 1; k < n; k++) {{ s[k % 2 * 64 + t] = k; SYNC a[t] += s[(k - 1) % 2 * 64 + 63 - t]; SYNC }}"
 SWIZZLE = "s[t / 8 * 8 + (t % 8 ^ t / 8)]"
 TREE = "for (int d = blockDim.x / 2; d > 0; d /= 2) { if (t < d) s[t] += s[t + d]; SYNC } if (t == 0) a[0] = s[0];"
-SHUFFLE = (
-    f"int v = in[t]; for (int d = 16; d; d /= 2) {{ int o = __shfl_down_sync({FULL}, v, d); %s v += o; }} a[t] = v;"
-)
+SHUFFLE = "int v = in[t]; for (int d = 16; d; d /= 2) { int o = __shfl_down_sync(~0u, v, d); %s v += o; } a[t] = v;"
 
 BOUNDS = {
     "guarded": ("safe", "if (i < n) a[i] = in[i];", LENGTHS),
@@ -108,7 +106,8 @@ UNINITIALISED = {
     ),
     "signalled_first": (
         "uninitialised",
-        'if (t < 32) { asm("bar.sync 1, 64;"); s[t] = 1; } if (t >= 32) { a[t] = s[t - 32]; asm("bar.arrive 1, 64;"); }',
+        'if (t < 32) { asm("bar.sync 1, 64;"); s[t] = 1; }'
+        ' if (t >= 32) { a[t] = s[t - 32]; asm("bar.arrive 1, 64;"); }',
     ),
     "dropped": ("safe", "s[t] = t; SYNC int x = s[t + 1]; if (t < 63) a[t] = x;"),
     "dropped_too_few": ("uninitialised", "s[t] = t; SYNC int x = s[t + 2]; if (t < 63) a[t] = x;"),
