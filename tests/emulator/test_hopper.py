@@ -49,6 +49,8 @@ ONE_BLOCK = [
     ("TOO_FEW_BYTES", f"{READY} if (!t) {{ EXPECT(bar, 256); LOAD(s, a, 512, bar); }} WAIT(bar, 0); b[t] = s[0];"),
     ("endless", f"{READY} if (!t) {{ EXPECT(bar, 528); LOAD(s, a, 512, bar); }} WAIT(bar, 0);"),
     ("endless", f"if (!t) INIT(bar, 129); {SYNC} ARRIVE(bar); WAIT(bar, 0);"),
+    ("forbidden", f"{READY} if (!t) {{ EXPECT(bar, 16); LOAD(s, a, 16, bar); ARRIVE(bar); WAIT(bar, 1); }}"),
+    (None, f'{READY} if (!t) {{ EXPECT(bar, 16); PTX("mbarrier.complete_tx.shared.b64 [%0], 16;" :: WINDOW(bar)); }} WAIT(bar, 0);'),
     ("forbidden", "if (!t) INIT(bar, 0);"),
     ("PROXY_FENCE", f"if (!t) {{ INIT(bar, 1); EXPECT(bar, 16); LOAD(s, a, 16, bar); }} {SYNC} WAIT(bar, 0);"),
     ("PROXY_FENCE", f"{READY} if (!t) {{ *a = 1; EXPECT(bar, 16); LOAD(s, a, 16, bar); }} WAIT(bar, 0);"),

@@ -77,6 +77,7 @@ class Manner(IntFlag):
 
     CLUSTER = 1
     RELAXED = 2
+    ARRIVES = 4  # it is an arrival, or the first half of `arrive.expect_tx`
 
 
 class Trait(IntFlag):

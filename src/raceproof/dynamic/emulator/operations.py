@@ -20,6 +20,9 @@ def write_operation(out: Writer, instruction: ins.Instruction, site: int) -> str
     match instruction:
         case ins.PhaseBarrier(op, address, argument, scope, relaxed):
             manner = abi.Manner.CLUSTER * (scope > Scope.BLOCK) | abi.Manner.RELAXED * relaxed
+            following = out.program.sites[site + 1] if op == "expect_bytes" else instruction
+            if isinstance(following, ins.PhaseBarrier) and following.address == address and "arrive" in following.op:
+                manner |= abi.Manner.ARRIVES
             operands = out.word(address), abi.Phase[op.upper()], out.word(argument)
             return out.let(out.call("i64", "rp_phase_barrier", *operands, manner, site))
         case ins.CommitCopies(queue) if queue is not Queue.COPIES:

@@ -9,11 +9,16 @@ a compiler keeps it in one register throughout. Anything else is a use. If no pa
 a wait that covers it, nothing is added. Otherwise each value gets a ticket, the number of its group, and the use a
 `RegisterConflict` that happens exactly when that group is still in flight.
 
+A left factor in registers is busy too. `slices` keeps the variables that hold one in memory, and a write to such a
+register conflicts with a product that is committed and not waited for. Before the commit it is taken for a new variable
+in a loop that the compiler unrolls.
+
 A product also needs a `wgmma.fence` after the kernel's start, and after the last use of its accumulator.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import Fragment, WarpgroupProduct
@@ -23,7 +28,15 @@ from raceproof.ir.kernel import Kernel
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import Allocation, Value
 
-Holder = Value | Allocation
+
+class FactorIn(NamedTuple):
+    """Stands for the registers of left factors in a local variable."""
+
+    variable: Allocation
+    committed: bool
+
+
+Holder = Value | Allocation | FactorIn
 # For each holder, the products that it may be waiting for, each with the fewest commits that can have followed it.
 _Busy = dict[Holder, dict[WarpgroupProduct, int]]
 _OLDEST = 64  # no wait leaves this many groups in flight
@@ -76,6 +89,24 @@ class Accumulators:
                 sources, targets = [*self.locals_at(source)], [*self.locals_at(target)]
         return ((source, target) for source in sources for target in targets)
 
+    def _loaded_from(self, value: Value) -> Value | None:
+        match self.definitions.get(value):
+            case ins.Cast("bitcast", inner):
+                return self._loaded_from(inner)
+            case ins.Load(address):
+                return address
+        return None
+
+    def factor_places(self, product: WarpgroupProduct) -> list[Value]:
+        """The addresses of its left factor's registers."""
+        places = map(self._loaded_from, product.left) if isinstance(product.left, list) else ()
+        return [each for each in places if each and self.locals_at(each)]
+
+    def _overwritten(self, instruction: ins.Instruction) -> Iterator[FactorIn]:
+        if not (isinstance(instruction, ins.Store) and self._loaded_from(instruction.value) == instruction.address):
+            for address in instruction.effects().writes:
+                yield from (FactorIn(each, True) for each in self.locals_at(address))
+
     def used_by(self, instruction: ins.Instruction) -> list[Holder]:
         """The holders that it reads as numbers, or overwrites."""
         used: list[Holder] = []
@@ -119,7 +150,7 @@ class Accumulators:
         return busy
 
     def _conflicts(self, instruction: ins.Instruction, busy: _Busy) -> Iterator[tuple[Holder, WarpgroupProduct]]:
-        for holder in self.used_by(instruction):
+        for holder in (*self.used_by(instruction), *self._overwritten(instruction)):
             yield from ((holder, product) for product in busy.get(holder, ()))
         if isinstance(instruction, WarpgroupProduct):
             for holder in instruction.accumulator:
@@ -130,6 +161,8 @@ class Accumulators:
         """The inner tables are shared between states, and never changed."""
         match instruction:
             case ins.CommitCopies(Queue.PRODUCTS):
+                for factor in [each for each in busy if isinstance(each, FactorIn) and not each.committed]:
+                    _merge(busy, factor._replace(committed=True), busy.pop(factor))
                 return {
                     holder: {each: min(age + 1, _OLDEST) for each, age in held.items()} for holder, held in busy.items()
                 }
@@ -141,6 +174,8 @@ class Accumulators:
                 return {holder: held for holder, held in left if held}
             case WarpgroupProduct(result=result) if result:
                 busy[result] = {instruction: 0}
+                for variable in (each for place in self.factor_places(instruction) for each in self.locals_at(place)):
+                    _merge(busy, FactorIn(variable, False), {instruction: 0})
             case ins.Phi():
                 pass
             case _:

@@ -11,7 +11,7 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.effects import Queue
 from raceproof.ir.folding import FALSE, TRUE
 from raceproof.ir.kernel import Kernel
-from raceproof.ir.passes.busy_registers import Accumulators, Holder
+from raceproof.ir.passes.busy_registers import Accumulators, FactorIn, Holder
 from raceproof.ir.passes.placeholders import ProductFence
 from raceproof.ir.values import BOOL, I8, I32, I64, Address, Allocation, Constant, Register, Value
 
@@ -49,6 +49,14 @@ class _Tickets:
             for each in kernel.allocations
             if each in holders
         }
+        self._factors = {
+            each.variable: Allocation(
+                f"tickets of the factor {each.variable.name}", "local", each.variable.size, I32.size
+            )
+            for uses in self._early.values()
+            for each in uses
+            if isinstance(each, FactorIn)
+        }
 
     @staticmethod
     def _variable(name: str) -> Address:
@@ -74,7 +82,7 @@ class _Tickets:
             self._builder.effect(ins.Store, variable, _ZERO)
         for variable in self._fenced.values():
             self._builder.effect(ins.Store, variable, FALSE)
-        for array in self._arrays.values():
+        for array in (*self._arrays.values(), *self._factors.values()):
             self._builder.effect(ins.Fill, Address(array), Constant(I8, 0), Constant(I64, array.size or 0))
 
     def _check(self, instruction: ins.Instruction) -> None:
@@ -86,6 +94,8 @@ class _Tickets:
                 builder.binary("and", ticket, (1 << self._number_bits) - 1),
             )
             is_busy = builder.compare("ugt", group, builder.value(I32, ins.Load, self._completed))
+            if isinstance(holder, FactorIn):
+                is_busy = builder.binary("and", is_busy, builder.compare("ule", group, self._groups(0)))
             for product in sorted(products, key=self._numbers.__getitem__):
                 happens = builder.binary("and", is_busy, builder.compare("eq", number, self._numbers[product]))
                 builder.effect(RegisterConflict, happens, product.location)
@@ -101,17 +111,18 @@ class _Tickets:
                     builder.effect(ins.Store, variable, FALSE)
 
     def _ticket_used(self, instruction: ins.Instruction, holder: Holder) -> Value:
-        if not isinstance(holder, Allocation):
+        if not isinstance(holder, Allocation | FactorIn):
             return self._tickets[holder]
+        variable, arrays = (holder.variable, self._factors) if isinstance(holder, FactorIn) else (holder, self._arrays)
         # A copy or a fill is judged by its first register.
-        address = next(each for each in instruction.effects().addresses if holder in self._flow.locals_at(each))
-        place = self._place(address)
+        address = next(each for each in instruction.effects().addresses if variable in self._flow.locals_at(each))
+        place = self._place(address, arrays)
         return self._builder.value(I32, ins.Load, place) if place else _ZERO
 
-    def _place(self, address: Value) -> Value | None:
+    def _place(self, address: Value, arrays: dict[Allocation, Allocation]) -> Value | None:
         """Where the ticket of the register at this local address is kept."""
         builder, targets = self._builder, self._flow.locals_at(address)
-        if self._arrays.keys().isdisjoint(targets):
+        if arrays.keys().isdisjoint(targets):
             return None
         if len(targets) > 1:
             builder.effect(ins.Unmodelled, _UNTRACKED)
@@ -119,13 +130,13 @@ class _Tickets:
         (array,) = targets
         match address if type(address) is Address else self._flow.definitions.get(address):
             case Address(_, offset):
-                return Address(self._arrays[array], offset & -I32.size)
+                return Address(arrays[array], offset & -I32.size)
             case ins.Offset(base, indices, constant) if not any(
                 each % 4 for each in (constant, *dict(indices).values())
             ):
-                return builder.value(address.type, ins.Offset, self._place(base), list(indices), constant)
+                return builder.value(address.type, ins.Offset, self._place(base, arrays), list(indices), constant)
         distance = builder.binary("sub", builder.bits_of(address), builder.bits_of(Address(array)))
-        return builder.index(Address(self._arrays[array]), builder.binary("and", distance, -I32.size), 1)
+        return builder.index(Address(arrays[array]), builder.binary("and", distance, -I32.size), 1)
 
     def _of(self, value: Value) -> Value:
         return self._tickets.get(value, _ZERO)
@@ -139,12 +150,12 @@ class _Tickets:
             case ins.WaitCopies(pending, Queue.PRODUCTS):
                 done = builder.binary("smax", self._groups(-pending), builder.value(I32, ins.Load, self._completed))
                 builder.effect(ins.Store, self._completed, done)
-            case ins.Store(address, value) if place := self._place(address):
+            case ins.Store(address, value) if place := self._place(address, self._arrays):
                 builder.effect(ins.Store, place, self._of(value))
-            case ins.Fill(target, _, size) if place := self._place(target):
+            case ins.Fill(target, _, size) if place := self._place(target, self._arrays):
                 builder.effect(ins.Fill, place, Constant(I8, 0), size)
-            case ins.Copy(target, source, size) if place := self._place(target):
-                origin = self._place(source)
+            case ins.Copy(target, source, size) if place := self._place(target, self._arrays):
+                origin = self._place(source, self._arrays)
                 builder.effect(*((ins.Copy, place, origin) if origin else (ins.Fill, place, Constant(I8, 0))), size)
             case ins.Instruction(result=result) if isinstance(ticket := self._tickets.get(result), Register):  # type: ignore[arg-type]
                 made = self._made(instruction)
@@ -163,11 +174,14 @@ class _Tickets:
                 return ins.Phi([(block, self._of(value)) for block, value in incoming], location=location)
             case ins.Select(condition, if_true, if_false):
                 return ins.Select(condition, self._of(if_true), self._of(if_false), location=location)
-            case ins.Load(address) if place := self._place(address):
+            case ins.Load(address) if place := self._place(address, self._arrays):
                 return ins.Load(place, location=location)
             case Fragment(value) | ins.Cast(_, value):
                 ticket = self._of(value)
             case WarpgroupProduct():
                 group = builder.binary("shl", self._groups(1), self._number_bits)
                 ticket = builder.binary("add", group, self._numbers[instruction])
+                for address in self._flow.factor_places(instruction):
+                    if home := self._place(address, self._factors):
+                        builder.effect(ins.Store, home, ticket)
         return ins.Select(TRUE, ticket, ticket, location=location)

@@ -83,7 +83,7 @@ def _find_uses(blocks: list[ins.Block]) -> dict[Allocation, _Uses]:
         else:
             uses.scalars.add((address.offset, extent))
 
-    others = []
+    others, sources = [], dict[Value, Value]()
     for block in blocks:
         for each in block.instructions:
             if type(each) is ins.Load and each.result:

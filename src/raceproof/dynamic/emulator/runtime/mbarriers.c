@@ -147,14 +147,34 @@ static void release_at(PhaseBarrier *barrier, bool remote, u32 manner) {
 }
 
 // An access that releases nothing else is still known to those who see its phase end, as well as to its own thread.
-static void signal_at(PhaseBarrier *barrier, u64 address, u32 site) {
+static Agent *signal_at(PhaseBarrier *barrier, u64 address, u32 site) {
     Agent *agent = agent_for(SIGNALS_AT_BARRIER, current->id, (u64)barrier);
     begin_operation(agent, agent->issued++);
     transfer(address, sizeof(u64), KIND_ASYNC | KIND_ATOMIC | KIND_WRITE, site, 0);
     end_operation();
     clock_raise(&current->clock, block->serial, agent->id, agent->issued);
-    while (!barrier->valid || !barrier->pending) await_others(site, barrier, true);
-    clock_raise(&barrier->open.any_wait, block->serial, agent->id, agent->issued);
+    return agent;
+}
+
+// The first arrival at a phase that lacked only bytes. PTX forbids it, but it is held back until that phase ends, since
+// the race that its thread then runs into says more. It is reported if there is none.
+static struct {
+    u32 site, serial, thread;
+    bool happened;
+} surplus;
+
+static void await_room(const PhaseBarrier *barrier, u32 site) {
+    if (!barrier->pending && !surplus.happened) surplus = (typeof(surplus)){site, block->serial, current->id, true};
+    while (!barrier->pending) await_others(site, barrier, true);
+}
+
+static void report_surplus(void) {
+    if (!surplus.happened || race_count || faulted) return;
+    static Block then;
+    block = &then;
+    then.serial = surplus.serial;
+    Thread thread = {.id = surplus.thread, .site = surplus.site};
+    report_forbidden(RULE_ARRIVAL_COUNT, &thread, &thread);
 }
 
 // Setting one up is a plain write and using it an atomic one, so a use that nothing orders after the set-up is a race.
@@ -166,11 +186,12 @@ EXPORT u64 rp_phase_barrier(u64 address, u32 op, u64 argument, u32 manner, u32 s
     }
     bool tests = op == PHASE_TEST || op == PHASE_TEST_PARITY, remote = owner_of(address) != block;
     u32 kind = KIND_ATOMIC | (plan.has_operations ? 0 : KIND_BLOCK_SCOPE) | (tests ? KIND_READ : KIND_WRITE);
-    if (!tests && (remote || manner & MANNER_RELAXED)) signal_at(barrier, address, site);
-    else transfer(address, sizeof(u64), kind, site, 0);
-    // An arrival at a phase that only lacks bytes is too early. Holding it back shows the race that its thread runs into.
-    while (!barrier->valid || (!tests && !barrier->pending)) await_others(site, barrier, true);
+    Agent *signal = !tests && (remote || manner & MANNER_RELAXED) ? signal_at(barrier, address, site) : 0;
+    if (!signal) transfer(address, sizeof(u64), kind, site, 0);
+    while (!barrier->valid) await_others(site, barrier, true);
     if (tests) return test_phase(barrier, address, op, argument, manner, site);
+    if (manner & MANNER_ARRIVES) await_room(barrier, site);
+    if (signal) clock_raise(&barrier->open.any_wait, block->serial, signal->id, signal->issued);
     u64 token = barrier->phase;
     if (op == PHASE_EXPECT_BYTES || op == PHASE_COMPLETE_BYTES) {
         barrier->bytes += op == PHASE_EXPECT_BYTES ? argument : -argument;
@@ -204,6 +225,7 @@ _Noreturn static void report_endless_wait(Block *blocks) {
         }
     }
     block = chosen;
+    report_surplus();
     if (faulted || race_count) rp_stop(CAUSE_ENDLESS_WAIT, current->site);
     const PhaseBarrier *barrier = current->awaited;
     if (barrier) EMIT(EVENT_STUCK_PHASE, barrier->valid, barrier->phase, barrier->expected, barrier->pending, barrier->bytes);

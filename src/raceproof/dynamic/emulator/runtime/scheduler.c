@@ -275,6 +275,7 @@ EXPORT u64 *rp_run(const Plan *given, u64 *size) {
         open_arena();
         prepare();
         run_blocks();
+        report_surplus();
         current = 0;
         for (Region *region = regions + 1; region < regions + plan.region_count; region++)
             if (region->plan->wanted && !faulted) emit_contents(region);
