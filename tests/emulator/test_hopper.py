@@ -24,6 +24,7 @@ FILLED = f"for (int i = t; i < 1152; i += 128) s[i] = 0; PROXY_FENCE; {SYNC} flo
 LEFT, RIGHT = "DESCRIBE(s, 128, 256, 0)", "DESCRIBE(s + 1024, 128, 256, 0)"
 ISSUE = f"PRODUCT_FENCE; PRODUCT(d, {LEFT}, {RIGHT}); PRODUCT_COMMIT;"
 SECOND = ISSUE.replace("(d,", "(e,")
+FROM_REGISTERS = f"u32 x[8] = {{}}; PRODUCT_FENCE; PRODUCT_OF_REGISTERS(d, x, {RIGHT}); PRODUCT_COMMIT;"
 ARRAYS = (
     "float m[2][4] = {}; for (int i = 0; i < 2; i++) {"
     f" PRODUCT_FENCE; PRODUCT(m[i], {LEFT}, {RIGHT}); PRODUCT_COMMIT; }} PRODUCT_WAIT(1);"
@@ -77,6 +78,9 @@ ONE_BLOCK = [
     (None, f"{FILLED} {ARRAYS} b[t] = m[0][t % 4]; PRODUCT_WAIT(0);"),
     ("registers", f"{FILLED} {ARRAYS} b[t] = m[1][t % 4]; PRODUCT_WAIT(0);"),
     ("registers", f"{FILLED} {ARRAYS} m[1][t % 4] = 0; PRODUCT_WAIT(0);"),
+    (None, f"{FILLED} {FROM_REGISTERS} PRODUCT_WAIT(0); x[1] = 1;"),
+    ("registers", f"{FILLED} {FROM_REGISTERS} x[1] = 1; PRODUCT_WAIT(0);"),
+    (None, f"{FILLED} {FROM_REGISTERS} x[4 + t % 4] = 1; PRODUCT_WAIT(0);"),
     ("registers", f"{FILLED} {ISSUE.replace('PRODUCT_FENCE;', '')} PRODUCT_WAIT(0);"),
     (None, f"{DONE} AFTER_SYNC; TENSOR_LOAD(x, own); TENSOR_WAIT; BEFORE_SYNC; {AGAIN}"),
     ("TENSOR_FENCE", f"{DONE} TENSOR_LOAD(x, own); TENSOR_WAIT;"),

@@ -78,6 +78,7 @@ def replay(witness: Path, source: str | None, timeout: float | None, reporting: 
     request = Request(
         saved.options,
         kernels=(saved.kernel,),
+        launch=saved.binding,
         rules={"timeout": timeout or saved.rules.timeout},
         no_launches=True,
         arch_given=True,

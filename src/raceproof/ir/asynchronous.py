@@ -31,7 +31,7 @@ from raceproof.ir.instructions import Instruction, Pure, UpdateOp
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import Allocation, Type, Value
 
-ACCUMULATOR = Allocation("the accumulator", "local")  # what a `RegisterConflict` is on
+ACCUMULATOR = Allocation("a wgmma's registers", "local")  # what a `RegisterConflict` is on
 _BARRIER_BYTES = 8
 _REDUCTION = Atomicity(Scope.GRID, "relaxed")
 

@@ -27,6 +27,7 @@ MAX_EMBEDDED = 1 << 18  # bytes of each array
 DEFAULT_SHARED_BYTES = 48 * 1024
 RUN_STEPS = 5 * STEPS_PER_SECOND
 
+_LAUNCH_BY_HAND = "The launch below lacks its tensor maps or its cluster attribute: add them as your own launch does."
 _MEMCHECK_LIMITS = "memcheck may miss an overrun from one array into the next, and finds no uninitialised value."
 _SUPPORT = """\
 #include <cstdio>
@@ -75,6 +76,7 @@ def as_program(kernel: Kernel, saved: SavedWitness, text: bytes | None = None) -
         f"  compute-sanitizer --tool {'memcheck' if saved.is_for_memory else 'racecheck'} ./witness",
         *([_MEMCHECK_LIMITS] if saved.is_for_memory else []),
         *program.caveats,
+        *[_LAUNCH_BY_HAND] * bool(saved.launch.tensor_maps or saved.launch.cluster not in (None, (1, 1, 1))),
     ]
     return "\n".join(
         [

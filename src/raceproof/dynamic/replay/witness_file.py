@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from raceproof.core.errors import InputError
-from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, parse, show
+from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, parse, show, walk
 from raceproof.frontend import CompileOptions
+from raceproof.ir.buffers import TensorMap
 from raceproof.ir.kernel import Kernel
-from raceproof.ir.launch import Launch, Rules
+from raceproof.ir.launch import Launch, Rules, Triple
 from raceproof.ir.lengths import MAX_BYTES
 from raceproof.results import Finding, Witness
 
@@ -24,6 +25,7 @@ FORMAT = "raceproof-witness"
 VERSION = 1
 MAX_FILE_BYTES = 1 << 30
 MAX_CELL_BYTES = 64
+MAX_RANK, MAX_BOX_ELEMENTS = 5, 256  # of a tensor map
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,32 @@ class SavedWitness:
     displaced: tuple[tuple[str, str, int, int], ...] = ()  # as in `Kernel`, with each pointer's name
 
     @property
+    def binding(self) -> Launch:
+        """What must be known of the launch as the kernel is loaded."""
+        maps = self.launch.tensor_maps.items()
+        shapes = {
+            name: each._replace(sizes=(None,) * each.rank, strides=(None,) * (each.rank - 1)) for name, each in maps
+        }
+        return Launch(cluster=self.launch.cluster, tensor_maps=shapes)
+
+    @property
     def is_for_memory(self) -> bool:
         return self.rules.checks == ("memory",)
+
+
+class _StoredMap(NamedTuple):
+    """A `TensorMap`, with its expressions as text. An open one is empty."""
+
+    element_type: str
+    element_bytes: int
+    sizes: tuple[str, ...]
+    strides: tuple[str, ...]
+    box: tuple[int, ...]
+    element_strides: tuple[int, ...]
+    interleave: int
+    swizzle: int
+    fills_with_nan: bool
+    buffer: str
 
 
 class _StoredLaunch(NamedTuple):
@@ -48,6 +74,8 @@ class _StoredLaunch(NamedTuple):
     host_variables: Mapping[str, tuple[int, int]] = {}
     aliases: tuple[tuple[str, ...], ...] = ()
     arrays: Mapping[str, str] = {}  # .npy files in base 64
+    cluster: tuple[int, ...] = ()
+    tensor_maps: Mapping[str, _StoredMap] = {}
 
 
 class _Stored(NamedTuple):
@@ -88,6 +116,8 @@ def dumps(saved: SavedWitness) -> str:
         {names[name]: bounds for name, bounds in launch.host_variables.items()},
         launch.aliases,
         {name: _encode_array(array) for name, array in launch.arrays.items()},
+        launch.cluster or (),
+        {name: _stored_map(each, names, set(launch.size_variables)) for name, each in launch.tensor_maps.items()},
     )
     whole = _Stored(
         saved.file,
@@ -121,6 +151,8 @@ def load(path: str | Path) -> SavedWitness:
             assumptions=tuple(map(parse, stored.launch.assumptions)),
             host_variables=stored.launch.host_variables,
             aliases=stored.launch.aliases,
+            cluster=_loaded_cluster(stored.launch.cluster),
+            tensor_maps={name: _loaded_map(each) for name, each in stored.launch.tensor_maps.items()},
         )
     except OSError as problem:
         raise InputError(f"cannot read {path}: {problem.strerror}") from problem
@@ -136,6 +168,33 @@ def load(path: str | Path) -> SavedWitness:
         frozenset(stored.lines),
         stored.displaced,
     )
+
+
+def _stored_map(layout: TensorMap, names: Mapping[str, str], left_out: set[str]) -> _StoredMap:
+    def text(number: Expression | None) -> str:
+        if number is None or any(isinstance(part, Name) and part.name in left_out for part in walk(number)):
+            return ""
+        return show(_renamed(number, names))
+
+    texts = {"sizes": tuple(map(text, layout.sizes)), "strides": tuple(map(text, layout.strides))}
+    return _StoredMap(**{field: texts.get(field, getattr(layout, field)) for field in _StoredMap._fields})  # type: ignore[arg-type]
+
+
+def _loaded_map(stored: _StoredMap) -> TensorMap:
+    ranks = {len(stored.box), len(stored.sizes), len(stored.strides) + 1, len(stored.element_strides)}
+    counts_fit = all(0 < each <= MAX_BOX_ELEMENTS for each in (*stored.box, *stored.element_strides))
+    if len(ranks) > 1 or len(stored.box) > MAX_RANK or not counts_fit or stored.element_bytes not in (1, 2, 4, 8):
+        raise ValueError("a tensor map has an impossible shape")
+    sizes, strides = (
+        tuple(parse(each) if each else None for each in texts) for texts in (stored.sizes, stored.strides)
+    )
+    return TensorMap(**{**stored._asdict(), "sizes": sizes, "strides": strides})
+
+
+def _loaded_cluster(sizes: tuple[int, ...]) -> Triple | None:
+    if sizes and (len(sizes) != 3 or min(sizes) < 1):
+        raise ValueError("the cluster has an impossible size")
+    return (sizes[0], sizes[1], sizes[2]) if sizes else None
 
 
 def _check(witness: Witness) -> None:

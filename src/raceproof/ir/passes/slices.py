@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import WarpgroupProduct
 from raceproof.ir.values import Address, Allocation, Constant, Register, Type, Value
 
 MAX_COPIED_BYTES = 32 << 10
@@ -88,6 +89,7 @@ def _find_uses(blocks: list[ins.Block]) -> dict[Allocation, _Uses]:
         for each in block.instructions:
             if type(each) is ins.Load and each.result:
                 access(each.address, each.result.type, True, each.alignment)
+                sources[each.result] = each.address
             elif type(each) is ins.Store:
                 access(each.address, each.value.type, False, each.alignment)
                 escape(each.value)
@@ -103,6 +105,12 @@ def _find_uses(blocks: list[ins.Block]) -> dict[Allocation, _Uses]:
             else:
                 others.append(each)
     for each in others:  # last, since a phi may name an address that is computed after it
+        if type(each) is ins.Cast and each.op == "bitcast" and each.result and each.value in sources:
+            sources[each.result] = sources[each.value]
+        elif type(each) is WarpgroupProduct and isinstance(each.left, list):
+            # It reads these registers long after it starts, so later writes must still show. See `busy_registers`.
+            for value in each.left:
+                escape(sources.get(value, value))
         for value in each.operands():
             if type(each) is not ins.Bind or type(value) is Address:
                 escape(value)
