@@ -1,12 +1,14 @@
 """Hopper's and Blackwell's operations in the emulator: each rule with a twin that breaks it, and the values moved."""
 # ruff: noqa: E501
 
+import time
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from raceproof.dynamic import DynamicEngine
 from raceproof.dynamic.emulator import Buffer, Emulator, Schedule, Setup
 from raceproof.frontend import CompileOptions, Source, compile_source
 from raceproof.ir.asynchronous import RegisterConflict
@@ -111,6 +113,15 @@ CLUSTER = [
 ]  # fmt: skip
 RULES = [*((1, *each) for each in ONE_BLOCK), *((2, *each) for each in CLUSTER)]
 
+LAPS = f"{READY} for (int k = 0; k < 3; k++) {{ if (!t) {{ EXPECT(bar, 512); LOAD(s, a, 512, bar); }} WAIT(bar, k & 1);"
+AMPLIFIED = {
+    "laps": (True, f"{LAPS} b[t] += s[t]; {SYNC} }}"),
+    "stored": (True, f"s[t] = b[t]; PROXY_FENCE; {SYNC} {SEND}"),
+    "a_wait_may_miss_its_phase": (False, f"{LAPS} }}"),
+    "either_arrival_may_count": (False, f"{READY} if (t < 2) {{ s[t] = t; ARRIVE(bar); }} if (t == 2) {{ STORE(a, s + 4, 16); COMMIT; WAIT_GROUPS(0); }}"),
+    "any_lane": (False, f"if (elected()) s[t / 32] = t; if (t % 32 == 0) b[t] = s[t / 32]; PROXY_FENCE; {SYNC} {SEND}"),
+}  # fmt: skip
+
 VALUES = """
 __global__ void shifted(const __grid_constant__ Map from, const __grid_constant__ Map to, int *a, int *b) {
   __shared__ alignas(1024) int s[8 * 32]; __shared__ u64 bar;
@@ -151,6 +162,9 @@ def module():
         for number, (blocks, _, body) in enumerate(RULES)
     )
     text = (Path(__file__).parent.parent / "hopper.h").read_text() + VALUES + "".join(kernels)
+    text += "".join(
+        f"__global__ void {name}(int *a, int *b) {{ {START}\n{body}\n}}\n" for name, (_, body) in AMPLIFIED.items()
+    )
     return compile_source(Source("hopper.cu", text.encode()), CompileOptions(arch="sm_100a"))
 
 
@@ -184,6 +198,13 @@ def test_rule(number):
     )
     found = set().union(*(shown(kernel.run(setup)) for setup in setups))
     assert expected in found if expected else not found, body
+
+
+@pytest.mark.parametrize("name", AMPLIFIED)
+def test_one_run_proves_only_what_no_schedule_changes(name):
+    kernel = module().load(next(entry for entry in module().kernels if entry.name == name))
+    engine = DynamicEngine(kernel, Launch((128, 1, 1), (1, 1, 1)), Rules(), time.monotonic() + 120)
+    assert engine.amplify().proved == AMPLIFIED[name][0]
 
 
 def computed(kernel, threads, arrays, **setup):

@@ -21,6 +21,7 @@ from raceproof.core.source import Location
 from raceproof.dynamic.contention import Contention, placing
 from raceproof.dynamic.control_regions import find_regions
 from raceproof.dynamic.rounding import is_float_arithmetic
+from raceproof.dynamic.waits import followed_barriers
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import AllocateTensorMemory, AsyncStore, BulkCopy, WarpgroupProduct
 from raceproof.ir.clusters import Elect
@@ -70,6 +71,7 @@ class Taint:
         self.contention = Contention(kernel, self.points_to, rules, every_access)
         self.regions = find_regions(kernel, self.contention.matters)
         self.block_of = {instruction: block for block in kernel.blocks for instruction in block.instructions}
+        self.followed_barriers = followed_barriers(kernel)
         self._definition = {each.result: each for each in self.block_of if each.result}
         self._pointers = {
             parameter.register: self.points_to.pointees[parameter.name]
@@ -232,6 +234,8 @@ class Taint:
         match instruction:
             case ins.Update() | ins.Store(atomicity=Atomicity()):
                 yield ATOMICS
+            case ins.PhaseBarrier() if instruction in self.followed_barriers:
+                pass
             case (
                 ins.PhaseBarrier()
                 | Elect()

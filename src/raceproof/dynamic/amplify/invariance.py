@@ -17,9 +17,15 @@ from raceproof.dynamic.amplify.result import Chain
 from raceproof.dynamic.control_regions import ControlRegion
 from raceproof.dynamic.taint import TIMING, Input, Inputs, Taint
 from raceproof.ir import instructions as ins
-from raceproof.ir.asynchronous import AllocateTensorMemory, AsyncOperation, RegisterConflict, TensorCoreCommit
+from raceproof.ir.asynchronous import (
+    AllocateTensorMemory,
+    AsyncOperation,
+    AsyncStore,
+    BulkCopy,
+    RegisterConflict,
+    TensorCoreCommit,
+)
 from raceproof.ir.clusters import Elect
-from raceproof.ir.effects import OnBarrier
 from raceproof.ir.footprints import TensorBox
 
 TENSOR_SIZES = Input("arbitrary", "a mapped tensor's size")
@@ -56,7 +62,10 @@ class Invariance:
                 or isinstance(instruction, AsyncOperation)
                 for operand in touch.operands
             ]
-            if _pairs_up_by_timing(instruction):
+            if instruction in taint.followed_barriers or isinstance(instruction, BulkCopy | AsyncStore):
+                nodes += instruction.effects().partners
+                nodes += [instruction.multicast] if isinstance(instruction, BulkCopy) and instruction.multicast else []
+            if _pairs_up_by_timing(instruction) and instruction not in taint.followed_barriers:
                 yield Demand("branch", instruction, (TIMING,), frozenset([TIMING]))
             elif _has_open_tensor(instruction):
                 yield Demand("address", instruction, (TENSOR_SIZES,), frozenset([TENSOR_SIZES]))
@@ -96,7 +105,7 @@ def _pairs_up_by_timing(instruction: ins.Instruction) -> bool:
             return instruction.count is not None or not instruction.waits
         case ins.WarpOperation("sync", None) | ins.PhaseBarrier() | Elect():
             return True
-        case AsyncOperation(completion=OnBarrier()) | TensorCoreCommit() | AllocateTensorMemory():
+        case TensorCoreCommit() | AllocateTensorMemory():
             return True
     return False
 

@@ -21,7 +21,7 @@ from raceproof.dynamic.emulator import Probe
 from raceproof.dynamic.rounding import tolerances
 from raceproof.dynamic.taint import Inputs
 from raceproof.ir import instructions as ins
-from raceproof.ir.asynchronous import AsyncOperation, ProxyFence, RegisterConflict, WarpgroupProduct
+from raceproof.ir.asynchronous import AsyncOperation, AsyncStore, ProxyFence, RegisterConflict, WarpgroupProduct
 from raceproof.ir.clusters import ClusterBarrier
 from raceproof.ir.effects import OnBarrier
 from raceproof.ir.flow import reverse_postorder
@@ -182,6 +182,8 @@ class Skeleton:
 
     def _stand_ins(self, instruction: ins.Instruction, speculative: bool) -> list[ins.Instruction]:
         match instruction:  # `Invariance` demands all that places these
+            case AsyncStore(value=value):
+                return [replace(instruction, value=self._or_zero(value))]
             case WarpgroupProduct(left, _, accumulator):
                 left = list(map(self._or_zero, left)) if isinstance(left, list) else left
                 return [

@@ -18,6 +18,7 @@ typedef struct PhaseBarrier {
     Arrivals arrivals;
     Clock landed;  // copies whose bytes have been counted
     Handover open, completed;
+    PhaseOrder order;
 } PhaseBarrier;
 
 // The end of a copy, or the arrival of a tcgen05.commit, that is still to come.
@@ -25,6 +26,7 @@ typedef struct Landing {
     struct Landing *next;
     PhaseBarrier *barrier;
     u32 bytes, arrivals;
+    u64 phase;  // in which it started
     Clock clock;
 } Landing;
 
@@ -41,6 +43,8 @@ static void end_phase_if_due(PhaseBarrier *barrier) {
     if (barrier->pending || barrier->bytes > 0) return;
     Handover *open = &barrier->open, *completed = &barrier->completed;
     barrier->overshot |= barrier->bytes < 0;
+    schedule_dependent |= barrier->overshot;
+    if (plan.has_operations) note_end(&barrier->order, barrier->phase + 1, barrier->arrivals.clock, open->any_wait, &open->any_wait);
     if (!barrier->bytes) clock_absorb(&barrier->arrivals.clock, barrier->landed);
     clock_assign(&completed->acquire, clock_share(barrier->arrivals.clock));
     clock_assign(&completed->any_wait, clock_share(open->any_wait));
@@ -52,6 +56,7 @@ static void end_phase_if_due(PhaseBarrier *barrier) {
 
 static void remove_landing(Landing **link) {
     Landing *done = *link;
+    schedule_dependent |= done->phase != done->barrier->phase;
     if (!(*link = done->next)) last_landing = link;
     clock_assign(&done->clock, 0);
     done->next = free_landings;
@@ -96,7 +101,8 @@ static Landing *begin_on_barrier(u64 address, u32 bytes, u32 arrivals, u32 site)
     transfer(address, sizeof(u64), KIND_ASYNC | KIND_ATOMIC | KIND_WRITE, site, 0);
     Landing *landing = free_landings ? free_landings : allocate(sizeof(Landing));
     free_landings = landing->next;
-    *landing = (Landing){0, barrier, bytes, arrivals};
+    *landing = (Landing){0, barrier, bytes, arrivals, barrier->phase};
+    require_ended(&barrier->order, barrier->phase);
     clock_raise(&landing->clock, block->serial, agent->id, agent->issued);
     return landing;
 }
@@ -105,7 +111,6 @@ static void end_on_barrier(Landing *landing) {
     end_operation();
     *last_landing = landing;
     last_landing = &landing->next;
-    schedule_dependent = true;
     if (plan.turns == TURNS_REVERSE || coin()) land(landing->barrier);
 }
 
@@ -116,6 +121,11 @@ static void set_up(PhaseBarrier *barrier, u64 address, bool valid, u64 count, u3
                        &barrier->completed.any_wait, &barrier->completed.acquire, &barrier->completed.cluster_wide};
     for (u32 index = 0; index < sizeof clocks / sizeof *clocks; index++) clock_assign(clocks[index], 0);
     *barrier = (PhaseBarrier){.valid = valid, .expected = count, .pending = count};
+    if (plan.has_operations) {
+        // Phases are counted from 0 again, so each use of the address gets an agent of its own.
+        barrier->order.ends = agent_for(PHASE_ENDS, current->id, ++block->time);
+        barrier->order.serial = block->serial;
+    }
     note_change();
 }
 
@@ -123,6 +133,7 @@ static bool test_phase(PhaseBarrier *barrier, u64 address, u32 op, u64 argument,
     bool complete = op == PHASE_TEST ? barrier->phase != argument : (barrier->phase ^ argument) & 1;
     note_tested(address, barrier->phase, complete ? 0 : barrier, site);
     if (!complete) return false;
+    if (plan.has_operations) note_wait(&barrier->order, barrier->phase);
     Handover *completed = &barrier->completed;
     clock_absorb(&current->clock, completed->any_wait);
     if (manner & MANNER_RELAXED) {
@@ -193,6 +204,7 @@ EXPORT u64 rp_phase_barrier(u64 address, u32 op, u64 argument, u32 manner, u32 s
     if (manner & MANNER_ARRIVES) await_room(barrier, site);
     if (signal) clock_raise(&barrier->open.any_wait, block->serial, signal->id, signal->issued);
     u64 token = barrier->phase;
+    if (plan.has_operations) note_contribution(&barrier->order, token, op);
     if (op == PHASE_EXPECT_BYTES || op == PHASE_COMPLETE_BYTES) {
         barrier->bytes += op == PHASE_EXPECT_BYTES ? argument : -argument;
     } else if (op == PHASE_TRACK_COPIES || op == PHASE_ARRIVE_COPIES) {

@@ -23,6 +23,7 @@
 #include "warps.c"
 #include "operations.c"
 #include "clusters.c"
+#include "phase_order.c"
 #include "mbarriers.c"
 #include "bulk_copies.c"
 #include "products.c"
