@@ -21,7 +21,7 @@ from differential.host_comparison import compare_host_programs
 from differential.host_oracle import HostOracle
 from differential.host_programs import PRELUDE, generate_host_program
 
-PROGRAMS_PER_FILE = 5  # few enough that they do not use up a file's limit on reading
+PROGRAMS_PER_FILE = 3  # few enough that they do not use up a file's limit on reading
 
 
 def campaign(seeds: range, log: Path | None) -> list[dict]:
@@ -41,6 +41,7 @@ def campaign(seeds: range, log: Path | None) -> list[dict]:
 
 def print_totals(results: list[dict]) -> None:
     print(f"programs: {len(results)}\ndistinct launches compared: {sum(result['launches'] for result in results)}")
+    print(f"lengths stated: {sum(result['lengths'] for result in results)}")
     for shares, title in ((False, "kernels that no run gave a shared buffer"), (True, "kernels that some run did")):
         readings = [reading for result in results for shared, reading in result["kernels"] if shared == shares]
         parts = (f"{name} {count} ({count / len(readings):.1%})" for name, count in Counter(readings).most_common())

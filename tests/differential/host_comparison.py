@@ -1,7 +1,8 @@
 """Compares the launches that are read from generated host programs with those that the programs really make.
 
-There are two kinds of fault. A *missed launch* is one that no check of its kernel allows, so a proof would not cover
-it. A *guessed alias* is a check that has `out` in another pointer's buffer, with no doubt, where no run has.
+There are three kinds of fault. A *missed launch* is one that no check of its kernel allows, so a proof would not cover
+it. A *guessed alias* is a check that has `out` in another pointer's buffer, with no doubt, where no run has. A *wrong
+length* is a launch whose buffers are shorter, less aligned or less clean than each check of it says.
 """
 
 from collections import defaultdict
@@ -11,9 +12,10 @@ from itertools import combinations, product
 from differential.host_oracle import POINTERS
 from differential.host_programs import PRELUDE
 from projects import checks, prepared
-from raceproof.core.expression import evaluate
+from raceproof.core.expression import Number, Operation, evaluate, length_of
 from raceproof.host.feasibility import is_consistent
 from raceproof.host.launches import fixed_values, names_in, with_values
+from raceproof.host.lengths import STILL_ALIGNED
 
 SIZES = (100, 1, 32, 33, 1000, 2**24 + 1, 2**24 + 49, 0, -70)
 ROUNDS = (0, 1, 2, 3, 4, 5, 7, 18, 19, 25)
@@ -25,6 +27,7 @@ MAX_COMPARED = 30  # of one kernel's distinct launches
 class HostResult:
     seed: int
     launches: int = 0  # distinct ones that were compared
+    lengths: int = 0  # that the checks state exactly
     # For each kernel that ran: whether a run shared `out`, and what the reader made of it.
     kernels: list[tuple[bool, str]] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)
@@ -50,6 +53,9 @@ def _compare(program, planned, oracle):
         result.launches += len(sample)
         if missed := next((each for each in sample if not any(allows(check, each) for check in own)), None):
             result.faults.append(("missed launch", f"{kernel}: {missed}"))
+        if wrong := next((each for each in sample if not any(_has_buffers(check, each) for check in own)), None):
+            result.faults.append(("wrong length", f"{kernel}: {wrong}"))
+        result.lengths += sum(bool(each.remaining) for check in own for each in check.launch.buffers.values())
         sharing = [check for check in own if _shares_out(check)]
         certain = [check for check in sharing if not check.launch.doubt]
         shares = any(map(_observed_sharing, launches))
@@ -115,16 +121,42 @@ def _has_pointers_of(check, launch):
 
 def allows(check, launch):
     distances = _distances(check, launch)
-    values = {"blockDim.x": launch.block, "gridDim.x": launch.grid, "n": launch.n, **(distances or {})}
-    fixed = fixed_values(check.launch)
-    if distances is None or any(fixed.get(name, value) != value for name, value in values.items()):
+    return distances is not None and _is_possible(check.kernel, check.launch, launch, distances)
+
+
+def _has_buffers(check, launch):
+    """A check stands for several launches by the shortest of their buffers, so one may be longer than it says."""
+    stated, claims, lengths = check.launch.with_sizes(), [], {}
+    is_assumed = STILL_ALIGNED in stated.premises
+    for name, pointer, size, is_zero in zip(POINTERS, launch.pointers, launch.sizes, launch.zeros, strict=True):
+        if pointer and (buffer := stated.buffers.get(name)):
+            if (buffer.contents == "zero" and not is_zero) or (pointer[1] % buffer.alignment and not is_assumed):
+                return False
+            bounds = ((buffer.remaining, size - pointer[1]), (buffer.offset, pointer[1]))
+            claims += [Operation("<=", (claim, Number(actual))) for claim, actual in bounds if claim]
+        lengths[length_of(name).name] = (size - pointer[1]) // 4 if pointer else 2**40
+    stated = replace(stated, assumptions=(*stated.assumptions, *claims))
+    return not check.launch.doubt and _is_possible(check.kernel, stated, launch, {}, lengths)
+
+
+def _is_possible(kernel, stated, launch, distances, lengths=None):
+    values = {"blockDim.x": launch.block, "gridDim.x": launch.grid, "n": launch.n, **distances}
+    fixed = fixed_values(stated)
+    if any(fixed.get(name, value) != value for name, value in values.items()):
         return False
     values |= fixed
-    plain = [each for each in check.launch.assumptions if names_in(each) <= values.keys()]
+    assumptions = [_with_numbers(each, lengths or {}) for each in stated.assumptions]
+    plain = [each for each in assumptions if names_in(each) <= values.keys()]
     try:
         if not all(evaluate(each, values.__getitem__, None) for each in plain):
             return False
     except ZeroDivisionError:
         return False
-    rest = tuple(each for each in check.launch.assumptions if each not in plain)
-    return not rest or is_consistent(check.kernel, replace(with_values(check.launch, values), assumptions=rest))
+    rest = tuple(each for each in assumptions if each not in plain)
+    return not rest or is_consistent(kernel, replace(with_values(stated, values), assumptions=rest))
+
+
+def _with_numbers(expression, numbers):
+    if isinstance(expression, Operation):
+        return Operation(expression.op, tuple(_with_numbers(each, numbers) for each in expression.operands))
+    return Number(numbers[expression[0]]) if expression[0] in numbers else expression

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 struct Size { unsigned x, y, z; };
-struct Launch { uint64_t kernel, grid, block, in, out, also; int64_t n; };
+struct Launch { uint64_t kernel, grid, block, in, out, also; int64_t n; uint64_t buffers[3]; };
 
 constexpr int kMaxLaunches = 3000;
 static Launch *launches;
@@ -13,6 +13,9 @@ static int launch_count, pushed_count;
 static Size pushed[64][2];
 static uint64_t allocations, seed;
 static jmp_buf stop;
+// Of each recent allocation: twice its size, and one more while it is all zeros.
+static uint64_t buffers[1 << 20];
+static uint64_t &buffer_at(uint64_t address) { return buffers[(address >> 32) % (1 << 20)]; }
 
 static unsigned pick(unsigned count) {
   seed = seed * 6364136223846793005u + 1442695040888963407u;
@@ -26,8 +29,13 @@ extern "C" int observe(void (*setup)(), void (*run)(int, int), int n, int m, int
   return launch_count;
 }
 
-extern "C" int cudaMalloc(void **buffer, size_t) { return *buffer = (void *)(++allocations << 32), 0; }
-extern "C" int cudaMemset(void *, int, size_t) { return 0; }
+extern "C" int cudaMalloc(void **buffer, size_t size) {
+  buffer_at(++allocations << 32) = 2 * size;
+  return *buffer = (void *)(allocations << 32), 0;
+}
+extern "C" int cudaMemset(uint64_t address, int, size_t size) {
+  return buffer_at(address) |= uint32_t(address) == 0 && size >= buffer_at(address) / 2, 0;
+}
 extern "C" int cudaDeviceSynchronize() { return 0; }
 extern "C" int __cudaPushCallConfiguration(Size grid, Size block, size_t, void *) {
   pushed[pushed_count][0] = grid, pushed[pushed_count++][1] = block;
@@ -39,6 +47,8 @@ extern "C" int __cudaPopCallConfiguration(Size *grid, Size *block, size_t *share
 }
 extern "C" int cudaLaunchKernel(void *kernel, Size grid, Size block, uint64_t **arguments, size_t, void *) {
   launches[launch_count] = {(uint64_t)kernel, grid.x, block.x, *arguments[0], *arguments[1], *arguments[2], *(int *)arguments[3]};
+  for (int i = 0; i < 3; i++) launches[launch_count].buffers[i] = buffer_at(*arguments[i]);
+  buffer_at(*arguments[1]) &= ~1ull;
   if (++launch_count == kMaxLaunches) longjmp(stop, 1);
   return 0;
 }

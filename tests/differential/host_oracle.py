@@ -12,6 +12,7 @@ from raceproof.frontend import CompileOptions
 from raceproof.frontend.cuda.toolchain import language_arguments, prelude
 
 MAX_LAUNCHES = 3000
+WORDS = 10  # that the log has for each
 POINTERS = ("in", "out", "also")
 # Undefined arithmetic ends a run, since no verdict covers what follows.
 SANITISED = "signed-integer-overflow,integer-divide-by-zero,shift-exponent,float-cast-overflow"
@@ -22,6 +23,8 @@ class ObservedLaunch(NamedTuple):
     block: int
     n: int
     pointers: tuple[tuple[int, int] | None, ...]  # the buffer and the offset of each; None for a null pointer
+    sizes: tuple[int, ...]  # of each pointer's buffer
+    zeros: tuple[bool, ...]  # whether that holds nothing else
 
 
 class HostOracle:
@@ -52,11 +55,13 @@ class HostOracle:
         """The launches that CUDA would accept, each after its kernel's name."""
         names = (f"{program.prefix}{number}" for number in range(program.kernels))
         kernels = {ctypes.cast(self._programs[f"__device_stub__{name}"], ctypes.c_void_p).value: name for name in names}
-        log = (ctypes.c_int64 * (7 * MAX_LAUNCHES))()
+        log = (ctypes.c_int64 * (WORDS * MAX_LAUNCHES))()
         entries = (self._programs[program.prefix + name] for name in ("setup", "run"))
-        for start in range(0, 7 * self._runtime.observe(*entries, n, m, seed, log), 7):
+        for start in range(0, WORDS * self._runtime.observe(*entries, n, m, seed, log), WORDS):
             kernel, grid, block, *addresses, argument = log[start : start + 7]
             buffers = list(dict.fromkeys(address >> 32 for address in addresses))
             pointers = tuple((buffers.index(each >> 32), each % 2**32) if each else None for each in addresses)
+            states = log[start + 7 : start + WORDS]
+            sizes, zeros = tuple(each // 2 for each in states), tuple(bool(each % 2) for each in states)
             if 0 < grid * block < 2**31:
-                yield kernels[kernel], ObservedLaunch(grid, block, argument, pointers)
+                yield kernels[kernel], ObservedLaunch(grid, block, argument, pointers, sizes, zeros)

@@ -21,7 +21,7 @@ int *choose(int *, int *);
   out[threadIdx.x] = in[n] + also[n]; }
 #define TIMES8(code) code code code code code code code code
 #define BULK { volatile int waste = 0; TIMES8(TIMES8(TIMES8(waste = waste + 1; waste = waste + 1;))) }
-static int *fresh() { int *made; cudaMalloc(&made, 4096); return made; }
+static int *fresh(size_t bytes = 4096) { int *made; cudaMalloc(&made, bytes); return made; }
 """
 DECLARATIONS = """\
 struct State { int *a, *b, count; int *pair[2]; State *next; };
@@ -80,6 +80,7 @@ class _Writer:
         self.random = random = Random(seed)
         self.is_closed = random.random() < 0.5
         self.mixing = random.choice((0, 0.1, 0.3))  # how often a pointer is copied, which may join two
+        self.lengths = Random(f"lengths {seed}")
         self.kernels = 0
         self.names = 0
         self.helpers = []
@@ -178,6 +179,10 @@ class _Writer:
             f"(int)sqrt((double)({count} & 255))",
         ))  # fmt: skip
 
+    def length(self, scope):
+        number = self.lengths.choice((*scope.integers, *scope.readable, *["n"] * 3 * ("m" in scope.readable)))
+        return self.lengths.choice(("4096", "512", f"({number} & 7) * 512 + 256", f"{number} * 1024u"))
+
     # Statements
 
     def block(self, scope, count):
@@ -201,9 +206,9 @@ class _Writer:
             f"{{ int **d = &{first}, **e = &{second}, **f = &{third}, *old = *d; *d = *e; *e = *f; *f = old; }}",
             f"{first} += {random.choice((1, 64))};",
             f"{first} += 16; {second} += 16;",
-            f"cudaMalloc(&{first}, 4096);",
-            f"{first} = fresh();",
-            f"cudaMemset({first}, 0, 64);",
+            f"cudaMalloc(&{first}, {self.length(scope)});",
+            f"{first} = fresh({self.length(scope)});",
+            f"cudaMemset({first}, 0, {self.lengths.choice((64, 4096, 4096))});",
         ]
         moves += [f"pp = &{random.choice(('p0', 'p1', 'p2', 's.a', 'g0'))};"] * 2 * ("(*pp)" in scope.pointers)
         moves += ["stage->turn();"] * 3 * ("stage->to" in scope.pointers)

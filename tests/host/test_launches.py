@@ -453,3 +453,17 @@ def test_a_launch_stands_if_there_is_no_time_to_try_its_guards(planned, monkeypa
     monkeypatch.setattr(feasibility, "MAX_SECONDS", -1)
     (check,) = planned["guarded"]
     assert feasibility.is_consistent(check.kernel, check.launch)
+
+
+def test_main_finds_a_global_as_it_was_initialised_until_other_code_runs(tmp_path):
+    source = """
+    __global__ void early(int *a) { a[threadIdx.x] = 1; }
+    __global__ void late(int *a) { a[threadIdx.x] = 1; }
+    int threads = 96;
+    dim3 block(threads / 2, 2);
+    void configure();
+    int main() { early<<<threads, block>>>(nullptr); configure(); late<<<1, block>>>(nullptr); }
+    """
+    found = launches(write(tmp_path, {"a.cu": source}))
+    assert [(each.block, each.grid[0]) for each in found["early"]] == [((48, 2, 1), 96)]
+    assert found["late"][0].block == OPEN

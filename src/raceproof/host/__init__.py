@@ -7,4 +7,5 @@ then already worked out, and each operation says whether it wraps.
     interpreter   runs one function on `terms`, with `memory`, `loops` and `calls`, and gives `sites`
     origins       where a pointer may point; `aliasing` says whether two may meet
     relations     says a site in the kernel's own terms, as a `Launch`
+    lengths       adds the sizes of its buffers, `tensor_maps` its maps, and `launch_limits` whether CUDA accepts it
 """

@@ -78,7 +78,9 @@ def find_joins(unseen: UnseenEffects, state: HostState, values: Iterable[tuple[O
             found.append((field, value, (*way, origins)))
             if may_repeat and any(origin.is_buffer for origin in value.origins):
                 joins[field, field] = ANY_OFFSET
-    pointers = [(name, value) for name, value, _ in found if value.origins if name.kind == "input" or name.is_foreign]
+    inputs = ((name, value) for name, value, _ in found if name.kind == "input" or name.is_foreign)
+    # No kernel writes a string or a function, which a binding such as `m.def("f", &f, "f")` may name twice.
+    pointers = [(name, value) for name, value in inputs if not all(map(memory.program.is_constant, value.origins))]
     memory.work += len(pointers) * sum(len(value.origins) for _, value in pointers) // 2
     for (name, value), (other_name, other) in combinations(pointers, 2):
         if may_share_buffer(value, other) and (apart := possible_distance(value, other)):

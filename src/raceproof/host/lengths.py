@@ -23,6 +23,7 @@ from raceproof.host.equations import Subject, relate
 from raceproof.host.extents import BufferExtent, ExtentFinder
 from raceproof.host.integers import Translator
 from raceproof.host.launches import names_in
+from raceproof.host.origins import ANY_OFFSET, REPLACED
 from raceproof.host.pruning import connected, is_unwieldy
 from raceproof.host.sites import LaunchSite
 from raceproof.host.tensor_counts import FittedSizes
@@ -31,6 +32,7 @@ from raceproof.ir.buffers import BufferContents, HostBuffer
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.ir.lengths import MAX_BYTES, element_bytes
 
+STILL_ALIGNED = "a pointer that may have been moved by code that was not followed is still aligned"
 NO_WIDE_WRAP = "the size of an allocation does not wrap around 64 bits"
 
 
@@ -61,6 +63,8 @@ class SiteLengths:
         facts = (part for fact in case.facts for part in terms.conjuncts(fit.fitted(fact)))
         self._facts = [*facts, *self._ties]
         self._premises = [*fit.premises, *finder.counter.premises]
+        origins = (pair for each in pointers.values() for pair in terms.split_pointer(each)[0].origins.items())
+        self._may_be_moved = any(origin == REPLACED or offsets == ANY_OFFSET for origin, offsets in origins)
         self._linked = self._linked_leaves()
 
         def usable(term: HostTerm | None) -> HostTerm | None:
@@ -117,7 +121,7 @@ class SiteLengths:
             shared_size=shared,
             size_variables={name: ends for name, ends in translator.host_variables.items() if name in used},
             size_assumptions=tuple(dict.fromkeys(kept)),
-            size_premises=tuple(dict.fromkeys(self._premises)) if used else (),
+            size_premises=(*dict.fromkeys(self._premises if used else ()), *[STILL_ALIGNED] * self._may_be_moved),
         )
 
     def _buffer(self, name: str, extent: BufferExtent, translator: Translator, stated: list[Expression]) -> HostBuffer:

@@ -13,7 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from raceproof.host import terms
-from raceproof.host.interpreter import EntryPoint, Interpreter, Thoroughness
+from raceproof.host.frames import Thoroughness
+from raceproof.host.interpreter import EntryPoint, Interpreter
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, with_joins
 from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, Origin, Origins
 from raceproof.host.program import HostProgram, kernel_of

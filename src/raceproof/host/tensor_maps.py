@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from raceproof.core.expression import Expression
-from raceproof.host import terms
 from raceproof.host.aliasing import may_share_buffer
 from raceproof.host.cases import LaunchCase, Splitter
 from raceproof.host.encoded_maps import FoundMap
@@ -44,9 +43,7 @@ class SiteMaps:
             return launch
         maps = {name: layout for name, found in self._found.items() if (layout := self._layout(found))}
         maps = {name: layout._replace(buffer=self._buffer(name)) for name, layout in maps.items()}
-        unsure = list(self._overlapping(maps))
-        apart = [f"{one} and {other} do not overlap" for one, other, is_certain in unsure if not is_certain]
-        lost = {name for *pair, is_certain in unsure if is_certain for name in pair}
+        lost = {name for pair in self._overlapping(maps) for name in pair}
         maps = {name: layout for name, layout in maps.items() if layout.buffer not in lost}
         places = {name: {str(each.location) for each in self._found[name].candidates} for name in maps}
         encoded = [
@@ -54,7 +51,7 @@ class SiteMaps:
             for name in maps
             if not self._found[name].is_certain
         ]
-        return replace(launch, tensor_maps=maps, premises=(*launch.premises, *encoded, *apart))
+        return replace(launch, tensor_maps=maps, premises=(*launch.premises, *encoded))
 
     def _layout(self, found: FoundMap) -> TensorMap | None:
         formats = {
@@ -101,8 +98,8 @@ class SiteMaps:
             self.tensors[_tensor_name(first)] = addresses[0]
         return _tensor_name(first)
 
-    def _overlapping(self, maps: dict[str, TensorMap]) -> Iterator[tuple[str, str, bool]]:
-        """The pairs of buffers that may be one while the kernel writes either, with whether they certainly are."""
+    def _overlapping(self, maps: dict[str, TensorMap]) -> Iterator[tuple[str, str]]:
+        """The pairs of buffers that may be one while the kernel writes either."""
         kernel = self._splitter.kernel
         tensors = {layout.buffer: self._addresses[name] for name, layout in maps.items()}
         arguments = zip(kernel.parameters, self._case.arguments, strict=True)
@@ -118,7 +115,7 @@ class SiteMaps:
                 and buffers[one] != buffers[other]
                 and any(may_share_buffer(*each) for each in pairs)
             ):
-                yield one, other, any(terms.split_pointer(a)[0] is terms.split_pointer(b)[0] for a, b in pairs)
+                yield one, other
 
 
 def _tensor_name(name: str) -> str:

@@ -60,7 +60,9 @@ def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
         read = source_launches(selected.launches, kernel, _under(common, given), most_shared)
         for launch, displacements, notes in read:
             own = displace(module.load(selected.entry), displacements) if displacements else kernel
-            checks.append(PlannedCheck(own, launch, rules, notes))
+            # Memory is checked with the pointers apart. A distance that is guessed would only hide their lengths.
+            wanted = tuple(each for each in rules.checks if each == "races" or not launch.doubt)
+            checks += [PlannedCheck(own, launch, rules._replace(checks=wanted), notes)] if wanted else []
     else:
         checks = [PlannedCheck(kernel, _under(common, given), rules)]
     if selected.variant:

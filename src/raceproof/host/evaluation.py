@@ -1,0 +1,137 @@
+"""What each instruction of host code does, other than a call or a branch."""
+
+import re
+
+from raceproof.host import terms
+from raceproof.host.buffer_log import DEVICE_ALIGNMENT, DEVICE_BUFFER
+from raceproof.host.calls import OpaqueCalls
+from raceproof.host.floats import float_operation
+from raceproof.host.frames import CallFrame, Thoroughness
+from raceproof.host.joins import Joins, apply_joins
+from raceproof.host.memory import HostMemory, HostState
+from raceproof.host.origins import ANYWHERE, NOWHERE, START, Origin, at_any_offset
+from raceproof.host.routines import HostInstruction, NotFollowedError, Operand
+from raceproof.host.terms import HostTerm
+
+_LIBRARY_RECORD = re.compile(r'%"?\w+\.(std|at|c10|thrust|cuda)::|%struct\.(dim3|cuda|CU)')
+
+
+class Evaluator:
+    def __init__(self, memory: HostMemory, calls: OpaqueCalls, thoroughness: Thoroughness) -> None:
+        self.memory = memory
+        self.calls = calls
+        self.joins: Joins = {}  # of the entry point's inputs
+        self.records: dict[HostTerm, str] = {}  # the type of each struct, off the stack, whose fields were used
+        self._thoroughness = thoroughness
+
+    def evaluate(
+        self, frame: CallFrame, instruction: HostInstruction, state: HostState, operands: list[HostTerm]
+    ) -> HostTerm | None:
+        memory, bits, detail = self.memory, instruction.bits, instruction.detail
+        match instruction.op:
+            case "load":
+                pointer = operands[0]
+                name = pointer.value.name if pointer.op == "object" else _register_name(instruction.operands[0])
+                is_pointer = instruction.gives_pointer if bits <= 64 else None
+                value = memory.load(state, pointer, (bits + 7) // 8, name, is_pointer)
+                value = _as_address(value) if is_pointer and not value.is_pointer else value
+                if detail:  # volatile or atomic: another thread may have written it
+                    self.calls.run_unseen_code(state) if memory.is_exposed(pointer.origins) else None
+                    return terms.forgotten(terms.resize("trunc", value, bits))
+                return terms.resize("trunc", value, bits)
+            case "store":
+                self.calls.buffers.touch(state, operands[1].origins)
+                memory.store(state, operands[1], terms.resize("zext", operands[0], -(-operands[0].bits // 8) * 8))
+            case "alloca":
+                origin = Origin("variable", (frame.trail, instruction.result))
+                size = None if detail is None else terms.constant(64, detail)
+                frame.variables.append(terms.new_object(instruction.result[1:], origin, size))
+                return frame.variables[-1]
+            case "getelementptr":
+                distance, strides, record = detail
+                if record and operands[0] not in self.records:
+                    self._note_record(operands[0], record)
+                for index, stride in zip(operands[1:], strides, strict=True):
+                    scaled = terms.binary(
+                        "mul.nsw", terms.resize("sext", terms.scalar(index), 64), terms.constant(64, stride)
+                    )
+                    distance = terms.binary("add.nsw", distance, scaled)
+                return terms.moved(operands[0], distance)
+            case "arithmetic":
+                left, right = map(terms.scalar, operands)
+                return (left.holds_address and self._rounded_address(detail, left, right)) or terms.binary(
+                    detail, left, right
+                )
+            case "icmp":
+                left, right = map(terms.scalar, operands)
+                if left.is_constant and right.is_constant and frame.gap is None:
+                    frame.gap = abs(left.signed - right.signed)
+                return terms.compare(detail, left, right)
+            case "resize":
+                value = terms.scalar(operands[0])
+                op = detail if "ptr" not in detail else "zext" if value.bits < bits else "trunc"
+                return (
+                    _as_address(terms.resize(op, value, bits))
+                    if detail == "inttoptr"
+                    else terms.resize(op, value, bits)
+                )
+            case "float":
+                return float_operation(detail, bits, list(map(terms.scalar, operands)))
+            case "select":
+                return terms.choice(*operands)
+            case "same_bits":
+                return operands[0]
+            case "extractvalue" if bits > 1:
+                return terms.bytes_of({0: operands[0]}, detail, bits // 8)
+            case "atomicrmw" | "cmpxchg":
+                old = memory.load(state, operands[0], operands[1].bits // 8)
+                origins = at_any_offset(origin for each in (old, *operands[1:]) for origin in each.origins)
+                self.calls.unseen.write(state, operands[0], old.bits // 8, origins)
+                return terms.lost(bits, "", origins)
+            case "extractvalue" | "opaque" | "landingpad":
+                held = at_any_offset(origin for each in operands for origin in each.origins)
+                return terms.lost(bits, "", held if bits > 1 else NOWHERE)
+            case "br" | "ret" | "resume" | "unreachable" | "fence":
+                pass
+            case _:
+                raise NotFollowedError
+        return None
+
+    def _note_record(self, pointer: HostTerm, record: str) -> None:
+        base = terms.split_pointer(pointer)[0]
+        if (base.op != "object" or base.value.origin.kind == "allocation") and not _LIBRARY_RECORD.match(record):
+            self.records[pointer] = re.sub(r'\.in\d+"?$|"', "", record)
+            foreign = {origin: at for origin, at in pointer.origins.items() if origin.is_foreign}
+            apply_joins(self.memory, self.joins, Origin("record", self.records[pointer]), foreign)
+
+    def _rounded_address(self, op: str, left: HostTerm, right: HostTerm) -> HostTerm | None:
+        """`address & ~15`, `address / 16 * 16` and `address % 16`, in a buffer whose start is aligned."""
+        if op.startswith("mul") and left.op in ("udiv", "sdiv") and left.args[1] is right and right.is_constant:
+            op, left, right = "and", left.args[0], terms.constant(64, -right.value)
+        elif op in ("urem", "srem") and right.is_constant and right.value.bit_count() == 1:
+            op, right = "and", terms.constant(64, right.value - 1)
+        base, offset = terms.split_pointer(left)
+        # A run that only shows launches may choose an aligned buffer as its input.
+        is_chosen = self._thoroughness.followed_rounds and base.op == "symbol" and not base.is_lost
+        if (
+            op != "and"
+            or not right.is_constant
+            or not (is_chosen or (base.op == "object" and base.value.name == DEVICE_BUFFER))
+        ):
+            return None
+        if -DEVICE_ALIGNMENT <= right.signed < 0:
+            return terms.moved(base, terms.binary("and", offset, right))
+        return terms.binary("and", offset, right) if 0 <= right.signed < DEVICE_ALIGNMENT else None
+
+
+def _as_address(value: HostTerm) -> HostTerm:
+    """A number of which no origin is known may point anywhere."""
+    value = terms.scalar(value)
+    return (
+        terms.as_pointer(value) if value.origins or value.is_constant else terms.lost(64, "", {ANYWHERE: START}, True)
+    )
+
+
+def _register_name(operand: Operand) -> str:
+    """Clang names the address of a field after the field."""
+    return "" if isinstance(operand, HostTerm) else operand[1:].rstrip("0123456789")
