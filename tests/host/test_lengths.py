@@ -96,6 +96,9 @@ CASE(viewed, x.view({-1, 8}), x.numel(), 1)
 CASE(row, x.new_empty({4, x.size(0)})[1], x.size(0), 1)
 CASE(strided, x, x.numel(), x.stride(0))
 CASE(cloned, x.clone(), x.numel(), 1)
+__global__ void bound(const float *a, float *b) { b[threadIdx.x] = a[threadIdx.x + 1]; }
+void start(torch::Tensor x, torch::Tensor y) { bound<<<1, 32>>>(x.data_ptr<float>(), y.data_ptr<float>()); }
+PYBIND11_MODULE(extension, m) { m.def("whole", &run_whole, "whole"); m.def("start", &start, "start"); }
 __global__ void accessed(torch::PackedTensorAccessor32<float, 2> a) { a[0][threadIdx.x] = 1; }
 """
 
@@ -221,6 +224,10 @@ def test_a_tensor_of_unchecked_rank_may_be_longer(tensors):
 @pytest.mark.parametrize("name", ["unrelated", "strided"])
 def test_a_tensor_whose_length_is_not_tied_to_the_arguments(tensors, name):
     assert (remaining(tensors[name]), lower_bounds(tensors[name])) == (None, [])
+
+
+def test_the_tensors_of_a_function_that_is_bound_to_python_are_separate(tensors):
+    assert not any("overlap" in each for each in tensors["bound"].premises)
 
 
 def test_what_a_tensor_holds(tensors):

@@ -14,7 +14,7 @@ from raceproof.host import terms
 from raceproof.host.attributes import KernelAttributes
 from raceproof.host.buffer_log import BufferLog
 from raceproof.host.encoded_maps import TensorMapCalls
-from raceproof.host.externals import COPIES_ELEMENTS, Promise, promise_of
+from raceproof.host.externals import BINDS_TO_PYTHON, COPIES_ELEMENTS, Promise, promise_of
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, find_joins, with_joins
 from raceproof.host.library import HostCall, LibraryModels
 from raceproof.host.memory import HostMemory, HostState
@@ -152,7 +152,7 @@ class OpaqueCalls:
         callbacks = self._functions_among(self.unseen.reachable(state, call.handed()))
         if launchers := [name for name in callbacks if name in program.reaching]:
             # It may call them with anything that it was given, in any order.
-            for name in launchers if self._input_joins(call) else ():
+            for name in launchers if not BINDS_TO_PYTHON.match(call.name) and self._input_joins(call) else ():
                 self.ends.skip(name, EVERYTHING_JOINED)
         in_sight = [name for name in (*callees, *callbacks) if name in program.bodies and name not in program.stubs]
         if not program.setting_attributes.isdisjoint(in_sight):

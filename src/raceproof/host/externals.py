@@ -58,6 +58,8 @@ _PATTERNS = {
 _PROMISES = [(re.compile(pattern), promise) for pattern, promise in _PATTERNS.items()]
 
 PRINTS = re.compile(_STREAM)
+# A function that these are given is called with Python's arguments, and not with theirs.
+BINDS_TO_PYTHON = re.compile(r"_ZNK?R?(8pybind11|8nanobind|5torch7Library)")
 LAUNCH_FUNCTION = re.compile(r"cu(da)?(Launch\w*Kernel|Graph\w*KernelNode(?!\w*(Attr|GetParams)))\w*")
 # After these, the host sees what kernels and asynchronous copies wrote.
 WAITS_FOR_DEVICE = re.compile(r"cu(da)?\w*(Synchronize|Query|Memcpy|Memset|Free)\w*")

@@ -79,7 +79,7 @@ def find_joins(unseen: UnseenEffects, state: HostState, values: Iterable[tuple[O
             if may_repeat and any(origin.is_buffer for origin in value.origins):
                 joins[field, field] = ANY_OFFSET
     inputs = ((name, value) for name, value, _ in found if name.kind == "input" or name.is_foreign)
-    # No kernel writes a string or a function, which a binding such as `m.def("f", &f, "f")` may name twice.
+    # No kernel writes a string or a function, so it does not matter if one is named twice.
     pointers = [(name, value) for name, value in inputs if not all(map(memory.program.is_constant, value.origins))]
     memory.work += len(pointers) * sum(len(value.origins) for _, value in pointers) // 2
     for (name, value), (other_name, other) in combinations(pointers, 2):
