@@ -55,7 +55,6 @@ __global__ void recursive(int *p) { *p = depth(*p); }
 __global__ void bounded(int *p) { *p = depth(9) + 6; }
 __device__ void elsewhere(int *);
 __global__ void bodiless(int *p) { elsewhere(p); }
-__global__ void heap(int **p) { *p = new int; }
 __global__ void dead(int *p) { int never = 0; if (never) elsewhere(p); }
 
 typedef void (*Step)(int *);
@@ -183,7 +182,6 @@ def test_a_choice_of_addresses_reads_only_the_chosen():
     [
         ("recursive", "the recursive call of depth"),
         ("bodiless", "elsewhere is called, and has no body"),
-        ("heap", "memory allocation in device code"),
         ("anything", "a call through a pointer"),
     ],
 )

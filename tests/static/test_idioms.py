@@ -216,6 +216,18 @@ ROWS = {
     "recursion_too_deep": ("unknown", "fill(a + 64 * i, n);", {"assume": "n <= 64", "engine": "static"}),
     "barrier_under_another_test": ("race", "if (in[0] > 3) s[t] = 1; if (in[0] > 4) SYNC a[t] = s[t ^ 1];"),
     "barrier_missing_between_rounds": ("race", "for (int k = 0; k < n; k++) { s[t] = k; SYNC a[t] += s[t ^ 1]; }"),
+    "own_objects": (
+        "race-free",
+        "int *p = new int[n]; for (int k = 0; k < n; k++) p[k] = i; a[i] = n > 0 ? *p : 0; delete[] p;",
+        ANY_GRID,
+    ),
+    "shared_object": ("race", "__shared__ int *p; if (!t) p = (int *)malloc(256); SYNC p[t / 2] = t;"),
+    "object_for_the_block": (
+        "race-free",
+        "__shared__ int *p; if (!t) p = (int *)malloc(256); SYNC p[t] = t; SYNC if (!t) free(p);",
+        ANY_GRID,
+    ),
+    "freed_twice": ("race", "__shared__ int *p; if (!t) p = new int; SYNC if (t < 2) delete p;"),
     "look_back": ("race-free", "LOOK_BACK(2)", {"block": 1, "grid": None, "audit": False}),
     "look_back_reads_the_total_early": ("race", "LOOK_BACK(1)", {"block": 4, "grid": 1}),
 }

@@ -16,6 +16,7 @@ from raceproof.core.expression import Number, show
 from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Rules, with_defaults
+from raceproof.models.heap import uses_the_heap
 from raceproof.results import Finding, MemoryResult
 from raceproof.smt.solving.solver import Solver
 from raceproof.static.analysis import Analysis
@@ -37,6 +38,9 @@ class MemoryOutcome(NamedTuple):
 
 def check_memory(kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, races: Analysis | None) -> MemoryOutcome:
     """`races` is the static analysis of races, if there was one. Memory has the whole timeout to itself."""
+    if uses_the_heap(kernel):
+        reason = f"{kernel.location}: the bounds and lifetimes of objects on the device's heap are not followed"
+        return MemoryOutcome(MemoryResult("unknown", reason=reason))
     progress.allow(1.1 * rules.timeout + _GRACE_SECONDS)
     check = _MemoryCheck(kernel, launch, rules, solver)
     try:

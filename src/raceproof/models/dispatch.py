@@ -11,6 +11,7 @@ from raceproof.models import (
     atomics,
     geometry,
     groups,
+    heap,
     hopper_intrinsics,
     memory,
     pipelines,
@@ -25,7 +26,7 @@ from raceproof.models.unsupported import refusal
 # Importing these fills the tables.
 _MODULES = (
     arithmetic, atomics, geometry, groups, hopper_intrinsics, textures, memory, pipelines, runtime, synchronisation,
-    tensor,
+    tensor, heap,
 )  # fmt: skip
 
 # NVIDIA's other intrinsics that only convert or compute.

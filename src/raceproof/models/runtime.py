@@ -59,9 +59,9 @@ def _no_effect(call: Call) -> list[Value]:
     return call.arbitrary(call.name)
 
 
-@external(r"(?:malloc|free|_Zn[wa]m.*|_Zd[la]Pv.*)")
+@external(r"(?:_Zn[wa]m.+|_Zd[la]Pvm?[^m].*)")
 def _heap(_: Call) -> None:
-    raise NoModelError("memory allocation in device code (malloc, free, new, delete) is not modelled")
+    raise NoModelError("an aligned or `nothrow` form of new or delete is not modelled")
 
 
 @external(r"(?:cudaLaunchDevice.*|cudaGetParameterBuffer.*|__cudaPushCallConfiguration|__cudaCDP.*)")
