@@ -3,7 +3,9 @@
 from typing import Unpack
 
 from raceproof.api import InputError, Options, PathLike, check
-from raceproof.report import exit_codes, render
+from raceproof.report import exit_codes, text
+from raceproof.report.layout import Style
+from raceproof.report.sources import Sources
 from raceproof.results import Report
 
 
@@ -12,7 +14,7 @@ def assert_race_free(code: PathLike, **options: Unpack[Options]) -> Report:
     __tracebackhide__ = True  # pytest then points at the caller
     report = check(code, **options)
     if exit_codes.exit_code(report, exit_codes.RACE_RULES):
-        raise AssertionError(f"not proved race-free:\n\n{render(report)}")
+        raise AssertionError(f"not proved race-free:\n\n{_in_full(report)}")
     return report
 
 
@@ -27,5 +29,9 @@ def assert_safe(code: PathLike, **options: Unpack[Options]) -> Report:
     if any(kernel.memory is None for kernel in report.kernels if kernel.verdict != "unknown"):
         raise InputError("assert_safe needs the memory check, which the options or settings have turned off")
     if exit_codes.exit_code(report, (*exit_codes.FAILING, "unproved-memory")):
-        raise AssertionError(f"not proved safe:\n\n{render(report)}")
+        raise AssertionError(f"not proved safe:\n\n{_in_full(report)}")
     return report
+
+
+def _in_full(report: Report) -> str:
+    return text.render(report, Sources(report.sources), Style(verbose=True))

@@ -12,6 +12,7 @@ from raceproof.cli.remarks import conclude
 from raceproof.cli.reporting import format_option, output_option
 from raceproof.pipeline import ExecutionOptions, Survey, run_task
 from raceproof.pipeline.analyses import class_of, protocol_of
+from raceproof.pipeline.cells import in_cells
 from raceproof.project import Request, merge
 from raceproof.report import json, phrases
 from raceproof.report.sources import printable
@@ -30,7 +31,8 @@ def protocol(paths: tuple[str, ...], request: Request, output: str | None, execu
     sections = []
     for answer, description in survey.values:
         title = f"// {answer.location}: {answer.name}" + (f", launched at {answer.launch}" if answer.launch else "")
-        sections.append("".join(f"{printable(line)}\n" for line in [title, *description.splitlines()]))
+        lines = in_cells(f"{title}\n{description}", answer.location.file).splitlines()
+        sections.append("".join(f"{printable(line)}\n" for line in lines))
     for kernel in _unanswered(survey):
         sections.append(printable(f"// {kernel.location}: {kernel.name}: unknown ({kernel.reason})") + "\n")
     emit("\n".join(dict.fromkeys(sections)), output)
@@ -53,7 +55,8 @@ def classify(
     survey = run_task(paths, replace(request, examples=True), class_of, execution)
     classes: dict[tuple[str, int, str], tuple[str | None, str | None]] = {}
     for answer, found in survey.values:
-        key = (answer.location.file, answer.location.line, answer.name)
+        where = in_cells(answer.location, answer.location.file)
+        key = (where.file, where.line, answer.name)
         # D sorts before I, so over several launches each half takes its dependent form if any has it.
         before = classes.get(key, (None, None))[0] or found
         classes[key] = ("".join(map(min, found, before)), None)
@@ -86,4 +89,5 @@ def _table(rows: list[dict[str, Any]], totals: dict[Any, int]) -> str:
 def _unanswered(survey: Survey[Any]) -> list[KernelResult]:
     """A template that one file never instantiates may have an answer from another."""
     answered = {answer.location[:2] for answer, _ in survey.values}
-    return [kernel for kernel in merge(survey.unanswered) if "<" in kernel.name or kernel.location[:2] not in answered]
+    rest = (kernel for kernel in merge(survey.unanswered) if "<" in kernel.name or kernel.location[:2] not in answered)
+    return [in_cells(kernel, kernel.location.file) for kernel in rest]

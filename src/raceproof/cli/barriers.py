@@ -10,7 +10,9 @@ from raceproof.cli.output import emit, terminal_style
 from raceproof.cli.remarks import finish, tell
 from raceproof.core.source import Location
 from raceproof.pipeline import ExecutionOptions, Subject, run_task
+from raceproof.pipeline.cells import in_cells
 from raceproof.project import Request
+from raceproof.project.text.outline import Outline
 from raceproof.repair.barriers import Judgement, Review, review
 from raceproof.report import exit_codes
 from raceproof.report.sources import Sources, printable
@@ -19,10 +21,12 @@ from raceproof.results import PROVED
 
 
 def _reviewed(subject: Subject) -> Review:
-    source = subject.unit.source
-    sources = Sources({os.fspath(source.path): source.text} if source.text else None)
+    source, sources = subject.unit.source, Sources()
+    embedded = Outline(source.text.decode("latin-1")) if source.text else None
 
     def text_from(place: Location) -> str:
+        if embedded and place.file == os.fspath(source.path):
+            return embedded.text[embedded.offset(place.line, max(place.column, 1)) :].partition("\n")[0]
         return sources.line(place.file, place.line)[sources.index(place) :]
 
     return review(subject.kernel, subject.launch, subject.rules, text_from)
@@ -38,7 +42,7 @@ def barriers(paths: tuple[str, ...], request: Request, execution: ExecutionOptio
     """
     survey = run_task(paths, request, _reviewed, execution)
     sources, style = Sources(survey.report.sources), terminal_style()
-    reviews = [each for _, each in survey.values]
+    reviews: list[Review] = [in_cells(each, answer.location.file) for answer, each in survey.values]
     judged: dict[Location, list[tuple[str, Judgement]]] = defaultdict(list)
     for each in reviews:
         for judgement in each.barriers:

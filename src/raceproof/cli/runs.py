@@ -131,5 +131,6 @@ def _details(ran: RunResult | None) -> dict[str, object]:
 def _indented(ran: RunResult | None, sources: Sources) -> str:
     more = ran.printed if ran else None
     if ran and ran.amplification:
-        more = summary.describe(ran.amplification, lambda where: sources.line(where.file, where.line))
+        more = summary.describe(ran.amplification, lambda where: sources.line(*in_cells(where, where.file)[:2]))
+        more = in_cells(more, ran.result.location.file)
     return "".join(f"    {printable(line.expandtabs())}\n" for line in (more or "").splitlines())

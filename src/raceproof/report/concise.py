@@ -14,8 +14,13 @@ _STYLE = Style()
 
 
 def render(report: Report, sources: Sources) -> str:
-    errors = "".join(f"error: {printable(phrases.located(each).splitlines()[0])}\n" for each in report.errors)
+    errors = "".join(f"error: {printable(_gist(phrases.located(each).splitlines()))}\n" for each in report.errors)
     return render_body(report) + errors + summary_line(report) + "\n"
+
+
+def _gist(lines: list[str]) -> str:
+    """Of a compiler's message, which may start with the way that a header was included."""
+    return next((line for line in lines if "error: " in line), "".join(lines[:1]))
 
 
 def render_body(report: Report, style: Style = _STYLE) -> str:
