@@ -72,6 +72,7 @@ CONDITIONS = {
         "if (i < n) for (int j = in[i]; j < in[i + 1]; j++) a[j] = 0;",
         OPEN,
     ),
+    "bitmap": (["range(in, 0, 32 * length(a))", "length(in) >= n"], "if (i < n) atomicOr(a + in[i] / 32, 1);", OPEN),
     "halo": (["in_bounds(a)"], "if (i < n) a[i - 1] = 0;", OPEN),
     "block_limit": (["blockDim.x <= 256"], "s[4 * t] = 0;", SIZES),
     "pitch": (["m % 4 == 0"], "*(int4 *)(a + t * m) = int4{};"),
@@ -84,6 +85,10 @@ UNINITIALISED = {
     "written_later": ("uninitialised", "a[t] = s[63 - t]; SYNC s[t] = t;"),
     "own_write_later": ("uninitialised", "a[t] = s[t]; s[t] = t;"),
     "a_race_instead": ("safe", "a[t] = s[63 - t]; s[t] = t;"),
+    "written_in_a_later_round": (
+        "uninitialised",
+        "a[t] = s[127 - t]; for (int k = 0; k < 2; k++) { s[64 * k + t] = t; SYNC }",
+    ),
     "both_arms": ("safe", "if (t < n) s[t] = in[t]; else s[t] = 0; SYNC a[t] = s[63 - t];"),
     "one_arm": ("uninitialised", "if (in[t] > 0) s[t] = 1; SYNC a[t] = s[63 - t];"),
     "tree": ("safe", "s[t] = in[t]; SYNC " + TREE, SIZES),

@@ -107,11 +107,11 @@ class _Checks:
         if unmodelled := self._prover.reachable_unmodelled():
             raise UndecidedError(unmodelled.reason, unmodelled.location)
         self._require_all_accesses()
+        # A length is simpler once a size is known to be a multiple.
+        self._settle(self._alignments())
         self._settle(self._bounds())
         analysis.bounds_proved = analysis.proved
-        self._settle(self._alignments())
-        lanes_cross = bool(self._prover.order.warp_matching.across_lines)
-        initialisation = Initialisation(self._protocol, self._search.reasoner.enumerator, lanes_cross)
+        initialisation = Initialisation(self._protocol, self._search.reasoner.enumerator, self._prover.order)
         self._search = ObligationSearch(self._prover.questions, analysis, {})
         self._settle(initialisation.obligations())
         analysis.unwritten_inputs += unwritten_inputs(initialisation, self._search)

@@ -9,6 +9,7 @@ far ends, so an unsigned `i - 1` at `i == 0` is the huge index that the machine 
 from collections.abc import Iterable, Iterator
 
 from raceproof.core.expression import measured_array
+from raceproof.ir.lengths import element_bytes
 from raceproof.smt.arithmetic import DIVISIONS, remainder
 from raceproof.smt.booleans import all_of, any_of, at_most, equal, less, negate, within
 from raceproof.smt.rewriting import Model
@@ -97,7 +98,22 @@ class _Inside(Obligation):
                 len(each.variables) == 1 and constant_part(each.args[0]) < -_FAR for each in limits if each.args
             )
             yield Remedy(tuple(limits), is_quiet=is_far)
+        yield from self._small_sizes(reasoner)
         yield from usual_sizes(self.touch, reasoner)
+
+    def _small_sizes(self, reasoner: Reasoner) -> Iterator[Remedy]:
+        """For an array of fixed size, that no size is larger. The solver may prove these where no bound was found."""
+        symbols, touch, end = reasoner.symbols, self.touch, self.extent.end
+        if end and end.is_constant:
+            steering = in_order(touch.offset.variables | touch.reached.variables)
+            arguments = [each for each in steering if each.symbol.role == "argument"]
+            threads = symbols.block_size[0] * symbols.grid_size[0]
+            count = end.low // element_bytes(touch.allocation)
+            rows = (each for each in touch.allocation.shape if 1 < each < count)
+            for limit in sorted({count, count // 2, *rows}, reverse=True):
+                sizes = [*arguments, *symbols.block_size]
+                yield Remedy(tuple(at_most(each, limit) for each in sizes))
+                yield from [Remedy((at_most(threads, limit),))] * (touch.allocation.space == "global")
 
     def claim(self) -> str:
         return f"this access stays inside {self.touch.allocation.name}"

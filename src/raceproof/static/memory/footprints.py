@@ -13,10 +13,10 @@ from typing import NamedTuple
 from raceproof.core.expression import ArrayFact, Expression, Number, Operation, length_of
 from raceproof.ir.lengths import element_bytes
 from raceproof.ir.values import Allocation
-from raceproof.smt.arithmetic import quotient
+from raceproof.smt.arithmetic import floor_divide, quotient
 from raceproof.smt.polynomials import exact_ratio, slope_in
 from raceproof.smt.rewriting import at
-from raceproof.smt.terms import Symbol, Term, constant, constant_part, monomials, variable
+from raceproof.smt.terms import ONE, Symbol, Term, constant, constant_part, monomials, variable
 from raceproof.static.memory.inequalities import (
     NO_NEEDS,
     Ceiling,
@@ -68,13 +68,17 @@ def footprint_of(touches: list[MemoryAccess], reasoner: Reasoner, end: Term | No
         reaches += found
     ends: list[Term] = []
     ranges: list[ArrayFact] = []
-    needs = NO_NEEDS
+    needs, seen = NO_NEEDS, list[Term]()
     for view, ceiling in sorted(reaches, key=lambda reach: -typical_value(reach[1].term)):
+        needs |= view.needs | ceiling.needs
+        if any((ceiling.term - each).high <= 0 for each in seen):
+            continue
+        seen.append(ceiling.term)
         gather = _Gather(view, ceiling, reasoner)
         if not gather.solve(allocation, end):
             return None
         ranges += gather.ranges
-        needs |= view.needs | gather.needs
+        needs |= gather.needs
         if gather.end and gather.end not in ends and gather.end.high > 0:
             covered = (view.facts.not_positive(gather.end - each) for each in ends)
             more = next((each for each in covered if each is not None), None)
@@ -126,9 +130,14 @@ class _Gather:
             return not self._limits
         ((limit, array),) = self._limits.items()
         unit, growth = element_bytes(allocation), slope_in(self.end, limit)
-        if growth is None or growth[0] is not limit:
+        if growth is None:
             return False
-        step, rest = growth[1], self.end - growth[1] * limit
+        rows, step = growth
+        # As in `bits[id / 32]`, several values may share a row.
+        per_row = rows.args[1] if rows.op == "//" and rows.args[1].is_constant else ONE
+        if rows is not floor_divide(limit + per_row - 1, per_row):
+            return False
+        rest = self.end - step * rows
         length = variable(Symbol(length_of(allocation.name).name, "argument", 0, 1 << 47))
         room = (known_end if known_end and phrased(known_end) else length * unit) - rest
         positive = self._view.facts.not_positive(-step + 1)
@@ -138,7 +147,7 @@ class _Gather:
         room, step = (exact_ratio(each, constant(common)) or each for each in (room, step))
         self.end, self.needs = None, self.needs | positive
         # With no room, C's quotient is at most 0, and the range is then empty.
-        return self._limit(array, exact_ratio(room, step) or quotient(room, step))
+        return self._limit(array, (exact_ratio(room, step) or quotient(room, step)) * per_row)
 
     def _widths(self, array: Allocation) -> Iterator[Term]:
         """Where an index picks a column, as in `x[row * width + ids[row]]`, the width of a row."""

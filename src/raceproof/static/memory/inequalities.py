@@ -99,6 +99,9 @@ def typical_value(term: Term) -> int:
 
 def at_least_quotient(dividend: Term, divisor: int) -> Term:
     """At least the floored quotient, in a form that C can write, as in `(n + 3) / 4 - 1`."""
+    common = gcd(content(dividend), divisor)
+    parts = ((part, scale // common) for part, scale in monomials(dividend))
+    dividend, divisor = combine(parts, constant_part(dividend) // common), divisor // common
     floored = floor_divide(dividend, divisor)
     if not any(atom.op == "//" and atom not in atoms_of(dividend) for atom in atoms_of(floored)):
         return floored

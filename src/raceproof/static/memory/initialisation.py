@@ -27,6 +27,7 @@ from raceproof.static.memory.patches import Patch, Patches, holds_byte
 from raceproof.static.memory.reasoning import Leniency, Reasoner
 from raceproof.static.memory.usual_sizes import usual_sizes
 from raceproof.static.memory.writers import Chance, Writers, shared_loops
+from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.protocol.events import Event, MemoryAccess, Protocol, Shuffle
 from raceproof.static.protocol.lane_masks import has_lane, is_group
 from raceproof.static.violations import Inexactness
@@ -38,10 +39,10 @@ _MAX_GUESSES = 16
 class Initialisation:
     """What the obligations of one protocol share."""
 
-    def __init__(self, protocol: Protocol, enumerator: Enumerator, lanes_cross: bool) -> None:
+    def __init__(self, protocol: Protocol, enumerator: Enumerator, order: HappensBefore) -> None:
         self.protocol = protocol
         self.exposure = Exposure(protocol.symbols.kernel, protocol.symbols.pointers)
-        self.writers = Writers(protocol, self.exposure, lanes_cross)
+        self.writers = Writers(protocol, self.exposure, order)
         self.patches = Patches(enumerator)
 
     @cached_property
@@ -106,7 +107,7 @@ class Written(_Defined):
         """The offset of any one piece of the read, which no write covers only in part, and that it is no padding."""
         read, element = self.read, self.read.allocation.element
         touches = [read, *(chance.write for chance in self._chances)]
-        fields = element.fields if element and isinstance(read.instruction, ins.Copy) else ()
+        fields = element.fields if element and read.allocation.size and isinstance(read.instruction, ins.Copy) else ()
         is_padded = element and 0 < sum(each.type.size for each in fields) < element.size
         unit = 1 if is_padded else gcd(*(term.stride for each in touches for term in (each.offset, each.size))) or 1
         within_read = variable(Symbol("piece", "auxiliary", 0, max(read.size.high // unit - 1, 0))) * unit

@@ -178,6 +178,7 @@ class Reasoner:
             more = NO_NEEDS if is_index and is_far else facts.not_positive(excess)
             if more is None and is_far and leniency is Leniency.FITTING:
                 bounds = (each for each in facts.ceilings(excess) if each.term.low <= 0 and phrased(each.term))
+                bounds = (each for each in bounds if each.term.variables.isdisjoint(self.limits.values()))
                 more = next((each.needs | {at_most(each.term, 0)} for each in bounds), None)
             if more is None:
                 return None
@@ -209,7 +210,7 @@ class Reasoner:
         ]
         for element in (each for each in in_order(elements) if not is_fixed(each)):
             array = element.symbol.subject[0]
-            limit = self.limits.setdefault(array, variable(Symbol(f"limit of {array.name}", "argument", 1, 1 << 62)))
+            limit = self.limits.setdefault(array, variable(Symbol(f"limit of {array.name}", "argument", 1, 1 << 80)))
             conditions.append(at_most(0, element))
             yield less(element, limit), NO_NEEDS
         yield from ((condition, frozenset([condition])) for condition in conditions if condition is not TRUE)

@@ -12,12 +12,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
-from raceproof.ir.asynchronous import AsyncStore, BulkCopy
+from raceproof.ir.asynchronous import AsyncOperation, AsyncStore, BulkCopy, TensorCoreCommit
 from raceproof.ir.scopes import Scope
 from raceproof.ir.values import Allocation
 from raceproof.smt.booleans import all_of, any_of, at_most, equal, given
 from raceproof.smt.terms import FALSE, TRUE, ZERO, Term
 from raceproof.static.memory.exposure import Exposure
+from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.protocol.events import Event, Meeting, MemoryAccess, Protocol, Repeat
 
 _MAX_STAGES = 4  # how many rounds back a ring of buffers may have been filled
@@ -41,6 +42,8 @@ def _waits(event: Event, lanes_cross: bool) -> bool:
     match event.instruction:
         case ins.PhaseBarrier(op):
             return op.startswith("test")
+        case AsyncOperation() | TensorCoreCommit():
+            return False
         case ins.NamedBarrier(waits=waits):
             return waits
         case ins.Barrier(unaligned=unaligned):
@@ -48,6 +51,13 @@ def _waits(event: Event, lanes_cross: bool) -> bool:
         case ins.WarpOperation(op):
             return op == "sync" and lanes_cross
     return event.instruction.effects().acquires
+
+
+def _may_stand_between(barrier: Meeting, first: Event, second: Event) -> bool:
+    """In one round of the loops that the two share."""
+    depth = len(shared_loops(first, second))
+    is_looped = any(len(shared_loops(barrier, each)) > depth for each in (first, second))
+    return is_looped or first.position < barrier.position < second.position
 
 
 def _is_exact(write: MemoryAccess) -> bool:
@@ -61,8 +71,9 @@ def _is_exact(write: MemoryAccess) -> bool:
 
 
 class Writers:
-    def __init__(self, protocol: Protocol, exposure: Exposure, lanes_cross: bool) -> None:
-        """`lanes_cross`: lanes may meet at different warp barriers."""
+    def __init__(self, protocol: Protocol, exposure: Exposure, order: HappensBefore) -> None:
+        lanes_cross = bool(order.warp_matching.across_lines)
+        self._lock_step = order.lock_step
         self._waits = [each for each in protocol.events if _waits(each, lanes_cross)]
         self._barriers = [each for each in protocol.meetings if each.orders]
         self._writes: dict[Allocation, list[MemoryAccess]] = {}
@@ -111,7 +122,7 @@ class Writers:
         same = dict(zip(counters, counters, strict=True))
         if write.position < read.position:
             yield from self._chance(write, read, same, TRUE, len(loops))
-        elif not any(read.position < each.position < write.position for each in self._barriers):
+        elif not self._lock_step and not any(_may_stand_between(each, read, write) for each in self._barriers):
             for chance in self._chance(write, read, same, TRUE, len(loops)):
                 yield from [chance._replace(by_itself=False)] * (
                     chance.by_others is not FALSE and not write.asynchronous
@@ -135,9 +146,10 @@ class Writers:
         yield Chance(write, rounds, exist, self._not_after(write, read, rounds) if may_share else FALSE, True)
 
     def _not_after(self, write: MemoryAccess, read: MemoryAccess, rounds: dict[Term, Term]) -> Term:
-        if not self._waits or any(self._separates(each, write, read) for each in self._barriers):
+        are_atomic = write.atomicity and read.atomicity  # they do not race, so either may come first
+        if not (self._waits or are_atomic) or any(self._separates(each, write, read) for each in self._barriers):
             return TRUE
-        if any(wait.position < write.position for wait in self._waits):
+        if are_atomic or any(wait.position < write.position for wait in self._waits):
             return FALSE
         looped = {loop.counter for wait in self._waits for loop in shared_loops(wait, write)}
         if not looped <= rounds.keys():
