@@ -10,6 +10,8 @@ from raceproof.report.spelling import short_name
 from raceproof.report.summary import summary_line
 from raceproof.results import Report
 
+LEAST_ROOM = 48  # for the description on a line that a long path has filled
+
 _STYLE = Style()
 
 
@@ -32,22 +34,24 @@ def render_body(report: Report, style: Style = _STYLE) -> str:
     )
 
 
-def issue_line(issue: Issue, name: str, style: Style, more: str = "", fit: bool = False) -> str:
-    """`fit` cuts the description where the line would pass the style's width."""
-    label = phrases.issue_label(issue)
-    lead = printable(f"{issue.location}: {name}")
-    text = printable(phrases.one_sentence(issue).split("\n")[0])
-    room = max(style.width - len(f"{lead}: {label}: {more}"), 40)
-    if fit and issue.finding and issue.rule == "conditional-fault":
-        text = printable(phrases.fault_and_conditions(issue.finding, issue.conditions))
-    elif fit and issue.finding and len(text) > room:
-        text = printable(phrases.headline(issue.finding))
-    if fit and len(text) > room:
-        text = text[: room - 3].rpartition(" ")[0].rstrip(",;") + "..."
-    return f"{lead}: {style.paint(label, issue.rule)}: {text}{more}"
+def issue_line(issue: Issue, name: str, style: Style) -> str:
+    label, text = phrases.issue_label(issue), phrases.one_sentence(issue).split("\n")[0]
+    return f"{printable(f'{issue.location}: {name}')}: {style.paint(label, issue.rule)}: {printable(text)}"
 
 
 def cause_line(cause: SharedCause, style: Style) -> str:
-    others = len(cause.other_findings)
-    name = phrases.names_text([issue.kernel.name for issue in cause.issues])
-    return issue_line(cause.example, short_name(name, 40), style, f" (+{others})" * bool(others), fit=True)
+    """The shortest account of some memory findings, cut where it would pass the style's width."""
+    issue, finding = cause.example, cause.example.finding
+    assert finding is not None
+    name = short_name(phrases.names_text([each.kernel.name for each in cause.issues]), 40)
+    lead, more = (
+        printable(f"{issue.location}: {name}: "),
+        f" (+{len(cause.other_findings)})" * bool(cause.other_findings),
+    )
+    label, text = phrases.issue_label(issue), f": {phrases.headline(finding)}"
+    if issue.rule == "conditional-fault":
+        label, text = finding.kind, phrases.array_and_conditions(finding, issue.conditions)
+    text, room = printable(text), max(style.width - len(lead + label + more), LEAST_ROOM)
+    if len(text) > room:
+        text = text[: room - 3].rpartition(" ")[0].rstrip(",;") + "..."
+    return lead + style.paint(label, issue.rule) + text + more

@@ -1,12 +1,12 @@
 """Gathers what a reader should see once: the checks of a function that share a result, and findings with one cause."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from raceproof.report.issues import RULES, Issue, is_fault, issues_of
-from raceproof.results import Finding, KernelResult
+from raceproof.results import Finding, KernelResult, MemoryVerdict
 
 NEAR = 2  # lines of an unrolled loop are no further apart
 
@@ -33,6 +33,13 @@ class KernelGroup(NamedTuple):
 
     kernels: tuple[KernelResult, ...]
     causes: tuple[SharedCause, ...]  # worst first, and accepted ones last
+    has_other_launches: bool = False  # one of its kernels is in another group too
+
+    @property
+    def memory_verdict(self) -> str:
+        """Empty if memory was not checked. Verdicts that are short of a proof and have no finding share a group."""
+        verdicts = (kernel.memory.verdict for kernel in self.kernels if kernel.memory)
+        return min(verdicts, key=get_args(MemoryVerdict).index, default="")
 
     @property
     def names(self) -> list[str]:
@@ -43,10 +50,17 @@ def grouped(kernels: Iterable[KernelResult]) -> list[KernelGroup]:
     """In the order of their first kernels."""
     alike: dict[Hashable, list[KernelResult]] = defaultdict(list)
     for kernel in kernels:
-        function = (kernel.location[:2], kernel.name.partition("<")[0])
-        alike[function, kernel.verdict, kernel.memory and kernel.memory.verdict].append(kernel)
+        function, memory = (kernel.location[:2], kernel.name.partition("<")[0]), kernel.memory
+        is_unproved = memory and memory.verdict in ("conditional", "unknown") and not memory.findings
+        alike[function, kernel.verdict, memory and ("unproved" if is_unproved else memory.verdict)].append(kernel)
+    groups_of = Counter(each for own in alike.values() for each in {(kernel.name, kernel.location) for kernel in own})
     return [
-        KernelGroup(tuple(own), causes_of(i for kernel in own for i in issues_of(kernel))) for own in alike.values()
+        KernelGroup(
+            tuple(own),
+            causes_of(issue for kernel in own for issue in issues_of(kernel)),
+            any(groups_of[kernel.name, kernel.location] > 1 for kernel in own),
+        )
+        for own in alike.values()
     ]
 
 

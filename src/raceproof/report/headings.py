@@ -7,7 +7,7 @@ from raceproof.report.exit_codes import fails
 from raceproof.report.grouping import KernelGroup
 from raceproof.report.layout import Paint, Style, plain
 from raceproof.report.sources import printable
-from raceproof.report.spelling import as_in_source, short_name, with_host_names
+from raceproof.report.spelling import as_in_source, short_name, template_arguments, with_host_names
 
 MAX_LISTED = 3  # instances, notes, or sets of conditions under one heading
 
@@ -26,7 +26,7 @@ class Heading:
     def fitted(self) -> tuple[str, list[str]]:
         """The line, and remarks for what does not fit on it."""
         on_races, on_memory, paint = self._on_races(), self._on_memory(), self._style.paint
-        word: str = self._kernel.memory.verdict if self._kernel.memory else ""
+        word = self._group.memory_verdict
         if self._verdict == "unknown" and on_memory == ["unknown"]:  # for the same reason
             word, on_memory = "", []
         if len(on_memory) == 1 and self._fits(on_races, on_memory[0]):
@@ -43,8 +43,8 @@ class Heading:
     def _line(self, on_races: list[str], on_memory: str, paint: Paint) -> str:
         kernel, names = self._kernel, self._group.names
         parts = [paint(self._verdict, self._verdict)] if self._verdict else []
-        if kernel.memory and on_memory:
-            parts.append("memory: " * len(parts) + paint(printable(on_memory), kernel.memory.verdict))
+        if on_memory:
+            parts.append("memory: " * len(parts) + paint(printable(on_memory), self._group.memory_verdict))
         if details := on_races + [f"{len(names)} instances"] * (len(names) > 1):
             parts[0] += f" ({printable('; '.join(details))})"
         name = paint(printable(phrases.names_text(names)), "title")
@@ -53,7 +53,12 @@ class Heading:
     def _on_races(self) -> list[str]:
         kernels, verbose = self._group.kernels, self._style.verbose
         if not self._verdict or (self._verdict == "race-free" and not verbose):
-            return []
+            is_ambiguous = self._group.has_other_launches and not any(
+                each.example.finding for each in self._group.causes
+            )
+            launch = self._kernel.launch if is_ambiguous and not verbose else None
+            said = [f"launched at {phrases.nearby(launch, self._kernel.location.file)}"] if launch else []
+            return said if self._fits(said, self._group.memory_verdict) else []
         if self._verdict in ("race-free", "unknown", "conditional"):
             return _by_instance(self._group, list(map(phrases.kernel_outcome, kernels)), verbose)
         findings = {finding.key: finding for kernel in kernels for finding in kernel.findings}
@@ -72,7 +77,7 @@ def group_remarks(group: KernelGroup, style: Style, has_findings: bool, with_not
     launches = list(dict.fromkeys(kernel.launch for kernel in kernels if kernel.launch))
     remarks = []
     if len(group.names) > 1 and (verbose or has_findings):
-        arguments = ["<" + (name if verbose else short_name(name)).partition("<")[2] for name in group.names]
+        arguments = ["<" + name.partition("<")[2] if verbose else template_arguments(name) for name in group.names]
         remarks.append(f"instances: {phrases.listed(arguments if verbose else _some(arguments, ''))}")
     if launches and verbose:
         remarks.append(f"launched at {'; '.join(phrases.nearby(each, file) for each in launches)}")
@@ -106,9 +111,10 @@ def _by_instance(group: KernelGroup, outcomes: list[str], verbose: bool) -> list
         return list(owners)
     lines = []
     for outcome, (kernel, *others) in owners.items():
-        launch = kernel.launch and f"at {phrases.nearby(kernel.launch, kernel.location.file)}"
-        whose = short_name(kernel.name) if len(group.names) > 1 else launch or "for other launches"
-        lines.append(f"{whose}{f' and {len(others)} more' * bool(others)}: {outcome}")
+        launch = phrases.nearby(kernel.launch or "other launches", kernel.location.file)
+        whose = template_arguments(kernel.name) if len(group.names) > 1 else launch
+        more = f" and {len(others)} more" * bool(others)
+        lines.append(outcome if outcome.startswith(f"{launch}: ") else f"for {whose}{more}: {outcome}")
     return lines if verbose else _some(lines, "and ")
 
 

@@ -100,12 +100,13 @@ def one_sentence(issue: Issue) -> str:
     return f"{text}; with invented sizes" if needs and needs.invented_sizes else text
 
 
-def fault_and_conditions(finding: Finding, conditions: Sequence[str]) -> str:
-    """The shortest account of a `conditional-fault`: its kind, and the conditions that are likeliest to be its own."""
+def array_and_conditions(finding: Finding, conditions: Sequence[str]) -> str:
+    """What follows the kind of a `conditional-fault`: its array, and the conditions likeliest to be its own."""
     beyond_lengths = [each for each in conditions if not each.startswith(("length(", "in_bounds("))]
     of_its_array = [each for each in conditions if f"({finding.array})" in each]
+    of_alignment = [each for each in conditions if finding.kind == "misaligned" and re.search(r"% \d+ == 0$", each)]
     where = f" in {finding.array}" if finding.array else ""
-    return f"{finding.kind}{where}, unless {_conditions(beyond_lengths or of_its_array or conditions)}"
+    return f"{where} unless {_conditions(of_alignment or beyond_lengths or of_its_array or conditions)}"
 
 
 def thread_name(access: Access, finding: Finding) -> str:
@@ -183,8 +184,9 @@ def _evidence(finding: Finding, verbose: bool) -> list[str]:
         sizes += dict.fromkeys(
             f"the {name.split('Dim')[0]}" for name in needs.invented_sizes if name in DIMENSION_NAMES
         )
+        has_floats = any(isinstance(finding.values.get(name), float) for name in sizes)
         parts = [f"contents of {listed(needs.invented_contents)}"] if needs.invented_contents else []
-        parts += [f"sizes for {listed(sizes)}"] if sizes else []
+        parts += [f"{'values' if has_floats else 'sizes'} for {listed(sizes)}"] if sizes else []
         lines.append(f"this {'needs' if needs.invented_contents else 'example uses'} invented {', and '.join(parts)}")
     return lines
 

@@ -13,7 +13,7 @@ from raceproof.report.headings import Heading, group_remarks
 from raceproof.report.issues import Issue, Rule, rule_of
 from raceproof.report.layout import Style
 from raceproof.report.sources import Sources
-from raceproof.report.spelling import short_name
+from raceproof.report.spelling import short_name, template_arguments
 from raceproof.results import Finding, KernelResult
 
 MAX_PLACES = 8
@@ -131,7 +131,7 @@ class SectionWriter:
         issue, others = cause.example, cause.other_findings
         if self.style.verbose or issue.finding is None:
             return []
-        remarks = [f"shown for {short_name(issue.kernel.name)}"] * (len(group.names) > 1)
+        remarks = [f"shown for {template_arguments(issue.kernel.name)}"] * (len(group.names) > 1)
         if others:
             remarks.append(f"likewise at {phrases.places_text(others, issue.location.file, MAX_PLACES, issue.finding)}")
         return remarks

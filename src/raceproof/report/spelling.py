@@ -34,6 +34,11 @@ def function_name(name: str) -> str:
     return short_name(name, 0)
 
 
+def template_arguments(name: str) -> str:
+    """`<float, 256>`, for a reader who knows which function is meant."""
+    return short_name("<" + name.partition("<")[2])
+
+
 def as_in_source(text: str) -> str:
     """A condition or an assumption, without the wrapping that C leaves unsaid, and with the host's own names."""
     if any(mark in text for mark in ("?", *map(str, _MODULI))):
