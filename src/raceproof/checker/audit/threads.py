@@ -14,7 +14,7 @@ from raceproof.ir.launch import coordinates
 from raceproof.ir.pointsto import LOADED
 from raceproof.results import Witness
 from raceproof.smt.arithmetic import Width, modulo
-from raceproof.smt.booleans import all_of, any_of, at_most, equal, implies
+from raceproof.smt.booleans import all_of, any_of, at_most, equal, implies, within
 from raceproof.smt.rewriting import approximations, definitions
 from raceproof.smt.terms import Symbol, Term, variable
 from raceproof.static.protocol.events import Binding, Computed, Event, Fact, MemoryAccess, Protocol, Repeat
@@ -142,7 +142,9 @@ class ThreadAudit:
         self._index, self._witness, self._trace, self._tester = index, witness, trace, tester
         self._symbols = index.protocol.symbols
         self._threads: dict[tuple[int, int], _TracedThread] = {}
-        self._seen = {name: variable(Symbol(name, "argument", 0, 1 << 64)) for name in ("value", "address", "size")}
+        self._seen = {
+            name: variable(Symbol(name, "argument", 0, 1 << 64)) for name in ("value", "address", "size", "owner")
+        }
         self._claims: dict[object, Term] = {}
         # Other threads may still show what these depend on, so they are tested last.
         self._open: list[tuple[str, Term, RunValuation, TraceStep]] = []
@@ -276,12 +278,18 @@ class ThreadAudit:
             start = access.offset + (0 if access.allocation is LOADED else self._symbols.base(access.allocation))
             address, size = self._seen["address"], self._seen["size"]
             holds = all_of(at_most(start, address), at_most(address + size, start + access.size))
-            self._claims[access] = all_of(access.reached, implies(access.fits, holds))
+            if access.is_operation:
+                # A run moves whole rows, where the protocol may name elements or lines.
+                holds = within(address, start, start + access.size - 1)
+            is_there = equal(access.owner or self._symbols.cluster_rank, self._seen["owner"])
+            self._claims[access] = all_of(access.reached, is_there, implies(access.fits, holds))
         return self._claims[access]
 
     def _check_access(self, thread: _TracedThread, step: TracedAccess) -> Execution | None:
         variables = {**thread.valuation.variables, **self._indices(step.block, step.named_by)}
         seen = {self._seen["address"]: step.address, self._seen["size"]: step.size}
+        own = RunValuation(variables, self.table).value(self._symbols.cluster_rank) or 0
+        seen[self._seen["owner"]] = own if step.owner is None else step.owner
         valuation = RunValuation(variables | seen, self.table)
         candidates = [
             access

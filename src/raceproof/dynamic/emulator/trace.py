@@ -37,6 +37,7 @@ class TracedAccess(NamedTuple):
     address: int
     size: int
     unordered: tuple[int, ...]  # some of the earlier accesses that nothing orders before it, by their number
+    owner: int | None = None  # the rank in the cluster of the block whose memory it is, if that is another one
 
 
 TraceStep = TracedRound | TracedValue | TracedAccess
@@ -53,11 +54,18 @@ class Trace:
         self.steps: list[TraceStep] = []
 
     def _narrowed(self, bits: int) -> int:
-        region, offset = bits >> abi.OFFSET_BITS, abi.offset_of(bits)
-        allocation = self._allocations.get(region)
+        region, other = bits >> abi.OFFSET_BITS, self._other_block(bits)
+        allocation, offset = self._allocations.get(region), abi.offset_of(bits - (other << abi.RANK_SHIFT))
         if allocation is None or allocation.space != "shared" or abs(offset) >= abi.WINDOW_BIAS:
             return bits
-        return (region << abi.WINDOW_BITS) + abi.WINDOW_BIAS + self._window_starts.get(allocation, 0) + offset
+        start = (other << abi.WINDOW_RANK_SHIFT) + (region << abi.WINDOW_BITS) + abi.WINDOW_BIAS
+        return start + self._window_starts.get(allocation, 0) + offset
+
+    def _other_block(self, bits: int) -> int:
+        """One more than the rank of the block that a pointer to shared memory leads to, or 0 for the thread's own."""
+        allocation = self._allocations.get(bits >> abi.OFFSET_BITS)
+        is_shared = allocation is not None and allocation.space == "shared"
+        return max(abi.offset_of(bits) + abi.WINDOW_BIAS >> abi.RANK_SHIFT, 0) if is_shared else 0
 
     def add(self, tag: str, words: memoryview) -> None:
         instruction, block, thread = self._sites[words[0]], words[1], words[2]
@@ -68,5 +76,10 @@ class Trace:
         else:
             named_by, kind, address, size, *unordered = words[3:]
             allocation, writes = self._allocations.get(address >> abi.OFFSET_BITS), bool(kind & abi.Kind.WRITE)
-            place = (allocation, self._narrowed(address), size)
-            self.steps.append(TracedAccess(instruction, block, thread, named_by, writes, *place, tuple(unordered)))
+            other = self._other_block(address)
+            place = (allocation, self._narrowed(address - (other << abi.RANK_SHIFT)), size)
+            self.steps.append(
+                TracedAccess(
+                    instruction, block, thread, named_by, writes, *place, tuple(unordered), other - 1 if other else None
+                )
+            )

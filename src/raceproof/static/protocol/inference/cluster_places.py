@@ -2,7 +2,7 @@
 
     float *theirs = cluster.map_shared_rank(tile, rank ^ 1);
 
-Such a pointer is the block's own, plus an unknown distance that is a function of the rank. That summand survives
+Such a pointer is the block's own, plus an unknown distance that is a function of both blocks. That summand survives
 offsets and casts, so an access can tell whose memory it touches. A pointer whose term is lost may lead to any block.
 """
 
@@ -13,8 +13,7 @@ from raceproof.static.protocol.inference.thread import Thread
 from raceproof.static.protocol.inference.words import Word, word
 from raceproof.static.protocol.symbols import Domain
 
-_BLOCK_WINDOW = 1 << 24
-_DISTANCE = Symbol("the distance to another block", "opaque", 0, 16 * _BLOCK_WINDOW, _BLOCK_WINDOW)
+_DISTANCE = Symbol("the distance to another block", "opaque", 0, 3 << 30, 1 << 24)  # of a rank, seen from a block
 
 
 def _is_distance(term: Term) -> bool:
@@ -43,4 +42,4 @@ def any_block(thread: Thread) -> Term:
 
 def map_shared(thread: Thread, instruction: MapShared) -> Word:
     own, _ = split_owner(thread, thread.value(instruction.address).term)
-    return word(own + apply(_DISTANCE, [thread.number(instruction.rank, signed=False)]))
+    return word(own + apply(_DISTANCE, [thread.number(instruction.rank, signed=False), *thread.symbols.block]))
