@@ -1,11 +1,10 @@
 """Short spellings of Hopper's and Blackwell's instructions, from which the tests of pipelines build kernels."""
 
+from loaded import File
 from raceproof.checker.verdict import check_kernel
 from raceproof.core.expression import parse
 from raceproof.ir.launch import Launch, Rules
 from raceproof.ir.passes.launch_binding import bind_launch
-
-from loaded import File
 
 PRELUDE = r"""
 typedef unsigned u32;
@@ -80,7 +79,8 @@ D int cell(u32 cells) {
 #endif
 #define START __shared__ __align__(128) int s[5][1152]; __shared__ u64 full[5], empty[5], done[2], drained[2]; \
   const int t = threadIdx.x, i = blockIdx.x * blockDim.x + t; int x = 0; float4 d = {};
-#define RING(stages, fills, frees) if (t == 0) { FOR(j, stages) { init(full + j, fills); init(empty + j, frees); } FENCE }
+#define RING(stages, fills, frees) \
+  if (t == 0) { FOR(j, stages) { init(full + j, fills); init(empty + j, frees); } FENCE }
 #define FILL(q, bytes) expect(full + (q), bytes); load(s[q], in, bytes, full + (q));
 #define NEXT(stages) if (++q == stages) q = 0, p ^= 1;
 """
@@ -108,7 +108,7 @@ class Pipelines:
         self.file = File(PRELUDE + "".join(kernels), arch=arch)
 
     def launched(self, name, assume=None):
-        block, body = self.bodies[name]
+        block, _ = self.bodies[name]
         cluster = (2 if "CLUSTER" in self.bodies[name.split("_broken")[0]][1] else 1, 1, 1)
         assumptions = (parse(assume),) if assume else ()
         launch = Launch((block, 1, 1), (2, 1, 1), assumptions=assumptions, cluster=cluster)

@@ -96,9 +96,9 @@ HOPPER = Pipelines({
     "asynchronous_messages": (32, """RING(1, 1, 1) CLUSTER if (t == 0) expect(full, 128);
         send(&s[0][t], block_rank() ^ 1, t, full); wait(full, 0); x = s[0][31 - t];""",
         ("expect(full, 128)", "expect(full, 64)")),
-    "one_multicasts": (160, """RING(2, 1, 2) CLUSTER
+    "multicast": (160, """RING(2, 1, 2) CLUSTER
         if (t == 128) FOR(k, n) { wait(empty + k % 2, k / 2 & 1 ^ 1); expect(full + k % 2, 2304);
-            if (block_rank() == 0) multicast(s[k % 2], in, 2304, full + k % 2, 3); }
+            multicast(s[k % 2] + block_rank() * 288, in, 1152, full + k % 2, 3); }
         if (t < 128) FOR(k, n) { wait(full + k % 2, k / 2 & 1); product(d, s[k % 2]); PRODUCTS(0)
             if (t < 2) arrive_in(empty + k % 2, t); }
         __syncwarp(); CLUSTER""",

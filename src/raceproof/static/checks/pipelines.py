@@ -9,6 +9,7 @@ as writes at the kernel's first and last line. All of these are alarms for a rep
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import TYPE_CHECKING
 
 from raceproof.core.errors import UndecidedError
@@ -18,7 +19,7 @@ from raceproof.ir.clusters import BlockLifetime
 from raceproof.ir.scopes import Scope
 from raceproof.ir.values import Allocation
 from raceproof.models.operation_rules import Allowance
-from raceproof.smt.booleans import all_of, equal
+from raceproof.smt.booleans import all_of, equal, less
 from raceproof.smt.solving.solver import Effort
 from raceproof.smt.terms import TRUE, ZERO, Term
 from raceproof.static.checks.check import Check
@@ -44,6 +45,7 @@ class PipelineCheck(Check):
         self._examples: dict[Violation, Term] = {}
 
     def violations(self) -> Iterator[Violation | UndecidedError]:
+        yield from self._reused_slots()
         yield from self._busy_registers()
         if pipelines := self._order.pipelines:
             relied_on = pipelines.exploration.unordered.allowances
@@ -57,6 +59,14 @@ class PipelineCheck(Check):
 
     def undecided(self, violation: Violation) -> str:
         return "this wait ends" if violation.kind == "divergence" else "this access comes at a safe time"
+
+    def _reused_slots(self) -> Iterator[UndecidedError]:
+        for slot, other in product(self._protocol.slots, self._protocol.accesses):
+            if other is not slot and other.writes and other.allocation is slot.allocation:
+                hits = all_of(less(other.offset, slot.offset + slot.size), less(slot.offset, other.offset + other.size))
+                if not self.questions.never(self._thread, other.reached, hits):
+                    reason = "this may overwrite the address that tcgen05.alloc left in shared memory"
+                    yield UndecidedError(reason, other.instruction.location)
 
     def _busy_registers(self) -> Iterator[Violation]:
         for use in self._protocol.markers(RegisterConflict):

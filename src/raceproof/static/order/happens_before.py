@@ -7,6 +7,7 @@ query. The costly ones ask the solver questions of their own, and are brought in
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.launch import Rules
 from raceproof.smt.booleans import all_of, any_of
@@ -58,13 +59,20 @@ class HappensBefore:
     @cached_property
     def pipelines(self) -> "Pipelines | None":
         """Raises UndecidedError if the kernel needs the rule, and is outside it."""
-        if not self._questions.protocol.needs_exploring:
+        protocol = self._questions.protocol
+        has_mbarriers = protocol.markers(ins.PhaseBarrier) and not protocol.markers(ins.PipelineStep)
+        if not (protocol.needs_exploring or has_mbarriers):
             return None
         # Slow to import, and few kernels need it.
-        from raceproof.static.order.pipelines.exploration import Exploration
+        from raceproof.static.order.pipelines.exploration import explore
         from raceproof.static.order.pipelines.rule import Pipelines
 
-        return Pipelines(Exploration(self._questions, self.warp_matching.lanes_meet == "by place"))
+        try:
+            return Pipelines(explore(self._questions, self.warp_matching.lanes_meet == "by place"))
+        except UndecidedError:
+            if protocol.needs_exploring:
+                raise
+            return None  # `Arrivals` orders plain mbarriers, for open block sizes too
 
     @cached_property
     def _cheap(self) -> list[OrderingRule]:
@@ -108,7 +116,10 @@ class HappensBefore:
         # A non-coherent read must come first, and the rules for atomics do not say which access does.
         are_own = not any(each.leaves_its_thread or each.non_coherent for each in (accesses.one, accesses.other))
         unordered = TRUE
-        for rule in [*([] if self.pipelines else [self.arrivals]), *(self._through_atomics if are_own else [])]:
+        for rule in [
+            *([] if self._questions.protocol.needs_exploring else [self.arrivals]),
+            *(self._through_atomics if are_own else []),
+        ]:
             if unordered is not TRUE and self._questions.never(
                 accesses.pair, accesses.reached, accesses.premise, unordered
             ):

@@ -95,6 +95,7 @@ class Repeat(Event):
     last_round: Term = ZERO  # the one in which the thread leaves
     may_be_endless: bool = False
     unwrapped: Term = TRUE  # no counter of the source has wrapped by this round
+    may_end_by_wrapping: bool = False  # if not, a counter could wrap only by a signed overflow
     lanes_agree: bool = False  # threads of a block that enter run equally many rounds
     invariant: Invariant | None = None
     state: list[LoopState] = field(default_factory=list)
@@ -263,6 +264,7 @@ class Protocol:
     computed: list[Computed]
     trail: Trail
     has_prefix_sums: bool = False
+    slots: tuple[MemoryAccess, ...] = ()  # stores that inference took to be the only ones to their bytes
     notes: dict[str, None] = field(default_factory=dict)
 
     @cached_property

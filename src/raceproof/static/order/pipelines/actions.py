@@ -1,17 +1,18 @@
 """The script as one role reads it: a flat list of actions, without those that the role never takes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
+from math import prod
 from typing import Literal
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.clusters import ClusterBarrier
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.order.pipelines.roles import WARPGROUP_SIZE, Role, commits_products
-from raceproof.static.order.pipelines.script import Line, Loop, Site, Step, is_warp_meeting
+from raceproof.static.order.pipelines.script import Line, Loop, Site, Step, is_test, is_warp_meeting
 from raceproof.static.order.pipelines.terms import comparisons, margin_in, period_in
 from raceproof.static.protocol.events import BarrierStep, Event, Meeting
 
@@ -42,6 +43,7 @@ class LongLoop:
 
     counter: Term
     terms: list[Term] = field(default_factory=list)  # all that its actions evaluate
+    waits: Counter[object] = field(default_factory=Counter)  # in one round, on the mbarriers of each allocation
 
     @cached_property
     def period(self) -> int:
@@ -84,6 +86,11 @@ def _flatten(role: Role, lines: list[Line], actions: list[Action], around: tuple
             actions.append(Action("touch", line, guard, tuple(_site_operands(role, line)), around=around))
         elif isinstance(line, Step):
             operands = tuple(map(role.reading, line.operands))
+            if around and isinstance(line.event, BarrierStep) and is_test(line.event) and not line.is_probe:
+                inner = takewhile(lambda loop: loop.counter is not around[-1].counter, reversed(line.event.loops[:-1]))
+                around[-1].waits[line.event.allocation] += prod(
+                    min(loop.counter.high, _MAX_SHORT_ROUNDS) for loop in inner
+                )
             actions += [Action(kind, line, guard, operands, around=around) for kind in _kinds(role, line.event)]
         else:
             _flatten_loop(role, line, actions, around, nest)

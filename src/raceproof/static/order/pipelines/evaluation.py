@@ -10,22 +10,32 @@ from functools import cache
 
 from raceproof.core.errors import UndecidedError
 from raceproof.smt.booleans import at_most, within
-from raceproof.smt.rewriting import Substitution
-from raceproof.smt.terms import Symbol, Term, constant, in_order, variable
+from raceproof.smt.rewriting import Substitution, replacing
+from raceproof.smt.terms import Symbol, Term, constant, factors, in_order, monomials, subterms, variable
 from raceproof.static.order.pipelines.actions import Action
 from raceproof.static.order.pipelines.naming import Naming
-from raceproof.static.order.pipelines.path import LAP, OpenValueError
+from raceproof.static.order.pipelines.path import OpenValueError
 from raceproof.static.order.pipelines.roles import Role
 from raceproof.static.order.pipelines.script import Loop, Script
 from raceproof.static.order.pipelines.state import Moment
 from raceproof.static.order.pipelines.terms import period_in
 from raceproof.static.protocol.events import BarrierStep
 
+_LAP = "period"
 _MAX_SMALL_STATE = 16
+_MAX_PERIOD = 64
 
 
 def lap_variable() -> Term:
-    return variable(Symbol(LAP, "auxiliary", 0, 1 << 64))
+    return variable(Symbol(_LAP, "auxiliary", 0, 1 << 64))
+
+
+def _counts_rounds(term: Term) -> bool:
+    if term.op != "wrap" or term.data[0].bits < 32 or not term.low <= term.args[0].low <= _MAX_PERIOD**2:
+        return False
+    parts = [(factors(part), scale) for part, scale in monomials(term.args[0])]
+    laps = [scale for each, scale in parts if any(part.op == "variable" and part.symbol.name == _LAP for part in each)]
+    return bool(laps) and max(laps) <= _MAX_PERIOD and all(len(each) == 1 for each, _ in parts)
 
 
 class Evaluator:
@@ -51,8 +61,15 @@ class Evaluator:
             return term
         key = (term, *map(values.get, inputs))
         if key not in self._results:
-            self._results[key] = Substitution(values)(term)
+            self._results[key] = self._unwrapped(Substitution(values)(term))
         return self._results[key]
+
+    def _unwrapped(self, term: Term) -> Term:
+        """A count of rounds that has 32 bits or more is taken not to wrap, as a loop's own counter is."""
+        while wrapped := next(filter(_counts_rounds, subterms(term)), None):
+            self.naming.protocol.assumptions.add("no loop round runs with a wrapped counter")
+            term = replacing(term, {wrapped: wrapped.args[0]})
+        return term
 
     def value(self, moment: Moment, role: Role, term: Term, action: Action) -> Term:
         result = self.given(moment.values[role], term)

@@ -7,6 +7,8 @@ the state is compared with those before it. Then the roles in the innermost loop
 import time
 from collections import defaultdict, deque
 from collections.abc import Hashable
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from raceproof.core.errors import UndecidedError
@@ -46,10 +48,27 @@ class Stall(NamedTuple):
     example: Term
 
 
-class Exploration:
-    """Raises UndecidedError for what the machine cannot follow."""
+class NoRepeatError(UndecidedError):
+    def __init__(self, action: Action) -> None:
+        reason = "the states of this pipeline do not repeat within the limit, so it is not proved for all trip counts"
+        super().__init__(reason, action.event.instruction.location)
 
-    def __init__(self, questions: Questions, lanes_meet_by_place: bool) -> None:
+
+def explore(questions: Questions, lanes_meet_by_place: bool) -> "Exploration":
+    """Raises UndecidedError for what the machine cannot follow. Each way of counting laps is sound on its own."""
+    attempt = partial(Exploration, questions, lanes_meet_by_place)
+    try:
+        first = attempt(by_waits=False)
+    except NoRepeatError:
+        return attempt(by_waits=True)
+    with suppress(NoRepeatError):
+        if first.stalls and first.has_uneven_loops and not (second := attempt(by_waits=True)).stalls:
+            return second
+    return first
+
+
+class Exploration:
+    def __init__(self, questions: Questions, lanes_meet_by_place: bool, by_waits: bool) -> None:
         self._questions = questions
         symbols = questions.protocol.symbols
         self._thread = Pair(symbols, Scope.THREAD)
@@ -67,10 +86,15 @@ class Exploration:
         self._actions = {role: actions_of(role, script.lines) for cast in every_cast for role in cast}
         for actions in self._actions.values():
             self._evaluator.learn(actions)
-        self._laps = Laps(self._evaluator, self._actions)
+        self._laps = Laps(self._evaluator, self._actions, by_waits)
         for cast in every_cast:
             self._explore(Machine(self._evaluator, self.items, cast, self.unordered))
         self.unordered.allowances.update([Allowance.PRODUCT_WAIT] * releases_for_its_warpgroup(self._actions))
+
+    @property
+    def has_uneven_loops(self) -> bool:
+        loops = {loop for actions in self._actions.values() for action in actions for loop in action.around}
+        return len({max(loop.waits.values()) for loop in loops if loop.waits}) > 1
 
     def _explore(self, machine: Machine) -> None:
         seen: dict[Hashable, list[Path]] = defaultdict(list)
@@ -104,16 +128,15 @@ class Exploration:
         self, moment: Moment, paused: dict[Role, Action], seen: dict[Hashable, list[Path]], pauses: int
     ) -> bool:
         deepest = max(paused.values(), key=lambda action: len(action.around))
-        reason = "the states of this pipeline do not repeat within the limit, so it is not proved for all trip counts"
         try:
             self._laps.renumber(moment, len(deepest.around) - 1)
         except OpenValueError:
-            raise UndecidedError(reason, deepest.event.instruction.location) from None
+            raise NoRepeatError(deepest) from None
         earlier = seen[moment.form()]
         if any(map(moment.path.implies, earlier)):
             return False
         if pauses > _MAX_PAUSES or self._actions_taken > _MAX_ACTIONS:
-            raise UndecidedError(reason, deepest.event.instruction.location)
+            raise NoRepeatError(deepest)
         earlier.append(moment.path)
         self.states += 1
         for role, action in paused.items():

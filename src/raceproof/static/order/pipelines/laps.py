@@ -16,6 +16,7 @@ from raceproof.smt.rewriting import at
 from raceproof.smt.terms import Term, constant, constant_part
 from raceproof.static.order.pipelines.actions import Action, LongLoop
 from raceproof.static.order.pipelines.evaluation import Evaluator, lap_variable
+from raceproof.static.order.pipelines.path import Path
 from raceproof.static.order.pipelines.roles import Role
 from raceproof.static.order.pipelines.state import Moment
 
@@ -33,59 +34,63 @@ class _Runner(NamedTuple):
     def number(self) -> int:
         return constant_part(self.round)
 
+    @property
+    def stride(self) -> int:
+        """The rounds of one lap, or 0 before the first."""
+        return (self.round - self.number).stride
+
 
 class Laps:
-    def __init__(self, evaluator: Evaluator, actions: dict[Role, list[Action]]) -> None:
+    def __init__(self, evaluator: Evaluator, actions: dict[Role, list[Action]], by_waits: bool) -> None:
+        """`by_waits` takes a loop that waits half as often in a round as another to make twice as many rounds."""
         self._evaluator = evaluator
         self._actions = actions
+        self._by_waits = by_waits
         self._variables: list[Term] = []
 
     def renumber(self, moment: Moment, depth: int) -> None:
         """For the loops that have so many long ones around them."""
-        groups: dict[Term, list[_Runner]] = defaultdict(list)
+        groups: dict[Term | None, list[_Runner]] = defaultdict(list)
         for role, place in moment.places.items():
             if len(around := self._actions[role][place].around) > depth:
-                runner = _Runner(
-                    role, around[depth], moment.values[role][around[depth].counter], len(around) == depth + 1
-                )
-                groups[runner.round - runner.number].append(runner)
+                current = moment.values[role][around[depth].counter]
+                runner = _Runner(role, around[depth], current, len(around) == depth + 1)
+                groups[next(iter(current.variables), None)].append(runner)
         self._forget_ended(moment)
-        for start, runners in groups.items():
+        for lap, runners in groups.items():
             period, margin = lcm(*(each.loop.period for each in runners)), max(each.loop.margin for each in runners)
-            is_overdue = max(each.number for each in runners) >= margin + period + _PATIENCE
-            if start.is_constant and is_overdue:
-                runners = [each for each in runners if each.number >= margin]
-            least = min(each.number for each in runners)
-            if not (is_overdue or all(each.is_innermost for each in runners)):
-                continue
-            if start.is_constant and least >= margin:
-                lap = self._unused(moment)
-                moment.laps = {**moment.laps, lap: 0}
-                self._move(moment, runners, None, lap * period)
-            elif not start.is_constant and least >= margin + start.stride:
-                (lap,) = start.variables
-                moment.laps = {**moment.laps, lap: moment.laps[lap] + 1}
-                self._move(moment, runners, lap, constant(-start.stride))
+            is_overdue = any(each.number >= margin + period + _PATIENCE + each.stride for each in runners)
+            if is_overdue or all(each.is_innermost for each in runners):
+                if lap and all(each.number >= margin + each.stride for each in runners):
+                    self._next_lap(moment, runners, lap)
+                elif not lap and (is_overdue or all(each.number >= margin for each in runners)):
+                    self._first_lap(moment, [each for each in runners if each.number >= margin], period)
 
-    def _move(self, moment: Moment, runners: list[_Runner], old_lap: Term | None, change: Term) -> None:
-        """Adds `change` to the runners' rounds, which keep their values as the lap takes on its new meaning."""
-        old, given = moment.path, self._evaluator.given
-        path = old.without(old_lap) if old_lap else old
-        numbers = [each.number for each in runners]
-        for role, loop, current, _ in runners:
+    def _first_lap(self, moment: Moment, runners: list[_Runner], period: int) -> None:
+        lap = self._unused(moment)
+        waits = [max(each.loop.waits.values(), default=1) or 1 if self._by_waits else 1 for each in runners]
+        moment.laps = {**moment.laps, lap: 0}
+        self._move(moment, moment.path, runners, [lap * (period * lcm(*waits) // own) for own in waits])
+
+    def _next_lap(self, moment: Moment, runners: list[_Runner], lap: Term) -> None:
+        moment.laps = {**moment.laps, lap: moment.laps[lap] + 1}
+        self._move(moment, moment.path.without(lap), runners, [constant(-each.stride) for each in runners])
+        for place, phase in moment.phases.items():
+            moment.phases[place] = phase._replace(bytes_due=at(phase.bytes_due, lap, lap - 1))
+
+    def _move(self, moment: Moment, path: Path, runners: list[_Runner], changes: list[Term]) -> None:
+        """Adds the changes to the runners' rounds, which keep their values as the lap takes on its new meaning."""
+        given, numbers = self._evaluator.given, [each.number for each in runners]
+        for (role, loop, current, _), change in zip(runners, changes, strict=True):
             for number in range(min(numbers) - 1, max(numbers) + _ROUNDS_AHEAD):
                 before = {**moment.values[role], loop.counter: current - constant_part(current) + number}
                 after = {**before, loop.counter: before[loop.counter] + change}
-                for test in loop.tests:
-                    restated = given(after, test)
-                    if restated.op in ("<=0", "==0") and (holds := old.known(given(before, test))) is not None:
+                for test in loop.tests if after[loop.counter].low >= 0 else ():
+                    holds = moment.path.known(given(before, test))
+                    if holds is not None and (restated := given(after, test)).op in ("<=0", "==0"):
                         path = path.also(restated, holds)
-        moment.path = path
-        for role, loop, current, _ in runners:
             moment.values[role] = {**moment.values[role], loop.counter: current + change}
-        if old_lap:
-            for place, phase in moment.phases.items():
-                moment.phases[place] = phase._replace(bytes_due=at(phase.bytes_due, old_lap, old_lap - 1))
+        moment.path = path
 
     def _forget_ended(self, moment: Moment) -> None:
         running = {lap for values in moment.values.values() for value in values.values() for lap in value.variables}

@@ -14,7 +14,14 @@ from functools import cache
 
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
-from raceproof.ir.asynchronous import PIPELINED, ProxyFence, TensorCoreCommit, TensorCoreFence, TensorCoreOperation
+from raceproof.ir.asynchronous import (
+    PIPELINED,
+    AsyncOperation,
+    ProxyFence,
+    TensorCoreCommit,
+    TensorCoreFence,
+    TensorCoreOperation,
+)
 from raceproof.ir.clusters import ClusterBarrier
 from raceproof.ir.effects import InGroup, OnBarrier, Queue, UntilCommit
 from raceproof.ir.scopes import Scope
@@ -28,7 +35,7 @@ from raceproof.static.order.pipelines.knowledge import BarrierPlace, Item, Items
 from raceproof.static.order.pipelines.mbarriers import Mbarrier
 from raceproof.static.order.pipelines.path import OpenValueError
 from raceproof.static.order.pipelines.roles import WARPGROUP_SIZE, Cast, Role, commits_products
-from raceproof.static.order.pipelines.script import Site, Step
+from raceproof.static.order.pipelines.script import Site, Step, is_test
 from raceproof.static.order.pipelines.state import IrregularError, Moment
 from raceproof.static.protocol.events import BarrierStep, Meeting
 
@@ -86,7 +93,7 @@ class Machine:
             numbers = tuple(map(moment.path.number, operands))
             return self._gather(moment, role, line, action.kind == "arrive", self._gathering_at(role, line, numbers))
         if isinstance(line.event, BarrierStep):
-            return self._on_mbarrier(moment, role, line.event, operands)
+            return self._on_mbarrier(moment, role, line, operands)
         self._alone(moment, role, line.event.instruction)
         return True
 
@@ -144,56 +151,42 @@ class Machine:
             if outliving & bit and not known & items.mark("start", block):
                 found.before_start.setdefault(bit, moment.example())
 
-    def _on_mbarrier(self, moment: Moment, role: Role, step: BarrierStep, operands: list[Term]) -> bool:
-        instruction, threads, number = step.instruction, self._cast[role], moment.path.number
-        place, argument = self._place(moment, step, *operands[:2]), operands[2]
-        if not 0 <= place.block < len(self._items.outliving):
-            raise IrregularError(f"the cluster has no block {place.block}")
+    def _on_mbarrier(self, moment: Moment, role: Role, line: Step, operands: list[Term]) -> bool:
+        step, threads, path = line.event, self._cast[role], moment.path
+        assert isinstance(step, BarrierStep)
+        instruction, place, argument = step.instruction, self._place(moment, step, *operands[:2]), operands[2]
+        if not 0 <= place.block < len(self._items.outliving) or (is_test(step) and place.block != role.block):
+            raise IrregularError(f"this cannot reach an mbarrier in block {place.block} of the cluster")
         barrier = Mbarrier(moment, self._items, role, place)
         if step.op in ("init", "invalidate"):
-            barrier.init(number(argument) if step.op == "init" else None)
-        elif place not in moment.phases:
+            barrier.init(path.number(argument) if step.op == "init" else None)
+            return True
+        if place not in moment.phases:
             return False
-        elif step.op == "land":
-            barrier.complete(0, argument * threads, (role, "landing"))
-        elif isinstance(instruction, TensorCoreCommit):
-            fenced = (moment.knowledge[role, "own"] & self._items.tensor) << 1
-            products = moment.knowledge[role, UntilCommit(instruction.blocks)]
-            barrier.complete(threads, ZERO, None, products | fenced | moment.release(role, self._items))
-        else:
-            assert isinstance(instruction, ins.PhaseBarrier)
-            return self._on_phase(moment, role, step, instruction, barrier, place, argument)
-        return True
-
-    def _on_phase(
-        self,
-        moment: Moment,
-        role: Role,
-        step: BarrierStep,
-        instruction: ins.PhaseBarrier,
-        barrier: Mbarrier,
-        place: BarrierPlace,
-        argument: Term,
-    ) -> bool:
-        threads, parity = self._cast[role], moment.phases[place].parity
-        match instruction.op:
-            case "test" | "test_parity":
-                if place.block != role.block:
-                    raise IrregularError("a thread cannot wait on another block's mbarrier")
-                is_token = instruction.op == "test"
-                wanted = self._evaluator.parity_of(argument) if is_token else moment.path.remainder(argument, 2)
-                return barrier.wait(wanted, instruction)
-            case "arrive" | "arrive_drop":
-                barrier.arrive(moment.path.number(argument) * threads, instruction)
+        match instruction:
+            case ins.PhaseBarrier("test" | "test_parity"):
+                parity = self._evaluator.parity_of(argument) if step.op == "test" else path.remainder(argument, 2)
+                if not line.is_probe:
+                    return barrier.wait(parity, instruction, line.probe.instruction if line.probe else None)
+                barrier.probe(parity, instruction)
+            case ins.PhaseBarrier("arrive" | "arrive_drop"):
+                parity = moment.phases[place].parity
+                barrier.arrive(path.number(argument) * threads, instruction)
                 self._evaluator.give_token(moment, role, step, parity)
-            case "expect_bytes":
+            case ins.PhaseBarrier("expect_bytes"):
                 barrier.expect(argument * threads)
-            case "complete_bytes":
-                barrier.complete(0, argument * threads, None)
-            case "track_copies":
+            case ins.PhaseBarrier("track_copies"):
                 barrier.expect(ZERO, self._copies(moment, role))
-            case "arrive_copies":
+            case ins.PhaseBarrier("arrive_copies"):
                 barrier.complete(threads, ZERO, None, self._copies(moment, role))
+            case ins.PhaseBarrier("complete_bytes") | AsyncOperation():
+                barrier.complete(0, argument * threads, (role, "landing"))
+            case TensorCoreCommit(blocks=blocks):
+                fenced = (moment.knowledge[role, "own"] & self._items.tensor) << 1
+                products = moment.knowledge[role, UntilCommit(blocks)]
+                barrier.complete(threads, ZERO, None, products | fenced | moment.release(role, self._items))
+            case _:
+                raise UndecidedError("this step has no model in a pipeline", instruction.location)
         return True
 
     def _copies(self, moment: Moment, role: Role) -> int:

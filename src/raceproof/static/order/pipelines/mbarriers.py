@@ -45,12 +45,20 @@ class Mbarrier:
         if count is not None:
             self._moment.phases[self._place] = Phase(count, count, ZERO, 0)
 
-    def wait(self, parity: int, step: ins.PhaseBarrier) -> bool:
+    def probe(self, parity: int, step: ins.PhaseBarrier) -> None:
+        """If it succeeds, it stands for the wait that it lets the thread skip. So check 3 must hold here already."""
+        self._moment.probes[self._role, step] = self._place, parity, step.scope, step.relaxed
+        self._knowledge.take((self._role, step))
+        self._knowledge.add((self._role, step), self._knowledge[self._role, "all"] & self._items.signals)
+
+    def wait(self, parity: int, step: ins.PhaseBarrier, probe: ins.Instruction | None) -> bool:
         knowledge, role, place = self._knowledge, self._role, self._place
         current = self._moment.phases[place].parity
         if parity == current:
             return False
-        known = knowledge[role, "all"]
+        if probe and self._moment.probes.get((role, probe)) != (place, parity, step.scope, step.relaxed):
+            raise IrregularError("this wait is skipped after a test of another barrier or phase")
+        known = knowledge[role, probe or "all"]
         if knowledge.lacks(known, self._end_of(current)):
             raise IrregularError("this wait may pass on an earlier phase of the same parity")
         seen = knowledge[place, "ended"] | knowledge[place, "ended for the cluster"] * (step.scope > Scope.BLOCK)

@@ -12,9 +12,9 @@ from itertools import product
 
 from raceproof.core.errors import UndecidedError
 from raceproof.smt.arithmetic import compute
-from raceproof.smt.booleans import equal, less
+from raceproof.smt.booleans import conjuncts, equal, less
 from raceproof.smt.rewriting import at, replacing
-from raceproof.smt.terms import Symbol, Term, subterms, variable
+from raceproof.smt.terms import TRUE, Symbol, Term, subterms, variable
 from raceproof.static.order.pipelines.terms import largest_parts
 from raceproof.static.protocol.events import BarrierStep, Event, Meeting, Protocol, Repeat
 from raceproof.static.protocol.lane_masks import is_full
@@ -50,6 +50,9 @@ class Naming:
     def _name_unknowns_of(self, event: Event) -> None:
         symbols = self.protocol.symbols
         if isinstance(event, Repeat):
+            if not event.may_end_by_wrapping:
+                own = (test for test in conjuncts(event.unwrapped) if event.counter in test.variables)
+                self._parts.update(dict.fromkeys(own, TRUE))
             for each in event.state:
                 self._sources[self._name(each.value, (*event.loops, event))] = each.first, each.following
         elif isinstance(event, BarrierStep) and event.result and event.op in ("arrive", "arrive_drop"):
@@ -67,7 +70,7 @@ class Naming:
 
     def __call__(self, term: Term) -> Term:
         if term not in self._named:
-            self._named[term] = replacing(term, self._parts) if term.has_applications else term
+            self._named[term] = replacing(term, self._parts)
         return self._named[term]
 
     def state_behind(self, terms: Iterable[Term]) -> frozenset[Term]:
@@ -98,6 +101,10 @@ class Naming:
         """Whether they tell only a few kinds of thread apart."""
         parts = (values for term in terms for values in self.thread_parts(self(term)))
         return all(len(set(values)) < min(_MAX_COARSE_VALUES, max(self.block_threads, 3)) for values in parts)
+
+    def is_of_roles(self, term: Term) -> bool:
+        """Whether it depends on the thread only through tests, or through what the lanes of a warp share."""
+        return self.is_of_warps(term) or all(set(values) <= {0, 1} for values in self.thread_parts(term))
 
     def is_of_warps(self, term: Term) -> bool:
         """Whether the lanes of a warp agree on the term."""

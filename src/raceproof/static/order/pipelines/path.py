@@ -14,7 +14,6 @@ from raceproof.smt.booleans import all_of, at_most, equal, negate, within
 from raceproof.smt.rewriting import replacing
 from raceproof.smt.terms import FALSE, TRUE, Term, constant, constant_part, monomials, subterms
 
-LAP = "period"  # the name of each variable that counts a loop's periods
 _MAX_VALUES = 64
 _MAX_SMALL_DIVISOR = 16
 
@@ -80,6 +79,16 @@ class Path:
     def without(self, variable: Term) -> "Path":
         return Path({form: bounds for form, bounds in self.bounds.items() if variable not in form.variables})
 
+    def after_the_last(self, lap: Term) -> "Path":
+        """Without the lap, but for the remainders that it fixes: `n % 6 == 2` from `n == 6 * lap + 2`."""
+        path = self.without(lap)
+        for form, (low, high) in self.bounds.items():
+            step = dict(monomials(form)).get(lap, 0)
+            if high - low + 1 < abs(step) and lap not in (rest := form - lap * step).variables:
+                test = at_most(modulo(rest - int(low), abs(step)), int(high - low))
+                path = path.also(test, True) if test.op == "<=0" else path
+        return path
+
     def implies(self, other: "Path") -> bool:
         return all(
             low <= own[0] and own[1] <= high
@@ -134,19 +143,13 @@ class Path:
                 return term.args[1 if self.holds(first) else 2]
             case "min" | "max":
                 return term.args[self.holds(at_most(*term.args)) == (term.op == "max")]
-            case "wrap" if self._does_not_wrap(term):
+            case "wrap" if self.holds(within(first, term.low, term.high)):
                 return first
             case "%" | "/" if divisor > 0 and self.holds(at_most(0, first)):
                 return (modulo if term.op == "%" else floor_divide)(first, divisor)
             case "mod" if 0 < divisor <= _MAX_VALUES:
                 return constant(self.remainder(first, divisor))
         return constant(self._by_trial(term))
-
-    def _does_not_wrap(self, term: Term) -> bool:
-        """No round runs with a wrapped counter of 32 bits or more, and only such a counter's laps have no bound."""
-        value, width = term.args[0], term.data[0]
-        counts_laps = width.bits >= 32 and any(each.symbol.name == LAP for each in value.variables)
-        return self.holds(at_most(width.low, value) if counts_laps else within(value, width.low, width.high))
 
     def remainder(self, term: Term, divisor: int) -> int:
         if term.stride % divisor == 0 or term.is_constant:

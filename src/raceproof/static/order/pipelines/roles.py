@@ -23,7 +23,7 @@ from raceproof.smt.booleans import all_of, any_of, either, equal, within
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import FALSE, Term
 from raceproof.static.order.pipelines.naming import Naming
-from raceproof.static.order.pipelines.script import Line, Loop, Site, Step, is_warp_meeting
+from raceproof.static.order.pipelines.script import Line, Site, Step, is_warp_meeting
 from raceproof.static.protocol.events import Event
 
 WARPGROUP_SIZE = 4 * WARP_SIZE
@@ -136,7 +136,9 @@ class _Grouping:
             taking = [group for group in groups if group not in skipping]
             if isinstance(line, Step):
                 taking = self._alike(taking, line.operands, event)
-            elif isinstance(line, Loop):
+            elif isinstance(line, Site):
+                taking = self._alike(taking, [self._naming(line.stage)], event)
+            else:
                 terms = [line.continues, *(term for each in line.state for term in each[1:])]
                 taking = self._refined(self._alike(taking, terms, event), line.body, at_meetings)
             groups = sorted(skipping + taking)

@@ -18,6 +18,7 @@ from raceproof.static.order.pipelines.knowledge import Item
 from raceproof.static.order.pipelines.roles import Role
 from raceproof.static.order.rule import AccessPair, OrderingRule
 from raceproof.static.protocol.events import MemoryAccess
+from raceproof.static.protocol.phases import identical, instance_of
 
 Numbered = tuple[Item, int]  # with its bit
 
@@ -49,7 +50,7 @@ class Pipelines(OrderingRule):
             both = all_of(pair.first(_membership(first_role, one)), pair.second(_membership(second_role, other)))
             roles[any_of(*cases)].append(both)
         seen = any_of(*(all_of(cases, any_of(*who)) for cases, who in roles.items()))
-        seen = all_of(seen, negate(_are_pipelined(accesses)))
+        seen = all_of(seen, negate(_are_pipelined(accesses)), negate(_are_one_access(accesses)))
         return implies(pair.in_one_cluster, seen) if pair.scope > Scope.BLOCK else seen
 
     def _unordered_items(self, accesses: AccessPair) -> Iterator[tuple[Numbered, Numbered]]:
@@ -79,6 +80,13 @@ def _at_stage(item: Item) -> Term:
 
 def _membership(role: Role, touch: MemoryAccess) -> Term:
     return TRUE if touch.tile else role.membership
+
+
+def _are_one_access(accesses: AccessPair) -> Term:
+    pair, one, other, _ = accesses
+    if pair.scope is not Scope.THREAD or one.tile:
+        return FALSE
+    return identical(instance_of(one).rewritten(pair.first), instance_of(other).rewritten(pair.second))
 
 
 def _are_pipelined(accesses: AccessPair) -> Term:

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import ProxyFence, TensorCoreFence
 from raceproof.ir.clusters import ClusterBarrier
@@ -46,6 +45,8 @@ class Step(NamedTuple):
     guard: Term
     operands: tuple[Term, ...] = ()  # an mbarrier's block, offset and argument; a number and a count; or a mask
     is_blind: bool = False
+    is_probe: bool = False  # a test of an mbarrier that is made once
+    probe: Event | None = None  # a wait is skipped if this has succeeded
 
 
 @dataclass(eq=False)
@@ -83,8 +84,12 @@ def _is_optional(event: Event) -> bool:
     return is_warp_meeting(event) or (isinstance(event, Marker) and isinstance(event.instruction, _OPTIONAL))
 
 
-def _is_test(event: Event) -> bool:
+def is_test(event: Event) -> bool:
     return isinstance(event, BarrierStep) and event.op in ("test", "test_parity")
+
+
+def _changing(term: Term) -> set[Term]:
+    return {each for each in term.variables if each.symbol.role not in ("argument", "size", "block")}
 
 
 class Script:
@@ -96,8 +101,8 @@ class Script:
         self._choose_loops(protocol.body)
         self.counters = frozenset(loop.counter for loop in self._followed if not loop.counter.is_constant)
         steps = [each for each in protocol.events if self._is_step(each) and not is_warp_meeting(each)]
-        guarded = [*steps, *self._followed, *self._spins]
-        self._tests = {test for each in guarded for test in conjuncts(naming(each.guard))}
+        guards = [*(each.guard for each in (*steps, *self._followed)), *(self._entry(each)[0] for each in self._spins)]
+        self._tests = {test for guard in guards for test in conjuncts(naming(guard))}
         barriers = [each for each in steps if isinstance(each, BarrierStep)]
         self.state = naming.state_behind(
             [*self._tests, *(naming(loop.continues) for loop in self._followed)]
@@ -110,7 +115,7 @@ class Script:
     def _is_spin(self, loop: Repeat) -> bool:
         """Whether it repeats one test of an mbarrier until that succeeds, and does no other synchronisation."""
         inside = [each for each in flattened(loop.body) if _is_essential(each) or _is_optional(each)]
-        tests = [each for each in inside if isinstance(each, BarrierStep) and _is_test(each) and each in loop.body]
+        tests = [each for each in inside if isinstance(each, BarrierStep) and is_test(each) and each in loop.body]
         if not tests or len(tests) < len(inside) or not (result := tests[0].result):
             return False
         operands = [term for test in tests for term in (test.guard, test.which, test.argument or ZERO)]
@@ -121,6 +126,14 @@ class Script:
             and replacing(loop.continues, {result: ONE}) is FALSE
             and replacing(loop.continues, {result: ZERO}) is TRUE
         )
+
+    def _entry(self, loop: Repeat) -> tuple[Term, Event | None]:
+        """When a thread spins, and the probe whose success lets it skip that. The machine takes each probe to fail."""
+        for probe in self._protocol.markers(ins.PhaseBarrier) if loop.guard.has_applications else ():
+            result = probe.result if isinstance(probe, BarrierStep) and is_test(probe) else None
+            if result and replacing(loop.guard, {result: ONE}) is FALSE:
+                return replacing(loop.guard, {result: ZERO}), probe
+        return loop.guard, None
 
     def _choose_loops(self, events: list[Event]) -> None:
         for loop in (each for each in events if isinstance(each, Repeat) and each not in self._spins):
@@ -157,9 +170,9 @@ class Script:
             elif isinstance(event, Repeat):
                 lines.append(self._loop(event))
                 sites = {}
-            elif _is_test(event):
-                reason = "a test of an mbarrier that is not simply repeated until it succeeds"
-                raise UndecidedError(reason, event.instruction.location)
+            elif is_test(event):
+                lines.append(Step(event, self._named(event.guard), self._operands(event), is_probe=True))
+                sites = {}
             elif self._is_step(event):
                 lines.append(Step(event, self._named(event.guard), self._operands(event)))
                 sites = {}
@@ -176,17 +189,18 @@ class Script:
     def _whole_loop(self, loop: Repeat) -> Iterator[Line]:
         inside, sites = list(flattened(loop.body)), dict[object, Site]()
         touches = [each for each in inside if isinstance(each, MemoryAccess)]
+        entry, probe = self._entry(loop) if loop in self._spins else (loop.guard, None)
         found = []
         for touch in touches:
-            around = touch.loops[len(loop.loops) :]
-            found += self._site(touch, all_of(touch.guard, *(each.guard for each in around)), sites)
+            around = touch.loops[len(loop.loops) + 1 :]
+            found += self._site(touch, all_of(entry, touch.guard, *(each.guard for each in around)), sites)
         yield from found
         # An operation that one round starts is in flight at the next round's accesses.
         yield from found if any(touch.asynchronous for touch in touches) else ()
         masks = {each.mask: each for each in inside if isinstance(each, Meeting) and is_warp_meeting(each)}
         yield from (self._blind(each, loop.guard) for each in masks.values())
-        for test in filter(_is_test, inside):
-            yield Step(test, self._named(all_of(loop.guard, test.guard)), self._operands(test))
+        for test in filter(is_test, inside):
+            yield Step(test, self._named(all_of(entry, test.guard)), self._operands(test), probe=probe)
 
     def _blind(self, meeting: Event, guard: Term) -> Step:
         assert isinstance(meeting, Meeting)
@@ -219,20 +233,20 @@ class Script:
         """Whether the machine decides the test. Any other one is left to the race check."""
         if test in self._tests:
             return not touch.tile or test.variables.isdisjoint(self._named.thread) or self._named.is_of_warps(test)
-        changing = [each for each in test.variables if each.symbol.role not in ("argument", "size", "block")]
-        is_known = bool(changing) and all(each in self.counters or each in self.state for each in changing)
+        is_known = bool(changing := _changing(test)) and changing <= self.counters | self.state
         return is_known and touch.allocation.space == "shared" and not test.has_applications
 
     def _stage(self, touch: MemoryAccess) -> Term:
         def goes_round(part: Term) -> bool:
             named = self._named(part)
-            changing = [each for each in named.variables if each.symbol.role not in ("argument", "size", "block")]
-            if not changing or named.has_applications or not self.counters.union(self.state).issuperset(changing):
+            changing = _changing(named) - self._named.thread
+            if not changing or not changing <= self.counters | self.state or not self._named.is_of_roles(named):
                 return False
-            return (named.high - named.low) // max(named.stride, 1) < _MAX_STAGES or named.variables <= self.state
+            if named.has_applications:
+                return False
+            return (named.high - named.low) // max(named.stride, 1) < _MAX_STAGES or changing <= self.state
 
-        parts = [(part, scale) for part, scale in monomials(touch.offset) if goes_round(part)]
-        return combine(parts) if touch.allocation.space == "shared" else ZERO
+        return combine((part, scale) for part, scale in monomials(touch.offset) if goes_round(part))
 
 
 def _with_their_steps(events: list[Event]) -> Iterator[tuple[MemoryAccess, BarrierStep]]:

@@ -37,6 +37,7 @@ class Moment:
     phases: dict[BarrierPlace, Phase] = field(default_factory=dict)
     gathered: dict[Hashable, frozenset[Role]] = field(default_factory=dict)  # who has arrived at a barrier or meeting
     dismissed: frozenset[tuple[Role, Hashable]] = frozenset()  # that phase has ended, and the role has not yet waited
+    probes: dict[Hashable, Hashable] = field(default_factory=dict)  # what each role's probes last asked
     laps: dict[Term, int] = field(default_factory=dict)  # how many this very run has made; only witnesses use it
 
     def copy(self) -> "Moment":
@@ -47,12 +48,13 @@ class Moment:
             knowledge=self.knowledge.copy(),
             phases=dict(self.phases),
             gathered=dict(self.gathered),
+            probes=dict(self.probes),
         )
 
     def form(self) -> Hashable:
         """All but the facts."""
         values = frozenset((role, *each) for role, own in self.values.items() for each in own.items())
-        tables = (frozenset(each.items()) for each in (self.places, self.phases, self.gathered))
+        tables = (frozenset(each.items()) for each in (self.places, self.phases, self.gathered, self.probes))
         return values, *tables, self.dismissed, self.knowledge.frozen()
 
     def example(self) -> Term:
@@ -63,7 +65,7 @@ class Moment:
         """Frees the variable for another meaning."""
         if any(lap in phase.bytes_due.variables for phase in self.phases.values()):
             raise OpenValueError
-        self.path = self.path.without(lap)
+        self.path = self.path.after_the_last(lap)
 
     def known_to(self, role: Role) -> int:
         return self.knowledge[role, "all"] | self.knowledge[role, "own"]

@@ -15,7 +15,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.effects import Completion
 from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.scopes import Atomicity, Scope
-from raceproof.ir.values import Allocation, Type, Value
+from raceproof.ir.values import I32, Allocation, Type, Value
 from raceproof.results import Mode
 from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import all_of, given, less, negate
@@ -24,6 +24,7 @@ from raceproof.static.protocol.events import BarrierStep, Event, MemoryAccess, T
 from raceproof.static.protocol.inference.cluster_places import any_block, holds_a_distance, split_owner
 from raceproof.static.protocol.inference.memory import History, Written
 from raceproof.static.protocol.inference.settled_reads import settled_reads
+from raceproof.static.protocol.inference.tensor_memory import from_slot
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, as_index, select, word
 from raceproof.static.protocol.symbols import value_width
@@ -135,6 +136,8 @@ def _is_settled(thread: Thread, load: ins.Load) -> bool:
 
 def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> Word:
     allocation, symbols = place.allocation, thread.symbols
+    if loaded == I32 and (address := from_slot(thread, allocation, place.offset)):
+        return address
     name, width = f"{allocation.name}[]", value_width(allocation, loaded)
     latest = thread.memory.history.get(allocation, History()).latest
     own = object()

@@ -16,7 +16,7 @@ from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.values import Allocation, Register
 from raceproof.smt.arithmetic import wrap
 from raceproof.smt.booleans import all_of, any_of, conjuncts, given, negate, within
-from raceproof.smt.rewriting import Substitution, at
+from raceproof.smt.rewriting import Substitution, at, replacing
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, variable
 from raceproof.static.protocol.events import Fork, LoopState, MemoryAccess, Protocol, Repeat
@@ -28,7 +28,8 @@ from raceproof.static.protocol.inference.semantics import execute
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.trial import Edge, Placeholders, Trial
 from raceproof.static.protocol.inference.words import Word, select, word
-from raceproof.static.protocol.symbols import Symbols
+from raceproof.static.protocol.state_ranges import state_ranges
+from raceproof.static.protocol.symbols import Domain, Symbols
 
 MAX_NESTING = 10
 _DEEP = 3
@@ -38,18 +39,16 @@ _UNROLLING_BUDGET = 30_000
 
 
 def infer(symbols: Symbols, rules: Rules, deadline: float, may_race: bool = False) -> Protocol:
-    thread = Thread(symbols, rules, may_race)
-    evaluator = _Evaluator(thread, deadline)
-    evaluator.region(regions(Flow(symbols.kernel)), TRUE)
-    return Protocol(
-        symbols,
-        thread.events,
-        thread.strides,
-        thread.assumptions,
-        thread.computed,
-        thread.trail,
-        evaluator.scans.are_used,
-    )
+    def with_ranges(ranges: dict[object, Domain]) -> Protocol:
+        thread = Thread(symbols, rules, may_race)
+        thread.state_ranges = ranges
+        evaluator = _Evaluator(thread, deadline)
+        evaluator.region(regions(Flow(symbols.kernel)), TRUE)
+        found = thread.events, thread.strides, thread.assumptions, thread.computed, thread.trail
+        return Protocol(symbols, *found, evaluator.scans.are_used, tuple(thread.slots))
+
+    protocol = with_ranges({})
+    return with_ranges(ranges) if (ranges := state_ranges(protocol)) else protocol
 
 
 def _phis(block: ins.Block) -> list[tuple[Register, ins.Phi]]:
@@ -126,7 +125,9 @@ class _Evaluator:
         recurrences.solve(trial.carried, trial.counter)
         if region.inner:
             trial.catch_up()
-        recurrences.keep_as_state(trial.carried, self.thread.relevance.barrier_operands, trial.counter)
+        recurrences.keep_as_state(
+            trial.carried, self.thread.relevance.barrier_operands, self.thread.state_ranges, trial.counter
+        )
         rounds = self._rounds_to_unroll(region, trial)
         exits = self._summarise(region, guard, trial) if rounds is None else self._unroll(region, guard, rounds)
         totals = {register: self.scans.value(register, header) for register in region.live_out}
@@ -176,6 +177,11 @@ class _Evaluator:
         for each in carried:
             each.following = following.get(each.register, word(each.current)).term
         trial = Trial(carried, counter, any_of(*(edge.guard for edge in back)), out, memory.changes)
+        # `while (next(tile))` steps under the loop's own test, which has passed wherever a next value is used.
+        passed = dict.fromkeys(conjuncts(trial.continues), TRUE)
+        passed.update({negate(test): FALSE for test in passed})
+        for each in carried if thread.relevance.barrier_operands else ():
+            each.following = replacing(each.following, passed)
         memory.history, memory.changes, thread.probing = history, changes, probing
         thread.registers.update(entry)
         return trial
@@ -211,7 +217,9 @@ class _Evaluator:
 
     def _rounds_to_unroll(self, region: Region, trial: Trial) -> int | None:
         relevance = self.thread.relevance
-        lost = [each for each in trial.carried if not each.exact and each.register in relevance.registers]
+        lost = [
+            each for each in trial.carried if not (each.exact or each.is_state) and each.register in relevance.registers
+        ]
         private = any(each.space == "local" and each in relevance.allocations for each, _ in trial.changes)
         if self.thread.probing or not (lost or private):
             return None
@@ -280,6 +288,7 @@ class _Evaluator:
         loop.last_round = trips.last_round(loop, always_ends, lambda: FALSE if probing else self._assume_it_ends(loop))
         wrapping = {each: value for each, value in values.items() if trial.is_counter(each) and not each.never_wraps}
         in_range = all_of(*(within(value.term, each.width.low, each.width.high) for each, value in wrapping.items()))
+        loop.may_end_by_wrapping = in_range is not TRUE
         if in_range is not TRUE and _tests_access_memory(loop, out):
             thread.assumptions.add("no loop test accesses memory with a wrapped counter")
         reduced = butterflies.after_loop(thread, loop, {each.register: each.first for each in values})

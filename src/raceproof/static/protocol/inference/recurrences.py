@@ -6,7 +6,7 @@ In round `k`, `i` is `t + 64 * k`, `d` is `2**k`, and `in` depends on `k % 2`. E
 round changes the value, or is guessed and checked by induction. A value with no form becomes an unknown function.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -30,6 +30,7 @@ from raceproof.smt.terms import (
 )
 from raceproof.static.protocol.inference import trips
 from raceproof.static.protocol.inference.words import Word, select, word
+from raceproof.static.protocol.symbols import Domain
 
 _MAX_PERIOD = 8
 _MAX_SHIFT = 8
@@ -96,7 +97,9 @@ def solve(carried: list[Carried], trial_round: Term) -> None:
         each.form = _approximated(each, everything, trial_round)
 
 
-def keep_as_state(carried: list[Carried], wanted: Container[object], trial_round: Term) -> None:
+def keep_as_state(
+    carried: list[Carried], wanted: Container[object], ranges: Mapping[object, Domain], trial_round: Term
+) -> None:
     """Gives each wanted value that has no closed form, and those that it depends on, one function for all rounds."""
     everything = {each.current: each for each in carried}
 
@@ -107,7 +110,8 @@ def keep_as_state(carried: list[Carried], wanted: Container[object], trial_round
     chosen = (each for each in carried if each.register in wanted and is_lost(each))
     for each in dict.fromkeys(source for start in chosen for source in _with_sources(start, everything)):
         if is_lost(each) and each.register.type.kind == "int":
-            symbol = Symbol(each.name, "opaque", each.width.low, each.width.high, subject=each.register)
+            bounds = ranges.get(each.register, each.width)
+            symbol = Symbol(each.name, "opaque", bounds.low, max(bounds.high, bounds.low + 1), subject=each.register)
             each.form = partial(_applied, symbol, _inputs(each, everything, trial_round))
             each.exact, each.is_state, each.grows = False, True, False
 

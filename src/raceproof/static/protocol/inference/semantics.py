@@ -3,7 +3,6 @@
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import asynchronous, clusters
 from raceproof.ir import instructions as ins
-from raceproof.ir.footprints import TENSOR_COLUMNS
 from raceproof.smt.booleans import all_of
 from raceproof.smt.terms import TRUE
 from raceproof.static.protocol.events import Fact, Fork, Marker
@@ -14,11 +13,11 @@ from raceproof.static.protocol.inference import (
     collectives,
     operations,
     registers,
+    tensor_memory,
     words,
 )
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word
-from raceproof.static.protocol.symbols import Domain
 
 
 def execute(thread: Thread, instruction: ins.Instruction) -> None:
@@ -105,7 +104,7 @@ def _hopper_effect(thread: Thread, instruction: ins.Instruction) -> Word | None:
         case asynchronous.FreeTensorMemory():
             operations.free(thread, instruction)
         case asynchronous.AllocateTensorMemory():
-            return thread.private("tensor memory's address", Domain(0, TENSOR_COLUMNS - 32, 32), instruction)
+            return tensor_memory.allocate(thread, instruction)
         case asynchronous.Fragment():
             pass
         case asynchronous.ProxyFence() | asynchronous.TensorCoreFence():

@@ -10,7 +10,7 @@ from raceproof.ir.values import Address, Constant, Register, Type, Value
 from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import as_condition
 from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant
-from raceproof.static.protocol.events import Computed, Event, Repeat, Trail
+from raceproof.static.protocol.events import Computed, Event, MemoryAccess, Repeat, Trail
 from raceproof.static.protocol.inference.memory import Memory
 from raceproof.static.protocol.inference.relevance import relevance_of
 from raceproof.static.protocol.inference.words import Word, literal, word
@@ -35,6 +35,7 @@ class Thread:
             parameter.register: word(symbols.named[parameter.name]) for parameter in symbols.kernel.parameters
         }
         self.events: list[Event] = []
+        self.outermost = self.events  # those outside all loops
         self.loops: tuple[Repeat, ...] = ()
         self.rounds: tuple[Term, ...] = ()
         self.block = symbols.kernel.blocks[0]
@@ -45,6 +46,9 @@ class Thread:
         self.group_guards: dict[Term, tuple[Term, tuple[Term, ...]]] = {}  # where each mask of active lanes was taken
         self.own_votes: dict[Term, Term] = {}  # for each ballot, when it holds the thread's own bit
         self.agreeing_lanes: dict[Term, int] = {}  # the bits of the lane number on which a value does not depend
+        self.allocates_tensor_memory = False
+        self.slots: dict[MemoryAccess, Symbol] = {}  # the stores of its address that a load is taken to see
+        self.state_ranges: dict[object, Domain] = {}
         self.trail = Trail()
         self.computed: list[Computed] = []
         self.strides: set[Term] = set()
