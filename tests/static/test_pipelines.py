@@ -8,7 +8,8 @@ HOPPER = Pipelines({
     "five_stages": (96, """RING(5, 1, 64) SYNC
         if (t == 64) FOR(k, n) { wait(empty + k % 5, k / 5 & 1 ^ 1); FILL(k % 5, 256) }
         if (t < 64) FOR(k, n) { wait(full + k % 5, k / 5 & 1); x += s[k % 5][t]; arrive(empty + k % 5); }""",
-        ("k / 5 & 1 ^ 1", "1"), ("x += s[k % 5][t]; arrive(empty + k % 5);", "arrive(empty + k % 5); x += s[k % 5][t];"),
+        ("k / 5 & 1 ^ 1", "1"), ("x += s[k % 5][t]; arrive(empty + k % 5);",
+        "arrive(empty + k % 5); x += s[k % 5][t];"),
         ("RING(5, 1, 64)", "RING(5, 1, 32)"), ("RING(5, 1, 64)", "RING(5, 2, 64)"), ("arrive(", "arrive_relaxed("),
         ("t == 64) FOR(k, n)", "t == 64) FOR(k, n - 1)")),
     "late_fault": (64, """RING(2, 1, 32) SYNC
@@ -20,18 +21,22 @@ HOPPER = Pipelines({
             wait(empty + q, p ^ 1); FILL(q, 512) NEXT(3) } }
         else for (int j = blockIdx.x; j < m; j += gridDim.x) FOR(k, n) {
             wait(full + q, p); x += s[q][t]; __syncwarp(); if (t % 32 == 0) arrive(empty + q); NEXT(3) }""",
-        ("__syncwarp();", ""), ("gridDim.x) FOR(k, n) {\n            wait(full", "gridDim.x) FOR(k, n) { if (!k) q = 0; wait(full")),
+        ("__syncwarp();", ""), ("gridDim.x) FOR(k, n) {\n            wait(full",
+        "gridDim.x) FOR(k, n) { if (!k) q = 0; wait(full")),
     "running_count": (64, """RING(3, 1, 32) SYNC int c = 0;
         if (t == 32) FOR(j, m) FOR(k, n) { wait(empty + c % 3, c / 3 & 1 ^ 1); FILL(c % 3, 128) ++c; }
-        if (t < 32) FOR(j, m) FOR(k, n) { wait(full + c % 3, c / 3 & 1); x += s[c % 3][t]; arrive(empty + c % 3); ++c; }""",
+        if (t < 32) FOR(j, m) FOR(k, n) {
+            wait(full + c % 3, c / 3 & 1); x += s[c % 3][t]; arrive(empty + c % 3); ++c; }""",
         ("x += s[c % 3][t]", "x += s[k % 3][t]")),
     "triangle": (64, """RING(2, 1, 32) SYNC unsigned c = 0;
         if (t == 32) FOR(j, m) FOR(k, j + 1) { if (c >= 2) wait(empty + c % 2, c / 2 - 1 & 1); FILL(c % 2, 128) ++c; }
-        if (t < 32) FOR(j, m) FOR(k, j + 1) { wait(full + c % 2, c / 2 & 1); x += s[c % 2][t]; arrive(empty + c % 2); ++c; }""",
+        if (t < 32) FOR(j, m) FOR(k, j + 1) {
+            wait(full + c % 2, c / 2 & 1); x += s[c % 2][t]; arrive(empty + c % 2); ++c; }""",
         ("t < 32) FOR(j, m) FOR(k, j + 1)", "t < 32) FOR(j, m) FOR(k, j + 2)")),
     "prefetching": (64, """RING(3, 1, 1) SYNC
         if (t == 0) FOR(k, min(n, 3)) { FILL(k, 256) }
-        FOR(k, n) { wait(full + k % 3, k / 3 & 1); x += s[k % 3][t]; SYNC if (t == 0 && k + 3 < n) { FILL(k % 3, 256) } }""",
+        FOR(k, n) {
+            wait(full + k % 3, k / 3 & 1); x += s[k % 3][t]; SYNC if (t == 0 && k + 3 < n) { FILL(k % 3, 256) } }""",
         ("; SYNC if", "; if"), ("k + 3 < n", "k + 4 < n"), ("k + 3 < n", "k + 2 < n")),
     "short_last_tile": (64, """RING(1, 1, 1) SYNC
         for (int k = 0; k * 16 < n; ++k) { int rows = min(n - k * 16, 16);
@@ -44,7 +49,8 @@ HOPPER = Pipelines({
             if (k > 0 && t % 128 == 0) arrive(empty + (k - 1) % 3); } PRODUCTS(0) }""",
         ("PRODUCTS(1)", "PRODUCTS(2)"), ("RING(3, 1, 2)", "RING(3, 1, 1)")),
     "stores": (64, """FOR(k, n) { if (t == 0) DRAIN_READS(1) SYNC s[k % 2][t] = k; FENCE SYNC
-            if (t == 0) { store(out + 128 + (k * 2l + blockIdx.x) * 64, s[k % 2], 256); COMMIT } } if (t == 0) DRAIN_READS(0)""",
+            if (t == 0) { store(out + 128 + (k * 2l + blockIdx.x) * 64, s[k % 2], 256); COMMIT } }
+            if (t == 0) DRAIN_READS(0)""",
         ("DRAIN_READS(1)", "DRAIN_READS(2)"), ("FENCE", ""), ("if (t == 0) DRAIN_READS(0)", ""), ("COMMIT", ""),
         ("k * 2l + blockIdx.x", "k + blockIdx.x")),
     "fence_in_the_issuer": (64, """s[0][t] = t; SYNC
@@ -61,7 +67,8 @@ HOPPER = Pipelines({
         ("FENCE arrive", "arrive"), ("wait(done, k & 1)", "wait(full, k & 1)")),
     "taking_turns": (96, """RING(2, 1, 32) SYNC
         if (t == 64) FOR(k, n) { wait(empty + k % 2, k / 2 & 1 ^ 1); FILL(k % 2, 128) }
-        if (t < 64) FOR(k, n) if (k % 2 == t / 32) { wait(full + k % 2, k / 2 & 1); x += s[k % 2][t % 32]; arrive(empty + k % 2); }""",
+        if (t < 64) FOR(k, n) if (k % 2 == t / 32) {
+            wait(full + k % 2, k / 2 & 1); x += s[k % 2][t % 32]; arrive(empty + k % 2); }""",
         ("x += s[k % 2]", "x += s[0]")),
     "unrolled_consumer": (64, """RING(2, 1, 32) SYNC
         if (t == 32) FOR(k, 2 * n) { wait(empty + k % 2, k / 2 & 1 ^ 1); FILL(k % 2, 128) }
@@ -71,7 +78,8 @@ HOPPER = Pipelines({
         FOR(k, n) { if (t == 0) { expect_only(full, 256); load(s[0], in, 256, full); }
             wait_token(full, arrive(full)); x += s[0][t]; SYNC }""",
         ("expect_only(full, 256); load(s[0], in, 256, full); }\n            wait_token(full, arrive(full));",
-         "load(s[0], in, 256, full); } u64 token = arrive(full); if (t == 0) expect_only(full, 256); wait_token(full, token);"),
+         "load(s[0], in, 256, full); } u64 token = arrive(full); "
+         "if (t == 0) expect_only(full, 256); wait_token(full, token);"),
         ("expect_only(full, 256)", "expect_only(full, 128)")),
     "peeking": (64, """RING(2, 1, 32) SYNC
         if (t == 32) FOR(k, n) { wait(empty + k % 2, k / 2 & 1 ^ 1); FILL(k % 2, 128) }
@@ -113,7 +121,8 @@ BLACKWELL = Pipelines({
         if (t == 160) FOR(j, m) { wait(drained + j % 2, j / 2 & 1 ^ 1); AFTER
             FOR(k, n) { wait(full + q, p); multiply(cells + j % 2 * 16, s[q]); commit(empty + q); NEXT(2) }
             commit(done + j % 2); }
-        if (t < 128) FOR(j, m) { wait(done + j % 2, j / 2 & 1); AFTER x += cell(cells + j % 2 * 16); BEFORE arrive(drained + j % 2); }
+        if (t < 128) FOR(j, m) {
+            wait(done + j % 2, j / 2 & 1); AFTER x += cell(cells + j % 2 * 16); BEFORE arrive(drained + j % 2); }
         __syncwarp(); BEFORE SYNC AFTER if (t < 32) deallocate(cells);""",
         ("BEFORE arrive", "arrive"), ("AFTER x +=", "x +="), ("commit(empty + q)", "arrive(empty + q)"),
         ("multiply(cells + j % 2 * 16", "multiply(cells"), ("__syncwarp(); BEFORE SYNC", "")),
