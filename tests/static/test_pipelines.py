@@ -93,7 +93,8 @@ HOPPER = Pipelines({
         if (t >= 64) FOR(k, n) { if (k) meet(1, 96); if (t == 64) { FILL(0, 256) } __syncwarp(); }
         else FOR(k, n) { wait(full, k & 1); x += s[0][t]; if (k + 1 < n) signal(1, 96); }""",
         ("if (k) meet", "if (k > 1) meet"), ("k + 1 < n", "k + 2 < n")),
-    "neighbours": (64, """CLUSTER FOR(k, n) { put(&s[k % 2][t], block_rank() ^ 1, k); CLUSTER x += s[k % 2][63 - t]; }""",
+    "neighbours": (64, """CLUSTER FOR(k, n) {
+            put(&s[k % 2][t], block_rank() ^ 1, k); CLUSTER x += s[k % 2][63 - t]; }""",
         ("CLUSTER FOR", "FOR"), ("k % 2][t]", "0][t]"),
         ("CLUSTER x", 'A("barrier.cluster.arrive.relaxed; barrier.cluster.wait;"); x'), ("CLUSTER x", "SYNC x")),
     "any_neighbour": (64, "s[0][t] = t; CLUSTER x = get(&s[0][t], in[i] & 1); CLUSTER",

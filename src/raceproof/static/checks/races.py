@@ -58,6 +58,8 @@ class RaceCheck(Check):
             for (ones, one), (others, other) in self._worth_asking(pair, groups):
                 # In lock-step, and within one thread, the members' order matters too.
                 jointly = len(ones) + len(others) > 2 and not self._order.lock_step and pair.scope is not Scope.THREAD
+                pipelines = self._order.pipelines
+                jointly &= pipelines is None or (pipelines.treats_alike(ones) and pipelines.treats_alike(others))
                 if jointly and self.questions.is_impossible(pair, self.questions.core(self._race(pair, one, other))):
                     continue
                 for members in combinations_with_replacement(ones, 2) if ones is others else product(ones, others):

@@ -33,15 +33,20 @@ def lap_variable() -> Term:
 def _counts_rounds(term: Term) -> bool:
     if term.op != "wrap" or term.data[0].bits < 32 or not term.low <= term.args[0].low <= _MAX_PERIOD**2:
         return False
-    parts = [(factors(part), scale) for part, scale in monomials(term.args[0])]
-    laps = [scale for each, scale in parts if any(part.op == "variable" and part.symbol.name == _LAP for part in each)]
-    return bool(laps) and max(laps) <= _MAX_PERIOD and all(len(each) == 1 for each, _ in parts)
+    # A nest of loops also counts the rounds of its outer loop times the length of its inner one.
+    parts = dict(monomials(term.args[0]))
+    counts = {factor for part in parts if any(map(_is_lap, factors(part))) for factor in factors(part)}
+    return bool(counts) and all(scale <= _MAX_PERIOD and counts >= set(factors(part)) for part, scale in parts.items())
+
+
+def _is_lap(term: Term) -> bool:
+    return term.op == "variable" and term.symbol.name == _LAP
 
 
 class Evaluator:
     def __init__(self, naming: Naming, script: Script) -> None:
         self.naming = naming
-        self._bound = script.counters | script.state
+        self._bound = script.counters | naming.names
         self._state = script.state
         self._inputs: dict[Term, tuple[Term, ...]] = {}
         self._results: dict[tuple[Term | None, ...], Term] = {}

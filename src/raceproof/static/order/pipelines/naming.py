@@ -73,9 +73,13 @@ class Naming:
             self._named[term] = replacing(term, self._parts)
         return self._named[term]
 
+    @property
+    def names(self) -> frozenset[Term]:
+        return frozenset([*self._sources, *self.tokens.values()])
+
     def state_behind(self, terms: Iterable[Term]) -> frozenset[Term]:
         """The variables of loops and tokens that the terms depend on."""
-        names = {*self._sources, *self.tokens.values()}
+        names = self.names
         found: set[Term] = set()
         pending = list(terms)
         while pending:

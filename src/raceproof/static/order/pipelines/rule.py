@@ -37,6 +37,9 @@ class Pipelines(OrderingRule):
     def items_of(self, touch: MemoryAccess) -> list[Numbered]:
         return self._items[touch.position]
 
+    def treats_alike(self, touches: list[MemoryAccess]) -> bool:
+        return all(self.items_of(touch) == self.items_of(touches[0]) for touch in touches)
+
     def unordered(self, accesses: AccessPair) -> Term:
         pair, one, other, _ = accesses
         if pair.scope > Scope.BLOCK and pair.symbols.cluster_blocks == 1:

@@ -106,6 +106,7 @@ class Script:
         barriers = [each for each in steps if isinstance(each, BarrierStep)]
         self.state = naming.state_behind(
             [*self._tests, *(naming(loop.continues) for loop in self._followed)]
+            + [naming(each.guard) for each in protocol.meetings if self._is_step(each)]
             + [term for each in barriers for term in self._operands(each)]
         )
         self._steps_of = dict(_with_their_steps(protocol.events))
@@ -210,7 +211,7 @@ class Script:
 
     def _site(self, touch: MemoryAccess, guard: Term, sites: dict[object, Site]) -> list[Site]:
         """The access's site, unless it has joined one of those given."""
-        if self._protocol.symbols.pointers.is_read_only(touch.allocation):
+        if touch.allocation.space != "shared" and self._protocol.symbols.pointers.is_read_only(touch.allocation):
             return []
         tests = conjuncts(self._named(touch.tile.guard if touch.tile and guard is touch.guard else guard))
         kept = all_of(*(test for test in tests if self._follows(test, touch)))
