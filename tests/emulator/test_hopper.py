@@ -95,6 +95,7 @@ CLUSTER = [
     ("race", "s[t] = t; RELAXED_CLUSTER_SYNC; b[128 * rank + t] = in_block(s, rank ^ 1)[t]; CLUSTER_SYNC;"),
     ("start", "in_block(s, rank ^ 1)[t] = t; CLUSTER_SYNC;"),
     ("end", "RELAXED_CLUSTER_SYNC; in_block(s, rank ^ 1)[t] = t;"),
+    (None, "if (__nvvm_getctarank(in_block(s, 1) + t) != 1 || __isShared(in_block(s, 1)) != rank) *a = t;"),
     ("endless", 'PTX("barrier.cluster.wait;");'),
     ("forbidden", 'PTX("barrier.cluster.arrive; barrier.cluster.arrive;");'),
     (None, "CLUSTER_SYNC; atomicAdd(in_block(s, 0), 1); CLUSTER_SYNC;"),

@@ -4,7 +4,7 @@ import re
 
 from raceproof.ir.builder import Builder
 from raceproof.ir.clusters import ClusterBarrier, MapShared
-from raceproof.ir.passes.placeholders import ClusterPlace
+from raceproof.ir.passes.placeholders import ClusterPlace, OwnerRank
 from raceproof.ir.values import I32, POINTER, Value
 from raceproof.models.call import Call, external
 
@@ -29,6 +29,11 @@ def in_other_block_of_pair(builder: Builder, address: Value) -> Value:
 @external(r"llvm\.nvvm\.mapa(?:\.shared\.cluster)?")
 def _map(call: Call) -> Value:
     return call.builder.value(POINTER, MapShared, *call.arguments)
+
+
+@external(r"llvm\.nvvm\.getctarank(?:\.shared\.cluster)?")
+def _rank(call: Call) -> Value:
+    return call.builder.value(I32, OwnerRank, *call.arguments)
 
 
 @external(r"llvm\.nvvm\.barrier\.cluster\.(arrive|wait)(\.relaxed)?(\.aligned)?")

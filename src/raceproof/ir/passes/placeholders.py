@@ -17,6 +17,13 @@ class InSpace(ins.Pure):
 
 
 @dataclass(eq=False)
+class OwnerRank(ins.Pure):
+    """`getctarank`: the i32 rank of the block that the pointer leads to. `cluster_ranks` answers it."""
+
+    pointer: Value
+
+
+@dataclass(eq=False)
 class UnknownCallee(ins.Instruction):
     """Reached if a called pointer is none of the `candidates`. `indirect_calls` removes it or gives up on it."""
 

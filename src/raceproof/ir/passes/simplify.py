@@ -9,6 +9,7 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.passes import cleanup
 from raceproof.ir.passes.address_choices import select_from_tables, sink_address_choices, spread_local_reads
 from raceproof.ir.passes.address_spaces import decide_spaces, give_up_on_spaces
+from raceproof.ir.passes.cluster_ranks import decide_ranks, give_up_on_ranks
 from raceproof.ir.passes.descriptors import decode_descriptors
 from raceproof.ir.passes.indirect_calls import give_up_on_callees, prune_callees
 from raceproof.ir.passes.printed_strings import read_printed_strings
@@ -34,6 +35,7 @@ def simplify(
     blocks = pruned_graph(builder.entry).order
     give_up_on_callees(blocks)
     give_up_on_spaces(blocks)
+    give_up_on_ranks(blocks)
     return blocks
 
 
@@ -50,6 +52,7 @@ def _settle(
         elif not (
             cleanup.state_assertions(builder, graph.order)
             or prune_callees(builder, graph.order)
+            or decide_ranks(builder, graph.order)
             or decide_spaces(builder, graph.order, parameters)
             or sink_address_choices(builder, graph)
             or spread_local_reads(builder, graph.order)

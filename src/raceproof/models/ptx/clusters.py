@@ -3,6 +3,7 @@
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import ProxyFence
 from raceproof.ir.clusters import ClusterBarrier, Elect, MapShared
+from raceproof.ir.passes.placeholders import OwnerRank
 from raceproof.ir.scopes import Scope
 from raceproof.ir.values import BOOL, I32, I64, POINTER, Constant
 from raceproof.models.geometry import lane
@@ -24,6 +25,11 @@ def _map(step: Step) -> None:
     builder = step.builder
     mapped = builder.value(POINTER, MapShared, step.pointer(step.read(1), step.is_shared), step.read(2, I32))
     step.write(builder.cast("to_window", mapped, I64) if step.is_shared else mapped)
+
+
+@model("getctarank")
+def _rank(step: Step) -> None:
+    step.write(step.builder.value(I32, OwnerRank, step.pointer(step.read(1), step.is_shared)))
 
 
 @model("mbarrier")
