@@ -17,7 +17,7 @@ from raceproof.host.sharing import variable_named
 from raceproof.host.sites import LaunchSite
 from raceproof.host.terms import HostTerm
 from raceproof.ir.asynchronous import BulkCopy
-from raceproof.ir.buffers import MAP_ELEMENTS, TensorMap
+from raceproof.ir.buffers import MAP_ELEMENTS, TensorMap, tensor_name
 from raceproof.ir.footprints import TensorBox
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch
@@ -95,8 +95,8 @@ class SiteMaps:
         first = next(other for other, theirs in self._addresses.items() if theirs == addresses)
         found = self._found[first]
         if found.is_certain and not addresses[1:] and not found.candidates[0].repeats:
-            self.tensors[_tensor_name(first)] = addresses[0]
-        return _tensor_name(first)
+            self.tensors[tensor_name(first)] = addresses[0]
+        return tensor_name(first)
 
     def _overlapping(self, maps: dict[str, TensorMap]) -> Iterator[tuple[str, str]]:
         """The pairs of buffers that may be one while the kernel writes either."""
@@ -116,10 +116,6 @@ class SiteMaps:
                 and any(may_share_buffer(*each) for each in pairs)
             ):
                 yield one, other
-
-
-def _tensor_name(name: str) -> str:
-    return f"the tensor of {name}"
 
 
 def _named(site: LaunchSite, kernel: Kernel) -> Iterator[tuple[str, FoundMap]]:

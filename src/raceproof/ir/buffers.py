@@ -31,6 +31,11 @@ MAP_ELEMENTS = {
 }
 
 
+def tensor_name(map_name: str) -> str:
+    """For a mapped tensor that no pointer argument names."""
+    return f"{map_name}.tensor"
+
+
 class TensorMap(NamedTuple):
     """A tiled `CUtensorMap`. Dimensions are innermost first, as `cuTensorMapEncodeTiled` takes them."""
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from raceproof.core.errors import InputError
 from raceproof.core.expression import ArrayFact, Expression, Item, Name, conjuncts, measured_array, show, walk
-from raceproof.ir.buffers import HostBuffer, TensorMap
+from raceproof.ir.buffers import HostBuffer, TensorMap, tensor_name
 from raceproof.ir.instructions import Geometry
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.refusals import Refusal
@@ -155,7 +155,11 @@ def validate(launch: Launch, kernel: Kernel) -> None:
 
 def array_names(kernel: Kernel) -> set[str]:
     """The arrays whose contents at the start of a launch can be given or spoken of."""
-    return {allocation.name for allocation in kernel.allocations if allocation.space in ("global", "constant")}
+    arrays = [allocation for allocation in kernel.allocations if allocation.space in ("global", "constant")]
+    # A mapped tensor gets its allocation only once the launch is bound.
+    maps = [each.name.removesuffix(".opaque[0]") for each in kernel.parameters if each.name.endswith(".opaque[0]")]
+    maps += [each.name for each in arrays if each.element and each.element.name.startswith("CUtensorMap")]
+    return {*(each.name for each in arrays), *map(tensor_name, maps)}
 
 
 def _validate_argument(kernel: Kernel, name: str, value: int | float) -> None:
@@ -187,7 +191,7 @@ def _validate_name(launch: Launch, kernel: Kernel, part: Expression, whole: Expr
     if isinstance(part, Item | ArrayFact) and not kernel.parameter(show(part)):
         if part.array not in array_names(kernel):
             raise InputError(f"{where}, {part.array} is not an array of {kernel.name}; {_arguments_of(kernel)}")
-        element = next(allocation.element for allocation in kernel.allocations if allocation.name == part.array)
+        element = next((each.element for each in kernel.allocations if each.name == part.array), None)
         if element is None or [scalar.type.kind for scalar in element.fields] != ["int"]:
             raise InputError(f"{where}, {part.array} is not an array of integers")
 

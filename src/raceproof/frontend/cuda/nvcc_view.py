@@ -55,7 +55,17 @@ _LIBRARY_MARKS = {
 def predefined(architecture: Architecture, host: bool) -> list[str]:
     """As `NAME=VALUE`, before they are given their aliases."""
     defines = [f"{name}={value}" for name, value in _DEFINED.items()]
+    defines += _for_cutlass(architecture, host)
     return [*defines, f"__CUDA_ARCH_LIST__={architecture.number}0", *["CUDA_DOUBLE_MATH_FUNCTIONS"] * (not host)]
+
+
+def _for_cutlass(architecture: Architecture, host: bool) -> list[str]:
+    """CUTLASS turns its code for Blackwell on only under nvcc. Without these, such a kernel would be empty or absent."""
+    if architecture.number < 100:
+        return []
+    stem = f"CUTLASS_ARCH_MMA_SM{architecture.number}"
+    features = () if host else {"": ("",), "f": ("", "F"), "a": ("", "F", "A")}[architecture.suffix]
+    return [f"{stem}_SUPPORTED=1", *(f"{stem}{each}_ENABLED=1" for each in features)]
 
 
 def with_aliases(text: str) -> str:

@@ -12,7 +12,7 @@ from math import prod
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import BulkCopy, TensorCoreCommit, update_op
-from raceproof.ir.buffers import TensorMap
+from raceproof.ir.buffers import TensorMap, tensor_name
 from raceproof.ir.builder import Builder
 from raceproof.ir.clusters import ClusterBarrier, MapShared
 from raceproof.ir.folding import TRUE
@@ -137,7 +137,7 @@ class _Binder:
         kernel = self._kernel
         pointers = [*kernel.parameters, *(each[0] for each in kernel.displaced)]
         if name in self._launch.tensor_maps:
-            name = f"the tensor of {name}"
+            name = tensor_name(name)
         if pointer := next((each for each in pointers if each.name == name and each.pointee), None):
             return pointer.register
         tensor = next((each for each in kernel.allocations if each.name == name and each.space == "global"), None)
