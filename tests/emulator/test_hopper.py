@@ -74,6 +74,7 @@ ONE_BLOCK = [
     ("race", f"{FILLED} {ISSUE} if (!t) s[1087] = 1; PRODUCT_WAIT(0);"),
     (None, f"{FILLED} {ISSUE} if (!t) s[1088] = 1; PRODUCT_WAIT(0);"),
     ("race", f"{FILLED} if (!t) {{ s[0] = 1; PROXY_FENCE; }} {ISSUE} PRODUCT_WAIT(0);"),
+    ("race", f"{FILLED} u64 far = (u64)(32 + rank) << 32; PRODUCT_FENCE; PRODUCT(d, DESCRIBE(s, 128, 0, 0) + far, {RIGHT}); PRODUCT_COMMIT; if (!t) s[896] = 1; PRODUCT_WAIT(0);"),
     ("endless", f"{FILLED} if (t < 96) {{ {ISSUE} PRODUCT_WAIT(0); }}"),
     (None, f"{FILLED} {ISSUE} {ISSUE} {SECOND} PRODUCT_WAIT(1); b[t] = d[0]; PRODUCT_WAIT(0);"),
     ("registers", f"{FILLED} {ISSUE} {SECOND} PRODUCT_WAIT(1); b[t] = e[0]; PRODUCT_WAIT(0);"),

@@ -60,7 +60,7 @@ def predefined(architecture: Architecture, host: bool) -> list[str]:
 
 
 def _for_cutlass(architecture: Architecture, host: bool) -> list[str]:
-    """CUTLASS turns its code for Blackwell on only under nvcc. Without these, such a kernel would be empty or absent."""
+    """CUTLASS has its code for Blackwell only under nvcc. Without these, such a kernel would be empty or absent."""
     if architecture.number < 100:
         return []
     stem = f"CUTLASS_ARCH_MMA_SM{architecture.number}"

@@ -3,9 +3,9 @@
     uint64_t d = (__cvta_generic_to_shared(tile) & 0x3ffff) >> 4 | 64ull << 32 | 1ull << 62;
     wgmma(..., d + 2 * k);             // starts at tile + 32 * k bytes, with a stride of 1024 and a swizzle of 128
 
-What is added to a descriptor is taken to move its start and to leave the layout alone. A sum that carried out of the
-start's 14 bits would lead outside shared memory, and an access stays in the allocation that its pointer came from.
-A part that cannot be traced is computed from the bits, as the hardware does.
+An index that is added to a descriptor is taken to move its start and to leave the layout alone. A sum that carried out
+of the start's 14 bits would lead outside shared memory, and an access stays in the allocation that its pointer came
+from. A part that cannot be traced is computed from the bits, as the hardware does.
 """
 
 from raceproof.ir import instructions as ins
@@ -86,9 +86,6 @@ class _Tracer:
             case ins.Binary("and" | "or" as op, left, right):
                 one, other = self._layout(left, depth), self._layout(right, depth)
                 return None if one is None or other is None else one & other if op == "and" else one | other
-            case ins.Binary("lshr", left, Constant(_, shift)) if shift >= _START_BITS:
-                # All that is left comes from the layout, but its lowest bits would now count as a start.
-                return None
             case ins.Binary("shl", left, Constant(_, shift)) if shift >= _START_BITS:
                 whole = self._constant(left, depth)
                 return None if whole is None else whole << shift
@@ -117,8 +114,24 @@ class _Tracer:
                 layout = self._layout(descriptor, depth)
                 if layout is not None and type(step) is Constant and signed_value(step) > _START:
                     return layout + step.bits
-                return None if type(step) is Constant and signed_value(step) < -_START else layout
+                return layout if self._is_distance(step, set()) else None
         return None
+
+    def _is_distance(self, step: Value, seen: set[Value]) -> bool:
+        """Whether it is made as an index is, and so does not hold fields of a layout."""
+        if type(step) is Constant:
+            return abs(signed_value(step)) <= _START
+        if step in seen:
+            return True
+        seen.add(step)
+        match definition := self._builder.definition(step):
+            case ins.Binary("lshr" | "ashr" | "udiv" | "sdiv", _, Constant()):
+                return True
+            case ins.Binary("shl", _, Constant(_, shift)) if shift >= _START_BITS:
+                return False
+            case ins.Binary() | ins.Cast() | ins.Phi() if step.type.bits > I32.bits:
+                return all(self._is_distance(each, seen) for each in definition.operands())
+        return step.type.bits <= I32.bits
 
     def _common(self, values: list[Value], depth: int) -> int | None:
         layouts = {self._layout(each, depth) for each in values}

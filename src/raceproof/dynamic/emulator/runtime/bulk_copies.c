@@ -56,7 +56,8 @@ static void move_box(u64 tensor, const TensorPlan *map, const int *corner, u64 s
         }
         if (!inside) continue;
         if (offset >= BIAS / 2) stop_with(CAUSE_WILD_POINTER, side->site, ~0ull, row_size);
-        move_span(tensor + offset, (last - first) * element, side, in_transit + row * row_size + (first - corner[0]) * element);
+        move_span(tensor + offset, (last - first) * element, side,
+                  in_transit + row * row_size + (first - corner[0]) * element);
     }
 }
 

@@ -28,7 +28,9 @@ EXPORT u64 rp_to_window(u64 address) {
 EXPORT u64 rp_from_window(u32 window) {
     u64 id = window % (1 << WINDOW_RANK_SHIFT) >> WINDOW_BITS, other = (u64)(window >> WINDOW_RANK_SHIFT) << RANK_SHIFT;
     i64 offset = window % (1 << WINDOW_BITS);
-    if (id) return id < plan.region_count ? pointer_to(id, offset - WINDOW_BIAS - regions[id].plan->window_start) + other : 0;
+    if (id)
+        return id < plan.region_count ? pointer_to(id, offset - WINDOW_BIAS - regions[id].plan->window_start) + other
+                                      : 0;
     offset %= WINDOW_BIAS;
     for (u32 *each = shared_regions; each < shared_regions + shared_count; each++) {
         const RegionPlan *region = regions[*each].plan;
@@ -39,7 +41,8 @@ EXPORT u64 rp_from_window(u32 window) {
 }
 
 static void report_lifetime(u32 site, const Block *owner, const Record *access, u64 address) {
-    Party edge = {site, owner->serial, 0, KIND_WRITE}, other = {access->site, access->serial, access->agent, access->kind};
+    Party edge = {site, owner->serial, 0, KIND_WRITE},
+          other = {access->site, access->serial, access->agent, access->kind};
     if (site == plan.end_site && owner == block) report_conflict(EVENT_RACE, other, edge, address, 0);
     else report_conflict(EVENT_RACE, edge, other, address, 0);
 }
@@ -61,7 +64,8 @@ static void check_end(void) {
     for (u32 *id = shared_regions; id < shared_regions + shared_count; id++) {
         Instance *instance = block->instances + *id;
         for (u64 cell = 0; regions[*id].shadow == SHADOW_EXACT && cell < instance->ready / 4; cell++) {
-            for (Record *group = record_at(((Handle *)instance->cells)[cell]); group; group = record_at(group->next_group)) {
+            for (Record *group = record_at(((Handle *)instance->cells)[cell]); group;
+                 group = record_at(group->next_group)) {
                 for (Record *old = group; old; old = record_at(old->older)) {
                     if (old->serial == block->serial ? old->agent < FIRST_OPERATION : plan.block_scope) continue;
                     steps += RECORD_STEPS;
@@ -132,7 +136,9 @@ EXPORT void rp_cluster_wait(u32 site) {
 // Any lane may be elected, so the schedule chooses.
 EXPORT u32 rp_elect(u32 mask, u32 site) {
     u32 lanes = rp_warp(WARP_BALLOT, mask, 1, 0, 0, site), count = __builtin_popcount(lanes);
-    u32 turn = plan.turns == TURNS_FORWARD ? 0 : plan.turns == TURNS_REVERSE ? count - 1 : scramble(plan.schedule_seed + 1) % count;
+    u32 turn = plan.turns == TURNS_FORWARD   ? 0
+               : plan.turns == TURNS_REVERSE ? count - 1
+                                             : scramble(plan.schedule_seed + 1) % count;
     while (turn--) lanes &= lanes - 1;
     schedule_dependent = true;
     return __builtin_ctz(lanes);

@@ -40,7 +40,8 @@ static bool was_reported(u32 tag, Party first, Party second) {
 }
 
 static u64 *put_party(u64 *words, Party party, const u64 *variables) {
-    u64 head[] = {party.site, block_number(party.serial), thread_behind(party.serial, party.agent), party.kind, variables != 0};
+    u64 head[] = {party.site, block_number(party.serial), thread_behind(party.serial, party.agent), party.kind,
+                  variables != 0};
     memcpy(words, head, sizeof head);
     if (variables) memcpy(words + 5, variables, plan.variable_count * sizeof(u64));
     return words + 5 + (variables ? plan.variable_count : 0);

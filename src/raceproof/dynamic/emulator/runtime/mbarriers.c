@@ -44,7 +44,8 @@ static void end_phase_if_due(PhaseBarrier *barrier) {
     Handover *open = &barrier->open, *completed = &barrier->completed;
     barrier->overshot |= barrier->bytes < 0;
     schedule_dependent |= barrier->overshot;
-    if (plan.has_operations) note_end(&barrier->order, barrier->phase + 1, barrier->arrivals.clock, open->any_wait, &open->any_wait);
+    if (plan.has_operations)
+        note_end(&barrier->order, barrier->phase + 1, barrier->arrivals.clock, open->any_wait, &open->any_wait);
     if (!barrier->bytes) clock_absorb(&barrier->arrivals.clock, barrier->landed);
     clock_assign(&completed->acquire, clock_share(barrier->arrivals.clock));
     clock_assign(&completed->any_wait, clock_share(open->any_wait));
@@ -240,7 +241,8 @@ _Noreturn static void report_endless_wait(Block *blocks) {
     report_surplus();
     if (faulted || race_count) rp_stop(CAUSE_ENDLESS_WAIT, current->site);
     const PhaseBarrier *barrier = current->awaited;
-    if (barrier) EMIT(EVENT_STUCK_PHASE, barrier->valid, barrier->phase, barrier->expected, barrier->pending, barrier->bytes);
+    if (barrier)
+        EMIT(EVENT_STUCK_PHASE, barrier->valid, barrier->phase, barrier->expected, barrier->pending, barrier->bytes);
     current->site = current->awaited_at;
     report_divergence(SPLIT_ENDLESS, current, current);
 }

@@ -1,9 +1,9 @@
 // Hopper's asynchronous operations as agents, and what they add to the order between accesses.
 //
-// An operation moves its bytes at once, but as an agent that no clock knows until its completion is observed. Operations
+// An operation moves its bytes at once, but as an agent that no clock knows until its completion is observed. Those
 // that can only complete in order share an agent: a thread's bulk groups, or its copies onto one mbarrier.
 //
-// A clock has several planes. The first is the usual one, and each other holds what has passed through one kind of fence.
+// A clock has several planes. The first is the usual one, and each other holds what has passed one kind of fence.
 // A fence copies the first plane into its own, and from then on the copy travels wherever the clock does. So a write is
 // fenced for a later operation exactly if some fence lies on a chain that orders the two.
 

@@ -1,4 +1,4 @@
-// Whether an mbarrier's phases have the same arrivals, copies and waits in every schedule, so that one run stands for all.
+// Whether an mbarrier's phases have the same arrivals, copies and waits in every schedule, so one run stands for all.
 //
 //     wait(empty, lap ^ 1); expect_tx(full, n); copy(tile, full);     // knows that `full` has ended its last phase
 //     wait(full, lap); use(tile); arrive(empty);                      // and the next cannot end before this wait
@@ -19,7 +19,8 @@ static void require_ended(const PhaseOrder *order, u64 phases) {
     if (!order->ends) schedule_dependent = true;
     if (schedule_dependent || !phases) return;
     Record end = {.serial = order->serial, .agent = order->ends->id, .time = phases - 1};
-    schedule_dependent = !is_in_plane(current->clock, PLANE_ORDERED, &end) && !is_in_plane(current->clock, PLANE_WEAK, &end);
+    schedule_dependent =
+        !is_in_plane(current->clock, PLANE_ORDERED, &end) && !is_in_plane(current->clock, PLANE_WEAK, &end);
 }
 
 static void note_wait(PhaseOrder *order, u64 phases) {

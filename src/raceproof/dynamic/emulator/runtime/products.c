@@ -34,7 +34,8 @@ static Product *free_products;
 
 EXPORT void rp_describe(u32 which, u64 address, u32 rows, u32 depth, u32 element_size, u32 leading, u32 stride,
                         u32 swizzle, u32 transposed) {
-    described[which] = (Matrix){address, MIN(rows, MAX_ROWS), depth, element_size, leading, stride, swizzle, transposed};
+    described[which] =
+        (Matrix){address, MIN(rows, MAX_ROWS), depth, element_size, leading, stride, swizzle, transposed};
 }
 
 static void note_writer(const Record *old, u64 cell) {
@@ -80,7 +81,9 @@ static void read_matrix(const Matrix *matrix, u8 (*bytes)[MAX_DEPTH], u32 site) 
     spend(matrix->rows * matrix->depth, site);
 }
 
-static u32 size_of_factor(u32 type) { return type == FACTOR_TF32 ? 4 : type == FACTOR_F16 || type == FACTOR_BF16 ? 2 : 1; }
+static u32 size_of_factor(u32 type) {
+    return type == FACTOR_TF32 ? 4 : type == FACTOR_F16 || type == FACTOR_BF16 ? 2 : 1;
+}
 
 static float decode_factor(u32 type, const u8 *bytes) {
     u32 bits = 0;
@@ -140,7 +143,8 @@ static void check_writers(const Writers *writers, u32 site) {
         const Record *old = &writers->found[index].record;
         u64 cell = writers->found[index].cell;
         u32 why = why_racing(regions + (cell >> OFFSET_BITS), old, &now, cell);
-        Party writer = {old->site, old->serial, old->agent, old->kind}, reader = {site, now.serial, current->id, now.kind};
+        Party writer = {old->site, old->serial, old->agent, old->kind},
+              reader = {site, now.serial, current->id, now.kind};
         if (why) report_conflict(EVENT_RACE, writer, reader, cell, why);
     }
     spend(writers->count * CELL_STEPS, site);
@@ -211,7 +215,8 @@ EXPORT void rp_multiply(u32 scalar, u32 left_type, u32 right_type, u32 accumulat
     memcpy(described, matrices, sizeof matrices);
     Product *product = issue_product(left_type, right_type, site);
     u32 lane = current->id % WARP_SIZE, top = current->id % WARPGROUP_SIZE / WARP_SIZE * 16 + lane / 4;
-    for (u32 half = 0; matrices[0].rows && half < 2; half++) memcpy(rows[half], product->left[top + 8 * half], sizeof *rows);
+    for (u32 half = 0; matrices[0].rows && half < 2; half++)
+        memcpy(rows[half], product->left[top + 8 * half], sizeof *rows);
     u32 depth = DENSE_DEPTH / size_of_factor(right_type), count = matrices[1].rows / 2;
     for (u32 index = 0; index < count; index++) {
         const float *row = rows[index / 2 % 2], *column = product->right[index / 4 * 8 + lane % 4 * 2 + index % 2];

@@ -154,10 +154,13 @@ static void open_region(u32 id, const RegionPlan *described) {
                     (described->wanted && described->size == UNKNOWN_SIZE);
     *region = (Region){
         .window = pointer_to(id, 0),
-        .path = observed ? PATH_OBSERVED : described->space == SPACE_LOCAL ? PATH_LOCAL : described->shadow,
+        .path = observed                          ? PATH_OBSERVED
+                : described->space == SPACE_LOCAL ? PATH_LOCAL
+                                                  : described->shadow,
         .shadow = described->shadow,
         .granule_bits = described->granule_bits,
-        .across_blocks = (!is_private || (described->space == SPACE_SHARED && plan.cluster_size > 1)) && !plan.block_scope,
+        .across_blocks =
+            (!is_private || (described->space == SPACE_SHARED && plan.cluster_size > 1)) && !plan.block_scope,
         .plan = described,
         .size = described->size,
         .salt = described->salt,

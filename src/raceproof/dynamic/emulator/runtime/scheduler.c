@@ -223,7 +223,8 @@ static void unstall(u64 rotations) {
     for (Block *each = resident; each; each = each->next) busy |= each->preempted;
     if ((!busy || rotations % RESTLESS_ROTATIONS == 0) && land(0)) busy = true;
     stalls = busy || someone_polled ? 0 : stalls + 1;
-    if (stalls > STALLED_ROTATIONS && (!someone_may_give_up || idle_rounds > STALLED_ROUNDS)) report_endless_wait(resident);
+    if (stalls > STALLED_ROTATIONS && (!someone_may_give_up || idle_rounds > STALLED_ROUNDS))
+        report_endless_wait(resident);
 }
 
 static void run_blocks(void) {

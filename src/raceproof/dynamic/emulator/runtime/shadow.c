@@ -76,7 +76,8 @@ static void check_group(const Region *region, const Record *group, const Record 
         bool own = old->serial == now->serial && old->agent == now->agent;
         u32 why = WHY_UNORDERED;
         if (now->kind & KIND_NON_COHERENT) why = own ? WHY_NONE : why;
-        else if (plan.has_operations) why = atomics && cluster_covers(group, old, now) ? WHY_NONE : why_racing(region, old, now, cell);
+        else if (plan.has_operations)
+            why = atomics && cluster_covers(group, old, now) ? WHY_NONE : why_racing(region, old, now, cell);
         else if (precedes_current(old)) continue;
         if (!why) continue;
         u32 differing = plain ? (old->value ^ now->value) & compared : compared;
@@ -85,7 +86,8 @@ static void check_group(const Region *region, const Record *group, const Record 
         first.agent = old->agent;
         if (why == WHY_UNORDERED && old->serial == now->serial && old->agent < COPIER && old->time < past->barrier_time)
             why = WHY_LEFT_EARLY;
-        report_conflict(differing ? EVENT_RACE : EVENT_SAME_VALUE, first, second, cell + __builtin_ctz(compared) / 8, why);
+        report_conflict(differing ? EVENT_RACE : EVENT_SAME_VALUE, first, second, cell + __builtin_ctz(compared) / 8,
+                        why);
         if (differing || all_equal) return;
     }
 }

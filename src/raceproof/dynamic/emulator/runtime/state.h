@@ -183,7 +183,7 @@ typedef struct Block {
     u32 *group_ends;  // for each thread and queue, a ring as in a frame
     struct Product *products;
     u32 products_issued[MAX_THREADS / WARPGROUP_SIZE];
-    u32 columns, columns_ever, allocated_at;  // of tensor memory: a bit for each 32, and the time of the last allocation
+    u32 columns, columns_ever, allocated_at;  // of tensor memory: a bit for each 32, and when some were last taken
 } Block;
 
 // What is remembered of a block for as long as its accesses may matter.

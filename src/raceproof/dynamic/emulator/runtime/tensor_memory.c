@@ -17,9 +17,11 @@ static u32 why_racing_in_tensor_memory(const Record *old, const Record *now) {
     // Freeing is not asynchronous, and the columns pass to their next owner through the allocator.
     if (!(old->kind & KIND_ASYNC)) return complete || block->allocated_at > old->time ? WHY_NONE : WHY_UNORDERED;
     if (is_in_plane(fenced, PLANE_TENSOR_DONE, old)) return WHY_NONE;
-    if (!(now->kind & KIND_ASYNC)) return complete || is_in_plane(current->clock, PLANE_TENSOR_DONE, old) ? WHY_NONE : WHY_UNORDERED;
+    if (!(now->kind & KIND_ASYNC))
+        return complete || is_in_plane(current->clock, PLANE_TENSOR_DONE, old) ? WHY_NONE : WHY_UNORDERED;
     const Agent *agent = known_agent(old->serial, old->agent);
-    bool own_block = old->serial == block->serial, own_warp = own_block && agent->thread / WARP_SIZE == current->id / WARP_SIZE;
+    bool own_block = old->serial == block->serial,
+         own_warp = own_block && agent->thread / WARP_SIZE == current->id / WARP_SIZE;
     if (complete && own_warp && agent->role < TENSOR_CORE) return WHY_NONE;
     bool in_order = (own_block && old->agent == now->agent) || is_in_plane(fenced, PLANE_TENSOR_ISSUED, old);
     if (in_order && is_pipelined(old, now)) return WHY_NONE;
