@@ -52,13 +52,16 @@ class Confirmation:
         self.notes += amplification.outcome.notes if amplification.proved else ()
         return amplification.assumptions if amplification.proved else None
 
-    def search(self) -> None:
-        """Tries other witnesses, then small launches, and then gives a long run the time that it needs."""
+    def try_other_witnesses(self) -> None:
         with suppress(OutOfTimeError):
             for alarm in self._alarms[:_RETRIED_ALARMS]:
                 for finding in () if self.has_replay else alarm.other_findings():
                     if self._replay(alarm, finding):
                         break
+
+    def search(self) -> None:
+        """Tries other witnesses, then small launches, and then gives a long run the time that it needs."""
+        self.try_other_witnesses()
         if not self.has_replay:
             self._add(self._engine.search().findings)
         if self._cut_short and not (self.has_replay or any(alarm.exact for alarm in self._alarms)):

@@ -186,7 +186,10 @@ class _Check:
         found = None if runs.has_divergence else self._conditions(analysis)
         self.solver.deadline = self.deadline
         runs.replay_alarms()
-        runs.search()
+        if found and self.alarms:
+            runs.try_other_witnesses()
+        else:
+            runs.search()
         findings = runs.findings()
         self.notes += runs.notes
         method: Literal["run", "static"] = "run" if runs.found_by_run_alone else "static"

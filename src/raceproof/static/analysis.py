@@ -19,7 +19,7 @@ from raceproof.ir.launch import Launch, Rules
 from raceproof.ir.scopes import Scope
 from raceproof.results import FindingKey
 from raceproof.smt.solving.backend import OutOfTimeError
-from raceproof.smt.solving.query import UNSAT
+from raceproof.smt.solving.query import UNKNOWN, UNSAT
 from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.static.alarms import Alarm, Suspicion
 from raceproof.static.checks.check import Check
@@ -32,7 +32,7 @@ from raceproof.static.facts.sources import fact_sources
 from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.pairs import Pair
 from raceproof.static.protocol.events import MemoryAccess, Protocol
-from raceproof.static.questions import Questions
+from raceproof.static.questions import Decision, Questions
 from raceproof.static.refinement import infer_protocol, with_more_assumed
 from raceproof.static.strided import likely_layout
 from raceproof.static.violations import Inexactness, Violation
@@ -168,16 +168,18 @@ class _Search:
                 raise OutOfTimeError
             if alarms := analysis.alarms:
                 limit = min(limit, solver.work + (_WORK_AFTER_A_RACE if alarms[-1].exact else _WORK_AFTER_AN_ALARM))
-            if alarms and self._is_about_a_tensor(alarms[0]):
+            if (first := (alarms or analysis.suspicions)[:1]) and self._is_about_a_tensor(first[0].violation):
                 limit = 0
             if len(alarms) >= most_alarms or solver.work > limit or len(analysis.undecided) >= _MAX_UNDECIDED:
                 analysis.stopped_early = True
                 return
 
-    def _is_about_a_tensor(self, alarm: Alarm) -> bool:
+    def _is_about_a_tensor(self, violation: Violation) -> bool:
         """With open strides every access of the array races, and one finding says that well enough."""
-        touch, protocol = alarm.violation.events[0], self._questions.protocol
-        layout = likely_layout(protocol, touch) if isinstance(touch, MemoryAccess) else None
+        touch, protocol = violation.events[0], self._questions.protocol
+        layout = (
+            likely_layout(protocol, touch) if violation.kind == "race" and isinstance(touch, MemoryAccess) else None
+        )
         return layout is not None and len(layout.bounds) > 1 and layout not in protocol.symbols.launch.assumptions
 
     def _violations(self, checks: list[Check]) -> Iterator[tuple[Check, Violation]]:
@@ -194,11 +196,13 @@ class _Search:
 
     def _decide(self, check: Check, violation: Violation, effort: Effort) -> None:
         violation, answer, formula = check.decide(violation, effort)
+        if answer is UNKNOWN and self._is_about_a_tensor(violation):
+            violation, answer, formula = self._questions.with_plainer_launch(Decision(violation, answer, formula))
         if answer is UNSAT:
             return
         if answer.model:
             self._analysis.alarms.append(Alarm(violation, formula, self._questions, answer.model))
-        elif self._thorough and effort < Effort.ALL:
+        elif self._thorough and effort < Effort.ALL and not self._is_about_a_tensor(violation):
             self._hard.append((check, violation))
             return
         else:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from raceproof.smt.booleans import all_of, at_most, conjuncts, equal, implies
 from raceproof.smt.rewriting import Substitution, approximations, at, definitions
+from raceproof.smt.solving.cases import has_open_stride
 from raceproof.smt.solving.query import UNKNOWN, UNSAT, Answer
 from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.smt.terms import (
@@ -167,6 +168,13 @@ class Questions:
                 ]
                 kept.append(equal(combine(summands, constant_part(part.args[0])), 0))
         return all_of(*kept)
+
+    def with_plainer_launch(self, undecided: Decision) -> Decision:
+        """Asks again without the launch's nonlinear relations, so a model may be a launch that cannot happen."""
+        hard = {part for part in conjuncts(self.assumptions.condition) if any(map(has_open_stride, subterms(part)))}
+        formula = all_of(*(part for part in conjuncts(undecided.formula) if part not in hard))
+        violation = undecided.violation.weakened(Inexactness.LAUNCH_SIMPLIFIED)
+        return Decision(violation, self.solver.decide(formula, Effort.WITNESS), formula)
 
     def decide(self, violation: Violation, effort: Effort, extra: Term = TRUE) -> Decision:
         core = self.core(violation, extra)

@@ -17,6 +17,7 @@ class Inexactness(Enum):
     ORDER_LEFT_OUT = auto()  # the kernel may order the accesses in a way that no rule follows
     AFTER_OTHER_FAULT = auto()  # the formula presumes a check that did not pass
     LARGE_TEST_DROPPED = auto()  # a test on loaded data was too large for the solver
+    LAUNCH_SIMPLIFIED = auto()  # how the launch multiplies and divides its sizes was too hard for the solver
     VALUES_NOT_COMPARED = auto()  # two stores may write equal bytes, which is benign
     BYTES_APPROXIMATED = auto()  # an access stands for more bytes, or more places, than it has
     OFFSET_UNKNOWN = auto()  # the launch offsets a pointer by an unknown amount

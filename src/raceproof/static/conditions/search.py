@@ -54,7 +54,8 @@ def find_conditions(analysis: Analysis, rules: Rules, solver: Solver) -> Conditi
 
 def _layouts(analysis: Analysis) -> list[ArrayFact]:
     """That the strided arrays of the alarms do not overlap themselves."""
-    alarms = analysis.alarms if all(alarm.violation.kind == "race" for alarm in analysis.alarms) else []
+    alarms: Sequence[Suspicion] = analysis.alarms or analysis.suspicions
+    alarms = alarms if all(alarm.violation.kind == "race" for alarm in alarms) else []
     touches = {
         touch.allocation: (alarm.questions.protocol, touch)
         for alarm in reversed(alarms)
