@@ -14,6 +14,7 @@ OPEN = {"assume": "1", "block": None, "grid": None}
 SIZES = {"block": None}
 ROUNDED = {"block": 256, "grid": None, "assume": "gridDim.x == (n + 255) / 256 && length(a) == n && n < 1000000"}
 MATRIX = {"block": (16, 16), "grid": None, "assume": "length(a) == n * m && n > 0 && m > 0 && n < 9999 && m < 9999"}
+WHOLE_TILES = {"grid": None, "assume": "n == 64 * gridDim.x && in_bounds(a)"}
 XY = "int r = blockIdx.y * 16 + threadIdx.y, c = blockIdx.x * 16 + threadIdx.x;"
 RING = "for (int k = 1; k < n; k++) {{ s[k % 2 * 64 + t] = k; SYNC a[t] += s[(k - 1) % 2 * 64 + 63 - t]; SYNC }}"
 SWIZZLE = "s[t / 8 * 8 + (t % 8 ^ t / 8)]"
@@ -97,6 +98,12 @@ UNINITIALISED = {
     "strided_gaps": ("uninitialised", "for (int j = t; j < 1024; j += 128) s[j] = 0; SYNC a[t] = s[t + 64];"),
     "lane_zero": ("safe", "if (t % 32 == 0) s[t / 32] = t; SYNC a[t] = t < blockDim.x / 32 ? s[t] : 0;", SIZES),
     "lane_zero_all_read": ("uninitialised", "if (t % 32 == 0) s[t / 32] = t; SYNC a[t] = s[t % 32];"),
+    "whole_tiles": ("safe", "if (i >= n) return; " + SWIZZLE + " = t; SYNC a[t] = s[t];", WHOLE_TILES),
+    "partial_tile": (
+        "uninitialised",
+        "if (i >= n - 1) return; " + SWIZZLE + " = t; SYNC a[t] = s[63 - t];",
+        WHOLE_TILES,
+    ),
     "swizzle": ("safe", SWIZZLE + " = t; SYNC a[t] = s[t];"),
     "swizzle_half": ("uninitialised", "if (t % 2) " + SWIZZLE + " = t; SYNC a[t] = s[t];"),
     "ring": ("safe", "s[t] = 0; SYNC " + RING.format()),

@@ -113,7 +113,9 @@ class _MemoryCheck:
             proof = self.runs.amplify(conditions, analysis.open_arrays if analysis.bounds_proved else None)
             if proof.proved:
                 return self._proved(proof.assumptions, proof.conditions)
-            if found := proof.outcome.findings or self.runs.search(conditions, analysis.open_arrays):
+            if found := proof.outcome.findings or self.runs.search(
+                conditions, analysis.open_arrays, analysis.needs_a_run
+            ):
                 return self._faulty(found)
             reason = proof.reason or reason if self.rules.engine == "dynamic" else reason
         if alarms:

@@ -75,8 +75,9 @@ class MemoryRuns:
         """`proved_arrays` are in bounds under the conditions."""
         return self._engine([*conditions, *_unchecked(proved_arrays or ())]).amplify()
 
-    def search(self, conditions: list[Expression], open_arrays: list[str]) -> tuple[Finding, ...]:
-        return self._engine([*conditions, *_unchecked(open_arrays)]).search().findings
+    def search(self, conditions: list[Expression], open_arrays: list[str], briefly: bool) -> tuple[Finding, ...]:
+        engine = self._engine([*conditions, *_unchecked(open_arrays)])
+        return (engine.spot_check() if briefly else engine.search()).findings
 
     def audit(self, conditions: list[Expression]) -> Finding | None:
         """A fault in a run that meets the conditions, with each array no longer than they ask."""

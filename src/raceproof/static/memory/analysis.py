@@ -14,7 +14,7 @@ from raceproof.core.errors import UndecidedError
 from raceproof.core.expression import ArrayFact
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import BulkCopy
-from raceproof.ir.footprints import TensorBox
+from raceproof.ir.footprints import TENSOR_MEMORY, TensorBox
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Rules
 from raceproof.ir.lengths import taken_in_bounds
@@ -156,7 +156,7 @@ class _Checks:
                 self._analysis.undecided.append(UndecidedError(reason, touches[0].instruction.location))
             elif symbols.launch.arguments.get(array.name) == 0:
                 found += map(NotNull, touches)
-            elif array.name in self._guessed:
+            elif array.name in self._guessed or array.name == TENSOR_MEMORY:
                 self._give_up(array)
             elif array.name not in unchecked:
                 found += self._bounds_of(array, touches, self._extents[array])

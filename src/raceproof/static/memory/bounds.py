@@ -97,7 +97,8 @@ class _Inside(Obligation):
             is_far = all(
                 len(each.variables) == 1 and constant_part(each.args[0]) < -_FAR for each in limits if each.args
             )
-            yield Remedy(tuple(limits), is_quiet=is_far)
+            names = {each.symbol.name for limit in limits for each in limit.variables}
+            yield Remedy(tuple(limits), is_quiet=is_far or names <= reasoner.symbols.launch.host_variables.keys())
         yield from self._small_sizes(reasoner)
         yield from usual_sizes(self.touch, reasoner)
 

@@ -95,7 +95,9 @@ def _extent(reaches: list[tuple[View, Ceiling]]) -> int:
 def _reaches(
     touch: MemoryAccess, reasoner: Reasoner, leniency: Leniency, end: Term | None
 ) -> list[tuple[View, Ceiling]] | None:
-    limit, found = max(_HUGE * element_bytes(touch.allocation), constant_part(end) if end else 0), []
+    given = (abs(each) for each in reasoner.symbols.launch.arguments.values() if isinstance(each, int))
+    limit = max(_HUGE, *(each + each // 8 for each in given), 0) * element_bytes(touch.allocation)
+    limit, found = max(limit, constant_part(end) if end else 0), []
     for view in reasoner.views(touch, leniency):
         ceilings = view.facts.ceilings(view.offset + view.size)
         ceiling = next((each for each in ceilings if _is_plain(each.term, limit)), None)

@@ -158,11 +158,16 @@ class Inequalities:
         for atom in (each for each in atoms_of(term) if each.op in ("//", "/") and each.args[1].is_constant):
             (top, bottom), factor = atom.args, slope(term, atom)
             times, shift = exact_ratio(factor, bottom), constant_part(top)
-            if times and bottom.low > 0 and self.stride(top - shift) % bottom.low == 0:
-                floors = atom.op == "//" or shift % bottom.low == 0 or self._sign(-top, 2) == NO_NEEDS
-                floors |= any(row.term is -atom + 1 for row in self._facts[atom])
-                term += times * (top - shift % bottom.low) - factor * atom if floors else 0
+            if times and bottom.low > 0 and self.stride(top - shift) % bottom.low == 0 and self._floors(atom):
+                return self._without_exact_quotients(term + times * (top - shift % bottom.low) - factor * atom)
         return term
+
+    def _floors(self, ratio: Term) -> bool:
+        """Whether a quotient by a positive constant is rounded down. C rounds a negative one up."""
+        top, bottom = ratio.args
+        if ratio.op == "//" or self.stride(top) % bottom.low == 0:
+            return True
+        return any(row.term is -ratio + 1 for row in self._facts[ratio]) or self._sign(-top, 3) == NO_NEEDS
 
     def not_positive(self, term: Term) -> Needs | None:
         """What it takes for the term never to be positive, or None if that cannot be shown."""
@@ -192,8 +197,9 @@ class Inequalities:
         elif term.op == "wrap":
             found = gcd(self.stride(term.args[0]), 1 << term.data[0].bits)
         elif term.op in ("//", "/") and term.args[1].is_constant and term.args[1].low > 0:
-            steps, rest = divmod(self.stride(term.args[0]), term.args[1].low)
-            found = 1 if rest else steps
+            (top, bottom), shift = term.args, constant_part(term.args[0])
+            steps, rest = divmod(self.stride(top - shift), bottom.low)
+            found = gcd(steps, shift // bottom.low) if not rest and self._floors(term) else 1
         else:
             found = term.stride
         return lcm(found, term.stride, self._multiples.get(term, 1))

@@ -125,6 +125,12 @@ class Written(_Defined):
     def has_writers(self) -> bool:
         return self.read.allocation in self._shared.writers.written
 
+    @property
+    def is_beyond_the_rules(self) -> bool:
+        filled_after_waits = all(chance.by_others is FALSE for chance in self._chances if chance.write.is_operation)
+        is_filled = self.read.allocation in self._shared.writers.filled_by_operations
+        return self.read.is_operation or self.read.owner is not None or (filled_after_waits and is_filled)
+
     def _guessed(self, count: int) -> Term:
         threads = self._shared.protocol.symbols.thread
         found = FALSE

@@ -45,6 +45,11 @@ class Obligation(ABC):
         The cheapest comes first, and the most exact last.
         """
 
+    @property
+    def is_beyond_the_rules(self) -> bool:
+        """Whether its breaches allow so much more than the kernel does that their models would mean nothing."""
+        return False
+
     def remedies(self, reasoner: Reasoner) -> Iterator[Remedy]:
         """The most natural first."""
         return iter(())

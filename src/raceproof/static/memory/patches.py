@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from raceproof.smt.arithmetic import modulo
-from raceproof.smt.booleans import all_of, any_of, conjuncts, equal, given, less, within
+from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, equal, given, less, within
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import FALSE, TRUE, Term, combine, constant_part, monomials
 from raceproof.static.memory.enumeration import Enumerator, is_small
@@ -51,6 +51,14 @@ def _split(offset: Term, is_listed: Callable[[Term], bool]) -> tuple[Term, Term]
 
 def _is_within(term: Term, is_listed: Callable[[Term], bool]) -> bool:
     return not term.has_applications and all(map(is_listed, term.variables))
+
+
+def _for_all(test: Term, free: set[Term]) -> Term:
+    """A condition without the variables, under which the test holds for all their values."""
+    if test.variables.isdisjoint(free):
+        return test
+    rest, listed = _split(test.args[0], free.__contains__) if test.op == "<=0" else (test, test)
+    return at_most(rest + listed.high, 0) if rest.variables.isdisjoint(free) else FALSE
 
 
 class Patches:
@@ -95,10 +103,11 @@ class Patches:
         rewrite = Substitution(chance.rounds)
         own = [test for test in conjuncts(write.reached) if not test.variables.isdisjoint(free)]
         base, listed = _split(write.offset, free.__contains__)
-        if not base.variables.isdisjoint(free) or not all(_is_within(test, free.__contains__) for test in own):
+        listable = [test for test in own if _is_within(test, free.__contains__)]
+        rest = all_of(*(_for_all(test, free) for test in conjuncts(write.reached) if test not in listable))
+        if not base.variables.isdisjoint(free) or rest is FALSE:
             return None
-        runs = self._listed(listed, all_of(*own), write.size.low)
-        rest = all_of(*(test for test in conjuncts(write.reached) if test not in own))
+        runs = self._listed(listed, all_of(*listable), write.size.low)
         condition = all_of(chance.exist, rewrite(rest), chance.by_others if shares else TRUE)
         return Patch(condition, rewrite(base), runs) if runs else None
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from raceproof.fault_wording import FaultyAccess, worded
 from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import BulkCopy
 from raceproof.ir.lengths import is_dynamic_shared
 from raceproof.results import Access, Finding, Mode, Witness
 from raceproof.smt.rewriting import Model, approximations
@@ -32,6 +33,8 @@ class FaultReport(AlarmReport):
         obligation = self.obligation
         if isinstance(obligation, Written):
             return not obligation.has_writers
+        if isinstance(obligation.event, MemoryAccess) and obligation.event.is_operation:
+            return isinstance(obligation.event.instruction, BulkCopy)  # the others stand for more bytes than they touch
         return not isinstance(obligation, Assigned | SourcePresent) or not approximations(self.formula)
 
     def may_show_as(self, finding: Finding) -> bool:

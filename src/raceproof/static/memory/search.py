@@ -43,6 +43,7 @@ class MemoryAnalysis:
     assumptions: dict[str, None] = field(default_factory=dict)
     open_arrays: list[str] = field(default_factory=list)  # those whose length is left to a condition
     unwritten_inputs: list[MemoryAlarm] = field(default_factory=list)
+    needs_a_run: bool = False  # what is undecided is no sign of a fault
     bounds_proved: bool = False  # every access was looked at, and found inside its array under the conditions
 
     @property
@@ -107,6 +108,9 @@ class ObligationSearch:
         # The solver might do without the conditions, which matters only while there are none.
         if needs is not None and (not needs or (is_quiet and self._conditions)) and self.accept(needs):
             return
+        if obligation.is_beyond_the_rules and self.decide(obligation, Effort.GLANCE).answer is not UNSAT:
+            self.analysis.needs_a_run = True
+            raise UndecidedError(f"no static rule shows that {obligation.claim()}", location)
         decision = self.decide(obligation, Effort.WITNESS)
         if decision.answer is UNSAT or (needs is not None and is_quiet and self.accept(needs)):
             return

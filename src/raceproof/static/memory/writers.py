@@ -78,11 +78,13 @@ class Writers:
         self._barriers = [each for each in protocol.meetings if each.orders]
         self._writes: dict[Allocation, list[MemoryAccess]] = {}
         self.written = set[Allocation]()
+        self.filled_by_operations = set[Allocation]()  # or by other blocks
         read: set[object] = set()
         for touch in sorted([*protocol.accesses, *protocol.trail.private], key=lambda each: each.position):
             place = (touch.allocation, touch.offset, touch.size, touch.reached)
             if touch.writes:
                 self.written.add(touch.allocation)
+                self.filled_by_operations.update([touch.allocation] * (touch.is_operation or touch.owner is not None))
             elif touch.instruction in exposure.instructions:
                 read.add(place)
             # What `s[t] += x` writes has to be initialised already.
