@@ -48,6 +48,7 @@ def test_the_python_page_does_what_it_says(monkeypatch):
     names = {}
     exec(blocks("python.md", "python")[0], names)
     names["test_scatter_is_race_free"]()
+    names["test_scale_stays_in_bounds"]()
 
 
 def test_every_option_is_in_the_manual():

@@ -11,6 +11,7 @@ import pytest
 
 import raceproof as api
 from command import raceproof
+from raceproof.testing import assert_safe
 
 SOURCE = """
 __global__ void scale(float *y, const float *x, int n) { int i = threadIdx.x; if (i < n) y[i] = 2 * x[i]; }
@@ -78,6 +79,14 @@ def test_a_tensor_is_read_through_dlpack():
     assert run(x=Exported(np.arange(8, dtype=np.float32)[::2])).arrays["y"].tolist() == [0, 4, 8, 12]
     with pytest.raises(api.InputError, match=r"tensor for x \(not on the CPU\)"):
         run(x=Exported(None))
+
+
+def test_assert_safe_needs_a_proof_of_both_checks():
+    launch = {"block": 4, "grid": 1, "args": {"n": 4}, "engine": "dynamic"}
+    assert_safe(SOURCE, kernel="scale", assume=["length(x) == n", "length(y) == n"], **launch)
+    for kernel, length, cause in [("scale", "== 3", r"x\[3\]"), ("scale", ">= 3", "length"), ("clash", "== 4", "race")]:
+        with pytest.raises(AssertionError, match=cause):
+            assert_safe(SOURCE, kernel=kernel, assume=[f"length(x) {length}", "length(y) == n"], **launch)
 
 
 def test_the_guides_unit_test_passes(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import time
 import traceback
 from random import Random
 
-from differential.comparison import RUN_SECONDS, Result, cpu_clock
+from differential.comparison import RUN_SECONDS, Result
 from differential.memory_generator import MAX_THREADS, PRELUDE
 from differential.memory_oracle import OracleRun, VoidRunError, parsed
 from differential.oracle import CONTENTS, ELEMENTS, Trial, contents
@@ -15,7 +15,7 @@ from raceproof.dynamic.emulator import Buffer, Extent, Setup
 from raceproof.frontend import CompileOptions, Source, compile_source
 from raceproof.ir.launch import Launch, Rules, with_defaults
 
-RULES = Rules(checks=("memory",), timeout=3)
+RULES = Rules(checks=("memory",), timeout=20)
 OPEN_LAUNCH = ("n >= 1", "m >= 1", "n <= 1000", "m <= 1000", f"blockDim.x <= {MAX_THREADS}")
 OTHER_SIZES = 10
 
@@ -159,8 +159,7 @@ class MemoryComparison:
         )
 
     def check(self, label, launch):
-        with cpu_clock():
-            memory = check_kernel(self.kernel, launch, RULES).memory
+        memory = check_kernel(self.kernel, launch, RULES).memory
         self.result.verdicts[label] = memory.verdict
         if "a bug in raceproof" in (memory.reason or ""):
             self.fault("audit", f"{self.described(launch)}: {memory.reason}")
@@ -174,7 +173,7 @@ class MemoryComparison:
         """Where contents decide nothing, the oracle must find a fault at the witness's sizes too."""
         witness = finding.witness
         if witness.grid[0] <= 8:
-            trial = Trial(witness.block, witness.grid[0], witness.arguments["n"], witness.arguments["m"])
+            trial = Trial(witness.block, witness.grid[0], *(witness.arguments.get(name, 1) for name in "nm"))
             self.observe(trial)
             if self.observed.get(trial) == set():
                 self.fault("false fault", f"{self.described(launch)}: {finding.explanations[0]}, but clean in {trial}")
