@@ -10,10 +10,11 @@ from tables import indigo
 from tables.runner import Result, Runner, assuming, present, print_table
 
 SANITIZER_MARKER = "Memcheck"
-# The sizes that Indigo's host code allocates, for a graph with at least one vertex and one edge.
+# The sizes that Indigo's host code allocates, for a graph with at least one vertex and one edge. As in Indigo's own
+# inputs, there are fewer vertices than threads.
 _LENGTHS = (
     "numv >= 1", "length(nindex) == numv + 1", "length(nlist) == nindex[numv]", "length(nlist) >= 1",
-    "range(nindex, 0, length(nlist) + 1)",
+    "numv <= 1 << 16", "length(nlist) <= 1 << 30", "range(nindex, 0, length(nlist) + 1)",
     "length(data1) == max(numv, length(nlist))", "length(data2) == max(numv, length(nlist))",
 )  # fmt: skip
 

@@ -124,3 +124,11 @@ def test_the_program_of_a_fault_allocates_exactly_what_the_host_did(saved):
     assert "--tool memcheck" in program.read_text()
     if shutil.which("nvcc"):
         subprocess.run(["nvcc", "-c", program, "-o", saved / "witness.o"], check=True)
+
+
+def test_a_condition_that_the_assumptions_rule_out_excuses_no_fault():
+    source = (
+        "__global__ void first(const int *row, int *edge, int n) { if (threadIdx.x < n) edge[row[threadIdx.x]] = 1; }"
+    )
+    graph = ["n >= 1", "length(row) == n + 1", "length(edge) == row[n]", "range(row, 0, length(edge) + 1)"]
+    assert api.check(source, block=32, grid=1, assume=graph, checks="memory").kernels[0].memory.verdict == "fault"

@@ -146,4 +146,7 @@ class _MemoryCheck:
         reports = (FaultReport(each) for each in analysis.excused[:_MAX_SHOWN])
         replayed = (self.runs.confirmed(report, analysis.open_arrays) for report in reports)
         findings = {each.key: each for each in replayed if each.confirmed}
+        if self.runs.are_contradictory(conditions):
+            reason = f"{self.kernel.location}: the proof needs {' && '.join(shown)}, which the assumptions rule out"
+            return self._faulty(findings.values()) if findings else MemoryResult("unknown", reason=reason)
         return MemoryResult("conditional" if shown else "safe", shown, None, tuple(findings.values()), assumptions)

@@ -71,6 +71,14 @@ class MemoryRuns:
                     break
         return replace(report.finding, confirmed=report.exact and not ran_clean)
 
+    def are_contradictory(self, conditions: list[Expression]) -> bool:
+        """A condition on every element may clash with what an assumption says of one."""
+        if not any(isinstance(each, ArrayFact) and each.kind != "in_bounds" for each in conditions):
+            return False
+        from raceproof.dynamic.solving import is_contradictory
+
+        return is_contradictory(self._engine(conditions).runner.constraints)
+
     def amplify(self, conditions: list[Expression], proved_arrays: list[str] | None) -> "MemoryProof":
         """`proved_arrays` are in bounds under the conditions."""
         return self._engine([*conditions, *_unchecked(proved_arrays or ())]).amplify()

@@ -146,11 +146,19 @@ class FaultSearch(RunSearch):
     def __init__(self, runner: MemoryRunner) -> None:
         super().__init__(runner, FaultJudge(runner).outcome)
 
+    @cached_property
+    def _deciding_inputs(self) -> Inputs:
+        taint = self.runner.taint
+        choices = (each.condition for each in taint.block_of if isinstance(each, ins.Branch | ins.Select | ins.Assume))
+        return taint.of(*taint.steering, *choices)
+
     def _wishes(self) -> Iterator[dict[str, int]]:
-        return guesses.ragged_launches(self.runner.kernel, self.runner.fixed.names)
+        wishes = guesses.ragged_launches(self.runner.kernel, self.runner.fixed.names)
+        return map(dict, dict.fromkeys(tuple(each.items()) for each in wishes))
 
     def _variants(self, witness: Witness) -> Iterator[Witness]:
-        """The schedule seldom decides a fault, so only the contents vary."""
+        """The schedule seldom decides a fault, so it is mostly the contents that vary."""
         yield witness if witness.fillings else replace(witness, fillings=self._fillings[0])
-        yield from (replace(witness, fillings=fillings) for fillings in self._fillings[1:])
+        if any(each.kind == "contents" for each in self._deciding_inputs):
+            yield from (replace(witness, fillings=fillings) for fillings in self._fillings[1:])
         yield replace(witness, fillings=witness.fillings or self._fillings[0], order="reverse")

@@ -40,6 +40,7 @@ _RECIPES = (
     (_COUNTING, _BYTES, _COUNTING),
 )
 MAX_CONSTANTS = 3
+_SMALL_ARGUMENT = 1 << 10
 _PIPELINE_ROUNDS = 13
 
 
@@ -118,9 +119,13 @@ def _a_few_laps(kernel: Kernel) -> dict[str, int]:
 def ragged_launches(kernel: Kernel, fixed: dict[str, int]) -> Iterator[dict[str, int]]:
     """The same, and also with odd arguments that all differ, so that last blocks and tiles are partly filled."""
     arguments = [each.name for each in kernel.parameters if each.register.type.bits > 8 and each.name not in fixed]
-    for wished in launches(kernel, fixed):
-        yield wished | {name: max(wished[name] - 2 * n - 3, 1) for n, name in enumerate(arguments) if name in wished}
-        yield wished
+    wishes = list(launches(kernel, fixed))
+    # The first launches are tried with every fill, so they stay small even in a large grid.
+    for limit in (_SMALL_ARGUMENT, 1 << 62):
+        for wished in wishes:
+            sizes = {name: min(wished[name], limit) for name in arguments if name in wished}
+            yield wished | {name: max(size - 2 * n - 3, 1) for n, (name, size) in enumerate(sizes.items())}
+            yield wished | sizes
 
 
 def sample_of_blocks(grid: Triple, limit: int) -> tuple[Triple, ...]:
