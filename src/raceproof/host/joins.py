@@ -32,6 +32,7 @@ from raceproof.host.unseen import UnseenEffects
 
 MAX_POINTERS = 200
 MAX_PAIRS = 40
+MAX_COMPARED_DEPTH = 12
 MAX_EXACT_ORIGINS = 4  # of a pointer whose target is read field by field
 
 # Inputs are named by origins. The value is how far the second may be after the first.
@@ -83,8 +84,12 @@ def find_joins(unseen: UnseenEffects, state: HostState, values: Iterable[tuple[O
     pointers = [(name, value) for name, value in inputs if not all(map(memory.program.is_constant, value.origins))]
     memory.work += len(pointers) * sum(len(value.origins) for _, value in pointers) // 2
     for (name, value), (other_name, other) in combinations(pointers, 2):
-        if may_share_buffer(value, other) and (apart := possible_distance(value, other)):
-            joins[name, other_name] = joins.get((name, other_name), apart).joined(apart)
+        if apart := possible_distance(value, other):
+            # Comparing two long chains of choices costs more than it may save.
+            is_tangled = min(value.depth, other.depth) > MAX_COMPARED_DEPTH
+            memory.work += 0 if is_tangled else 4 * value.depth * other.depth
+            if is_tangled or may_share_buffer(value, other):
+                joins[name, other_name] = joins.get((name, other_name), apart).joined(apart)
     for name, value in pointers:
         joins |= {(origin, name): ANY_OFFSET for origin in value.origins if origin.kind == "device"}
     return joins if len(joins) <= MAX_PAIRS else _coarse(joins)

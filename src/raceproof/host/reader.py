@@ -24,6 +24,7 @@ from raceproof.host.sites import LaunchSite
 MAX_ROOTS = 2000
 MAX_FILE_STEPS = 600_000
 MAX_EXTRA_STEPS = 200_000  # for following a file, and twice as many for reading it again
+MAX_LATE_STEPS = 3000
 MAX_RERUNS = 5  # of one entry point, after which all its inputs are joined
 MAX_JOINS = 80  # likewise
 THOROUGH = Thoroughness(max_steps=150_000, enters_all=True, recursions=3)
@@ -52,7 +53,7 @@ def read_launches(program: HostProgram, called_elsewhere: Collection[str]) -> di
         for kernel, sites in quick.thorough(found).read().items():
             if found[kernel].doubts() and not sites.doubts() and sites.has_unread <= found[kernel].has_unread:
                 found[kernel] = sites
-    _follow(program, quick.outermost(), found)
+    _follow(program, quick.outermost(), found, FOLLOWED_ROUNDS[: 1 if quick.steps > MAX_FILE_STEPS else None])
     return found
 
 
@@ -89,7 +90,8 @@ def _is_initialiser(function: str) -> bool:
     return function.startswith("__cxx_global_var_init")
 
 
-def _follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites]) -> None:
+def _follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites], lengths: tuple[int, ...]) -> None:
+    """`lengths` are the numbers of rounds to try, until one of them is enough."""
     doubted = {kernel for kernel, sites in found.items() if sites.doubts()}
     wanted = doubted | {kernel for kernel, sites in found.items() if any(map(_has_lost_number, sites.covering))}
     leading = program.leading_to(stub for stub, kernel in program.stubs.items() if kernel in wanted)
@@ -97,7 +99,7 @@ def _follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites
     for root in (root for root in roots if root in leading):
         best: list[LaunchSite] = []
         has_doubts = any(kernel_of(each) in doubted for each in program.reached_from(root))
-        for rounds in FOLLOWED_ROUNDS if has_doubts else FOLLOWED_ROUNDS[1:2]:
+        for rounds in lengths if has_doubts else lengths[1:2]:
             if steps > MAX_EXTRA_STEPS:
                 break
             thoroughness = Thoroughness(
@@ -312,9 +314,12 @@ class _Reading:
 
     def _interpreted(self, entry: EntryPoint) -> Interpreter | None:
         most = 2 * MAX_EXTRA_STEPS if self._thoroughness.enters_all else MAX_FILE_STEPS
-        if len(self._roots) > MAX_ROOTS or self.steps > most:
+        if len(self._roots) > MAX_ROOTS or self.steps > most * 1.1:
             return None
-        interpreter = Interpreter(self._program, self._thoroughness, self._shared_variables(entry.name))
+        # The last tenth is kept for short functions, as the wrappers around launches are.
+        room = max(most - self.steps, MAX_LATE_STEPS)
+        thoroughness = self._thoroughness._replace(max_steps=min(self._thoroughness.max_steps, room))
+        interpreter = Interpreter(self._program, thoroughness, self._shared_variables(entry.name))
         try:
             interpreter.run(entry)
         except (NotFollowedError, RecursionError):
