@@ -54,6 +54,7 @@ __global__ void percent(int *p) {{
       "mov.u32 %0, %tid.x; }}" : "=r"(p[0]));
   asm("mov.u32 %0, " LANE ";" : "=r"(p[1]));
   READ(ntid.y, p[2]);
+  asm("" :: "r"(1)  "r"(2));
   asm("mov.u32 %0, %%ctaid.x;" : "=r"(p[3]));
 }}
 extern __shared__ int outer;

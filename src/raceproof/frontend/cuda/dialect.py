@@ -46,6 +46,13 @@ def _double_percent_signs(error: Diagnostic, read: Read) -> Iterator[Replacement
                 yield Replacement(place.file, *each.span(), b"%%")
 
 
+def _separate_operands(error: Diagnostic, read: Read) -> Iterator[Replacement]:
+    """`asm("..." :: "r"(a)  "l"(b))`: nvcc needs no comma between operands, and CUTLASS leaves some out."""
+    text = read(error.place.file)
+    for gap in re.finditer(rb'"[=+]?[a-z]"\s*\([^()\n]*\)( )\s*(?="[=+]?[a-z]"\s*\()', text):
+        yield Replacement(error.place.file, *gap.span(1), b",")
+
+
 def _ignore_unrolling(error: Diagnostic, read: Read) -> Iterator[Replacement]:
     """nvcc ignores a `#pragma unroll` that has no loop or a bad count. Clang ignores a pragma that it does not know."""
     for place in (error.place, *error.macros):
@@ -97,6 +104,7 @@ def _add_spaces(name: TextPosition, spaces: Iterable[str], read: Read) -> Replac
 _RULES: tuple[tuple[str, Callable[[Diagnostic, Read], Iterator[Replacement]]], ...] = (
     (r"initialization is not supported for __shared__", wrap_in_union),
     (r"invalid % escape in inline assembly", _double_percent_signs),
+    (r"expected '\)'", _separate_operands),
     (r".*'#pragma (no)?unroll", _ignore_unrolling),
     (r"__constant__, __device__, and __managed__ are not allowed on non-static local", _drop_device_before_shared),
     (r"[\w ]+ function '.+' cannot overload [\w ]+ function", _join_execution_spaces),

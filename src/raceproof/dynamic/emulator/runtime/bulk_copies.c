@@ -13,6 +13,7 @@ INLINE u64 swizzled(u64 address, u64 swizzle) {
 typedef struct {
     u32 kind, site;
     u32 update, scalar, element_size;  // of a reduction
+    u64 tile;                          // where a store's bytes come from
 } Side;
 
 static void reduce_into(u64 address, u64 size, const Side *side, const u8 *bytes) {
@@ -56,12 +57,17 @@ static void move_box(u64 tensor, const TensorPlan *map, const int *corner, u64 s
         }
         if (!inside) continue;
         if (offset >= BIAS / 2) stop_with(CAUSE_WILD_POINTER, side->site, ~0ull, row_size);
-        move_span(tensor + offset, (last - first) * element, side,
-                  in_transit + row * row_size + (first - corner[0]) * element);
+        u64 start = row * row_size + (first - corner[0]) * element, length = (last - first) * element;
+        for (u64 done = 0; plan.followed && side->kind & KIND_WRITE && done < length; done += element) {
+            u64 source = swizzled(side->tile + start + done, map->swizzle);
+            rp_inspect_copy(tensor + offset + done, source, element, element, 1, 1, side->site);
+        }
+        move_span(tensor + offset, length, side, in_transit + start);
     }
 }
 
 static void require_aligned(u64 address, u64 alignment, u64 size, u32 site) {
+    if (address % alignment && plan.followed) report_fault(FAULT_MISALIGNED, address, size, alignment, KIND_READ, site);
     if (address % alignment) stop_with(CAUSE_MISALIGNED, site, address, size);
 }
 
@@ -73,6 +79,7 @@ EXPORT void rp_bulk_copy(u64 target, u64 source, u64 size, u32 map_number, u64 b
     const int *corner = (int *)issuer()->registers;
     bool loads = barrier;
     u64 tile = loads ? target : source;
+    if (plan.followed) inspect_place(tile, size, 1, loads ? KIND_WRITE : KIND_READ, site);
     region_for(tile, size, site);
     if (size > MAX_BULK_BYTES) stop_with(CAUSE_OUT_OF_BOUNDS, site, tile, size);
     require_aligned(tile, map ? TILE_ALIGNMENT : BULK_ALIGNMENT, size, site);
@@ -80,6 +87,8 @@ EXPORT void rp_bulk_copy(u64 target, u64 source, u64 size, u32 map_number, u64 b
     require_aligned(tile + size, BULK_ALIGNMENT, size, site);
     Side reading = {KIND_ASYNC, site};
     Side writing = {KIND_ASYNC | KIND_WRITE | (update ? KIND_ATOMIC : 0), site, update - 1, scalar, element_size};
+    writing.tile = source;
+    if (plan.followed && !loads && !map) rp_inspect_copy(target, source, size, size, 1, 1, site);
     u32 parity = loads ? owner_of(barrier)->rank & 1 : 0;
     EACH_BIT(rank, ranks == NO_MULTICAST ? 1 : ranks) {
         if (ranks != NO_MULTICAST) {

@@ -67,10 +67,11 @@ static u32 column_mask(u32 first, u32 count) {
 static u32 first_column(u64 address) { return offset_of(own_address(address)) % LANE_BYTES / 4; }
 
 static void touch_cells(u64 address, u32 lanes, u32 columns, u32 kind, u32 site) {
-    region_for(address, 4ull * columns, site);
     u32 first = first_column(address);
-    if (first + columns > LANE_BYTES / 4 || column_mask(first, columns) & ~owner_of(address)->columns_ever)
+    if (first + columns > LANE_BYTES / 4 || column_mask(first, columns) & ~owner_of(address)->columns_ever) {
+        if (plan.followed) report_fault(FAULT_OUT_OF_BOUNDS, address, 4ull * columns, 1, kind, site);
         stop_with(CAUSE_OUT_OF_BOUNDS, site, address, 4ull * columns);
+    }
     for (u32 lane = 0; lane < lanes; lane++) transfer(address + lane * LANE_BYTES, 4 * columns, kind, site, 0);
 }
 
