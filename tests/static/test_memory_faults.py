@@ -10,6 +10,7 @@ from static_support import Kernels
 
 FULL = "0xffffffff"
 LENGTHS = {"assume": "length(a) == n && length(b) == m && length(in) == n", "block": None, "grid": None}
+RANGED = "length(b) == m && length(in) == n && range(in, 0, "
 OPEN = {"assume": "1", "block": None, "grid": None}
 SIZES = {"block": None}
 ROUNDED = {"block": 256, "grid": None, "assume": "gridDim.x == (n + 255) / 256 && length(a) == n && n < 1000000"}
@@ -36,6 +37,8 @@ BOUNDS = {
     "vector_tail": ("safe", "if (4 * i + 3 < n) ((int4 *)a)[i] = int4{};", ROUNDED),
     "vector_without_tail": ("out-of-bounds", "if (4 * i < n) ((int4 *)a)[i] = int4{};", ROUNDED),
     "no_tail_guard": ("out-of-bounds", "a[i] = 0;", ROUNDED),
+    "stated_range": ("safe", "if (i < n) b[in[i]] = 0;", LENGTHS | {"assume": RANGED + "m)"}),
+    "stated_range_too_wide": ("out-of-bounds", "if (i < n) b[in[i]] = 0;", LENGTHS | {"assume": RANGED + "m + 1)"}),
     "swizzled": ("safe", "s[960 + (t ^ 21)] = 0;"),
     "swizzled_out": ("out-of-bounds", "s[960 + (t ^ 85)] = 0;"),
     "local": ("safe", "int v[4] = {}; v[un % 4] = 1; a[t] = v[t % 4];"),

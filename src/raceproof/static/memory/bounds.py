@@ -8,7 +8,7 @@ far ends, so an unsigned `i - 1` at `i == 0` is the huge index that the machine 
 
 from collections.abc import Iterable, Iterator
 
-from raceproof.core.expression import measured_array
+from raceproof.core.expression import ArrayFact, measured_array
 from raceproof.ir.lengths import element_bytes
 from raceproof.smt.arithmetic import DIVISIONS, remainder
 from raceproof.smt.booleans import all_of, any_of, at_most, equal, less, negate, within
@@ -153,6 +153,12 @@ class EndsInside(_Inside):
         assert self.extent.end
         end, allocation = reasoner.settled(self.extent.end), self.touch.allocation
         footprint = footprint_of([self.touch], reasoner, end)
+        # Where the user has said which indices an array holds, fewer of them are no condition.
+        stated = {
+            each.array for each in reasoner.symbols.launch.assumed() if isinstance(each, ArrayFact) and each.bounds
+        }
+        if footprint and any(each.array in stated for each in footprint.ranges):
+            return
         if footprint and (footprint.ranges or has_slack(self.extent, reasoner)):
             facts = reasoner.everywhere(Leniency.NONE)
             ends = [each for each in footprint.ends if facts.not_positive(each - end) is None]
