@@ -49,7 +49,9 @@ class AlarmReport:
 
     @cached_property
     def small_model(self) -> Model:
-        return self._shrunk([])
+        smallest = self._shrunk([])
+        wishes = [*self._has_usual_arguments(), *self._stays_in_bounds()]
+        return smallest if all(map(smallest.value, wishes)) else self._shrunk(wishes)
 
     @cached_property
     def finding(self) -> Finding:
@@ -70,7 +72,7 @@ class AlarmReport:
             *(differ(index, pair.second(index)) for index in symbols.block),
         )
         seen = [self.finding.witness]
-        for wishes in (self._stays_in_bounds(), roomy, [apart], first_rounds):
+        for wishes in ([], roomy, [apart], first_rounds):
             finding = self._finding(self._shrunk(wishes))
             if finding.witness not in seen:
                 seen.append(finding.witness)
@@ -93,14 +95,28 @@ class AlarmReport:
             kind == "pointer" and all(touch.allocation is not LOADED for touch in self._protocol.accesses)
         )
 
+    def _has_usual_arguments(self) -> list[Term]:
+        """No argument is negative, and no signed arithmetic overflows on the threads' way."""
+        known = self.formula.variables
+        signs = [at_most(0, term) for term in in_order(known) if term.symbol.role == "argument"]
+        facts = [
+            side(implies(fact.reached, fact.condition))
+            for side, event in self.violation.sides
+            for fact in self._protocol.facts
+            if fact.implicit and fact.position < event.position and fact.condition.size < _MAX_WISH_SIZE
+        ]
+        facts = [each for each in facts if each.variables <= known and not each.has_applications]
+        return [all_of(*signs), all_of(*facts[:_MAX_WISHES])]
+
     def _stays_in_bounds(self) -> list[Term]:
         """A run stops at an access outside its array, so the two threads should make none on their way."""
         wishes = []
         for side, event in self.violation.sides:
             for touch in self._protocol.accesses:
                 capacity = self._protocol.symbols.capacity(touch.allocation)
-                if capacity and touch.position < event.position:
-                    wish = side(implies(touch.reached, within(touch.offset, 0, -touch.size + capacity)))
+                if touch.position < event.position and touch.allocation is not LOADED:
+                    inside = within(touch.offset, 0, -touch.size + capacity) if capacity else at_most(0, touch.offset)
+                    wish = side(implies(touch.reached, inside))
                     if not touch.loops and wish.size < _MAX_WISH_SIZE and wish.variables <= self.formula.variables:
                         wishes.append(wish)
         return [all_of(*wishes[:_MAX_WISHES])]

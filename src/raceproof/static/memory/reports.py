@@ -8,6 +8,7 @@ from raceproof.ir.asynchronous import BulkCopy
 from raceproof.ir.lengths import is_dynamic_shared
 from raceproof.results import Access, Finding, Mode, Witness
 from raceproof.smt.rewriting import Model, approximations
+from raceproof.smt.terms import Term
 from raceproof.static.memory.alignment import Aligned
 from raceproof.static.memory.bounds import NotNull
 from raceproof.static.memory.extents import extent_of
@@ -41,6 +42,10 @@ class FaultReport(AlarmReport):
         """A run stops at its first fault, which may be at another access to the array."""
         own = self.finding
         return finding.kind == own.kind and (finding.array == own.array or finding.lines == own.lines)
+
+    def _stays_in_bounds(self) -> list[Term]:
+        """A run goes on after a fault, so earlier ones do no harm."""
+        return []
 
     def _finding(self, model: Model) -> Finding:
         ((side, event),) = self.violation.sides
