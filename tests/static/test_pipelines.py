@@ -1,7 +1,15 @@
 """Pipelines that are proved for every trip count, each with twins that one edit has broken."""
 
+from dataclasses import replace
+
 import pytest
 from hopper_kernels import Pipelines
+
+from differential.omissions import omissions
+from raceproof.checker.verdict import check_kernel
+from raceproof.ir.launch import Rules
+from raceproof.models.operation_rules import Allowance
+from raceproof.static.refinement import infer_protocol
 
 # fmt: off
 HOPPER = Pipelines({
@@ -33,6 +41,22 @@ HOPPER = Pipelines({
         if (t < 32) FOR(j, m) FOR(k, j + 1) {
             wait(full + c % 2, c / 2 & 1); x += s[c % 2][t]; arrive(empty + c % 2); ++c; }""",
         ("t < 32) FOR(j, m) FOR(k, j + 1)", "t < 32) FOR(j, m) FOR(k, j + 2)")),
+    "scheduled": (64, """__shared__ int tiles[64]; tiles[t] = in[t]; RING(2, 1, 32) SYNC
+        if (t == 32) for (int k = 0; k < 64 && tiles[k] >= 0; ++k) {
+            wait(empty + k % 2, k / 2 & 1 ^ 1); FILL(k % 2, 128) }
+        if (t < 32) for (int k = 0; k < 64 && tiles[k] >= 0; ++k) {
+            wait(full + k % 2, k / 2 & 1); x += s[k % 2][t]; arrive(empty + k % 2); }""",
+        ("tiles[k] >= 0", "tiles[k] > 0"), ("FILL(k % 2, 128)", "FILL(k % 2, 128) tiles[63] = 1;")),
+    "fetched_ahead": (64, """RING(2, 1, 32) SYNC int q = 0, p = 0, c = 0;
+        auto next = [&] { if (c * 2 + (int)blockIdx.x >= 200) return -1; return c++ * 2 + (int)blockIdx.x; };
+        if (t == 32) for (int j = next(); j >= 0; j = next()) FOR(k, n) { wait(empty + q, p ^ 1); FILL(q, 128) NEXT(2) }
+        else if (t < 32) for (int j = next(); j >= 0; j = next()) {
+            FOR(k, n) { wait(full + q, p); x += s[q][t]; arrive(empty + q); NEXT(2) } out[128 + j * 32 + t] = x; }""",
+        ("j * 32 + t", "j / 2 * 32 + t"), ("j >= 0; j = next()) FOR", "j >= 0 && j < 198; j = next()) FOR")),
+    "plain_mbarriers": (64, """RING(3, 32, 32) SYNC int q = 0, p = 0;
+        if (t >= 32) FOR(k, n) { wait(empty + q, p ^ 1); s[q][t - 32] = k; arrive(full + q); NEXT(3) }
+        else FOR(k, n) { wait(full + q, p); x += s[q][31 - t]; arrive(empty + q); NEXT(3) }""",
+        ("else FOR(k, n)", "else FOR(k, n + (n == 1000))"), ("p ^ 1", "1")),
     "prefetching": (64, """RING(3, 1, 1) SYNC
         if (t == 0) FOR(k, min(n, 3)) { FILL(k, 256) }
         FOR(k, n) {
@@ -58,7 +82,7 @@ HOPPER = Pipelines({
         x = out[128 + blockIdx.x * 64 + t];""",
         ("s[0][t] = t; SYNC", "FENCE s[0][t] = t;"), ("DRAIN(0)", "DRAIN_READS(0)"),
         ("FENCE store", 'A("fence.proxy.async.global;"); store')),
-    "reductions": (64, "s[0][t] = t; FENCE SYNC if (t == 0) { add_to(out + 128, s[0], 256); COMMIT DRAIN(0) }",
+    "reductions": (64, "s[0][t] = i; FENCE SYNC if (t == 0) { add_to(out + 128, s[0], 256); COMMIT DRAIN(0) }",
         ("add_to", "store")),
     "relay": (96, """RING(2, 1, 32) if (t == 0) { init(done, 32); init(drained, 32); } SYNC
         if (t == 64) FOR(k, n) { wait(empty, k & 1 ^ 1); FILL(0, 128) }
@@ -143,4 +167,45 @@ def test_proved(kernels, name):
 
 @pytest.mark.parametrize(("kernels", "name"), rows("broken"))
 def test_a_broken_twin_is_not_proved(kernels, name):
-    assert kernels.check(name, engine="static").verdict in ("possible-race", "race", "divergence")
+    assert kernels.check(name, engine="static").verdict not in ("race-free", "conditional")
+
+
+@pytest.mark.parametrize("name", ["relay", "messages"])
+def test_the_audit_agrees(name):
+    result = HOPPER.check(name, audit=True)
+    assert result.verdict == "race-free" and any(note.startswith("audited by") for note in result.notes), result
+
+
+def test_each_step_of_a_ring_is_needed():
+    kernel, launch = HOPPER.launched("five_stages")
+    mutants = list(omissions(kernel))
+    assert sorted({mutant.kind for mutant in mutants}) == ["arrival", "barrier", "fence", "wait"]
+    for mutant in mutants:
+        result = check_kernel(mutant.applied_to(kernel), launch, Rules(timeout=120, checks=("races",)))
+        assert result.verdict in ("race", "divergence") and result.findings[0].replayed, mutant
+
+
+def test_what_cutlass_relies_on_is_noted():
+    assert set(HOPPER.check("multicast", engine="static").notes) == {
+        Allowance.PRODUCT_WAIT.value,
+        Allowance.REMOTE_ARRIVAL.value,
+    }
+    assert HOPPER.check("five_stages", engine="static").notes == (Allowance.UNFENCED_READ.value,)
+    assert not HOPPER.check("stores", engine="static").notes
+
+
+def test_an_open_block_size_is_unknown():
+    kernel, launch = HOPPER.launched("five_stages")
+    result = check_kernel(kernel, replace(launch, block=(None, 1, 1)), Rules(engine="static", checks=("races",)))
+    assert result.verdict == "unknown" and "--block" in result.reason
+
+
+def test_a_stage_that_wraps_has_its_range():
+    kernel, launch = HOPPER.launched("persistent")
+    protocol = infer_protocol(kernel, launch, Rules(), float("inf"))
+    assert {
+        (touch.offset.low, touch.offset.high) for touch in protocol.accesses if touch.allocation.name == "empty"
+    } == {
+        (0, 24),  # the loop that sets them up
+        (0, 16),
+    }

@@ -139,6 +139,10 @@ def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> 
     if loaded == I32 and (address := from_slot(thread, allocation, place.offset)):
         return address
     name, width = f"{allocation.name}[]", value_width(allocation, loaded)
+    if instruction in thread.fixed_tables and instruction.result in thread.relevance.registers:
+        kept = thread.of_block(name, width, (allocation, loaded), place.offset)
+        store = thread.table_stores.get((thread.fixed_tables[instruction], allocation))
+        return thread.memory.from_every_thread(allocation, store, place.offset, loaded, TRUE, kept) if store else kept
     latest = thread.memory.history.get(allocation, History()).latest
     own = object()
 
@@ -193,6 +197,8 @@ def store(thread: Thread, instruction: ins.Store) -> None:
         touch_place(thread, instruction, place, mode, constant(stored.size), atomicity=atomicity, value=value.term)
         if _keeps_own_stores(thread, place) and not atomicity:
             thread.memory.store(place.allocation, all_of(thread.guard, place.condition), place.offset, stored, value)
+            if entry := thread.memory.history[place.allocation].latest:
+                thread.table_stores[instruction, place.allocation] = entry
             _clobber_aliases(thread, place)
         else:
             clobber(thread, place, stored.size)

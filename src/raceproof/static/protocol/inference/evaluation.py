@@ -20,7 +20,9 @@ from raceproof.smt.rewriting import Substitution, at, replacing
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, variable
 from raceproof.static.protocol.events import Fork, LoopState, MemoryAccess, Protocol, Repeat
+from raceproof.static.protocol.fixed_tables import Tables, fixed_tables
 from raceproof.static.protocol.inference import butterflies, recurrences, trips
+from raceproof.static.protocol.inference.fetched_ahead import solve_fetched_ahead
 from raceproof.static.protocol.inference.invariants import LoopInvariant
 from raceproof.static.protocol.inference.regions import Region, regions
 from raceproof.static.protocol.inference.scans.sum_terms import ScanResults
@@ -39,16 +41,21 @@ _UNROLLING_BUDGET = 30_000
 
 
 def infer(symbols: Symbols, rules: Rules, deadline: float, may_race: bool = False) -> Protocol:
-    def with_ranges(ranges: dict[object, Domain]) -> Protocol:
+    def knowing(ranges: dict[object, Domain], tables: Tables) -> Protocol:
         thread = Thread(symbols, rules, may_race)
-        thread.state_ranges = ranges
+        thread.state_ranges, thread.fixed_tables = ranges, tables
         evaluator = _Evaluator(thread, deadline)
         evaluator.region(regions(Flow(symbols.kernel)), TRUE)
         found = thread.events, thread.strides, thread.assumptions, thread.computed, thread.trail
         return Protocol(symbols, *found, evaluator.scans.are_used, tuple(thread.slots))
 
-    protocol = with_ranges({})
-    return with_ranges(ranges) if (ranges := state_ranges(protocol)) else protocol
+    # What one pass shows of a pipeline holds in every run, so the next may build on it.
+    protocol = knowing({}, {})
+    if ranges := state_ranges(protocol):
+        protocol = knowing(ranges, {})
+    if not may_race and protocol.needs_exploring and (tables := fixed_tables(protocol)):
+        protocol = knowing(ranges, tables)
+    return protocol
 
 
 def _phis(block: ins.Block) -> list[tuple[Register, ins.Phi]]:
@@ -125,6 +132,7 @@ class _Evaluator:
         recurrences.solve(trial.carried, trial.counter)
         if region.inner:
             trial.catch_up()
+            solve_fetched_ahead(trial.carried, trial.continues, trial.counter)
         recurrences.keep_as_state(
             trial.carried, self.thread.relevance.barrier_operands, self.thread.state_ranges, trial.counter
         )

@@ -166,6 +166,13 @@ class Memory:
         """`unknown` gives a value for what the bytes held after a step; None stands for the latest."""
         return self._search(allocation, self._of(allocation).latest, offset, loaded, known, unknown) or unknown(None)
 
+    def from_every_thread(
+        self, allocation: Allocation, store: Written, offset: Term, loaded: Type, known: Term, unknown: Word
+    ) -> Word:
+        """What one store of all the block's threads has left."""
+        seen = self._as_seen_by_all(replace(store, earlier=None), TRUE)
+        return self._search(allocation, seen, offset, loaded, known, lambda _: unknown) or unknown
+
     def _search(
         self,
         allocation: Allocation,

@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.launch import Rules
-from raceproof.ir.values import Address, Constant, Register, Type, Value
+from raceproof.ir.values import Address, Allocation, Constant, Register, Type, Value
 from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import as_condition
 from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant
 from raceproof.static.protocol.events import Computed, Event, MemoryAccess, Repeat, Trail
-from raceproof.static.protocol.inference.memory import Memory
+from raceproof.static.protocol.inference.memory import Memory, Written
 from raceproof.static.protocol.inference.relevance import relevance_of
 from raceproof.static.protocol.inference.words import Word, literal, word
 from raceproof.static.protocol.symbols import Domain, Symbols
@@ -48,6 +48,8 @@ class Thread:
         self.agreeing_lanes: dict[Term, int] = {}  # the bits of the lane number on which a value does not depend
         self.allocates_tensor_memory = False
         self.slots: dict[MemoryAccess, Symbol] = {}  # the stores of its address that a load is taken to see
+        self.fixed_tables: dict[ins.Instruction, ins.Instruction | None] = {}
+        self.table_stores: dict[tuple[ins.Instruction | None, Allocation], Written] = {}
         self.state_ranges: dict[object, Domain] = {}
         self.trail = Trail()
         self.computed: list[Computed] = []
@@ -110,6 +112,11 @@ class Thread:
         symbol = symbol if key is None else self._keyed.setdefault((key, self.loops), symbol)
         arguments = [*among, *(loop.counter for loop in self.loops)]
         return word(apply(symbol, [*places, *(argument for argument in arguments if not argument.is_constant)]))
+
+    def of_block(self, name: str, width: Width, key: object, place: Term) -> Word:
+        """An unknown that the block's threads share in all rounds."""
+        symbol = self._keyed.setdefault(key, Symbol(name, "opaque", width.low, width.high))
+        return word(apply(symbol, [place, *(index for index in self.symbols.block if not index.is_constant)]))
 
     def private(self, name: str, width: Width | Domain, subject: ins.Instruction | None = None) -> Word:
         return self.opaque(name, width, self.symbols.thread + self.symbols.block, subject)
