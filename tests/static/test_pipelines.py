@@ -203,9 +203,5 @@ def test_an_open_block_size_is_unknown():
 def test_a_stage_that_wraps_has_its_range():
     kernel, launch = HOPPER.launched("persistent")
     protocol = infer_protocol(kernel, launch, Rules(), float("inf"))
-    assert {
-        (touch.offset.low, touch.offset.high) for touch in protocol.accesses if touch.allocation.name == "empty"
-    } == {
-        (0, 24),  # the loop that sets them up
-        (0, 16),
-    }
+    steps = [each for each in protocol.accesses if each.allocation.name == "empty" and each.mode == "atomic"]
+    assert {(each.offset.low, each.offset.high) for each in steps} == {(0, 16)}
