@@ -143,12 +143,14 @@ BLACKWELL = Pipelines({
         if (t == 0) FOR(j, 2) { init(done + j, 1); init(drained + j, 128); }
         if (t < 32) allocate(&base); BEFORE SYNC AFTER const u32 cells = base; int q = 0, p = 0;
         if (t == 128) FOR(j, m) FOR(k, n) { wait(empty + q, p ^ 1); FILL(q, 4608) NEXT(2) }
+        if (t == 128) FOR(j, 2) { wait(empty + q, p ^ 1); NEXT(2) }
         if (t == 160) FOR(j, m) { wait(drained + j % 2, j / 2 & 1 ^ 1); AFTER
             FOR(k, n) { wait(full + q, p); multiply(cells + j % 2 * 16, s[q]); commit(empty + q); NEXT(2) }
             commit(done + j % 2); }
         if (t < 128) FOR(j, m) {
             wait(done + j % 2, j / 2 & 1); AFTER x += cell(cells + j % 2 * 16); BEFORE arrive(drained + j % 2); }
         __syncwarp(); BEFORE SYNC AFTER if (t < 32) deallocate(cells);""",
+        ("FOR(j, 2) { wait", "FOR(j, 1) { wait"),
         ("BEFORE arrive", "arrive"), ("AFTER x +=", "x +="), ("commit(empty + q)", "arrive(empty + q)"),
         ("multiply(cells + j % 2 * 16", "multiply(cells"), ("__syncwarp(); BEFORE SYNC", "")),
 }, "sm_100a")

@@ -23,7 +23,7 @@ from raceproof.ir.asynchronous import (
     TensorCoreOperation,
 )
 from raceproof.ir.clusters import ClusterBarrier
-from raceproof.ir.effects import InGroup, OnBarrier, Queue, UntilCommit
+from raceproof.ir.effects import InGroup, Queue, UntilCommit
 from raceproof.ir.scopes import Scope
 from raceproof.ir.target import WARP_SIZE
 from raceproof.models.operation_rules import Allowance
@@ -124,7 +124,7 @@ class Machine:
                 # The wait for a product shows that the whole warpgroup has come as far as to start it.
                 has_started = queue is Queue.PRODUCTS and site.is_certain
                 knowledge.add((role, queue, 0), over | known & items.signals * has_started)
-            case OnBarrier():
+            case _ if site.barrier:
                 knowledge.add((role, "landing"), over)
             case UntilCommit():
                 knowledge.add((role, touch.completion), over | (bit & items.tensor) << 1)
@@ -184,7 +184,8 @@ class Machine:
             case TensorCoreCommit(blocks=blocks):
                 fenced = (moment.knowledge[role, "own"] & self._items.tensor) << 1
                 products = moment.knowledge[role, UntilCommit(blocks)]
-                barrier.complete(threads, ZERO, None, products | fenced | moment.release(role, self._items))
+                released = products | fenced | moment.release(role, self._items)
+                barrier.complete(threads, ZERO, (role, "landing"), released)
             case _:
                 raise UndecidedError("this step has no model in a pipeline", instruction.location)
         return True
