@@ -9,8 +9,11 @@ quote: the numbers of lines, the names of instances, and where the launch stands
 
 import dataclasses
 import hashlib
+import os
 import re
 from collections.abc import Callable, Mapping
+from enum import Enum
+from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
 
 from raceproof.core.source import Frame, Location
@@ -83,10 +86,11 @@ class _Writer:
         if isinstance(value, Mapping):
             return self.describe(list(value.items()))
         if isinstance(value, set | frozenset):
-            return sorted(map(repr, value))
+            return sorted(map(repr, map(self.describe, value)))
         if hasattr(value, "tobytes"):
             return str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
-        return repr(value)
+        # What cannot be spelled out must never pass for something else.
+        return repr(value) if isinstance(value, Enum | PurePath | range) else os.urandom(16)
 
 
 def moved(result: KernelResult, old: Quotations, new: Quotations) -> KernelResult | None:

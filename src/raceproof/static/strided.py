@@ -27,7 +27,9 @@ class Coordinates(NamedTuple):
 def assumed_strides(symbols: Symbols) -> dict[str, frozenset[Term]]:
     """By the array's name."""
     return {
-        fact.array: frozenset(symbols.named[each.name] for each in fact.bounds if isinstance(each, Name))
+        fact.array: frozenset(
+            symbols.named[each.name] for each in fact.bounds if isinstance(each, Name) and each.name in symbols.named
+        )
         for fact in no_overlap_facts(symbols.launch)
     }
 
