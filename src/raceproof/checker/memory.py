@@ -94,7 +94,8 @@ class _MemoryCheck:
         self.solver.deadline = self.started + rules.timeout
         if analysis.proved:
             return self._proved()
-        reports = list(map(FaultReport, analysis.alarms))
+        is_vacuous = self.runs.are_contradictory(analysis.conditions.expressions())
+        reports = list(map(FaultReport, [*analysis.alarms, *(analysis.excused if is_vacuous else ())]))
         findings = [self.runs.confirmed(report, analysis.open_arrays) for report in reports]
         if any(each.confirmed for each in findings):
             return self._faulty(findings)
