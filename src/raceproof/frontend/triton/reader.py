@@ -30,7 +30,7 @@ def load_variant(variant: TritonVariant, name: str) -> LoadedTriton:
     text, metadata = compile_variant(variant)
     if variant.options.get("num_ctas", 1) != 1:
         raise UndecidedError("a program of several blocks (num_ctas) is not modelled", variant.function.location)
-    program = program_of(text, variant.function, ())
+    program = program_of(text.replace("@llvm.nvvm.div.full(", "@__nv_fast_fdividef("), variant.function, ())
     ((symbol, _),) = program.kernels()
     reader, threads = KernelReader(program, variant.function), metadata["num_warps"] * WARP_SIZE
     slots = iter(program.function(symbol).arguments)

@@ -8,16 +8,18 @@ size that can be a multiple of 16 as one.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from raceproof.core.expression import Expression, Number
+from raceproof.core.expression import Expression, Name, Number
 from raceproof.frontend.python.reading import element_of
 from raceproof.frontend.triton.variants import TritonArgument, TritonVariant
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch
 from raceproof.project.buffers import displace
-from raceproof.project.python.formulas import ONE, ZERO, in_c, operation
+from raceproof.project.python.formulas import ONE, ZERO, in_c, interval, operation, variables_in
 from raceproof.project.python.launches import WrapperLaunch, launch_of
 from raceproof.project.python.records import ConstantArgument, LaunchRecord, ScalarArgument, TensorArgument
 from raceproof.project.specialisations import BOTH, LEAST, MOST
+
+LARGEST_SIZE = 2**30  # a listed default: nearer to 2^31, even `tl.cdiv` overflows
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ def triton_checks(record: LaunchRecord, name: str, capability: int) -> Iterator[
         options |= {key: record.arguments[key][0][0] for key in ("num_warps", "num_stages") if key in record.arguments}
         own = replace(record, knowledge=each.knowledge, premises=record.premises + (BOTH,) * bool(note))
         variant = TritonVariant(record.function, each.arguments, options, capability)
-        yield TritonCheck(name, variant, launch_of(own, each.scalars, each.unaligned), (note,) if note else ())
+        launch, displacements = launch_of(own, each.scalars, each.unaligned)
+        limits = [limit for limit in each.limits if not variables_in(limit) & launch.arguments.keys()]
+        started = WrapperLaunch(replace(launch, assumptions=(*launch.assumptions, *limits)), displacements)
+        yield TritonCheck(name, variant, started, (note,) if note else ())
 
 
 class _Specialisation:
@@ -54,6 +59,7 @@ class _Specialisation:
         self._record, self._is_most = record, is_most
         self.knowledge = record.knowledge.copy()
         self.scalars: dict[str, Expression | float] = {}
+        self.limits: list[Expression] = []
         self.unaligned: set[str] = set()
         self.arguments = tuple(map(self._argument, record.parameters))
 
@@ -93,11 +99,15 @@ class _Specialisation:
             return TritonArgument(name, "constexpr", value=1)
         if value is not None:
             self.scalars[name] = value
+        if isinstance(value, tuple) and steers and dtype == "int32":
+            low, high = interval(value, self.knowledge.bounds)
+            self.limits += [operation("<=", Name(name), Number(LARGEST_SIZE))] * (low < LARGEST_SIZE < high)
         is_multiple = isinstance(value, tuple) and is_specialised and self._is_multiple(value, 16, steers)
         return TritonArgument(name, "scalar", dtype, None, is_multiple)
 
     def _descriptor(self, name: str, tensor: TensorArgument) -> TritonArgument:
         for part, values in (("shape", tensor.shape), ("stride", tensor.strides)):
             self.scalars |= {f"{name}.{part}_{axis}": value for axis, value in enumerate(values)}
+        self.limits += [operation("<=", Name(f"{name}.shape_{n}"), Number(LARGEST_SIZE)) for n in range(len(tensor.shape))]
         block = tuple(in_c(size, self.knowledge.bounds)[0] for size in tensor.block)
         return TritonArgument(name, "descriptor", tensor.dtype, block)

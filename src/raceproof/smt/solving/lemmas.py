@@ -93,12 +93,13 @@ def equal_digits(terms: Iterable[Term]) -> Iterator[tuple[Term, Term]]:
     alike: dict[tuple[str, Term], list[Term]] = defaultdict(list)
     for term in terms:
         if term.op in ("mod", "%") and not is_uniform(term):
-            alike[term.op, term.args[1]].append(term)
+            # Each thread may have a divisor of its own, as in the last group of a grouped order of tiles.
+            alike[term.op, term.args[1] if is_uniform(term.args[1]) else ZERO].append(term)
     pairs = (pair for group in alike.values() for pair in combinations(group, 2))
     for one, other in islice(pairs, _MAX_FACTORINGS):
         divide = floor_divide if one.op == "mod" else quotient
         digits_agree = all_of(equal(one, other), equal(divide(*one.args), divide(*other.args)))
-        yield all_of(differ(one.args[1], 0), digits_agree), one.args[0] - other.args[0]
+        yield all_of(differ(one.args[1], 0), equal(one.args[1], other.args[1]), digits_agree), one.args[0] - other.args[0]
 
 
 def of_bounds(goals: Iterable[Term], products: list[Term]) -> Iterator[Factoring]:
