@@ -18,8 +18,9 @@ from raceproof.frontend.python.functions import DeviceFunction
 from raceproof.ir.builder import Builder
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.naming import name_parts
-from raceproof.ir.passes.simplify import simplify
-from raceproof.ir.values import BF16, F16, F32, F64, POINTER, Allocation, Element, Field, Register, Type, Value
+from raceproof.ir.passes.simplify import run_rounds, simplify
+from raceproof.ir.rewriting import pruned_graph
+from raceproof.ir.values import BF16, F16, F32, F64, POINTER, Address, Allocation, Element, Field, Register, Type, Value
 
 _FLOATS = {"float16": F16, "bfloat16": BF16, "float32": F32, "float64": F64}
 
@@ -76,6 +77,18 @@ class KernelReader(Inliner):
             raise UndecidedError(f"{problem} is not modelled", self.builder.location) from problem
         except UndecidedError as problem:
             raise UndecidedError(problem.reason, problem.location or self.builder.location) from problem
+
+    def draft(self, max_threads: int) -> Kernel:
+        """For a front end's own passes. The steps that can be taken only once are left to `kernel`."""
+        parameters = list(self.parameters.values())
+        registers = {parameter.register for parameter in parameters}
+        run_rounds(self.builder, self.symbols.local_scalars, self.variables, registers)
+        blocks = pruned_graph(self.builder.entry).order
+        draft = Kernel("", self._function.location, parameters, [], blocks, max_threads)
+        draft.allocations = list(
+            {value.allocation: None for each in draft.instructions() for value in each.operands() if type(value) is Address}
+        )
+        return draft
 
     def kernel(self, name: str, max_threads: int | None = None) -> Kernel:
         parameters = list(self.parameters.values())

@@ -28,20 +28,20 @@ class CompiledTriton(NamedTuple):
     metadata: dict[str, Any]
 
 
-def compile_variant(variant: TritonVariant) -> CompiledTriton:
+def compile_variant(variant: TritonVariant, uses_tma: bool = True) -> CompiledTriton:
     """Raises UndecidedError, with the line, if Triton refuses the kernel."""
     for name in [name for name in os.environ if name.startswith(("TRITON_", "MLIR_", "LLVM_IR_", "USE_IR_LOC"))]:
         del os.environ[name]  # the verdict must not depend on switches for debugging
     with warnings.catch_warnings(action="ignore"):
         try:
-            return _compile(variant)
+            return _compile(variant, uses_tma)
         except UndecidedError as problem:
             raise UndecidedError(problem.reason, problem.location or variant.function.location) from problem
         except Exception as problem:  # Triton raises all kinds for a kernel that it cannot compile
             raise _refusal(problem, variant.function) from problem
 
 
-def _compile(variant: TritonVariant) -> CompiledTriton:
+def _compile(variant: TritonVariant, uses_tma: bool) -> CompiledTriton:
     import triton
     from triton._C.libtriton import ir, llvm
     from triton.backends.compiler import GPUTarget
@@ -80,8 +80,10 @@ def _compile(variant: TritonVariant) -> CompiledTriton:
     helpers = backend.get_codegen_implementation(options), backend.get_module_map()
     module = source.make_ir(target, options, *helpers, context)
     metadata: dict[str, Any] = {"num_warps": options.num_warps}
+    # For an older GPU, this stage turns descriptors into pointers.
+    module = backend.make_ttir(module, metadata, options, variant.capability if uses_tma else 80)
     with mock.patch.object(llvm, "optimize_module"), mock.patch.object(llvm, "link_extern_libs"):
-        for stage in (backend.make_ttir, backend.make_ttgir, backend.make_llir):
+        for stage in (backend.make_ttgir, backend.make_llir):
             module = stage(module, metadata, options, variant.capability)
     return CompiledTriton(module, metadata)
 

@@ -1,22 +1,25 @@
 """Gives the parameters of Triton's LLVM their Python names and types, reads it, and runs the passes."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from raceproof.core.errors import UndecidedError
 from raceproof.frontend.llvm.program import Argument
 from raceproof.frontend.python.reading import KernelReader, program_of
 from raceproof.frontend.triton.compiler import compile_variant
+from raceproof.frontend.triton.descriptors import OpenDescriptorError, TritonReader
 from raceproof.frontend.triton.layouts import ThreadBits
 from raceproof.frontend.triton.replicas import drop_idle_reads
 from raceproof.frontend.triton.spins import spin_in_one_thread
 from raceproof.frontend.triton.staging import remove_staging
 from raceproof.frontend.triton.variants import TritonArgument, TritonVariant
+from raceproof.ir.buffers import TensorMap
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import POINTER, Constant, Type, Value
 
 OWN_SHARED_MEMORY = "Triton's compiler orders the shared memory through which it feeds the tensor cores"
+WITHOUT_TMA = "TMA does what masked loads and stores would: a descriptor differs between programs, so those are checked"
 
 
 class LoadedTriton(NamedTuple):
@@ -24,34 +27,45 @@ class LoadedTriton(NamedTuple):
     threads: int
     shared_bytes: int
     premises: tuple[str, ...]
+    tensor_maps: dict[str, TensorMap]
 
 
 def load_variant(variant: TritonVariant, name: str) -> LoadedTriton:
-    text, metadata = compile_variant(variant)
+    try:
+        return _load(variant, name, uses_tma=True)
+    except OpenDescriptorError:
+        loaded = _load(variant, name, uses_tma=False)
+        return loaded._replace(premises=(*loaded.premises, WITHOUT_TMA))
+
+
+def _load(variant: TritonVariant, name: str, uses_tma: bool) -> LoadedTriton:
+    text, metadata = compile_variant(variant, uses_tma)
     if variant.options.get("num_ctas", 1) != 1:
         raise UndecidedError("a program of several blocks (num_ctas) is not modelled", variant.function.location)
     program = program_of(text.replace("@llvm.nvvm.div.full(", "@__nv_fast_fdividef("), variant.function, ())
     ((symbol, _),) = program.kernels()
-    reader, threads = KernelReader(program, variant.function), metadata["num_warps"] * WARP_SIZE
+    reader, threads = TritonReader(program, variant.function), metadata["num_warps"] * WARP_SIZE
     slots = iter(program.function(symbol).arguments)
-    arguments = [[value] for value in _parameters(reader, variant.arguments, slots)]
+    arguments = [[value] for value in _parameters(reader, variant.arguments, slots, iter(metadata["tensordesc_meta"] or ()))]
     reader.inline(symbol, arguments + [[Constant(POINTER, 0)] for _ in slots])  # the rest is scratch memory
-    kernel = reader.kernel(name, threads)
+    reader.describe_built_maps()
+    kernel = reader.draft(threads)
     bits = ThreadBits(reader.builder, threads)
     bits.rewrite(kernel)
     if spin_in_one_thread(reader.builder, kernel):
-        kernel = reader.kernel(name, threads)
+        kernel = reader.draft(threads)
     is_staged = remove_staging(reader.builder, kernel)
     drop_idle_reads(reader.builder, kernel, bits)
     kernel = reader.kernel(name, threads)
     kernel.language = "Triton"
     for allocation in kernel.allocations:
         allocation.name = allocation.name.replace("global_smem", "triton_shared")
-    return LoadedTriton(kernel, threads, 0 if is_staged else metadata["shared"], (OWN_SHARED_MEMORY,) * is_staged)
+    shared_bytes = 0 if is_staged else metadata["shared"]
+    return LoadedTriton(kernel, threads, shared_bytes, (OWN_SHARED_MEMORY,) * is_staged, reader.tensor_maps)
 
 
 def _parameters(
-    reader: KernelReader, arguments: Iterable[TritonArgument], slots: Iterator[Argument]
+    reader: TritonReader, arguments: Iterable[TritonArgument], slots: Iterator[Argument], maps: Iterator[dict[str, Any]]
 ) -> Iterator[Value]:
     def scalar(name: str, signed: bool = True) -> Value:
         return reader.scalar(name, cast(Type, next(slots).type), signed)
@@ -65,11 +79,14 @@ def _parameters(
                 next(slots)
                 yield reader.pointer(name, argument.dtype)
             case "tuple":
-                yield from _parameters(reader, argument.value, slots)
+                yield from _parameters(reader, argument.value, slots, maps)
             case "descriptor":
-                # Before Hopper it is a pointer with a shape and strides, which are passed twice.
                 sizes = [f"{name}.{part}_{axis}" for part in ("shape", "stride") for axis in range(len(argument.value))]
-                next(slots)
+                if next(slots).by_value is not None:
+                    yield reader.passed_map(name, argument.dtype, len(argument.value), next(maps))
+                    yield from map(scalar, sizes)
+                    continue
+                # Before Hopper it is a pointer with a shape and strides, which are passed twice.
                 yield reader.pointer(name, argument.dtype)
                 yield from map(scalar, sizes)
                 yield from (scalar(f"{name}.{flag}", False) for flag in ("pads_with_nan", "rounds_to_tf32"))

@@ -26,9 +26,9 @@ def simplify(
     builder: Builder, layouts: Layouts, variables: dict[Allocation, SourceVariable], parameters: set[Register]
 ) -> list[ins.Block]:
     """Returns the blocks in reverse postorder."""
-    _settle(builder, layouts, variables, parameters)
+    run_rounds(builder, layouts, variables, parameters)
     if check_registers(builder, pruned_graph(builder.entry).order):
-        _settle(builder, layouts, variables, parameters)
+        run_rounds(builder, layouts, variables, parameters)
     if read_printed_strings(builder, pruned_graph(builder.entry).order):
         cleanup.fold_constants(builder)
     cleanup.merge_blocks(builder.entry)
@@ -39,7 +39,7 @@ def simplify(
     return blocks
 
 
-def _settle(
+def run_rounds(
     builder: Builder, layouts: Layouts, variables: dict[Allocation, SourceVariable], parameters: set[Register]
 ) -> None:
     for _ in range(MAX_ROUNDS):

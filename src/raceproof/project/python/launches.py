@@ -109,6 +109,8 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
             if is_exact or any(name == each.pointer for each in displacements)
             else [operation(">=", length_of(name), rest)]
         )
+        if record.language == "Triton" and interval(length, known.bounds)[0] < 2**31:
+            lengths.append(in_c(operation("<", length, Number(2**31)), known.bounds))  # as 32-bit offsets need
         contents = {"unwritten": "unwritten", (0, 1): "zero"}.get(tensor.contents, "any")
         alignment = size.value if name in unaligned else 16
         in_bytes = (operation("*", rest, size) if is_exact else None, operation("*", offset, size))
@@ -137,7 +139,7 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         shared_bytes=shared.value if isinstance(shared, Number) else None,
         shared_size=None if isinstance(shared, Number) else shared,
         size_variables={name: ends for name, ends in measured.bounds.items() if name not in passed},
-        size_assumptions=(*measured.facts, *lengths),
+        size_assumptions=tuple(dict.fromkeys(each for each in (*measured.facts, *lengths) if each != Number(1))),
     )
     return WrapperLaunch(launch, displacements)
 

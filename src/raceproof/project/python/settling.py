@@ -27,9 +27,9 @@ MAX_COMBINATIONS = 8
 SOME_COMBINATIONS = "each value of each flag is checked, but not in every combination"
 _MAX_EXPANDED = 256
 _LARGEST_DEFAULT_TILE = 4096
-# The values that are tried in turn. Sizes that are no power of 2 put the masks to work.
+# The values that are tried in turn. Sizes that are no power of 2 put the masks to work, and several are small.
 _ONE_TILE, _TILES = (256, 128, 64, 512, 32, 1024, 16), (32, 16, 64, 8, 128, 4, 256)
-_SIZES = (200, 100, 56, 28, 14, 6, 3, 64, 128, 256, 32, 16, 8, 4, 2, 1)
+_SIZES = (200, 100, 56, 28, 6, 14, 24, 3, 40, 72, 136, 64, 128, 256, 32, 16, 8, 4, 2, 1)
 _OPTIONS = {"num_warps": (4, 8, 2, 1), "num_stages": (3, 2, 4, 1), "num_ctas": (1,)}
 
 
@@ -89,7 +89,7 @@ def _choose(record: LaunchRecord, pending: list[str], tiles: tuple[int, ...]) ->
     name, argument = pending[0], record.arguments[pending[0]]
     assert isinstance(argument, ConstantArgument)
     expression = argument.expression
-    values = argument.choices if expression is None else _values(expression, argument.role, record.knowledge, tiles)
+    values = argument.choices if expression is None else _values(expression, argument.role, record, tiles)
     for value in values:
         knowledge, premises = record.knowledge.copy(), record.premises
         if expression is not None:
@@ -102,7 +102,11 @@ def _choose(record: LaunchRecord, pending: list[str], tiles: tuple[int, ...]) ->
         yield from _choose(settled, pending[1:], tiles)
 
 
-def _values(expression: Expression, role: str, knowledge: Knowledge, tiles: tuple[int, ...]) -> list[Any]:
+def _values(expression: Expression, role: str, record: LaunchRecord, tiles: tuple[int, ...]) -> list[Any]:
+    knowledge, constants = record.knowledge, record.arguments.values()
+    count = sum(_is_defaulted(each) and each.role in (roles.STEERS, "") for each in constants)  # type: ignore[union-attr]
+    sizes = _SIZES if count < 3 else _SIZES[4:] + _SIZES[:4]
+
     def allows(value: int) -> bool:
         return knowledge.allows(operation("==", expression, Number(value)))
 
@@ -110,7 +114,7 @@ def _values(expression: Expression, role: str, knowledge: Knowledge, tiles: tupl
         return [value for value in (True, False) if allows(int(value))]
     names = variables_in(expression)
     wished = [value_at(expression, knowledge.preferred)] if names <= knowledge.preferred.keys() else []
-    usual = _OPTIONS.get(role) or (tiles + tuple(1 << n for n in range(21)) if role == roles.TILE else _SIZES)
+    usual = _OPTIONS.get(role) or (tiles + tuple(1 << n for n in range(21)) if role == roles.TILE else sizes)
     first = next(filter(allows, (*wished, *usual)), None)
     if first is None:
         near = operation("<=", expression, Number(1 << 16))

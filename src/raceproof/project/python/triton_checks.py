@@ -32,9 +32,10 @@ class TritonCheck:
     def load(self) -> tuple[Kernel, Launch]:
         from raceproof.frontend.triton.reader import load_variant
 
-        kernel, threads, shared_bytes, premises = load_variant(self.variant, self.name)
+        kernel, threads, shared_bytes, premises, maps = load_variant(self.variant, self.name)
         launch = self.started.launch
         launch = replace(launch, block=(threads, 1, 1), shared_bytes=shared_bytes, premises=launch.premises + premises)
+        launch = replace(launch, tensor_maps=maps, cluster=(1, 1, 1))
         return displace(kernel, self.started.displacements), launch
 
 
