@@ -7,6 +7,7 @@ have all of its accesses, or calls that lead to them, on lines marked `RACE`; so
 
 import re
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 from typing import get_args
 
@@ -63,6 +64,9 @@ def check_memory(text, results):
 )
 def test_case(case):
     text = case.read_text()
+    for package in re.findall(r"^(?:import|from) (triton|numba)\b", text, re.MULTILINE):
+        if not find_spec(package):
+            pytest.skip(f"needs the extra raceproof[{package}]")
     done = raceproof(
         "check", case, "--format", "json", "--timeout", "120", "--audit", *shlex.split(header(text, "args"))
     )

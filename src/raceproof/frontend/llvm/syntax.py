@@ -97,8 +97,10 @@ def _float_constant(kind: Type, token: str) -> Constant | Undefined:
         return Undefined(kind)  # a `long double` of the host, with which nothing here computes
     if token[:3] in ("0xH", "0xR", "f0x"):
         return Constant(kind, int(token[3:], 16))
+    token = re.sub("[qs]nan", "nan", token)
     number = struct.unpack(">d", int(token, 16).to_bytes(8))[0] if token.startswith("0x") else float(token)
-    return Constant(kind, int.from_bytes(struct.pack(">d" if kind == F64 else ">f", number)))
+    packed = struct.pack({F64: ">d", F16: ">e"}.get(kind, ">f"), number)
+    return Constant(kind, int.from_bytes(packed[: kind.size]))
 
 
 class Line:
@@ -167,7 +169,7 @@ class Line:
     def attributes(self) -> LlvmType | None:
         """Skips those of an argument. Returns the type that it points to if it is passed by value."""
         by_value = None
-        while (token := self.peek())[:1].isalpha() and token not in _STARTS_VALUE and token[-1] != '"':
+        while (token := self.peek())[:1].isalpha() and token not in _STARTS_VALUE and token[:3] != "f0x" and token[-1] != '"':
             self.take()
             if token == "byval":
                 _, by_value, _ = self.take(), self.type(), self.take()

@@ -19,7 +19,7 @@ from raceproof.frontend.python.reading import KernelReader, element_of
 from raceproof.ir import instructions as ins
 from raceproof.ir.buffers import TensorMap
 from raceproof.ir.folding import signed_value
-from raceproof.ir.values import I64, Address, Constant, Type, Value
+from raceproof.ir.values import I32, I64, Address, Constant, Type, Value
 
 _FIELD = re.compile(r"tensormap\.replace\.tile\.(\w+)\..*?\], (?:(0x\d), )?(\$1|0x\w+);")
 _SWIZZLES = (0, 32, 64, 128)
@@ -64,6 +64,9 @@ class TritonReader(KernelReader):
     def _call_known(
         self, activation: Activation, callee: str | Assembly, arguments: list[Scalars], results: list[Type], *more: Any
     ) -> Scalars:
+        if callee == "llvm.nvvm.elect.sync":
+            # The ISA elects the same lane each time, and Triton's code treats all lanes alike.
+            return [Constant(I32, 0), self.builder.compare("eq", self.builder.binary("and", self.builder.value(I32, ins.Geometry, "threadIdx", 0), 31), 0)]
         text = callee.text if isinstance(callee, Assembly) else ""
         if found := _FIELD.match(text):
             value = arguments[1][0] if found[3] == "$1" else int(found[3], 16)

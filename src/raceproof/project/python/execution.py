@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from raceproof.core.expression import Expression, Name
 from raceproof.core.source import Location
-from raceproof.project.python.formulas import Interval, negation
+from raceproof.project.python.formulas import Interval, negation, value_at
 from raceproof.project.python.knowledge import Knowledge
 
 MAX_STEPS = 60_000
+_USUAL_SIZE = 32
 
 
 # These pass the handlers that turn a model's failure into an open value, so they are no `Exception`s.
@@ -90,7 +91,9 @@ class Execution:
     def decide(self, condition: Expression) -> bool:
         if (known := self.knowledge.truth(condition)) is not None:
             return known
-        outcome = self.choose()
+        # Ordinary sizes come first, in case not all paths can be taken.
+        usual = {name: min(max(_USUAL_SIZE, low), high) for name, (low, high) in self.knowledge.bounds.items()}
+        outcome = self.choose(bool(value_at(condition, usual)))
         self.assume(condition if outcome else negation(condition))
         return outcome
 

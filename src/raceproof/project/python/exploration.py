@@ -60,7 +60,8 @@ class Explorer:
         names = {s: {each.name for each in s.chain} or assigned_names(nodes[s]) for s in starts}
         launching = [start for start in starts if sites[start]]
         for start in launching:
-            launching += [each for each in starts if each not in launching and mentions[each] & names[start]]
+            callers = (each for each in starts if _may_call(each, mentions[each], start, names[start]))
+            launching += [each for each in callers if each not in launching]
         while launching:
             start = min(
                 launching, key=lambda each: sum(_may_call(o, mentions[o], each, names[each]) for o in launching)

@@ -4,7 +4,7 @@ rows, cols = x.shape                           gridDim.x is open, stride == cols
 kernel[(rows,)](x, x.stride(0), cols)          and x has gridDim.x * cols elements
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from raceproof.host.sharing import Displacement
 from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.project.python.formulas import Interval, in_c, interval, operation, substituted, variables_in
-from raceproof.project.python.knowledge import Knowledge
+from raceproof.project.python.knowledge import INT32, Knowledge
 from raceproof.project.python.records import LaunchRecord, PassedArgument, ScalarArgument, TensorArgument
 
 ONLY_THESE = "the launches read from the source are the only ones"
@@ -83,9 +83,15 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
     known = _Equations(record.knowledge, outputs, {*record.arguments, *outputs})
     values = {name: each for name, each in scalars.items() if isinstance(each, float)}
     facts = [in_c(each, known.bounds) for each in known.facts]
+    uses = Counter(name for each in (*facts, *known.outputs.values()) for name in variables_in(each))
+    loose = {name for name in record.knowledge.extents if uses[name] == 1} if record.language == "Triton" else set()
+    loose -= {name for size in sizes for name in variables_in(known.outputs[size])} | _allocated_with(record)
     for name, output in known.outputs.items():
         if isinstance(value := in_c(output, known.bounds), Number):
             values[name] = value.value
+        elif name not in sizes and value != Name(name) and variables_in(value) & loose:
+            # Such as the stride of an input whose width nothing checks. Left open, it can be part of a condition.
+            facts += _limits(name, (max(interval(value, known.bounds)[0], INT32[0]), INT32[1]), False)
         elif value != Name(name):
             facts.append(operation("==", Name(name), value))
         else:
@@ -142,6 +148,11 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         size_assumptions=tuple(dict.fromkeys(each for each in (*measured.facts, *lengths) if each != Number(1))),
     )
     return WrapperLaunch(launch, displacements)
+
+
+def _allocated_with(record: LaunchRecord) -> set[str]:
+    tensors = (each for each in record.arguments.values() if isinstance(each, TensorArgument) and each.allocated_at)
+    return variables_in(*(each.length for each in tensors))
 
 
 def _is_wide(argument: PassedArgument | None) -> bool:

@@ -33,6 +33,8 @@ def tensors_in(*values: Any) -> list[Tensor]:
     for value in map(settled, values):
         if isinstance(value, tuple | list | dict):
             found += tensors_in(*(value.values() if isinstance(value, dict) else value))
+        if isinstance(value, OpenValue) and value.name in now().guesses:
+            value = as_tensor(value)
         found += value.sources if isinstance(value, OpenValue) else [value] if isinstance(value, Tensor) else []
     return found
 
@@ -43,7 +45,9 @@ def unknown_result(name: str, *inputs: Any) -> OpenValue:
     for tensor in tensors:
         tensor._in_place(None)
     is_related = any(isinstance(each, Integer | OpenValue | tuple | list | int) for each in inputs)
-    return OpenValue(name, tensors[:1], is_guess=is_related or bool(tensors))
+    result = OpenValue(name, tensors[:1], is_guess=is_related or bool(tensors))
+    result.inputs = [each for each in inputs if isinstance(each, OpenValue) and each.value is UNSET]
+    return result
 
 
 def attempt(name: str, apply: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:

@@ -38,6 +38,8 @@ class OpenValue:
     def __init__(self, name: str, sources: Sequence[Any] = (), is_guess: bool = False, default: Any = UNSET) -> None:
         self.name = now().unique(name)
         self.sources = list(sources)  # tensors that it may be a view of
+        self.inputs: list[OpenValue] = []  # it may be a view of these too, if they turn out to be tensors
+        self.may_be_viewed = False
         self.is_guess = is_guess  # the program relates it to other values in a way that was not read
         self.default = default
         self.value: Any = UNSET

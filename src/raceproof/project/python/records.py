@@ -1,6 +1,7 @@
 """Writes down a launch as the interpreter meets it, in plain values that outlive the walk."""
 
 import ast
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from raceproof.project.python.numba_signatures import declared_types
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.tensors import Contents, Tensor, as_tensor
 
+_USUAL_BLOCK = 64
 TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "launch_cooperative_grid")
 
 
@@ -73,6 +75,7 @@ class LaunchRecord:
     tuned: tuple[str, ...] = ()  # the arguments that an autotuner sets
     knowledge: Knowledge = field(default_factory=Knowledge)
     premises: tuple[str, ...] = ()
+    has_matrices: bool = False  # some tile has two dimensions
     is_captured: bool = False
     problem: str | None = None  # why it cannot be checked
 
@@ -114,6 +117,7 @@ class _RecordWriter:
 
     def write(self, values: dict[str, Any], grid: Any) -> None:
         kernel, record = self._kernel, self._record
+        record.has_matrices = self._usage.has_matrices
         declared = declared_types(kernel) if not self._is_triton else []
         for position, parameter in enumerate(kernel.function.parameters):
             name, annotation = parameter.arg, ast.unparse(parameter.annotation) if parameter.annotation else ""
@@ -163,6 +167,9 @@ class _RecordWriter:
         elif isinstance(value, Integer | Real) and is_memory:  # the result of arithmetic on a tensor
             arguments[name] = self._tensor(name, as_tensor(OpenValue(name)), stated)
         elif isinstance(value, HostDescriptor):
+            for size in map(expression_of, value.members["block_shape"]):
+                now().knowledge.preferred.update(dict.fromkeys(variables_in(size), _USUAL_BLOCK))
+            value.members["block_shape"] = list(map(operator.index, value.members["block_shape"]))
             parts = (tuple(map(expression_of, value.members[each])) for each in ("shape", "strides", "block_shape"))
             fields = dict(zip(("shape", "strides", "block"), parts, strict=True))
             arguments[name] = self._tensor(name, value.members["base"], stated)._replace(**fields)  # type: ignore

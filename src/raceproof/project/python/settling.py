@@ -79,7 +79,7 @@ def with_constants(record: LaunchRecord) -> Iterator[LaunchRecord]:
     pending.sort(key=lambda name: order.index(constants[name].role if constants[name].expression else roles.FLAG))
     tiles = len({each.expression for each in constants.values() if each.role == roles.TILE})
     if record.knowledge.allows():
-        yield from islice(_choose(record, pending, _ONE_TILE if tiles == 1 else _TILES), _MAX_EXPANDED)
+        yield from islice(_choose(record, pending, _ONE_TILE if tiles == 1 and not record.has_matrices else _TILES), _MAX_EXPANDED)
 
 
 def _choose(record: LaunchRecord, pending: list[str], tiles: tuple[int, ...]) -> Iterator[LaunchRecord]:

@@ -302,6 +302,11 @@ def as_tensor(value: Any) -> Tensor:
 
 
 def _input(value: OpenValue) -> Tensor:
+    for source in value.inputs:
+        source.may_be_viewed = True
+    for each in (value, *(source for source in value.inputs if isinstance(source.value, Tensor))):
+        if each.may_be_viewed:
+            each.require_tensor()
     rank, dtype = InputRank(value.name, now().guesses.get(value.name, InputGuess())), ElementType()
     sizes = [new_integer(f"{value.name}_dim{axis}", SIZES, value.is_guess) for axis in range(rank.guess.rank)]
     now().knowledge.extents.update(show(size.expression) for size in sizes)
