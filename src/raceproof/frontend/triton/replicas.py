@@ -112,6 +112,9 @@ class _Uses:
                 source = self._builder.definition(value)
                 if source and _mixes_lanes(source):
                     pending += [(operand, zeros & ~_lanes_crossed(source)) for operand in source.operands()]
+                elif isinstance(source, ins.Select):
+                    pending += [(source.condition, zeros), (source.if_false, zeros)]
+                    pending.append((source.if_true, zeros | self._zero_if(source.condition)))
                 elif isinstance(source, _COMPUTATIONS):
                     pending += [(operand, zeros) for operand in source.operands()]
 
