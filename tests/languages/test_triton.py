@@ -72,15 +72,17 @@ def test_tiles_in_grouped_order(tmp_path, column, mask, verdict):
     assert result.verdict == verdict and bool(result.findings) == (verdict != "race-free")
 
 
-@pytest.mark.parametrize(("order", "verdict"), [("acq_rel", "race-free"), ("relaxed", "race")])
-def test_a_branch_under_a_lock_is_taken_by_the_whole_program(tmp_path, order, verdict):
+@pytest.mark.parametrize(
+    ("order", "taken", "verdict"), [("acq_rel", 1, "race-free"), ("relaxed", 1, "race"), ("acq_rel", 2, "race")]
+)
+def test_a_branch_under_a_lock_is_taken_by_the_whole_program(tmp_path, order, taken, verdict):
     source = PythonSource(
         tmp_path,
         f"""
         @triton.jit
         def accumulate(total, lock, started):
             i = tl.arange(0, 128)
-            while tl.atomic_cas(lock, 0, 1, sem="{order}") == 1:
+            while tl.atomic_cas(lock, 0, {taken}, sem="{order}") == 1:
                 pass
             x = i + tl.program_id(0)
             if tl.load(started) == 0:

@@ -135,7 +135,10 @@ def test_contents_hold_only_until_something_may_write_them(tmp_path):
         "x = torch.zeros(64, dtype=torch.int32)\ndef run(y):\n"
         "    copy[(1,)](y, x, 64, 64, 64)\n    copy[(1,)](y, x, 64, 64, 32)",
     )
-    known = {each.name: "range(dst, 0, 1)" in map(show, each.compiled.started.launch.assumptions) for each in source.selected()}
+    known = {
+        each.name: "range(dst, 0, 1)" in map(show, each.compiled.started.launch.assumptions)
+        for each in source.selected()
+    }
     assert known == {"copy<BLOCK=64>": True, "copy<BLOCK=32>": False}
 
 
@@ -153,6 +156,8 @@ def test_a_kernel_with_no_launch_is_left_open(tmp_path):
     assert launch.origin is None and launch.grid == (None, None, None) and not launch.arguments
 
 
-@pytest.mark.parametrize("wrapper", ["while True:\n    pass", "x = 10 ** 10 ** 10", "def f():\n    return f()\nx = f()"])
+@pytest.mark.parametrize(
+    "wrapper", ["while True:\n    pass", "x = 10 ** 10 ** 10", "def f():\n    return f()\nx = f()"]
+)
 def test_endless_wrappers_end(tmp_path, wrapper):
     assert wrapped(tmp_path, f"{wrapper}\ndef run(a, b):\n    copy[(1,)](a, b, x, 8, 8)").selected()

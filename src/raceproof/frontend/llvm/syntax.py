@@ -169,7 +169,12 @@ class Line:
     def attributes(self) -> LlvmType | None:
         """Skips those of an argument. Returns the type that it points to if it is passed by value."""
         by_value = None
-        while (token := self.peek())[:1].isalpha() and token not in _STARTS_VALUE and token[:3] != "f0x" and token[-1] != '"':
+        while (
+            (token := self.peek())[:1].isalpha()
+            and token not in _STARTS_VALUE
+            and token[:3] != "f0x"
+            and token[-1] != '"'
+        ):
             self.take()
             if token == "byval":
                 _, by_value, _ = self.take(), self.type(), self.take()

@@ -86,7 +86,12 @@ class KernelReader(Inliner):
         blocks = pruned_graph(self.builder.entry).order
         draft = Kernel("", self._function.location, parameters, [], blocks, max_threads)
         draft.allocations = list(
-            {value.allocation: None for each in draft.instructions() for value in each.operands() if type(value) is Address}
+            {
+                value.allocation: None
+                for each in draft.instructions()
+                for value in each.operands()
+                if type(value) is Address
+            }
         )
         return draft
 

@@ -1,8 +1,8 @@
 """Reads Triton's tensor descriptors on Hopper as the tensor maps of a launch.
 
 One from the host is a map that is passed by value. One from `tl.make_tensor_descriptor` is built field by field with
-`tensormap.replace`, and copied to scratch memory; if its fields are made of the kernel's arguments, it is read as if the
-host had passed it.
+`tensormap.replace`, and copied to scratch memory; if its fields are made of the kernel's arguments, it is read as if
+the host had passed it.
 """
 
 import re
@@ -47,7 +47,9 @@ class TritonReader(KernelReader):
         self._describe(f"{name}.map", name, sizes, strides, described["block_size"][::-1], described["swizzle"])
         return self._map(f"{name}.map")
 
-    def _describe(self, name: str, tensor: str, sizes: list[Any], strides: list[Any], box: list[int], swizzle: int) -> None:
+    def _describe(
+        self, name: str, tensor: str, sizes: list[Any], strides: list[Any], box: list[int], swizzle: int
+    ) -> None:
         pointee = self.parameters[tensor].pointee
         assert pointee and pointee.element
         dtype, size, _ = pointee.element
@@ -66,11 +68,18 @@ class TritonReader(KernelReader):
     ) -> Scalars:
         if callee == "llvm.nvvm.elect.sync":
             # The ISA elects the same lane each time, and Triton's code treats all lanes alike.
-            return [Constant(I32, 0), self.builder.compare("eq", self.builder.binary("and", self.builder.value(I32, ins.Geometry, "threadIdx", 0), 31), 0)]
+            return [
+                Constant(I32, 0),
+                self.builder.compare(
+                    "eq", self.builder.binary("and", self.builder.value(I32, ins.Geometry, "threadIdx", 0), 31), 0
+                ),
+            ]
         text = callee.text if isinstance(callee, Assembly) else ""
         if found := _FIELD.match(text):
             value = arguments[1][0] if found[3] == "$1" else int(found[3], 16)
-            self._fields.setdefault(self.builder.location, {}).setdefault(found[1], {})[int(found[2] or "0", 16)] = value
+            self._fields.setdefault(self.builder.location, {}).setdefault(found[1], {})[int(found[2] or "0", 16)] = (
+                value
+            )
             return []
         if "tensormap.cp_fenceproxy" in text:
             name = f"descriptor{len(self._built)}"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, cast
 
 from raceproof.core.errors import UndecidedError
 from raceproof.frontend.llvm.program import Argument
-from raceproof.frontend.python.reading import KernelReader, program_of
+from raceproof.frontend.python.reading import program_of
 from raceproof.frontend.triton.compiler import compile_variant
 from raceproof.frontend.triton.descriptors import OpenDescriptorError, TritonReader
 from raceproof.frontend.triton.layouts import ThreadBits
@@ -46,13 +46,15 @@ def _load(variant: TritonVariant, name: str, uses_tma: bool) -> LoadedTriton:
     ((symbol, _),) = program.kernels()
     reader, threads = TritonReader(program, variant.function), metadata["num_warps"] * WARP_SIZE
     slots = iter(program.function(symbol).arguments)
-    arguments = [[value] for value in _parameters(reader, variant.arguments, slots, iter(metadata["tensordesc_meta"] or ()))]
+    arguments = [
+        [value] for value in _parameters(reader, variant.arguments, slots, iter(metadata["tensordesc_meta"] or ()))
+    ]
     reader.inline(symbol, arguments + [[Constant(POINTER, 0)] for _ in slots])  # the rest is scratch memory
     reader.describe_built_maps()
     kernel = reader.draft(threads)
     bits = ThreadBits(reader.builder, threads)
     bits.rewrite(kernel)
-    if spin_in_one_thread(reader.builder, kernel):
+    if spin_in_one_thread(reader.builder, kernel, {each.name for each in variant.arguments if each.is_zeroed}):
         kernel = reader.draft(threads)
     is_staged = remove_staging(reader.builder, kernel)
     drop_idle_reads(reader.builder, kernel, bits)

@@ -7,23 +7,43 @@ The rounds that fail do nothing but that atomic and the broadcast of its result,
 the first and the last barrier do not. The ordering rules know locks and flags in the second form.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.flow import Flow, Loop
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.pointsto import PointsTo, may_alias
 from raceproof.ir.rewriting import rename_predecessor
-from raceproof.ir.values import Address, Value
+from raceproof.ir.values import I32, Address, Constant, Value
 
+_BITS = (Constant(I32, 0), Constant(I32, 1))
 _COMPUTATIONS = (ins.Binary, ins.Compare, ins.Cast, ins.Offset, ins.Geometry)
 
 
-def spin_in_one_thread(builder: Builder, kernel: Kernel) -> bool:
-    """Says whether it changed anything."""
+def spin_in_one_thread(builder: Builder, kernel: Kernel, zeroed: set[str]) -> bool:
+    """`zeroed` names the arguments that start as zeros. Says whether it changed anything."""
     flow = Flow(kernel)
-    return sum(_rewrite(builder, flow, loop) for loop in flow.loops) > 0
+    return sum(_rewrite(builder, flow, loop, partial(_is_zero_or_one, kernel, zeroed)) for loop in flow.loops) > 0
 
 
-def _rewrite(builder: Builder, flow: Flow, loop: Loop) -> bool:
+def _is_zero_or_one(kernel: Kernel, zeroed: set[str], address: Value) -> bool:
+    """Whether the word starts at 0, and every write that may reach its array swaps in a word that is 0 or 1."""
+    pointers = PointsTo(kernel)
+    arrays = pointers.targets(address)
+    writers = (
+        each
+        for each in kernel.instructions()
+        for place in each.effects().writes
+        if any(may_alias(array, target) for array in arrays for target in pointers.targets(place))
+    )
+    return all(each.is_argument and each.name in zeroed for each in arrays) and all(
+        isinstance(each, ins.Update) and each.op in ("cas", "exch") and each.value in _BITS for each in writers
+    )
+
+
+def _rewrite(builder: Builder, flow: Flow, loop: Loop, is_zero_or_one: Callable[[Value], bool]) -> bool:
     homes = {each: block for block in flow.order if block in loop.blocks for each in block.instructions}
     steps = [each for each in homes if not isinstance(each, (*_COMPUTATIONS, ins.Jump, ins.Branch, ins.Phi))]
     match [each for each in steps if not isinstance(each, ins.Barrier)], flow.latches(loop.header):
@@ -54,7 +74,10 @@ def _rewrite(builder: Builder, flow: Flow, loop: Loop) -> bool:
     spin, rest = ins.Block("", [atomic]), ins.Block("", home.instructions[position + 1 :])
     home.instructions[position:] = [ins.Jump(spin, location=atomic.location)]
     builder.block, builder.location = spin, test.location
-    outcome = builder.compare(comparison.op, atomic.result, comparison.right)
+    op, limit = str(comparison.op), comparison.right
+    if op in ("eq", "ne") and limit == _BITS[1] and is_zero_or_one(atomic.address):
+        op, limit = "ne" if op == "eq" else "eq", _BITS[0]  # `== 1` then says that the lock was not taken
+    outcome = builder.compare(op, atomic.result, limit)
     builder.effect(ins.Branch, outcome, *((spin, rest) if test.if_false is exits[0] else (rest, spin)))
     for successor in successors:
         rename_predecessor(successor, home, rest)

@@ -13,6 +13,7 @@ class TritonArgument(NamedTuple):
     dtype: str = ""  # of the scalar or the elements, as torch names it
     value: Any = None  # a constexpr's value, a descriptor's block shape, or a tuple's members
     is_multiple_of_16: bool = False
+    is_zeroed: bool = False  # a pointer to zeros, which no other argument points to
 
 
 @dataclass(frozen=True)

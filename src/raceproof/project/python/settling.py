@@ -19,7 +19,6 @@ from raceproof.project.python import usage as roles
 from raceproof.project.python.covering import without_covered
 from raceproof.project.python.element_types import type_name
 from raceproof.project.python.formulas import interval, operation, substituted, value_at, variables_in
-from raceproof.project.python.knowledge import Knowledge
 from raceproof.project.python.records import ConstantArgument, LaunchRecord, ScalarArgument, TensorArgument
 
 # Of flags, for each of up to four configurations. Of more, each value is checked in some combination.
@@ -79,7 +78,9 @@ def with_constants(record: LaunchRecord) -> Iterator[LaunchRecord]:
     pending.sort(key=lambda name: order.index(constants[name].role if constants[name].expression else roles.FLAG))
     tiles = len({each.expression for each in constants.values() if each.role == roles.TILE})
     if record.knowledge.allows():
-        yield from islice(_choose(record, pending, _ONE_TILE if tiles == 1 and not record.has_matrices else _TILES), _MAX_EXPANDED)
+        yield from islice(
+            _choose(record, pending, _ONE_TILE if tiles == 1 and not record.has_matrices else _TILES), _MAX_EXPANDED
+        )
 
 
 def _choose(record: LaunchRecord, pending: list[str], tiles: tuple[int, ...]) -> Iterator[LaunchRecord]:

@@ -85,7 +85,13 @@ class _Specialisation:
                 is_aligned = self._is_most or argument.allocated_at is not None
                 is_aligned = is_aligned and self._is_multiple(argument.offset, step, True)
                 self.unaligned |= set() if is_aligned else {name}
-                return TritonArgument(name, "pointer", argument.dtype, None, is_aligned and argument.is_specialised)
+                storages = [getattr(each, "storage", None) for each in self._record.arguments.values()]
+                is_zeroed = (
+                    argument.contents == (0, 1) and "int" in argument.dtype and storages.count(argument.storage) == 1
+                )
+                return TritonArgument(
+                    name, "pointer", argument.dtype, None, is_aligned and argument.is_specialised, is_zeroed
+                )
         return TritonArgument(name, "tuple", value=tuple(map(self._argument, argument.members)))
 
     def _scalar(self, name: str, argument: ScalarArgument) -> TritonArgument:
@@ -109,6 +115,8 @@ class _Specialisation:
     def _descriptor(self, name: str, tensor: TensorArgument) -> TritonArgument:
         for part, values in (("shape", tensor.shape), ("stride", tensor.strides)):
             self.scalars |= {f"{name}.{part}_{axis}": value for axis, value in enumerate(values)}
-        self.limits += [operation("<=", Name(f"{name}.shape_{n}"), Number(LARGEST_SIZE)) for n in range(len(tensor.shape))]
+        self.limits += [
+            operation("<=", Name(f"{name}.shape_{n}"), Number(LARGEST_SIZE)) for n in range(len(tensor.shape))
+        ]
         block = tuple(in_c(size, self.knowledge.bounds)[0] for size in tensor.block)
         return TritonArgument(name, "descriptor", tensor.dtype, block)

@@ -99,7 +99,10 @@ def equal_digits(terms: Iterable[Term]) -> Iterator[tuple[Term, Term]]:
     for one, other in islice(pairs, _MAX_FACTORINGS):
         divide = floor_divide if one.op == "mod" else quotient
         digits_agree = all_of(equal(one, other), equal(divide(*one.args), divide(*other.args)))
-        yield all_of(differ(one.args[1], 0), equal(one.args[1], other.args[1]), digits_agree), one.args[0] - other.args[0]
+        yield (
+            all_of(differ(one.args[1], 0), equal(one.args[1], other.args[1]), digits_agree),
+            one.args[0] - other.args[0],
+        )
 
 
 def of_bounds(goals: Iterable[Term], products: list[Term]) -> Iterator[Factoring]:
