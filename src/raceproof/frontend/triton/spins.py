@@ -7,9 +7,6 @@ The rounds that fail do nothing but that atomic and the broadcast of its result,
 the first and the last barrier do not. The ordering rules know locks and flags in the second form.
 """
 
-from collections.abc import Callable
-from functools import partial
-
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.flow import Flow, Loop
@@ -25,7 +22,9 @@ _COMPUTATIONS = (ins.Binary, ins.Compare, ins.Cast, ins.Offset, ins.Geometry)
 def spin_in_one_thread(builder: Builder, kernel: Kernel, zeroed: set[str]) -> bool:
     """`zeroed` names the arguments that start as zeros. Says whether it changed anything."""
     flow = Flow(kernel)
-    return sum(_rewrite(builder, flow, loop, partial(_is_zero_or_one, kernel, zeroed)) for loop in flow.loops) > 0
+    swaps = (each for each in kernel.instructions() if isinstance(each, ins.Update) and each.op in ("cas", "exch"))
+    binary = {each for each in swaps if zeroed and _is_zero_or_one(kernel, zeroed, each.address)}
+    return sum(_rewrite(builder, flow, loop, binary) for loop in flow.loops) > 0
 
 
 def _is_zero_or_one(kernel: Kernel, zeroed: set[str], address: Value) -> bool:
@@ -43,7 +42,7 @@ def _is_zero_or_one(kernel: Kernel, zeroed: set[str], address: Value) -> bool:
     )
 
 
-def _rewrite(builder: Builder, flow: Flow, loop: Loop, is_zero_or_one: Callable[[Value], bool]) -> bool:
+def _rewrite(builder: Builder, flow: Flow, loop: Loop, binary: set[ins.Update]) -> bool:
     homes = {each: block for block in flow.order if block in loop.blocks for each in block.instructions}
     steps = [each for each in homes if not isinstance(each, (*_COMPUTATIONS, ins.Jump, ins.Branch, ins.Phi))]
     match [each for each in steps if not isinstance(each, ins.Barrier)], flow.latches(loop.header):
@@ -75,7 +74,7 @@ def _rewrite(builder: Builder, flow: Flow, loop: Loop, is_zero_or_one: Callable[
     home.instructions[position:] = [ins.Jump(spin, location=atomic.location)]
     builder.block, builder.location = spin, test.location
     op, limit = str(comparison.op), comparison.right
-    if op in ("eq", "ne") and limit == _BITS[1] and is_zero_or_one(atomic.address):
+    if op in ("eq", "ne") and limit == _BITS[1] and atomic in binary:
         op, limit = "ne" if op == "eq" else "eq", _BITS[0]  # `== 1` then says that the lock was not taken
     outcome = builder.compare(op, atomic.result, limit)
     builder.effect(ins.Branch, outcome, *((spin, rest) if test.if_false is exits[0] else (rest, spin)))
