@@ -17,16 +17,8 @@ from raceproof.smt.arithmetic import floor_divide, quotient
 from raceproof.smt.polynomials import exact_ratio, slope_in
 from raceproof.smt.rewriting import at
 from raceproof.smt.terms import ONE, Symbol, Term, constant, constant_part, monomials, variable
-from raceproof.static.memory.inequalities import (
-    NO_NEEDS,
-    Ceiling,
-    Needs,
-    at_least_quotient,
-    atoms_of,
-    is_fixed,
-    slope,
-    typical_value,
-)
+from raceproof.static.memory.indices import at_least_quotient, atoms_of, is_fixed, slope, typical_value
+from raceproof.static.memory.inequalities import NO_NEEDS, Ceiling, Needs
 from raceproof.static.memory.phrasing import phrased
 from raceproof.static.memory.reasoning import Leniency, Reasoner, View
 from raceproof.static.protocol.events import MemoryAccess

@@ -59,7 +59,8 @@ class Initialisation:
             Written(each, self) for each in self.exposed_reads() if may_be_unwritten(each.allocation)
         ]
         shuffles = self.protocol.trail.shuffles
-        found += [SourcePresent(each, self) for each in shuffles if each.instruction in self.exposure.instructions]
+        exposed = [each for each in shuffles if each.instruction in self.exposure.instructions]
+        found += [kind(each, self) for each in exposed for kind in (SourceExists, SourcePresent)]
         unassigned = dict.fromkeys(
             value
             for each in self.protocol.symbols.kernel.instructions()
@@ -164,7 +165,7 @@ class Written(_Defined):
 
 
 class SourcePresent(_Defined):
-    """The lane that a shuffle reads exists, is in the mask, and comes to the same shuffle in the same rounds."""
+    """The lane that a shuffle reads, if it exists, is in the mask and comes to the same shuffle in the same rounds."""
 
     def __init__(self, shuffle: Shuffle, shared: Initialisation) -> None:
         super().__init__(shuffle)
@@ -180,14 +181,12 @@ class SourcePresent(_Defined):
             leaders = (each for each in subterms(shuffle.source) if each.op == "apply" and each.symbol.name == "ctz")
             is_leader = (equal(shuffle.source, modulo(each, lanes)) for each in leaders if each.args == (mask,))
             return negate(any_of(equal(shuffle.source, symbols.lane), *is_leader))
-        width, height, depth = symbols.block_size
-        rank, count = symbols.warp * lanes + shuffle.source, width * height * depth
+        rank = symbols.warp * lanes + shuffle.source
         other = renaming(symbols.thread, "thread")
         parted = any_of(*self._partings(other))
         stays_away = all_of(other(symbols.inside), equal(other(symbols.rank), rank), parted)
-        is_whole = count.stride % lanes == 0
         unnamed = negate(has_lane(mask, shuffle.source)) if mask else FALSE
-        return any_of(FALSE if is_whole else at_most(count, rank), unnamed, stays_away)
+        return any_of(unnamed, stays_away)
 
     def _partings(self, other: Substitution) -> Iterator[Term]:
         """The ways in which another lane fails a test that this one passes on its way here."""
@@ -214,6 +213,28 @@ class SourcePresent(_Defined):
 
     def claim(self) -> str:
         return "the lane that this shuffle reads takes part in it"
+
+
+class SourceExists(SourcePresent):
+    """The block has the lane that a shuffle reads. That depends on other sizes, so it finds its own condition."""
+
+    @cached_property
+    def _threads(self) -> Term:
+        width, height, depth = self._shared.protocol.symbols.block_size
+        return width * height * depth
+
+    @cached_property
+    def _absent(self) -> Term:
+        symbols, mask = self._shared.protocol.symbols, self.shuffle.mask
+        if mask and any(map(is_group, subterms(mask))):
+            return FALSE
+        return at_most(self._threads, symbols.warp * symbols.target.warp_size + self.shuffle.source)
+
+    def shown(self, reasoner: Reasoner, leniency: Leniency) -> Needs | None:
+        lanes, threads = reasoner.symbols.target.warp_size, self._threads
+        is_whole = threads.stride % lanes == 0
+        is_whole = is_whole or reasoner.everywhere(leniency).stride(reasoner.settled(threads)) % lanes == 0
+        return NO_NEEDS if is_whole or self._absent is FALSE else None
 
 
 class Assigned(_Defined):

@@ -13,7 +13,7 @@ from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, differ, l
 from raceproof.smt.polynomials import exact_ratio, without
 from raceproof.smt.rewriting import Substitution, in_domain
 from raceproof.smt.terms import FALSE, TRUE, ZERO, Term, combine, in_order, monomials, variable
-from raceproof.static.memory.inequalities import atoms_of, slope, typical_value
+from raceproof.static.memory.indices import atoms_of, slope, typical_value
 from raceproof.static.memory.writers import Chance
 
 _MAX_NESTING = 3

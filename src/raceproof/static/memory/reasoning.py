@@ -19,7 +19,8 @@ from raceproof.smt.booleans import all_of, at_most, conjuncts, given, less, nega
 from raceproof.smt.rewriting import Substitution, replacing
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, in_order, monomials, subterms, variable
 from raceproof.static.memory.enumeration import Enumerator
-from raceproof.static.memory.inequalities import NO_NEEDS, Inequalities, Needs, is_fixed
+from raceproof.static.memory.indices import is_fixed
+from raceproof.static.memory.inequalities import NO_NEEDS, Inequalities, Needs
 from raceproof.static.memory.phrasing import phrased
 from raceproof.static.protocol.events import Event, MemoryAccess
 from raceproof.static.protocol.inference.words import index_wraps, recombined

@@ -5,7 +5,8 @@ from raceproof.ir.values import Allocation
 from raceproof.smt.arithmetic import bit_and
 from raceproof.smt.booleans import all_of, equal
 from raceproof.smt.terms import TRUE, Term, in_order, monomials
-from raceproof.static.memory.inequalities import Needs, is_fixed
+from raceproof.static.memory.indices import is_fixed
+from raceproof.static.memory.inequalities import Needs
 from raceproof.static.memory.phrasing import phrased
 
 
