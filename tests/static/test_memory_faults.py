@@ -18,6 +18,7 @@ MATRIX = {"block": (16, 16), "grid": None, "assume": "length(a) == n * m && n > 
 WHOLE_TILES = {"grid": None, "assume": "n == 64 * gridDim.x && in_bounds(a)"}
 XY = "int r = blockIdx.y * 16 + threadIdx.y, c = blockIdx.x * 16 + threadIdx.x;"
 RING = "for (int k = 1; k < n; k++) {{ s[k % 2 * 64 + t] = k; SYNC a[t] += s[(k - 1) % 2 * 64 + 63 - t]; SYNC }}"
+STRIDED = "for (int j = t; j < n; j += blockDim.x) s[j] = 0; SYNC for (int j = t; j < n; j += blockDim.x) a[j] = s[%s];"
 SWIZZLE = "s[t / 8 * 8 + (t % 8 ^ t / 8)]"
 TREE = "for (int d = blockDim.x / 2; d > 0; d /= 2) { if (t < d) s[t] += s[t + d]; SYNC } if (t == 0) a[0] = s[0];"
 SHUFFLE = "int v = in[t]; for (int d = 16; d; d /= 2) { int o = __shfl_down_sync(~0u, v, d); %s v += o; } a[t] = v;"
@@ -98,6 +99,8 @@ UNINITIALISED = {
     "tree": ("safe", "s[t] = in[t]; SYNC " + TREE, SIZES),
     "tree_of_half": ("uninitialised", "if (t % 2) s[t] = in[t]; SYNC " + TREE),
     "strided": ("safe", "for (int j = t; j < 1024; j += blockDim.x) s[j] = 0; SYNC a[t] = s[un % 1024];", SIZES),
+    "strided_reversed": ("safe", STRIDED % "n - 1 - j", {"block": None, "assume": "n < 999 && in_bounds(a)"}),
+    "strided_reversed_past": ("uninitialised", STRIDED % "n - j", {"assume": "n < 999 && in_bounds(a)"}),
     "strided_gaps": ("uninitialised", "for (int j = t; j < 1024; j += 128) s[j] = 0; SYNC a[t] = s[t + 64];"),
     "lane_zero": ("safe", "if (t % 32 == 0) s[t / 32] = t; SYNC a[t] = t < blockDim.x / 32 ? s[t] : 0;", SIZES),
     "lane_zero_all_read": ("uninitialised", "if (t % 32 == 0) s[t / 32] = t; SYNC a[t] = s[t % 32];"),

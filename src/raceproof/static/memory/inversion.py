@@ -7,12 +7,24 @@ results says that this very thread exists, reaches the write and covers the byte
 """
 
 from dataclasses import replace
+from math import gcd
 
 from raceproof.smt.arithmetic import floor_divide, quotient
-from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, differ, less
+from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, content, differ, less
 from raceproof.smt.polynomials import exact_ratio, without
 from raceproof.smt.rewriting import Substitution, in_domain
-from raceproof.smt.terms import FALSE, TRUE, ZERO, Term, combine, in_order, monomials, variable
+from raceproof.smt.terms import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Term,
+    combine,
+    constant_part,
+    in_order,
+    monomials,
+    upper_bound,
+    variable,
+)
 from raceproof.static.memory.indices import atoms_of, slope, typical_value
 from raceproof.static.memory.writers import Chance
 
@@ -32,16 +44,24 @@ def _digits(polynomial: Term, value: Term, free: set[Term]) -> dict[Term, Term]:
         if step.is_constant:
             digit = floor_divide(rest, abs(step.low)) * (1 if step.low > 0 else -1)
         else:
-            digit = _whole_steps(rest, step) or quotient(rest, step)
+            digit = _whole_steps(rest, step) or _quotient(rest, step)
         digits[atom], rest = digit, rest - digit * step
     return digits
+
+
+def _quotient(value: Term, step: Term) -> Term:
+    """In elements rather than bytes, which the solver relates more easily to the kernel's tests."""
+    unit = gcd(content(step), constant_part(step))
+    return quotient(floor_divide(value, unit), floor_divide(step, unit))
 
 
 def _whole_steps(value: Term, step: Term) -> Term | None:
     """How many there are in the value, where its form shows that."""
     ((leading, _), *_) = monomials(step)
     multiples = combine((part, scale) for part, scale in monomials(value) if without(part, leading))
-    return None if multiples is ZERO else exact_ratio(multiples, step)
+    rest = value - multiples
+    is_within_step = rest.low >= 0 and upper_bound(rest - step) < 0
+    return exact_ratio(multiples, step) if is_within_step else None
 
 
 def _pinned(guard: Term, free: set[Term]) -> dict[Term, Term]:
