@@ -19,6 +19,7 @@ WHOLE_TILES = {"grid": None, "assume": "n == 64 * gridDim.x && in_bounds(a)"}
 XY = "int r = blockIdx.y * 16 + threadIdx.y, c = blockIdx.x * 16 + threadIdx.x;"
 RING = "for (int k = 1; k < n; k++) {{ s[k % 2 * 64 + t] = k; SYNC a[t] += s[(k - 1) % 2 * 64 + 63 - t]; SYNC }}"
 STRIDED = "for (int j = t; j < n; j += blockDim.x) s[j] = 0; SYNC for (int j = t; j < n; j += blockDim.x) a[j] = s[%s];"
+ARGMAX = "int at = 0; for (int j = 0; j < n; j++) if (in[j] % 2) at = j;"
 SWIZZLE = "s[t / 8 * 8 + (t % 8 ^ t / 8)]"
 TREE = "for (int d = blockDim.x / 2; d > 0; d /= 2) { if (t < d) s[t] += s[t + d]; SYNC } if (t == 0) a[0] = s[0];"
 SHUFFLE = "int v = in[t]; for (int d = 16; d; d /= 2) { int o = __shfl_down_sync(~0u, v, d); %s v += o; } a[t] = v;"
@@ -40,6 +41,8 @@ BOUNDS = {
     "no_tail_guard": ("out-of-bounds", "a[i] = 0;", ROUNDED),
     "stated_range": ("safe", "if (i < n) b[in[i]] = 0;", LENGTHS | {"assume": RANGED + "m)"}),
     "stated_range_too_wide": ("out-of-bounds", "if (i < n) b[in[i]] = 0;", LENGTHS | {"assume": RANGED + "m + 1)"}),
+    "argmax": ("safe", ARGMAX + "if (n > 0) a[at] = 0;", LENGTHS),
+    "argmax_successor": ("out-of-bounds", ARGMAX + "if (n > 0) a[at + 1] = 0;", LENGTHS),
     "swizzled": ("safe", "s[960 + (t ^ 21)] = 0;"),
     "swizzled_out": ("out-of-bounds", "s[960 + (t ^ 85)] = 0;"),
     "local": ("safe", "int v[4] = {}; v[un % 4] = 1; a[t] = v[t % 4];"),

@@ -15,7 +15,7 @@ from math import gcd, lcm
 
 from raceproof.smt.arithmetic import modulo, unwrapped, wrap
 from raceproof.smt.booleans import all_of, any_of, at_most, differ, equal, implies, maximum, negate, within
-from raceproof.smt.rewriting import Substitution, definitions
+from raceproof.smt.rewriting import Substitution, at, definitions
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort, Solver
@@ -58,6 +58,7 @@ class LoopInvariant(Invariant):
         try:
             with Solver(time.monotonic() + _SECONDS) as solver:
                 candidates = [*self._from_steps(steps, premise, solver), *self._from_tests(steps)]
+                candidates += self._from_picks(following)
                 kept = _inductive(candidates, premise, {**following, trial.counter: trial.counter + 1}, solver)
         except OutOfTimeError:
             return TRUE
@@ -85,6 +86,18 @@ class LoopInvariant(Invariant):
                     (each.current - each.first.term, scale) for each, scale in zip(even, scales, strict=True)
                 )
                 yield at_most(moved, self._trial.counter * fastest(scales))
+
+    def _from_picks(self, following: dict[Term, Term]) -> Iterator[Term]:
+        """After `if (x[j] > best) at = j`, a value is still its first, or lies between the first `j` and the latest."""
+        counter = self._trial.counter
+        for each in self._lost:
+            arms = (arm for term in subterms(following[each.current]) if term.op == "choice" for arm in term.args[1:])
+            picks = (arm for arm in arms if counter in arm.variables and not arm.has_applications)
+            for pick in dict.fromkeys(arm for arm in picks if arm.variables.isdisjoint(self._values)):
+                ends = at(pick, counter, 0), at(pick, counter, counter - 1)
+                for low, high in (ends, ends[::-1]):
+                    is_picked = all_of(at_most(1, counter), within(each.current, low, high))
+                    yield any_of(equal(each.current, each.first.term), is_picked)
 
     def _from_tests(self, steps: dict[Carried, Term]) -> Iterator[Term]:
         """A value that moves only while a test holds ends at most one step past it, unless it starts further on."""
