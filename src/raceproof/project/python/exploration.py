@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from raceproof.core.source import Location
-from raceproof.project.python.execution import RUNNING, Execution, Impossible, Raised, Relearn, TooLong, now
+from raceproof.project.python.execution import RUNNING, Execution, Impossible, InputGuess, Raised, Relearn, TooLong, now
 from raceproof.project.python.files import DEFINITIONS, ProjectFiles, PythonFile, assigned_names
 from raceproof.project.python.kernels import DeviceKernel
 from raceproof.project.python.libraries import apply_function
@@ -108,9 +108,10 @@ class Explorer:
             ending = self._walk(walk, file, enter)
             others = [(ending.name, ending.guess)] if isinstance(ending, Relearn) else walk.other_guesses
             for name, guess in others:
-                if (key := (script, frozenset({**guesses, name: guess}.items()))) not in tried:
+                revised = _revised(guesses, name, guess)
+                if (key := (script, frozenset(revised.items()))) not in tried:
                     tried.add(key)
-                    heapq.heappush(waiting, (0, turns - 1, next(numbers), script, {**guesses, name: guess}, None))
+                    heapq.heappush(waiting, (0, turns - 1, next(numbers), script, revised, None))
             if isinstance(ending, Relearn):
                 continue
             paths += ending is None or bool(walk.records)
@@ -146,6 +147,13 @@ class Explorer:
             RUNNING.reset(token)
             self._entered |= reader.entered
         return None
+
+
+def _revised(guesses: dict[str, InputGuess], name: str, guess: InputGuess) -> dict[str, InputGuess]:
+    """An input with three dimensions or more is likely to be shaped as another is, as keys are as queries."""
+    revised = {**guesses, name: guess}
+    most = max((each.rank for each in revised.values() if each.is_stated), default=0)
+    return {key: each if each.is_stated or not 2 < each.rank < most else InputGuess(most) for key, each in revised.items()}
 
 
 def _add_premise(records: list[LaunchRecord], premise: str) -> None:

@@ -277,7 +277,7 @@ def _sliced(part: slice, size: Any) -> tuple[Any, Any, int]:
 def allocated(shape: Dimensions, dtype: ElementType, contents: Contents = "computed") -> Tensor:
     for size in shape:
         if isinstance(size, Integer):
-            require(size >= 0)
+            require(size >= int(len(shape) > 1))  # with an empty dimension, the strides would be 0
     name = now().unique("allocation")
     storage = TensorStorage(name, math.prod(shape), dtype, shape.origin, now().place, contents)
     return Tensor(shape, dtype, storage, dense_strides(shape))
