@@ -167,6 +167,7 @@ STANDARD_LIBRARY: dict[str, Any] = {
     **{f"operator.{name}": getattr(operator, name) for name in ("add", "sub", "eq", "ne", "lt", "le", "gt", "ge")},
     "operator.mul": lambda left, right: _multiplied(left, right),
     "functools.partial": functools.partial,
+    "functools.wraps": lambda _: lambda wrapper: wrapper,
     "functools.reduce": lambda function, items, *start: functools.reduce(function, items_of(items), *start),
     "functools.cached_property": BUILTINS["property"],
     "itertools.product": _listing(itertools.product),

@@ -222,7 +222,7 @@ class _RecordWriter:
 
     def _constant(self, name: str, value: Any) -> ConstantArgument:
         used, kernel = self._usage.roles[name], self._kernel
-        role = next((each for each in (roles.TILE, roles.STEERS, roles.FLAG) if each in used), "")
+        role = next((each for each in (roles.UNROLLED, roles.TILE, roles.STEERS, roles.FLAG) if each in used), "")
         if isinstance(value, Real) or (isinstance(value, OpenValue) and isinstance(value.default, float)):
             return ConstantArgument((getattr(value, "default", 0.5),), is_default=True)
         if isinstance(value, OpenValue):
@@ -234,7 +234,7 @@ class _RecordWriter:
             choices += [value.default] * isinstance(value.default, str)
             if roles.TYPE in used and not choices:
                 choices = [constant(ElementType(), kernel)]
-            if choices and role != roles.TILE and not (role == roles.STEERS and isinstance(choices[0], int)):
+            if choices and role not in (roles.TILE, roles.UNROLLED) and not (role == roles.STEERS and isinstance(choices[0], int)):
                 other = max(choices) + 1 if all(type(each) is int for each in choices) else None
                 choices += [0 if 0 not in choices else other] * (len(set(choices)) == 1 and other is not None)
                 choices += ["other"] * (len(set(choices)) == 1 and isinstance(choices[0], str))

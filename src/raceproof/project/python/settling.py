@@ -74,7 +74,7 @@ def with_constants(record: LaunchRecord) -> Iterator[LaunchRecord]:
     """Each way to give the open constants their values. None if the path's conditions contradict each other."""
     constants = {name: each for name, each in record.arguments.items() if isinstance(each, ConstantArgument)}
     pending = [name for name, each in constants.items() if len(each.choices) != 1 or each.is_default]
-    order = [roles.TILE, roles.STEERS, "", *_OPTIONS, roles.FLAG]
+    order = [roles.UNROLLED, roles.TILE, roles.STEERS, "", *_OPTIONS, roles.FLAG]
     pending.sort(key=lambda name: order.index(constants[name].role if constants[name].expression else roles.FLAG))
     tiles = len({each.expression for each in constants.values() if each.role == roles.TILE})
     if record.knowledge.allows():
@@ -115,7 +115,7 @@ def _values(expression: Expression, role: str, record: LaunchRecord, tiles: tupl
         return [value for value in (True, False) if allows(int(value))]
     names = variables_in(expression)
     wished = [value_at(expression, knowledge.preferred)] if names <= knowledge.preferred.keys() else []
-    usual = _OPTIONS.get(role) or (tiles + tuple(1 << n for n in range(21)) if role == roles.TILE else sizes)
+    usual = {**_OPTIONS, roles.UNROLLED: (4, 2, 8, 3, 1, 16, *tiles)}.get(role) or (tiles + tuple(1 << n for n in range(21)) if role == roles.TILE else sizes)
     first = next(filter(allows, (*wished, *usual)), None)
     if first is None:
         near = operation("<=", expression, Number(1 << 16))

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 # The roles in which a value can be used.
 POINTER, STEERS, TILE, FLAG, TYPE, INDICES, DESCRIPTOR = "pointer", "steers", "tile", "flag", "type", "indices", "map"
+UNROLLED = "unrolled"  # it counts the rounds of a `tl.static_range`
 Origin = tuple[str, bool]  # a parameter, and whether the value was loaded through it
 
 _POINTER_KEYWORDS = ("pointer", "base")
@@ -185,7 +186,7 @@ class UsageReader:
             self._mark(TILE, *(shapes if is_made else ()))
             self.usage.has_matrices |= is_made
         elif name in _SHAPED:
-            self._mark(TILE if name != "static_range" else STEERS, *call.args[: 2 if name == "arange" else 1])
+            self._mark(UNROLLED if name == "static_range" else TILE, *call.args[: 2 if "range" in name else 1])
         elif name == "range":
             self._mark(STEERS, *call.args)
         elif name == "len" and first and isinstance(first[0], ast.Name):
