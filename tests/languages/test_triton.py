@@ -73,7 +73,8 @@ def test_tiles_in_grouped_order(tmp_path, column, mask, verdict):
 
 
 @pytest.mark.parametrize(
-    ("order", "taken", "verdict"), [("acq_rel", 1, "race-free"), ("relaxed", 1, "race"), ("acq_rel", 2, "possible-race")]
+    ("order", "taken", "verdict"),
+    [("acq_rel", 1, "race-free"), ("relaxed", 1, "race"), ("acq_rel", 2, "possible-race")],
 )
 def test_a_branch_under_a_lock_is_taken_by_the_whole_program(tmp_path, order, taken, verdict):
     source = PythonSource(

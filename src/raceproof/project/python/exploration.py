@@ -153,7 +153,9 @@ def _revised(guesses: dict[str, InputGuess], name: str, guess: InputGuess) -> di
     """An input with three dimensions or more is likely to be shaped as another is, as keys are as queries."""
     revised = {**guesses, name: guess}
     most = max((each.rank for each in revised.values() if each.is_stated), default=0)
-    return {key: each if each.is_stated or not 2 < each.rank < most else InputGuess(most) for key, each in revised.items()}
+    return {
+        key: each if each.is_stated or not 2 < each.rank < most else InputGuess(most) for key, each in revised.items()
+    }
 
 
 def _add_premise(records: list[LaunchRecord], premise: str) -> None:

@@ -234,7 +234,11 @@ class _RecordWriter:
             choices += [value.default] * isinstance(value.default, str)
             if roles.TYPE in used and not choices:
                 choices = [constant(ElementType(), kernel)]
-            if choices and role not in (roles.TILE, roles.UNROLLED) and not (role == roles.STEERS and isinstance(choices[0], int)):
+            if (
+                choices
+                and role not in (roles.TILE, roles.UNROLLED)
+                and not (role == roles.STEERS and isinstance(choices[0], int))
+            ):
                 other = max(choices) + 1 if all(type(each) is int for each in choices) else None
                 choices += [0 if 0 not in choices else other] * (len(set(choices)) == 1 and other is not None)
                 choices += ["other"] * (len(set(choices)) == 1 and isinstance(choices[0], str))

@@ -115,7 +115,9 @@ def _values(expression: Expression, role: str, record: LaunchRecord, tiles: tupl
         return [value for value in (True, False) if allows(int(value))]
     names = variables_in(expression)
     wished = [value_at(expression, knowledge.preferred)] if names <= knowledge.preferred.keys() else []
-    usual = {**_OPTIONS, roles.UNROLLED: (4, 2, 8, 3, 1, 16, *tiles)}.get(role) or (tiles + tuple(1 << n for n in range(21)) if role == roles.TILE else sizes)
+    usual = {**_OPTIONS, roles.UNROLLED: (4, 2, 8, 3, 1, 16, *tiles)}.get(role) or (
+        tiles + tuple(1 << n for n in range(21)) if role == roles.TILE else sizes
+    )
     first = next(filter(allows, (*wished, *usual)), None)
     if first is None:
         near = operation("<=", expression, Number(1 << 16))
