@@ -139,7 +139,7 @@ def test_runs_alone_agree(name, monkeypatch):
 def test_a_forbidden_barrier_names_its_rule(name):
     finding = KERNELS.result(name).findings[0]
     assert finding.explanations == (FORBIDDEN[name][0].value,)
-    assert headline(finding) == "a barrier is used in a way that PTX forbids"
+    assert (finding.forbidden, headline(finding)) == (True, finding.explanations[0])
 
 
 @pytest.mark.parametrize(
