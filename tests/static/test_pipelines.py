@@ -77,6 +77,10 @@ HOPPER = Pipelines({
             if (t == 0) DRAIN_READS(0)""",
         ("DRAIN_READS(1)", "DRAIN_READS(2)"), ("FENCE", ""), ("if (t == 0) DRAIN_READS(0)", ""), ("COMMIT", ""),
         ("k * 2l + blockIdx.x", "k + blockIdx.x")),
+    "stores_in_tiles": (64, """int q = 0, p = 0; FOR(j, m) FOR(k, n) {
+            if (t == 0) DRAIN_READS(2) SYNC s[q][t] = k; FENCE SYNC
+            if (t == 0) { add_to(out + 128, s[q], 256); COMMIT } NEXT(3) } if (t == 0) DRAIN(0)""",
+        ("NEXT(3)", "NEXT(2)")),
     "fence_in_the_issuer": (64, """s[0][t] = t; SYNC
         if (t == 0) { FENCE store(out + 128 + blockIdx.x * 64, s[0], 256); COMMIT DRAIN(0) } SYNC
         x = out[128 + blockIdx.x * 64 + t];""",

@@ -107,11 +107,17 @@ class Script:
         self.state = naming.state_behind(
             [*self._tests, *(naming(loop.continues) for loop in self._followed)]
             + [naming(each.guard) for each in protocol.meetings if self._is_step(each)]
+            + [name for each in protocol.accesses for name in self._stages_in(each)]
             + [term for each in barriers for term in self._operands(each)]
         )
         self._steps_of = dict(_with_their_steps(protocol.events))
         self.has_blind_meetings = False
         self.lines = self._lines(protocol.body)
+
+    def _stages_in(self, touch: MemoryAccess) -> list[Term]:
+        """The loop state of few values in a shared address."""
+        names = self._named(touch.offset).variables & self._named.names if touch.allocation.space == "shared" else ()
+        return [name for name in names if name.high - name.low < _MAX_STAGES]
 
     def _is_spin(self, loop: Repeat) -> bool:
         """Whether it repeats one test of an mbarrier until that succeeds, and does no other synchronisation."""

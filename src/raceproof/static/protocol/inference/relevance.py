@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import cached_property, lru_cache
 
 from raceproof.ir import instructions as ins
-from raceproof.ir.asynchronous import TensorCoreCommit
+from raceproof.ir.asynchronous import AsyncOperation, TensorCoreCommit
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import Allocation, Register, Value
@@ -22,6 +22,7 @@ def _steering(instruction: ins.Instruction) -> list[Value]:
 class Relevance:
     def __init__(self, kernel: Kernel, pointers: PointsTo) -> None:
         self._kernel = kernel
+        self._pointers = pointers
         self.registers: set[Register] = set()
         self.allocations: set[Allocation] = set()  # those whose integers are read into such registers
         self.definitions = {each.result: each for each in kernel.instructions() if each.result}
@@ -50,13 +51,16 @@ class Relevance:
 
     @cached_property
     def barrier_operands(self) -> set[Value]:
-        """The integers that go into the addresses, parities and tokens of mbarriers, outside `cuda::pipeline`."""
+        """The integers that choose an mbarrier, its phase or an operation's shared buffer, outside `cuda::pipeline`."""
         instructions = list(self._kernel.instructions())
         if any(isinstance(each, ins.PipelineStep) for each in instructions):
             return set()
         found: set[Value] = set()
         steps = (each for each in instructions if isinstance(each, ins.PhaseBarrier | TensorCoreCommit))
         pending = [value for step in steps for value in step.operands()]
+        operations = (each for each in instructions if isinstance(each, AsyncOperation))
+        addresses = (footprint.shape.address for each in operations for footprint in each.footprints())
+        pending += [each for each in addresses if all(one.space == "shared" for one in self._pointers.targets(each))]
         while pending:
             if isinstance(value := pending.pop(), Register) and value not in found:
                 found.add(value)
