@@ -7,21 +7,27 @@ may reach these bytes stands before a barrier that all threads pass before the l
 for all who read them, and inference can be repeated with that.
 """
 
+from collections.abc import Container
+
 from raceproof.ir import instructions as ins
 from raceproof.ir.clusters import ClusterBarrier
-from raceproof.smt.terms import TRUE
+from raceproof.smt.booleans import all_of, less
+from raceproof.smt.solving.solver import Effort, Solver
+from raceproof.smt.terms import FALSE, TRUE
 from raceproof.static.protocol.events import Meeting, MemoryAccess, Protocol
 
 Tables = dict[ins.Instruction, ins.Instruction | None]  # each load, with the one store that fills its bytes, if any
 
 
-def fixed_tables(protocol: Protocol) -> Tables:
+def fixed_tables(protocol: Protocol, wanted: Container[object], solver: Solver) -> Tables:
+    """Of the loads whose results are wanted."""
     barriers = _barriers(protocol)
     writes = [touch for touch in protocol.accesses if touch.writes and touch.allocation.space == "shared"]
     found: dict[ins.Instruction, set[ins.Instruction | None]] = {}
     unfixed = set()
-    for load in (touch for touch in protocol.accesses if isinstance(touch.instruction, ins.Load)):
-        sources = [write for write in writes if _may_overlap(load, write)]
+    loads = (touch for touch in protocol.accesses if isinstance(touch.instruction, ins.Load))
+    for load in (touch for touch in loads if touch.instruction.result in wanted):
+        sources = [each for each in writes if each.allocation is load.allocation and _may_reach(each, load, solver)]
         latest = max((write.position for write in sources), default=-1)
         is_fixed = all(map(_is_plain, (load, *sources))) and any(
             latest < start and end < load.position for start, end in barriers
@@ -50,6 +56,7 @@ def _is_plain(touch: MemoryAccess) -> bool:
     return touch.owner is None and touch.certain and not (touch.asynchronous or touch.non_coherent)
 
 
-def _may_overlap(one: MemoryAccess, other: MemoryAccess) -> bool:
-    gaps = (first.offset.low - second.offset.high - second.size.high for first, second in ((one, other), (other, one)))
-    return one.allocation is other.allocation and max(gaps) < 0
+def _may_reach(write: MemoryAccess, load: MemoryAccess, solver: Solver) -> bool:
+    start, end = load.offset.low, load.offset.high + load.size.high
+    hits = all_of(write.guard, less(write.offset, end), less(start, write.offset + write.size))
+    return hits is not FALSE and not solver.refutes(hits, Effort.GLANCE)

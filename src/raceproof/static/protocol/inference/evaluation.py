@@ -18,6 +18,7 @@ from raceproof.smt.arithmetic import wrap
 from raceproof.smt.booleans import all_of, any_of, conjuncts, given, negate, within
 from raceproof.smt.rewriting import Substitution, at, replacing
 from raceproof.smt.solving.backend import OutOfTimeError
+from raceproof.smt.solving.solver import Solver
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, variable
 from raceproof.static.protocol.events import Fork, LoopState, MemoryAccess, Protocol, Repeat
 from raceproof.static.protocol.fixed_tables import Tables, fixed_tables
@@ -25,6 +26,7 @@ from raceproof.static.protocol.inference import butterflies, recurrences, trips
 from raceproof.static.protocol.inference.fetched_ahead import solve_fetched_ahead
 from raceproof.static.protocol.inference.invariants import LoopInvariant
 from raceproof.static.protocol.inference.regions import Region, regions
+from raceproof.static.protocol.inference.relevance import relevance_of
 from raceproof.static.protocol.inference.scans.sum_terms import ScanResults
 from raceproof.static.protocol.inference.semantics import execute
 from raceproof.static.protocol.inference.thread import Thread, natural_width
@@ -53,9 +55,11 @@ def infer(symbols: Symbols, rules: Rules, deadline: float, may_race: bool = Fals
     protocol = knowing({}, {})
     if ranges := state_ranges(protocol):
         protocol = knowing(ranges, {})
-    if not may_race and protocol.needs_exploring and (tables := fixed_tables(protocol)):
-        protocol = knowing(ranges, tables)
-    return protocol
+    if may_race or not protocol.needs_exploring:
+        return protocol
+    with Solver(deadline) as solver:
+        tables = fixed_tables(protocol, relevance_of(symbols.kernel, symbols.pointers).registers, solver)
+    return knowing(ranges, tables) if tables else protocol
 
 
 def _phis(block: ins.Block) -> list[tuple[Register, ins.Phi]]:
