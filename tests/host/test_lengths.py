@@ -89,6 +89,7 @@ CASE(like, torch::empty_like(x), x.numel(), 1)
 CASE(dense, x.contiguous(), x.numel(), 1)
 CASE(made, torch::zeros({x.size(0), x.size(1)}, x.options()), x.size(0), x.size(1))
 CASE(ranked, x, x.size(0), x.size(-1), TORCH_CHECK(x.dim() == 2))
+CASE(switched, x, x.size(0), 1, int cols = x.size(1); TORCH_CHECK(x.dim() == 2 && cols == 5))
 CASE(unranked, x, x.size(0), x.size(1))
 CASE(alike, y, x.numel(), 1, TORCH_CHECK(x.sizes() == y.sizes()))
 CASE(unrelated, y, x.numel(), 1)
@@ -209,6 +210,7 @@ def test_options_win_over_lengths(found, options, length):
         ("viewed", 16),
         ("row", 16),
         ("made", 48),
+        ("switched", 80),
         ("ranked", 48),
     ],
 )

@@ -81,11 +81,13 @@ class TensorCounter:
 
     def _rank(self, shape: HostTerm) -> int | None:
         rank = self._of("dim", shape)
-        readings = (rank, self._case.resolve(terms.resize("trunc", rank, 32)))
-        return next((each.value for each in readings if each.is_constant and each.value <= MAX_RANK), None)
+        return int(rank.value) if rank.is_constant and rank.value <= MAX_RANK else None
 
     def _of(self, name: str, shape: HostTerm, *numbers: int) -> HostTerm:
-        return self._case.resolve(HostTerm("of", 64, (shape, *(terms.constant(64, each) for each in numbers)), name))
+        """A `switch` on `int cols = x.size(1)` fixes the size itself, as `FittedSizes` takes it to fit."""
+        whole = HostTerm("of", 64, (shape, *(terms.constant(64, each) for each in numbers)), name)
+        narrow = self._case.resolve(terms.resize("trunc", whole, 32))
+        return terms.resize("zext", narrow, 64) if narrow.is_constant else self._case.resolve(whole)
 
     def _is_known(self, term: HostTerm) -> bool:
         return term.is_constant or term in self._read
