@@ -6,6 +6,10 @@ bounds unless the row has an assumption of its own.
 
 import pytest
 
+from raceproof.checker.verdict import check_kernel
+from raceproof.core.expression import Number, parse
+from raceproof.ir.buffers import HostBuffer
+from raceproof.ir.launch import Launch, Rules
 from static_support import Kernels
 
 FULL = "0xffffffff"
@@ -206,3 +210,33 @@ def test_the_audit_overrules_a_wrong_proof(monkeypatch):
     monkeypatch.setattr("raceproof.static.memory.search.ObligationSearch.settle", lambda *_: None)
     assert check("swizzled_out").memory.verdict == "safe"
     assert "a bug in raceproof" in check("swizzled_out", audit=True).memory.reason
+
+
+def on_host(name, **launch):
+    return check_kernel(KERNELS.file[name], Launch((64, 1, 1), (1, 1, 1), **launch), Rules(timeout=120)).memory
+
+
+def buffer(size, offset=0, contents="any"):
+    return HostBuffer(Number(size), Number(offset), contents=contents)
+
+
+def test_a_pointer_into_an_allocation_may_look_back_and_has_the_alignment_of_its_offset():
+    assert on_host("halo", buffers={"a": buffer(252, offset=4)}).verdict == "safe"
+    assert on_host("halo", buffers={"a": buffer(256)}).verdict == "fault"
+    assert on_host("pitch", arguments={"m": 4}, buffers={"a": buffer(1024, offset=16)}).verdict == "safe"
+    (finding,) = on_host("pitch", arguments={"m": 4}, buffers={"a": buffer(1024, offset=8)}).findings
+    assert finding.kind == "misaligned"
+
+
+def test_reading_what_the_host_never_filled_is_only_a_possible_fault():
+    fresh = {"a": buffer(260, contents="unwritten")}
+    assert on_host("stencil", buffers=fresh).verdict == "possible-fault"
+    assert on_host("whole_grid", buffers=fresh).verdict == "safe"
+
+
+def test_a_condition_is_no_excuse_for_a_launch_of_the_source_that_breaks_it():
+    def with_example(pitch):
+        example = Launch((64, 1, 1), (1, 1, 1), arguments={"m": pitch})
+        return on_host("pitch", assumptions=(parse("in_bounds(a)"),), examples=(example,)).verdict
+
+    assert (with_example(8), with_example(6)) == ("conditional", "fault")

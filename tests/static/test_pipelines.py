@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import pytest
-from hopper_kernels import Pipelines
 
 from differential.omissions import omissions
+from hopper_kernels import Pipelines
 from raceproof.checker.verdict import check_kernel
 from raceproof.ir.launch import Rules
 from raceproof.models.operation_rules import Allowance
