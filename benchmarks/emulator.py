@@ -21,6 +21,7 @@ from statistics import median
 from typing import NamedTuple
 
 from raceproof.dynamic.emulator import Buffer, Emulator, Limits, RunRecord, Setup
+from raceproof.dynamic.emulator.instrumentation import instrumented
 from raceproof.frontend import CompileOptions, Source, compile_source
 from raceproof.ir.launch import Rules, Triple
 
@@ -152,15 +153,18 @@ def measure(emulator: Emulator, sized: Callable[[float], Workload], accesses: fl
         show(f"one block, {which}: {1000 * (time.process_time() + children_seconds() - began):.0f} ms in all")
 
     short, full = sized(accesses / 10), sized(accesses * 1.01)
-    ours, slowdowns, leads = [], [], []
+    ours, slowdowns, leads, with_memory = [], [], [], []
+    inspecting = Emulator(instrumented(emulator.kernel), Rules())
     for _ in range(repeats):
         unchecked = rate(emulate(emulator, short, checked=False))
         ours.append(rate(emulate(emulator, short)))
         slowdowns.append(unchecked / ours[-1])
+        with_memory.append(ours[-1] / rate(emulate(inspecting, short)))
         if shutil.which("oclgrind-kernel"):
             leads.append(ours[-1] / oclgrind_rate(emulator, sized))
     show(f"{median(ours) / 1e6:.0f} M checked accesses a second")
     show(f"{median(slowdowns):.2f} times the unchecked run (target: at most 5)", median(slowdowns) <= 5)
+    show(f"{median(with_memory):.1f} times as long with the checks for memory faults")
     if leads:
         lead = f"{median(leads):.0f} times Oclgrind's speed, from {min(leads):.0f} to {max(leads):.0f}"
         # The target is set for the product and the reduction. The stream is here for its use of memory.
