@@ -76,7 +76,8 @@ def test_tiles_in_grouped_order(tmp_path, column, mask, verdict):
     ("order", "taken", "verdict"),
     [("acq_rel", 1, "race-free"), ("relaxed", 1, "race"), ("acq_rel", 2, "possible-race")],
 )
-def test_a_branch_under_a_lock_is_taken_by_the_whole_program(tmp_path, order, taken, verdict):
+@pytest.mark.parametrize("warps", [1, 4])
+def test_a_branch_under_a_lock_is_taken_by_the_whole_program(tmp_path, warps, order, taken, verdict):
     source = PythonSource(
         tmp_path,
         f"""
@@ -96,7 +97,7 @@ def test_a_branch_under_a_lock_is_taken_by_the_whole_program(tmp_path, order, ta
 
         def run(n):
             new = lambda size: torch.zeros(size, dtype=torch.int32)
-            accumulate[(n,)](new(128), new(1), new(1))
+            accumulate[(n,)](new(128), new(1), new(1), num_warps={warps})
         """,
     )
     assert source.verdicts() == {verdict}

@@ -161,3 +161,45 @@ def test_a_kernel_with_no_launch_is_left_open(tmp_path):
 )
 def test_endless_wrappers_end(tmp_path, wrapper):
     assert wrapped(tmp_path, f"{wrapper}\ndef run(a, b):\n    copy[(1,)](a, b, x, 8, 8)").selected()
+
+
+def test_a_launch_that_cannot_be_read_is_not_hidden_by_one_that_can(tmp_path):
+    source = wrapped(
+        tmp_path,
+        "def run(x, y, rest):\n    copy[(1,)](x, y, 8, 8, 8)\n    copy[(2,)](*rest)",
+    )
+    (result,) = source.prepared.unchecked
+    assert source.selected() and "model.py:10, only running the program" in result.reason
+
+
+def test_a_decorator_that_wraps_the_wrapper_is_followed(tmp_path):
+    source = wrapped(
+        tmp_path,
+        """
+import functools
+
+def flat(function):
+    @functools.wraps(function)
+    def wrapper(x):
+        return function(x.view(-1))
+    return wrapper
+
+@flat
+def run(x):
+    copy[(1,)](x, x.clone(), x.shape[0], 1, 64)
+
+run(torch.ones(6, 8))
+""",
+    )
+    assert source.launches()[0].arguments == {"n": 48}
+
+
+def test_a_test_for_a_tensor_makes_none_of_a_number(tmp_path):
+    source = wrapped(
+        tmp_path,
+        "def run(x, y, n):\n"
+        "    x, y, n = (each.clone() if isinstance(each, torch.Tensor) else each for each in (x, y, n))\n"
+        "    copy[(1,)](x, y, n, 1, 64)",
+    )
+    assert {each.compiled.variant.arguments[2].kind for each in source.selected()} == {"scalar"}
+    assert all(each.buffers["src"].allocated_at for each in source.launches())

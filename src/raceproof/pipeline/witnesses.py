@@ -12,6 +12,8 @@ def witness_files(subject: Subject, result: KernelResult) -> tuple[dict[str, str
         for finding in (*result.findings, *(result.memory.findings if result.memory else ()))
         if finding.witness
     ]
+    if subject.kernel.language != "CUDA":
+        return tuple({".json": witness_file.dumps(each)} for each in saved)
     return tuple(
         {
             ".json": witness_file.dumps(each),

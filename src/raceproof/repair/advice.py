@@ -12,6 +12,10 @@ def advise(finding: Finding, has_room: bool, is_asynchronous: bool = False) -> s
     """`has_room` tells whether a statement boundary lies between the two accesses."""
     first, second = finding.accesses
     places = " and ".join(dict.fromkeys(map(str, sorted((first.location, second.location)))))
+    if finding.language != "CUDA":
+        return " ".join(
+            [f"fix does not edit {finding.language} kernels, such as this at {places}.", *finding.explanations]
+        )
     if finding.forbidden or finding.endless:
         return f"PTX forbids the barrier at {places}, which another barrier cannot mend: {finding.explanations[0]}"
     if finding.kind == "divergence":

@@ -13,6 +13,7 @@ from raceproof.ir.flow import Flow, Loop
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.pointsto import PointsTo, may_alias
 from raceproof.ir.rewriting import rename_predecessor
+from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import I32, Address, Constant, Value
 
 _BITS = (Constant(I32, 0), Constant(I32, 1))
@@ -24,7 +25,7 @@ def spin_in_one_thread(builder: Builder, kernel: Kernel, zeroed: set[str]) -> bo
     flow = Flow(kernel)
     swaps = (each for each in kernel.instructions() if isinstance(each, ins.Update) and each.op in ("cas", "exch"))
     binary = {each for each in swaps if zeroed and _is_zero_or_one(kernel, zeroed, each.address)}
-    return sum(_rewrite(builder, flow, loop, binary) for loop in flow.loops) > 0
+    return sum(_rewrite(builder, flow, loop, binary, kernel.most_threads) for loop in flow.loops) > 0
 
 
 def _is_zero_or_one(kernel: Kernel, zeroed: set[str], address: Value) -> bool:
@@ -42,30 +43,21 @@ def _is_zero_or_one(kernel: Kernel, zeroed: set[str], address: Value) -> bool:
     )
 
 
-def _rewrite(builder: Builder, flow: Flow, loop: Loop, binary: set[ins.Update]) -> bool:
+def _rewrite(builder: Builder, flow: Flow, loop: Loop, binary: set[ins.Update], threads: int) -> bool:
     homes = {each: block for block in flow.order if block in loop.blocks for each in block.instructions}
     steps = [each for each in homes if not isinstance(each, (*_COMPUTATIONS, ins.Jump, ins.Branch, ins.Phi))]
-    match [each for each in steps if not isinstance(each, ins.Barrier)], flow.latches(loop.header):
-        case [ins.Update() | ins.Load() as atomic, ins.Store(Address()) as store, ins.Load() as load], [latch]:
-            pass
-        case _:
-            return False
+    found, latches = _broadcast_atomic(builder, flow, steps, homes, threads), flow.latches(loop.header)
+    if found is None or len(latches) != 1 or any(loop.header.phis()):
+        return False
+    (atomic, broadcast), (latch,) = found, latches
     if len(latch.instructions) == len(flow.predecessors[latch]) == 1:
         latch = flow.predecessors[latch][0]
     test, exits = latch.instructions[-1], [b for block in loop.blocks for b in block.successors if b not in loop.blocks]
-    passed = builder.definition(store.value)
-    if not (atomic.atomicity and atomic.result and load.result and load.address == store.address):
+    if not (isinstance(test, ins.Branch) and len(exits) == 1 and exits[0] in latch.successors and atomic.result):
         return False
-    if not (isinstance(test, ins.Branch) and len(exits) == 1 and exits[0] in latch.successors):
-        return False
-    is_broadcast = (isinstance(passed, ins.Phi) and atomic.result in passed.operands()) or store.value is atomic.result
-    is_broadcast &= _guard(flow, homes[atomic]) is _guard(flow, homes[store]) is not None
-    is_fenced = any(isinstance(each, ins.Barrier) for each in steps[steps.index(store) : steps.index(load)])
     comparison = builder.definition(test.condition)
-    is_simple = isinstance(comparison, ins.Compare) and comparison.left is load.result
-    if not (is_broadcast and is_fenced and is_simple and not any(loop.header.phis()) and homes[load] is latch):
+    if not (isinstance(comparison, ins.Compare) and comparison.left is broadcast.result and homes[broadcast] is latch):
         return False
-    assert isinstance(comparison, ins.Compare)
     if not _is_uniform(builder, comparison.right) or builder.definition(comparison.right) in homes:
         return False
     home = homes[atomic]
@@ -82,6 +74,29 @@ def _rewrite(builder: Builder, flow: Flow, loop: Loop, binary: set[ins.Update]) 
         rename_predecessor(successor, home, rest)
     latch.instructions[-1] = ins.Jump(exits[0], location=test.location)
     return True
+
+
+def _broadcast_atomic(
+    builder: Builder, flow: Flow, steps: list[ins.Instruction], homes: dict[ins.Instruction, ins.Block], threads: int
+) -> tuple[ins.Update | ins.Load, ins.Instruction] | None:
+    """The loop's one atomic, and what hands its result to all threads: shared memory, or a shuffle in a single warp."""
+    match [each for each in steps if not isinstance(each, ins.Barrier)]:
+        case [ins.Update() | ins.Load() as atomic, ins.Store(Address() as place, sent) as store, ins.Load() as last]:
+            is_fenced = any(isinstance(each, ins.Barrier) for each in steps[steps.index(store) : steps.index(last)])
+            is_passed = (
+                is_fenced and last.address == place and _guard(flow, homes[store]) is _guard(flow, homes[atomic])
+            )
+        case [ins.Update() | ins.Load() as atomic, ins.WarpOperation("shuffle_idx", _, [sent, Constant(_, 0), _])]:
+            is_passed = threads == WARP_SIZE
+        case _:
+            return None
+    match builder.definition(_guard(flow, homes[atomic]) or sent):
+        case ins.Compare("eq", index, Constant(_, 0)) if isinstance(thread := builder.definition(index), ins.Geometry):
+            source = builder.definition(sent)
+            is_result = sent is atomic.result or (isinstance(source, ins.Phi) and atomic.result in source.operands())
+            if is_passed and is_result and atomic.atomicity and thread.variable == "threadIdx":
+                return atomic, next(each for each in reversed(steps) if not isinstance(each, ins.Barrier))
+    return None
 
 
 def _guard(flow: Flow, block: ins.Block) -> Value | None:

@@ -49,6 +49,7 @@ class Explorer:
     def __init__(self, files: ProjectFiles, capability: int, default_dtype: str) -> None:
         self._files, self._capability, self._default_dtype = files, capability, default_dtype
         self.records: list[LaunchRecord] = []
+        self.unread: dict[Location, str] = {}  # launches that no walk could make, each with its kernel's name
         self._entered: set[ast.AST] = set()
 
     def read(self, file: PythonFile, kernel_names: set[str]) -> None:
@@ -73,6 +74,11 @@ class Explorer:
             for line in lines:
                 if (site := Location(file.path, line)) not in self._reached():
                     self._explore(file, partial(_enter, start), site)
+
+        for node in ast.walk(file.tree):
+            match node:
+                case ast.Call(ast.Subscript(ast.Name(name))) if name in kernel_names:
+                    self.unread |= {} if (site := Location(file.path, node.lineno)) in self._reached() else {site: name}
 
     def _reached(self) -> set[Location | None]:
         return {each.site for each in self.records}
@@ -135,7 +141,7 @@ class Explorer:
         token = RUNNING.set(walk)
         try:
             reader = WrapperReader(self._files)
-            walk.memo["record"] = record_launch
+            walk.memo |= {"record": record_launch, "text": file.text}
             enter(reader.module_at(file.path.removesuffix(".py"), file.path))
             for later in walk.memo.get("later", ()):
                 attempt("backward", later)

@@ -23,6 +23,7 @@ _OF_TENSORS = frozenset((
     "shape", "size", "stride", "numel", "nelement", "dim", "ndim", "dtype", "device", "is_cuda", "contiguous", "view",
     "is_contiguous", "reshape", "flatten", "ravel", "transpose", "permute", "unsqueeze", "squeeze", "expand", "T", "t",
     "clone", "detach", "to", "astype", "float", "half", "long", "int", "bfloat16", "element_size", "new_empty", "cuda",
+    "max", "min", "sum", "all", "any",
     "new_zeros", "new_full", "is_floating_point", "requires_grad", "zero_", "fill_", "view_as", "data_ptr", "narrow",
 ))  # fmt: skip
 _NAMES_OF_HOLDERS = ("self", "config", "cfg", "args", "ctx")

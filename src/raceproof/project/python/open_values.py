@@ -39,7 +39,7 @@ class OpenValue:
         self.name = now().unique(name)
         self.sources = list(sources)  # tensors that it may be a view of
         self.inputs: list[OpenValue] = []  # it may be a view of these too, if they turn out to be tensors
-        self.may_be_viewed = False
+        self.matters_as_tensor = False  # the walk has gone on as if it were none
         self.is_guess = is_guess  # the program relates it to other values in a way that was not read
         self.default = default
         self.value: Any = UNSET

@@ -93,6 +93,10 @@ def _read_launches(
     for node in kernels:
         if Location(main.path, node.lineno) not in launched and not _is_helper(node, main, unit):
             explorer.launch_openly(main, node)
+    for site, name in explorer.unread.items():
+        own = (each for each in explorer.records if each.function.name == name)
+        problem = "only running the program would tell the values of this launch"
+        explorer.records += [replace(each, site=site, problem=problem) for each in islice(own, 1)]
     return [
         each
         for each in explorer.records

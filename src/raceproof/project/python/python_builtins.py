@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import operator
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -75,7 +76,11 @@ def _is_of(value: Any, kind: Any) -> bool:
     name = kind.path.rpartition(".")[2] if isinstance(kind, LibraryName) else getattr(kind, "__name__", "")
     if isinstance(value, OpenValue):
         if name in _TENSOR_CLASSES:
-            return not isinstance(value.default, int | float | str) and not value.is_none()
+            value.matters_as_tensor = True
+            if value.name not in now().guesses:
+                return now().choose(False, is_default=True)
+            is_optional = value.default is None or re.search(rf"\b{value.name} is (not )?None", now().memo["text"])
+            return not (is_optional and value.is_none())
         if name in ("bool", "int", "float", "str") and value.default is not UNSET and value.default is not None:
             return type(value.default).__name__ == name
         return name in ("bool", "int", "float", "str", "tuple", "list") and now().choose(name in ("bool", "int"))

@@ -15,7 +15,7 @@ from raceproof.project.python.expressions import ExpressionReader
 from raceproof.project.python.files import ProjectFiles, assigned_names, mutated_names
 from raceproof.project.python.integers import Integer, condition_of, new_integer
 from raceproof.project.python.knowledge import SIZES
-from raceproof.project.python.members import opposite, plain, unknown_result
+from raceproof.project.python.members import opposite, plain, tensors_in, unknown_result
 from raceproof.project.python.objects import Deferred, Namespace, UserClass, UserFunction, UserModule
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.python_builtins import OpenRange, items_of
@@ -171,9 +171,13 @@ class WrapperReader(ExpressionReader):
         value = plain(self.value(test, scope))
         if isinstance(value, Integer):
             now().assume(condition_of(value if wanted else opposite(value)))
+        elif isinstance(value, Tensor):  # such as `ids.max() < n`, which says something of contents that is not read
+            names = (each.id for each in ast.walk(test) if isinstance(each, ast.Name))
+            for tensor in tensors_in(*map(scope.lookup, names)):
+                tensor._storage.contents = "computed"
         elif isinstance(value, OpenValue) and value.truth is None:
             value.truth = wanted
-        elif not isinstance(value, Tensor) and bool(value) != wanted and not now().target:
+        elif bool(value) != wanted and not now().target:
             raise Raised
         return None
 

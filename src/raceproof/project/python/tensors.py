@@ -303,9 +303,9 @@ def as_tensor(value: Any) -> Tensor:
 
 def _input(value: OpenValue) -> Tensor:
     for source in value.inputs:
-        source.may_be_viewed = True
+        source.matters_as_tensor = True
     for each in (value, *(source for source in value.inputs if isinstance(source.value, Tensor))):
-        if each.may_be_viewed:
+        if each.matters_as_tensor:
             each.require_tensor()
     rank, dtype = InputRank(value.name, now().guesses.get(value.name, InputGuess())), ElementType()
     sizes = [new_integer(f"{value.name}_dim{axis}", SIZES, value.is_guess) for axis in range(rank.guess.rank)]

@@ -33,6 +33,11 @@ def _gives(touch: MemoryAccess) -> bool:
     return touch.atomicity is not None and Atomics.written(touch) is ZERO
 
 
+def _may_meet(one: MemoryAccess, other: MemoryAccess) -> bool:
+    """False for an array's first half of locks and its second half of counters. The two have one size and alignment."""
+    return one.offset.low <= other.offset.high and other.offset.low <= one.offset.high
+
+
 class _Holding(NamedTuple):
     """One way of holding a lock at some event."""
 
@@ -137,8 +142,11 @@ class _Lock:
 class Locks(OrderingRule):
     def __init__(self, atomics: Atomics) -> None:
         self._locks: list[_Lock] = []
-        for take in {atomics.field(touch): touch for touch in atomics.reads if _takes(touch)}.values():
-            writers = atomics.writers(take) or []
+        places = {
+            (atomics.field(each), each.offset.low, each.offset.high): each for each in atomics.reads if _takes(each)
+        }
+        for take in places.values():
+            writers = [each for each in atomics.writers(take) or [] if _may_meet(each, take)]
             start = min(
                 (each.loops[0] if each.loops else each).position for each in writers or [take] if each.atomicity
             )
