@@ -153,10 +153,10 @@ BLACKWELL = Pipelines({
             commit(done + j % 2); }
         if (t < 128) FOR(j, m) {
             wait(done + j % 2, j / 2 & 1); AFTER x += cell(cells + j % 2 * 16); BEFORE arrive(drained + j % 2); }
-        __syncwarp(); BEFORE SYNC AFTER if (t < 32) deallocate(cells);""",
+        __syncwarp(); SYNC if (t < 32) deallocate(cells);""",
         ("FOR(j, 2) { wait", "FOR(j, 1) { wait"),
         ("BEFORE arrive", "arrive"), ("AFTER x +=", "x +="), ("commit(empty + q)", "arrive(empty + q)"),
-        ("multiply(cells + j % 2 * 16", "multiply(cells"), ("__syncwarp(); BEFORE SYNC", "")),
+        ("multiply(cells + j % 2 * 16", "multiply(cells"), ("__syncwarp(); SYNC", "")),
 }, "sm_100a")
 # fmt: on
 

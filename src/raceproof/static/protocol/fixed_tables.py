@@ -58,5 +58,6 @@ def _is_plain(touch: MemoryAccess) -> bool:
 
 def _may_reach(write: MemoryAccess, load: MemoryAccess, solver: Solver) -> bool:
     start, end = load.offset.low, load.offset.high + load.size.high
-    hits = all_of(write.guard, less(write.offset, end), less(start, write.offset + write.size))
+    guards = (each.guard for each in (write, *write.loops))
+    hits = all_of(*guards, less(write.offset, end), less(start, write.offset + write.size))
     return hits is not FALSE and not solver.refutes(hits, Effort.GLANCE)

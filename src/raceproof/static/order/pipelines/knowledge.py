@@ -99,7 +99,8 @@ class Items:
     def visible(self, known: int, touch: MemoryAccess) -> int:
         """The first bits of the items that the access may count on."""
         if not touch.uses_async_proxy:
-            return known & ~self.tensor | known >> 2 & self.tensor
+            # Freeing tensor memory is not asynchronous, so it needs no fence.
+            return known & ~self.tensor | known >> 2 & self.tensor if touch.asynchronous else known
         return known >> 1 & ~self.tensor | known >> 2 & (-1 if touch.writes else self.tensor)
 
     @staticmethod
