@@ -21,6 +21,7 @@ from raceproof.host.terms import HostTerm, Unknown
 from raceproof.host.unseen import UnseenEffects
 from raceproof.ir.buffers import BufferContents
 
+_ROW_ALIGNMENT = 16  # of a pitched allocation; real GPUs pad to far more
 MAX_COPIED_BYTES = 2048
 MAX_PITCH = 2**31 - 1
 
@@ -180,9 +181,11 @@ class LibraryModels:
         return self.result(call, name=name)
 
     def _pitch(self, state: HostState, width: HostTerm) -> HostTerm:
-        """A pitch is at least the width, and fits an int."""
+        """A pitch is at least the width, fits an int, and keeps each row aligned for vector accesses."""
         pitch = terms.symbol(64, Unknown("pitch", is_lost=False))
         facts = [terms.compare("ule", pitch, terms.constant(64, MAX_PITCH))]
+        misalignment = terms.binary("urem", pitch, terms.constant(64, _ROW_ALIGNMENT))
+        facts.append(terms.compare("eq", misalignment, terms.constant(64, 0)))
         count, size = width.args if width.op == "mul" else (width, width)
         if count.op == "sext" and size.is_constant and size.value < 1 << 16:
             # Said of the count of elements, it has no product that may wrap. A negative count allocates nothing.

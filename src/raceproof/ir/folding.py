@@ -238,6 +238,8 @@ def _load(_: Emitter, instruction: ins.Load, result: Type) -> Value | None:
     if type(instruction.address) is not Address:
         return None
     allocation, offset = instruction.address
+    if offset % (instruction.alignment or result.size):
+        return None  # it stays, so that the fault is found
     if allocation.immutable and allocation.initial is not None and 0 <= offset <= len(allocation.initial) - result.size:
         return constant(result, int.from_bytes(allocation.initial[offset : offset + result.size], "little"))
     return None

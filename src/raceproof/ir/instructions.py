@@ -159,6 +159,13 @@ class VariableRead(Pure):
     offset: int
 
 
+@dataclass(eq=False)
+class Declare(Pure):
+    """A local's life starts anew, so what earlier rounds of a loop have written to it no longer counts."""
+
+    variable: Allocation
+
+
 # Memory
 
 UpdateOp = Literal[

@@ -52,6 +52,11 @@ class Element(NamedTuple):
     size: int
     fields: tuple[Field, ...]
 
+    @property
+    def has_padding(self) -> bool:
+        """Never for a very large struct, which lists only its first fields."""
+        return 0 < len(self.fields) < MAX_ELEMENT_FIELDS and sum(each.type.size for each in self.fields) < self.size
+
 
 @dataclass(eq=False)
 class Allocation:

@@ -132,7 +132,7 @@ def write_effect(out: Writer, instruction: ins.Instruction, lock_step: bool) -> 
         case ins.Arbitrary(what) if result:
             is_clock = result.type.kind == "int" and ("clock" in what or "timer" in what)
             word = out.let(out.call("i64", "rp_clock")) if is_clock else out.invent(result.type)
-        case ins.Arbitrary() | ins.PipelineStep() | ins.VariableRead():
+        case ins.Arbitrary() | ins.PipelineStep() | ins.VariableRead() | ins.Declare():
             pass
         case ins.Assume(condition):
             if instruction not in out.program.skipped_assumptions:

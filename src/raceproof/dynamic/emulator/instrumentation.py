@@ -22,7 +22,7 @@ from raceproof.ir.kernel import Kernel
 from raceproof.ir.passes.cleanup import remove_unused
 from raceproof.ir.pointsto import points_to
 from raceproof.ir.rewriting import rewritten
-from raceproof.ir.values import I32, I64, Constant, Register, Undefined, Value
+from raceproof.ir.values import I32, I64, Address, Constant, Register, Undefined, Value
 
 _COMPUTING = (ins.Binary, ins.Compare, ins.Cast, ins.Select, ins.Offset, ins.Compute)
 _PASSING_ON = (*_COMPUTING, ins.Phi, ins.WarpOperation)
@@ -194,6 +194,8 @@ class _Instrumenter:
             case ins.VariableRead(variable):
                 if variable in self._variables:
                     self._call("rp_note_read", self._variables.index(variable))
+            case ins.Declare(variable):
+                self._call("rp_declare", Address(variable))
             case ins.Arbitrary(_, arguments, meaning=WarpProduct()):
                 self._mark_fragment(arguments)
             case ins.Bind():

@@ -25,7 +25,7 @@ from raceproof.ir.kernel import Parameter
 from raceproof.ir.launch import Rules, Triple, rank_of
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.target import NVIDIA
-from raceproof.ir.values import MAX_ELEMENT_FIELDS, Allocation, Element, Type
+from raceproof.ir.values import Allocation, Type
 
 MAX_BLOCKS = 1 << 26
 MAX_LOCAL_BYTES = 512 << 10
@@ -112,14 +112,6 @@ def skew_of(allocation: Allocation, setup: Setup) -> int:
     return (setup.extents.get(allocation.name, Extent()).before or 0) % _ALLOCATOR_ALIGNMENT
 
 
-def _has_padding(element: Element | None) -> bool:
-    """A very large struct lists only its first fields."""
-    fields = element.fields if element else ()
-    return bool(
-        element and 0 < len(fields) < MAX_ELEMENT_FIELDS and sum(each.type.size for each in fields) < element.size
-    )
-
-
 def _float_bits(value: float, type: Type) -> int:
     code = "d" if type.bits == 64 else "e" if type == ("float", 16) else "f"
     try:
@@ -195,7 +187,7 @@ class Planner:
             first_byte=-abi.BIAS if before is None else max(skew - before, -abi.BIAS),
             end=abi.BIAS if length is None else min(skew + length, abi.BIAS),
             skew=skew,
-            pads=_has_padding(element),
+            pads=bool(element and element.has_padding),
             cleared_block=cleared_block,
             cleared_phases=cleared_phases,
             space=abi.Space[allocation.space.upper()],

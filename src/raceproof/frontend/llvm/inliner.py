@@ -127,11 +127,13 @@ class Inliner:
             raise UndecidedError(
                 f"the kernel has more than {MAX_STATEMENTS} instructions once its calls are inlined", builder.location
             )
-        for statement in statements:
+        for position, statement in enumerate(statements):
             op = statement.op
             if statement.position:
                 self._move_to(activation, statement.position)
             builder.location = activation.site.location
+            for address in activation.function.declarations.get((label, position), ()):
+                self._declare(activation, address)
             if op == "alloca":
                 self._allocate(activation, statement)
             elif op in ("load", "store") and self._access_variable(activation, statement):
@@ -200,6 +202,16 @@ class Inliner:
             activation.values[statement.result] = [Address(allocation)]
             if variable:
                 self.variables[allocation] = variable
+
+    def _declare(self, activation: Activation, address: str) -> None:
+        """For the user's own variables. A parameter has its value by the time that it is declared."""
+        function, debug = activation.function, self._program.debug
+        declaration = function.variables[address]
+        is_own = address not in function.assigned_once and all(each.name != address for each in function.arguments)
+        if is_own and "arg" not in debug.node(declaration) and not debug.file(declaration).is_library:
+            match activation.values.get(address):
+                case [Address(variable, 0)] if variable.space == "local":
+                    self._builder.effect(ins.Declare, variable)
 
     def _access_variable(self, activation: Activation, statement: Statement) -> bool:
         """Handles an access to a variable that is assigned once, and so needs no memory. Says whether it was one."""

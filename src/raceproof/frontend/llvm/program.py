@@ -44,6 +44,8 @@ class LlvmFunction:
     subprogram: str | None
     blocks: dict[str, list[Statement]] = field(default_factory=dict)  # the entry first
     variables: dict[str, str] = field(default_factory=dict)  # the DILocalVariable at each address
+    # The addresses that are declared just before a statement, by its block's label and its position there.
+    declarations: dict[tuple[str, int], list[str]] = field(default_factory=dict)
     # Allocas such as those of most arguments, which are written once, on entry, and whose address is never taken.
     assigned_once: set[str] = field(default_factory=set)
 
@@ -181,17 +183,21 @@ class LlvmProgram:
 
         arguments = [each for each in header.separated(argument, ")") if each]
         function = LlvmFunction(result, arguments, self.subprogram(symbol))
-        block = function.blocks[str(sum(each.name[1:].isdigit() for each in arguments))] = []
+        label = str(sum(each.name[1:].isdigit() for each in arguments))
+        block = function.blocks[label] = []
         for line in lines:
             if line.startswith("    #"):
                 if declared := _DECLARE.match(line):
+                    if declared[1] not in function.variables:
+                        function.declarations.setdefault((label, len(block)), []).append(declared[1])
                     function.variables[declared[1]] = declared[2]
             elif line.startswith(" "):
                 block.append(self._parse_statement(line))
             elif line:
                 if not block:
                     function.blocks.popitem()  # the entry has a name, so its number may go to another block
-                block = function.blocks[line.partition(":")[0]] = []
+                label = line.partition(":")[0]
+                block = function.blocks[label] = []
         function.assigned_once = _assigned_once(function)
         restore_alignments(chain.from_iterable(function.blocks.values()), self._variable_type)
         return function

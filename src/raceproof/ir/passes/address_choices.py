@@ -74,7 +74,7 @@ def spread_local_reads(builder: Builder, blocks: list[ins.Block]) -> bool:
         builder.block, instructions, block.instructions = block, block.instructions, []
         for read in instructions:
             found = _local_choice(builder, read.address) if type(read) is ins.Load else None
-            if not found or type(read) is not ins.Load or read.result is None:
+            if not found or type(read) is not ins.Load or read.result is None or not _are_readable(found[1], read):
                 block.instructions.append(read)
                 continue
             choices, addresses = found
@@ -144,6 +144,15 @@ def _local_choice(builder: Builder, address: Value) -> tuple[list[ins.Phi], list
         else:
             return None
     return (choices, addresses) if choices and addresses else None
+
+
+def _are_readable(addresses: list[Value], read: ins.Load) -> bool:
+    """An address that the kernel never follows may be no place to read, as the end of an array is not."""
+    size = read.result.type.size if read.result else 1
+    return all(
+        0 <= offset <= (variable.size or 0) - size and offset % (read.alignment or size) == 0
+        for variable, offset in cast(list[Address], addresses)
+    )
 
 
 def _is_local(value: Value) -> bool:

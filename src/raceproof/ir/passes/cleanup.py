@@ -25,7 +25,7 @@ PURE = frozenset((
     ins.Binary, ins.Compare, ins.Cast, ins.Select, ins.Phi, ins.Offset, ins.Compute, ins.Arbitrary, ins.Geometry,
     ins.OtherThread, InSpace, ClusterPlace, DescriptorPart, Fragment, MapShared,
 ))  # fmt: skip
-REMARKS = (ins.Bind, ins.VariableRead)  # they serve reports, and change nothing
+REMARKS = (ins.Bind, ins.VariableRead, ins.Declare)  # they compute nothing and access no memory
 
 
 def fold_constants(builder: Builder) -> bool:

@@ -129,6 +129,8 @@ class Promotion:
                 elif isinstance(each, ins.Copy | ins.Fill) and type(each.size) is Constant:
                     address, size = each.target, each.size.bits
                 else:
+                    for slot in self._slots(each.variable) if type(each) is ins.Declare else ():
+                        self._writers[slot].add(block)
                     continue
                 if self._is_promoted(address):
                     for slot, _, _ in self._slices(address, size):
@@ -156,14 +158,22 @@ class Promotion:
                 self._builder.definitions[register] = phi
                 self._new_phis.append((block, slot, phi))
             elif block is self._builder.entry:
-                # Padding is no part of a struct's value, so it must not tell two stores of that value apart.
-                is_padding = slot[1] in self._promoted[slot[0]].padding
-                latest[block] = Constant(kind, 0) if is_padding else Undefined(kind, slot[0])
+                latest[block] = self._unwritten(slot)
             else:
                 passed.append(block)
                 block = self._dominator[block]
         latest.update(dict.fromkeys(passed, latest[block]))
         return latest[block]
+
+    def _slots(self, variable: Allocation) -> list[Slot]:
+        return [(variable, offset) for offset in self._promoted[variable].slices] if variable in self._promoted else []
+
+    def _unwritten(self, slot: Slot) -> Value:
+        variable, offset = slot
+        sliced = self._promoted[variable]
+        # Padding is no part of a struct's value, so it must not tell two stores of that value apart.
+        kind = sliced.slices[offset]
+        return Constant(kind, 0) if offset in sliced.padding else Undefined(kind, variable)
 
     def _location_of(self, block: ins.Block) -> Location:
         return block.instructions[0].location if block.instructions else self._builder.location
@@ -207,6 +217,10 @@ class Promotion:
                     self._write(builder.offset(target, distance), filled)
             case ins.Copy(target, source, Constant(_, size)) if self._is_promoted(target) or self._is_promoted(source):
                 self._copy(instruction, size)
+            case ins.Declare(variable) if variable in self._promoted:
+                for slot in self._slots(variable):
+                    self._latest[slot][builder.block] = self._unwritten(slot)
+                return not self._promoted[variable].stays
             case _:
                 return False
         return True

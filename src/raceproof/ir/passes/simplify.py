@@ -10,6 +10,7 @@ from raceproof.ir.passes import cleanup
 from raceproof.ir.passes.address_choices import select_from_tables, sink_address_choices, spread_local_reads
 from raceproof.ir.passes.address_spaces import decide_spaces, give_up_on_spaces
 from raceproof.ir.passes.cluster_ranks import decide_ranks, give_up_on_ranks
+from raceproof.ir.passes.declarations import drop_needless_declarations
 from raceproof.ir.passes.descriptors import decode_descriptors
 from raceproof.ir.passes.indirect_calls import give_up_on_callees, prune_callees
 from raceproof.ir.passes.printed_strings import read_printed_strings
@@ -26,11 +27,13 @@ def simplify(
     builder: Builder, layouts: Layouts, variables: dict[Allocation, SourceVariable], parameters: set[Register]
 ) -> list[ins.Block]:
     """Returns the blocks in reverse postorder."""
+    drop_needless_declarations(pruned_graph(builder.entry))
     run_rounds(builder, layouts, variables, parameters)
     if check_registers(builder, pruned_graph(builder.entry).order):
         run_rounds(builder, layouts, variables, parameters)
     if read_printed_strings(builder, pruned_graph(builder.entry).order):
         cleanup.fold_constants(builder)
+    drop_needless_declarations(pruned_graph(builder.entry))
     cleanup.merge_blocks(builder.entry)
     blocks = pruned_graph(builder.entry).order
     give_up_on_callees(blocks)

@@ -8,7 +8,7 @@ import re
 from itertools import accumulate
 
 from raceproof.ir import instructions as ins
-from raceproof.ir.values import BOOL, Register, Type, Undefined, Value
+from raceproof.ir.values import BOOL, Allocation, Register, Type, Undefined, Value
 from raceproof.models.call import Call, NoModelError
 from raceproof.models.ptx.bulk_copies import BULK_COPIES
 from raceproof.models.ptx.clusters import CLUSTERS
@@ -94,10 +94,17 @@ class _Machine:
             )
         return ins.Block("", list(phis.values())), phis
 
+    def _merging(self, name: str, value: Value) -> Value:
+        """A register's value on one of several paths. If this path has not written it, it is uninitialised."""
+        kind = self._types[name]
+        if type(value) is Undefined and not value.variable:
+            return Undefined(kind, Allocation(f"the asm statement's {name.replace('$', '%')}", "local", kind.size))
+        return self._builder.resize(value, kind)
+
     def _jump(self, label: str) -> None:
         block, phis = self._labels[label]
         for name, phi in phis.items():
-            phi.incoming.append((self._builder.block, self._builder.resize(self._registers[name], self._types[name])))
+            phi.incoming.append((self._builder.block, self._merging(name, self._registers[name])))
         self._builder.effect(ins.Jump, block)
         self._builder.block = ins.Block("")
 
@@ -109,7 +116,7 @@ class _Machine:
         ends = []
         for block, registers in ((builder.block, self._registers), (skipped, before)):
             builder.block = block
-            ends.append((block, [builder.resize(registers[name], self._types[name]) for name in changed]))
+            ends.append((block, [self._merging(name, registers[name]) for name in changed]))
         self._registers.update(zip(changed, builder.join(ends), strict=True))
 
     def _run(self, instruction: PtxInstruction) -> None:

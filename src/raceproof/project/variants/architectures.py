@@ -205,7 +205,7 @@ def _is_stub(kernel: Kernel) -> bool:
     """Whether the kernel is empty, but for a message and a trap."""
     harmless = (ins.Bind, ins.Geometry, ins.Binary, ins.Compare, ins.Cast, ins.Select, ins.Phi, ins.Print, ins.Assume)
     return all(
-        isinstance(each, (*harmless, ins.VariableRead, ins.Jump, ins.Branch, ins.Exit, ins.Trap))
+        isinstance(each, (*harmless, ins.VariableRead, ins.Declare, ins.Jump, ins.Branch, ins.Exit, ins.Trap))
         or (type(each) is ins.Store and type(each.address) is Address and each.address.allocation.space == "local")
         for each in kernel.instructions()
     )

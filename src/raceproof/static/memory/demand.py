@@ -126,7 +126,8 @@ class Demand:
             return all_of(chosen, self._of_outcome(user, visit))
         if (user, visit.rounds) in self._shuffles and isinstance(user, ins.WarpOperation):
             return visit.reached if value in user.arguments[1:] else self._by_other_lane(user, visit)
-        if user.effects().synchronisation or isinstance(user, ins.WarpOperation | ins.Arbitrary):
+        is_dealt = isinstance(user, ins.TileAccess) and user.matrices  # to a row whose address another lane gives
+        if user.effects().synchronisation or is_dealt or isinstance(user, ins.WarpOperation | ins.Arbitrary):
             return visit.reached  # other threads may get it
         return self._of_outcome(user, visit)
 

@@ -108,14 +108,14 @@ class Written(_Defined):
         """The offset of any one piece of the read, which no write covers only in part, and that it is no padding."""
         read, element = self.read, self.read.allocation.element
         touches = [read, *(chance.write for chance in self._chances)]
-        fields = element.fields if element and read.allocation.size and isinstance(read.instruction, ins.Copy) else ()
-        is_padded = element and 0 < sum(each.type.size for each in fields) < element.size
+        is_padded = element and element.has_padding and read.allocation.size and isinstance(read.instruction, ins.Copy)
         unit = 1 if is_padded else gcd(*(term.stride for each in touches for term in (each.offset, each.size))) or 1
         within_read = variable(Symbol("piece", "auxiliary", 0, max(read.size.high // unit - 1, 0))) * unit
         byte, exists = read.offset + within_read, less(within_read, read.size)
         if element and is_padded:
             place = modulo(byte, element.size)
-            exists = all_of(exists, any_of(*(within(place, f.offset, f.offset + f.type.size - 1) for f in fields)))
+            in_field = (within(place, each.offset, each.offset + each.type.size - 1) for each in element.fields)
+            exists = all_of(exists, any_of(*in_field))
         return byte, exists
 
     @property

@@ -46,7 +46,7 @@ def usual_sizes(event: Event, reasoner: Reasoner) -> Iterator[Remedy]:
         strongest = (test for size in sizes for test in (at_most(256, size), _is_multiple(size, 256)))
         yield Remedy(tuple(strongest), is_probe=True)
         yield Remedy(tuple(at_most(1, size) for size in sizes), is_quiet=True)
-        for multiple in dict.fromkeys((4, 8, lanes, width.low if width.is_constant else 256)):
+        for multiple in sorted({4, 8, 16, lanes, width.low if width.is_constant else 256} - {1}):
             yield Remedy(tuple(_is_multiple(size, multiple) for size in sizes))
         for least in (2, 4, 8, 16, 32, 64, 128, 256):
             yield Remedy(tuple(at_most(least, size) for size in sizes))

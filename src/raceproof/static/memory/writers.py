@@ -76,6 +76,7 @@ class Writers:
         self._lock_step = order.lock_step
         self._waits = [each for each in protocol.events if _waits(each, lanes_cross)]
         self._barriers = [each for each in protocol.meetings if each.orders]
+        self._declarations = protocol.trail.declarations
         self._writes: dict[Allocation, list[MemoryAccess]] = {}
         self.written = set[Allocation]()
         self.filled_by_operations = set[Allocation]()  # or by other blocks
@@ -93,16 +94,26 @@ class Writers:
 
     def chances(self, read: MemoryAccess) -> list[Chance]:
         """The likeliest first."""
-        writes = self._joined(read) if read.owner is None else []
-        found = [each for write in writes for each in self._chances(write, read)]
+        declared = self._declaration_before(read)
+        writes = self._joined(read, declared.position if declared else -1) if read.owner is None else []
+        found = [each for write in writes for each in self._chances(write, read, declared.loops if declared else ())]
         return sorted(found, key=lambda chance: (not chance.by_itself, chance.exist is not TRUE))
 
-    def _joined(self, read: MemoryAccess) -> list[MemoryAccess]:
-        """With the writes of both arms of a branch as one."""
+    def _declaration_before(self, read: MemoryAccess) -> Event | None:
+        """Of a local that a loop makes anew. No write before it counts, nor one in an earlier round."""
+        for event in reversed(self._declarations):
+            each = event.instruction
+            if isinstance(each, ins.Declare) and each.variable is read.allocation and event.position < read.position:
+                return event
+        return None
+
+    def _joined(self, read: MemoryAccess, since: int) -> list[MemoryAccess]:
+        """The writes from a position on, with those of both arms of a branch as one."""
         joined: dict[object, MemoryAccess] = {}
         for write in self._writes.get(read.allocation, []):
             if (
-                write.offset.low < read.offset.high + read.size.high
+                write.position > since
+                and write.offset.low < read.offset.high + read.size.high
                 and read.offset.low < write.offset.high + write.size.high
             ):
                 waited = sum(wait.position < write.position for wait in self._waits)
@@ -118,7 +129,7 @@ class Writers:
                 joined[key] = replace(write, guard=any_of(write.guard, other.guard)) if other else write
         return list(joined.values())
 
-    def _chances(self, write: MemoryAccess, read: MemoryAccess) -> Iterator[Chance]:
+    def _chances(self, write: MemoryAccess, read: MemoryAccess, renewing: tuple[Repeat, ...]) -> Iterator[Chance]:
         loops = shared_loops(write, read)
         counters = [loop.counter for loop in loops]
         same = dict(zip(counters, counters, strict=True))
@@ -129,7 +140,7 @@ class Writers:
                 yield from [chance._replace(by_itself=False)] * (
                     chance.by_others is not FALSE and not write.asynchronous
                 )
-        for depth, counter in enumerate(counters):
+        for depth, counter in list(enumerate(counters))[len(renewing) :]:
             moves = counter in write.offset.variables
             first = [(ZERO, at_most(1, counter))]
             recent = [(counter - back, at_most(back, counter)) for back in range(1, _MAX_STAGES + 1 if moves else 2)]

@@ -241,6 +241,7 @@ class Trail:
 
     private: list[MemoryAccess] = field(default_factory=list)
     null_accesses: list[Event] = field(default_factory=list)
+    declarations: list[Event] = field(default_factory=list)
     forks: list[Fork] = field(default_factory=list)
     shuffles: list[Shuffle] = field(default_factory=list)
 

@@ -165,6 +165,14 @@ EXPORT u64 rp_name_read(u64 origin, u32 site) {
 
 // Memory
 
+// A local that a loop declares is as unwritten in each round as in the first.
+EXPORT void rp_declare(u64 address, u32 site) {
+    const Region *region = regions + (address >> OFFSET_BITS);
+    Marks marks = marks_of(address, region->size);
+    memcpy(marks.bits, initial_locals + local_bits_at + region->locals_offset, region->size);
+    memset(marks.origins, NEVER_READ, region->size * sizeof(u32));
+}
+
 INLINE bool all_written(Marks marks, u64 size) {
     if (size == 4) return !*(u32 *)marks.bits;
     u8 any = 0;

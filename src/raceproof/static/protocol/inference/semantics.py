@@ -5,7 +5,7 @@ from raceproof.ir import asynchronous, clusters
 from raceproof.ir import instructions as ins
 from raceproof.smt.booleans import all_of
 from raceproof.smt.terms import TRUE
-from raceproof.static.protocol.events import Fact, Fork, Marker
+from raceproof.static.protocol.events import Event, Fact, Fork, Marker
 from raceproof.static.protocol.inference import (
     accesses,
     butterflies,
@@ -47,6 +47,8 @@ def _effect(thread: Thread, instruction: ins.Instruction) -> Word | None:
             return registers.compare(thread, instruction)
         case ins.Bind():
             registers.bind(thread, instruction)
+        case ins.Declare():
+            thread.leave_in(thread.trail.declarations, Event(instruction=instruction))
         case ins.Phi() | ins.Jump() | ins.Branch() | ins.Print() | ins.VariableRead():
             pass
         case ins.Store():

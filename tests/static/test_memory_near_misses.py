@@ -1,0 +1,71 @@
+"""Faults that a pass of the IR, or a rule about another lane's value, once hid, and sound kernels that one accused."""
+
+import pytest
+
+from static_support import Kernels
+
+PRELUDE = """
+struct Huge { int v[1100]; };
+struct Pair { int x, y; };
+__device__ const int table[4] = {1, 2, 3, 4};
+__device__ int unless_seven(int k) { int v; if (k != 7) v = k; return v; }
+__device__ Pair pair_of(int x) { Pair p; p.x = x; p.y = 1; return p; }
+__device__ int sum_of(Pair p) { return p.x + p.y; }
+#define SHARED(p) "r"((unsigned)__cvta_generic_to_shared(p))
+"""
+ARRAY = (
+    "for (int k = 0; k < %s; k++) { int v[4]; for (int j = 0; j < 4; j++) if (k != 7) v[j] = j; a[t] += v[t %% 4]; }"
+)
+PREDICATED = """int v; asm volatile("{.reg .pred p; setp.lt.s32 p, %%2, 60; @p ld.global.s32 %%0, [%%1]; %s}"
+    : "=r"(v) : "l"(in + t), "r"(t)); a[t] = v;"""
+HUGE = "__shared__ Huge h; for (int j = t; j < %d; j += 64) h.v[j] = 0; SYNC if (t == 0) *(Huge *)a = h;"
+MATRIX = """unsigned r; if (t %% 32 < %d) r = 1;
+    asm volatile("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%%1], {%%0};" :: "r"(r), SHARED(s + t * 4));
+    SYNC a[t] = s[t %% 32];"""
+CHOICE = "int v[4] = {1, 2, 3, 4}, *p = v + 4; bool f = t < 9; if (f) p = v + 1; b[t] = 0; if (%s) a[t] = *p;"
+ROWS = {
+    "declared_in_a_loop": ("uninitialised", "for (int k = 0; k < 99; k++) { int v; if (k == 0) v = 1; a[t] += v; }"),
+    "declared_before_it": ("safe", "int v; for (int k = 0; k < 99; k++) { if (k == 0) v = 1; a[t] += v; }"),
+    "declared_in_a_callee": ("uninitialised", "for (int k = 0; k < 9; k++) a[t] += unless_seven(k);"),
+    "array_in_a_long_loop": ("uninitialised", ARRAY % 999),
+    "array_in_a_short_loop": ("uninitialised", ARRAY % 8),
+    "array_filled_each_round": ("safe", ARRAY % 7),
+    "table_in_a_loop": (
+        "uninitialised",
+        "for (int k = 0; k < 99; k++) { int v[2]; v[0] = 1; if (!k) v[1] = 2; a[t] += v[t % 2]; }",
+    ),
+    "parameters_in_a_loop": (
+        "safe",
+        "for (int k = 0; k < 99; k++) { auto [p, q] = pair_of(k); a[t] += sum_of(pair_of(p)) + q; }",
+    ),
+    "predicated_output": ("uninitialised", PREDICATED % ""),
+    "output_on_both_paths": ("safe", PREDICATED % "@!p mov.b32 %0, 0;"),
+    "tail_of_a_huge_struct": ("uninitialised", HUGE % 1024),
+    "whole_huge_struct": ("safe", HUGE % 1100),
+    "whole_matrix": ("safe", MATRIX % 32),
+    "end_pointer_chosen": ("safe", CHOICE % "f"),
+    "end_pointer_followed": ("out-of-bounds", CHOICE % "t < 10"),
+    "misaligned_constant": ("misaligned", "a[t] = *(const int *)((const char *)table + 2);"),
+}
+KERNELS = Kernels(ROWS | {"part_of_a_matrix": ("", MATRIX % 28)}, PRELUDE)
+
+
+def memory_of(name, engine):
+    assume = "in_bounds(a) && in_bounds(b) && in_bounds(in)"
+    return KERNELS.check(name, assume=assume, checks=("memory",), audit=False, engine=engine).memory
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_verdict(name):
+    expected, proved, run = ROWS[name][0], memory_of(name, "static"), memory_of(name, "dynamic")
+    if expected == "safe":
+        assert proved.verdict == "safe", proved
+        assert run.verdict != "fault", run
+    else:
+        assert proved.verdict not in ("safe", "conditional"), proved
+        assert [each.kind for each in run.findings if each.replayed] == [expected]
+
+
+@pytest.mark.parametrize("engine", ["static", "dynamic"])
+def test_a_lane_that_names_no_row_still_gives_stmatrix_a_value(engine):
+    assert memory_of("part_of_a_matrix", engine).verdict not in ("safe", "conditional")
