@@ -1,4 +1,4 @@
-"""Runs the outside benchmarks and prints their tables in Markdown. docs/benchmarks.md gives the method.
+"""Runs the outside benchmarks and prints their tables in Markdown. docs/internals/benchmarks.md gives the method.
 
     python benchmarks/papers.py CHECKOUT... [--table NAME]... [--results FOLDER]
 

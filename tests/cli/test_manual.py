@@ -26,11 +26,17 @@ def blocks(name, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.MULTILINE | re.DOTALL)
 
 
-def test_the_guide_does_what_it_says(tmp_path):
+PAGES = [ROOT / "README.md", *ROOT.glob("C*.md"), *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+@pytest.mark.parametrize("path", [each for each in PAGES if "```console" in each.read_text()], ids=lambda p: p.name)
+def test_the_commands_on_a_page_do_what_it_says(path, tmp_path):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
+    for name, text in re.findall(r"Save this as\s`([\w.]+)`[^`]*```\w+\n(.*?)^```", path.read_text(), re.M | re.S):
+        (tmp_path / name).write_text(text)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    steps = [step.partition("\n") for step in re.split(r"^\$ ", "".join(blocks("guide.md", "console")), flags=re.M)[1:]]
-    assert len(steps) > 10
+    steps = [step.partition("\n") for step in re.split(r"^\$ ", "".join(blocks(path, "console")), flags=re.M)[1:]]
+    assert steps
     code = 0
     for command, _, expected in steps:
         script = f"exec 2>&1; (exit {code}); {command}"
@@ -39,6 +45,20 @@ def test_the_guide_does_what_it_says(tmp_path):
         pattern = re.sub(r"^\.\.\.\n", "...", expected, flags=re.MULTILINE)
         assert doctest.OutputChecker().check_output(pattern, done.stdout, doctest.ELLIPSIS), f"{command}\n{done.stdout}"
         code = done.returncode
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    broken = []
+    for path in PAGES:
+        for name, anchor in re.findall(r"\]\((?!http|\.\.\.)([\w./-]*)(?:#([\w-]+))?\)", path.read_text()):
+            target = path.parent / name if name else path
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{path.name}: {name}#{anchor}")
+    assert broken == []
 
 
 def test_the_python_page_does_what_it_says(monkeypatch):
@@ -61,7 +81,7 @@ def test_every_option_is_in_the_manual():
 
 
 def ci_commands():
-    workflow, hook_settings = map(yaml.safe_load, blocks("guide.md", "yaml"))
+    workflow, hook_settings = map(yaml.safe_load, blocks("ci.md", "yaml"))
     inputs = workflow["jobs"]["check"]["steps"][-1]["with"]
     assert inputs.keys() <= yaml.safe_load((ROOT / "action.yml").read_text())["inputs"].keys()
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())

@@ -14,10 +14,8 @@ from typing import Literal
 from raceproof.checker.bad_launches import with_refusals
 from raceproof.checker.cross_check import cross_check, refuted_alarm
 from raceproof.checker.memory import MemoryOutcome, check_memory
-from raceproof.circumstances import divergences_with_causes
 from raceproof.core.errors import InputError
 from raceproof.core.expression import ArrayFact, Expression, evaluate, parse, show
-from raceproof.explanations import explained
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
 from raceproof.models.textures import texture_assumptions
@@ -30,6 +28,8 @@ from raceproof.static.conditions import find_conditions
 from raceproof.static.consistency import ContradictionError
 from raceproof.static.strided import NO_OVERLAP
 from raceproof.static.witnesses import AlarmReport
+from raceproof.wording.circumstances import divergences_with_causes
+from raceproof.wording.races import explained
 
 # The rest of the time is kept for replays, so that a slow proof does not cost a race that a run would show.
 _STATIC_SHARE = 0.7

@@ -21,11 +21,11 @@ from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.replay.faults import FaultJudge
 from raceproof.dynamic.replay.findings import Judge
 from raceproof.dynamic.runner import Runner
-from raceproof.explanations import made_up_values
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
 from raceproof.models.textures import texture_assumptions
 from raceproof.results import CLEAN_RUN, RACES_NOT_CHECKED, Filling, KernelResult, MemoryResult, Witness
+from raceproof.wording.races import made_up_values
 
 if TYPE_CHECKING:
     from raceproof.dynamic.arrays import Array

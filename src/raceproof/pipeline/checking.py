@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from raceproof.circumstances import with_circumstances
 from raceproof.core import progress
 from raceproof.ir.launch import Rules
 from raceproof.pipeline.cells import report_in_cells
@@ -25,6 +24,7 @@ from raceproof.pipeline.versions import ARCHITECTURE, join_versions
 from raceproof.pipeline.workers import Failure, attempt
 from raceproof.project import Request, Unit, merge
 from raceproof.results import PROVED, RACES_NOT_CHECKED, KernelResult, MemoryResult, Notice, Report
+from raceproof.wording.circumstances import with_circumstances
 
 T = TypeVar("T")
 

@@ -3,9 +3,9 @@
 The cases are told apart by the finding alone: two blocks, a copy in flight, one statement, or no room between them.
 """
 
-from raceproof.explanations import NON_COHERENT
 from raceproof.repair.search import crosses_blocks
 from raceproof.results import Finding
+from raceproof.wording.races import NON_COHERENT
 
 
 def advise(finding: Finding, has_room: bool, is_asynchronous: bool = False) -> str:

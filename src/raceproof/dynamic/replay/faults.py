@@ -18,12 +18,12 @@ from raceproof.dynamic.replay.search import RunSearch
 from raceproof.dynamic.rounding import tolerances
 from raceproof.dynamic.runner import PreparedRun
 from raceproof.dynamic.taint import ROUNDING, Inputs
-from raceproof.fault_wording import FaultyAccess, worded
 from raceproof.ir import instructions as ins
 from raceproof.ir.lengths import is_dynamic_shared, taken_in_bounds
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.values import Allocation
 from raceproof.results import Access, Finding, Label, Witness
+from raceproof.wording.faults import FaultyAccess, worded
 
 _USES = {
     "branch": "the value decides a branch here",

@@ -17,10 +17,10 @@ from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.replay.nudging import Nudger
 from raceproof.dynamic.runner import PreparedRun, Runner
 from raceproof.dynamic.taint import ROUNDING, TEXTURES, Inputs
-from raceproof.explanations import Observed, explained
 from raceproof.ir import instructions as ins
 from raceproof.ir.naming import element_name
 from raceproof.results import Access, ApproximationClass, Cell, Filling, Finding, Witness
+from raceproof.wording.races import Observed, explained
 
 _CLASSES: dict[tuple[bool, bool], ApproximationClass] = {
     (False, False): "CIDI", (True, False): "CDDI", (False, True): "CIDD", (True, True): "CDDD",

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from raceproof.fault_wording import FaultyAccess, worded
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import BulkCopy
 from raceproof.ir.lengths import is_dynamic_shared
@@ -17,6 +16,7 @@ from raceproof.static.memory.search import MemoryAlarm
 from raceproof.static.memory.unwritten_inputs import NeverFilled
 from raceproof.static.protocol.events import MemoryAccess
 from raceproof.static.witnesses import AlarmReport
+from raceproof.wording.faults import FaultyAccess, worded
 
 
 class FaultReport(AlarmReport):

@@ -1,0 +1,1 @@
+"""Puts findings into words, for both engines. No verdict depends on this package."""
