@@ -12,6 +12,7 @@ four cases in which they do:
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from raceproof.host import terms
 from raceproof.host.origins import ANY_OFFSET, ANYWHERE, REPLACED, Offsets, Origins, distance
@@ -21,17 +22,19 @@ MAX_ALTERNATIVES = 20
 
 
 def sharing_condition(first: HostTerm, second: HostTerm) -> HostTerm:
-    if possible_distance(first, second) is None:
-        return terms.FALSE
-    theirs = list(buffers_of(second))
-    return terms.any_of(
+    return terms.any_of(_ways_to_share(first, second))
+
+
+def _ways_to_share(first: HostTerm, second: HostTerm) -> Iterator[HostTerm]:
+    return (
         terms.all_of([our_case, their_case, shared])
-        for our_case, ours in buffers_of(first)
-        for their_case, other in theirs
+        for our_case, ours in (buffers_of(first) if possible_distance(first, second) else ())
+        for their_case, other in buffers_of(second)
         if (shared := _bases_share(ours, other)) is not terms.FALSE
     )
 
 
+@lru_cache(maxsize=4096)
 def possible_distance(first: HostTerm, second: HostTerm) -> Offsets | None:
     """By their origins alone: how far the second may be after the first. None if they are in different buffers."""
     (base, offset), (other_base, other_offset) = terms.split_pointer(first), terms.split_pointer(second)
@@ -50,14 +53,17 @@ def _has_buffer(origins: Origins) -> bool:
     return any(origin.is_buffer for origin in origins)
 
 
-def buffers_of(pointer: HostTerm) -> Iterator[tuple[HostTerm, HostTerm]]:
+@lru_cache(maxsize=1024)
+def buffers_of(pointer: HostTerm) -> tuple[tuple[HostTerm, HostTerm], ...]:
     """The bases that a pointer may have, each after the condition under which it does."""
+    found: list[tuple[HostTerm, HostTerm]] = []
     for case, each in terms.alternatives(pointer, MAX_ALTERNATIVES) or [(terms.TRUE, pointer)]:
         base = terms.split_pointer(each)[0]
         if base.op == "symbol" and base.value.former:
-            yield from ((terms.all_of([case, inner]), former) for inner, former in buffers_of(base.value.former))
+            found += ((terms.all_of([case, inner]), former) for inner, former in buffers_of(base.value.former))
         else:
-            yield case, base
+            found.append((case, base))
+    return tuple(found)
 
 
 def _bases_share(first: HostTerm, second: HostTerm) -> HostTerm:
@@ -88,11 +94,16 @@ def same_slot(first: HostTerm, second: HostTerm) -> HostTerm | None:
     return terms.compare("eq", terms.total(terms.difference(ours.offset, theirs.offset)), terms.ZERO)
 
 
+@lru_cache(maxsize=1024)
+def _buffer_origins(pointer: HostTerm) -> Origins:
+    return {origin: at for origin, at in pointer.origins.items() if origin.is_buffer}
+
+
 def may_share_buffer(first: HostTerm, second: HostTerm) -> bool:
     """As far as a kernel is concerned, which is given no variable of the host except by name."""
     if not any(terms.split_pointer(each)[0].op == "object" for each in (first, second)):
-        ours, theirs = ({o: at for o, at in each.origins.items() if o.is_buffer} for each in (first, second))
+        ours, theirs = _buffer_origins(first), _buffer_origins(second)
         is_same = terms.split_pointer(first)[0] is terms.split_pointer(second)[0]
         if not (is_same or ANYWHERE in ours or ANYWHERE in theirs or distance(ours, theirs)):
             return False
-    return sharing_condition(first, second) is not terms.FALSE
+    return any(way is not terms.FALSE for way in _ways_to_share(first, second))

@@ -40,8 +40,12 @@ class LooseEnds:
 
 
 class OpaqueCalls:
-    def __init__(self, memory: HostMemory, shared_variables: Iterable[str]) -> None:
-        """The shared variables are the globals in which other entry points may find pointers."""
+    def __init__(self, memory: HostMemory, shared_variables: Iterable[str], covers: bool) -> None:
+        """The shared variables are the globals in which other entry points may find pointers.
+
+        No other run starts from the loose ends of one that does not cover its function.
+        """
+        self._covers = covers
         self._shared = [(each.value.origin, each) for each in map(memory.program.address_of, shared_variables)]
         self.ends = LooseEnds()
         self.unseen = UnseenEffects(memory)
@@ -131,7 +135,7 @@ class OpaqueCalls:
         return self._library.result(call)
 
     def _note_skipped(self, call: HostCall, name: str) -> None:
-        if name in self._program.reaching:
+        if self._covers and name in self._program.reaching:
             self.ends.skip(name, self._input_joins(call, self._program.footprint(name).read))
 
     def _input_joins(self, call: HostCall, variables: Iterable[str] = ()) -> Joins:
@@ -185,12 +189,13 @@ class OpaqueCalls:
         memory = self._memory
         if self._writes_reported != memory.pointer_writes:
             self._writes_reported = memory.pointer_writes
-            self.ends.shared = with_joins(self.ends.shared, find_joins(self.unseen, state, self._shared))
+            joins = find_joins(self.unseen, state, self._shared, self.ends.shared)
+            self.ends.shared = with_joins(self.ends.shared, joins)
 
     def report_at_return(self, state: HostState, records: dict[HostTerm, str]) -> None:
         self._writes_reported = -1
         self.report_globals(state)
-        for pointer, record in records.items() if self._memory.pointer_writes else ():
-            joins = find_joins(self.unseen, state, [(Origin("record", record), pointer)])
+        for pointer, record in records.items() if self._covers and self._memory.pointer_writes else ():
+            joins = find_joins(self.unseen, state, [(Origin("record", record), pointer)], self.ends.shared)
             self.ends.shared = with_joins(self.ends.shared, joins)
         self.unseen.clobber(state)

@@ -42,7 +42,7 @@ class EntryPoint(NamedTuple):
 class Interpreter(BlockRunner):
     def __init__(self, program: HostProgram, thoroughness: Thoroughness, shared_variables: Iterable[str] = ()) -> None:
         super().__init__(program, thoroughness)
-        self.calls = OpaqueCalls(self.memory, shared_variables)
+        self.calls = OpaqueCalls(self.memory, shared_variables, covers=not thoroughness.followed_rounds)
         self.entered: set[str] = set()
         self._evaluator = Evaluator(self.memory, self.calls, thoroughness)
         self.records = self._evaluator.records

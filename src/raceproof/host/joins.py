@@ -48,13 +48,21 @@ def _coarse(joins: Joins) -> Joins:
     """Fewer pairs that say more: all that the names' roots lead to may be in one buffer."""
     kept = {pair: offsets for pair, offsets in joins.items() if pair[0].kind == "device"}
     names = (name for pair in joins if pair not in kept for name in pair)
-    roots = (Origin(name.kind, name.name).beyond() if name.path or name.last else name for name in names)
-    return kept | {(ALL_JOINED, root): ANY_OFFSET for root in roots}
+    return kept | {_with_all(name): ANY_OFFSET for name in names}
 
 
-def find_joins(unseen: UnseenEffects, state: HostState, values: Iterable[tuple[Origin, HostTerm]]) -> Joins:
-    """Among some values and all that they lead to. Each comes with the name by which another run will know it."""
-    memory = unseen.memory
+def _with_all(name: Origin) -> tuple[Origin, Origin]:
+    return ALL_JOINED, Origin(name.kind, name.name).beyond() if name.path or name.last else name
+
+
+def find_joins(
+    unseen: UnseenEffects, state: HostState, values: Iterable[tuple[Origin, HostTerm]], reported: Joins | None = None
+) -> Joins:
+    """Among some values and all that they lead to. Each comes with the name by which another run will know it.
+
+    Pairs that add nothing to those already reported may be left out.
+    """
+    memory, reported = unseen.memory, reported or {}
     found: list[tuple[Origin, HostTerm, tuple[Origins, ...]]] = [(name, each, ()) for name, each in values]
     joins: dict[tuple[Origin, Origin], Offsets] = {}
     heaps: dict[frozenset[Origin], Origins] = {}
@@ -83,13 +91,20 @@ def find_joins(unseen: UnseenEffects, state: HostState, values: Iterable[tuple[O
     # No kernel writes a string or a function, so it does not matter if one is named twice.
     pointers = [(name, value) for name, value in inputs if not all(map(memory.program.is_constant, value.origins))]
     memory.work += len(pointers) * sum(len(value.origins) for _, value in pointers) // 2
+    coarse = {name: _with_all(name) for name, _ in pointers}
+    settled = {pair for pair in coarse.values() if pair in reported}
     for (name, value), (other_name, other) in combinations(pointers, 2):
-        if apart := possible_distance(value, other):
+        known = reported.get((name, other_name))
+        if known == ANY_OFFSET or (coarse[name] in settled and coarse[other_name] in settled):
+            continue
+        if (apart := possible_distance(value, other)) and not (known and known.joined(apart) == known):
             # Comparing two long chains of choices costs more than it may save.
             is_tangled = min(value.depth, other.depth) > MAX_COMPARED_DEPTH
             memory.work += 0 if is_tangled else 4 * value.depth * other.depth
             if is_tangled or may_share_buffer(value, other):
                 joins[name, other_name] = joins.get((name, other_name), apart).joined(apart)
+                if len(joins) > MAX_PAIRS:
+                    settled.update((coarse[name], coarse[other_name]))
     for name, value in pointers:
         joins |= {(origin, name): ANY_OFFSET for origin in value.origins if origin.kind == "device"}
     return joins if len(joins) <= MAX_PAIRS else _coarse(joins)

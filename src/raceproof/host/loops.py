@@ -144,7 +144,7 @@ class Widening:
             rounds = self._advances.setdefault(change, terms.lost(64, "advance"))
             self._values[name] = terms.moved(first, terms.binary("mul.nsw", rounds, terms.constant(64, change.step)))
         else:
-            former = next(buffers_of(first))[1] if change.keeps_buffer else None
+            former = buffers_of(first)[0][1] if change.keeps_buffer else None
             carried = self._numbers.setdefault(name, len(self._numbers)), self._apart
             label = name[0].value.name if name[0].op == "object" else ""
             is_pointer = first.is_pointer or (

@@ -184,12 +184,19 @@ class HostMemory:
     def pointers_in(self, state: HostState, holders: list[Origin], opened: set[int]) -> list[Origin]:
         """The origins of all that was put anywhere in some memory. Many cells share one set, which is opened once."""
         sets = [self.program.named_by_initialiser(origin) for origin in holders]
+        by_root: dict[Root, list[Origin]] = defaultdict(list)
         for origin in holders:
-            self.roots_read.add(origin[:2])
-            for (holder, _, size), held in self._forgotten.get(origin[:2], {}).items():
-                if size >= 8 and held and id(held) not in opened and holder.meets(origin):
-                    opened.add(id(held))
-                    sets.append(held)
+            by_root[origin[:2]].append(origin)
+        self.roots_read.update(by_root)
+        for root, origins in by_root.items():
+            is_met: dict[Origin, bool] = {}
+            for (holder, _, size), held in self._forgotten.get(root, {}).items():
+                if size >= 8 and held and id(held) not in opened:
+                    if holder not in is_met:
+                        is_met[holder] = any(map(holder.meets, origins))
+                    if is_met[holder]:
+                        opened.add(id(held))
+                        sets.append(held)
         for region, _ in self.regions_at(state, at_any_offset(holders)):
             sets += [cell.origins for cell in state.memory[region].values() if cell.bits >= 64]
         found = [origin for each in sets for origin in each]

@@ -94,8 +94,9 @@ class Origin(NamedTuple):
 
     def meets(self, other: "Origin") -> bool:
         """For two of one kind and name."""
-        if not all(ours.overlaps(1, theirs, 1) for ours, theirs in zip(self.path, other.path, strict=False)):
-            return False
+        for ours, theirs in zip(self.path, other.path, strict=False):
+            if ours != theirs and not ((ours.step or theirs.step) and ours.overlaps(1, theirs, 1)):
+                return False
         if self.last and other.last:
             return self.last.overlaps(1, other.last, 1)
         deep, plain = (self, other) if self.last else (other, self)
@@ -141,6 +142,8 @@ def at_any_offset(origins: Iterable[Origin]) -> Origins:
 
 def distance(first: Origins, second: Origins) -> Offsets | None:
     """How far the second pointer may be after the first, if they are in one buffer. None if they cannot be."""
+    if any(at.step == 1 and origin in second and origin != REPLACED for origin, at in first.items()):
+        return ANY_OFFSET
     found = None
     candidates: dict[Hashable, list[Origin]] = {}
     for ours in first:

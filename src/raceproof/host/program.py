@@ -281,11 +281,10 @@ class HostProgram:
 
     def is_constant(self, origin: Origin) -> bool:
         """Whether nothing can write there, as in a function or a string."""
-        is_global = origin.kind == "global" and not origin.is_foreign
+        if origin.kind != "global" or origin.is_foreign:
+            return False
         name = str(origin.name)
-        return is_global and (
-            " global " not in f" {self.globals.get(name, '')}" or self.fixed_contents(name) is not None
-        )
+        return " global " not in f" {self.globals.get(name, '')}" or self.fixed_contents(name) is not None
 
     def is_text(self, origin: Origin) -> bool:
         return origin.kind == "global" and str(origin.name).startswith((".str", "__PRETTY_FUNCTION__", "__func__"))

@@ -31,6 +31,7 @@ THOROUGH = Thoroughness(max_steps=150_000, enters_all=True, recursions=3)
 FOLLOWED_ROUNDS = (4, 70, 300)
 FOLLOWING_STEPS = 100_000
 MAX_FOLLOWED_SITES = 400
+MAX_SITES_TO_EXTEND = 30  # a long run with more would reach the limit on steps if it followed more rounds
 
 
 @dataclass
@@ -111,7 +112,8 @@ def _follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites
             steps += interpreter.steps
             is_spent = interpreter.steps > thoroughness.max_steps * 0.8
             best = best * is_spent + [site for site in interpreter.sites if not site.is_in_widened_loop]
-            if is_spent or not interpreter.has_more_rounds:
+            is_large = interpreter.steps > FOLLOWING_STEPS // 5 and len(interpreter.sites) > MAX_SITES_TO_EXTEND
+            if is_spent or is_large or not interpreter.has_more_rounds:
                 break
         for site in (each for whole in best for each in _by_kernel(whole)):
             kernel = kernel_of(site.kernel.value.name) if site.kernel.op == "object" else None

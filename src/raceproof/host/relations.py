@@ -73,8 +73,6 @@ def followed_launches(
 
     Those that need not share a buffer serve as examples, and say no more than their constants.
     """
-    if must_share and not splitter.may_share(site):
-        return
     used = set(terms.subterms([*site.sizes, *site.values()]))
     groups = terms.independent(site.facts) if must_share else []
     bearing = {fact for group in groups if any(terms.leaves(fact) & used for fact in group) for fact in group}

@@ -46,6 +46,10 @@ class Callers:
         """Whether each use has a `main` beside it. A library's own calls say nothing of what its users pass."""
         return all(map(_holds_a_program, {os.path.dirname(os.path.abspath(file)) for file in self.users(name)}))
 
+    def has_user_with_main(self, name: str) -> bool:
+        """Whether a file with a `main` of its own uses a function."""
+        return any(_MAIN.search(contents_if_readable(file)) for file in self.users(name))
+
     def follow(self, name: str, symbols: Sequence[str]) -> bool:
         """Compiles the files that use a function. Says whether there are some, and each has a call of it."""
         files = self.users(name)

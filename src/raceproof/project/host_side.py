@@ -145,6 +145,8 @@ def _follow_callers(
         name: own
         for name, own in symbols.items()
         if any(map(program.takes_numbers, own)) and callers.is_used_by_programs(name)
+        # Two files with a `main` are two programs, and the other mostly has its own function of that name.
+        if not ("main" in program.bodies and callers.has_user_with_main(name))
     }
     for entry in entries:
         if (name := base_name(entry.name)) in launched_elsewhere:

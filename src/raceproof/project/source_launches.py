@@ -33,6 +33,8 @@ from raceproof.project.python_launches import python_launches
 
 MAX_LAUNCHES = 12
 MAX_CONFIRMING = 6  # launches that are added because their pointers certainly share a buffer
+MAX_COSTLY_SITES = 4  # of those that were followed
+MAX_PLAIN_DEPTH = 10
 ONLY_THESE = "the launches read from the source are the only ones"
 
 
@@ -115,11 +117,20 @@ def _followed(
     firsts: dict[object, tuple[str, LaunchSite]] = {}
     for origin, site in sites.followed:
         firsts.setdefault((site.sizes, *site.values()), (origin, site))
+    wanted = [(origin, site) for origin, site in firsts.values() if not must_share or splitter.may_share(site)]
+    # Each that rests on long formulas takes the solver, so the first and the last of them stand for the rest.
+    costly = [number for number, (_, site) in enumerate(wanted) if _is_costly(site)]
+    left_out = set(costly[MAX_COSTLY_SITES // 2 : -MAX_COSTLY_SITES // 2])
     return _distinct(
         _at(origin, each)
-        for origin, site in firsts.values()
+        for number, (origin, site) in enumerate(wanted)
+        if number not in left_out
         for each in followed_launches(site, splitter, must_share, memory)
     )
+
+
+def _is_costly(site: LaunchSite) -> bool:
+    return any(each.depth > MAX_PLAIN_DEPTH for each in (*site.sizes, *site.values()))
 
 
 def _at(origin: str, host: HostLaunch) -> HostLaunch:
