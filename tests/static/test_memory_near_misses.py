@@ -45,9 +45,12 @@ ROWS = {
     "whole_matrix": ("safe", MATRIX % 32),
     "end_pointer_chosen": ("safe", CHOICE % "f"),
     "end_pointer_followed": ("out-of-bounds", CHOICE % "t < 10"),
+    "copy_of_bytes": ("safe", "__shared__ char c[99]; int v = t; if (!t) __builtin_memcpy(&c[1], &v, 4);"),
     "misaligned_constant": ("misaligned", "a[t] = *(const int *)((const char *)table + 2);"),
 }
-KERNELS = Kernels(ROWS | {"part_of_a_matrix": ("", MATRIX % 28)}, PRELUDE)
+RACY_FLOAT = """__shared__ float f; if (!t) f = 0; SYNC if (t == 63) f = 1;
+    float seen = f; if (seen > 0) s[t] = 1; SYNC if (seen > 0) a[t] = s[63 - t];"""
+KERNELS = Kernels(ROWS | {"part_of_a_matrix": ("", MATRIX % 28), "racy_float": ("", RACY_FLOAT)}, PRELUDE)
 
 
 def memory_of(name, engine):
@@ -69,3 +72,7 @@ def test_verdict(name):
 @pytest.mark.parametrize("engine", ["static", "dynamic"])
 def test_a_lane_that_names_no_row_still_gives_stmatrix_a_value(engine):
     assert memory_of("part_of_a_matrix", engine).verdict not in ("safe", "conditional")
+
+
+def test_threads_need_not_agree_on_a_float_that_races():
+    assert memory_of("racy_float", "static").verdict not in ("safe", "conditional")

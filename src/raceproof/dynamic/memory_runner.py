@@ -101,7 +101,10 @@ class MemoryRunner(Runner):
                 offsets[name] = values.names[offset_name(name)]
             if bytes_name(name) in values.names:
                 lengths[name] = values.names[bytes_name(name)]
-            elif length_of(name).name in values.names and self._is_limited(length_of(name).name, values):
+            elif length_of(name).name in values.names and (
+                (name in witness.lengths and self.launch.buffers.get(name, HostBuffer()).may_be_shortest)
+                or self._is_limited(length_of(name).name, values)
+            ):
                 lengths[name] = values.names[length_of(name).name] * element_bytes(array)
                 offsets.setdefault(name, 0)
         zeros = [Filling(name, "constant", 0, 1) for name in sorted(self._zeroed)]

@@ -27,6 +27,7 @@ class BufferExtent(NamedTuple):
     alignment: int = DEVICE_ALIGNMENT
     location: Location | None = None
     is_exact: bool = True  # or else the end may lie further on
+    is_attained: bool = False  # for some input that the host accepts, it lies exactly there
 
 
 class ExtentFinder:
@@ -55,7 +56,7 @@ class ExtentFinder:
             start = terms.binary("sub.nsw", terms.split_pointer(tensor.pointer)[1], offset)
             here = found.offset or terms.ZERO
             end = terms.binary("add.nsw", terms.total(terms.summands(terms.binary("add.nsw", here, start))), size)
-            return found._replace(end=end, offset=here, is_exact=count.is_exact)
+            return found._replace(end=end, offset=here, is_exact=count.is_exact, is_attained=True)
         return found
 
     def _tensor(self, pointer: HostTerm) -> PassedTensor | None:

@@ -98,7 +98,8 @@ class SiteLengths:
             buffer = self._buffer(name, extent, translator, stated)
             if buffer.remaining is not None and not (is_sure and extent.is_exact and not _is_lost(extent.end)):
                 stated += [] if name in displaced else self._at_least(name, buffer.remaining)
-                buffer = buffer._replace(remaining=None)
+                is_attained = is_sure and extent.is_attained and not _is_lost(extent.end)
+                buffer = buffer._replace(remaining=None, may_be_shortest=is_attained)
             elif buffer.remaining is None and name in launch.tensor_maps and name not in displaced:
                 stated += self._at_least(name, Number(MAP_BYTES))
             if buffer not in (HostBuffer(), HostBuffer(offset=Number(0))):

@@ -34,6 +34,12 @@ class TensorCounter:
         self._read = {*self._passed, *_leaves(case.facts)}
         self.facts: list[HostTerm] = []  # that tie a tensor's `numel` to its sizes
         self.premises: list[str] = []
+        for whole in dict.fromkeys(_leaves([*case.arguments, *case.sizes, case.shared_bytes, *case.facts])):
+            # `torch::empty({rows, cols}).numel()` reads both sizes.
+            if whole.op == "of" and whole.value == "numel" and (sizes := sizes_of(whole.args[0])) is not None:
+                made = case.resolve(product(sizes))
+                self.facts.append(terms.compare("eq", whole, made))
+                self._read.update(terms.leaves(made))
 
     def count(self, shape: HostTerm) -> ElementCount:
         if shape.op == "ite":
@@ -65,6 +71,11 @@ class TensorCounter:
         # `size(1)` and `size(-1)` may be one dimension, so only those that count from one end are multiplied.
         ends = [[self._of("size", shape, at) for at in end] for end in (range(MAX_RANK), range(-MAX_RANK, 0))]
         sizes = max((list(filter(self._is_known, end)) for end in ends), key=len)
+        if self._is_known(whole) and sizes:
+            # The sizes that are not read multiply the others. Without this, a fault could rest on half a row.
+            part = product(sizes)
+            rest = terms.choice(terms.compare("eq", part, terms.ZERO), whole, terms.binary("srem", whole, part))
+            self.facts.append(terms.compare("eq", rest, terms.ZERO))
         if not sizes or (self._is_known(whole) and not sizes[1:]):
             return ElementCount(whole)
         self.premises.append(NOT_EMPTY)

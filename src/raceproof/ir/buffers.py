@@ -21,6 +21,8 @@ class HostBuffer(NamedTuple):
     allocated_at: Location | None = None
     contents: BufferContents = "any"
     alignment: int = 256  # the pointer is certainly a multiple of this, whether or not `offset` is known
+    # Only `length(p) >= ...` is known, but the host accepts just that length: a tensor with no more dimensions.
+    may_be_shortest: bool = False
 
 
 MAX_MAP_RANK = 5

@@ -30,8 +30,8 @@ from raceproof.static.consistency import require_consistency
 from raceproof.static.facts.sources import fact_sources
 from raceproof.static.memory.alignment import Aligned
 from raceproof.static.memory.bounds import EndsInside, InCluster, NotNull, StartsInside, has_slack, outermost
-from raceproof.static.memory.extents import ARRAY_ALIGNMENT, Extent, extent_of, placements
-from raceproof.static.memory.footprints import footprint_of, length_at_least
+from raceproof.static.memory.extents import ARRAY_ALIGNMENT, Extent, extent_of, placements, shortest_extent
+from raceproof.static.memory.footprints import footprint_of, is_near, length_at_least
 from raceproof.static.memory.initialisation import Initialisation
 from raceproof.static.memory.obligations import Obligation
 from raceproof.static.memory.search import MemoryAnalysis, ObligationSearch
@@ -180,6 +180,9 @@ class _Checks:
             return [*starts, *ends]
         last = [each.touch for each in ends if not self._is_proved(each)] if extent.end else last
         footprint = footprint_of(last, self._search.reasoner) if last else None
+        shortest = shortest_extent(array, extent, self._questions)
+        if footprint and shortest and shortest.end and is_near(footprint, self._search.reasoner.settled(shortest.end)):
+            return [*starts, *(EndsInside(each, shortest) for each in last)]
         if footprint and extent.end:
             tests = (at_most(each, extent.end) for each in footprint.ends)
             if self._questions.solver.refutes(all_of(self._questions.launch, *tests)):

@@ -84,8 +84,10 @@ class Excuses:
         if obligation.kind == "misaligned":
             return self._questions.never(pair, before, event.reached, conditions)
         wishes = [at_most(1, loop.counter) for loop in event.loops]
-        sizes = (each for each in in_order(conditions.variables) if each.symbol.role == "argument")
+        sizes = [each for each in in_order(conditions.variables) if each.symbol.role == "argument"]
         wishes += [at_most(2, each) for each in (*symbols.block_size, *symbols.grid_size, *sizes)]
+        # `outer == 1 || depth == 1` refuses no single wish, but it does refuse them all together.
+        together = all_of(*(at_most(2, each) for each in sizes if each.high > 1))
         wishes += self._spare_threads()
         wishes = [each for each in dict.fromkeys(wishes) if each not in (TRUE, FALSE)]
         if self._solver.decide(all_of(reached, conditions, *wishes), Effort.WITNESS).model:
@@ -93,5 +95,5 @@ class Excuses:
         return any(
             self._solver.refutes(all_of(reached, conditions, wish))
             and (wish is TRUE or not self._solver.refutes(all_of(reached, wish)))
-            for wish in [TRUE, *wishes]
+            for wish in [TRUE, *wishes, together]
         )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.core.expression import length_of
+from raceproof.core.expression import Operation, length_of
 from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.lengths import element_bytes, is_dynamic_shared
 from raceproof.ir.values import Allocation
@@ -42,6 +42,16 @@ def extent_of(allocation: Allocation, questions: Questions) -> Extent:
         None if host.offset is None else number(host.offset),
         host,
     )
+
+
+def shortest_extent(allocation: Allocation, extent: Extent, questions: Questions) -> Extent | None:
+    """For a tensor of unchecked rank: its extent if it has only the dimensions that the host reads."""
+    length, stated = length_of(allocation.name), questions.protocol.symbols.launch.assumed()
+    bounds = (each.operands for each in stated if isinstance(each, Operation) and each.op == ">=")
+    least = [bound for subject, bound in bounds if subject == length]
+    if not extent.host.may_be_shortest or len(least) != 1:
+        return None
+    return extent._replace(end=questions.assumptions.number(least[0]) * element_bytes(allocation))
 
 
 def placements(accesses: list[MemoryAccess], questions: Questions) -> dict[Term, Term]:

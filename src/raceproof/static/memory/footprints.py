@@ -80,6 +80,13 @@ def footprint_of(touches: list[MemoryAccess], reasoner: Reasoner, end: Term | No
     return Footprint(ends, ranges, needs) if is_simple else None
 
 
+def is_near(footprint: Footprint, end: Term) -> bool:
+    """Whether it passes this end only as a missing guard does. A further dimension would at least double the length."""
+    sizes = {each for bound in footprint.ends for each in bound.variables if each.symbol.role != "size"}
+    is_small = all(typical_value(each) < 2 * typical_value(end) for each in footprint.ends)
+    return is_small and sizes <= end.variables and not footprint.ranges
+
+
 def _extent(reaches: list[tuple[View, Ceiling]]) -> int:
     return max((typical_value(ceiling.term) for _, ceiling in reaches), default=0)
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import BulkCopy
 from raceproof.ir.lengths import is_dynamic_shared
+from raceproof.ir.values import Allocation
 from raceproof.results import Access, Finding, Mode, Witness
 from raceproof.smt.rewriting import Model, approximations
 from raceproof.smt.terms import Term
 from raceproof.static.memory.alignment import Aligned
-from raceproof.static.memory.bounds import NotNull
-from raceproof.static.memory.extents import extent_of
+from raceproof.static.memory.bounds import EndsInside, NotNull
+from raceproof.static.memory.extents import Extent, extent_of
 from raceproof.static.memory.initialisation import Assigned, SourcePresent, Written
 from raceproof.static.memory.search import MemoryAlarm
 from raceproof.static.memory.unwritten_inputs import NeverFilled
@@ -63,11 +64,17 @@ class FaultReport(AlarmReport):
             witness=self._with_lengths(self._witness(model, [access]), model),
         )
 
+    def _extent(self, array: Allocation) -> Extent:
+        obligation = self.obligation
+        if isinstance(obligation, EndsInside) and obligation.touch.allocation is array:
+            return obligation.extent
+        return extent_of(array, self._questions)
+
     def _with_lengths(self, witness: Witness, model: Model) -> Witness:
         """Those that the model decides. A replay chooses the others."""
         lengths, offsets = {}, {}
         for array in self._protocol.symbols.kernel.allocations if self.obligation.kind != "uninitialised" else ():
-            end, before, _ = extent_of(array, self._questions)
+            end, before, _ = self._extent(array)
             if (array.is_argument or is_dynamic_shared(array)) and end and end.variables <= self.formula.variables:
                 lengths[array.name] = model.value(end)
             if before and before.variables <= self.formula.variables and model.value(before):
@@ -91,9 +98,7 @@ class FaultReport(AlarmReport):
             mode: Mode = "write" if event.instruction.effects().writes else "read"
             return FaultyAccess("out-of-bounds", replace(access, mode=mode), None, 0)
         assert obligation.kind != "bad-launch"
-        end, before = (
-            (None, None) if obligation.kind == "uninitialised" else extent_of(event.allocation, self._questions)[:2]
-        )
+        end, before = (None, None) if obligation.kind == "uninitialised" else self._extent(event.allocation)[:2]
         return FaultyAccess(
             obligation.kind,
             access,

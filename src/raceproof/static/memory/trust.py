@@ -14,7 +14,7 @@ from raceproof.ir.values import Allocation
 from raceproof.smt.solving.solver import Solver
 from raceproof.static.analysis import Analysis, analyse
 from raceproof.static.protocol.events import MemoryAccess, Protocol
-from raceproof.static.protocol.inference.relevance import relevance_of
+from raceproof.static.protocol.inference.relevance import Relevance
 from raceproof.static.refinement import infer_protocol
 
 
@@ -33,7 +33,7 @@ def trustworthy_protocol(
 def _steering_arrays(protocol: Protocol) -> set[Allocation]:
     """The arrays that other threads can write, and whose values may decide where a thread goes or what it touches."""
     pointers = protocol.symbols.pointers
-    flowing = relevance_of(protocol.symbols.kernel, pointers).allocations
+    flowing = Relevance(protocol.symbols.kernel, pointers, ("int", "pointer", "float", "bfloat")).allocations
     return {each for each in flowing if each.space != "local" and not pointers.is_read_only(each)}
 
 

@@ -20,7 +20,8 @@ def _steering(instruction: ins.Instruction) -> list[Value]:
 
 
 class Relevance:
-    def __init__(self, kernel: Kernel, pointers: PointsTo) -> None:
+    def __init__(self, kernel: Kernel, pointers: PointsTo, kinds: tuple[str, ...] = ("int", "pointer")) -> None:
+        """Floats are never interpreted, so by default what goes into them is not followed."""
         self._kernel = kernel
         self._pointers = pointers
         self.registers: set[Register] = set()
@@ -42,8 +43,7 @@ class Relevance:
                 self.allocations |= sources
                 continue
             value = pending.pop()
-            # Floats are never interpreted, so nothing is gained by knowing what goes into them.
-            if isinstance(value, Register) and value not in self.registers and value.type.kind in ("int", "pointer"):
+            if isinstance(value, Register) and value not in self.registers and value.type.kind in kinds:
                 self.registers.add(value)
                 if definition := self.definitions.get(value):
                     pending += definition.operands()

@@ -37,6 +37,9 @@
 
 #include "implicit.h"
 
+// Clang assigns structs with llvm.memcpy, and reinterpretation.py gives such a copy the alignment of a vector.
+#define __builtin_memcpy(...) __builtin_memmove(__VA_ARGS__)
+
 // For GPUVerify's annotations, which supplements.py defines as macros.
 extern "C" __device__ void __raceproof_assume(bool);
 extern "C" __device__ size_t __raceproof_ghost();
