@@ -6,6 +6,8 @@ from static_support import Kernels
 
 PRELUDE = """
 struct Huge { int v[1100]; };
+struct Padded { char c; int i; };
+union Either { Padded p; short h[4]; };
 struct Pair { int x, y; };
 __device__ const int table[4] = {1, 2, 3, 4};
 __device__ int unless_seven(int k) { int v; if (k != 7) v = k; return v; }
@@ -23,6 +25,7 @@ MATRIX = """unsigned r; if (t %% 32 < %d) r = 1;
     asm volatile("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%%1], {%%0};" :: "r"(r), SHARED(s + t * 4));
     SYNC a[t] = s[t %% 32];"""
 CHOICE = "int v[4] = {1, 2, 3, 4}, *p = v + 4; bool f = t < 9; if (f) p = v + 1; b[t] = 0; if (%s) a[t] = *p;"
+CLAMPED = "float x = (t - 32) * 99.f; atomicOr(&s[(int)%s], 1);"
 ROWS = {
     "declared_in_a_loop": ("uninitialised", "for (int k = 0; k < 99; k++) { int v; if (k == 0) v = 1; a[t] += v; }"),
     "declared_before_it": ("safe", "int v; for (int k = 0; k < 99; k++) { if (k == 0) v = 1; a[t] += v; }"),
@@ -42,6 +45,12 @@ ROWS = {
     "output_on_both_paths": ("safe", PREDICATED % "@!p mov.b32 %0, 0;"),
     "tail_of_a_huge_struct": ("uninitialised", HUGE % 1024),
     "whole_huge_struct": ("safe", HUGE % 1100),
+    "gap_of_a_union": ("uninitialised", "Either x; x.h[0] = x.h[2] = x.h[3] = 1; Either y = x; a[t] = y.h[1];"),
+    "member_of_a_union": ("safe", "Either x; x.p.c = x.p.i = 1; Either y = x; a[t] = y.p.c + y.p.i;"),
+    "clamped_float": ("safe", CLAMPED % "fminf(fmaxf(x, 0.f), 1023.5f)"),
+    "clamped_too_high": ("out-of-bounds", CLAMPED % "fminf(fmaxf(x, 0.f), 1024.f)"),
+    "clamped_too_low": ("out-of-bounds", CLAMPED % "fmaxf(-1.f, fminf(x, 1023.f))"),
+    "clamped_at_one_end": ("out-of-bounds", CLAMPED % "fminf(x, 1023.f)"),
     "whole_matrix": ("safe", MATRIX % 32),
     "end_pointer_chosen": ("safe", CHOICE % "f"),
     "end_pointer_followed": ("out-of-bounds", CHOICE % "t < 10"),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from raceproof.core.errors import UndecidedError
-from raceproof.ir.values import Type
+from raceproof.ir.values import I8, Type
 
 MAX_SCALARS = 1 << 16
 
@@ -92,6 +92,19 @@ def scalar_count(kind: LlvmType) -> int:
 def scalars_of(kind: LlvmType) -> list[tuple[int, Type]]:
     """The offset and type of each scalar in it."""
     return kind.scalars if isinstance(kind, Aggregate) else [(0, kind)]
+
+
+def used_scalars(kind: LlvmType, start: int = 0) -> Iterator[tuple[int, Type]]:
+    """They cover all but padding. LLVM lays a union out as one member, whose padding another member may use."""
+    if isinstance(kind, Struct) and kind.name.lstrip('%"').startswith("union."):
+        covered = {offset + byte for offset, scalar in kind.scalars for byte in range(scalar.size)}
+        gaps = [(offset, I8) for offset in range(kind.size) if offset not in covered]
+        yield from ((start + offset, scalar) for offset, scalar in sorted([*kind.scalars, *gaps]))
+    elif isinstance(kind, Aggregate):
+        for member, offset, _ in kind.members():
+            yield from used_scalars(member, start + offset)
+    else:
+        yield start, kind
 
 
 def scalar_types(kind: LlvmType) -> list[Type]:

@@ -8,7 +8,16 @@ from collections.abc import Callable, Collection, Iterator
 
 from raceproof.core.source import Location
 from raceproof.frontend.llvm.conventions import STORAGE_PREFIX
-from raceproof.frontend.llvm.layout import MAX_SCALARS, Aggregate, Array, LlvmType, scalar_count, scalars_of, size_of
+from raceproof.frontend.llvm.layout import (
+    MAX_SCALARS,
+    Aggregate,
+    Array,
+    LlvmType,
+    scalar_count,
+    scalars_of,
+    size_of,
+    used_scalars,
+)
 from raceproof.frontend.llvm.program import GlobalVariable, LlvmProgram
 from raceproof.frontend.llvm.source_types import SourceTypes
 from raceproof.frontend.llvm.syntax import Composite, Filled, Operand
@@ -162,7 +171,7 @@ class KernelSymbols:
 
     def local_scalars(self, allocation: Allocation) -> list[tuple[int, Type]]:
         layout = self.layouts.get(allocation)  # none for what a pass has added
-        return scalars_of(layout) if layout and scalar_count(layout) <= MAX_SCALARS else []
+        return list(used_scalars(layout)) if layout and scalar_count(layout) <= MAX_SCALARS else []
 
 
 def plain_name(symbol: str) -> str:

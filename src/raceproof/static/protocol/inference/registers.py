@@ -9,7 +9,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import Type
 from raceproof.smt.arithmetic import Width, floor_divide, modulo, unwrapped
-from raceproof.smt.booleans import all_of, any_of, as_number, at_most, choose, differ, either, negate
+from raceproof.smt.booleans import all_of, any_of, as_number, at_most, choose, differ, either, maximum, minimum, negate
 from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import (
@@ -25,6 +25,7 @@ from raceproof.smt.terms import (
 )
 from raceproof.static.protocol.events import Binding, Fact
 from raceproof.static.protocol.inference import words
+from raceproof.static.protocol.inference.clamped_floats import clamped_range
 from raceproof.static.protocol.inference.lane_counts import counted_lanes
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, word
@@ -158,7 +159,11 @@ def compute(thread: Thread, instruction: ins.Compute, result: Type) -> Word:
             return word(count, 0, WARP_SIZE)
         return thread.function(f"{name}:{bits}", result, [value], None if name == "brev" else bits)
     signature = ",".join(str(argument.type) for argument in arguments)
-    return thread.function(f"{name}:{signature}", result, [thread.value(argument).term for argument in arguments])
+    found = thread.function(f"{name}:{signature}", result, [thread.value(argument).term for argument in arguments])
+    if ends := clamped_range(instruction, thread.relevance.definitions):
+        signed = found.read(Width(result.bits, True), of_index=False).term
+        return word(minimum(maximum(signed, constant(ends[0])), constant(ends[1])), *ends)
+    return found
 
 
 def _bit_function(name: str, value: Term, bits: int) -> Term:
