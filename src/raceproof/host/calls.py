@@ -8,13 +8,14 @@ reported, so that the reader starts there too.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import product
 
 from raceproof.core.source import Location
 from raceproof.host import terms
 from raceproof.host.attributes import KernelAttributes
 from raceproof.host.buffer_log import BufferLog
 from raceproof.host.encoded_maps import TensorMapCalls
-from raceproof.host.externals import BINDS_TO_PYTHON, COPIES_ELEMENTS, Promise, promise_of
+from raceproof.host.externals import BINDS_TO_PYTHON, COPIES_ELEMENTS, LAUNCH_FUNCTION, Promise, promise_of
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, find_joins, with_joins
 from raceproof.host.library import HostCall, LibraryModels
 from raceproof.host.memory import HostMemory, HostState
@@ -47,6 +48,7 @@ class OpaqueCalls:
         """
         self._covers = covers
         self._shared = [(each.value.origin, each) for each in map(memory.program.address_of, shared_variables)]
+        self.shares_variables = bool(self._shared)
         self.ends = LooseEnds()
         self.unseen = UnseenEffects(memory)
         self._memory = memory
@@ -59,6 +61,8 @@ class OpaqueCalls:
         self._unwritten: set[tuple[Location | None, ArgumentPlace]] = set()  # arguments that were once so
         self._has_callbacks = False  # whether a library holds a function of the user's
         self._writes_reported = 0
+        # Callbacks that lead to launches, with all that each was given, and the count of writes at that time.
+        self._kept: dict[tuple[str, Origin], int] = {}
 
     def launch(self, call: HostCall) -> LaunchSite | None:
         site, state = self._launches.site(call), call.state
@@ -99,7 +103,7 @@ class OpaqueCalls:
             return self._library.result(call)
         if call.name in ATTRIBUTE_SETTERS:
             self.attributes.set(call.state, *call.arguments)
-        if call.name == "__raceproof_left_out":
+        if call.name in ("__raceproof_left_out", "exit"):
             self.report_globals(call.state)
         if self._has_callbacks and call.name.startswith("cu"):
             self.run_unseen_code(call.state)
@@ -154,10 +158,14 @@ class OpaqueCalls:
             pools = [self.unseen.hand_over(state, each.origins) for each in call.pointers()]
             return pools[0] if pools else NOWHERE
         callbacks = self._functions_among(self.unseen.reachable(state, call.handed()))
-        if launchers := [name for name in callbacks if name in program.reaching]:
-            # It may call them with anything that it was given, in any order.
-            for name in launchers if not BINDS_TO_PYTHON.match(call.name) and self._input_joins(call) else ():
+        launchers = [name for name in callbacks if name in program.reaching]
+        if launchers and self._covers and not BINDS_TO_PYTHON.match(call.name):
+            # It may call them with anything that it was given, in any order, now or later.
+            for name in launchers if self._input_joins(call) else ():
                 self.ends.skip(name, EVERYTHING_JOINED)
+            if call.name not in program.bodies and not LAUNCH_FUNCTION.fullmatch(call.name):
+                for pair in product(launchers, self.unseen.reachable(state, call.handed())):
+                    self._kept.setdefault(pair, self._memory.pointer_writes)
         in_sight = [name for name in (*callees, *callbacks) if name in program.bodies and name not in program.stubs]
         if not program.setting_attributes.isdisjoint(in_sight):
             self.attributes.forget(state)
@@ -191,6 +199,9 @@ class OpaqueCalls:
             self._writes_reported = memory.pointer_writes
             joins = find_joins(self.unseen, state, self._shared, self.ends.shared)
             self.ends.shared = with_joins(self.ends.shared, joins)
+            for (name, origin), count in self._kept.items():
+                if name not in self._program.stubs and memory.last_stores.get(origin, 0) > count:
+                    self.ends.skip(name, EVERYTHING_JOINED)
 
     def report_at_return(self, state: HostState, records: dict[HostTerm, str]) -> None:
         self._writes_reported = -1

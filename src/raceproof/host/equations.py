@@ -81,7 +81,7 @@ def _bearing_on(values: list[HostTerm], facts: list[HostTerm]) -> list[HostTerm]
         return [term for term in inside if term.op in ("symbol", "of", "object") and term not in known]
 
     # An unknown that two comparisons share may link a value to a bound, as in `n <= m && m <= 256`.
-    orderings = [fact for fact in facts if fact.op[-2:] in ("lt", "le") and tree_size(fact, sizes) <= 8]
+    orderings = [fact for fact in facts if fact.op[-2:] in ("lt", "le", "eq") and tree_size(fact, sizes) <= 8]
     shared = Counter(term for fact in orderings for term in strangers(fact))
     linked = [fact for fact in orderings if any(term in known for term in terms.subterms([fact]))]
     known.update([term for fact in linked for term in strangers(fact) if shared[term] > 1 and term.op != "object"])

@@ -3,6 +3,7 @@
 import re
 
 from raceproof.host import terms
+from raceproof.host.aliasing import possible_distance
 from raceproof.host.buffer_log import DEVICE_ALIGNMENT, DEVICE_BUFFER
 from raceproof.host.calls import OpaqueCalls
 from raceproof.host.floats import float_operation
@@ -56,7 +57,7 @@ class Evaluator:
                         "mul.nsw", terms.resize("sext", terms.scalar(index), 64), terms.constant(64, stride)
                     )
                     distance = terms.binary("add.nsw", distance, scaled)
-                return terms.moved(operands[0], distance)
+                return _moved(operands[0], distance)
             case "arithmetic":
                 left, right = map(terms.scalar, operands)
                 return (left.holds_address and self._rounded_address(detail, left, right)) or terms.binary(
@@ -122,6 +123,21 @@ class Evaluator:
         if -DEVICE_ALIGNMENT <= right.signed < 0:
             return terms.moved(base, terms.binary("and", offset, right))
         return terms.binary("and", offset, right) if 0 <= right.signed < DEVICE_ALIGNMENT else None
+
+
+def _moved(pointer: HostTerm, distance: HostTerm) -> HostTerm:
+    """`b + (a - b)` leads from one buffer into another."""
+    parts = terms.subterms([distance], stop=lambda term: term.is_pointer) if distance.holds_address else []
+    gaps = (each.args for each in parts if each.op.startswith("sub") and all(arg.is_pointer for arg in each.args))
+    ends = [
+        end
+        for gap in gaps
+        if not possible_distance(*gap) and any(possible_distance(pointer, each) for each in gap)
+        for end in gap
+    ]
+    if not ends:
+        return terms.moved(pointer, distance)
+    return terms.lost(64, "", at_any_offset(origin for each in (pointer, *ends) for origin in each.origins), True)
 
 
 def _as_address(value: HostTerm) -> HostTerm:

@@ -46,11 +46,13 @@ _PATTERNS = {
     rf"|Graphics\w*Register\w+)|cu(\w+Create\w*|ModuleLoad\w*)|{_GPU_LIBRARY}(Lt)?Create": Promise.MAKES_HANDLE,
     rf"cudaMemset\w*|cuMemset\w+|{_GPU_LIBRARY}(?!\w*(Alloc|Get))\w+": Promise.WRITES_DEVICE_NUMBERS,
     rf"v?sn?printf|strn?(cpy|cat)|fgets|fread|time|gettimeofday|memset|llvm\.memset.*|{_STREAM}.*"
-    r"|cuda(EventElapsedTime|Occupancy\w+|FuncGetAttributes|DeviceGetAttribute)|cu(Occupancy\w+|FuncGetAttribute)": (
+    r"|cuda(EventElapsedTime|Occupancy\w+|FuncGetAttributes|DeviceGetAttribute)|cuFuncGetAttribute": (
         Promise.WRITES_FIRST
     ),
     r"(__isoc\d+_)?[fs]?scanf|clock_gettime|frexpf?|modff?|cuda(GetDevice\w*|Device(Get|CanAccess)\w+|MemGetInfo"
-    r"|\w+GetVersion|Stream(EndCapture|Get\w+))|cu(Device|GetError|CtxGet|MemGetInfo)\w*": Promise.WRITES_NUMBERS,
+    r"|\w+GetVersion|Stream(EndCapture|Get\w+))|cu(Occupancy|Device|GetError|CtxGet|MemGetInfo)\w*": (
+        Promise.WRITES_NUMBERS
+    ),
     rf"cu(da)?[A-Z]\w+|{_GPU_LIBRARY}\w+|_Z(N?K?S[tsaiod]|T[VIS]N?(St|10__cxx)|n[wa]).*|__cxa_\w+|llvm\..*"
     r"|__raceproof_(allocate|unread)\w*|(__isoc\d+_)?str\w+|mem(cpy|move)|[mc]alloc|realloc|aligned_alloc"
     r"|_ZN15__raceproof_any\w+|posix_memalign|__cuda\w+|__dso_handle|std(in|out|err)": Promise.KEEPS_TO_ARGUMENTS,
@@ -63,6 +65,9 @@ BINDS_TO_PYTHON = re.compile(r"_ZNK?R?(8pybind11|8nanobind|5torch7Library)")
 LAUNCH_FUNCTION = re.compile(r"cu(da)?(Launch\w*Kernel|Graph\w*KernelNode(?!\w*(Attr|GetParams)))\w*")
 # After these, the host sees what kernels and asynchronous copies wrote.
 WAITS_FOR_DEVICE = re.compile(r"cu(da)?\w*(Synchronize|Query|Memcpy|Memset|Free)\w*")
+# These write, at some later time, wherever their arguments lead.
+COPIES_LATER = re.compile(r"cu(da)?(Graph\w*Memcpy\w*Node\w*|Memcpy3D\w*Async)")
+READS_TEXT = re.compile(r"(__isoc\d+_)?(ato(i|f|l|ll)|str(n?len|n?(case)?cmp|to[a-z]+|c?spn)|memcmp)")
 # What these make or fill owns its elements: it shares none with the other arguments.
 COPIES_ELEMENTS = re.compile(
     r"_ZN6thrust\w*?(\d+(device|host)_vector|11vector_base)I(?!.*(4swap|EOS))\w*"

@@ -188,7 +188,10 @@ class Interpreter(BlockRunner):
         handler = instruction.targets[1]
         later = frame.routine.order[frame.routine.order.index(handler) :]
         is_in_loop = any(label in members for members in frame.routine.loops.values())
-        if len(self._stack) == 1 and not is_in_loop and not self._may_launch(frame, later):
+        # A handler that launches nothing may still leave pointers for another entry point.
+        may_catch = "__cxa_begin_catch" in self.program.references[frame.name]
+        may_join = may_catch and (frame.name != "main" or self.calls.shares_variables)
+        if len(self._stack) == 1 and not (is_in_loop or may_join) and not self._may_launch(frame, later):
             return state
         throws = terms.lost(1)
         call = self._host_call(frame, instruction, HostState(dict(state.memory), (*state.facts, throws)), operands)

@@ -19,6 +19,7 @@ from raceproof.host import terms
 from raceproof.host.attributes import NOT_RAISED
 from raceproof.host.cases import LaunchCase
 from raceproof.host.equations import integer_subjects, relate
+from raceproof.host.guards import has_unread_guard
 from raceproof.host.integers import Bounded, limits
 from raceproof.host.launches import fixed_values, names_in
 from raceproof.host.sites import LaunchSite
@@ -163,7 +164,7 @@ class LimitCheck:
         numbers = {each.value for each in sizes if each.is_constant and each.value > 1}
         leaves = {leaf for each in sizes for leaf in terms.leaves(each)}
         tests = (each for each in terms.subterms(self._path, terms.is_leaf) if each.op in terms.COMPARISONS)
-        return any(
+        return has_unread_guard(sizes, self._path) or any(
             terms.leaves(test) & leaves or any(arg.is_constant and arg.value in numbers for arg in test.args)
             for test in tests
             if test.is_lost

@@ -10,6 +10,7 @@ from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 
 MAX_ALTERNATIVES = 64
+WIDEST_ACCESS = 32  # pointers that are a multiple of so many bytes apart are aligned alike
 
 
 def names_in(expression: Expression) -> set[str]:
@@ -83,6 +84,11 @@ def joined(launches: list[Launch]) -> Launch:
             bounds[name] += ends
     if len(alternatives) == len(launches) <= MAX_ALTERNATIVES:
         shared.append(_chain("||", alternatives))
+    else:
+        for name in (name for name in values[0] if name not in common):
+            taken = [value for each in values if isinstance(value := each.get(name), int)]
+            limits = ((">=", min(taken)), ("<=", max(taken))) if len(taken) == len(values) else ()
+            shared += [Operation(op, (Name(name), Number(end))) for op, end in limits]
     origins = list(dict.fromkeys(launch.origin or "" for launch in launches))
     result = replace(
         with_values(launches[0], common),
@@ -92,6 +98,11 @@ def joined(launches: list[Launch]) -> Launch:
         origin=origins[0] + (f" and {len(origins) - 1} more" if len(origins) > 1 else ""),
     )
     return with_lengths_of(keeping(result, shared), _common_lengths(launches))
+
+
+def join_exactly(launches: list[Launch]) -> bool:
+    """Whether `joined` allows no integers that none of them does."""
+    return len(launches) <= MAX_ALTERNATIVES and not any(each.size_variables for each in launches)
 
 
 def with_lengths_of(launch: Launch, other: Launch) -> Launch:
@@ -114,6 +125,11 @@ def merged_lengths(first: Launch, second: Launch) -> Launch | None:
         ours, theirs = (each.buffers.get(name, HostBuffer(offset=Number(0))) for each in (first, second))
         if ours[:2] != theirs[:2]:
             if not all(isinstance(each, Number) for each in (*ours[:2], *theirs[:2])):
+                return None
+            if (
+                len({each.offset.value % WIDEST_ACCESS for each in (ours, theirs) if isinstance(each.offset, Number)})
+                > 1
+            ):
                 return None
             shorter = min(ours, theirs, key=lambda each: each.remaining or ())
             ours = ours._replace(remaining=shorter.remaining, allocated_at=shorter.allocated_at)

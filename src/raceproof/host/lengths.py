@@ -21,14 +21,16 @@ from raceproof.host.cases import LaunchCase, Splitter
 from raceproof.host.encoded_maps import MAP_BYTES
 from raceproof.host.equations import Subject, relate
 from raceproof.host.extents import BufferExtent, ExtentFinder
+from raceproof.host.guards import has_unread_guard, lost_leaves
 from raceproof.host.integers import Translator
 from raceproof.host.launches import names_in
-from raceproof.host.origins import ANY_OFFSET, REPLACED
+from raceproof.host.origins import ANY_OFFSET
 from raceproof.host.pruning import connected, is_unwieldy
 from raceproof.host.sites import LaunchSite
 from raceproof.host.tensor_counts import FittedSizes
 from raceproof.host.terms import HostTerm
 from raceproof.ir.buffers import BufferContents, HostBuffer
+from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.ir.lengths import MAX_BYTES, element_bytes
 
@@ -63,8 +65,7 @@ class SiteLengths:
         facts = (part for fact in case.facts for part in terms.conjuncts(fit.fitted(fact)))
         self._facts = [*facts, *self._ties]
         self._premises = [*fit.premises, *finder.counter.premises]
-        origins = (pair for each in pointers.values() for pair in terms.split_pointer(each)[0].origins.items())
-        self._may_be_moved = any(origin == REPLACED or offsets == ANY_OFFSET for origin, offsets in origins)
+        self._may_be_moved = any(_may_be_moved(terms.split_pointer(each)[0]) for each in pointers.values())
         self._linked = self._linked_leaves()
 
         def usable(term: HostTerm | None) -> HostTerm | None:
@@ -96,12 +97,14 @@ class SiteLengths:
         buffers, stated = {}, list[Expression]()
         for name, extent in self._extents.items():
             buffer = self._buffer(name, extent, translator, stated)
-            if buffer.remaining is not None and not (is_sure and extent.is_exact and not _is_lost(extent.end)):
-                stated += [] if name in displaced else self._at_least(name, buffer.remaining)
-                is_attained = is_sure and extent.is_attained and not _is_lost(extent.end)
+            if buffer.remaining is not None and not (
+                is_sure and extent.is_exact and not lost_leaves(filter(None, [extent.end]))
+            ):
+                stated += [] if name in displaced else _at_least(self._kernel, name, buffer.remaining)
+                is_attained = is_sure and extent.is_attained and not lost_leaves(filter(None, [extent.end]))
                 buffer = buffer._replace(remaining=None, may_be_shortest=is_attained)
             elif buffer.remaining is None and name in launch.tensor_maps and name not in displaced:
-                stated += self._at_least(name, Number(MAP_BYTES))
+                stated += _at_least(self._kernel, name, Number(MAP_BYTES))
             if buffer not in (HostBuffer(), HostBuffer(offset=Number(0))):
                 buffers[name] = buffer
         shared = translator.value(self._shared, True).expression if self._shared else None
@@ -139,30 +142,37 @@ class SiteLengths:
         alignment = min(extent.alignment, DEVICE_ALIGNMENT)
         return HostBuffer(remaining, offset, extent.location, self._contents.get(name, "any"), alignment)
 
-    def _at_least(self, name: str, size: Expression) -> list[Expression]:
-        pointer = self._kernel.parameter(name)
-        if pointer is None or pointer.pointee is None:
-            return []
-        unit, (number, factors) = element_bytes(pointer.pointee), _factors(size)
-        count = _product(number // unit, factors) if number % unit == 0 else Operation("/", (size, Number(unit)))
-        return [Operation(">=", (length_of(name), count))]
-
     def _has_lost_value(self, maps: Collection[str]) -> bool:
         """A stride counts too, since nothing ties it to its tensor's sizes."""
         used = (each for each in self._subjects if self._splitter.is_used(each.name))
         numbers = (each.term for each in used if not each.name.startswith(tuple(f"{name}." for name in maps)))
         values = [*numbers, *self._sizes.values()]
         strides = (leaf for each in values for leaf in terms.leaves(each) if leaf.op == "of" and leaf.value == "stride")
-        return any(map(_is_lost, values)) or any(strides)
+        return bool(lost_leaves(values)) or any(strides) or has_unread_guard(values, self._facts)
 
 
-def _is_lost(term: HostTerm | None) -> bool:
-    """Not counting what a float gives outside the range in which it is exact."""
-    if term is None or not term.is_lost:
-        return False
-    if term.op == "ite" and term.args[2].op == "of" and term.args[2].value.startswith(terms.FLOAT):
-        return any(map(_is_lost, term.args[:2]))
-    return terms.is_leaf(term) or any(map(_is_lost, term.args))
+def with_lower_bounds(launch: Launch, kernel: Kernel, displaced: Collection[str]) -> Launch:
+    """For a launch that allows more than the host does: its lengths can prove safety, and never refute it."""
+    sized = {name: each.remaining for name, each in launch.buffers.items() if each.remaining and name not in displaced}
+    stated = (each for name, size in sized.items() for each in _at_least(kernel, name, size))
+    buffers = {name: each._replace(remaining=None, may_be_shortest=False) for name, each in launch.buffers.items()}
+    return replace(launch, buffers=buffers, shared_size=None, size_assumptions=(*launch.size_assumptions, *stated))
+
+
+def _at_least(kernel: Kernel, name: str, size: Expression) -> list[Expression]:
+    pointer = kernel.parameter(name)
+    if pointer is None or pointer.pointee is None:
+        return []
+    unit, (number, factors) = element_bytes(pointer.pointee), _factors(size)
+    count = _product(number // unit, factors) if number % unit == 0 else Operation("/", (size, Number(unit)))
+    return [Operation(">=", (length_of(name), count))]
+
+
+def _may_be_moved(base: HostTerm) -> bool:
+    """Also by a caller that was not followed, or by another entry point that left it in a global."""
+    if base.op == "ite":
+        return any(_may_be_moved(terms.split_pointer(arm)[0]) for arm in base.args[1:])
+    return any(at == ANY_OFFSET or (base.is_lost and origin.is_foreign) for origin, at in base.origins.items())
 
 
 def _factors(expression: Expression) -> tuple[int, list[Expression]]:

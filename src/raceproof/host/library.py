@@ -12,7 +12,7 @@ from typing import assert_never, get_args
 from raceproof.core.source import Location
 from raceproof.host import tensors, terms, vectors
 from raceproof.host.buffer_log import DEVICE_BUFFER, BufferLog, PassedTensor
-from raceproof.host.externals import PRINTS, WAITS_FOR_DEVICE, Promise, promise_of
+from raceproof.host.externals import COPIES_LATER, PRINTS, READS_TEXT, WAITS_FOR_DEVICE, Promise, promise_of
 from raceproof.host.floats import FLOAT_FUNCTION, float_operation
 from raceproof.host.memory import UNBOUNDED, HostMemory, HostState
 from raceproof.host.origins import ANY_OFFSET, ANYWHERE, NOWHERE, START, Origin, OriginKind, Origins, at_any_offset
@@ -72,7 +72,11 @@ class LibraryModels:
         bits, is_pointer = call.instruction.bits or 8, call.instruction.gives_pointer
         may_point = is_pointer or bits > 64 or (bits == 64 and self._memory.program.has_integer_pointers)
         own = {**origins, call.origin("unseen"): ANY_OFFSET if origins else START} if may_point else NOWHERE
-        return terms.symbol(bits, Unknown(name, own, is_lost, is_pointer))
+        # What text that the program itself holds comes to is no input.
+        is_lost |= bool(READS_TEXT.fullmatch(call.name)) and not any(each.is_foreign for each in call.handed())
+        is_formula = is_lost and (bits <= 8 or not call.pointers())
+        operands = tuple(each for each in call.arguments if is_formula and not each.is_pointer)
+        return terms.symbol(bits, Unknown(name, own, is_lost, is_pointer, operands=operands))
 
     def call(self, call: HostCall) -> HostTerm | None:
         """The result. None if the function may do anything with its arguments."""
@@ -92,6 +96,9 @@ class LibraryModels:
         """A copy to the device may take pointers along, through which a kernel can write."""
         state, handed = call.state, call.handed()
         self._buffers.touch(state, self._unseen.reachable(state, handed) if "Memcpy" in name else handed)
+        if COPIES_LATER.fullmatch(name):
+            reached = (each for each in self._unseen.reachable(state, handed) if each.kind != "handle")
+            self._unseen.write_later(terms.lost(64, "", at_any_offset(reached), True), UNBOUNDED)
         if name.removesuffix("Async") in ("cudaMemset", "cuMemsetD8"):
             target, byte, length = call.arguments[:3]
             if byte.is_constant and not byte.value and target.op == "object" and target.value.size is length:
@@ -114,6 +121,8 @@ class LibraryModels:
             return arguments[0]
         if name.startswith("llvm.threadlocal.address"):
             return arguments[0]
+        if name in ("rand", "random", "lrand48"):
+            return terms.resize("zext", terms.symbol(31, Unknown(name, is_lost=False)), call.instruction.bits)
         if found := FLOAT_FUNCTION.fullmatch(name):
             return float_operation(found[1], call.instruction.bits, arguments)
         if found := re.match(r"llvm\.([su])(min|max)\.i", name):
@@ -204,8 +213,12 @@ class LibraryModels:
                 if length.value:
                     memory.store(state, target, terms.constant(length.value * 8, filled))
                 return target
+            case "memset", [target, _, length, *_]:
+                memory.write_around(state, target, _bytes(length), NOWHERE)  # a pointer there may now be null
+                return None
             case "memcpy" | "memmove", [target, source, length, *_]:
                 if _bytes(length) > MAX_COPIED_BYTES:
+                    memory.write_around(state, target, _bytes(length), NOWHERE)
                     self._unseen.copy(state, target, source, _bytes(length))
                 elif length.value:
                     memory.store(state, target, memory.load(state, source, length.value))

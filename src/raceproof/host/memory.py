@@ -90,6 +90,7 @@ class HostMemory:
         self.work = 0  # the origins that were compared, which count toward the limit on steps
         self.growth = 0  # counts the changes after which code that was already run might go differently
         self.pointer_writes = 0  # counts the writes that may join two pointers
+        self.last_stores: dict[Origin, int] = {}  # that count when code in sight last stored a pointer in each
         self.epoch = 0  # changes whenever a pointer in memory may
         self.loop_start = 0  # the serial number at which the present round of the innermost widened loop began
         self._forgotten: dict[Root, dict[tuple[Origin, Offsets, int], Origins]] = defaultdict(dict)
@@ -299,6 +300,7 @@ class HostMemory:
             self._indirect.update(region.origins if region.op != "object" else ())
             self.write_around(state, pointer, size_of(value), value.origins, region)
             self.write_through_unknown_aliases(state, region, value)
+            self.last_stores |= dict.fromkeys(region.origins if value.origins else (), self.pointer_writes)
         cells = state.memory.get(region)
         if not cells and value.op != "concat":
             state.memory[region] = {offset: value}

@@ -17,6 +17,7 @@ from raceproof.core.expression import Name, Operation
 from raceproof.host import terms
 from raceproof.host.cases import LaunchCase, SplitCase, Splitter
 from raceproof.host.equations import Subject, integer_subjects, relate
+from raceproof.host.guards import has_unread_guard
 from raceproof.host.launch_limits import LimitCheck
 from raceproof.host.launches import keeping, names_in, silent_on
 from raceproof.host.lengths import SiteLengths
@@ -181,7 +182,11 @@ def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[
     unwieldy = [each for each in relations if is_unwieldy(each, host_variables)]
     undefined = [each.operands[0] for each in unwieldy if isinstance(each, Operation) and each.op == "=="]
     unread = {each.argument for each, distance in distances.items() if is_unread(distance)}
-    unsure = [each for each, distance in distances.items() if distance.is_lost or Name(each.argument) in undefined]
+    unsure = [
+        each
+        for each, distance in distances.items()
+        if distance.is_lost or Name(each.argument) in undefined or has_unread_guard([distance], values.facts)
+    ]
     kept = [each for each in relations if each not in unwieldy and not names_in(each) & unread]
     bx, by, bz, gx, gy, gz = (size.value if size.is_constant else None for size in values.sizes)
     cluster = [size.value for size in values.cluster if size.is_constant and size.value]

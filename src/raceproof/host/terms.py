@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 from itertools import count
+from math import prod
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from raceproof.core.division import c_quotient, c_remainder
-from raceproof.host.origins import ANY_OFFSET, NOWHERE, START, Offsets, Origin, Origins, at_any_offset, shifted, union
+from raceproof.host.origins import NOWHERE, START, Offsets, Origin, Origins, at_any_offset, shifted, union
 
 MAX_DEPTH = 60
 MAX_SUMMANDS = 48
@@ -52,6 +53,7 @@ class Unknown:
     slot: ArraySlot | None = None
     # For a pointer that a loop carries: its number there, and the pairs of those that never share a buffer.
     carried: tuple[int, set[tuple[int, int]]] | None = None
+    operands: "tuple[HostTerm, ...]" = ()  # the numbers from which a call that was not followed computed it
     serial: int = field(default_factory=next_serial)
 
 
@@ -372,9 +374,22 @@ def offsets_of(offset: HostTerm) -> Offsets:
         return offsets_of(offset.args[1]).joined(offsets_of(offset.args[2]))
     found = START
     for term, factor in summands(offset).items():
-        each = Offsets(1) if term is ZERO else offsets_of(term) if term.op == "ite" else ANY_OFFSET
-        found = found.plus(each.times(factor))
+        each = Offsets(1) if term is ZERO else offsets_of(term) if term.op == "ite" else None
+        found = found.plus((each or Offsets(0, _power_dividing(term))).times(factor))
     return found
+
+
+def _power_dividing(term: HostTerm, depth: int = 0) -> int:
+    """A power of two that divides a term even if it wraps, as 256 does `(n + 255) / 256 * 256`."""
+    op = term.op.removesuffix(".nsw")
+    if term.is_constant:
+        return int(term.value & -term.value) or 1 << term.bits
+    if depth > 4 or op not in ("add", "sub", "mul", "and", "shl", "zext", "sext", "trunc"):
+        return 1
+    powers = [_power_dividing(arg, depth + 1) for arg in term.args]
+    if op == "shl":
+        return powers[0] << (int(term.args[1].value) if term.args[1].is_constant else 0)
+    return prod(powers) if op == "mul" else max(powers) if op == "and" else min(powers)
 
 
 def alternatives(pointer: HostTerm, limit: int) -> list[tuple[HostTerm, HostTerm]] | None:

@@ -14,6 +14,7 @@ from raceproof.core.expression import Name, Operation, measured_array
 from raceproof.host.cases import Splitter
 from raceproof.host.launches import (
     fixed_values,
+    join_exactly,
     joined,
     keeping,
     merged_lengths,
@@ -22,7 +23,9 @@ from raceproof.host.launches import (
     silent_on,
     with_lengths_of,
 )
+from raceproof.host.lengths import with_lower_bounds
 from raceproof.host.relations import HostLaunch, MemoryRequest, covering_launches, followed_launches, overlapping_launch
+from raceproof.host.sharing import Displacement
 from raceproof.host.sites import LaunchSite
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, validate
@@ -244,8 +247,19 @@ def _few(launches: list[HostLaunch], kernel: Kernel) -> list[HostLaunch]:
                 *launch.tensor_maps.items(),
             )
             groups[displacements, notes, sharing, launch.origin if by_site else None].append(launch)
-        launches = [HostLaunch(joined(group) if group[1:] else group[0], *key[:2]) for key, group in groups.items()]
+        launches = [HostLaunch(_as_one(group, kernel, key[0]), *key[:2]) for key, group in groups.items()]
     return launches
+
+
+def _as_one(launches: list[Launch], kernel: Kernel, displacements: tuple[Displacement, ...]) -> Launch:
+    if len(launches) == 1:
+        return launches[0]
+    launch = joined(launches)
+    return (
+        launch
+        if join_exactly(launches)
+        else with_lower_bounds(launch, kernel, [each.pointer for each in displacements])
+    )
 
 
 def _overridden(launch: Launch, given: Launch, kernel: Kernel) -> Launch:

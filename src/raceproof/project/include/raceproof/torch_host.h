@@ -164,7 +164,9 @@ struct Tensor {
   }
   // Field by field, so that the reader sees which of them is the pointer.
   Tensor(const Tensor &other) { *this = other; }
-  Tensor &operator=(const Tensor &other) {
+  // `x[0] = y` writes elements.
+  template <class T> Tensor operator=(const T &) && { return holding(0); }
+  Tensor &operator=(const Tensor &other) & {
     pointer = other.pointer, shape = other.shape, strides_ = other.strides_;
     element = other.element, place = other.place, is_dense = other.is_dense;
     return *this;

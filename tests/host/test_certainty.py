@@ -1,0 +1,188 @@
+"""Host code that could pass for safer, or for more surely wrong, than it is."""
+
+import pytest
+
+from projects import allows, launches, write
+from raceproof.core.expression import Number, show
+from raceproof.host.lengths import STILL_ALIGNED
+
+SOURCE = """
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <cuda.h>
+#define COPY(name) __global__ void name(float *a, float *b) { a[threadIdx.x] = b[threadIdx.x + 1]; }
+#define FILL(name) __global__ void name(float *a, int n) { a[threadIdx.x] = n; }
+#define START(kernel, ...) kernel<<<1, 32>>>(__VA_ARGS__)
+void later(void (*)(void *), void *); void pump(); void may_throw();
+static float *floats(size_t count) { float *made; cudaMalloc(&made, count * 4); return made; }
+struct Pair { float *a, *b; };
+struct Large { float *b; char text[4096]; };
+
+COPY(joined_later); COPY(never_joined); COPY(caught); COPY(at_exit);
+static void on_event(void *pair) { START(joined_later, ((Pair *)pair)->a, ((Pair *)pair)->b); }
+static void on_other(void *pair) { START(never_joined, ((Pair *)pair)->a, ((Pair *)pair)->b); }
+void join_later() { Pair pair{floats(64), floats(64)}; later(on_event, &pair); pair.b = pair.a; pump(); }
+void never_join() { Pair pair{floats(64), floats(64)}; later(on_other, &pair); pump(); }
+static float *in, *out, *first, *second;
+void set_up() { in = floats(64); out = floats(64); try { may_throw(); } catch (...) { out = in; } }
+void step() { START(caught, in, out); }
+static void finish() { START(at_exit, first, second); }
+void leave() { atexit(finish); first = second = floats(64); exit(0); }
+
+COPY(cleared); COPY(assigned); COPY(partly_cleared); COPY(by_bytes); COPY(by_elements);
+void reset(int n) {
+  float *a = floats(64), *list[4];
+  Large s, empty;
+  s.b = floats(64); memset(&s, 0, sizeof s); START(cleared, a, s.b ? s.b : a);
+  s.b = floats(64); empty.b = nullptr; s = empty; START(assigned, a, s.b ? s.b : a);
+  list[0] = floats(64); memset(list, 0, n * 8); START(partly_cleared, a, list[0] ? list[0] : a);
+}
+void relative() {
+  float *a = floats(64), *b = floats(64);
+  START(by_bytes, a, (float *)((char *)b + ((char *)a - (char *)b)));
+  START(by_elements, a, b + (a - b));
+}
+
+COPY(after_text); COPY(after_number); COPY(after_logarithm); COPY(after_zeros); COPY(after_input);
+void distances(int n, char **argv) {
+  char text[] = "0123456789012345678901234567890123456789";
+  float *a = floats(4096);
+  START(after_text, a, a + strlen(text));
+  START(after_number, a, a + atoi("64"));
+  START(after_input, a, a + atoi(argv[1]));
+  if (log2f(n) >= 6) START(after_logarithm, a, a + n);
+  if (__builtin_ctz(n) >= 6) START(after_zeros, a, a + n);
+}
+
+FILL(occupancy); FILL(copied_by_graph); FILL(random_count); FILL(tied); FILL(guarded); FILL(of_text); FILL(many);
+void suggest(CUfunction f) {
+  int blocks, threads = 32;
+  cuOccupancyMaxPotentialBlockSize(&blocks, &threads, f, 0, 0, 0);
+  occupancy<<<1, threads>>>(floats(32), 0);
+}
+void replay(int *count, cudaGraph_t graph, cudaGraphExec_t ready) {
+  int threads;
+  cudaGraphNode_t node;
+  cudaGraphAddMemcpyNode1D(&node, graph, 0, 0, &threads, count, 4, cudaMemcpyDeviceToHost);
+  threads = 32;
+  cudaGraphLaunch(ready, 0);
+  cudaDeviceSynchronize();
+  copied_by_graph<<<1, threads>>>(floats(32), 0);
+}
+void counts(int n, int m) {
+  char text[] = "hello";
+  START(random_count, floats(64), 32 + rand() % 32);
+  START(of_text, floats(32), strlen(text));
+  if (m <= 4 && n == m * 8) START(tied, floats(32), n);
+}
+void guard(int n) { if (log2f(n) <= 5) START(guarded, floats(32), n); }
+void sweep() {
+  float *a = floats(100);
+  for (int i = 0; i < 10; i++) for (int j = 0; j < 10; j++) START(many, a, i * 10 + j);
+}
+
+FILL(shifted); FILL(recursive); FILL(from_global); FILL(rounded);
+static float *moved;
+static void descend(float *a, int depth) { START(recursive, a, 0); if (depth) descend(a + 1, depth - 1); }
+void place(int depth, size_t bytes) {
+  float *a = floats(64);
+  START(shifted, a, 0); START(shifted, a + 1, 0); START(shifted, a + 8, 0);
+  START(rounded, (float *)((char *)a + (bytes + 63) / 64 * 64), 0);
+  descend(a, depth);
+  moved = floats(64) + 1;
+}
+void use_moved() { START(from_global, moved, 0); }
+"""
+
+
+@pytest.fixture(scope="module")
+def planned(tmp_path_factory):
+    return launches(write(tmp_path_factory.mktemp("certainty"), {"host.cu": SOURCE}))
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    ["joined_later", "caught", "at_exit", "cleared", "assigned", "partly_cleared", "by_bytes", "by_elements"],
+)
+def test_pointers_that_may_share_a_buffer_are_checked_so(planned, kernel):
+    assert any(launch.doubt or launch.aliases for launch in planned[kernel])
+
+
+def test_a_callback_that_is_given_separate_buffers_has_no_doubt(planned):
+    assert not any(launch.doubt or launch.aliases for launch in planned["never_joined"])
+
+
+@pytest.mark.parametrize("kernel", ["after_text", "after_number", "after_logarithm", "after_zeros"])
+def test_a_distance_that_was_not_followed_confirms_no_race(planned, kernel):
+    assert [bool(launch.doubt) for launch in planned[kernel]] == [False, True]
+    assert "b and a do not overlap" in planned[kernel][0].premises
+
+
+def test_a_distance_from_the_command_line_may_be_any(planned):
+    (launch,) = planned["after_input"]
+    assert not launch.doubt
+    assert launch.buffers["b"].remaining
+
+
+@pytest.mark.parametrize("kernel", ["occupancy", "copied_by_graph"])
+def test_a_size_that_the_driver_writes_is_open(planned, kernel):
+    assert [launch.block[0] for launch in planned[kernel]] == [None]
+
+
+def test_rand_is_not_negative(planned):
+    (launch,) = planned["random_count"]
+    assert launch.host_variables["host.rand"] == (0, 2**31 - 1)
+
+
+def test_an_equation_ties_an_argument_to_a_bound(planned):
+    (launch,) = planned["tied"]
+    assert allows(launch, 32, 1, n=32, m=4)
+    assert not allows(launch, 32, 1, n=40, m=5)
+
+
+@pytest.mark.parametrize("kernel", ["guarded", "of_text", "many"])
+def test_a_launch_that_allows_more_than_the_host_has_only_a_lower_bound(planned, kernel):
+    (launch,) = planned[kernel]
+    assert launch.buffers["a"].remaining is None
+    assert [show(each).startswith("length(a) >=") for each in launch.size_assumptions] == [True]
+
+
+def test_many_launches_keep_the_range_of_an_argument(planned):
+    (launch,) = planned["many"]
+    assert [allows(launch, 32, 1, n=n) for n in (-1, 0, 99, 100)] == [False, True, True, False]
+
+
+def test_launches_that_are_aligned_differently_stay_apart(planned):
+    assert [launch.buffers["a"].offset for launch in planned["shifted"]] == [Number(0), Number(4)]
+
+
+def test_an_offset_that_is_rounded_up_keeps_its_alignment(planned):
+    assert [launch.buffers["a"].alignment for launch in planned["rounded"]] == [64]
+
+
+@pytest.mark.parametrize("kernel", ["recursive", "from_global"])
+def test_an_alignment_that_is_taken_on_trust_is_listed(planned, kernel):
+    assert STILL_ALIGNED in planned[kernel][-1].size_premises
+
+
+TORCH = """
+#include <torch/extension.h>
+__global__ void fill(float *a) { a[threadIdx.x] = 1; }
+void run(torch::Tensor x) {
+  auto made = torch::zeros({2, 32}, x.options());
+  auto handle = made;
+  STATEMENT;
+  fill<<<1, 32>>>(made.data_ptr<float>());
+}
+"""
+
+
+def test_assigning_to_a_row_writes_the_tensor(tmp_path):
+    (launch,) = launches(write(tmp_path, {"row.cu": TORCH.replace("STATEMENT", "made[0] = x")}))["fill"]
+    assert (launch.buffers["a"].remaining, launch.buffers["a"].contents) == (Number(256), "any")
+
+
+def test_a_tensor_that_is_resized_through_another_handle_has_no_length(tmp_path):
+    (launch,) = launches(write(tmp_path, {"resized.cu": TORCH.replace("STATEMENT", "handle.resize_({4})")}))["fill"]
+    assert not any(each.remaining for each in launch.buffers.values())
