@@ -183,6 +183,7 @@ def test_assigning_to_a_row_writes_the_tensor(tmp_path):
     assert (launch.buffers["a"].remaining, launch.buffers["a"].contents) == (Number(256), "any")
 
 
-def test_a_tensor_that_is_resized_through_another_handle_has_no_length(tmp_path):
-    (launch,) = launches(write(tmp_path, {"resized.cu": TORCH.replace("STATEMENT", "handle.resize_({4})")}))["fill"]
+@pytest.mark.parametrize("statement", ["handle.resize_({4})", "made = made.expand_as(torch::empty({8, 2, 32}))"])
+def test_a_tensor_that_is_resized_through_a_handle_or_expanded_has_no_length(tmp_path, statement):
+    (launch,) = launches(write(tmp_path, {"resized.cu": TORCH.replace("STATEMENT", statement)}))["fill"]
     assert not any(each.remaining for each in launch.buffers.values())

@@ -267,7 +267,7 @@ struct Tensor {
   Tensor expand(IntArrayRef sizes) const {
     return viewed(__raceproof_of_viewed(sizes.shape, __raceproof_unread()), __raceproof_unread(), false);
   }
-  Tensor expand_as(const Tensor &model) const { return viewed(model.shape, __raceproof_unread(), false); }
+  Tensor expand_as(const Tensor &model) const { return expand(model.sizes()); }
 
   Tensor narrow(int64_t dimension, int64_t start, int64_t length) const {
     if (length < 0) __raceproof_fail();
