@@ -40,10 +40,13 @@ class Assumptions:
 
     def room_for_distinct(self) -> Iterator[tuple[Allocation, Term]]:
         """How many elements an array can have if they are distinct and lie in a range."""
-        distinct = {fact.array for fact in self._array_facts if fact.kind == "distinct"}
-        for fact in self._array_facts:
-            if fact.bounds and fact.array in distinct:
-                yield self._array(fact.array)[0], self.number(fact.bounds[1]) - self.number(fact.bounds[0])
+        for array in dict.fromkeys(fact.array for fact in self._array_facts if fact.kind == "distinct"):
+            yield from ((self._array(array)[0], size) for size in self.range_sizes(array))
+
+    def range_sizes(self, array: str) -> list[Term]:
+        """How many values lie in each range that is assumed of the array."""
+        ranges = (fact.bounds for fact in self._array_facts if fact.bounds and fact.array == array)
+        return [self.number(high) - self.number(low) for low, high in ranges]
 
     def _array(self, name: str) -> tuple[Allocation, Type]:
         allocation = self._symbols.pointers.pointees.get(name)

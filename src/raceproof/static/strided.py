@@ -7,16 +7,21 @@ and `j`. They then overlap if the rest of their offsets does. It stands in for a
 extents that a layout may have, in whatever order its dimensions lie.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from raceproof.core.expression import ArrayFact, Name, walk
+from raceproof.core.expression import ArrayFact, Item, Name, walk
 from raceproof.ir.launch import Launch
+from raceproof.smt.booleans import all_of, at_most, conjuncts
 from raceproof.smt.polynomials import is_uniform, without
-from raceproof.smt.terms import ONE, ZERO, Term, factors, monomials
+from raceproof.smt.solving.solver import Effort
+from raceproof.smt.terms import ONE, ZERO, Term, constant, factors, monomials, subterms
 from raceproof.static.protocol.events import MemoryAccess, Protocol
-from raceproof.static.protocol.symbols import Symbols
+from raceproof.static.protocol.symbols import Symbols, is_closed
+from raceproof.static.questions import Questions
 
 NO_OVERLAP = "no_overlap"
+_FAR_LARGER = 1 << 20
 
 
 class Coordinates(NamedTuple):
@@ -26,12 +31,12 @@ class Coordinates(NamedTuple):
 
 def assumed_strides(symbols: Symbols) -> dict[str, frozenset[Term]]:
     """By the array's name."""
-    return {
-        fact.array: frozenset(
-            symbols.named[each.name] for each in fact.bounds if isinstance(each, Name) and each.name in symbols.named
-        )
-        for fact in no_overlap_facts(symbols.launch)
-    }
+    return {fact.array: _strides_of(fact, symbols) for fact in no_overlap_facts(symbols.launch)}
+
+
+def _strides_of(layout: ArrayFact, symbols: Symbols) -> frozenset[Term]:
+    names = (each.name for each in layout.bounds if isinstance(each, Name))
+    return frozenset(symbols.named[name] for name in names if name in symbols.named)
 
 
 def no_overlap_facts(launch: Launch) -> list[ArrayFact]:
@@ -60,9 +65,9 @@ def likely_layout(protocol: Protocol, touch: MemoryAccess) -> ArrayFact | None:
     multipliers = {term for part in spread for each in factors(part) if is_uniform(each) for term in each.variables}
     names = {each.name: protocol.symbols.named[each.name] for each in protocol.symbols.kernel.parameters}
     found = {name: term for name, term in names.items() if term in multipliers - steering}
-    shaping = {term.symbol.name for term in steering | touch.offset.variables}
+    shaping = _names_in(*steering, *(each.offset for each in accesses))
     # One that the launch computes from the kernel's other sizes is known already.
-    found = {name: term for name, term in found.items() if _tied_to(name, protocol.symbols.launch) & shaping == {name}}
+    found = {name: term for name, term in found.items() if _tied_to(name, protocol) & shaping == {name}}
     strides = frozenset(found.values())
     layouts = [coordinates(each.offset, strides) for each in accesses]
     is_alike = all(each and layouts[0] and each.along.keys() == layouts[0].along.keys() for each in layouts)
@@ -70,10 +75,54 @@ def likely_layout(protocol: Protocol, touch: MemoryAccess) -> ArrayFact | None:
     return ArrayFact(NO_OVERLAP, touch.allocation.name, tuple(map(Name, found))) if is_named else None
 
 
-def _tied_to(name: str, launch: Launch) -> set[str]:
-    """All names that the launch's assumptions link it with, itself included."""
+def may_hold(layout: ArrayFact, questions: Questions) -> bool:
+    """Whether the launch lets each stride be far larger than the others, so that some strides keep elements apart.
+
+    With `a[t * min(n, 4) + j]` for `j < 8` none do, and `no_overlap(a, n)` would excuse a race that always happens.
+    """
+    symbols = questions.protocol.symbols
+    named = _strides_of(layout, symbols)
+    accesses = (each for each in questions.protocol.accesses if each.allocation.name == layout.array)
+    places = {touch: found for touch in accesses if (found := coordinates(touch.offset, named))}
+    strides = list(dict.fromkeys(stride for place in places.values() for stride in place.along))
+    rows = [constant(_FAR_LARGER), *(row for each in places.items() for row in _row_lengths(*each))]
+
+    def may_be_largest(stride: Term) -> bool:
+        others = (each for each in strides if each is not stride)
+        apart = (all_of(at_most(1, each), at_most(each * _FAR_LARGER, stride)) for each in others)
+        is_largest = all_of(*(at_most(row, stride) for row in rows), *apart)
+        return not questions.solver.refutes(all_of(questions.launch, is_largest), Effort.GLANCE)
+
+    return all(map(may_be_largest, strides))
+
+
+def _row_lengths(touch: MemoryAccess, place: Coordinates) -> Iterator[Term]:
+    """How far threads and rounds move the access without any stride."""
+    parts = [part for part, _ in monomials(place.rest)]
+    yield from (constant(part.high - part.low) for part in parts if is_closed(part))
+    lasts = (loop.last_round for loop in touch.loops if loop.counter in parts)
+    yield from (last for last in lasts if is_uniform(last) and not last.has_applications)
+
+
+def _names_in(*roots: Term) -> set[str]:
+    """Of variables, and of arrays that are read, as `p[]`."""
+    return {term.symbol.name for term in subterms(*roots) if term.op in ("variable", "apply")}
+
+
+def _tied_to(name: str, protocol: Protocol) -> set[str]:
+    """All names that the launch's assumptions and the kernel's assertions link it with, itself included."""
+    launch = protocol.symbols.launch
     relations = [each for each in launch.assumed() if each not in no_overlap_facts(launch)]
-    groups = [{part.name for part in walk(each) if isinstance(part, Name)} for each in relations]
+    groups = [
+        {
+            part.name if isinstance(part, Name) else f"{part.array}[]"
+            for part in walk(each)
+            if isinstance(part, Name | Item)
+        }
+        for each in relations
+    ]
+    asserted = (part for fact in protocol.facts if not fact.implicit for part in conjuncts(fact.condition))
+    groups += map(_names_in, asserted)
     tied = {name}
     while more := {other for group in groups if group & tied for other in group} - tied:
         tied |= more

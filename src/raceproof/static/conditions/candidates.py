@@ -16,6 +16,7 @@ from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.terms import Term, constant, factors, in_order, monomials, subterms
 from raceproof.static.alarms import Suspicion
 from raceproof.static.conditions.ladders import Ladder, Use, binary, is_one, only, scaled
+from raceproof.static.conditions.pigeonholes import has_too_few_values
 from raceproof.static.protocol.events import MemoryAccess
 
 _MAX_SCALARS = 12
@@ -59,6 +60,7 @@ def _coarseness(index: Term) -> tuple[int, int]:
 class Candidates:
     def __init__(self, suspicion: Suspicion) -> None:
         self._violation = violation = suspicion.violation
+        self._questions = suspicion.questions
         self._symbols = symbols = suspicion.questions.protocol.symbols
         self._touches = [event for event in violation.events if isinstance(event, MemoryAccess)]
         self._tests = [part for event in violation.events for part in conjuncts(event.reached)]
@@ -124,7 +126,7 @@ class Candidates:
     def _about_arrays(self) -> Iterator[Ladder]:
         for array in self._index_arrays():
             yield only(ArrayFact("sorted", array))
-            if self._has_room(array):
+            if self._has_room(array) and not has_too_few_values(self._questions, array):
                 yield only(ArrayFact("distinct", array))
             for each in self._arguments:
                 yield only(

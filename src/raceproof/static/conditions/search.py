@@ -24,7 +24,7 @@ from raceproof.static.conditions.ladders import Ladder, bounds_for_multiple, joi
 from raceproof.static.conditions.meaning import Meaning
 from raceproof.static.consistency import ContradictionError
 from raceproof.static.protocol.events import MemoryAccess
-from raceproof.static.strided import likely_layout
+from raceproof.static.strided import likely_layout, may_hold
 
 MAX_CONDITIONS = 8
 _MAX_QUESTIONS = 200
@@ -57,11 +57,15 @@ def _layouts(analysis: Analysis) -> list[ArrayFact]:
     alarms: Sequence[Suspicion] = analysis.alarms or analysis.suspicions
     alarms = alarms if all(alarm.violation.kind == "race" for alarm in alarms) else []
     touches = {
-        touch.allocation: (alarm.questions.protocol, touch)
+        touch.allocation: (alarm.questions, touch)
         for alarm in reversed(alarms)
         if isinstance(touch := alarm.violation.events[0], MemoryAccess)
     }
-    return [fact for each in reversed(touches.values()) if (fact := likely_layout(*each))]
+    return [
+        layout
+        for questions, touch in reversed(touches.values())
+        if (layout := likely_layout(questions.protocol, touch)) and may_hold(layout, questions)
+    ]
 
 
 def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_Search") -> Conditional | None:

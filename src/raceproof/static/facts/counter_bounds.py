@@ -7,17 +7,20 @@ the executions apart, every thread is taken to make one in every round.
 """
 
 from functools import cache, reduce
+from math import prod
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.scopes import Scope
 from raceproof.ir.target import WARP_SIZE
+from raceproof.ir.values import Type
 from raceproof.smt.arithmetic import Width, floor_divide, wrap
-from raceproof.smt.booleans import all_of, any_of, conjuncts, differ, less, maximum
+from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, differ, less, maximum
 from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term, combine, constant, monomials, multiply
 from raceproof.static.facts.atomics import Atomics, operation
 from raceproof.static.facts.lane_groups import group_sizes
 from raceproof.static.pairs import Pair
-from raceproof.static.protocol.events import Event, MemoryAccess
+from raceproof.static.protocol.events import Event, MemoryAccess, Repeat
+from raceproof.static.protocol.symbols import is_closed
 
 _HUGE_STEP = 1 << 20
 
@@ -42,6 +45,17 @@ def _is_own(term: Term) -> bool:
     return any(each.symbol.role in ("thread", "block", "counter") for each in term.variables)
 
 
+def _at_its_worst(term: Term) -> Term:
+    """Its highest value, unless inputs can choose a more harmless one."""
+    return constant(term.high) if is_closed(term) else term
+
+
+def _rounds(loop: Repeat) -> Term:
+    if is_closed(loop.continues):
+        return constant(loop.counter.high + 1)
+    return ONE if loop.last_round.has_applications else loop.last_round
+
+
 class CounterBounds:
     def __init__(self, atomics: Atomics) -> None:
         self._atomics = atomics
@@ -52,6 +66,40 @@ class CounterBounds:
 
     def _updates(self, read: MemoryAccess) -> list[MemoryAccess]:
         return [each for each in self._atomics.writers(read) or () if each.atomicity]
+
+    def plainly_wraps(self, read: MemoryAccess, direction: int) -> bool:
+        """Whether the source and the launch may wrap it whatever the inputs are, as after `unsigned last = -1`.
+
+        That it does not wrap is an assumption about inputs, so it must not be made of such a counter.
+        """
+        assert read.loaded
+        symbols, width = self._protocol.symbols, Width(8 * read.size.low, read.loaded.low < 0)
+        sizes = symbols.block_size + ([] if read.allocation.space == "shared" else symbols.grid_size)
+        moved = ZERO
+        for update in self._updates(read):
+            step = _at_its_worst((amount_of(update) or ZERO) * direction)
+            moved += reduce(multiply, map(_rounds, update.loops), step) * prod(size.low for size in sizes)
+        # `atomicInc` reads the counter as unsigned, and goes back to 0 from its limit or above.
+        limits = [each.value.low % 2**32 for each in self._updates(read) if operation(each) == "inc" and each.value]
+        tops = [(width, width.high), *((Width(width.bits, False), limit) for limit in limits)]
+        rising = (
+            at_most(_at_its_worst(wrap(start, reading)) + moved, top)
+            for start in self._starts(read, width)
+            for reading, top in tops
+        )
+        fits = all_of(*rising) if direction > 0 else at_most(moved, 1 << width.bits)
+        is_constrained = symbols.launch.assumptions or not all(fact.implicit for fact in self._protocol.facts)
+        return fits is FALSE or bool(is_constrained and self._never(self._atomics.thread, fits))
+
+    def _starts(self, read: MemoryAccess, width: Width) -> list[Term]:
+        """Zero, its first contents, and all that its initialiser or a plain store may set it to."""
+        image = read.allocation.initial or b""
+        places = range(max(read.offset.low, 0), min(read.offset.high + 1, len(image)), read.offset.stride or 1)
+        words = {image[place : place + read.size.low] for place in places} if any(image) else set()
+        starts = [each.value for each in self._atomics.plain_stores(read) if each.value]
+        if read.allocation.space != "shared":
+            starts.append(self._protocol.symbols.contents(read.allocation, read.offset, Type("int", width.bits)))
+        return [ZERO, *starts, *(constant(int.from_bytes(word, "little")) for word in sorted(words))]
 
     def _most_moved(self, read: MemoryAccess, direction: int, depth: int) -> Term:
         """The sum of all updates, within one round of their first `depth` loops."""
@@ -77,7 +125,7 @@ class CounterBounds:
     def _members(self, update: MemoryAccess, amount: Term) -> Event | None:
         """Where a group of lanes forms, if just one of them adds its size. That is as if each added 1 there."""
         pair, markers = Pair(self._protocol.symbols, Scope.BLOCK), self._protocol.markers(ins.WarpOperation)
-        for size, group in group_sizes(amount).items():
+        for size, group in group_sizes(amount, self._protocol.symbols).items():
             formed = [each for each in markers if each.instruction is group.symbol.subject]
             together = all_of(pair.both(update.reached), pair.agree(group), pair.agree(self._protocol.symbols.warp))
             is_size = self._never(self._atomics.thread, update.reached, less(size, amount))

@@ -90,7 +90,7 @@ class CounterFacts(FactSource):
         )
 
     def _find_direction(self, read: MemoryAccess) -> int:
-        """1 if the counter only rises, -1 if it only falls, and otherwise 0."""
+        """1 if the counter only rises, -1 if it only falls, and otherwise, or if it plainly wraps, 0."""
         writers, thread = self._atomics.writers(read), self._atomics.thread
         amounts = [(each, amount_of(each)) for each in writers or () if each.atomicity]
         with self._atomics.deriving(read.allocation):
@@ -98,7 +98,7 @@ class CounterFacts(FactSource):
                 if all(
                     amount and self._never(thread, each.reached, less(amount * sign, 0)) for each, amount in amounts
                 ):
-                    return sign
+                    return 0 if self._bounds.plainly_wraps(read, sign) else sign
         return 0
 
     def _assume_no_wrap(self, touch: MemoryAccess) -> None:

@@ -29,7 +29,8 @@ from raceproof.smt.booleans import (
 from raceproof.smt.rewriting import Substitution, in_domain
 from raceproof.smt.terms import FALSE, TRUE, ZERO, Term, constant, subterms
 from raceproof.static.protocol.events import Protocol
-from raceproof.static.protocol.lane_masks import has_lane, is_group
+from raceproof.static.protocol.lane_masks import has_lane, is_group, is_own_group
+from raceproof.static.protocol.symbols import Symbols
 from raceproof.static.questions import FactSource
 
 
@@ -54,10 +55,11 @@ def _counts_from(rank: _Rank, count: Term, end: Term) -> Term:
     return within(count - rank.value, as_number(rank.is_member), end - rank.lane - as_number(rank.is_no_member))
 
 
-def group_sizes(formula: Term) -> dict[Term, Term]:
-    """The counts of all lanes in a group, each with its group."""
-    counted = {count: unwrapped(count.args[0], WARP_SIZE) for count in _applications(formula, "popc")}
-    return {count: mask for count, mask in counted.items() if is_group(mask)}
+def group_sizes(formula: Term, symbols: Symbols) -> dict[Term, Term]:
+    """The counts of all lanes in a group of the thread's own, each with its group."""
+    counts = (count for count in _applications(formula, "popc") if count.high == WARP_SIZE)
+    counted = {count: unwrapped(count.args[0], WARP_SIZE) for count in counts}
+    return {count: mask for count, mask in counted.items() if is_own_group(mask, symbols)}
 
 
 class LaneGroupFacts(FactSource):

@@ -5,6 +5,7 @@ from raceproof.ir.target import WARP_SIZE
 from raceproof.smt.arithmetic import floor_divide, modulo, power_of_two
 from raceproof.smt.booleans import differ
 from raceproof.smt.terms import TRUE, Symbol, Term
+from raceproof.static.protocol.symbols import Symbols
 
 ALL_LANES = (1 << WARP_SIZE) - 1
 ELECTED_LANE = Symbol("the elected lane", "opaque", 0, WARP_SIZE - 1)  # a function of the warp, the mask and the block
@@ -22,3 +23,9 @@ def is_group(mask: Term) -> bool:
     """Whether the scheduler chose its lanes, as for `__activemask`."""
     subject = mask.symbol.subject if mask.op == "apply" else None
     return isinstance(subject, ins.WarpOperation) and subject.op in ("activemask", "match_any")
+
+
+def is_own_group(mask: Term, symbols: Symbols) -> bool:
+    """A shuffle or shared memory can bring another thread's group, which need not have this thread's lane."""
+    indices = tuple(index for index in symbols.thread if not index.is_constant)
+    return is_group(mask) and mask.args[: len(indices)] == indices

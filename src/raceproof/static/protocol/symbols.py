@@ -25,6 +25,7 @@ from raceproof.smt.terms import ONE, TRUE, ZERO, Role, Symbol, Term, apply, cons
 MAX_EXTENT = 2**31 - 1
 MAX_ADDRESS = 2**48
 _MAX_SHARED_ADDRESS = 2**20
+_LONGEST_CLOSED = 2**24  # the counter of a loop that data ends has a higher bound
 FLOAT_FORMATS = {F32: "<f", F64: "<d"}
 
 
@@ -42,6 +43,13 @@ def value_width(allocation: Allocation, loaded: Type) -> Width:
     fields = allocation.element.fields if allocation.element else ()
     declared = [scalar.signed for scalar in fields if scalar.type == loaded]
     return Width(loaded.bits, loaded.kind == "int" and (declared[0] if declared else loaded.bits >= 32))
+
+
+def is_closed(term: Term) -> bool:
+    """Whether no input has a say in its bounds: only thread numbers and short counters of a fixed launch do."""
+    return not term.has_applications and all(
+        not each.symbol.open_size and each.high < _LONGEST_CLOSED for each in term.variables
+    )
 
 
 class Symbols:

@@ -14,7 +14,7 @@ from raceproof.smt.booleans import as_number
 from raceproof.smt.rewriting import replacing
 from raceproof.smt.terms import ONE, Symbol, Term, combine, constant, monomials, subterms, variable
 from raceproof.static.protocol.inference.thread import Thread
-from raceproof.static.protocol.lane_masks import is_group
+from raceproof.static.protocol.lane_masks import is_group, is_own_group
 
 _MAX_SIZE = 120
 
@@ -22,7 +22,7 @@ _MAX_SIZE = 120
 def counted_lanes(thread: Thread, number: Term) -> Term | None:
     """The count of the 32-bit number's bits, if it has such a form."""
     lane, parts = thread.symbols.lane, list(subterms(number)) if number.size < _MAX_SIZE else []
-    masks = [part for part in parts if is_group(part) or part in thread.own_votes]
+    masks = [part for part in parts if is_own_group(part, thread.symbols) or part in thread.own_votes]
     if len(masks) != 1 or number is masks[0] or lane.is_constant:
         return None
     (mask,) = masks

@@ -97,8 +97,8 @@ class BlockState:
         match instruction:
             case ins.Geometry():
                 return Spread.BLOCK
-            case ins.WarpOperation("ballot" | "add"):
-                return Spread.WARP
+            case ins.WarpOperation("ballot" | "add", mask) if mask:
+                return max(Spread.WARP, spread_of(self.held(mask)))  # each half of a warp may vote by itself
             case ins.Load(address) if not all(map(self._pointers.is_read_only, self._pointers.targets(address))):
                 return Spread.THREAD
             case ins.Binary() | ins.Compare() | ins.Cast() | ins.Select() | ins.Offset() | ins.Compute() | ins.Load():
