@@ -10,7 +10,7 @@ extents that a layout may have, in whatever order its dimensions lie.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from raceproof.core.expression import ArrayFact, Item, Name, walk
+from raceproof.core.expression import ArrayFact, Expression, Item, Name, walk
 from raceproof.ir.launch import Launch
 from raceproof.smt.booleans import all_of, at_most, conjuncts
 from raceproof.smt.polynomials import is_uniform, without
@@ -105,22 +105,23 @@ def _row_lengths(touch: MemoryAccess, place: Coordinates) -> Iterator[Term]:
 
 
 def _names_in(*roots: Term) -> set[str]:
-    """Of variables, and of arrays that are read, as `p[]`."""
-    return {term.symbol.name for term in subterms(*roots) if term.op in ("variable", "apply")}
+    """Of variables, of the sizes that bound them, and of arrays that are read, as `p[]`."""
+    symbols = [term.symbol for term in subterms(*roots) if term.op in ("variable", "apply")]
+    symbols += [size.symbol for each in symbols if each.ceiling for size in each.ceiling.variables]
+    return {each.name for each in symbols}
+
+
+def _names_stated(assumption: Expression) -> set[str]:
+    parts = list(walk(assumption))
+    arrays = {f"{part.array}[]" for part in parts if isinstance(part, Item | ArrayFact)}
+    return arrays | {part.name for part in parts if isinstance(part, Name)}
 
 
 def _tied_to(name: str, protocol: Protocol) -> set[str]:
     """All names that the launch's assumptions and the kernel's assertions link it with, itself included."""
     launch = protocol.symbols.launch
     relations = [each for each in launch.assumed() if each not in no_overlap_facts(launch)]
-    groups = [
-        {
-            part.name if isinstance(part, Name) else f"{part.array}[]"
-            for part in walk(each)
-            if isinstance(part, Name | Item)
-        }
-        for each in relations
-    ]
+    groups = list(map(_names_stated, relations))
     asserted = (part for fact in protocol.facts if not fact.implicit for part in conjuncts(fact.condition))
     groups += map(_names_in, asserted)
     tied = {name}

@@ -6,25 +6,31 @@ If element 63 is read, the array has 64 elements. They can all differ only if tw
 a `range` that is assumed of them has 64 values.
 """
 
+from bisect import bisect_left
+from functools import partial
+
 from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, any_of, at_most, negate
 from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort
-from raceproof.smt.terms import TRUE, Term, in_order
+from raceproof.smt.terms import Term, in_order
 from raceproof.static.pairs import Pair
 from raceproof.static.protocol.events import MemoryAccess
-from raceproof.static.protocol.symbols import Symbols
 from raceproof.static.questions import Questions
 
 _MAX_LAUNCHES = 12
+_MOST_VALUES = 1 << 16
 
 
 def has_too_few_values(questions: Questions, array: str) -> bool:
     reads = [each for each in questions.protocol.accesses if each.allocation.name == array and each.loaded]
     sizes = questions.assumptions.range_sizes(array)
-    return _are_too_close(questions, reads) or not all(_can_stay_within(questions, reads, size) for size in sizes)
+    if sizes:
+        return not all(_can_stay_within(questions, reads, size) for size in sizes)
+    is_asserted = not all(fact.implicit for fact in questions.protocol.facts)
+    return is_asserted and any(_are_too_close(questions, read) for read in reads)
 
 
 def _can_stay_within(questions: Questions, reads: list[MemoryAccess], elements: Term) -> bool:
@@ -44,27 +50,18 @@ def _can_stay_within(questions: Questions, reads: list[MemoryAccess], elements: 
     return False
 
 
-def _are_too_close(questions: Questions, reads: list[MemoryAccess]) -> bool:
-    symbols = questions.protocol.symbols
-    pairs = [Pair(symbols, Scope.BLOCK), Pair(symbols, Scope.GRID)]
-    return any(
-        all(
-            questions.never(pair, pair.both(read.reached), at_most(span, pair.first(value) - pair.second(value)))
+def _are_too_close(questions: Questions, read: MemoryAccess) -> bool:
+    """Whether assertions keep the values that two threads read closer together than their places can be."""
+    pairs = [Pair(questions.protocol.symbols, scope) for scope in (Scope.BLOCK, Scope.GRID)]
+
+    def never_apart(term: Term, gap: int) -> bool:
+        return all(
+            questions.never(pair, pair.both(read.reached), at_most(gap, pair.first(term) - pair.second(term)))
             for pair in pairs
         )
-        for read in reads
-        if (value := read.loaded) and (span := _span(read, symbols)) > 0
-    )
 
-
-def _span(read: MemoryAccess, symbols: Symbols) -> int:
-    """How many elements apart its first and last executions surely are, or 0 if either may not happen."""
-    ends = {index: size - 1 for index, size in zip(symbols.thread, symbols.block_size, strict=True)}
-    ends |= {index: size - 1 for index, size in zip(symbols.block, symbols.grid_size, strict=True)}
-    first = Substitution(dict.fromkeys([*ends, *read.counters], 0))
-    # A loop's very last round may only run its test.
-    last = Substitution({**ends, **{counter: max(counter.high - 1, 0) for counter in read.counters}})
-    if first(read.reached) is not TRUE or last(read.reached) is not TRUE:
-        return 0
-    gap = last(read.offset) - first(read.offset)
-    return max(gap.low, -gap.high, 0) // read.size.high
+    value = read.loaded
+    if value is None or not never_apart(value, _MOST_VALUES):
+        return False
+    values = bisect_left(range(_MOST_VALUES), True, lo=1, key=partial(never_apart, value))
+    return not never_apart(read.offset, values * read.size.high)

@@ -46,8 +46,9 @@ def _is_own(term: Term) -> bool:
 
 
 def _at_its_worst(term: Term) -> Term:
-    """Its highest value, unless inputs can choose a more harmless one."""
-    return constant(term.high) if is_closed(term) else term
+    """With all that no input has a say in at its highest. Inputs may still choose a harmless value for the rest."""
+    of_inputs = combine((part, scale) for part, scale in monomials(term) if not is_closed(part))
+    return of_inputs + (term - of_inputs).high
 
 
 def _rounds(loop: Repeat) -> Term:
