@@ -42,6 +42,11 @@ BOUNDS = {
     "digits_shifted": ("out-of-bounds", "if (i < n * m) a[i % m * n + i / m + 1] = 0;", MATRIX),
     "vector_tail": ("safe", "if (4 * i + 3 < n) ((int4 *)a)[i] = int4{};", ROUNDED),
     "vector_without_tail": ("out-of-bounds", "if (4 * i < n) ((int4 *)a)[i] = int4{};", ROUNDED),
+    "rounded_rows": (
+        "out-of-bounds",
+        "if (t < 200) a[(blockIdx.x * 256 + t) * m] = 0;",
+        ROUNDED | {"assume": "gridDim.x == (n + 255) / 256 && length(a) == n * m && n < 9999 && m > 0 && m < 99"},
+    ),
     "no_tail_guard": ("out-of-bounds", "a[i] = 0;", ROUNDED),
     "stated_range": ("safe", "if (i < n) b[in[i]] = 0;", LENGTHS | {"assume": RANGED + "m)"}),
     "stated_range_too_wide": ("out-of-bounds", "if (i < n) b[in[i]] = 0;", LENGTHS | {"assume": RANGED + "m + 1)"}),

@@ -14,8 +14,9 @@ from raceproof.core.expression import Expression, Operation
 from raceproof.ir.scopes import Scope
 from raceproof.smt.arithmetic import modulo, remainder
 from raceproof.smt.booleans import all_of, as_condition, at_most, conjuncts, differ
+from raceproof.smt.rewriting import replacing
 from raceproof.smt.solving.solver import Effort
-from raceproof.smt.terms import FALSE, TRUE, Term, constant_part, in_order, subterms
+from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant_part, in_order, subterms, variable
 from raceproof.static.memory.obligations import Obligation
 from raceproof.static.pairs import Pair
 from raceproof.static.questions import Questions, wieldy
@@ -52,9 +53,10 @@ class Excuses:
         bearing = (each for each in self._launches if self._solver.refutes(all_of(launch, each, conditions)))
         return next((each for each in bearing if not self._solver.refutes(all_of(launch, each))), None)
 
-    def _spare_threads(self) -> Iterator[Term]:
-        """That each size which the host rounds up to whole blocks is no multiple."""
-        grid = set(self._symbols.grid_size)
+    @cached_property
+    def _roundings(self) -> dict[Term, Term]:
+        """Each quotient by which the host rounds a size up to whole blocks, with that size."""
+        grid, found = set(self._symbols.grid_size), {}
         for test in conjuncts(self._questions.assumptions.condition):
             formula = test.args[0] if test.op == "==0" and not test.variables.isdisjoint(grid) else TRUE
             for each in subterms(formula):
@@ -63,11 +65,24 @@ class Excuses:
                     size = top - constant_part(top) if bottom.is_constant else top - bottom + 1
                     is_floor = top is size or (not bottom.is_constant and not bottom.variables <= top.variables)
                     if not is_floor or (each in formula.args and (constant_part(formula) or len(formula.args) > 2)):
-                        size = top if is_floor else size
-                        yield from (differ(modulo(size, 2), 0), differ(remainder(size, bottom), 0))
+                        found[each] = top if is_floor else size
+        return found
+
+    def _spare_threads(self) -> Iterator[Term]:
+        """That each size which the host rounds up to whole blocks is no multiple."""
+        for blocks, size in self._roundings.items():
+            yield from (differ(modulo(size, 2), 0), differ(remainder(size, blocks.args[1]), 0))
+
+    def _limits_the_tail(self, test: Term) -> bool:
+        """As `(n + 127) / 128 * 128 <= n + 3` does, which compares a size with what it is rounded to."""
+        rounded = [each for each in subterms(test) if each in self._roundings]
+        rest = replacing(test, {each: variable(Symbol("blocks", "auxiliary", 1, 1 << 31)) for each in rounded})
+        return any(self._roundings[each].variables <= rest.variables for each in rounded)
 
     def hides_tail(self, obligation: Obligation, test: Term) -> bool:
         """A quick look for the commonest excuse."""
+        if obligation.kind == "out-of-bounds" and self._limits_the_tail(test):
+            return True
         if obligation.kind == "misaligned" or not any(each.op in ("mod", "%") for each in subterms(test)):
             return False
         launch = self._questions.launch
