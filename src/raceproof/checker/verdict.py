@@ -24,6 +24,7 @@ from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.solving.solver import Solver
 from raceproof.smt.terms import forget_terms
 from raceproof.static.analysis import MAX_ALARMS, Analysis, analyse
+from raceproof.static.checks.pipelines import WAITS_END
 from raceproof.static.conditions import find_conditions
 from raceproof.static.consistency import ContradictionError
 from raceproof.static.strided import NO_OVERLAP
@@ -150,8 +151,22 @@ class _Check:
         assumptions = (*map(show, self.launch.assumptions), *self.defaults, *analysis.assumptions)
         result = KernelResult(self.kernel.name, self.kernel.location, "race-free", assumptions=assumptions)
         result = self._cross_checked(analysis, result, result) if analysis.proved else self._settle(analysis, result)
+        if result.verdict == "race-free" and WAITS_END in result.assumptions and self.rules.engine == "auto":
+            result = self._unless_a_wait_is_endless(result)
         notes = tuple(dict.fromkeys((*self.notes, *result.notes)))
         return replace(result, notes=notes, interrupted=self.interrupted or result.interrupted)
+
+    def _unless_a_wait_is_endless(self, proved: KernelResult) -> KernelResult:
+        """The proof takes that for granted, so small launches are tried against it."""
+        from raceproof.dynamic import DynamicEngine
+
+        engine = DynamicEngine(self.kernel, self.launch, self.rules, self.deadline)
+        found = [each for each in engine.search().findings if each.kind == "divergence" and each.confirmed]
+        if not found:
+            return proved
+        assumptions = tuple(each for each in proved.assumptions if each != WAITS_END)
+        findings = divergences_with_causes(found, self.kernel, self.launch)
+        return replace(proved, verdict="divergence", method="run", findings=findings, assumptions=assumptions)
 
     def _cross_checked(self, proof: Analysis, proved: KernelResult, without_proof: KernelResult) -> KernelResult:
         assert proof.prover

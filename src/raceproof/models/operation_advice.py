@@ -18,6 +18,7 @@ from raceproof.ir.effects import OnBarrier
 from raceproof.ir.values import Address, Value
 from raceproof.models.operation_rules import Hazard
 
+_ORDINARY = ins.Store | ins.Update | ins.Copy | ins.Fill | ins.TileAccess | ins.PhaseBarrier
 _TENSOR_CORE = {"multiply": "mma", "copy": "cp", "shift": "shift", "load": "ld", "store": "st"}
 
 
@@ -79,6 +80,19 @@ class OperationAdvisor:
                 " or an mbarrier phase at which every reader has arrived"
             )
         return None
+
+    def unconfirmed(self, operation: ins.Instruction, other: ins.Instruction, writes: bool) -> str:
+        """With no run, it is not known which side comes first. `writes` says whether the other side does."""
+        in_flight = self.advice(operation, other, None, writes) or ""
+        in_async_proxy = isinstance(operation, AsyncOperation) and not isinstance(operation, AsyncStore)
+        if not (in_async_proxy and writes and isinstance(other, _ORDINARY)):
+            return in_flight
+        if _is_set_up(other):
+            return f"{in_flight}, and fence.mbarrier_init or fence.proxy.async before {_named(operation)}"
+        return (
+            f"if {_named(other)} is meant to precede {_named(operation)}, it needs fence.proxy.async after it, and then"
+            f" a barrier or an arrival; if it is meant to follow, {in_flight}"
+        )
 
     def _registers(self, conflict: RegisterConflict) -> str:
         if conflict.unfenced:

@@ -120,7 +120,8 @@ class _Explainer:
         ):
             other = next((each for each in self.sites if each is not operation), operation)
             advisor = OperationAdvisor(self.program, self.element, self.same_block)
-            yield advisor.advice(operation, other, None, all(each.mode != "read" for each in self.accesses)) or ""
+            modes = [each.mode for each in self.accesses if each.location == other.location]
+            yield advisor.unconfirmed(operation, other, any(mode != "read" for mode in modes))
             return
         if any(map(_is_asynchronous, self.sites)):
             yield from self._copies()

@@ -10,15 +10,15 @@ a wait that covers it, nothing is added. Otherwise each value gets a ticket, the
 `RegisterConflict` that happens exactly when that group is still in flight.
 
 A left factor in registers is busy too. `slices` keeps the variables that hold one in memory, and a write to such a
-register conflicts with a product that is committed and not waited for. Before the commit it is taken for a new variable
-in a loop that the compiler unrolls.
+register conflicts with a product that is not waited for. A variable that a loop declares anew before the commit gets
+other registers, since the compiler unrolls such a loop.
 
 A product also needs a `wgmma.fence` after the kernel's start, and after the last use of its accumulator.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import Fragment, WarpgroupProduct
@@ -33,12 +33,13 @@ class FactorIn(NamedTuple):
     """Stands for the registers of left factors in a local variable."""
 
     variable: Allocation
-    committed: bool
+    product: Literal["started", "started in an earlier life", "committed"]
 
 
 Holder = Value | Allocation | FactorIn
 # For each holder, the products that it may be waiting for, each with the fewest commits that can have followed it.
 _Busy = dict[Holder, dict[WarpgroupProduct, int]]
+WATCHED: tuple[Literal["started", "committed"], ...] = ("started", "committed")
 _OLDEST = 64  # no wait leaves this many groups in flight
 
 
@@ -105,7 +106,7 @@ class Accumulators:
     def _overwritten(self, instruction: ins.Instruction) -> Iterator[FactorIn]:
         if not (isinstance(instruction, ins.Store) and self._loaded_from(instruction.value) == instruction.address):
             for address in instruction.effects().writes:
-                yield from (FactorIn(each, True) for each in self.locals_at(address))
+                yield from (FactorIn(each, state) for each in self.locals_at(address) for state in WATCHED)
 
     def used_by(self, instruction: ins.Instruction) -> list[Holder]:
         """The holders that it reads as numbers, or overwrites."""
@@ -161,8 +162,8 @@ class Accumulators:
         """The inner tables are shared between states, and never changed."""
         match instruction:
             case ins.CommitCopies(Queue.PRODUCTS):
-                for factor in [each for each in busy if isinstance(each, FactorIn) and not each.committed]:
-                    _merge(busy, factor._replace(committed=True), busy.pop(factor))
+                for factor in [each for each in busy if isinstance(each, FactorIn) and each.product != "committed"]:
+                    _merge(busy, factor._replace(product="committed"), busy.pop(factor))
                 return {
                     holder: {each: min(age + 1, _OLDEST) for each, age in held.items()} for holder, held in busy.items()
                 }
@@ -175,7 +176,10 @@ class Accumulators:
             case WarpgroupProduct(result=result) if result:
                 busy[result] = {instruction: 0}
                 for variable in (each for place in self.factor_places(instruction) for each in self.locals_at(place)):
-                    _merge(busy, FactorIn(variable, False), {instruction: 0})
+                    _merge(busy, FactorIn(variable, "started"), {instruction: 0})
+            case ins.Declare(variable):
+                started = busy.pop(FactorIn(variable, "started"), {})
+                _merge(busy, FactorIn(variable, "started in an earlier life"), started)
             case ins.Phi():
                 pass
             case _:

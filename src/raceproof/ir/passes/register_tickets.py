@@ -11,7 +11,7 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.effects import Queue
 from raceproof.ir.folding import FALSE, TRUE
 from raceproof.ir.kernel import Kernel
-from raceproof.ir.passes.busy_registers import Accumulators, FactorIn, Holder
+from raceproof.ir.passes.busy_registers import WATCHED, Accumulators, FactorIn, Holder
 from raceproof.ir.passes.placeholders import ProductFence
 from raceproof.ir.values import BOOL, I8, I32, I64, Address, Allocation, Constant, Register, Value
 
@@ -49,14 +49,10 @@ class _Tickets:
             for each in kernel.allocations
             if each in holders
         }
-        self._factors = {
-            each.variable: Allocation(
-                f"tickets of the factor {each.variable.name}", "local", each.variable.size, I32.size
-            )
-            for uses in self._early.values()
-            for each in uses
-            if isinstance(each, FactorIn)
-        }
+        self._factors: dict[str, dict[Allocation, Allocation]] = {state: {} for state in WATCHED}
+        for variable, state in (each for uses in self._early.values() for each in uses if isinstance(each, FactorIn)):
+            name = f"tickets of the {state} factor {variable.name}"
+            self._factors[state][variable] = Allocation(name, "local", variable.size, I32.size)
 
     @staticmethod
     def _variable(name: str) -> Address:
@@ -82,8 +78,12 @@ class _Tickets:
             self._builder.effect(ins.Store, variable, _ZERO)
         for variable in self._fenced.values():
             self._builder.effect(ins.Store, variable, FALSE)
-        for array in (*self._arrays.values(), *self._factors.values()):
-            self._builder.effect(ins.Fill, Address(array), Constant(I8, 0), Constant(I64, array.size or 0))
+        for arrays in (self._arrays, *self._factors.values()):
+            for array in arrays.values():
+                self._zero(array)
+
+    def _zero(self, array: Allocation) -> None:
+        self._builder.effect(ins.Fill, Address(array), Constant(I8, 0), Constant(I64, array.size or 0))
 
     def _check(self, instruction: ins.Instruction) -> None:
         builder, used = self._builder, self._flow.used_by(instruction)
@@ -95,7 +95,8 @@ class _Tickets:
             )
             is_busy = builder.compare("ugt", group, builder.value(I32, ins.Load, self._completed))
             if isinstance(holder, FactorIn):
-                is_busy = builder.binary("and", is_busy, builder.compare("ule", group, self._groups(0)))
+                in_state = builder.compare("ule" if holder.product == "committed" else "ugt", group, self._groups(0))
+                is_busy = builder.binary("and", is_busy, in_state)
             for product in sorted(products, key=self._numbers.__getitem__):
                 happens = builder.binary("and", is_busy, builder.compare("eq", number, self._numbers[product]))
                 builder.effect(RegisterConflict, happens, product.location)
@@ -113,7 +114,8 @@ class _Tickets:
     def _ticket_used(self, instruction: ins.Instruction, holder: Holder) -> Value:
         if not isinstance(holder, Allocation | FactorIn):
             return self._tickets[holder]
-        variable, arrays = (holder.variable, self._factors) if isinstance(holder, FactorIn) else (holder, self._arrays)
+        variable = holder.variable if isinstance(holder, FactorIn) else holder
+        arrays = self._factors[holder.product] if isinstance(holder, FactorIn) else self._arrays
         # A copy or a fill is judged by its first register.
         address = next(each for each in instruction.effects().addresses if variable in self._flow.locals_at(each))
         place = self._place(address, arrays)
@@ -150,6 +152,8 @@ class _Tickets:
             case ins.WaitCopies(pending, Queue.PRODUCTS):
                 done = builder.binary("smax", self._groups(-pending), builder.value(I32, ins.Load, self._completed))
                 builder.effect(ins.Store, self._completed, done)
+            case ins.Declare(variable) if variable in self._factors["started"]:
+                self._zero(self._factors["started"][variable])
             case ins.Store(address, value) if place := self._place(address, self._arrays):
                 builder.effect(ins.Store, place, self._of(value))
             case ins.Fill(target, _, size) if place := self._place(target, self._arrays):
@@ -182,6 +186,6 @@ class _Tickets:
                 group = builder.binary("shl", self._groups(1), self._number_bits)
                 ticket = builder.binary("add", group, self._numbers[instruction])
                 for address in self._flow.factor_places(instruction):
-                    if home := self._place(address, self._factors):
+                    for home in filter(None, (self._place(address, arrays) for arrays in self._factors.values())):
                         builder.effect(ins.Store, home, ticket)
         return ins.Select(TRUE, ticket, ticket, location=location)

@@ -41,6 +41,7 @@ def described_matrix(
     if step.opcode == "tcgen05":
         unusual = builder.truth(builder.binary("and", layout, 1 << 52 | 1 << 61))
         step.refuse_if(unusual, "a descriptor with an absolute leading address, or a swizzle of 32-byte atoms,")
+    step.refuse_if(builder.truth(bit_field(builder, layout, 49, 3)), "a descriptor with a base offset")
     leading, stride = (builder.binary("shl", bit_field(builder, layout, first, 14), 4) for first in (16, 32))
     swizzle = _looked_up(builder, builder.binary("and", bit_field(builder, layout, 61, 3), 6), _SWIZZLES)
     start = builder.value(POINTER, DescriptorPart, "start", descriptor)

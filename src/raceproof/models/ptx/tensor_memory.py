@@ -15,6 +15,7 @@ from raceproof.ir.asynchronous import (
 from raceproof.ir.builder import Builder
 from raceproof.ir.effects import InGroup, Queue, UntilCommit
 from raceproof.ir.footprints import CELL_BYTES, LANE_BYTES, TENSOR_LANES, TENSOR_MEMORY, SharedMatrix, TensorCells
+from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import BOOL, I32, Address, Constant, Value
 from raceproof.models.clusters import in_other_block_of_pair
 from raceproof.models.geometry import lane
@@ -112,7 +113,13 @@ def _move(step: Step) -> None:
             builder.binary("urem", row, 16),
             builder.binary("mul", builder.binary("udiv", row, 16), second_half),
         )
-    whole = _cells(builder, _address(step, int(loads)), 1, columns)
+    address = _address(step, int(loads))
+    # Only its own quarter of the lanes is open to a warp, and the ISA does not say what any other address gives.
+    quarter = builder.binary("and", builder.value(I32, ins.Geometry, "linear", 0), TENSOR_LANES - WARP_SIZE)
+    first = builder.binary("sub", builder.binary("lshr", address, 16), quarter)
+    strays = builder.compare("ugt", first, 0 if step.has("32x32b") else WARP_SIZE // 2)
+    step.refuse_if(strays, "an access by a warp to another warp's lanes of tensor memory")
+    whole = _cells(builder, address, 1, columns)
     own = whole._replace(address=builder.index(builder.index(whole.address, row, LANE_BYTES), column, CELL_BYTES))
     if loads:
         builder.effect(TensorCoreOperation, "load", [own], [], InGroup(Queue.TENSOR_LOADS))

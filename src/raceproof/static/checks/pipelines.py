@@ -16,22 +16,26 @@ from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import RegisterConflict
 from raceproof.ir.clusters import BlockLifetime
+from raceproof.ir.effects import OnBarrier
 from raceproof.ir.scopes import Scope
 from raceproof.ir.values import Allocation
 from raceproof.models.operation_rules import Allowance
-from raceproof.smt.booleans import all_of, equal, less
+from raceproof.smt.booleans import all_of, differ, equal, less
+from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort
-from raceproof.smt.terms import TRUE, ZERO, Term
+from raceproof.smt.terms import FALSE, TRUE, ZERO, Term, subterms
 from raceproof.static.checks.check import Check
+from raceproof.static.checks.races import distance
 from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.pairs import Pair
-from raceproof.static.protocol.events import Event, MemoryAccess
+from raceproof.static.protocol.events import BarrierStep, Event, MemoryAccess, with_their_steps
 from raceproof.static.questions import Decision, Questions
 from raceproof.static.violations import Inexactness, Violation
 
 if TYPE_CHECKING:
     from raceproof.static.order.pipelines.rule import Pipelines
 
+WAITS_END = "every wait on an mbarrier ends"
 _INEXACT = frozenset([Inexactness.ORDER_LEFT_OUT])
 _REGISTERS = Allocation("registers", "local", None, 4)
 
@@ -52,13 +56,65 @@ class PipelineCheck(Check):
             self._protocol.notes.update({each.value: None for each in Allowance if each in relied_on})
             yield from self._stalls(pipelines)
             yield from self._outside_a_lifetime(pipelines)
+            yield from self._misused_mbarriers()
+        if self._takes_waits_to_end():
+            self._protocol.assumptions.add(WAITS_END)
+
+    def _takes_waits_to_end(self) -> bool:
+        """Counting arrivals gives only order, and an exploration lets a thread give up polling at any time."""
+        pipelines = self._order.pipelines
+        tests = (each for each in self._protocol.markers(ins.PhaseBarrier) if isinstance(each, BarrierStep))
+        return any(
+            (pipelines is None or test not in pipelines.exploration.waits)
+            and any(part is test.result for loop in test.loops for part in subterms(loop.continues))
+            for test in tests
+            if test.op in ("test", "test_parity")
+        )
 
     def decide(self, violation: Violation, effort: Effort) -> Decision:
         decision = self.questions.decide(violation, effort)
+        if decision.answer is UNSAT and violation.reason and not self._never(violation.condition):
+            # No thread gets to that step, but the exploration stopped there, and has not seen what follows.
+            raise UndecidedError(violation.reason, violation.events[0].instruction.location)
         return self.questions.preferring(decision, violation.pair.first(self._examples.get(violation, TRUE)))
 
     def undecided(self, violation: Violation) -> str:
         return "this wait ends" if violation.kind == "divergence" else "this access comes at a safe time"
+
+    def _never(self, *conditions: Term) -> bool:
+        formula = all_of(*conditions)
+        return formula is FALSE or self.questions.never(self._thread, formula)
+
+    def _misused_mbarriers(self) -> Iterator[UndecidedError]:
+        """The exploration takes an mbarrier to keep its state, and a copy to complete in the block that it fills."""
+        rank, accesses = self._protocol.symbols.cluster_rank, self._protocol.accesses
+        steps = dict(with_their_steps(self._protocol.events))
+        inits = [touch for touch, step in steps.items() if step.op == "init"]
+        last_use = {step.allocation: step for step in reversed(steps.values()) if step.op != "invalidate"}
+        for touch in (each for each in accesses if each.writes):
+            step, location = steps.get(touch), touch.instruction.location
+            lands = isinstance(touch.completion, OnBarrier) and not touch.completion.pair
+            if step and lands and not self._never(touch.reached, differ(touch.owner or rank, step.owner or rank)):
+                yield UndecidedError("this copy's mbarrier may be in another block than its target", location)
+            if isinstance(touch.instruction, ins.PhaseBarrier) or (step and touch.mode == "atomic"):
+                continue
+            for init in (each for each in inits if each.allocation is touch.allocation):
+                last = last_use[init.allocation]
+                is_in_use = init.position < touch.position and (
+                    touch.position < last.position or (touch.loops and touch.loops[:1] == last.loops[:1])
+                )
+                if is_in_use and self._may_overlap(touch, init):
+                    yield UndecidedError("this may overwrite an mbarrier that is still in use", location)
+                    break
+
+    def _may_overlap(self, one: MemoryAccess, other: MemoryAccess) -> bool:
+        for pair in (self._thread, Pair(self._protocol.symbols, Scope.BLOCK)):
+            meet = all_of(less(-pair.first(one.size), gap := distance(pair, one, other)), less(gap, other.size))
+            if meet is not FALSE and not self.questions.never(
+                pair, pair.first(all_of(one.reached, one.fits)), pair.second(other.reached), meet
+            ):
+                return True
+        return False
 
     def _reused_slots(self) -> Iterator[UndecidedError]:
         for slot, other in product(self._protocol.slots, self._protocol.accesses):

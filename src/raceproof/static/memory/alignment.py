@@ -1,4 +1,4 @@
-"""Each address must be a multiple of what its instruction needs.
+"""Each address must be a multiple of what its instruction needs, and a bulk copy's size a multiple of 16.
 
     float4 v = *(float4 *)(matrix + row * pitch);     // needs pitch % 4 == 0
 
@@ -8,6 +8,7 @@ need, so the offset decides. Wrapping changes none of its low bits.
 
 from collections.abc import Iterator
 
+from raceproof.ir.footprints import BULK_ALIGNMENT
 from raceproof.smt.arithmetic import modulo, remainder
 from raceproof.smt.booleans import all_of, any_of, differ, equal, less
 from raceproof.smt.rewriting import Substitution
@@ -45,6 +46,7 @@ class Aligned(Obligation):
         }
         is_tile = bool(rows and touch.tile)
         self._multiples = [(Substitution(rows)(address), alignment), *[(address, _ROW_ALIGNMENT)] * is_tile]
+        self._multiples += [(touch.bulk_size, BULK_ALIGNMENT)] if touch.bulk_size else []
 
     def shown(self, reasoner: Reasoner, leniency: Leniency) -> Needs | None:
         left = [(address, size) for address, size in self._multiples if address.stride % size]
@@ -57,8 +59,8 @@ class Aligned(Obligation):
         yield all_of(less(0, self.touch.size), odd)
 
     def remedies(self, reasoner: Reasoner) -> Iterator[Remedy]:
-        address = reasoner.settled(self._multiples[-1][0])
-        sizes = [each for each in in_order(address.variables) if each.symbol.role in ("argument", "size")]
+        variables = frozenset[Term]().union(*(reasoner.settled(term).variables for term, _ in self._multiples))
+        sizes = [each for each in in_order(variables) if each.symbol.role in ("argument", "size")]
         for exponent in range(1, self.alignment.bit_length()) if sizes else ():
             yield Remedy(tuple(equal(remainder(each, constant(1 << exponent)), 0) for each in sizes))
 

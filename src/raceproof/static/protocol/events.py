@@ -135,6 +135,7 @@ class MemoryAccess(Event):
     certain: bool = True  # if not, the pointer may lead to another allocation instead
     owner: Term | None = None  # the rank in the cluster of the block whose shared memory it is; None: the thread's own
     accumulator: tuple[Term, ...] = ()  # the address and shape of what a `tcgen05.mma` writes
+    bulk_size: Term | None = None  # of the whole bulk copy or reduction whose target this is
 
     @property
     def writes(self) -> bool:
@@ -310,3 +311,13 @@ def flattened(events: list[Event]) -> Iterator[Event]:
         yield event
         if isinstance(event, Repeat):
             yield from flattened(event.body)
+
+
+def with_their_steps(events: list[Event]) -> Iterator[tuple[MemoryAccess, BarrierStep]]:
+    """Inference puts an instruction's accesses right before its step on an mbarrier. The last come first."""
+    step = None
+    for event in reversed(events):
+        if isinstance(event, BarrierStep) and event.allocation:
+            step = event
+        elif isinstance(event, MemoryAccess) and step and event.instruction is step.instruction:
+            yield event, step

@@ -95,6 +95,8 @@ EXPORT void rp_bulk_copy(u64 target, u64 source, u64 size, u32 map_number, u64 b
             target = rp_map_shared(target, rank);
             barrier = rp_map_shared(barrier, pair ? (rank & ~1) | parity : rank);
         }
+        // PTX wants the mbarrier in the target's block. A run goes on if it is not, but proves nothing.
+        schedule_dependent |= loads && !pair && owner_of(target) != owner_of(barrier);
         Landing *landing = loads ? begin_on_barrier(barrier, size, 0, site) : 0;
         if (!loads) begin_operation(agent_of_queue(BULK_SOURCES), issuer()->issued[GROUPS_BULK]);
         if (map && loads) move_box(source, map, corner, size, &reading);
@@ -110,6 +112,7 @@ EXPORT void rp_bulk_copy(u64 target, u64 source, u64 size, u32 map_number, u64 b
 
 EXPORT void rp_async_store(u64 target, u64 value, u32 size, u64 barrier, u32 update, u32 site) {
     require_aligned(target, size, size, site);
+    schedule_dependent |= owner_of(target) != owner_of(barrier);
     Landing *landing = begin_on_barrier(barrier, size, 0, site);
     Side writing = {KIND_ASYNC | KIND_WRITE | (update ? KIND_ATOMIC : 0), site, update - 1, SCALAR_INT, size};
     operation.supersedes = !update;

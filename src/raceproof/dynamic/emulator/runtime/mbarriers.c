@@ -15,6 +15,7 @@ typedef struct PhaseBarrier {
     i64 expected, pending;  // arrivals
     i64 bytes;              // expected and not yet come; negative if they came first
     u64 phase;
+    u64 bytes_set_up;  // what `init` left in memory
     Arrivals arrivals;
     Clock landed;  // copies whose bytes have been counted
     Handover open, completed;
@@ -121,7 +122,7 @@ static void set_up(PhaseBarrier *barrier, u64 address, bool valid, u64 count, u3
     Clock *clocks[] = {&barrier->arrivals.clock, &barrier->landed, &barrier->open.any_wait, &barrier->open.cluster_wide,
                        &barrier->completed.any_wait, &barrier->completed.acquire, &barrier->completed.cluster_wide};
     for (u32 index = 0; index < sizeof clocks / sizeof *clocks; index++) clock_assign(clocks[index], 0);
-    *barrier = (PhaseBarrier){.valid = valid, .expected = count, .pending = count};
+    *barrier = (PhaseBarrier){.valid = valid, .expected = count, .pending = count, .bytes_set_up = count};
     if (plan.has_operations) {
         // Phases are counted from 0 again, so each use of the address gets an agent of its own.
         barrier->order.ends = agent_for(PHASE_ENDS, current->id, ++block->time);
@@ -199,7 +200,10 @@ EXPORT u64 rp_phase_barrier(u64 address, u32 op, u64 argument, u32 manner, u32 s
     bool tests = op == PHASE_TEST || op == PHASE_TEST_PARITY, remote = owner_of(address) != block;
     u32 kind = KIND_ATOMIC | (plan.has_operations ? 0 : KIND_BLOCK_SCOPE) | (tests ? KIND_READ : KIND_WRITE);
     Agent *signal = !tests && (remote || manner & MANNER_RELAXED) ? signal_at(barrier, address, site) : 0;
-    if (!signal) transfer(address, sizeof(u64), kind, site, 0);
+    u64 bytes = barrier->bytes_set_up;
+    if (!signal) transfer(address, sizeof bytes, kind, site, tests ? &bytes : 0);
+    // A store has overwritten the mbarrier. The run goes on as if it had not, but proves nothing.
+    schedule_dependent |= barrier->valid && bytes != barrier->bytes_set_up;
     while (!barrier->valid) await_others(site, barrier, true);
     if (tests) return test_phase(barrier, address, op, argument, manner, site);
     if (manner & MANNER_ARRIVES) await_room(barrier, site);

@@ -76,6 +76,7 @@ class Exploration:
         script = Script(naming)
         if script.has_blind_meetings and not lanes_meet_by_place:
             raise UndecidedError("lanes of a pipeline may meet at different warp operations", symbols.kernel.location)
+        self.waits = script.waits  # the tests that a thread is taken to repeat until they succeed
         self.items = Items(symbols.cluster_blocks)
         self.unordered = Unordered()
         self.stalls: list[Stall] = []

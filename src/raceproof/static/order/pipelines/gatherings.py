@@ -19,7 +19,7 @@ class Gathering(NamedTuple):
     kind: Literal["all", "named"]
     name: Hashable
     roles: frozenset[Role] = frozenset()  # those that it takes, unless they have ended
-    threads: int = 0  # how many a named barrier counts
+    threads: int = 0  # how many must come: those that a named barrier counts, or a whole warpgroup
 
 
 class Gatherings:
@@ -57,9 +57,9 @@ class Gatherings:
 
     def _end_if_full(self, moment: Moment, gathering: Gathering) -> None:
         arrived, knowledge = moment.gathered[gathering], moment.knowledge
+        if sum(self._cast[role] for role in arrived) < gathering.threads:
+            return
         if gathering.kind == "named":
-            if sum(self._cast[role] for role in arrived) < gathering.threads:
-                return
             knowledge.renew(end := self._items.mark("end of phase", gathering.name))
             knowledge.add(gathering, end)
         elif any(role in moment.places for role in gathering.roles - arrived):

@@ -143,6 +143,7 @@ class Machine:
             found.allowances.update([Allowance.UNFENCED_READ] * bool(allowed & ~items.in_async_proxy))
             found.allowances.update([Allowance.REMOTE_ARRIVAL] * bool(allowed & ~known))
         between |= bit  # for the role's other threads
+        within |= bit * (touch.asynchronous and len(item.site.members) > 1)  # nothing waits between its members
         if new := between & ~found.between_threads[bit] | within & ~found.in_one_thread[bit]:
             found.examples[bit].append((new, moment.example()))
             found.between_threads[bit] |= between
@@ -237,7 +238,7 @@ class Machine:
         size = WARP_SIZE if isinstance(event, Meeting) else WARPGROUP_SIZE
         roles = [each for each in block if each.first_thread // size == role.first_thread // size]
         if not isinstance(event, Meeting):
-            return Gathering("all", "warpgroup", frozenset(roles))
+            return Gathering("all", "warpgroup", frozenset(roles), WARPGROUP_SIZE)
         named = {each: {numbers[0] >> thread % size & 1 for thread in each.threads} for each in roles}
         if named[role] != {1} or {0, 1} in named.values():
             raise UndecidedError("a mask that divides lanes which act alike", event.instruction.location)

@@ -14,14 +14,23 @@ from functools import cached_property
 from typing import NamedTuple
 
 from raceproof.ir import instructions as ins
-from raceproof.ir.asynchronous import ProxyFence, TensorCoreFence
+from raceproof.ir.asynchronous import ProxyFence, TensorCoreFence, TensorCoreOperation
 from raceproof.ir.clusters import ClusterBarrier
 from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, conjuncts
 from raceproof.smt.rewriting import Substitution, replacing
 from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term, combine, constant, monomials
 from raceproof.static.order.pipelines.naming import Naming
-from raceproof.static.protocol.events import BarrierStep, Event, Marker, Meeting, MemoryAccess, Repeat, flattened
+from raceproof.static.protocol.events import (
+    BarrierStep,
+    Event,
+    Marker,
+    Meeting,
+    MemoryAccess,
+    Repeat,
+    flattened,
+    with_their_steps,
+)
 from raceproof.static.protocol.lane_masks import ALL_LANES
 
 _MAX_STAGES = 64
@@ -97,6 +106,7 @@ class Script:
         self._named = naming
         self._protocol = protocol = naming.protocol
         self._spins = {each for each in protocol.events if isinstance(each, Repeat) and self._is_spin(each)}
+        self.waits = frozenset(each for loop in self._spins for each in loop.body if is_test(each))
         self._followed: set[Repeat] = set()
         self._choose_loops(protocol.body)
         self.counters = frozenset(loop.counter for loop in self._followed if not loop.counter.is_constant)
@@ -110,7 +120,7 @@ class Script:
             + [name for each in protocol.accesses for name in self._stages_in(each)]
             + [term for each in barriers for term in self._operands(each)]
         )
-        self._steps_of = dict(_with_their_steps(protocol.events))
+        self._steps_of = dict(with_their_steps(protocol.events))
         self.has_blind_meetings = False
         self.lines = self._lines(protocol.body)
 
@@ -230,6 +240,9 @@ class Script:
         stage = self._stage(touch)
         kind = (touch.allocation, touch.mode, touch.writes, touch.completion, type(touch.instruction))
         key = (kind, bool(touch.tile), touch.owner, kept, stage, barrier, touch.is_operation and touch.instruction)
+        # An access must not join a site from before an operation, where it would seem to precede that.
+        for earlier in [name for name, site in sites.items() if _may_pass(touch, site.members[0])]:
+            del sites[earlier]
         if key in sites:
             sites[key].members.append(touch)
             return []
@@ -256,11 +269,9 @@ class Script:
         return combine((part, scale) for part, scale in monomials(touch.offset) if goes_round(part))
 
 
-def _with_their_steps(events: list[Event]) -> Iterator[tuple[MemoryAccess, BarrierStep]]:
-    """Inference puts an instruction's accesses right before its step on an mbarrier."""
-    step = None
-    for event in reversed(events):
-        if isinstance(event, BarrierStep) and event.allocation:
-            step = event
-        elif isinstance(event, MemoryAccess) and step and event.instruction is step.instruction:
-            yield event, step
+def _may_pass(touch: MemoryAccess, earlier: MemoryAccess) -> bool:
+    """Whether the access is asynchronous, and yet may be ordered after the earlier one by coming later."""
+    one, other = touch.instruction, earlier.instruction
+    if isinstance(one, TensorCoreOperation) and isinstance(other, TensorCoreOperation):
+        return one.op != other.op
+    return touch.asynchronous and not earlier.asynchronous

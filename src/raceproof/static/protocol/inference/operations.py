@@ -77,8 +77,10 @@ def _receivers(
         if mask is None:
             yield barrier, None
             continue
-        for rank in range(thread.symbols.cluster_blocks):
-            named = differ(modulo(floor_divide(thread.number(mask, signed=False), 1 << rank), 2), 0)
+        blocks = thread.symbols.cluster_blocks
+        for rank in range(blocks + 1):  # the last stands for all that lie outside the cluster, and no proof passes it
+            bits = floor_divide(thread.number(mask, signed=False), 1 << rank)
+            named = differ(modulo(bits, 2) if rank < blocks else bits, 0)
             owner = (
                 modulo(barrier.owner or thread.symbols.cluster_rank, 2) + rank // 2 * 2 if in_pairs else constant(rank)
             )
@@ -94,10 +96,13 @@ def _access(
     accumulator: tuple[Term, ...] = ()
     if isinstance(instruction, TensorCoreOperation) and instruction.shape and footprint.writes:
         accumulator = thread.value(footprint.shape.address).term, thread.value(instruction.shape).term
+    bulk_size = None
+    if isinstance(instruction, BulkCopy) and isinstance(footprint.shape, Span) and footprint.writes:
+        bulk_size = thread.number(footprint.shape.size, signed=False)
     for place, size in _parts(thread, footprint.shape, _element_bytes(instruction) if footprint.atomic else None):
         place = place._replace(condition=all_of(place.condition, condition), owner=receiver or place.owner)
         details = {"completion": instruction.completion, "atomicity": atomicity, "accumulator": accumulator}
-        touch_place(thread, instruction, place, mode, size, **details)
+        touch_place(thread, instruction, place, mode, size, bulk_size=bulk_size, **details)
         if footprint.writes:
             clobber(thread, place, size.high)
 
