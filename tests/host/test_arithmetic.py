@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raceproof.core.expression import Name, evaluate
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.integers import Bounded, Translator, limits
 
 BITS = 8
@@ -44,7 +44,7 @@ def test_translation_keeps_the_value_and_bounds_it(term, signed, s, u):
         UNSIGNED: Bounded(Name("u"), *limits(BITS, False)),
     }
     value = translator.value(term, signed)
-    folded = terms.substitute(term, {SIGNED: terms.constant(BITS, s), UNSIGNED: terms.constant(BITS, u)})
+    folded = walks.substitute(term, {SIGNED: terms.constant(BITS, s), UNSIGNED: terms.constant(BITS, u)})
     expected = folded.signed if signed else folded.value
     assert value.low <= expected <= value.high
     if not translator.host_variables:

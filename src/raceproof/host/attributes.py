@@ -8,10 +8,11 @@ lost if a function that this run never calls may have set it.
 
 from collections.abc import Callable
 
-from raceproof.host import terms
-from raceproof.host.memory import HostMemory, HostState
+from raceproof.host import layouts, terms
+from raceproof.host.memory import HostMemory
 from raceproof.host.origins import Origin
 from raceproof.host.program import ATTRIBUTE_SETTERS
+from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm
 
 NOT_RAISED = terms.constant(32, -1)
@@ -71,17 +72,17 @@ class KernelAttributes:
 
 def cluster_of(record: HostTerm, field: Callable[[HostTerm, int, int], HostTerm]) -> tuple[HostTerm, ...]:
     """From a `cudaLaunchConfig_t`, or the driver's, which is laid out alike. Empty if it is not known."""
-    array, count = terms.as_pointer(field(record, 40, 8)), terms.scalar(field(record, 48, 4))
+    array, count = terms.as_pointer(field(record, 40, 8)), layouts.scalar(field(record, 48, 4))
     sizes = NO_CLUSTERS
     for number in range(MAX_ATTRIBUTES + 1):
         is_used = _exceeds(count, number)
         if is_used is terms.FALSE:
             return sizes
-        kind = terms.scalar(field(array, _ATTRIBUTE_BYTES * number, 4))
+        kind = layouts.scalar(field(array, _ATTRIBUTE_BYTES * number, 4))
         if kind is terms.constant(32, _PREFERRED_CLUSTER):
             break
         is_cluster = terms.all_of([is_used, terms.compare("eq", kind, terms.constant(32, _CLUSTER))])
-        stated = (terms.scalar(field(array, _ATTRIBUTE_BYTES * number + 8 + 4 * axis, 4)) for axis in range(3))
+        stated = (layouts.scalar(field(array, _ATTRIBUTE_BYTES * number + 8 + 4 * axis, 4)) for axis in range(3))
         sizes = tuple(terms.choice(is_cluster, *pair) for pair in zip(stated, sizes, strict=True))
     return ()
 

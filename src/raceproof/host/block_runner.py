@@ -12,10 +12,12 @@ from collections.abc import Hashable
 from raceproof.host import terms
 from raceproof.host.frames import CallFrame, Thoroughness, anything
 from raceproof.host.loops import Widening
-from raceproof.host.memory import HostMemory, HostState
+from raceproof.host.memory import HostMemory
+from raceproof.host.merging import merge
 from raceproof.host.program import HostProgram
 from raceproof.host.routines import NotFollowedError
 from raceproof.host.sites import LaunchSite
+from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm
 
 LAVISH_STEPS = 60_000  # after these, what does not lead to a launch is read in less detail
@@ -47,7 +49,7 @@ class BlockRunner(ABC):
     def _run_blocks(self, frame: CallFrame, order: list[str], header: str | None) -> None:
         for label in order:
             if states := frame.pending.pop(label, None):
-                state = self.memory.merge(states)
+                state = merge(self.memory, states)
                 if label in frame.routine.loops and label != header:
                     self._run_loop(frame, label, state)
                 else:
@@ -60,7 +62,7 @@ class BlockRunner(ABC):
         self._run_blocks(frame, frame.routine.loops[header], header)
         frame.trail = trail
         states = frame.pending.pop(header, None)
-        return self.memory.merge(states) if states else None
+        return merge(self.memory, states) if states else None
 
     def _run_loop(self, frame: CallFrame, header: str, entry: HostState) -> None:
         members = frame.routine.loops[header]

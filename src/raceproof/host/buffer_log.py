@@ -11,9 +11,10 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, get_args
 
 from raceproof.core.source import Location
-from raceproof.host import terms
-from raceproof.host.memory import HostMemory, HostState
+from raceproof.host import terms, walks
+from raceproof.host.memory import HostMemory
 from raceproof.host.origins import ANYWHERE, Origin
+from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm
 from raceproof.ir.buffers import BufferContents
 
@@ -111,7 +112,7 @@ class BufferLog:
         origins = (origin for each in values for origin in each.origins)
         tensors: list[PassedTensor] = []
         pointers = [each for each in values if each.origins] if self._tensors else []
-        for base in terms.subterms(pointers, stop=lambda term: term.op not in ("ite", "offset")):
+        for base in walks.subterms(pointers, stop=lambda term: term.op not in ("ite", "offset")):
             taken = self._tensors.get(base, {})
             # Each branch of a dispatch on types takes the same pointer, with its own size of an element.
             on_the_way = [tensor for tensor, facts in taken if state.facts[: len(facts)] == facts]

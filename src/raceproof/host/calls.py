@@ -18,10 +18,11 @@ from raceproof.host.encoded_maps import TensorMapCalls
 from raceproof.host.externals import BINDS_TO_PYTHON, COPIES_ELEMENTS, LAUNCH_FUNCTION, Promise, promise_of
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, find_joins, with_joins
 from raceproof.host.library import HostCall, LibraryModels
-from raceproof.host.memory import HostMemory, HostState
+from raceproof.host.memory import HostMemory
 from raceproof.host.origins import NOWHERE, Origin, Origins
 from raceproof.host.program import ATTRIBUTE_SETTERS
 from raceproof.host.sites import ArgumentPlace, LaunchCalls, LaunchSite
+from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm
 from raceproof.host.unseen import UnseenEffects
 from raceproof.ir.buffers import BufferContents

@@ -10,7 +10,7 @@ from functools import cached_property, reduce
 from itertools import combinations
 from typing import NamedTuple
 
-from raceproof.host import terms
+from raceproof.host import layouts, terms, walks
 from raceproof.host.aliasing import may_share_buffer, same_slot, sharing_condition
 from raceproof.host.sharing import variable_named
 from raceproof.host.sites import LaunchSite
@@ -33,11 +33,11 @@ class LaunchCase(NamedTuple):
 
     def resolve(self, term: HostTerm) -> HostTerm:
         """A term of the site, as it is in this case."""
-        return reduce(terms.substitute, self.steps, term)
+        return reduce(walks.substitute, self.steps, term)
 
     def where(self, replacements: dict[HostTerm, HostTerm]) -> "LaunchCase":
         sizes, (shared,), arguments, facts, cluster = (
-            [terms.substitute(term, replacements) for term in group]
+            [walks.substitute(term, replacements) for term in group]
             for group in (self.sizes, [self.shared_bytes], self.arguments, self.facts, self.cluster)
         )
         facts = [part for fact in facts for part in terms.conjuncts(fact)]
@@ -61,7 +61,7 @@ def resolved(facts: list[HostTerm]) -> list[HostTerm]:
     outcomes = dict.fromkeys(plain, terms.TRUE) | {terms.negation(fact): terms.FALSE for fact in plain}
     kept = set(plain)
     return [
-        part for fact in facts for part in terms.conjuncts(fact if fact in kept else terms.substitute(fact, outcomes))
+        part for fact in facts for part in terms.conjuncts(fact if fact in kept else walks.substitute(fact, outcomes))
     ]
 
 
@@ -145,7 +145,7 @@ class Splitter:
 def _argument(site: LaunchSite, parameter: Parameter) -> HostTerm:
     kind = parameter.register.type
     cells = site.arguments[parameter.position] if parameter.position < len(site.arguments) else {}
-    value = terms.scalar(terms.bytes_of(cells, parameter.offset, kind.size))
+    value = layouts.scalar(layouts.bytes_of(cells, parameter.offset, kind.size))
     if not parameter.pointee:
         return terms.resize("trunc", value, kind.bits)
     is_read = value.origins or value.is_constant or value.is_pointer

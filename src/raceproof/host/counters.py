@@ -6,7 +6,7 @@
 Each fact is true on entry, and is kept by the step that a round makes.
 """
 
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.terms import HostTerm
 
 MAX_CYCLE = 6
@@ -21,7 +21,7 @@ def cycle_facts(steps: list[Step]) -> list[HostTerm]:
     for current in known:
         group = [current]
         for each in group:
-            inside = terms.subterms([known[each][1]]) if each in known else []
+            inside = walks.subterms([known[each][1]]) if each in known else []
             group += [term for term in inside if term.op == "symbol" and term not in group]
         if all(each in known for each in group) and _cycle(group, known):
             cycling.update(dict.fromkeys(group))
@@ -38,7 +38,7 @@ def _cycle(
     states = [tuple(known[each][0] for each in group)]
     while len(states) <= MAX_CYCLE:
         values = dict(zip(group, states[-1], strict=True))
-        state = tuple(terms.substitute(known[each][1], values) for each in group)
+        state = tuple(walks.substitute(known[each][1], values) for each in group)
         if state in states:
             return states
         if not all(each.is_constant for each in state):

@@ -13,11 +13,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from raceproof.core.source import Location
-from raceproof.host import terms
+from raceproof.host import layouts, terms
 from raceproof.host.library import HostCall
-from raceproof.host.memory import HostMemory, HostState
+from raceproof.host.memory import HostMemory
 from raceproof.host.origins import START, Origin, Origins, union
 from raceproof.host.program import MAP_ENCODER
+from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm, Unknown
 from raceproof.ir.buffers import MAX_MAP_RANK
 
@@ -73,7 +74,7 @@ class TensorMapCalls:
 
         def entries(array: HostTerm, size: int, count: int = rank.value) -> tuple[HostTerm, ...]:
             places = (terms.moved(array, terms.constant(64, size * at)) for at in range(count))
-            return tuple(terms.scalar(self._memory.load(call.state, each, size, "", False)) for each in places)
+            return tuple(layouts.scalar(self._memory.load(call.state, each, size, "", False)) for each in places)
 
         lists = entries(sizes, 8), entries(strides, 8, rank.value - 1), entries(box, 4), entries(steps, 4)
         return EncodedMap(address, (kind, interleave, swizzle, fill), *lists, call.locate(), call.repeats)
@@ -83,7 +84,7 @@ class TensorMapCalls:
         self._by_handle[handle] = encoded
         self._by_origin.setdefault(handle.value.origin, []).append(encoded)
         rest = (terms.symbol(64, Unknown(is_lost=False)) for _ in range(8, MAP_BYTES, 8))
-        self._memory.store(call.state, call.arguments[0], terms.concatenation([handle, *rest]))
+        self._memory.store(call.state, call.arguments[0], layouts.concatenation([handle, *rest]))
 
     def _copy_to_variable(
         self, state: HostState, variable: HostTerm, source: HostTerm, _: HostTerm, offset: HostTerm

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from raceproof.core.expression import Expression, Name, Operation
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.cases import LaunchCase, resolved
 from raceproof.host.integers import MAX_SIZE, Bounded, Translator, as_leaves, limits, tree_size, wrapped
 from raceproof.host.terms import HostTerm
@@ -73,17 +73,17 @@ def relate(
 
 def _bearing_on(values: list[HostTerm], facts: list[HostTerm]) -> list[HostTerm]:
     """The facts, weakened until they speak only of the values. A weaker fact only leaves more open."""
-    known = {term for term in terms.subterms(values, stop=lambda term: term.op == "of") if not term.is_constant}
+    known = {term for term in walks.subterms(values, stop=lambda term: term.op == "of") if not term.is_constant}
     sizes = as_leaves(values)
 
     def strangers(atom: HostTerm) -> list[HostTerm]:
-        inside = terms.subterms([atom], stop=lambda term: term in known or term.op == "of")
+        inside = walks.subterms([atom], stop=lambda term: term in known or term.op == "of")
         return [term for term in inside if term.op in ("symbol", "of", "object") and term not in known]
 
     # An unknown that two comparisons share may link a value to a bound, as in `n <= m && m <= 256`.
     orderings = [fact for fact in facts if fact.op[-2:] in ("lt", "le", "eq") and tree_size(fact, sizes) <= 8]
     shared = Counter(term for fact in orderings for term in strangers(fact))
-    linked = [fact for fact in orderings if any(term in known for term in terms.subterms([fact]))]
+    linked = [fact for fact in orderings if any(term in known for term in walks.subterms([fact]))]
     known.update([term for fact in linked for term in strangers(fact) if shared[term] > 1 and term.op != "object"])
     weakened: dict[HostTerm, HostTerm] = {}
 

@@ -2,16 +2,17 @@
 
 import re
 
-from raceproof.host import terms
+from raceproof.host import layouts, terms, walks
 from raceproof.host.aliasing import possible_distance
 from raceproof.host.buffer_log import DEVICE_ALIGNMENT, DEVICE_BUFFER
 from raceproof.host.calls import OpaqueCalls
 from raceproof.host.floats import float_operation
 from raceproof.host.frames import CallFrame, Thoroughness
 from raceproof.host.joins import Joins, apply_joins
-from raceproof.host.memory import HostMemory, HostState
+from raceproof.host.memory import HostMemory
 from raceproof.host.origins import ANYWHERE, NOWHERE, START, Origin, at_any_offset
 from raceproof.host.routines import HostInstruction, NotFollowedError, Operand
+from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm
 
 _LIBRARY_RECORD = re.compile(r'%"?\w+\.(std|at|c10|thrust|cuda)::|%struct\.(dim3|cuda|CU)')
@@ -54,22 +55,22 @@ class Evaluator:
                     self._note_record(operands[0], record)
                 for index, stride in zip(operands[1:], strides, strict=True):
                     scaled = terms.binary(
-                        "mul.nsw", terms.resize("sext", terms.scalar(index), 64), terms.constant(64, stride)
+                        "mul.nsw", terms.resize("sext", layouts.scalar(index), 64), terms.constant(64, stride)
                     )
                     distance = terms.binary("add.nsw", distance, scaled)
                 return _moved(operands[0], distance)
             case "arithmetic":
-                left, right = map(terms.scalar, operands)
+                left, right = map(layouts.scalar, operands)
                 return (left.holds_address and self._rounded_address(detail, left, right)) or terms.binary(
                     detail, left, right
                 )
             case "icmp":
-                left, right = map(terms.scalar, operands)
+                left, right = map(layouts.scalar, operands)
                 if left.is_constant and right.is_constant and frame.gap is None:
                     frame.gap = abs(left.signed - right.signed)
                 return terms.compare(detail, left, right)
             case "resize":
-                value = terms.scalar(operands[0])
+                value = layouts.scalar(operands[0])
                 op = detail if "ptr" not in detail else "zext" if value.bits < bits else "trunc"
                 return (
                     _as_address(terms.resize(op, value, bits))
@@ -77,13 +78,13 @@ class Evaluator:
                     else terms.resize(op, value, bits)
                 )
             case "float":
-                return float_operation(detail, bits, list(map(terms.scalar, operands)))
+                return float_operation(detail, bits, list(map(layouts.scalar, operands)))
             case "select":
                 return terms.choice(*operands)
             case "same_bits":
                 return operands[0]
             case "extractvalue" if bits > 1:
-                return terms.bytes_of({0: operands[0]}, detail, bits // 8)
+                return layouts.bytes_of({0: operands[0]}, detail, bits // 8)
             case "atomicrmw" | "cmpxchg":
                 old = memory.load(state, operands[0], operands[1].bits // 8)
                 origins = at_any_offset(origin for each in (old, *operands[1:]) for origin in each.origins)
@@ -127,7 +128,7 @@ class Evaluator:
 
 def _moved(pointer: HostTerm, distance: HostTerm) -> HostTerm:
     """`b + (a - b)` leads from one buffer into another."""
-    parts = terms.subterms([distance], stop=lambda term: term.is_pointer) if distance.holds_address else []
+    parts = walks.subterms([distance], stop=lambda term: term.is_pointer) if distance.holds_address else []
     gaps = (each.args for each in parts if each.op.startswith("sub") and all(arg.is_pointer for arg in each.args))
     ends = [
         end
@@ -142,7 +143,7 @@ def _moved(pointer: HostTerm, distance: HostTerm) -> HostTerm:
 
 def _as_address(value: HostTerm) -> HostTerm:
     """A number of which no origin is known may point anywhere."""
-    value = terms.scalar(value)
+    value = layouts.scalar(value)
     return (
         terms.as_pointer(value) if value.origins or value.is_constant else terms.lost(64, "", {ANYWHERE: START}, True)
     )

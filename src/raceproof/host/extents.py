@@ -10,7 +10,7 @@ from math import gcd
 from typing import NamedTuple
 
 from raceproof.core.source import Location
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.buffer_log import DEVICE_ALIGNMENT, DEVICE_BUFFER, KnownBuffers, PassedTensor
 from raceproof.host.cases import LaunchCase
 from raceproof.host.origins import ANY_OFFSET, START, Offsets
@@ -35,7 +35,7 @@ class ExtentFinder:
         self._allocations, self._case = known.allocations, case
         self.counter = TensorCounter(case)
         tensors = list(dict.fromkeys(PassedTensor(*map(case.resolve, each)) for each in known.tensors))
-        passed = [each for value in case.arguments for each in terms.leaves(value) if each.op == "of"]
+        passed = [each for value in case.arguments for each in walks.leaves(value) if each.op == "of"]
         strided = {each.args[0] for each in passed if each.value == "stride"}
         self._tensors = [each for each in tensors if each.strides not in strided]
         # The engines put the pointers that have one base into one allocation, which no one view of it describes.

@@ -13,7 +13,7 @@ from typing import Literal
 
 from raceproof.core.errors import InputError, UndecidedError
 from raceproof.core.expression import Expression, show
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.terms import HostTerm
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch
@@ -67,7 +67,7 @@ def feasibility(choices: Iterable[HostTerm], path: Iterable[HostTerm], whole_pat
     """
     chosen = dict.fromkeys(part for each in choices for part in terms.conjuncts(each))
     verdict: Feasibility = "taken"
-    for group in terms.independent([*chosen, *(fact for fact in path if fact not in chosen)]):
+    for group in walks.independent([*chosen, *(fact for fact in path if fact not in chosen)]):
         is_chosen = any(fact in chosen for fact in group)
         if is_chosen or whole_path:
             answer = _solve(group)
@@ -83,13 +83,13 @@ def feasibility(choices: Iterable[HostTerm], path: Iterable[HostTerm], whole_pat
 def _solve(facts: tuple[HostTerm, ...]) -> Feasibility:
     if terms.FALSE in facts:
         return "impossible"
-    parts = sorted(terms.subterms(facts, terms.is_leaf), key=lambda term: term.depth)
+    parts = sorted(walks.subterms(facts, walks.is_leaf), key=lambda term: term.depth)
     if len(parts) > MAX_TERMS:
         return "undecided"
     values: dict[HostTerm, smt.Term] = {}
     try:
         for part in parts:
-            values[part] = _integer(part, [] if terms.is_leaf(part) else [values[arg] for arg in part.args])
+            values[part] = _integer(part, [] if walks.is_leaf(part) else [values[arg] for arg in part.args])
         formula = booleans.all_of(*(booleans.as_condition(values[each]) for each in facts))
         with Solver(time.monotonic() + MAX_SECONDS) as solver:
             answer = solver.decide(formula, Effort.WITNESS)
@@ -98,9 +98,9 @@ def _solve(facts: tuple[HostTerm, ...]) -> Feasibility:
     if not answer.model:
         return "impossible" if answer.status == "unsat" else "undecided"
     inputs = {
-        leaf: terms.constant(leaf.bits, answer.model.value(values[leaf])) for leaf in filter(terms.is_leaf, parts)
+        leaf: terms.constant(leaf.bits, answer.model.value(values[leaf])) for leaf in filter(walks.is_leaf, parts)
     }
-    return "taken" if all(terms.substitute(fact, inputs) is terms.TRUE for fact in facts) else "undecided"
+    return "taken" if all(walks.substitute(fact, inputs) is terms.TRUE for fact in facts) else "undecided"
 
 
 def _integer(term: HostTerm, operands: list[smt.Term]) -> smt.Term:

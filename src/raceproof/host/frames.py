@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from raceproof.host import terms
-from raceproof.host.memory import HostState
 from raceproof.host.origins import ANYWHERE, NOWHERE, START
 from raceproof.host.routines import Routine
+from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm
 
 

@@ -7,7 +7,7 @@ Leaving it out is sound for a proof. It only keeps a fault, or a distance betwee
 
 from collections.abc import Iterable
 
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.terms import HostTerm
 
 
@@ -17,16 +17,16 @@ def lost_leaves(values: Iterable[HostTerm]) -> list[HostTerm]:
     seen = set(found)
     for term in found:
         is_rounded = term.op == "ite" and term.args[2].op == "of" and term.args[2].value.startswith(terms.FLOAT)
-        inside = () if terms.is_leaf(term) else term.args[:2] if is_rounded else term.args
+        inside = () if walks.is_leaf(term) else term.args[:2] if is_rounded else term.args
         fresh = dict.fromkeys(each for each in inside if each.is_lost and each not in seen)
         seen.update(fresh)
         found += fresh
-    return list(filter(terms.is_leaf, found))
+    return list(filter(walks.is_leaf, found))
 
 
 def has_unread_guard(values: Iterable[HostTerm], facts: Iterable[HostTerm]) -> bool:
     """Whether the way to a launch tests one of its values through a function that was not followed."""
-    own = {leaf for each in values for leaf in terms.leaves(each)}
+    own = {leaf for each in values for leaf in walks.leaves(each)}
     pending = lost_leaves(facts) if own else []
     seen = set(pending)
     for term in pending:

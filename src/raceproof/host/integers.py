@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from raceproof.core.expression import Expression, Name, Number, Operation
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.terms import HostTerm
 
 MAX_SIZE = 48
@@ -77,7 +77,7 @@ class Translator:
         self.host_variables: dict[str, tuple[int, int]] = {}
         self._taken = taken
         self._sizes = as_leaves(values)
-        everything = terms.subterms([*values, *facts], stop=lambda term: term.op == "of")
+        everything = walks.subterms([*values, *facts], stop=lambda term: term.op == "of")
         self._uses = Counter([*values, *(arg for term in everything if term.op != "of" for arg in term.args)])
         self._bounds = bounds_in(facts)
 
@@ -214,7 +214,7 @@ class Translator:
         low, high = limits(term.bits, signed)
         if term.op == "of" and term.value in _NEVER_NEGATIVE:
             low, high = 0, limits(term.bits, True)[1]
-        leaf = next((each for each in terms.subterms([term]) if each.op in ("symbol", "of")), term)
+        leaf = next((each for each in walks.subterms([term]) if each.op in ("symbol", "of")), term)
         hint = (
             leaf.value.name if leaf.op == "symbol" else leaf.value.removeprefix(terms.FLOAT) if leaf.op == "of" else ""
         )

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from raceproof.core.source import Frame, Location
-from raceproof.host import terms
+from raceproof.host import layouts, terms
 from raceproof.host.block_runner import LAVISH_STEPS, BlockRunner
 from raceproof.host.calls import OpaqueCalls
 from raceproof.host.evaluation import Evaluator
@@ -17,10 +17,11 @@ from raceproof.host.externals import Promise, promise_of
 from raceproof.host.frames import CallFrame, Thoroughness, anything
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, apply_joins
 from raceproof.host.library import HostCall
-from raceproof.host.memory import HostState
+from raceproof.host.merging import merge
 from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, NOWHERE, START, Origin, union
 from raceproof.host.program import HostProgram, is_standard
 from raceproof.host.routines import HostInstruction, NotFollowedError, Routine
+from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm, Unknown
 from raceproof.host.vectors import vector_constructor
 
@@ -116,7 +117,7 @@ class Interpreter(BlockRunner):
         for returned in frame.pending[_RETURN]:
             for variable in frame.variables:
                 returned.memory.pop(variable, None)
-        state = self.memory.merge(frame.pending[_RETURN])
+        state = merge(self.memory, frame.pending[_RETURN])
         return state, state.memory.pop(frame.transit, {}).get(0, terms.ZERO)
 
     def _run_block(self, frame: CallFrame, label: str, state: HostState) -> None:
@@ -157,7 +158,7 @@ class Interpreter(BlockRunner):
             frame.tests[label] = operands[0]
             conditions = [operands[0], terms.negation(operands[0])]
         elif last.op == "br" and operands:
-            cases = [terms.compare("eq", terms.scalar(operands[0]), case) for case in operands[1:]]
+            cases = [terms.compare("eq", layouts.scalar(operands[0]), case) for case in operands[1:]]
             conditions = [*cases, terms.all_of(map(terms.negation, cases))]
         for target, condition in zip(last.targets, conditions, strict=False):
             self._jump(frame, label, target, state.given(condition))
@@ -248,7 +249,7 @@ class Interpreter(BlockRunner):
                 outcomes.append(outcome[0])
         if not outcomes:
             return None
-        state = self.memory.merge(outcomes)
+        state = merge(self.memory, outcomes)
         return state, state.memory.pop(frame.transit, {}).get(0) or anything(instruction.bits)
 
     def _is_worth_entering(self, call: HostCall) -> bool:

@@ -13,7 +13,7 @@ from itertools import combinations
 
 from raceproof.host import terms
 from raceproof.host.aliasing import may_share_buffer, possible_distance
-from raceproof.host.memory import HostMemory, HostState, locate
+from raceproof.host.memory import HostMemory
 from raceproof.host.origins import (
     ALL_JOINED,
     ANY_OFFSET,
@@ -27,6 +27,7 @@ from raceproof.host.origins import (
     shifted,
     union,
 )
+from raceproof.host.states import HostState, locate
 from raceproof.host.terms import HostTerm
 from raceproof.host.unseen import UnseenEffects
 

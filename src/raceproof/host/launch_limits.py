@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from raceproof.core.expression import Expression, Name, Number, Operation, evaluate, show, walk
 from raceproof.core.source import Location
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.attributes import NOT_RAISED
 from raceproof.host.cases import LaunchCase
 from raceproof.host.equations import integer_subjects, relate
@@ -59,9 +59,9 @@ class LimitCheck:
         self._terms |= {name: terms.constant(64, value) for name, value in stated if value is not None}
         raised = fit.fitted(_optimistic(case.resolve(site.shared_limit)))
         wanted = [*self._terms.values(), raised]
-        leaves = {leaf for each in wanted for leaf in terms.leaves(each)}
+        leaves = {leaf for each in wanted for leaf in walks.leaves(each)}
         subjects = [each._replace(term=fit.fitted(each.term)) for each in integer_subjects(case, kernel)]
-        subjects = [each for each in subjects if terms.leaves(each.term) & leaves]
+        subjects = [each for each in subjects if walks.leaves(each.term) & leaves]
         facts = [part for fact in (*case.facts, *fit.facts) for part in terms.conjuncts(fit.fitted(fact))]
         self._facts, translator = relate(subjects, {}, facts if leaves else [], kernel, wanted)
         self._sizes = {name: translator.value(term, not term.is_constant) for name, term in self._terms.items()}
@@ -162,10 +162,10 @@ class LimitCheck:
         """Whether the way to the launch compares one of the sizes with a lost value, such as a GPU's own limit."""
         sizes = [self._terms[name] for name in limit.names]
         numbers = {each.value for each in sizes if each.is_constant and each.value > 1}
-        leaves = {leaf for each in sizes for leaf in terms.leaves(each)}
-        tests = (each for each in terms.subterms(self._path, terms.is_leaf) if each.op in terms.COMPARISONS)
+        leaves = {leaf for each in sizes for leaf in walks.leaves(each)}
+        tests = (each for each in walks.subterms(self._path, walks.is_leaf) if each.op in terms.COMPARISONS)
         return has_unread_guard(sizes, self._path) or any(
-            terms.leaves(test) & leaves or any(arg.is_constant and arg.value in numbers for arg in test.args)
+            walks.leaves(test) & leaves or any(arg.is_constant and arg.value in numbers for arg in test.args)
             for test in tests
             if test.is_lost
         )

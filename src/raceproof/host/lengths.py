@@ -15,7 +15,7 @@ from functools import reduce
 from math import prod
 
 from raceproof.core.expression import Expression, Number, Operation, length_of
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.buffer_log import DEVICE_ALIGNMENT
 from raceproof.host.cases import LaunchCase, Splitter
 from raceproof.host.encoded_maps import MAP_BYTES
@@ -71,7 +71,7 @@ class SiteLengths:
         def usable(term: HostTerm | None) -> HostTerm | None:
             """A size says nothing if it rests on a value that nothing ties to the kernel's arguments."""
             term = term and fit.fitted(term)
-            return term if term and terms.leaves(term) <= self._linked else None
+            return term if term and walks.leaves(term) <= self._linked else None
 
         self._shared = None if case.shared_bytes.is_constant else usable(case.shared_bytes)
         self._extents = {
@@ -80,8 +80,8 @@ class SiteLengths:
 
     def _linked_leaves(self) -> set[HostTerm]:
         values = [*(each.term for each in self._subjects), *self._sizes.values()]
-        linked = {leaf for each in values for leaf in terms.leaves(each)}
-        equations = [terms.leaves(fact) for fact in self._facts if fact.op in ("eq", "slt", "sle", "ult", "ule")]
+        linked = {leaf for each in values for leaf in walks.leaves(each)}
+        equations = [walks.leaves(fact) for fact in self._facts if fact.op in ("eq", "slt", "sle", "ult", "ule")]
         while more := {leaf for leaves in equations if leaves & linked for leaf in leaves} - linked:
             linked |= more
         return linked
@@ -137,7 +137,7 @@ class SiteLengths:
                 size = _product(*_factors(end.expression))
                 remaining = _difference(size, offset)
                 stated += [Operation(">=", (size, Number(0)))] * (end.low < 0)
-                is_counted = any(each.op == "of" for each in terms.leaves(extent.end))
+                is_counted = any(each.op == "of" for each in walks.leaves(extent.end))
                 self._premises += [NO_WIDE_WRAP] * (end.high >= 1 << 64 and not is_counted)
         alignment = min(extent.alignment, DEVICE_ALIGNMENT)
         return HostBuffer(remaining, offset, extent.location, self._contents.get(name, "any"), alignment)
@@ -147,7 +147,7 @@ class SiteLengths:
         used = (each for each in self._subjects if self._splitter.is_used(each.name))
         numbers = (each.term for each in used if not each.name.startswith(tuple(f"{name}." for name in maps)))
         values = [*numbers, *self._sizes.values()]
-        strides = (leaf for each in values for leaf in terms.leaves(each) if leaf.op == "of" and leaf.value == "stride")
+        strides = (leaf for each in values for leaf in walks.leaves(each) if leaf.op == "of" and leaf.value == "stride")
         return bool(lost_leaves(values)) or any(strides) or has_unread_guard(values, self._facts)
 
 

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from typing import assert_never, get_args
 
 from raceproof.core.source import Location
-from raceproof.host import tensors, terms, vectors
+from raceproof.host import layouts, tensors, terms, vectors
 from raceproof.host.buffer_log import DEVICE_BUFFER, BufferLog, PassedTensor
 from raceproof.host.externals import COPIES_LATER, PRINTS, READS_TEXT, WAITS_FOR_DEVICE, Promise, promise_of
 from raceproof.host.floats import FLOAT_FUNCTION, float_operation
-from raceproof.host.memory import UNBOUNDED, HostMemory, HostState
+from raceproof.host.memory import UNBOUNDED, HostMemory
 from raceproof.host.origins import ANY_OFFSET, ANYWHERE, NOWHERE, START, Origin, OriginKind, Origins, at_any_offset
 from raceproof.host.routines import HostInstruction
+from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm, Unknown
 from raceproof.host.unseen import UnseenEffects
 from raceproof.ir.buffers import BufferContents
@@ -161,7 +162,7 @@ class LibraryModels:
                 size = terms.binary("mul", count, terms.constant(64, made.item_bytes))
                 items = buffer(size, DEVICE_BUFFER if made.is_on_device else "heap")
                 self._buffers.fill(state, items, "any")
-                memory.store(state, field(vector, vectors.POINTER_AT), terms.concatenation([items, count, count]))
+                memory.store(state, field(vector, vectors.POINTER_AT), layouts.concatenation([items, count, count]))
             case "posix_memalign", [place, _, size]:
                 memory.store(state, place, buffer(size, "heap"))
             case _, [place, size, *_] if _ALLOCATES.fullmatch(name):
@@ -174,7 +175,7 @@ class LibraryModels:
                 width, height, depth = (memory.load(state, field(extent, at), 8, "", False) for at in (0, 8, 16))
                 pitch = self._pitch(state, width)
                 size = terms.binary("mul", terms.binary("mul", pitch, height), depth)
-                memory.store(state, record, terms.concatenation([buffer(size), pitch, width, height]))
+                memory.store(state, record, layouts.concatenation([buffer(size), pitch, width, height]))
             case "cudaGraphAddMemAllocNode", [node, *_, record]:
                 memory.store(state, node, terms.new_object("node", call.origin("handle")))
                 memory.store(state, field(record, 112), buffer(memory.load(state, field(record, 104), 8, "", False)))

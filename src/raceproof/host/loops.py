@@ -14,8 +14,9 @@ from math import gcd
 from raceproof.host import terms
 from raceproof.host.aliasing import buffers_of, possible_distance, sharing_condition
 from raceproof.host.counters import counter_facts, cycle_facts
-from raceproof.host.memory import HostMemory, HostState
+from raceproof.host.memory import HostMemory
 from raceproof.host.origins import REPLACED, Origins, union
+from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm, Unknown
 
 CellName = tuple[HostTerm, int]  # a region and an offset

@@ -11,13 +11,12 @@ memory, and, if other code could have filled it, a buffer of its own.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache, reduce
+from collections.abc import Hashable, Iterable, Iterator
+from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
 
-from raceproof.host import terms
+from raceproof.host import layouts, terms
 from raceproof.host.origins import (
     ALL_JOINED,
     ANYWHERE,
@@ -32,27 +31,14 @@ from raceproof.host.origins import (
     union,
 )
 from raceproof.host.program import HostProgram
+from raceproof.host.states import Cells, HostState, gaps, locate, overwritten, set_cells, size_of
 from raceproof.host.terms import ArraySlot, HostTerm, Unknown
 
 MAX_TARGETS = 8  # of a pointer that is a choice, for them to be read and written one by one
 MAX_CHOSEN_CELLS = 16  # that a load at an unknown index chooses among
 UNBOUNDED = 1 << 48  # the size of an access that may run to the end of its object
 
-Cells = Mapping[int, HostTerm]  # by byte offset; never changed in place, so that states can share them
 Root = tuple[str, Hashable]  # an origin's kind and name
-
-
-@dataclass
-class HostState:
-    memory: dict[HostTerm, Cells]  # by region
-    facts: tuple[HostTerm, ...] = ()  # the outcome of each branch on the way here
-
-    def given(self, fact: HostTerm) -> "HostState | None":
-        """A copy in which the fact holds, if it can."""
-        fresh = tuple(part for part in terms.conjuncts(fact) if part is not terms.TRUE and part not in self.facts)
-        if fact is terms.FALSE or any(terms.negation(part) in self.facts for part in fresh):
-            return None
-        return HostState(dict(self.memory), self.facts + fresh)
 
 
 class Content(NamedTuple):
@@ -63,21 +49,6 @@ class Content(NamedTuple):
     origins: Origins
     may_repeat: bool = False  # one buffer may be in several of these cells
     value: HostTerm | None = None  # if it is a known cell
-
-
-@lru_cache(maxsize=4096)
-def locate(pointer: HostTerm) -> tuple[HostTerm, int]:
-    """The region that a pointer is in, and its offset there."""
-    base, offset = terms.split_pointer(pointer)
-    if offset.is_constant:
-        return base, offset.signed
-    parts = terms.summands(offset)
-    constant = parts.pop(terms.ZERO, 0)
-    return terms.moved(base, terms.total(parts)), constant
-
-
-def size_of(cell: HostTerm) -> int:
-    return max(cell.bits // 8, 1)
 
 
 class HostMemory:
@@ -228,10 +199,10 @@ class HostMemory:
         if base.op == "ite" and (targets := terms.alternatives(pointer, MAX_TARGETS)):
             return _chosen([(case, self.load(state, each, size, name, is_pointer)) for case, each in targets])
         found = {}
-        for start, stop in _gaps(cells, offset, offset + size):
+        for start, stop in gaps(cells, offset, offset + size):
             if size == 8 == stop - start and region is not base and (picked := self._pick(state, pointer, is_pointer)):
                 return picked
-            found[start] = self._unknown(state, region, start, stop - start, name, is_pointer)
+            found[start] = self.unknown(state, region, start, stop - start, name, is_pointer)
             if not found[start].is_lost:
                 # Once a cell is forgotten it is lost, so an input that is read twice is read on two paths.
                 found[start] = self._inputs.setdefault((region, start, stop, bool(is_pointer)), found[start])
@@ -239,7 +210,7 @@ class HostMemory:
         if found:
             # The next load must find the same unknown.
             cells = state.memory[region] = {**cells, **found}
-        return terms.bytes_of(cells, offset, size)
+        return layouts.bytes_of(cells, offset, size)
 
     def _pick(self, state: HostState, pointer: HostTerm, is_pointer: bool | None) -> HostTerm | None:
         """`buffers[i]` in a short array of known pointers is `i == 0 ? a : i == 1 ? b : anything else in it`."""
@@ -255,7 +226,7 @@ class HostMemory:
             return None
         region, start = locate(pointer)
         others = HostState({each: held for each, held in state.memory.items() if each is not base})
-        rest = self._unknown(others, region, start, 8, "", is_pointer)
+        rest = self.unknown(others, region, start, 8, "", is_pointer)
         if self.cells(state, base) is not state.memory.get(base):
             rest = terms.lost(64, is_pointer=True)  # all that a constant table holds is among the choices
         cases = [(terms.compare("eq", offset, terms.constant(64, at)), cell) for at, cell in sorted(cells.items())]
@@ -264,7 +235,7 @@ class HostMemory:
         self._read_from[picked] = (region, start)
         return picked
 
-    def _unknown(
+    def unknown(
         self, state: HostState, region: HostTerm, offset: int, size: int, name: str, is_pointer: bool | None
     ) -> HostTerm:
         if region.op != "object":
@@ -305,7 +276,7 @@ class HostMemory:
         if not cells and value.op != "concat":
             state.memory[region] = {offset: value}
         else:
-            state.memory[region] = _overwritten(cells or {}, offset, value)
+            state.memory[region] = overwritten(cells or {}, offset, value)
 
     def write_around(
         self, state: HostState, pointer: HostTerm, size: int, origins: Origins, but: HostTerm | None = None
@@ -324,7 +295,7 @@ class HostMemory:
                     kept[offset] = terms.lost(64, "", union(cell.origins, origins), cell.is_pointer)
                 else:
                     self.forget(region, offset, cell)
-            _replace(state, region, kept)
+            set_cells(state, region, kept)
 
     def write_through_unknown_aliases(self, state: HostState, written: HostTerm, value: HostTerm) -> None:
         """A pointer that came from code out of sight may point to any memory whose address that code can have.
@@ -351,96 +322,9 @@ class HostMemory:
                 kept[offset] = cell
             else:
                 self.forget(region, offset, cell)
-        _replace(state, region, kept)
-
-    def merge(self, states: list[HostState]) -> HostState:
-        merged = states[-1]
-        for other in reversed(states[:-1]):
-            merged = self._merge_two(other, merged)
-        return merged
-
-    def _merge_two(self, first: HostState, second: HostState) -> HostState:
-        """No two paths have the same facts, so those of one tell which was taken."""
-        pairs = enumerate(zip(first.facts, second.facts, strict=False))
-        shared = next((index for index, (a, b) in pairs if a is not b), min(len(first.facts), len(second.facts)))
-        own, other = (terms.bounded(terms.all_of(state.facts[shared:])) for state in (first, second))
-        is_split = all(state.facts[shared:] for state in (first, second))
-        is_split = is_split and first.facts[shared] is terms.negation(second.facts[shared])
-        took_first = first.facts[shared] if is_split else terms.lost(1) if own.is_constant else own
-        memory = {}
-        for region in {**first.memory, **second.memory}:
-            ours, theirs = first.memory.get(region, {}), second.memory.get(region, {})
-            if ours is theirs:
-                memory[region] = ours
-                continue
-            cells = {}
-            for offset in {**ours, **theirs}:
-                one, two = (self._cell(state, region, offset, ours, theirs) for state in (first, second))
-                if one and two and one.bits == two.bits:
-                    cells[offset] = terms.bounded(terms.choice(took_first, one, two))
-                else:
-                    for cell in filter(None, (one, two)):
-                        self.forget(region, offset, cell)
-            if cells:
-                memory[region] = cells
-        either = terms.any_of([own, other])
-        return HostState(memory, first.facts[:shared] + (() if either is terms.TRUE else terms.conjuncts(either)))
-
-    def _cell(self, state: HostState, region: HostTerm, offset: int, ours: Cells, theirs: Cells) -> HostTerm | None:
-        """What one path has in a cell. A pointer that only the other path stored is matched with an unknown."""
-        cells = state.memory.get(region, {})
-        if offset in cells:
-            return cells[offset]
-        stored = ours.get(offset) or theirs[offset]
-        end = offset + size_of(stored)
-        if region.op == "offset" or list(_gaps(cells, offset, end)) != [(offset, end)]:
-            return None
-        if not self.is_as_found(region, offset, stored):
-            return self._unknown(state, region, offset, 8, "", True) if stored.is_pointer else None
-        # An input that one path read is what the other would have read, if nothing was ever written there.
-        is_input = stored.op == "symbol" and not stored.is_lost
-        return (
-            stored if is_input and not self._unknown(state, region, offset, end - offset, "", False).is_lost else None
-        )
-
-
-def _replace(state: HostState, region: HostTerm, cells: Cells) -> None:
-    if not cells:
-        state.memory.pop(region, None)
-    elif cells != state.memory[region]:
-        state.memory[region] = cells
+        set_cells(state, region, kept)
 
 
 def _chosen(cases: list[tuple[HostTerm, HostTerm]]) -> HostTerm:
     """The value of the first case that holds. One always does."""
     return reduce(lambda rest, case: terms.choice(case[0], case[1], rest), reversed(cases[:-1]), cases[-1][1])
-
-
-def _gaps(cells: Cells, start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """The stretches that no cell covers, cut at each multiple of 8 so that each pointer is a term of its own."""
-    inside = sorted((at, at + size_of(cell)) for at, cell in cells.items() if start - size_of(cell) < at < stop)
-    first = start
-    for low, high in [*inside, (stop, stop)]:
-        while start < low:
-            end = low if stop - first <= 8 else min(low, start + 8 - start % 8)
-            yield start, end
-            start = end
-        start = max(start, high)
-
-
-def _overwritten(cells: Cells, offset: int, value: HostTerm) -> Cells:
-    end = offset + value.bits // 8
-    if (old := cells.get(offset)) is not None and old.bits == value.bits and value.op != "concat":
-        return {**cells, offset: value}
-    kept = {}
-    for start, cell in cells.items():
-        stop = start + cell.bits // 8
-        if stop <= offset or end <= start:
-            kept[start] = cell
-            continue
-        if start < offset:
-            kept[start] = terms.bytes_of(cells, start, offset - start)
-        if end < stop:
-            kept[end] = terms.bytes_of(cells, end, stop - end)
-    kept.update(terms.pieces(value, offset))
-    return kept

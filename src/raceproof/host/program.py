@@ -17,7 +17,7 @@ from raceproof.frontend.llvm.conventions import Conventions
 from raceproof.frontend.llvm.layout import size_of
 from raceproof.frontend.llvm.program import LlvmProgram
 from raceproof.frontend.llvm.syntax import UnreadableError
-from raceproof.host import terms
+from raceproof.host import layouts, terms
 from raceproof.host.externals import LAUNCH_FUNCTION, PRINTS, Promise, promise_of
 from raceproof.host.origins import NOWHERE, Origin, Origins, at_any_offset
 from raceproof.host.routines import Lowering, NotFollowedError, Routine
@@ -303,7 +303,7 @@ class HostProgram:
         with suppress(NotFollowedError, UnreadableError):
             variable = self._module.variable(name)
             if variable and variable.initialiser is not None and self.address_of(name).value.origin.kind == "global":
-                return dict(terms.pieces(self._lowering.constant(variable.initialiser)))
+                return dict(layouts.pieces(self._lowering.constant(variable.initialiser)))
         return None
 
     def fixed_contents(self, name: str) -> dict[int, HostTerm] | None:

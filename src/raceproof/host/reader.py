@@ -4,18 +4,18 @@ Reading starts at each function that may be called from elsewhere, and again at 
 until no run leaves anything new. That gives sites which *cover* all launches, and so can carry a proof.
 
 Where pointers of a site may share a buffer only as far as the reader knows, it reads again, entering more functions.
-If the doubt remains, it *follows* the code round by round. The sites that this gives cover nothing, but each of them
-happens, so they can confirm a race.
+If the doubt remains, `following` looks for launches that certainly happen.
 """
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from raceproof.host import terms
+from raceproof.host.following import FOLLOWED_ROUNDS, follow
 from raceproof.host.frames import Thoroughness
 from raceproof.host.interpreter import EntryPoint, Interpreter
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, with_joins
+from raceproof.host.kernel_sites import KernelSites, by_kernel
 from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, Origin, Origins
 from raceproof.host.program import HostProgram, kernel_of
 from raceproof.host.routines import NotFollowedError
@@ -23,26 +23,11 @@ from raceproof.host.sites import LaunchSite
 
 MAX_ROOTS = 2000
 MAX_FILE_STEPS = 600_000
-MAX_EXTRA_STEPS = 200_000  # for following a file, and twice as many for reading it again
+MAX_EXTRA_STEPS = 400_000  # for reading a file again
 MAX_LATE_STEPS = 3000
 MAX_RERUNS = 5  # of one entry point, after which all its inputs are joined
 MAX_JOINS = 80  # likewise
 THOROUGH = Thoroughness(max_steps=150_000, enters_all=True, recursions=3)
-FOLLOWED_ROUNDS = (4, 70, 300)
-FOLLOWING_STEPS = 100_000
-MAX_FOLLOWED_SITES = 400
-MAX_SITES_TO_EXTEND = 30  # a long run with more would reach the limit on steps if it followed more rounds
-
-
-@dataclass
-class KernelSites:
-    covering: list[LaunchSite] = field(default_factory=list)
-    followed: list[LaunchSite] = field(default_factory=list)
-    has_unread: bool = False  # it may also be launched in ways that were not read
-    unread_may_share: bool = False  # and code in sight may then pass it two pointers into one buffer
-
-    def doubts(self) -> int:
-        return sum(map(_has_guessed_sharing, self.covering)) + self.unread_may_share
 
 
 def read_launches(program: HostProgram, called_elsewhere: Collection[str]) -> dict[str, KernelSites]:
@@ -50,24 +35,12 @@ def read_launches(program: HostProgram, called_elsewhere: Collection[str]) -> di
     _fix_constructed_globals(program)
     quick = _Reading(program, called_elsewhere, Thoroughness())
     found = quick.read()
-    if quick.steps < 2 * MAX_EXTRA_STEPS and quick.took_shortcuts() and any(sites.doubts() for sites in found.values()):
+    if quick.steps < MAX_EXTRA_STEPS and quick.took_shortcuts() and any(sites.doubts() for sites in found.values()):
         for kernel, sites in quick.thorough(found).read().items():
             if found[kernel].doubts() and not sites.doubts() and sites.has_unread <= found[kernel].has_unread:
                 found[kernel] = sites
-    _follow(program, quick.outermost(), found, FOLLOWED_ROUNDS[: 1 if quick.steps > MAX_FILE_STEPS else None])
+    follow(program, quick.outermost(), found, FOLLOWED_ROUNDS[: 1 if quick.steps > MAX_FILE_STEPS else None])
     return found
-
-
-def _has_guessed_sharing(site: LaunchSite) -> bool:
-    for pair in site.sharing_pairs():
-        (base, offset), (other_base, other_offset) = map(terms.split_pointer, pair)
-        if base is not other_base or any(each.is_lost for each in terms.difference(offset, other_offset)):
-            return True
-    return False
-
-
-def _has_lost_number(site: LaunchSite) -> bool:
-    return site.is_in_widened_loop and any(each.is_lost and not each.origins for each in (*site.sizes, *site.values()))
 
 
 def _fix_constructed_globals(program: HostProgram) -> None:
@@ -89,42 +62,6 @@ def _fix_constructed_globals(program: HostProgram) -> None:
 
 def _is_initialiser(function: str) -> bool:
     return function.startswith("__cxx_global_var_init")
-
-
-def _follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites], lengths: tuple[int, ...]) -> None:
-    """`lengths` are the numbers of rounds to try, until one of them is enough."""
-    doubted = {kernel for kernel, sites in found.items() if sites.doubts()}
-    wanted = doubted | {kernel for kernel, sites in found.items() if any(map(_has_lost_number, sites.covering))}
-    leading = program.leading_to(stub for stub, kernel in program.stubs.items() if kernel in wanted)
-    steps = 0
-    for root in (root for root in roots if root in leading):
-        best: list[LaunchSite] = []
-        has_doubts = any(kernel_of(each) in doubted for each in program.reached_from(root))
-        for rounds in lengths if has_doubts else lengths[1:2]:
-            if steps > MAX_EXTRA_STEPS:
-                break
-            thoroughness = Thoroughness(
-                FOLLOWING_STEPS // (1 if has_doubts else 3), has_doubts, min(rounds, 40), rounds
-            )
-            interpreter = Interpreter(program, thoroughness)
-            with suppress(NotFollowedError, RecursionError):
-                interpreter.run(EntryPoint(root, {}))
-            steps += interpreter.steps
-            is_spent = interpreter.steps > thoroughness.max_steps * 0.8
-            best = best * is_spent + [site for site in interpreter.sites if not site.is_in_widened_loop]
-            is_large = interpreter.steps > FOLLOWING_STEPS // 5 and len(interpreter.sites) > MAX_SITES_TO_EXTEND
-            if is_spent or is_large or not interpreter.has_more_rounds:
-                break
-        for site in (each for whole in best for each in _by_kernel(whole)):
-            kernel = kernel_of(site.kernel.value.name) if site.kernel.op == "object" else None
-            if kernel in wanted and len(found[kernel].followed) < MAX_FOLLOWED_SITES:
-                found[kernel].followed.append(site)
-
-
-def _by_kernel(site: LaunchSite) -> Iterator[LaunchSite]:
-    """One site for each kernel that it chooses among."""
-    for case, kernel in terms.alternatives(site.kernel, 256) or [(terms.TRUE, site.kernel)]:
-        yield site._replace(kernel=kernel, facts=(*site.facts, *terms.conjuncts(case) * (case is not terms.TRUE)))
 
 
 @dataclass
@@ -216,7 +153,7 @@ class _Reading:
     def _sites(self) -> Iterator[tuple[str, LaunchSite]]:
         for root in self._roots.values():
             for site in (
-                each for whole in (root.interpreter.sites if root.interpreter else ()) for each in _by_kernel(whole)
+                each for whole in (root.interpreter.sites if root.interpreter else ()) for each in by_kernel(whole)
             ):
                 kernel = kernel_of(site.kernel.value.name) if site.kernel.op == "object" else None
                 if kernel and kernel in self._program.kernels and (root.only is None or kernel in root.only):
@@ -310,12 +247,12 @@ class _Reading:
                 self._start_at(str(origin.name))
         for origins, may_share in ends.unknown_kernels:
             self._reopen(origins, may_share)
-        for site in (each for whole in interpreter.sites for each in _by_kernel(whole)):
+        for site in (each for whole in interpreter.sites for each in by_kernel(whole)):
             if site.kernel.op != "object":
                 self._reopen(site.kernel.origins, any(site.sharing_pairs()))
 
     def _interpreted(self, entry: EntryPoint) -> Interpreter | None:
-        most = 2 * MAX_EXTRA_STEPS if self._thoroughness.enters_all else MAX_FILE_STEPS
+        most = MAX_EXTRA_STEPS if self._thoroughness.enters_all else MAX_FILE_STEPS
         if len(self._roots) > MAX_ROOTS or self.steps > most * 1.1:
             return None
         # The last tenth is kept for short functions, as the wrappers around launches are.

@@ -14,7 +14,7 @@ from math import gcd
 from typing import NamedTuple
 
 from raceproof.core.expression import Name, Operation
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.cases import LaunchCase, SplitCase, Splitter
 from raceproof.host.equations import Subject, integer_subjects, relate
 from raceproof.host.guards import has_unread_guard
@@ -74,9 +74,9 @@ def followed_launches(
 
     Those that need not share a buffer serve as examples, and say no more than their constants.
     """
-    used = set(terms.subterms([*site.sizes, *site.values()]))
-    groups = terms.independent(site.facts) if must_share else []
-    bearing = {fact for group in groups if any(terms.leaves(fact) & used for fact in group) for fact in group}
+    used = set(walks.subterms([*site.sizes, *site.values()]))
+    groups = walks.independent(site.facts) if must_share else []
+    bearing = {fact for group in groups if any(walks.leaves(fact) & used for fact in group) for fact in group}
     for case in splitter.cases(site._replace(facts=tuple(fact for fact in site.facts if fact in bearing))):
         plain, unsure, subjects = _describe(case.values, splitter)
         if not unsure and plain.shares_buffers >= must_share and _is_taken(case, site, whole_path=True):

@@ -13,7 +13,7 @@ from raceproof.frontend.llvm import syntax
 from raceproof.frontend.llvm.layout import Aggregate, Array, LlvmType, Struct, size_of
 from raceproof.frontend.llvm.program import LlvmFunction
 from raceproof.frontend.llvm.syntax import Statement
-from raceproof.host import terms
+from raceproof.host import layouts, terms
 from raceproof.host.terms import HostTerm
 from raceproof.ir.flow import loop_body, reverse_postorder
 from raceproof.ir.values import POINTER, Constant, Type, Undefined
@@ -145,8 +145,8 @@ class Lowering:
             case syntax.Composite(kind, members):
                 cells: dict[int, HostTerm] = {}
                 for member, (of, offset, _) in zip(members, cast(Aggregate, kind).members(), strict=False):
-                    cells.update(terms.pieces(self.constant(member), offset) if size_of(of) else ())
-                return terms.bytes_of(cells, 0, size_of(kind))
+                    cells.update(layouts.pieces(self.constant(member), offset) if size_of(of) else ())
+                return layouts.bytes_of(cells, 0, size_of(kind))
             case bytes():
                 return terms.lost(8 * len(operand))
             case Statement("getelementptr"):

@@ -12,7 +12,7 @@ from itertools import combinations
 from math import gcd
 from typing import NamedTuple
 
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.aliasing import possible_distance
 from raceproof.host.origins import Offsets, Origin
 from raceproof.host.terms import HostTerm, Unknown
@@ -102,7 +102,7 @@ def is_unread(distance: HostTerm) -> bool:
     """Whether a distance is a guess, which stands for any."""
     return any(
         each.op == "symbol" and each.value.name == UNREAD_DISTANCE and each.is_lost
-        for each in terms.subterms([distance])
+        for each in walks.subterms([distance])
     )
 
 

@@ -10,15 +10,16 @@ from itertools import combinations
 from typing import NamedTuple
 
 from raceproof.core.source import Location
-from raceproof.host import terms
+from raceproof.host import layouts, terms
 from raceproof.host.aliasing import may_share_buffer
 from raceproof.host.attributes import NO_CLUSTERS, NOT_RAISED, cluster_of
 from raceproof.host.buffer_log import KnownBuffers
 from raceproof.host.encoded_maps import FoundMap
 from raceproof.host.library import HostCall, plain_name
-from raceproof.host.memory import Cells, HostMemory, HostState, locate
+from raceproof.host.memory import HostMemory
 from raceproof.host.origins import Origin, at_any_offset
 from raceproof.host.program import PUSH_CONFIGURATION
+from raceproof.host.states import Cells, HostState, locate
 from raceproof.host.terms import HostTerm
 from raceproof.host.unseen import UnseenEffects
 from raceproof.ir.buffers import BufferContents
@@ -82,11 +83,11 @@ class LaunchCalls:
         memory, state, arguments = self._memory, call.state, call.arguments
         if call.name == PUSH_CONFIGURATION:
             pushed = state.memory.get(self._pushed, {})
-            state.memory[self._pushed] = {**pushed, max(pushed, default=0) + 32: terms.concatenation(arguments[:5])}
+            state.memory[self._pushed] = {**pushed, max(pushed, default=0) + 32: layouts.concatenation(arguments[:5])}
         elif call.name == "__cudaPopCallConfiguration":
             sizes = self.pop(state)
             for pointer, offset, size in zip(arguments, (0, 12, 24), (12, 12, 8), strict=False):
-                memory.store(state, pointer, terms.bytes_of({0: sizes}, offset, size))
+                memory.store(state, pointer, layouts.bytes_of({0: sizes}, offset, size))
         elif call.name == "cudaGraphKernelNodeGetParams":
             memory.store(state, arguments[1], memory.load(state, arguments[0], _NODE_BYTES))
         else:
@@ -119,10 +120,12 @@ class LaunchCalls:
                 grid, block, extra = {0: field(record, 8, 12)}, {0: field(record, 20, 12)}, field(record, 48, 8)
             case _:
                 return None
-        sizes = tuple(terms.scalar(terms.bytes_of(cells, offset, 4)) for cells in (block, grid) for offset in (0, 4, 8))
-        arguments, unread = self._arguments(state, kernel, terms.scalar(array), terms.scalar(extra))
+        sizes = tuple(
+            layouts.scalar(layouts.bytes_of(cells, offset, 4)) for cells in (block, grid) for offset in (0, 4, 8)
+        )
+        arguments, unread = self._arguments(state, kernel, layouts.scalar(array), layouts.scalar(extra))
         where = state.facts, call.locate(), call.repeats
-        site = LaunchSite(terms.scalar(kernel), sizes, terms.scalar(shared), arguments, unread, *where, cluster)
+        site = LaunchSite(layouts.scalar(kernel), sizes, layouts.scalar(shared), arguments, unread, *where, cluster)
         if name in ("cudaGraphAddKernelNode", "cudaGraphKernelNodeSetParams"):
             self._keep_node(call, field(call.arguments[-1], 0, _NODE_BYTES), arguments)
         return site
@@ -142,7 +145,7 @@ class LaunchCalls:
             sizes = [room.value - offset] if room and room.is_constant else []
             sizes += [program.largest_parameter(stub)] if stub else []
             size = max(1, min([*sizes, MAX_ARGUMENT_BYTES])) if sizes else UNSIZED_ARGUMENT_BYTES
-            found.append(dict(terms.pieces(memory.load(state, pointer, size))))
+            found.append(dict(layouts.pieces(memory.load(state, pointer, size))))
             unread += [pointer] if not sizes or size == MAX_ARGUMENT_BYTES else []
         # A stub's own array, and a short one of the user's, has no slot but those that were read.
         room = region.value.size if region.op == "object" else None
@@ -171,7 +174,7 @@ class LaunchCalls:
             return
         array = terms.new_object("arguments", Origin("variable", call.site), terms.constant(64, 8 * len(arguments)))
         for position, cells in enumerate(arguments):
-            value = terms.concatenation(list(cells.values()))
+            value = layouts.concatenation(list(cells.values()))
             size = terms.constant(64, value.bits // 8)
             copy = terms.new_object("argument", Origin("variable", (call.site, position)), size)
             memory.store(state, copy, value)

@@ -9,7 +9,7 @@ of the others is empty, which the result lists as an assumption.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from raceproof.host import terms
+from raceproof.host import terms, walks
 from raceproof.host.cases import LaunchCase
 from raceproof.host.integers import bounds_in
 from raceproof.host.tensors import is_made_of_sizes, product, sizes_of
@@ -39,7 +39,7 @@ class TensorCounter:
             if whole.op == "of" and whole.value == "numel" and (sizes := sizes_of(whole.args[0])) is not None:
                 made = case.resolve(product(sizes))
                 self.facts.append(terms.compare("eq", whole, made))
-                self._read.update(terms.leaves(made))
+                self._read.update(walks.leaves(made))
 
     def count(self, shape: HostTerm) -> ElementCount:
         if shape.op == "ite":
@@ -108,7 +108,7 @@ class FittedSizes:
     """Takes `int n = x.numel()` to lose nothing, so that a length can be said in terms of `n`."""
 
     def __init__(self, case: LaunchCase) -> None:
-        parts = terms.subterms([*case.arguments, *case.sizes, case.shared_bytes, *case.facts], terms.is_leaf)
+        parts = walks.subterms([*case.arguments, *case.sizes, case.shared_bytes, *case.facts], walks.is_leaf)
         narrowed = [each for each in parts if each.op == "trunc" and (each.bits, each.args[0].bits) == (32, 64)]
         sizes = [each for each in narrowed if is_made_of_sizes(each.args[0])]
         single = [each for each in sizes if each.args[0].op == "of"]
@@ -121,8 +121,8 @@ class FittedSizes:
         self.premises = [SIZES_FIT] * any(each > _INT_MAX.value for each in greatest)
 
     def fitted(self, term: HostTerm) -> HostTerm:
-        return terms.substitute(term, self._replacements)
+        return walks.substitute(term, self._replacements)
 
 
 def _leaves(values: Iterable[HostTerm]) -> list[HostTerm]:
-    return [leaf for each in values for leaf in terms.leaves(each)]
+    return [leaf for each in values for leaf in walks.leaves(each)]

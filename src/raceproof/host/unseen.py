@@ -14,7 +14,7 @@ from functools import reduce
 
 from raceproof.host import terms
 from raceproof.host.aliasing import buffers_of
-from raceproof.host.memory import UNBOUNDED, HostMemory, HostState, locate
+from raceproof.host.memory import UNBOUNDED, HostMemory
 from raceproof.host.origins import (
     ANY_OFFSET,
     ANYWHERE,
@@ -28,6 +28,7 @@ from raceproof.host.origins import (
     shifted,
     union,
 )
+from raceproof.host.states import HostState, locate
 from raceproof.host.terms import HostTerm, Unknown
 
 MAX_FORMER_BUFFERS = 6

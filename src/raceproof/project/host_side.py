@@ -23,7 +23,7 @@ MAX_SITES = 2000
 
 
 class KernelLaunches(NamedTuple):
-    """The sites of `host.reader.KernelSites`, each with where it is."""
+    """The sites of `host.kernel_sites.KernelSites`, each with where it is."""
 
     covering: tuple[tuple[str, "LaunchSite"], ...] = ()
     followed: tuple[tuple[str, "LaunchSite"], ...] = ()

@@ -1,0 +1,53 @@
+"""Follows host code round by round, for the kernels whose covering sites leave a doubt or lose a number.
+
+The sites that this gives cover nothing, but each of them happens, so they can confirm a race.
+"""
+
+from contextlib import suppress
+
+from raceproof.host.frames import Thoroughness
+from raceproof.host.interpreter import EntryPoint, Interpreter
+from raceproof.host.kernel_sites import KernelSites, by_kernel
+from raceproof.host.program import HostProgram, kernel_of
+from raceproof.host.routines import NotFollowedError
+from raceproof.host.sites import LaunchSite
+
+FOLLOWED_ROUNDS = (4, 70, 300)
+FOLLOWING_STEPS = 100_000
+MAX_FOLLOWED_SITES = 400
+MAX_SITES_TO_EXTEND = 30  # a long run with more would reach the limit on steps if it followed more rounds
+MAX_STEPS = 200_000  # for a file
+
+
+def follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites], lengths: tuple[int, ...]) -> None:
+    """`lengths` are the numbers of rounds to try, until one of them is enough."""
+    doubted = {kernel for kernel, sites in found.items() if sites.doubts()}
+    wanted = doubted | {kernel for kernel, sites in found.items() if any(map(_has_lost_number, sites.covering))}
+    leading = program.leading_to(stub for stub, kernel in program.stubs.items() if kernel in wanted)
+    steps = 0
+    for root in (root for root in roots if root in leading):
+        best: list[LaunchSite] = []
+        has_doubts = any(kernel_of(each) in doubted for each in program.reached_from(root))
+        for rounds in lengths if has_doubts else lengths[1:2]:
+            if steps > MAX_STEPS:
+                break
+            thoroughness = Thoroughness(
+                FOLLOWING_STEPS // (1 if has_doubts else 3), has_doubts, min(rounds, 40), rounds
+            )
+            interpreter = Interpreter(program, thoroughness)
+            with suppress(NotFollowedError, RecursionError):
+                interpreter.run(EntryPoint(root, {}))
+            steps += interpreter.steps
+            is_spent = interpreter.steps > thoroughness.max_steps * 0.8
+            best = best * is_spent + [site for site in interpreter.sites if not site.is_in_widened_loop]
+            is_large = interpreter.steps > FOLLOWING_STEPS // 5 and len(interpreter.sites) > MAX_SITES_TO_EXTEND
+            if is_spent or is_large or not interpreter.has_more_rounds:
+                break
+        for site in (each for whole in best for each in by_kernel(whole)):
+            kernel = kernel_of(site.kernel.value.name) if site.kernel.op == "object" else None
+            if kernel in wanted and len(found[kernel].followed) < MAX_FOLLOWED_SITES:
+                found[kernel].followed.append(site)
+
+
+def _has_lost_number(site: LaunchSite) -> bool:
+    return site.is_in_widened_loop and any(each.is_lost and not each.origins for each in (*site.sizes, *site.values()))
