@@ -72,6 +72,16 @@ ROWS = {
     "elements_in_a_range_of_the_stride": ("a[t * n] = t; a[t * n + in[t]] = t;", {"assume": "range(in, n, n + 1)"}),
     "stride_below_the_grid": ("a[t * n + blockIdx.x] = i;", {"assume": "n < gridDim.x && n > 0", "grid": None}),
     "some_indices_asserted_small": ("if (t) { __builtin_assume(in[t] >= 0 && in[t] < 4); a[in[t]] = t; }",),
+    "steps_chosen_by_the_thread": ("COUNTER(int, 0) if (atomicAdd(&count, t ? t << 21 : n & 1) < 0) b[0] = t;",),
+    "data_only_adds_rounds": (
+        "COUNTER(int, 0) for (int j = 0; j < 100 || in[j]; j++) if (atomicAdd(&count, 1 << 19) < 0) b[0] = t;",
+    ),
+    "row_with_gaps_assumed_longer": (
+        "for (int j = 0; j < m; j++) a[t * n + 2 * j] = t;",
+        {"assume": "n > 0 && n < 3000000 && n % 2 == 0 && m > 2000000"},
+    ),
+    "few_indices_read_indirectly": ("a[in[b[t]]] = t;", {"assume": "range(in, 0, 9) && distinct(b)"}),
+    "few_indices_behind_a_test": ("if (b[t] >= 0) a[in[t]] = t;", {"assume": "range(in, 0, 9) && range(b, 0, 2)"}),
     "one_stride_in_two_forms": ("ROW a[t * (n / 2) + j * (n / 4)] = t;",),
     "stride_with_and_without_sign": ("ROW a[t * (long)un + j * (long)(int)un] = t;", {"assume": "un > 0"}),
     "stride_and_its_magnitude": ("ROW a[t * abs(n) + j * n + 99999] = t;",),

@@ -91,17 +91,18 @@ def may_hold(layout: ArrayFact, questions: Questions) -> bool:
         others = (each for each in strides if each is not stride)
         apart = (all_of(at_most(1, each), at_most(each * _FAR_LARGER, stride)) for each in others)
         is_largest = all_of(*(at_most(row, stride) for row in rows), *apart)
-        return not questions.solver.refutes(all_of(questions.launch, is_largest), Effort.GLANCE)
+        return not questions.solver.refutes(all_of(questions.launch, is_largest), Effort.PROOF)
 
     return all(map(may_be_largest, strides))
 
 
 def _row_lengths(touch: MemoryAccess, place: Coordinates) -> Iterator[Term]:
     """How far threads and rounds move the access without any stride."""
-    parts = [part for part, _ in monomials(place.rest)]
-    yield from (constant(part.high - part.low) for part in parts if is_closed(part))
-    lasts = (loop.last_round for loop in touch.loops if loop.counter in parts)
-    yield from (last for last in lasts if is_uniform(last) and not last.has_applications)
+    lasts = {loop.counter: loop.last_round for loop in touch.loops}
+    for part, scale in monomials(place.rest):
+        steps = constant(part.high - part.low) if is_closed(part) else lasts.get(part)
+        if steps and is_uniform(steps) and not steps.has_applications:
+            yield steps * max(abs(scale) // max(touch.size.high, 1), 1)
 
 
 def _names_in(*roots: Term) -> set[str]:

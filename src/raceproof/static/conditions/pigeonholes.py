@@ -10,7 +10,7 @@ from bisect import bisect_left
 from functools import partial
 
 from raceproof.ir.scopes import Scope
-from raceproof.smt.booleans import all_of, any_of, at_most, negate
+from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, negate
 from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.solving.query import UNSAT
@@ -35,8 +35,11 @@ def has_too_few_values(questions: Questions, array: str) -> bool:
 
 def _can_stay_within(questions: Questions, reads: list[MemoryAccess], elements: Term) -> bool:
     """Whether a launch is found that reads only that many elements. Each that reads more shows what to avoid."""
-    plain = (each for each in reads if not (each.reached.has_applications or each.offset.has_applications))
-    too_far = any_of(*(all_of(each.reached, at_most(elements * each.size, each.offset)) for each in plain))
+    if any(each.offset.has_applications for each in reads):
+        return False
+    too_far = any_of(
+        *(all_of(_with_any_data(each.reached), at_most(elements * each.size, each.offset)) for each in reads)
+    )
     too_far, launch = all_of(too_far, questions.protocol.symbols.inside), questions.launch
     own = [each for each in in_order(too_far.variables) if not is_uniform(each)]
     for _ in range(_MAX_LAUNCHES):
@@ -48,6 +51,10 @@ def _can_stay_within(questions: Questions, reads: list[MemoryAccess], elements: 
             return answer is UNSAT
         launch = all_of(launch, negate(Substitution({each: answer.model.value(each) for each in own})(too_far)))
     return False
+
+
+def _with_any_data(condition: Term) -> Term:
+    return all_of(*(part for part in conjuncts(condition) if not part.has_applications))
 
 
 def _are_too_close(questions: Questions, read: MemoryAccess) -> bool:

@@ -6,6 +6,7 @@ No two executions share an `i`, so there are at most `n` of them, and they add a
 the executions apart, every thread is taken to make one in every round.
 """
 
+from bisect import bisect_left
 from functools import cache, reduce
 from math import prod
 
@@ -15,7 +16,8 @@ from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import Type
 from raceproof.smt.arithmetic import Width, floor_divide, wrap
 from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, differ, less, maximum
-from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Term, combine, constant, monomials, multiply
+from raceproof.smt.rewriting import Substitution, at
+from raceproof.smt.terms import FALSE, ONE, TRUE, ZERO, Symbol, Term, combine, constant, monomials, multiply, variable
 from raceproof.static.facts.atomics import Atomics, operation
 from raceproof.static.facts.lane_groups import group_sizes
 from raceproof.static.pairs import Pair
@@ -23,6 +25,7 @@ from raceproof.static.protocol.events import Event, MemoryAccess, Repeat
 from raceproof.static.protocol.symbols import is_closed
 
 _HUGE_STEP = 1 << 20
+_MOST_SURE_ROUNDS = 1 << 32
 
 
 def amount_of(touch: MemoryAccess) -> Term | None:
@@ -48,13 +51,19 @@ def _is_own(term: Term) -> bool:
 def _at_its_worst(term: Term) -> Term:
     """With all that no input has a say in at its highest. Inputs may still choose a harmless value for the rest."""
     of_inputs = combine((part, scale) for part, scale in monomials(term) if not is_closed(part))
-    return of_inputs + (term - of_inputs).high
+    highest = Substitution({each: each.high for each in of_inputs.variables if is_closed(each)})
+    return highest(of_inputs) + (term - of_inputs).high
 
 
 def _rounds(loop: Repeat) -> Term:
     if is_closed(loop.continues):
         return constant(loop.counter.high + 1)
-    return ONE if loop.last_round.has_applications else loop.last_round
+
+    def may_end_by(last: int) -> bool:
+        return at(loop.continues, loop.counter, variable(Symbol("round", "counter", 0, last))) is not TRUE
+
+    sure = bisect_left(range(_MOST_SURE_ROUNDS), True, key=may_end_by) if not may_end_by(1) else 1
+    return maximum(loop.last_round, constant(sure))
 
 
 class CounterBounds:
