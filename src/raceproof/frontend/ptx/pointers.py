@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
-from raceproof.ir.values import I64, POINTER, Register, Value
+from raceproof.ir.values import I64, POINTER, Constant, Register, Value
 
 _MARK = "an address"
 
@@ -36,7 +36,9 @@ def _carriers(instruction: ins.Instruction | None) -> list[Value] | None:
 
 
 def _is_a_number(instruction: ins.Instruction | None) -> bool:
-    """Products, quotients and what is widened from 32 bits hold no address of global memory."""
+    """Products, quotients and what is widened from 32 bits hold no address of global memory. A high half may."""
+    if isinstance(instruction, ins.Binary) and instruction.op == "shl" and isinstance(instruction.right, Constant):
+        return instruction.right.bits < 32
     return isinstance(instruction, ins.Binary) or (isinstance(instruction, ins.Cast) and instruction.op[1:] == "ext")
 
 
@@ -52,6 +54,7 @@ def _reached_from(sources: Iterable[Value], users: dict[Value, list[Value]]) -> 
 def values_used_as_pointers(builder: Builder, blocks: list[ins.Block], parameters: list[Register]) -> set[Value]:
     """The integers from which addresses are computed by offsets and choices."""
     users: dict[Value, list[Value]] = defaultdict(list)
+    dependents: dict[Value, list[Value]] = defaultdict(list)
     addresses: list[Value] = []
     marked: list[Value] = []
     opaque: list[Value] = [each for each in parameters if each.type == I64]
@@ -68,9 +71,18 @@ def values_used_as_pointers(builder: Builder, blocks: list[ins.Block], parameter
                 opaque += [each.result] if carriers is None and not _is_a_number(each) else []
                 for carrier in carriers or ():
                     users[carrier].append(each.result)
+                for operand in each.operands() if carriers is not None or type(each) is ins.Binary else ():
+                    dependents[operand].append(each.result)
     surely, possibly = _reached_from(marked, users), _reached_from([*marked, *opaque], users)
+    found = _traced(builder, [*addresses, *marked], surely, possibly)
+    # Whatever is computed from a pointer may be one, as `p >> 4 << 4` is.
+    possibly |= _reached_from(found, dependents)
+    return _traced(builder, [*addresses, *marked], surely, possibly)
+
+
+def _traced(builder: Builder, addresses: list[Value], surely: set[Value], possibly: set[Value]) -> set[Value]:
     found: set[Value] = set()
-    pending = [each for each in (*addresses, *marked) if each.type == I64]
+    pending = [each for each in addresses if each.type == I64]
     while pending:
         if (value := pending.pop()) not in found:
             found.add(value)
