@@ -1,5 +1,6 @@
 """Triton files as users hand them over: in folders, without the extra, and through a running program."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -7,6 +8,8 @@ import numpy as np
 import pytest
 
 import raceproof
+from python_kernels import PythonSource
+from raceproof.core.errors import UndecidedError
 from raceproof.project import Request, discover, languages, prepare
 
 KERNEL = """\
@@ -76,3 +79,90 @@ def test_the_pytest_option_fails_the_test_whose_launch_races(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "raceproof.pytest_plugin", "--raceproof-triton"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert "1 failed, 1 passed" in done.stdout and "::test_overlapping" in done.stdout and "two writes" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "open({mark}, 'w')",
+        "pathlib.Path({mark}).touch()",
+        "triton.knobs.os.mkdir({mark})",
+        "triton.runtime.cache.os.mkdir({mark})",
+        "triton.runtime.jit.inspect.os.mkdir({mark})",
+        "triton.compiler.compiler.Path({mark}).touch()",
+        "getattr(tl.load, '__glob' + 'als__')['__builtins__']['open']({mark}, 'w')",
+        "marking()",
+    ],
+)
+def test_no_part_of_a_kernel_runs_the_users_python(tmp_path, write):
+    pytest.importorskip("triton")
+    mark = tmp_path / "ran"
+    write = write.format(mark=repr(str(mark)))
+    text = f"""
+import pathlib
+def marking(function=None):
+    open({str(mark)!r}, "w")
+    return function
+SIZE = tl.constexpr({write})
+@triton.jit
+def helper(a: {write} = {write}):
+    return 1
+@marking
+@triton.heuristics({{"B": lambda _: {write}}})
+@triton.jit
+def decorated(out, B: tl.constexpr) -> {write}:
+    tl.store(out, SIZE)
+@triton.jit
+def defaulted(out, B: tl.constexpr = {write}):
+    tl.store(out, 1)
+@triton.jit
+def annotated(out: {write}):
+    tl.store(out, 1)
+@triton.jit
+def calling(out):
+    tl.store(out, helper(1))
+@triton.jit
+def constant(out):
+    B: tl.constexpr = {write}
+def run(x):
+    decorated[(1,)](x), defaulted[(1,)](x, 1), annotated[(1,)](x), calling[(1,)](x), constant[(1,)](x)
+"""
+    selected = PythonSource(tmp_path, text).selected()
+    assert {"defaulted", "annotated", "calling", "constant"} <= {each.entry.symbol for each in selected}
+    for each in selected:
+        with contextlib.suppress(UndecidedError):
+            each.compiled.load()
+    assert not mark.exists()
+
+
+def test_no_part_of_a_numba_kernel_runs_the_users_python(tmp_path):
+    pytest.importorskip("numba")
+    write = f"np.save({str(tmp_path / 'ran')!r}, 1)"
+    text = f"""
+def marking(function):
+    {write}
+    return function
+@marking
+@cuda.jit
+def kernel(out: {write}, n={write}):
+    out[0] = cuda.shared.array({write}, float32)[0]
+kernel[1, 1](np.zeros(1), 1)
+"""
+    (selected,) = PythonSource(tmp_path, text).selected()
+    with pytest.raises(UndecidedError):
+        selected.compiled.load()
+    assert not list(tmp_path.glob("ran*"))
+
+
+def test_an_interpreted_launch_has_its_results_and_is_still_checked(tmp_path, monkeypatch):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("triton")
+    from raceproof.capture import capture_triton
+
+    total = "@triton.jit\ndef total(x, out):\n    v = tl.load(x + tl.arange(0, 8))\n"
+    total += "    tl.store(out, v.sum() + tl.max(v))\n"
+    (tmp_path / "summing.py").write_text(f"{KERNEL}{total}")
+    monkeypatch.syspath_prepend(tmp_path)
+    with capture_triton(interpret=True) as captured:
+        __import__("summing").total[(1,)](torch.ones(8), out := torch.zeros(1))
+    assert out.item() == 9 and captured.check(jobs=1, timeout=120).verdict == "race-free"

@@ -19,7 +19,7 @@ from typing import Any
 from raceproof.core.errors import UndecidedError
 from raceproof.core.source import Location
 
-_REFLECTION = frozenset(("eval", "exec", "compile", "open", "globals", "locals", "vars", "__import__", "breakpoint"))
+_REFLECTION = ("eval", "exec", "compile", "open", "globals", "locals", "vars", "__import__", "breakpoint", "getattr")
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,13 @@ def _functions_in(value: Any) -> list[DeviceFunction]:
     return []
 
 
+def _is_plain_lookup(call: ast.Call) -> bool:
+    match call:
+        case ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name)), *_]):
+            return not name.startswith("_")
+    return False
+
+
 class Rebuilder:
     """`decorate` turns a plain function into the compiler's own kind. Only `packages` may be imported."""
 
@@ -121,6 +128,9 @@ class Rebuilder:
         found = getattr(owner, name)
         if isinstance(found, ModuleType) and not found.__name__.startswith(self._packages):
             raise UndecidedError(f"it uses the module {found.__name__}, which is not for device code")
+        home = str(getattr(found, "__module__", None) or self._packages[0])
+        if callable(found) and not home.startswith((*self._packages, "builtins")):
+            raise UndecidedError(f"it uses {home}.{name}, which is not for device code")
         return found
 
     def _function(self, described: DeviceFunction) -> Any:
@@ -145,7 +155,7 @@ class Rebuilder:
         readable = {name: each for name, each in described.names.items() if each != Unreadable()}
         self._built[described] = scope[node.name] = built = self._decorate(function, described)
         scope.update({name: self.value(each) for name, each in readable.items()})
-        self._refuse_reflection(node, scope, file)
+        self._refuse_reflection(described.definition(), scope, file)  # Triton reads defaults and annotations anew
         return built
 
     def _refuse_reflection(self, function: ast.FunctionDef, scope: dict[str, Any], file: str) -> None:
@@ -157,14 +167,15 @@ class Rebuilder:
                 return getattr(owner, node.attr, None) if is_own else self._member(owner, node.attr)
             return scope.get(node.id) if isinstance(node, ast.Name) and node.id not in local_names else None
 
-        nodes = list(ast.walk(function))
+        nodes = [each for part in (function.args, *function.body) for each in ast.walk(part)]
         local_names = {each.arg for each in nodes if isinstance(each, ast.arg)}
         owners = {each.value for each in nodes if isinstance(each, ast.Attribute)}
+        plain_lookups = {each.func for each in nodes if isinstance(each, ast.Call) and _is_plain_lookup(each)}
         for node in nodes:
             if isinstance(node, ast.Attribute | ast.Name) and isinstance(node.ctx, ast.Load):
                 is_reflection = (
                     node.attr.startswith("__") if isinstance(node, ast.Attribute) else node.id in _REFLECTION
-                )
+                ) and node not in plain_lookups
                 if is_reflection or (isinstance(resolved(node), ModuleType) and node not in owners):
                     reason = f"{ast.unparse(node)} could run Python while the kernel is compiled"
                     raise UndecidedError(reason, Location(file, node.lineno))

@@ -10,6 +10,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partialmethod
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -93,7 +94,7 @@ class LaunchRecorder:
         record.arguments |= {name: ConstantArgument((named[name],)) for name in TRITON_OPTIONS if name in named}
         self.records.setdefault(repr(record), record)
         if self._interprets and not self._is_trial:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), _language_for_interpreting():
                 _interpreted(kernel).run(*arguments, grid=grid, warmup=False, **named)
 
     def _constant(self, record: LaunchRecord, name: str, value: Any) -> ConstantArgument:
@@ -170,6 +171,28 @@ def _interpreted(function: Any) -> Any:
     from triton.runtime.interpreter import InterpretedFunction
 
     return InterpretedFunction(function.fn)
+
+
+@contextmanager
+def _language_for_interpreting() -> Iterator[None]:
+    """Triton's interpreter rewrites the language and puts only part of it back. The check then needs it to compile."""
+    import triton
+    import triton.language as tl
+
+    owners = (tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base)
+    saved = [(owner, dict(vars(owner))) for owner in owners]
+    try:
+        for name, member in list(vars(tl.tensor).items()):
+            if isinstance(member, triton.JITFunction):  # only the compiler binds a method such as `x.sum()`
+                setattr(tl.tensor, name, partialmethod(lambda own, call, *a, **k: call(own, *a, **k), member))
+        yield
+    finally:
+        for owner, members in saved:
+            for name in vars(owner).keys() - members.keys():
+                if not isinstance(getattr(owner, name), ModuleType):
+                    delattr(owner, name)
+            for name in [name for name, member in members.items() if vars(owner).get(name) is not member]:
+                setattr(owner, name, members[name])
 
 
 def _shown(path: str) -> str:
