@@ -2,6 +2,7 @@
 
 import pytest
 
+import raceproof
 from python_kernels import PythonSource
 from raceproof.core.errors import UndecidedError
 
@@ -149,3 +150,30 @@ def test_a_kernel_that_cannot_be_compiled_says_why(tmp_path, line, reason):
     text = f"FROM_A_FILE = open('size').read()\n@triton.jit\ndef kernel(p):\n    {line}\nkernel[(1,)](torch.empty(4))"
     with pytest.raises(UndecidedError, match=reason):
         PythonSource(tmp_path, text).results()
+
+
+def test_what_is_taken_on_trust_on_hopper_is_listed(tmp_path):
+    text = """
+    @triton.jit
+    def kernel(x):
+        tile = tl.make_tensor_descriptor(x, [64, 64], [64, 1], [32, 32])
+        tile.store([0, 0], tile.load([0, 0]) + 1)
+    kernel[(1,)](torch.ones(64, 64))
+    """
+    (result,) = raceproof.check(PythonSource(tmp_path, text).path, arch="sm_90", jobs=1, checks="races").kernels
+    listed = " ".join(result.assumptions)
+    assert "picks lane 0" in listed and "no fence.mbarrier_init" in listed
+
+
+@pytest.mark.parametrize(("last", "is_replaced"), [("pass", True), ("tl.store(slots + i, 0)", False)])
+def test_vector_loads_of_indices_are_left_out_only_where_the_layout_cannot_matter(tmp_path, last, is_replaced):
+    text = f"""
+    @triton.jit
+    def kernel(slots, bins):
+        i = tl.arange(0, 512)
+        tl.atomic_add(bins + tl.load(slots + i), 1)
+        {last}
+    kernel[(1,)](torch.randint(9, (512,)), torch.zeros(9))
+    """
+    _, launch = PythonSource(tmp_path, text).selected()[-1].compiled.load()
+    assert any("vector loads" in each for each in launch.premises) == is_replaced

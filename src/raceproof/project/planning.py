@@ -96,7 +96,8 @@ def _compiled_plan(prepared: Prepared, selected: Selected, compiled: CompiledChe
     for settings in selected.settings:
         common = overlaid(common, _checked(settings, rest(settings.common), kernel, given))
         chosen |= settings.rules
-    launch = with_options(launch, _under(common, given), kernel)
+    stated = _under(common, given)
+    launch = replace(with_options(launch, stated, kernel), examples=launch.examples if stated == Launch() else ())
     check = PlannedCheck(bind_launch(kernel, launch), launch, Rules(**{**chosen, **request.rules}), compiled.notes)
     return Plan((check,), unfit)
 

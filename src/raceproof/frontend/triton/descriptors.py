@@ -24,6 +24,8 @@ from raceproof.ir.values import I32, I64, Address, Constant, Type, Value
 _FIELD = re.compile(r"tensormap\.replace\.tile\.(\w+)\..*?\], (?:(0x\d), )?(\$1|0x\w+);")
 _SWIZZLES = (0, 32, 64, 128)
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*"}
+ELECTS_FIRST_LANE = "elect.sync in Triton's code picks lane 0"
+INIT_IS_FENCED = "each mbarrier.init is fenced before TMA uses it, though Triton emits no fence.mbarrier_init"
 
 
 class OpenDescriptorError(Exception):
@@ -34,6 +36,7 @@ class TritonReader(KernelReader):
     def __init__(self, program: LlvmProgram, function: DeviceFunction) -> None:
         super().__init__(program, function)
         self.tensor_maps: dict[str, TensorMap] = {}
+        self.premises: dict[str, None] = {}
         self._fields: dict[Location, dict[str, dict[int, Value | int]]] = {}  # of the map that each call builds
         self._built: dict[str, Location] = {}
         self._copies: dict[Value, Value] = {}  # for each address in scratch memory, the map that stands for it
@@ -68,6 +71,7 @@ class TritonReader(KernelReader):
     ) -> Scalars:
         if callee == "llvm.nvvm.elect.sync":
             # The ISA elects the same lane each time, and Triton's code treats all lanes alike.
+            self.premises[ELECTS_FIRST_LANE] = None
             return [
                 Constant(I32, 0),
                 self.builder.compare(
@@ -87,6 +91,7 @@ class TritonReader(KernelReader):
             return []
         if isinstance(callee, Assembly) and text.startswith("@$0 mbarrier.init"):
             # Triton leaves out the fence that the ISA asks for here, and no kernel's source could add it.
+            self.premises[INIT_IS_FENCED] = None
             callee = callee._replace(text=f"{text} @$0 fence.mbarrier_init.release.cluster;")
         if "bulk.tensor" in text:
             arguments = [[self._copies.get(value, value) for value in each] for each in arguments]

@@ -8,6 +8,12 @@ from raceproof.frontend.llvm.program import Argument
 from raceproof.frontend.python.reading import program_of
 from raceproof.frontend.triton.compiler import compile_variant
 from raceproof.frontend.triton.descriptors import OpenDescriptorError, TritonReader
+from raceproof.frontend.triton.exchanges import (
+    WITHOUT_VECTORS,
+    has_lost_address,
+    is_indifferent_to_layout,
+    without_vectors,
+)
 from raceproof.frontend.triton.layouts import ThreadBits
 from raceproof.frontend.triton.replicas import drop_idle_reads
 from raceproof.frontend.triton.spins import spin_in_one_thread
@@ -30,7 +36,17 @@ class LoadedTriton(NamedTuple):
     tensor_maps: dict[str, TensorMap]
 
 
-def load_variant(variant: TritonVariant, name: str) -> LoadedTriton:
+def load_variant(variant: TritonVariant, name: str, are_apart: bool = False) -> LoadedTriton:
+    """`are_apart` says that no two arguments share memory."""
+    loaded, plain = _load_descriptors(variant, name), without_vectors(variant)
+    if are_apart and plain.arguments != variant.arguments and has_lost_address(loaded.kernel):
+        other = _load_descriptors(plain, name)
+        if is_indifferent_to_layout(other.kernel):
+            return other._replace(premises=(*other.premises, WITHOUT_VECTORS))
+    return loaded
+
+
+def _load_descriptors(variant: TritonVariant, name: str) -> LoadedTriton:
     try:
         return _load(variant, name, uses_tma=True)
     except OpenDescriptorError:
@@ -56,14 +72,15 @@ def _load(variant: TritonVariant, name: str, uses_tma: bool) -> LoadedTriton:
     bits.rewrite(kernel)
     if spin_in_one_thread(reader.builder, kernel, {each.name for each in variant.arguments if each.is_zeroed}):
         kernel = reader.draft(threads)
+    drop_idle_reads(reader.builder, kernel, bits)  # first, while a value that feeds the tensor cores still has its use
     is_staged = remove_staging(reader.builder, kernel)
-    drop_idle_reads(reader.builder, kernel, bits)
     kernel = reader.kernel(name, threads)
     kernel.language = "Triton"
     for allocation in kernel.allocations:
         allocation.name = allocation.name.replace("global_smem", "triton_shared")
     shared_bytes = 0 if is_staged else metadata["shared"]
-    return LoadedTriton(kernel, threads, shared_bytes, (OWN_SHARED_MEMORY,) * is_staged, reader.tensor_maps)
+    premises = (OWN_SHARED_MEMORY,) * is_staged + tuple(reader.premises)
+    return LoadedTriton(kernel, threads, shared_bytes, premises, reader.tensor_maps)
 
 
 def _parameters(

@@ -65,6 +65,7 @@ class Execution:
     premises: dict[str, None] = field(default_factory=dict)
     records: list[Any] = field(default_factory=list)
     storages: list[Any] = field(default_factory=list)
+    unfollowed: set[str] = field(default_factory=set)  # names of functions that may be called where the walk cannot see
     memo: dict[Any, Any] = field(default_factory=dict)
     steps: int = 0
     _names: set[str] = field(default_factory=set)
@@ -77,6 +78,10 @@ class Execution:
             name = f"{base}_{number}"
         self._names.add(name)
         return name
+
+    def uncertain_steps(self) -> int:
+        """Grows with each launch and each open value."""
+        return len(self.records) + len(self._names)
 
     def variable(self, name: str, bounds: Interval) -> Name:
         name = self.unique(name) if name in self.knowledge.bounds else name

@@ -13,7 +13,15 @@ from typing import Any, NamedTuple
 
 from raceproof.core.source import Location
 from raceproof.project.python.execution import RUNNING, Execution, Impossible, InputGuess, Raised, Relearn, TooLong, now
-from raceproof.project.python.files import DEFINITIONS, ProjectFiles, PythonFile, assigned_names
+from raceproof.project.python.files import (
+    DEFINITIONS,
+    ProjectFiles,
+    PythonFile,
+    assigned_names,
+    mentioned_names,
+    mutated_paths,
+)
+from raceproof.project.python.integers import Integer
 from raceproof.project.python.kernels import DeviceKernel
 from raceproof.project.python.libraries import apply_function
 from raceproof.project.python.members import attempt
@@ -40,24 +48,20 @@ def is_kernel_definition(node: ast.AST) -> bool:
     return any(ast.unparse(each).endswith(("triton.jit", "cuda.jit")) or ast.unparse(each) == "jit" for each in callees)
 
 
-def _mentions(node: ast.AST) -> set[str]:
-    parts = (each for each in ast.walk(node) if isinstance(each, ast.Name | ast.Attribute))
-    return {each.id if isinstance(each, ast.Name) else each.attr for each in parts}
-
-
 class Explorer:
     def __init__(self, files: ProjectFiles, capability: int, default_dtype: str) -> None:
         self._files, self._capability, self._default_dtype = files, capability, default_dtype
         self.records: list[LaunchRecord] = []
         self.unread: dict[Location, str] = {}  # launches that no walk could make, each with its kernel's name
         self._entered: set[ast.AST] = set()
+        self._unfollowed: set[str] = set()
 
     def read(self, file: PythonFile, kernel_names: set[str]) -> None:
         """Records the launches that the file's code makes."""
         starts = list(_starts(file))
         nodes = {start: start.chain[-1] if start.chain else file.tree.body[start.statement] for start in starts}
         sites = {start: _sites(node, kernel_names) for start, node in nodes.items()}
-        mentions = {start: _mentions(node) for start, node in nodes.items()}
+        mentions = {start: mentioned_names(node) for start, node in nodes.items()}
         names = {s: {each.name for each in s.chain} or assigned_names(nodes[s]) for s in starts}
         launching = [start for start in starts if sites[start]]
         for start in launching:
@@ -68,7 +72,8 @@ class Explorer:
                 launching, key=lambda each: sum(_may_call(o, mentions[o], each, names[each]) for o in launching)
             )
             launching.remove(start)
-            if nodes[start] not in self._entered and (start.chain or _calls(nodes[start])):
+            is_open = nodes[start] not in self._entered or getattr(nodes[start], "name", "") in self._unfollowed
+            if is_open and (start.chain or _calls(nodes[start])):
                 self._explore(file, partial(_enter, start))
         for start, lines in sites.items():
             for line in lines:
@@ -103,7 +108,7 @@ class Explorer:
         """Paths that take a turn which no path has yet taken come first, then those with the fewest other turns."""
         numbers, taken = count(), set[tuple[Location, bool]]()
         waiting: list[Any] = [(0, 0, next(numbers), (), {}, None)]
-        tried, found, paths = set(), list[LaunchRecord](), 0
+        tried, found, paths, cut_at = set(), list[LaunchRecord](), 0, None
         for _ in range(MAX_WALKS):
             while waiting and not waiting[0][0] and waiting[0][-1] in taken:
                 heapq.heapreplace(waiting, (1, *waiting[0][1:]))
@@ -122,14 +127,15 @@ class Explorer:
                 continue
             paths += ending is None or bool(walk.records)
             found += walk.records
-            if isinstance(ending, TooLong):
-                _add_premise(walk.records, f"the wrapper was read only as far as {walk.place}")
+            cut_at = walk.place if isinstance(ending, TooLong) else cut_at
             taken.update(fork[:2] for fork in walk.forks)
             outcomes = tuple(fork.outcome for fork in walk.forks)
             for n, fork in list(enumerate(walk.forks))[len(script) :]:
                 if not fork.is_default or (ending is not None and n == len(outcomes) - 1):
                     turn = (*outcomes[:n], not fork.outcome), guesses, (fork.place, not fork.outcome)
                     heapq.heappush(waiting, (0, turns + 1, next(numbers), *turn))
+        if cut_at:
+            _add_premise(found, f"the wrapper was read only as far as {cut_at}")
         if waiting:
             _add_premise(found, f"the launch is one that {paths} of the wrapper's paths make; it has more")
         if target:
@@ -152,6 +158,7 @@ class Explorer:
         finally:
             RUNNING.reset(token)
             self._entered |= reader.entered
+            self._unfollowed |= walk.unfollowed
         return None
 
 
@@ -217,14 +224,14 @@ def _sites(node: ast.AST, kernel_names: set[str]) -> list[int]:
 
 def _open_arguments(function: UserFunction, skipped: int) -> dict[str, Any]:
     found: dict[str, Any] = {}
+    if rest := function.node.args.kwarg:
+        now().premises[f"**{rest.arg} overrides no default"] = None
     for parameter in function.parameters[skipped:]:
         name, annotation = parameter.arg, ast.unparse(parameter.annotation) if parameter.annotation else ""
         default = function.defaults.get(name, {"bool": False, "float": 0.5}.get(annotation, UNSET))
         value = found[name] = OpenValue(name, default=default)
         value.may_be_none = not annotation or default is None or "None" in annotation or "Optional" in annotation
-        if (value.name in now().guesses and not value.may_be_none) or (
-            annotation.endswith("Tensor") and default is UNSET
-        ):
+        if (value.is_tensor and not value.may_be_none) or (annotation.endswith("Tensor") and default is UNSET):
             as_tensor(value)
         elif isinstance(default, tuple | list | dict) or callable(default) or hasattr(default, "resolved"):
             found[name] = default
@@ -251,10 +258,38 @@ def _enter(start: Start, module: UserModule) -> None:
     elif any(ast.unparse(each) == "staticmethod" for each in node.decorator_list):
         function(**_open_arguments(function, 0))
     else:
-        instance = UserObject(kind)
-        if isinstance(constructor := kind.find("__init__"), UserFunction) and node.name != "__init__":
-            constructor(instance, **_open_arguments(constructor, 1))
-        function(instance, **_open_arguments(function, 1))
+        function(_any_instance(kind, node, module), **_open_arguments(function, 1))
+
+
+def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule) -> UserObject:
+    """Of the class or of one that inherits the method. It is new, or its methods have changed its numbers."""
+    assert module.file
+    classes = (
+        module.lookup(each.name) for each in module.file.tree.body if isinstance(each, ast.ClassDef) and each.bases
+    )
+    heirs = [each for each in classes if isinstance(each, UserClass) and each is not kind]
+    heirs = [each for each in heirs if getattr(each.find(method.name), "node", None) is method]
+    instance = UserObject(next((each for each in heirs if now().choose(False)), kind))
+    if method.name == "__init__":
+        return instance
+    if isinstance(constructor := instance.kind.find("__init__"), UserFunction):
+        constructor(instance, **_open_arguments(constructor, 1))
+    methods = [
+        each for each in (*kind.members.values(), *instance.kind.members.values()) if isinstance(each, UserFunction)
+    ]
+    bodies = [each.node.body for each in methods if isinstance(each.node.body, list) and each.name != "__init__"]
+    stored = {path[1] for body in bodies for path in mutated_paths(*body) if path[0] == "self" and path[1:]}
+    held = {name: instance.members.get(name, instance.kind.find(name)) for name in sorted(stored)}
+    changed = {
+        name: each
+        for name, each in held.items()
+        if isinstance(each, int | Integer) or (isinstance(each, list | dict) and each)
+    }
+    if changed and now().choose(False):
+        for name, old in changed.items():
+            is_flag = isinstance(old, bool)
+            instance.members[name] = OpenValue(name, is_guess=not is_flag, default=old if is_flag else UNSET)
+    return instance
 
 
 def _call_with_closures(function: UserFunction, arguments: dict[str, Any]) -> None:

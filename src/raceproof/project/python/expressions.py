@@ -9,7 +9,7 @@ from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import libraries, members
 from raceproof.project.python.element_types import ElementType
 from raceproof.project.python.execution import Raised, now
-from raceproof.project.python.files import ProjectFiles
+from raceproof.project.python.files import ProjectFiles, mentioned_names
 from raceproof.project.python.integers import Integer, all_hold
 from raceproof.project.python.members import attempt, plain, unknown_result
 from raceproof.project.python.objects import Namespace, UserFunction
@@ -74,10 +74,10 @@ class ExpressionReader:
             case ast.Dict(keys, values):
                 return attempt("table", self._table, keys, values, scope)
             case ast.ListComp(item, loops) | ast.GeneratorExp(item, loops) | ast.SetComp(item, loops):
-                return attempt("items", lambda: [self.value(item, each) for each in self._rounds(loops, scope)])
+                return self._comprehension(node, list, (self.value(item, each) for each in self._rounds(loops, scope)))
             case ast.DictComp(key, item, loops):
                 pairs = ((self.value(key, each), self.value(item, each)) for each in self._rounds(loops, scope))
-                return attempt("table", lambda: dict(pairs))
+                return self._comprehension(node, dict, pairs)
             case ast.Lambda():
                 return self.function(node, scope)
             case ast.NamedExpr(ast.Name(name), inner):
@@ -141,6 +141,12 @@ class ExpressionReader:
             table.update({self.value(key, scope): self.value(value, scope)} if key else self.value(value, scope))
         return table
 
+    @staticmethod
+    def _comprehension(node: ast.expr, kind: type, items: Iterator[Any]) -> Any:
+        if isinstance(made := attempt("items", kind, items), OpenValue):
+            now().unfollowed |= mentioned_names(node)
+        return made
+
     def _rounds(self, loops: list[ast.comprehension], scope: Namespace) -> Iterator[Namespace]:
         if not loops:
             yield scope
@@ -192,10 +198,14 @@ class ExpressionReader:
         try:
             arguments = self._spread(node.args, scope)
         except TypeError:  # of `*unknown`
+            now().unfollowed.add(name)
             return unknown_result(name, *(self.value(getattr(each, "value", each), scope) for each in node.args))
         for keyword in node.keywords:
             value = self.value(keyword.value, scope)
-            named.update({keyword.arg: value} if keyword.arg else value if isinstance(value, dict) else {})
+            if keyword.arg or isinstance(value, dict):
+                named.update({keyword.arg: value} if keyword.arg else value)
+            else:
+                now().premises[f"**{ast.unparse(keyword.value)} overrides no default"] = None
         now().place = scope.place(node)
         if name == "super" and isinstance(callee, OpenValue):
             return libraries.parent_of(scope)
@@ -208,7 +218,11 @@ class ExpressionReader:
             return attempt(name, BUILTINS["float" if callee.is_floating_point else "int"], *arguments)
         if callable(callee):
             return attempt(name, callee, *arguments, **named)
-        return libraries.unknown_call(name, *arguments, **named)
+        result = libraries.unknown_call(name, *arguments, **named)
+        if isinstance(callee, OpenValue) and isinstance(result, OpenValue):  # a method may return a view of its owner
+            result.sources += callee.sources
+            result.inputs += callee.inputs
+        return result
 
 
 def _unpacked(value: Any, targets: list[ast.expr]) -> list[Any]:
@@ -221,7 +235,10 @@ def _unpacked(value: Any, targets: list[ast.expr]) -> list[Any]:
         whole = value if isinstance(value, OpenValue) else unknown_result("item", value)
         names = [getattr(each, "id", "item") for each in targets]
         sources = [value] if isinstance(value, Tensor) else whole.sources
-        return [whole.members.setdefault(n, OpenValue(name, sources, whole.is_guess)) for n, name in enumerate(names)]
+        parts = [whole.members.setdefault(n, OpenValue(name, sources, whole.is_guess)) for n, name in enumerate(names)]
+        for part in parts:
+            part.inputs = [whole, *whole.inputs]
+        return parts
     if len(items) < len(targets) - 1 if star is not None else len(items) != len(targets):
         raise Raised
     end = len(items) - (len(targets) - 1 - (star or 0))

@@ -33,17 +33,48 @@ def assigned_names(*nodes: ast.AST) -> set[str]:
 
 
 @cache
-def mutated_names(*nodes: ast.AST) -> set[str]:
-    """`table` for `table[key] = 1` or `table.append(1)`."""
-    found: set[str] = set()
+def mutated_paths(*nodes: ast.AST) -> set[tuple[str, ...]]:
+    """`("self", "table")` for `self.table = {}`, `self.table[key] = 1` or `self.table.append(1)`."""
+    found: set[tuple[str, ...]] = set()
     for node in nodes:
         match node:
-            case ast.Subscript(ast.Name(name), _, ast.Store()) | ast.Attribute(ast.Name(name), _, ast.Store()):
-                found.add(name)
-            case ast.Attribute(ast.Name(name), method) if method in _MUTATORS or method.endswith("_"):
-                found.add(name)
-        found |= set() if isinstance(node, DEFINITIONS) else mutated_names(*ast.iter_child_nodes(node))
+            case ast.Subscript(_, _, ast.Store()) | ast.Attribute(_, _, ast.Store()):
+                found.add(_path(node))
+            case ast.Attribute(owner, method) if method in _MUTATORS or (method.endswith("_") and method[0] != "_"):
+                found.add(_path(owner))
+        found |= set() if isinstance(node, DEFINITIONS) else mutated_paths(*ast.iter_child_nodes(node))
     return found
+
+
+def _path(node: ast.expr) -> tuple[str, ...]:
+    match node:
+        case ast.Attribute(owner, name):
+            return *_path(owner), name
+        case ast.Subscript(owner):
+            return _path(owner)
+    return (getattr(node, "id", ""),)
+
+
+def mutated_names(*nodes: ast.AST) -> set[str]:
+    return {path[0] for path in mutated_paths(*nodes)}
+
+
+@cache
+def mentioned_names(node: ast.AST) -> set[str]:
+    """Variables and attributes alike."""
+    parts = (each for each in ast.walk(node) if isinstance(each, ast.Name | ast.Attribute))
+    return {each.id if isinstance(each, ast.Name) else each.attr for each in parts}
+
+
+@cache
+def exposed_names(node: ast.AST) -> set[str]:
+    """The variables whose tensors a statement could write to: those of which it uses more than the size."""
+    match node:
+        case ast.Name(name):
+            return {name}
+        case ast.Attribute(_, "shape" | "size" | "numel" | "dtype") | ast.Call(ast.Name("len" | "print")):
+            return set()
+    return set() if isinstance(node, DEFINITIONS) else set().union(*map(exposed_names, ast.iter_child_nodes(node)))
 
 
 class PythonFile:
@@ -69,6 +100,15 @@ class PythonFile:
         """Functions assign to these, so they may hold anything."""
         nodes = ast.walk(self.tree) if "global " in self.text else ()
         return {name for each in nodes if isinstance(each, ast.Global) for name in each.names}
+
+    @cached_property
+    def mutated_globals(self) -> set[str]:
+        """Functions change what these hold, as with `settings["block"] = 64`."""
+        found: set[str] = set()
+        for function in (each for each in ast.walk(self.tree) if isinstance(each, ast.FunctionDef)):
+            parameters = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
+            found |= mutated_names(*function.body) - assigned_names(*function.body) - parameters
+        return found
 
 
 class ProjectFiles:

@@ -100,10 +100,11 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
     related = Knowledge(known.bounds, facts).about(outputs)
     passed = {*outputs, *variables_in(*related.facts)}
     firsts = {each.storage: name for name, each in reversed(tensors.items())}.values()
-    assumptions = [
-        *related.facts,
-        *(fact for name in tensors if name in firsts for fact in _contents(name, tensors[name])),
-    ]
+    assumptions = list(related.facts)
+    for name, tensor in tensors.items():
+        if tensor.contents == "permutation" and not variables_in(known(tensor.length)) <= passed:
+            tensors[name] = tensor._replace(contents="distinct")
+        assumptions += _contents(name, tensors[name], known(tensor.length)) if name in firsts else []
     buffers, lengths = {}, []
     for name, tensor in tensors.items():
         size, offset, length = Number(element_of(tensor.dtype).size), known(tensor.offset), known(tensor.length)
@@ -140,7 +141,7 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         origin=str(record.site) if record.site else None,
         premises=(*record.premises, *[ONLY_THESE] * bool(record.site and not record.is_captured)),
         doubt=f"its arguments rest on a step at {guessed[0]} that only running it would tell" if guessed else None,
-        computed=tuple(name for name, each in tensors.items() if each.contents == "computed"),
+        computed=tuple(name for name, each in tensors.items() if each.contents in ("computed", "distinct")),
         buffers=buffers,
         shared_bytes=shared.value if isinstance(shared, Number) else None,
         shared_size=None if isinstance(shared, Number) else shared,
@@ -187,10 +188,12 @@ def _sharing(
     return tuple(aliases), tuple(displacements), distances
 
 
-def _contents(name: str, tensor: TensorArgument) -> list[Expression]:
+def _contents(name: str, tensor: TensorArgument, length: Expression) -> list[Expression]:
     """What the wrapper has put into a tensor of integers."""
     if "int" not in tensor.dtype:
         return []
     if isinstance(tensor.contents, tuple):
         return [ArrayFact("range", name, tuple(map(Number, tensor.contents)))]
+    if tensor.contents == "permutation":
+        return [ArrayFact("distinct", name), ArrayFact("range", name, (Number(0), length))]
     return [ArrayFact("distinct", name)] * (tensor.contents == "distinct")

@@ -12,7 +12,7 @@ from raceproof.project.python import kernels
 from raceproof.project.python.element_types import ElementType, type_name
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import ceiling_division, gpu_property, next_power_of_2
-from raceproof.project.python.members import bound, plain, unknown_result
+from raceproof.project.python.members import bound, plain, tensors_in, unknown_result
 from raceproof.project.python.objects import Namespace, Record, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.python_builtins import BUILTINS, STANDARD_LIBRARY
@@ -51,7 +51,7 @@ def _to_device(source: Any, *_: Any, to: Any = None, **__: Any) -> Tensor:
     if settled(to) is not None:
         return as_tensor(to)._in_place(None)
     copy = _NUMPY["asarray"](source)
-    return copy._like(copy.dtype, copy._storage.contents)  # type: ignore[no-any-return]
+    return copy.clone()  # type: ignore[no-any-return]
 
 
 def _returning(value: Any) -> Callable[..., Any]:
@@ -127,7 +127,11 @@ def call(path: str, /, *arguments: Any, **options: Any) -> Any:
     if package == "numba" and (dtype := type_name(last)):
         return BUILTINS["float" if "float" in dtype else "int"](*arguments)
     if package in MAKERS and not any(isinstance(each, UserFunction | kernels.DeviceKernel) for each in arguments):
-        return library_function(package, last, *arguments, **options)
+        result = library_function(package, last, *arguments, **options)
+        if isinstance(result, OpenValue) and path != f"torch.{last}":  # only there do the names tell what is written
+            for tensor in tensors_in(*arguments, *options.values()):
+                tensor._in_place(None)
+        return result
     return unknown_call(last, *arguments, **options)
 
 

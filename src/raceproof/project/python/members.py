@@ -11,6 +11,7 @@ from typing import Any
 from raceproof.frontend.python.functions import Constexpr, LibraryName
 from raceproof.project.python.element_types import ElementType
 from raceproof.project.python.execution import now
+from raceproof.project.python.files import mentioned_names
 from raceproof.project.python.integers import Integer, all_hold
 from raceproof.project.python.objects import Record, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
@@ -23,7 +24,7 @@ _OF_TENSORS = frozenset((
     "shape", "size", "stride", "numel", "nelement", "dim", "ndim", "dtype", "device", "is_cuda", "contiguous", "view",
     "is_contiguous", "reshape", "flatten", "ravel", "transpose", "permute", "unsqueeze", "squeeze", "expand", "T", "t",
     "clone", "detach", "to", "astype", "float", "half", "long", "int", "bfloat16", "element_size", "new_empty", "cuda",
-    "max", "min", "sum", "all", "any",
+    "max", "min", "sum", "all", "any", "chunk", "unbind", "unfold", "unflatten", "as_strided", "mT", "expand_as",
     "new_zeros", "new_full", "is_floating_point", "requires_grad", "zero_", "fill_", "view_as", "data_ptr", "narrow",
 ))  # fmt: skip
 _NAMES_OF_HOLDERS = ("self", "config", "cfg", "args", "ctx")
@@ -34,7 +35,7 @@ def tensors_in(*values: Any) -> list[Tensor]:
     for value in map(settled, values):
         if isinstance(value, tuple | list | dict):
             found += tensors_in(*(value.values() if isinstance(value, dict) else value))
-        if isinstance(value, OpenValue) and value.name in now().guesses:
+        if isinstance(value, OpenValue) and value.is_tensor:
             value = as_tensor(value)
         found += value.sources if isinstance(value, OpenValue) else [value] if isinstance(value, Tensor) else []
     return found
@@ -46,15 +47,26 @@ def unknown_result(name: str, *inputs: Any) -> OpenValue:
     for tensor in tensors:
         tensor._in_place(None)
     is_related = any(isinstance(each, Integer | OpenValue | tuple | list | int) for each in inputs)
-    result = OpenValue(name, tensors[:1], is_guess=is_related or bool(tensors))
-    result.inputs = [each for each in inputs if isinstance(each, OpenValue) and each.value is UNSET]
+    result = OpenValue(name, tensors, is_guess=is_related or bool(tensors))
+    for each in inputs:
+        _leave_unfollowed(each)
+        result.inputs += [each, *each.inputs] if isinstance(each, OpenValue) and each.value is UNSET else []
     return result
+
+
+def _leave_unfollowed(value: Any) -> None:
+    """A function that reaches unknown code may be called with anything."""
+    if isinstance(value, partial):
+        _leave_unfollowed(value.func)
+    elif isinstance(value, UserFunction):
+        now().unfollowed |= mentioned_names(value.node) if value.name == "lambda" else {value.name}
 
 
 def attempt(name: str, apply: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
     try:
         return apply(*arguments, **named)
     except Exception:  # a model was given what it does not cover
+        now().unfollowed |= mentioned_names(apply.node) if isinstance(apply, UserFunction) else set()
         return unknown_result(name, getattr(apply, "__self__", None), *arguments, *named.values())
 
 
@@ -64,7 +76,7 @@ def attribute(owner: Any, name: str) -> Any:
         case OpenValue() if name in _OF_TENSORS and name not in owner.members and owner.name not in _NAMES_OF_HOLDERS:
             return attribute(as_tensor(owner), name)
         case OpenValue():
-            return owner.member(name)
+            return attribute(as_tensor(owner), name) if owner.is_tensor else owner.member(name)
         case Integer() if name in _OF_TENSORS and getattr(owner, "stands_for", None) is not None:
             owner.stands_for.require_tensor()
         case Tensor() if not name.startswith("_"):
@@ -126,7 +138,7 @@ def equal(left: Any, right: Any) -> Any:
     if left is None or right is None:
         return identical(left, right)
     for one, other in ((left, right), (right, left)):
-        if isinstance(one, Tensor) or (isinstance(one, OpenValue) and one.name in now().guesses):
+        if isinstance(one, Tensor) or (isinstance(one, OpenValue) and one.is_tensor):
             return as_tensor(one) == other
     if any(isinstance(each, LibraryName) and not each.path.startswith("triton.language") for each in (left, right)):
         return (type(left) is type(right) and left == right) or now().choose(False)
@@ -165,7 +177,7 @@ def contains(item: Any, container: Any) -> Any:
 
 def item_of(container: Any, key: Any) -> Any:
     if isinstance(container, OpenValue):
-        if isinstance(key, slice) or (isinstance(key, tuple) and any(isinstance(each, slice) for each in key)):
+        if container.is_tensor or any(isinstance(each, slice) for each in (key if isinstance(key, tuple) else [key])):
             return as_tensor(container)[key]
         return container.member(key if isinstance(key, str | int) else "item")
     if isinstance(container, dict) and isinstance(key, OpenValue | Integer | ElementType):

@@ -11,8 +11,10 @@ from typing import Any, Protocol
 
 from raceproof.core.source import Location
 from raceproof.project.python.execution import Raised, now
-from raceproof.project.python.files import ProjectFiles, PythonFile
-from raceproof.project.python.open_values import UNSET, OpenValue
+from raceproof.project.python.files import ProjectFiles, PythonFile, exposed_names, mentioned_names
+from raceproof.project.python.integers import Integer
+from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.tensors import Tensor
 
 
 class Runner(Protocol):
@@ -51,15 +53,35 @@ class UserModule:
         touched = self.file.touched
         if before is None and self._running and (found := self.lookup(name, self._running[-1])) is not UNSET:
             return found
-        for number in reversed(range(len(touched) if before is None else before)):
+        end, latest = len(touched) if before is None else before, 0
+        for number in reversed(range(end)):
             if name in touched[number] or "*" in touched[number]:
-                scope = self.run_statement(number)
+                scope, latest = self.run_statement(number), max(latest, number)
                 found = scope.variables.get(name, UNSET)
                 for module in scope.starred if found is UNSET else ():
                     found = module(name)
                 if found is not UNSET:
-                    return found() if isinstance(found, Deferred) else found
+                    return found() if isinstance(found, Deferred) else self._since(name, found, range(latest + 1, end))
         return UNSET
+
+    def _since(self, name: str, value: Any, skipped: range) -> Any:
+        """The global as the skipped statements, and functions that may have run, leave it."""
+        assert self.file
+        statements, held = self.file.tree.body, settled(value)
+        if isinstance(held, Tensor):
+            variables = (each for scope in self._scopes.values() for each in scope.variables.items())
+            views = {key for key, each in variables if isinstance(each, Tensor) and each._storage is held._storage}
+            if name in self.file.mutated_globals or any(exposed_names(statements[n]) & views for n in skipped):
+                held._storage.forget()
+        elif isinstance(held, Integer | OpenValue):
+            for number in skipped:
+                if isinstance(statements[number], ast.Assert) and name in mentioned_names(statements[number]):
+                    self.run_statement(number)
+        elif isinstance(held, dict | list | UserObject) and held and name in self.file.mutated_globals:
+            if (self, name) not in now().memo:
+                now().memo[self, name] = OpenValue(name, is_guess=True) if now().choose(False) else value
+            return now().memo[self, name]
+        return value
 
     def member(self, name: str) -> Any:
         stem = os.path.join(self.stem, name)

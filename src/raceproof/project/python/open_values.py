@@ -22,7 +22,7 @@ def _numeric(apply: Callable[[Any, Any], Any], is_reflected: bool = False) -> Ca
     def method(self: "OpenValue", other: Any) -> Any:
         if hasattr(type(other), "numel"):
             return NotImplemented
-        if self.name in now().guesses:
+        if self.is_tensor:
             tensor = now().memo["attribute"](self, "contiguous")()
             return apply(other, tensor) if is_reflected else apply(tensor, other)
         if not isinstance(other, int | float | Integer | Real | OpenValue):
@@ -65,13 +65,19 @@ class OpenValue:
 
     def require_tensor(self) -> None:
         """For one that is used as a tensor after it was taken for a number."""
-        if self.name not in now().guesses:
+        if not self.is_tensor:
             raise Relearn(self.name, InputGuess())
 
     def member(self, key: Any) -> Any:
         if key not in self.members:
             self.members[key] = OpenValue(f"{self.name}_{key}", self.sources, self.is_guess)
+            self.members[key].inputs = [self, *self.inputs]
         return self.members[key]
+
+    @property
+    def is_tensor(self) -> bool:
+        """As an earlier walk has found."""
+        return self.name in now().guesses
 
     def is_none(self) -> bool:
         if self.value is UNSET and self.may_be_none and not self.truth:

@@ -77,7 +77,7 @@ def _is_of(value: Any, kind: Any) -> bool:
     if isinstance(value, OpenValue):
         if name in _TENSOR_CLASSES:
             value.matters_as_tensor = True
-            if value.name not in now().guesses:
+            if not value.is_tensor:
                 return now().choose(False, is_default=True)
             is_optional = value.default is None or re.search(rf"\b{value.name} is (not )?None", now().memo["text"])
             return not (is_optional and value.is_none())

@@ -165,6 +165,8 @@ class _RecordWriter:
         if (isinstance(value, OpenValue) and (is_memory or value.sources)) or isinstance(value, Tensor):
             arguments[name] = self._tensor(name, as_tensor(value), stated)._replace(is_specialised=is_specialised)
         elif isinstance(value, Integer | Real) and is_memory:  # the result of arithmetic on a tensor
+            if (operand := getattr(value, "stands_for", None)) is not None:
+                operand.require_tensor()
             arguments[name] = self._tensor(name, as_tensor(OpenValue(name)), stated)
         elif isinstance(value, HostDescriptor):
             for size in map(expression_of, value.members["block_shape"]):
@@ -200,6 +202,10 @@ class _RecordWriter:
             self._premises[f"{name} holds {dtype}"] = None
         if storage.allocated_at is None:
             self._premises["the wrapper's tensors are contiguous and not empty"] = None
+        if storage.rank and not storage.rank.guess.is_stated:
+            self._premises["the wrapper's tensors have as few dimensions as their uses allow"] = None
+        if "int" in dtype and storage.contents not in ("any", "computed", "unwritten"):
+            self._premises[f"no earlier call or autotuning run has changed what the wrapper put in {name}"] = None
         shape = strides = tuple[Expression, ...]()
         if not self._is_triton:
             if origin := tensor.shape.origin:
@@ -211,7 +217,8 @@ class _RecordWriter:
         is_exact |= rank is not None and rank.guess.rank == 1 and not self._usage.has_matrices and self._is_flat()
         sizes = expression_of(tensor._offset), expression_of(storage.length)
         layout = "" if self._is_triton else stated[2] or ("C" if tensor.is_contiguous() else "A")
-        held = (storage.allocated_at, "any" if storage.contents == "computed" and not is_index else storage.contents)
+        steers = is_index or (roles.TESTED in self._usage.roles[name] and "float" not in dtype)
+        held = (storage.allocated_at, "any" if storage.contents == "computed" and not steers else storage.contents)
         return TensorArgument(dtype, storage.name, *sizes, is_exact, *held, shape, strides, layout=layout)
 
     def _is_flat(self) -> bool:

@@ -15,11 +15,11 @@ from raceproof.project.python.expressions import ExpressionReader
 from raceproof.project.python.files import ProjectFiles, assigned_names, mutated_names
 from raceproof.project.python.integers import Integer, condition_of, new_integer
 from raceproof.project.python.knowledge import SIZES
-from raceproof.project.python.members import opposite, plain, tensors_in, unknown_result
+from raceproof.project.python.members import equal, opposite, plain, tensors_in, unknown_result
 from raceproof.project.python.objects import Deferred, Namespace, UserClass, UserFunction, UserModule
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.python_builtins import OpenRange, items_of
-from raceproof.project.python.tensors import Tensor
+from raceproof.project.python.tensors import Tensor, as_tensor, is_same
 
 MAX_CALL_DEPTH = 30
 MAX_ROUNDS = 64
@@ -84,6 +84,9 @@ class WrapperReader(ExpressionReader):
                 self.assign(target, self.value(value, scope), scope)
             case ast.AugAssign(target, op, value):
                 old, step = self.value(target, scope), self.value(value, scope)
+                if isinstance(old, OpenValue):
+                    old.matters_as_tensor = True
+                    old = as_tensor(old) if old.is_tensor else old
                 new = old._in_place(step) if isinstance(old, Tensor) else self.combined(op, old, step)
                 self.assign(target, new, scope)
             case ast.Return(value):
@@ -108,9 +111,11 @@ class WrapperReader(ExpressionReader):
             case ast.Try():
                 return self._try(node, scope)
             case ast.Match(subject, cases):
-                self.value(subject, scope)
-                self._forget(assigned_names(*(each.pattern for each in cases)), scope)
-                return next((self.run_block(each.body, scope) for each in cases if now().choose()), None)
+                found = self.value(subject, scope)
+                for each in cases:
+                    fits = self._is_aimed(each.body, scope) or self._fits(found, each.pattern, scope)
+                    if fits and (not each.guard or self.truth(each.guard, scope)):
+                        return self.run_block(each.body, scope)
             case ast.FunctionDef(name):
                 scope.assign(name, self._decorated(self.function(node, scope), node, scope))
             case ast.ClassDef(name, bases):
@@ -192,17 +197,53 @@ class WrapperReader(ExpressionReader):
             return self.run_block(node.orelse, scope)
         return self.run_block(node.body if self.truth(node.test, scope) else node.orelse, scope)
 
+    def _fits(self, subject: Any, pattern: ast.pattern, scope: Namespace) -> bool:
+        match pattern:
+            case ast.MatchValue(value):
+                return bool(equal(subject, self.value(value, scope)))
+            case ast.MatchSingleton(constant):
+                return bool(equal(subject, constant))
+            case ast.MatchOr(patterns):
+                return any(self._fits(subject, each, scope) for each in patterns)
+            case ast.MatchAs(None, name):
+                scope.assign(name or "_", subject)
+                return True
+        for name in filter(None, (getattr(each, "name", None) for each in ast.walk(pattern))):
+            scope.assign(name, unknown_result(name, subject, 0))
+        return now().choose()
+
     def _try(self, node: ast.Try, scope: Namespace) -> Leave | None:
+        """A handler is also taken where the body may fail unseen, and then finds the variables as they were."""
+        before, steps = dict(scope.variables), now().uncertain_steps()
         try:
-            left = self.run_block(node.body, scope) or self.run_block(node.orelse, scope)
+            left = self.run_block(node.body, scope)
         except Raised:
             if not node.handlers:
                 raise
-            left = self.run_block(node.handlers[0].body, scope)
+            handler = next((each for each in node.handlers[1:] if now().choose(False)), node.handlers[0])
+            left = self.run_block(handler.body, scope)
         else:
-            if handler := next((each for each in node.handlers if self._is_aimed(each.body, scope)), None):
-                left = self.run_block(handler.body, scope)
+            may_lack = any(self._is_optional(each, scope) for each in node.body)
+            may_fail = now().uncertain_steps() > steps
+            for handler in node.handlers:
+                is_possible = (may_lack or (may_fail and not _is_for_imports(handler))) and _matters(handler, left)
+                if is_possible and handler not in now().memo:  # one choice for each walk, or the paths would multiply
+                    now().memo[handler] = now().choose(False)
+                if self._is_aimed(handler.body, scope) or (is_possible and now().memo[handler]):
+                    scope.variables.update(before)
+                    left = self.run_block(handler.body, scope)
+                    break
+            else:
+                left = left or self.run_block(node.orelse, scope)
         return self.run_block(node.finalbody, scope) or left
+
+    def _is_optional(self, node: ast.stmt, scope: Namespace) -> bool:
+        """Whether it imports a package that need not be installed."""
+        match node:
+            case ast.Import([ast.alias(name), *_]) | ast.ImportFrom(str(name), _, 0):
+                is_known = name.partition(".")[0] in libraries.PACKAGES
+                return not is_known and not self.files.locate(name, scope.place(node).file, 0)
+        return False
 
     def _for(self, node: ast.For, scope: Namespace) -> Leave | None:
         source = self.value(node.iter, scope)
@@ -245,11 +286,14 @@ class WrapperReader(ExpressionReader):
         tensors = {name for name in changed if isinstance(settled(scope.variables[name]), Tensor)}
         for storage in now().storages:
             storage.forget()
-        for _ in range(1 + bool(tensors & assigned_names(*node.body))):  # they may swap roles in each round
+        rebound = tensors & assigned_names(*node.body)
+        for _ in range(1 + min(len(rebound), 3)):  # they may swap roles in each round
             self._forget(changed - tensors, scope)
+            held = tensors_in(*scope.variables.values())
             enter(scope)
             if (left := self.run_block(node.body, scope)) and left.how is ast.Return and now().choose():
                 return left
+            self._forget({name for name in rebound if _has_moved(settled(scope.variables[name]), held)}, scope)
         self._forget(changed - tensors, scope)
         return None
 
@@ -263,6 +307,24 @@ class WrapperReader(ExpressionReader):
 @cache
 def _launches(loop: ast.AST) -> bool:
     return any(isinstance(each, ast.Call) and isinstance(each.func, ast.Subscript) for each in ast.walk(loop))
+
+
+def _is_for_imports(handler: ast.ExceptHandler) -> bool:
+    return getattr(handler.type, "id", "") in ("ImportError", "ModuleNotFoundError")
+
+
+def _matters(handler: ast.ExceptHandler, left: Leave | None) -> bool:
+    """Not if it raises, or returns what the body did."""
+    match handler.body:
+        case [ast.Return(ast.Constant(value))]:
+            return left is None or left.value is not value
+    return not isinstance(handler.body[-1], ast.Raise)
+
+
+def _has_moved(tensor: Any, earlier: list[Tensor]) -> bool:
+    """As by `x = x[step:]`, which goes further in each round."""
+    offsets = [each._offset for each in earlier if isinstance(tensor, Tensor) and each._storage is tensor._storage]
+    return bool(offsets) and not any(is_same(each, tensor._offset) for each in offsets)
 
 
 def _named(value: Any, target: ast.expr) -> Any:

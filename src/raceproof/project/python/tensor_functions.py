@@ -25,6 +25,9 @@ _VIEWS = {
     "adjoint", "atleast_1d", "atleast_2d", "broadcast_to", "diagonal", "expand_dims", "from_dlpack", "imag", "movedim",
     "moveaxis", "real", "split", "swapaxes", "tensor_split", "unbind", "unflatten", "unfold", "view_as_complex",
     "view_as_real", "rearrange", "array_split", "chunk", "view", "reshape", "expand", "squeeze", "transpose", "permute",
+    "as_subclass", "atleast_3d", "broadcast_tensors", "conj", "dsplit", "flatten", "fliplr", "flipud", "frombuffer",
+    "hsplit", "positive", "ravel", "resolve_conj", "rollaxis", "rot90", "sliding_window_view", "split_with_sizes",
+    "swapdims", "unsafe_chunk", "unsafe_split", "vsplit", "as_strided", "narrow", "select", "unsqueeze", "detach", "t",
 }  # fmt: skip
 
 
@@ -48,6 +51,15 @@ def _reduced(tensor: Tensor, dim: Any = None, keepdim: bool = False, axis: Any =
     axes, keeps = set(given), keepdim or named.get("keepdims")
     sizes = [1 if n in axes else size for n, size in enumerate(tensor.shape) if keeps or n not in axes]
     return allocated(Dimensions(sizes), element_type(named.get("dtype") or tensor.dtype))
+
+
+def _mapped(tensor: Tensor, name: str, *others: Any, inplace: Any = False, training: Any = True, **_: Any) -> Tensor:
+    """A dropout that is switched off returns its argument."""
+    if name == "dropout":
+        training, inplace = (*others[1:], *(training, inplace)[len(others[1:]) :])
+    elif name in ("relu", "silu") and others:
+        inplace = others[0]
+    return tensor._in_place(None) if inplace or not training else tensor._elementwise(*others[:1])
 
 
 def _new(contents: Contents, default: Any, *sizes: Any, dtype: Any = None, **named: Any) -> Tensor:
@@ -99,8 +111,8 @@ def _makers(real: str) -> dict[str, Callable[..., Any]]:
         "full_like": lambda model, fill_value, **named: _like("any", model, **named).fill_(fill_value),
         "arange": _arange,
         "randint": _randint,
-        "randperm": partial(_new, "distinct", "int64"),
-        "permutation": partial(_new, "distinct", "int64"),
+        "randperm": partial(_new, "permutation", "int64"),
+        "permutation": partial(_new, "permutation", "int64"),
         "random": partial(_new, "any", real),
         "tensor": partial(_from_data, real, True),
         "array": partial(_from_data, real, True),
@@ -132,7 +144,7 @@ def tensor_attribute(tensor: Tensor, name: str) -> Any:
     if name in _COPIES:
         return lambda *_, **__: tensor.clone()
     if name in _ELEMENTWISE:
-        return lambda *others, **_: tensor._elementwise(*others[:1])
+        return partial(_mapped, tensor, name)
     if name in _REDUCTIONS:
         return partial(_reduced, tensor)
     if name.startswith("new_") and name[4:] in _FILLS:
@@ -171,12 +183,14 @@ def tensor_attribute(tensor: Tensor, name: str) -> Any:
 def unknown_method(tensor: Tensor, name: str, *arguments: Any, **named: Any) -> Any:
     if name.endswith("_") or name in ("fill", "copy_to_device", "sort"):
         tensor._storage.forget()
+    if named.get("inplace"):
+        return tensor._in_place(None)
     if name.endswith("_"):
         return tensor
     if name in ("max", "min") and not arguments and not named:
         return _reduced(tensor)
     if name == "argsort":
-        return tensor._like(ElementType("int64"), "distinct" if is_single_row(tensor) else "computed")
+        return tensor._like(ElementType("int64"), "permutation" if is_single_row(tensor) else "computed")
     return OpenValue(name, [tensor] * (name in _VIEWS), is_guess=True)
 
 
@@ -187,11 +201,16 @@ def is_single_row(tensor: Tensor) -> bool:
 
 def library_function(package: str, name: str, *arguments: Any, **named: Any) -> Any:
     """`torch.sum(x)` is `x.sum()`."""
+    if (out := settled(named.pop("out", None))) is not None:
+        return as_tensor(out)._in_place(None)
     if name in MAKERS[package]:
         return MAKERS[package][name](*arguments, **named)
-    if isinstance(out := settled(named.pop("out", None)), Tensor):
-        return out._in_place(None)
     first = settled(arguments[0]) if arguments else None
+    may_return_it = name in _VIEWS or name.endswith("_") or name == "dropout" or "inplace" in named
+    if isinstance(first, OpenValue) and (may_return_it or first.is_tensor or first.sources):
+        first = as_tensor(first)
+    if package != "torch" and name == "flip":  # NumPy's is a view
+        return OpenValue(name, [as_tensor(first)], is_guess=True)
     if name == "prod" and isinstance(first, tuple | list):
         return first.numel() if isinstance(first, Dimensions) else math.prod(first)
     if name in ("ceil", "floor") and isinstance(first, int | float | Integer | Real):

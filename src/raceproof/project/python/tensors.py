@@ -19,7 +19,8 @@ from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import Dimensions, InputRank, completed, dense_strides, require, sizes_given
 
 # `computed`: by the wrapper, in a way that is not followed. A pair is the range of the elements, less its end.
-Contents = Literal["any", "computed", "unwritten", "distinct"] | tuple[int, int]
+# A `permutation` is any order of the storage's indices. Of `distinct` elements, the wrapper knows more than that.
+Contents = Literal["any", "computed", "unwritten", "distinct", "permutation"] | tuple[int, int]
 
 
 @dataclass(eq=False)
@@ -89,10 +90,24 @@ class Tensor:
         return all(is_same(size, 1) or is_same(stride, wanted) for size, stride, wanted in dense)
 
     def contiguous(self, **_: Any) -> "Tensor":
-        return self if self.is_contiguous() else allocated(self.shape, self.dtype, self._storage.contents)
+        return self if self.is_contiguous() else allocated(self.shape, self.dtype, self._copied(self.dtype))
 
     def clone(self, **_: Any) -> "Tensor":
-        return self._like(self.dtype, self._storage.contents)
+        return self._like(self.dtype, self._copied(self.dtype))
+
+    def _copied(self, dtype: ElementType) -> Contents:
+        """What a copy holds. A narrow type may wrap its elements, and `expand` repeats them."""
+        contents = self._storage.contents
+        if contents in ("any", "computed", "unwritten", (0, 1), (1, 2)):
+            return contents
+        if dtype is not self.dtype and not (dtype.stated and dtype.resolved() in ("int32", "int64")):
+            return "computed"
+        if isinstance(contents, tuple) or (self.is_contiguous() and self._is_whole()):
+            return contents
+        return "distinct" if self.is_contiguous() else "computed"
+
+    def _is_whole(self) -> bool:
+        return is_same(math.prod(self.shape), self._storage.length)
 
     def _like(self, dtype: ElementType, contents: Contents = "computed") -> "Tensor":
         """A transposed tensor's copy is transposed too."""
@@ -107,7 +122,7 @@ class Tensor:
                 dtype = each.dtype if isinstance(each, Tensor) else each
         if dtype is None or self.dtype == dtype:
             return self.clone() if copy else self
-        return self._like(element_type(dtype), self._storage.contents)
+        return self._like(element_type(dtype), self._copied(element_type(dtype)))
 
     def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
         return self.to(dtype=dtype, copy=copy)
@@ -117,6 +132,8 @@ class Tensor:
         if isinstance(sizes[0], ElementType):
             if sizes[0].itemsize != self.dtype.itemsize:
                 raise TypeError(sizes)
+            if self._storage.contents not in ("unwritten", (0, 1)):
+                self._storage.forget()
             return Tensor(self.shape, sizes[0], self._storage, self._strides, self._offset)
         wanted, origin = sizes_given(sizes), self.shape.origin
         if origin and len(wanted) > 1:
@@ -226,8 +243,7 @@ class Tensor:
 
     def fill_(self, value: Any) -> "Tensor":
         is_known = isinstance(value, int | float) and value == int(value)
-        is_whole = is_same(math.prod(self.shape), self._storage.length)
-        self._storage.contents = (int(value), int(value) + 1) if is_known and is_whole else "computed"
+        self._storage.contents = (int(value), int(value) + 1) if is_known and self._is_whole() else "computed"
         return self
 
     def _elementwise(self, other: Any = None) -> "Tensor":
@@ -316,7 +332,8 @@ def _input(value: OpenValue) -> Tensor:
             value.name, math.prod(sizes), dtype, rank, None, "computed" if value.is_guess else "any"
         )
         return Tensor(shape, dtype, storage, dense_strides(shape))
-    # It may be a view of what it was made from, at any place.
-    source = value.sources[0]
+    # It may be a view of any tensor that it was made from, at any place.
+    first, *others = {each._storage: each for each in value.sources}.values()
+    source = next((each for each in others if now().choose(False)), first)
     offset = new_integer(f"{value.name}_offset", (0, SIZES[1]), is_guess=True)
     return Tensor(shape, source.dtype, source._storage, dense_strides(shape), offset)

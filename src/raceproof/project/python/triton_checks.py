@@ -5,16 +5,17 @@ out differently for each. The least specialised kernel is checked for all values
 size that can be a multiple of 16 as one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from raceproof.core.expression import Expression, Name, Number
 from raceproof.frontend.python.reading import element_of
 from raceproof.frontend.triton.variants import TritonArgument, TritonVariant
+from raceproof.host.launches import fixed_values, with_values
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch
 from raceproof.project.buffers import displace
-from raceproof.project.python.formulas import ONE, ZERO, in_c, interval, operation, variables_in
+from raceproof.project.python.formulas import ONE, ZERO, in_c, interval, operation, value_at, variables_in
 from raceproof.project.python.launches import WrapperLaunch, launch_of
 from raceproof.project.python.records import ConstantArgument, LaunchRecord, ScalarArgument, TensorArgument
 from raceproof.project.specialisations import BOTH, LEAST, MOST
@@ -32,11 +33,15 @@ class TritonCheck:
     def load(self) -> tuple[Kernel, Launch]:
         from raceproof.frontend.triton.reader import load_variant
 
-        kernel, threads, shared_bytes, premises, maps = load_variant(self.variant, self.name)
+        kernel, threads, shared_bytes, premises, maps = load_variant(self.variant, self.name, self._are_apart())
         launch = self.started.launch
+        launch = replace(launch, examples=tuple(replace(each, block=(threads, 1, 1)) for each in launch.examples))
         launch = replace(launch, block=(threads, 1, 1), shared_bytes=shared_bytes, premises=launch.premises + premises)
         launch = replace(launch, tensor_maps=maps, cluster=(1, 1, 1))
         return displace(kernel, self.started.displacements), launch
+
+    def _are_apart(self) -> bool:
+        return not (self.started.launch.aliases or self.started.displacements)
 
 
 def triton_checks(record: LaunchRecord, name: str, capability: int) -> Iterator[TritonCheck]:
@@ -51,8 +56,31 @@ def triton_checks(record: LaunchRecord, name: str, capability: int) -> Iterator[
         variant = TritonVariant(record.function, each.arguments, options, capability)
         launch, displacements = launch_of(own, each.scalars, each.unaligned)
         limits = [limit for limit in each.limits if not variables_in(limit) & launch.arguments.keys()]
-        started = WrapperLaunch(replace(launch, assumptions=(*launch.assumptions, *limits)), displacements)
-        yield TritonCheck(name, variant, started, (note,) if note else ())
+        launch = replace(
+            launch, assumptions=(*launch.assumptions, *limits), examples=_short_rows(own, each.scalars, launch)
+        )
+        yield TritonCheck(name, variant, WrapperLaunch(launch, displacements), (note,) if note else ())
+
+
+def _short_rows(record: LaunchRecord, scalars: Mapping[str, Expression | float], launch: Launch) -> tuple[Launch, ...]:
+    """A launch that fills three quarters of a tile of `next_power_of_2(n)` elements.
+
+    The wrapper rounds `n` up because it need not fill the tile. That it does is no condition: the kernel lacks a mask.
+    """
+    knowledge, rounded = record.knowledge.copy(), set[str]()
+    for power, size in knowledge.powers.items():
+        low, high = knowledge.bounds[power]
+        if low == high >= 4 and knowledge.allows(fact := operation("==", size, Number(low // 4 * 3))):
+            knowledge.add(fact)
+            rounded |= variables_in(size)
+    for size in record.sizes.values() if rounded else ():
+        if knowledge.allows(fact := operation("==", size, Number(2))):
+            knowledge.add(fact)
+    values = {name: low for name, (low, high) in knowledge.bounds.items() if low == high}
+    known = {name: each for name, each in {**scalars, **record.sizes}.items() if isinstance(each, tuple)}
+    fixed = {name: value_at(each, values) for name, each in known.items() if variables_in(each) <= values.keys()}
+    is_sure = rounded and not launch.doubt and knowledge.example()
+    return (with_values(Launch(), {**fixed, **fixed_values(launch)}),) if is_sure else ()
 
 
 class _Specialisation:

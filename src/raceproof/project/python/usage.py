@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 # The roles in which a value can be used.
 POINTER, STEERS, TILE, FLAG, TYPE, INDICES, DESCRIPTOR = "pointer", "steers", "tile", "flag", "type", "indices", "map"
 UNROLLED = "unrolled"  # it counts the rounds of a `tl.static_range`
+TESTED = "tested"  # what is loaded through it decides a branch or a mask
 Origin = tuple[str, bool]  # a parameter, and whether the value was loaded through it
 
 _POINTER_KEYWORDS = ("pointer", "base")
@@ -115,6 +116,9 @@ class UsageReader:
             if role in (POINTER, DESCRIPTOR, INDICES):
                 for name in self._bases_of(node):
                     self.usage.roles[name].add(role)
+            elif role == TESTED:
+                for name in (name for name, is_loaded in self._origins_of(node) if is_loaded):
+                    self.usage.roles[name].add(role)
             elif role in (FLAG, TYPE):
                 self.usage.roles[node.id if isinstance(node, ast.Name) else ""].add(role)
             else:
@@ -127,13 +131,17 @@ class UsageReader:
                 self.usage.returned |= self._origins_of(value)
             case ast.If(test) | ast.IfExp(test) | ast.UnaryOp(ast.Not(), test):
                 self._mark(FLAG, test)
+                self._mark(TESTED, test)
+            case ast.keyword("mask", test):
+                self._mark(TESTED, test)
             case ast.BoolOp(_, parts):
                 self._mark(FLAG, *parts)
             case ast.Compare(left, [op], [right]):
                 if isinstance(left, ast.Name) and isinstance(op, ast.Eq | ast.NotEq | ast.In):
                     self.usage.compared_with[left.id] += getattr(right, "elts", [right])
                 for name, is_loaded in self._origins_of(left) | self._origins_of(right):
-                    self.usage.roles[name] |= set() if is_loaded or isinstance(op, ast.Eq | ast.NotEq) else {STEERS}
+                    is_bound = not isinstance(op, ast.Eq | ast.NotEq)
+                    self.usage.roles[name] |= {TESTED} if is_loaded else {STEERS} if is_bound else set()
             case ast.Attribute(ast.Name(name), "shape" | "size" | "ndim" | "strides") if name in self._parameters:
                 self.usage.ranks.setdefault(name, 1)
             case ast.Assign([ast.Tuple(targets)], ast.Attribute(ast.Name(name), "shape")):
@@ -169,6 +177,8 @@ class UsageReader:
             for parameter, value in self._given(call, found[0]).items():
                 for role in found[1].roles[parameter]:
                     self._mark(role, value)
+                    for base in self._bases_of(value) if role == TESTED else ():
+                        self.usage.roles[base].add(role)
                 if isinstance(value, ast.Name):
                     self.usage.compared_with[value.id] += found[1].compared_with[parameter]
                     if parameter in found[1].ranks:

@@ -1,0 +1,134 @@
+"""Wrappers that hide an alias, a write or a launch from a simple reading. Nothing is compiled here."""
+
+import pytest
+
+from python_kernels import PythonSource
+
+pytest.importorskip("triton")
+
+KERNELS = """
+@triton.jit
+def shift(src, dst):
+    i = tl.program_id(0) * 32 + tl.arange(0, 32)
+    tl.store(dst + i, tl.load(src + i + 1))
+@triton.jit
+def scatter(slots, out):
+    tl.store(out + tl.load(slots + tl.program_id(0)), tl.program_id(0))
+@triton.jit
+def stamp(out, step):
+    tl.store(out + tl.program_id(0) * step + tl.arange(0, 32), tl.program_id(0))
+"""
+GO = "def go(x, step):\n    stamp[(2,)](x, step)\n"
+HOLDER = "class M:\n    step = 32\n    def run(self, x):\n        stamp[(2,)](x, self.step)\n"
+
+
+def may_share(folder, wrapper):
+    started = [each.compiled.started for each in PythonSource(folder, KERNELS + wrapper).selected("shift")]
+    assert started
+    return any(each.launch.aliases or each.displacements for each in started)
+
+
+def steps(folder, wrapper):
+    """None stands for one that is open."""
+    return {each.arguments.get("step") for each in PythonSource(folder, KERNELS + wrapper).launches("stamp")}
+
+
+@pytest.mark.parametrize("annotation", ["", ": torch.Tensor"])
+@pytest.mark.parametrize(
+    ("second", "shares"),
+    [
+        *((each, True) for each in ("torch.flatten(x)", "x.data", "x[0]", "x.chunk(2)[0]", "x.mul_(2)", "lib.f(y, x)")),
+        *((each, True) for each in ("x.swapdims(0, 0)", "torch.add(y, y, out=x)", "F.relu(x, inplace=True)")),
+        ("F.dropout(x, 0.1, training=False)", True),
+        *((each, False) for each in ("F.relu(x)", "F.dropout(x, 0.1)", "x * 2", "y.data", "torch.flatten(y)")),
+    ],
+)
+def test_a_result_may_be_its_argument(tmp_path, annotation, second, shares):
+    imports = "import lib, torch.nn.functional as F\n"
+    wrapper = f"{imports}def run(x{annotation}, y: torch.Tensor):\n    shift[(2,)](x, {second})"
+    assert may_share(tmp_path, wrapper) == shares
+
+
+def test_an_update_in_place_keeps_the_tensor(tmp_path):
+    assert may_share(tmp_path, "def run(x):\n    y = x\n    y += 1\n    shift[(2,)](x, y)")
+
+
+@pytest.mark.parametrize(("rotation", "shares"), [("b, c = c, a", True), ("a, b, c = b, c, a", False)])
+def test_buffers_may_meet_in_a_later_round(tmp_path, rotation, shares):
+    buffers = "a, b, c = torch.empty(99), torch.empty(99), torch.empty(99)"
+    wrapper = f"def run(n):\n    {buffers}\n    for i in range(n):\n        shift[(2,)](a, b)\n        {rotation}"
+    assert may_share(tmp_path, wrapper) == shares
+
+
+def test_a_slice_that_moves_in_each_round_may_be_anywhere(tmp_path):
+    wrapper = (
+        "def run(n):\n    x = torch.empty(256)\n    for i in range(n):\n        stamp[(2,)](x, 32)\n        x = x[64:]"
+    )
+    launches = PythonSource(tmp_path, KERNELS + wrapper).launches("stamp")
+    assert any(each.size_variables for each in launches)
+
+
+@pytest.mark.parametrize(
+    ("making", "is_distinct"),
+    [
+        ("slots = torch.arange(8).int()\nprint(slots)", True),
+        ("slots = torch.arange(4).expand(2, 4).contiguous()", False),
+        ("slots = torch.arange(512).to(torch.uint8)", False),
+        ("slots = torch.arange(8)\ntorch.distributed.broadcast(slots, 0)", False),
+        ("def halve(t):\n    t //= 2\nslots = torch.arange(8)\nhalve(slots)", False),
+        ("slots = torch.arange(8)\nhead = slots[:2]\nhead.zero_()", False),
+    ],
+)
+def test_contents_are_known_only_until_something_may_change_them(tmp_path, making, is_distinct):
+    source = PythonSource(tmp_path, f"{KERNELS}{making}\nscatter[(8,)](slots, torch.empty(8))")
+    assert ("distinct(slots)" in source.assumed("scatter")) == is_distinct
+
+
+def test_a_race_is_not_confirmed_on_contents_that_the_wrapper_rules_out(tmp_path):
+    def launch(slots):
+        return PythonSource(tmp_path, f"{KERNELS}scatter[(8,)]({slots}, torch.empty(8))").launches("scatter")[0]
+
+    assert launch("torch.arange(0, 256, 32)").computed == ("slots",)
+    assert not launch("torch.randperm(8)").computed and len(launch("torch.randperm(8)").assumptions) == 2
+    tested = "@triton.jit\ndef k(on, out):\n    if tl.load(on) != 0:\n        tl.store(out, 1)\n"
+    source = PythonSource(tmp_path, f"{tested}k[(8,)](torch.tensor([0]), torch.empty(8))")
+    assert source.launches()[0].computed == ("on",)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "expected"),
+    [
+        (GO + "def run(x):\n    try:\n        go(x, 32)\n    except RuntimeError:\n        go(x, 16)", {16, 32}),
+        (
+            GO + "try:\n    import apex\n    S = 32\nexcept ImportError:\n    S = 16\ndef run(x):\n    go(x, S)",
+            {16, 32},
+        ),
+        (GO + "try:\n    import torch\n    S = 32\nexcept ImportError:\n    S = 16\ndef run(x):\n    go(x, S)", {32}),
+        (GO + "def run(x):\n    match 'b':\n        case 'a': go(x, 16)\n        case _: go(x, 32)", {32}),
+        (HOLDER, {32}),
+        (HOLDER + "class Small(M):\n    step = 16", {16, 32}),
+    ],
+)
+def test_handlers_cases_and_subclasses_make_their_launches(tmp_path, wrapper, expected):
+    assert steps(tmp_path, wrapper) == expected
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        HOLDER + "    def shrink(self):\n        self.step = 16",
+        HOLDER + "        self.step //= 2",
+        GO + "C = {'step': 32}\ndef shrink():\n    C['step'] = 16\ndef run(x):\n    go(x, C['step'])",
+        GO + "def run(x):\n    go(x, 32)\n    torch.utils.checkpoint.checkpoint(go, x, 16)",
+        GO + "def run(x, others):\n    go(x, 32)\n    return [go(y, 16) for y in others]",
+        GO + "def run(x, rest):\n    go(x, 32)\n    go(*rest)",
+        GO + "def run(x, s, n):\n    s.at = [32]\n    for i in range(n):\n        go(x, s.at[0])\n        s.at[0] -= 1",
+    ],
+)
+def test_what_unfollowed_code_may_change_is_left_open(tmp_path, wrapper):
+    assert None in steps(tmp_path, wrapper)
+
+
+def test_an_assert_at_the_top_level_holds(tmp_path):
+    wrapper = "import sys\nstep = int(sys.argv[1])\nassert step >= 32\nstamp[(2,)](torch.empty(128), step)"
+    assert "step >= 32" in PythonSource(tmp_path, KERNELS + wrapper).assumed("stamp")
