@@ -82,6 +82,7 @@ ROWS = {
     ),
     "few_indices_read_indirectly": ("a[in[b[t]]] = t;", {"assume": "range(in, 0, 9) && distinct(b)"}),
     "few_indices_behind_a_test": ("if (b[t] >= 0) a[in[t]] = t;", {"assume": "range(in, 0, 9) && range(b, 0, 2)"}),
+    "sorted_between_close_ends": ("a[in[t]] = t;", {"assume": "sorted(in) && in[0] == 0 && in[63] == 9"}),
     "one_stride_in_two_forms": ("ROW a[t * (n / 2) + j * (n / 4)] = t;",),
     "stride_with_and_without_sign": ("ROW a[t * (long)un + j * (long)(int)un] = t;", {"assume": "un > 0"}),
     "stride_and_its_magnitude": ("ROW a[t * abs(n) + j * n + 99999] = t;",),

@@ -29,8 +29,7 @@ def has_too_few_values(questions: Questions, array: str) -> bool:
     sizes = questions.assumptions.range_sizes(array)
     if sizes:
         return not all(_can_stay_within(questions, reads, size) for size in sizes)
-    is_asserted = not all(fact.implicit for fact in questions.protocol.facts)
-    return is_asserted and any(_are_too_close(questions, read) for read in reads)
+    return any(_are_too_close(questions, read) for read in reads)
 
 
 def _can_stay_within(questions: Questions, reads: list[MemoryAccess], elements: Term) -> bool:
@@ -58,7 +57,7 @@ def _with_any_data(condition: Term) -> Term:
 
 
 def _are_too_close(questions: Questions, read: MemoryAccess) -> bool:
-    """Whether assertions keep the values that two threads read closer together than their places can be."""
+    """Whether what is assumed keeps the values that two threads read closer together than their places can be."""
     pairs = [Pair(questions.protocol.symbols, scope) for scope in (Scope.BLOCK, Scope.GRID)]
 
     def never_apart(term: Term, gap: int) -> bool:
