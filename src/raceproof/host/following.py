@@ -12,15 +12,14 @@ from raceproof.host.program import HostProgram, kernel_of
 from raceproof.host.routines import NotFollowedError
 from raceproof.host.sites import LaunchSite
 
-FOLLOWED_ROUNDS = (4, 70, 300)
+FOLLOWED_ROUNDS = (4, 70, 300)  # to try, until one of them is enough
 FOLLOWING_STEPS = 100_000
 MAX_FOLLOWED_SITES = 400
 MAX_SITES_TO_EXTEND = 30  # a long run with more would reach the limit on steps if it followed more rounds
 MAX_STEPS = 200_000  # for a file
 
 
-def follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites], lengths: tuple[int, ...]) -> None:
-    """`lengths` are the numbers of rounds to try, until one of them is enough."""
+def follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites]) -> None:
     doubted = {kernel for kernel, sites in found.items() if sites.doubts()}
     wanted = doubted | {kernel for kernel, sites in found.items() if any(map(_has_lost_number, sites.covering))}
     leading = program.leading_to(stub for stub, kernel in program.stubs.items() if kernel in wanted)
@@ -28,7 +27,7 @@ def follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites]
     for root in (root for root in roots if root in leading):
         best: list[LaunchSite] = []
         has_doubts = any(kernel_of(each) in doubted for each in program.reached_from(root))
-        for rounds in lengths if has_doubts else lengths[1:2]:
+        for rounds in FOLLOWED_ROUNDS if has_doubts else FOLLOWED_ROUNDS[1:2]:
             if steps > MAX_STEPS:
                 break
             thoroughness = Thoroughness(

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from raceproof.host.following import FOLLOWED_ROUNDS, follow
+from raceproof.host.following import follow
 from raceproof.host.frames import Thoroughness
 from raceproof.host.interpreter import EntryPoint, Interpreter
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, with_joins
@@ -39,7 +39,9 @@ def read_launches(program: HostProgram, called_elsewhere: Collection[str]) -> di
         for kernel, sites in quick.thorough(found).read().items():
             if found[kernel].doubts() and not sites.doubts() and sites.has_unread <= found[kernel].has_unread:
                 found[kernel] = sites
-    follow(program, quick.outermost(), found, FOLLOWED_ROUNDS[: 1 if quick.steps > MAX_FILE_STEPS else None])
+    # In a file this large, following costs much and seldom gets far. Doubts then stay unconfirmed.
+    if quick.steps < MAX_FILE_STEPS * 0.8:
+        follow(program, quick.outermost(), found)
     return found
 
 
