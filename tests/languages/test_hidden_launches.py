@@ -132,3 +132,53 @@ def test_what_unfollowed_code_may_change_is_left_open(tmp_path, wrapper):
 def test_an_assert_at_the_top_level_holds(tmp_path):
     wrapper = "import sys\nstep = int(sys.argv[1])\nassert step >= 32\nstamp[(2,)](torch.empty(128), step)"
     assert "step >= 32" in PythonSource(tmp_path, KERNELS + wrapper).assumed("stamp")
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        "def run(x):\n    shift[(2,)](x.data, x.mul_(2))",
+        "@functools.lru_cache\ndef scratch():\n    return torch.empty(9)\nshift[(2,)](scratch(), scratch())",
+        "def run(x):\n    y = torch.empty_like(x)\n    y.set_(x)\n    shift[(2,)](x, y)",
+        "def run(x):\n    y = torch.empty_like(x)\n    y.data = x\n    shift[(2,)](x, y)",
+    ],
+)
+def test_a_tensor_may_be_handed_out_twice_or_take_another_storage(tmp_path, wrapper):
+    assert may_share(tmp_path, f"import functools\n{wrapper}")
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y = torch.empty(2, 32); y.transpose_(0, 1); go(y, y.stride(0) + 1)", {2}),
+        ("a = [32]; b = a; b += [16]; go(x, a[-1])", {16}),
+        ("a = [32, 16]; del a[0]; go(x, a[0])", {16}),
+        ("go(x, {64: 16}.get(n, 32))", {16, 32}),
+        ("go(x, [32, 32, 32, 16][n])", {16, 32}),
+        (
+            "s = 32\n    def less():\n        nonlocal s\n        s -= 1\n    for i in range(n): go(x, s); less()",
+            {32, None},
+        ),
+    ],
+)
+def test_changes_in_place_and_open_keys_are_followed(tmp_path, body, expected):
+    assert steps(tmp_path, f"{GO}def run(x, n):\n    {body}") == expected
+
+
+def test_a_table_that_the_top_level_hands_to_a_function_may_have_changed(tmp_path):
+    wrapper = "C = {'s': 32}\ndef less(c):\n    c['s'] = 16\nless(C)\nstamp[(2,)](torch.empty(99), C['s'])"
+    assert None in steps(tmp_path, wrapper)
+
+
+@pytest.mark.parametrize(
+    ("body", "premise"),
+    [
+        ("go(x, 32 if x.dtype == torch.float32 else 16)", "out holds float32"),
+        ("go(x, 16 if torch.cuda.get_device_capability()[0] >= 9 else 32)", "a GPU of sm_80"),
+        ("c = {'s': 32}; c.update(more); go(x, c['s'])", "changes no dictionary"),
+        ("go(x, step=32, **more)", "**more overrides no default"),
+    ],
+)
+def test_a_default_that_chooses_a_path_is_listed(tmp_path, body, premise):
+    (launch, *_) = PythonSource(tmp_path, f"{KERNELS}{GO}def run(x, more):\n    {body}").launches("stamp")
+    assert any(premise in each for each in launch.premises)

@@ -25,6 +25,7 @@ class ElementType:
         self._name = name
         self._same: ElementType | None = None
         self._excluded: set[str] = set()
+        self._is_chosen = False  # a test for the default type was answered with yes
         self.is_stated = name is not None
         self.wants_integers = False
 
@@ -33,7 +34,7 @@ class ElementType:
 
     @property
     def stated(self) -> bool:
-        return self._root().is_stated
+        return self.is_stated or (self._same is not None and not self._is_chosen and self._same.stated)
 
     def resolved(self, wish: str | None = None) -> str:
         root = self._root()
@@ -52,8 +53,9 @@ class ElementType:
             return own is other or own._name == other._name
         if other._name in own._excluded:
             return False
-        if not other._name or now().choose(other._name == own._default(), is_default=True):
-            own._same = other
+        is_usual = other._name == own._default()
+        if not other._name or now().choose(is_usual, is_default=True):
+            own._same, own._is_chosen = other, is_usual and not now().is_asserting
             return True
         own._excluded.add(other._name)
         return False

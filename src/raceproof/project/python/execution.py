@@ -68,6 +68,7 @@ class Execution:
     unfollowed: set[str] = field(default_factory=set)  # names of functions that may be called where the walk cannot see
     memo: dict[Any, Any] = field(default_factory=dict)
     steps: int = 0
+    is_asserting: bool = False  # the test that is being evaluated raises if it fails
     _names: set[str] = field(default_factory=set)
 
     def unique(self, wanted: str) -> str:

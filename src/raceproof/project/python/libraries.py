@@ -34,11 +34,12 @@ def _multiprocessors() -> Any:
 
 
 def _capability(*_: Any, **__: Any) -> tuple[int, int]:
+    now().premises[f"the wrapper finds a GPU of sm_{now().capability}, which --arch overrides"] = None
     return divmod(now().capability, 10)
 
 
 def _properties(*_: Any, **__: Any) -> Record:
-    major, minor = _capability()
+    major, minor = divmod(now().capability, 10)
     return Record(multi_processor_count=_multiprocessors(), major=major, minor=minor, warp_size=32)
 
 

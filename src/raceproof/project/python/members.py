@@ -25,6 +25,7 @@ _OF_TENSORS = frozenset((
     "is_contiguous", "reshape", "flatten", "ravel", "transpose", "permute", "unsqueeze", "squeeze", "expand", "T", "t",
     "clone", "detach", "to", "astype", "float", "half", "long", "int", "bfloat16", "element_size", "new_empty", "cuda",
     "max", "min", "sum", "all", "any", "chunk", "unbind", "unfold", "unflatten", "as_strided", "mT", "expand_as",
+    "add_", "sub_", "mul_", "div_", "copy_", "clamp_", "masked_fill_",
     "new_zeros", "new_full", "is_floating_point", "requires_grad", "zero_", "fill_", "view_as", "data_ptr", "narrow",
 ))  # fmt: skip
 _NAMES_OF_HOLDERS = ("self", "config", "cfg", "args", "ctx")
@@ -50,6 +51,8 @@ def unknown_result(name: str, *inputs: Any) -> OpenValue:
     result = OpenValue(name, tensors, is_guess=is_related or bool(tensors))
     for each in inputs:
         _leave_unfollowed(each)
+        if isinstance(each, dict | UserObject) and each:
+            now().premises["code that was not read changes no dictionary or object that it is given"] = None
         result.inputs += [each, *each.inputs] if isinstance(each, OpenValue) and each.value is UNSET else []
     return result
 
@@ -98,6 +101,8 @@ def attribute(owner: Any, name: str) -> Any:
             if name not in owner.members:
                 owner.members[name] = OpenValue(name)
             return owner.members[name]
+        case dict() if name == "get":
+            return lambda key, default=None: next((v for each, v in owner.items() if equal(key, each)), default)
         case Constexpr() if name == "value":
             return owner.value
     if name.startswith(("_", "gi_", "format")) or callable(owner):
@@ -120,7 +125,9 @@ def bound(member: Any, instance: UserObject | None, kind: UserClass) -> Any:
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
-    if isinstance(owner, Tensor):
+    if isinstance(owner, Tensor) and name in ("data", "shape"):
+        owner._become(as_tensor(value) if name == "data" else owner.view(value))
+    elif isinstance(owner, Tensor):
         owner._members[name] = value
     elif isinstance(getattr(owner, "members", None), dict):
         owner.members[name] = value
@@ -182,4 +189,10 @@ def item_of(container: Any, key: Any) -> Any:
         return container.member(key if isinstance(key, str | int) else "item")
     if isinstance(container, dict) and isinstance(key, OpenValue | Integer | ElementType):
         return next(value for each, value in container.items() if equal(key, each))
+    if (
+        isinstance(container, list | tuple)
+        and isinstance(key, OpenValue | Integer)
+        and not hasattr(container, "origin")
+    ):
+        return next((each for n, each in enumerate(container[:-1]) if key == n), container[-1])
     return operator.getitem(container, plain(key))

@@ -77,7 +77,9 @@ class UserModule:
             for number in skipped:
                 if isinstance(statements[number], ast.Assert) and name in mentioned_names(statements[number]):
                     self.run_statement(number)
-        elif isinstance(held, dict | list | UserObject) and held and name in self.file.mutated_globals:
+        elif isinstance(held, dict | list | UserObject) and held:
+            if name not in self.file.mutated_globals and not any(_hands_over(statements[n], name) for n in skipped):
+                return value
             if (self, name) not in now().memo:
                 now().memo[self, name] = OpenValue(name, is_guess=True) if now().choose(False) else value
             return now().memo[self, name]
@@ -94,6 +96,14 @@ class UserModule:
             if found is not UNSET:
                 return found
         return self.runner.module_at(stem) if is_module else UNSET
+
+
+def _hands_over(statement: ast.stmt, name: str) -> bool:
+    """As `tune(settings)` does, which is called only for its effect."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Name(callee), arguments)) if callee != "print":
+            return any(getattr(each, "id", None) == name for each in arguments)
+    return False
 
 
 @dataclass
@@ -140,6 +150,7 @@ class UserFunction:
     defaults: dict[str, Any]
     members: dict[str, Any] = field(default_factory=dict)
     binding: str = "method"  # in a class: or "staticmethod", "classmethod", "property"
+    results: dict[Any, Any] | None = None  # under `functools.cache`, which hands out one tensor again and again
 
     @property
     def name(self) -> str:
@@ -159,7 +170,19 @@ class UserFunction:
         if spec.kwarg:
             bound[spec.kwarg.arg] = {name: value for name, value in named.items() if name not in own}
         bound |= {name: OpenValue(name) for name in names if name not in bound}
-        return self.scope.module.runner.run_function(self, Namespace(self.scope.module, self.scope, variables=bound))
+        results = {} if self.results is None else self.results
+        key = tuple(_cache_key(settled(bound[name])) for name in sorted(bound))
+        if key not in results:
+            results[key] = self.scope.module.runner.run_function(
+                self, Namespace(self.scope.module, self.scope, variables=bound)
+            )
+        return results[key]
+
+
+def _cache_key(value: Any) -> Any:
+    if isinstance(value, Integer):
+        return value.expression
+    return repr(value) if isinstance(value, int | str | tuple | dict) else id(value)
 
 
 @dataclass(eq=False)

@@ -4,6 +4,7 @@ A loop with an open number of rounds runs once, for any round: what its body cha
 """
 
 import ast
+import operator
 import os
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -12,14 +13,15 @@ from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import libraries
 from raceproof.project.python.execution import Raised, TooLong, now
 from raceproof.project.python.expressions import ExpressionReader
-from raceproof.project.python.files import ProjectFiles, assigned_names, mutated_names
+from raceproof.project.python.files import ProjectFiles, assigned_names, mentioned_names, mutated_names
 from raceproof.project.python.integers import Integer, condition_of, new_integer
 from raceproof.project.python.knowledge import SIZES
-from raceproof.project.python.members import equal, opposite, plain, tensors_in, unknown_result
+from raceproof.project.python.loop_changes import has_moved, numbers_in
+from raceproof.project.python.members import attempt, equal, opposite, plain, tensors_in, unknown_result
 from raceproof.project.python.objects import Deferred, Namespace, UserClass, UserFunction, UserModule
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.python_builtins import OpenRange, items_of
-from raceproof.project.python.tensors import Tensor, as_tensor, is_same
+from raceproof.project.python.tensors import Tensor, as_tensor
 
 MAX_CALL_DEPTH = 30
 MAX_ROUNDS = 64
@@ -88,7 +90,12 @@ class WrapperReader(ExpressionReader):
                     old.matters_as_tensor = True
                     old = as_tensor(old) if old.is_tensor else old
                 new = old._in_place(step) if isinstance(old, Tensor) else self.combined(op, old, step)
+                if isinstance(old, list | dict) and type(new) is type(old):  # its other names see the change
+                    new = _refilled(old, new)
                 self.assign(target, new, scope)
+            case ast.Delete(targets):
+                for entry in (each for each in targets if isinstance(each, ast.Subscript)):
+                    attempt("item", operator.delitem, self.value(entry.value, scope), self.value(entry.slice, scope))
             case ast.Return(value):
                 return Leave(ast.Return, self.value(value, scope) if value else None)
             case ast.Break() | ast.Continue():
@@ -133,6 +140,8 @@ class WrapperReader(ExpressionReader):
     def _decorated(self, value: Any, node: ast.FunctionDef, scope: Namespace) -> Any:
         """A decorator with no model is taken to leave the function as it is."""
         for decorator in reversed(node.decorator_list):
+            if isinstance(value, UserFunction) and mentioned_names(decorator) & {"cache", "lru_cache"}:
+                value.results = {}
             result = self.call("decorated", self.value(decorator, scope), [value], {})
             value = value if isinstance(result, OpenValue) or result is None else result
         return value
@@ -173,7 +182,11 @@ class WrapperReader(ExpressionReader):
                 for part in parts:
                     self._assume(part, wanted, scope)
                 return None
-        value = plain(self.value(test, scope))
+        now().is_asserting = True
+        try:
+            value = plain(self.value(test, scope))
+        finally:
+            now().is_asserting = False
         if isinstance(value, Integer):
             now().assume(condition_of(value if wanted else opposite(value)))
         elif isinstance(value, Tensor):  # such as `ids.max() < n`, which says something of contents that is not read
@@ -286,14 +299,20 @@ class WrapperReader(ExpressionReader):
         tensors = {name for name in changed if isinstance(settled(scope.variables[name]), Tensor)}
         for storage in now().storages:
             storage.forget()
+        own = assigned_names(node)
         rebound = tensors & assigned_names(*node.body)
-        for _ in range(1 + min(len(rebound), 3)):  # they may swap roles in each round
+        rounds = 1 + min(len(rebound), 3)  # they may swap roles in each round
+        while (rounds := rounds - 1) >= 0:
             self._forget(changed - tensors, scope)
             held = tensors_in(*scope.variables.values())
+            numbers = {name: numbers_in(each) for name, each in scope.variables.items() if name not in own}
             enter(scope)
             if (left := self.run_block(node.body, scope)) and left.how is ast.Return and now().choose():
                 return left
-            self._forget({name for name in rebound if _has_moved(settled(scope.variables[name]), held)}, scope)
+            altered = {name for name, old in numbers.items() if old.items() - numbers_in(scope.variables[name]).items()}
+            if altered - changed:  # by a function that the body calls
+                changed, rounds = changed | altered, rounds + 1
+            self._forget({name for name in rebound if has_moved(settled(scope.variables[name]), held)}, scope)
         self._forget(changed - tensors, scope)
         return None
 
@@ -321,10 +340,10 @@ def _matters(handler: ast.ExceptHandler, left: Leave | None) -> bool:
     return not isinstance(handler.body[-1], ast.Raise)
 
 
-def _has_moved(tensor: Any, earlier: list[Tensor]) -> bool:
-    """As by `x = x[step:]`, which goes further in each round."""
-    offsets = [each._offset for each in earlier if isinstance(tensor, Tensor) and each._storage is tensor._storage]
-    return bool(offsets) and not any(is_same(each, tensor._offset) for each in offsets)
+def _refilled(container: Any, contents: Any) -> Any:
+    container.clear()
+    container.extend(contents) if isinstance(container, list) else container.update(contents)
+    return container
 
 
 def _named(value: Any, target: ast.expr) -> Any:

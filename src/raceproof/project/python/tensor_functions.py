@@ -9,7 +9,7 @@ from raceproof.project.python.element_types import ElementType, element_type, ty
 from raceproof.project.python.integers import Integer, Real, ceiling_division, expression_of, extreme
 from raceproof.project.python.open_values import OpenValue, settled
 from raceproof.project.python.shapes import Dimensions, sizes_given
-from raceproof.project.python.tensors import Contents, Tensor, allocated, as_tensor
+from raceproof.project.python.tensors import Contents, Tensor, allocated, as_tensor, unknown_tensor
 
 _FILLS: dict[str, Contents] = {"empty": "unwritten", "zeros": (0, 1), "ones": (1, 2), "rand": "any", "randn": "any"}
 _UNCHANGED = {"detach", "cuda", "requires_grad_", "pin_memory", "to_local", "share_memory_"}
@@ -181,6 +181,10 @@ def tensor_attribute(tensor: Tensor, name: str) -> Any:
 
 
 def unknown_method(tensor: Tensor, name: str, *arguments: Any, **named: Any) -> Any:
+    if name.endswith("_") and name[:-1] in _VIEWS - {"detach"}:
+        return tensor._become(as_tensor(library_function("torch", name[:-1], tensor, *arguments, **named)))
+    if name in ("set_", "resize_", "resize_as_"):
+        return tensor._become(unknown_tensor(name, as_tensor(arguments[0]) if name == "set_" else tensor))
     if name.endswith("_") or name in ("fill", "copy_to_device", "sort"):
         tensor._storage.forget()
     if named.get("inplace"):

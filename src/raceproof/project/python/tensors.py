@@ -64,6 +64,10 @@ class Tensor:
     def _view(self, shape: Sequence[Any], strides: Sequence[Any], step: Any = 0, origin: Any = None) -> "Tensor":
         return Tensor(Dimensions.of(shape, origin), self.dtype, self._storage, list(strides), self._offset + step)
 
+    def _become(self, other: "Tensor") -> "Tensor":
+        vars(self).update(vars(other), _members=dict(other._members))
+        return self
+
     def numel(self) -> Any:
         return self.shape.numel()
 
