@@ -31,7 +31,7 @@ SOURCE_NAME = "<source>.cu"
 PathLike = str | os.PathLike[str]
 
 
-class Tensor(Protocol):
+class DLPackTensor(Protocol):
     """Anything that DLPack can export, such as a PyTorch or JAX tensor on the CPU."""
 
     def __dlpack__(self) -> Any: ...
@@ -44,7 +44,7 @@ class Options(TypedDict, total=False):
     block: int | Sequence[int]
     grid: int | Sequence[int]
     shared: int
-    args: Mapping[str, "int | float | NDArray[Any] | Tensor | PathLike"]
+    args: Mapping[str, "int | float | NDArray[Any] | DLPackTensor | PathLike"]
     assume: str | Sequence[str]
     checks: str | Sequence[str]
     scope: Literal["block", "grid"]

@@ -11,7 +11,7 @@ from differential.oracle import CONTENTS, ELEMENTS, Trial, contents
 from raceproof.checker.verdict import check_kernel
 from raceproof.core import expression
 from raceproof.dynamic import MemoryEngine
-from raceproof.dynamic.emulator import Buffer, Extent, Setup
+from raceproof.dynamic.emulator import AllocationExtent, Buffer, Setup
 from raceproof.frontend import CompileOptions, Source, compile_source
 from raceproof.ir.launch import Launch, Rules, with_defaults
 
@@ -100,7 +100,7 @@ class MemoryComparison:
                 trial.arguments,
                 {name: Buffer(data) for name in ("a", "in")},
                 shared_bytes=4 * lengths.get("d", 0),
-                extents={name: Extent(0, 4 * lengths[name]) for name in ("a", "in")},
+                extents={name: AllocationExtent(0, 4 * lengths[name]) for name in ("a", "in")},
             )
         )
         start = self.kernel.location.line - 1

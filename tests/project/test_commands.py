@@ -12,7 +12,7 @@ from projects import checks, prepared, write
 from raceproof.core.errors import InputError
 from raceproof.frontend import CompileOptions
 from raceproof.project import Request, discover
-from raceproof.project.commands import Origin, translate
+from raceproof.project.commands import CommandOrigin, translate
 from raceproof.project.flags import Flags
 
 KERNEL = "__global__ void k(int *a) { a[threadIdx.x] = 1; }\n"
@@ -52,7 +52,7 @@ ARCHITECTURES = {
 
 
 def read(command, folder="/", compiler="nvcc"):
-    return translate(shlex.split(command), Origin(str(folder)), compiler)
+    return translate(shlex.split(command), CommandOrigin(str(folder)), compiler)
 
 
 def device_preprocessors(command):

@@ -16,7 +16,7 @@ from raceproof.dynamic.replay import witness_file
 from raceproof.pipeline import ExecutionOptions, Survey, run_task
 from raceproof.pipeline.cells import in_cells
 from raceproof.pipeline.checking import report_of
-from raceproof.pipeline.runs import RunResult, amplify_run, replay_witness, run_once
+from raceproof.pipeline.runs import CheckedRun, amplify_run, replay_witness, run_once
 from raceproof.project import Request
 from raceproof.report import json, text
 from raceproof.report.sources import Sources, printable
@@ -90,7 +90,7 @@ def replay(witness: Path, source: str | None, timeout: float | None, reporting: 
     return _finish(survey, report_of(survey), reporting)
 
 
-def _save(survey: Survey[RunResult], report: Report, folder: Path) -> Report:
+def _save(survey: Survey[CheckedRun], report: Report, folder: Path) -> Report:
     notes, errors = list(report.notes), list(report.errors)
     for number, (answer, ran) in enumerate(survey.values, 1):
         own = folder if len(survey.values) == 1 else folder / f"{number}-{file_name(answer.name)}"
@@ -101,7 +101,7 @@ def _save(survey: Survey[RunResult], report: Report, folder: Path) -> Report:
     return replace(report, notes=tuple(notes), errors=tuple(errors))
 
 
-def _finish(survey: Survey[RunResult], report: Report, reporting: Reporting) -> int:
+def _finish(survey: Survey[CheckedRun], report: Report, reporting: Reporting) -> int:
     report = accept(report, reporting, complete=False)
     report = save_witnesses(report, (ran.checked for _, ran in survey.values), reporting)
     extras = {_identity(in_cells(ran.result, ran.result.location.file)): ran for _, ran in survey.values}
@@ -122,13 +122,13 @@ def _identity(result: KernelResult) -> object:
     return result.name, result.location, result.launch, result.assumptions
 
 
-def _details(ran: RunResult | None) -> dict[str, object]:
+def _details(ran: CheckedRun | None) -> dict[str, object]:
     if ran and ran.amplification:
         return {"amplification": summary.as_json(ran.amplification)}
     return {"printed": ran.printed} if ran and ran.printed is not None else {}
 
 
-def _indented(ran: RunResult | None, sources: Sources) -> str:
+def _indented(ran: CheckedRun | None, sources: Sources) -> str:
     more = ran.printed if ran else None
     if ran and ran.amplification:
         more = summary.describe(ran.amplification, lambda where: sources.line(*in_cells(where, where.file)[:2]))

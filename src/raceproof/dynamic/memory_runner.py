@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from raceproof.core.expression import Expression, Name, Number, Operation, length_of
-from raceproof.dynamic.emulator import Emulator, Extent, Limits, RunRecord
+from raceproof.dynamic.emulator import AllocationExtent, Emulator, Limits, RunRecord
 from raceproof.dynamic.emulator.instrumentation import instrumented
 from raceproof.dynamic.launch_values import Valuation
 from raceproof.dynamic.runner import PreparedRun, Runner
@@ -129,13 +129,15 @@ class MemoryRunner(Runner):
             self._solved[key] = self._solve(Valuation(longest, {}), values.names, ())
         return self._solved[key] is None
 
-    def extents(self, witness: Witness) -> dict[str, Extent]:
+    def extents(self, witness: Witness) -> dict[str, AllocationExtent]:
         """By the name that a run knows each array by."""
-        found: dict[str, Extent] = {}
+        found: dict[str, AllocationExtent] = {}
         for array in self.unsized:
             holder = self.arrays.holder(array.name)
-            before, length = found.get(holder, Extent())
-            found[holder] = Extent(witness.offsets.get(array.name, before), witness.lengths.get(array.name, length))
+            before, length = found.get(holder, AllocationExtent())
+            found[holder] = AllocationExtent(
+                witness.offsets.get(array.name, before), witness.lengths.get(array.name, length)
+            )
         return found
 
     def run(

@@ -19,7 +19,7 @@ from raceproof.ir.target import NVIDIA
 MAX_FACTS = 24
 
 
-class Subject(NamedTuple):
+class OpenArgument(NamedTuple):
     """An integer argument that is not constant."""
 
     name: str
@@ -27,16 +27,16 @@ class Subject(NamedTuple):
     is_signed: bool
 
 
-def integer_subjects(case: LaunchCase, kernel: Kernel) -> list[Subject]:
+def integer_subjects(case: LaunchCase, kernel: Kernel) -> list[OpenArgument]:
     return [
-        Subject(parameter.name, value, parameter.signed)
+        OpenArgument(parameter.name, value, parameter.signed)
         for parameter, value in zip(kernel.parameters, case.arguments, strict=True)
         if parameter.register.type.kind == "int" and not value.is_constant
     ]
 
 
 def relate(
-    arguments: list[Subject],
+    arguments: list[OpenArgument],
     sizes: dict[str, HostTerm],
     facts: list[HostTerm],
     kernel: Kernel,

@@ -19,7 +19,7 @@ from raceproof.host import terms, walks
 from raceproof.host.buffer_log import DEVICE_ALIGNMENT
 from raceproof.host.cases import LaunchCase, Splitter
 from raceproof.host.encoded_maps import MAP_BYTES
-from raceproof.host.equations import Subject, relate
+from raceproof.host.equations import OpenArgument, relate
 from raceproof.host.extents import BufferExtent, ExtentFinder
 from raceproof.host.guards import has_unread_guard, lost_leaves
 from raceproof.host.integers import Translator
@@ -45,7 +45,7 @@ class SiteLengths:
         self,
         site: LaunchSite,
         case: LaunchCase,
-        subjects: list[Subject],
+        subjects: list[OpenArgument],
         splitter: Splitter,
         tensors: Mapping[str, HostTerm],
     ) -> None:

@@ -49,7 +49,7 @@ _LIBRARY_VARIABLE = re.compile(r"_Z(GV|T[VIS])?Z?N?K?(St|6thrust|3cub|4cuda|10__
 _UNBOUNDED = 1 << 30
 
 
-class Footprint(NamedTuple):
+class FunctionReach(NamedTuple):
     """What a function, with all that it calls, can reach without being given it."""
 
     read: tuple[str, ...]  # the user's global variables
@@ -101,7 +101,7 @@ class HostProgram:
         self._inspectors: dict[str, bool] = {}
         self._printers: dict[str, bool] = {}
         self._weights: dict[str, int] = {}
-        self._footprints: dict[str, Footprint] = {}
+        self._footprints: dict[str, FunctionReach] = {}
         self._modified: dict[str, set[str]] = {}
         self._fixed: dict[str, dict[int, HostTerm] | None] = {}
         self._named: dict[str, Origins] = {}
@@ -216,7 +216,7 @@ class HostProgram:
                 self._weights[name] = self.bodies[name].count("\n") + inner
         return self._weights[name]
 
-    def footprint(self, name: str) -> Footprint:
+    def footprint(self, name: str) -> FunctionReach:
         if name not in self._footprints:
             reached = self.reached_from(name)
             read = tuple(each for each in reached if self.is_users_variable(each))
@@ -224,7 +224,7 @@ class HostProgram:
             written = (
                 each for each in read if any(self._may_modify(user, each) for user in users & {*self.users[each]})
             )
-            self._footprints[name] = Footprint(read, tuple(written), any(map(self._runs_unseen_code, reached)))
+            self._footprints[name] = FunctionReach(read, tuple(written), any(map(self._runs_unseen_code, reached)))
         return self._footprints[name]
 
     def _runs_unseen_code(self, name: str) -> bool:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from raceproof.core.expression import Name, Operation
 from raceproof.host import terms, walks
 from raceproof.host.cases import LaunchCase, SplitCase, Splitter
-from raceproof.host.equations import Subject, integer_subjects, relate
+from raceproof.host.equations import OpenArgument, integer_subjects, relate
 from raceproof.host.guards import has_unread_guard
 from raceproof.host.launch_limits import LimitCheck
 from raceproof.host.launches import keeping, names_in, silent_on
@@ -87,7 +87,7 @@ def _completed(
     host: HostLaunch,
     site: LaunchSite,
     case: LaunchCase,
-    subjects: list[Subject],
+    subjects: list[OpenArgument],
     splitter: Splitter,
     memory: MemoryRequest | None,
 ) -> HostLaunch:
@@ -150,7 +150,7 @@ def _doubted(host: HostLaunch, pairs: list[tuple[str, str]]) -> HostLaunch:
     return host._replace(launch=replace(host.launch, doubt=doubt))
 
 
-def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[tuple[str, str]], list[Subject]]:
+def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[tuple[str, str]], list[OpenArgument]]:
     """The launch, the pairs of its pointers whose distance is not known for certain, and its open integers."""
     kernel = splitter.kernel
     fixed: dict[str, int | float] = {}
@@ -175,7 +175,7 @@ def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[
         groups, shifted = share_buffer(pointers, variable)
         aliases += groups
         distances |= dict(shifted)
-    unknowns += [Subject(each.argument, distance, True) for each, distance in distances.items() if each.scale]
+    unknowns += [OpenArgument(each.argument, distance, True) for each, distance in distances.items() if each.scale]
     open_sizes = {name: size for name, size in zip(DIMENSION_NAMES, values.sizes, strict=True) if not size.is_constant}
     relations, translator = relate(unknowns, open_sizes, values.facts, kernel)
     host_variables = translator.host_variables

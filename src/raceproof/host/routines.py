@@ -134,7 +134,7 @@ class Lowering:
         match operand:
             case Constant(kind, bits):
                 return terms.constant(kind.bits, bits)
-            case syntax.Symbol(name):
+            case syntax.GlobalName(name):
                 return self._address_of(name)
             case Undefined(kind) | syntax.Filled(kind, False):
                 return terms.lost(_width(kind) or 8)

@@ -11,7 +11,7 @@ from raceproof.core.expression import Expression
 from raceproof.host.aliasing import may_share_buffer
 from raceproof.host.cases import LaunchCase, Splitter
 from raceproof.host.encoded_maps import FoundMap
-from raceproof.host.equations import Subject, relate
+from raceproof.host.equations import OpenArgument, relate
 from raceproof.host.launches import names_in
 from raceproof.host.sharing import variable_named
 from raceproof.host.sites import LaunchSite
@@ -29,7 +29,7 @@ _INTERLEAVES, _SWIZZLES = (0, 16, 32), (0, 32, 64, 128)  # by the driver's enume
 class SiteMaps:
     """The maps of one case of a launch site."""
 
-    def __init__(self, site: LaunchSite, case: LaunchCase, subjects: list[Subject], splitter: Splitter) -> None:
+    def __init__(self, site: LaunchSite, case: LaunchCase, subjects: list[OpenArgument], splitter: Splitter) -> None:
         self._case, self._subjects, self._splitter = case, subjects, splitter
         self._found = dict(_named(site, splitter.kernel))
         self._addresses = {

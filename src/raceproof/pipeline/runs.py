@@ -20,7 +20,7 @@ from raceproof.project.buffers import displace
 from raceproof.results import KernelResult
 
 
-class RunResult(NamedTuple):
+class CheckedRun(NamedTuple):
     checked: Checked
     printed: str | None = None
     amplification: Amplification | None = None
@@ -37,18 +37,18 @@ def _under_launch(result: KernelResult, launch: Launch) -> KernelResult:
     return replace(unless_doubted(result, launch), memory=memory)
 
 
-def run_once(wanted: CheckTask, keep_arrays: bool, subject: Subject) -> RunResult:
+def run_once(wanted: CheckTask, keep_arrays: bool, subject: Subject) -> CheckedRun:
     result, arrays, printed, warnings = commands.run_kernel(subject.kernel, subject.launch, subject.rules)
     checked = wanted.complete(subject, _under_launch(result, subject.launch))
-    return RunResult(checked, printed, arrays=arrays if keep_arrays else {}, warnings=warnings)
+    return CheckedRun(checked, printed, arrays=arrays if keep_arrays else {}, warnings=warnings)
 
 
-def amplify_run(wanted: CheckTask, subject: Subject) -> RunResult:
+def amplify_run(wanted: CheckTask, subject: Subject) -> CheckedRun:
     result, amplification = commands.amplify_kernel(subject.kernel, subject.launch, subject.rules)
-    return RunResult(wanted.complete(subject, _under_launch(result, subject.launch)), amplification=amplification)
+    return CheckedRun(wanted.complete(subject, _under_launch(result, subject.launch)), amplification=amplification)
 
 
-def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> RunResult:
+def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> CheckedRun:
     pointers = {parameter.name for parameter in subject.kernel.parameters if parameter.pointee}
     anchors = {*pointers, *(allocation.name for allocation in subject.kernel.allocations)}
     lost = [each[0] for each in saved.displaced if each[0] not in pointers]
@@ -56,4 +56,4 @@ def replay_witness(wanted: CheckTask, saved: SavedWitness, subject: Subject) -> 
         raise InputError(f"the witness speaks of {lost[0]}, which is no longer a pointer argument of {saved.kernel}")
     subject = subject._replace(kernel=displace(subject.kernel, [Displacement(*each) for each in saved.displaced]))
     result = commands.replay_saved(subject.kernel, saved, subject.rules.timeout)
-    return RunResult(wanted.complete(subject._replace(launch=saved.launch, rules=saved.rules, notes=()), result))
+    return CheckedRun(wanted.complete(subject._replace(launch=saved.launch, rules=saved.rules, notes=()), result))

@@ -67,7 +67,7 @@ class _Compiled:
 
 
 @dataclass
-class Schedule:
+class WorkSchedule:
     units: list[Unit]
     request: Request
     task: Task[Any]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from raceproof.ir.launch import Rules
 from raceproof.pipeline.execution import ExecutionOptions
-from raceproof.pipeline.schedule import Schedule
+from raceproof.pipeline.schedule import WorkSchedule
 from raceproof.pipeline.tasks import Task, TaskAnswer, UnitAnswers
 from raceproof.pipeline.unmatched_options import all_loaded, unfit_options, unmatched_kernels
 from raceproof.pipeline.workers import Failure, Workers
@@ -68,7 +68,7 @@ def run_task(
 
             cluster = stack.enter_context(Cluster(execution.scheduler, task, execution.memory_bytes))
         workers = stack.enter_context(Workers(execution.jobs, execution.memory_bytes))
-        schedule = Schedule(units, request, task, execution, started, cache, workers, cluster, on_answer)
+        schedule = WorkSchedule(units, request, task, execution, started, cache, workers, cluster, on_answer)
         answers = schedule.run()
     survey = _collect(units, answers, request, whole and not schedule.stopped)
     report = replace(survey.report, not_checked=not_checked, of_folder=not all(unit.named for unit in units))

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from raceproof.core.errors import InputError
-from raceproof.project.commands import Origin, translate
+from raceproof.project.commands import CommandOrigin, translate
 from raceproof.project.flags import Flags
 from raceproof.project.tree import closest
 
@@ -26,7 +26,7 @@ _ON_WINDOWS = re.compile(r"[A-Za-z]:[/\\]")
 
 class _Command(NamedTuple):
     entry: dict[str, Any]
-    origin: Origin
+    origin: CommandOrigin
 
 
 class Build:
@@ -37,7 +37,7 @@ class Build:
         for number, entry in enumerate(self._load(), 1):
             if not _is_entry(entry):
                 raise InputError(f"{self.path}: entry {number} lacks a file, a directory, or a command or arguments")
-            beside = Origin(os.path.dirname(self.path), bool(_ON_WINDOWS.match(entry["directory"])))
+            beside = CommandOrigin(os.path.dirname(self.path), bool(_ON_WINDOWS.match(entry["directory"])))
             origin = beside._replace(folder=beside.path_there(entry["directory"]))
             if _is_cuda(entry):
                 self._commands[os.path.abspath(origin.path_there(entry["file"]))].append(_Command(entry, origin))
@@ -63,7 +63,7 @@ class Build:
 
     def _files_here(self) -> dict[str, str]:
         """From the real path of each listed file that exists, to the path under which it is listed."""
-        here = {listed: Origin("", moved=self._moved).path(listed) for listed in self._commands}
+        here = {listed: CommandOrigin("", moved=self._moved).path(listed) for listed in self._commands}
         return {os.path.realpath(path): listed for listed, path in here.items() if os.path.exists(path)}
 
     def compiles(self, file: str) -> bool:

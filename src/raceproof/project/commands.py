@@ -64,7 +64,7 @@ _OF_COMPILER: dict[Compiler, Flags] = {
 _TORCH_MACROS = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
 
 
-class Origin(NamedTuple):
+class CommandOrigin(NamedTuple):
     """Where a command was written, which decides what its paths mean here."""
 
     folder: str  # from which its relative paths start, as it was there
@@ -92,7 +92,7 @@ class Origin(NamedTuple):
         return path
 
 
-def translate(arguments: Sequence[str], origin: Origin, compiler: Compiler) -> Flags:
+def translate(arguments: Sequence[str], origin: CommandOrigin, compiler: Compiler) -> Flags:
     options = list(_options(arguments, origin, splits_lists=compiler == "nvcc"))
     forwarded = [word for kind, value in options if kind == "forwarded" for word in origin.split(value, "-Xcompiler")]
     if origin.is_windows:
@@ -119,7 +119,7 @@ def torch_defaults(script: str) -> list[str]:
     return [*kept, "--expt-relaxed-constexpr"]
 
 
-def _with_option(flags: Flags, kind: str, value: str, origin: Origin) -> Flags:
+def _with_option(flags: Flags, kind: str, value: str, origin: CommandOrigin) -> Flags:
     if kind in ("system", "include"):
         path = origin.path(value.replace('"', ""))
         # The toolkit's own headers come after ours, which match the compiler.
@@ -136,7 +136,7 @@ def _with_option(flags: Flags, kind: str, value: str, origin: Origin) -> Flags:
     return flags
 
 
-def _options(arguments: Sequence[str], origin: Origin, splits_lists: bool) -> Iterator[tuple[str, str]]:
+def _options(arguments: Sequence[str], origin: CommandOrigin, splits_lists: bool) -> Iterator[tuple[str, str]]:
     """The kind and the value of each, with response files read in their place."""
     pending, files_read = [each for each in reversed(arguments) if each != "-Xclang" and "\0" not in each], 0
     while pending:

@@ -9,7 +9,7 @@ from raceproof.frontend.cuda.toolchain import conventions
 from raceproof.project.merging import UNREAD_LAUNCH
 from raceproof.project.python_sites import PythonLaunch
 from raceproof.project.recovery.compilation import Compilation
-from raceproof.project.recovery.dependence import Dependence
+from raceproof.project.recovery.dependence import DoubtedNames
 from raceproof.project.request import Unit
 from raceproof.project.text.files import Edit, Files
 from raceproof.project.unseen_calls import LAUNCH, declared_for_other_files, unseen_calls
@@ -58,7 +58,7 @@ def python_side(entries: list[KernelEntry], unit: Unit) -> HostSide:
 
 
 def read_host_side(
-    compilation: Compilation, entries: list[KernelEntry], dependence: Dependence, unit: Unit
+    compilation: Compilation, entries: list[KernelEntry], dependence: DoubtedNames, unit: Unit
 ) -> HostSide:
     if unit.python_launches:
         return python_side(entries, unit)
@@ -91,7 +91,7 @@ def read_host_side(
     exported = (declared_for_other_files(files) - followed) | unfollowed | callers.named_beside()
     spellings = files.spellings
     for other, _ in others:
-        doubts = unseen_calls(other, Dependence(other.includes, other.mender.losses), compiled) | doubts
+        doubts = unseen_calls(other, DoubtedNames(other.includes, other.mender.losses), compiled) | doubts
         exported |= declared_for_other_files(other.files)
         spellings = other.files.spellings | spellings
     doubts |= {name: "from another file" for name in unit.launched_elsewhere if name not in followed}

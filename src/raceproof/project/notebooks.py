@@ -14,7 +14,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from raceproof.core.notebook import CodeCell, Notebook, cell_file
-from raceproof.project.commands import Origin, translate
+from raceproof.project.commands import CommandOrigin, translate
 from raceproof.project.flags import Flags
 from raceproof.project.python_strings import Embedded, embedded_sources, numbered
 from raceproof.project.python_values import Text
@@ -145,5 +145,7 @@ def _flags(file: _WrittenFile, notebook: Notebook, folder: str) -> Flags:
         for command in re.findall(r"\bnvcc\s([^\n;&|]*)", cell.source.replace("\\\n", " ")):
             words = _words(command)
             if file.name in map(os.path.normpath, words):
-                return translate([word for word in words if not re.search(r"[${]", word)], Origin(folder), "nvcc")
+                return translate(
+                    [word for word in words if not re.search(r"[${]", word)], CommandOrigin(folder), "nvcc"
+                )
     return Flags()

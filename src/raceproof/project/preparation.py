@@ -18,7 +18,7 @@ from raceproof.project.host_side import NO_LAUNCHES, HostSide, base_name, read_h
 from raceproof.project.merging import NOT_CHECKED, is_whole_source
 from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.recovery.compilation import Compilation
-from raceproof.project.recovery.dependence import Dependence, reaching_lost_bodies
+from raceproof.project.recovery.dependence import DoubtedNames, reaching_lost_bodies
 from raceproof.project.recovery.host_code import ANY
 from raceproof.project.recovery.libraries import TORCH
 from raceproof.project.recovery.mending import Cause
@@ -79,7 +79,7 @@ class Preparation:
             reason = f"the file does not compile without {headers or 'its includers'}: {first}"
             return self._only_listed(reason, next(map(_as_cause, read_diagnostics(str(failure))), None))
         losses = self.compilation.mender.losses
-        dependence = Dependence(self.compilation.includes, losses)
+        dependence = DoubtedNames(self.compilation.includes, losses)
         lost_bodies = reaching_lost_bodies(module.text, losses.bodies)
         faults = [cause for cause in losses.device_code.values() if not (cause.is_missing or cause.is_host_call)]
         entries, has_sound_kernel = [], False
@@ -166,7 +166,7 @@ class Preparation:
             self._list(each.name, each.location, f"{NOT_CHECKED} {reason}", cause)
         return self._prepared(None, [], HostSide())
 
-    def _list_absent(self, module: Module, dependence: Dependence) -> list[Cause]:
+    def _list_absent(self, module: Module, dependence: DoubtedNames) -> list[Cause]:
         """Lists the kernels of which the compiler made nothing. Gives the faults in the source that are why."""
         losses, faults = self.compilation.mender.losses, []
         entries = [entry for entry in module.kernels if ANY not in entry.symbol]
@@ -195,7 +195,7 @@ class Preparation:
         from_file = [each for each in self.unit.kernel_settings if entry.matches(each.pattern)]
         return (*from_file, *(settings for each, settings in self.comments if each.holds(entry.location)))
 
-    def _with_launches(self, module: Module, entries: list[KernelEntry], dependence: Dependence) -> Prepared:
+    def _with_launches(self, module: Module, entries: list[KernelEntry], dependence: DoubtedNames) -> Prepared:
         host = HostSide()
         options = self.compilation.options
         if not (self.request.no_launches or self.unit.no_launches):

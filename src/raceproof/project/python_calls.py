@@ -14,14 +14,14 @@ from raceproof.core.expression import Expression, Number
 from raceproof.core.source import Location
 from raceproof.project.python_sites import PythonLaunch
 from raceproof.project.python_sizes import PythonSizes, called_name
-from raceproof.project.python_values import Evaluator, NotConstantError, Text
+from raceproof.project.python_values import LiteralEvaluator, NotConstantError, Text
 
 _CUPY_PARAMETERS = ("grid", "block", "args")
 _PROPERTIES = ("attributes", "compile", "num_regs", "shared_size_bytes", "max_dynamic_shared_size_bytes", "get_global")
 
 
 class LaunchFinder:
-    def __init__(self, evaluator: Evaluator, file: str, is_library: bool) -> None:
+    def __init__(self, evaluator: LiteralEvaluator, file: str, is_library: bool) -> None:
         """Others may call the functions of a library with any arguments."""
         self._evaluator, self._file, self._is_library = evaluator, file, is_library
         nodes = list(ast.walk(evaluator.tree))

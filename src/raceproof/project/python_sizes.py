@@ -13,7 +13,7 @@ from functools import reduce
 
 from raceproof.core.expression import Expression, Name, Number, Operation
 from raceproof.project.python_sites import PythonArray
-from raceproof.project.python_values import Evaluator
+from raceproof.project.python_values import LiteralEvaluator
 
 _MAX_STEPS = 2000
 _LARGEST = (1 << 63) - 1
@@ -36,7 +36,7 @@ def called_name(call: ast.Call) -> str:
 class PythonSizes:
     """For one launch. `bound` holds the arguments of the function around it."""
 
-    def __init__(self, evaluator: Evaluator, bound: Mapping[str, ast.expr], function: ast.AST) -> None:
+    def __init__(self, evaluator: LiteralEvaluator, bound: Mapping[str, ast.expr], function: ast.AST) -> None:
         self.unknowns: dict[str, tuple[int, int]] = {}  # with their least and greatest values
         self._evaluator, self._bound, self._function = evaluator, bound, function
         self._names: dict[str, Name] = {}

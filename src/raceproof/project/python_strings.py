@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from raceproof.core.errors import InputError
-from raceproof.project.commands import Compiler, Origin, torch_defaults, translate
+from raceproof.project.commands import CommandOrigin, Compiler, torch_defaults, translate
 from raceproof.project.flags import Flags
 from raceproof.project.python_calls import LaunchFinder
 from raceproof.project.python_sites import PythonLaunch
-from raceproof.project.python_values import Evaluator, NotConstantError, Text
+from raceproof.project.python_values import LiteralEvaluator, NotConstantError, Text
 
 
 class _CompilerCall(NamedTuple):
@@ -51,14 +51,14 @@ class Embedded(NamedTuple):
 def embedded_sources(path: str, contents: bytes) -> list[Embedded]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            evaluator = Evaluator(contents)
+            evaluator = LiteralEvaluator(contents)
             return list(_StringFinder(evaluator, path, torch_defaults(contents.decode("latin-1"))).sources())
     except (SyntaxError, ValueError, RecursionError, MemoryError) as problem:
         raise InputError(f"{path} is not valid Python: {problem}") from problem
 
 
 class _StringFinder:
-    def __init__(self, evaluator: Evaluator, path: str, torch_flags: list[str]) -> None:
+    def __init__(self, evaluator: LiteralEvaluator, path: str, torch_flags: list[str]) -> None:
         self.evaluator = evaluator
         self.folder = os.path.dirname(path)
         is_library = path.endswith(".py") and os.path.exists(os.path.join(self.folder, "__init__.py"))
@@ -124,7 +124,7 @@ class _StringFinder:
         for key in ("extra_include_paths", "include_dirs"):
             words += [f"-I{folder.text}" for folder in self._optional(texts, key)]
         instances = [name.text for name in self._optional(texts, signature.instances) if "<" in name.text]
-        return source, translate(words, Origin(self.folder), signature.compiler), instances
+        return source, translate(words, CommandOrigin(self.folder), signature.compiler), instances
 
     @staticmethod
     def _optional(texts: Callable[[str | None], list[Text]], name: str | None) -> list[Text]:

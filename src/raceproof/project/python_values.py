@@ -57,7 +57,7 @@ def _plain(value: Any) -> Any:
     return tuple(map(_plain, value)) if isinstance(value, list) else value.text if isinstance(value, Text) else value
 
 
-class Evaluator:
+class LiteralEvaluator:
     def __init__(self, contents: bytes) -> None:
         self.source = decode_source(contents)
         self.tree = ast.parse(self.source)

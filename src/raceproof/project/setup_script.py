@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from raceproof.core.errors import InputError
 from raceproof.frontend.cuda.sources import read_source
-from raceproof.project.commands import Origin, torch_defaults, translate
+from raceproof.project.commands import CommandOrigin, torch_defaults, translate
 from raceproof.project.flags import Flags
-from raceproof.project.python_values import Evaluator, NotConstantError, Text
+from raceproof.project.python_values import LiteralEvaluator, NotConstantError, Text
 
 
 class Extension(NamedTuple):
@@ -28,7 +28,7 @@ def read_extensions(path: str) -> list[Extension]:
         if b"CUDAExtension" not in contents:
             return []
         with warnings.catch_warnings(action="ignore"):
-            evaluator = Evaluator(contents)
+            evaluator = LiteralEvaluator(contents)
             calls = (call for call in evaluator.calls if ast.unparse(call.func).endswith("CUDAExtension"))
             defaults = torch_defaults(contents.decode("latin-1"))
             return [_extension(evaluator, call, os.path.dirname(path), defaults) for call in calls]
@@ -43,7 +43,7 @@ def flags_for(file: str, extensions: list[Extension]) -> list[Flags]:
     return list(dict.fromkeys(listing or lone)) or [Flags()]
 
 
-def _extension(evaluator: Evaluator, call: ast.Call, folder: str, defaults: list[str]) -> Extension:
+def _extension(evaluator: LiteralEvaluator, call: ast.Call, folder: str, defaults: list[str]) -> Extension:
     arguments = dict(zip(("name", "sources"), call.args, strict=False))
     arguments |= {keyword.arg or "": keyword.value for keyword in call.keywords}
 
@@ -59,10 +59,10 @@ def _extension(evaluator: Evaluator, call: ast.Call, folder: str, defaults: list
             case [Text(name), Text(value) | int(value)]:
                 words.append(f"-D{name}={value}")
     sources = tuple(os.path.realpath(os.path.join(folder, each)) for each in texts("sources") if each.endswith(".cu"))
-    return Extension(sources, translate([*defaults, *words], Origin(folder), "nvcc"))
+    return Extension(sources, translate([*defaults, *words], CommandOrigin(folder), "nvcc"))
 
 
-def _items(evaluator: Evaluator, node: ast.expr | None) -> Iterator[Any]:
+def _items(evaluator: LiteralEvaluator, node: ast.expr | None) -> Iterator[Any]:
     """The constants in a list, or in the one that a dict has for nvcc."""
     match node:
         case ast.Dict(keys, values):
@@ -78,7 +78,7 @@ def _items(evaluator: Evaluator, node: ast.expr | None) -> Iterator[Any]:
             yield from found if isinstance(found, list) else ()
 
 
-def _constant(evaluator: Evaluator, node: ast.expr) -> Any:
+def _constant(evaluator: LiteralEvaluator, node: ast.expr) -> Any:
     try:
         return evaluator.value(node, {})
     except NotConstantError:

@@ -4,13 +4,13 @@ import os
 import re
 
 from raceproof.project.recovery.compilation import Compilation
-from raceproof.project.recovery.dependence import Dependence
+from raceproof.project.recovery.dependence import DoubtedNames
 from raceproof.project.text.files import Files
 
 LAUNCH = re.compile(r"<<<|cu(da)?Launch\w*Kernel|cu(da)?Graph(\w*Kernel|Add)Node")
 
 
-def unseen_calls(compilation: Compilation, dependence: Dependence, compiled: set[str]) -> dict[str, str]:
+def unseen_calls(compilation: Compilation, dependence: DoubtedNames, compiled: set[str]) -> dict[str, str]:
     """How else each function or kernel may be called than the compiled code shows."""
     doubts = {
         word: f"from code that was left out at {_at(cause.place)}"

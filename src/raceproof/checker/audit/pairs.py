@@ -9,7 +9,7 @@ from itertools import islice, zip_longest
 from random import Random
 
 from raceproof.checker.audit.claims import ClaimTester, MismatchError
-from raceproof.checker.audit.threads import Execution, ThreadAudit
+from raceproof.checker.audit.threads import PredictedAccess, ThreadAudit
 from raceproof.checker.audit.valuation import RunValuation
 from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of
@@ -45,10 +45,10 @@ class PairAudit:
                     raise _mismatch("the proof takes these to be ordered, and in a run nothing orders", first, second)
 
     def _in_turn(
-        self, sampled: Iterator[tuple[Execution, Execution]], random: Random
-    ) -> Iterator[tuple[AccessPair, Execution, Execution]]:
+        self, sampled: Iterator[tuple[PredictedAccess, PredictedAccess]], random: Random
+    ) -> Iterator[tuple[AccessPair, PredictedAccess, PredictedAccess]]:
         """Those that the proof is about, one for each pair of events before a second for any, first rounds first."""
-        groups: dict[AccessPair, list[tuple[AccessPair, Execution, Execution]]] = defaultdict(list)
+        groups: dict[AccessPair, list[tuple[AccessPair, PredictedAccess, PredictedAccess]]] = defaultdict(list)
         for two in sampled:
             first, second = sorted(two, key=lambda each: each.access.position)
             pair = self._pairs.get(_relation(first, second))
@@ -82,13 +82,13 @@ def _is_own(term: Term) -> bool:
     return term.symbol.role in ("thread", "block", "counter")
 
 
-def _relation(one: Execution, other: Execution) -> Scope:
+def _relation(one: PredictedAccess, other: PredictedAccess) -> Scope:
     if one.traced.block != other.traced.block:
         return Scope.GRID
     return Scope.THREAD if one.traced.named_by == other.traced.named_by else Scope.BLOCK
 
 
-def _unordered(threads: ThreadAudit) -> Iterator[tuple[Execution, Execution]]:
+def _unordered(threads: ThreadAudit) -> Iterator[tuple[PredictedAccess, PredictedAccess]]:
     for late in filter(None, threads.executions):
         for early in filter(None, map(threads.executions.__getitem__, late.traced.unordered)):
             # Which lane moves which bytes of a tile is no matter of order, and a copy does not race with itself.
@@ -97,8 +97,8 @@ def _unordered(threads: ThreadAudit) -> Iterator[tuple[Execution, Execution]]:
                 yield early, late
 
 
-def _any_pairs(threads: ThreadAudit, random: Random) -> Iterator[tuple[Execution, Execution]]:
-    by_event: dict[MemoryAccess, list[Execution]] = defaultdict(list)
+def _any_pairs(threads: ThreadAudit, random: Random) -> Iterator[tuple[PredictedAccess, PredictedAccess]]:
+    by_event: dict[MemoryAccess, list[PredictedAccess]] = defaultdict(list)
     for execution in filter(None, threads.executions):
         by_event[execution.access].append(execution)
     written = [executions for access, executions in by_event.items() if access.writes]
@@ -109,7 +109,7 @@ def _any_pairs(threads: ThreadAudit, random: Random) -> Iterator[tuple[Execution
             yield from ((random.choice(executions), random.choice(others)) for _ in range(12))
 
 
-def _mismatch(what: str, first: Execution, second: Execution) -> MismatchError:
+def _mismatch(what: str, first: PredictedAccess, second: PredictedAccess) -> MismatchError:
     one, other = (f"thread {each.traced.thread} of block {each.traced.block}" for each in (first, second))
     return MismatchError(
         f"{what} {one} here and {other} at {second.access.instruction.location}", first.access.instruction.location

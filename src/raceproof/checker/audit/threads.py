@@ -26,7 +26,7 @@ _ANY_ROUND = 1 << 70
 _MAX_STORED_SIZE = 200
 
 
-class Execution(NamedTuple):
+class PredictedAccess(NamedTuple):
     """An access of the run, with the event that predicted it and the values of its thread's variables."""
 
     access: MemoryAccess
@@ -138,7 +138,7 @@ class _TracedThread:
 class ThreadAudit:
     def __init__(self, index: ProtocolIndex, witness: Witness, trace: Trace, tester: ClaimTester) -> None:
         self.table: FunctionTable = {}
-        self.executions: list[Execution | None] = []  # in the order of the run; None where none could be told
+        self.executions: list[PredictedAccess | None] = []  # in the order of the run; None where none could be told
         self._index, self._witness, self._trace, self._tester = index, witness, trace, tester
         self._symbols = index.protocol.symbols
         self._threads: dict[tuple[int, int], _TracedThread] = {}
@@ -285,7 +285,7 @@ class ThreadAudit:
             self._claims[access] = all_of(access.reached, is_there, implies(access.fits, holds))
         return self._claims[access]
 
-    def _check_access(self, thread: _TracedThread, step: TracedAccess) -> Execution | None:
+    def _check_access(self, thread: _TracedThread, step: TracedAccess) -> PredictedAccess | None:
         variables = {**thread.valuation.variables, **self._indices(step.block, step.named_by)}
         seen = {self._seen["address"]: step.address, self._seen["size"]: step.size}
         own = RunValuation(variables, self.table).value(self._symbols.cluster_rank) or 0
@@ -298,4 +298,4 @@ class ThreadAudit:
         ]
         self._require("an access", any_of(*map(self._covers, candidates)), valuation, step)
         possible = [access for access in candidates if valuation.value(self._covers(access)) != 0]
-        return Execution(possible[0], step, variables) if len(possible) == 1 else None
+        return PredictedAccess(possible[0], step, variables) if len(possible) == 1 else None

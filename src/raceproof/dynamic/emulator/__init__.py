@@ -12,8 +12,8 @@ from raceproof.dynamic.emulator.emulator import Emulator
 from raceproof.dynamic.emulator.inputs import (
     STEPS_PER_SECOND,
     ZEROS,
+    AllocationExtent,
     Buffer,
-    Extent,
     Limits,
     LogRequest,
     Pattern,
@@ -37,11 +37,11 @@ from raceproof.dynamic.emulator.outcome import (
 __all__ = [
     "STEPS_PER_SECOND",
     "ZEROS",
+    "AllocationExtent",
     "Buffer",
     "Contents",
     "Divergence",
     "Emulator",
-    "Extent",
     "Limits",
     "LogRequest",
     "LoggedAccess",

@@ -82,7 +82,7 @@ class Buffer:
     pattern: Pattern = field(default_factory=Pattern)
 
 
-class Extent(NamedTuple):
+class AllocationExtent(NamedTuple):
     """Where the allocation behind a pointer argument lies, in bytes from the pointer. None: nothing says."""
 
     before: int | None = None
@@ -154,6 +154,6 @@ class Setup:
     track_uninitialised: bool = False  # fill in RunRecord.uninitialised
     log: LogRequest | None = None
     trace: TraceRequest | None = None
-    extents: Mapping[str, Extent] = field(default_factory=dict)  # only an instrumented kernel is held to these
+    extents: Mapping[str, AllocationExtent] = field(default_factory=dict)  # these bind only an instrumented kernel
     nudges: Mapping[Instruction, bool] = field(default_factory=dict)  # move inexact results up (True) or down
     only_threads: Collection[tuple[Triple, Triple]] = ()  # one or two, by block and thread; no others can race

@@ -16,7 +16,7 @@ from raceproof.core.errors import InputError
 from raceproof.dynamic.emulator import abi
 from raceproof.dynamic.emulator.abi import Shadow
 from raceproof.dynamic.emulator.codegen import ARGUMENT_BYTES
-from raceproof.dynamic.emulator.inputs import Buffer, Extent, Pattern, Probe, Setup
+from raceproof.dynamic.emulator.inputs import AllocationExtent, Buffer, Pattern, Probe, Setup
 from raceproof.dynamic.emulator.program import EmulatedProgram
 from raceproof.dynamic.emulator.writer import scalar_code
 from raceproof.ir import instructions as ins
@@ -109,7 +109,7 @@ def size_of(allocation: Allocation, setup: Setup) -> int | None:
 
 def skew_of(allocation: Allocation, setup: Setup) -> int:
     """How far from an aligned address its pointer lies. Offsets in the runtime count from that address."""
-    return (setup.extents.get(allocation.name, Extent()).before or 0) % _ALLOCATOR_ALIGNMENT
+    return (setup.extents.get(allocation.name, AllocationExtent()).before or 0) % _ALLOCATOR_ALIGNMENT
 
 
 def _float_bits(value: float, type: Type) -> int:
@@ -180,7 +180,7 @@ class Planner:
         fields = element.fields if element and element.size else ()
         size = size_of(allocation, setup)
         cleared_block, cleared_phases = (0, 0) if mode.all_exact else mode.exact.get(allocation, (0, 0))
-        (before, length), skew = setup.extents.get(allocation.name, Extent()), skew_of(allocation, setup)
+        (before, length), skew = setup.extents.get(allocation.name, AllocationExtent()), skew_of(allocation, setup)
         return abi.RegionPlan(
             is_tensor_memory=allocation.name == TENSOR_MEMORY,
             window_start=self._program.window_starts.get(allocation, 0),

@@ -16,7 +16,7 @@ from raceproof.frontend.llvm.hollow import HollowFunctions
 from raceproof.frontend.llvm.layout import VOID, alignment_of, scalar_types, size_of
 from raceproof.frontend.llvm.program import MAX_STATEMENTS, LlvmFunction, LlvmProgram
 from raceproof.frontend.llvm.symbols import KernelSymbols, plain_name
-from raceproof.frontend.llvm.syntax import Assembly, Composite, Filled, Operand, Statement, Symbol
+from raceproof.frontend.llvm.syntax import Assembly, Composite, Filled, GlobalName, Operand, Statement
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import TRUE
@@ -167,7 +167,7 @@ class Inliner:
         match operand:
             case Constant() | Undefined():
                 return [operand]
-            case Symbol(name):
+            case GlobalName(name):
                 return [self.symbols.address(name)]
             case Filled(kind, is_zero):
                 return [Constant(scalar, 0) if is_zero else Undefined(scalar) for scalar in scalar_types(kind)]
@@ -271,7 +271,7 @@ class Inliner:
         arguments = [self._evaluate(operand, activation.values) for operand in statement.operands]
         if type(target) is Assembly:
             return self._call_known(activation, target, arguments, results)
-        if type(target) is Symbol:
+        if type(target) is GlobalName:
             symbol = self._program.resolve_alias(target.name)
             if self._is_abstract(symbol, statement):
                 return [self._builder.arbitrary(f"the result of {plain_name(symbol)}", kind) for kind in results]

@@ -10,7 +10,7 @@ of the copy's other side, and if that was lowered too, it is taken to be a vecto
 from collections.abc import Callable, Iterable, Iterator
 
 from raceproof.frontend.llvm.layout import Aggregate, Array, LlvmType, Struct, alignment_of, size_of
-from raceproof.frontend.llvm.syntax import Operand, Statement, Symbol
+from raceproof.frontend.llvm.syntax import GlobalName, Operand, Statement
 from raceproof.ir.effects import needed_alignment
 from raceproof.ir.values import Constant
 
@@ -37,7 +37,7 @@ def restore_alignments(statements: Iterable[Statement], type_of: Callable[[str],
 
 def _is_copy(call: Statement) -> bool:
     target = call.detail.target
-    return type(target) is Symbol and target.name.startswith("llvm.memcpy.") and len(call.alignments) == 2
+    return type(target) is GlobalName and target.name.startswith("llvm.memcpy.") and len(call.alignments) == 2
 
 
 class _Pointers:
@@ -52,7 +52,7 @@ class _Pointers:
 
     def _pointee(self, pointer: Operand) -> LlvmType | None:
         """None for a pointer that was loaded or returned, of which clang believes what its type says."""
-        if type(pointer) is Symbol:
+        if type(pointer) is GlobalName:
             return self._type_of(pointer.name)
         step = self._definition(pointer)
         if step is None or step.op == "alloca":

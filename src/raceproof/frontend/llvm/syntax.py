@@ -39,7 +39,7 @@ class UnreadableError(Exception):
     """The line is LLVM that no reader here has a use for. The message names the construct."""
 
 
-class Symbol(NamedTuple):
+class GlobalName(NamedTuple):
     """The address of a global variable or function."""
 
     name: str
@@ -84,7 +84,7 @@ class Callee(NamedTuple):
 
 
 # A `str` is the name of a local value, and `bytes` is an array of characters.
-Operand = str | Constant | Undefined | Symbol | Filled | Composite | bytes | Statement
+Operand = str | Constant | Undefined | GlobalName | Filled | Composite | bytes | Statement
 
 
 def unescape(quoted: str) -> bytes:
@@ -195,7 +195,7 @@ class Line:
         if first == "%":
             return token
         if first == "@":
-            return Symbol(token[1:])
+            return GlobalName(token[1:])
         if token in ("undef", "poison"):
             return Undefined(kind) if isinstance(kind, Type) else Filled(kind, False)
         if token in _STARTS_VALUE and token not in _WORD_CONSTANTS:

@@ -37,7 +37,7 @@ def drop_idle_reads(builder: Builder, kernel: Kernel, bits: ThreadBits) -> None:
         if isinstance(each, ins.Load) and not each.atomicity
         if all(target.space == "global" for target in pointers.targets(each.address))
     ]
-    uses = _Uses(builder, graph, bits, (1 << (kernel.most_threads - 1).bit_length()) - 1)
+    uses = _ThreadBitUses(builder, graph, bits, (1 << (kernel.most_threads - 1).bit_length()) - 1)
     confined: dict[ins.Instruction, int] = {}
     for block, load in loads:
         deciding = (uses.varies_with[each] for each in (load.address, *uses.conditions(block)))
@@ -54,7 +54,7 @@ def drop_idle_reads(builder: Builder, kernel: Kernel, bits: ThreadBits) -> None:
                 substitute(instruction, replacements)
 
 
-class _Uses:
+class _ThreadBitUses:
     def __init__(self, builder: Builder, graph: Graph, bits: ThreadBits, every_bit: int) -> None:
         self._builder, self._graph, self._bits, self._every_bit = builder, graph, bits, every_bit
         self.varies_with: dict[Value, int] = defaultdict(int)

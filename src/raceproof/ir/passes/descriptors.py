@@ -23,7 +23,7 @@ _EVEN_BLOCK = Constant(I32, 0xFEFFFFFF)
 
 
 def decode_descriptors(builder: Builder, blocks: list[ins.Block]) -> bool:
-    tracer, changed = _Tracer(builder), False
+    tracer, changed = _DescriptorTracer(builder), False
     for block in blocks:
         builder.block, instructions, block.instructions = block, block.instructions, []
         for each in instructions:
@@ -35,7 +35,7 @@ def decode_descriptors(builder: Builder, blocks: list[ins.Block]) -> bool:
     return changed
 
 
-class _Tracer:
+class _DescriptorTracer:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._layouts: dict[Value, int | None] = {}

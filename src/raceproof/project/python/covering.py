@@ -7,7 +7,7 @@ from dataclasses import replace
 from raceproof.core.expression import Expression, Name, Number
 from raceproof.project.python.device_code import fingerprint
 from raceproof.project.python.formulas import chain, negation, operation, substituted, variables_in
-from raceproof.project.python.knowledge import Knowledge
+from raceproof.project.python.knowledge import PathKnowledge
 from raceproof.project.python.records import (
     ConstantArgument,
     LaunchRecord,
@@ -34,7 +34,7 @@ def merged(records: list[LaunchRecord]) -> list[LaunchRecord]:
     return found
 
 
-def _either(paths: list[Knowledge]) -> Knowledge:
+def _either(paths: list[PathKnowledge]) -> PathKnowledge:
     names = dict.fromkeys(name for path in paths for name in path.bounds)
     ends = {name: [end for path in paths for end in path.bounds.get(name, ())] for name in names}
     bounds = {name: (min(each), max(each)) for name, each in ends.items()}

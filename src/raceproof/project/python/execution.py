@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from raceproof.core.expression import Expression, Name
 from raceproof.core.source import Location
 from raceproof.project.python.formulas import Interval, negation, value_at
-from raceproof.project.python.knowledge import Knowledge
+from raceproof.project.python.knowledge import PathKnowledge
 
 MAX_STEPS = 60_000
 _USUAL_SIZE = 32
@@ -45,7 +45,7 @@ class InputGuess(NamedTuple):
     is_stated: bool = False
 
 
-class Fork(NamedTuple):
+class PathSplit(NamedTuple):
     place: Location
     outcome: bool
     is_default: bool  # it picks a default, so the other way is taken only if this one raises
@@ -59,9 +59,9 @@ class Execution:
     script: tuple[bool, ...] = ()
     guesses: Mapping[str, InputGuess] = field(default_factory=dict)
     target: Location | None = None  # a launch to reach, even against conditions that are false here
-    forks: list[Fork] = field(default_factory=list)
+    forks: list[PathSplit] = field(default_factory=list)
     other_guesses: list[tuple[str, InputGuess]] = field(default_factory=list)  # worth a walk of their own
-    knowledge: Knowledge = field(default_factory=Knowledge)
+    knowledge: PathKnowledge = field(default_factory=PathKnowledge)
     premises: dict[str, None] = field(default_factory=dict)
     records: list[Any] = field(default_factory=list)
     storages: list[Any] = field(default_factory=list)
@@ -91,7 +91,7 @@ class Execution:
 
     def choose(self, first: bool = True, is_default: bool = False) -> bool:
         outcome = self.script[len(self.forks)] if len(self.forks) < len(self.script) else first
-        self.forks.append(Fork(self.place, outcome, is_default))
+        self.forks.append(PathSplit(self.place, outcome, is_default))
         return outcome
 
     def decide(self, condition: Expression) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import gpu_property
-from raceproof.project.python.objects import Record, UserFunction
+from raceproof.project.python.objects import LibraryObject, UserFunction
 from raceproof.project.python.open_values import OpenValue, settled
 from raceproof.project.python.python_builtins import items_of
 from raceproof.project.python.shapes import require
@@ -80,7 +80,7 @@ class DeviceKernel:
             case "n_regs":
                 return gpu_property("registers", (1, 255))
             case "metadata":
-                return Record(shared=gpu_property("shared_bytes", (0, 1 << 18)))
+                return LibraryObject(shared=gpu_property("shared_bytes", (0, 1 << 18)))
             case "specialize":
                 return lambda *_: self
         return OpenValue(name)
@@ -93,11 +93,11 @@ def _for_all(count: Any, threads: Any) -> tuple[Any, Any]:
     return (count + (threads - 1)) // threads, threads
 
 
-def _pruned(tuning: Tuning, positional: dict[str, Any], named: dict[str, Any]) -> list[Record]:
+def _pruned(tuning: Tuning, positional: dict[str, Any], named: dict[str, Any]) -> list[LibraryObject]:
     configs = items_of(tuning.configs) or [config({})]
     if callable(tuning.prune) and isinstance(kept := tuning.prune(list(configs), positional, **named), list):
         configs = kept
-    if not all(isinstance(each, Record) and isinstance(each.members.get("kwargs"), dict) for each in configs):
+    if not all(isinstance(each, LibraryObject) and isinstance(each.members.get("kwargs"), dict) for each in configs):
         raise TypeError(configs)
     return configs
 
@@ -121,13 +121,15 @@ def heuristics(values: Any) -> Any:
     return partial(_layered, values if isinstance(values, dict) else Tuning(values))
 
 
-def config(kwargs: Any, *options: Any, **named: Any) -> Record:
-    made = Record(kwargs=kwargs, **{**_CONFIG_OPTIONS, **dict(zip(_CONFIG_OPTIONS, options, strict=False)), **named})
+def config(kwargs: Any, *options: Any, **named: Any) -> LibraryObject:
+    made = LibraryObject(
+        kwargs=kwargs, **{**_CONFIG_OPTIONS, **dict(zip(_CONFIG_OPTIONS, options, strict=False)), **named}
+    )
     made.members["all_kwargs"] = lambda: {**kwargs, **{name: made.members[name] for name in _CONFIG_OPTIONS}}
     return made
 
 
-class HostDescriptor(Record):
+class HostDescriptor(LibraryObject):
     """Triton's `TensorDescriptor`, with what its constructor checks."""
 
     class_name = "TensorDescriptor"

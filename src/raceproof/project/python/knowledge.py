@@ -30,7 +30,7 @@ _MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<=", "==": "==", "!=": "!="}
 
 
 @dataclass
-class Knowledge:
+class PathKnowledge:
     bounds: dict[str, Interval] = field(default_factory=dict)
     facts: list[Expression] = field(default_factory=list)
     powers: dict[str, Expression] = field(default_factory=dict)  # each is `next_power_of_2` of its expression
@@ -39,7 +39,7 @@ class Knowledge:
     extents: set[str] = field(default_factory=set)  # the sizes of the wrapper's input tensors
     hardware: set[str] = field(default_factory=set)  # properties of the GPU, such as its number of multiprocessors
 
-    def copy(self) -> "Knowledge":
+    def copy(self) -> "PathKnowledge":
         return replace(self, bounds=dict(self.bounds), facts=list(self.facts), powers=dict(self.powers))
 
     def truth(self, condition: Expression) -> bool | None:
@@ -101,7 +101,7 @@ class Knowledge:
         self.facts += [fact for fact in facts if not self.add(fact)]
         return True
 
-    def about(self, names: Iterable[str]) -> "Knowledge":
+    def about(self, names: Iterable[str]) -> "PathKnowledge":
         """The part that bears on these variables."""
         names, size = set(names), -1
         mentions = [(fact, variables_in(fact)) for fact in self.facts]
@@ -170,7 +170,7 @@ def _guess(
 def _solve(
     facts: tuple[Expression, ...], bounds: tuple[tuple[str, Interval], ...], powers: tuple[tuple[str, Expression], ...]
 ) -> dict[str, int] | None:
-    known = Knowledge(dict(bounds))
+    known = PathKnowledge(dict(bounds))
     if not all(map(known.add, facts)):
         return None
     if (found := _guess(facts, known.bounds, powers)) is not None:

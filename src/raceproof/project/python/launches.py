@@ -16,7 +16,7 @@ from raceproof.host.sharing import Displacement
 from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.project.python.formulas import Interval, in_c, interval, operation, substituted, variables_in
-from raceproof.project.python.knowledge import INT32, Knowledge
+from raceproof.project.python.knowledge import INT32, PathKnowledge
 from raceproof.project.python.records import LaunchRecord, PassedArgument, ScalarArgument, TensorArgument
 
 ONLY_THESE = "the launches read from the source are the only ones"
@@ -30,7 +30,7 @@ class WrapperLaunch(NamedTuple):
 class _Equations:
     """The facts of a path, with as few variables as it takes."""
 
-    def __init__(self, knowledge: Knowledge, outputs: Mapping[str, Expression], reserved: set[str]) -> None:
+    def __init__(self, knowledge: PathKnowledge, outputs: Mapping[str, Expression], reserved: set[str]) -> None:
         self.bounds: dict[str, Interval] = dict(knowledge.bounds)
         self.facts = [part for fact in knowledge.spelled_out() for part in conjuncts(fact)]
         self.outputs = dict(outputs)
@@ -55,7 +55,7 @@ class _Equations:
         low, high = self.bounds.pop(name)
         self._values[name] = value
         self.outputs = {key: substituted(each, {name: value}) for key, each in self.outputs.items()}
-        known = Knowledge(self.bounds)
+        known = PathKnowledge(self.bounds)
         for fact in (*self.facts, operation(">=", value, Number(low)), operation("<=", value, Number(high))):
             if not known.add(fact := substituted(fact, {name: value})):
                 known.facts.append(fact)
@@ -97,7 +97,7 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         else:
             facts += _limits(name, known.bounds[name], name not in sizes and _is_wide(record.arguments.get(name)))
     facts = [each for each in dict.fromkeys(facts) if each != Number(1)]
-    related = Knowledge(known.bounds, facts).about(outputs)
+    related = PathKnowledge(known.bounds, facts).about(outputs)
     passed = {*outputs, *variables_in(*related.facts)}
     firsts = {each.storage: name for name, each in reversed(tensors.items())}.values()
     assumptions = list(related.facts)
@@ -124,7 +124,7 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         buffers[name] = HostBuffer(*in_bytes, tensor.allocated_at, contents, alignment)  # type: ignore[arg-type]
     shared = known(record.sizes["shared"]) if "shared" in record.sizes else None
     measures = [*lengths, *(part for each in buffers.values() for part in each[:2] if part), *filter(None, [shared])]
-    measured = Knowledge(known.bounds, [each for each in facts if each not in related.facts]).about(
+    measured = PathKnowledge(known.bounds, [each for each in facts if each not in related.facts]).about(
         variables_in(*measures)
     )
     guessed = [

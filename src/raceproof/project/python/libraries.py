@@ -13,7 +13,7 @@ from raceproof.project.python.element_types import ElementType, type_name
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import ceiling_division, gpu_property, next_power_of_2
 from raceproof.project.python.members import bound, plain, tensors_in, unknown_result
-from raceproof.project.python.objects import Namespace, Record, UserClass, UserFunction, UserObject
+from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.python_builtins import BUILTINS, STANDARD_LIBRARY
 from raceproof.project.python.tensor_functions import MAKERS, library_function
@@ -38,9 +38,9 @@ def _capability(*_: Any, **__: Any) -> tuple[int, int]:
     return divmod(now().capability, 10)
 
 
-def _properties(*_: Any, **__: Any) -> Record:
+def _properties(*_: Any, **__: Any) -> LibraryObject:
     major, minor = divmod(now().capability, 10)
-    return Record(multi_processor_count=_multiprocessors(), major=major, minor=minor, warp_size=32)
+    return LibraryObject(multi_processor_count=_multiprocessors(), major=major, minor=minor, warp_size=32)
 
 
 def _driver_properties(_: Any) -> dict[str, Any]:
@@ -69,7 +69,7 @@ _MODELS: dict[str, Any] = {
     "triton.next_power_of_2": lambda value: next_power_of_2(plain(value)),
     "triton.set_allocator": _returning(None),
     "triton.runtime.driver.active.get_active_torch_device": _returning(Device()),
-    "triton.runtime.driver.active.get_current_target": lambda: Record(
+    "triton.runtime.driver.active.get_current_target": lambda: LibraryObject(
         backend="cuda", arch=now().capability, warp_size=32
     ),
     "triton.runtime.driver.active.utils.get_device_properties": _driver_properties,
@@ -89,7 +89,7 @@ _MODELS: dict[str, Any] = {
     **{f"numba.cuda.{kind}_array_like": _NUMPY["empty_like"] for kind in ("device", "mapped", "pinned")},
     "numba.cuda.is_available": _returning(True),
     "numba.cuda.synchronize": _returning(None),
-    "numba.cuda.get_current_device": lambda: Record(MULTIPROCESSOR_COUNT=_multiprocessors(), WARP_SIZE=32),
+    "numba.cuda.get_current_device": lambda: LibraryObject(MULTIPROCESSOR_COUNT=_multiprocessors(), WARP_SIZE=32),
 }
 _OTHER_SPELLINGS = {
     "triton.runtime.jit": "triton.jit", "triton.runtime.Config": "triton.Config",
@@ -158,7 +158,7 @@ def special_member(owner: Any, name: str) -> Any:
 
 def apply_function(kind: UserClass, /, *arguments: Any, **options: Any) -> Any:
     """`torch.autograd.Function.apply`. The backward pass follows at once, with gradients like the results."""
-    context = Record(needs_input_grad=OpenValue("needs_input_grad"))
+    context = LibraryObject(needs_input_grad=OpenValue("needs_input_grad"))
     context.members["save_for_backward"] = lambda *saved: context.members.update(saved_tensors=saved)
     if callable(setup := kind.find("setup_context")):
         setup(context, arguments, result := kind.find("forward")(*arguments, **options))
@@ -168,7 +168,7 @@ def apply_function(kind: UserClass, /, *arguments: Any, **options: Any) -> Any:
     return result
 
 
-def _backward(kind: UserClass, context: Record, result: Any) -> None:
+def _backward(kind: UserClass, context: LibraryObject, result: Any) -> None:
     gradients = [
         allocated(each.shape, each.dtype, "any") if isinstance(each, Tensor) else OpenValue("gradient")
         for each in map(settled, result if isinstance(result, tuple) else (result,))
@@ -188,4 +188,4 @@ def parent_of(scope: Namespace) -> Any:
     names = {name for base in instance.kind.bases if isinstance(base, UserClass) for name in base.members}
     if now().memo.setdefault(("super", instance), scope) is not scope:  # only one level up is followed
         return OpenValue("super")
-    return Record(**{name: bound(instance.kind.find(name, True), instance, instance.kind) for name in names})
+    return LibraryObject(**{name: bound(instance.kind.find(name, True), instance, instance.kind) for name in names})

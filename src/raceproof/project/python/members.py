@@ -13,7 +13,7 @@ from raceproof.project.python.element_types import ElementType
 from raceproof.project.python.execution import now
 from raceproof.project.python.files import mentioned_names
 from raceproof.project.python.integers import Integer, all_hold
-from raceproof.project.python.objects import Record, UserClass, UserFunction, UserModule, UserObject
+from raceproof.project.python.objects import LibraryObject, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import same_items
 from raceproof.project.python.tensor_functions import tensor_attribute, unknown_method
@@ -97,7 +97,7 @@ def attribute(owner: Any, name: str) -> Any:
             return _or_open(bound(owner.find(name), None, owner), name)
         case UserFunction() if name == "__name__":
             return owner.name
-        case UserObject() | Record() | UserFunction():
+        case UserObject() | LibraryObject() | UserFunction():
             if name not in owner.members:
                 owner.members[name] = OpenValue(name)
             return owner.members[name]

@@ -17,7 +17,7 @@ from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.tensors import Tensor
 
 
-class Runner(Protocol):
+class CallRunner(Protocol):
     files: ProjectFiles
 
     def run_block(self, statements: list[ast.stmt], scope: "Namespace") -> Any: ...
@@ -27,7 +27,7 @@ class Runner(Protocol):
 
 @dataclass(eq=False)
 class UserModule:
-    runner: Runner
+    runner: CallRunner
     stem: str  # its path less any `.py`
     file: PythonFile | None
     _scopes: dict[int, "Namespace"] = field(default_factory=dict)
@@ -223,7 +223,7 @@ class UserObject:
         return (self.members.get(name, self.kind.find(name)) for name in self.kind.fields)
 
 
-class Record:
+class LibraryObject:
     """An object of a library's that has just the given members. Any other is open."""
 
     def __init__(self, **members: Any) -> None:

@@ -16,7 +16,7 @@ from raceproof.project.python.execution import now
 from raceproof.project.python.formulas import ONE, interval, operation, variables_in
 from raceproof.project.python.integers import Integer, Real, expression_of
 from raceproof.project.python.kernels import DeviceKernel, HostDescriptor, Language
-from raceproof.project.python.knowledge import INT32, Knowledge
+from raceproof.project.python.knowledge import INT32, PathKnowledge
 from raceproof.project.python.members import plain
 from raceproof.project.python.numba_signatures import declared_types
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
@@ -73,7 +73,7 @@ class LaunchRecord:
     arguments: dict[str, PassedArgument] = field(default_factory=dict)  # with the options
     sizes: dict[str, Expression] = field(default_factory=dict)  # such as "gridDim.x" and "shared"; the rest are open
     tuned: tuple[str, ...] = ()  # the arguments that an autotuner sets
-    knowledge: Knowledge = field(default_factory=Knowledge)
+    knowledge: PathKnowledge = field(default_factory=PathKnowledge)
     premises: tuple[str, ...] = ()
     has_matrices: bool = False  # some tile has two dimensions
     is_captured: bool = False

@@ -66,7 +66,7 @@ def _can_be_pasted(name: str, pieces: set[str]) -> bool:
     return len(name) in ends
 
 
-class Dependence:
+class DoubtedNames:
     """The marked names of one compilation, each with the cause of the doubt. Names that `##` can make count too."""
 
     def __init__(self, includes: Includes, losses: Losses) -> None:

@@ -41,14 +41,17 @@ Conditional = tuple[list[Expression], Analysis]  # the conditions, and the analy
 def find_conditions(analysis: Analysis, rules: Rules, solver: Solver) -> Conditional | None:
     """Raises OutOfTimeError."""
     layouts = _layouts(analysis)
-    with_layouts = _searched(analysis, rules, solver, _Search(layouts)) if layouts else None
+    with_layouts = _searched(analysis, rules, solver, _ConditionSearch(layouts)) if layouts else None
     if with_layouts is None:
-        return _searched(analysis, rules, solver, _Search([]))
+        return _searched(analysis, rules, solver, _ConditionSearch([]))
     if any(each.bounds[1:] for each in layouts):
         return with_layouts
     # For a single stride there is often a plainer way to say it, such as `pitch >= width`.
     with suppress(OutOfTimeError):
-        return _searched(analysis, rules, solver, _Search([], solver.work + _WORK_FOR_A_PLAINER_ONE)) or with_layouts
+        return (
+            _searched(analysis, rules, solver, _ConditionSearch([], solver.work + _WORK_FOR_A_PLAINER_ONE))
+            or with_layouts
+        )
     return with_layouts
 
 
@@ -68,7 +71,7 @@ def _layouts(analysis: Analysis) -> list[ArrayFact]:
     ]
 
 
-def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_Search") -> Conditional | None:
+def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_ConditionSearch") -> Conditional | None:
     protocol = analysis.protocol
 
     def under(conditions: list[Expression], thorough: bool) -> Analysis:
@@ -100,7 +103,7 @@ def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_Search
     return joined(search.conditions), analysis
 
 
-class _Search:
+class _ConditionSearch:
     def __init__(self, given: Sequence[Expression], work_limit: int = sys.maxsize) -> None:
         self.conditions: list[Expression] = []
         self.questions_left = _MAX_QUESTIONS
@@ -176,7 +179,7 @@ def _needed(kept: list[Ladder], rest: list[Ladder], suffice: Callable[[list[Expr
 class _Case:
     """One alarm, and what rules it out."""
 
-    def __init__(self, suspicion: Suspicion, search: _Search) -> None:
+    def __init__(self, suspicion: Suspicion, search: _ConditionSearch) -> None:
         self._suspicion = suspicion
         self._search = search
         self._candidates = Candidates(suspicion)

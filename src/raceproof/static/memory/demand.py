@@ -36,7 +36,7 @@ def renaming(terms: list[Term], *roles: str) -> Substitution:
     return Substitution({each: variable(replace(each.symbol)) for each in own})
 
 
-class Demand:
+class RealUses:
     def __init__(self, protocol: Protocol, exposure: Exposure) -> None:
         self._symbols, self._exposure = protocol.symbols, exposure
         kernel, trail = protocol.symbols.kernel, protocol.trail

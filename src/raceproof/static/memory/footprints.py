@@ -28,7 +28,7 @@ _MAX_BOUNDS = 4  # on one array's length
 _HUGE = 500_000_000
 
 
-class Footprint(NamedTuple):
+class NeededLengths(NamedTuple):
     """An array is long enough if it has each of these numbers of bytes, and the rest holds."""
 
     ends: list[Term]
@@ -46,7 +46,7 @@ def length_at_least(allocation: Allocation, end: Term) -> Expression | None:
     return None if count is None else Operation(">=", (length_of(allocation.name), count))
 
 
-def footprint_of(touches: list[MemoryAccess], reasoner: Reasoner, end: Term | None = None) -> Footprint | None:
+def footprint_of(touches: list[MemoryAccess], reasoner: Reasoner, end: Term | None = None) -> NeededLengths | None:
     """None if it has no simple form. The accesses are to one array, and `end` is its size in bytes if that is known."""
     allocation = touches[0].allocation
     reaches: list[tuple[View, Ceiling]] = []
@@ -77,10 +77,10 @@ def footprint_of(touches: list[MemoryAccess], reasoner: Reasoner, end: Term | No
             needs |= more or NO_NEEDS
             ends += [gather.end] * (more is None)
     is_simple = len(ends) <= _MAX_BOUNDS and all(length_at_least(allocation, each) for each in ends)
-    return Footprint(ends, ranges, needs) if is_simple else None
+    return NeededLengths(ends, ranges, needs) if is_simple else None
 
 
-def is_near(footprint: Footprint, end: Term) -> bool:
+def is_near(footprint: NeededLengths, end: Term) -> bool:
     """Whether it passes this end only as a missing guard does. A further dimension would at least double the length."""
     sizes = {each for bound in footprint.ends for each in bound.variables if each.symbol.role != "size"}
     is_small = all(typical_value(each) < 2 * typical_value(end) for each in footprint.ends)

@@ -17,7 +17,7 @@ from raceproof.smt.arithmetic import modulo
 from raceproof.smt.booleans import all_of, any_of, at_most, equal, given, less, negate, within
 from raceproof.smt.rewriting import Substitution, replacing
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, subterms, variable
-from raceproof.static.memory.demand import Demand, renaming
+from raceproof.static.memory.demand import RealUses, renaming
 from raceproof.static.memory.enumeration import Enumerator
 from raceproof.static.memory.exposure import Exposure, may_be_unwritten, steering_operands
 from raceproof.static.memory.inequalities import NO_NEEDS, Needs
@@ -46,8 +46,8 @@ class Initialisation:
         self.patches = Patches(enumerator)
 
     @cached_property
-    def demand(self) -> Demand:
-        return Demand(self.protocol, self.exposure)
+    def demand(self) -> RealUses:
+        return RealUses(self.protocol, self.exposure)
 
     def exposed_reads(self) -> list[MemoryAccess]:
         accesses = sorted([*self.protocol.accesses, *self.protocol.trail.private], key=lambda each: each.position)

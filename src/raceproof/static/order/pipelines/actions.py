@@ -12,7 +12,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.clusters import ClusterBarrier
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.order.pipelines.roles import WARPGROUP_SIZE, Role, commits_products
-from raceproof.static.order.pipelines.script import Line, Loop, Site, Step, is_test, is_warp_meeting
+from raceproof.static.order.pipelines.script import Line, ScriptLoop, ScriptStep, Site, is_test, is_warp_meeting
 from raceproof.static.order.pipelines.terms import comparisons, margin_in, period_in
 from raceproof.static.protocol.events import BarrierStep, Event, Meeting
 
@@ -84,7 +84,7 @@ def _flatten(role: Role, lines: list[Line], actions: list[Action], around: tuple
             continue
         if isinstance(line, Site):
             actions.append(Action("touch", line, guard, tuple(_site_operands(role, line)), around=around))
-        elif isinstance(line, Step):
+        elif isinstance(line, ScriptStep):
             operands = tuple(map(role.reading, line.operands))
             if around and isinstance(line.event, BarrierStep) and is_test(line.event) and not line.is_probe:
                 inner = takewhile(lambda loop: loop.counter is not around[-1].counter, reversed(line.event.loops[:-1]))
@@ -96,7 +96,7 @@ def _flatten(role: Role, lines: list[Line], actions: list[Action], around: tuple
             _flatten_loop(role, line, actions, around, nest)
 
 
-def _flatten_loop(role: Role, loop: Loop, actions: list[Action], around: tuple[LongLoop, ...], nest: int) -> None:
+def _flatten_loop(role: Role, loop: ScriptLoop, actions: list[Action], around: tuple[LongLoop, ...], nest: int) -> None:
     rounds = loop.event.counter.high + 1
     is_short = rounds <= _MAX_SHORT_ROUNDS and nest * rounds <= _MAX_SHORT_NEST
     inside = around if is_short else (*around, LongLoop(loop.event.counter))

@@ -16,7 +16,7 @@ from raceproof.static.order.pipelines.actions import Action
 from raceproof.static.order.pipelines.naming import Naming
 from raceproof.static.order.pipelines.path import OpenValueError
 from raceproof.static.order.pipelines.roles import Role
-from raceproof.static.order.pipelines.script import Loop, Script
+from raceproof.static.order.pipelines.script import Script, ScriptLoop
 from raceproof.static.order.pipelines.state import Moment
 from raceproof.static.order.pipelines.terms import period_in
 from raceproof.static.protocol.events import BarrierStep
@@ -43,7 +43,7 @@ def _is_lap(term: Term) -> bool:
     return term.op == "variable" and term.symbol.name == _LAP
 
 
-class Evaluator:
+class ScriptEvaluator:
     def __init__(self, naming: Naming, script: Script) -> None:
         self.naming = naming
         self._bound = script.counters | naming.names
@@ -103,7 +103,7 @@ class Evaluator:
     def go_round(self, moment: Moment, role: Role, action: Action) -> None:
         """Starts the first round or the next."""
         loop = action.line
-        assert isinstance(loop, Loop)
+        assert isinstance(loop, ScriptLoop)
         names, counter = [each[0] for each in loop.state], loop.event.counter
         given = [self.value(moment, role, term, action) for term in action.operands]
         state = [self._kept(moment, role, name, value) for name, value in zip(names, given, strict=True)]
@@ -119,7 +119,7 @@ class Evaluator:
     def leave(self, moment: Moment, role: Role, action: Action) -> None:
         """What a loop carried stays for the code after it, unless it did not run."""
         loop = action.line
-        assert isinstance(loop, Loop)
+        assert isinstance(loop, ScriptLoop)
         gone = (
             {loop.event.counter} if action.kind == "repeat" else {*loop.inner_names, *(each[0] for each in loop.state)}
         )

@@ -19,7 +19,7 @@ from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.solving.solver import Effort
 from raceproof.smt.terms import TRUE, Term
 from raceproof.static.order.pipelines.actions import Action, actions_of, releases_for_its_warpgroup
-from raceproof.static.order.pipelines.evaluation import Evaluator
+from raceproof.static.order.pipelines.evaluation import ScriptEvaluator
 from raceproof.static.order.pipelines.knowledge import Items
 from raceproof.static.order.pipelines.laps import Laps
 from raceproof.static.order.pipelines.machine import Machine, Unordered
@@ -82,7 +82,7 @@ class Exploration:
         self.stalls: list[Stall] = []
         self.is_whole = True  # every path was followed to its end, or to a stall
         self.states = self._actions_taken = 0
-        self._evaluator = Evaluator(naming, script)
+        self._evaluator = ScriptEvaluator(naming, script)
         every_cast = casts(naming, script.lines)
         self._actions = {role: actions_of(role, script.lines) for cast in every_cast for role in cast}
         for actions in self._actions.values():

@@ -33,7 +33,7 @@ class BarrierPlace(NamedTuple):
     offset: int
 
 
-class Item(NamedTuple):
+class TrackedItem(NamedTuple):
     site: Site
     role: Role
     stage: int | None  # None: any
@@ -62,13 +62,13 @@ class Items:
             self.signals |= self.bits[name] * is_signal
         return self.bits[name]
 
-    def bit(self, item: Item) -> int:
+    def bit(self, item: TrackedItem) -> int:
         if item not in self.bits:
             self.bits[item] = 1 << _BITS * len(self.bits)
             self._classify(item, self.bits[item])
         return self.bits[item]
 
-    def _classify(self, item: Item, bit: int) -> None:
+    def _classify(self, item: TrackedItem, bit: int) -> None:
         touch = item.site.members[0]
         instruction, space = touch.instruction, touch.allocation.space
         self.accesses |= bit

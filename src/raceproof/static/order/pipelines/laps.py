@@ -15,7 +15,7 @@ from typing import NamedTuple
 from raceproof.smt.rewriting import at
 from raceproof.smt.terms import Term, constant, constant_part
 from raceproof.static.order.pipelines.actions import Action, LongLoop
-from raceproof.static.order.pipelines.evaluation import Evaluator, lap_variable
+from raceproof.static.order.pipelines.evaluation import ScriptEvaluator, lap_variable
 from raceproof.static.order.pipelines.path import Path
 from raceproof.static.order.pipelines.roles import Role
 from raceproof.static.order.pipelines.state import Moment
@@ -41,7 +41,7 @@ class _Runner(NamedTuple):
 
 
 class Laps:
-    def __init__(self, evaluator: Evaluator, actions: dict[Role, list[Action]], by_waits: bool) -> None:
+    def __init__(self, evaluator: ScriptEvaluator, actions: dict[Role, list[Action]], by_waits: bool) -> None:
         """`by_waits` takes a loop that waits half as often in a round as another to make twice as many rounds."""
         self._evaluator = evaluator
         self._actions = actions

@@ -29,13 +29,13 @@ from raceproof.ir.target import WARP_SIZE
 from raceproof.models.operation_rules import Allowance
 from raceproof.smt.terms import ZERO, Term
 from raceproof.static.order.pipelines.actions import Action
-from raceproof.static.order.pipelines.evaluation import Evaluator
+from raceproof.static.order.pipelines.evaluation import ScriptEvaluator
 from raceproof.static.order.pipelines.gatherings import Gathering, Gatherings
-from raceproof.static.order.pipelines.knowledge import BarrierPlace, Item, Items
+from raceproof.static.order.pipelines.knowledge import BarrierPlace, Items, TrackedItem
 from raceproof.static.order.pipelines.mbarriers import Mbarrier
 from raceproof.static.order.pipelines.path import OpenValueError
 from raceproof.static.order.pipelines.roles import WARPGROUP_SIZE, Cast, Role, commits_products
-from raceproof.static.order.pipelines.script import Site, Step, is_test
+from raceproof.static.order.pipelines.script import ScriptStep, Site, is_test
 from raceproof.static.order.pipelines.state import IrregularError, Moment
 from raceproof.static.protocol.events import BarrierStep, Meeting
 
@@ -54,7 +54,7 @@ class Unordered:
 
 
 class Machine:
-    def __init__(self, evaluator: Evaluator, items: Items, cast: Cast, found: Unordered) -> None:
+    def __init__(self, evaluator: ScriptEvaluator, items: Items, cast: Cast, found: Unordered) -> None:
         self._evaluator, self._items, self._cast, self._found = evaluator, items, cast, found
         self._gatherings = Gatherings(items, cast)
         waits = (each.instruction for each in evaluator.naming.protocol.markers(ins.WaitCopies))
@@ -88,7 +88,7 @@ class Machine:
         if isinstance(line, Site):
             self._touch(moment, role, line, operands)
             return True
-        assert isinstance(line, Step)
+        assert isinstance(line, ScriptStep)
         if action.kind != "step":
             numbers = tuple(map(moment.path.number, operands))
             return self._gather(moment, role, line, action.kind == "arrive", self._gathering_at(role, line, numbers))
@@ -97,14 +97,14 @@ class Machine:
         self._alone(moment, role, line.event.instruction)
         return True
 
-    def _item(self, moment: Moment, role: Role, site: Site, operands: list[Term]) -> Item:
+    def _item(self, moment: Moment, role: Role, site: Site, operands: list[Term]) -> TrackedItem:
         barrier = self._place(moment, site.barrier, *operands[-2:]) if site.barrier else None
         owner = moment.path.number(operands[1]) if site.owner else None
         try:
             stage = moment.path.number(operands[0])
         except OpenValueError:
             stage = None
-        return Item(site, role, stage, owner if owner in range(len(self._items.outliving)) else None, barrier)
+        return TrackedItem(site, role, stage, owner if owner in range(len(self._items.outliving)) else None, barrier)
 
     def _place(self, moment: Moment, step: BarrierStep, block: Term, offset: Term) -> BarrierPlace:
         assert step.allocation
@@ -129,7 +129,7 @@ class Machine:
             case UntilCommit():
                 knowledge.add((role, touch.completion), over | (bit & items.tensor) << 1)
 
-    def _record(self, moment: Moment, item: Item, bit: int) -> None:
+    def _record(self, moment: Moment, item: TrackedItem, bit: int) -> None:
         items, knowledge, found, role = self._items, moment.knowledge, self._found, item.role
         touch, known, own = item.site.members[0], knowledge[role, "all"], knowledge[role, "own"]
         between = knowledge.executed & items.accesses & ~items.visible(known, touch)
@@ -152,7 +152,7 @@ class Machine:
             if outliving & bit and not known & items.mark("start", block):
                 found.before_start.setdefault(bit, moment.example())
 
-    def _on_mbarrier(self, moment: Moment, role: Role, line: Step, operands: list[Term]) -> bool:
+    def _on_mbarrier(self, moment: Moment, role: Role, line: ScriptStep, operands: list[Term]) -> bool:
         step, threads, path = line.event, self._cast[role], moment.path
         assert isinstance(step, BarrierStep)
         instruction, place, argument = step.instruction, self._place(moment, step, *operands[:2]), operands[2]
@@ -227,7 +227,7 @@ class Machine:
             moment.knowledge.add((role, queue, age + 1), moment.knowledge.take((role, queue, age)))
         moment.knowledge.add((role, queue, 1), group)
 
-    def _gathering(self, role: Role, step: Step, numbers: tuple[int, ...]) -> Gathering:
+    def _gathering(self, role: Role, step: ScriptStep, numbers: tuple[int, ...]) -> Gathering:
         event, block = step.event, [each for each in self._cast if each.block == role.block]
         if isinstance(event, BarrierStep):
             return Gathering("named", (role.block, numbers[1]), threads=numbers[2])
@@ -245,7 +245,7 @@ class Machine:
         name: Hashable = "warp" if event.orders and not step.is_blind else event
         return Gathering("all", name, frozenset(each for each in roles if named[each] == {1}))
 
-    def _gather(self, moment: Moment, role: Role, step: Step, arrives: bool, gathering: Gathering) -> bool:
+    def _gather(self, moment: Moment, role: Role, step: ScriptStep, arrives: bool, gathering: Gathering) -> bool:
         if arrives:
             self._gatherings.arrive(moment, role, gathering, self._brought(moment, role, step))
             return True
@@ -256,7 +256,7 @@ class Machine:
             moment.knowledge.add((role, "all"), learnt)
         return learnt is not None
 
-    def _brought(self, moment: Moment, role: Role, step: Step) -> int:
+    def _brought(self, moment: Moment, role: Role, step: ScriptStep) -> int:
         event, items, known = step.event, self._items, moment.release(role, self._items)
         if commits_products(event):
             return moment.knowledge.take((role, Queue.PRODUCTS, 0))

@@ -23,7 +23,7 @@ from raceproof.smt.booleans import all_of, any_of, either, equal, within
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import FALSE, Term
 from raceproof.static.order.pipelines.naming import Naming
-from raceproof.static.order.pipelines.script import Line, Site, Step, is_warp_meeting
+from raceproof.static.order.pipelines.script import Line, ScriptStep, Site, is_warp_meeting
 from raceproof.static.protocol.events import Event
 
 WARPGROUP_SIZE = 4 * WARP_SIZE
@@ -128,13 +128,13 @@ class _Grouping:
 
     def _refined(self, groups: list[Group], lines: list[Line], at_meetings: bool) -> list[Group]:
         for line in lines:
-            if isinstance(line, Step) and is_warp_meeting(line.event) and not at_meetings:
+            if isinstance(line, ScriptStep) and is_warp_meeting(line.event) and not at_meetings:
                 continue
             event = line.members[0] if isinstance(line, Site) else line.event
             groups = self._alike(groups, [line.guard], event)
             skipping = [group for group in groups if self._reading(group[0])(line.guard) is FALSE]
             taking = [group for group in groups if group not in skipping]
-            if isinstance(line, Step):
+            if isinstance(line, ScriptStep):
                 taking = self._alike(taking, line.operands, event)
             elif isinstance(line, Site):
                 taking = self._alike(taking, [self._naming(line.stage)], event)

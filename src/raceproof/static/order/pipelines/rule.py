@@ -14,13 +14,13 @@ from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, any_of, equal, implies, negate
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.order.pipelines.exploration import Exploration
-from raceproof.static.order.pipelines.knowledge import Item
+from raceproof.static.order.pipelines.knowledge import TrackedItem
 from raceproof.static.order.pipelines.roles import Role
 from raceproof.static.order.rule import AccessPair, OrderingRule
 from raceproof.static.protocol.events import MemoryAccess
 from raceproof.static.protocol.phases import identical, instance_of
 
-Numbered = tuple[Item, int]  # with its bit
+Numbered = tuple[TrackedItem, int]  # with its bit
 
 
 class Pipelines(OrderingRule):
@@ -30,7 +30,7 @@ class Pipelines(OrderingRule):
         # By position, which an access that stands for a group of like ones has from the first of them.
         self._items: dict[int, list[Numbered]] = defaultdict(list)
         for item, bit in exploration.items.bits.items():
-            if isinstance(item, Item):
+            if isinstance(item, TrackedItem):
                 for touch in item.site.members:
                     self._items[touch.position].append((item, bit))
 
@@ -77,7 +77,7 @@ class Pipelines(OrderingRule):
         return any_of(*dict.fromkeys(found))
 
 
-def _at_stage(item: Item) -> Term:
+def _at_stage(item: TrackedItem) -> Term:
     return TRUE if item.stage is None else equal(item.site.stage, item.stage)
 
 

@@ -49,7 +49,7 @@ class Site:
     barrier: BarrierStep | None  # the step on an mbarrier that they are part of
 
 
-class Step(NamedTuple):
+class ScriptStep(NamedTuple):
     event: Event
     guard: Term
     operands: tuple[Term, ...] = ()  # an mbarrier's block, offset and argument; a number and a count; or a mask
@@ -59,21 +59,21 @@ class Step(NamedTuple):
 
 
 @dataclass(eq=False)
-class Loop:
+class ScriptLoop:
     event: Repeat
     guard: Term
     continues: Term
-    body: list["Site | Step | Loop"]
+    body: list["Site | ScriptStep | ScriptLoop"]
     state: list[tuple[Term, Term, Term]] = field(default_factory=list)  # a variable, its first value and its next
 
     @cached_property
     def inner_names(self) -> frozenset[Term]:
         """The variables of the loops inside it."""
-        loops = [line for line in self.body if isinstance(line, Loop)]
+        loops = [line for line in self.body if isinstance(line, ScriptLoop)]
         return frozenset(name for loop in loops for name in (*loop.inner_names, *(each[0] for each in loop.state)))
 
 
-Line = Site | Step | Loop
+Line = Site | ScriptStep | ScriptLoop
 
 
 def is_warp_meeting(event: Event) -> bool:
@@ -188,20 +188,20 @@ class Script:
                 lines.append(self._loop(event))
                 sites = {}
             elif is_test(event):
-                lines.append(Step(event, self._named(event.guard), self._operands(event), is_probe=True))
+                lines.append(ScriptStep(event, self._named(event.guard), self._operands(event), is_probe=True))
                 sites = {}
             elif self._is_step(event):
-                lines.append(Step(event, self._named(event.guard), self._operands(event)))
+                lines.append(ScriptStep(event, self._named(event.guard), self._operands(event)))
                 sites = {}
             elif is_warp_meeting(event):
                 lines.append(self._blind(event, event.guard))
         return lines
 
-    def _loop(self, loop: Repeat) -> Loop:
+    def _loop(self, loop: Repeat) -> ScriptLoop:
         named = self._named
         state = [(named(each.value), named(each.first), named(each.following)) for each in loop.state]
         wanted = [each for each in state if each[0] in self.state]
-        return Loop(loop, named(loop.guard), named(loop.continues), self._lines(loop.body), wanted)
+        return ScriptLoop(loop, named(loop.guard), named(loop.continues), self._lines(loop.body), wanted)
 
     def _whole_loop(self, loop: Repeat) -> Iterator[Line]:
         inside, sites = list(flattened(loop.body)), dict[object, Site]()
@@ -217,13 +217,15 @@ class Script:
         masks = {each.mask: each for each in inside if isinstance(each, Meeting) and is_warp_meeting(each)}
         yield from (self._blind(each, loop.guard) for each in masks.values())
         for test in filter(is_test, inside):
-            yield Step(test, self._named(all_of(entry, test.guard)), self._operands(test), probe=probe)
+            yield ScriptStep(test, self._named(all_of(entry, test.guard)), self._operands(test), probe=probe)
 
-    def _blind(self, meeting: Event, guard: Term) -> Step:
+    def _blind(self, meeting: Event, guard: Term) -> ScriptStep:
         assert isinstance(meeting, Meeting)
         self.has_blind_meetings = True
         mask = meeting.mask if meeting.mask and meeting.mask.is_constant else constant(ALL_LANES)
-        return Step(meeting, all_of(*self._tests.intersection(conjuncts(self._named(guard)))), (mask,), is_blind=True)
+        return ScriptStep(
+            meeting, all_of(*self._tests.intersection(conjuncts(self._named(guard)))), (mask,), is_blind=True
+        )
 
     def _site(self, touch: MemoryAccess, guard: Term, sites: dict[object, Site]) -> list[Site]:
         """The access's site, unless it has joined one of those given."""

@@ -22,7 +22,7 @@ from raceproof.smt.booleans import all_of, given, less, negate
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, monomials, variable
 from raceproof.static.protocol.events import BarrierStep, Event, MemoryAccess, Tile
 from raceproof.static.protocol.inference.cluster_places import any_block, holds_a_distance, split_owner
-from raceproof.static.protocol.inference.memory import History, Written
+from raceproof.static.protocol.inference.memory import History, PastWrite
 from raceproof.static.protocol.inference.settled_reads import settled_reads
 from raceproof.static.protocol.inference.tensor_memory import from_slot
 from raceproof.static.protocol.inference.thread import Thread, natural_width
@@ -124,7 +124,7 @@ def _keeps_own_stores(thread: Thread, place: Place) -> bool:
     return place.certain and not lock_step and place.owner is None
 
 
-def _only_constant_offsets(entry: Written | None) -> bool:
+def _only_constant_offsets(entry: PastWrite | None) -> bool:
     while entry and entry.offset.is_constant:
         entry = entry.earlier
     return entry is None
@@ -146,7 +146,7 @@ def _read(thread: Thread, instruction: ins.Load, place: Place, loaded: Type) -> 
     latest = thread.memory.history.get(allocation, History()).latest
     own = object()
 
-    def unknown_contents(since: Written | None) -> Word:
+    def unknown_contents(since: PastWrite | None) -> Word:
         if allocation.space != "local" and thread.after_acquire and _is_settled(thread, instruction):
             among, key = symbols.block, own
         elif allocation.space == "local" or thread.after_acquire:

@@ -31,10 +31,10 @@ Reader = Callable[[Term, Type], Word | None]
 
 
 @dataclass(eq=False, frozen=True)
-class Written:
+class PastWrite:
     """One step back in an allocation's history. With no `read`, the bytes in `span` are unknown."""
 
-    earlier: "Written | None"
+    earlier: "PastWrite | None"
     span: tuple[int, int]  # the first byte that it may cover, and the one after the last
     guard: Term = TRUE
     offset: Term = ZERO
@@ -44,9 +44,9 @@ class Written:
 
 
 class History(NamedTuple):
-    latest: Written | None = None
-    settled: Written | None = None  # as all threads of the block saw it at the last barrier
-    own: tuple[Written, ...] = ()  # the thread's stores since then
+    latest: PastWrite | None = None
+    settled: PastWrite | None = None  # as all threads of the block saw it at the last barrier
+    own: tuple[PastWrite, ...] = ()  # the thread's stores since then
     mingled: Term = FALSE  # under this, other threads' stores may be ordered among those, whatever their place
 
 
@@ -60,14 +60,14 @@ class Memory:
     def _of(self, allocation: Allocation) -> History:
         return self.history.get(allocation, History())
 
-    def _push(self, allocation: Allocation, entry: Written) -> None:
+    def _push(self, allocation: Allocation, entry: PastWrite) -> None:
         history = self._of(allocation)
         own = () if allocation.space == "local" else (*history.own[-_MAX_CANDIDATES:], entry)
         self.history[allocation] = history._replace(latest=entry, own=own)
         self.changes.append((allocation, entry.span))
 
     def forget(self, allocation: Allocation, span: tuple[int, int] = EVERYWHERE) -> None:
-        self._push(allocation, Written(None if span == EVERYWHERE else self._of(allocation).latest, span))
+        self._push(allocation, PastWrite(None if span == EVERYWHERE else self._of(allocation).latest, span))
 
     def see_other_threads(self) -> None:
         """After an acquire or a warp barrier, any store of another thread may have become visible."""
@@ -76,7 +76,7 @@ class Memory:
                 if each.space != "local" and may_alias(each, allocation) and not each.immutable:
                     if each.space == "shared" and self._symbols.cluster_blocks > 1:
                         self.forget(each)  # the other blocks' stores keep to no barrier of this one
-                    self.history[each] = self._of(each)._replace(latest=Written(None, EVERYWHERE), mingled=TRUE)
+                    self.history[each] = self._of(each)._replace(latest=PastWrite(None, EVERYWHERE), mingled=TRUE)
 
     def end_phase(self, wanted: set[Allocation], guard: Term, entered: Term) -> None:
         """At a barrier the other threads' stores at earlier statements become visible.
@@ -97,14 +97,14 @@ class Memory:
                 for entry in history.own:
                     latest = replace(self._as_seen_by_all(entry, entered), earlier=latest)
             else:
-                latest = Written(None, EVERYWHERE)
+                latest = PastWrite(None, EVERYWHERE)
             # Where the barrier is skipped, the phase goes on.
             still_mingled = all_of(history.mingled, negate(guard))
             if still_mingled is not FALSE:
-                latest = Written(latest, EVERYWHERE, still_mingled)
+                latest = PastWrite(latest, EVERYWHERE, still_mingled)
             self.history[allocation] = History(latest, latest, (), still_mingled)
 
-    def _as_seen_by_all(self, entry: Written, entered: Term) -> Written:
+    def _as_seen_by_all(self, entry: PastWrite, entered: Term) -> PastWrite:
         symbols, read, guard = self._symbols, entry.read, all_of(entry.guard, entered)
         if read is None:
             return entry
@@ -120,14 +120,14 @@ class Memory:
                 return as_thread(pinned, read(start, kind)) if start.is_constant else None
 
             is_made = all_of(exists, pinned(guard))
-            return Written(None, entry.span, is_made, pinned(entry.offset), entry.size, read_pinned)
+            return PastWrite(None, entry.span, is_made, pinned(entry.offset), entry.size, read_pinned)
         # Thread t writes element t, or one lane of warp w writes element w.
         rank, tests = symbols.rank, conjuncts(guard)
         lane = next((each for each in (0, WARP_SIZE - 1) if equal(symbols.lane, each) in tests), None)
         unit = rank if lane is None else symbols.warp
         start = entry.offset - unit * entry.size
         if rank is not symbols.thread[0] or unit.is_constant or rank in start.variables:
-            return Written(None, entry.span)
+            return PastWrite(None, entry.span)
 
         def writer(gap: Term) -> Term:
             element = floor_divide(gap, entry.size)
@@ -140,11 +140,11 @@ class Memory:
         def written(gap: Term) -> Term:
             return all_of(in_domain(rank, writer(gap)), Substitution({rank: writer(gap)})(guard))
 
-        return Written(None, entry.span, TRUE, start, entry.size * (unit.high + 1), read_row, written)
+        return PastWrite(None, entry.span, TRUE, start, entry.size * (unit.high + 1), read_row, written)
 
     def write(self, allocation: Allocation, guard: Term, offset: Term, size: int, read: Reader) -> None:
         span = (offset.low, offset.high + size)
-        self._push(allocation, Written(self._of(allocation).latest, span, guard, offset, size, read))
+        self._push(allocation, PastWrite(self._of(allocation).latest, span, guard, offset, size, read))
 
     def store(self, allocation: Allocation, guard: Term, offset: Term, stored: Type, value: Word) -> None:
         def read(start: Term, loaded: Type) -> Word | None:
@@ -161,13 +161,18 @@ class Memory:
         return lambda offset, loaded: self._search(allocation, entry, start + offset, loaded, known, lambda _: None)
 
     def load(
-        self, allocation: Allocation, offset: Term, loaded: Type, known: Term, unknown: Callable[[Written | None], Word]
+        self,
+        allocation: Allocation,
+        offset: Term,
+        loaded: Type,
+        known: Term,
+        unknown: Callable[[PastWrite | None], Word],
     ) -> Word:
         """`unknown` gives a value for what the bytes held after a step; None stands for the latest."""
         return self._search(allocation, self._of(allocation).latest, offset, loaded, known, unknown) or unknown(None)
 
     def from_every_thread(
-        self, allocation: Allocation, store: Written, offset: Term, loaded: Type, known: Term, unknown: Word
+        self, allocation: Allocation, store: PastWrite, offset: Term, loaded: Type, known: Term, unknown: Word
     ) -> Word:
         """What one store of all the block's threads has left."""
         seen = self._as_seen_by_all(replace(store, earlier=None), TRUE)
@@ -176,11 +181,11 @@ class Memory:
     def _search(
         self,
         allocation: Allocation,
-        entry: Written | None,
+        entry: PastWrite | None,
         offset: Term,
         loaded: Type,
         known: Term,
-        unknown: Callable[[Written | None], Word | None],
+        unknown: Callable[[PastWrite | None], Word | None],
     ) -> Word | None:
         candidates: list[tuple[Term, Word | None]] = []
         while entry and len(candidates) < _MAX_CANDIDATES:
@@ -210,7 +215,7 @@ class Memory:
             result = select(hit, value, result) if value and result else None
         return result
 
-    def _beneath(self, allocation: Allocation, entry: Written | None, offset: Term, loaded: Type) -> Word | None:
+    def _beneath(self, allocation: Allocation, entry: PastWrite | None, offset: Term, loaded: Type) -> Word | None:
         """The first contents, if the history has run out."""
         if entry:
             return None

@@ -11,7 +11,7 @@ from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import as_condition
 from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant
 from raceproof.static.protocol.events import Computed, Event, MemoryAccess, Repeat, Trail
-from raceproof.static.protocol.inference.memory import Memory, Written
+from raceproof.static.protocol.inference.memory import Memory, PastWrite
 from raceproof.static.protocol.inference.relevance import relevance_of
 from raceproof.static.protocol.inference.words import Word, literal, word
 from raceproof.static.protocol.symbols import Domain, Symbols
@@ -49,7 +49,7 @@ class Thread:
         self.allocates_tensor_memory = False
         self.slots: dict[MemoryAccess, Symbol] = {}  # the stores of its address that a load is taken to see
         self.fixed_tables: dict[ins.Instruction, ins.Instruction | None] = {}
-        self.table_stores: dict[tuple[ins.Instruction | None, Allocation], Written] = {}
+        self.table_stores: dict[tuple[ins.Instruction | None, Allocation], PastWrite] = {}
         self.state_ranges: dict[object, Domain] = {}
         self.trail = Trail()
         self.computed: list[Computed] = []

@@ -18,7 +18,7 @@ from raceproof.ir.values import Constant, Register
 from raceproof.static.protocol.inference.regions import Region, regions
 from raceproof.static.protocol.inference.relevance import Relevance, relevance_of
 from raceproof.static.protocol.inference.scans.block_state import BlockState, Route, settled
-from raceproof.static.protocol.inference.scans.patterns import Pattern, pattern_of
+from raceproof.static.protocol.inference.scans.patterns import ScanPattern, pattern_of
 from raceproof.static.protocol.inference.scans.values import Content, Data, Held, Spread, has_totals, spread_of
 
 _MAX_STEPS = 1_000_000  # instructions times threads
@@ -26,7 +26,7 @@ _MAX_ROUNDS = 2100
 _KNOWN_SYNCHRONISATION = ins.Barrier | ins.WarpOperation | ins.Copy | ins.CommitCopies | ins.WaitCopies
 
 # By register, and by the header of the loop after which it holds the sum, if it is assigned in one.
-Scans = dict[tuple[Register, ins.Block | None], Pattern]
+Scans = dict[tuple[Register, ins.Block | None], ScanPattern]
 
 
 class _Edge(NamedTuple):

@@ -38,7 +38,7 @@ class Route(NamedTuple):
     is_doubtful: bool = False  # data decides, thread by thread, which of `threads` really come
 
 
-class _Stored(NamedTuple):
+class _StoredValue(NamedTuple):
     kind: Type
     content: Content
     choices: frozenset[object]  # it is there only if these were made
@@ -51,7 +51,7 @@ class BlockState:
         self.calm_under: frozenset[object] | None = frozenset()  # the choices under which no acquire is in effect
         self._size, self._pointers, self._relevance = size, pointers, relevance
         self._threads = size[0] * size[1] * size[2]
-        self._memory: dict[Allocation, dict[tuple[int, int], _Stored]] = {}
+        self._memory: dict[Allocation, dict[tuple[int, int], _StoredValue]] = {}
 
     def held(self, value: Value) -> Held:
         if isinstance(value, Register):
@@ -187,7 +187,7 @@ class BlockState:
                 if (old := words.get((owner, other))) and other + old.kind.size > start:
                     del words[owner, other]
             content = self.content(value, thread) if is_followed and not route.is_doubtful else None
-            words[owner, start] = _Stored(kind, content, route.choices)
+            words[owner, start] = _StoredValue(kind, content, route.choices)
 
 
 def settled(held: Held | None, unknown: Data) -> Held:

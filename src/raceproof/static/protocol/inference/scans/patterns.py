@@ -24,12 +24,12 @@ class End(NamedTuple):
         return self.segment * (unit // self.segment + self.step) if self.segment else self.step
 
 
-class Pattern(NamedTuple):
+class ScanPattern(NamedTuple):
     ends: dict[Data, dict[End, int]]  # with their coefficients
     constant: int
 
 
-def pattern_of(contents: dict[int, Content]) -> Pattern | None:
+def pattern_of(contents: dict[int, Content]) -> ScanPattern | None:
     """None if there is none, or if no thread holds more than single values."""
     sums: dict[Data, dict[int, dict[int, int]]] = {}
     constants = set()
@@ -45,7 +45,7 @@ def pattern_of(contents: dict[int, Content]) -> Pattern | None:
     if len(constants) > 1 or all(span == 1 for span in spans):
         return None
     found = {data: _ends(data, sums[data]) for data in sorted(sums, key=lambda data: data.origin.name)}
-    return Pattern(found, constants.pop()) if all(found.values()) else None
+    return ScanPattern(found, constants.pop()) if all(found.values()) else None
 
 
 def _ends(data: Data, by_thread: dict[int, dict[int, int]]) -> dict[End, int]:
