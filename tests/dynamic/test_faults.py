@@ -53,6 +53,9 @@ BODIES = {
     "shared_packed_member": "__shared__ Packed s[64]; s[t].value = 1; o[t] = s[t].value;",
     "shared_struct_of_floats": "__shared__ Tagged s[64]; Box b = {1, 2, 3, 4}; s[t].box = b; b = s[t].box; o[t] = b.d;",
     "cast_to_a_struct_of_floats": "__shared__ float s[512]; Box b = {1, 2, 3, 4}; *(Box *)&s[5 * t] = b;",
+    "between_structs_of_floats": "__shared__ float s[512]; float r[8] = {}; *(Six *)&s[7 * t] = *(Six *)&r[1];",
+    "between_aligned_structs": "__shared__ float s[999]; float r[12] = {};\n"
+    " *(Twelve *)&s[13 * t] = *(Twelve *)&r[0];  // misaligned",
     "cached_vector": "o[t] = __ldg((const float4 *)(x + t)).y;  // misaligned",
     "ptx_vector": "float a, b;\n"
     ' asm("ld.global.v2.f32 {%0, %1}, [%2];" : "=f"(a), "=f"(b) : "l"(x + t));  // misaligned\n'
@@ -82,6 +85,8 @@ BODIES = {
     "other_bit_field": "__shared__ Bits s[64];\n s[t].low = 3;  // uninitialised\n o[t] = s[t].high;",
     "local_padding": "Padded p; p.tag = 1; p.value = 2; ((Padded *)o)[t] = p;",
     "shared_padding": "__shared__ Padded s[64]; s[t].tag = 1; s[t].value = 2; ((Padded *)o)[t] = s[t];",
+    "padding_in_a_union": "Either e; e.p.tag = 1; e.p.value = 2; eithers[t] = e;",
+    "gap_in_a_union": "Either e; e.p.tag = 1; e.p.value = 2;\n o[t] = e.words[1];  // uninitialised",
     "histogram_not_cleared": "__shared__ int h[4];\n atomicAdd(&h[t % 4], 1);  // uninitialised\n"
     " __syncthreads(); if (t < 4) o[t] = h[t];",
     "exchange_initialises": "__shared__ int h[64]; atomicExch(&h[t], 1); o[t] = h[t];",
@@ -124,6 +129,8 @@ SOURCE = (
     "struct __attribute__((packed)) Packed { char tag; int value; };\n"
     "struct Padded { char tag; double value; };\nstruct Bits { unsigned low : 3, high : 4; };\n"
     "struct Box { float a, b, c, d; };\nstruct Tagged { int tag; Box box; };\n"
+    "struct Six { float v[6]; };\nstruct Twelve { Box a, b; float4 c; };\n"
+    "union Either { Padded p; int words[4]; };\n__device__ Either eithers[64];\n"
     "__device__ float twice(float v) { return 2 * v; }\n"
     + "".join(
         f"__global__ void {name}(float *o, const float *x, int n) {{ int t = threadIdx.x;\n{body}\n}}\n"

@@ -51,6 +51,7 @@ class Element(NamedTuple):
     name: str  # "float", "Particle"
     size: int
     fields: tuple[Field, ...]
+    has_uneven_union: bool = False  # some bytes are padding or not by which member is in use
 
     @property
     def has_padding(self) -> bool:

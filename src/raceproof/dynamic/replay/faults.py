@@ -49,7 +49,7 @@ class FaultJudge:
                 fault.kind == "uninitialised" and fault.allocation in overrun
             )
             if not follows_overrun and self._is_stated(fault, witness):
-                is_real = not rests_on_invention(runner, inputs, run)
+                is_real = not (rests_on_invention(runner, inputs, run) or self._may_be_padding(fault))
                 is_real = is_real and (ROUNDING not in inputs or self._survives_rounding(fault, prepared, run.steps))
                 (certain if is_real else doubtful).append(fault)
             if fault.kind == "out-of-bounds":
@@ -85,6 +85,14 @@ class FaultJudge:
         effects = fault.access.instruction.effects()
         addresses = effects.reads if fault.access.mode == "read" else effects.writes
         return {target for address in addresses for target in self._runner.taint.points_to.targets(address)}
+
+    def _may_be_padding(self, fault: ObservedFault) -> bool:
+        """A run does not know which member of a union is in use, and so which bytes of its copy matter."""
+        if fault.used_as != "store" or fault.use is None:
+            return False
+        pointers = self._runner.taint.points_to
+        targets = [target for address in fault.use.effects().writes for target in pointers.targets(address)]
+        return all(each and each.element and each.element.has_uneven_union for each in (fault.allocation, *targets))
 
     def _is_stated(self, fault: ObservedFault, witness: Witness) -> bool:
         """Whether the launch says enough of the array for this to be a fault."""

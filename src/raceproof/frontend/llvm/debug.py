@@ -53,6 +53,11 @@ class DebugInfo:
         """The members of a list."""
         return re.findall(r"!\d+|null", self._text(reference)) if reference and reference != "null" else []
 
+    def retained_types(self) -> list[str]:
+        """Among them is the type of every explicit cast."""
+        units = (f"!{number}" for number, line in enumerate(self._lines) if " = distinct !DICompileUnit(" in line)
+        return [each for unit in units for each in self.items(self.node(unit).get("retainedTypes"))]
+
     def name(self, reference: str | None, field: str = "name") -> str:
         return os.fsdecode(unescape(self.node(reference).get(field, '""')))
 

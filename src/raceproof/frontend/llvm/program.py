@@ -18,6 +18,7 @@ from raceproof.frontend.llvm.conventions import Conventions
 from raceproof.frontend.llvm.debug import DebugInfo
 from raceproof.frontend.llvm.layout import VOID, LlvmType, Struct
 from raceproof.frontend.llvm.reinterpretation import restore_alignments
+from raceproof.frontend.llvm.source_types import SourceTypes
 from raceproof.frontend.llvm.syntax import Line, Operand, Statement, UnreadableError
 
 MAX_STATEMENTS = 300_000  # of a kernel with its calls inlined
@@ -199,8 +200,12 @@ class LlvmProgram:
                 label = line.partition(":")[0]
                 block = function.blocks[label] = []
         function.assigned_once = _assigned_once(function)
-        restore_alignments(chain.from_iterable(function.blocks.values()), self._variable_type)
+        restore_alignments(chain.from_iterable(function.blocks.values()), self._variable_type, lambda: self._casts)
         return function
+
+    @cached_property
+    def _casts(self) -> dict[int, int]:
+        return SourceTypes(self.debug).cast_alignments()
 
     def _variable_type(self, symbol: str) -> LlvmType | None:
         """Without reading its initialiser, which may be large."""

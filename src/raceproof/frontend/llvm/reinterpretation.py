@@ -4,7 +4,7 @@
     float4 v = *(float4 *)&tile[y][x];      // clang: a copy from an address aligned to 4. nvcc: one load that needs 16.
 
 The cast's type is gone from the LLVM text, so it is inferred. A scalar needs its own size. A struct needs the alignment
-of the copy's other side, and if that was lowered too, it is taken to be a vector of its size.
+of the copy's other side. If that was lowered too, it is the strictest type of its size to which the file casts.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -15,8 +15,13 @@ from raceproof.ir.effects import needed_alignment
 from raceproof.ir.values import Constant
 
 
-def restore_alignments(statements: Iterable[Statement], type_of: Callable[[str], LlvmType | None]) -> None:
-    """For the statements of one function, each after those that it uses. `type_of` gives a global variable's type."""
+def restore_alignments(
+    statements: Iterable[Statement], type_of: Callable[[str], LlvmType | None], of_casts: Callable[[], dict[int, int]]
+) -> None:
+    """For the statements of one function, each after those that it uses.
+
+    `type_of` gives a global variable's type, and `of_casts` the strictest alignment of a cast's type for each size.
+    """
     pointers = _Pointers(type_of)
     for each in statements:
         if each.op in ("alloca", "getelementptr"):
@@ -31,7 +36,7 @@ def restore_alignments(statements: Iterable[Statement], type_of: Callable[[str],
             casts = [pointers.is_cast(operand, count.bits, True) for operand in each.operands[:2]]
             kept = [alignment for alignment, is_cast in zip(each.alignments, casts, strict=True) if not is_cast]
             if any(casts):
-                needed = kept[0] if kept else needed_alignment(count.bits)
+                needed = kept[0] if kept else needed_alignment(count.bits, of_casts().get(count.bits, count.bits))
                 each.alignments = (needed, needed)
 
 

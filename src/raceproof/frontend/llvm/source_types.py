@@ -45,6 +45,28 @@ class SourceTypes:
         kind = self._bare(kind)
         return 8 if self._tag(kind) in _POINTERS else int(self._debug.node(kind).get("size", 0)) // 8
 
+    def _alignment(self, kind: str | None) -> int:
+        """Of a type or a member. It is too high for a packed struct, which debug information does not mark."""
+        node, tag = self._debug.node(kind), self._tag(kind)
+        flags, stated = node.get("flags", ""), int(node.get("align", 8)) // 8
+        if "StaticMember" in flags or node.get("kind") == "DISubprogram":
+            return 1
+        if tag in _RECORDS:
+            return max([stated, *map(self._alignment, self._debug.items(node.get("elements")))])
+        if tag in (*_QUALIFIERS, "member", "inheritance", "array_type") and "Vector" not in flags:
+            return max(stated, self._alignment(self._base(kind)))
+        return max(stated, self._size(kind))
+
+    def cast_alignments(self) -> dict[int, int]:
+        """By size, the strictest alignment of a struct to which the module casts a pointer or a reference."""
+        found: dict[int, int] = {}
+        for each in self._debug.retained_types():
+            bare = self._bare(each)
+            kind = self.shape(self._base(bare) if self._tag(bare) in _POINTERS else each)[1]
+            if self._tag(self._bare(kind)) in _RECORDS:
+                found[self._size(kind)] = max(found.get(self._size(kind), 1), self._alignment(kind))
+        return found
+
     def is_const(self, kind: str | None) -> bool:
         while self._tag(kind) in (*_QUALIFIERS, "array_type"):
             if self._tag(kind) == "const_type":
@@ -91,7 +113,18 @@ class SourceTypes:
         fields = tuple(member.field for member in islice(self.members(kind), MAX_ELEMENT_FIELDS))
         while self._tag(kind) in _QUALIFIERS[:4]:
             kind = self._base(kind)
-        return Element(self._debug.name(kind) or ("pointer" if self.scalar(kind) else "struct"), size, fields)
+        name = self._debug.name(kind) or ("pointer" if self.scalar(kind) else "struct")
+        return Element(name, size, fields, self._has_uneven_union(kind))
+
+    def _has_uneven_union(self, kind: str | None) -> bool:
+        kind = self._bare(self.shape(kind)[1])
+        if self._tag(kind) not in _RECORDS:
+            return False
+        if self._tag(kind) == "union_type":
+            choices = (list(islice(part, MAX_SCALARS)) for part in self._parts(kind, "", 0))
+            if len({frozenset(_covered(choice)) for choice in choices}) > 1:
+                return True
+        return any(self._has_uneven_union(self._base(part)) for part in self._stored_parts(kind))
 
     def members(self, kind: str | None, path: str = "", offset: int = 0) -> Iterator[Member]:
         """Scalars that do not overlap, and cover every byte but padding."""
@@ -114,13 +147,17 @@ class SourceTypes:
                         taken.add(member.field.offset)
                         yield member
 
+    def _stored_parts(self, record: str | None) -> Iterator[str]:
+        for part in self._debug.items(self._debug.node(record).get("elements")):
+            flags = self._debug.node(part).get("flags", "")
+            if self._tag(part) in ("member", "inheritance") and not ("StaticMember" in flags or "FlagVirtual" in flags):
+                yield part
+
     def _parts(self, record: str | None, path: str, offset: int) -> Iterator[Iterator[Member]]:
         """The scalars of each member and base class."""
-        for part in self._debug.items(self._debug.node(record).get("elements")):
+        for part in self._stored_parts(record):
             node, name = self._debug.node(part), self._debug.name(part)
             flags, first_bit = node.get("flags", ""), int(node.get("offset", 0))
-            if self._tag(part) not in ("member", "inheritance") or "StaticMember" in flags or "FlagVirtual" in flags:
-                continue
             inner = f"{path}.{name}" if name else path
             if "BitField" in flags:
                 yield _bytes(inner, range(offset + first_bit // 8, offset + (first_bit + int(node["size"]) + 7) // 8))
