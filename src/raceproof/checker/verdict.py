@@ -114,7 +114,7 @@ def unless_doubted(result: KernelResult, launch: Launch) -> KernelResult:
     if launch.computed and all(finding.approximation_class != "CIDI" for finding in result.findings):
         doubt = doubt or f"it is race-free or not by what the host code puts in {', '.join(launch.computed)}"
     if doubt and result.verdict in ("race", "divergence", "possible-race"):
-        reason = f"{launch.origin}: {doubt}"
+        reason = f"{launch.origin or result.location}: {doubt}"
         return KernelResult(result.name, result.location, "unknown", reason=reason, interrupted=result.interrupted)
     return result
 
@@ -136,10 +136,13 @@ class _Check:
         self.interrupted = False
         self.alarms: list[AlarmReport] = []
         self.analysis: Analysis | None = None
+        places = {(each.position, each.offset) for each, _, _, scale in kernel.displaced if scale and launch.doubt}
+        self._guessed_distances = {each.name for each in kernel.parameters if (each.position, each.offset) in places}
 
     def result(self) -> KernelResult:
+        most_alarms = 1 if self._guessed_distances else MAX_ALARMS
         try:
-            self.analysis = analysis = analyse(self.kernel, self.launch, self.rules, self.solver)
+            self.analysis = analysis = analyse(self.kernel, self.launch, self.rules, self.solver, most_alarms)
         except ContradictionError as contradiction:
             if self.launch.origin is None:
                 raise
@@ -178,6 +181,10 @@ class _Check:
         return replace(without_proof, verdict="unknown", reason=str(mismatch)) if mismatch else proved
 
     def _settle(self, analysis: Analysis, proved: KernelResult) -> KernelResult:
+        steering = (each.symbol.name for alarm in analysis.alarms for each in alarm.violation.condition.variables)
+        if self._guessed_distances.intersection(steering):
+            # No witness would count, and a condition on a distance that the source does not have would help nobody.
+            return replace(proved, verdict="possible-race")
         self.alarms = list(map(AlarmReport, analysis.alarms))
         if analysis.prover and (mismatch := refuted_alarm(analysis.prover, self.alarms, self.rules)):
             return replace(proved, verdict="unknown", reason=str(mismatch))
@@ -203,7 +210,7 @@ class _Check:
         runs.replay_alarms()
         if found and self.alarms:
             runs.try_other_witnesses()
-        else:
+        elif not self.launch.doubt:
             runs.search()
         findings = runs.findings()
         self.notes += runs.notes

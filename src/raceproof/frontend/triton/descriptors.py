@@ -55,7 +55,7 @@ class TritonReader(KernelReader):
     ) -> None:
         pointee = self.parameters[tensor].pointee
         assert pointee and pointee.element
-        dtype, size, _ = pointee.element
+        dtype, size = pointee.element.name, pointee.element.size
         kind = dtype.upper() if size > 1 else "UINT8"
         self.tensor_maps[name] = TensorMap(
             kind, size, tuple(sizes), tuple(strides), tuple(box), (1,) * len(box), 0, _SWIZZLES[swizzle], buffer=tensor
