@@ -4,6 +4,7 @@ from loaded import File
 from raceproof.checker.verdict import check_kernel
 from raceproof.core.expression import parse
 from raceproof.ir.launch import OPEN, Launch, Rules
+from raceproof.ir.passes.launch_binding import bind_launch
 
 PRELUDE = """
 __shared__ __align__(16) int s[1024], u[1024];
@@ -28,9 +29,8 @@ class Kernels:
     def check(self, name, block=64, grid=1, assume=None, arguments=None, **rules):
         assumptions = (parse(assume),) if assume else ()
         launch = Launch(sizes(block), sizes(grid), arguments=arguments or {}, assumptions=assumptions)
-        return check_kernel(
-            self.file[name], launch, Rules(**{"timeout": 120, "audit": True, "checks": ("races",), **rules})
-        )
+        kernel = bind_launch(self.file[name], launch)
+        return check_kernel(kernel, launch, Rules(**{"timeout": 120, "audit": True, "checks": ("races",), **rules}))
 
     def result(self, name):
         _, _, *options = self.rows[name]

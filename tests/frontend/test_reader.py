@@ -69,7 +69,7 @@ __global__ void passed(int *p) { call(one, p); }
 __global__ void chosen(int *p, bool c) { Step step = one; if (c) step = three; step(p); }
 __global__ void tabled(int *p, int i) { steps[i](p); }
 __global__ void overridden(int *p) { Circle circle; Shape &shape = circle; shape.draw(p); }
-__global__ void anything(int *p, Step step) { step(p); }
+__global__ void anything(int *p, void *step) { ((Step)step)(p); }
 
 template <int N> __device__ void doubling(int *p) { if constexpr (N) doubling<N - 1>(p), doubling<N - 1>(p); }
 __global__ void huge(int *p) { doubling<40>(p); }

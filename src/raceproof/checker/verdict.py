@@ -50,7 +50,7 @@ def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
     if result.verdict == "conditional":
         examples = _in_examples(kernel, launch, rules._replace(checks=("races",)), result.conditions, time_left)
         result = next((each for each in examples if each.verdict in ("race", "divergence")), result)
-    result = _with_memory(unless_doubted(result, launch), memory)
+    result = _with_memory(unless_doubted(result, launch), memory, kernel)
     if result.memory and result.memory.verdict == "conditional":
         only_memory = rules._replace(checks=("memory",))
         examples = _in_examples(kernel, launch, only_memory, result.memory.conditions, rules.timeout)
@@ -73,12 +73,12 @@ def _check_races(
     return check.result(), check.analysis
 
 
-def _with_memory(result: KernelResult, memory: MemoryOutcome | None) -> KernelResult:
+def _with_memory(result: KernelResult, memory: MemoryOutcome | None, kernel: Kernel) -> KernelResult:
     if result.verdict in PROVED and result.method == "static" and not (memory and memory.in_bounds):
         result = replace(result, assumptions=(*result.assumptions, IN_BOUNDS))
     if memory is None:
         return result
-    own = tuple(each for each in memory.result.assumptions if each not in result.assumptions)
+    own = tuple(each for each in (*memory.result.assumptions, *kernel.premises) if each not in result.assumptions)
     interrupted = result.interrupted or memory.interrupted
     return replace(result, memory=replace(memory.result, assumptions=own), interrupted=interrupted)
 
@@ -128,7 +128,7 @@ class _Check:
     def __init__(self, kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, deadline: float) -> None:
         self.kernel = kernel
         self.launch, self.defaults = with_defaults(launch, kernel)
-        self.defaults += texture_assumptions(kernel)
+        self.defaults += [*texture_assumptions(kernel), *kernel.premises]
         self.rules = rules
         self.solver = solver
         self.deadline = deadline

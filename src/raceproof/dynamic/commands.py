@@ -23,6 +23,7 @@ from raceproof.dynamic.replay.findings import Judge
 from raceproof.dynamic.runner import Runner
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
+from raceproof.ir.passes.device_launches import CHILDREN_APART
 from raceproof.models.textures import texture_assumptions
 from raceproof.results import CLEAN_RUN, RACES_NOT_CHECKED, Filling, KernelResult, MemoryResult, Witness
 from raceproof.wording.races import made_up_values
@@ -47,7 +48,7 @@ class _Session:
         validate(launch, kernel)
         self.given = launch
         launch, self.defaults = with_defaults(launch, kernel)
-        self.defaults += texture_assumptions(kernel)
+        self.defaults += [*texture_assumptions(kernel), *kernel.premises]
         self.engine = DynamicEngine(kernel, launch, rules, self.started + rules.timeout)
         self.memory = MemoryEngine(kernel, launch, rules, self.engine.deadline)
         self.memory.shortfalls = self.engine.shortfalls
@@ -152,6 +153,8 @@ def run_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> RunResult:
         for each in witness.fillings
         if each.kind == "random" and runner.arrays.by_name[each.array].space != "shared"
     ]
+    if CHILDREN_APART in kernel.premises:
+        warnings.append("the grids that the kernel launches were not run, so the arrays lack what they write")
     notes += warnings
     if outcome.stopped and outcome.verdict != "unknown":
         notes.append(f"the run did not finish: {outcome.stopped}")

@@ -36,6 +36,7 @@ class Kernel:
     # In blocks: from `__cluster_dims__`, or from the launch once `passes.launch_binding` has run. None: no clusters.
     cluster: tuple[int, int, int] | None = None
     language: Literal["CUDA", "Triton", "Numba"] = "CUDA"  # only for the wording of reports
+    premises: tuple[str, ...] = ()  # what its code was simplified under, which each result lists
 
     @property
     def most_threads(self) -> int:

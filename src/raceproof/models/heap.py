@@ -40,6 +40,19 @@ def _free(call: Call) -> None:
     builder.join([(builder.block, []), (skipped, [])])
 
 
+@external(r"__cudaCDP2Malloc")
+def _allocate_into(call: Call) -> Value:
+    place = _operand(call)
+    call.builder.effect(ins.Store, place, _allocate(call._replace(arguments=call.arguments[1:])))
+    return Constant(call.result, 0)
+
+
+@external(r"__cudaCDP2Free")
+def _free_with_status(call: Call) -> Value:
+    _free(call)
+    return Constant(call.result, 0)
+
+
 def _operand(call: Call) -> Value:
     if not call.arguments:
         raise NoModelError("`malloc` and `free` are not modelled in PTX")

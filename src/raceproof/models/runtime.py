@@ -1,10 +1,14 @@
-"""Models of the device runtime: assertions, assumptions, `printf`, and the ways in which a thread ends."""
+"""Models of the device runtime: assertions, assumptions, `printf`, streams, and the ways in which a thread ends."""
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import FALSE
-from raceproof.ir.values import Value
+from raceproof.ir.values import POINTER, Address, Allocation, Constant, Value
 from raceproof.models.call import Call, NoModelError, external
+
+_MAX_ARGUMENT_BYTES = 32764
+_OTHER_LAUNCH = "this form of launch from device code (dynamic parallelism) is not modelled"
+_STATUS = "the status of a call of the device runtime"
 
 
 def end_thread(builder: Builder, how: type[ins.Exit | ins.Trap]) -> None:
@@ -64,6 +68,29 @@ def _heap(_: Call) -> None:
     raise NoModelError("an aligned or `nothrow` form of new or delete is not modelled")
 
 
-@external(r"(?:cudaLaunchDevice.*|cudaGetParameterBuffer.*|__cudaPushCallConfiguration|__cudaCDP.*)")
+@external(r"__cudaCDP2GetParameterBuffer")
+def _buffer_of_arguments(call: Call) -> Value:
+    """The reader finds the pointers in it when it meets the launch."""
+    match call.arguments:
+        case [Constant(_, alignment), Constant(_, size)] if size <= _MAX_ARGUMENT_BYTES:
+            return Address(Allocation("the arguments of a launch", "local", size, alignment))
+    raise NoModelError(_OTHER_LAUNCH)
+
+
+@external(r"__cudaCDP2(?:Stream|Event)CreateWithFlags")
+def _create_handle(call: Call) -> list[Value]:
+    if not call.arguments:
+        raise NoModelError(_OTHER_LAUNCH)
+    call.builder.effect(ins.Store, call.arguments[0], call.builder.arbitrary("a stream or event", POINTER))
+    return call.arbitrary(_STATUS)
+
+
+@external(r"__cudaCDP2(?:(?:Stream|Event)Destroy|StreamWaitEvent|EventRecord|(?:Get|PeekAt)LastError)")
+def _order_children(call: Call) -> list[Value]:
+    """No rule relies on the order of child grids."""
+    return call.arbitrary(_STATUS)
+
+
+@external(r"(?:cudaLaunchDevice.*|cudaGetParameterBuffer.*|__cudaPushCallConfiguration|__cudaCDP2(?:Launch|GetPar).*)")
 def _launch(_: Call) -> None:
-    raise NoModelError("a launch from device code (dynamic parallelism) is not modelled")
+    raise NoModelError(_OTHER_LAUNCH)

@@ -83,7 +83,9 @@ def compile_source(source: Source, options: CompileOptions, instances: Sequence[
             if outcome.succeeded:
                 dependencies = dict.fromkeys([path, *(name for name in read if abspath(name) != abspath(path))])
                 llvm = output.read_text("latin-1")
-                return Module(llvm, path, conventions(options), tuple(instances), tuple(dependencies))
+                is_linked = "-fgpu-rdc" in supplied or any("__CUDACC_RDC__" in each for each in options.defines)
+                read_as = conventions(options)._replace(is_linked=is_linked)
+                return Module(llvm, path, read_as, tuple(instances), tuple(dependencies))
             missed = [each for each in supplements.asked_for_by(outcome.message, options) if each not in supplied]
             rewritten = rewritten_files(errors, files.contents)
             if not missed and not rewritten:

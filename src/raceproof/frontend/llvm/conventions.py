@@ -12,6 +12,7 @@ STORAGE_PREFIX = "__raceproof_shared_"
 class Conventions(NamedTuple):
     library_folders: tuple[str, ...] = ()  # code under these is reported at the user's call
     abstract_functions: bool = False  # a function from numbers to numbers that has no body may return anything
+    is_linked: bool = False  # relocatable device code, so other files may supply functions
 
     def is_library_file(self, path: str) -> bool:
         folders = tuple(os.path.join(os.path.abspath(folder), "") for folder in self.library_folders)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from raceproof.core.errors import UndecidedError
 from raceproof.core.source import Frame, Location
+from raceproof.frontend.llvm.children import Children
 from raceproof.frontend.llvm.expressions import LOWERINGS, Scalars
 from raceproof.frontend.llvm.hollow import HollowFunctions
 from raceproof.frontend.llvm.layout import VOID, alignment_of, scalar_types, size_of
@@ -20,7 +21,7 @@ from raceproof.frontend.llvm.syntax import Assembly, Composite, Filled, GlobalNa
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import TRUE
-from raceproof.ir.passes.placeholders import UnknownCallee
+from raceproof.ir.passes.placeholders import DeviceLaunch, UnknownCallee
 from raceproof.ir.passes.promotion import SourceVariable
 from raceproof.ir.values import I8, I64, POINTER, Address, Allocation, Constant, Register, Type, Undefined, Value
 from raceproof.models import dispatch
@@ -57,7 +58,10 @@ class Activation:
 
 
 class Inliner:
-    def __init__(self, program: LlvmProgram, builder: Builder, mutable: Collection[str] = ()) -> None:
+    def __init__(
+        self, program: LlvmProgram, builder: Builder, mutable: Collection[str] = (), children: Children | None = None
+    ) -> None:
+        self._children = children
         self._program = program
         self._builder = builder
         self.symbols = KernelSymbols(program, builder, lambda operand: self._evaluate(operand, {}), mutable)
@@ -79,14 +83,17 @@ class Inliner:
         self._builder.location = self._end
         self._builder.effect(ins.Exit)
 
+    def _name_of(self, symbol: str) -> str:
+        if symbol not in self._names:
+            subprogram = self._program.subprogram(symbol)
+            self._names[symbol] = self._program.debug.qualified_name(subprogram) if subprogram else plain_name(symbol)
+        return self._names[symbol]
+
     def _inline(
         self, symbol: str, arguments: list[Scalars], site: SourceSite, stack: tuple[Frame, ...]
     ) -> Scalars | None:
         """None if the function never returns."""
         builder, function = self._builder, self._program.function(symbol)
-        if symbol not in self._names:
-            subprogram = function.subprogram
-            self._names[symbol] = self._program.debug.qualified_name(subprogram) if subprogram else plain_name(symbol)
         constants = [value if type(value) is Constant else None for argument in arguments for value in argument]
         if earlier := [known for active, known in self._active if active == symbol]:
             # A recursion may end by itself while its constant arguments keep changing. Any other is followed for a
@@ -97,10 +104,10 @@ class Inliner:
             is_shallow = len(earlier) < MAX_OPEN_DEPTH and calls ** len(earlier) <= MAX_OPEN_CALLS
             is_affordable = is_shallow and self._statements < MAX_OPEN_STATEMENTS
             if not (is_changing or is_affordable) or self._recursions > MAX_RECURSIONS:
-                raise NoModelError(f"the recursive call of {self._names[symbol]} is not modelled")
+                raise NoModelError(f"the recursive call of {self._name_of(symbol)} is not modelled")
         if len(self._active) >= MAX_CALL_DEPTH:
             raise UndecidedError(f"calls are nested more than {MAX_CALL_DEPTH} deep", builder.location)
-        activation = Activation(function, self._names[symbol], stack, site)
+        activation = Activation(function, self._name_of(symbol), stack, site)
         for argument, value in zip(function.arguments, arguments, strict=False):
             if argument.by_value is not None and self._active:
                 declaration = function.variables.get(argument.name)
@@ -280,7 +287,7 @@ class Inliner:
         if pointer in self.symbols.functions:
             return self._call_known(activation, self.symbols.functions[pointer], arguments, results)
         # Try each function that the pointer could name. `ir.passes.indirect_calls` prunes the chain.
-        ends, candidates = [], set()
+        ends, candidates = [], {}
         for symbol in self._program.functions_with_address_taken:
             function = self._program.function(symbol)
             signature = (
@@ -289,15 +296,34 @@ class Inliner:
             )
             if signature == (list(map(scalar_types, statement.detail.argument_types)), results):
                 address = self.symbols.address(symbol)
-                candidates.add(address)
+                candidates[address] = symbol
                 builder.block, otherwise = builder.branch(builder.compare("eq", pointer, address))
                 returned = self._call_known(activation, symbol, arguments, results)
                 ends.append((builder.block, returned))
                 builder.block = otherwise
-        builder.effect(UnknownCallee, pointer, frozenset(candidates))
+        # A signature does not say which of the virtual functions belong to the object's class.
+        is_closed = self._program.defines_all_callees and self._program.virtual_functions.isdisjoint(
+            candidates.values()
+        )
+        names = tuple(dict.fromkeys(map(self._name_of, candidates.values()))) if is_closed else ()
+        builder.effect(UnknownCallee, pointer, frozenset(candidates), names)
         builder.effect(ins.Trap)
         returned = builder.join(ends)
         return returned if ends else [Undefined(kind) for kind in results]
+
+    def _launch(self, kernel: Value, buffer: Value, stream: Value) -> None:
+        builder, symbol = self._builder, self.symbols.functions.get(kernel)
+        if not (symbol and self._children and self._program.defines(symbol)):
+            raise NoModelError("a launch from device code is not modelled unless it names a kernel of this file")
+        name, usage = self._name_of(symbol), self._children.usage_of(symbol)
+        _, size = self._children.argument_layout(symbol)
+        if not usage.is_understood or (size and not (type(buffer) is Address and buffer.allocation.size == size)):
+            raise NoModelError(f"{name} is launched here, and what memory it uses is not known")
+        pointers = [
+            (builder.value(POINTER, ins.Load, builder.offset(buffer, offset)), how)
+            for offset, how in sorted(usage.pointers)
+        ]
+        builder.effect(DeviceLaunch, name, pointers, sorted(usage.variables), stream)
 
     def _passes_own_copies(self, symbol: str, arguments: list[Scalars]) -> bool:
         """Passing a struct by value reads it, which could race unless it is the thread's own."""
@@ -333,6 +359,9 @@ class Inliner:
 
                 return lower_assembly(Call(builder, "asm", scalars, results), callee.text, callee.constraints)
             call = Call(builder, callee, scalars, results, alignments)
+            if callee == "__cudaCDP2LaunchDevice":
+                self._launch(scalars[0], scalars[1], scalars[-1])
+                return [builder.arbitrary("the status of a launch", call.result)]
             if not self._program.defines(callee):
                 return dispatch.lower_external(call, plain_name(callee))
             if (replacement := replaced.lower(call)) is not None:

@@ -132,10 +132,29 @@ class LlvmProgram:
         found = re.search(rf"ptr @({NAME})", self._globals.get(f"@{variable}", ""))
         return found[1] if found else None
 
+    def alignments_by_value(self, symbol: str) -> list[int]:
+        """Of the structs among a function's arguments."""
+        return [int(each) for each in re.findall(r"byval\(.*?\) align (\d+)", self._header(symbol))]
+
+    @cached_property
+    def _addresses_taken(self) -> list[str]:
+        return list(dict.fromkeys(re.findall(rf"@({NAME})(?![-\w.$(])", self._code)))
+
     @cached_property
     def functions_with_address_taken(self) -> list[str]:
-        named = dict.fromkeys(re.findall(rf"@({NAME})(?![-\w.$(])", self._code))
+        named = self._addresses_taken
         return [name for name in named if self.defines(name) and " ptx_kernel " not in self._header(name)]
+
+    @cached_property
+    def defines_all_callees(self) -> bool:
+        """Whether a pointer to a device function can only name one that has its body here."""
+        declared = set(re.findall(rf"\ndeclare [^@\n]*@({NAME})\(", self._code)) - {"__cxa_pure_virtual"}
+        return not self.conventions.is_linked and declared.isdisjoint(self._addresses_taken)
+
+    @cached_property
+    def virtual_functions(self) -> set[str]:
+        tables = (text for name, text in self._globals.items() if name.startswith("@_ZTV"))
+        return {name for text in tables for name in re.findall(rf"@({NAME})", text)}
 
     def resolve_alias(self, symbol: str) -> str:
         found = re.search(rf"\balias .*@({NAME})", self._globals.get(f"@{symbol}", "").partition('c"')[0])

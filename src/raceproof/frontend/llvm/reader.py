@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from raceproof.core.errors import UndecidedError
 from raceproof.core.source import Location
+from raceproof.frontend.llvm.children import Children
 from raceproof.frontend.llvm.inliner import Inliner
 from raceproof.frontend.llvm.layout import alignment_of, scalars_of
 from raceproof.frontend.llvm.program import Argument, LlvmProgram
@@ -18,25 +19,29 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.naming import name_parts, unique_name
+from raceproof.ir.passes.indirect_calls import settle_open_calls
 from raceproof.ir.passes.simplify import simplify
 from raceproof.ir.pointsto import PointsTo
-from raceproof.ir.values import POINTER, Address, Allocation, Field, Register, Value
+from raceproof.ir.values import I64, POINTER, Address, Allocation, Field, Register, Value
 
 
-def read_kernel(program: LlvmProgram, symbol: str, name: str, location: Location) -> Kernel:
+def read_kernel(
+    program: LlvmProgram, symbol: str, name: str, location: Location, children: Children | None = None
+) -> Kernel:
     """Reads of `const` objects are folded to their initialisers, which is wrong for one with a `mutable` member.
 
     The debug information does not mark those. So if the kernel turns out to write such an object, it is read again
     with that object as ordinary memory.
     """
     mutable: set[str] = set()
+    children = children or Children(program, lambda child, known: read_kernel(program, child, child, location, known))
     while True:
-        kernel, constants = _read(program, symbol, name, location, mutable)
+        kernel, constants = _read(program, symbol, name, location, children, mutable)
         written = _written(kernel, {each: held for each, held in constants.items() if each.immutable})
         # An object that holds addresses is copied to local memory, where a write to it is optimised away.
         # To see such writes, the kernel is read once with those objects in global memory.
         if copied := {held for each, held in constants.items() if each.space == "local"}:
-            written |= copied & _written(*_read(program, symbol, name, location, mutable | copied))
+            written |= copied & _written(*_read(program, symbol, name, location, children, mutable | copied))
         if not written:
             return kernel
         mutable |= written
@@ -56,11 +61,11 @@ def _written(kernel: Kernel, objects: dict[Allocation, str]) -> set[str]:
 
 
 def _read(
-    program: LlvmProgram, symbol: str, name: str, location: Location, mutable: set[str]
+    program: LlvmProgram, symbol: str, name: str, location: Location, children: Children, mutable: set[str]
 ) -> tuple[Kernel, dict[Allocation, str]]:
     """Also gives the symbols of the objects that are declared `const`."""
     builder = Builder(location)
-    inliner = Inliner(program, builder, mutable)
+    inliner = Inliner(program, builder, mutable, children)
     signature = _ParameterReader(program, builder, inliner.symbols)
     try:
         inliner.inline_kernel(symbol, name, signature.read(symbol))
@@ -73,6 +78,7 @@ def _read(
     kernel = Kernel(name, location, signature.parameters, [], blocks, program.max_threads(symbol))
     kernel.cluster = program.cluster(symbol)
     name_parts(kernel, inliner.symbols.describe_local)
+    settle_open_calls(kernel)
     return kernel, inliner.symbols.constant_objects
 
 
@@ -123,16 +129,18 @@ class _ParameterReader:
             self._builder.effect(ins.Store, Address(copy, member.field.offset), value)
         return [Address(copy)]
 
-    def _parameter(self, argument: str, member: Member) -> Register:
+    def _parameter(self, argument: str, member: Member) -> Value:
         name = argument + member.field.path
         if "." in name:  # a base class and its heir may have members of one name
             name = unique_name(name, {parameter.name for parameter in self.parameters[-64:]}, "_")
-        parameter = Parameter(name, Register(name, member.field.type), member.field.signed, offset=member.field.offset)
-        if member.field.type == POINTER:
+        # A pointer to a function leads to no allocation, and is only ever compared.
+        kind = I64 if self._symbols.types.is_function(member.pointee) else member.field.type
+        parameter = Parameter(name, Register(name, kind), member.field.signed, offset=member.field.offset)
+        if kind == POINTER:
             pointee = parameter.pointee = Allocation(name, "global", is_argument=True)
             self._symbols.describe(pointee, member.pointee)
             pointee.shape = (0, *pointee.shape) if pointee.shape else ()
             fields = pointee.element.fields if pointee.element else ()
             pointee.alignment = max((field.type.size for field in fields), default=1)
         self.parameters.append(parameter)
-        return parameter.register
+        return self._builder.resize(parameter.register, member.field.type)

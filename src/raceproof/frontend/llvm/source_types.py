@@ -92,6 +92,9 @@ class SourceTypes:
         known = _FLOAT_CLASSES.get(self._debug.name(kind))
         return Member(Field("", 0, known, True)) if known else None
 
+    def is_function(self, kind: str | None) -> bool:
+        return self._debug.node(self._bare(kind)).get("kind") == "DISubroutineType"
+
     def is_reference(self, kind: str | None) -> bool:
         return "reference" in self._tag(self._bare(kind))
 

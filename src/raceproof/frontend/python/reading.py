@@ -18,6 +18,7 @@ from raceproof.frontend.python.functions import DeviceFunction
 from raceproof.ir.builder import Builder
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.naming import name_parts
+from raceproof.ir.passes.indirect_calls import settle_open_calls
 from raceproof.ir.passes.simplify import run_rounds, simplify
 from raceproof.ir.rewriting import pruned_graph
 from raceproof.ir.values import BF16, F16, F32, F64, POINTER, Address, Allocation, Element, Field, Register, Type, Value
@@ -101,6 +102,7 @@ class KernelReader(Inliner):
         blocks = simplify(self.builder, self.symbols.local_scalars, self.variables, registers)
         kernel = Kernel(name, self._function.location, parameters, [], blocks, max_threads)
         name_parts(kernel, self.symbols.describe_local)
+        settle_open_calls(kernel)
         return kernel
 
     def _move_to(self, activation: Activation, reference: str) -> None:

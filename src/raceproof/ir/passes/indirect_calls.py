@@ -5,15 +5,22 @@
 
 The reader tests the pointer against every function of that signature whose address is taken. This pass traces the
 pointer back through phis, selects and `const` tables. If every source is a constant, the tests for other functions are
-false and the final `else` is unreachable. That is sound because the trace gives up at any other source, and an `else`
-that remains becomes `Unmodelled`.
+false and the final `else` is unreachable. That is sound because the trace gives up at any other source.
+
+    __device__ Op table[2];        // which the host fills
+
+Unless device code is linked, an argument or a variable can hold only a function whose address this file takes, and a
+call of anything else aborts the launch. So an `else` that remains is a trap, and the result lists the functions. It is
+`Unmodelled` where the reader cannot vouch for its list.
 """
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.folding import FALSE, TRUE
+from raceproof.ir.kernel import Kernel
 from raceproof.ir.passes.placeholders import UnknownCallee
-from raceproof.ir.values import POINTER, Address, Constant, Value
+from raceproof.ir.pointsto import LOADED, PointsTo
+from raceproof.ir.values import POINTER, Address, Constant, Register, Value
 
 
 def _possible_values(builder: Builder, pointer: Value) -> set[Value] | None:
@@ -68,9 +75,18 @@ def prune_callees(builder: Builder, blocks: list[ins.Block]) -> bool:
     return changed
 
 
-def give_up_on_callees(blocks: list[ins.Block]) -> None:
-    for block in blocks:
-        for position, end in enumerate(block.instructions):
-            if type(end) is UnknownCallee:
-                reason = "a call through a pointer that may name any function is not modelled"
-                block.instructions[position] = ins.Unmodelled(reason, location=end.location)
+def settle_open_calls(kernel: Kernel) -> None:
+    ends = [(block, end) for block in kernel.blocks for end in block.instructions if type(end) is UnknownCallee]
+    if not ends:
+        return
+    pointers = PointsTo(kernel)
+    for block, end in ends:
+        position = block.instructions.index(end)
+        # The tests of a pointer to data are false for another reason than that it names no function.
+        if end.names and type(end.pointer) is Register and pointers.targets(end.pointer) == {LOADED}:
+            del block.instructions[position]
+            premise = f"the pointer that is called at line {end.location.line} names {' or '.join(end.names)}"
+            kernel.premises = tuple(dict.fromkeys((*kernel.premises, premise)))
+        else:
+            reason = "a call through a pointer that may name any function is not modelled"
+            block.instructions[position] = ins.Unmodelled(reason, location=end.location)

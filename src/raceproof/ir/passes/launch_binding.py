@@ -1,4 +1,4 @@
-"""Settles what only a launch can say: the size of a cluster, and what each tensor map describes.
+"""Settles what only a launch can say: a cluster's size, what each tensor map describes, and launches on the device.
 
     cp_async_bulk_tensor(tile, &image, corner, bar);      // a box of the map that the host encoded for `image`
     cluster.block_rank()                                  // blockIdx.x % 4, in clusters of 4 x 1 x 1
@@ -19,6 +19,7 @@ from raceproof.ir.folding import TRUE
 from raceproof.ir.footprints import Span, TensorBox
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Triple
+from raceproof.ir.passes.device_launches import without_harmless_launches
 from raceproof.ir.passes.placeholders import ClusterPlace, TensorCopy
 from raceproof.ir.rewriting import rewritten
 from raceproof.ir.values import BF16, F16, F32, F64, I32, Address, Allocation, Constant, Element, Field, Type, Value
@@ -33,6 +34,7 @@ class _UnboundError(Exception):
 
 def bind_launch(kernel: Kernel, launch: Launch) -> Kernel:
     """A copy for this launch, or the kernel itself if it needs none."""
+    kernel = without_harmless_launches(kernel, launch)
     if not any(isinstance(each, TensorCopy) or _needs_cluster(each) for each in kernel.instructions()):
         return kernel
     bound = replace(rewritten(kernel, {}), allocations=list(kernel.allocations))

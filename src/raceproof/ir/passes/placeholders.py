@@ -1,7 +1,7 @@
 """Instructions that stand for a question which the passes settle. None is left in a kernel that is checked."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.effects import Completion, Effects, MemoryRange, Synchronisation
@@ -29,6 +29,7 @@ class UnknownCallee(ins.Instruction):
 
     pointer: Value
     candidates: frozenset[Value]
+    names: tuple[str, ...]  # of the candidates; none if the pointer could also name a function that is not among them
 
     def effects(self) -> Effects:
         return Effects(unknown=True)
@@ -50,7 +51,25 @@ class ProductFence(ins.Instruction):
         return Effects(synchronisation=Synchronisation.COMPLETES)
 
 
-# These two wait for `launch_binding`, since only a launch settles them.
+# These wait for `launch_binding`, since only a launch settles them.
+
+
+class Usage(NamedTuple):
+    writes: bool
+    atomic_bytes: int = 0  # for an atomic update whose scope is at least the device
+
+
+@dataclass(eq=False)
+class DeviceLaunch(ins.Instruction):
+    """Starts a grid of `child`, which may use the memory behind these pointers, and these variables."""
+
+    child: str
+    pointers: list[tuple[Value, Usage]]
+    variables: list[tuple[str, Usage]]
+    stream: Value
+
+    def effects(self) -> Effects:
+        return Effects(unknown=True)
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from raceproof.ir.passes.address_spaces import decide_spaces, give_up_on_spaces
 from raceproof.ir.passes.cluster_ranks import decide_ranks, give_up_on_ranks
 from raceproof.ir.passes.declarations import drop_needless_declarations
 from raceproof.ir.passes.descriptors import decode_descriptors
-from raceproof.ir.passes.indirect_calls import give_up_on_callees, prune_callees
+from raceproof.ir.passes.indirect_calls import prune_callees
 from raceproof.ir.passes.printed_strings import read_printed_strings
 from raceproof.ir.passes.promotion import Promotion, SourceVariable
 from raceproof.ir.passes.register_tickets import check_registers
@@ -36,7 +36,6 @@ def simplify(
     drop_needless_declarations(pruned_graph(builder.entry))
     cleanup.merge_blocks(builder.entry)
     blocks = pruned_graph(builder.entry).order
-    give_up_on_callees(blocks)
     give_up_on_spaces(blocks)
     give_up_on_ranks(blocks)
     return blocks
