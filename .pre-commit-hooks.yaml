@@ -1,6 +1,6 @@
 - id: raceproof
   name: raceproof
-  description: Proves CUDA kernels free of data races, or shows a race that happens.
+  description: Proves GPU kernels free of data races and memory faults, or shows one that happens.
   entry: raceproof check --allow-empty --as-in-project
   language: python
   files: (?i)\.(cuh?|h|hpp|ptx|py|ipynb)$

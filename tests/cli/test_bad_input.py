@@ -82,6 +82,15 @@ def test_untidy_files_give_the_same_verdicts_and_lines(tmp_path):
     assert seen == dict.fromkeys(files, ("race", [6, 8]))
 
 
+def test_python_with_a_latin_1_comment_is_read(tmp_path):
+    (tmp_path / "k.py").write_bytes(b"# caf\xe9\nimport cupy\ncupy.RawKernel(%a, 'fine')\n" % FINE)
+    assert check(tmp_path / "k.py").verdict == "race-free"
+
+
+def test_a_report_does_not_replace_a_source():
+    assert "named like a source file" in raceproof("check", "k.cu", "-o", "tour.IPYNB").err
+
+
 def test_neither_a_projects_code_nor_its_build_is_run(tmp_path):
     host = '#include <stdio.h>\nstatic FILE *early = fopen("ran", "w");\nint main() { fine<<<1, 32>>>(0); }\n'
     (tmp_path / "k.cu").write_text(FINE + host)

@@ -40,3 +40,14 @@ def test_no_barrier_of_a_racy_kernel_is_called_removable(tmp_path):
     assert done.code == 1
     assert "removable" not in done.out
     assert "k.cu:1: undecided in k" in done.out
+
+
+def test_no_barrier_is_called_removable_while_an_instance_is_unknown(tmp_path):
+    (tmp_path / "k.cu").write_text(
+        "template <int N> __device__ int steps(int n) { return N && n ? steps<N>(n - 1) + 1 : 0; }\n"
+        "template <int N> __global__ void k(int *out) { __syncthreads(); out[threadIdx.x] = steps<N>(blockDim.x); }\n"
+        "template __global__ void k<0>(int *);\n"
+        "template __global__ void k<1>(int *);\n"
+    )
+    done = raceproof("barriers", "k.cu", "--grid", "1", cwd=tmp_path)
+    assert (done.code, "k.cu:2: undecided" in done.out, "removable" in done.out) == (3, True, False)

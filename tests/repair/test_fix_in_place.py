@@ -110,3 +110,17 @@ def test_a_read_only_file_is_not_written(tmp_path):
     assert (done.code, path.read_text()) == (2, KERNEL)
     assert "cannot write k.cu: it is read-only" in done.err
     assert "+  __syncthreads();" in done.out
+
+
+def test_a_finding_that_a_comment_accepts_leaves_the_exit_code_alone(tmp_path):
+    meant = "__global__ void mark(int *last) {\n  *last = threadIdx.x;  // raceproof-ignore: any may win\n}\n"
+    (tmp_path / "k.cu").write_text(KERNEL + meant)
+    assert raceproof("fix", "k.cu", "--write", *OPTIONS, cwd=tmp_path).code == 0
+    assert (tmp_path / "k.cu").read_text() == FIXED + meant
+
+
+def test_ptx_gets_no_fix_whatever_its_line_ends(tmp_path):
+    head = ".version 8.0\r.target sm_80\r.address_size 64\r// one word\r.entry k() {\r.reg .b32 t;\r.shared .b32 s;\r"
+    (tmp_path / "k.ptx").write_text(head + "mov.u32 t, %tid.x;\rst.shared.b32 [s], t;\rret;\r}\r")
+    done = raceproof("fix", "k.ptx", *OPTIONS, cwd=tmp_path)
+    assert (done.code, done.err.startswith("k.ptx:5: k: race"), "CUDA C++ only" in done.err) == (1, True, True)

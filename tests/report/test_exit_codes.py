@@ -111,6 +111,7 @@ def suppressed(given):
     "replacement",
     [
         "out[0] = sum; // raceproof-ignore: any will do",
+        "# raceproof-ignore: any will do\n    # as in Triton\n    out[0] = sum;",
         "/* raceproof-ignore: any will do */ out[0] = sum;",
         "// raceproof-ignore: any will do\n    // (they are close)\n    out[0] = sum;",
     ],

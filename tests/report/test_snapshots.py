@@ -146,6 +146,19 @@ def test_a_passing_run_keeps_to_three_lines_however_many_notes_there_are():
     ]
 
 
+def test_the_extra_that_would_check_a_file_is_named_without_being_asked():
+    files = (NotChecked(name, "Triton", "run pip") for name in ("a.py", "b.py"))
+    given = report(made("k", "race-free"), not_checked=(*files, NotChecked("c.cl", "OpenCL", "no")), of_folder=True)
+    assert shown(given).splitlines()[:-1] == ["note: a.py and 1 more file: not checked (Triton): run pip"]
+    assert "note: c.cl: not checked (OpenCL): no" in shown(replace(given, kernels=()))
+
+
+def test_an_accepted_divergence_says_that_it_hides_races():
+    finding = tile_race(kind="divergence", accepted=Acceptance("comment", "meant"))
+    lines = shown(report(made("k", "divergence", [finding]), of_folder=True)).splitlines()
+    assert lines[:-1] == ["note: sweep.cu:1: an accepted divergence hides any race in k"]
+
+
 def test_a_proved_kernel_takes_one_line_however_long_its_conditions_are():
     memory = MemoryResult("conditional", tuple(f"length(array{k}) >= rows * columns" for k in range(9)))
     assert shown(report(made("k", "race-free", memory=memory))).splitlines()[:-1] == [

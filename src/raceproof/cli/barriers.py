@@ -44,8 +44,11 @@ def barriers(paths: tuple[str, ...], request: Request, execution: ExecutionOptio
     sources, style = Sources(survey.report.sources), terminal_style()
     reviews: list[Review] = [in_cells(each, answer.location.file) for answer, each in survey.values]
     judged: dict[Location, list[tuple[str, Judgement]]] = defaultdict(list)
+    unanswered = {in_cells(each.location, each.location.file) for each in survey.unanswered}
     for each in reviews:
         for judgement in each.barriers:
+            if judgement.status == "removable" and each.result.location in unanswered:
+                judgement = Judgement(judgement.location, "undecided", reason="another instance or launch is unknown")
             judged[judgement.location].append((each.result.name, judgement))
     sections, removable, undecided = [], set(), False
     for place, judgements in sorted(judged.items()):

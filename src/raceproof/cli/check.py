@@ -43,8 +43,8 @@ def check(
 ) -> int:
     """Prove each kernel free of races and memory faults, or show one that happens.
 
-    A PATH is a CUDA file, a Python file or a notebook with CUDA in it, or a folder. A verdict covers every size,
-    argument and input that no option, setting or launch in the source fixes.
+    A PATH is a CUDA or PTX file, a Python file or notebook with CUDA, Triton or Numba kernels, or a folder. A verdict
+    covers every size, argument and input that no option, setting or launch in the source fixes.
     """
     with first_interrupt_held() as is_interrupted:
         execution = replace(execution, time_limit=time_limit, is_interrupted=is_interrupted)

@@ -17,17 +17,18 @@ from raceproof.cli.remarks import finish, tell
 from raceproof.core.files import extend_in_place
 from raceproof.core.progress import COMPILE_SECONDS
 from raceproof.pipeline import ExecutionOptions, Subject, run_task
+from raceproof.pipeline.cells import report_in_cells
 from raceproof.pipeline.workers import Failure, run_isolated
 from raceproof.project import Request, Unit
 from raceproof.repair.checking import check, worst
 from raceproof.repair.embedding import HostFile
 from raceproof.repair.fixing import Fix, OriginalTexts, fix_kernel
 from raceproof.repair.patching import Insertion, line_of, patch, unified_diff
-from raceproof.report import phrases
+from raceproof.report import phrases, suppressions
 from raceproof.report.exit_codes import BAD_INPUT
-from raceproof.report.sources import printable
+from raceproof.report.sources import Sources, printable
 from raceproof.report.text import render_messages
-from raceproof.results import FileError, KernelResult
+from raceproof.results import FileError, KernelResult, Report
 
 _BY_HAND = "add the barriers by hand: the string is not spelled out in one place, or other kernels are made from it too"
 
@@ -53,9 +54,11 @@ def fix(paths: tuple[str, ...], request: Request, write: bool, execution: Execut
     for answer, (unit, result) in survey.values:
         by_kernel[numbers[repr(unit)], answer.name].append(result)
     repairs = _Repairs(distinct, survey.report.files)
+    as_they_are = report_in_cells(Report(tuple(map(worst, by_kernel.values()))))
+    as_they_are = suppressions.apply(as_they_are, Sources(), complete=False)
     outcomes = [
-        repairs.mend(name, distinct[number], worst(each), request, execution)
-        for (number, name), each in by_kernel.items()
+        repairs.mend(name, distinct[number], result, request, execution)
+        for (number, name), result in zip(by_kernel, as_they_are.kernels, strict=True)
     ]
     unwritten, problems = repairs.apply(write)
     results = [after if write and not files & unwritten else before for before, after, files in outcomes]
@@ -84,7 +87,7 @@ class _Repairs:
         self, name: str, unit: Unit, result: KernelResult, request: Request, execution: ExecutionOptions
     ) -> _Outcome:
         if result.verdict not in ("race", "possible-race", "divergence", "conditional"):
-            tell(result, [result.reason or "nothing to fix"])
+            tell(result, [result.reason or "no race to fix"])
             return _Outcome(result, result)
         path, text = os.fspath(unit.source.path), unit.source.text
         earlier = [*self.in_files, *(self.in_strings[path].get(text, ()) if text else ())]
@@ -96,8 +99,9 @@ class _Repairs:
         for each in found.insertions:
             is_in_string = text and each.place.file == path
             (self.in_strings[path].setdefault(text or b"", []) if is_in_string else self.in_files).append(each)
-        after = replace(found.result, memory=found.result.memory or result.memory) if found.result else result
-        return _Outcome(result, after, frozenset(each.place.file for each in found.insertions or earlier))
+        return _Outcome(
+            result, _after(result, found), frozenset(each.place.file for each in found.insertions or earlier)
+        )
 
     def apply(self, write: bool) -> tuple[set[str], list[FileError]]:
         """Prints the diffs, and may write. Gives the files that stay as they were, and the errors in writing."""
@@ -116,6 +120,14 @@ class _Repairs:
                 unwritten.add(file)
                 problems.append(FileError(file, problem))
         return unwritten, problems
+
+
+def _after(before: KernelResult, found: Fix) -> KernelResult:
+    """A verdict that the fix leaves as it was keeps its findings, with the comments that accept them."""
+    after = found.result or before
+    is_new = after.memory and not (before.memory and before.memory.verdict == after.memory.verdict)
+    memory = after.memory if is_new else before.memory
+    return replace(before if after.verdict == before.verdict else after, memory=memory)
 
 
 def _describe_fix(before: KernelResult, found: Fix, texts: OriginalTexts) -> list[str]:

@@ -47,7 +47,7 @@ class _LazyGroup(click.Group):
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, message="raceproof %(version)s")
 def raceproof() -> None:
-    """Proves CUDA kernels free of data races, or shows a race that happens. It needs no GPU and no CUDA toolkit.
+    """Proves GPU kernels free of data races and memory faults, or shows one that happens. It needs no GPU.
 
     Exit codes: 0 all race-free, 1 a race, a divergence or a memory fault, 2 bad usage or input, 3 not settled.
     """

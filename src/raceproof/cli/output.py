@@ -42,7 +42,7 @@ def emit(text: str, output: str | None = None) -> None:
 
 def emit_bytes(content: bytes, output: str | None = None, what: str = "the report") -> None:
     try:
-        if output and output != "-":
+        if output:
             write_atomically(output, content)
         else:
             _write(sys.stdout, content)
@@ -72,7 +72,7 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 def terminal_style(output: str | None = None) -> Style:
     """For text that goes to the file `output`, or to standard output."""
-    if output not in (None, "-"):
+    if output:
         return Style()
     wanted = (is_terminal(sys.stdout) or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
     width = shutil.get_terminal_size((DEFAULT_WIDTH, 0)).columns

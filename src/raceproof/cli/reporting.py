@@ -18,9 +18,11 @@ from raceproof.cli.options import Decorator, option_group
 from raceproof.cli.output import emit, terminal_style, warn
 from raceproof.core.errors import InputError
 from raceproof.pipeline.checking import Checked, CheckTask
+from raceproof.project.listing import SOURCE_SUFFIXES, suffix_of
 from raceproof.report import FORMATS, baseline, concise, exit_codes, render, suppressions, text
 from raceproof.report.issues import Rule
 from raceproof.report.layout import Style, plain
+from raceproof.report.notices import notes_to_show
 from raceproof.report.sections import Shown
 from raceproof.report.sources import Sources
 from raceproof.report.summary import summary_line
@@ -54,9 +56,11 @@ def _writable(context: click.Context, parameter: click.Parameter, path: str | No
     """Refuses now what would otherwise fail after all the work."""
     if path and not os.path.isdir(os.path.dirname(path) or "."):
         raise click.BadParameter(f"there is no folder {os.path.dirname(path)}")
-    if path and path.endswith((".cu", ".cuh", ".h", ".hpp", ".cpp", ".py")):
+    if path and suffix_of(path) in (*SOURCE_SUFFIXES, ".hip"):
         raise click.BadParameter(f"{path} is named like a source file, which a report must not replace")
-    return path
+    if path == "-" and parameter.name != "output":
+        raise click.BadParameter("give a file: standard output has the report")
+    return None if path == "-" else path
 
 
 _FILE: dict[str, Any] = {"type": click.Path(dir_okay=False), "metavar": "FILE", "callback": _writable}
@@ -155,7 +159,7 @@ def present(report: Report, reporting: Reporting, body: str | None = None, shown
         elif body is None and name == "text":
             body = text.render_body(report, Sources(report.sources), style, shown)
         elif body is None:
-            notices = [note for note in report.notes if reporting.verbose or isinstance(note, Notice)]
+            notices = notes_to_show(report, reporting.verbose)
             body = concise.render_body(report, style)
             warn(text.render_messages(notices, "note", style._replace(paint=plain)))
         if not reporting.output:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-NO_KERNEL = "no kernel to check: no __global__ function was found"
+NO_KERNEL = "no kernel to check"
 
 
 @dataclass(frozen=True)

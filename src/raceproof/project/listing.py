@@ -17,7 +17,7 @@ from raceproof.results import NotChecked
 
 PYTHON_SUFFIXES = (".py", ".ipynb")
 _CPP_SUFFIXES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".tpp", ".c", ".cc", ".cpp", ".cxx")
-_SUFFIXES = (*_CPP_SUFFIXES, *PYTHON_SUFFIXES, ".ptx")
+SOURCE_SUFFIXES = (*_CPP_SUFFIXES, *PYTHON_SUFFIXES, ".ptx")
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _KERNEL = re.compile(rb"__global__|@triton\.jit|@cuda\.jit|\.entry\b")
 # By suffix: the language, what marks a kernel in it, and why it is not checked.
@@ -26,6 +26,10 @@ _FOREIGN = {
     ".cl": ("OpenCL", rb"kernel", "raceproof does not read OpenCL"),
     ".metal": ("Metal", rb"kernel", "raceproof does not read Metal"),
     ".cuf": ("CUDA Fortran", rb"(?i)global", "raceproof does not read CUDA Fortran"),
+    **dict.fromkeys(
+        (".rs", ".go", ".java", ".jl", ".pyx"),
+        ("other language", rb"__global__\s+void", "it has CUDA in a string; check that as a .cu file"),
+    ),
     **dict.fromkeys(
         (".in", ".jinja", ".j2", ".mako", ".tmpl", ".template"),
         ("template", rb"__global__", "it is a template for a source file; check what is made from it"),
@@ -52,7 +56,7 @@ class FolderListing:
         start = len(os.path.join(path, ""))
         for name in names:
             suffix = suffix_of(name)
-            if (suffix not in _SUFFIXES and suffix not in _FOREIGN) or is_excluded(file := os.path.normpath(name)):
+            if suffix not in (*SOURCE_SUFFIXES, *_FOREIGN) or is_excluded(file := os.path.normpath(name)):
                 continue
             if (name + "/").startswith(ignored):
                 self._passed_over.append(NotChecked(file, "ignored by git", "give it as a path to check it"))

@@ -13,8 +13,9 @@ import tokenize
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from importlib.util import decode_source
 from typing import Any
+
+from raceproof.core.python_text import python_text
 
 MAX_LENGTH = 4 << 20
 MAX_STEPS = 100_000
@@ -59,7 +60,7 @@ def _plain(value: Any) -> Any:
 
 class LiteralEvaluator:
     def __init__(self, contents: bytes) -> None:
-        self.source = decode_source(contents)
+        self.source = python_text(contents)
         self.tree = ast.parse(self.source)
         self.calls: list[ast.Call] = []
         self._scopes: dict[ast.AST, tuple[ast.AST, ...]] = {}  # innermost first

@@ -12,11 +12,9 @@ def advise(finding: Finding, has_room: bool, is_asynchronous: bool = False) -> s
     """`has_room` tells whether a statement boundary lies between the two accesses."""
     first, second = finding.accesses
     places = " and ".join(dict.fromkeys(map(str, sorted((first.location, second.location)))))
-    if finding.language != "CUDA":
-        return " ".join(
-            [f"fix does not edit {finding.language} kernels, such as this at {places}.", *finding.explanations]
-        )
-    if finding.forbidden or finding.endless:
+    if finding.endless:
+        return f"the wait at {places} never ends, which no barrier can mend: `raceproof check` says what it lacks"
+    if finding.forbidden:
         return f"PTX forbids the barrier at {places}, which another barrier cannot mend: {finding.explanations[0]}"
     if finding.kind == "divergence":
         return (

@@ -21,6 +21,7 @@ from raceproof.ir.launch import rank_of
 from raceproof.ir.pointsto import points_to
 from raceproof.ir.target import WARP_SIZE
 from raceproof.project import PlannedCheck, Request, Unit, plan, prepare
+from raceproof.project.listing import suffix_of
 from raceproof.project.text.outline import Outline
 from raceproof.repair.advice import advise
 from raceproof.repair.boundaries import Boundary, boundaries_in
@@ -69,6 +70,8 @@ class _Fixer:
         return checks
 
     def fix(self, units: Sequence[Unit]) -> Fix:
+        if self.unit.is_python or suffix_of(os.fspath(self.unit.source.path)) == ".ptx":
+            return Fix(advice=("barriers are added to CUDA C++ only; `raceproof check` shows what to change by hand",))
         checks = self._checks(mark(self.texts, self.earlier)[0])
         before = worst(check(*each[:3]) for each in checks)
         if before.verdict == "race-free":

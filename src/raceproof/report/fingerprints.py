@@ -20,6 +20,7 @@ from raceproof.report.sources import Sources
 from raceproof.results import KernelResult
 
 _NOT_CODE = re.compile(r"//.*|/\*.*?\*/|\s+")
+_NOT_PYTHON_CODE = re.compile(r"#.*|\s+")  # in which `//` divides
 
 
 def fingerprints(issues: Sequence[Issue], sources: Sources, version: Literal[1, 2], root: str = os.curdir) -> list[str]:
@@ -34,7 +35,8 @@ def fingerprints(issues: Sequence[Issue], sources: Sources, version: Literal[1, 
             kernel.location[:2]
         ]
         if finding:
-            parts += [finding.kind, sorted(_NOT_CODE.sub("", sources.line(*line)) for line in lines)]
+            not_code = _NOT_CODE if finding.language == "CUDA" else _NOT_PYTHON_CODE
+            parts += [finding.kind, sorted(not_code.sub("", sources.line(*line)) for line in lines)]
         elif issue.memory:
             parts.append(["memory"])
         description = json.dumps(parts + sorted(issue.conditions if version == 1 else ()))

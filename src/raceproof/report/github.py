@@ -9,10 +9,11 @@ from raceproof.core.notebook import split_cell_file
 from raceproof.report import phrases
 from raceproof.report.annotations import message_lines
 from raceproof.report.grouping import distinct_issues
+from raceproof.report.notices import notes_to_show
 from raceproof.report.rules import RULE_TEXTS
 from raceproof.report.sources import Sources, printable
 from raceproof.report.summary import summary_line
-from raceproof.results import Notice, Report
+from raceproof.results import Report
 
 
 def render(report: Report, sources: Sources) -> str:
@@ -25,7 +26,7 @@ def render(report: Report, sources: Sources) -> str:
             rule = phrases.issue_label(issue)
             level = RULE_TEXTS[rule].level.replace("note", "notice")
             commands.append(_command(level, message, file, line=line, title=f"raceproof: {rule}"))
-    notices = [note for note in report.notes if isinstance(note, Notice)]
+    notices = notes_to_show(report, verbose=False)
     commands += [_command("notice", note.message, note.file, title="raceproof") for note in notices]
     commands += [_command("error", error.message, error.file, title="raceproof") for error in report.errors]
     return "".join(dict.fromkeys(commands)) + summary_line(report) + "\n"

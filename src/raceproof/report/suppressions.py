@@ -4,6 +4,7 @@
     *winner = threadIdx.x;
 
 A comment stands on, or among the comments directly above, the line of either access or of a call that leads to it.
+In Triton and Numba it starts with `#`.
 """
 
 import os
@@ -18,8 +19,8 @@ from raceproof.report.sources import Sources
 from raceproof.results import Acceptance, Finding, Notice, Report
 
 MARKER = "raceproof-ignore"
-_COMMENT = re.compile(rf"(?://|/\*)\s*{MARKER}(?![\w-]):?(?P<reason>.*?)(?:\*/|$)")
-_ONLY_COMMENT = re.compile(r"\s*(?://.*|/\*(?:(?!\*/).)*\*/\s*)")
+_COMMENT = re.compile(rf"(?://|/\*|#)\s*{MARKER}(?![\w-]):?(?P<reason>.*?)(?:\*/|$)")
+_ONLY_COMMENT = re.compile(r"\s*(?://.*|#.*|/\*(?:(?!\*/).)*\*/\s*)")  # a directive holds no access either
 
 # A comment accepts a race on a pair of lines or a memory fault on one. A line with both needs two comments.
 _Lines = tuple[bool, frozenset[tuple[str, int]]]

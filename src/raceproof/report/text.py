@@ -12,10 +12,11 @@ from raceproof.report.exit_codes import exit_code, fails
 from raceproof.report.grouping import KernelGroup, grouped, urgency
 from raceproof.report.issues import Issue
 from raceproof.report.layout import Style
+from raceproof.report.notices import notes_to_show
 from raceproof.report.sections import SectionWriter, Shown, finding_lines
 from raceproof.report.sources import Sources
 from raceproof.report.summary import summary_line
-from raceproof.results import FileError, Finding, KernelResult, Notice, Report
+from raceproof.results import FileError, Finding, KernelResult, Report
 
 MAX_PASSING_NOTES = 2  # lines, beside the summary
 
@@ -74,9 +75,7 @@ def _joined(sections: list[list[str]]) -> str:
 
 
 def _note_lines(report: Report, style: Style, limit: int | None = None) -> list[str]:
-    notes = [note for note in report.notes if style.verbose or isinstance(note, Notice)]
-    if style.verbose:
-        notes += map(phrases.not_checked_note, report.not_checked)
+    notes = notes_to_show(report, style.verbose)
     lines = render_messages(notes, "note", style).splitlines()
     if limit is None or len(lines) <= limit:
         return lines

@@ -1,6 +1,7 @@
 """A PTX file: lists its kernels, and loads one at a time as IR."""
 
 from functools import cached_property
+from io import BytesIO, TextIOWrapper
 from typing import TYPE_CHECKING
 
 from raceproof.core.source import Location
@@ -16,7 +17,7 @@ class PtxModule:
     def __init__(self, contents: bytes, path: str) -> None:
         """Raises InputError for a file that is not PTX."""
         self.path = path
-        self.outline = read_outline(contents.decode("utf-8-sig", errors="replace"), path)
+        self.outline = read_outline(TextIOWrapper(BytesIO(contents), "utf-8-sig", "replace").read(), path)
 
     @cached_property
     def kernels(self) -> list[KernelEntry]:

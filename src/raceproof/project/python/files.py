@@ -4,11 +4,11 @@ import ast
 import os
 import warnings
 from functools import cache, cached_property
-from importlib.util import decode_source
 from pathlib import Path
 
 from raceproof.core.errors import InputError
 from raceproof.core.observations import is_file
+from raceproof.core.python_text import python_text
 from raceproof.frontend.cuda.sources import read_source
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -83,7 +83,7 @@ class PythonFile:
     def __init__(self, path: str, contents: bytes | None = None) -> None:
         self.path = path
         try:
-            self.text = decode_source(read_source(path) if contents is None else contents)
+            self.text = python_text(read_source(path) if contents is None else contents)
             with warnings.catch_warnings(action="ignore"):
                 self.tree = ast.parse(self.text)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as problem:
