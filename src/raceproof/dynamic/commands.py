@@ -131,10 +131,6 @@ def check_dynamically(kernel: Kernel, launch: Launch, rules: Rules) -> KernelRes
     return amplify_kernel(kernel, launch, rules._replace(checks=("races",)))[0]
 
 
-def check_memory_dynamically(kernel: Kernel, launch: Launch, rules: Rules) -> MemoryResult:
-    return _Session(kernel, launch, rules).amplified_memory()
-
-
 def run_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> RunResult:
     """One checked run of the whole launch. Integer arguments that are left open get the number of threads along x."""
     session = _Session(kernel, launch, rules)
