@@ -149,7 +149,7 @@ def test_the_worst_verdict_counts():
     #endif
     }"""
     )
-    report = raceproof.check(source, block=128, grid=1, jobs=1)
+    report = raceproof.check(source, block=128, grid=1, jobs=1, checks="races")
     assert [(each.name, each.verdict, each.assumptions[-1:]) for each in report.kernels] == [
         ("racy_later", "race", ("the architecture is sm_90",)),
         ("racy_before", "race", ("the architecture is sm_80",)),

@@ -214,7 +214,9 @@ class _Explainer:
         orders = self.listing.orders
         if not orders:
             return
-        signals = [each for each in orders if not isinstance(each, ins.Fence) and each not in self.sites]
+        signals = [
+            each for each in orders if not isinstance(each, ins.Fence | ins.PhaseBarrier) and each not in self.sites
+        ]
         used = {value for each in self.program if not isinstance(each, ins.Bind) for value in each.operands()}
         reads = [each for each in signals if each.result in used]
         if not reads or not self.sites:
