@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from command import EXAMPLES, ROOT
-from raceproof.api import Options
+from raceproof.api import Options, check
 from raceproof.cli.group import raceproof as group
 
 
@@ -45,6 +45,13 @@ def test_the_commands_on_a_page_do_what_it_says(path, tmp_path):
         pattern = re.sub(r"^\.\.\.\n", "...", expected, flags=re.MULTILINE)
         assert doctest.OutputChecker().check_output(pattern, done.stdout, doctest.ELLIPSIS), f"{command}\n{done.stdout}"
         code = done.returncode
+
+
+def test_the_comment_on_the_settings_page_gives_its_launches(tmp_path):
+    body = "{ image[threadIdx.y * pitch + threadIdx.x] = radius; }"
+    (tmp_path / "k.cu").write_text(blocks("settings.md", "cuda")[0].replace("{ ... }", body))
+    kernels = check(tmp_path / "k.cu", engine="static", checks="races", grid=1).kernels
+    assert [(each.name, "pitch >= width" in each.assumptions) for each in kernels] == [("blur<float>", True)] * 2
 
 
 def test_every_link_leads_to_a_page_and_a_heading():
@@ -91,5 +98,4 @@ def ci_commands():
 
 @pytest.mark.parametrize("command", ci_commands(), ids=" ".join)
 def test_the_commands_for_ci_are_understood(command):
-    check = group.get_command(click.Context(group), command[1])
-    assert check.make_context("check", command[2:]).params["paths"]
+    assert group.get_command(click.Context(group), command[1]).make_context("check", command[2:]).params["paths"]
