@@ -3,9 +3,10 @@
 import numbers
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypedDict, Unpack, get_args, get_type_hints
 
@@ -98,7 +99,7 @@ def _checked(target: list[str] | Unit, options: Options) -> Report:
 
 
 def run(code: PathLike, **options: Unpack[Options]) -> Run:
-    """Runs one kernel once on the CPU, checking each access. It warns of each input array that it had to invent."""
+    """Runs one kernel once on the CPU, checking each access. It warns of each input that it had to invent."""
     from raceproof.pipeline.runs import run_once
 
     request = replace(_request(options), one_version=True)
@@ -111,10 +112,22 @@ def run(code: PathLike, **options: Unpack[Options]) -> Run:
         advice = f"choose one of {', '.join(names)} with kernel=" if len(names) > 1 else "pass no_launches=True"
         raise InputError(f"there is more than one kernel or launch to run: {advice}")
     for _, ran in survey.values:
-        for warning in ran.warnings:
+        for warning in (*ran.warnings, *_copied_apart(request.launch.arrays, written=ran.arrays)):
             warnings.warn(warning, stacklevel=2)
         return Run(report.kernels[0], ran.arrays, ran.printed or "", report)
     return Run(report.kernels[0], {}, "", report)
+
+
+def _copied_apart(arrays: Mapping[str, Any], written: Container[str]) -> list[str]:
+    """A test that passes one array twice, for an update in place, would otherwise pass without trying that."""
+    import numpy as np
+
+    given = [(name, array) for name, array in arrays.items() if isinstance(array, np.ndarray)]
+    return [
+        f"{one} and {other} share memory, but the run gave each a copy of its own"
+        for (one, first), (other, second) in combinations(given, 2)
+        if (one in written or other in written) and np.shares_memory(first, second)
+    ]
 
 
 def _error(report: Report) -> InputError:

@@ -60,6 +60,15 @@ def test_an_invented_input_gets_a_warning():
         run(x=None)
 
 
+def test_an_invented_scalar_and_an_array_that_is_passed_twice_get_warnings():
+    with pytest.warns(UserWarning) as caught:
+        api.run(SOURCE, kernel="scale", block=4, grid=1, args={"y": X, "x": X})
+    assert [str(each.message) for each in caught] == [
+        "the run used n = 4, since no value was given",
+        "y and x share memory, but the run gave each a copy of its own",
+    ]
+
+
 class Exported:
     """Offers nothing but DLPack."""
 

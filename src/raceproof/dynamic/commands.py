@@ -143,8 +143,9 @@ def run_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> RunResult:
     except BrokenAssumptionError as problem:
         raise InputError(f"no contents were found that meet the assumptions: {problem}") from problem
     chosen = [f"{name} = {value}" for name, value in witness.arguments.items() if name not in launch.arguments]
-    notes = [*outcome.notes, *([f"the run used {', '.join(chosen)}"] if chosen else [])]
-    warnings = [
+    notes = list(outcome.notes)
+    warnings = [f"the run used {', '.join(chosen)}, since no value was given"] if chosen else []
+    warnings += [
         f"{each.array} is read by the kernel and was not given, so the run filled it with random values"
         for each in witness.fillings
         if each.kind == "random" and runner.arrays.by_name[each.array].space != "shared"
