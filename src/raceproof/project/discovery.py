@@ -143,11 +143,13 @@ class _UnitFinder:
         is_cpp = any(suffix_of(each.file) not in PYTHON_SUFFIXES for each in targets)
         if reads_launches and is_cpp and not is_shared_folder(root):
             listing = self._list(str(root), MAX_PROJECT_FILES)
-            files = listing.files if os.path.isabs(targets[0].file) else list(map(os.path.relpath, listing.files))
+            files = listing.files if os.path.isabs(targets[0].file) else _relative(listing.files)
             too_large = f"other files were not searched for launches: {root} has over {MAX_PROJECT_FILES:,} files"
             notes = [too_large] * listing.is_too_large
         files = [*files, *(file for folder in given if folder for file in self.listing(folder).files)]
-        spellings = {os.path.abspath(file): file for file in (*files, *(each.file for each in targets))}
+        absolute = cache(os.path.abspath)
+        parts = ((os.path.split(file), file) for file in (*files, *(each.file for each in targets)))
+        spellings = {(absolute(folder), name): file for (folder, name), file in parts}
         return self._folder_of(spellings.values(), root), tuple(notes)
 
     def units(self, targets: list[_Target]) -> Iterator[Unit]:
@@ -190,6 +192,12 @@ class _UnitFinder:
     def _with_flags(self, unit: Unit, flags: Flags) -> Unit:
         options = flags.under(self.request.options, self.request.arch_given)
         return replace(unit, options=options, architectures=flags.architectures, notes=flags.notes)
+
+
+def _relative(files: list[str]) -> list[str]:
+    """`relpath` is slow, so it is asked once for each folder."""
+    prefix = cache(lambda folder: "" if (path := os.path.relpath(folder)) == "." else path + "/")
+    return [prefix(folder or "/") + name for folder, _, name in (file.rpartition("/") for file in files)]
 
 
 def _python_units(unit: Unit, file: str) -> Iterator[tuple[Unit, Flags]]:

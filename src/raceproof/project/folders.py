@@ -7,6 +7,7 @@ of a project, so it uses quick patterns and not the tokenizer; the files that it
 import contextlib
 import os
 import re
+import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property
@@ -28,7 +29,7 @@ _KERNEL_DEFINITION = re.compile(rb"__global__[^;{}#]*?\b(\w+)\s*\((?:[^;{}()]|\(
 _PROTOTYPE = re.compile(rb"__global__[^;{}#]*?(\w+)\s*\([^;{}]*\)\s*;")
 _DEFINITION = re.compile(rb"\b(\w+)\s*\((?:[^;{}()]|\([^;{}()]*\))*\)\s*(?:const\s*)?\{")
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_ONLY_WORDS = bytes(code if re.match(rb"\w", bytes([code])) else ord(" ") for code in range(256))
+_ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
 _LAUNCH_OF = rb"%s\s*(?:<[^;{}]{0,200}?>\s*)?<< ?<"
 _LAUNCH_BY_CALL = re.compile(rb"cudaLaunch\w*Kernel\w*\s*\(([^;]{0,200})")
 _OPENS_OR_CLOSES = re.compile(rb"#[ \t]*(if|endif)")
@@ -201,8 +202,9 @@ class Folder:
 def _glance(file: str) -> bytes:
     """Empty for a file that cannot be read, whose fault is reported when its own turn comes."""
     with contextlib.suppress(OSError):
-        if os.path.isfile(file) and os.path.getsize(file) <= MAX_SOURCE_BYTES:
-            with open(file, "rb") as stream:
+        status = os.stat(file)
+        if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_SOURCE_BYTES:
+            with open(file, "rb", buffering=0) as stream:
                 return stream.read()
     return b""
 
