@@ -60,6 +60,12 @@ def test_every_function_comes_before_any_second_instance_and_equal_code_is_check
     assert sorted(each.name for each in announced) == [each.name for each in kernels]
 
 
+def test_a_headers_function_has_one_first_turn_however_many_files_instantiate_it(checked):
+    Path("k.h").write_text(TEMPLATE.splitlines()[0].replace("NAME", "k"))
+    files = {f"{n}.cu": f'#include "k.h"\ntemplate __global__ void k<{n}, 0>(int *);' for n in (1, 2)}
+    assert checked(files | {"last.cu": "__global__ void last() {}"})[1] == ["k<1, 0>", "last", "k<2, 0>"]
+
+
 def test_an_edit_rechecks_only_the_kernel_that_it_changed(checked, monkeypatch):
     checked({"a.cu": "__global__ void edited(int *a) { a[0] = 1; }\n" + RACY})
     after = {"a.cu": "\n\n__global__ void edited(int *a) {\n a[0] = threadIdx.x; }\n" + RACY}

@@ -1,7 +1,7 @@
 """Keeps the workers busy, breadth first, until all is done or the command has to stop.
 
 Each file is compiled in one worker, and each of its kernels is then examined in another, so a large file uses all
-cores and a crash loses one kernel. One instance of every function of every file comes before any second instance, so
+cores and a crash loses one kernel. One instance of every function comes before any second instance, so
 a command that is stopped early has seen the most code. What it has not reached by then is `unknown`.
 """
 
@@ -83,6 +83,8 @@ class WorkSchedule:
     _uncompiled: deque[int] = field(default_factory=deque)
     _first_turns: deque[_Turn] = field(default_factory=deque)
     _later_turns: deque[_Turn] = field(default_factory=deque)
+    # Those that have had a first turn, with whether it was launched. Many files may instantiate one header's kernel.
+    _functions: set[tuple[Location, bool]] = field(default_factory=set)
     _namings: deque[Job] = field(default_factory=deque)
     _files_done: float = 0.0
 
@@ -143,12 +145,12 @@ class WorkSchedule:
         if known is None or len(known.kernels) != len(prepared.kernels):
             known = self._answers[number] = UnitAnswers.of(prepared)
         self._compiled[number] = _Compiled(prepared, known.kernels.count(None))
-        functions: set[Location] = set()
         for position, selected in enumerate(prepared.kernels):
+            function = (selected.location, bool(selected.launches.covering))
             if known.kernels[position] is None:
-                turns = self._later_turns if selected.location in functions else self._first_turns
+                turns = self._later_turns if function in self._functions else self._first_turns
                 turns.append(_Turn(number, position))
-            functions.add(selected.location)
+            self._functions.add(function)
         if all(known.kernels):
             self._files_done += 1
             self._store(number)
