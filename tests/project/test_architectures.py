@@ -161,3 +161,11 @@ def test_the_worst_verdict_counts():
 def test_a_run_takes_the_first_version():
     source = SIZE + "__global__ void k(int *p) { *p = N; }"
     assert raceproof.run(source, block=1, grid=1, args={"p": np.zeros(1, np.int32)}).arrays["p"][0] == 128
+
+
+def test_a_later_architecture_does_not_ask_again_for_an_absent_library(tmp_path, monkeypatch):
+    runs, run_clang = [], compiler.run_clang
+    monkeypatch.setattr(compiler, "run_clang", lambda *arguments: runs.append(1) or run_clang(*arguments))
+    text = f"#ifndef FOR_AMD\n#include <cublas_v2.h>\n#endif\n{SIZE}__global__ void k(int *p) {{ *p = N; }}"
+    found = prepared(write(tmp_path, {"a.cu": text}))
+    assert (len(found.kernels), len(runs)) == (2, 3)

@@ -36,9 +36,12 @@ class Preparation:
         options: CompileOptions,
         is_new: Callable[[Module, KernelEntry], bool],
         with_torch: bool = False,
+        earlier: "Preparation | None" = None,
     ) -> None:
         self.unit, self.request, self.given_options, self._is_new = unit, request, options, is_new
         self.compilation = Compilation(unit.source, options, unit.root, with_torch)
+        if earlier:
+            self.compilation.includes.learn_from(earlier.compilation.includes)
         self.compilation.is_fragment = not unit.named and not is_whole_source(os.fspath(unit.source.path))
         self.files = self.compilation.files
         self.definitions = list(kernel_definitions(self.files))

@@ -43,7 +43,7 @@ def _prepare_versions(unit: Unit, request: Request) -> Prepared:
 
     def for_architecture(architecture: Architecture, is_new: Callable[[Module, KernelEntry], bool]) -> Preparation:
         progress.allow(progress.COMPILE_SECONDS)
-        return _prepare_once(unit, request, replace(options, arch=str(architecture)), is_new)
+        return _prepare_once(unit, request, replace(options, arch=str(architecture)), is_new, first)
 
     first = _prepare_once(unit, request, options, lambda *_: True)
     prepared = across_architectures(first, _other_architectures(unit, request, options), for_architecture)
@@ -61,9 +61,13 @@ def kernels_in_text(unit: Unit, request: Request) -> list[tuple[str, Location]]:
 
 
 def _prepare_once(
-    unit: Unit, request: Request, options: CompileOptions, is_new: Callable[[Module, KernelEntry], bool]
+    unit: Unit,
+    request: Request,
+    options: CompileOptions,
+    is_new: Callable[[Module, KernelEntry], bool],
+    earlier: Preparation | None = None,
 ) -> Preparation:
-    preparation = Preparation(unit, request, options, is_new)
+    preparation = Preparation(unit, request, options, is_new, earlier=earlier)
     # The stand-ins compile many times faster than torch's headers, which are read only if kernels need them.
     if preparation.may_need_torch and installed_torch(unit.root):
         with_torch = Preparation(unit, request, options, is_new, with_torch=True)

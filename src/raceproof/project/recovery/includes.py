@@ -95,6 +95,14 @@ class Includes:
             self.scan(path)
         return bool(text)
 
+    def learn_from(self, earlier: "Includes") -> None:
+        """Spares clang the round in which it would ask for the same libraries as for another architecture."""
+        for each in earlier.missing:
+            if each.has_stand_in and os.path.abspath(each.file) in self._scanned:
+                directive = _directive_at(self.files, each.file, each.line, original=False)
+                if directive and directive.rest.startswith(PROBE):
+                    self.supply(each.file, each.line)
+
     def leave_out(self, file: str, line: int) -> None:
         """Gives up on a library's header that does not compile."""
         directive = _directive_at(self.files, file, line, original=True)
