@@ -52,7 +52,7 @@ class PathSplit(NamedTuple):
 
 
 @dataclass
-class Execution:
+class Walk:
     place: Location  # of the node that is being evaluated
     capability: int
     default_dtype: str
@@ -113,5 +113,5 @@ class Execution:
             raise TooLong
 
 
-RUNNING: ContextVar[Execution] = ContextVar("execution")
+RUNNING: ContextVar[Walk] = ContextVar("execution")
 now = RUNNING.get

@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from raceproof.core.source import Location
-from raceproof.project.python.execution import RUNNING, Execution, Impossible, InputGuess, Raised, Relearn, TooLong, now
+from raceproof.project.python.execution import RUNNING, Impossible, InputGuess, Raised, Relearn, TooLong, Walk, now
 from raceproof.project.python.files import (
     DEFINITIONS,
     ProjectFiles,
@@ -115,7 +115,7 @@ class Explorer:
             if not waiting or paths >= MAX_PATHS:
                 break
             _, turns, _, script, guesses, _ = heapq.heappop(waiting)
-            walk = Execution(Location(file.path, 1), self._capability, self._default_dtype, script, guesses, target)
+            walk = Walk(Location(file.path, 1), self._capability, self._default_dtype, script, guesses, target)
             ending = self._walk(walk, file, enter)
             others = [(ending.name, ending.guess)] if isinstance(ending, Relearn) else walk.other_guesses
             for name, guess in others:
@@ -143,7 +143,7 @@ class Explorer:
             _add_premise(found, FORCED)
         self.records += found
 
-    def _walk(self, walk: Execution, file: PythonFile, enter: Callable[[UserModule], Any]) -> BaseException | None:
+    def _walk(self, walk: Walk, file: PythonFile, enter: Callable[[UserModule], Any]) -> BaseException | None:
         token = RUNNING.set(walk)
         try:
             reader = WrapperReader(self._files)

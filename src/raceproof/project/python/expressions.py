@@ -16,7 +16,7 @@ from raceproof.project.python.objects import Namespace, UserFunction
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.python_builtins import BUILTINS, arithmetic, items_of
 from raceproof.project.python.shapes import Dimensions
-from raceproof.project.python.tensors import Tensor
+from raceproof.project.python.tensors import TensorView
 
 OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -234,7 +234,7 @@ def _unpacked(value: Any, targets: list[ast.expr]) -> list[Any]:
     except TypeError:
         whole = value if isinstance(value, OpenValue) else unknown_result("item", value)
         names = [getattr(each, "id", "item") for each in targets]
-        sources = [value] if isinstance(value, Tensor) else whole.sources
+        sources = [value] if isinstance(value, TensorView) else whole.sources
         parts = [whole.members.setdefault(n, OpenValue(name, sources, whole.is_guess)) for n, name in enumerate(names)]
         for part in parts:
             part.inputs = [whole, *whole.inputs]

@@ -17,7 +17,7 @@ from raceproof.project.python.objects import LibraryObject, Namespace, UserClass
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.python_builtins import BUILTINS, STANDARD_LIBRARY
 from raceproof.project.python.tensor_functions import MAKERS, library_function
-from raceproof.project.python.tensors import Device, Tensor, allocated, as_tensor
+from raceproof.project.python.tensors import Device, TensorView, allocated, as_tensor
 
 PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "functools", "itertools", "operator", "typing")
 _USUAL_MULTIPROCESSORS = 108
@@ -48,7 +48,7 @@ def _driver_properties(_: Any) -> dict[str, Any]:
     return {"multiprocessor_count": _multiprocessors(), "warpSize": 32, **limits}
 
 
-def _to_device(source: Any, *_: Any, to: Any = None, **__: Any) -> Tensor:
+def _to_device(source: Any, *_: Any, to: Any = None, **__: Any) -> TensorView:
     if settled(to) is not None:
         return as_tensor(to)._in_place(None)
     copy = _NUMPY["asarray"](source)
@@ -170,11 +170,11 @@ def apply_function(kind: UserClass, /, *arguments: Any, **options: Any) -> Any:
 
 def _backward(kind: UserClass, context: LibraryObject, result: Any) -> None:
     gradients = [
-        allocated(each.shape, each.dtype, "any") if isinstance(each, Tensor) else OpenValue("gradient")
+        allocated(each.shape, each.dtype, "any") if isinstance(each, TensorView) else OpenValue("gradient")
         for each in map(settled, result if isinstance(result, tuple) else (result,))
     ]
     for gradient in gradients:
-        if isinstance(gradient, Tensor):
+        if isinstance(gradient, TensorView):
             gradient._storage.allocated_at = None
     if callable(backward := kind.find("backward")):
         backward(context, *gradients)

@@ -4,7 +4,7 @@ from typing import Any
 
 from raceproof.project.python.integers import Integer
 from raceproof.project.python.objects import UserObject
-from raceproof.project.python.tensors import Tensor, is_same
+from raceproof.project.python.tensors import TensorView, is_same
 
 
 def numbers_in(value: Any, depth: int = 3) -> dict[tuple[Any, ...], Any]:
@@ -19,7 +19,7 @@ def numbers_in(value: Any, depth: int = 3) -> dict[tuple[Any, ...], Any]:
     return {(repr(key), *path): n for key, part in parts.items() for path, n in numbers_in(part, depth - 1).items()}
 
 
-def has_moved(tensor: Any, earlier: list[Tensor]) -> bool:
+def has_moved(tensor: Any, earlier: list[TensorView]) -> bool:
     """As by `x = x[step:]`, which goes further in each round."""
-    offsets = [each._offset for each in earlier if isinstance(tensor, Tensor) and each._storage is tensor._storage]
+    offsets = [each._offset for each in earlier if isinstance(tensor, TensorView) and each._storage is tensor._storage]
     return bool(offsets) and not any(is_same(each, tensor._offset) for each in offsets)

@@ -17,7 +17,7 @@ from raceproof.project.python.objects import LibraryObject, UserClass, UserFunct
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import same_items
 from raceproof.project.python.tensor_functions import tensor_attribute, unknown_method
-from raceproof.project.python.tensors import Tensor, as_tensor
+from raceproof.project.python.tensors import TensorView, as_tensor
 
 # An open value is taken for a tensor once it is asked for one of these.
 _OF_TENSORS = frozenset((
@@ -31,14 +31,14 @@ _OF_TENSORS = frozenset((
 _NAMES_OF_HOLDERS = ("self", "config", "cfg", "args", "ctx")
 
 
-def tensors_in(*values: Any) -> list[Tensor]:
-    found: list[Tensor] = []
+def tensors_in(*values: Any) -> list[TensorView]:
+    found: list[TensorView] = []
     for value in map(settled, values):
         if isinstance(value, tuple | list | dict):
             found += tensors_in(*(value.values() if isinstance(value, dict) else value))
         if isinstance(value, OpenValue) and value.is_tensor:
             value = as_tensor(value)
-        found += value.sources if isinstance(value, OpenValue) else [value] if isinstance(value, Tensor) else []
+        found += value.sources if isinstance(value, OpenValue) else [value] if isinstance(value, TensorView) else []
     return found
 
 
@@ -82,7 +82,7 @@ def attribute(owner: Any, name: str) -> Any:
             return attribute(as_tensor(owner), name) if owner.is_tensor else owner.member(name)
         case Integer() if name in _OF_TENSORS and getattr(owner, "stands_for", None) is not None:
             owner.stands_for.require_tensor()
-        case Tensor() if not name.startswith("_"):
+        case TensorView() if not name.startswith("_"):
             try:
                 return tensor_attribute(owner, name)
             except AttributeError:
@@ -125,9 +125,9 @@ def bound(member: Any, instance: UserObject | None, kind: UserClass) -> Any:
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
-    if isinstance(owner, Tensor) and name in ("data", "shape"):
+    if isinstance(owner, TensorView) and name in ("data", "shape"):
         owner._become(as_tensor(value) if name == "data" else owner.view(value))
-    elif isinstance(owner, Tensor):
+    elif isinstance(owner, TensorView):
         owner._members[name] = value
     elif isinstance(getattr(owner, "members", None), dict):
         owner.members[name] = value
@@ -145,7 +145,7 @@ def equal(left: Any, right: Any) -> Any:
     if left is None or right is None:
         return identical(left, right)
     for one, other in ((left, right), (right, left)):
-        if isinstance(one, Tensor) or (isinstance(one, OpenValue) and one.is_tensor):
+        if isinstance(one, TensorView) or (isinstance(one, OpenValue) and one.is_tensor):
             return as_tensor(one) == other
     if any(isinstance(each, LibraryName) and not each.path.startswith("triton.language") for each in (left, right)):
         return (type(left) is type(right) and left == right) or now().choose(False)
@@ -157,7 +157,7 @@ def equal(left: Any, right: Any) -> Any:
 
 
 def opposite(test: Any) -> Any:
-    return test.negated() if isinstance(test, Integer) else test if isinstance(test, Tensor) else not test
+    return test.negated() if isinstance(test, Integer) else test if isinstance(test, TensorView) else not test
 
 
 def identical(left: Any, right: Any) -> Any:

@@ -14,7 +14,7 @@ from raceproof.project.python.execution import Raised, now
 from raceproof.project.python.files import ProjectFiles, PythonFile, exposed_names, mentioned_names
 from raceproof.project.python.integers import Integer
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.tensors import Tensor
+from raceproof.project.python.tensors import TensorView
 
 
 class CallRunner(Protocol):
@@ -68,9 +68,9 @@ class UserModule:
         """The global as the skipped statements, and functions that may have run, leave it."""
         assert self.file
         statements, held = self.file.tree.body, settled(value)
-        if isinstance(held, Tensor):
+        if isinstance(held, TensorView):
             variables = (each for scope in self._scopes.values() for each in scope.variables.items())
-            views = {key for key, each in variables if isinstance(each, Tensor) and each._storage is held._storage}
+            views = {key for key, each in variables if isinstance(each, TensorView) and each._storage is held._storage}
             if name in self.file.mutated_globals or any(exposed_names(statements[n]) & views for n in skipped):
                 held._storage.forget()
         elif isinstance(held, Integer | OpenValue):

@@ -16,7 +16,7 @@ from raceproof.project.python.integers import Integer, Real, all_hold, extreme
 from raceproof.project.python.objects import UserClass, UserFunction, UserObject, refuse
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import Dimensions
-from raceproof.project.python.tensors import Tensor, as_tensor
+from raceproof.project.python.tensors import TensorView, as_tensor
 
 MAX_ITEMS = 4096
 _TENSOR_CLASSES = ("Tensor", "ndarray", "DeviceNDArray")
@@ -31,7 +31,7 @@ class OpenRange:
 
 def items_of(value: Any) -> list[Any]:
     """Raises TypeError if their number is open or large."""
-    if isinstance(value := members.plain(value), OpenValue | Tensor):
+    if isinstance(value := members.plain(value), OpenValue | TensorView):
         raise TypeError(value)
     items = list(itertools.islice(value, MAX_ITEMS + 1))
     if len(items) > MAX_ITEMS:
@@ -63,7 +63,7 @@ def _int(value: Any = 0) -> Any:
 
 
 def _len(value: Any) -> Any:
-    if isinstance(value, OpenValue | Tensor):
+    if isinstance(value, OpenValue | TensorView):
         return as_tensor(value).shape[0]
     return value.rank() if isinstance(value, Dimensions) else len(value)
 
@@ -87,7 +87,7 @@ def _is_of(value: Any, kind: Any) -> bool:
     if isinstance(value, UserObject):
         return isinstance(kind, UserClass) and (value.kind is kind or kind in value.kind.bases)
     match value:
-        case Tensor():
+        case TensorView():
             return name in _TENSOR_CLASSES
         case Integer():
             return name == "int" or (name == "bool" and value.is_test)

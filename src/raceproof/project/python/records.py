@@ -20,7 +20,7 @@ from raceproof.project.python.knowledge import INT32, PathKnowledge
 from raceproof.project.python.members import plain
 from raceproof.project.python.numba_signatures import declared_types
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.tensors import Contents, Tensor, as_tensor
+from raceproof.project.python.tensors import Contents, TensorView, as_tensor
 
 _USUAL_BLOCK = 64
 TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "launch_cooperative_grid")
@@ -92,7 +92,7 @@ class LaunchRecord:
 def record_launch(
     kernel: DeviceKernel, grid: Any, configured: Iterable[tuple[dict[str, Any], tuple[str, ...]]]
 ) -> None:
-    site, tensors = now().place._replace(column=0), list[Tensor]()
+    site, tensors = now().place._replace(column=0), list[TensorView]()
     names = tuple(each.arg for each in kernel.function.parameters)
     blank = LaunchRecord(kernel.language, described(kernel), site if grid is not UNSET else None, names)
     try:
@@ -113,7 +113,7 @@ class _RecordWriter:
         self._kernel, self._record, self._usage = kernel, record, usage_of(kernel)
         self._is_triton = kernel.language == "Triton"
         self._premises: dict[str, None] = {}
-        self.tensors: list[Tensor] = []
+        self.tensors: list[TensorView] = []
 
     def write(self, values: dict[str, Any], grid: Any) -> None:
         kernel, record = self._kernel, self._record
@@ -162,7 +162,7 @@ class _RecordWriter:
         is_memory = (
             roles.POINTER in used if self._is_triton else bool(rank) or (not dtype and name in self._usage.ranks)
         )
-        if (isinstance(value, OpenValue) and (is_memory or value.sources)) or isinstance(value, Tensor):
+        if (isinstance(value, OpenValue) and (is_memory or value.sources)) or isinstance(value, TensorView):
             arguments[name] = self._tensor(name, as_tensor(value), stated)._replace(is_specialised=is_specialised)
         elif isinstance(value, Integer | Real) and is_memory:  # the result of arithmetic on a tensor
             if (operand := getattr(value, "stands_for", None)) is not None:
@@ -194,7 +194,7 @@ class _RecordWriter:
         else:
             arguments[name] = self._constant(name, value)
 
-    def _tensor(self, name: str, tensor: Tensor, stated: tuple[str, int, str]) -> TensorArgument:
+    def _tensor(self, name: str, tensor: TensorView, stated: tuple[str, int, str]) -> TensorArgument:
         self.tensors.append(tensor)
         storage, is_index = tensor._storage, roles.INDICES in self._usage.roles[name]
         dtype = tensor.dtype.resolved(stated[0] or ("int32" if is_index else None))

@@ -21,7 +21,7 @@ from raceproof.project.python.members import attempt, equal, opposite, plain, te
 from raceproof.project.python.objects import Deferred, Namespace, UserClass, UserFunction, UserModule
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.python_builtins import OpenRange, items_of
-from raceproof.project.python.tensors import Tensor, as_tensor
+from raceproof.project.python.tensors import TensorView, as_tensor
 
 MAX_CALL_DEPTH = 30
 MAX_ROUNDS = 64
@@ -89,7 +89,7 @@ class WrapperReader(ExpressionReader):
                 if isinstance(old, OpenValue):
                     old.matters_as_tensor = True
                     old = as_tensor(old) if old.is_tensor else old
-                new = old._in_place(step) if isinstance(old, Tensor) else self.combined(op, old, step)
+                new = old._in_place(step) if isinstance(old, TensorView) else self.combined(op, old, step)
                 if isinstance(old, list | dict) and type(new) is type(old):  # its other names see the change
                     new = _refilled(old, new)
                 self.assign(target, new, scope)
@@ -189,7 +189,9 @@ class WrapperReader(ExpressionReader):
             now().is_asserting = False
         if isinstance(value, Integer):
             now().assume(condition_of(value if wanted else opposite(value)))
-        elif isinstance(value, Tensor):  # such as `ids.max() < n`, which says something of contents that is not read
+        elif isinstance(
+            value, TensorView
+        ):  # such as `ids.max() < n`, which says something of contents that is not read
             names = (each.id for each in ast.walk(test) if isinstance(each, ast.Name))
             for tensor in tensors_in(*map(scope.lookup, names)):
                 tensor._storage.contents = "computed"
@@ -275,7 +277,7 @@ class WrapperReader(ExpressionReader):
     def _any_item(self, target: ast.expr, source: Any, scope: Namespace) -> None:
         name = getattr(target, "id", "item")
         if not isinstance(source, OpenRange):
-            shared = [source] if isinstance(source, Tensor) else getattr(source, "sources", ())
+            shared = [source] if isinstance(source, TensorView) else getattr(source, "sources", ())
             return self.assign(target, OpenValue(name, shared, getattr(source, "is_guess", True)), scope)
         item = source.start + new_integer(f"{name}_round", (0, SIZES[1])) * source.step
         now().assume(condition_of(item < source.stop if source.step > 0 else item > source.stop))
@@ -284,7 +286,7 @@ class WrapperReader(ExpressionReader):
     def _while(self, node: ast.While, scope: Namespace) -> Leave | None:
         for _ in range(MAX_LAUNCHING_ROUNDS if _launches(node) else MAX_ROUNDS):
             test = self.value(node.test, scope)
-            if isinstance(test, OpenValue | Tensor) or (isinstance(test, Integer) and _launches(node)):
+            if isinstance(test, OpenValue | TensorView) or (isinstance(test, Integer) and _launches(node)):
                 break
             if opposite(test):
                 return self.run_block(node.orelse, scope)
@@ -296,7 +298,7 @@ class WrapperReader(ExpressionReader):
         if not now().choose():
             return self.run_block(node.orelse, scope)
         changed = {name for name in assigned_names(*node.body) | mutated_names(*node.body) if name in scope.variables}
-        tensors = {name for name in changed if isinstance(settled(scope.variables[name]), Tensor)}
+        tensors = {name for name in changed if isinstance(settled(scope.variables[name]), TensorView)}
         for storage in now().storages:
             storage.forget()
         own = assigned_names(node)

@@ -1,4 +1,4 @@
-"""The functions of torch, NumPy and CuPy that make tensors, and the methods that `Tensor` does not define itself."""
+"""The functions of torch, NumPy and CuPy that make tensors, and the methods that `TensorView` lacks."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from raceproof.project.python.element_types import ElementType, element_type, ty
 from raceproof.project.python.integers import Integer, Real, ceiling_division, expression_of, extreme
 from raceproof.project.python.open_values import OpenValue, settled
 from raceproof.project.python.shapes import Dimensions, sizes_given
-from raceproof.project.python.tensors import Contents, Tensor, allocated, as_tensor, unknown_tensor
+from raceproof.project.python.tensors import Contents, TensorView, allocated, as_tensor, unknown_tensor
 
 _FILLS: dict[str, Contents] = {"empty": "unwritten", "zeros": (0, 1), "ones": (1, 2), "rand": "any", "randn": "any"}
 _UNCHANGED = {"detach", "cuda", "requires_grad_", "pin_memory", "to_local", "share_memory_"}
@@ -34,7 +34,7 @@ _VIEWS = {
 class TensorSize(Integer):
     """torch calls `size`, and NumPy reads it."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: TensorView) -> None:
         self._tensor, self.is_test = tensor, False
 
     @property
@@ -45,7 +45,7 @@ class TensorSize(Integer):
         return self._tensor.shape if dim is None else self._tensor.shape[dim]
 
 
-def _reduced(tensor: Tensor, dim: Any = None, keepdim: bool = False, axis: Any = None, **named: Any) -> Tensor:
+def _reduced(tensor: TensorView, dim: Any = None, keepdim: bool = False, axis: Any = None, **named: Any) -> TensorView:
     dim = axis if dim is None else dim
     given = range(len(tensor.shape)) if dim is None else map(tensor.shape.axis, sizes_given([dim]))
     axes, keeps = set(given), keepdim or named.get("keepdims")
@@ -53,7 +53,9 @@ def _reduced(tensor: Tensor, dim: Any = None, keepdim: bool = False, axis: Any =
     return allocated(Dimensions(sizes), element_type(named.get("dtype") or tensor.dtype))
 
 
-def _mapped(tensor: Tensor, name: str, *others: Any, inplace: Any = False, training: Any = True, **_: Any) -> Tensor:
+def _mapped(
+    tensor: TensorView, name: str, *others: Any, inplace: Any = False, training: Any = True, **_: Any
+) -> TensorView:
     """A dropout that is switched off returns its argument."""
     if name == "dropout":
         training, inplace = (*others[1:], *(training, inplace)[len(others[1:]) :])
@@ -62,7 +64,7 @@ def _mapped(tensor: Tensor, name: str, *others: Any, inplace: Any = False, train
     return tensor._in_place(None) if inplace or not training else tensor._elementwise(*others[:1])
 
 
-def _new(contents: Contents, default: Any, *sizes: Any, dtype: Any = None, **named: Any) -> Tensor:
+def _new(contents: Contents, default: Any, *sizes: Any, dtype: Any = None, **named: Any) -> TensorView:
     sizes = sizes or (named.get("size", named.get("shape")),)
     if len(sizes) == 2 and not isinstance(last := settled(sizes[-1]), int | Integer | OpenValue):  # NumPy's type
         sizes, dtype = sizes[:1], last
@@ -71,31 +73,31 @@ def _new(contents: Contents, default: Any, *sizes: Any, dtype: Any = None, **nam
     return allocated(sizes_given(sizes), element_type(default if settled(dtype) is None else dtype), contents)
 
 
-def _full(default: Any, size: Any = None, fill_value: Any = None, dtype: Any = None, **named: Any) -> Tensor:
+def _full(default: Any, size: Any = None, fill_value: Any = None, dtype: Any = None, **named: Any) -> TensorView:
     default = "int64" if isinstance(default, str) and isinstance(fill_value, int) else default
     return _new("any", default, named.get("shape", size), dtype=dtype).fill_(fill_value)
 
 
-def _like(contents: Contents, model: Any, dtype: Any = None, **named: Any) -> Tensor:
+def _like(contents: Contents, model: Any, dtype: Any = None, **named: Any) -> TensorView:
     tensor = as_tensor(model)
     kind = tensor.dtype if settled(dtype) is None else element_type(dtype)
     return allocated(tensor.shape, kind, contents) if "memory_format" in named else tensor._like(kind, contents)
 
 
-def _arange(*ends: Any, dtype: Any = None, **_: Any) -> Tensor:
+def _arange(*ends: Any, dtype: Any = None, **_: Any) -> TensorView:
     start, stop, step = (0, ends[0], 1) if len(ends) == 1 else (*ends, 1)[:3]
     return _new("distinct", "int64", extreme("max", ceiling_division(stop - start, step), 0), dtype=dtype)
 
 
-def _randint(*arguments: Any, dtype: Any = None, size: Any = None, **_: Any) -> Tensor:
+def _randint(*arguments: Any, dtype: Any = None, size: Any = None, **_: Any) -> TensorView:
     *ends, size = arguments if size is None else (*arguments, size)
     low, high = ends if len(ends) == 2 else (0, ends[0])
     return _new((low, high) if isinstance(low, int) and isinstance(high, int) else "any", "int64", size, dtype=dtype)
 
 
-def _from_data(real: str, copies: bool, data: Any, dtype: Any = None, **_: Any) -> Tensor:
+def _from_data(real: str, copies: bool, data: Any, dtype: Any = None, **_: Any) -> TensorView:
     data, sizes = settled(data), []
-    if isinstance(data, Tensor | OpenValue):
+    if isinstance(data, TensorView | OpenValue):
         return as_tensor(data).to(dtype=dtype, copy=copies)
     while isinstance(data, list | tuple | range):
         sizes.append(len(data))
@@ -121,13 +123,13 @@ def _makers(real: str) -> dict[str, Callable[..., Any]]:
         "empty_strided": lambda size, stride, **named: _strided(sizes_given([size]), stride, real, named),
         "where": lambda test, *choices: as_tensor(test)._like(ElementType()),
         "matmul": lambda left, right: as_tensor(left) @ right,
-        "is_tensor": lambda value: isinstance(settled(value), Tensor | OpenValue),
+        "is_tensor": lambda value: isinstance(settled(value), TensorView | OpenValue),
         "Size": lambda sizes: sizes_given([sizes]),
         "dtype": element_type,
     }
 
 
-def _strided(shape: Dimensions, strides: Any, real: str, named: dict[str, Any]) -> Tensor:
+def _strided(shape: Dimensions, strides: Any, real: str, named: dict[str, Any]) -> TensorView:
     length = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     return _new("unwritten", real, length, dtype=named.get("dtype")).as_strided(shape, strides)
 
@@ -135,7 +137,7 @@ def _strided(shape: Dimensions, strides: Any, real: str, named: dict[str, Any]) 
 MAKERS = {"torch": _makers("float32"), "numpy": _makers("float64"), "cupy": _makers("float64")}
 
 
-def tensor_attribute(tensor: Tensor, name: str) -> Any:
+def tensor_attribute(tensor: TensorView, name: str) -> Any:
     """Raises AttributeError for a name that is no known member of a tensor."""
     if name in tensor._members:
         return tensor._members[name]
@@ -180,7 +182,7 @@ def tensor_attribute(tensor: Tensor, name: str) -> Any:
     return getattr(tensor, name)
 
 
-def unknown_method(tensor: Tensor, name: str, *arguments: Any, **named: Any) -> Any:
+def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any) -> Any:
     if name.endswith("_") and name[:-1] in _VIEWS - {"detach"}:
         return tensor._become(as_tensor(library_function("torch", name[:-1], tensor, *arguments, **named)))
     if name in ("set_", "resize_", "resize_as_"):
@@ -198,7 +200,7 @@ def unknown_method(tensor: Tensor, name: str, *arguments: Any, **named: Any) -> 
     return OpenValue(name, [tensor] * (name in _VIEWS), is_guess=True)
 
 
-def is_single_row(tensor: Tensor) -> bool:
+def is_single_row(tensor: TensorView) -> bool:
     origin = tensor.shape.origin
     return len(tensor.shape) == 1 and (origin is None or origin.guess.is_stated or origin.is_counted)
 
@@ -219,7 +221,7 @@ def library_function(package: str, name: str, *arguments: Any, **named: Any) -> 
         return first.numel() if isinstance(first, Dimensions) else math.prod(first)
     if name in ("ceil", "floor") and isinstance(first, int | float | Integer | Real):
         return getattr(math, name)(first)
-    if isinstance(first, Tensor):
+    if isinstance(first, TensorView):
         try:
             method = tensor_attribute(first, name)
         except AttributeError:

@@ -51,7 +51,7 @@ def is_same(left: Any, right: Any) -> bool:
 
 
 @dataclass(eq=False)
-class Tensor:
+class TensorView:
     shape: Dimensions
     dtype: ElementType
     _storage: TensorStorage
@@ -61,10 +61,10 @@ class Tensor:
 
     device, is_cuda = Device(), True
 
-    def _view(self, shape: Sequence[Any], strides: Sequence[Any], step: Any = 0, origin: Any = None) -> "Tensor":
-        return Tensor(Dimensions.of(shape, origin), self.dtype, self._storage, list(strides), self._offset + step)
+    def _view(self, shape: Sequence[Any], strides: Sequence[Any], step: Any = 0, origin: Any = None) -> "TensorView":
+        return TensorView(Dimensions.of(shape, origin), self.dtype, self._storage, list(strides), self._offset + step)
 
-    def _become(self, other: "Tensor") -> "Tensor":
+    def _become(self, other: "TensorView") -> "TensorView":
         vars(self).update(vars(other), _members=dict(other._members))
         return self
 
@@ -93,10 +93,10 @@ class Tensor:
         dense = zip(self.shape, self._strides, dense_strides(self.shape), strict=True)
         return all(is_same(size, 1) or is_same(stride, wanted) for size, stride, wanted in dense)
 
-    def contiguous(self, **_: Any) -> "Tensor":
+    def contiguous(self, **_: Any) -> "TensorView":
         return self if self.is_contiguous() else allocated(self.shape, self.dtype, self._copied(self.dtype))
 
-    def clone(self, **_: Any) -> "Tensor":
+    def clone(self, **_: Any) -> "TensorView":
         return self._like(self.dtype, self._copied(self.dtype))
 
     def _copied(self, dtype: ElementType) -> Contents:
@@ -113,32 +113,32 @@ class Tensor:
     def _is_whole(self) -> bool:
         return is_same(math.prod(self.shape), self._storage.length)
 
-    def _like(self, dtype: ElementType, contents: Contents = "computed") -> "Tensor":
+    def _like(self, dtype: ElementType, contents: Contents = "computed") -> "TensorView":
         """A transposed tensor's copy is transposed too."""
         made = allocated(self.shape, dtype, contents)
         made._strides = self._members.get("dense strides", made._strides)
         made._members = {name: each for name, each in self._members.items() if name == "dense strides"}
         return made
 
-    def to(self, *arguments: Any, dtype: Any = None, copy: bool = False, **_: Any) -> "Tensor":
+    def to(self, *arguments: Any, dtype: Any = None, copy: bool = False, **_: Any) -> "TensorView":
         for each in map(settled, arguments):
-            if isinstance(each, Tensor | ElementType) or (isinstance(each, OpenValue) and "type" in each.name):
-                dtype = each.dtype if isinstance(each, Tensor) else each
+            if isinstance(each, TensorView | ElementType) or (isinstance(each, OpenValue) and "type" in each.name):
+                dtype = each.dtype if isinstance(each, TensorView) else each
         if dtype is None or self.dtype == dtype:
             return self.clone() if copy else self
         return self._like(element_type(dtype), self._copied(element_type(dtype)))
 
-    def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
+    def astype(self, dtype: Any, copy: bool = True) -> "TensorView":
         return self.to(dtype=dtype, copy=copy)
 
-    def view(self, *sizes: Any, **named: Any) -> "Tensor":
+    def view(self, *sizes: Any, **named: Any) -> "TensorView":
         sizes = sizes or tuple(named.values())
         if isinstance(sizes[0], ElementType):
             if sizes[0].itemsize != self.dtype.itemsize:
                 raise TypeError(sizes)
             if self._storage.contents not in ("unwritten", (0, 1)):
                 self._storage.forget()
-            return Tensor(self.shape, sizes[0], self._storage, self._strides, self._offset)
+            return TensorView(self.shape, sizes[0], self._storage, self._strides, self._offset)
         wanted, origin = sizes_given(sizes), self.shape.origin
         if origin and len(wanted) > 1:
             origin.at_least(2)
@@ -149,40 +149,40 @@ class Tensor:
             raise TypeError(sizes)
         return self._view(shape, dense_strides(shape), origin=shape.origin)
 
-    def reshape(self, *sizes: Any, **named: Any) -> "Tensor":
+    def reshape(self, *sizes: Any, **named: Any) -> "TensorView":
         try:
             return self.view(*sizes, **named)
         except TypeError:
             return self.contiguous().view(*sizes, **named)
 
-    def flatten(self, start_dim: Any = 0, end_dim: Any = -1) -> "Tensor":
+    def flatten(self, start_dim: Any = 0, end_dim: Any = -1) -> "TensorView":
         if (start_dim, end_dim) == (0, -1):
             return self.reshape(-1)
         first, last, shape = self.shape.axis(start_dim), self.shape.axis(end_dim) + 1, tuple(self.shape)
         return self.reshape(*shape[:first], math.prod(shape[first:last]), *shape[last:])
 
-    def permute(self, *axes: Any) -> "Tensor":
+    def permute(self, *axes: Any) -> "TensorView":
         given = sizes_given(axes)
         order = [self.shape.unpacked(len(given), False).axis(each) for each in given]
         return self._permuted(order)
 
-    def _permuted(self, order: list[int]) -> "Tensor":
+    def _permuted(self, order: list[int]) -> "TensorView":
         shape = tuple(self.shape)
         made = self._view([shape[n] for n in order], [self._strides[n] for n in order], origin=self.shape.origin)
         if self.is_contiguous() or "dense strides" in self._members:
             made._members["dense strides"] = made._strides
         return made
 
-    def transpose(self, first: Any = 0, second: Any = 1) -> "Tensor":
+    def transpose(self, first: Any = 0, second: Any = 1) -> "TensorView":
         order, (one, other) = list(range(len(self.shape))), map(self.shape.axis, (first, second))
         order[one], order[other] = other, one
         return self._permuted(order)
 
-    def unsqueeze(self, dim: Any) -> "Tensor":
+    def unsqueeze(self, dim: Any) -> "TensorView":
         position = operator.index(dim) % (len(self.shape) + 1)
         return self[(*[slice(None)] * position, None)]
 
-    def squeeze(self, dim: Any = None) -> "Tensor":
+    def squeeze(self, dim: Any = None) -> "TensorView":
         axes = range(len(self.shape)) if dim is None else [self.shape.axis(dim)]
         kept = [
             n
@@ -191,7 +191,7 @@ class Tensor:
         ]
         return self._view([tuple(self.shape)[n] for n in kept], [self._strides[n] for n in kept])
 
-    def expand(self, *sizes: Any) -> "Tensor":
+    def expand(self, *sizes: Any) -> "TensorView":
         wanted = sizes_given(sizes)
         own = self[(None,) * (len(wanted) - len(self.shape))]
         kept = [
@@ -203,23 +203,23 @@ class Tensor:
         shape = [old if keeps else new for new, old, keeps in zip(wanted, own.shape, kept, strict=True)]
         return self._view(shape, [stride if keeps else 0 for stride, keeps in zip(own._strides, kept, strict=True)])
 
-    def as_strided(self, size: Any, stride: Any, storage_offset: Any = None) -> "Tensor":
+    def as_strided(self, size: Any, stride: Any, storage_offset: Any = None) -> "TensorView":
         step = 0 if storage_offset is None else storage_offset - self._offset
         return self._view(sizes_given([size]), sizes_given([stride]), step)
 
-    def narrow(self, dim: Any, start: Any, length: Any) -> "Tensor":
+    def narrow(self, dim: Any, start: Any, length: Any) -> "TensorView":
         return self[(*[slice(None)] * self.shape.axis(dim), slice(start, start + length))]
 
-    def select(self, dim: Any, index: Any) -> "Tensor":
+    def select(self, dim: Any, index: Any) -> "TensorView":
         return self[(*[slice(None)] * self.shape.axis(dim), index)]
 
-    def chunk(self, chunks: Any, dim: Any = 0) -> list["Tensor"]:
+    def chunk(self, chunks: Any, dim: Any = 0) -> list["TensorView"]:
         size = ceiling_division(self.shape[dim], chunks)
         return [self.narrow(dim, size * number, size) for number in range(min(chunks, 64))]
 
-    def __getitem__(self, key: Any) -> "Tensor":
+    def __getitem__(self, key: Any) -> "TensorView":
         keys = [settled(each) for each in (key if isinstance(key, tuple) else (key,))]
-        if any(isinstance(each, Tensor | list) for each in keys):
+        if any(isinstance(each, TensorView | list) for each in keys):
             return unknown_tensor("gathered", dtype=self.dtype)
         used = sum(each is not None and each is not ... for each in keys)
         if self.shape.origin:
@@ -245,24 +245,24 @@ class Tensor:
     def __setitem__(self, _: Any, __: Any) -> None:
         self._storage.contents = "computed"
 
-    def fill_(self, value: Any) -> "Tensor":
+    def fill_(self, value: Any) -> "TensorView":
         is_known = isinstance(value, int | float) and value == int(value)
         self._storage.contents = (int(value), int(value) + 1) if is_known and self._is_whole() else "computed"
         return self
 
-    def _elementwise(self, other: Any = None) -> "Tensor":
+    def _elementwise(self, other: Any = None) -> "TensorView":
         other = settled(other)
-        if not isinstance(other, Tensor) or other is self:
+        if not isinstance(other, TensorView) or other is self:
             return self._like(self.dtype)
         longer, shorter = sorted((self, other), key=lambda each: -len(each.shape))
         padded = [1] * (len(longer.shape) - len(shorter.shape)) + list(shorter.shape)
         sizes = [extreme("max", a, b) for a, b in zip(longer.shape, padded, strict=True)]
         return allocated(Dimensions.of(sizes, longer.shape.origin), self.dtype)
 
-    def _test(self, other: Any) -> "Tensor":
+    def _test(self, other: Any) -> "TensorView":
         return self._elementwise(other)._like(ElementType("bool"))
 
-    def _in_place(self, _: Any) -> "Tensor":
+    def _in_place(self, _: Any) -> "TensorView":
         self._storage.forget()
         return self
 
@@ -276,7 +276,7 @@ class Tensor:
     def __bool__(self) -> bool:
         return now().choose()
 
-    def __matmul__(self, other: Any) -> "Tensor":
+    def __matmul__(self, other: Any) -> "TensorView":
         return allocated(Dimensions([*self.shape[:-1], as_tensor(other).shape[-1]]), self.dtype)
 
 
@@ -294,37 +294,37 @@ def _sliced(part: slice, size: Any) -> tuple[Any, Any, int]:
     return start, ceiling_division(extreme("max", stop - start, 0), every), every
 
 
-def allocated(shape: Dimensions, dtype: ElementType, contents: Contents = "computed") -> Tensor:
+def allocated(shape: Dimensions, dtype: ElementType, contents: Contents = "computed") -> TensorView:
     for size in shape:
         if isinstance(size, Integer):
             require(size >= int(len(shape) > 1))  # with an empty dimension, the strides would be 0
     name = now().unique("allocation")
     storage = TensorStorage(name, math.prod(shape), dtype, shape.origin, now().place, contents)
-    return Tensor(shape, dtype, storage, dense_strides(shape))
+    return TensorView(shape, dtype, storage, dense_strides(shape))
 
 
-def unknown_tensor(name: str, view_of: Tensor | None = None, dtype: ElementType | None = None) -> Tensor:
+def unknown_tensor(name: str, view_of: TensorView | None = None, dtype: ElementType | None = None) -> TensorView:
     """The result of an operation that has no model."""
     made = as_tensor(OpenValue(name, [view_of] if view_of is not None else [], is_guess=True))
     made.dtype = made._storage.dtype = dtype or made.dtype
     return made
 
 
-def as_tensor(value: Any) -> Tensor:
-    if isinstance(value, OpenValue) and not isinstance(value.value, Tensor):
+def as_tensor(value: Any) -> TensorView:
+    if isinstance(value, OpenValue) and not isinstance(value.value, TensorView):
         if value.value is not UNSET:
             value.require_tensor()
         value.value = _input(value)
     tensor = settled(value)
-    if not isinstance(tensor, Tensor):
+    if not isinstance(tensor, TensorView):
         raise TypeError(value)
     return tensor
 
 
-def _input(value: OpenValue) -> Tensor:
+def _input(value: OpenValue) -> TensorView:
     for source in value.inputs:
         source.matters_as_tensor = True
-    for each in (value, *(source for source in value.inputs if isinstance(source.value, Tensor))):
+    for each in (value, *(source for source in value.inputs if isinstance(source.value, TensorView))):
         if each.matters_as_tensor:
             each.require_tensor()
     rank, dtype = InputRank(value.name, now().guesses.get(value.name, InputGuess())), ElementType()
@@ -335,9 +335,9 @@ def _input(value: OpenValue) -> Tensor:
         storage = TensorStorage(
             value.name, math.prod(sizes), dtype, rank, None, "computed" if value.is_guess else "any"
         )
-        return Tensor(shape, dtype, storage, dense_strides(shape))
+        return TensorView(shape, dtype, storage, dense_strides(shape))
     # It may be a view of any tensor that it was made from, at any place.
     first, *others = {each._storage: each for each in value.sources}.values()
     source = next((each for each in others if now().choose(False)), first)
     offset = new_integer(f"{value.name}_offset", (0, SIZES[1]), is_guess=True)
-    return Tensor(shape, source.dtype, source._storage, dense_strides(shape), offset)
+    return TensorView(shape, source.dtype, source._storage, dense_strides(shape), offset)
