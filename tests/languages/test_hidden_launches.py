@@ -175,7 +175,6 @@ def test_a_table_that_the_top_level_hands_to_a_function_may_have_changed(tmp_pat
     [
         ("go(x, 32 if x.dtype == torch.float32 else 16)", "out holds float32"),
         ("go(x, 16 if torch.cuda.get_device_capability()[0] >= 9 else 32)", "a GPU of sm_80"),
-        ("c = {'s': 32}; c.update(more); go(x, c['s'])", "changes no dictionary"),
         ("go(x, step=32, **more)", "**more overrides no default"),
     ],
 )

@@ -22,6 +22,9 @@ _USUAL_SIZE = 32
 class Raised(BaseException):
     """The wrapper raises an exception here."""
 
+    def __init__(self, kind: str = "") -> None:
+        self.kind = kind  # the name of its class, if that is known
+
 
 class Impossible(BaseException):
     """The conditions of this path contradict each other."""
@@ -66,6 +69,10 @@ class Walk:
     records: list[Any] = field(default_factory=list)
     storages: list[Any] = field(default_factory=list)
     unfollowed: set[str] = field(default_factory=set)  # names of functions that may be called where the walk cannot see
+    escaped: dict[Any, None] = field(default_factory=dict)  # functions that unknown code was given
+    spoiled: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # lists and dictionaries, with their stand-ins
+    problem: str | None = None  # since this step, the walk may differ from the program
+    handlers: int = 0  # the `try` statements that are running
     memo: dict[Any, Any] = field(default_factory=dict)
     steps: int = 0
     is_asserting: bool = False  # the test that is being evaluated raises if it fails
@@ -106,6 +113,16 @@ class Walk:
     def assume(self, condition: Expression) -> None:
         if not self.knowledge.add(condition):
             raise Impossible
+
+    def require(self, condition: Expression) -> None:
+        """Python or torch raises unless it holds. That path matters only if a handler awaits it."""
+        if self.handlers and not self.decide(condition):
+            raise Raised
+        self.assume(condition)
+
+    def give_up(self, what: str) -> None:
+        """For code that no open value stands for. Every kernel that this walk's start launches is then `unknown`."""
+        self.problem = self.problem or f"raceproof does not follow {what} ({self.place._replace(column=0)})"
 
     def count_step(self) -> None:
         self.steps += 1

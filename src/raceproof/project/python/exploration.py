@@ -7,11 +7,13 @@ path reaches, perhaps on this architecture, is then walked to by force, and a ke
 import ast
 import heapq
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 from raceproof.core.source import Location
+from raceproof.project.python.escapes import attempt
 from raceproof.project.python.execution import RUNNING, Impossible, InputGuess, Raised, Relearn, TooLong, Walk, now
 from raceproof.project.python.files import (
     DEFINITIONS,
@@ -24,7 +26,6 @@ from raceproof.project.python.files import (
 from raceproof.project.python.integers import Integer
 from raceproof.project.python.kernels import DeviceKernel
 from raceproof.project.python.libraries import apply_function
-from raceproof.project.python.members import attempt
 from raceproof.project.python.objects import Namespace, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue
 from raceproof.project.python.records import LaunchRecord, record_launch
@@ -54,7 +55,10 @@ class Explorer:
         self.records: list[LaunchRecord] = []
         self.unread: dict[Location, str] = {}  # launches that no walk could make, each with its kernel's name
         self._entered: set[ast.AST] = set()
-        self._unfollowed: set[str] = set()
+        self._named: set[ast.AST] = set()  # the starts of the file that is being read
+        self.escaped: set[ast.AST] = set()  # the functions and kernels that unknown code is given
+        self._unfollowed: set[str] = set()  # names of functions that may be called out of sight
+        self._leading: set[str] = set()  # the names of those that lead to a launch
 
     def read(self, file: PythonFile, kernel_names: set[str]) -> None:
         """Records the launches that the file's code makes."""
@@ -67,6 +71,8 @@ class Explorer:
         for start in launching:
             callers = (each for each in starts if _may_call(each, mentions[each], start, names[start]))
             launching += [each for each in callers if each not in launching]
+        self._named = set(nodes.values())
+        self._leading = kernel_names.union(*(names[each] for each in launching))
         while launching:
             start = min(
                 launching, key=lambda each: sum(_may_call(o, mentions[o], each, names[each]) for o in launching)
@@ -74,7 +80,8 @@ class Explorer:
             launching.remove(start)
             is_open = nodes[start] not in self._entered or getattr(nodes[start], "name", "") in self._unfollowed
             if is_open and (start.chain or _calls(nodes[start])):
-                self._explore(file, partial(_enter, start))
+                is_followed = self._explore(file, partial(_enter, start))
+                self._unfollowed |= set() if is_followed else mentions[start] - kernel_names
         for start, lines in sites.items():
             for line in lines:
                 if (site := Location(file.path, line)) not in self._reached():
@@ -104,11 +111,14 @@ class Explorer:
 
         self._explore(file, launch)
 
-    def _explore(self, file: PythonFile, enter: Callable[[UserModule], Any], target: Location | None = None) -> None:
-        """Paths that take a turn which no path has yet taken come first, then those with the fewest other turns."""
+    def _explore(self, file: PythonFile, enter: Callable[[UserModule], Any], target: Location | None = None) -> bool:
+        """Says whether each walk could follow the code.
+
+        Paths that take a turn which no path has yet taken come first, then those with the fewest other turns.
+        """
         numbers, taken = count(), set[tuple[Location, bool]]()
         waiting: list[Any] = [(0, 0, next(numbers), (), {}, None)]
-        tried, found, paths, cut_at = set(), list[LaunchRecord](), 0, None
+        tried, found, paths, problem = set(), list[LaunchRecord](), 0, None
         for _ in range(MAX_WALKS):
             while waiting and not waiting[0][0] and waiting[0][-1] in taken:
                 heapq.heapreplace(waiting, (1, *waiting[0][1:]))
@@ -127,21 +137,24 @@ class Explorer:
                 continue
             paths += ending is None or bool(walk.records)
             found += walk.records
-            cut_at = walk.place if isinstance(ending, TooLong) else cut_at
+            if isinstance(ending, TooLong):
+                walk.give_up("so many steps, or calls so deep")
+            problem = problem or walk.problem
             taken.update(fork[:2] for fork in walk.forks)
             outcomes = tuple(fork.outcome for fork in walk.forks)
             for n, fork in list(enumerate(walk.forks))[len(script) :]:
                 if not fork.is_default or (ending is not None and n == len(outcomes) - 1):
                     turn = (*outcomes[:n], not fork.outcome), guesses, (fork.place, not fork.outcome)
                     heapq.heappush(waiting, (0, turns + 1, next(numbers), *turn))
-        if cut_at:
-            _add_premise(found, f"the wrapper was read only as far as {cut_at}")
+        if problem:
+            found += {each.site: replace(each, problem=problem) for each in found}.values()
         if waiting:
             _add_premise(found, f"the launch is one that {paths} of the wrapper's paths make; it has more")
         if target:
             found = [each for each in found if each.site == target]
             _add_premise(found, FORCED)
         self.records += found
+        return not problem
 
     def _walk(self, walk: Walk, file: PythonFile, enter: Callable[[UserModule], Any]) -> BaseException | None:
         token = RUNNING.set(walk)
@@ -151,6 +164,7 @@ class Explorer:
             enter(reader.module_at(file.path.removesuffix(".py"), file.path))
             for later in walk.memo.get("later", ()):
                 attempt("backward", later)
+            self._call_escaped(walk, reader)
         except (Raised, Impossible, TooLong, Relearn) as ending:
             return ending
         except RecursionError:
@@ -158,8 +172,18 @@ class Explorer:
         finally:
             RUNNING.reset(token)
             self._entered |= reader.entered
-            self._unfollowed |= walk.unfollowed
+            self.escaped |= {each.node for each in walk.escaped}
+            self._unfollowed |= walk.unfollowed | {each.name for each in walk.escaped}
         return None
+
+    def _call_escaped(self, walk: Walk, reader: WrapperReader) -> None:
+        """Those with a name in the file are starts of their own. A closure exists only in this walk."""
+        wrapped = (each for each in walk.memo.get("wrapped", ()) if isinstance(each, UserFunction))
+        walk.escaped |= dict.fromkeys(each for each in wrapped if each.node not in reader.entered)
+        for function in list(walk.escaped):
+            is_local = function.node not in self._named and not is_kernel_definition(function.node)
+            if is_local and mentioned_names(function.node) & self._leading:
+                function(**_open_arguments(function, 0))
 
 
 def _revised(guesses: dict[str, InputGuess], name: str, guess: InputGuess) -> dict[str, InputGuess]:
@@ -270,6 +294,9 @@ def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule) 
     heirs = [each for each in classes if isinstance(each, UserClass) and each is not kind]
     heirs = [each for each in heirs if getattr(each.find(method.name), "node", None) is method]
     instance = UserObject(next((each for each in heirs if now().choose(False)), kind))
+    for hook in (hook for each in instance.kind.lineage() for hook in each.hooks):
+        if not hook.startswith("__") or "attr" in hook:
+            now().give_up(f"what {hook} does to the attributes of {kind.name}")
     if method.name == "__init__":
         return instance
     if isinstance(constructor := instance.kind.find("__init__"), UserFunction):

@@ -3,18 +3,20 @@
 import ast
 import operator
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import libraries, members
 from raceproof.project.python.element_types import ElementType
+from raceproof.project.python.escapes import attempt, attempt_reading, derived, spoil, unknown_result
 from raceproof.project.python.execution import Raised, now
-from raceproof.project.python.files import ProjectFiles, mentioned_names
+from raceproof.project.python.files import MUTATORS, REFLECTION, ProjectFiles, mentioned_names, mutated_names
 from raceproof.project.python.integers import Integer, all_hold
-from raceproof.project.python.members import attempt, plain, unknown_result
+from raceproof.project.python.members import plain
 from raceproof.project.python.objects import Namespace, UserFunction
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.python_builtins import BUILTINS, arithmetic, items_of
+from raceproof.project.python.python_builtins import BUILTINS, arithmetic, distinct_items, items_of
 from raceproof.project.python.shapes import Dimensions
 from raceproof.project.python.tensors import TensorView
 
@@ -35,14 +37,20 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.IsNot: lambda left, right: members.opposite(members.identical(left, right)),
     ast.NotIn: lambda left, right: members.opposite(members.contains(left, right)),
 }  # fmt: skip
+_CONTAINERS: dict[type, Callable[[Any], Any]] = {
+    ast.Tuple: tuple, ast.List: list, ast.Set: distinct_items, ast.SetComp: distinct_items,
+}  # fmt: skip
+_QUERIES = ("len", "size", "stride", "dim", "numel", "is_contiguous", "element_size")
 
 
 class ExpressionReader:
     files: ProjectFiles
+    yielded: list[Any]
 
     def value(self, node: ast.expr, scope: Namespace) -> Any:
         now().count_step()
-        return settled(self._value(node, scope))
+        found = settled(self._value(node, scope))
+        return settled(now().spoiled[id(found)][1]) if id(found) in now().spoiled else found
 
     def _value(self, node: ast.expr, scope: Namespace) -> Any:
         match node:
@@ -57,7 +65,7 @@ class ExpressionReader:
             case ast.BinOp(left, op, right):
                 return self.combined(op, self.value(left, scope), self.value(right, scope))
             case ast.UnaryOp(op, operand):
-                return attempt("value", _UNARY[type(op)], plain(self.value(operand, scope)))
+                return attempt_reading("value", _UNARY[type(op)], plain(self.value(operand, scope)))
             case ast.Compare():
                 return self._comparison(node, scope)
             case ast.BoolOp():
@@ -65,29 +73,42 @@ class ExpressionReader:
             case ast.IfExp(test, body, orelse):
                 return self.value(body if self.truth(test, scope) else orelse, scope)
             case ast.Subscript(container, key):
-                return attempt("item", members.item_of, self.value(container, scope), self.value(key, scope))
+                return attempt_reading("item", members.item_of, self.value(container, scope), self.value(key, scope))
             case ast.Slice(lower, upper, step):
                 return slice(*(self.value(each, scope) if each else None for each in (lower, upper, step)))
             case ast.Tuple(items) | ast.List(items) | ast.Set(items):
-                kind = list if isinstance(node, ast.List) else tuple
-                return attempt("items", lambda: kind(self._spread(items, scope)))
+                parts = [self.value(each.value if isinstance(each, ast.Starred) else each, scope) for each in items]
+                return attempt_reading("items", lambda each: _CONTAINERS[type(node)](_spread(items, each)), parts)
             case ast.Dict(keys, values):
-                return attempt("table", self._table, keys, values, scope)
+                pairs = [(k and self.value(k, scope), self.value(v, scope)) for k, v in zip(keys, values, strict=True)]
+                return attempt_reading("table", partial(_table, keys), pairs)
             case ast.ListComp(item, loops) | ast.GeneratorExp(item, loops) | ast.SetComp(item, loops):
-                return self._comprehension(node, list, (self.value(item, each) for each in self._rounds(loops, scope)))
+                made = (self.value(item, each) for each in self._rounds(loops, scope))
+                return self._comprehension(node, _CONTAINERS.get(type(node), list), made, scope)
             case ast.DictComp(key, item, loops):
-                pairs = ((self.value(key, each), self.value(item, each)) for each in self._rounds(loops, scope))
-                return self._comprehension(node, dict, pairs)
+                entries = ((self.value(key, each), self.value(item, each)) for each in self._rounds(loops, scope))
+                return self._comprehension(node, dict, entries, scope)
             case ast.Lambda():
                 return self.function(node, scope)
             case ast.NamedExpr(ast.Name(name), inner):
-                scope.assign(name, found := self.value(inner, scope))
+                found = self.value(inner, scope)
+                while scope.is_comprehension and scope.parent:
+                    scope = scope.parent
+                scope.assign(name, found)
                 return found
+            case ast.Await(inner):
+                return self.value(inner, scope)
+            case ast.Yield(part) | ast.YieldFrom(part):
+                self.yielded.append(part and self.value(part, scope))
+            case _:  # the text of an f-string matters to no launch
+                now().unfollowed |= mentioned_names(node)
         return OpenValue("value")
 
     def _named(self, name: str, scope: Namespace) -> Any:
         if (found := scope.lookup(name)) is not UNSET:
             return found
+        if name in REFLECTION:
+            now().give_up(name)
         return "__main__" if name == "__name__" else BUILTINS[name] if name in BUILTINS else OpenValue(name)
 
     def truth(self, node: ast.expr, scope: Namespace) -> bool:
@@ -100,16 +121,20 @@ class ExpressionReader:
             return libraries.named(f"{owner.path}.{name}")
         if (special := libraries.special_member(owner, name)) is not UNSET:
             return special
-        return attempt(name, members.attribute, owner, name)
+        return attempt_reading(name, members.attribute, owner, name)
 
     def combined(self, op: ast.operator, left: Any, right: Any) -> Any:
-        return attempt("value", arithmetic, OPERATORS[type(op)], plain(settled(left)), plain(right))
+        return attempt_reading("value", arithmetic, OPERATORS[type(op)], plain(settled(left)), plain(right))
 
     def function(self, node: ast.FunctionDef | ast.Lambda, scope: Namespace) -> UserFunction:
         spec = node.args
         last = [*spec.posonlyargs, *spec.args][len(spec.posonlyargs) + len(spec.args) - len(spec.defaults) :]
         pairs = zip([*last, *spec.kwonlyargs], [*spec.defaults, *spec.kw_defaults], strict=True)
-        return UserFunction(node, scope, {name.arg: self.value(each, scope) for name, each in pairs if each})
+        defaults = {name.arg: self.value(each, scope) for name, each in pairs if each}
+        for name, default in defaults.items():
+            if isinstance(default, list | dict) and name in mutated_names(*ast.iter_child_nodes(node)):
+                spoil(default)  # by earlier calls
+        return UserFunction(node, scope, defaults)
 
     def assign(self, target: ast.expr, value: Any, scope: Namespace) -> None:
         match target:
@@ -118,41 +143,27 @@ class ExpressionReader:
             case ast.Attribute(owner, name):
                 members.set_attribute(self.value(owner, scope), name, value)
             case ast.Subscript(container, key):
-                held, position = self.value(container, scope), self.value(key, scope)
-                if isinstance(held, OpenValue):
-                    held.members.clear()
-                else:
-                    attempt("item", operator.setitem, held, position, value)
+                attempt("item", members.set_item, self.value(container, scope), self.value(key, scope), value)
             case ast.Tuple(targets) | ast.List(targets):
                 for each, part in zip(targets, _unpacked(value, targets), strict=True):
                     self.assign(each.value if isinstance(each, ast.Starred) else each, part, scope)
 
-    def _spread(self, nodes: list[ast.expr], scope: Namespace) -> list[Any]:
-        found = []
-        for node in nodes:
-            is_starred = isinstance(node, ast.Starred)
-            value = self.value(node.value if isinstance(node, ast.Starred) else node, scope)
-            found += items_of(value) if is_starred else [value]
-        return found
-
-    def _table(self, keys: list[ast.expr | None], values: list[ast.expr], scope: Namespace) -> dict[Any, Any]:
-        table: dict[Any, Any] = {}
-        for key, value in zip(keys, values, strict=True):
-            table.update({self.value(key, scope): self.value(value, scope)} if key else self.value(value, scope))
-        return table
-
     @staticmethod
-    def _comprehension(node: ast.expr, kind: type, items: Iterator[Any]) -> Any:
-        if isinstance(made := attempt("items", kind, items), OpenValue):
+    def _comprehension(node: ast.expr, kind: Callable[[Any], Any], items: Iterator[Any], scope: Namespace) -> Any:
+        try:
+            return kind(items)
+        except Exception:  # its length is open, so it is unknown code that is given all that it names
             now().unfollowed |= mentioned_names(node)
-        return made
+            names = sorted({each.id for each in ast.walk(node) if isinstance(each, ast.Name)})
+            result = unknown_result if mutated_names(node) else derived
+            return result("items", *(scope.lookup(name) for name in names), 0)
 
     def _rounds(self, loops: list[ast.comprehension], scope: Namespace) -> Iterator[Namespace]:
         if not loops:
             yield scope
             return
         for item in items_of(self.value(loops[0].iter, scope)):
-            inner = Namespace(scope.module, scope, scope.before)
+            inner = Namespace(scope.module, scope, scope.before, is_comprehension=True)
             self.assign(loops[0].target, item, inner)
             if all(self.truth(test, inner) for test in loops[0].ifs):
                 yield from self._rounds(loops[1:], inner)
@@ -176,9 +187,13 @@ class ExpressionReader:
 
     def _short_circuit(self, node: ast.BoolOp, scope: Namespace) -> Any:
         """Tests of integers are joined with no fork."""
-        goes_on, tests = isinstance(node.op, ast.And), []
+        goes_on, tests = isinstance(node.op, ast.And), list[Integer]()
         op = "&&" if goes_on else "||"
         for operand in node.values:
+            if tests and not _is_inert(operand):
+                if bool(all_hold(tests, op)) is not goes_on:
+                    return not goes_on
+                tests = []
             value = self.value(operand, scope)
             now().place = scope.place(operand)
             if isinstance(value, Integer) and value.is_test:
@@ -195,11 +210,11 @@ class ExpressionReader:
     def _call(self, node: ast.Call, scope: Namespace) -> Any:
         callee, named = self.value(node.func, scope), dict[str, Any]()
         name = getattr(node.func, "attr", getattr(node.func, "id", "result"))
+        given = [self.value(each.value if isinstance(each, ast.Starred) else each, scope) for each in node.args]
         try:
-            arguments = self._spread(node.args, scope)
+            arguments = _spread(node.args, given)
         except TypeError:  # of `*unknown`
-            now().unfollowed.add(name)
-            return unknown_result(name, *(self.value(getattr(each, "value", each), scope) for each in node.args))
+            return unknown_result(name, callee, *given, *(self.value(each.value, scope) for each in node.keywords))
         for keyword in node.keywords:
             value = self.value(keyword.value, scope)
             if keyword.arg or isinstance(value, dict):
@@ -222,7 +237,32 @@ class ExpressionReader:
         if isinstance(callee, OpenValue) and isinstance(result, OpenValue):  # a method may return a view of its owner
             result.sources += callee.sources
             result.inputs += callee.inputs
+        for owner in callee.inputs[:1] if isinstance(callee, OpenValue) and name.startswith(MUTATORS) else ():
+            owner.sources += getattr(result, "sources", ())
+            owner.forget_items()
         return result
+
+
+def _spread(nodes: list[ast.expr], values: list[Any]) -> list[Any]:
+    pairs = zip(nodes, values, strict=True)
+    return [item for node, value in pairs for item in (items_of(value) if isinstance(node, ast.Starred) else [value])]
+
+
+def _table(keys: list[ast.expr | None], pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    table: dict[Any, Any] = {}
+    for node, (key, value) in zip(keys, pairs, strict=True):
+        table.update({key: value} if node else value)
+    return table
+
+
+def _is_inert(node: ast.AST) -> bool:
+    """Whether it does no harm to evaluate it where Python would have skipped it."""
+    match node:
+        case ast.Call(callee) if getattr(callee, "attr", getattr(callee, "id", "")) not in _QUERIES:
+            return False
+        case ast.BinOp(_, ast.FloorDiv() | ast.Mod(), divisor) if not isinstance(divisor, ast.Constant):
+            return False
+    return not isinstance(node, ast.NamedExpr) and all(map(_is_inert, ast.iter_child_nodes(node)))
 
 
 def _unpacked(value: Any, targets: list[ast.expr]) -> list[Any]:
@@ -232,7 +272,7 @@ def _unpacked(value: Any, targets: list[ast.expr]) -> list[Any]:
     try:
         items = items_of(value)
     except TypeError:
-        whole = value if isinstance(value, OpenValue) else unknown_result("item", value)
+        whole = value if isinstance(value, OpenValue) else derived("item", value)
         names = [getattr(each, "id", "item") for each in targets]
         sources = [value] if isinstance(value, TensorView) else whole.sources
         parts = [whole.members.setdefault(n, OpenValue(name, sources, whole.is_guess)) for n, name in enumerate(names)]

@@ -5,6 +5,7 @@ import os
 import warnings
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 from raceproof.core.errors import InputError
 from raceproof.core.observations import is_file
@@ -12,8 +13,11 @@ from raceproof.core.python_text import python_text
 from raceproof.frontend.cuda.sources import read_source
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_SYNCHRONOUS: dict[type, Any] = {ast.AsyncFunctionDef: ast.FunctionDef, ast.AsyncFor: ast.For, ast.AsyncWith: ast.With}
 _SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_MUTATORS = ("append", "extend", "update", "insert", "pop", "remove", "add", "clear", "setdefault", "sort", "reverse")
+REFLECTION = ("exec", "globals")
+_READERS = ("print", "len", "list", "tuple", "dict", "filter", "sorted", "zip", "enumerate", "min", "max", "sum")
+MUTATORS = ("append", "extend", "update", "insert", "pop", "remove", "add", "clear", "setdefault", "sort", "reverse")
 
 
 @cache
@@ -40,7 +44,7 @@ def mutated_paths(*nodes: ast.AST) -> set[tuple[str, ...]]:
         match node:
             case ast.Subscript(_, _, ast.Store()) | ast.Attribute(_, _, ast.Store()):
                 found.add(_path(node))
-            case ast.Attribute(owner, method) if method in _MUTATORS or (method.endswith("_") and method[0] != "_"):
+            case ast.Attribute(owner, method) if method in MUTATORS or (method.endswith("_") and method[0] != "_"):
                 found.add(_path(owner))
         found |= set() if isinstance(node, DEFINITIONS) else mutated_paths(*ast.iter_child_nodes(node))
     return found
@@ -53,6 +57,11 @@ def _path(node: ast.expr) -> tuple[str, ...]:
         case ast.Subscript(owner):
             return _path(owner)
     return (getattr(node, "id", ""),)
+
+
+def _reflects(node: ast.AST) -> bool:
+    parts = () if isinstance(node, DEFINITIONS) else ast.walk(node)
+    return any(isinstance(each, ast.Name) and each.id in REFLECTION for each in parts)
 
 
 def mutated_names(*nodes: ast.AST) -> set[str]:
@@ -77,6 +86,27 @@ def exposed_names(node: ast.AST) -> set[str]:
     return set() if isinstance(node, DEFINITIONS) else set().union(*map(exposed_names, ast.iter_child_nodes(node)))
 
 
+@cache
+def lent_names(node: ast.AST, with_owners: bool) -> set[str]:
+    """The variables that a statement hands to a function of the user's, or gives a second name."""
+    lent: list[ast.expr] = []
+    match node:
+        case ast.Call(ast.Name(callee), arguments, keywords) if callee not in _READERS:
+            lent = [*arguments, *(each.value for each in keywords if each.arg)]
+        case ast.Call(ast.Attribute(owner)) if with_owners:
+            lent = [owner]
+        case ast.Assign(_, value):
+            lent = [value]
+    parts = () if isinstance(node, DEFINITIONS) else ast.iter_child_nodes(node)
+    return {each.id for each in lent if isinstance(each, ast.Name)}.union(*(lent_names(p, with_owners) for p in parts))
+
+
+@cache
+def is_generator(node: ast.AST) -> bool:
+    parts = (each for each in ast.iter_child_nodes(node) if not isinstance(each, _SCOPES))
+    return isinstance(node, ast.Yield | ast.YieldFrom) or any(map(is_generator, parts))
+
+
 class PythonFile:
     """Raises InputError if it cannot be read or parsed."""
 
@@ -89,11 +119,24 @@ class PythonFile:
         except (SyntaxError, ValueError, RecursionError, MemoryError) as problem:
             line = f":{problem.lineno}" if isinstance(problem, SyntaxError) and problem.lineno else ""
             raise InputError(f"{path}{line}: not valid Python: {getattr(problem, 'msg', problem)}") from problem
+        for node in ast.walk(self.tree) if "async " in self.text else ():
+            node.__class__ = _SYNCHRONOUS.get(type(node), type(node))  # a coroutine is read as a function
 
     @cached_property
     def touched(self) -> list[set[str]]:
         """For each statement at the top level, the globals that it binds or changes. `*` may be any."""
-        return [assigned_names(each) | mutated_names(each) for each in self.tree.body]
+        return [{"*"} if _reflects(each) else assigned_names(each) | mutated_names(each) for each in self.tree.body]
+
+    @cached_property
+    def stored_keys(self) -> set[str]:
+        """The attributes and string keys that functions other than constructors assign to, in whatever object."""
+        functions = (each for each in ast.walk(self.tree) if isinstance(each, ast.FunctionDef))
+        found = set()
+        for node in (each for function in functions if "init__" not in function.name for each in ast.walk(function)):
+            match node:
+                case ast.Attribute(_, key, ast.Store()) | ast.Subscript(_, ast.Constant(str(key)), ast.Store()):
+                    found.add(key)
+        return found
 
     @cached_property
     def rebound_globals(self) -> set[str]:

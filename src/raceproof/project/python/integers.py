@@ -55,6 +55,8 @@ def all_hold(tests: Any, op: str = "&&") -> Any:
 
 def _operator(op: str, is_reflected: bool = False) -> Callable[["Integer", Any], Any]:
     def apply(self: "Integer", other: Any) -> Any:
+        if isinstance(other, float) and op in ("<", "<=", ">", ">=") and math.isfinite(other):
+            other = math.ceil(other) if op in ("<", ">=") else math.floor(other)
         if isinstance(other, float):
             return Real() if op not in TESTS else now().choose()
         try:
@@ -62,7 +64,7 @@ def _operator(op: str, is_reflected: bool = False) -> Callable[["Integer", Any],
         except TypeError:
             return NotImplemented
         if op in ("//", "mod"):
-            now().assume(operation("!=", right, ZERO))
+            now().require(operation("!=", right, ZERO))
         if op in "&|" and self.is_test and (isinstance(other, bool) or getattr(other, "is_test", False)):
             return all_hold([self, other], op * 2)
         result = integer(operation(op, left, right))
@@ -176,6 +178,9 @@ class Real:
 
     def __ceil__(self) -> Any:
         return ceiling_division(*self._ratio) if self._ratio else new_integer("rounded", is_guess=True)
+
+    def __trunc__(self) -> Any:
+        return math.ceil(self) if self._ratio and self._ratio[0] * self._ratio[1] < 0 else math.floor(self)
 
     def __floor__(self) -> Any:
         return self._ratio[0] // self._ratio[1] if self._ratio else new_integer("rounded", is_guess=True)

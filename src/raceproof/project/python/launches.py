@@ -110,6 +110,7 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         size, offset, length = Number(element_of(tensor.dtype).size), known(tensor.offset), known(tensor.length)
         rest = operation("-", length, offset)
         is_tied = not (variables_in(tensor.length) & record.knowledge.extents) or variables_in(length) <= passed
+        is_tied &= not variables_in(tensor.length) & record.knowledge.guessed.keys()
         is_exact = tensor.is_length_exact and is_tied and ("gridDim.x" in sizes or record.language == "Numba")
         lengths += (
             []
@@ -140,7 +141,9 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         not_defaulted=frozenset(name for name in DIMENSION_NAMES if name in sizes and name not in values),
         origin=str(record.site) if record.site else None,
         premises=(*record.premises, *[ONLY_THESE] * bool(record.site and not record.is_captured)),
-        doubt=f"its arguments rest on a step at {guessed[0]} that only running it would tell" if guessed else None,
+        doubt=f"its arguments rest on a step at {guessed[0]} that only running it would tell"
+        if guessed
+        else record.doubt,
         computed=tuple(name for name, each in tensors.items() if each.contents in ("computed", "distinct")),
         buffers=buffers,
         shared_bytes=shared.value if isinstance(shared, Number) else None,

@@ -10,9 +10,10 @@ from typing import Any
 from raceproof.frontend.python.functions import Constexpr, LibraryName
 from raceproof.project.python import kernels
 from raceproof.project.python.element_types import ElementType, type_name
+from raceproof.project.python.escapes import derived, tensors_in, unknown_result
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import ceiling_division, gpu_property, next_power_of_2
-from raceproof.project.python.members import bound, plain, tensors_in, unknown_result
+from raceproof.project.python.members import bound, plain
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.python_builtins import BUILTINS, STANDARD_LIBRARY
@@ -51,8 +52,16 @@ def _driver_properties(_: Any) -> dict[str, Any]:
 def _to_device(source: Any, *_: Any, to: Any = None, **__: Any) -> TensorView:
     if settled(to) is not None:
         return as_tensor(to)._in_place(None)
-    copy = _NUMPY["asarray"](source)
-    return copy.clone()  # type: ignore[no-any-return]
+    return _placed(False, _NUMPY["asarray"](source).clone())
+
+
+def _placed(is_on_host: bool, array: TensorView) -> TensorView:
+    array._storage.is_on_host = is_on_host
+    return array
+
+
+def _device_array_like(model: Any, *_: Any, **__: Any) -> TensorView:
+    return _placed(False, _NUMPY["empty_like"](model))
 
 
 def _returning(value: Any) -> Callable[..., Any]:
@@ -86,7 +95,7 @@ _MODELS: dict[str, Any] = {
     "numba.cuda.to_device": _to_device,
     **dict.fromkeys(("numba.cuda.as_cuda_array", "numba.cuda.from_cuda_array_interface"), as_tensor),
     **{f"numba.cuda.{kind}_array": _NUMPY["empty"] for kind in ("device", "managed", "mapped", "pinned")},
-    **{f"numba.cuda.{kind}_array_like": _NUMPY["empty_like"] for kind in ("device", "mapped", "pinned")},
+    **{f"numba.cuda.{kind}_array_like": _device_array_like for kind in ("device", "mapped", "pinned")},
     "numba.cuda.is_available": _returning(True),
     "numba.cuda.synchronize": _returning(None),
     "numba.cuda.get_current_device": lambda: LibraryObject(MULTIPROCESSOR_COUNT=_multiprocessors(), WARP_SIZE=32),
@@ -128,7 +137,14 @@ def call(path: str, /, *arguments: Any, **options: Any) -> Any:
     if package == "numba" and (dtype := type_name(last)):
         return BUILTINS["float" if "float" in dtype else "int"](*arguments)
     if package in MAKERS and not any(isinstance(each, UserFunction | kernels.DeviceKernel) for each in arguments):
+        known = len(now().storages)
         result = library_function(package, last, *arguments, **options)
+        if package == "cupy" and isinstance(result, TensorView) and result._storage.is_on_host:
+            result = result.clone()
+        for storage in now().storages[known:]:
+            storage.is_on_host = package == "numpy" and storage.allocated_at is not None
+        if package == "torch" and isinstance(result, TensorView):  # `torch.from_numpy(a).cuda()` is not told apart
+            _placed(False, result)
         if isinstance(result, OpenValue) and path != f"torch.{last}":  # only there do the names tell what is written
             for tensor in tensors_in(*arguments, *options.values()):
                 tensor._in_place(None)
@@ -141,6 +157,7 @@ def unknown_call(name: str, /, *arguments: Any, **options: Any) -> Any:
         if isinstance(each, UserFunction) and each.name == "lambda" and not each.parameters:
             each()  # as a benchmark would
     if len(arguments) == 1 and isinstance(arguments[0], UserFunction | kernels.DeviceKernel):
+        now().memo.setdefault("wrapped", []).append(arguments[0])
         return arguments[0]  # `torch.compile(f)`, `lru_cache(f)` and other decorators
     return unknown_result(name, *arguments, *options.values())
 
@@ -183,9 +200,9 @@ def _backward(kind: UserClass, context: LibraryObject, result: Any) -> None:
 def parent_of(scope: Namespace) -> Any:
     """`super()`."""
     instance = next(iter(scope.variables.values()), None)
-    if not isinstance(instance, UserObject):
-        return OpenValue("super")
-    names = {name for base in instance.kind.bases if isinstance(base, UserClass) for name in base.members}
-    if now().memo.setdefault(("super", instance), scope) is not scope:  # only one level up is followed
-        return OpenValue("super")
-    return LibraryObject(**{name: bound(instance.kind.find(name, True), instance, instance.kind) for name in names})
+    lineage = instance.kind.lineage() if isinstance(instance, UserObject) else []
+    own = next((n for n, each in enumerate(lineage) if scope.parent and each.members is scope.parent.variables), None)
+    if own is None or not isinstance(instance, UserObject):
+        return derived("super", instance)
+    inherited = {name: member for each in reversed(lineage[own + 1 :]) for name, member in each.members.items()}
+    return LibraryObject(**{name: bound(member, instance, instance.kind) for name, member in inherited.items()})

@@ -4,14 +4,13 @@ Python's own methods are reached only on plain data, such as strings, lists and 
 """
 
 import operator
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from raceproof.frontend.python.functions import Constexpr, LibraryName
 from raceproof.project.python.element_types import ElementType
+from raceproof.project.python.escapes import derived, spoil, unknown_result
 from raceproof.project.python.execution import now
-from raceproof.project.python.files import mentioned_names
 from raceproof.project.python.integers import Integer, all_hold
 from raceproof.project.python.objects import LibraryObject, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
@@ -31,48 +30,6 @@ _OF_TENSORS = frozenset((
 _NAMES_OF_HOLDERS = ("self", "config", "cfg", "args", "ctx")
 
 
-def tensors_in(*values: Any) -> list[TensorView]:
-    found: list[TensorView] = []
-    for value in map(settled, values):
-        if isinstance(value, tuple | list | dict):
-            found += tensors_in(*(value.values() if isinstance(value, dict) else value))
-        if isinstance(value, OpenValue) and value.is_tensor:
-            value = as_tensor(value)
-        found += value.sources if isinstance(value, OpenValue) else [value] if isinstance(value, TensorView) else []
-    return found
-
-
-def unknown_result(name: str, *inputs: Any) -> OpenValue:
-    """Of an operation with no model, which may return a view of a tensor that it is given, or write to it."""
-    tensors = tensors_in(*inputs)
-    for tensor in tensors:
-        tensor._in_place(None)
-    is_related = any(isinstance(each, Integer | OpenValue | tuple | list | int) for each in inputs)
-    result = OpenValue(name, tensors, is_guess=is_related or bool(tensors))
-    for each in inputs:
-        _leave_unfollowed(each)
-        if isinstance(each, dict | UserObject) and each:
-            now().premises["code that was not read changes no dictionary or object that it is given"] = None
-        result.inputs += [each, *each.inputs] if isinstance(each, OpenValue) and each.value is UNSET else []
-    return result
-
-
-def _leave_unfollowed(value: Any) -> None:
-    """A function that reaches unknown code may be called with anything."""
-    if isinstance(value, partial):
-        _leave_unfollowed(value.func)
-    elif isinstance(value, UserFunction):
-        now().unfollowed |= mentioned_names(value.node) if value.name == "lambda" else {value.name}
-
-
-def attempt(name: str, apply: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-    try:
-        return apply(*arguments, **named)
-    except Exception:  # a model was given what it does not cover
-        now().unfollowed |= mentioned_names(apply.node) if isinstance(apply, UserFunction) else set()
-        return unknown_result(name, getattr(apply, "__self__", None), *arguments, *named.values())
-
-
 def attribute(owner: Any, name: str) -> Any:
     """Raises AttributeError only for a member that is certainly not there."""
     match owner:
@@ -87,6 +44,8 @@ def attribute(owner: Any, name: str) -> Any:
                 return tensor_attribute(owner, name)
             except AttributeError:
                 return partial(unknown_method, owner, name)
+        case UserObject() | UserClass() if name == "__dict__":
+            return unknown_result(name, owner)
         case UserModule():
             return _or_open(owner.member(name), name)
         case UserObject() if name not in owner.members and (found := owner.kind.find(name)) is not UNSET:
@@ -103,11 +62,36 @@ def attribute(owner: Any, name: str) -> Any:
             return owner.members[name]
         case dict() if name == "get":
             return lambda key, default=None: next((v for each, v in owner.items() if equal(key, each)), default)
+        case dict() if name in ("pop", "setdefault"):
+            return partial(_by_key, owner, name)
+        case list() if not hasattr(owner, name):  # it stands for a set
+            spoil(owner)
         case Constexpr() if name == "value":
             return owner.value
     if name.startswith(("_", "gi_", "format")) or callable(owner):
         raise TypeError(name)
     return getattr(owner, name)
+
+
+def _by_key(table: dict[Any, Any], method: str, key: Any, *default: Any) -> Any:
+    if _is_open(key) or any(map(_is_open, table)):
+        raise TypeError(key)
+    return getattr(table, method)(key, *default)
+
+
+def _is_open(key: Any) -> bool:
+    """Whether it may equal a key that Python's dictionary takes for another."""
+    return any(map(_is_open, key)) if isinstance(key, tuple) else isinstance(settled(key), Integer | OpenValue)
+
+
+def set_item(container: Any, key: Any, value: Any) -> None:
+    if isinstance(container, OpenValue):
+        unknown_result("item", container, value)
+        container.forget_items()
+    elif isinstance(container, dict) and container and any(map(_is_open, (key, *container))):
+        raise TypeError(key)
+    else:
+        container[key] = value
 
 
 def _or_open(value: Any, name: str) -> Any:
@@ -129,6 +113,8 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
         owner._become(as_tensor(value) if name == "data" else owner.view(value))
     elif isinstance(owner, TensorView):
         owner._members[name] = value
+    elif isinstance(owner, OpenValue) and owner.is_guess:  # it may have a setter
+        owner.members[name] = derived(name, value, 0)
     elif isinstance(getattr(owner, "members", None), dict):
         owner.members[name] = value
 
@@ -147,6 +133,8 @@ def equal(left: Any, right: Any) -> Any:
     for one, other in ((left, right), (right, left)):
         if isinstance(one, TensorView) or (isinstance(one, OpenValue) and one.is_tensor):
             return as_tensor(one) == other
+    if isinstance(left, UserObject) and isinstance(right, UserObject) and left.kind.all_fields():
+        return left is right or now().choose()
     if any(isinstance(each, LibraryName) and not each.path.startswith("triton.language") for each in (left, right)):
         return (type(left) is type(right) and left == right) or now().choose(False)
     return (
@@ -168,6 +156,8 @@ def identical(left: Any, right: Any) -> Any:
             return bool(one) is other
         if isinstance(one, ElementType):
             return other is not None and one == other
+    if left is not right and any(isinstance(each, OpenValue) and each.is_guess for each in (left, right)):
+        return now().choose(False)
     return left is right or (isinstance(left, LibraryName) and left == right)
 
 
@@ -186,7 +176,7 @@ def item_of(container: Any, key: Any) -> Any:
     if isinstance(container, OpenValue):
         if container.is_tensor or any(isinstance(each, slice) for each in (key if isinstance(key, tuple) else [key])):
             return as_tensor(container)[key]
-        return container.member(key if isinstance(key, str | int) else "item")
+        return container.member((key if isinstance(key, str | int) else now().unique("item"),))
     if isinstance(container, dict) and isinstance(key, OpenValue | Integer | ElementType):
         return next(value for each, value in container.items() if equal(key, each))
     if (
@@ -194,5 +184,7 @@ def item_of(container: Any, key: Any) -> Any:
         and isinstance(key, OpenValue | Integer)
         and not hasattr(container, "origin")
     ):
-        return next((each for n, each in enumerate(container[:-1]) if key == n), container[-1])
+        return next(
+            (each for n, each in enumerate(container[:-1]) if (key == n) | (key == n - len(container))), container[-1]
+        )
     return operator.getitem(container, plain(key))

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from raceproof.core.source import Location
 from raceproof.project.python.execution import Raised, now
-from raceproof.project.python.files import ProjectFiles, PythonFile, exposed_names, mentioned_names
+from raceproof.project.python.files import ProjectFiles, PythonFile, exposed_names, lent_names, mentioned_names
 from raceproof.project.python.integers import Integer
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.tensors import TensorView
@@ -30,12 +30,12 @@ class UserModule:
     runner: CallRunner
     stem: str  # its path less any `.py`
     file: PythonFile | None
-    _scopes: dict[int, "Namespace"] = field(default_factory=dict)
+    scopes: dict[int, "Namespace"] = field(default_factory=dict)
     _running: list[int] = field(default_factory=list)
 
     def run_statement(self, number: int) -> "Namespace":
-        if number not in self._scopes and self.file:
-            scope = self._scopes[number] = Namespace(self, before=number)
+        if number not in self.scopes and self.file:
+            scope = self.scopes[number] = Namespace(self, before=number)
             self._running.append(number)
             place = now().place
             try:
@@ -43,7 +43,7 @@ class UserModule:
             finally:
                 self._running.pop()
                 now().place = place
-        return self._scopes[number]
+        return self.scopes[number]
 
     def lookup(self, name: str, before: int | None = None) -> Any:
         if self.file is None:
@@ -69,7 +69,7 @@ class UserModule:
         assert self.file
         statements, held = self.file.tree.body, settled(value)
         if isinstance(held, TensorView):
-            variables = (each for scope in self._scopes.values() for each in scope.variables.items())
+            variables = (each for scope in self.scopes.values() for each in scope.variables.items())
             views = {key for key, each in variables if isinstance(each, TensorView) and each._storage is held._storage}
             if name in self.file.mutated_globals or any(exposed_names(statements[n]) & views for n in skipped):
                 held._storage.forget()
@@ -77,8 +77,13 @@ class UserModule:
             for number in skipped:
                 if isinstance(statements[number], ast.Assert) and name in mentioned_names(statements[number]):
                     self.run_statement(number)
-        elif isinstance(held, dict | list | UserObject) and held:
-            if name not in self.file.mutated_globals and not any(_hands_over(statements[n], name) for n in skipped):
+        elif isinstance(held, dict | list | UserObject | UserClass | UserFunction):
+            is_lent = isinstance(held, dict | list | UserObject) and any(
+                name in lent_names(statements[n], isinstance(held, UserObject)) for n in skipped
+            )
+            keys = held if isinstance(held, dict) else held.members if isinstance(held, UserObject) else {}
+            is_written = any(isinstance(key, str) and key in self.file.stored_keys for key in keys)
+            if name not in self.file.mutated_globals and not is_lent and not is_written:
                 return value
             if (self, name) not in now().memo:
                 now().memo[self, name] = OpenValue(name, is_guess=True) if now().choose(False) else value
@@ -98,14 +103,6 @@ class UserModule:
         return self.runner.module_at(stem) if is_module else UNSET
 
 
-def _hands_over(statement: ast.stmt, name: str) -> bool:
-    """As `tune(settings)` does, which is called only for its effect."""
-    match statement:
-        case ast.Expr(ast.Call(ast.Name(callee), arguments)) if callee != "print":
-            return any(getattr(each, "id", None) == name for each in arguments)
-    return False
-
-
 @dataclass
 class Deferred:
     """An imported name, which is looked up only if it is used."""
@@ -123,6 +120,7 @@ class Namespace:
     before: int | None = None  # for a statement at the top level, its number
     variables: dict[str, Any] = field(default_factory=dict)
     outer_names: set[str] = field(default_factory=set)  # declared `nonlocal`
+    is_comprehension: bool = False
     starred: list[Callable[[str], Any]] = field(default_factory=list)
 
     def lookup(self, name: str, is_nested: bool = False) -> Any:
@@ -172,11 +170,20 @@ class UserFunction:
         bound |= {name: OpenValue(name) for name in names if name not in bound}
         results = {} if self.results is None else self.results
         key = tuple(_cache_key(settled(bound[name])) for name in sorted(bound))
+        shared = (each for each, result in results.items() if not isinstance(result, int | Integer))
+        key = next((each for each in shared if _may_equal(each, key)), key)
         if key not in results:
             results[key] = self.scope.module.runner.run_function(
                 self, Namespace(self.scope.module, self.scope, variables=bound)
             )
         return results[key]
+
+
+def _may_equal(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
+    """The path forks on keys that hold open values."""
+    differing = [pair for pair in zip(one, other, strict=True) if pair[0] != pair[1]]
+    is_open = all(any(not isinstance(each, str) for each in pair) for pair in differing)
+    return not differing or (is_open and now().choose(False))
 
 
 def _cache_key(value: Any) -> Any:
@@ -191,17 +198,25 @@ class UserClass:
     bases: list[Any]
     members: dict[str, Any]
     fields: list[str]  # annotated names, which a dataclass or a NamedTuple takes as arguments
+    hooks: list[str]  # methods that Python calls unasked, such as `__getattr__` or a property's setter
 
-    def find(self, name: str, inherited_only: bool = False) -> Any:
-        if name in self.members and not inherited_only:
-            return self.members[name]
-        found = (base.find(name) for base in self.bases if isinstance(base, UserClass))
-        return next((each for each in found if each is not UNSET), UNSET)
+    def lineage(self) -> list["UserClass"]:
+        """The order in which members are sought: a class comes after all that inherit from it."""
+        every = [self, *(each for base in self.bases if isinstance(base, UserClass) for each in base.lineage())]
+        return [each for n, each in enumerate(every) if each not in every[n + 1 :]]
+
+    def find(self, name: str) -> Any:
+        return next((each.members[name] for each in self.lineage() if name in each.members), UNSET)
+
+    def all_fields(self) -> list[str]:
+        return list(dict.fromkeys(name for each in reversed(self.lineage()) for name in each.fields))
 
     def __call__(self, /, *arguments: Any, **named: Any) -> "UserObject":
+        if any(each.hooks for each in self.lineage()):
+            raise TypeError(self)  # so its instance is an open value, and its methods are unknown code
         made = UserObject(self)
         if self.find("__init__") is UNSET:
-            made.members.update(zip(self.fields, arguments, strict=False), **named)
+            made.members.update(zip(self.all_fields(), arguments, strict=False), **named)
         for name, given in (("__init__", (arguments, named)), ("__post_init__", ((), {}))):
             if callable(method := self.find(name)):
                 method(made, *given[0], **given[1])
@@ -220,7 +235,7 @@ class UserObject:
     def __iter__(self) -> Any:
         if not self.kind.fields:
             raise TypeError(self)
-        return (self.members.get(name, self.kind.find(name)) for name in self.kind.fields)
+        return (self.members.get(name, self.kind.find(name)) for name in self.kind.all_fields())
 
 
 class LibraryObject:

@@ -68,9 +68,15 @@ class OpenValue:
         if not self.is_tensor:
             raise Relearn(self.name, InputGuess())
 
-    def member(self, key: Any) -> Any:
+    def forget_items(self) -> None:
+        self.members = {key: each for key, each in self.members.items() if isinstance(key, str)}
+
+    def member(self, key: str | tuple[Any]) -> Any:
+        """An attribute by its name, or an item by its key in a tuple."""
         if key not in self.members:
-            self.members[key] = OpenValue(f"{self.name}_{key}", self.sources, self.is_guess)
+            self.members[key] = OpenValue(
+                f"{self.name}_{key[0] if isinstance(key, tuple) else key}", self.sources, self.is_guess
+            )
             self.members[key].inputs = [self, *self.inputs]
         return self.members[key]
 

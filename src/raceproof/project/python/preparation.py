@@ -91,7 +91,8 @@ def _read_launches(
                 explorer.read(file, names)
     launched = {each.function.location for each in explorer.records}
     for node in kernels:
-        if Location(main.path, node.lineno) not in launched and not _is_helper(node, main, unit):
+        is_open = Location(main.path, node.lineno) not in launched or node in explorer.escaped
+        if is_open and not _is_helper(node, main, unit):
             explorer.launch_openly(main, node)
     for site, name in explorer.unread.items():
         own = (each for each in explorer.records if each.function.name == name)

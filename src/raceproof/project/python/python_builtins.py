@@ -13,7 +13,7 @@ from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import members
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import Integer, Real, all_hold, extreme
-from raceproof.project.python.objects import UserClass, UserFunction, UserObject, refuse
+from raceproof.project.python.objects import UserClass, UserFunction, UserModule, UserObject, refuse
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import Dimensions
 from raceproof.project.python.tensors import TensorView, as_tensor
@@ -28,6 +28,9 @@ class OpenRange:
     stop: Any
     step: Any
 
+    def has_items(self) -> bool:
+        return bool(self.start < self.stop if self.step > 0 else self.start > self.stop)
+
 
 def items_of(value: Any) -> list[Any]:
     """Raises TypeError if their number is open or large."""
@@ -37,6 +40,15 @@ def items_of(value: Any) -> list[Any]:
     if len(items) > MAX_ITEMS:
         raise TypeError(value)
     return items
+
+
+def distinct_items(items: Iterable[Any]) -> list[Any]:
+    """A list stands for a set."""
+    found: list[Any] = []
+    for item in items:
+        if isinstance(item, LibraryName | TensorView) or not members.contains(item, found):
+            found.append(item)
+    return found
 
 
 def _range(*ends: Any) -> Any:
@@ -56,7 +68,7 @@ def _extreme(op: str, *values: Any, **named: Any) -> Any:
 def _int(value: Any = 0) -> Any:
     value = members.plain(value)
     if isinstance(value, Real):
-        return math.floor(value)
+        return math.trunc(value)
     return (
         value.as_integer() if isinstance(value, OpenValue) else value + 0 if isinstance(value, Integer) else int(value)
     )
@@ -74,6 +86,9 @@ def _isinstance(value: Any, kinds: Any) -> bool:
 
 def _is_of(value: Any, kind: Any) -> bool:
     name = kind.path.rpartition(".")[2] if isinstance(kind, LibraryName) else getattr(kind, "__name__", "")
+    is_foreign = isinstance(kind, LibraryName) and not kind.path.startswith(("torch.", "triton.", "numba."))
+    if isinstance(kind, OpenValue) or (is_foreign and name not in _TENSOR_CLASSES):
+        return now().choose(False)
     if isinstance(value, OpenValue):
         if name in _TENSOR_CLASSES:
             value.matters_as_tensor = True
@@ -85,7 +100,8 @@ def _is_of(value: Any, kind: Any) -> bool:
             return type(value.default).__name__ == name
         return name in ("bool", "int", "float", "str", "tuple", "list") and now().choose(name in ("bool", "int"))
     if isinstance(value, UserObject):
-        return isinstance(kind, UserClass) and (value.kind is kind or kind in value.kind.bases)
+        bases = [base for each in value.kind.lineage() for base in each.bases if not isinstance(base, OpenValue)]
+        return kind in (value.kind, *bases)
     match value:
         case TensorView():
             return name in _TENSOR_CLASSES
@@ -96,6 +112,10 @@ def _is_of(value: Any, kind: Any) -> bool:
     return name == getattr(value, "class_name", None) or any(each.__name__ == name for each in type(value).__mro__)
 
 
+def _callable(value: Any) -> bool:
+    return now().choose() if isinstance(value, OpenValue) else callable(value) or isinstance(value, LibraryName)
+
+
 def _getattr(owner: Any, name: str, default: Any = UNSET) -> Any:
     return now().memo["attribute"](owner, name) if default is UNSET or _hasattr(owner, name) else default
 
@@ -103,9 +123,14 @@ def _getattr(owner: Any, name: str, default: Any = UNSET) -> Any:
 def _hasattr(owner: Any, name: str) -> bool:
     if isinstance(owner, LibraryName):
         return name not in ("npu", "xpu", "mlu", "mtia") and settled(now().memo["attribute"](owner, name)) is not None
-    if isinstance(owner, UserObject) and (name in owner.members or owner.kind.find(name) is not UNSET):
+    kind = owner.kind if isinstance(owner, UserObject) else owner
+    if isinstance(kind, UserClass) and kind.find(name) is not UNSET:
         return True
-    return now().choose() if isinstance(owner, OpenValue | UserObject) else hasattr(owner, name) or name == "size"
+    if isinstance(owner, UserModule):
+        return owner.member(name) is not UNSET
+    if hasattr(owner, "members"):
+        return (name in owner.members and not isinstance(owner.members[name], OpenValue)) or now().choose()
+    return hasattr(owner, name) or name == "size" or (isinstance(owner, TensorView) and now().choose())
 
 
 def _listing(function: Callable[..., Iterable[Any]], first: int = 0) -> Callable[..., list[Any]]:
@@ -136,13 +161,13 @@ BUILTINS: dict[str, Any] = {
     "tuple": _named("tuple", lambda items=(): items if isinstance(items, Dimensions) else tuple(items_of(items))),
     "list": _named("list", lambda items=(): items_of(items)),
     "dict": dict,
-    "set": _listing(lambda items=(): items),
+    "set": lambda items=(): distinct_items(items_of(items)),
     "len": _len,
     "isinstance": _isinstance,
     "getattr": _getattr,
     "hasattr": _hasattr,
     "setattr": members.set_attribute,
-    "callable": callable,
+    "callable": _callable,
     "abs": abs,
     "divmod": lambda left, right: (left // right, left % right),
     "slice": slice,

@@ -20,7 +20,8 @@ from raceproof.project.python.knowledge import INT32, PathKnowledge
 from raceproof.project.python.members import plain
 from raceproof.project.python.numba_signatures import declared_types
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.tensors import Contents, TensorView, as_tensor
+from raceproof.project.python.storages import Contents
+from raceproof.project.python.tensors import TensorView, as_tensor
 
 _USUAL_BLOCK = 64
 TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "launch_cooperative_grid")
@@ -77,6 +78,7 @@ class LaunchRecord:
     premises: tuple[str, ...] = ()
     has_matrices: bool = False  # some tile has two dimensions
     is_captured: bool = False
+    doubt: str | None = None  # why the program may never make it
     problem: str | None = None  # why it cannot be checked
 
     def expressions(self) -> list[Expression]:
@@ -137,6 +139,7 @@ class _RecordWriter:
         if all(knowledge.add(operation(">=", each, ONE)) for each in sizes):
             record.knowledge = knowledge.about(variables_in(*record.expressions()))
             record.premises = (*now().premises, *self._premises)
+            record.problem = now().problem or record.problem
             now().records.append(record)
 
     def _add_sizes(self, grid: Any, values: dict[str, Any]) -> None:
@@ -196,6 +199,9 @@ class _RecordWriter:
 
     def _tensor(self, name: str, tensor: TensorView, stated: tuple[str, int, str]) -> TensorArgument:
         self.tensors.append(tensor)
+        if tensor._storage.is_on_host and not self._is_triton:
+            original, tensor = tensor._storage, tensor.clone()
+            tensor._storage.allocated_at = original.allocated_at
         storage, is_index = tensor._storage, roles.INDICES in self._usage.roles[name]
         dtype = tensor.dtype.resolved(stated[0] or ("int32" if is_index else None))
         if not tensor.dtype.stated and not stated[0]:

@@ -77,10 +77,25 @@ def with_constants(record: LaunchRecord) -> Iterator[LaunchRecord]:
     order = [roles.UNROLLED, roles.TILE, roles.STEERS, "", *_OPTIONS, roles.FLAG]
     pending.sort(key=lambda name: order.index(constants[name].role if constants[name].expression else roles.FLAG))
     tiles = len({each.expression for each in constants.values() if each.role == roles.TILE})
+    record = replace(record, doubt=_unrelated_sizes(record, constants))
     if record.knowledge.allows():
         yield from islice(
             _choose(record, pending, _ONE_TILE if tiles == 1 and not record.has_matrices else _TILES), _MAX_EXPANDED
         )
+
+
+def _unrelated_sizes(record: LaunchRecord, constants: Mapping[str, ConstantArgument]) -> str | None:
+    """`norm(x, channels)` expects `channels` to fit `x.shape`. A default for each may break that, and no condition."""
+    knowledge = record.knowledge
+    sizes = {
+        name: variables_in(each.expression)
+        for name, each in constants.items()
+        if each.expression and each.role == roles.STEERS
+    }
+    settled = {*knowledge.extents, *knowledge.powers, *knowledge.preferred, *knowledge.hardware}
+    free = next((name for name, own in sizes.items() if own - settled), None)
+    of_input = next((name for name, own in sizes.items() if name != free and own & knowledge.extents), None)
+    return free and of_input and f"the defaults for {free} and {of_input} may not fit each other; set them with --arg"
 
 
 def _choose(record: LaunchRecord, pending: list[str], tiles: tuple[int, ...]) -> Iterator[LaunchRecord]:

@@ -8,7 +8,15 @@ from typing import Any
 
 from raceproof.project.python.execution import InputGuess, Raised, Relearn, now
 from raceproof.project.python.formulas import exact_quotient
-from raceproof.project.python.integers import all_hold, condition_of, expression_of, integer, new_integer
+from raceproof.project.python.integers import (
+    all_hold,
+    ceiling_division,
+    condition_of,
+    expression_of,
+    extreme,
+    integer,
+    new_integer,
+)
 from raceproof.project.python.knowledge import SIZES
 from raceproof.project.python.open_values import settled
 
@@ -119,11 +127,29 @@ def dense_strides(shape: Sequence[Any]) -> list[Any]:
     return [math.prod(tuple(shape)[axis + 1 :]) for axis in range(len(shape))]
 
 
+def is_same(left: Any, right: Any) -> bool:
+    return bool(now().knowledge.truth(expression_of(left == right)))
+
+
+def sliced(part: slice, size: Any) -> tuple[Any, Any, int]:
+    """The first index, the number of indices, and the step."""
+
+    def position(given: Any, default: Any) -> Any:
+        if settled(given) is None:
+            return default
+        return extreme("max", given + size, 0) if given < 0 else extreme("min", given, size)
+
+    start, stop, every = position(part.start, 0), position(part.stop, size), operator.index(part.step or 1)
+    if every < 1:
+        raise TypeError(part)
+    return start, ceiling_division(extreme("max", stop - start, 0), every), every
+
+
 def require(test: Any) -> None:
     """What torch checks holds from here on."""
     if test is False:
         raise Raised
-    now().assume(condition_of(test))
+    now().require(condition_of(test))
 
 
 def completed(wanted: Dimensions, count: Any) -> Dimensions:

@@ -1,45 +1,35 @@
-"""Runs Python statements. An `assert` holds from there on, and a path that raises ends.
-
-A loop with an open number of rounds runs once, for any round: what its body changes may then hold anything.
-"""
+"""Runs Python's simple statements, definitions and imports, and hands the others to the readers that it joins."""
 
 import ast
 import operator
 import os
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import libraries
+from raceproof.project.python.conditions import Leave
+from raceproof.project.python.escapes import attempt, derived
 from raceproof.project.python.execution import Raised, TooLong, now
-from raceproof.project.python.expressions import ExpressionReader
-from raceproof.project.python.files import ProjectFiles, assigned_names, mentioned_names, mutated_names
-from raceproof.project.python.integers import Integer, condition_of, new_integer
-from raceproof.project.python.knowledge import SIZES
-from raceproof.project.python.loop_changes import has_moved, numbers_in
-from raceproof.project.python.members import attempt, equal, opposite, plain, tensors_in, unknown_result
+from raceproof.project.python.files import ProjectFiles, assigned_names, is_generator, mentioned_names, mutated_names
+from raceproof.project.python.handlers import HandlerReader
+from raceproof.project.python.loops import LoopReader
 from raceproof.project.python.objects import Deferred, Namespace, UserClass, UserFunction, UserModule
-from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.python_builtins import OpenRange, items_of
+from raceproof.project.python.open_values import OpenValue
+from raceproof.project.python.snapshots import Snapshot
 from raceproof.project.python.tensors import TensorView, as_tensor
 
 MAX_CALL_DEPTH = 30
-MAX_ROUNDS = 64
-MAX_LAUNCHING_ROUNDS = 8
+_PLAIN_METHODS = ("__init__", "__post_init__", "__call__", "__repr__", "__str__", "__del__")
 
 
-class Leave(NamedTuple):
-    how: type[ast.stmt]  # Return, Break or Continue
-    value: Any = None
-
-
-class WrapperReader(ExpressionReader):
+class WrapperReader(LoopReader, HandlerReader):
     """For one walk."""
 
     def __init__(self, files: ProjectFiles) -> None:
         self.files = files
+        self.yielded = []
         self.entered: set[ast.AST] = set()
-        self._depth = 0
         self._modules: dict[str, UserModule] = {}
         now().memo["attribute"] = self.attribute
 
@@ -59,11 +49,22 @@ class WrapperReader(ExpressionReader):
         try:
             if isinstance(node, ast.Lambda):
                 return self.value(node.body, scope)
+            if is_generator(node):
+                return self._generated(node, scope)
             left = self.run_block(node.body, scope)
             return left.value if left else None
         finally:
             self._depth -= 1
             now().place = place
+
+    def _generated(self, node: ast.FunctionDef, scope: Namespace) -> OpenValue:
+        """A generator runs to its end at once. That is wrong if it changes what its caller can see."""
+        first, before = len(self.yielded), Snapshot(scope.parent or scope)
+        self.run_block(node.body, scope)
+        items, self.yielded[first:] = self.yielded[first:], []
+        if before.changes() or mutated_names(*node.body) - assigned_names(*node.body):
+            now().give_up(f"what the generator {node.name} changes")
+        return derived("generated", *items)
 
     def run_block(self, statements: list[ast.stmt], scope: Namespace) -> Leave | None:
         for statement in statements:
@@ -74,10 +75,10 @@ class WrapperReader(ExpressionReader):
 
     def _run(self, node: ast.stmt, scope: Namespace) -> Leave | None:
         match node:
-            case ast.Expr(ast.Yield(value) | ast.YieldFrom(value)):
-                return Leave(ast.Return, unknown_result("generated", value and self.value(value, scope)))
             case ast.Expr(value):
                 self.value(value, scope)
+            case ast.Assign([ast.Name()], ast.GeneratorExp()):
+                now().give_up("a generator that is kept for later")
             case ast.Assign(targets, value):
                 found = _named(self.value(value, scope), targets[0])
                 for target in targets:
@@ -85,6 +86,7 @@ class WrapperReader(ExpressionReader):
             case ast.AnnAssign(target, _, ast.expr() as value):
                 self.assign(target, self.value(value, scope), scope)
             case ast.AugAssign(target, op, value):
+                target = self._fixed(target, scope)
                 old, step = self.value(target, scope), self.value(value, scope)
                 if isinstance(old, OpenValue):
                     old.matters_as_tensor = True
@@ -94,14 +96,17 @@ class WrapperReader(ExpressionReader):
                     new = _refilled(old, new)
                 self.assign(target, new, scope)
             case ast.Delete(targets):
-                for entry in (each for each in targets if isinstance(each, ast.Subscript)):
-                    attempt("item", operator.delitem, self.value(entry.value, scope), self.value(entry.slice, scope))
+                for target in targets:
+                    self._delete(target, scope)
             case ast.Return(value):
                 return Leave(ast.Return, self.value(value, scope) if value else None)
             case ast.Break() | ast.Continue():
                 return Leave(type(node))
-            case ast.Raise():
-                raise Raised
+            case ast.Raise(error):
+                raise Raised(getattr(getattr(error, "func", error), "id", ""))
+            case ast.Assert(test) if now().handlers:
+                if not self.truth(test, scope):
+                    raise Raised("AssertionError")
             case ast.Assert(test):
                 self._assume(test, True, scope)
             case ast.If():
@@ -110,19 +115,12 @@ class WrapperReader(ExpressionReader):
                 return self._for(node, scope)
             case ast.While():
                 return self._while(node, scope)
-            case ast.With(items, body):
-                for item in items:
-                    entered = self.value(item.context_expr, scope)
-                    self.assign(item.optional_vars or ast.Constant(None), unknown_result("entered", entered), scope)
-                return self.run_block(body, scope)
-            case ast.Try():
+            case ast.With():
+                return self._with(node, scope)
+            case ast.Try() | ast.TryStar():
                 return self._try(node, scope)
-            case ast.Match(subject, cases):
-                found = self.value(subject, scope)
-                for each in cases:
-                    fits = self._is_aimed(each.body, scope) or self._fits(found, each.pattern, scope)
-                    if fits and (not each.guard or self.truth(each.guard, scope)):
-                        return self.run_block(each.body, scope)
+            case ast.Match():
+                return self._match(node, scope)
             case ast.FunctionDef(name):
                 scope.assign(name, self._decorated(self.function(node, scope), node, scope))
             case ast.ClassDef(name, bases):
@@ -130,19 +128,42 @@ class WrapperReader(ExpressionReader):
                 self.run_block(node.body, inner)
                 fields = [each.target for each in node.body if isinstance(each, ast.AnnAssign)]
                 parents = [self.value(each, scope) for each in bases]
-                scope.assign(name, UserClass(name, parents, inner.variables, list(map(ast.unparse, fields))))
+                made = UserClass(name, parents, inner.variables, list(map(ast.unparse, fields)), _hooks_of(node))
+                scope.assign(name, self._decorated(made, node, scope))
             case ast.Import() | ast.ImportFrom():
                 self._import(node, scope)
             case ast.Nonlocal(names):
                 scope.outer_names.update(names)
+            case ast.Pass() | ast.Global() | ast.AnnAssign():
+                pass
+            case _:
+                now().give_up("this kind of statement")
         return None
 
-    def _decorated(self, value: Any, node: ast.FunctionDef, scope: Namespace) -> Any:
+    def _fixed(self, target: Any, scope: Namespace) -> Any:
+        """So that `f().count += 1` calls `f` once."""
+        match target:
+            case ast.Attribute(owner, name):
+                return ast.Attribute(ast.Constant(self.value(owner, scope)), name)
+            case ast.Subscript(container, key):
+                return ast.Subscript(ast.Constant(self.value(container, scope)), ast.Constant(self.value(key, scope)))
+        return target
+
+    def _delete(self, target: ast.expr, scope: Namespace) -> None:
+        match target:
+            case ast.Subscript(container, key):
+                attempt("item", operator.delitem, self.value(container, scope), self.value(key, scope))
+            case ast.Attribute(owner, name):
+                getattr(self.value(owner, scope), "members", {}).pop(name, None)
+
+    def _decorated(self, value: Any, node: ast.FunctionDef | ast.ClassDef, scope: Namespace) -> Any:
         """A decorator with no model is taken to leave the function as it is."""
         for decorator in reversed(node.decorator_list):
             if isinstance(value, UserFunction) and mentioned_names(decorator) & {"cache", "lru_cache"}:
                 value.results = {}
-            result = self.call("decorated", self.value(decorator, scope), [value], {})
+            if not callable(apply := self.value(decorator, scope)) and isinstance(value, UserClass):
+                continue
+            result = self.call("decorated", apply, [value], {})
             value = value if isinstance(result, OpenValue) or result is None else result
         return value
 
@@ -167,179 +188,13 @@ class WrapperReader(ExpressionReader):
             elif isinstance(module, LibraryName):
                 scope.starred.append(partial(libraries.starred, module))
 
-    def _is_aimed(self, nodes: list[ast.stmt], scope: Namespace) -> bool:
-        """Whether the launch that this walk must reach lies in these statements."""
-        target = now().target
-        if target is None or not nodes or target.file != scope.place(nodes[0]).file:
-            return False
-        return nodes[0].lineno <= target.line <= (nodes[-1].end_lineno or 0)
 
-    def _assume(self, test: ast.expr, wanted: bool, scope: Namespace) -> None:
-        match test:
-            case ast.UnaryOp(ast.Not(), inner):
-                return self._assume(inner, not wanted, scope)
-            case ast.BoolOp(op, parts) if isinstance(op, ast.And) == wanted:
-                for part in parts:
-                    self._assume(part, wanted, scope)
-                return None
-        now().is_asserting = True
-        try:
-            value = plain(self.value(test, scope))
-        finally:
-            now().is_asserting = False
-        if isinstance(value, Integer):
-            now().assume(condition_of(value if wanted else opposite(value)))
-        elif isinstance(
-            value, TensorView
-        ):  # such as `ids.max() < n`, which says something of contents that is not read
-            names = (each.id for each in ast.walk(test) if isinstance(each, ast.Name))
-            for tensor in tensors_in(*map(scope.lookup, names)):
-                tensor._storage.contents = "computed"
-        elif isinstance(value, OpenValue) and value.truth is None:
-            value.truth = wanted
-        elif bool(value) != wanted and not now().target:
-            raise Raised
-        return None
-
-    def _branch(self, node: ast.If, scope: Namespace) -> Leave | None:
-        if self._is_aimed(node.body, scope) or self._is_aimed(node.orelse, scope):
-            return self.run_block(node.body if self._is_aimed(node.body, scope) else node.orelse, scope)
-        if isinstance(node.body[-1], ast.Raise) and len(node.body) == 1:
-            self._assume(node.test, False, scope)
-            return self.run_block(node.orelse, scope)
-        target = now().target
-        if target and self._depth == 1 and isinstance(node.body[-1], ast.Return) and not now().records:
-            return self.run_block(node.orelse, scope)
-        return self.run_block(node.body if self.truth(node.test, scope) else node.orelse, scope)
-
-    def _fits(self, subject: Any, pattern: ast.pattern, scope: Namespace) -> bool:
-        match pattern:
-            case ast.MatchValue(value):
-                return bool(equal(subject, self.value(value, scope)))
-            case ast.MatchSingleton(constant):
-                return bool(equal(subject, constant))
-            case ast.MatchOr(patterns):
-                return any(self._fits(subject, each, scope) for each in patterns)
-            case ast.MatchAs(None, name):
-                scope.assign(name or "_", subject)
-                return True
-        for name in filter(None, (getattr(each, "name", None) for each in ast.walk(pattern))):
-            scope.assign(name, unknown_result(name, subject, 0))
-        return now().choose()
-
-    def _try(self, node: ast.Try, scope: Namespace) -> Leave | None:
-        """A handler is also taken where the body may fail unseen, and then finds the variables as they were."""
-        before, steps = dict(scope.variables), now().uncertain_steps()
-        try:
-            left = self.run_block(node.body, scope)
-        except Raised:
-            if not node.handlers:
-                raise
-            handler = next((each for each in node.handlers[1:] if now().choose(False)), node.handlers[0])
-            left = self.run_block(handler.body, scope)
-        else:
-            may_lack = any(self._is_optional(each, scope) for each in node.body)
-            may_fail = now().uncertain_steps() > steps
-            for handler in node.handlers:
-                is_possible = (may_lack or (may_fail and not _is_for_imports(handler))) and _matters(handler, left)
-                if is_possible and handler not in now().memo:  # one choice for each walk, or the paths would multiply
-                    now().memo[handler] = now().choose(False)
-                if self._is_aimed(handler.body, scope) or (is_possible and now().memo[handler]):
-                    scope.variables.update(before)
-                    left = self.run_block(handler.body, scope)
-                    break
-            else:
-                left = left or self.run_block(node.orelse, scope)
-        return self.run_block(node.finalbody, scope) or left
-
-    def _is_optional(self, node: ast.stmt, scope: Namespace) -> bool:
-        """Whether it imports a package that need not be installed."""
-        match node:
-            case ast.Import([ast.alias(name), *_]) | ast.ImportFrom(str(name), _, 0):
-                is_known = name.partition(".")[0] in libraries.PACKAGES
-                return not is_known and not self.files.locate(name, scope.place(node).file, 0)
-        return False
-
-    def _for(self, node: ast.For, scope: Namespace) -> Leave | None:
-        source = self.value(node.iter, scope)
-        if isinstance(source, range) and len(source) > (MAX_LAUNCHING_ROUNDS if _launches(node) else MAX_ROUNDS):
-            source = OpenRange(source.start, source.stop, source.step)
-        try:
-            items = items_of(source)
-        except TypeError:
-            return self._any_round(node, partial(self._any_item, node.target, source), scope)
-        for item in items:
-            self.assign(node.target, item, scope)
-            if (left := self.run_block(node.body, scope)) and left.how is not ast.Continue:
-                return left if left.how is ast.Return else None
-        return self.run_block(node.orelse, scope)
-
-    def _any_item(self, target: ast.expr, source: Any, scope: Namespace) -> None:
-        name = getattr(target, "id", "item")
-        if not isinstance(source, OpenRange):
-            shared = [source] if isinstance(source, TensorView) else getattr(source, "sources", ())
-            return self.assign(target, OpenValue(name, shared, getattr(source, "is_guess", True)), scope)
-        item = source.start + new_integer(f"{name}_round", (0, SIZES[1])) * source.step
-        now().assume(condition_of(item < source.stop if source.step > 0 else item > source.stop))
-        return self.assign(target, item, scope)
-
-    def _while(self, node: ast.While, scope: Namespace) -> Leave | None:
-        for _ in range(MAX_LAUNCHING_ROUNDS if _launches(node) else MAX_ROUNDS):
-            test = self.value(node.test, scope)
-            if isinstance(test, OpenValue | TensorView) or (isinstance(test, Integer) and _launches(node)):
-                break
-            if opposite(test):
-                return self.run_block(node.orelse, scope)
-            if (left := self.run_block(node.body, scope)) and left.how is not ast.Continue:
-                return left if left.how is ast.Return else None
-        return self._any_round(node, partial(self._assume, node.test, True), scope)
-
-    def _any_round(self, node: ast.For | ast.While, enter: Any, scope: Namespace) -> Leave | None:
-        if not now().choose():
-            return self.run_block(node.orelse, scope)
-        changed = {name for name in assigned_names(*node.body) | mutated_names(*node.body) if name in scope.variables}
-        tensors = {name for name in changed if isinstance(settled(scope.variables[name]), TensorView)}
-        for storage in now().storages:
-            storage.forget()
-        own = assigned_names(node)
-        rebound = tensors & assigned_names(*node.body)
-        rounds = 1 + min(len(rebound), 3)  # they may swap roles in each round
-        while (rounds := rounds - 1) >= 0:
-            self._forget(changed - tensors, scope)
-            held = tensors_in(*scope.variables.values())
-            numbers = {name: numbers_in(each) for name, each in scope.variables.items() if name not in own}
-            enter(scope)
-            if (left := self.run_block(node.body, scope)) and left.how is ast.Return and now().choose():
-                return left
-            altered = {name for name, old in numbers.items() if old.items() - numbers_in(scope.variables[name]).items()}
-            if altered - changed:  # by a function that the body calls
-                changed, rounds = changed | altered, rounds + 1
-            self._forget({name for name in rebound if has_moved(settled(scope.variables[name]), held)}, scope)
-        self._forget(changed - tensors, scope)
-        return None
-
-    @staticmethod
-    def _forget(names: set[str], scope: Namespace) -> None:
-        for name in sorted(names):
-            old = scope.variables.get(name, UNSET)
-            scope.assign(name, unknown_result(name, old, 0))
-
-
-@cache
-def _launches(loop: ast.AST) -> bool:
-    return any(isinstance(each, ast.Call) and isinstance(each.func, ast.Subscript) for each in ast.walk(loop))
-
-
-def _is_for_imports(handler: ast.ExceptHandler) -> bool:
-    return getattr(handler.type, "id", "") in ("ImportError", "ModuleNotFoundError")
-
-
-def _matters(handler: ast.ExceptHandler, left: Leave | None) -> bool:
-    """Not if it raises, or returns what the body did."""
-    match handler.body:
-        case [ast.Return(ast.Constant(value))]:
-            return left is None or left.value is not value
-    return not isinstance(handler.body[-1], ast.Raise)
+def _hooks_of(node: ast.ClassDef) -> list[str]:
+    """The methods that Python calls unasked, and that the interpreter does not."""
+    methods = [each for each in node.body if isinstance(each, ast.FunctionDef)]
+    setters = [each.name for each in methods if any("setter" in mentioned_names(part) for part in each.decorator_list)]
+    special = [each.name for each in methods if each.name.startswith("__") and each.name.endswith("__")]
+    return [name for name in (*setters, *special) if name not in _PLAIN_METHODS]
 
 
 def _refilled(container: Any, contents: Any) -> Any:

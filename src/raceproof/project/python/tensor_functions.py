@@ -9,7 +9,8 @@ from raceproof.project.python.element_types import ElementType, element_type, ty
 from raceproof.project.python.integers import Integer, Real, ceiling_division, expression_of, extreme
 from raceproof.project.python.open_values import OpenValue, settled
 from raceproof.project.python.shapes import Dimensions, sizes_given
-from raceproof.project.python.tensors import Contents, TensorView, allocated, as_tensor, unknown_tensor
+from raceproof.project.python.storages import Contents
+from raceproof.project.python.tensors import TensorView, allocated, as_tensor, unknown_tensor
 
 _FILLS: dict[str, Contents] = {"empty": "unwritten", "zeros": (0, 1), "ones": (1, 2), "rand": "any", "randn": "any"}
 _UNCHANGED = {"detach", "cuda", "requires_grad_", "pin_memory", "to_local", "share_memory_"}
@@ -176,7 +177,7 @@ def tensor_attribute(tensor: TensorView, name: str) -> Any:
         case "zero_":
             return partial(tensor.fill_, 0)
         case "item" | "tolist" | "data_ptr":
-            return lambda: OpenValue(f"{tensor._storage.name}_{name}")
+            return lambda: OpenValue(f"{tensor._storage.name}_{name}", is_guess=tensor._storage.contents != "any")
         case "requires_grad":
             return tensor._members.setdefault(name, OpenValue(name, default=True))
     return getattr(tensor, name)

@@ -7,47 +7,31 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from raceproof.core.expression import show
-from raceproof.core.source import Location
 from raceproof.project.python.element_types import ElementType, element_type
 from raceproof.project.python.execution import InputGuess, now
-from raceproof.project.python.integers import Integer, ceiling_division, expression_of, extreme, new_integer
+from raceproof.project.python.integers import Integer, ceiling_division, extreme, new_integer
 from raceproof.project.python.knowledge import SIZES
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.shapes import Dimensions, InputRank, completed, dense_strides, require, sizes_given
-
-# `computed`: by the wrapper, in a way that is not followed. A pair is the range of the elements, less its end.
-# A `permutation` is any order of the storage's indices. Of `distinct` elements, the wrapper knows more than that.
-Contents = Literal["any", "computed", "unwritten", "distinct", "permutation"] | tuple[int, int]
-
-
-@dataclass(eq=False)
-class TensorStorage:
-    name: str
-    length: Any  # in elements of `dtype`
-    dtype: ElementType
-    rank: InputRank | None  # of the input whose shape gives the length
-    allocated_at: Location | None = None  # None for an input
-    contents: Contents = "any"
-
-    def __post_init__(self) -> None:
-        now().storages.append(self)
-
-    def forget(self) -> None:
-        """Something may have written to it."""
-        self.contents = "any" if self.contents == "any" else "computed"
+from raceproof.project.python.shapes import (
+    Dimensions,
+    InputRank,
+    completed,
+    dense_strides,
+    is_same,
+    require,
+    sizes_given,
+    sliced,
+)
+from raceproof.project.python.storages import Contents, TensorStorage
 
 
 @dataclass
 class Device:
     type: str = "cuda"
     index: int = 0
-
-
-def is_same(left: Any, right: Any) -> bool:
-    return bool(now().knowledge.truth(expression_of(left == right)))
 
 
 @dataclass(eq=False)
@@ -116,6 +100,7 @@ class TensorView:
     def _like(self, dtype: ElementType, contents: Contents = "computed") -> "TensorView":
         """A transposed tensor's copy is transposed too."""
         made = allocated(self.shape, dtype, contents)
+        made._storage.is_on_host = self._storage.is_on_host
         made._strides = self._members.get("dense strides", made._strides)
         made._members = {name: each for name, each in self._members.items() if name == "dense strides"}
         return made
@@ -230,7 +215,7 @@ class TensorView:
         for each in keys:
             size, stride = (1, 1) if each is None else next(axes)
             if isinstance(each, slice):
-                start, size, every = _sliced(each, size)
+                start, size, every = sliced(each, size)
                 step, stride = step + start * stride, stride * every
             elif each is not None:
                 position = each + size if each < 0 else each
@@ -278,20 +263,6 @@ class TensorView:
 
     def __matmul__(self, other: Any) -> "TensorView":
         return allocated(Dimensions([*self.shape[:-1], as_tensor(other).shape[-1]]), self.dtype)
-
-
-def _sliced(part: slice, size: Any) -> tuple[Any, Any, int]:
-    """The first index, the number of indices, and the step."""
-
-    def position(given: Any, default: Any) -> Any:
-        if settled(given) is None:
-            return default
-        return extreme("max", given + size, 0) if given < 0 else extreme("min", given, size)
-
-    start, stop, every = position(part.start, 0), position(part.stop, size), operator.index(part.step or 1)
-    if every < 1:
-        raise TypeError(part)
-    return start, ceiling_division(extreme("max", stop - start, 0), every), every
 
 
 def allocated(shape: Dimensions, dtype: ElementType, contents: Contents = "computed") -> TensorView:

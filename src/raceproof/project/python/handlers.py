@@ -1,0 +1,97 @@
+"""Runs `try` and `with`.
+
+A handler is taken where the body raises, and where it may fail unseen: in a launch, in unknown code or in an import.
+The body may then have stopped anywhere, so all that it changes is open.
+"""
+
+import ast
+import builtins
+
+from raceproof.project.python import libraries
+from raceproof.project.python.conditions import ConditionReader, Leave
+from raceproof.project.python.escapes import derived
+from raceproof.project.python.execution import Raised, now
+from raceproof.project.python.files import assigned_names, mentioned_names
+from raceproof.project.python.objects import Deferred, Namespace, UserFunction
+from raceproof.project.python.snapshots import Snapshot, open_entry
+
+
+class HandlerReader(ConditionReader):
+    def _with(self, node: ast.With, scope: Namespace) -> Leave | None:
+        for item in node.items:
+            entered = self.value(item.context_expr, scope)
+            self.assign(item.optional_vars or ast.Constant(None), derived("entered", entered), scope)
+            if "suppress" in mentioned_names(item.context_expr):
+                return self._caught(ast.Try(node.body, [ast.ExceptHandler(None, None, [])], [], []), scope)
+        return self.run_block(node.body, scope)
+
+    def _try(self, node: ast.Try | ast.TryStar, scope: Namespace) -> Leave | None:
+        try:
+            left = self._caught(node, scope) if node.handlers else self.run_block(node.body, scope)
+        except Raised:
+            if left := self.run_block(node.finalbody, scope):
+                return left
+            raise
+        return self.run_block(node.finalbody, scope) or left
+
+    def _caught(self, node: ast.Try | ast.TryStar, scope: Namespace) -> Leave | None:
+        before, steps = Snapshot(scope), now().uncertain_steps()
+        now().handlers += 1
+        try:
+            try:
+                left = self.run_block(node.body, scope)
+            finally:
+                now().handlers -= 1
+        except Raised as raised:
+            for handler in node.handlers:
+                if _catches(handler, raised):
+                    return self.run_block(handler.body, scope)
+            raise
+        may_lack = any(self._is_optional(each, scope) for each in node.body)
+        may_fail = now().uncertain_steps() > steps
+        for handler in node.handlers:
+            is_possible = (may_lack or (may_fail and not _is_for_imports(handler))) and _matters(handler, node, left)
+            place = (scope.place(node.body[0]), node.handlers.index(handler))
+            if is_possible and place not in now().memo:  # one choice for each walk, or the paths would multiply
+                now().memo[place] = now().choose(False)
+            if self._is_aimed(handler.body, scope) or (is_possible and now().memo[place]):
+                for reopen in before.changes().values():
+                    reopen()
+                for name in sorted(assigned_names(*node.body) & scope.variables.keys()):
+                    if not isinstance(scope.variables[name], Deferred | UserFunction):
+                        open_entry(scope.variables, name)
+                return self.run_block(handler.body, scope)
+        return left or self.run_block(node.orelse, scope)
+
+    def _is_optional(self, node: ast.stmt, scope: Namespace) -> bool:
+        """Whether it imports a package that need not be installed."""
+        match node:
+            case ast.Import([ast.alias(name), *_]) | ast.ImportFrom(str(name), _, 0):
+                is_known = name.partition(".")[0] in libraries.PACKAGES
+                return not is_known and not self.files.locate(name, scope.place(node).file, 0)
+        return False
+
+
+def _catches(handler: ast.ExceptHandler, raised: Raised) -> bool:
+    """The path forks unless both classes are Python's own."""
+    names = [ast.unparse(each) for each in getattr(handler.type, "elts", [handler.type]) if each]
+    if not names or {"Exception", "BaseException", raised.kind} & set(names):
+        return True
+    own, *caught = (getattr(builtins, name, None) for name in (raised.kind, *names))
+    if isinstance(own, type) and all(caught):
+        return any(each in own.__mro__ for each in caught)
+    return now().choose()
+
+
+def _is_for_imports(handler: ast.ExceptHandler) -> bool:
+    return getattr(handler.type, "id", "") in ("ImportError", "ModuleNotFoundError")
+
+
+def _matters(handler: ast.ExceptHandler, node: ast.Try | ast.TryStar, left: Leave | None) -> bool:
+    """Not if it only raises, or returns what the body did."""
+    match handler.body:
+        case [ast.Return(ast.Constant(value))]:
+            return left is None or left.value is not value
+        case [ast.Raise()]:
+            return bool(node.finalbody or now().handlers)
+    return True

@@ -1,0 +1,57 @@
+"""Sees what some code has changed, whatever the name or the function through which it did so.
+
+A loop's next round, or the handler of a `try`, may find each such place in any state, so it is made an open value.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from raceproof.project.python.escapes import derived, reachable, spoil
+from raceproof.project.python.execution import now
+from raceproof.project.python.integers import Integer
+from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
+from raceproof.project.python.open_values import UNSET, OpenValue, settled
+
+_HOLDERS = (UserObject, UserClass, UserFunction, LibraryObject, OpenValue)
+Place = tuple[int, Any]  # a table's identity and a key; no key for a whole list or dictionary
+
+
+class Snapshot:
+    def __init__(self, scope: Namespace) -> None:
+        every = list(reachable(scope, *scope.module.scopes.values(), through_closures=True))
+        self._containers = [(each, _items(each)) for each in every if isinstance(each, list | dict)]
+        self._variables = [(each.variables, dict(each.variables)) for each in every if isinstance(each, Namespace)]
+        self._members = [(each.members, dict(each.members)) for each in every if isinstance(each, _HOLDERS)]
+
+    def changes(self) -> dict[Place, Callable[[], None]]:
+        """Each with the step that opens it."""
+        found: dict[Place, Callable[[], None]] = {}
+        for container, old in self._containers:
+            if id(container) not in now().spoiled and not _is_unchanged(old, _items(container)):
+                found[id(container), None] = partial(spoil, container, old)
+        for table, before in (*self._variables, *self._members):
+            for key, held in before.items():
+                if not _is_unchanged([held], [table.get(key, UNSET)]):
+                    found[id(table), key] = partial(open_entry, table, key, held)
+        for table, before in self._members:  # to read an attribute that nothing has set also adds one
+            added = (key for key, held in table.items() if key not in before and not isinstance(held, OpenValue))
+            found |= {(id(table), key): partial(open_entry, table, key) for key in added}
+        return found
+
+
+def open_entry(table: dict[Any, Any], key: Any, *earlier: Any) -> None:
+    table[key] = derived(str(key), table.get(key), *earlier, 0)
+
+
+def _items(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _is_unchanged(old: list[Any], new: list[Any]) -> bool:
+    return list(map(_identity, old)) == list(map(_identity, new))
+
+
+def _identity(value: Any) -> Any:
+    value = settled(value)
+    return value.expression if isinstance(value, Integer) else repr(value) if type(value) in (int, str) else id(value)
