@@ -49,12 +49,10 @@ def check_memory(kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, r
         if launch.origin is None:
             raise
         result = MemoryResult("unknown", reason=f"{launch.origin}: {contradiction}")
-    if launch.doubt and result.findings:
+    if result.findings and (doubt := launch.doubt_about(each.approximation_class for each in result.findings)):
         is_proved = result.verdict == "conditional"
         result = (
-            replace(result, findings=())
-            if is_proved
-            else MemoryResult("unknown", reason=f"{launch.origin}: {launch.doubt}")
+            replace(result, findings=()) if is_proved else MemoryResult("unknown", reason=f"{launch.origin}: {doubt}")
         )
     analysis = check.analysis
     in_bounds = result.verdict == "safe" or (analysis.bounds_proved and not analysis.conditions)

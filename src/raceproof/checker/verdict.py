@@ -110,9 +110,7 @@ def _breaks(launch: Launch, condition: Expression) -> bool:
 
 def unless_doubted(result: KernelResult, launch: Launch) -> KernelResult:
     """A finding counts for nothing under a launch that the source may not really make."""
-    doubt = launch.doubt
-    if launch.computed and all(finding.approximation_class != "CIDI" for finding in result.findings):
-        doubt = doubt or f"it is race-free or not by what the host code puts in {', '.join(launch.computed)}"
+    doubt = launch.doubt_about(each.approximation_class for each in result.findings)
     if doubt and result.verdict in ("race", "divergence", "possible-race"):
         reason = f"{launch.origin or result.location}: {doubt}"
         return KernelResult(result.name, result.location, "unknown", reason=reason, interrupted=result.interrupted)

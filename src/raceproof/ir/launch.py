@@ -1,7 +1,7 @@
 """What is known about how a kernel is started, and the rules under which it is checked."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
@@ -99,6 +99,12 @@ class Launch:
             size_variables={},
             size_assumptions=(),
         )
+
+    def doubt_about(self, classes: Iterable[str]) -> str | None:
+        """Why findings of these classes prove nothing. Only one of class CIDI depends on no array's contents."""
+        if self.doubt or not self.computed or "CIDI" in classes:
+            return self.doubt
+        return f"the verdict depends on what the host code puts in {', '.join(self.computed)}"
 
     def size(self, name: str) -> int | None:
         return (*self.block, *self.grid)[DIMENSION_NAMES.index(name)]

@@ -22,15 +22,25 @@ def _identity(record: LaunchRecord) -> Hashable:
     return fingerprint(record.function), record.site, repr(arguments), repr(record.sizes), record.problem
 
 
+def _is_reached(record: LaunchRecord) -> bool:
+    """A walk sees only plain contradictions, so its path may be one that no run takes."""
+    rest = variables_in(*record.path.facts) - record.knowledge.bounds.keys()
+    return not rest or record.path.about(rest).allows()
+
+
 def merged(records: list[LaunchRecord]) -> list[LaunchRecord]:
     """Paths that make one and the same launch become one record, which holds under the conditions of any."""
     groups: dict[Hashable, list[LaunchRecord]] = defaultdict(list)
     for record in records:
         groups[_identity(record), repr(record.knowledge.powers)].append(record)
     found = []
-    for group in groups.values():
+    for group in (each for each in groups.values() if any(map(_is_reached, each))):
         premises = tuple(dict.fromkeys(each for record in group for each in record.premises))
-        found.append(replace(group[0], knowledge=_either([each.knowledge for each in group]), premises=premises))
+        found.append(
+            replace(
+                group[0], knowledge=_either([each.knowledge for each in group]), path=PathKnowledge(), premises=premises
+            )
+        )
     return found
 
 

@@ -40,6 +40,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 _CONTAINERS: dict[type, Callable[[Any], Any]] = {
     ast.Tuple: tuple, ast.List: list, ast.Set: distinct_items, ast.SetComp: distinct_items,
 }  # fmt: skip
+_STORING = (*MUTATORS, "put", "set", "push")
 _QUERIES = ("len", "size", "stride", "dim", "numel", "is_contiguous", "element_size")
 
 
@@ -237,7 +238,7 @@ class ExpressionReader:
         if isinstance(callee, OpenValue) and isinstance(result, OpenValue):  # a method may return a view of its owner
             result.sources += callee.sources
             result.inputs += callee.inputs
-        for owner in callee.inputs[:1] if isinstance(callee, OpenValue) and name.startswith(MUTATORS) else ():
+        for owner in callee.inputs[:1] if isinstance(callee, OpenValue) and name.startswith(_STORING) else ():
             owner.sources += getattr(result, "sources", ())
             owner.forget_items()
         return result

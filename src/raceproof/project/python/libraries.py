@@ -24,6 +24,7 @@ PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "functools", "i
 _USUAL_MULTIPROCESSORS = 108
 _OTHER_VENDOR = re.compile(r"[._](?:npu|xpu|mlu|mps|mtia|hpu|musa|rocm)[._](?:is_)?available$")
 _triton_version = cache(partial(importlib.metadata.version, "triton"))
+_ON_DEFAULT_DEVICE = ("empty", "zeros", "ones", "full", "rand", "randn", "randint", "randperm", "arange")
 _NUMPY = MAKERS["numpy"]
 
 
@@ -138,13 +139,12 @@ def call(path: str, /, *arguments: Any, **options: Any) -> Any:
         return BUILTINS["float" if "float" in dtype else "int"](*arguments)
     if package in MAKERS and not any(isinstance(each, UserFunction | kernels.DeviceKernel) for each in arguments):
         known = len(now().storages)
-        result = library_function(package, last, *arguments, **options)
+        result = library_function(path, *arguments, **options)
         if package == "cupy" and isinstance(result, TensorView) and result._storage.is_on_host:
             result = result.clone()
         for storage in now().storages[known:]:
-            storage.is_on_host = package == "numpy" and storage.allocated_at is not None
-        if package == "torch" and isinstance(result, TensorView):  # `torch.from_numpy(a).cuda()` is not told apart
-            _placed(False, result)
+            is_default = package == "torch" and "device" not in options and last in _ON_DEFAULT_DEVICE
+            storage.is_on_host = storage.allocated_at is not None and (package == "numpy" or is_default)
         if isinstance(result, OpenValue) and path != f"torch.{last}":  # only there do the names tell what is written
             for tensor in tensors_in(*arguments, *options.values()):
                 tensor._in_place(None)

@@ -55,9 +55,11 @@ class LoopReader(ConditionReader):
         return self.assign(target, item, scope)
 
     def _while(self, node: ast.While, scope: Namespace) -> Leave | None:
+        records = len(now().records)
         for _ in range(MAX_LAUNCHING_ROUNDS if _launches(node) else MAX_ROUNDS):
             test = self.value(node.test, scope)
-            if isinstance(test, OpenValue | TensorView) or (isinstance(test, Integer) and _launches(node)):
+            launches = _launches(node) or len(now().records) > records
+            if isinstance(test, OpenValue | TensorView) or (isinstance(test, Integer) and launches):
                 break
             if opposite(test):
                 return self.run_block(node.orelse, scope)

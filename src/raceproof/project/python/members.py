@@ -84,9 +84,16 @@ def _is_open(key: Any) -> bool:
     return any(map(_is_open, key)) if isinstance(key, tuple) else isinstance(settled(key), Integer | OpenValue)
 
 
+def _memo_key(key: Any) -> tuple[Any, ...]:
+    """Its first part names the item."""
+    if isinstance(key, str | int):
+        return (key,)
+    return "item", key.expression if isinstance(key, Integer) else key.name if isinstance(key, OpenValue) else object()
+
+
 def set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, OpenValue):
-        unknown_result("item", container, value)
+        container.sources += unknown_result("item", container, value).sources
         container.forget_items()
     elif isinstance(container, dict) and container and any(map(_is_open, (key, *container))):
         raise TypeError(key)
@@ -176,7 +183,7 @@ def item_of(container: Any, key: Any) -> Any:
     if isinstance(container, OpenValue):
         if container.is_tensor or any(isinstance(each, slice) for each in (key if isinstance(key, tuple) else [key])):
             return as_tensor(container)[key]
-        return container.member((key if isinstance(key, str | int) else now().unique("item"),))
+        return container.member(_memo_key(key))
     if isinstance(container, dict) and isinstance(key, OpenValue | Integer | ElementType):
         return next(value for each, value in container.items() if equal(key, each))
     if (

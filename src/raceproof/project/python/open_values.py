@@ -71,7 +71,7 @@ class OpenValue:
     def forget_items(self) -> None:
         self.members = {key: each for key, each in self.members.items() if isinstance(key, str)}
 
-    def member(self, key: str | tuple[Any]) -> Any:
+    def member(self, key: str | tuple[Any, ...]) -> Any:
         """An attribute by its name, or an item by its key in a tuple."""
         if key not in self.members:
             self.members[key] = OpenValue(

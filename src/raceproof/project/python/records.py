@@ -75,6 +75,7 @@ class LaunchRecord:
     sizes: dict[str, Expression] = field(default_factory=dict)  # such as "gridDim.x" and "shared"; the rest are open
     tuned: tuple[str, ...] = ()  # the arguments that an autotuner sets
     knowledge: PathKnowledge = field(default_factory=PathKnowledge)
+    path: PathKnowledge = field(default_factory=PathKnowledge)  # also of the variables that the launch does not mention
     premises: tuple[str, ...] = ()
     has_matrices: bool = False  # some tile has two dimensions
     is_captured: bool = False
@@ -138,6 +139,7 @@ class _RecordWriter:
         sizes = [each for name, each in record.sizes.items() if name != "shared"]
         if all(knowledge.add(operation(">=", each, ONE)) for each in sizes):
             record.knowledge = knowledge.about(variables_in(*record.expressions()))
+            record.path = PathKnowledge() if now().target else knowledge
             record.premises = (*now().premises, *self._premises)
             record.problem = now().problem or record.problem
             now().records.append(record)

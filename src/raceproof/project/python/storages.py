@@ -21,7 +21,7 @@ class TensorStorage:
     rank: InputRank | None  # of the input whose shape gives the length
     allocated_at: Location | None = None  # None for an input
     contents: Contents = "any"
-    is_on_host: bool = False  # a NumPy array, of which each argument of a launch gets a copy
+    is_on_host: bool = False  # so `.cuda()` copies it, and so does Numba for each argument of a launch
 
     def __post_init__(self) -> None:
         now().storages.append(self)

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from raceproof.project.python.element_types import ElementType, element_type, type_name
+from raceproof.project.python.execution import now
 from raceproof.project.python.integers import Integer, Real, ceiling_division, expression_of, extreme
 from raceproof.project.python.open_values import OpenValue, settled
 from raceproof.project.python.shapes import Dimensions, sizes_given
@@ -13,7 +16,7 @@ from raceproof.project.python.storages import Contents
 from raceproof.project.python.tensors import TensorView, allocated, as_tensor, unknown_tensor
 
 _FILLS: dict[str, Contents] = {"empty": "unwritten", "zeros": (0, 1), "ones": (1, 2), "rand": "any", "randn": "any"}
-_UNCHANGED = {"detach", "cuda", "requires_grad_", "pin_memory", "to_local", "share_memory_"}
+_UNCHANGED = {"requires_grad_", "pin_memory", "to_local", "share_memory_"}
 _COPIES = {"copy", "cpu", "numpy", "copy_to_host", "get"}
 _ELEMENTWISE = {
     "abs", "add", "asin", "clamp", "clip", "cos", "cumsum", "div", "dropout", "exp", "flip", "gelu", "log",
@@ -21,15 +24,22 @@ _ELEMENTWISE = {
     "log_softmax", "silu", "sin", "softmax", "sqrt", "square", "sub", "tanh", "tril", "triu",
 }  # fmt: skip
 _REDUCTIONS = {"all", "amax", "amin", "any", "logsumexp", "mean", "norm", "prod", "std", "sum", "var"}
-# Others of these may return part of their argument's storage.
-_VIEWS = {
-    "adjoint", "atleast_1d", "atleast_2d", "broadcast_to", "diagonal", "expand_dims", "from_dlpack", "imag", "movedim",
-    "moveaxis", "real", "split", "swapaxes", "tensor_split", "unbind", "unflatten", "unfold", "view_as_complex",
-    "view_as_real", "rearrange", "array_split", "chunk", "view", "reshape", "expand", "squeeze", "transpose", "permute",
-    "as_subclass", "atleast_3d", "broadcast_tensors", "conj", "dsplit", "flatten", "fliplr", "flipud", "frombuffer",
-    "hsplit", "positive", "ravel", "resolve_conj", "rollaxis", "rot90", "sliding_window_view", "split_with_sizes",
-    "swapdims", "unsafe_chunk", "unsafe_split", "vsplit", "as_strided", "narrow", "select", "unsqueeze", "detach", "t",
-}  # fmt: skip
+# These return no part of an argument. Any other function or method with no model may.
+_FRESH = {
+    "addmm", "allclose", "argmax", "argmin", "argsort", "baddbmm", "bincount", "bmm", "bucketize", "cat", "ceil",
+    "concat", "concatenate", "count_nonzero", "cumprod", "dot", "eq", "equal", "floor", "gather", "ge", "get_device",
+    "gt", "hstack", "index_select", "isfinite", "isinf", "isnan", "kron", "le", "linspace", "log2", "logical_and",
+    "logical_not", "logical_or", "lt", "masked_select", "max", "min", "mm", "multinomial", "ne", "nonzero", "outer",
+    "pad", "repeat", "repeat_interleave", "scatter", "scatter_add", "searchsorted", "sign", "sort", "stack",
+    "storage_offset", "take", "tile", "topk", "unique", "vstack", "where", *_ELEMENTWISE, *_REDUCTIONS,
+} - {"dropout"}  # fmt: skip
+_FRESH_MODULES = ("functional", "linalg", "fft", "special", "random", "testing", "cuda", "distributed")
+_RESHAPING = ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", "as_strided")
+
+
+def _may_return_argument(name: str, module: str = "") -> bool:
+    is_fresh = name in _FRESH or name.startswith("is_") or module in _FRESH_MODULES
+    return not is_fresh or name.endswith("_") or "dropout" in name
 
 
 class TensorSize(Integer):
@@ -60,6 +70,7 @@ def _mapped(
     """A dropout that is switched off returns its argument."""
     if name == "dropout":
         training, inplace = (*others[1:], *(training, inplace)[len(others[1:]) :])
+        inplace = inplace or any(type(rate) in (int, float) and not rate for rate in others[:1])
     elif name in ("relu", "silu") and others:
         inplace = others[0]
     return tensor._in_place(None) if inplace or not training else tensor._elementwise(*others[:1])
@@ -165,7 +176,14 @@ def tensor_attribute(tensor: TensorView, name: str) -> Any:
         case "T" | "mT":
             return tensor.transpose(-2, -1)
         case "data":
-            return tensor
+            return replace(tensor)
+        case "detach":
+            return partial(replace, tensor)
+        case "cuda":
+            return lambda *_, **__: tensor.to(device=tensor.device)
+        case "data_ptr":
+            key = (tensor._storage, expression_of(tensor._offset))
+            return lambda: now().memo.setdefault(key, OpenValue(f"{tensor._storage.name}_address"))
         case "itemsize":
             return tensor.dtype.itemsize
         case "nbytes":
@@ -176,7 +194,7 @@ def tensor_attribute(tensor: TensorView, name: str) -> Any:
             return partial(_full, tensor.dtype)
         case "zero_":
             return partial(tensor.fill_, 0)
-        case "item" | "tolist" | "data_ptr":
+        case "item" | "tolist":
             return lambda: OpenValue(f"{tensor._storage.name}_{name}", is_guess=tensor._storage.contents != "any")
         case "requires_grad":
             return tensor._members.setdefault(name, OpenValue(name, default=True))
@@ -184,8 +202,8 @@ def tensor_attribute(tensor: TensorView, name: str) -> Any:
 
 
 def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any) -> Any:
-    if name.endswith("_") and name[:-1] in _VIEWS - {"detach"}:
-        return tensor._become(as_tensor(library_function("torch", name[:-1], tensor, *arguments, **named)))
+    if name.endswith("_") and name[:-1] in _RESHAPING:
+        return tensor._become(as_tensor(library_function(f"torch.{name[:-1]}", tensor, *arguments, **named)))
     if name in ("set_", "resize_", "resize_as_"):
         return tensor._become(unknown_tensor(name, as_tensor(arguments[0]) if name == "set_" else tensor))
     if name.endswith("_") or name in ("fill", "copy_to_device", "sort"):
@@ -198,7 +216,7 @@ def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any)
         return _reduced(tensor)
     if name == "argsort":
         return tensor._like(ElementType("int64"), "permutation" if is_single_row(tensor) else "computed")
-    return OpenValue(name, [tensor] * (name in _VIEWS), is_guess=True)
+    return OpenValue(name, [tensor] * _may_return_argument(name), is_guess=True)
 
 
 def is_single_row(tensor: TensorView) -> bool:
@@ -206,15 +224,17 @@ def is_single_row(tensor: TensorView) -> bool:
     return len(tensor.shape) == 1 and (origin is None or origin.guess.is_stated or origin.is_counted)
 
 
-def library_function(package: str, name: str, *arguments: Any, **named: Any) -> Any:
+def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
     """`torch.sum(x)` is `x.sum()`."""
+    package, (module, name) = path.partition(".")[0], path.split(".")[-2:]
     if (out := settled(named.pop("out", None))) is not None:
         return as_tensor(out)._in_place(None)
     if name in MAKERS[package]:
         return MAKERS[package][name](*arguments, **named)
     first = settled(arguments[0]) if arguments else None
-    may_return_it = name in _VIEWS or name.endswith("_") or name == "dropout" or "inplace" in named
-    if isinstance(first, OpenValue) and (may_return_it or first.is_tensor or first.sources):
+    may_return_it = _may_return_argument(name, module) or "inplace" in named
+    is_method = hasattr(TensorView, name) or name in _ELEMENTWISE or name.endswith("_")
+    if isinstance(first, OpenValue) and ((may_return_it and is_method) or first.is_tensor or first.sources):
         first = as_tensor(first)
     if package != "torch" and name == "flip":  # NumPy's is a view
         return OpenValue(name, [as_tensor(first)], is_guess=True)
@@ -223,9 +243,13 @@ def library_function(package: str, name: str, *arguments: Any, **named: Any) -> 
     if name in ("ceil", "floor") and isinstance(first, int | float | Integer | Real):
         return getattr(math, name)(first)
     if isinstance(first, TensorView):
-        try:
-            method = tensor_attribute(first, name)
-        except AttributeError:
-            method = partial(unknown_method, first, name)
-        return method(*arguments[1:], **named)
-    return OpenValue(name, is_guess=bool(arguments))
+        with suppress(AttributeError):
+            return tensor_attribute(first, name)(*arguments[1:], **named)
+        if not isinstance(result := unknown_method(first, name, *arguments[1:], **named), OpenValue):
+            return result
+    given = [settled(each) for each in (*arguments, *named.values())] if may_return_it else []
+    result = OpenValue(
+        name, [each for each in given if isinstance(each, TensorView)], is_guess=bool(arguments or given)
+    )
+    result.inputs = [each for each in given if isinstance(each, OpenValue)]
+    return result

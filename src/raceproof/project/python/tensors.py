@@ -105,13 +105,22 @@ class TensorView:
         made._members = {name: each for name, each in self._members.items() if name == "dense strides"}
         return made
 
-    def to(self, *arguments: Any, dtype: Any = None, copy: bool = False, **_: Any) -> "TensorView":
+    def to(self, *arguments: Any, dtype: Any = None, copy: bool = False, device: Any = None, **_: Any) -> "TensorView":
         for each in map(settled, arguments):
             if isinstance(each, TensorView | ElementType) or (isinstance(each, OpenValue) and "type" in each.name):
                 dtype = each.dtype if isinstance(each, TensorView) else each
+            elif isinstance(each, str | Device | OpenValue):
+                device = each
+        is_to_host = isinstance(device, str) and device == "cpu"
+        moves = settled(device) is not None and is_to_host != self._storage.is_on_host
         if dtype is None or self.dtype == dtype:
-            return self.clone() if copy else self
-        return self._like(element_type(dtype), self._copied(element_type(dtype)))
+            made = self.clone() if copy or moves else self
+        else:
+            made = self._like(element_type(dtype), self._copied(element_type(dtype)))
+        if moves and not is_to_host:
+            now().premises["a tensor that is made with no device is on the CPU"] = None
+        made._storage.is_on_host ^= moves
+        return made
 
     def astype(self, dtype: Any, copy: bool = True) -> "TensorView":
         return self.to(dtype=dtype, copy=copy)

@@ -132,6 +132,14 @@ class Candidates:
                 yield only(
                     ArrayFact("range", array, (Number(0), _name(each))), "extra" if self._step(each) else "alone"
                 )
+            for length in self._row_lengths():
+                yield only(ArrayFact("range", array, (Number(0), Number(length))), "alone")
+
+    def _row_lengths(self) -> list[int]:
+        """In elements: the constant steps by which the number of a block moves the address."""
+        unit = gcd(*(touch.allocation.element.size for touch in self._touches if touch.allocation.element)) or 1
+        steps = {scale // unit for part, scale in self._summands if part in self._symbols.block}
+        return sorted(step for step in steps if step > 1)[:1]
 
     def _index_arrays(self) -> list[str]:
         known = array_names(self._symbols.kernel)
