@@ -39,7 +39,9 @@ def steps(folder, wrapper):
     [
         *((each, True) for each in ("torch.flatten(x)", "x.data", "x[0]", "x.chunk(2)[0]", "x.mul_(2)", "lib.f(y, x)")),
         *((each, True) for each in ("x.swapdims(0, 0)", "torch.add(y, y, out=x)", "F.relu(x, inplace=True)")),
+        *((each, True) for each in ("torch.ops.mine.f(x)", "torch.einsum('i->i', x)", "x.resolve_neg()")),
         ("F.dropout(x, 0.1, training=False)", True),
+        *((each, False) for each in ("torch.cat([x, x])", "x.to('cpu').to('cuda')")),
         *((each, False) for each in ("F.relu(x)", "F.dropout(x, 0.1)", "x * 2", "y.data", "torch.flatten(y)")),
     ],
 )

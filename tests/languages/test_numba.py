@@ -61,8 +61,15 @@ def test_device_functions_shuffles_and_atomics(tmp_path, update, verdict):
     assert source.verdicts() == {verdict}
 
 
-@pytest.mark.parametrize(("views", "verdict"), [("x[::2], x[1::2]", "race-free"), ("x[:64], x[1:65]", "race")])
-def test_views_of_one_array(tmp_path, views, verdict):
+@pytest.mark.parametrize(
+    ("moved", "views", "verdict"),
+    [
+        ("cuda.to_device", "x[::2], x[1::2]", "race-free"),
+        ("cuda.to_device", "x[:64], x[1:65]", "race"),
+        ("np.asarray", "x[:64], x[1:65]", "race-free"),
+    ],
+)
+def test_views_share_memory_unless_they_are_copied_from_the_host(tmp_path, moved, views, verdict):
     source = PythonSource(
         tmp_path,
         f"""
@@ -71,7 +78,7 @@ def test_views_of_one_array(tmp_path, views, verdict):
             i = cuda.grid(1)
             a[i] = b[i] + 1
 
-        x = cuda.to_device(np.random.rand(128))
+        x = {moved}(np.random.rand(128))
         bump[2, 32]({views})
         """,
     )

@@ -169,6 +169,9 @@ class Explorer:
             return ending
         except RecursionError:
             return TooLong()
+        except Exception:  # a model was given what it does not cover, where no open value can take its place
+            walk.give_up("this step")
+            return Raised()
         finally:
             RUNNING.reset(token)
             self._entered |= reader.entered

@@ -52,6 +52,7 @@ def distinct_items(items: Iterable[Any]) -> list[Any]:
 
 
 def _range(*ends: Any) -> Any:
+    ends = tuple(OpenValue("count") if isinstance(each, LibraryName | TensorView) else each for each in ends)
     ends = tuple(each.as_integer() if isinstance(each, OpenValue) else members.plain(each) for each in ends)
     if all(isinstance(each, int) for each in ends) and len(range(*ends)) <= MAX_ITEMS:
         return range(*ends)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from raceproof.project.python.element_types import ElementType, element_type, type_name
+from raceproof.project.python.escapes import tensors_in
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import Integer, Real, ceiling_division, expression_of, extreme
 from raceproof.project.python.open_values import OpenValue, settled
@@ -248,8 +249,6 @@ def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
         if not isinstance(result := unknown_method(first, name, *arguments[1:], **named), OpenValue):
             return result
     given = [settled(each) for each in (*arguments, *named.values())] if may_return_it else []
-    result = OpenValue(
-        name, [each for each in given if isinstance(each, TensorView)], is_guess=bool(arguments or given)
-    )
+    result = OpenValue(name, tensors_in(*given), is_guess=bool(arguments or given))
     result.inputs = [each for each in given if isinstance(each, OpenValue)]
     return result
