@@ -24,13 +24,14 @@ _MATHS = (
     r"|l{0,2}round|l{0,2}rint|trunc|nearbyint|copysign|ldexp)[fl]?|l{0,2}abs"
 )
 _GPU_LIBRARY = r"(cublas|cufft|curand|cudnn|cusolver|cusparse|nccl)"
+_NVTX = r"(_ZL\d+)?nvtx\w+"
 _STREAM = r"_ZN?K?St3__1(13basic_ostream|ls|4endl|8ios_base|9basic_ios|24__put_character)"
 _PATTERNS = {
     # Threads and locks are how other code comes to run.
     r"_ZN?K?St3__1\d+\w*(thread|mutex|condition_var|future|promise|assoc_s|call_once|atomic).*": Promise.NONE,
     rf"{_MATHS}|v?f?printf|f?puts|putchar|fputc|perror|fflush|fwrite|fopen|fclose|fseek|ftell|rewind|feof|fgetc|free"
     r"|s?rand(om)?|[dls]rand48|ato(i|f|l|ll)|strn?(case)?cmp|strlen|strr?chr|strstr|memcmp|getenv|clock|u?sleep"
-    r"|to(lower|upper)|_?exit|abort|__assert_fail|__errno_location|_Zd[la].*|nvtx\w+"
+    rf"|to(lower|upper)|_?exit|abort|__assert_fail|__errno_location|_Zd[la].*|{_NVTX}"
     r"|__raceproof_(fail|new|lost|of_|note_)\w*"
     r"|__cxa_(guard_\w+|end_catch|free_exception|pure_virtual|rethrow)|__gxx_personality_v0|_ZSt9terminatev"
     r"|llvm\.(assume|trap|stack|lifetime|eh|va_end|dbg|invariant|experimental\.noalias|is\.|objectsize|prefetch).*"
@@ -59,6 +60,7 @@ _PATTERNS = {
 }
 _PROMISES = [(re.compile(pattern), promise) for pattern, promise in _PATTERNS.items()]
 
+NVTX = re.compile(_NVTX)
 PRINTS = re.compile(_STREAM)
 # A function that these are given is called with Python's arguments, and not with theirs.
 BINDS_TO_PYTHON = re.compile(r"_ZNK?R?(8pybind11|8nanobind|5torch7Library)")

@@ -27,6 +27,7 @@ from raceproof.static.protocol.symbols import Symbols
 
 MAX_SECONDS = 1.0
 MAX_TERMS = 1500
+_LIKELY_VALUES = (0, 1, 4)  # tried for all unknowns at once, before the solver is
 
 Feasibility = Literal["impossible", "undecided", "taken"]
 
@@ -45,9 +46,14 @@ def is_consistent(kernel: Kernel, launch: Launch) -> bool:
 
 def example(claims: list[Expression], variables: Mapping[str, tuple[int, int]]) -> tuple[Feasibility, dict[str, int]]:
     """Values within their bounds for which all the claims hold."""
-    names = {
-        name: smt.variable(smt.Symbol(name, "argument", *ends, open_size=True)) for name, ends in variables.items()
-    }
+    return _example(tuple(claims), tuple(variables.items()))
+
+
+@lru_cache(maxsize=256)  # the rounds of an unrolled loop mostly ask the same
+def _example(
+    claims: tuple[Expression, ...], variables: tuple[tuple[str, tuple[int, int]], ...]
+) -> tuple[Feasibility, dict[str, int]]:
+    names = {name: smt.variable(smt.Symbol(name, "argument", *ends, open_size=True)) for name, ends in variables}
     try:
         conditions = (booleans.as_condition(as_term(each, lambda part: names[show(part)])) for each in claims)
         with Solver(time.monotonic() + MAX_SECONDS) as solver:
@@ -86,6 +92,9 @@ def _solve(facts: tuple[HostTerm, ...]) -> Feasibility:
     parts = sorted(walks.subterms(facts, walks.is_leaf), key=lambda term: term.depth)
     if len(parts) > MAX_TERMS:
         return "undecided"
+    leaves = list(filter(walks.is_leaf, parts))
+    if any(_all_hold(facts, dict.fromkeys(leaves, number)) for number in _LIKELY_VALUES):
+        return "taken"
     values: dict[HostTerm, smt.Term] = {}
     try:
         for part in parts:
@@ -97,10 +106,12 @@ def _solve(facts: tuple[HostTerm, ...]) -> Feasibility:
         return "undecided"
     if not answer.model:
         return "impossible" if answer.status == "unsat" else "undecided"
-    inputs = {
-        leaf: terms.constant(leaf.bits, answer.model.value(values[leaf])) for leaf in filter(walks.is_leaf, parts)
-    }
-    return "taken" if all(walks.substitute(fact, inputs) is terms.TRUE for fact in facts) else "undecided"
+    return "taken" if _all_hold(facts, {leaf: answer.model.value(values[leaf]) for leaf in leaves}) else "undecided"
+
+
+def _all_hold(facts: Iterable[HostTerm], values: Mapping[HostTerm, int]) -> bool:
+    inputs = {leaf: terms.constant(leaf.bits, number) for leaf, number in values.items()}
+    return all(walks.substitute(fact, inputs) is terms.TRUE for fact in facts)
 
 
 def _integer(term: HostTerm, operands: list[smt.Term]) -> smt.Term:

@@ -16,6 +16,7 @@ class Thoroughness(NamedTuple):
     enters_all: bool = False  # large functions too, and those of the standard library
     recursions: int = 0
     followed_rounds: int = 0  # if not 0, some paths are dropped, so the run shows launches and covers nothing
+    read_apart: frozenset[str] = frozenset()  # long functions that have a run of their own, and are not entered
 
 
 @dataclass

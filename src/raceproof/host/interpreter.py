@@ -263,6 +263,8 @@ class Interpreter(BlockRunner):
             return False
         if name in program.stubs or program.is_stand_in(name):
             return True
+        if name in thoroughness.read_apart:
+            return False
         if self.steps > thoroughness.max_steps * 0.8:
             return program.weight(name) <= MAX_LATE_HELPER_LINES
         if name in program.reaching or name in program.encoding_maps or any(map(self._is_launcher, call.arguments)):

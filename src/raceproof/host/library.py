@@ -66,7 +66,8 @@ class LibraryModels:
         self._buffers = buffers
         self._memory = memory
         self._unseen = unseen
-        self._touched: list[Origin] = []  # the variables that the present piece of left-out code mentions
+        self.touched: list[HostTerm] = []  # the variables that the next piece of left-out code mentions
+        self._left_out_pool = NOWHERE  # all that the last piece could reach
 
     def result(self, call: HostCall, origins: Origins = NOWHERE, name: str = "", is_lost: bool = False) -> HostTerm:
         """An unknown result: a pointer with these origins or to a buffer of its own, or else a number."""
@@ -254,13 +255,13 @@ class LibraryModels:
             case "__raceproof_new" | "__raceproof_unread":
                 return terms.symbol(call.instruction.bits, Unknown(is_lost=name.endswith("unread")))
             case "__raceproof_left_out":
-                self._touched = []
                 self._unseen.clobber(call.state)
+                touched = (origin for each in self.touched for origin in each.origins)
+                self._left_out_pool, self.touched = self._unseen.hand_over(call.state, touched), []
             case "__raceproof_escape":
-                self._touched += call.handed()
-                self._unseen.hand_over(call.state, self._touched)
+                self.touched += call.arguments
             case "__raceproof_made":
-                return self.result(call, self._unseen.hand_over(call.state, self._touched), is_lost=True)
+                return self.result(call, self._left_out_pool, is_lost=True)
             case "__cxa_begin_catch":
                 return self.result(call, {ANYWHERE: START})
             case _:

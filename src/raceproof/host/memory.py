@@ -20,6 +20,7 @@ from raceproof.host import layouts, terms
 from raceproof.host.origins import (
     ALL_JOINED,
     ANYWHERE,
+    FOREIGN_KINDS,
     NOWHERE,
     START,
     Offsets,
@@ -27,6 +28,7 @@ from raceproof.host.origins import (
     Origins,
     at_any_offset,
     distance,
+    is_definite,
     shifted,
     union,
 )
@@ -37,6 +39,8 @@ from raceproof.host.terms import ArraySlot, HostTerm, Unknown
 MAX_TARGETS = 8  # of a pointer that is a choice, for them to be read and written one by one
 MAX_CHOSEN_CELLS = 16  # that a load at an unknown index chooses among
 UNBOUNDED = 1 << 48  # the size of an access that may run to the end of its object
+
+_EXPOSED_KINDS = FOREIGN_KINDS | {"global", "device"}
 
 Root = tuple[str, Hashable]  # an origin's kind and name
 
@@ -75,7 +79,7 @@ class HostMemory:
         self._arrays: dict[tuple[HostTerm, int], int] = {}
 
     def is_exposed(self, origins: Iterable[Origin]) -> bool:
-        return any(each.kind in ("global", "device") or each in self.exposed or each.is_foreign for each in origins)
+        return any(each.path or each.kind in _EXPOSED_KINDS or each.last or each in self.exposed for each in origins)
 
     def is_as_found(self, region: HostTerm, offset: int, cell: HostTerm) -> bool:
         """Whether a cell is known only because it was read, so that it says nothing new of what memory holds."""
@@ -161,11 +165,12 @@ class HostMemory:
             by_root[origin[:2]].append(origin)
         self.roots_read.update(by_root)
         for root, origins in by_root.items():
-            is_met: dict[Origin, bool] = {}
+            is_met = dict.fromkeys(origins, True)
+            vague = [each for each in origins if not is_definite(each)]
             for (holder, _, size), held in self._forgotten.get(root, {}).items():
                 if size >= 8 and held and id(held) not in opened:
                     if holder not in is_met:
-                        is_met[holder] = any(map(holder.meets, origins))
+                        is_met[holder] = any(map(holder.meets, vague if is_definite(holder) else origins))
                     if is_met[holder]:
                         opened.add(id(held))
                         sets.append(held)

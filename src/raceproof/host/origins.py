@@ -11,6 +11,7 @@ that pointers are apart, and never that they are together.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
+from functools import lru_cache
 from math import gcd
 from typing import Literal, NamedTuple
 
@@ -73,7 +74,7 @@ class Origin(NamedTuple):
     @property
     def is_foreign(self) -> bool:
         """Whether it was made by code that was not read, which may still hold its address."""
-        return bool(self.path or self.last) or self.kind in _FOREIGN_KINDS
+        return bool(self.path or self.last) or self.kind in FOREIGN_KINDS
 
     @property
     def is_buffer(self) -> bool:
@@ -105,7 +106,7 @@ class Origin(NamedTuple):
         return len(plain.path) > len(deep.path) and deep.last.overlaps(1, plain.path[-1], 1)
 
 
-_FOREIGN_KINDS = frozenset(("input", "unseen", "joined", "replaced", "anywhere"))
+FOREIGN_KINDS = frozenset(("input", "unseen", "joined", "replaced", "anywhere"))
 # Marks a pointer that code out of sight may have moved, or replaced by a buffer of its own. It meets nothing.
 REPLACED = Origin("replaced", None)
 ANYWHERE = Origin("anywhere", None)  # meets every buffer
@@ -114,6 +115,12 @@ _BOUNDLESS = (ANYWHERE, REPLACED, ALL_JOINED)  # what these lead to is what they
 
 Origins = Mapping[Origin, Offsets]  # never changed in place
 NOWHERE: Origins = {}
+
+
+@lru_cache(maxsize=4096)
+def is_definite(origin: Origin) -> bool:
+    """Two such origins meet only if they are equal."""
+    return not origin.last and not any(at.step for at in origin.path)
 
 
 def union(first: Origins, second: Origins) -> Origins:

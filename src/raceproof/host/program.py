@@ -18,7 +18,7 @@ from raceproof.frontend.llvm.layout import size_of
 from raceproof.frontend.llvm.program import LlvmProgram
 from raceproof.frontend.llvm.syntax import UnreadableError
 from raceproof.host import layouts, terms
-from raceproof.host.externals import LAUNCH_FUNCTION, PRINTS, Promise, promise_of
+from raceproof.host.externals import LAUNCH_FUNCTION, NVTX, PRINTS, Promise, promise_of
 from raceproof.host.origins import NOWHERE, Origin, Origins, at_any_offset
 from raceproof.host.routines import Lowering, NotFollowedError, Routine
 from raceproof.host.terms import HostTerm
@@ -77,7 +77,9 @@ class HostProgram:
         """The launches of these kernels are the ones that matter."""
         self.kernels = kernels
         self._module = LlvmProgram(text, "", conventions)
-        self.bodies = {found[1]: found[0] for found in _FUNCTION.finditer(text)}
+        bodies = {found[1]: found[0] for found in _FUNCTION.finditer(text)}
+        # NVTX's inline functions call a profiler through pointers, which would pass for code that may change anything.
+        self.bodies = {name: body for name, body in bodies.items() if not (NVTX.match(name) and self.is_library(name))}
         definitions = {name: rest for name, rest in _GLOBAL.findall(text) if not _BOOKKEEPING.match(name)}
         self._aliases = {name: found[1] for name, rest in definitions.items() if (found := _ALIAS.match(rest))}
         self.globals = {
@@ -96,6 +98,7 @@ class HostProgram:
         self.reaching = self.leading_to([*own_stubs, *self.launching_by_pointer])
         self.setting_attributes = self.leading_to(filter(self.users.get, ATTRIBUTE_SETTERS))
         self.encoding_maps = self.leading_to(self._encoders()) if "cuTensorMap" in text else set()
+        self._addresses: dict[str, HostTerm] = {}
         self._lowering = Lowering(self.address_of, self.reaching.__contains__)
         self._routines: dict[str, Routine | None] = {}
         self._inspectors: dict[str, bool] = {}
@@ -264,8 +267,12 @@ class HostProgram:
     def address_of(self, name: str) -> HostTerm:
         """The host has a variable with no value for each one of the device, whose address stands for it."""
         name = self._aliases.get(name, name)
-        definition = self.globals.get(name, "")
-        return terms.global_object(name, " undef, " in definition and " constant " not in definition)
+        if name not in self._addresses:
+            definition = self.globals.get(name, "")
+            self._addresses[name] = terms.global_object(
+                name, " undef, " in definition and " constant " not in definition
+            )
+        return self._addresses[name]
 
     def is_users_variable(self, name: str) -> bool:
         return " global " in f" {self.globals.get(name, '')}" and not _LIBRARY_VARIABLE.match(name)

@@ -23,8 +23,11 @@ from raceproof.host.sites import LaunchSite
 
 MAX_ROOTS = 2000
 MAX_FILE_STEPS = 600_000
+MAX_STEPS_TO_REREAD = 300_000
 MAX_EXTRA_STEPS = 400_000  # for reading a file again
 MAX_LATE_STEPS = 3000
+LONG_RUN_STEPS = 10_000
+MAX_CALLER_STEPS = 40_000  # for a root that calls an entry point with such a run
 MAX_RERUNS = 5  # of one entry point, after which all its inputs are joined
 MAX_JOINS = 80  # likewise
 THOROUGH = Thoroughness(max_steps=150_000, enters_all=True, recursions=3)
@@ -35,13 +38,13 @@ def read_launches(program: HostProgram, called_elsewhere: Collection[str]) -> di
     _fix_constructed_globals(program)
     quick = _Reading(program, called_elsewhere, Thoroughness())
     found = quick.read()
-    if quick.steps < MAX_EXTRA_STEPS and quick.took_shortcuts() and any(sites.doubts() for sites in found.values()):
+    if quick.steps > MAX_STEPS_TO_REREAD:
+        return found  # a closer look would cost much and seldom get far, so doubts stay unconfirmed
+    if quick.took_shortcuts() and any(sites.doubts() for sites in found.values()):
         for kernel, sites in quick.thorough(found).read().items():
             if found[kernel].doubts() and not sites.doubts() and sites.has_unread <= found[kernel].has_unread:
                 found[kernel] = sites
-    # In a file this large, following costs much and seldom gets far. Doubts then stay unconfirmed.
-    if quick.steps < MAX_FILE_STEPS * 0.8:
-        follow(program, quick.outermost(), found)
+    follow(program, quick.outermost(), found)
     return found
 
 
@@ -88,6 +91,7 @@ class _Reading:
         self._shared: dict[str, Joins] = {}  # what each root leaves in globals and structs
         self._by_pointer: dict[int, Joins] = {}
         self._entered: set[str] = set()
+        self._long: set[str] = set()  # entry points that their callers do not read again
         self.steps = 0
         self._reusable: dict[str, _Root] = {}  # runs of an earlier reading that this one would not improve
 
@@ -102,14 +106,18 @@ class _Reading:
         )
         again = _Reading(program, self._called_elsewhere, THOROUGH)
         for name, root in self._roots.items():
-            if root.interpreter and not (root.interpreter.took_shortcuts and (name in leading or self._shared[name])):
+            may_improve = (name in leading or self._shared.get(name)) and not self._calls_long(name)
+            if root.interpreter and not (root.interpreter.took_shortcuts and may_improve):
                 again._reusable[name] = root
         return again
 
     def outermost(self) -> list[str]:
-        return [
-            name for name, root in self._roots.items() if name in self._program.reaching and self._is_outer(name, root)
-        ]
+        roots = (name for name, root in self._roots.items() if self._is_outer(name, root))
+        return [name for name in roots if name in self._program.reaching and not self._calls_long(name)]
+
+    def _calls_long(self, name: str) -> bool:
+        """Such a root would use up the steps of a more thorough run before that told anything new."""
+        return bool(self._long) and not self._long.isdisjoint(self._program.reached_from(name)[1:])
 
     def _is_outer(self, name: str, root: _Root) -> bool:
         return not root.has_skipped_callers or self._is_entry_point(name)
@@ -259,7 +267,8 @@ class _Reading:
             return None
         # The last tenth is kept for short functions, as the wrappers around launches are.
         room = max(most - self.steps, MAX_LATE_STEPS)
-        thoroughness = self._thoroughness._replace(max_steps=min(self._thoroughness.max_steps, room))
+        max_steps = min(self._thoroughness.max_steps, room, MAX_CALLER_STEPS if self._calls_long(entry.name) else room)
+        thoroughness = self._thoroughness._replace(max_steps=max_steps, read_apart=frozenset(self._long))
         interpreter = Interpreter(self._program, thoroughness, self._shared_variables(entry.name))
         try:
             interpreter.run(entry)
@@ -267,6 +276,8 @@ class _Reading:
             return None
         finally:
             self.steps += interpreter.steps
+            is_general = self._is_entry_point(entry.name) and not thoroughness.enters_all
+            self._long.update([entry.name] * (is_general and interpreter.steps > LONG_RUN_STEPS))
         return interpreter
 
     def _shared_variables(self, root: str) -> list[str]:

@@ -10,7 +10,7 @@ derived them from one allocation.
 """
 
 from collections.abc import Container, Iterable
-from functools import reduce
+from functools import lru_cache, reduce
 
 from raceproof.host import terms
 from raceproof.host.aliasing import buffers_of
@@ -49,6 +49,7 @@ class UnseenEffects:
             held += [each.beyond() for each in pending if self._may_hold_more(state, each)]
             pending = [each for each in dict.fromkeys(held) if each not in found]
             found.update(dict.fromkeys(pending))
+            pending = [each for each in pending if not _is_covered(each, found)]
         return [each for each in found if not _is_covered(each, found)]
 
     def _may_hold_more(self, state: HostState, origin: Origin) -> bool:
@@ -177,5 +178,9 @@ class UnseenEffects:
 
 def _is_covered(origin: Origin, others: Container[Origin]) -> bool:
     """Whether another origin stands for all that this one does."""
-    wider = (Origin(origin.kind, origin.name, origin.path[:length], ANY_OFFSET) for length in range(len(origin.path)))
-    return any(each in others for each in wider)
+    return bool(origin.path) and any(map(others.__contains__, _wider(origin)))
+
+
+@lru_cache(maxsize=4096)
+def _wider(origin: Origin) -> list[Origin]:
+    return [Origin(origin.kind, origin.name, origin.path[:length], ANY_OFFSET) for length in range(len(origin.path))]

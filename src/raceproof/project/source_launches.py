@@ -35,6 +35,7 @@ from raceproof.project.host_side import KernelLaunches
 from raceproof.project.python_launches import python_launches
 
 MAX_LAUNCHES = 12
+MAX_DOUBTED = 2
 MAX_CONFIRMING = 6  # launches that are added because their pointers certainly share a buffer
 MAX_COSTLY_SITES = 4  # of those that were followed
 MAX_PLAIN_DEPTH = 10
@@ -230,10 +231,20 @@ def _without_spoken_pointers(host: HostLaunch, given: Launch) -> HostLaunch:
 
 
 def _few(launches: list[HostLaunch], kernel: Kernel) -> list[HostLaunch]:
-    """Joins first the launches of each site, then all, as far as they pass the same pointers."""
+    """Joins first the launches of each site, then all, as far as they pass the same pointers.
+
+    Those with a doubt seldom end in a proof and never in a finding, so fewer of them are worth a check each.
+    """
+    plain, doubted = ([each for each in launches if bool(each.launch.doubt) == wanted] for wanted in (False, True))
+    if len(doubted) > MAX_DOUBTED:
+        launches = plain + _joined_down(doubted, kernel, MAX_DOUBTED)
+    return _joined_down(launches, kernel, MAX_LAUNCHES)
+
+
+def _joined_down(launches: list[HostLaunch], kernel: Kernel, most: int) -> list[HostLaunch]:
     pointers = {parameter.name for parameter in kernel.parameters if parameter.pointee}
     for by_site in (True, False):
-        if len(launches) <= MAX_LAUNCHES:
+        if len(launches) <= most:
             break
         groups = defaultdict(list)
         for launch, displacements, notes in launches:

@@ -3,7 +3,7 @@
 The smallest part around an error gives way to a value of which nothing is known, and each variable that the part
 mentions is marked as possibly changed. What is read from the function afterwards therefore holds of the original:
 
-    int n = viewer::width(w);     becomes     int n = (__raceproof_left_out(), __raceproof_touch(w), __raceproof_any());
+    int n = viewer::width(w);     becomes     int n = (__raceproof_touch(w), __raceproof_left_out(), __raceproof_any());
 """
 
 from typing import NamedTuple
@@ -192,7 +192,7 @@ class HostFunction:
         is_static = "static" in outline.words_in(self.declaration.signature)
         members = [f"{TOUCH}(this), "] if is_method and not is_static and "(void)0" not in outline.spell(span) else []
         touches = (f"{TOUCH}({name}), " for name in sorted(variables - self.not_variables))
-        return "".join([f"{LEFT_OUT}(), ", *members, *touches])
+        return "".join([*members, *touches, f"{LEFT_OUT}(), "])
 
     def _may_declare(self, index: int) -> bool:
         before, after = self.outline.at(index - 1), self.outline.at(index + 1)

@@ -2,10 +2,10 @@
 #pragma once
 #pragma clang system_header
 
-// Code that was left out starts here. It may do what a function with no body may.
-extern "C" void __raceproof_left_out();
-// It may have changed this variable, kept its address, or passed what it points to on to another that it mentions.
+// The code that is left out next may change this variable, keep its address, or pass what it points to on to another.
 extern "C" void __raceproof_escape(const volatile void *);
+// That code stood here. It may also do what a function with no body may.
+extern "C" void __raceproof_left_out();
 // A pointer to anything that those variables lead to.
 extern "C" void *__raceproof_made();
 
