@@ -34,7 +34,6 @@ __global__ void faults(int *a, int which, int zero, long long far) {
   if (which == 13) memset(a, 0, far); // 13
   if (which == 14) ((int *)fixed)[zero] = 3; // 14
   if (which == 15) atomicAdd((int *)((char *)a + 5), 1); // 15
-  if (which == 16) __any_sync(zero, 1); // 16
   if (which == 17) printf("%s", (char *)far); // 17
 }
 __global__ void asserts(int *a, int n) {
@@ -78,7 +77,6 @@ HOST_ADDRESS = id(KERNELS)
         (13, -1, {}, "out-of-bounds", "far outside a"),
         (14, 0, {}, "trap", "fixed[0], which is constant"),
         (15, 0, {}, "trap", "misaligned"),
-        (16, 0, {}, "trap", "not in its own mask"),
         (17, 1 << 60, {}, "wild-pointer", "wild pointer"),
     ],
 )

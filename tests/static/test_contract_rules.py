@@ -113,6 +113,7 @@ FORBIDDEN = {
         f'{ROUNDS} if (t < 32) PTX("bar.sync 1, 64") else PTX("bar.arrive 1, 64")',
     ),
     "outside_its_mask": (BarrierRule.OWN_LANE, "__syncwarp(0xffff);"),
+    "shuffle_outside_its_mask": (BarrierRule.OWN_LANE, "a[t] = __shfl_down_sync(0xffff, t, 1);"),
     "outside_voted_mask": (BarrierRule.OWN_LANE, "__syncwarp(__ballot_sync(~0u, t & 1));"),
 }  # fmt: skip
 

@@ -10,7 +10,9 @@ INCLUDES = """
 #define COUNTER(type, first) __shared__ type count; if (t == 0) count = first; SYNC
 #define ROW for (int j = 0; j < 8; j++)
 #define WARP_SCAN(x) for (int d = 1; d < 32; d *= 2) { int y = __shfl_up_sync(~0u, x, d); if (t % 32 >= d) x += y; }
-__device__ unsigned last = -1;
+#define TAKE(lock) while (atomicCAS(lock, 0, 1)); __threadfence();
+#define GIVE(lock) __threadfence(); atomicExch(lock, 0);
+__device__ unsigned last = -1, locks[2];
 """
 WARP = {"block": 32}
 ROWS = {
@@ -91,6 +93,21 @@ ROWS = {
     "stride_from_a_test": ("ROW a[t * (n > 0 ? 2 : 1) + j] = t;",),
     "stride_assumed_small": ("ROW a[t * n + j] = t;", {"assume": "n > 0 && n < 4"}),
     "strides_asserted_equal": ("__builtin_assume(n == m); ROW a[t * n + j * m] = t;",),
+    "signed_hash": ("if (i < n) a[(i * 1103515245 >> 27) & 15] = i;", {"block": None, "grid": None}),
+    "indices_outnumber_the_rows": ("s[in[t] * 32] = t;",),
+    "distinct_indices_overflow": ("a[in[t] * 134217728] = t;",),
+    "wide_stride_leaves_the_array": ("for (int j = 0; j < 32; j++) s[t * n + j] = t;",),
+    "wide_stride_overflows": ("for (int j = 0; j < 100000000; j++) a[t * n + j] = t;",),
+    "one_thread_asserts_a_small_stride": ("ROW a[t * n + j] = t; assert(t != 9 || n < 4);",),
+    "second_lock_given_by_a_stranger": (
+        "int k = in[0] & 1; if (t == 0) { TAKE(locks) GIVE(locks) } else if (t == 1) atomicExch(locks + 1, 0);"
+        "else { TAKE(locks + k) a[k] += t; GIVE(locks + k) }",
+    ),
+    "full_count_from_a_store": (
+        "a[t] = t; __threadfence();"
+        'if (atomicAdd(&ticket, 1) == 63) asm volatile("st.relaxed.gpu.u32 [%0], 100;" :: "l"(&ticket));'
+        "if (t == 0) { while (atomicAdd(&ticket, 0) != 100); __threadfence(); b[0] = a[5]; }",
+    ),
 }
 KERNELS = Kernels({name: ("racy", *row) for name, row in ROWS.items()}, INCLUDES)
 

@@ -21,7 +21,7 @@ class BarrierRule(Enum):
     ONE_COUNT = "warps that meet at a barrier must give the same thread count"
     ONE_REDUCTION = "bar.red must not meet bar.sync, bar.arrive or another reduction at one barrier"
     ONE_ARRIVAL = "after bar.arrive, a warp must not use that barrier again until the other warps have completed it"
-    OWN_LANE = "a lane that calls __syncwarp must be in the mask that it gives"
+    OWN_LANE = "a lane that calls __syncwarp, a shuffle or a vote must be in the mask that it gives"
     ARRIVAL_COUNT = (
         "an mbarrier expects from 1 to 2^20 - 1 arrivals, and no arrival may count more than its phase still lacks"
     )

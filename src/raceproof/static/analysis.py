@@ -27,7 +27,7 @@ from raceproof.static.checks.divergence import DivergenceCheck, MatchByNumberErr
 from raceproof.static.checks.forbidden_barriers import ForbiddenBarrierCheck
 from raceproof.static.checks.pipelines import PipelineCheck
 from raceproof.static.checks.races import RaceCheck
-from raceproof.static.consistency import require_consistency
+from raceproof.static.consistency import require_a_covered_launch, require_consistency
 from raceproof.static.facts.sources import fact_sources
 from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.pairs import Pair
@@ -134,6 +134,8 @@ class Prover:
             self.races,
         ]
         _Search(self.questions, analysis, thorough).run(checks, most_alarms)
+        if analysis.proved:
+            require_a_covered_launch(self.questions)
 
     def reachable_unmodelled(self) -> ins.Unmodelled | None:
         thread = Pair(self.protocol.symbols, Scope.THREAD)

@@ -6,6 +6,7 @@ from raceproof.smt.booleans import all_of
 from raceproof.smt.rewriting import definitions
 from raceproof.smt.solving.query import UNSAT, Answer
 from raceproof.smt.terms import Term
+from raceproof.static.premises import assertions, broken_by_every_launch, defaults
 from raceproof.static.questions import Questions
 
 
@@ -34,3 +35,16 @@ def require_consistency(questions: Questions) -> None:
         )
     if answer.model is None:
         raise UndecidedError("the solver could not tell whether the assumptions contradict each other", kernel.location)
+
+
+def require_a_covered_launch(questions: Questions) -> None:
+    """The last step of a proof: in some launch, all threads and rounds keep the assertions and the defaults."""
+    stated = assertions(questions.protocol)
+    if not (broken := broken_by_every_launch(questions, [*stated, *defaults(questions.protocol)])):
+        return
+    if failed := broken_by_every_launch(questions, stated):
+        raise ContradictionError(
+            f"contradictory assumptions: in every launch that is left open, a thread fails the assertion at"
+            f" {failed.event.instruction.location}"
+        )
+    raise UndecidedError(f"{broken.breach} in every launch that is left open", broken.event.instruction.location)

@@ -16,6 +16,7 @@ from raceproof.smt.booleans import all_of, at_most, conjuncts
 from raceproof.smt.polynomials import is_uniform, without
 from raceproof.smt.solving.solver import Effort
 from raceproof.smt.terms import ONE, ZERO, Term, constant, factors, monomials, subterms
+from raceproof.static.premises import assertions, broken_by_every_launch, defaults
 from raceproof.static.protocol.events import MemoryAccess, Protocol
 from raceproof.static.protocol.symbols import Symbols, is_closed
 from raceproof.static.questions import Questions
@@ -80,9 +81,9 @@ def may_hold(layout: ArrayFact, questions: Questions) -> bool:
 
     With `a[t * min(n, 4) + j]` for `j < 8` none do, and `no_overlap(a, n)` would excuse a race that always happens.
     """
-    symbols = questions.protocol.symbols
-    named = _strides_of(layout, symbols)
-    accesses = (each for each in questions.protocol.accesses if each.allocation.name == layout.array)
+    protocol = questions.protocol
+    named = _strides_of(layout, protocol.symbols)
+    accesses = (each for each in protocol.accesses if each.allocation.name == layout.array)
     places = {touch: found for touch in accesses if (found := coordinates(touch.offset, named))}
     strides = list(dict.fromkeys(stride for place in places.values() for stride in place.along))
     rows = [constant(_FAR_LARGER), *(row for each in places.items() for row in _row_lengths(*each))]
@@ -93,7 +94,9 @@ def may_hold(layout: ArrayFact, questions: Questions) -> bool:
         is_largest = all_of(*(at_most(row, stride) for row in rows), *apart)
         return not questions.solver.refutes(all_of(questions.launch, is_largest), Effort.PROOF)
 
-    return all(map(may_be_largest, strides))
+    spanned = all_of(*(at_most(row, stride) for row in rows[1:] for stride in strides))
+    is_ruled_out = broken_by_every_launch(questions, [*assertions(protocol), *defaults(protocol)], spanned)
+    return not is_ruled_out and all(map(may_be_largest, strides))
 
 
 def _row_lengths(touch: MemoryAccess, place: Coordinates) -> Iterator[Term]:

@@ -131,7 +131,7 @@ Event = _numbered(
 # Those from `trap` to `bad_barrier` are one thread's faults.
 Cause = _numbered(
     "Cause",
-    "assumption trap unmodelled division out_of_bounds wild_pointer misaligned constant_written lane_not_in_mask"
+    "assumption trap unmodelled division out_of_bounds wild_pointer misaligned constant_written"
     " bad_barrier endless_wait barrier_starved barrier_zero steps time found memory system_memory allocations",
 )
 Fault = _numbered("Fault", "out_of_bounds misaligned uninitialised")

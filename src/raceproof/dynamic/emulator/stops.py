@@ -58,8 +58,6 @@ def _reason(event: StopEvent, setup: Setup) -> tuple[StopKind, str]:
         case "WILD_POINTER":
             pointer = "a null pointer" if event.address < abi.BIAS else "a wild pointer, which leads to no allocation"
             return "wild-pointer", f"{who} uses {pointer}"
-        case "LANE_NOT_IN_MASK":
-            return "trap", f"{who} is not in its own mask, {event.amount:#010x}"
         case "BAD_BARRIER":
             return "trap", f"{who} uses a barrier that does not exist, or that expects no more arrivals"
         case "ENDLESS_WAIT":

@@ -15,8 +15,9 @@ from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort
-from raceproof.smt.terms import Term, in_order
+from raceproof.smt.terms import TRUE, Term, constant, in_order, subterms
 from raceproof.static.pairs import Pair
+from raceproof.static.premises import bounds, defaults
 from raceproof.static.protocol.events import MemoryAccess
 from raceproof.static.questions import Questions
 
@@ -29,7 +30,7 @@ def has_too_few_values(questions: Questions, array: str) -> bool:
     sizes = questions.assumptions.range_sizes(array)
     if sizes:
         return not all(_can_stay_within(questions, reads, size) for size in sizes)
-    return any(_are_too_close(questions, read) for read in reads)
+    return any(_are_too_close(questions, read) or _have_too_little_room(questions, read) for read in reads)
 
 
 def _can_stay_within(questions: Questions, reads: list[MemoryAccess], elements: Term) -> bool:
@@ -58,16 +59,27 @@ def _with_any_data(condition: Term) -> Term:
 
 def _are_too_close(questions: Questions, read: MemoryAccess) -> bool:
     """Whether what is assumed keeps the values that two threads read closer together than their places can be."""
-    pairs = [Pair(questions.protocol.symbols, scope) for scope in (Scope.BLOCK, Scope.GRID)]
+    values = _most_values(questions, read, TRUE)
+    return values is not None and not _never_apart(questions, read.reached, read.offset, values * read.size.high)
 
-    def never_apart(term: Term, gap: int) -> bool:
-        return all(
-            questions.never(pair, pair.both(read.reached), at_most(gap, pair.first(term) - pair.second(term)))
-            for pair in pairs
-        )
 
-    value = read.loaded
-    if value is None or not never_apart(value, _MOST_VALUES):
-        return False
-    values = bisect_left(range(_MOST_VALUES), True, lo=1, key=partial(never_apart, value))
-    return not never_apart(read.offset, values * read.size.high)
+def _have_too_little_room(questions: Questions, read: MemoryAccess) -> bool:
+    """Whether every launch reads more values than keep `s[32 * p[t]]` in its array, or its index from overflowing."""
+    premises = (*defaults(questions.protocol), *bounds(questions.protocol))
+    kept = [each.statement for each in premises if read.loaded in set(subterms(each.condition))]
+    values = _most_values(questions, read, all_of(*kept)) if kept and not read.offset.has_applications else None
+    return values is not None and not _can_stay_within(questions, [read], constant(values))
+
+
+def _most_values(questions: Questions, read: MemoryAccess, known: Term) -> int | None:
+    if read.loaded is None:
+        return None
+    are_within = partial(_never_apart, questions, all_of(read.reached, known), read.loaded)
+    return bisect_left(range(_MOST_VALUES), True, lo=1, key=are_within) if are_within(_MOST_VALUES) else None
+
+
+def _never_apart(questions: Questions, known: Term, term: Term, gap: int) -> bool:
+    pairs = (Pair(questions.protocol.symbols, scope) for scope in (Scope.BLOCK, Scope.GRID))
+    return all(
+        questions.never(pair, pair.both(known), at_most(gap, pair.first(term) - pair.second(term))) for pair in pairs
+    )

@@ -23,7 +23,9 @@ from raceproof.static.conditions.candidates import Candidates
 from raceproof.static.conditions.ladders import Ladder, bounds_for_multiple, joined
 from raceproof.static.conditions.meaning import Meaning
 from raceproof.static.consistency import ContradictionError
+from raceproof.static.premises import bounds, broken_by_every_launch
 from raceproof.static.protocol.events import MemoryAccess
+from raceproof.static.questions import Questions
 from raceproof.static.strided import likely_layout, may_hold
 
 MAX_CONDITIONS = 8
@@ -72,7 +74,7 @@ def _layouts(analysis: Analysis) -> list[ArrayFact]:
 
 
 def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_ConditionSearch") -> Conditional | None:
-    protocol = analysis.protocol
+    given, protocol = analysis, analysis.protocol
 
     def under(conditions: list[Expression], thorough: bool) -> Analysis:
         assert protocol
@@ -100,7 +102,15 @@ def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_Condit
                 return None
     except ContradictionError:
         return None
+    assert given.prover and analysis.prover
+    if _leaves_an_array(analysis.prover.questions) and not _leaves_an_array(given.prover.questions):
+        return None
     return joined(search.conditions), analysis
+
+
+def _leaves_an_array(questions: Questions) -> bool:
+    """Accesses outside their arrays count for nothing, so a condition must not work by moving them there."""
+    return broken_by_every_launch(questions, list(bounds(questions.protocol))) is not None
 
 
 class _ConditionSearch:
@@ -136,15 +146,15 @@ class _ConditionSearch:
 
     def _merge_into_bounds(self) -> None:
         """Where `s % 256 == 0` and `s >= 77` came from two alarms, `s >= 256` may answer both."""
-        for subject, bounds in filter(None, map(bounds_for_multiple, self.conditions)):
+        for subject, ladder in filter(None, map(bounds_for_multiple, self.conditions)):
             others = [
                 each
                 for each in self.conditions
                 if isinstance(each, ArrayFact) or {p for p in walk(each) if isinstance(p, Name)} != {subject}
             ]
-            if bounds.strongest not in self._merged and self._excludes_all([*others, bounds.strongest]):
-                self._merged.add(bounds.strongest)  # if more alarms bring the others back, they stay
-                self.conditions = [*others, _weakest(bounds, others, self._excludes_all)]
+            if ladder.strongest not in self._merged and self._excludes_all([*others, ladder.strongest]):
+                self._merged.add(ladder.strongest)  # if more alarms bring the others back, they stay
+                self.conditions = [*others, _weakest(ladder, others, self._excludes_all)]
 
     def _excludes_all(self, conditions: list[Expression]) -> bool:
         return all(case.is_excluded_by(conditions) for case in self.cases)

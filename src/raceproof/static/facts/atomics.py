@@ -73,7 +73,9 @@ class Atomics:
         self.protocol = protocol = questions.protocol
         self.questions = questions
         self.reads = [
-            touch for touch in protocol.accesses if touch.atomicity and touch.loaded and touch.loaded.op == "apply"
+            touch
+            for touch in protocol.accesses
+            if touch.atomicity and touch.certain and touch.loaded and touch.loaded.op == "apply"
         ]
         self.thread = Pair(protocol.symbols, Scope.THREAD)
         self._counters = cache(self._counter)
@@ -132,7 +134,7 @@ class Atomics:
     def may_follow_an_acquire(self, store: MemoryAccess) -> bool:
         """If so, a lock or flag can put this plain store between other threads' atomics without a race."""
         acquires = [*self.protocol.markers(ins.Fence, ins.NamedBarrier, ins.PhaseBarrier)]
-        acquires += [read for read in self.reads if atomicity_of(read).acquires]
+        acquires += [each for each in self.protocol.accesses if each.loaded and atomicity_of(each).acquires]
         return any(each.position < store.position or not set(each.loops).isdisjoint(store.loops) for each in acquires)
 
     def plain_stores(self, read: MemoryAccess) -> list[MemoryAccess]:

@@ -26,7 +26,7 @@ from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.smt.terms import TRUE
 from raceproof.static.analysis import Analysis, Prover
-from raceproof.static.consistency import require_consistency
+from raceproof.static.consistency import require_a_covered_launch, require_consistency
 from raceproof.static.facts.sources import fact_sources
 from raceproof.static.memory.alignment import Aligned
 from raceproof.static.memory.bounds import EndsInside, InCluster, NotNull, StartsInside, has_slack, outermost
@@ -110,6 +110,8 @@ class _Checks:
         # A length is simpler once a size is known to be a multiple.
         self._settle(self._alignments())
         self._settle(self._bounds())
+        if analysis.proved:
+            require_a_covered_launch(self._prover.questions)
         analysis.bounds_proved = analysis.proved
         initialisation = Initialisation(self._protocol, self._search.reasoner.enumerator, self._prover.order)
         self._search = ObligationSearch(self._prover.questions, analysis, {})

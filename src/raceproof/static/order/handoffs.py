@@ -15,7 +15,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, any_of, equal, implies, negate
 from raceproof.smt.terms import FALSE, TRUE, Term, subterms
-from raceproof.static.facts.atomics import Atomics, acquires_if, atomicity_of, observes, same_word
+from raceproof.static.facts.atomics import Atomics, acquires_if, atomicity_of, observes, operation, same_word
 from raceproof.static.order.rule import AccessPair, OrderingRule
 from raceproof.static.protocol.events import MemoryAccess
 from raceproof.static.protocol.phases import identical, precedes
@@ -117,6 +117,9 @@ class Handoffs(OrderingRule):
         counter = self._atomics.counter(read.event)
         if counter is None:
             return FALSE
+        resets = set(self._atomics.writers(read.event) or ()) - set(self._atomics.initialisers(read.event))
+        if read.event is not counter.arrival and any(operation(each) == "store" for each in resets):
+            return FALSE  # a store passes no release on, and its value may look like the full count
         ways = []
         arrival = ThreadPoint.at(counter.arrival, self._atomics.acting_for(counter.arrival, access))
         for release in self._releases(arrival):

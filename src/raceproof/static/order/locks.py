@@ -33,9 +33,18 @@ def _gives(touch: MemoryAccess) -> bool:
     return touch.atomicity is not None and Atomics.written(touch) is ZERO
 
 
-def _may_meet(one: MemoryAccess, other: MemoryAccess) -> bool:
-    """False for an array's first half of locks and its second half of counters. The two have one size and alignment."""
-    return one.offset.low <= other.offset.high and other.offset.low <= one.offset.high
+def _linked(take: MemoryAccess, writers: list[MemoryAccess]) -> list[MemoryAccess]:
+    """Those that may meet it, or meet another of them: not an array's second half, which may hold counters.
+
+    They all have one size and alignment.
+    """
+    low, high = take.offset.low, take.offset.high
+    while True:
+        found = [each for each in writers if each.offset.low <= high and low <= each.offset.high]
+        ends = [low, high, *(end for each in found for end in (each.offset.low, each.offset.high))]
+        if (min(ends), max(ends)) == (low, high):
+            return found
+        low, high = min(ends), max(ends)
 
 
 class _Holding(NamedTuple):
@@ -146,7 +155,7 @@ class Locks(OrderingRule):
             (atomics.field(each), each.offset.low, each.offset.high): each for each in atomics.reads if _takes(each)
         }
         for take in places.values():
-            writers = [each for each in atomics.writers(take) or [] if _may_meet(each, take)]
+            writers = _linked(take, atomics.writers(take) or [])
             start = min(
                 (each.loops[0] if each.loops else each).position for each in writers or [take] if each.atomicity
             )

@@ -11,7 +11,7 @@ from itertools import combinations_with_replacement
 from raceproof.ir import instructions as ins
 from raceproof.ir.scopes import Scope
 from raceproof.models.barrier_rules import rule_for_split_warp
-from raceproof.smt.booleans import all_of, conjuncts, equal, negate
+from raceproof.smt.booleans import all_of, any_of, conjuncts, differ, equal, negate
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.order.barrier_phases import BarrierPhases
 from raceproof.static.pairs import Pair
@@ -43,6 +43,8 @@ def _splits(barriers: BarrierPhases, phases: Phases, pair: Pair, scope: Scope) -
         if uniform or (scope is Scope.WARP and scope not in (one.scope, other.scope)):
             continue
         apart = negate(identical(instance_of(one).rewritten(pair.first), instance_of(other).rewritten(pair.second)))
+        if one.mask and other.mask:  # calls with different masks do not meet, even on one line
+            apart = any_of(apart, differ(pair.first(one.mask), pair.second(other.mask)))
         named = all_of(pair.first(phases.chosen[one]), pair.second(phases.chosen[other]))
         clash = all_of(together, apart, named, barriers.same_phase(phases, pair, one, other))
         if clash is not FALSE:

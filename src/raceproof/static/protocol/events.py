@@ -95,6 +95,7 @@ class Repeat(Event):
     last_round: Term = ZERO  # the one in which the thread leaves
     may_be_endless: bool = False
     unwrapped: Term = TRUE  # no counter of the source has wrapped by this round
+    ends_if_it_wraps: Term = TRUE  # if one does in the step after this round, the loop's first test then fails
     may_end_by_wrapping: bool = False  # if not, a counter could wrap only by a signed overflow
     lanes_agree: bool = False  # threads of a block that enter run equally many rounds
     invariant: Invariant | None = None

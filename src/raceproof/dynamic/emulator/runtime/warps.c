@@ -19,10 +19,7 @@ static u64 meet(bool masked, u64 meeting, u64 first, u64 second, u64 third, u32 
 }
 
 EXPORT u64 rp_warp(u32 op, u32 mask, u64 first, u64 second, u64 third, u32 site) {
-    if (!(mask >> current->id % WARP_SIZE & 1)) {
-        if (op == WARP_SYNC) report_own_fault(RULE_OWN_LANE, site);
-        stop_with(CAUSE_LANE_NOT_IN_MASK, site, 0, mask);
-    }
+    if (!(mask >> current->id % WARP_SIZE & 1)) report_own_fault(RULE_OWN_LANE, site);
     return meet(true, (u64)mask << PLACE_SHIFT | op, first, second, third, site);
 }
 

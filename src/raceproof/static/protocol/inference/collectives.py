@@ -13,9 +13,9 @@ from raceproof.ir.scopes import Scope
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import I32, Type
 from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modulo
-from raceproof.smt.booleans import all_of, at_most, choose, equal, implies, less
+from raceproof.smt.booleans import all_of, at_most, choose, conjuncts, equal, implies, less
 from raceproof.smt.rewriting import Substitution, define
-from raceproof.smt.terms import Symbol, Term, apply, constant, subterms
+from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant, subterms
 from raceproof.static.protocol.events import Ballot, BarrierStep, Marker, Meeting, Shuffle
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, select, word
@@ -69,7 +69,7 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     if instruction.op.startswith("shuffle"):
         shuffle = Shuffle(instruction=instruction, source=_source_lane(thread, instruction), mask=mask)
         thread.leave_in(thread.trail.shuffles, shuffle)
-    if mask is None or any(map(is_group, subterms(mask))):
+    if mask is None or (any(map(is_group, subterms(mask))) and not _may_have_left_its_group(thread, mask)):
         # These lanes are here by construction, but which they are is up to the scheduler, so they order nothing.
         here = thread.emit(Marker(instruction=instruction))
         if (
@@ -82,8 +82,9 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
             return value
         mask = None
     else:
-        in_mask = thread.own_votes.get(mask) or has_lane(mask, thread.symbols.lane)
-        orders = instruction.op == "sync"
+        is_chosen = any(map(is_group, subterms(mask)))
+        in_mask = TRUE if is_chosen else thread.own_votes.get(mask) or has_lane(mask, thread.symbols.lane)
+        orders = instruction.op == "sync" and not is_chosen
         meeting = Meeting(instruction=instruction, scope=Scope.WARP, mask=mask, in_mask=in_mask, orders=orders)
         thread.emit(meeting)
     if instruction.op == "sync":
@@ -110,6 +111,16 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     meeting.ballot = Ballot(thread.condition(instruction.arguments[0]), voters.term)
     thread.own_votes[voters.term] = all_of(thread.guard, meeting.ballot.vote)
     return voters
+
+
+def _may_have_left_its_group(thread: Thread, mask: Term) -> bool:
+    """Whether a test of the thread's number stands between taking the mask of active lanes and using it."""
+    groups = [term for term in subterms(mask) if term in thread.group_guards]
+    known = {test for group in groups for test in conjuncts(thread.group_guards[group][0])}
+    depth = min((len(thread.group_guards[group][1]) for group in groups), default=0)
+    entered = (loop.guard for loop in thread.loops if loop.counter not in thread.rounds[:depth])
+    tests = set(conjuncts(all_of(thread.guard, *entered))) - known if groups else set()
+    return any(not test.has_applications and not test.variables.isdisjoint(thread.symbols.thread) for test in tests)
 
 
 def _source_lane(thread: Thread, instruction: ins.WarpOperation) -> Term:

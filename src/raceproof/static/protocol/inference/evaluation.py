@@ -307,6 +307,8 @@ class _Evaluator:
         self._leave(region, loop, in_range, {each.register for each in values})
         thread.registers.update(reduced)
         if in_range is not TRUE:
+            leaves = trial.as_stored(counter + 1)(trial.exits[0].guard)
+            loop.ends_if_it_wraps = any_of(trial.fits_in_round(counter + 1), leaves)
             # With a wrapped counter the thread may leave by a test that otherwise always holds.
             wrapped, guards = trial.as_stored(counter), {edge[:2]: edge.guard for edge in out}
             out = [

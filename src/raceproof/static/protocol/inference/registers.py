@@ -66,7 +66,7 @@ def binary(thread: Thread, instruction: ins.Binary, result: Type) -> Word:
                 else thread.function(f"{op}:{bits}", result, [left.term, right.term])
             )
         _assume(thread, instruction, nonzero, "integer divisors are not zero", of_divisor=True)
-    if instruction.no_signed_wrap and op in ("add", "sub", "mul"):
+    if instruction.no_signed_wrap and op in ("add", "sub", "mul") and not words.is_hashing(op, left, right, bits):
         value, fits = words.without_overflow(op, left, right, bits)
         if relevant:
             _assume(thread, instruction, fits, "signed arithmetic does not overflow")

@@ -53,6 +53,11 @@ class Trial(NamedTuple):
             )
         return values, unwrapped
 
+    def fits_in_round(self, number: Term) -> Term:
+        """No counter has wrapped that could do so without a signed overflow."""
+        counters = (each for each in self.carried if self.is_counter(each) and not each.never_wraps)
+        return all_of(*(within(each.at(number).term, each.width.low, each.width.high) for each in counters))
+
     def catch_up(self) -> None:
         """Gives forms to the values that an inner loop moves on to a goal, and to those that then keep pace."""
         lost = [each for each in self.carried if not each.exact]

@@ -26,6 +26,7 @@ from raceproof.smt.terms import ONE, TRUE, Term, constant, factors, monomials
 
 # Constants this large belong to hashes and the like, whose sums are meant to wrap.
 _HUGE = 1 << 30
+_HASH_MULTIPLIER = 1 << 24  # so do odd factors from here on, such as FNV's 16777619
 
 
 class Word(NamedTuple):
@@ -80,11 +81,17 @@ def _lazy(value: Word, bits: int) -> Word:
     return value if term is value.term else word(term)
 
 
+def is_hashing(op: str, left: Word, right: Word, bits: int) -> bool:
+    constants = [abs(operand.low) for operand in (left, right) if operand.term.is_constant]
+    return op == "mul" and bits == 32 and any(each >= _HASH_MULTIPLIER and each % 2 for each in constants)
+
+
 def binary(op: str, left: Word, right: Word, bits: int) -> Word:
     width = Width(bits, op in ("sdiv", "srem", "ashr", "smin", "smax"))
     if op in ("add", "sub", "mul"):
         result = _ring(op, _lazy(left, bits), _lazy(right, bits))
         hashing = any(operand.term.is_constant and abs(operand.low) >= _HUGE for operand in (left, right))
+        hashing |= is_hashing(op, left, right, bits)
         return result.read(width, of_index=False) if result.term.is_constant or (hashing and bits <= 32) else result
     if op in ("and", "or", "xor"):
         return _bitwise(op, left, right, bits)

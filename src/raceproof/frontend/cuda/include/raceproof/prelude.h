@@ -40,8 +40,13 @@
 // Clang assigns structs with llvm.memcpy, and reinterpretation.py gives such a copy the alignment of a vector.
 #define __builtin_memcpy(...) __builtin_memmove(__VA_ARGS__)
 
+// Clang drops an assumption that calls a function, as reading blockDim does.
+extern "C" __host__ __device__ void __raceproof_assume(bool);
+#ifdef __CUDA_ARCH__
+#define __builtin_assume(...) (__builtin_is_constant_evaluated() ? void() : __raceproof_assume(bool(__VA_ARGS__)))
+#endif
+
 // For GPUVerify's annotations, which supplements.py defines as macros.
-extern "C" __device__ void __raceproof_assume(bool);
 extern "C" __device__ size_t __raceproof_ghost();
 template <class T> __device__ T __raceproof_other(T);
 

@@ -1,0 +1,87 @@
+"""What a proof takes for granted of every thread and round, and whether any launch can grant it.
+
+    int h = t * 134217728;  s[h >> 27] = t;        with 64 threads
+
+A query takes signed arithmetic not to overflow, so it leaves out threads 16 to 63. That is meant to narrow the inputs,
+but here no input helps, and the proof would cover no run at all. Assertions and the other defaults can go the same way.
+So a launch is sought in which no thread breaks one: each launch that fails shows a thread and round to avoid next time.
+Premises that depend on data are left out, since the data may meet them.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from raceproof.smt.booleans import all_of, any_of, implies, negate, within
+from raceproof.smt.rewriting import Substitution, approximations, definitions
+from raceproof.smt.solving.query import UNSAT
+from raceproof.smt.solving.solver import Effort
+from raceproof.smt.terms import TRUE, Term
+from raceproof.static.protocol.events import Event, Protocol, Repeat
+from raceproof.static.questions import Questions
+
+_MAX_LAUNCHES = 12
+_OWN_ROLES = ("thread", "block", "counter", "auxiliary")
+
+
+class Premise(NamedTuple):
+    event: Event
+    condition: Term  # it holds whenever the event is reached
+    breach: str  # in words
+
+    @property
+    def statement(self) -> Term:
+        return implies(self.event.reached, self.condition)
+
+
+def assertions(protocol: Protocol) -> list[Premise]:
+    return [Premise(fact, fact.condition, "an assertion fails") for fact in protocol.facts if not fact.implicit]
+
+
+def defaults(protocol: Protocol) -> Iterator[Premise]:
+    for fact in protocol.facts:
+        if fact.implicit:
+            yield Premise(
+                fact, fact.condition, "a divisor is zero" if fact.of_divisor else "signed arithmetic overflows"
+            )
+    for touch in (*protocol.accesses, *protocol.trail.private):
+        if touch.fits is not TRUE:
+            yield Premise(touch, touch.fits, "an index does not fit its type")
+    for loop in protocol.events:
+        if isinstance(loop, Repeat) and loop.ends_if_it_wraps is not TRUE:
+            a_round = Event(instruction=loop.instruction, guard=loop.continues, loops=(*loop.loops, loop))
+            yield Premise(a_round, loop.ends_if_it_wraps, "a loop goes on with a wrapped counter")
+
+
+def bounds(protocol: Protocol) -> Iterator[Premise]:
+    for touch in protocol.accesses:
+        if touch.certain and (capacity := protocol.symbols.capacity(touch.allocation)):
+            yield Premise(touch, within(touch.offset, 0, -touch.size + capacity), "an access leaves its array")
+
+
+def broken_by_every_launch(questions: Questions, premises: Sequence[Premise], among: Term = TRUE) -> Premise | None:
+    """The last of those that leave no launch. None if one is found, or if the search gives up."""
+    solver, launch = questions.solver, all_of(questions.launch, among)
+    breaches = {negate(each.statement): each for each in premises if _is_exact(each)}
+    any_breach, blamed = any_of(*breaches), None
+    any_breach = all_of(any_breach, questions.protocol.symbols.inside, definitions(any_breach))
+    own = {each for each in any_breach.variables if each.symbol.role in _OWN_ROLES}
+    for _ in range(_MAX_LAUNCHES if breaches else 0):
+        answer = solver.decide(all_of(launch, definitions(launch)), Effort.WITNESS)
+        if not answer.model:
+            return blamed if answer is UNSAT else None
+        chosen = Substitution({each: answer.model.value(each) for each in any_breach.variables - own})
+        if not (thread := solver.decide(chosen(any_breach), Effort.WITNESS).model):
+            return None
+        there = Substitution({each: thread.value(each) for each in own})
+        found = {breach: each for breach, each in breaches.items() if thread.value(chosen(breach))}
+        blamed = next(iter(found.values()), blamed)
+        launch = all_of(launch, negate(there(all_of(questions.protocol.symbols.inside, any_of(*found)))))
+    return None
+
+
+def _is_exact(premise: Premise) -> bool:
+    """Whether a model of its breach is a real one."""
+    statement = premise.statement
+    has_other_thread = any(isinstance(each.symbol.subject, Term) for each in statement.variables)
+    is_counted = all(loop.exact for loop in premise.event.loops)
+    return statement is not TRUE and is_counted and not (has_other_thread or approximations(statement))
