@@ -117,7 +117,8 @@ FORBIDDEN = {
     "outside_voted_mask": (BarrierRule.OWN_LANE, "__syncwarp(__ballot_sync(~0u, t & 1));"),
 }  # fmt: skip
 
-ROWS = ACCESSES | LEGAL | {name: ("divergence", body) for name, (_, body) in FORBIDDEN.items()}
+UNEQUAL = {"unequal_masks": ("divergence", "__syncwarp(t & 1 ? ~0u : 0xffffu << (t & 16));")}
+ROWS = ACCESSES | LEGAL | UNEQUAL | {name: ("divergence", body) for name, (_, body) in FORBIDDEN.items()}
 KERNELS = Kernels(ROWS, INCLUDES)
 
 

@@ -85,3 +85,10 @@ def test_a_lane_that_names_no_row_still_gives_stmatrix_a_value(engine):
 
 def test_threads_need_not_agree_on_a_float_that_races():
     assert memory_of("racy_float", "static").verdict not in ("safe", "conditional")
+
+
+def test_an_atomic_store_does_not_pass_for_the_plain_one_in_the_other_arm():
+    body = """if (!t) { if (n) asm volatile("st.relaxed.cta.u32 [%0], 1;" :: "l"(s)); else s[0] = 1; }
+        if (n) a[t] = atomicAdd(s, 1);"""
+    result = Kernels({"arms": ("", body)}).check("arms", checks=("memory",), engine="static", audit=False)
+    assert result.memory.verdict not in ("safe", "conditional")

@@ -103,6 +103,12 @@ ROWS = {
         "int k = in[0] & 1; if (t == 0) { TAKE(locks) GIVE(locks) } else if (t == 1) atomicExch(locks + 1, 0);"
         "else { TAKE(locks + k) a[k] += t; GIVE(locks + k) }",
     ),
+    "pointer_copied_by_bytes": (
+        "__shared__ int *slot; int *p = s; if (!t) { slot = u; ROW ((char *)&slot)[j] = ((char *)&p)[j]; }"
+        "SYNC slot[t] = t; a[t] = s[t ^ 1];",
+    ),
+    "active_lanes_part": ("unsigned active = __activemask(); if (in[t] == 7) __shfl_sync(active, t, 0); SYNC",),
+    "more_than_the_active_lanes": ("if (t & 1) __syncwarp(__activemask() | 1); SYNC",),
     "full_count_from_a_store": (
         "a[t] = t; __threadfence();"
         'if (atomicAdd(&ticket, 1) == 63) asm volatile("st.relaxed.gpu.u32 [%0], 100;" :: "l"(&ticket));'

@@ -33,6 +33,8 @@ RACY = Pipelines({
     "arrivals_by_data": (256,
         "RING(1, 128, 1) SYNC if (t < 128) { if (in[t] > 0) arrive(full); else arrive(full); } else wait(full, 0);",
         ("else arrive(full);", "")),
+    "own_tile_after_three_remote_ones": (32,
+        "CLUSTER " + "put(&s[0][t], block_rank() ^ 1, i); CLUSTER " * 3 + "x = s[0][t];", ("CLUSTER x", "x")),
     "polling": (64, """RING(2, 32, 1) SYNC if (t < 32) arrive(full);
         if (t == 32) while (!peek(full, 0) && !peek(full + 1, 0)) {}""", ("RING(2, 32", "RING(2, 33")),
 }, "sm_90a")

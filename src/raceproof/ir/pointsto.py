@@ -1,6 +1,6 @@
 """Which allocations each value may point into, ignoring order and offsets.
 
-Integers carry provenance too, since addresses pass through them in casts, swizzles and PTX.
+Integers carry provenance too, since addresses pass through them in casts, swizzles, PTX and bytewise copies.
 """
 
 from collections import defaultdict
@@ -89,7 +89,7 @@ class PointsTo:
                 values.remove(each.address)
             self._store(address, held.union(*map(self._origins, values)))
         result = instruction.result
-        if result is None or result.type.bits < 32:
+        if result is None or result.type.bits < 8:
             return
         match instruction:
             case _ if effects.reads:

@@ -51,7 +51,7 @@ class ForbiddenBarrierCheck(Check):
         """What one thread gets wrong alone, or the lanes of one warp at one instruction."""
         thread, lanes = self._thread, self._threads
         for meeting in self._protocol.meetings:
-            if meeting.mask:
+            if meeting.mask and meeting.checks_mask:
                 yield _at_one_instance(BarrierRule.OWN_LANE, thread, meeting, negate(meeting.in_mask))
         for step in self._steps:
             yield _at_one_instance(BarrierRule.NUMBER, thread, step, at_most(PTX_BARRIERS, step.which))

@@ -81,7 +81,7 @@ class RaceCheck(Check):
                 other = second.joined
                 if end is not None and other.position > end:
                     break
-                places = (one.allocation, one.offset, one.size, other.allocation, other.offset, other.size)
+                places = tuple((each.allocation, each.owner, each.offset, each.size) for each in (one, other))
                 if places in never_meet or _are_far_apart(one, other) or not self.may_clash(pair, one, other):
                     continue
                 seen[places] += 1

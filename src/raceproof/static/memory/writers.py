@@ -123,6 +123,7 @@ class Writers:
                     write.loops,
                     write.position < read.position,
                     waited,
+                    write.atomicity,
                 )
                 other = joined.get(key) if write.position < read.position else None
                 key = key if write.position < read.position else (*key, write)

@@ -43,7 +43,7 @@ def _splits(barriers: BarrierPhases, phases: Phases, pair: Pair, scope: Scope) -
         if uniform or (scope is Scope.WARP and scope not in (one.scope, other.scope)):
             continue
         apart = negate(identical(instance_of(one).rewritten(pair.first), instance_of(other).rewritten(pair.second)))
-        if one.mask and other.mask:  # calls with different masks do not meet, even on one line
+        if one.mask and other.mask and one.checks_mask:  # calls with different masks do not meet, even on one line
             apart = any_of(apart, differ(pair.first(one.mask), pair.second(other.mask)))
         named = all_of(pair.first(phases.chosen[one]), pair.second(phases.chosen[other]))
         clash = all_of(together, apart, named, barriers.same_phase(phases, pair, one, other))

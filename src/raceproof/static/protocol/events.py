@@ -186,6 +186,7 @@ class Meeting(Event):
     operands: tuple[Term, ...] = ()  # a named barrier's number and count
     ballot: Ballot | None = None
     elected: Term | None = None  # the lane that `elect.sync` chooses
+    checks_mask: bool = True  # that it names the thread's own lane, and only lanes that give the same mask
 
 
 @dataclass(eq=False, kw_only=True)

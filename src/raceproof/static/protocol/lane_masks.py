@@ -4,7 +4,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.target import WARP_SIZE
 from raceproof.smt.arithmetic import floor_divide, modulo, power_of_two
 from raceproof.smt.booleans import differ
-from raceproof.smt.terms import TRUE, Symbol, Term
+from raceproof.smt.terms import TRUE, Symbol, Term, subterms
 from raceproof.static.protocol.symbols import Symbols
 
 ALL_LANES = (1 << WARP_SIZE) - 1
@@ -23,6 +23,11 @@ def is_group(mask: Term) -> bool:
     """Whether the scheduler chose its lanes, as for `__activemask`."""
     subject = mask.symbol.subject if mask.op == "apply" else None
     return isinstance(subject, ins.WarpOperation) and subject.op in ("activemask", "match_any")
+
+
+def is_from_the_warp(term: Term) -> bool:
+    """Whether a vote, a shuffle or the scheduler has a say in it. Little is known of such a mask's bits."""
+    return any(each.op == "apply" and isinstance(each.symbol.subject, ins.WarpOperation) for each in subterms(term))
 
 
 def is_own_group(mask: Term, symbols: Symbols) -> bool:

@@ -19,7 +19,14 @@ from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant, subterms
 from raceproof.static.protocol.events import Ballot, BarrierStep, Marker, Meeting, Shuffle
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, select, word
-from raceproof.static.protocol.lane_masks import ALL_LANES, ELECTED_LANE, has_lane, is_group
+from raceproof.static.protocol.lane_masks import (
+    ALL_LANES,
+    ELECTED_LANE,
+    has_lane,
+    is_from_the_warp,
+    is_group,
+    is_own_group,
+)
 from raceproof.static.protocol.symbols import Domain
 
 
@@ -69,7 +76,7 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     if instruction.op.startswith("shuffle"):
         shuffle = Shuffle(instruction=instruction, source=_source_lane(thread, instruction), mask=mask)
         thread.leave_in(thread.trail.shuffles, shuffle)
-    if mask is None or (any(map(is_group, subterms(mask))) and not _may_have_left_its_group(thread, mask)):
+    if mask is None or _are_sure_to_come(thread, instruction, mask):
         # These lanes are here by construction, but which they are is up to the scheduler, so they order nothing.
         here = thread.emit(Marker(instruction=instruction))
         if (
@@ -82,10 +89,11 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
             return value
         mask = None
     else:
-        is_chosen = any(map(is_group, subterms(mask)))
-        in_mask = TRUE if is_chosen else thread.own_votes.get(mask) or has_lane(mask, thread.symbols.lane)
-        orders = instruction.op == "sync" and not is_chosen
+        is_own, is_barrier = is_own_group(mask, thread.symbols), instruction.op == "sync"
+        in_mask = TRUE if is_own else thread.own_votes.get(mask) or has_lane(mask, thread.symbols.lane)
+        orders = is_barrier and not any(map(is_group, subterms(mask)))
         meeting = Meeting(instruction=instruction, scope=Scope.WARP, mask=mask, in_mask=in_mask, orders=orders)
+        meeting.checks_mask = not is_own and (is_barrier or not is_from_the_warp(mask))
         thread.emit(meeting)
     if instruction.op == "sync":
         thread.memory.see_other_threads()
@@ -113,14 +121,16 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     return voters
 
 
-def _may_have_left_its_group(thread: Thread, mask: Term) -> bool:
-    """Whether a test of the thread's number stands between taking the mask of active lanes and using it."""
-    groups = [term for term in subterms(mask) if term in thread.group_guards]
-    known = {test for group in groups for test in conjuncts(thread.group_guards[group][0])}
-    depth = min((len(thread.group_guards[group][1]) for group in groups), default=0)
-    entered = (loop.guard for loop in thread.loops if loop.counter not in thread.rounds[:depth])
-    tests = set(conjuncts(all_of(thread.guard, *entered))) - known if groups else set()
-    return any(not test.has_applications and not test.variables.isdisjoint(thread.symbols.thread) for test in tests)
+def _are_sure_to_come(thread: Thread, instruction: ins.WarpOperation, mask: Term) -> bool:
+    """Whether the mask holds active lanes, and no test of a lane's own has parted them since it was taken."""
+    groups = list(filter(is_group, subterms(mask)))
+    if not groups or (instruction.op == "sync" and not is_group(mask)):
+        return False
+    taken = [thread.group_guards.get(group, (thread.guard, thread.rounds)) for group in groups]
+    outer = thread.rounds[: min(len(rounds) for _, rounds in taken)]
+    entered = (loop.guard for loop in thread.loops if loop.counter not in outer)
+    tests = set(conjuncts(all_of(thread.guard, *entered))).difference(*(conjuncts(guard) for guard, _ in taken))
+    return all(test.variables.isdisjoint(thread.symbols.thread) or is_from_the_warp(test) for test in tests)
 
 
 def _source_lane(thread: Thread, instruction: ins.WarpOperation) -> Term:
