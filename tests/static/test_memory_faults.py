@@ -27,6 +27,9 @@ ARGMAX = "int at = 0; for (int j = 0; j < n; j++) if (in[j] % 2) at = j;"
 SWIZZLE = "s[t / 8 * 8 + (t % 8 ^ t / 8)]"
 TREE = "for (int d = blockDim.x / 2; d > 0; d /= 2) { if (t < d) s[t] += s[t + d]; SYNC } if (t == 0) a[0] = s[0];"
 SHUFFLE = "int v = in[t]; for (int d = 16; d; d /= 2) { int o = __shfl_down_sync(~0u, v, d); %s v += o; } a[t] = v;"
+ROW_SUM = "if (%s) atomicAdd(a, __shfl_xor_sync(~0u, t, %d));"
+TILE = """__shared__ int v[128][2]; int r = threadIdx.y * blockDim.x + t; %s v[r / 2][r %% 2] = 1; SYNC
+    for (int k = 0; k < 8; k++) atomicAdd(a, v[threadIdx.y * 8 + k][0] * v[t * 8 + k][1]);"""
 
 BOUNDS = {
     "guarded": ("safe", "if (i < n) a[i] = in[i];", LENGTHS),
@@ -93,6 +96,15 @@ CONDITIONS = {
     "halo": (["in_bounds(a)"], "if (i < n) a[i - 1] = 0;", OPEN),
     "block_limit": (["blockDim.x <= 256"], "s[4 * t] = 0;", SIZES),
     "pitch": (["m % 4 == 0"], "*(int4 *)(a + t * m) = int4{};"),
+    "rows_of_whole_warps": (["blockDim.x % 32 == 0"], ROW_SUM % ("threadIdx.y < n", 16), SIZES),
+    "halves_of_a_warp": (["blockDim.x % 32 == 0"], ROW_SUM % ("threadIdx.y * 2 + t % 32 / 16 < n", 8), SIZES),
+    "across_the_halves": ("uninitialised", ROW_SUM % ("threadIdx.y * 2 + t % 32 / 16 < 3", 16), SIZES),
+    "rows_of_half_warps": ("uninitialised", ROW_SUM % ("threadIdx.y < 3", 16), {"block": (16, 4)}),
+    "whole_warps_leave": ("safe", ROW_SUM % ("t / 2 < n / 16 * 16", 16)),
+    "half_a_warp_leaves": ("uninitialised", ROW_SUM % ("t / 2 < 8", 16)),
+    "one_size": (["blockDim.x == 64"], "__shared__ int v[64]; v[t] = 1; SYNC a[t] = v[63];", SIZES),
+    "one_tile": (["blockDim.x == 16", "blockDim.y == 16"], TILE % "", SIZES),
+    "tile_with_a_hole": ("uninitialised", TILE % "if (r != 77)", SIZES),
     "whole_warps": (["blockDim.x % 32 == 0"], SHUFFLE % "", SIZES),
     "dynamic_shared": (["length(arena) >= blockDim.x"], "extern __shared__ int arena[]; arena[t] = 0;", SIZES),
 }

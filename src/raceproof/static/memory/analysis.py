@@ -7,11 +7,12 @@ undecided is a proof. The checks may rely on each other, since a run is legal up
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 
 from raceproof.core.errors import UndecidedError
-from raceproof.core.expression import ArrayFact
+from raceproof.core.expression import ArrayFact, Name, Number, Operation
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import BulkCopy
 from raceproof.ir.footprints import TENSOR_MEMORY, TensorBox
@@ -26,7 +27,7 @@ from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.smt.terms import TRUE
 from raceproof.static.analysis import Analysis, Prover
-from raceproof.static.consistency import require_a_covered_launch, require_consistency
+from raceproof.static.consistency import ContradictionError, require_a_covered_launch, require_consistency
 from raceproof.static.facts.sources import fact_sources
 from raceproof.static.memory.alignment import Aligned
 from raceproof.static.memory.bounds import EndsInside, InCluster, NotNull, StartsInside, has_slack, outermost
@@ -35,6 +36,7 @@ from raceproof.static.memory.footprints import footprint_of, is_near, length_at_
 from raceproof.static.memory.initialisation import Initialisation
 from raceproof.static.memory.obligations import Obligation
 from raceproof.static.memory.search import MemoryAnalysis, ObligationSearch
+from raceproof.static.memory.tiles import usual_tiles
 from raceproof.static.memory.trust import trustworthy_protocol
 from raceproof.static.memory.unwritten_inputs import unwritten_inputs
 from raceproof.static.protocol.events import MemoryAccess
@@ -52,6 +54,21 @@ def analyse_memory(
     kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, races: Analysis | None
 ) -> MemoryAnalysis:
     """Raises ContradictionError if the assumptions leave nothing to check."""
+    analysis = _analysed(kernel, launch, rules, solver, races)
+    for tile in usual_tiles(analysis, launch):
+        with suppress(ContradictionError):
+            tiled = _analysed(kernel, replace(launch, block=(*tile, 1)), rules, solver, None)
+            if tiled.proved:
+                sizes = (
+                    Operation("==", (Name(f"blockDim.{axis}"), Number(n))) for axis, n in zip("xy", tile, strict=True)
+                )
+                tiled.conditions.statements.update(dict.fromkeys(sizes))
+                tiled.excused += analysis.alarms[:1]
+                return tiled
+    return analysis
+
+
+def _analysed(kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, races: Analysis | None) -> MemoryAnalysis:
     analysis, location = MemoryAnalysis(), kernel.location
     try:
         protocol = trustworthy_protocol(kernel, launch, rules, solver, races)

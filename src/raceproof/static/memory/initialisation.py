@@ -12,9 +12,10 @@ from functools import cached_property
 from math import gcd
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.scopes import Scope
 from raceproof.ir.values import Undefined
-from raceproof.smt.arithmetic import modulo
-from raceproof.smt.booleans import all_of, any_of, at_most, equal, given, less, negate, within
+from raceproof.smt.arithmetic import floor_divide, modulo
+from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, equal, given, less, negate, within
 from raceproof.smt.rewriting import Substitution, replacing
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, subterms, variable
 from raceproof.static.memory.demand import RealUses, renaming
@@ -28,8 +29,9 @@ from raceproof.static.memory.reasoning import Leniency, Reasoner
 from raceproof.static.memory.usual_sizes import usual_sizes
 from raceproof.static.memory.writers import Chance, Writers, shared_loops
 from raceproof.static.order.happens_before import HappensBefore
+from raceproof.static.pairs import Pair
 from raceproof.static.protocol.events import Event, MemoryAccess, Protocol, Shuffle
-from raceproof.static.protocol.lane_masks import has_lane, is_group
+from raceproof.static.protocol.lane_masks import has_lane, is_full, is_group
 from raceproof.static.violations import Inexactness
 
 _FIRST_GUESSES = 2
@@ -156,9 +158,11 @@ class Written(_Defined):
         if self._patches:
             yield unlisted
         for count in (_FIRST_GUESSES, _MAX_GUESSES):
-            unwritten = all_of(unlisted, negate(self._guessed(count)))
-            yield unwritten
-        yield all_of(unwritten, self._shared.demand.of_event(self.read))
+            yield all_of(unlisted, negate(self._guessed(count)))
+
+    @cached_property
+    def harm(self) -> Term:
+        return self._shared.demand.of_event(self.read)
 
     def claim(self) -> str:
         return f"what is read from {self.read.allocation.name} here has been written"
@@ -174,6 +178,14 @@ class SourcePresent(_Defined):
 
     @cached_property
     def _absent(self) -> Term:
+        return self._absence(in_one_row=False)
+
+    @cached_property
+    def _absent_from_a_row(self) -> Term:
+        """The same, if each row of the block is whole warps. Their lanes then differ only in `threadIdx.x`."""
+        return self._absence(in_one_row=True)
+
+    def _absence(self, in_one_row: bool) -> Term:
         shuffle, symbols = self.shuffle, self._shared.protocol.symbols
         mask, lanes = shuffle.mask, symbols.target.warp_size
         if mask and any(map(is_group, subterms(mask))):
@@ -181,12 +193,12 @@ class SourcePresent(_Defined):
             leaders = (each for each in subterms(shuffle.source) if each.op == "apply" and each.symbol.name == "ctz")
             is_leader = (equal(shuffle.source, modulo(each, lanes)) for each in leaders if each.args == (mask,))
             return negate(any_of(equal(shuffle.source, symbols.lane), *is_leader))
-        rank = symbols.warp * lanes + shuffle.source
-        other = renaming(symbols.thread, "thread")
-        parted = any_of(*self._partings(other))
-        stays_away = all_of(other(symbols.inside), equal(other(symbols.rank), rank), parted)
-        unnamed = negate(has_lane(mask, shuffle.source)) if mask else FALSE
-        return any_of(unnamed, stays_away)
+        place = symbols.thread[0] if in_one_row else symbols.rank
+        other = renaming([place] if in_one_row else symbols.thread, "thread")
+        is_source = equal(other(place), floor_divide(place, lanes) * lanes + shuffle.source)
+        stays_away = all_of(other(symbols.inside), is_source, any_of(*self._partings(other)))
+        absent = any_of(negate(has_lane(mask, shuffle.source)) if mask else FALSE, stays_away)
+        return replacing(absent, {symbols.lane: modulo(place, lanes)}) if in_one_row else absent
 
     def _partings(self, other: Substitution) -> Iterator[Term]:
         """The ways in which another lane fails a test that this one passes on its way here."""
@@ -205,11 +217,32 @@ class SourcePresent(_Defined):
             )
 
     def shown(self, reasoner: Reasoner, leniency: Leniency) -> Needs | None:
-        return NO_NEEDS if self._absent is FALSE else None
+        if self._absent is FALSE:
+            return NO_NEEDS
+        symbols, shuffle, questions = reasoner.symbols, self.shuffle, reasoner.questions
+        pair = Pair(symbols, Scope.THREAD)
+        if symbols.rank is not symbols.thread[0]:
+            in_rows = _is_whole(symbols.block_size[0], reasoner, Leniency.NONE)
+            return NO_NEEDS if in_rows and questions.never(pair, shuffle.reached, self._absent_from_a_row) else None
+        if not (shuffle.mask and is_full(shuffle.mask)):
+            return None
+        return NO_NEEDS if questions.never(pair, self._splits_the_warp) else None
+
+    @cached_property
+    def _splits_the_warp(self) -> Term:
+        """That any lane at all stays away. This is the same for all steps of a reduction, and has no bit operators."""
+        symbols = self._shared.protocol.symbols
+        other = renaming(symbols.thread, "thread")
+        parted = any_of(*self._partings(other))
+        tests = (each for each in conjuncts(self.shuffle.reached) if not each.variables.isdisjoint(parted.variables))
+        return all_of(*tests, other(symbols.inside), equal(other(symbols.warp), symbols.warp), parted)
 
     def breaches(self) -> Iterator[Term]:
         yield self._absent
-        yield all_of(self._absent, self._shared.demand.of_event(self.shuffle))
+
+    @cached_property
+    def harm(self) -> Term:
+        return self._shared.demand.of_event(self.shuffle)
 
     def claim(self) -> str:
         return "the lane that this shuffle reads takes part in it"
@@ -231,10 +264,13 @@ class SourceExists(SourcePresent):
         return at_most(self._threads, symbols.warp * symbols.target.warp_size + self.shuffle.source)
 
     def shown(self, reasoner: Reasoner, leniency: Leniency) -> Needs | None:
-        lanes, threads = reasoner.symbols.target.warp_size, self._threads
-        is_whole = threads.stride % lanes == 0
-        is_whole = is_whole or reasoner.everywhere(leniency).stride(reasoner.settled(threads)) % lanes == 0
-        return NO_NEEDS if is_whole or self._absent is FALSE else None
+        return NO_NEEDS if _is_whole(self._threads, reasoner, leniency) or self._absent is FALSE else None
+
+
+def _is_whole(threads: Term, reasoner: Reasoner, leniency: Leniency) -> bool:
+    """Whether so many threads fill their warps."""
+    lanes = reasoner.symbols.target.warp_size
+    return threads.stride % lanes == 0 or reasoner.everywhere(leniency).stride(reasoner.settled(threads)) % lanes == 0
 
 
 class Assigned(_Defined):

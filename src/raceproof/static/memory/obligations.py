@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from raceproof.core.expression import Expression
 from raceproof.results import FaultKind
-from raceproof.smt.terms import Term
+from raceproof.smt.terms import TRUE, Term
 from raceproof.static.memory.inequalities import NO_NEEDS, Needs
 from raceproof.static.memory.reasoning import Leniency, Reasoner
 from raceproof.static.protocol.events import Event
@@ -44,6 +44,11 @@ class Obligation(ABC):
 
         The cheapest comes first, and the most exact last.
         """
+
+    @property
+    def harm(self) -> Term:
+        """A further condition that every fault meets. It is costly, so it is asked for only after the breaches."""
+        return TRUE
 
     @property
     def is_beyond_the_rules(self) -> bool:

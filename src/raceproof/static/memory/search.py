@@ -1,16 +1,17 @@
 """Settles obligations one by one: by a quick proof, by the solver, under a condition, or as an alarm."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
 from raceproof.core.errors import UndecidedError
 from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, equal, negate
-from raceproof.smt.rewriting import Model
-from raceproof.smt.solving.query import UNKNOWN, UNSAT
+from raceproof.smt.rewriting import Model, Substitution
+from raceproof.smt.solving.cases import propagated
+from raceproof.smt.solving.query import UNKNOWN, UNSAT, Answer
 from raceproof.smt.solving.solver import Effort
-from raceproof.smt.terms import FALSE, TRUE, Term
+from raceproof.smt.terms import FALSE, TRUE, Term, constant
 from raceproof.static.alarms import Alarm
 from raceproof.static.memory.enumeration import Enumerator
 from raceproof.static.memory.excuses import Excuses
@@ -83,20 +84,41 @@ class ObligationSearch:
 
     def decide(self, obligation: Obligation, effort: Effort, more: Term = TRUE) -> Decision:
         """Only the last of its breaches is searched for a model."""
-        assumed, asked = (
-            all_of(self._conditions.condition, more, *map(equal, self._placed, self._placed.values())),
-            set(),
-        )
+        assumed = all_of(self._conditions.condition, more, *map(equal, self._placed, self._placed.values()))
         breaches = obligation.breaches()
         for breach in breaches if more is TRUE else list(breaches)[-1:]:
             condition = all_of(breach, assumed)
             violation = Violation(obligation.kind, self._pair, (obligation.event,), condition, TRUE, obligation.inexact)
-            if breach not in asked and self.questions.is_impossible(self._pair, self.questions.core(violation)):
+            if self._is_impossible(violation):
                 return Decision(violation, UNSAT, FALSE)
-            asked.add(breach)
+        if (narrower := all_of(condition, obligation.harm)) is not condition:
+            violation = replace(violation, condition=narrower)
+            if found := self._in_smallest_block(violation, assumed):
+                return found
+            if self._is_impossible(violation):
+                return Decision(violation, UNSAT, FALSE)
         if effort <= Effort.PROOF and more is not TRUE:
             return Decision(violation, UNKNOWN, TRUE)
         return self.questions.decide(violation, effort)
+
+    def _is_impossible(self, violation: Violation) -> bool:
+        return self.questions.is_impossible(self._pair, self.questions.core(violation))
+
+    def _in_smallest_block(self, violation: Violation, assumed: Term) -> Decision | None:
+        """Too few threads are the usual cause of an unwritten value, and a model is far cheaper at a known size."""
+        sizes = [each for each in self.questions.protocol.symbols.block_size if each.op == "variable"]
+        allowed = all_of(self.questions.launch, assumed)
+        blocks = ({size: constant(1 if size is not sizes[0] else 1 << shift) for size in sizes} for shift in range(11))
+        block = next((each for each in blocks if Substitution(each)(allowed) is not FALSE), None)
+        if not block:
+            return None
+        core = all_of(self.questions.core(violation), *map(equal, block, block.values()))
+        formula = self.questions.complete(self._pair, core, violation.events)
+        inside = propagated(Substitution(block)(formula))
+        model = self.questions.solver.decide(inside, Effort.PROOF).model
+        model = model and model.outside(block)
+        is_real = model and model.value(formula)
+        return Decision(violation, Answer("sat", model), propagated(formula)) if is_real else None
 
     def settle(self, obligation: Obligation) -> None:
         location = obligation.event.instruction.location

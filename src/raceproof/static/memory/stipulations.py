@@ -3,8 +3,9 @@
 from raceproof.core.expression import ArrayFact, Expression, Number, Operation
 from raceproof.ir.values import Allocation
 from raceproof.smt.arithmetic import bit_and
-from raceproof.smt.booleans import all_of, equal
-from raceproof.smt.terms import TRUE, Term, in_order, monomials
+from raceproof.smt.booleans import all_of, at_most, equal
+from raceproof.smt.rewriting import at
+from raceproof.smt.terms import TRUE, Term, constant_part, in_order, monomials
 from raceproof.static.memory.indices import is_fixed
 from raceproof.static.memory.inequalities import Needs
 from raceproof.static.memory.phrasing import phrased
@@ -45,6 +46,7 @@ class Stipulations:
             if array.name not in ranged
         ]
         tests = [each for each, is_said in self.tests.items() if not is_said and not self._is_implied(each)]
+        tests = _with_equations(tests)
         statements = sorted(self.statements, key=lambda each: isinstance(each, ArrayFact))
         return [*statements, *ranges, *map(as_expression, tests)]
 
@@ -53,6 +55,16 @@ class Stipulations:
         others = (each for each in self.tests if each is not test and each.op == test.op == "<=0")
         gaps = (each.args[0] - test.args[0] for each in others if not self.tests[each])
         return any(gap.is_constant and gap.low > 0 for gap in gaps)
+
+
+def _with_equations(tests: list[Term]) -> list[Term]:
+    """`n == 128` for `n <= 128`, `n >= 128` and `n % 32 == 0`."""
+    for size in in_order({each for test in tests for each in test.variables}):
+        limits = (-constant_part(test.args[0]) for test in tests if test.op == "<=0")
+        only = next((each for each in limits if {at_most(size, each), at_most(each, size)} <= set(tests)), None)
+        if only is not None:
+            tests = [equal(size, only), *(each for each in tests if at(each, size, only) is not TRUE)]
+    return tests
 
 
 def as_expression(test: Term) -> Expression:
