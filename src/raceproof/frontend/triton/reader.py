@@ -15,7 +15,7 @@ from raceproof.frontend.triton.exchanges import (
     without_vectors,
 )
 from raceproof.frontend.triton.layouts import ThreadBits
-from raceproof.frontend.triton.replicas import drop_idle_reads
+from raceproof.frontend.triton.replicas import drop_idle_copies
 from raceproof.frontend.triton.spins import spin_in_one_thread
 from raceproof.frontend.triton.staging import remove_staging
 from raceproof.frontend.triton.variants import TritonArgument, TritonVariant
@@ -72,7 +72,7 @@ def _load(variant: TritonVariant, name: str, uses_tma: bool) -> LoadedTriton:
     bits.rewrite(kernel)
     if spin_in_one_thread(reader.builder, kernel, {each.name for each in variant.arguments if each.is_zeroed}):
         kernel = reader.draft(threads)
-    drop_idle_reads(reader.builder, kernel, bits)  # first, while a value that feeds the tensor cores still has its use
+    drop_idle_copies(reader.builder, kernel, bits)  # first, while a value that feeds the tensor cores still has its use
     is_staged = remove_staging(reader.builder, kernel)
     kernel = reader.kernel(name, threads)
     kernel.language = "Triton"

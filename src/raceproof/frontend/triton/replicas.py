@@ -1,4 +1,4 @@
-"""Where several threads hold copies of one element, keeps only the reads whose values matter.
+"""Where several threads hold copies of one element, keeps only the accesses that matter.
 
     x = tl.load(p + tl.arange(0, 16))        # 128 threads: eight of them read each element
     tl.store(p + tl.arange(0, 16), x + 1)    # only the thread with (tid & 112) == 0 writes it
@@ -6,6 +6,10 @@
 The other seven reads would race with the store, but their values go nowhere. For each value, this finds the bits of the
 thread's number that are 0 in every thread where it reaches a store, an atomic, an address or a branch. A load is then
 confined to those threads, but only by bits that its address and mask do not depend on, so each byte is still read.
+
+A reduction over such a tile has each group of copies write its result to one place in shared memory. Where the place,
+the value and the mask all ignore some bits of the thread's number, they write the same bytes, so one does for all.
+Their values could differ only through a race on one of the loads, and those stay.
 """
 
 from collections import defaultdict
@@ -27,7 +31,7 @@ _LANE_BITS = 31
 _COMPUTATIONS = (ins.Binary, ins.Compare, ins.Cast, ins.Select, ins.Phi, ins.Offset, ins.Compute)
 
 
-def drop_idle_reads(builder: Builder, kernel: Kernel, bits: ThreadBits) -> None:
+def drop_idle_copies(builder: Builder, kernel: Kernel, bits: ThreadBits) -> None:
     pointers, graph = PointsTo(kernel), Graph(kernel.blocks[0])
     # Arguments may be given one tensor, so a read of memory that the kernel seems not to write counts too.
     loads = [
@@ -37,12 +41,18 @@ def drop_idle_reads(builder: Builder, kernel: Kernel, bits: ThreadBits) -> None:
         if isinstance(each, ins.Load) and not each.atomicity
         if all(target.space == "global" for target in pointers.targets(each.address))
     ]
-    uses = _ThreadBitUses(builder, graph, bits, (1 << (kernel.most_threads - 1).bit_length()) - 1)
+    every_bit = (1 << (kernel.most_threads - 1).bit_length()) - 1
+    uses = _ThreadBitUses(builder, graph, bits, every_bit)
     confined: dict[ins.Instruction, int] = {}
     for block, load in loads:
         deciding = (uses.varies_with[each] for each in (load.address, *uses.conditions(block)))
         if load.result and (idle := uses.zero_where_needed.get(load.result, 0) & ~reduce(or_, deciding)):
             confined[load] = idle
+    for block, store in ((b, each) for b in graph.order for each in b.instructions if isinstance(each, ins.Store)):
+        deciding = (uses.varies_with[each] for each in (*store.operands(), *uses.conditions(block)))
+        is_shared = all(target.space == "shared" for target in pointers.targets(store.address))
+        if is_shared and (idle := every_bit & ~reduce(or_, deciding, _LANE_BITS)):
+            confined[store] = idle
     replacements: dict[Register, Value] = {}
     for block in graph.order:
         if any(each in confined for each in block.instructions):
@@ -84,7 +94,8 @@ class _ThreadBitUses:
                 used = self._bits.used_by(each.result)
                 if used is None:
                     is_function = isinstance(each, (*_COMPUTATIONS, ins.Load)) or _is_uniform(each)
-                    used = reduce(or_, (self.varies_with[v] for v in operands), 0 if is_function else self._every_bit)
+                    own = 0 if is_function else _LANE_BITS if _is_shuffle(each) else self._every_bit
+                    used = reduce(or_, (self.varies_with[v] for v in operands), own)
                 self.varies_with[each.result] |= used
         return sum(self.varies_with.values()) != before
 
@@ -123,6 +134,10 @@ def _is_uniform(instruction: ins.Instruction) -> bool:
     return isinstance(instruction, ins.Geometry) and instruction.variable not in ("threadIdx", "linear")
 
 
+def _is_shuffle(instruction: ins.Instruction) -> bool:
+    return isinstance(instruction, ins.WarpOperation) and _mixes_lanes(instruction)
+
+
 def _mixes_lanes(instruction: ins.Instruction) -> bool:
     """Whether it only computes, but perhaps from other lanes' operands, as a tensor core does."""
     if isinstance(instruction, ins.Arbitrary):
@@ -138,7 +153,7 @@ def _lanes_crossed(operation: ins.Instruction) -> int:
 
 
 def _confine(builder: Builder, block: ins.Block, confined: dict[ins.Instruction, int]) -> dict[Register, Value]:
-    """Puts each run of such loads under a branch. Gives the values that stand for their results."""
+    """Puts each run of such accesses under a branch. Gives the values that stand for their results."""
     instructions, successors, replacements = block.instructions, block.successors, dict[Register, Value]()
     builder.block, block.instructions = block, []
     for idle, group in groupby(instructions, confined.get):

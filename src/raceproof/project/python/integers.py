@@ -74,6 +74,8 @@ def _operator(op: str, is_reflected: bool = False) -> Callable[["Integer", Any],
 
 
 class Integer:
+    is_stride = False  # as `x.stride(0)` gave it
+
     def __init__(self, expression: Expression, is_test: bool = False) -> None:
         self.expression, self.is_test = expression, is_test
         self.stands_for: Any = None  # the open value that was taken for this integer
@@ -157,6 +159,13 @@ class Integer:
                 now().assume(operation("==", Name(name), Number(value)))
                 now().premises[f"{name} == {value}"] = None
         return value_at(self.expression, {name: low for name, (low, _) in knowledge.bounds.items()})
+
+
+def as_stride(value: Any) -> Any:
+    if isinstance(value, Integer):
+        value = Integer(value.expression)
+        value.is_stride = True
+    return value
 
 
 class Real:

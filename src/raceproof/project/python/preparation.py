@@ -34,7 +34,7 @@ from raceproof.project.request import KernelSettings, Request, Unit
 from raceproof.project.tree import is_shared_folder, walk
 from raceproof.results import KernelResult
 
-MAX_LAUNCHES = 24  # of one line and configuration
+MAX_LAUNCHES = 64  # of one line and configuration
 MAX_SEARCHED_FILES = 50_000
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from raceproof.core.expression import Expression
+from raceproof.core.expression import Expression, Name, Number, Operation
 from raceproof.core.source import Location
 from raceproof.frontend.python.functions import DeviceFunction, Unreadable
 from raceproof.project.python import usage as roles
@@ -14,9 +14,9 @@ from raceproof.project.python.device_code import constant, described, global_val
 from raceproof.project.python.element_types import ElementType, type_name
 from raceproof.project.python.execution import now
 from raceproof.project.python.formulas import ONE, interval, operation, variables_in
-from raceproof.project.python.integers import Integer, Real, expression_of
+from raceproof.project.python.integers import Integer, Real, expression_of, new_integer
 from raceproof.project.python.kernels import DeviceKernel, HostDescriptor, Language
-from raceproof.project.python.knowledge import INT32, PathKnowledge
+from raceproof.project.python.knowledge import INT32, SIZES, PathKnowledge
 from raceproof.project.python.members import plain
 from raceproof.project.python.numba_signatures import declared_types
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
@@ -87,9 +87,13 @@ class LaunchRecord:
         for each in self.arguments.values():
             if isinstance(each, TensorArgument):
                 found += [each.offset, each.length, *each.shape, *each.strides, *each.block]
-            elif isinstance(each, ScalarArgument | ConstantArgument) and isinstance(each[1], tuple):
-                found.append(each[1])
+            found += _numbers([each])
         return found
+
+
+def _numbers(arguments: Iterable[Any]) -> list[Expression]:
+    values = (each[1] for each in arguments if isinstance(each, ScalarArgument | ConstantArgument))
+    return [each for each in values if isinstance(each, Name | Number | Operation)]
 
 
 def record_launch(
@@ -135,6 +139,7 @@ class _RecordWriter:
                 record.arguments[name] = self._constant(name, plain(settled(values[name])))
         if grid is not UNSET:
             self._add_sizes(grid, {name: settled(value) for name, value in values.items()})
+        self._free_strides([name for name, value in values.items() if getattr(value, "is_stride", False)])
         knowledge = now().knowledge.copy()
         sizes = [each for name, each in record.sizes.items() if name != "shared"]
         if all(knowledge.add(operation(">=", each, ONE)) for each in sizes):
@@ -143,6 +148,21 @@ class _RecordWriter:
             record.premises = (*now().premises, *self._premises)
             record.problem = now().problem or record.problem
             now().records.append(record)
+
+    def _free_strides(self, names: list[str]) -> None:
+        """Leaves open the strides of an input with a size that the wrapper never looks at, as it trusts keys to be
+        shaped like queries. Products of such sizes would hide the condition that says so, `no_overlap(k, ...)`.
+        """
+        arguments, knowledge = self._record.arguments, now().knowledge
+        strides = {name: each for name in names if isinstance(each := arguments.get(name), ScalarArgument)}
+        numbers = _numbers(each for name, each in arguments.items() if name not in strides)
+        read = variables_in(*knowledge.facts, *knowledge.powers.values(), *self._record.sizes.values(), *numbers)
+        unread = {name for name in knowledge.extents - read if knowledge.bounds[name] == SIZES}
+        for name, stride in strides.items():
+            if isinstance(stride.value, Operation) and variables_in(stride.value) & unread:
+                if (key := ("stride", stride.value)) not in now().memo:
+                    now().memo[key] = new_integer(name, SIZES).expression
+                arguments[name] = stride._replace(value=now().memo[key])
 
     def _add_sizes(self, grid: Any, values: dict[str, Any]) -> None:
         if self._is_triton:

@@ -12,7 +12,7 @@ from typing import Any
 from raceproof.core.expression import show
 from raceproof.project.python.element_types import ElementType, element_type
 from raceproof.project.python.execution import InputGuess, now
-from raceproof.project.python.integers import Integer, ceiling_division, extreme, new_integer
+from raceproof.project.python.integers import Integer, as_stride, ceiling_division, extreme, new_integer
 from raceproof.project.python.knowledge import SIZES
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import (
@@ -59,11 +59,11 @@ class TensorView:
         return self.shape.rank()
 
     def stride(self, dim: Any = None) -> Any:
-        strides, origin = Dimensions.of(self._strides, self.shape.origin), self.shape.origin
+        strides, origin = Dimensions.of(list(map(as_stride, self._strides)), self.shape.origin), self.shape.origin
         if origin and not origin.is_counted:
             origin.at_least(2)
         stride = strides if dim is None else strides[dim]
-        if origin:
+        if origin and (dim is None or dim >= 0):  # counted from the end, it says nothing of the first dimensions
             origin.is_counted = True
         return stride
 
