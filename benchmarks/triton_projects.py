@@ -5,7 +5,7 @@
 
 A kernel is settled if none of its checks is `unknown` or `possible-race`. One check is one configuration under one
 specialisation, and its time is the CPU time of compiling and checking it. `--sample` takes that many of each kernel's
-checks, evenly spaced from the first to the last.
+checks, evenly spaced from the first to the last, and stops at one that is not settled.
 """
 
 import argparse
@@ -77,6 +77,8 @@ def main():
                 memory[faults] += 1
                 name = f"{os.path.basename(location.file)} {selected.name[:80]}"
                 print(f"{name}: {races}, memory {faults}, {seconds[-1]:.1f} s {remarks}", flush=True)
+                if options.sample and races not in SETTLED:
+                    break
     settled = sum(all(each in SETTLED for each in own) for own in verdicts.values())
     print(f"\n{settled} of {len(verdicts)} kernels settled, in {len(seconds)} of {total} checks")
     print(f"races: {dict(Counter(each for own in verdicts.values() for each in own))}\nmemory: {dict(memory)}")

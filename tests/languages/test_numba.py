@@ -85,6 +85,20 @@ def test_views_share_memory_unless_they_are_copied_from_the_host(tmp_path, moved
     assert source.verdicts() == {verdict}
 
 
+@pytest.mark.parametrize(
+    ("pair", "shares"),
+    [
+        ("h, h", False),
+        ("cuda.to_device(h), d", False),
+        ("cuda.to_device(d), d", True),
+        ("m := cuda.mapped(h), m", True),
+    ],
+)
+def test_only_host_arrays_are_copied(tmp_path, pair, shares):
+    text = f"@cuda.jit\ndef k(a, b):\n    a[0] = b[1]\nh = np.ones(8)\nd = cuda.to_device(h)\nk[1, 1]({pair})"
+    assert bool(PythonSource(tmp_path, text).launches()[0].aliases) == shares
+
+
 @pytest.mark.parametrize(("index", "verdict"), [("i - 1", "safe"), ("i + 1", "fault"), ("i - 65", "fault")])
 def test_an_array_has_the_length_of_its_shape_and_a_negative_index_counts_from_its_end(tmp_path, index, verdict):
     source = PythonSource(

@@ -24,7 +24,7 @@ from raceproof.ir.kernel import Kernel
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import POINTER, Constant, Type, Value
 
-OWN_SHARED_MEMORY = "Triton's compiler orders the shared memory through which it feeds the tensor cores"
+OWN_SHARED_MEMORY = "Triton's compiler orders the shared memory through which it feeds tensor cores or swizzles tiles"
 WITHOUT_TMA = "TMA does what masked loads and stores would: a descriptor differs between programs, so those are checked"
 
 

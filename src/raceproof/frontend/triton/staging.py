@@ -1,13 +1,15 @@
-"""Takes out the shared memory through which Triton's compiler feeds the tensor cores.
+"""Takes out the shared memory through which Triton's compiler feeds the tensor cores, or swizzles a tile.
 
     a = tl.load(a_ptrs)            # cp.async into a ring of swizzled buffers, a wait, a barrier, ldmatrix
     acc = tl.dot(a, b, acc)
 
-No Triton source can name that memory or misorder it, and checking it costs many times more than the rest. What a tensor
-core makes is an open value anyway, so each read of it becomes one. The reads of global memory and the barriers stay.
+No Triton source can name that memory or misorder it, and checking it costs many times more than the rest. Each read
+of it becomes an open value, as a tensor core's result is anyway. The reads of global memory and the barriers stay.
 A kernel keeps all of it if a value from shared memory reaches an address or a branch, or if it uses Hopper's
 asynchronous operations.
 """
+
+from collections.abc import Iterator
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
@@ -26,7 +28,9 @@ def remove_staging(builder: Builder, kernel: Kernel) -> bool:
         return all(target.space == "shared" for target in pointers.targets(address))
 
     staging = {each for each in kernel.instructions() if any(is_shared(r.address) for r in each.effects().memory)}
-    if not any(isinstance(each, ins.TileAccess | ins.Copy) for each in staging):
+    addresses = _sources(builder, [touched.address for each in staging for touched in each.effects().memory])
+    is_swizzled = any(isinstance(each, ins.Binary) and each.op == "xor" for each in addresses)
+    if not is_swizzled and not any(isinstance(each, ins.TileAccess | ins.Copy) for each in staging):
         return False
     if not all(isinstance(each, _STAGING) for each in staging) or _steers(builder, kernel, staging):
         return False
@@ -49,12 +53,15 @@ def _steers(builder: Builder, kernel: Kernel, staging: set[ins.Instruction]) -> 
     for each in kernel.instructions():
         pending += each.operands() if isinstance(each, ins.Branch | ins.Assume) else ()
         pending += [operand for touched in each.effects().memory for operand in touched.operands]
+    return not staging.isdisjoint(_sources(builder, pending))
+
+
+def _sources(builder: Builder, pending: list[Value]) -> Iterator[ins.Instruction]:
+    """The instructions that these values are computed from."""
     seen: set[Value] = set()
     while pending:
         value = pending.pop()
         if type(value) is Register and value not in seen and (source := builder.definition(value)):
-            if source in staging:
-                return True
+            yield source
             seen.add(value)
             pending += source.operands()
-    return False

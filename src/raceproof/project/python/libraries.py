@@ -53,16 +53,12 @@ def _driver_properties(_: Any) -> dict[str, Any]:
 def _to_device(source: Any, *_: Any, to: Any = None, **__: Any) -> TensorView:
     if settled(to) is not None:
         return as_tensor(to)._in_place(None)
-    return _placed(False, _NUMPY["asarray"](source).clone())
+    array: TensorView = _NUMPY["asarray"](source)
+    return array if array._storage.home == "device" else array.clone()._at("device")
 
 
-def _placed(is_on_host: bool, array: TensorView) -> TensorView:
-    array._storage.is_on_host = is_on_host
-    return array
-
-
-def _device_array_like(model: Any, *_: Any, **__: Any) -> TensorView:
-    return _placed(False, _NUMPY["empty_like"](model))
+def _on_device(maker: str, *arguments: Any, **options: Any) -> Any:
+    return _NUMPY[maker](*arguments, **options)._at("device")
 
 
 def _returning(value: Any) -> Callable[..., Any]:
@@ -95,8 +91,8 @@ _MODELS: dict[str, Any] = {
     **dict.fromkeys(("numba.jit", "numba.njit"), partial(kernels.jit, "Numba", device=True)),
     "numba.cuda.to_device": _to_device,
     **dict.fromkeys(("numba.cuda.as_cuda_array", "numba.cuda.from_cuda_array_interface"), as_tensor),
-    **{f"numba.cuda.{kind}_array": _NUMPY["empty"] for kind in ("device", "managed", "mapped", "pinned")},
-    **{f"numba.cuda.{kind}_array_like": _device_array_like for kind in ("device", "mapped", "pinned")},
+    **{f"numba.cuda.{kind}_array": partial(_on_device, "empty") for kind in ("device", "managed", "mapped", "pinned")},
+    **{f"numba.cuda.{kind}_array_like": partial(_on_device, "empty_like") for kind in ("device", "mapped", "pinned")},
     "numba.cuda.is_available": _returning(True),
     "numba.cuda.synchronize": _returning(None),
     "numba.cuda.get_current_device": lambda: LibraryObject(MULTIPROCESSOR_COUNT=_multiprocessors(), WARP_SIZE=32),
@@ -138,18 +134,27 @@ def call(path: str, /, *arguments: Any, **options: Any) -> Any:
     if package == "numba" and (dtype := type_name(last)):
         return BUILTINS["float" if "float" in dtype else "int"](*arguments)
     if package in MAKERS and not any(isinstance(each, UserFunction | kernels.DeviceKernel) for each in arguments):
-        known = len(now().storages)
-        result = library_function(path, *arguments, **options)
-        if package == "cupy" and isinstance(result, TensorView) and result._storage.is_on_host:
-            result = result.clone()
-        for storage in now().storages[known:]:
-            is_default = package == "torch" and "device" not in options and last in _ON_DEFAULT_DEVICE
-            storage.is_on_host = storage.allocated_at is not None and (package == "numpy" or is_default)
+        result = _placed(path, arguments, options)
         if isinstance(result, OpenValue) and path != f"torch.{last}":  # only there do the names tell what is written
             for tensor in tensors_in(*arguments, *options.values()):
                 tensor._in_place(None)
         return result
     return unknown_call(last, *arguments, **options)
+
+
+def _placed(path: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Calls a function of torch, NumPy or CuPy, and notes where its result lies."""
+    package, known = path.partition(".")[0], len(now().storages)
+    result = library_function(path, *arguments, **options)
+    if not isinstance(result, TensorView) or result._storage.allocated_at is None:
+        return result
+    if result._storage not in now().storages[known:]:  # a view of an argument
+        if result._storage.home != "numpy" or package == "numpy":
+            return result
+        return result._at("cpu") if package == "torch" else result.clone()._at("device")
+    if package == "torch":
+        return result._at("cpu" if "device" not in options and path.endswith(_ON_DEFAULT_DEVICE) else "")
+    return result._at("numpy" if package == "numpy" else "device")
 
 
 def unknown_call(name: str, /, *arguments: Any, **options: Any) -> Any:

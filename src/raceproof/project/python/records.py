@@ -221,7 +221,7 @@ class _RecordWriter:
 
     def _tensor(self, name: str, tensor: TensorView, stated: tuple[str, int, str]) -> TensorArgument:
         self.tensors.append(tensor)
-        if tensor._storage.is_on_host and not self._is_triton:
+        if tensor._storage.home == "numpy" and not self._is_triton:
             original, tensor = tensor._storage, tensor.clone()
             tensor._storage.allocated_at = original.allocated_at
         storage, is_index = tensor._storage, roles.INDICES in self._usage.roles[name]

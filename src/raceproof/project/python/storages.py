@@ -11,6 +11,8 @@ from raceproof.project.python.shapes import InputRank
 # `computed`: by the wrapper, in a way that is not followed. A pair is the range of the elements, less its end.
 # A `permutation` is any order of the storage's indices. Of `distinct` elements, the wrapper knows more than that.
 Contents = Literal["any", "computed", "unwritten", "distinct", "permutation"] | tuple[int, int]
+# Where it is known to lie. `.cuda()` copies torch's CPU memory, and Numba copies NumPy's for each argument of a launch.
+Home = Literal["", "numpy", "cpu", "device"]
 
 
 @dataclass(eq=False)
@@ -21,7 +23,7 @@ class TensorStorage:
     rank: InputRank | None  # of the input whose shape gives the length
     allocated_at: Location | None = None  # None for an input
     contents: Contents = "any"
-    is_on_host: bool = False  # so `.cuda()` copies it, and so does Numba for each argument of a launch
+    home: Home = ""
 
     def __post_init__(self) -> None:
         now().storages.append(self)

@@ -13,12 +13,12 @@ from raceproof.project.python.execution import now
 from raceproof.project.python.integers import Integer, Real, ceiling_division, expression_of, extreme
 from raceproof.project.python.open_values import OpenValue, settled
 from raceproof.project.python.shapes import Dimensions, sizes_given
-from raceproof.project.python.storages import Contents
+from raceproof.project.python.storages import Contents, Home
 from raceproof.project.python.tensors import TensorView, allocated, as_tensor, unknown_tensor
 
 _FILLS: dict[str, Contents] = {"empty": "unwritten", "zeros": (0, 1), "ones": (1, 2), "rand": "any", "randn": "any"}
 _UNCHANGED = {"requires_grad_", "pin_memory", "to_local", "share_memory_"}
-_COPIES = {"copy", "cpu", "numpy", "copy_to_host", "get"}
+_COPIES: dict[str, Home] = {"copy": "", "cpu": "cpu", "numpy": "numpy", "copy_to_host": "numpy", "get": "numpy"}
 _ELEMENTWISE = {
     "abs", "add", "asin", "clamp", "clip", "cos", "cumsum", "div", "dropout", "exp", "flip", "gelu", "log",
     "masked_fill", "maximum", "minimum", "mul", "neg", "pow", "reciprocal", "relu", "roll", "round", "rsqrt", "sigmoid",
@@ -157,7 +157,7 @@ def tensor_attribute(tensor: TensorView, name: str) -> Any:
     if name in _UNCHANGED:
         return lambda *_, **__: tensor
     if name in _COPIES:
-        return lambda *_, **__: tensor.clone()
+        return lambda *_, **__: tensor.clone()._at(_COPIES[name] or tensor._storage.home)
     if name in _ELEMENTWISE:
         return partial(_mapped, tensor, name)
     if name in _REDUCTIONS:

@@ -25,7 +25,7 @@ from raceproof.project.python.shapes import (
     sizes_given,
     sliced,
 )
-from raceproof.project.python.storages import Contents, TensorStorage
+from raceproof.project.python.storages import Contents, Home, TensorStorage
 
 
 @dataclass
@@ -100,7 +100,7 @@ class TensorView:
     def _like(self, dtype: ElementType, contents: Contents = "computed") -> "TensorView":
         """A transposed tensor's copy is transposed too."""
         made = allocated(self.shape, dtype, contents)
-        made._storage.is_on_host = self._storage.is_on_host
+        made._storage.home = self._storage.home
         made._strides = self._members.get("dense strides", made._strides)
         made._members = {name: each for name, each in self._members.items() if name == "dense strides"}
         return made
@@ -112,15 +112,18 @@ class TensorView:
             elif isinstance(each, str | Device | OpenValue):
                 device = each
         is_to_host = isinstance(device, str) and device == "cpu"
-        moves = settled(device) is not None and is_to_host != self._storage.is_on_host
+        moves = settled(device) is not None and is_to_host != (self._storage.home == "cpu")
         if dtype is None or self.dtype == dtype:
             made = self.clone() if copy or moves else self
         else:
             made = self._like(element_type(dtype), self._copied(element_type(dtype)))
         if moves and not is_to_host:
             now().premises["a tensor that is made with no device is on the CPU"] = None
-        made._storage.is_on_host ^= moves
-        return made
+        return made._at("cpu" if is_to_host else "device") if moves else made
+
+    def _at(self, home: Home) -> "TensorView":
+        self._storage.home = home
+        return self
 
     def astype(self, dtype: Any, copy: bool = True) -> "TensorView":
         return self.to(dtype=dtype, copy=copy)
@@ -319,5 +322,6 @@ def _input(value: OpenValue) -> TensorView:
     # It may be a view of any tensor that it was made from, at any place.
     first, *others = {each._storage: each for each in value.sources}.values()
     source = next((each for each in others if now().choose(False)), first)
+    source._at("")  # unknown code may have mapped it to the device
     offset = new_integer(f"{value.name}_offset", (0, SIZES[1]), is_guess=True)
     return TensorView(shape, source.dtype, source._storage, dense_strides(shape), offset)
