@@ -68,6 +68,7 @@ BOUNDS = {
     "misaligned": ("misaligned", "((int2 *)(s + 1))[t] = int2{};"),
     "tested_address": ("safe", "int *p = a + t; if ((size_t)p % 16 == 0) *(int4 *)p = int4{};"),
     "tested_too_little": ("misaligned", "int *p = a + t; if ((size_t)p % 8 == 0) *(int4 *)p = int4{};"),
+    "mode_of_each_thread": ("out-of-bounds", "__shared__ int two[2]; two[n + t] = 0;"),
     "null": ("out-of-bounds", "b[t] = 0;", {"arguments": {"b": 0}}),
     "null_tested": ("safe", "if (b) b[t] = 0;", {"arguments": {"b": 0}}),
 }
@@ -93,6 +94,8 @@ CONDITIONS = {
         OPEN,
     ),
     "bitmap": (["range(in, 0, 32 * length(a))", "length(in) >= n"], "if (i < n) atomicOr(a + in[i] / 32, 1);", OPEN),
+    "window": (["length(a) >= n", "m <= n"], "for (int j = n - m; j < n; j++) a[j] = 0;", OPEN),
+    "mode": (["n >= 0", "n <= 1"], "__shared__ int two[2]; two[n] = 0;"),
     "halo": (["in_bounds(a)"], "if (i < n) a[i - 1] = 0;", OPEN),
     "block_limit": (["blockDim.x <= 256"], "s[4 * t] = 0;", SIZES),
     "pitch": (["m % 4 == 0"], "*(int4 *)(a + t * m) = int4{};"),

@@ -191,7 +191,9 @@ class _Checks:
         last = outermost(touches, 1)
         is_open = extent.end is None or (extent.host.remaining is None and has_slack(extent, self._search.reasoner))
         is_open &= extent.end is None or array.space != "shared"
-        if extent.before is None and not all(map(self._is_proved, starts)):
+        if extent.before is None and not all(
+            self._is_proved(each) or self._search.is_remedied(each) for each in starts
+        ):
             return self._give_up(array)
         starts = [] if extent.before is None else starts
         ends = [EndsInside(each, extent) for each in last] if extent.end else []

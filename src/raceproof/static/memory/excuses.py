@@ -14,11 +14,13 @@ from raceproof.core.expression import Expression, Operation
 from raceproof.ir.scopes import Scope
 from raceproof.smt.arithmetic import modulo, remainder
 from raceproof.smt.booleans import all_of, as_condition, at_most, conjuncts, differ
+from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.rewriting import replacing
 from raceproof.smt.solving.solver import Effort
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant_part, in_order, subterms, variable
 from raceproof.static.memory.obligations import Obligation
 from raceproof.static.pairs import Pair
+from raceproof.static.protocol.events import MemoryAccess
 from raceproof.static.questions import Questions, wieldy
 
 
@@ -100,6 +102,9 @@ class Excuses:
             return self._questions.never(pair, before, event.reached, conditions)
         wishes = [at_most(1, loop.counter) for loop in event.loops]
         sizes = [each for each in in_order(conditions.variables) if each.symbol.role == "argument"]
+        # In `table[mode]`, the argument is no size, and need not go beyond 1.
+        if isinstance(event, MemoryAccess) and is_uniform(event.offset):
+            sizes = [each for each in sizes if each not in event.offset.variables]
         wishes += [at_most(2, each) for each in (*symbols.block_size, *symbols.grid_size, *sizes)]
         # `outer == 1 || depth == 1` refuses no single wish, but it does refuse them all together.
         together = all_of(*(at_most(2, each) for each in sizes if each.high > 1))

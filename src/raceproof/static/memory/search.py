@@ -154,6 +154,10 @@ class ObligationSearch:
             reason = f"the solver could not decide whether {obligation.claim()}"
             self.analysis.undecided.append(UndecidedError(reason, location))
 
+    def is_remedied(self, obligation: Obligation) -> bool:
+        """For a claim whose breach would be no finding, such as that an index into an open array is not negative."""
+        return self._remedy(obligation, self.decide(obligation, Effort.WITNESS).answer.model) is not None
+
     def _remedy(self, obligation: Obligation, model: Model | None) -> Remedy | None:
         """Takes on the first that gives a proof and is no excuse."""
         hopeful = (
