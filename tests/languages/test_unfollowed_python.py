@@ -36,6 +36,7 @@ def steps(folder, wrapper):
         "def run(n):\n take = counter()\n for i in range(n): go(take())",
         "s = 32\nfor i in range(library.n):\n go(s); s -= 1",
         "A = {'s': 32}\nB = A\nB['s'] = 16\ngo(A['s'])",
+        "class C:\n s = 32\n @classmethod\n def less(cls): cls.s = 16\n" + RUN + "go(C.s)",
         "class C:\n s = 48\n" + RUN + "C.s -= 16; go(C.s)",
         "class C:\n def __setattr__(self, k, v): library.f(self, k, v // 2)\n" + RUN + "c = C(); c.s = 32; go(c.s)",
     ],

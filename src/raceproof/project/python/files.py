@@ -15,7 +15,7 @@ from raceproof.frontend.cuda.sources import read_source
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SYNCHRONOUS: dict[type, Any] = {ast.AsyncFunctionDef: ast.FunctionDef, ast.AsyncFor: ast.For, ast.AsyncWith: ast.With}
 _SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-REFLECTION = ("exec", "globals")
+REFLECTION = ("eval", "exec", "globals")
 _READERS = ("print", "len", "list", "tuple", "dict", "filter", "sorted", "zip", "enumerate", "min", "max", "sum")
 MUTATORS = ("append", "extend", "update", "insert", "pop", "remove", "add", "clear", "setdefault", "sort", "reverse")
 

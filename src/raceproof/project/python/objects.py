@@ -81,8 +81,8 @@ class UserModule:
             is_lent = isinstance(held, dict | list | UserObject) and any(
                 name in lent_names(statements[n], isinstance(held, UserObject)) for n in skipped
             )
-            keys = held if isinstance(held, dict) else held.members if isinstance(held, UserObject) else {}
-            is_written = any(isinstance(key, str) and key in self.file.stored_keys for key in keys)
+            keys = held if isinstance(held, dict) else getattr(held, "members", {})
+            is_written = any(key in self.file.stored_keys and not callable(keys[key]) for key in keys)
             if name not in self.file.mutated_globals and not is_lent and not is_written:
                 return value
             if (self, name) not in now().memo:
