@@ -37,6 +37,7 @@ TABLES = {
     "table2": Table("FaialAA's Table 2: ten racy kernels", faial.MARKER, faial.table_2),
     "cav14": Table("CAV'14 within blocks", faial.MARKER, faial.within_blocks),
     "cav14-grid": Table("CAV'14 across the grid", faial.MARKER, faial.across_the_grid),
+    "cav14-memory": Table("CAV'14 within blocks, with both checks", faial.MARKER, faial.with_memory),
     "table4": Table("FaialAA's Table 4: approximation classes", faial.MARKER, faial.table_4),
     "indigo": Table("Indigo", indigo.MARKER, indigo.table),
     "indigo-bounds": Table("Indigo's bounds bugs", indigo.MARKER, memory_faults.indigo_table),

@@ -18,7 +18,8 @@ from tables.plot import write_plot
 from tables.runner import Result, Runner, assuming, described, present, print_table, tally
 
 MARKER = "workspace/datasets"
-AS_IN_THE_PAPER = ["--gpuverify", "--scope", "block", "--no-warp-sync"]
+_WITHIN_BLOCKS = ["--gpuverify", "--scope", "block", "--no-warp-sync"]
+AS_IN_THE_PAPER = [*_WITHIN_BLOCKS, "--checks", "races"]
 # This file names its template's instance only in a comment.
 _INSTANCES = {"CUDA50/0_Simple/matrixMul/matrixMul": ("--kernel", "matrixMulCUDA<32>")}
 _SMALL_KERNEL = Path(__file__).parents[2] / "examples" / "scale.cu"
@@ -161,8 +162,15 @@ def within_blocks(checkout: Path, runner: Runner) -> None:
 
 
 def across_the_grid(checkout: Path, runner: Runner) -> None:
-    if results := _all_files(checkout, runner, ["--gpuverify", "--scope", "grid", "--no-warp-sync"]):
+    if results := _all_files(checkout, runner, ["--gpuverify", "--no-warp-sync", "--checks", "races"]):
         _summarise(results, runner)
+
+
+def with_memory(checkout: Path, runner: Runner) -> None:
+    if results := _all_files(checkout, runner, _WITHIN_BLOCKS):
+        _summarise(results, runner)
+        verdicts = Counter(kernel["memory"]["verdict"] for result in results for kernel in result.kernels)
+        print_table(["Verdict on memory", "Kernels"], verdicts.most_common())
 
 
 def _only_counters(_evaluator: object, _region: object, trial: Trial) -> None:
