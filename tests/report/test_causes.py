@@ -91,6 +91,14 @@ def test_what_happens_on_any_input_comes_first_and_the_rest_says_what_was_invent
     assert "scale =" not in text
 
 
+def test_contents_that_replace_an_initialiser_are_invented():
+    source = """
+    __constant__ int order[4] = {1, 2, 3, 0};
+    __global__ void permute(int *out) { out[order[threadIdx.x] & 3] = threadIdx.x; }"""
+    (kernel,) = raceproof.check(source, block=4, grid=1, jobs=1, checks="races").kernels
+    assert kernel.findings[0].circumstances.invented_contents == ("order",)
+
+
 def test_a_finding_in_a_library_is_placed_at_the_call_and_keeps_its_first_fingerprint(checked):
     moved = only(checked, "calls_library")
     (finding,) = moved.kernels[0].findings

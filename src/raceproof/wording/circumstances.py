@@ -136,7 +136,7 @@ class _Tracer:
             array.name
             for array in self._arrays(reads)
             if array.space in ("global", "constant")
-            and array.initial is None
+            and (array.initial is None or any(cell.array == array.name for cell in witness.cells))
             and array is not LOADED
             and array.name not in launch.arrays
         ]
