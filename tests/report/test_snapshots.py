@@ -159,6 +159,30 @@ def test_an_accepted_divergence_says_that_it_hides_races():
     assert lines[:-1] == ["note: sweep.cu:1: an accepted divergence hides any race in k"]
 
 
+def test_many_kernels_that_are_unknown_for_one_reason_share_a_line():
+    late = (made(f"k{line}", "unknown", line=line, reason=f"{FILE}:{line}: time ran out") for line in range(1, 12))
+    given = report(*late, made("odd", "unknown", line=20, reason="it is odd"), of_folder=True)
+    assert shown(given).splitlines()[:-1] == [
+        "sweep.cu:20: odd: unknown (it is odd); memory: safe",
+        "unknown: 11 kernels in 1 file, which -v lists: time ran out",
+    ]
+    assert "k11" in shown(given, verbose=True)
+
+
+def test_launches_that_pass_one_limit_share_a_line_and_no_condition_is_cut():
+    def refused(line):
+        finding = overrun(kind="bad-launch", array=None, accesses=(Access(Location(FILE, line), "launch", (), ()),))
+        memory = MemoryResult("conditional", ("n > 0", "gridDim.y <= 65535"), findings=(finding,))
+        return made(f"k{line}", "race-free", line=line, memory=memory)
+
+    long = f"rows * {' * '.join('abcdefghijklmnopqrstuvwxyz')} <= 32"
+    tail = made("tail", "race-free", memory=MemoryResult("conditional", (long, "n > 0"), findings=(overrun(),)))
+    assert shown(report(refused(2), refused(3), tail, of_folder=True)).splitlines()[:-1] == [
+        "sweep.cu:2: k2: bad-launch unless gridDim.y <= 65535 (and 1 more kernel)",
+        f"sweep.cu:5: tail: out-of-bounds in tile unless {long} and ...",
+    ]
+
+
 def test_a_proved_kernel_takes_one_line_however_long_its_conditions_are():
     memory = MemoryResult("conditional", tuple(f"length(array{k}) >= rows * columns" for k in range(9)))
     assert shown(report(made("k", "race-free", memory=memory))).splitlines()[:-1] == [
@@ -181,6 +205,7 @@ def test_a_finding_that_was_printed_early_is_not_printed_again():
         ("gridDim.x == (width + 15 < 0 ? width + 4294967311 : width + 15) / 16", "gridDim.x == (width + 15) / 16"),
         ("n == (host.rows * 4 + 2147483648) % 4294967296 - 2147483648", "n == rows * 4"),
         ("gridDim.x == (host.size + 255) % 4294967296 / 256", "gridDim.x == (size + 255) / 256"),
+        ("(n & n - 1) == 0", "(n & (n - 1)) == 0"),
         ("n == host.call2 * 4", "n == <host value 2> * 4"),
         ("m == (n < 0 ? n + 7 : n)", "m == (n < 0 ? n + 7 : n)"),
         ("is it launched at host.cu:3?", "is it launched at host.cu:3?"),

@@ -98,7 +98,7 @@ def group_remarks(group: KernelGroup, style: Style, has_findings: bool, with_not
         is_alarm = kernels[0].verdict == "possible-race"
         notes = [n for n in notes if n.startswith(_INCOMPLETE) or (is_alarm and not n.startswith("benign"))]
         notes = list(dict.fromkeys(notes))[: MAX_LISTED * has_findings]
-    remarks += [f"note: {with_host_names(note)}" for note in notes]
+    remarks += [f"note: {phrases.nearby(with_host_names(note), file)}" for note in notes]
     return list(dict.fromkeys(remarks))
 
 

@@ -1,7 +1,8 @@
 """The sentences that describe results. Every format that people read takes them from here, so all say the same."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 from typing import get_args
 
 from raceproof.ir.launch import DIMENSION_NAMES, Triple
@@ -100,13 +101,14 @@ def one_sentence(issue: Issue) -> str:
     return f"{text}; with invented sizes" if needs and needs.invented_sizes else text
 
 
-def array_and_conditions(finding: Finding, conditions: Sequence[str]) -> str:
-    """What follows the kind of a `conditional-fault`: its array, and the conditions likeliest to be its own."""
+def own_conditions(finding: Finding, conditions: Sequence[str]) -> list[str]:
+    """Of the conditions on a kernel's memory, those that are likeliest to rule this fault out."""
     beyond_lengths = [each for each in conditions if not each.startswith(("length(", "in_bounds("))]
     of_its_array = [each for each in conditions if f"({finding.array})" in each]
-    of_alignment = [each for each in conditions if finding.kind == "misaligned" and re.search(r"% \d+ == 0$", each)]
-    where = f" in {finding.array}" if finding.array else ""
-    return f"{where} unless {_conditions(of_alignment or beyond_lengths or of_its_array or conditions)}"
+    of_its_kind = [each for each in conditions if finding.kind == "misaligned" and re.search(r"% \d+ == 0$", each)]
+    if finding.kind == "bad-launch":  # the limits of a launch come last
+        of_its_kind = [*takewhile(re.compile(r" <= \d+$").search, reversed(conditions))][::-1]
+    return list(map(as_in_source, of_its_kind or beyond_lengths or of_its_array or conditions))
 
 
 def thread_name(access: Access, finding: Finding) -> str:
@@ -248,19 +250,21 @@ def names_text(names: Sequence[str]) -> str:
     return short_name(names[0]) if len(set(names)) == 1 else function_name(names[0])
 
 
-def places_text(findings: Sequence[Finding], file: str, most: int, like: Finding | None = None) -> str:
-    """`lines 4 and 9; line 12`, for a reader who looks at `file`, with how each differs from the finding `like`."""
-    places = []
-    for finding in findings:
-        numbers = [str(line) if own == file else f"{own}:{line}" for own, line in sorted(finding.lines)]
-        place = ("line " if len(numbers) == 1 else "lines ") * numbers[0].isdigit() + " and ".join(numbers)
-        details = [finding.array] if like and finding.array and finding.array != like.array else []
-        details += ["not reproduced"] if like and like.confirmed and not finding.confirmed else []
-        places.append(f"{place} ({', '.join(details)})" if details else place)
-    places[most:] = [f"and {len(places) - most} more"] if len(places) > most else []
-    if len(places) > 1 and all(each.startswith(("line ", "and ")) for each in places):
-        return "lines " + ", ".join(each.removeprefix("line ") for each in places)
-    return "; ".join(places)
+def lines_text(lines: Collection[tuple[str, int]], file: str, most: int) -> str:
+    """`lines 4, 9 and 12`, for a reader who looks at `file`."""
+    places = sorted(lines, key=lambda place: (place[0] != file, place))
+    words = [str(line) if own == file else nearby(f"{own}:{line}", file) for own, line in places]
+    words[most:] = [f"{len(words) - most} more"] if len(words) > most else []
+    return ("line " if len(words) == 1 else "lines ") * words[0].isdigit() + listed(words)
+
+
+def likewise(example: Finding, others: Sequence[Finding], file: str, most: int) -> str:
+    """Where the findings with the same cause are, and how they differ from the one that was shown."""
+    lines = {line for each in others for line in each.lines}
+    arrays = list(dict.fromkeys(each.array for each in others if each.array and each.array != example.array))
+    also = f", also on {listed(arrays)}" if arrays else ""
+    doubt = " (not all were reproduced)" * (example.confirmed and not all(each.confirmed for each in others))
+    return f"likewise at {lines_text(lines - example.lines or lines, file, most)}{also}{doubt}"
 
 
 def nearby(text: str, file: str) -> str:

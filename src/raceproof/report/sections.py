@@ -105,7 +105,7 @@ class SectionWriter:
 
     def _findings(self, group: KernelGroup) -> tuple[list[str], list[str]]:
         """The lines of the findings that are shown in full, and a remark for each of the others."""
-        lines, mentions = [], []
+        lines, mentions, excused = [], [], []
         for cause in group.causes:
             issue, finding = cause.example, cause.example.finding
             if issue.accepted and self.style.verbose and (finding or not issue.memory):
@@ -114,10 +114,11 @@ class SectionWriter:
             if finding is None or issue.accepted:
                 continue
             if self.is_brief and issue.rule == "conditional":
-                mentions.append(_without_conditions(cause))
+                excused.append(cause)
                 continue
             if earlier := None if self.style.verbose else self.shown.kernel_with(issue):
-                places = phrases.places_text([finding, *cause.other_findings], issue.kernel.location.file, MAX_PLACES)
+                every = {line for each in (finding, *cause.other_findings) for line in each.lines}
+                places = phrases.lines_text(every, issue.kernel.location.file, MAX_PLACES)
                 where = f"in {short_name(earlier.name)}" if earlier.location != issue.kernel.location else "shown"
                 mentions.append(f"{phrases.finding_label(finding, issue.kernel)} at {places}, as {where} above")
                 continue
@@ -125,7 +126,7 @@ class SectionWriter:
             shown = [finding, *cause.other_findings] if self.style.verbose else [finding]
             for each in shown:
                 lines += ["", *finding_lines(each, issue.kernel, self._more(cause, group), self.sources, self.style)]
-        return lines, mentions
+        return lines, [*_without_conditions(excused), *mentions] if excused else mentions
 
     def _more(self, cause: SharedCause, group: KernelGroup) -> list[str]:
         issue, others = cause.example, cause.other_findings
@@ -133,15 +134,18 @@ class SectionWriter:
             return []
         remarks = [f"shown for {template_arguments(issue.kernel.name)}"] * (len(group.names) > 1)
         if others:
-            remarks.append(f"likewise at {phrases.places_text(others, issue.location.file, MAX_PLACES, issue.finding)}")
+            remarks.append(phrases.likewise(issue.finding, others, issue.location.file, MAX_PLACES))
         return remarks
 
 
-def _without_conditions(cause: SharedCause) -> str:
-    issue, finding = cause.example, cause.example.finding
+def _without_conditions(causes: list[SharedCause]) -> list[str]:
+    """One example, and what a condition on the distance between two pointers is about."""
+    issue, finding = causes[0].example, causes[0].example.finding
     assert finding is not None
-    place = phrases.places_text([finding], issue.kernel.location.file, 1)
-    more = f" (and {len(cause.other_findings)} more)" * bool(cause.other_findings)
+    place = phrases.lines_text(finding.lines, issue.kernel.location.file, MAX_PLACES)
+    others = sum(1 + len(cause.other_findings) for cause in causes) - 1
+    more = f" (and {others} more)" * bool(others)
     on = f" on {finding.element or finding.array}" if finding.array else ""
     inputs = ", ".join(phrases.inputs_of(finding, verbose=False))
-    return f"otherwise a {finding.kind}{on} at {place}{more}" + f", as with {inputs}" * bool(inputs)
+    example = f"otherwise a {finding.kind}{on} at {place}{more}" + f", as with {inputs}" * bool(inputs)
+    return [example, *(each for each in finding.explanations if " aliased: " in each)]

@@ -12,6 +12,7 @@ _HOST_VARIABLE = re.compile(r"(?<![\w./])host\.([A-Za-z]\w*)(?![\w:])")
 _NAMELESS = re.compile(
     r"(call|value|conv|add|sub|mul|div|rem|cond|arrayidx|ref|tmp|agg|retval|this|shl|shr|and|or|(?:size|dim|stride|numel)(?=\d))(\d*)"
 )
+_POWER_OF_TWO = re.compile(r"\(([\w.]+) & \1 - 1\)")  # which is right as it is, but few would trust it
 _MODULI = (1 << 32, 1 << 64)
 
 
@@ -46,7 +47,7 @@ def as_in_source(text: str) -> str:
             text = show(_unwrapped(parse(text)))
         except InputError:
             return with_host_names(text)  # it is a sentence
-    return with_host_names(text)
+    return with_host_names(_POWER_OF_TWO.sub(r"(\1 & (\1 - 1))", text))
 
 
 def with_host_names(text: str) -> str:

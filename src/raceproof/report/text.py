@@ -4,10 +4,11 @@ For named files each kernel has its heading. For a folder only what fails the ru
 finding that fails nothing takes one line. `Style.verbose` shows everything.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 
 from raceproof.report import phrases
-from raceproof.report.concise import cause_line
+from raceproof.report.concise import cause_lines
 from raceproof.report.exit_codes import exit_code, fails
 from raceproof.report.grouping import KernelGroup, grouped, urgency
 from raceproof.report.issues import Issue
@@ -19,6 +20,7 @@ from raceproof.report.summary import summary_line
 from raceproof.results import FileError, Finding, KernelResult, Report
 
 MAX_PASSING_NOTES = 2  # lines, beside the summary
+MAX_WITH_ONE_REASON = 10  # functions that are listed by name
 
 _STYLE = Style()
 
@@ -35,11 +37,11 @@ def render_body(report: Report, sources: Sources, style: Style = _STYLE, shown: 
     if not is_brief:
         sections = writer.sections(sorted(groups, key=_worst_first) if report.of_folder else groups)
         return _joined([*sections, *([line] for line in _note_lines(report, style))])
-    sections = writer.sections(_failing(groups, style))
+    failing, crowds = _without_crowds(_failing(groups, style))
+    sections = [*writer.sections(failing), *(_crowd_lines(each, style) for each in crowds)]
     others = [cause for group in groups for cause in group.causes if _is_mentioned(cause.example, style)]
-    lines = [cause_line(cause, style) for cause in sorted(others, key=lambda cause: urgency(cause.example))]
     notes = _note_lines(report, style, None if exit_code(report, style.fail_on) else MAX_PASSING_NOTES)
-    return _joined([*sections, *([line] for line in (*dict.fromkeys(lines), *notes))])
+    return _joined([*sections, *([line] for line in (*cause_lines(others, style), *notes))])
 
 
 def render_failing(report: Report, sources: Sources, style: Style, shown: Shown) -> str:
@@ -54,6 +56,27 @@ def _failing(groups: list[KernelGroup], style: Style) -> list[KernelGroup]:
         return group._replace(causes=tuple(causes))
 
     return sorted((group for group in map(only_failing, groups) if group.causes), key=_worst_first)
+
+
+def _without_crowds(groups: list[KernelGroup]) -> tuple[list[KernelGroup], list[list[KernelResult]]]:
+    """Takes out the `unknown` kernels of which many have one reason, as after a time limit."""
+
+    def reason(group: KernelGroup) -> str | None:
+        reasons = set(map(phrases.kernel_outcome, group.kernels))
+        has_more = len(reasons) > 1 or any(cause.example.finding for cause in group.causes)
+        return None if has_more or group.kernels[0].verdict != "unknown" else reasons.pop()
+
+    tally = Counter(filter(None, map(reason, groups)))
+    crowded = [each for each, count in tally.items() if count > MAX_WITH_ONE_REASON]
+    crowds = [[kernel for group in groups if reason(group) == each for kernel in group.kernels] for each in crowded]
+    return [group for group in groups if reason(group) not in crowded], crowds
+
+
+def _crowd_lines(kernels: list[KernelResult], style: Style) -> list[str]:
+    count = phrases.counted(len({(each.name, each.location) for each in kernels}), "kernel")
+    files = phrases.counted(len({each.location.file for each in kernels}), "file")
+    text = f"{count} in {files}, which -v lists: {phrases.kernel_outcome(kernels[0])}"
+    return style.paragraph("unknown:", "unknown", text, 2)
 
 
 def _is_mentioned(issue: Issue, style: Style) -> bool:

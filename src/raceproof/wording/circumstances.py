@@ -154,8 +154,11 @@ class _Tracer:
         names = " and ".join(each.name for each in self._all_pointers() if each.name in first | second)
         if any(first & set(group) and second & set(group) for group in self.launch.aliases):
             return [f"{names} are aliased: the launch passes one array as both"]
-        if any(pointer.name in first | second for pointer, *_ in self.kernel.displaced):
-            return [f"{names} are aliased: the launch passes pointers into one array"]
+        for pointer, anchor, _, scale in self.kernel.displaced:
+            if pointer.name in first | second:
+                verb, passes = ("may be", "may pass") if self.launch.doubt else ("are", "passes")
+                distance = f", and {pointer.name}_offset is the distance from {anchor}" if scale else ""
+                return [f"{names} {verb} aliased: the launch {passes} pointers into one array{distance}"]
         return []
 
     def _all_pointers(self) -> list[Parameter]:
