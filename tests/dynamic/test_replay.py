@@ -131,6 +131,12 @@ def test_a_witness_that_breaks_an_assumption_is_not_run(name, assume, witness):
     assert "break an assumption" in outcome.stopped
 
 
+def test_a_witness_that_makes_a_divisor_of_the_launch_zero_is_not_run():
+    start = replace(launch(assume=["width == n / pitch"]), host_variables={"n": (0, 1 << 30)})
+    outcome = on("pitched", start).replay(Witness((64, 1, 1), (2, 1, 1), {"width": 9, "pitch": 0}))
+    assert "break an assumption" in outcome.stopped
+
+
 def test_cells_in_a_distinct_array_repeat_no_value_of_the_fill():
     witness = replace(ONE_BLOCK, cells=cells("key", {1: 5, 5: 9, 20: 1000}))
     outcome = on("scatter", launch(assume=["distinct(key)"])).replay(witness)

@@ -50,6 +50,16 @@ ROWS = {
         a[(long)row * n + (long)column * m + t] = i;""",
         {"grid": None},
     ),
+    "view_whose_extent_multiplies_too": (
+        "no_overlap(a, n, m)",
+        "unsigned row = blockIdx.x / (un + 1), rest = blockIdx.x - row * un; a[row * n + rest * m + t] = i;",
+        {"grid": None},
+    ),
+    "such_a_view_that_races": (
+        "",
+        "unsigned row = blockIdx.x / (un + 1), rest = blockIdx.x - row * un; a[row * n + rest * m + t / 2] = i;",
+        {"grid": None},
+    ),
     "view_that_races_anyway": ("", "a[blockIdx.y * n + blockIdx.x / 2 * m + t] = i;", {"grid": (4, 4)}),
     "view_transposed_in_place": ("", "a[t / 8 * n + t % 8 * m] = a[t % 8 * n + t / 8 * m];"),
 }

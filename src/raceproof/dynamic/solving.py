@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import reduce
 
+from raceproof.core.errors import InputError
 from raceproof.core.expression import Expression, Item, Name
 from raceproof.dynamic.launch_values import LaunchConstraints, Valuation
 from raceproof.ir.launch import AXES
@@ -88,13 +90,17 @@ class _Preferences:
 def solve(
     constraints: LaunchConstraints, needed: Valuation, wished: Mapping[str, int], hints: tuple[Expression, ...]
 ) -> Valuation | None:
-    launch = _LaunchFormula(constraints, needed)
+    try:
+        launch = _LaunchFormula(constraints, needed)
+    except InputError:  # a needed value makes a divisor zero, so no launch has it
+        return None
     with Solver(time.monotonic() + _SECONDS) as solver:
         if (model := solver.decide(launch.formula).model) is None:
             return None
         chosen = _Preferences(solver, launch.formula, model)
         for hint in hints:
-            chosen.prefer(launch.holds(hint))
+            with suppress(InputError):
+                chosen.prefer(launch.holds(hint))
         # The grid usually follows from the arguments, so it comes last.
         for name in sorted(wished, key=lambda name: name.startswith("gridDim")):
             if not launch.names[name].is_constant:

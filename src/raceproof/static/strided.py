@@ -64,6 +64,10 @@ def likely_layout(protocol: Protocol, touch: MemoryAccess) -> ArrayFact | None:
     steering = {term for each in accesses for term in each.reached.variables}
     spread = [part for part, _ in monomials(touch.offset) if not is_uniform(part)]
     multipliers = {term for part in spread for each in factors(part) if is_uniform(each) for term in each.variables}
+    # The `w` of `(i - i / w * w) * s` is an extent, although it multiplies too.
+    multipliers -= {
+        term for part in spread for each in factors(part) if not is_uniform(each) for term in each.variables
+    }
     names = {each.name: protocol.symbols.named[each.name] for each in protocol.symbols.kernel.parameters}
     found = {name: term for name, term in names.items() if term in multipliers - steering}
     shaping = _names_in(*steering, *(each.offset for each in accesses))

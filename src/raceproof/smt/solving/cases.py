@@ -92,6 +92,19 @@ def without_grid_formulas(formula: Term) -> Term:
     return all_of(*(part for part in conjuncts(formula) if not (is_uniform(part) and is_grid_formula(part))))
 
 
+def without_defining_products(formula: Term) -> Term:
+    """A weaker formula, without the equations by which host code makes one size the product of others.
+
+    In `row * size + i` with `i < size`, it seldom matters that `size == c * h * w`, and three factors are far harder.
+    """
+
+    def is_definition(part: Term) -> bool:
+        ties_arguments = part.op == "==0" and all(each.symbol.role != "size" for each in part.variables)
+        return ties_arguments and is_uniform(part) and any(map(has_open_stride, subterms(part)))
+
+    return all_of(*(part for part in conjuncts(formula) if not is_definition(part)))
+
+
 def without_open_shifts(formula: Term) -> Term:
     """A weaker formula, in which a shift by an argument gives any value, and what ties such arguments is left out.
 

@@ -129,6 +129,8 @@ class Solver(AbstractContextManager["Solver"]):
             separation = Separation(self.open(formula, bare), bare, in_order(self.strides))
             yield from separation.attempts()
             formula = self._separated[given] = separation.formula
+            if (lean := cases.without_defining_products(given)) is not given:
+                yield Answer("unsat" if self.refutes(lean, Effort.GLANCE) else "unknown")
         if shape.strided and effort is Effort.GLANCE:
             return
         seeks_witness = spent < Effort.WITNESS <= effort
