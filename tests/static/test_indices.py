@@ -9,7 +9,11 @@ PRODUCT = ANY | {"assume": "n == un * in[0] * in[1]"}
 PLANES = "for (long y = blockIdx.y; y < m; y += 65535) if (i < n) a[((long)blockIdx.z * m + y) * n + {}] = t + y;"
 ROWS = {
     "row_length_is_a_product": ("race-free", PLANES.format("i"), PRODUCT),
-    "such_rows_written_twice": ("race", PLANES.format("i / 2"), {"assume": PRODUCT["assume"]}),
+    "such_rows_written_twice": (
+        "race",
+        PLANES.format("i / 2"),
+        {"assume": PRODUCT["assume"], "arguments": {"n": 6, "m": 1}},
+    ),
     "split_and_rejoined": ("race-free", "if (i < n * m) a[i / n * n + i % n] = t;", ANY),
     "transposed": ("race-free", "if (i < n * m) a[i % n * m + i / n] = t;", ANY | {"assume": "n > 0 && m > 0"}),
     "padded_rows": ("race-free", "for (int c = t; c < n; c += blockDim.x) a[blockIdx.x * (n + 2) + c + 1] = t;", ANY),

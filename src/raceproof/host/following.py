@@ -17,11 +17,13 @@ FOLLOWING_STEPS = 100_000
 MAX_FOLLOWED_SITES = 400
 MAX_SITES_TO_EXTEND = 30  # a long run with more would reach the limit on steps if it followed more rounds
 MAX_STEPS = 200_000  # for a file
+MAX_POINTERS = 64  # in one launch; each round costs their square
 
 
 def follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites]) -> None:
     doubted = {kernel for kernel, sites in found.items() if sites.doubts()}
     wanted = doubted | {kernel for kernel, sites in found.items() if any(map(_has_lost_number, sites.covering))}
+    wanted -= {kernel for kernel in wanted if any(map(_passes_a_table, found[kernel].covering))}
     leading = program.leading_to(stub for stub, kernel in program.stubs.items() if kernel in wanted)
     steps = 0
     for root in (root for root in roots if root in leading):
@@ -46,6 +48,10 @@ def follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites]
             kernel = kernel_of(site.kernel.value.name) if site.kernel.op == "object" else None
             if kernel in wanted and len(found[kernel].followed) < MAX_FOLLOWED_SITES:
                 found[kernel].followed.append(site)
+
+
+def _passes_a_table(site: LaunchSite) -> bool:
+    return sum(bool(each.origins) for each in site.values()) > MAX_POINTERS
 
 
 def _has_lost_number(site: LaunchSite) -> bool:
