@@ -106,3 +106,18 @@ def test_two_defaults_may_not_fit_each_other(tmp_path, channels, is_doubted):
             clear[(1,)](x, {channels}, x.shape[1])
         """
     assert bool(PythonSource(tmp_path, text).launches()[0].doubt) == is_doubted
+
+
+def test_staging_is_also_removed_after_a_load_that_only_some_copies_need(tmp_path):
+    text = """
+        @triton.jit
+        def transpose(x, out, count):
+            places = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+            tl.store(out + places, tl.trans(tl.load(x + places)))
+            tl.store(count, tl.load(count) + 1)
+            tl.store(out + 1024 + places, tl.trans(tl.load(x + 1024 + places)))
+
+        transpose[(1,)](torch.rand(2048), torch.empty(2048), torch.zeros(1))
+        """
+    result = least_specialised(tmp_path, text, ("races", "memory"))
+    assert (result.verdict, result.memory.verdict) == ("race-free", "safe")

@@ -58,7 +58,8 @@ def drop_idle_copies(builder: Builder, kernel: Kernel, bits: ThreadBits) -> None
         if any(each in confined for each in block.instructions):
             replacements |= _confine(builder, block, confined)
     joined = set(replacements.values())
-    for block in Graph(kernel.blocks[0]).order if replacements else ():
+    kernel.blocks = Graph(kernel.blocks[0]).order  # later passes must see the new blocks too
+    for block in kernel.blocks if replacements else ():
         for instruction in block.instructions:
             if instruction.result not in joined:
                 substitute(instruction, replacements)
