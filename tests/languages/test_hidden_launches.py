@@ -74,6 +74,8 @@ def test_a_slice_that_moves_in_each_round_may_be_anywhere(tmp_path):
     ("making", "is_distinct"),
     [
         ("slots = torch.arange(8).int()\nprint(slots)", True),
+        ("slots = torch.arange(8)\nshift[(1,)](slots, torch.empty(32))", True),
+        ("slots = torch.arange(8)\nshift[(1,)](torch.empty(33), slots)", False),
         ("slots = torch.arange(4).expand(2, 4).contiguous()", False),
         ("slots = torch.arange(512).to(torch.uint8)", False),
         ("slots = torch.arange(8)\ntorch.distributed.broadcast(slots, 0)", False),

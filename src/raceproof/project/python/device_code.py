@@ -1,6 +1,7 @@
 """Describes a kernel for its compiler: its text, and the values of the globals and helpers that it names."""
 
 import ast
+from functools import cache
 from typing import Any
 
 from raceproof.frontend.python.functions import Constexpr, DeviceFunction, LibraryName, Unreadable
@@ -42,6 +43,20 @@ def global_names(node: ast.FunctionDef) -> dict[str, set[str]]:
         attributes = {each.attr for each in nodes if isinstance(each, ast.Attribute)}
         _globals[node] = {each.id: attributes for each in nodes if isinstance(each, ast.Name) and each.id not in own}
     return _globals[node]
+
+
+@cache
+def only_loaded(node: ast.FunctionDef) -> set[str]:
+    """The parameters of a Triton kernel that it names nowhere but in `tl.load(p + ...)` and `p += ...`."""
+    loaded: set[ast.expr] = set()
+    for each in ast.walk(node):
+        match each:
+            case ast.Call(ast.Attribute(ast.Name("tl"), "load"), [address, *_]):
+                while isinstance(address, ast.BinOp):
+                    address = address.left
+                loaded.add(address)
+    names = (each for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load))
+    return {each.arg for each in node.args.args} - {each.id for each in names if each not in loaded}
 
 
 def constant(value: Any, kernel: DeviceKernel, members: set[str] | None = None) -> Any:

@@ -10,7 +10,7 @@ from raceproof.core.expression import Expression, Name, Number, Operation
 from raceproof.core.source import Location
 from raceproof.frontend.python.functions import DeviceFunction, Unreadable
 from raceproof.project.python import usage as roles
-from raceproof.project.python.device_code import constant, described, global_value, usage_of
+from raceproof.project.python.device_code import constant, described, global_value, only_loaded, usage_of
 from raceproof.project.python.element_types import ElementType, type_name
 from raceproof.project.python.execution import now
 from raceproof.project.python.formulas import ONE, interval, operation, variables_in
@@ -120,7 +120,7 @@ class _RecordWriter:
         self._kernel, self._record, self._usage = kernel, record, usage_of(kernel)
         self._is_triton = kernel.language == "Triton"
         self._premises: dict[str, None] = {}
-        self.tensors: list[TensorView] = []
+        self.tensors: list[TensorView] = []  # those that it may write to
 
     def write(self, values: dict[str, Any], grid: Any) -> None:
         kernel, record = self._kernel, self._record
@@ -220,7 +220,7 @@ class _RecordWriter:
             arguments[name] = self._constant(name, value)
 
     def _tensor(self, name: str, tensor: TensorView, stated: tuple[str, int, str]) -> TensorArgument:
-        self.tensors.append(tensor)
+        self.tensors += [] if self._is_triton and name in only_loaded(self._kernel.node) else [tensor]
         if tensor._storage.home == "numpy" and not self._is_triton:
             original, tensor = tensor._storage, tensor.clone()
             tensor._storage.allocated_at = original.allocated_at
