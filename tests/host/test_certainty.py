@@ -187,3 +187,80 @@ def test_assigning_to_a_row_writes_the_tensor(tmp_path):
 def test_a_tensor_that_is_resized_through_a_handle_or_expanded_has_no_length(tmp_path, statement):
     (launch,) = launches(write(tmp_path, {"resized.cu": TORCH.replace("STATEMENT", statement)}))["fill"]
     assert not any(each.remaining for each in launch.buffers.values())
+
+
+HIDDEN = """
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#define COPY(name) __global__ void name(float *a, float *b) { a[threadIdx.x] = b[threadIdx.x + 1]; }
+#define FILL(name) __global__ void name(float *a, int n) { a[n] = 1; }
+#define START(kernel, ...) kernel<<<1, 32>>>(__VA_ARGS__)
+static float *floats(size_t count) { float *made; cudaMalloc(&made, count * 4); return made; }
+struct Pair { float *a, *b; };
+int ask();
+
+FILL(counted); FILL(by_symbol); FILL(by_managed);
+__device__ int *in_symbol;
+__managed__ int *in_managed;
+void count() { int n = 1; printf("%64d%n", 1, &n); START(counted, floats(32), n); }
+void leave_on_device(int *one, int *other) {
+  cudaMemcpyToSymbol(in_symbol, &one, 8);
+  *one = 1; START(counted, floats(32), ask()); cudaDeviceSynchronize();
+  START(by_symbol, floats(32), *one);
+  in_managed = other;
+  *other = 1; START(counted, floats(32), ask()); cudaDeviceSynchronize();
+  START(by_managed, floats(32), *other);
+}
+
+COPY(host_array); COPY(in_pieces); COPY(from_file); COPY(assigned_whole);
+void pick(int i, int j) { float h[64], *all[20]; for (auto &p : all) p = h; START(host_array, all[i], all[j]); }
+void copy_words(int n) {
+  Pair p{floats(64)}, q{p.a, floats(64)};
+  p.b = p.a;
+  for (int i = 0; i < n; i++) ((int *)&q)[i] = ((int *)&p)[i];
+  START(in_pieces, q.a, q.b);
+}
+void reload(FILE *f) { float *a = floats(64), *b = floats(64); fread(&b, 8, 1, f); START(from_file, a, b); }
+void set(Pair *p, float *x) { *p = Pair{x, x}; }
+void use(Pair *p) { START(assigned_whole, p->a, p->b); }
+
+FILL(own_text); FILL(outside_text); FILL(chained); FILL(in_callee); FILL(in_loop); FILL(by_bits); FILL(by_copy);
+FILL(after_loop);
+static void check(int n, int depth) { if (depth) check(n, depth - 1); else if (n > 31) exit(1); }
+void texts(char **argv) {
+  START(own_text, floats(32), std::stoi("31"));
+  START(outside_text, floats(32), std::stoi(argv[1]));
+}
+void chain(int n, int m, int k) { if (n <= m && m <= k && k < 32) START(chained, floats(32), n); }
+void callee(int n) { check(n, 9); START(in_callee, floats(32), n); }
+void loop(int n) { for (int i = 0; i < 100; i++) if (n > 130 - i) return; START(in_loop, floats(32), n); }
+void bits(int n) { if (!__builtin_popcount(n >> 5)) START(by_bits, floats(32), n); }
+void copy(int n, int i) { int t[2] = {n, 0}; t[i] += 0; if (t[0] < 32) START(by_copy, floats(32), n); }
+void after(int n, float *h) { for (int i = 0; i < n; i++) h[i] = 0; START(after_loop, floats(32), n); }
+"""
+
+
+@pytest.fixture(scope="module")
+def hidden(tmp_path_factory):
+    return launches(write(tmp_path_factory.mktemp("hidden"), {"host.cu": HIDDEN}))
+
+
+@pytest.mark.parametrize("kernel", ["counted", "by_symbol", "by_managed"])
+def test_a_number_that_printf_or_a_kernel_may_write_is_open(hidden, kernel):
+    assert not any(launch.arguments for launch in hidden[kernel])
+
+
+@pytest.mark.parametrize("kernel", ["host_array", "in_pieces", "from_file", "assigned_whole"])
+def test_a_pointer_that_moves_in_an_unusual_way_keeps_its_buffer(hidden, kernel):
+    assert any(launch.doubt or launch.aliases for launch in hidden[kernel])
+
+
+@pytest.mark.parametrize("kernel", ["own_text", "chained", "in_callee", "in_loop", "by_bits", "by_copy"])
+def test_an_argument_that_is_limited_in_a_way_that_was_not_read_shows_no_fault(hidden, kernel):
+    assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [None]
+
+
+@pytest.mark.parametrize("kernel", ["outside_text", "after_loop"])
+def test_an_argument_that_nothing_limits_can_show_a_fault(hidden, kernel):
+    assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [Number(128)]

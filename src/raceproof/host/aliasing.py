@@ -95,14 +95,20 @@ def same_slot(first: HostTerm, second: HostTerm) -> HostTerm | None:
 
 
 @lru_cache(maxsize=1024)
-def _buffer_origins(pointer: HostTerm) -> Origins:
-    return {origin: at for origin, at in pointer.origins.items() if origin.is_buffer}
+def usable_origins(pointer: HostTerm) -> Origins:
+    """To a kernel. A variable of the host counts if it was assigned, and not if a call merely could have stored it."""
+    is_named = terms.split_pointer(pointer)[0].op == "object"
+    return {
+        origin: at
+        for origin, at in pointer.origins.items()
+        if origin.is_buffer or is_named or (at != ANY_OFFSET and origin.kind != "handle")
+    }
 
 
 def may_share_buffer(first: HostTerm, second: HostTerm) -> bool:
-    """As far as a kernel is concerned, which is given no variable of the host except by name."""
+    """As far as a kernel is concerned."""
     if not any(terms.split_pointer(each)[0].op == "object" for each in (first, second)):
-        ours, theirs = _buffer_origins(first), _buffer_origins(second)
+        ours, theirs = usable_origins(first), usable_origins(second)
         is_same = terms.split_pointer(first)[0] is terms.split_pointer(second)[0]
         if not (is_same or ANYWHERE in ours or ANYWHERE in theirs or distance(ours, theirs)):
             return False

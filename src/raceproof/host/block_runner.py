@@ -11,6 +11,7 @@ from collections.abc import Hashable
 
 from raceproof.host import terms
 from raceproof.host.frames import CallFrame, Thoroughness, anything
+from raceproof.host.guards import loop_guard
 from raceproof.host.loops import Widening
 from raceproof.host.memory import HostMemory
 from raceproof.host.merging import merge
@@ -142,6 +143,7 @@ class BlockRunner(ABC):
             for offset, cell in entry.memory.get(variable, {}).items()
             if (variable.value.name, offset) in varied and cell.bits < 64
         ]
+        serial = terms.next_serial()
         widening, outer_start = Widening(memory, entry, likely), memory.loop_start
         self._widening_depth += 1
         try:
@@ -151,10 +153,15 @@ class BlockRunner(ABC):
                 pending = frame.copy_of_pending()
                 memory.loop_start, growth = terms.next_serial(), memory.growth
                 memory.epoch += 1
-                end = self._run_round(frame, header, widening.start())
+                start = widening.start()
+                end = self._run_round(frame, header, start)
                 is_weakened = end is not None and widening.absorb(end, wants_facts=not (is_aside and is_rough))
                 varied.update((each.value.name, offset) for each, offset in widening.changes if each in frame.variables)
                 if end is None or not (is_weakened or growth != memory.growth):
+                    guard = loop_guard(end.facts[len(start.facts) :], serial) if end else ()
+                    for label, states in frame.pending.items() if guard else ():
+                        old = len(pending.get(label, ()))
+                        states[old:] = [HostState(each.memory, each.facts + guard) for each in states[old:]]
                     return
             raise NotFollowedError
         except NotFollowedError:

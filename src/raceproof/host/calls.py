@@ -16,6 +16,7 @@ from raceproof.host.attributes import KernelAttributes
 from raceproof.host.buffer_log import BufferLog
 from raceproof.host.encoded_maps import TensorMapCalls
 from raceproof.host.externals import BINDS_TO_PYTHON, COPIES_ELEMENTS, LAUNCH_FUNCTION, Promise, promise_of
+from raceproof.host.guards import unread_guard
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, find_joins, with_joins
 from raceproof.host.library import HostCall, LibraryModels
 from raceproof.host.memory import HostMemory
@@ -26,6 +27,8 @@ from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm
 from raceproof.host.unseen import UnseenEffects
 from raceproof.ir.buffers import BufferContents
+
+_CAPTURES = ("cudaStreamBeginCapture", "cuStreamBeginCapture_v2")
 
 
 @dataclass
@@ -87,6 +90,8 @@ class OpaqueCalls:
 
     def _contents(self, call: HostCall, site: LaunchSite, place: ArgumentPlace, pointer: HostTerm) -> BufferContents:
         """A loop that is not unrolled stands for its first round too."""
+        if "Graph" in call.name or any(each in self._program.users for each in _CAPTURES):
+            return "any"  # it may run later, and many times
         contents = self.buffers.contents(call.state, pointer)
         if contents == "unwritten":
             self._unwritten.add((site.location, place))
@@ -98,6 +103,7 @@ class OpaqueCalls:
 
     def external(self, call: HostCall) -> HostTerm:
         """A call of a function that has no body here."""
+        self._library.note_text(call)
         if self._launches.configure(call):
             return terms.constant(32, 0)
         if self._maps.call(call):
@@ -118,6 +124,9 @@ class OpaqueCalls:
     def skipped(self, call: HostCall) -> HostTerm:
         """A call of a function that has a body, which is not run."""
         self._note_skipped(call, call.name)
+        self._library.note_text(call)
+        if self._program.may_stop(call.name):
+            call.state.facts += unread_guard(each for each in call.arguments if not each.is_pointer)
         pool = self.effects(call, [call.name])
         return self._library.result(call, pool, self._program.source_name(call.name), is_lost=True)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from raceproof.host import layouts, terms, walks
 from raceproof.host.aliasing import may_share_buffer, same_slot, sharing_condition
+from raceproof.host.guards import operands_of
 from raceproof.host.sharing import variable_named
 from raceproof.host.sites import LaunchSite
 from raceproof.host.terms import HostTerm
@@ -176,7 +177,8 @@ def _with_equations_used(values: LaunchCase) -> LaunchCase:
         fixed = {fact.args[0]: fact.args[1] for fact in values.facts if fact.op == "eq" and fact.args[1].is_constant}
         values = values.where(dict(fixed)) if fixed else values
         # What is fixed may itself be made of other values, as in `n % 4 == 0`.
-        kept = [terms.compare("eq", *pair) for pair in fixed.items() if pair[0].op not in ("symbol", "of")]
+        made = (pair for pair in fixed.items() if pair[0].op != "of" and (pair[0].args or operands_of(pair[0])))
+        kept = [terms.compare("eq", *pair) for pair in made]
         values = values._replace(facts=resolved([*values.facts, *kept]))
     return values
 

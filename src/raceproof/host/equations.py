@@ -3,13 +3,13 @@
 if (n > 0) k<<<(n + 255) / 256, 256>>>(n, n);       // pitch == width, gridDim.x == (width + 255) / 256, width > 0
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from raceproof.core.expression import Expression, Name, Operation
-from raceproof.host import terms, walks
+from raceproof.host import terms
 from raceproof.host.cases import LaunchCase, resolved
+from raceproof.host.guards import spoken_of, strangers
 from raceproof.host.integers import MAX_SIZE, Bounded, Translator, as_leaves, limits, tree_size, wrapped
 from raceproof.host.terms import HostTerm
 from raceproof.ir.kernel import Kernel
@@ -73,18 +73,7 @@ def relate(
 
 def _bearing_on(values: list[HostTerm], facts: list[HostTerm]) -> list[HostTerm]:
     """The facts, weakened until they speak only of the values. A weaker fact only leaves more open."""
-    known = {term for term in walks.subterms(values, stop=lambda term: term.op == "of") if not term.is_constant}
-    sizes = as_leaves(values)
-
-    def strangers(atom: HostTerm) -> list[HostTerm]:
-        inside = walks.subterms([atom], stop=lambda term: term in known or term.op == "of")
-        return [term for term in inside if term.op in ("symbol", "of", "object") and term not in known]
-
-    # An unknown that two comparisons share may link a value to a bound, as in `n <= m && m <= 256`.
-    orderings = [fact for fact in facts if fact.op[-2:] in ("lt", "le", "eq") and tree_size(fact, sizes) <= 8]
-    shared = Counter(term for fact in orderings for term in strangers(fact))
-    linked = [fact for fact in orderings if any(term in known for term in walks.subterms([fact]))]
-    known.update([term for fact in linked for term in strangers(fact) if shared[term] > 1 and term.op != "object"])
+    known, sizes = spoken_of(values, facts), as_leaves(values)
     weakened: dict[HostTerm, HostTerm] = {}
 
     def weaken(fact: HostTerm) -> HostTerm:
@@ -94,7 +83,7 @@ def _bearing_on(values: list[HostTerm], facts: list[HostTerm]) -> list[HostTerm]
             elif fact.op == "not" and fact.args[0].op == "all":
                 weakened[fact] = terms.any_of(weaken(terms.negation(arg)) for arg in fact.args[0].args)
             else:
-                weakened[fact] = terms.TRUE if strangers(fact) else fact
+                weakened[fact] = terms.TRUE if strangers(fact, known) else fact
         return weakened[fact]
 
     parts = dict.fromkeys(part for fact in resolved(facts) for part in terms.conjuncts(weaken(fact)))

@@ -13,7 +13,7 @@ from raceproof.host.memory import HostMemory
 from raceproof.host.origins import ANYWHERE, NOWHERE, START, Origin, at_any_offset
 from raceproof.host.routines import HostInstruction, NotFollowedError, Operand
 from raceproof.host.states import HostState
-from raceproof.host.terms import HostTerm
+from raceproof.host.terms import HostTerm, Unknown
 
 _LIBRARY_RECORD = re.compile(r'%"?\w+\.(std|at|c10|thrust|cuda)::|%struct\.(dim3|cuda|CU)')
 
@@ -24,6 +24,7 @@ class Evaluator:
         self.calls = calls
         self.joins: Joins = {}  # of the entry point's inputs
         self.records: dict[HostTerm, str] = {}  # the type of each struct, off the stack, whose fields were used
+        self._structs: dict[HostTerm, str] = {}  # likewise, of those on the stack
         self._thoroughness = thoroughness
 
     def evaluate(
@@ -46,8 +47,9 @@ class Evaluator:
                 memory.store(state, operands[1], terms.resize("zext", operands[0], -(-operands[0].bits // 8) * 8))
             case "alloca":
                 origin = Origin("variable", (frame.trail, instruction.result))
-                size = None if detail is None else terms.constant(64, detail)
+                size, record = None if detail[0] is None else terms.constant(64, detail[0]), detail[1]
                 frame.variables.append(terms.new_object(instruction.result[1:], origin, size))
+                self._structs.update({frame.variables[-1]: record} if record else {})
                 return frame.variables[-1]
             case "getelementptr":
                 distance, strides, record = detail
@@ -88,16 +90,23 @@ class Evaluator:
             case "atomicrmw" | "cmpxchg":
                 old = memory.load(state, operands[0], operands[1].bits // 8)
                 origins = at_any_offset(origin for each in (old, *operands[1:]) for origin in each.origins)
+                self.calls.buffers.touch(state, operands[0].origins)
                 self.calls.unseen.write(state, operands[0], old.bits // 8, origins)
                 return terms.lost(bits, "", origins)
             case "extractvalue" | "opaque" | "landingpad":
                 held = at_any_offset(origin for each in operands for origin in each.origins)
-                return terms.lost(bits, "", held if bits > 1 else NOWHERE)
+                return terms.symbol(bits, Unknown("", held if bits > 1 else NOWHERE, operands=tuple(operands)))
             case "br" | "ret" | "resume" | "unreachable" | "fence":
                 pass
             case _:
                 raise NotFollowedError
         return None
+
+    def note_copy(self, target: HostTerm, source: HostTerm) -> None:
+        """`*p = pair` uses the fields of `*p` without naming them."""
+        for variable, other in ((target, source), (source, target)):
+            if variable in self._structs and other not in self.records:
+                self._note_record(other, self._structs[variable])
 
     def _note_record(self, pointer: HostTerm, record: str) -> None:
         base = terms.split_pointer(pointer)[0]

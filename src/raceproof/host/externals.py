@@ -21,7 +21,7 @@ class Promise(Enum):
 
 _MATHS = (
     r"(a?(sin|cos|tan)h?|atan2|exp(2|10|m1)?|log(2|10|1p)?|pow|sqrt|cbrt|hypot|erfc?|f(abs|min|max|mod|ma)|ceil|floor"
-    r"|l{0,2}round|l{0,2}rint|trunc|nearbyint|copysign|ldexp)[fl]?|l{0,2}abs"
+    r"|l{0,2}round|l{0,2}rint|trunc|nearbyint|copysign|ldexp|i?logb|[lt]gamma|fdim|remainder|scalbn)[fl]?|l{0,2}(abs|div)|ffsl{0,2}"
 )
 _GPU_LIBRARY = r"(cublas|cufft|curand|cudnn|cusolver|cusparse|nccl)"
 _NVTX = r"(_ZL\d+)?nvtx\w+"
@@ -31,14 +31,14 @@ _PATTERNS = {
     r"_ZN?K?St3__1\d+\w*(thread|mutex|condition_var|future|promise|assoc_s|call_once|atomic).*": Promise.NONE,
     rf"{_MATHS}|v?f?printf|f?puts|putchar|fputc|perror|fflush|fwrite|fopen|fclose|fseek|ftell|rewind|feof|fgetc|free"
     r"|s?rand(om)?|[dls]rand48|ato(i|f|l|ll)|strn?(case)?cmp|strlen|strr?chr|strstr|memcmp|getenv|clock|u?sleep"
-    rf"|to(lower|upper)|_?exit|abort|__assert_fail|__errno_location|_Zd[la].*|{_NVTX}"
+    rf"|to(lower|upper)|is(al(num|pha)|x?digit|space|lower|upper)|getc(har)?|_?exit|abort|__assert_fail|__errno_location|_Zd[la].*|{_NVTX}"
     r"|__raceproof_(fail|new|lost|of_|note_)\w*"
     r"|__cxa_(guard_\w+|end_catch|free_exception|pure_virtual|rethrow)|__gxx_personality_v0|_ZSt9terminatev"
     r"|llvm\.(assume|trap|stack|lifetime|eh|va_end|dbg|invariant|experimental\.noalias|is\.|objectsize|prefetch).*"
     rf"|llvm\.({_MATHS}|fmuladd|m(in|ax)num|ct(lz|tz|pop)|bswap|fsh[lr]|[su](add|sub|mul)\.\w+)\..*"
     r"|cuda(Free\w*|\w+(Synchronize|Query|Destroy|Reset)|(Get|PeekAt)LastError|GetError\w+|EventRecord\w*|FuncSet\w+"
     r"|SetDevice\w*|DeviceSet\w+|Device(En|Dis)ablePeerAccess|Profiler\w+|Stream(WaitEvent|BeginCapture|SetAttribute)"
-    r"|StreamAttachMemAsync|Mem(PrefetchAsync|Advise)\w*|Host(Unr|R)egister|Destroy\w+|MemcpyToSymbol\w*|Graph(Launch"
+    r"|StreamAttachMemAsync|Mem(PrefetchAsync|Advise)\w*|Host(Unr|R)egister|Destroy\w+|Graph(Launch"
     r"|Upload|AddDependencies)|Memcpy\w*ToArray\w*|Graphics((Unm|M)apResources|UnregisterResource))"
     r"|cu(MemFree\w*|\w+(Synchronize|Destroy\w*)|FuncSet\w+|Init|ModuleUnload|Ctx(Set|Push)\w+)": (
         Promise.CHANGES_NOTHING
@@ -69,7 +69,9 @@ LAUNCH_FUNCTION = re.compile(r"cu(da)?(Launch\w*Kernel|Graph\w*KernelNode(?!\w*(
 WAITS_FOR_DEVICE = re.compile(r"cu(da)?\w*(Synchronize|Query|Memcpy|Memset|Free)\w*")
 # These write, at some later time, wherever their arguments lead.
 COPIES_LATER = re.compile(r"cu(da)?(Graph\w*Memcpy\w*Node\w*|Memcpy3D\w*Async)")
-READS_TEXT = re.compile(r"(__isoc\d+_)?(ato(i|f|l|ll)|str(n?len|n?(case)?cmp|to[a-z]+|c?spn)|memcmp)")
+READS_TEXT = re.compile(r"(__isoc\d+_)?(ato(i|f|l|ll)|str(n?len|n?(case)?cmp|to[a-z]+|c?spn)|memcmp)|_ZNSt3__1\dsto\w+")
+FORMATS = re.compile(r"v?(f|sn?)?printf")
+READS_BYTES = re.compile(r"(__isoc\d+_)?[fs]?scanf|fread")
 # What these make or fill owns its elements: it shares none with the other arguments.
 COPIES_ELEMENTS = re.compile(
     r"_ZN6thrust\w*?(\d+(device|host)_vector|11vector_base)I(?!.*(4swap|EOS))\w*"

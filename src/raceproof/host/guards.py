@@ -5,10 +5,12 @@
 Leaving it out is sound for a proof. It only keeps a fault, or a distance between two pointers, from being certain.
 """
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 
 from raceproof.host import terms, walks
-from raceproof.host.terms import HostTerm
+from raceproof.host.integers import as_leaves, tree_size
+from raceproof.host.terms import HostTerm, Unknown
 
 
 def lost_leaves(values: Iterable[HostTerm]) -> list[HostTerm]:
@@ -24,16 +26,77 @@ def lost_leaves(values: Iterable[HostTerm]) -> list[HostTerm]:
     return list(filter(walks.is_leaf, found))
 
 
-def has_unread_guard(values: Iterable[HostTerm], facts: Iterable[HostTerm]) -> bool:
-    """Whether the way to a launch tests one of its values through a function that was not followed."""
+def operands_of(term: HostTerm) -> tuple[HostTerm, ...]:
+    """Also of a lost value, as far as they are known."""
+    return term.value.operands if term.op == "symbol" else term.args
+
+
+def unread_guard(values: Iterable[HostTerm]) -> tuple[HostTerm, ...]:
+    """The facts that stand for tests of these values in code that was not followed."""
+    tested = tuple(each for each in values if not each.is_constant)
+    return (terms.symbol(1, Unknown(operands=tested)),) if tested else ()
+
+
+def loop_guard(facts: Sequence[HostTerm], start: int) -> tuple[HostTerm, ...]:
+    """For a widened loop, from the facts on which a round completes, and the serial number at which the loop began.
+
+    The first is the loop's own test. Another that rests only on counters and earlier values, as in
+    `if (i == 32) return;`, limits those values in a way that no one round shows.
+    """
+
+    def is_earlier(leaf: HostTerm) -> bool:
+        return leaf.op != "symbol" or leaf.value.serial < start
+
+    limits = [fact for fact in facts[1:] if all(is_earlier(each) or each.value.carried for each in walks.leaves(fact))]
+    leaves = (leaf for fact in (*facts[:1], *limits) for leaf in walks.subterms([fact]) if walks.is_leaf(leaf))
+    return unread_guard(filter(is_earlier, leaves)) if limits else ()
+
+
+def has_unread_guard(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> bool:
+    """Whether the way to a launch tests one of its values in a manner that the launch's relations do not say."""
+    values = list(values)
     own = {leaf for each in values for leaf in walks.leaves(each)}
     pending = lost_leaves(facts) if own else []
     seen = set(pending)
     for term in pending:
-        inside = term.value.operands if term.op == "symbol" else term.args
-        if own.intersection(inside):
+        if own.intersection(operands_of(term)):
             return True
-        fresh = dict.fromkeys(each for each in inside if each not in seen)
+        fresh = dict.fromkeys(each for each in operands_of(term) if each not in seen)
         seen.update(fresh)
         pending += fresh
-    return False
+    return bool(own) and _compares_with_limited_value(values, facts)
+
+
+def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTerm]) -> bool:
+    """`n <= m` is left out if the launch has no name for `m`. That is no loss only if `m` may be anything."""
+    spoken = {leaf for each in spoken_of(values, facts) for leaf in walks.leaves(each)}
+    tests = (each for each in walks.subterms(facts, walks.is_leaf) if each.op in terms.COMPARISONS)
+    compared = [
+        walks.leaves(each[0]) | walks.leaves(each[1]) for each in {tuple(sorted(x.args, key=id)) for x in tests}
+    ]
+    uses = Counter(leaf for leaves in compared for leaf in leaves)
+    # After `for (i = 0; i < n; i++)` the counter has passed `n`, whatever that is.
+    others = (leaf for leaves in compared if leaves & spoken for leaf in leaves - spoken if not _is_counter(leaf))
+    return any(leaf.is_lost or uses[leaf] > 1 for leaf in others if not leaf.is_pointer)
+
+
+def _is_counter(leaf: HostTerm) -> bool:
+    return leaf.op == "symbol" and bool(leaf.value.carried or leaf.value.name == "advance")
+
+
+def strangers(atom: HostTerm, known: Container[HostTerm]) -> list[HostTerm]:
+    inside = walks.subterms([atom], stop=lambda term: term in known or term.op == "of")
+    return [term for term in inside if term.op in ("symbol", "of", "object") and term not in known]
+
+
+def spoken_of(values: list[HostTerm], facts: Sequence[HostTerm]) -> set[HostTerm]:
+    """The terms of which the relations of a launch with these values speak."""
+    known = {term for term in walks.subterms(values, stop=lambda term: term.op == "of") if not term.is_constant}
+    sizes = as_leaves(values)
+    # An unknown that two comparisons share may link a value to a bound, as in `n <= m && m <= 256`.
+    orderings = [fact for fact in facts if fact.op[-2:] in ("lt", "le", "eq") and tree_size(fact, sizes) <= 8]
+    shared = Counter(term for fact in orderings for term in strangers(fact, known))
+    linked = [fact for fact in orderings if any(term in known for term in walks.subterms([fact]))]
+    return known | {
+        term for fact in linked for term in strangers(fact, known) if shared[term] > 1 and term.op != "object"
+    }

@@ -12,12 +12,21 @@ from typing import assert_never, get_args
 from raceproof.core.source import Location
 from raceproof.host import layouts, tensors, terms, vectors
 from raceproof.host.buffer_log import DEVICE_BUFFER, BufferLog, PassedTensor
-from raceproof.host.externals import COPIES_LATER, PRINTS, READS_TEXT, WAITS_FOR_DEVICE, Promise, promise_of
+from raceproof.host.externals import (
+    COPIES_LATER,
+    FORMATS,
+    PRINTS,
+    READS_BYTES,
+    READS_TEXT,
+    WAITS_FOR_DEVICE,
+    Promise,
+    promise_of,
+)
 from raceproof.host.floats import FLOAT_FUNCTION, float_operation
 from raceproof.host.memory import UNBOUNDED, HostMemory
 from raceproof.host.origins import ANY_OFFSET, ANYWHERE, NOWHERE, START, Origin, OriginKind, Origins, at_any_offset
 from raceproof.host.routines import HostInstruction
-from raceproof.host.states import HostState
+from raceproof.host.states import HostState, locate
 from raceproof.host.terms import HostTerm, Unknown
 from raceproof.host.unseen import UnseenEffects
 from raceproof.ir.buffers import BufferContents
@@ -31,6 +40,7 @@ _ALLOCATES = re.compile(
     r"cudaMalloc(Managed|Host|(FromPool)?Async)?|cudaHostAlloc|ncclMemAlloc"
     r"|cuMem(Alloc(Managed|Host|(FromPool)?Async)?|HostAlloc|AddressReserve)"
 )
+_FILLS = ("cudaMemset", "cudaMemsetAsync", "cuMemsetD8", "cuMemsetD8Async")
 _VERSION_SUFFIX = re.compile(r"(?<=\w)(_v\d)?(_pt[sd][sz])?$")
 _TO_DEVICE = (terms.constant(32, 1), terms.constant(32, 3))  # of `cudaMemcpyKind`
 
@@ -67,6 +77,7 @@ class LibraryModels:
         self._memory = memory
         self._unseen = unseen
         self.touched: list[HostTerm] = []  # the variables that the next piece of left-out code mentions
+        self._outside_texts: set[object] = set()  # the kind and name of memory that may hold such text
         self._left_out_pool = NOWHERE  # all that the last piece could reach
 
     def result(self, call: HostCall, origins: Origins = NOWHERE, name: str = "", is_lost: bool = False) -> HostTerm:
@@ -74,11 +85,26 @@ class LibraryModels:
         bits, is_pointer = call.instruction.bits or 8, call.instruction.gives_pointer
         may_point = is_pointer or bits > 64 or (bits == 64 and self._memory.program.has_integer_pointers)
         own = {**origins, call.origin("unseen"): ANY_OFFSET if origins else START} if may_point else NOWHERE
-        # What text that the program itself holds comes to is no input.
-        is_lost |= bool(READS_TEXT.fullmatch(call.name)) and not any(each.is_foreign for each in call.handed())
+        is_lost |= not is_pointer and not self._may_be_any(call)
         is_formula = is_lost and (bits <= 8 or not call.pointers())
         operands = tuple(each for each in call.arguments if is_formula and not each.is_pointer)
         return terms.symbol(bits, Unknown(name, own, is_lost, is_pointer, operands=operands))
+
+    def _may_be_any(self, call: HostCall) -> bool:
+        """What the C and C++ libraries compute is no input, unless it is a number in text from outside the program."""
+        if READS_TEXT.fullmatch(call.name):
+            return any(map(self._is_from_outside, call.handed()))
+        return call.name.startswith(("cu", "__raceproof")) or promise_of(call.name) is Promise.NONE
+
+    def _is_from_outside(self, origin: Origin) -> bool:
+        is_stream = origin.kind == "global" and (origin.is_foreign or origin.name == "_ZNSt3__13cinE")
+        return is_stream or origin.kind in ("input", "unseen") or origin[:2] in self._outside_texts
+
+    def note_text(self, call: HostCall) -> None:
+        """`std::string s = argv[1]` fills one argument of a call from another."""
+        handed = call.handed()
+        if any(map(self._is_from_outside, handed)):
+            self._outside_texts.update(each[:2] for each in handed if not self._memory.program.is_constant(each))
 
     def call(self, call: HostCall) -> HostTerm | None:
         """The result. None if the function may do anything with its arguments."""
@@ -98,10 +124,12 @@ class LibraryModels:
         """A copy to the device may take pointers along, through which a kernel can write."""
         state, handed = call.state, call.handed()
         self._buffers.touch(state, self._unseen.reachable(state, handed) if "Memcpy" in name else handed)
+        if name.endswith("GraphLaunch") or (promise_of(name) is Promise.WRITES_DEVICE_NUMBERS and name not in _FILLS):
+            self._buffers.forget_zeros(state)  # it may reach them through a graph, a descriptor or a struct
         if COPIES_LATER.fullmatch(name):
             reached = (each for each in self._unseen.reachable(state, handed) if each.kind != "handle")
             self._unseen.write_later(terms.lost(64, "", at_any_offset(reached), True), UNBOUNDED)
-        if name.removesuffix("Async") in ("cudaMemset", "cuMemsetD8"):
+        if name in _FILLS:
             target, byte, length = call.arguments[:3]
             if byte.is_constant and not byte.value and target.op == "object" and target.value.size is length:
                 self._buffers.fill(state, target, "zero")
@@ -230,6 +258,8 @@ class LibraryModels:
                 [target, source, length, _, direction, *_],
             ):
                 size, on_host = _bytes(length), direction not in _TO_DEVICE
+            case "cudaMemcpyToSymbol", [target, source, length, offset, *_]:
+                target, size, on_host = terms.moved(target, offset), _bytes(length), False
             case "cudaMemcpy2D", [target, _, source, _, _, _, direction, *_]:
                 size, on_host = UNBOUNDED, direction not in _TO_DEVICE
             case ("cuMemcpyHtoD" | "cuMemcpyDtoH" | "cuMemcpyDtoD", [target, source, length, *_]) | (
@@ -272,6 +302,12 @@ class LibraryModels:
         promise, pointers = promise_of(name), call.pointers()
         if any(origin.name in self._memory.program.bodies for origin in call.handed()) and "Create" in name:
             return None
+        if FORMATS.fullmatch(name) and self._memory.program.counts_printed:
+            return None
+        for pointer in pointers if READS_BYTES.fullmatch(name) else ():
+            region, offset = locate(pointer)
+            if (cell := call.state.memory.get(region, {}).get(offset)) and cell.is_pointer:
+                self._unseen.write(call.state, pointer, 8, {ANYWHERE: START})
         match promise:
             case Promise.CHANGES_NOTHING:
                 pass

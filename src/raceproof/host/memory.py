@@ -74,6 +74,7 @@ class HostMemory:
             HostTerm, tuple[HostTerm, int]
         ] = {}  # the first cell from which each allocation was forgotten
         self._read_from: dict[HostTerm, tuple[HostTerm, int]] = {}  # the cell that each unknown was first found in
+        self._former_numbers: dict[tuple[Origin, int], HostTerm] = {}  # so that a test of the cell counts as a guard
         self._indirect: set[Origin] = set()  # objects for which a state may have more than one region
         self._inputs: dict[tuple[HostTerm, int, int, bool], HostTerm] = {}
         self._arrays: dict[tuple[HostTerm, int], int] = {}
@@ -104,6 +105,8 @@ class HostMemory:
         origins = union(NOWHERE if self.is_as_found(region, offset, cell) else cell.origins, added)
         self.epoch += bool(cell.origins)
         if not origins and region.op == "object":
+            if not (cell.is_constant or cell.is_lost):
+                self._former_numbers[region.value.origin, offset] = cell
             return
         base = terms.split_pointer(cell)[0]
         base = (base.op == "symbol" and base.value.former) or base
@@ -250,7 +253,11 @@ class HostMemory:
         is_input = not near and not region.is_lost and all(origin.is_foreign for origin in region.origins)
         is_number = is_pointer is False and not self.program.has_integer_pointers
         if size not in (1, 8) or (is_number and size == 8):
-            return terms.symbol(size * 8, Unknown(name, is_lost=not is_input))
+            # A pointer may be copied a piece at a time.
+            pointers = (each.value for each in near if size < 8 and each.value and each.value.is_pointer)
+            cut = (origin for each in pointers for origin in each.origins)
+            former = filter(None, (self._former_numbers.get((origin, offset)) for origin in region.origins))
+            return terms.symbol(size * 8, Unknown(name, at_any_offset(cut), not is_input, operands=tuple(former)))
         first = self.first_contents(shifted(region.origins, wanted)) if size == 8 else NOWHERE
         held = [each.origins for each in near if each.origins]
         self.work += sum(map(len, held)) // 8

@@ -44,6 +44,7 @@ _READ = re.compile(
     r"(?:= load [^,\n]+, ptr |@llvm\.memcpy[\w.]+\([^,\n]+, ptr (?:align \d+ )?|byval\([^)\n]+\) align \d+ )"
     r"(?:getelementptr [\w ]*\([^@\n]*)?@"
 )
+_COUNTING_FORMAT = re.compile(r' c"[^"\n]*%[\d$]*[hljzt]*n')
 _STANDARD = ("_ZSt", "_ZNSt", "_ZNKSt")
 _LIBRARY_VARIABLE = re.compile(r"_Z(GV|T[VIS])?Z?N?K?(St|6thrust|3cub|4cuda|10__cxx)|std(in|out|err)$|__dso_handle")
 _UNBOUNDED = 1 << 30
@@ -98,6 +99,7 @@ class HostProgram:
         self.reaching = self.leading_to([*own_stubs, *self.launching_by_pointer])
         self.setting_attributes = self.leading_to(filter(self.users.get, ATTRIBUTE_SETTERS))
         self.encoding_maps = self.leading_to(self._encoders()) if "cuTensorMap" in text else set()
+        self.counts_printed = bool(_COUNTING_FORMAT.search(text))  # with `%n`, through which `printf` writes
         self._addresses: dict[str, HostTerm] = {}
         self._lowering = Lowering(self.address_of, self.reaching.__contains__)
         self._routines: dict[str, Routine | None] = {}
@@ -230,6 +232,14 @@ class HostProgram:
             self._footprints[name] = FunctionReach(read, tuple(written), any(map(self._runs_unseen_code, reached)))
         return self._footprints[name]
 
+    def may_stop(self, name: str) -> bool:
+        """Whether one of the user's functions may end the program or throw."""
+        return name in self._stopping and not self.is_library(name)
+
+    @cached_property
+    def _stopping(self) -> set[str]:
+        return self.leading_to(("exit", "abort", "__assert_fail", "__cxa_throw", "__raceproof_fail"))
+
     def _runs_unseen_code(self, name: str) -> bool:
         if name not in self.references:
             return promise_of(name) is Promise.NONE
@@ -274,6 +284,12 @@ class HostProgram:
             )
         return self._addresses[name]
 
+    @cached_property
+    def device_pointers(self) -> list[Origin]:
+        """The `__device__` and `__managed__` variables in which the host may leave a pointer for a kernel."""
+        origins = (self.address_of(name).value.origin for name in self.globals if self.may_hold_pointers(name))
+        return [each for each in origins if each.kind == "device"]
+
     def is_users_variable(self, name: str) -> bool:
         return " global " in f" {self.globals.get(name, '')}" and not _LIBRARY_VARIABLE.match(name)
 
@@ -282,8 +298,8 @@ class HostProgram:
         return self.is_users_variable(name) and bool(re.search(kinds, self.globals[name]))
 
     def functions_using(self, record: str) -> list[str]:
-        """Those that take the address of a field of a struct."""
-        use = re.compile(rf'%"?{re.escape(record[1:])}(\.in\d+)?"?, ptr')
+        """Those that take the address of a field of a struct, or have one as a variable."""
+        use = re.compile(rf'%"?{re.escape(record[1:])}(\.in\d+)?"?, (ptr|align)')
         return [name for name, body in self.bodies.items() if record[1:] in body and use.search(body)]
 
     def is_constant(self, origin: Origin) -> bool:

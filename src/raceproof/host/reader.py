@@ -33,10 +33,15 @@ MAX_JOINS = 80  # likewise
 THOROUGH = Thoroughness(max_steps=150_000, enters_all=True, recursions=3)
 
 
-def read_launches(program: HostProgram, called_elsewhere: Collection[str]) -> dict[str, KernelSites]:
-    """By the kernel's symbol. A function is also run on unknown arguments if it is among those called elsewhere."""
+def read_launches(
+    program: HostProgram, called_elsewhere: Collection[str], given_one_buffer: Collection[str] = ()
+) -> dict[str, KernelSites]:
+    """By the kernel's symbol. A function is also run on unknown arguments if it is among those called elsewhere.
+
+    The pointers of those that may be given one buffer twice are then joined.
+    """
     _fix_constructed_globals(program)
-    quick = _Reading(program, called_elsewhere, Thoroughness())
+    quick = _Reading(program, called_elsewhere, given_one_buffer, Thoroughness())
     found = quick.read()
     if quick.steps > MAX_STEPS_TO_REREAD:
         return found  # a closer look would cost much and seldom get far, so doubts stay unconfirmed
@@ -82,7 +87,14 @@ class _Root:
 
 
 class _Reading:
-    def __init__(self, program: HostProgram, called_elsewhere: Collection[str], thoroughness: Thoroughness) -> None:
+    def __init__(
+        self,
+        program: HostProgram,
+        called_elsewhere: Collection[str],
+        given_one_buffer: Collection[str],
+        thoroughness: Thoroughness,
+    ) -> None:
+        self._given_one_buffer = given_one_buffer
         self._program = program
         self._called_elsewhere = called_elsewhere
         self._thoroughness = thoroughness
@@ -104,7 +116,7 @@ class _Reading:
         leading = program.leading_to(
             stub for stub, kernel in program.stubs.items() if kernel in found and found[kernel].doubts()
         )
-        again = _Reading(program, self._called_elsewhere, THOROUGH)
+        again = _Reading(program, self._called_elsewhere, self._given_one_buffer, THOROUGH)
         for name, root in self._roots.items():
             may_improve = (name in leading or self._shared.get(name)) and not self._calls_long(name)
             if root.interpreter and not (root.interpreter.took_shortcuts and may_improve):
@@ -133,6 +145,8 @@ class _Reading:
         functions = [name for name in program.bodies if name in program.reaching and not kernel_of(name)]
         for name in filter(self._is_entry_point, functions):
             self._start_at(name)
+            if self._given_one_buffer and program.source_name(name) in self._given_one_buffer:
+                self._roots[name].joins = EVERYTHING_JOINED
         for table in (
             name for name in program.globals if name in program.reaching and program.is_visible_outside(name)
         ):

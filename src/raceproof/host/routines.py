@@ -184,7 +184,7 @@ class Lowering:
             case "load":
                 detail = "volatile" in statement.flags or "atomic" in statement.flags
             case "alloca":
-                detail = size_of(kind)
+                detail = size_of(kind), kind.name if isinstance(kind, Struct) else ""
             case "call" | "invoke":
                 target, types = detail.target, detail.argument_types
                 callee = terms.lost(64) if isinstance(target, syntax.Assembly) else self._operand(target)
@@ -224,7 +224,8 @@ class Lowering:
             case "variable_alloca":
                 count = operands[0]
                 is_fixed = isinstance(count, HostTerm) and count.is_constant
-                op, operands, detail = "alloca", (), size_of(kind) * cast(HostTerm, count).value if is_fixed else None
+                size = size_of(kind) * cast(HostTerm, count).value if is_fixed else None
+                op, operands, detail = "alloca", (), (size, "")
             case _:
                 raise NotFollowedError
         return HostInstruction(

@@ -13,7 +13,7 @@ from collections.abc import Container, Iterable
 from functools import lru_cache, reduce
 
 from raceproof.host import terms
-from raceproof.host.aliasing import buffers_of
+from raceproof.host.aliasing import buffers_of, usable_origins
 from raceproof.host.memory import UNBOUNDED, HostMemory
 from raceproof.host.origins import (
     ANY_OFFSET,
@@ -154,9 +154,9 @@ class UnseenEffects:
     def give_to_device(self, state: HostState, values: list[HostTerm]) -> list[Origin]:
         """Gives all that the kernel can reach. That is no variable of the host, unless it gets that one's address."""
         memory = self.memory
-        named = {origin for each in values if terms.split_pointer(each)[0].op == "object" for origin in each.origins}
+        named = {origin for each in values for origin in usable_origins(each)}
         start = [origin for each in values if each.bits >= 64 for origin in each.origins]
-        reached = self.reachable(state, [each for each in start if each.is_buffer or each in named])
+        reached = self.reachable(state, [*filter(named.__contains__, start), *memory.program.device_pointers])
         for origin in reached:
             if origin not in memory.on_device and (origin.is_buffer or origin in named) and origin != ANYWHERE:
                 memory.on_device[origin] = None

@@ -2,16 +2,21 @@
 
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from raceproof.core.errors import InputError
 from raceproof.frontend import Source
 from raceproof.frontend.cuda.sources import contents_if_readable
+from raceproof.project.python_aliases import PythonAliases
+from raceproof.project.python_values import LiteralEvaluator
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.text.outline import Outline
 from raceproof.project.tree import files_in
+from raceproof.project.unread_arguments import CallTexts, Sharing
 
 MAX_CALLERS = 4
 MAX_CALLER_BYTES = 200_000
@@ -21,6 +26,8 @@ _MAIN = re.compile(rb"\bint\s+main\s*\(")
 _CALLED = re.compile(rb"\b(\w+)\s*\(")
 _LAUNCHES = re.compile(r"\bcuLaunch\w*Kernel\b")
 _LOOKS_UP = re.compile(r"\bcu(ModuleGetFunction|LibraryGetKernel)\b")
+_TORCH = re.compile(r"\bTensor\b")
+_BINDING = re.compile(r'\.(?:def|impl)\(\s*"(\w+)[^"]*"\s*,[^;]*?(\w+)\s*[,)]')
 # The sizes that these use say little of what a library's users pass.
 _ONLY_TRIES = re.compile(r"test|bench|example|demo", re.IGNORECASE)
 
@@ -37,6 +44,7 @@ class Callers:
         self._unit = unit
         self._mentions = mentions
         self._outline = cache(lambda file: Outline(contents_if_readable(file).decode("latin-1")))
+        self._aliases = cache(_aliases_in)
 
     def users(self, name: str) -> list[str]:
         """The files that do more with a function's name than declare it."""
@@ -84,6 +92,37 @@ class Callers:
             }
         return names - {"main"}
 
+    def compiled_texts(self) -> CallTexts:
+        units = [self._unit, *(each.compilation for each in self.read.values() if each)]
+        outlines = (outline for each in units for _, outline in each.files.originals())
+        return CallTexts(outlines, lambda words: {word for each in units for word in each.files.expanded(words)})
+
+    def pass_one_buffer(self, name: str) -> bool:
+        """Whether a file that was not compiled plainly passes a function one buffer twice."""
+        unread = [file for file in self.users(name) if not (self.read.get(file) or file.endswith(".py"))]
+        texts = CallTexts(map(self._outline, unread), set)
+        if texts.sharing(name) is Sharing.REPEATING:
+            return True
+        names = set(texts.callers(name)) if self._scripts else set()
+        outlines = (self._unit.files.original(self._unit.files.path), *map(self._outline, unread))
+        names.update(
+            [bound for each in outlines if names for bound, own in _BINDING.findall(each.text) if own in names]
+        )
+        scripts = (
+            (each, self._aliases(file)) for file, text in self._scripts.items() for each in names if each in text
+        )
+        return any(aliases and aliases.given_one_array(each) for each, aliases in scripts)
+
+    @cached_property
+    def _scripts(self) -> dict[str, str]:
+        """For a torch extension, the texts of the Python files that are beside it or name one of its functions."""
+        if not any(_TORCH.search(outline.text) for _, outline in self._unit.files.originals()):
+            return {}
+        mentioning = (file for files in self._mentions.values() for file in files if file.endswith(".py"))
+        files = sorted({*files_in(os.path.dirname(self._unit.files.main), (".py",)), *mentioning})
+        self.neighbours += files
+        return {file: contents_if_readable(file).decode("latin-1") for file in files}
+
     def _can_be_followed(self, file: str) -> bool:
         way = os.path.relpath(file, os.path.dirname(self._unit.files.main))
         is_small = 0 < len(self._outline(file).text) <= MAX_CALLER_BYTES
@@ -99,6 +138,12 @@ class Callers:
             except InputError:
                 self.read[file] = None
         return self.read[file]
+
+
+def _aliases_in(file: str) -> PythonAliases | None:
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
+        return PythonAliases(LiteralEvaluator(contents_if_readable(file)))
+    return None
 
 
 def _compiled_files(folder: str) -> list[str]:

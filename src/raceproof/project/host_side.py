@@ -12,6 +12,7 @@ from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.dependence import DoubtedNames
 from raceproof.project.request import Unit
 from raceproof.project.text.files import Edit, Files
+from raceproof.project.unread_arguments import CallTexts
 from raceproof.project.unseen_calls import LAUNCH, declared_for_other_files, unseen_calls
 
 if TYPE_CHECKING:
@@ -75,7 +76,11 @@ def read_host_side(
         text = compilation.compile(host=True).text if launches_here or unit.launched_elsewhere else ""
     except CompileError as failure:
         first = next((line for line in str(failure).splitlines() if "error" in line), str(failure))
-        return HostSide(notes=(f"launches were not read, as the host code does not compile: {first}",))
+        texts = CallTexts((outline for _, outline in files.originals()), files.expanded)
+        note = f"{UNREAD_LAUNCH} by host code that does not compile, so this check leaves all open"
+        sharing = (entry.symbol for entry in entries if texts.sharing(base_name(entry.name)))
+        unread = dict.fromkeys(sharing, KernelLaunches(unread=note, unread_may_share=True))
+        return HostSide(unread, (f"launches were not read, as the host code does not compile: {first}",))
     kernels = {entry.symbol for entry in entries}
     program = HostProgram(link([text], kernels), kernels, conventions(compilation.options))
     callers = Callers(compilation, unit.mentions)
@@ -102,8 +107,20 @@ def read_host_side(
         word for each in (compilation, *(c for c, _ in others)) for word in each.mender.losses.mentioned
     }
     program.spellings = spellings
-    launches = _launches(program, entries, doubts, exported)
+    joined = _given_one_buffer(callers, program, entries, doubts)
+    launches = _launches(program, entries, doubts, exported, joined)
     return HostSide(launches, other_files=(*mentioning, *read, *callers.neighbours))
+
+
+def _given_one_buffer(
+    callers: "Callers", program: "HostProgram", entries: list[KernelEntry], doubts: Collection[str]
+) -> set[str]:
+    """The kernels and wrappers to which a call that was not compiled may pass one buffer twice."""
+    wrappers = {program.source_name(each) for each in program.reaching if each in program.bodies}
+    names = wrappers | {base_name(entry.name) for entry in entries}
+    own = callers.compiled_texts()
+    joined = {name for name in names.intersection(doubts) if own.sharing(name)}
+    return joined | {name for name in names - joined if callers.pass_one_buffer(name)}
 
 
 def _launches(
@@ -111,10 +128,11 @@ def _launches(
     entries: list[KernelEntry],
     doubts: Mapping[str, str],
     exported: set[str],
+    joined: set[str],
 ) -> dict[str, KernelLaunches]:
     from raceproof.host.reader import read_launches
 
-    launches = read_launches(program, doubts.keys() | exported)
+    launches = read_launches(program, doubts.keys() | exported | joined, joined)
     found = {}
     for entry in entries:
         sites = launches[entry.symbol]
@@ -127,6 +145,7 @@ def _launches(
             for each in (sites.covering, sites.followed)
         )
         may_share = sites.unread_may_share or any(any(site.sharing_pairs()) for site in sites.covering[MAX_SITES:])
+        may_share = may_share or bool(how and base_name(entry.name) in joined)
         note = how and f"{UNREAD_LAUNCH} {how}, so this check leaves all open"
         found[entry.symbol] = KernelLaunches(covering, followed, note, may_share)
     return found

@@ -9,9 +9,12 @@ object that is put to any other use may be launched out of sight, and is also ch
 
 import ast
 from collections.abc import Iterator, Mapping
+from itertools import combinations
+from typing import cast
 
 from raceproof.core.expression import Expression, Number
 from raceproof.core.source import Location
+from raceproof.project.python_aliases import PythonAliases
 from raceproof.project.python_sites import PythonLaunch
 from raceproof.project.python_sizes import PythonSizes, called_name
 from raceproof.project.python_values import LiteralEvaluator, NotConstantError, Text
@@ -24,6 +27,7 @@ class LaunchFinder:
     def __init__(self, evaluator: LiteralEvaluator, file: str, is_library: bool) -> None:
         """Others may call the functions of a library with any arguments."""
         self._evaluator, self._file, self._is_library = evaluator, file, is_library
+        self._aliases = PythonAliases(evaluator)
         nodes = list(ast.walk(evaluator.tree))
         self._parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
         self._may_raise_shared = "max_dynamic_shared_size_bytes" in evaluator.source.lower()
@@ -95,6 +99,7 @@ class LaunchFinder:
         arrays = [values.array(each) for each in listed.elts]
         arguments = tuple(zip(map(values.integer, listed.elts), arrays, strict=True))
         shared_size = values.integer(shared) if shared else Number(0)
+        pairs = combinations(enumerate(cast(ast.expr, values.resolved(each)) for each in listed.elts), 2)
         return PythonLaunch(
             kernel,
             Location(self._file, call.lineno),
@@ -102,5 +107,6 @@ class LaunchFinder:
             shared_size,
             arguments,
             self._may_raise_shared,
+            frozenset((one, two) for (one, first), (two, second) in pairs if self._aliases.may_share(first, second)),
             values.unknowns,
         )

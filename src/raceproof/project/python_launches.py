@@ -57,7 +57,7 @@ def python_launches(site: PythonLaunch, kernel: Kernel, memory: MemoryRequest | 
     )
     if memory:
         launch = replace(launch, refusals=tuple(_refusals(site, dict(values), launch, kernel, memory)))
-    yield from _sharings(keeping(launch, equations + signs), pointers)
+    yield from _sharings(keeping(launch, equations + signs), pointers, site.may_share)
 
 
 def _refusals(
@@ -105,13 +105,15 @@ def _buffer(array: PythonArray, file: str, names: Mapping[str, str]) -> HostBuff
     return HostBuffer(_renamed(remaining, names), Number(array.offset), Location(file, array.line), alignment=alignment)
 
 
-def _sharings(launch: Launch, pointers: list[tuple[Parameter, PythonArray]]) -> Iterator[HostLaunch]:
-    anchors: dict[frozenset[str], tuple[str, int]] = {}
+def _sharings(
+    launch: Launch, pointers: list[tuple[Parameter, PythonArray]], may_share: frozenset[tuple[int, int]]
+) -> Iterator[HostLaunch]:
+    anchors: dict[str, tuple[str, int]] = {}
     aliases: dict[str, list[str]] = {}
     displacements = []
     for parameter, array in pointers:
         if array.offset is not None:
-            anchor, offset = anchors.setdefault(array.owners, (parameter.name, array.offset))
+            anchor, offset = anchors.setdefault(array.owner, (parameter.name, array.offset))
             if array.offset == offset:
                 aliases.setdefault(anchor, []).append(parameter.name)
             else:
@@ -119,8 +121,8 @@ def _sharings(launch: Launch, pointers: list[tuple[Parameter, PythonArray]]) -> 
     launch = replace(launch, aliases=tuple(tuple(group) for group in aliases.values() if len(group) > 1))
     yield HostLaunch(launch, tuple(displacements))
     for (first, one), (second, other) in combinations(pointers, 2):
-        is_settled = one.owners == other.owners and None not in (one.offset, other.offset)
-        if one.owners & other.owners and not is_settled:
+        is_settled = one.owner == other.owner and None not in (one.offset, other.offset)
+        if (one.owner == other.owner or (first.position, second.position) in may_share) and not is_settled:
             element = second.pointee.element.size if second.pointee and second.pointee.element else 1
             doubt = f"{first.name} and {second.name} may lie in one array, at a distance that could not be read"
             overlap = Displacement(second.name, first.name, 0, element)

@@ -8,7 +8,7 @@ from raceproof.core.source import Location
 
 
 class PythonArray(NamedTuple):
-    owners: frozenset[str]  # the allocations that it may lie in
+    owner: str  # equal owners mean one allocation
     offset: int | None = 0  # in bytes; None if unknown
     shape: tuple[Expression, ...] | None = None
     item_size: int | None = None
@@ -23,4 +23,5 @@ class PythonLaunch(NamedTuple):
     shared: Expression | None = None
     arguments: tuple[tuple[Expression, PythonArray], ...] = ()  # each read both as an integer and as an array
     may_raise_shared: bool = False  # the file sets some kernel's limit on dynamic shared memory
+    may_share: frozenset[tuple[int, int]] = frozenset()  # the positions of arguments that may be one array
     unknowns: Mapping[str, tuple[int, int]] = {}

@@ -8,6 +8,7 @@ Whatever is not understood becomes a new unknown, so the result covers every val
 """
 
 import ast
+import re
 from collections.abc import Mapping
 from functools import reduce
 
@@ -26,7 +27,6 @@ _ITEM_SIZES = {
 # Each function that takes a shape first, and where it takes the type.
 _FACTORIES = {"zeros": 1, "empty": 1, "ones": 1, "full": 2}
 _SAME_ADDRESS = ("reshape", "ravel", "view", "squeeze", "transpose", "data_ptr", "T", "data", "ptr", "gpudata")
-_MAY_NOT_COPY = ("asarray", "ascontiguousarray", "asanyarray", "from_dlpack")
 
 
 def called_name(call: ast.Call) -> str:
@@ -157,21 +157,16 @@ class PythonSizes:
         return shape[axis] if shape and axis < len(shape) else self._unknown(f"{self._key(owner)} {axis}", written, 0)
 
     def array(self, written: ast.AST) -> PythonArray:
+        """What is sure of it. `python_aliases` says which others it may overlap."""
         node = self.resolved(written)
-        own = PythonArray(frozenset([self._key(node)]))
+        own = PythonArray(self._key(node))
         match node if self._has_time() else None:
-            case ast.Name() as name:
-                # Each pass through this loop spends steps, so `x = x[1:]` ends.
-                others = [self.array(each) for each in self._evaluator.assignments(name) if each is not written]
-                return own._replace(owners=own.owners.union(*(each.owners for each in others)))
-            case ast.IfExp(_, first, second):
-                return PythonArray(self.array(first).owners | self.array(second).owners, None)
             case ast.Attribute(owner, name) | ast.Call(ast.Attribute(owner, name)) if name in _SAME_ADDRESS:
-                return self.array(owner)._replace(shape=None, item_size=None)
+                is_transposed = re.search(r"\.(T|transpose)\b", ast.unparse(self.resolved(owner)))
+                may_copy = self._evaluator.module_of(owner) or (name in ("reshape", "ravel") and is_transposed)
+                return own if may_copy else self.array(owner)._replace(shape=None, item_size=None)
             case ast.Subscript(owner, index):
                 return self._part(self.array(owner), index)
-            case ast.Call(_, [first, *_]) as call if called_name(call) in _MAY_NOT_COPY:
-                return PythonArray(self.array(first).owners | own.owners, None)
             case ast.Call() as call:
                 shape, item_size = self._made(call)
                 size = operation("*", product(shape), Number(item_size)) if shape and item_size else None
@@ -180,7 +175,7 @@ class PythonSizes:
 
     def _part(self, whole: PythonArray, index: ast.expr) -> PythonArray:
         if not isinstance(index, ast.Slice) or index.step:
-            return PythonArray(whole.owners, None)
+            return PythonArray(whole.owner, None)
         start = self.integer(index.lower) if index.lower else Number(0)
         if start == Number(0):
             return whole._replace(shape=None)
@@ -188,7 +183,7 @@ class PythonSizes:
         match start, row, whole.item_size, whole.offset:
             case Number(rows), Number(items), int(item_size), int(offset) if rows > 0:
                 return whole._replace(offset=offset + rows * items * item_size, shape=None)
-        return PythonArray(whole.owners, None)
+        return PythonArray(whole.owner, None)
 
     def _made(self, call: ast.Call) -> tuple[tuple[Expression, ...] | None, int | None]:
         """The shape and the item size of the array that one of CuPy's functions makes."""

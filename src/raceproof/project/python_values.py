@@ -117,6 +117,10 @@ class LiteralEvaluator:
     def is_bound_once(self, use: ast.Name) -> bool:
         return use.id not in self._global and len(self._bindings.get((self.home(use), use.id), [None])) == 1
 
+    def is_global(self, use: ast.Name) -> bool:
+        """Whether some function may bind it in an outer scope."""
+        return use.id in self._global
+
     def is_assigned(self, attribute: ast.Attribute) -> bool:
         return f".{attribute.attr}" in self._changed
 

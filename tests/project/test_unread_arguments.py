@@ -1,0 +1,112 @@
+"""Calls that are not compiled, and may still pass a kernel one buffer twice."""
+
+import pytest
+
+from projects import checks, launches, prepared, write
+from raceproof.project.python_aliases import PythonAliases
+from raceproof.project.python_values import LiteralEvaluator
+from raceproof.project.text.outline import Outline
+from raceproof.project.unread_arguments import CallTexts, Sharing
+
+SHIFT = "__global__ void NAME(float *a, float *b) { a[threadIdx.x] = b[threadIdx.x + 1]; }\n"
+
+
+def kernels(*names):
+    return "".join(SHIFT.replace("NAME", name) for name in names)
+
+
+def doubted(planned):
+    return {name for name, own in planned.items() if any(launch.doubt for launch in own)}
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("k<<<(n + 31) / 32, 32>>>(a, b + n, n, n, WIDTH, WIDTH);", Sharing.SEPARATE),
+        ("float *c, *d; cudaMalloc(&c, 8); cudaMalloc((void **)&d, 8); k<T><<<1, 1>>>(c, d);", Sharing.SEPARATE),
+        ("auto y = torch::empty_like(x); k(x.data_ptr<T>(), (T *)y.data_ptr(), x.size(0), (T *)a);", Sharing.SEPARATE),
+        ("cudaFuncSetAttribute(k, 0, 0); k(s.a, s.b);", Sharing.SEPARATE),
+        ("k<<<1, 1>>>(a, a + n);", Sharing.REPEATING),
+        ("float *c = a + 1, *d = b; k<<<1, 1>>>(a, c);", Sharing.REPEATING),
+        ("if (n) b = a; k(a, b);", Sharing.REPEATING),
+        ("auto y = x.view({2, 2}); k(x.data_ptr<float>(), y.data_ptr<float>());", Sharing.REPEATING),
+        ("Pair t = {a, a}; k(t);", Sharing.REPEATING),
+        ("k(a, b); } void outer(float *c) { f(c, c);", Sharing.REPEATING),
+        ("k(a, global);", Sharing.UNCLEAR),
+        ("k(a, scratch());", Sharing.UNCLEAR),
+        ("float *c(a); k(a, c);", Sharing.UNCLEAR),
+        ("choose(&b); k(a, b);", Sharing.UNCLEAR),
+        ("rebind(b, a); k(a, b);", Sharing.UNCLEAR),
+        ("auto chosen = k; chosen(a, a);", Sharing.UNCLEAR),
+    ],
+)
+def test_the_text_of_a_call_tells_whether_its_buffers_are_separate(body, expected):
+    text = f"""
+        float *global; float *scratch() {{ return global; }} void rebind(float *&to, float *from);
+        void f(float *a, float *b, int n, Tensor x, Pair s) {{ {body} }}"""
+    assert CallTexts([Outline(text)], set).sharing("k") is expected
+
+
+def test_a_launch_that_does_not_compile_keeps_its_shared_buffer(tmp_path):
+    source = kernels("same", "apart", "wrapped", "by_macro", "inactive", "in_template")
+    source += """
+        #include "absent.h"
+        #define TWICE(p) by_macro<<<1, 32>>>(p, p + ABSENT_SIZE)
+        static void start(float *a, float *b, int) { wrapped<<<1, 32>>>(a, b); }
+        void one(float *a) { LOGGED(same<<<1, 32>>>(a, a)); }
+        void two(float *a, float *b) { LOGGED(apart<<<1, 32>>>(a, b)); }
+        void three(float *a) { start(a, a, ABSENT_SIZE); }
+        void four(float *a) { TWICE(a); }
+        void five(float *a) {
+        #ifdef ABSENT_OPTION
+          inactive<<<1, 32>>>(a, a);
+        #endif
+        }
+        template <class T> void six(T *a) { in_template<<<1, 32>>>(a, a); }
+        """
+    planned = launches(write(tmp_path, {"lacking.cu": source}))
+    assert doubted(planned) == planned.keys() - {"apart"}
+
+
+def test_a_file_that_is_not_followed_passes_one_buffer_twice(tmp_path):
+    source = kernels("same", "apart")
+    source += "void one(float *a, float *b) { same<<<1, 32>>>(a, b); }\n"
+    source += "void two(float *a, float *b) { apart<<<1, 32>>>(a, b); }\n"
+    caller = "void one(float *, float *), two(float *, float *);\nvoid f(float *a, float *b) { one(a, a); two(a, b); }"
+    assert doubted(launches(write(tmp_path, {"kernels.cu": source, "caller.cpp": caller}))) == {"same"}
+
+
+def test_python_passes_an_extension_one_tensor_twice(tmp_path):
+    source = "#include <torch/extension.h>\n" + kernels("same", "apart")
+    for name in ("same", "apart"):
+        source += f"""void run_{name}(torch::Tensor x, torch::Tensor y) {{
+            {name}<<<1, 32>>>(x.data_ptr<float>(), y.data_ptr<float>()); }}\n"""
+    source += 'PYBIND11_MODULE(ext, m) { m.def("one", &run_same); m.def("two", &run_apart, "Shifts"); }'
+    script = "import ext\ndef step(x, y):\n    ext.one(x, x)\n    ext.two(x, y)\n"
+    planned = checks(prepared(write(tmp_path, {"ext.cu": source, "train.py": script})))
+    assert doubted({name: [check.launch for check in own] for name, own in planned.items()}) == {"same"}
+
+
+@pytest.mark.parametrize(
+    ("script", "is_repeating"),
+    [
+        ("ext.f(x, out=x[1:])", True),
+        ("y = x.view(-1); ext.f(x, y.contiguous())", True),
+        ("a, b = x.chunk(2); ext.f(a, b)", True),
+        ("a = b = torch.zeros(4); ext.f(a, b)", True),
+        ("def g(a, b): ext.f(a, b)\ng(x, x)", True),
+        ("def g(a, b): ext.f(a, b)\ng(x, y)", False),
+        ("n = x.shape[0]; y = x.clone(); ext.f(x, y, n, n, x.size(1))", False),
+        ("a, b = make(), make(); ext.f(a, b); torch.f(a, a)", False),
+        ("def same(a): return a\next.f(x, same(x))", True),
+        ("def make(): return torch.zeros(4)\next.f(make(), make())", False),
+        ("for a, b in [(x, y), (x, x)]: ext.f(a, b)", True),
+        ("for a, b in [(x, y), (y, z)]: ext.f(a, torch.add(b, 1, out=a))", True),
+        ("for _ in range(9): ext.f(a, b); a, b = b, a", False),
+        ("for _ in range(9): ext.f(a, c); a, b = b, a; c = b", True),
+        ("class M:\n def __init__(self, x): self.a = self.b = x\nm = M(x); ext.f(m.a, m.b)", True),
+        ("ext.f(one.weight, other.weight)", False),
+    ],
+)
+def test_views_in_python_lead_back_to_their_tensor(script, is_repeating):
+    assert PythonAliases(LiteralEvaluator(f"import torch\n{script}".encode())).given_one_array("f") == is_repeating
