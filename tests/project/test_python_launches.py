@@ -89,6 +89,21 @@ def test_arrays_that_are_one_are_not_taken_to_be_separate():
         assert overlapping.launch.doubt
 
 
+def test_arrays_that_may_be_one_confirm_nothing():
+    for second in ("cp.reshape(a, 64)", "a.T.ravel()", "a.astype(cp.float32, copy=False)"):
+        apart, overlapping = launches(f"a = cp.zeros((8, 8), cp.float32)\nk((1,), (32,), (a, {second}, 0))")
+        assert (apart.shares_buffers, bool(overlapping.launch.doubt)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("start", "count", "is_exact"),
+    [("", "n", True), ("if n < 32: ", "n", False), ("", "n % 32", False), ("for i in range(32): ", "i", False)],
+)
+def test_a_number_that_python_limits_unread_leaves_only_a_lower_bound(start, count, is_exact):
+    (found,) = launches(f"a = cp.zeros(32, cp.float32)\ndef run(n):\n {start}k((1,), (32,), (a, y, {count}))")
+    assert bool(found.launch.buffers["x"].remaining) == is_exact
+
+
 @pytest.mark.parametrize("use", ["benchmark(k)", "table = {'k': k}", "k(*shape, (x, y, 1))", "k(g, b, arguments())"])
 def test_a_kernel_that_is_put_to_another_use_is_also_left_open(use):
     read, unread = launches(f"k((1,), (32,), (x, y, 1))\n{use}")

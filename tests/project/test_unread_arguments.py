@@ -48,7 +48,7 @@ def test_the_text_of_a_call_tells_whether_its_buffers_are_separate(body, expecte
 
 
 def test_a_launch_that_does_not_compile_keeps_its_shared_buffer(tmp_path):
-    source = kernels("same", "apart", "wrapped", "by_macro", "inactive", "in_template")
+    source = kernels("same", "apart", "wrapped", "by_macro", "inactive", "in_template", "in_lambda", "in_object")
     source += """
         #include "absent.h"
         #define TWICE(p) by_macro<<<1, 32>>>(p, p + ABSENT_SIZE)
@@ -62,6 +62,12 @@ def test_a_launch_that_does_not_compile_keeps_its_shared_buffer(tmp_path):
           inactive<<<1, 32>>>(a, a);
         #endif
         }
+        void seven(float *a, float *b) {
+          auto go = [](float *p, float *q, int) { in_lambda<<<1, 32>>>(p, q); };
+          go(a, b, 1); go(a, a, ABSENT_SIZE);
+        }
+        struct Starter { void operator()(float *p, float *q, int) { in_object<<<1, 32>>>(p, q); } };
+        void eight(float *a, float *b) { Starter starter; starter(a, b, 1); starter(a, a, ABSENT_SIZE); }
         template <class T> void six(T *a) { in_template<<<1, 32>>>(a, a); }
         """
     planned = launches(write(tmp_path, {"lacking.cu": source}))
@@ -105,6 +111,11 @@ def test_python_passes_an_extension_one_tensor_twice(tmp_path):
         ("for _ in range(9): ext.f(a, b); a, b = b, a", False),
         ("for _ in range(9): ext.f(a, c); a, b = b, a; c = b", True),
         ("class M:\n def __init__(self, x): self.a = self.b = x\nm = M(x); ext.f(m.a, m.b)", True),
+        ("g = lambda a, b: ext.f(a, b)\ng(x, x)", True),
+        ("def g(a, b): ext.f(a, b)\npartial(g, x)(x)", True),
+        ("class Pair(NamedTuple):\n a: Tensor\n b: Tensor\np = Pair(x, x); ext.f(p.a, p.b)", True),
+        ("@cache\ndef space(): return torch.zeros(4)\next.f(space(), space())", True),
+        ("class G(Function):\n @staticmethod\n def forward(ctx, a, b): ext.f(a, b)\nG.apply(x, x)", True),
         ("ext.f(one.weight, other.weight)", False),
     ],
 )

@@ -20,8 +20,12 @@ _PASSES_ON = re.compile(
     r"m?T|data|data_ptr|ptr|gpudata|real|imag|base|flat|contiguous|to|cuda|float|half|bfloat16|type_as|detach|view\w*"
     r"|reshape\w*|flatten|ravel|(un)?squeeze|narrow|select|transpose|permute|t|expand\w*|as_\w+|as\w*array|chunk|\w*split"
     r"|unbind|swapaxes|moveaxis|flip\w*|diagonal|broadcast\w+|atleast_\w+|(from|to)_?[dD]lpack|\w+[^_]_|Out|InOut"
-    r"|list|tuple|dict|zip|enumerate|reversed|sorted|iter|next|get|pop|items|values|getattr|u?int(64|p)?"
+    r"|list|tuple|dict|zip|enumerate|reversed|sorted|iter|next|get|pop|items|values|getattr|u?int(64|p)?|max|min"
+    r"|nullcontext|require|ndarray|MemoryPointer|UnownedMemory"
 )
+# These give their third argument, or their second.
+_BINARY = re.compile(r"add|subtract|multiply|divide|power|m(ax|in)imum|matmul|dot")
+_UNARY = re.compile(r"a?(sin|cos|tan)h?|exp|log|sqrt|square|abs|negative")
 _MAY_NOT_COPY = {"out", "copy", "memptr", "gpudata", "base"}  # as keywords
 _MEASURES = {"shape", "size", "numel", "stride", "strides", "dim", "ndim", "len", "range", "int32", "float32"}
 _LIBRARIES = {"torch", "torch.nn.functional", "numpy", "cupy", "math"}
@@ -32,13 +36,28 @@ class PythonAliases:
         self._evaluator = evaluator
         self._sources: dict[Hashable, list[ast.expr]] = defaultdict(list)  # by variable, or by an attribute's name
         self._swaps: list[set[Hashable]] = []
-        self._functions: dict[str, list[ast.FunctionDef]] = defaultdict(list)
+        self._functions: dict[str, list[ast.FunctionDef | ast.Lambda]] = defaultdict(list)
+        self._fields: dict[str, list[str]] = {}  # of each class, as a dataclass takes them
         nodes = list(ast.walk(evaluator.tree))
-        for node in (each for each in nodes if isinstance(each, ast.FunctionDef)):
-            is_constructor = node.name == "__init__"
-            self._functions[getattr(evaluator.scope(node), "name", "") if is_constructor else node.name].append(node)
-        for each in nodes:
-            self._note(each)
+        for node in nodes:
+            self._declare(node)
+        for node in nodes:
+            self._note(node)
+
+    def _declare(self, node: ast.AST) -> None:
+        match node:
+            case ast.FunctionDef("__init__"):
+                self._functions[getattr(self._evaluator.scope(node), "name", "")].append(node)
+            case ast.FunctionDef("forward"):  # that of an autograd function is called as `apply`
+                self._functions["forward"].append(node)
+                self._functions["apply"].append(node)
+            case ast.FunctionDef(name):
+                self._functions[name].append(node)
+                self._sources[name] += _returned(node) if _has_decorator(node, "property") else ()
+            case ast.Assign([ast.Name(name)], ast.Lambda() as function):
+                self._functions[name].append(function)
+            case ast.ClassDef(name):
+                self._fields[name] = [ast.unparse(each.target) for each in node.body if isinstance(each, ast.AnnAssign)]
 
     def _note(self, node: ast.AST) -> None:
         match node:
@@ -54,9 +73,19 @@ class PythonAliases:
                 self._assign_items(target, value)
             case ast.Call(ast.Attribute(owner, "append" | "extend" | "insert" | "setdefault" | "update"), arguments):
                 self._sources[self._variable(owner)] += arguments
-            case ast.Call():
-                for function in self._functions.get(called_name(node), ()):
+            case ast.withitem(value, target) | ast.AugAssign(target, _, ast.List() as value) if target:
+                self._assign(target, value)
+            case ast.Call(_, [ast.Name(name), _, *_]) if called_name(node) == "partial":
+                # Its later calls are not traced, so any parameter may get what this one is given.
+                for function in self._functions.get(name, ()):
+                    self._pass(ast.Call(node.func, [ast.Starred(ast.List(node.args[1:]))], node.keywords), function)
+            case ast.Call(_, arguments, keywords):
+                for function in self._called(node):
                     self._pass(node, function)
+                is_record = called_name(node)[:1].isupper() and not self._called(node)
+                fields = zip(self._fields.get(called_name(node), ()), arguments, strict=False)
+                for field, value in (*fields, *((each.arg, each.value) for each in keywords)) if is_record else ():
+                    self._sources[field].append(value)
 
     def _is_swap(self, left: list[ast.expr], right: list[ast.expr]) -> bool:
         are_variables = all(isinstance(each, ast.Name | ast.Attribute) for each in left)
@@ -89,9 +118,11 @@ class PythonAliases:
         for item in value.elts if isinstance(value, ast.List | ast.Tuple) else [value]:
             self._assign(target, item)
 
-    def _pass(self, call: ast.Call, function: ast.FunctionDef) -> None:
+    def _pass(self, call: ast.Call, function: ast.FunctionDef | ast.Lambda) -> None:
         listed = function.args
-        names = [each.arg for each in (*listed.posonlyargs, *listed.args) if each.arg not in ("self", "cls")]
+        is_method = isinstance(self._evaluator.scope(function), ast.ClassDef) and not _has_decorator(function, "static")
+        takes_context = [each.arg for each in listed.args[:1]] == ["ctx"]
+        names = [each.arg for each in (*listed.posonlyargs, *listed.args)][is_method or takes_context :]
         rest = [each.arg for each in (listed.vararg, listed.kwarg) if each]
         for at, value in enumerate(call.args):
             for name in names[at:] + rest if isinstance(value, ast.Starred) else names[at : at + 1] or rest:
@@ -102,10 +133,11 @@ class PythonAliases:
         for parameter, default in zip(reversed(listed.args), reversed(listed.defaults), strict=False):
             self._sources[function, parameter.arg].append(default)
 
-    def _results(self, call: ast.expr) -> Iterator[ast.expr]:
-        functions = self._functions.get(called_name(call), []) if isinstance(call, ast.Call) else []
-        inside = (each for function in functions for each in ast.walk(function))
-        return (each.value for each in inside if isinstance(each, ast.Return | ast.Yield) and each.value)
+    def _called(self, call: ast.expr) -> list[ast.FunctionDef | ast.Lambda]:
+        return self._functions.get(called_name(call), []) if isinstance(call, ast.Call) else []
+
+    def _results(self, call: ast.expr) -> list[ast.expr]:
+        return [each for function in self._called(call) for each in _returned(function)]
 
     def _variable(self, node: ast.expr) -> Hashable:
         if isinstance(node, ast.Name):
@@ -135,7 +167,8 @@ class PythonAliases:
                 is_local = isinstance(node, ast.Name) and variable != (self._evaluator.tree, node.id)
                 if not (inner and all(map(_is_number, inner))):
                     found.update((member, call if is_local else None) for member in group)
-            fresh = [(each, call) for each in inner] + [(each, call or node) for each in self._results(node)]
+            context = None if any(_has_decorator(each, "cache") for each in self._called(node)) else call or node
+            fresh = [(each, call) for each in inner] + [(each, context) for each in self._results(node)]
             found.update([(node, call)] * (not (is_variable or _is_number(node))))
             pending += (each for each in fresh if each not in seen)
             seen.update(fresh)
@@ -159,6 +192,8 @@ class PythonAliases:
                 is_method = isinstance(function, ast.Attribute) and not self._evaluator.module_of(function)
                 if _PASSES_ON.fullmatch(called_name(node)) or any(each.arg == "copy" for each in keywords):
                     yield from [function.value] if is_method and isinstance(function, ast.Attribute) else arguments
+                name = called_name(node)
+                yield from arguments[2:] if _BINARY.fullmatch(name) else arguments[1:] if _UNARY.fullmatch(name) else ()
                 yield from (each.value for each in keywords if each.arg in _MAY_NOT_COPY)
 
     def given_one_array(self, name: str) -> bool:
@@ -171,6 +206,16 @@ class PythonAliases:
             or ".ops." in ast.unparse(call.func)
             for pair in combinations([*call.args, *(each.value for each in call.keywords)], 2)
         )
+
+
+def _returned(function: ast.FunctionDef | ast.Lambda) -> list[ast.expr]:
+    if isinstance(function, ast.Lambda):
+        return [function.body]
+    return [each.value for each in ast.walk(function) if isinstance(each, ast.Return | ast.Yield) and each.value]
+
+
+def _has_decorator(function: ast.AST, word: str) -> bool:
+    return any(word in ast.unparse(each) for each in getattr(function, "decorator_list", ()))
 
 
 def _is_number(value: ast.expr) -> bool:

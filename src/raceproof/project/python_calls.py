@@ -108,5 +108,11 @@ class LaunchFinder:
             arguments,
             self._may_raise_shared,
             frozenset((one, two) for (one, first), (two, second) in pairs if self._aliases.may_share(first, second)),
+            values.limited(self._tests_before(call)),
             values.unknowns,
         )
+
+    def _tests_before(self, call: ast.Call) -> Iterator[ast.expr]:
+        for node in ast.walk(self._evaluator.scope(call)):
+            if isinstance(node, ast.If | ast.While | ast.Assert | ast.IfExp) and node.lineno <= call.lineno:
+                yield node.test

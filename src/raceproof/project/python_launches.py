@@ -8,6 +8,7 @@ from math import prod
 from raceproof.core.expression import Expression, Name, Number, Operation
 from raceproof.core.source import Location
 from raceproof.host.launches import fixed_values, keeping, names_in, overlaid, with_values
+from raceproof.host.lengths import with_lower_bounds
 from raceproof.host.relations import HostLaunch, MemoryRequest
 from raceproof.host.sharing import Displacement
 from raceproof.ir.buffers import HostBuffer
@@ -57,7 +58,11 @@ def python_launches(site: PythonLaunch, kernel: Kernel, memory: MemoryRequest | 
     )
     if memory:
         launch = replace(launch, refusals=tuple(_refusals(site, dict(values), launch, kernel, memory)))
-    yield from _sharings(keeping(launch, equations + signs), pointers, site.may_share)
+    spoken_of = [size for _, size in stated + integers] + [array.size for _, array in pointers if array.size]
+    is_exact = all(names_in(each).isdisjoint(site.limited) for each in spoken_of)
+    for host in _sharings(keeping(launch, equations + signs), pointers, site.may_share):
+        displaced = [each.pointer for each in host.displacements]
+        yield host if is_exact else host._replace(launch=with_lower_bounds(host.launch, kernel, displaced))
 
 
 def _refusals(

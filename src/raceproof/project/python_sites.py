@@ -24,4 +24,5 @@ class PythonLaunch(NamedTuple):
     arguments: tuple[tuple[Expression, PythonArray], ...] = ()  # each read both as an integer and as an array
     may_raise_shared: bool = False  # the file sets some kernel's limit on dynamic shared memory
     may_share: frozenset[tuple[int, int]] = frozenset()  # the positions of arguments that may be one array
+    limited: frozenset[str] = frozenset()  # the unknowns that the program limits in a way that was not read
     unknowns: Mapping[str, tuple[int, int]] = {}

@@ -8,8 +8,7 @@ Whatever is not understood becomes a new unknown, so the result covers every val
 """
 
 import ast
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import reduce
 
 from raceproof.core.expression import Expression, Name, Number, Operation
@@ -26,7 +25,7 @@ _ITEM_SIZES = {
 }
 # Each function that takes a shape first, and where it takes the type.
 _FACTORIES = {"zeros": 1, "empty": 1, "ones": 1, "full": 2}
-_SAME_ADDRESS = ("reshape", "ravel", "view", "squeeze", "transpose", "data_ptr", "T", "data", "ptr", "gpudata")
+_SAME_ADDRESS = ("reshape", "ravel", "view", "squeeze", "data_ptr", "data", "ptr", "gpudata")
 
 
 def called_name(call: ast.Call) -> str:
@@ -40,6 +39,8 @@ class PythonSizes:
         self.unknowns: dict[str, tuple[int, int]] = {}  # with their least and greatest values
         self._evaluator, self._bound, self._function = evaluator, bound, function
         self._names: dict[str, Name] = {}
+        self._computed: set[str] = set()
+        self._spelled: dict[str, set[str]] = {}  # the variables behind each unknown
         self._steps = 0
 
     def resolved(self, node: ast.AST) -> ast.AST:
@@ -73,6 +74,7 @@ class PythonSizes:
             name = stem = "host." + ("_".join(words)[:30] or "value")
             while name in self.unknowns:
                 name = f"{stem}_{len(self.unknowns) + len(name)}"
+            self._spelled[name] = self._variables(spelled)
             self._names[key], self.unknowns[name] = Name(name), (least, _LARGEST)
         return self._names[key]
 
@@ -101,7 +103,27 @@ class PythonSizes:
                 return product(shape) if shape else self._unknown(f"{self._key(owner)} size", written, 0)
             case ast.Subscript(ast.Attribute(owner, "shape"), ast.Constant(int(axis))):
                 return self._extent(owner, axis, written)
-        return self._unknown(self._key(node), written)
+        unknown = self._unknown(self._key(node), written)
+        is_rebound = isinstance(node, ast.Name) and not (
+            isinstance(self._evaluator.binding(node), ast.arg) or self._evaluator.is_from_outside(node)
+        )
+        if is_rebound or not isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript):
+            self._computed.add(unknown.name)
+        return unknown
+
+    def limited(self, tests: Iterable[ast.expr]) -> frozenset[str]:
+        """The unknowns that cannot have every value, as they were computed or some test may speak of them."""
+        tested = {name for each in tests for name in self._variables(each)}
+        return frozenset(self._computed.union(name for name, own in self._spelled.items() if own & tested))
+
+    def _variables(self, node: ast.AST) -> set[str]:
+        """Those that an expression is computed from."""
+        found, pending = set[str](), [node]
+        for name in (each for part in pending for each in ast.walk(part) if isinstance(each, ast.Name)):
+            if name.id not in found and not self._evaluator.module_of(name):
+                found.add(name.id)
+                pending += self._evaluator.assignments(name)
+        return found
 
     def _arithmetic(self, left: ast.expr, op: ast.operator, right: ast.expr, is_size: bool) -> Expression | None:
         if not isinstance(op, ast.Add | ast.Sub | ast.Mult | ast.FloorDiv | ast.LShift | ast.Pow):
@@ -153,7 +175,7 @@ class PythonSizes:
         return operation("/", operation("+", self.integer(top), Number(divisor.value - 1)), divisor)
 
     def _extent(self, owner: ast.expr, axis: int, written: ast.AST) -> Expression:
-        shape = self.array(owner).shape
+        shape = None if self._evaluator.is_assigned(ast.Attribute(owner, "shape")) else self.array(owner).shape
         return shape[axis] if shape and axis < len(shape) else self._unknown(f"{self._key(owner)} {axis}", written, 0)
 
     def array(self, written: ast.AST) -> PythonArray:
@@ -162,9 +184,9 @@ class PythonSizes:
         own = PythonArray(self._key(node))
         match node if self._has_time() else None:
             case ast.Attribute(owner, name) | ast.Call(ast.Attribute(owner, name)) if name in _SAME_ADDRESS:
-                is_transposed = re.search(r"\.(T|transpose)\b", ast.unparse(self.resolved(owner)))
-                may_copy = self._evaluator.module_of(owner) or (name in ("reshape", "ravel") and is_transposed)
-                return own if may_copy else self.array(owner)._replace(shape=None, item_size=None)
+                return (
+                    own if self._evaluator.module_of(owner) else self.array(owner)._replace(shape=None, item_size=None)
+                )
             case ast.Subscript(owner, index):
                 return self._part(self.array(owner), index)
             case ast.Call() as call:

@@ -121,6 +121,10 @@ class LiteralEvaluator:
         """Whether some function may bind it in an outer scope."""
         return use.id in self._global
 
+    def is_from_outside(self, use: ast.Name) -> bool:
+        """Whether nothing in the file assigns it."""
+        return use.id in self._imported or (self.home(use), use.id) not in self._bindings
+
     def is_assigned(self, attribute: ast.Attribute) -> bool:
         return f".{attribute.attr}" in self._changed
 

@@ -61,7 +61,10 @@ class CallTexts:
                 for index in span if function.kind != "other" or function.parameters is None else ():
                     if outline.tokens[index].is_name and name in self._expanded(outline.at(index)):
                         text = _FunctionText(outline, function, self._definitions, self._rebinding)
-                        yield outline.name(function) or name, text.sharing(index, outline.at(index) == name)
+                        yield (
+                            outline.name(function) or name,
+                            text.sharing(index, outline.at(index) == name and outline.name(function) != "operator"),
+                        )
 
     @cached_property
     def _rebinding(self) -> set[str]:
@@ -110,7 +113,7 @@ class _FunctionText:
             if outline.tokens[index].is_name and outline.at(index - 1) not in (*_MEMBER, "::"):
                 self._places[outline.at(index)].append(index)
 
-    def sharing(self, index: int, is_by_name: bool) -> Sharing:
+    def sharing(self, index: int, is_traceable: bool) -> Sharing:
         outline, opening = self._outline, index + 1
         if outline.at(opening) == "<":
             opening = outline.after_angles(opening, self._span.stop) or opening
@@ -119,7 +122,7 @@ class _FunctionText:
             opening = next((at for at in later if outline.spell(range(at - 3, at + 1)).replace(" ", "") == ">>>("), 0)
         if outline.at(opening) != "(":
             return Sharing.SEPARATE if any(map(_ONLY_NAMES_IT.fullmatch, self._callees(index))) else Sharing.UNCLEAR
-        found = Sharing.SEPARATE if is_by_name else Sharing.UNCLEAR
+        found = Sharing.SEPARATE if is_traceable else Sharing.UNCLEAR
         met: list[AccessPath] = []
         pending = list(self._paths(outline.inside(opening)))
         for path in pending:
@@ -179,6 +182,12 @@ class _FunctionText:
             elif _NUMBER_TYPE.fullmatch(outline.at(index - 1)):  # a parameter, or a loop's counter
                 yield index, index
 
+    def _is_inner_parameter(self, index: int) -> bool:
+        """Of a lambda, or of a loop over a range."""
+        at = self._outline.at
+        is_typed = at(index - 1).isidentifier() or (at(index - 1) in ("*", "&", "&&") and at(index - 2).isidentifier())
+        return is_typed and at(index + 1) in (",", ")", ":")
+
     def _holds_number(self, name: str) -> bool:
         kinds = [_is_number(self._outline, *each) for each in self._declarations(name)]
         is_outer = not kinds and name not in self._parameters
@@ -188,7 +197,8 @@ class _FunctionText:
         """What is assigned to a variable or a part of it. None if it may also get a pointer in another way."""
         outline, sources = self._outline, list[AccessPath]()
         is_local = name not in self._parameters and any(True for _ in self._declarations(name))
-        if not is_local and name not in self._parameters and name in self._definitions:
+        is_declared = name in self._definitions or any(map(self._is_inner_parameter, self._places[name]))
+        if not is_local and name not in self._parameters and is_declared:
             return None
         is_set = not is_local
         for index in self._places[name]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.dependence import DoubtedNames
@@ -16,6 +17,8 @@ def unseen_calls(compilation: Compilation, dependence: DoubtedNames, compiled: s
         word: f"from code that was left out at {_at(cause.place)}"
         for word, cause in compilation.mender.losses.mentioned.items()
     }
+    for variable, words in _callables(compilation.files) if doubts else ():
+        doubts = dict.fromkeys(words, doubts[variable]) | doubts if variable in doubts else doubts
     for word, cause in dependence.doubtful_host_words().items():
         doubts.setdefault(
             word, f"otherwise, as a missing header may define {cause.name} (tested at {_at(cause.place)})"
@@ -23,6 +26,21 @@ def unseen_calls(compilation: Compilation, dependence: DoubtedNames, compiled: s
     for name in _launched_by_unused_templates(compilation.files, compiled):
         doubts.setdefault(name, "from a template that this file does not instantiate")
     return doubts | dict.fromkeys(_launched_from_device_code(compilation.files), "from device code")
+
+
+def _callables(files: Files) -> Iterator[tuple[str, set[str]]]:
+    """The names by which a lambda or a function object can be called, latest first, each with the words in its body."""
+    for _, outline in files.originals():
+        for index in reversed(range(len(outline.tokens))):
+            if outline.at(index + 1) == "=" and outline.at(index + 2) == "[":
+                later = outline.outer(range(index, len(outline.tokens)))
+                body = next((at for at in later if outline.at(at) == "{"), index)
+                yield outline.at(index), files.expanded(outline.words_in(outline.inside(body)))
+        for each in outline.declarations:
+            if each.owner and each.body and outline.name(each) == "operator" and files.is_host_function(outline, each):
+                owner, words = outline.name(each.owner), files.expanded(outline.words_in(each.body))
+                variables = re.findall(rf"\b{re.escape(owner)}\b(?:<[^;]*>)?[\s&*]*(\w+)", outline.text)
+                yield from ((name, words) for name in (owner, *variables))
 
 
 def _at(place: tuple[str, int, int]) -> str:
