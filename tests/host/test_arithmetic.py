@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raceproof.core.expression import Name, evaluate
-from raceproof.host import terms, walks
+from raceproof.host import build, terms, walks
 from raceproof.host.integers import Bounded, Translator, limits
 
 BITS = 8
@@ -16,19 +16,19 @@ counts = st.integers(0, 7).map(lambda value: terms.constant(BITS, value))
 
 
 def through(widen, op, left, right):
-    wide = terms.binary(op, terms.resize(widen, left, 32), terms.resize(widen, right, 32))
-    return terms.resize("trunc", wide, BITS)
+    wide = build.binary(op, build.resize(widen, left, 32), build.resize(widen, right, 32))
+    return build.resize("trunc", wide, BITS)
 
 
 def compound(inner):
-    tests = st.builds(terms.compare, st.sampled_from(["eq", "ne", "slt", "sge", "ult", "ugt"]), inner, inner)
+    tests = st.builds(build.compare, st.sampled_from(["eq", "ne", "slt", "sge", "ult", "ugt"]), inner, inner)
     return st.one_of(
-        st.builds(terms.binary, st.sampled_from(["add", "sub", "mul", "and", "or", "xor"]), inner, inner),
-        st.builds(terms.binary, st.sampled_from(["sdiv", "udiv", "srem", "urem"]), inner, divisors),
-        st.builds(terms.binary, st.sampled_from(["shl", "lshr", "ashr"]), inner, counts),
+        st.builds(build.binary, st.sampled_from(["add", "sub", "mul", "and", "or", "xor"]), inner, inner),
+        st.builds(build.binary, st.sampled_from(["sdiv", "udiv", "srem", "urem"]), inner, divisors),
+        st.builds(build.binary, st.sampled_from(["shl", "lshr", "ashr"]), inner, counts),
         st.builds(through, st.sampled_from(["zext", "sext"]), st.sampled_from(["add.nsw", "mul.nsw"]), inner, inner),
-        st.builds(terms.choice, tests, inner, inner),
-        st.builds(lambda test, op: terms.resize(op, test, BITS), tests, st.just("zext")),
+        st.builds(build.choice, tests, inner, inner),
+        st.builds(lambda test, op: build.resize(op, test, BITS), tests, st.just("zext")),
     )
 
 

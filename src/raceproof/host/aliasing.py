@@ -14,7 +14,7 @@ four cases in which they do:
 from collections.abc import Iterator
 from functools import lru_cache
 
-from raceproof.host import terms
+from raceproof.host import build, terms
 from raceproof.host.origins import ANY_OFFSET, ANYWHERE, REPLACED, Offsets, Origins, distance
 from raceproof.host.terms import HostTerm
 
@@ -22,12 +22,12 @@ MAX_ALTERNATIVES = 20
 
 
 def sharing_condition(first: HostTerm, second: HostTerm) -> HostTerm:
-    return terms.any_of(_ways_to_share(first, second))
+    return build.any_of(_ways_to_share(first, second))
 
 
 def _ways_to_share(first: HostTerm, second: HostTerm) -> Iterator[HostTerm]:
     return (
-        terms.all_of([our_case, their_case, shared])
+        build.all_of([our_case, their_case, shared])
         for our_case, ours in (buffers_of(first) if possible_distance(first, second) else ())
         for their_case, other in buffers_of(second)
         if (shared := _bases_share(ours, other)) is not terms.FALSE
@@ -41,7 +41,7 @@ def possible_distance(first: HostTerm, second: HostTerm) -> Offsets | None:
     if base.is_constant or other_base.is_constant:
         return None
     if base is other_base:
-        return terms.offsets_of(terms.total(terms.difference(other_offset, offset)))
+        return terms.offsets_of(build.total(build.difference(other_offset, offset)))
     ours, theirs = first.origins, second.origins
     if any(ANYWHERE in one and _has_buffer(other) for one, other in ((ours, theirs), (theirs, ours))):
         return ANY_OFFSET
@@ -57,10 +57,10 @@ def _has_buffer(origins: Origins) -> bool:
 def buffers_of(pointer: HostTerm) -> tuple[tuple[HostTerm, HostTerm], ...]:
     """The bases that a pointer may have, each after the condition under which it does."""
     found: list[tuple[HostTerm, HostTerm]] = []
-    for case, each in terms.alternatives(pointer, MAX_ALTERNATIVES) or [(terms.TRUE, pointer)]:
+    for case, each in build.alternatives(pointer, MAX_ALTERNATIVES) or [(terms.TRUE, pointer)]:
         base = terms.split_pointer(each)[0]
         if base.op == "symbol" and base.value.former:
-            found += ((terms.all_of([case, inner]), former) for inner, former in buffers_of(base.value.former))
+            found += ((build.all_of([case, inner]), former) for inner, former in buffers_of(base.value.former))
         else:
             found.append((case, base))
     return tuple(found)
@@ -91,7 +91,7 @@ def same_slot(first: HostTerm, second: HostTerm) -> HostTerm | None:
     both = terms.offsets_of(ours.offset).joined(terms.offsets_of(theirs.offset))
     if not any(slot.is_unique and terms.offsets_of(slot.offset) == both for slot in (ours, theirs)):
         return None
-    return terms.compare("eq", terms.total(terms.difference(ours.offset, theirs.offset)), terms.ZERO)
+    return build.compare("eq", build.total(build.difference(ours.offset, theirs.offset)), terms.ZERO)
 
 
 @lru_cache(maxsize=1024)

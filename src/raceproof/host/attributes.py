@@ -8,7 +8,7 @@ lost if a function that this run never calls may have set it.
 
 from collections.abc import Callable
 
-from raceproof.host import layouts, terms
+from raceproof.host import build, layouts, terms
 from raceproof.host.memory import HostMemory
 from raceproof.host.origins import Origin
 from raceproof.host.program import ATTRIBUTE_SETTERS
@@ -45,14 +45,14 @@ class KernelAttributes:
 
     def set(self, state: HostState, kernel: HostTerm, attribute: HostTerm, value: HostTerm) -> None:
         self.requires_clusters |= attribute.is_constant and attribute.value in _REQUIRED_CLUSTER
-        targets = terms.alternatives(kernel, len(self._cells))
+        targets = build.alternatives(kernel, len(self._cells))
         if not targets or any(each.op != "object" for _, each in targets):
             return self.forget(state)
         cells = dict(state.memory.get(self._region, {}))
         for case, each in targets:
             if (cell := self._cells.get(each.value.name)) is not None:
-                is_set = terms.all_of([case, terms.compare("eq", attribute, _MAX_DYNAMIC_SHARED)])
-                cells[cell] = terms.choice(is_set, value, cells.get(cell) or terms.lost(32))
+                is_set = build.all_of([case, build.compare("eq", attribute, _MAX_DYNAMIC_SHARED)])
+                cells[cell] = build.choice(is_set, value, cells.get(cell) or terms.lost(32))
         state.memory[self._region] = cells
 
     def forget(self, state: HostState) -> None:
@@ -65,14 +65,14 @@ class KernelAttributes:
         if not self._program.setting_attributes:
             return NOT_RAISED
         if kernel.op == "ite":
-            return terms.choice(kernel.args[0], *(self.shared_limit(state, arm) for arm in kernel.args[1:]))
+            return build.choice(kernel.args[0], *(self.shared_limit(state, arm) for arm in kernel.args[1:]))
         cell = self._cells.get(kernel.value.name, -1) if kernel.op == "object" else -1
         return state.memory.get(self._region, {}).get(cell) or terms.lost(32)
 
 
 def cluster_of(record: HostTerm, field: Callable[[HostTerm, int, int], HostTerm]) -> tuple[HostTerm, ...]:
     """From a `cudaLaunchConfig_t`, or the driver's, which is laid out alike. Empty if it is not known."""
-    array, count = terms.as_pointer(field(record, 40, 8)), layouts.scalar(field(record, 48, 4))
+    array, count = build.as_pointer(field(record, 40, 8)), layouts.scalar(field(record, 48, 4))
     sizes = NO_CLUSTERS
     for number in range(MAX_ATTRIBUTES + 1):
         is_used = _exceeds(count, number)
@@ -81,13 +81,13 @@ def cluster_of(record: HostTerm, field: Callable[[HostTerm, int, int], HostTerm]
         kind = layouts.scalar(field(array, _ATTRIBUTE_BYTES * number, 4))
         if kind is terms.constant(32, _PREFERRED_CLUSTER):
             break
-        is_cluster = terms.all_of([is_used, terms.compare("eq", kind, terms.constant(32, _CLUSTER))])
+        is_cluster = build.all_of([is_used, build.compare("eq", kind, terms.constant(32, _CLUSTER))])
         stated = (layouts.scalar(field(array, _ATTRIBUTE_BYTES * number + 8 + 4 * axis, 4)) for axis in range(3))
-        sizes = tuple(terms.choice(is_cluster, *pair) for pair in zip(stated, sizes, strict=True))
+        sizes = tuple(build.choice(is_cluster, *pair) for pair in zip(stated, sizes, strict=True))
     return ()
 
 
 def _exceeds(count: HostTerm, number: int) -> HostTerm:
     if count.op == "ite":
-        return terms.choice(count.args[0], *(_exceeds(arm, number) for arm in count.args[1:]))
-    return terms.compare("ugt", count, terms.constant(32, number))
+        return build.choice(count.args[0], *(_exceeds(arm, number) for arm in count.args[1:]))
+    return build.compare("ugt", count, terms.constant(32, number))

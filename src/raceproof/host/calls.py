@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from raceproof.core.source import Location
-from raceproof.host import terms
+from raceproof.host import build, terms
 from raceproof.host.attributes import KernelAttributes
 from raceproof.host.buffer_log import BufferLog
 from raceproof.host.encoded_maps import TensorMapCalls
@@ -51,7 +51,9 @@ class OpaqueCalls:
         No other run starts from the loose ends of one that does not cover its function.
         """
         self._covers = covers
-        self._shared = [(each.value.origin, each) for each in map(memory.program.address_of, shared_variables)]
+        self._shared = [
+            (each.value.origin, each) for each in map(memory.program.variables.address_of, shared_variables)
+        ]
         self.shares_variables = bool(self._shared)
         self.ends = LooseEnds()
         self.unseen = UnseenEffects(memory)
@@ -115,7 +117,7 @@ class OpaqueCalls:
         if self._has_callbacks and call.name.startswith("cu"):
             self.run_unseen_code(call.state)
         if call.name in self._program.stubs:
-            return self._launch_unread(call, self._program.address_of(call.name))
+            return self._launch_unread(call, self._program.variables.address_of(call.name))
         if (result := self._library.call(call)) is not None:
             return result
         pool = self.effects(call, [])
@@ -153,8 +155,8 @@ class OpaqueCalls:
             self.ends.skip(name, self._input_joins(call, self._program.footprint(name).read))
 
     def _input_joins(self, call: HostCall, variables: Iterable[str] = ()) -> Joins:
-        values = [(Origin("input", at), terms.as_pointer(each)) for at, each in enumerate(call.arguments)]
-        values += [(each.value.origin, each) for each in map(self._program.address_of, variables)]
+        values = [(Origin("input", at), build.as_pointer(each)) for at, each in enumerate(call.arguments)]
+        values += [(each.value.origin, each) for each in map(self._program.variables.address_of, variables)]
         return find_joins(self.unseen, call.state, values)
 
     def _functions_among(self, origins: Iterable[Origin]) -> list[str]:
@@ -180,8 +182,8 @@ class OpaqueCalls:
         if not program.setting_attributes.isdisjoint(in_sight):
             self.attributes.forget(state)
         footprints = list(map(program.footprint, in_sight))
-        written = [program.address_of(name).value.origin for each in footprints for name in each.written]
-        read = [program.address_of(name).value.origin for each in footprints for name in each.read]
+        written = [program.variables.address_of(name).value.origin for each in footprints for name in each.written]
+        read = [program.variables.address_of(name).value.origin for each in footprints for name in each.read]
         made = None if all(map(program.is_library, callees)) else call.origin("allocation")
         if made and not (
             call.instruction.bits >= 64 or written or any(each.kind == "variable" for each in call.handed())

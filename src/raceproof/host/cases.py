@@ -10,7 +10,7 @@ from functools import cached_property, reduce
 from itertools import combinations
 from typing import NamedTuple
 
-from raceproof.host import layouts, terms, walks
+from raceproof.host import build, layouts, terms, walks
 from raceproof.host.aliasing import may_share_buffer, same_slot, sharing_condition
 from raceproof.host.guards import operands_of
 from raceproof.host.sharing import variable_named
@@ -41,13 +41,13 @@ class LaunchCase(NamedTuple):
             [walks.substitute(term, replacements) for term in group]
             for group in (self.sizes, [self.shared_bytes], self.arguments, self.facts, self.cluster)
         )
-        facts = [part for fact in facts for part in terms.conjuncts(fact)]
+        facts = [part for fact in facts for part in build.conjuncts(fact)]
         return LaunchCase(sizes, shared, arguments, facts, cluster, (*self.steps, replacements))
 
     def given(self, fact: HostTerm) -> "LaunchCase":
-        holds = dict.fromkeys((fact, *terms.conjuncts(fact)), terms.TRUE)
-        case = self.where(holds | {terms.negation(each): terms.FALSE for each in holds})
-        return case._replace(facts=[*case.facts, *terms.conjuncts(fact)])
+        holds = dict.fromkeys((fact, *build.conjuncts(fact)), terms.TRUE)
+        case = self.where(holds | {build.negation(each): terms.FALSE for each in holds})
+        return case._replace(facts=[*case.facts, *build.conjuncts(fact)])
 
 
 class SplitCase(NamedTuple):
@@ -59,10 +59,10 @@ class SplitCase(NamedTuple):
 def resolved(facts: list[HostTerm]) -> list[HostTerm]:
     """The facts, with each disjunction simplified by the plain ones."""
     plain = [fact for fact in facts if fact.op != "not" or fact.args[0].op != "all"]
-    outcomes = dict.fromkeys(plain, terms.TRUE) | {terms.negation(fact): terms.FALSE for fact in plain}
+    outcomes = dict.fromkeys(plain, terms.TRUE) | {build.negation(fact): terms.FALSE for fact in plain}
     kept = set(plain)
     return [
-        part for fact in facts for part in terms.conjuncts(fact if fact in kept else walks.substitute(fact, outcomes))
+        part for fact in facts for part in build.conjuncts(fact if fact in kept else walks.substitute(fact, outcomes))
     ]
 
 
@@ -109,7 +109,7 @@ class Splitter:
         if self._splits < MAX_POINTER_SPLITS and (found := _pointer_test(unsure)):
             self._splits += 1
             test, same = found
-            for fact in (test, terms.negation(test)):
+            for fact in (test, build.negation(test)):
                 if _may_hold(fact, values.facts):
                     case = values.given(fact) if fact is not test else values.where(same).given(fact)
                     yield from self._split(case, (*choices, fact), size_splits)
@@ -120,7 +120,7 @@ class Splitter:
         if not options or size_splits >= MAX_SIZE_SPLITS:
             yield SplitCase(values, choices, unsure)
             return
-        for fact in (options[0].args[0], terms.negation(options[0].args[0])):
+        for fact in (options[0].args[0], build.negation(options[0].args[0])):
             yield from self._split(values.given(fact), choices, size_splits + 1)
 
     def pointers(self, values: LaunchCase) -> dict[HostTerm, list[str]]:
@@ -148,9 +148,9 @@ def _argument(site: LaunchSite, parameter: Parameter) -> HostTerm:
     cells = site.arguments[parameter.position] if parameter.position < len(site.arguments) else {}
     value = layouts.scalar(layouts.bytes_of(cells, parameter.offset, kind.size))
     if not parameter.pointee:
-        return terms.resize("trunc", value, kind.bits)
+        return build.resize("trunc", value, kind.bits)
     is_read = value.origins or value.is_constant or value.is_pointer
-    return terms.as_pointer(value) if is_read else terms.forgotten(site.unread)
+    return build.as_pointer(value) if is_read else terms.forgotten(site.unread)
 
 
 def _may_hold(fact: HostTerm, path: list[HostTerm]) -> bool:
@@ -178,7 +178,7 @@ def _with_equations_used(values: LaunchCase) -> LaunchCase:
         values = values.where(dict(fixed)) if fixed else values
         # What is fixed may itself be made of other values, as in `n % 4 == 0`.
         made = (pair for pair in fixed.items() if pair[0].op != "of" and (pair[0].args or operands_of(pair[0])))
-        kept = [terms.compare("eq", *pair) for pair in made]
+        kept = [build.compare("eq", *pair) for pair in made]
         values = values._replace(facts=resolved([*values.facts, *kept]))
     return values
 

@@ -6,7 +6,7 @@
 Each fact is true on entry, and is kept by the step that a round makes.
 """
 
-from raceproof.host import terms, walks
+from raceproof.host import build, terms, walks
 from raceproof.host.terms import HostTerm
 
 MAX_CYCLE = 6
@@ -27,9 +27,9 @@ def cycle_facts(steps: list[Step]) -> list[HostTerm]:
             cycling.update(dict.fromkeys(group))
     states = _cycle(list(cycling), known) if cycling else None
     cases = (
-        terms.all_of(terms.compare("eq", *pair) for pair in zip(cycling, state, strict=True)) for state in states or ()
+        build.all_of(build.compare("eq", *pair) for pair in zip(cycling, state, strict=True)) for state in states or ()
     )
-    return list(terms.conjuncts(terms.any_of(cases))) if states else []
+    return list(build.conjuncts(build.any_of(cases))) if states else []
 
 
 def _cycle(
@@ -65,17 +65,17 @@ def counter_facts(
         facts = _scaling(first, current, op, step, kind, may_wrap, guards)
     else:
         facts = []
-    return [part for fact in facts for part in terms.conjuncts(fact) if part is not terms.TRUE]
+    return [part for fact in facts for part in build.conjuncts(fact) if part is not terms.TRUE]
 
 
 def _stepping(first: HostTerm, current: HostTerm, step: int, kind: str, may_wrap: bool) -> list[HostTerm]:
     # An unsigned counter that falls may well end by wrapping.
     is_monotonic = kind == "s" or (step > 0 and not may_wrap)
-    facts = [terms.compare(f"{kind}{'ge' if step > 0 else 'le'}", current, first)] * is_monotonic
+    facts = [build.compare(f"{kind}{'ge' if step > 0 else 'le'}", current, first)] * is_monotonic
     is_multiple = step > 1 and first.is_constant and (first.signed if kind == "s" else first.value) % step == 0
     if is_multiple and (is_monotonic or step.bit_count() == 1):
-        remainder = terms.binary(f"{kind}rem", current, terms.constant(current.bits, step))
-        facts.append(terms.compare("eq", remainder, terms.constant(current.bits, 0)))
+        remainder = build.binary(f"{kind}rem", current, terms.constant(current.bits, step))
+        facts.append(build.compare("eq", remainder, terms.constant(current.bits, 0)))
     return facts
 
 
@@ -84,21 +84,21 @@ def _scaling(
 ) -> list[HostTerm]:
     zero, one, two = (terms.constant(current.bits, number) for number in range(3))
     grows = op in ("mul", "shl")
-    is_natural = terms.compare("sge", first, zero) if kind == "s" or op == "shl" else terms.TRUE
-    bounds = [terms.compare(kind + ("ge" if grows else "le"), current, first)] * (not may_wrap)
-    bounds += [terms.compare("sge", current, zero)] * (kind == "s" and not grows)
-    facts = [terms.any_of([terms.negation(is_natural), terms.all_of(bounds)])]
+    is_natural = build.compare("sge", first, zero) if kind == "s" or op == "shl" else terms.TRUE
+    bounds = [build.compare(kind + ("ge" if grows else "le"), current, first)] * (not may_wrap)
+    bounds += [build.compare("sge", current, zero)] * (kind == "s" and not grows)
+    facts = [build.any_of([build.negation(is_natural), build.all_of(bounds)])]
     if "sh" in op or step.bit_count() == 1:
-        is_power = terms.all_of([is_natural, _has_one_bit_at_most(first)])
-        facts.append(terms.any_of([terms.negation(is_power), _has_one_bit_at_most(current)]))
-    parities = (terms.binary("and", current, one), terms.binary(f"{kind}rem", current, two))
+        is_power = build.all_of([is_natural, _has_one_bit_at_most(first)])
+        facts.append(build.any_of([build.negation(is_power), _has_one_bit_at_most(current)]))
+    parities = (build.binary("and", current, one), build.binary(f"{kind}rem", current, two))
     halves = not grows and step == (1 if "sh" in op else 2)
-    if halves and any(terms.compare("eq", parity, zero) in guards for parity in parities):
+    if halves and any(build.compare("eq", parity, zero) in guards for parity in parities):
         # Dividing out twos until 1 is left is a test for a power of two.
-        facts.append(terms.any_of([terms.compare("ne", current, one), _has_one_bit_at_most(first)]))
+        facts.append(build.any_of([build.compare("ne", current, one), _has_one_bit_at_most(first)]))
     return facts
 
 
 def _has_one_bit_at_most(term: HostTerm) -> HostTerm:
-    below = terms.binary("sub", term, terms.constant(term.bits, 1))
-    return terms.compare("eq", terms.binary("and", term, below), terms.constant(term.bits, 0))
+    below = build.binary("sub", term, terms.constant(term.bits, 1))
+    return build.compare("eq", build.binary("and", term, below), terms.constant(term.bits, 0))

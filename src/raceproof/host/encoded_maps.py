@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from raceproof.core.source import Location
-from raceproof.host import layouts, terms
+from raceproof.host import build, layouts, terms
 from raceproof.host.library import HostCall
 from raceproof.host.memory import HostMemory
 from raceproof.host.origins import START, Origin, Origins, union
@@ -73,7 +73,7 @@ class TensorMapCalls:
             return None
 
         def entries(array: HostTerm, size: int, count: int = rank.value) -> tuple[HostTerm, ...]:
-            places = (terms.moved(array, terms.constant(64, size * at)) for at in range(count))
+            places = (build.moved(array, terms.constant(64, size * at)) for at in range(count))
             return tuple(layouts.scalar(self._memory.load(call.state, each, size, "", False)) for each in places)
 
         lists = entries(sizes, 8), entries(strides, 8, rank.value - 1), entries(box, 4), entries(steps, 4)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from raceproof.core.expression import Expression, Name, Operation
-from raceproof.host import terms
+from raceproof.host import build, terms
 from raceproof.host.cases import LaunchCase, resolved
 from raceproof.host.guards import spoken_of, strangers
 from raceproof.host.integers import MAX_SIZE, Bounded, Translator, as_leaves, limits, tree_size, wrapped
@@ -79,12 +79,12 @@ def _bearing_on(values: list[HostTerm], facts: list[HostTerm]) -> list[HostTerm]
     def weaken(fact: HostTerm) -> HostTerm:
         if fact not in weakened:
             if fact.op == "all":
-                weakened[fact] = terms.all_of(map(weaken, fact.args))
+                weakened[fact] = build.all_of(map(weaken, fact.args))
             elif fact.op == "not" and fact.args[0].op == "all":
-                weakened[fact] = terms.any_of(weaken(terms.negation(arg)) for arg in fact.args[0].args)
+                weakened[fact] = build.any_of(weaken(build.negation(arg)) for arg in fact.args[0].args)
             else:
                 weakened[fact] = terms.TRUE if strangers(fact, known) else fact
         return weakened[fact]
 
-    parts = dict.fromkeys(part for fact in resolved(facts) for part in terms.conjuncts(weaken(fact)))
+    parts = dict.fromkeys(part for fact in resolved(facts) for part in build.conjuncts(weaken(fact)))
     return [part for part in parts if part is not terms.TRUE and tree_size(part, sizes) <= MAX_SIZE][-MAX_FACTS:]

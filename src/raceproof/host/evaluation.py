@@ -2,7 +2,7 @@
 
 import re
 
-from raceproof.host import layouts, terms, walks
+from raceproof.host import build, layouts, terms, walks
 from raceproof.host.aliasing import possible_distance
 from raceproof.host.buffer_log import DEVICE_ALIGNMENT, DEVICE_BUFFER
 from raceproof.host.calls import OpaqueCalls
@@ -40,11 +40,11 @@ class Evaluator:
                 value = _as_address(value) if is_pointer and not value.is_pointer else value
                 if detail:  # volatile or atomic: another thread may have written it
                     self.calls.run_unseen_code(state) if memory.is_exposed(pointer.origins) else None
-                    return terms.forgotten(terms.resize("trunc", value, bits))
-                return terms.resize("trunc", value, bits)
+                    return terms.forgotten(build.resize("trunc", value, bits))
+                return build.resize("trunc", value, bits)
             case "store":
                 self.calls.buffers.touch(state, operands[1].origins)
-                memory.store(state, operands[1], terms.resize("zext", operands[0], -(-operands[0].bits // 8) * 8))
+                memory.store(state, operands[1], build.resize("zext", operands[0], -(-operands[0].bits // 8) * 8))
             case "alloca":
                 origin = Origin("variable", (frame.trail, instruction.result))
                 size, record = None if detail[0] is None else terms.constant(64, detail[0]), detail[1]
@@ -56,33 +56,33 @@ class Evaluator:
                 if record and operands[0] not in self.records:
                     self._note_record(operands[0], record)
                 for index, stride in zip(operands[1:], strides, strict=True):
-                    scaled = terms.binary(
-                        "mul.nsw", terms.resize("sext", layouts.scalar(index), 64), terms.constant(64, stride)
+                    scaled = build.binary(
+                        "mul.nsw", build.resize("sext", layouts.scalar(index), 64), terms.constant(64, stride)
                     )
-                    distance = terms.binary("add.nsw", distance, scaled)
+                    distance = build.binary("add.nsw", distance, scaled)
                 return _moved(operands[0], distance)
             case "arithmetic":
                 left, right = map(layouts.scalar, operands)
-                return (left.holds_address and self._rounded_address(detail, left, right)) or terms.binary(
+                return (left.holds_address and self._rounded_address(detail, left, right)) or build.binary(
                     detail, left, right
                 )
             case "icmp":
                 left, right = map(layouts.scalar, operands)
                 if left.is_constant and right.is_constant and frame.gap is None:
                     frame.gap = abs(left.signed - right.signed)
-                return terms.compare(detail, left, right)
+                return build.compare(detail, left, right)
             case "resize":
                 value = layouts.scalar(operands[0])
                 op = detail if "ptr" not in detail else "zext" if value.bits < bits else "trunc"
                 return (
-                    _as_address(terms.resize(op, value, bits))
+                    _as_address(build.resize(op, value, bits))
                     if detail == "inttoptr"
-                    else terms.resize(op, value, bits)
+                    else build.resize(op, value, bits)
                 )
             case "float":
                 return float_operation(detail, bits, list(map(layouts.scalar, operands)))
             case "select":
-                return terms.choice(*operands)
+                return build.choice(*operands)
             case "same_bits":
                 return operands[0]
             case "extractvalue" if bits > 1:
@@ -131,8 +131,8 @@ class Evaluator:
         ):
             return None
         if -DEVICE_ALIGNMENT <= right.signed < 0:
-            return terms.moved(base, terms.binary("and", offset, right))
-        return terms.binary("and", offset, right) if 0 <= right.signed < DEVICE_ALIGNMENT else None
+            return build.moved(base, build.binary("and", offset, right))
+        return build.binary("and", offset, right) if 0 <= right.signed < DEVICE_ALIGNMENT else None
 
 
 def _moved(pointer: HostTerm, distance: HostTerm) -> HostTerm:
@@ -146,7 +146,7 @@ def _moved(pointer: HostTerm, distance: HostTerm) -> HostTerm:
         for end in gap
     ]
     if not ends:
-        return terms.moved(pointer, distance)
+        return build.moved(pointer, distance)
     return terms.lost(64, "", at_any_offset(origin for each in (pointer, *ends) for origin in each.origins), True)
 
 
@@ -154,7 +154,7 @@ def _as_address(value: HostTerm) -> HostTerm:
     """A number of which no origin is known may point anywhere."""
     value = layouts.scalar(value)
     return (
-        terms.as_pointer(value) if value.origins or value.is_constant else terms.lost(64, "", {ANYWHERE: START}, True)
+        build.as_pointer(value) if value.origins or value.is_constant else terms.lost(64, "", {ANYWHERE: START}, True)
     )
 
 

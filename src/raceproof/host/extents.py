@@ -10,7 +10,7 @@ from math import gcd
 from typing import NamedTuple
 
 from raceproof.core.source import Location
-from raceproof.host import terms, walks
+from raceproof.host import build, terms, walks
 from raceproof.host.buffer_log import DEVICE_ALIGNMENT, DEVICE_BUFFER, KnownBuffers, PassedTensor
 from raceproof.host.cases import LaunchCase
 from raceproof.host.origins import ANY_OFFSET, START, Offsets
@@ -46,16 +46,16 @@ class ExtentFinder:
     def extent(self, pointer: HostTerm, depth: int = 0) -> BufferExtent:
         base, offset = terms.split_pointer(pointer)
         if base.op == "ite" and depth < MAX_CHOICES:
-            arms = [self.extent(terms.moved(arm, offset), depth + 1) for arm in base.args[1:] if not arm.is_constant]
+            arms = [self.extent(build.moved(arm, offset), depth + 1) for arm in base.args[1:] if not arm.is_constant]
             found = _either(base.args[0], *arms) if arms[1:] else arms[0] if arms else BufferExtent()
         else:
             found = self._in_allocation(base, offset)
         if tensor := self._tensor(pointer):
             count = self.counter.count(tensor.shape)
-            size = terms.binary("mul.nsw", count.value, tensor.item_size)
-            start = terms.binary("sub.nsw", terms.split_pointer(tensor.pointer)[1], offset)
+            size = build.binary("mul.nsw", count.value, tensor.item_size)
+            start = build.binary("sub.nsw", terms.split_pointer(tensor.pointer)[1], offset)
             here = found.offset or terms.ZERO
-            end = terms.binary("add.nsw", terms.total(terms.summands(terms.binary("add.nsw", here, start))), size)
+            end = build.binary("add.nsw", build.total(terms.summands(build.binary("add.nsw", here, start))), size)
             return found._replace(end=end, offset=here, is_exact=count.is_exact, is_attained=True)
         return found
 
@@ -81,19 +81,19 @@ class ExtentFinder:
         start: Offsets = next(iter(base.origins.values()), ANY_OFFSET)
         if start.step or any(each != start for each in base.origins.values()):
             return BufferExtent(alignment=alignment)
-        offset = terms.binary("add.nsw", offset, terms.constant(64, start.start))
+        offset = build.binary("add.nsw", offset, terms.constant(64, start.start))
         sizes = [each and each.size and self._case.resolve(each.size) for each in allocated]
         if not all(sizes):
             return BufferExtent(None, offset if start == START or location else None, alignment, location)
         distinct = list(dict.fromkeys(filter(None, sizes)))
         least = distinct[0]
         for size in distinct[1:]:
-            least = terms.choice(terms.compare("slt", size, least), size, least)
+            least = build.choice(build.compare("slt", size, least), size, least)
         return BufferExtent(least, offset, alignment, location, is_exact=not distinct[1:])
 
 
 def _either(test: HostTerm, first: BufferExtent, second: BufferExtent) -> BufferExtent:
-    end, offset = (one and two and terms.choice(test, one, two) for one, two in zip(first[:2], second[:2], strict=True))
+    end, offset = (one and two and build.choice(test, one, two) for one, two in zip(first[:2], second[:2], strict=True))
     is_exact = first.is_exact and second.is_exact
     return BufferExtent(
         end, offset, gcd(first.alignment, second.alignment), first.location or second.location, is_exact

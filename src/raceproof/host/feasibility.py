@@ -13,7 +13,7 @@ from typing import Literal
 
 from raceproof.core.errors import InputError, UndecidedError
 from raceproof.core.expression import Expression, show
-from raceproof.host import terms, walks
+from raceproof.host import build, terms, walks
 from raceproof.host.terms import HostTerm
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch
@@ -71,7 +71,7 @@ def feasibility(choices: Iterable[HostTerm], path: Iterable[HostTerm], whole_pat
     A choice that depends on a lost value is never taken for certain. A fact of the path that does is only the way to
     the launch, so it is enough that nothing refutes it.
     """
-    chosen = dict.fromkeys(part for each in choices for part in terms.conjuncts(each))
+    chosen = dict.fromkeys(part for each in choices for part in build.conjuncts(each))
     verdict: Feasibility = "taken"
     for group in walks.independent([*chosen, *(fact for fact in path if fact not in chosen)]):
         is_chosen = any(fact in chosen for fact in group)

@@ -14,7 +14,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from raceproof.host import terms
+from raceproof.host import build, terms
 from raceproof.host.routines import float_constant, float_value
 from raceproof.host.terms import FLOAT, HostTerm
 
@@ -78,7 +78,7 @@ def float_operation(op: str, bits: int, operands: list[HostTerm]) -> HostTerm:
     if op in ("lround", "llround"):
         return float_operation("fptosi", bits, [float_operation("round", operands[0].bits, operands)])
     if operands[0].op == "ite" and len(operands) == 1 and all(arm.is_constant for arm in operands[0].args[1:]):
-        return terms.choice(operands[0].args[0], *(float_operation(op, bits, [arm]) for arm in operands[0].args[1:]))
+        return build.choice(operands[0].args[0], *(float_operation(op, bits, [arm]) for arm in operands[0].args[1:]))
     if all(each.is_constant for each in operands) and (folded := _folded(op, bits, operands)):
         return folded
     if op in ("ceil", "floor", "fptosi", "fptoui") and (power := _logarithm(operands[0], op == "ceil")) is not None:
@@ -87,7 +87,7 @@ def float_operation(op: str, bits: int, operands: list[HostTerm]) -> HostTerm:
     if op in ("fptosi", "fptoui") and bits <= 64 and (ratio := _ratio(operands[0])):
         whole = _rounded(ratio, "trunc")
         # A float that does not fit the integer is undefined behaviour.
-        return terms.choice(terms.all_of(whole.guards), terms.resize("trunc", whole.numerator, bits), result)
+        return build.choice(build.all_of(whole.guards), build.resize("trunc", whole.numerator, bits), result)
     return result
 
 
@@ -146,15 +146,15 @@ def _from_integer(value: HostTerm, is_signed: bool, bits: int) -> _Ratio | None:
         return None
     if value.bits == 64:
         limit = 1 << min(_PRECISION[bits], 40)
-        guards = _within(value, limit) if is_signed else (terms.compare("ule", value, terms.constant(64, limit)),)
+        guards = _within(value, limit) if is_signed else (build.compare("ule", value, terms.constant(64, limit)),)
         return _Ratio(value, _ONE, limit, guards)
-    wide = terms.resize("sext" if is_signed else "zext", value, 64)
+    wide = build.resize("sext" if is_signed else "zext", value, 64)
     return _representable(_Ratio(wide, _ONE, 1 << value.bits - is_signed), bits)
 
 
 def _within(value: HostTerm, limit: int) -> tuple[HostTerm, ...]:
     low, high = terms.constant(64, -limit), terms.constant(64, limit)
-    return terms.compare("sle", low, value), terms.compare("sle", value, high)
+    return build.compare("sle", low, value), build.compare("sle", value, high)
 
 
 def _representable(ratio: _Ratio, bits: int) -> _Ratio:
@@ -169,15 +169,15 @@ def _arithmetic(op: str, bits: int, left: _Ratio, right: _Ratio) -> _Ratio | Non
     ours, theirs, guards = left.denominator.value, right.denominator.value, left.guards + right.guards
 
     def scaled(ratio: _Ratio, factor: int) -> HostTerm:
-        return terms.binary("mul.nsw", ratio.numerator, terms.constant(64, factor))
+        return build.binary("mul.nsw", ratio.numerator, terms.constant(64, factor))
 
     if op == "fmul":
-        numerator, denominator = terms.binary("mul.nsw", left.numerator, right.numerator), ours * theirs
+        numerator, denominator = build.binary("mul.nsw", left.numerator, right.numerator), ours * theirs
         greatest = left.greatest * right.greatest
     elif op == "fdiv":
         divisor, numerator, greatest = scaled(right, ours), scaled(left, theirs), left.greatest * theirs
         if not (divisor.is_constant and divisor.signed > 0 and divisor.value.bit_count() == 1):
-            is_positive = terms.compare("sgt", divisor, terms.ZERO)
+            is_positive = build.compare("sgt", divisor, terms.ZERO)
             fits = max(greatest, right.greatest * ours) < 1 << 62 and is_positive is not terms.FALSE
             ratio = _Ratio(numerator, divisor, greatest, (*guards, is_positive), is_exact=False)
             return _representable(ratio, bits) if fits else None
@@ -185,7 +185,7 @@ def _arithmetic(op: str, bits: int, left: _Ratio, right: _Ratio) -> _Ratio | Non
     else:
         denominator = max(ours, theirs)
         parts = scaled(left, denominator // ours), scaled(right, denominator // theirs)
-        numerator = terms.binary("add.nsw" if op == "fadd" else "sub.nsw", *parts)
+        numerator = build.binary("add.nsw" if op == "fadd" else "sub.nsw", *parts)
         greatest = left.greatest * denominator // ours + right.greatest * denominator // theirs
     if greatest >= 1 << 62 or denominator > MAX_SCALE:
         return None
@@ -196,13 +196,13 @@ def _rounded(ratio: _Ratio, op: str) -> _Ratio:
     top, bottom = ratio.numerator, ratio.denominator
     if bottom is _ONE:
         return ratio._replace(is_exact=True)
-    almost = terms.binary("sub.nsw", bottom, _ONE)
-    half = terms.binary("sdiv", bottom, terms.constant(64, 2))
+    almost = build.binary("sub.nsw", bottom, _ONE)
+    half = build.binary("sdiv", bottom, terms.constant(64, 2))
     # What to add to a positive numerator, and to take from a negative one, before a division that truncates.
     up, down = {"ceil": (almost, terms.ZERO), "floor": (terms.ZERO, almost), "round": (half, half)}.get(
         op, (terms.ZERO, terms.ZERO)
     )
-    if_positive = terms.binary("sdiv", terms.binary("add.nsw", top, up), bottom)
-    if_negative = terms.binary("sdiv", terms.binary("sub.nsw", top, down), bottom)
-    whole = terms.choice(terms.compare("sge", top, terms.ZERO), if_positive, if_negative)
+    if_positive = build.binary("sdiv", build.binary("add.nsw", top, up), bottom)
+    if_negative = build.binary("sdiv", build.binary("sub.nsw", top, down), bottom)
+    whole = build.choice(build.compare("sge", top, terms.ZERO), if_positive, if_negative)
     return _Ratio(whole, _ONE, ratio.greatest, ratio.guards)

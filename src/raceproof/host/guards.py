@@ -8,7 +8,7 @@ Leaving it out is sound for a proof. It only keeps a fault, or a distance betwee
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 
-from raceproof.host import terms, walks
+from raceproof.host import build, terms, walks
 from raceproof.host.integers import as_leaves, tree_size
 from raceproof.host.terms import HostTerm, Unknown
 
@@ -70,7 +70,7 @@ def has_unread_guard(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> b
 def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTerm]) -> bool:
     """`n <= m` is left out if the launch has no name for `m`. That is no loss only if `m` may be anything."""
     spoken = {leaf for each in spoken_of(values, facts) for leaf in walks.leaves(each)}
-    tests = (each for each in walks.subterms(facts, walks.is_leaf) if each.op in terms.COMPARISONS)
+    tests = (each for each in walks.subterms(facts, walks.is_leaf) if each.op in build.COMPARISONS)
     compared = [
         walks.leaves(each[0]) | walks.leaves(each[1]) for each in {tuple(sorted(x.args, key=id)) for x in tests}
     ]

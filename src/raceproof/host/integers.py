@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from raceproof.core.expression import Expression, Name, Number, Operation
-from raceproof.host import terms, walks
+from raceproof.host import build, terms, walks
 from raceproof.host.terms import HostTerm
 
 MAX_SIZE = 48
@@ -106,12 +106,12 @@ class Translator:
 
     def _spell_condition(self, term: HostTerm) -> Expression | None:
         if term.op == "not" and term.args[0].op == "all":
-            return _chain("||", (self.condition(terms.negation(arg)) for arg in term.args[0].args))
+            return _chain("||", (self.condition(build.negation(arg)) for arg in term.args[0].args))
         if term.op == "not":
             return Operation("!", (self.condition(term.args[0]),))
         if term.op == "all":
             return _chain("&&", map(self.condition, term.args))
-        if term.op not in terms.COMPARISONS or any(arg.holds_address for arg in term.args):
+        if term.op not in build.COMPARISONS or any(arg.holds_address for arg in term.args):
             return None
         op, (left, right) = _COMPARISONS[term.op[-2:]], term.args
         if left.is_constant:
@@ -142,7 +142,7 @@ class Translator:
             return Bounded(spelled, 0, 1) if spelled else None
         if term.op == "ite":
             return self._choice(term, signed)
-        return self._arithmetic(term, signed) if term.op.removesuffix(".nsw") in terms.ARITHMETIC else None
+        return self._arithmetic(term, signed) if term.op.removesuffix(".nsw") in build.ARITHMETIC else None
 
     def _is_free(self, term: HostTerm) -> bool:
         """Whether the term can take any value, through an unknown that nothing else mentions."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from raceproof.core.source import Frame, Location
-from raceproof.host import layouts, terms
+from raceproof.host import build, layouts, terms
 from raceproof.host.block_runner import LAVISH_STEPS, BlockRunner
 from raceproof.host.calls import OpaqueCalls
 from raceproof.host.evaluation import Evaluator
@@ -19,9 +19,10 @@ from raceproof.host.joins import EVERYTHING_JOINED, Joins, apply_joins
 from raceproof.host.library import HostCall
 from raceproof.host.merging import merge
 from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, NOWHERE, START, Origin, union
-from raceproof.host.program import HostProgram, is_standard
+from raceproof.host.program import HostProgram
 from raceproof.host.routines import HostInstruction, NotFollowedError, Routine
 from raceproof.host.states import HostState
+from raceproof.host.symbol_index import is_standard
 from raceproof.host.terms import HostTerm, Unknown
 from raceproof.host.vectors import vector_constructor
 
@@ -87,13 +88,17 @@ class Interpreter(BlockRunner):
         for name in (
             each for root in filter(None, (user, *program.initialisers)) for each in program.reached_from(root)
         ):
-            is_fresh = shows or (user == "main" and not program.may_hold_pointers(name))
-            is_known = program.is_users_variable(name) and (is_fresh or not program.is_visible_outside(name))
-            if is_known and program.fixed_contents(name) is None and (cells := program.initial_contents(name)):
+            is_fresh = shows or (user == "main" and not program.variables.may_hold_pointers(name))
+            is_known = program.variables.is_users_variable(name) and (is_fresh or not program.is_visible_outside(name))
+            if (
+                is_known
+                and program.variables.fixed_contents(name) is None
+                and (cells := program.variables.initial_contents(name))
+            ):
                 is_unset = (
                     user != "main" and shows and "ptr" in program.globals[name] and "@" not in program.globals[name]
                 )
-                state.memory.update({} if is_unset else {program.address_of(name): cells})
+                state.memory.update({} if is_unset else {program.variables.address_of(name): cells})
         for name in program.initialisers:
             routine = program.routine(name)
             if routine is None or not (outcome := self._enter(name, routine, [], state, self._trail(name))):
@@ -156,10 +161,10 @@ class Interpreter(BlockRunner):
             frame.pending[_RETURN].append(state)
         elif last.op == "br" and operands and operands[0].bits == 1 and operands[1:] == [terms.TRUE]:
             frame.tests[label] = operands[0]
-            conditions = [operands[0], terms.negation(operands[0])]
+            conditions = [operands[0], build.negation(operands[0])]
         elif last.op == "br" and operands:
-            cases = [terms.compare("eq", layouts.scalar(operands[0]), case) for case in operands[1:]]
-            conditions = [*cases, terms.all_of(map(terms.negation, cases))]
+            cases = [build.compare("eq", layouts.scalar(operands[0]), case) for case in operands[1:]]
+            conditions = [*cases, build.all_of(map(build.negation, cases))]
         for target, condition in zip(last.targets, conditions, strict=False):
             self._jump(frame, label, target, state.given(condition))
 
@@ -200,7 +205,7 @@ class Interpreter(BlockRunner):
         if call.name not in self.program.stubs and (has_body or promise_of(call.name) is not Promise.CHANGES_NOTHING):
             self.calls.effects(call, [call.name] * has_body)
         self._jump(frame, label, handler, call.state)
-        return HostState(state.memory, (*state.facts, terms.negation(throws)))
+        return HostState(state.memory, (*state.facts, build.negation(throws)))
 
     def _call(
         self, frame: CallFrame, instruction: HostInstruction, state: HostState, operands: list[HostTerm]
@@ -245,7 +250,7 @@ class Interpreter(BlockRunner):
     ) -> tuple[HostState, HostTerm] | None:
         condition, *callees = operands[0].args
         outcomes = []
-        for callee, fact in zip(callees, (condition, terms.negation(condition)), strict=True):
+        for callee, fact in zip(callees, (condition, build.negation(condition)), strict=True):
             if (arm := state.given(fact)) and (outcome := self._call(frame, instruction, arm, [callee, *operands[1:]])):
                 outcome[0].memory[frame.transit] = {0: outcome[1] if instruction.bits else terms.ZERO}
                 outcomes.append(outcome[0])

@@ -11,7 +11,7 @@ does not follow. A run that starts with such a pair gives both inputs one more o
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
 
-from raceproof.host import terms
+from raceproof.host import build, terms
 from raceproof.host.aliasing import may_share_buffer, possible_distance
 from raceproof.host.memory import HostMemory
 from raceproof.host.origins import (
@@ -90,7 +90,9 @@ def find_joins(
                 joins[field, field] = ANY_OFFSET
     inputs = ((name, value) for name, value, _ in found if name.kind == "input" or name.is_foreign)
     # No kernel writes a string or a function, so it does not matter if one is named twice.
-    pointers = [(name, value) for name, value in inputs if not all(map(memory.program.is_constant, value.origins))]
+    pointers = [
+        (name, value) for name, value in inputs if not all(map(memory.program.variables.is_constant, value.origins))
+    ]
     memory.work += len(pointers) * sum(len(value.origins) for _, value in pointers) // 2
     coarse = {name: _with_all(name) for name, _ in pointers}
     settled = {pair for pair in coarse.values() if pair in reported}
@@ -114,7 +116,7 @@ def find_joins(
 def _fields(memory: HostMemory, state: HostState, pointer: HostTerm) -> Iterator[tuple[Offsets, HostTerm, bool]]:
     region, start = locate(pointer)
     known = {Offsets(at - start): cell for at, cell in memory.cells(state, region).items()}
-    yield from ((at, terms.as_pointer(cell), False) for at, cell in known.items() if cell.bits == 64 and cell.origins)
+    yield from ((at, build.as_pointer(cell), False) for at, cell in known.items() if cell.bits == 64 and cell.origins)
     others: dict[Offsets, tuple[Origins, bool]] = {}
     for each in memory.contents(state, pointer.origins, region):
         at = each.at if each.size == 8 else ANY_OFFSET

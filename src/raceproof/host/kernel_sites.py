@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from raceproof.host import terms
+from raceproof.host import build, terms
 from raceproof.host.sites import LaunchSite
 
 
@@ -21,12 +21,12 @@ class KernelSites:
 def _has_guessed_sharing(site: LaunchSite) -> bool:
     for pair in site.sharing_pairs():
         (base, offset), (other_base, other_offset) = map(terms.split_pointer, pair)
-        if base is not other_base or any(each.is_lost for each in terms.difference(offset, other_offset)):
+        if base is not other_base or any(each.is_lost for each in build.difference(offset, other_offset)):
             return True
     return False
 
 
 def by_kernel(site: LaunchSite) -> Iterator[LaunchSite]:
     """One site for each kernel that it chooses among."""
-    for case, kernel in terms.alternatives(site.kernel, 256) or [(terms.TRUE, site.kernel)]:
-        yield site._replace(kernel=kernel, facts=(*site.facts, *terms.conjuncts(case) * (case is not terms.TRUE)))
+    for case, kernel in build.alternatives(site.kernel, 256) or [(terms.TRUE, site.kernel)]:
+        yield site._replace(kernel=kernel, facts=(*site.facts, *build.conjuncts(case) * (case is not terms.TRUE)))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from raceproof.core.expression import Expression, Name, Number, Operation, evaluate, show, walk
 from raceproof.core.source import Location
-from raceproof.host import terms, walks
+from raceproof.host import build, terms, walks
 from raceproof.host.attributes import NOT_RAISED
 from raceproof.host.cases import LaunchCase
 from raceproof.host.equations import integer_subjects, relate
@@ -62,7 +62,7 @@ class LimitCheck:
         leaves = {leaf for each in wanted for leaf in walks.leaves(each)}
         subjects = [each._replace(term=fit.fitted(each.term)) for each in integer_subjects(case, kernel)]
         subjects = [each for each in subjects if walks.leaves(each.term) & leaves]
-        facts = [part for fact in (*case.facts, *fit.facts) for part in terms.conjuncts(fit.fitted(fact))]
+        facts = [part for fact in (*case.facts, *fit.facts) for part in build.conjuncts(fit.fitted(fact))]
         self._facts, translator = relate(subjects, {}, facts if leaves else [], kernel, wanted)
         self._sizes = {name: translator.value(term, not term.is_constant) for name, term in self._terms.items()}
         self._raised = translator.value(raised, True)
@@ -163,7 +163,7 @@ class LimitCheck:
         sizes = [self._terms[name] for name in limit.names]
         numbers = {each.value for each in sizes if each.is_constant and each.value > 1}
         leaves = {leaf for each in sizes for leaf in walks.leaves(each)}
-        tests = (each for each in walks.subterms(self._path, walks.is_leaf) if each.op in terms.COMPARISONS)
+        tests = (each for each in walks.subterms(self._path, walks.is_leaf) if each.op in build.COMPARISONS)
         return has_unread_guard(sizes, self._path) or any(
             walks.leaves(test) & leaves or any(arg.is_constant and arg.value in numbers for arg in test.args)
             for test in tests
@@ -179,7 +179,7 @@ def _optimistic(raised: HostTerm) -> HostTerm:
     first, second = map(_optimistic, arms)
     if test.is_lost and NOT_RAISED in (first, second):
         return second if first is NOT_RAISED else first
-    return _RAISED_UNSEEN if test.is_lost and first is not second else terms.choice(test, first, second)
+    return _RAISED_UNSEEN if test.is_lost and first is not second else build.choice(test, first, second)
 
 
 def _value(expression: Expression, values: dict[str, int]) -> int:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from raceproof.host.terms import HostTerm, choice, constant, lost
+from raceproof.host.build import choice
+from raceproof.host.terms import HostTerm, constant, lost
 
 
 def concatenation(parts: list[HostTerm]) -> HostTerm:

@@ -15,7 +15,7 @@ from functools import reduce
 from math import prod
 
 from raceproof.core.expression import Expression, Number, Operation, length_of
-from raceproof.host import terms, walks
+from raceproof.host import build, terms, walks
 from raceproof.host.buffer_log import DEVICE_ALIGNMENT
 from raceproof.host.cases import LaunchCase, Splitter
 from raceproof.host.encoded_maps import MAP_BYTES
@@ -62,7 +62,7 @@ class SiteLengths:
         sizes = zip(DIMENSION_NAMES, map(fit.fitted, case.sizes), strict=True)
         self._sizes = {name: size for name, size in sizes if not size.is_constant}
         self._ties = [*fit.facts, *map(fit.fitted, finder.counter.facts)]
-        facts = (part for fact in case.facts for part in terms.conjuncts(fit.fitted(fact)))
+        facts = (part for fact in case.facts for part in build.conjuncts(fit.fitted(fact)))
         self._facts = [*facts, *self._ties]
         self._premises = [*fit.premises, *finder.counter.premises]
         self._may_be_moved = any(_may_be_moved(terms.split_pointer(each)[0]) for each in pointers.values())

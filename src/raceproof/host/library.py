@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import assert_never, get_args
 
 from raceproof.core.source import Location
-from raceproof.host import layouts, tensors, terms, vectors
+from raceproof.host import build, layouts, tensors, terms, vectors
 from raceproof.host.buffer_log import DEVICE_BUFFER, BufferLog, PassedTensor
 from raceproof.host.externals import (
     COPIES_LATER,
@@ -104,7 +104,9 @@ class LibraryModels:
         """`std::string s = argv[1]` fills one argument of a call from another."""
         handed = call.handed()
         if any(map(self._is_from_outside, handed)):
-            self._outside_texts.update(each[:2] for each in handed if not self._memory.program.is_constant(each))
+            self._outside_texts.update(
+                each[:2] for each in handed if not self._memory.program.variables.is_constant(each)
+            )
 
     def call(self, call: HostCall) -> HostTerm | None:
         """The result. None if the function may do anything with its arguments."""
@@ -152,15 +154,15 @@ class LibraryModels:
         if name.startswith("llvm.threadlocal.address"):
             return arguments[0]
         if name in ("rand", "random", "lrand48"):
-            return terms.resize("zext", terms.symbol(31, Unknown(name, is_lost=False)), call.instruction.bits)
+            return build.resize("zext", terms.symbol(31, Unknown(name, is_lost=False)), call.instruction.bits)
         if found := FLOAT_FUNCTION.fullmatch(name):
             return float_operation(found[1], call.instruction.bits, arguments)
         if found := re.match(r"llvm\.([su])(min|max)\.i", name):
-            return terms.choice(terms.compare(found[1] + ("lt" if found[2] == "min" else "gt"), *arguments), *arguments)
+            return build.choice(build.compare(found[1] + ("lt" if found[2] == "min" else "gt"), *arguments), *arguments)
         if re.fullmatch(r"l{0,2}abs|llvm\.abs\.i\d+", name):
             zero = terms.constant(arguments[0].bits, 0)
-            negated = terms.binary("sub.nsw", zero, arguments[0])
-            return terms.choice(terms.compare("slt", arguments[0], zero), negated, arguments[0])
+            negated = build.binary("sub.nsw", zero, arguments[0])
+            return build.choice(build.compare("slt", arguments[0], zero), negated, arguments[0])
         return None
 
     def _allocation(self, call: HostCall, name: str) -> HostTerm | None:
@@ -175,7 +177,7 @@ class LibraryModels:
             return made
 
         def field(record: HostTerm, offset: int) -> HostTerm:
-            return terms.moved(record, terms.constant(64, offset))
+            return build.moved(record, terms.constant(64, offset))
 
         match name, arguments:
             case "__raceproof_allocate", [size]:
@@ -183,12 +185,12 @@ class LibraryModels:
             case ("malloc", [size]) | ("aligned_alloc", [_, size]):
                 return buffer(size, "heap")
             case "calloc", [count, size]:
-                return buffer(terms.binary("mul", count, size), "heap")
+                return buffer(build.binary("mul", count, size), "heap")
             case _, [size, *_] if name.startswith(("_Znwm", "_Znam")) and "Pv" not in name:
                 return buffer(size, "heap")
             case _, [vector, source, *_] if made := vectors.vector_constructor(name):
                 count = memory.load(state, field(source, vectors.SIZE_AT), 8, "", False) if made.copies else source
-                size = terms.binary("mul", count, terms.constant(64, made.item_bytes))
+                size = build.binary("mul", count, terms.constant(64, made.item_bytes))
                 items = buffer(size, DEVICE_BUFFER if made.is_on_device else "heap")
                 self._buffers.fill(state, items, "any")
                 memory.store(state, field(vector, vectors.POINTER_AT), layouts.concatenation([items, count, count]))
@@ -198,12 +200,12 @@ class LibraryModels:
                 memory.store(state, place, buffer(size))
             case "cudaMallocPitch" | "cuMemAllocPitch", [place, pitch_place, width, height, *_]:
                 pitch = self._pitch(state, width)
-                memory.store(state, place, buffer(terms.binary("mul", pitch, height)))
+                memory.store(state, place, buffer(build.binary("mul", pitch, height)))
                 memory.store(state, pitch_place, pitch)
             case "cudaMalloc3D", [record, extent]:
                 width, height, depth = (memory.load(state, field(extent, at), 8, "", False) for at in (0, 8, 16))
                 pitch = self._pitch(state, width)
-                size = terms.binary("mul", terms.binary("mul", pitch, height), depth)
+                size = build.binary("mul", build.binary("mul", pitch, height), depth)
                 memory.store(state, record, layouts.concatenation([buffer(size), pitch, width, height]))
             case "cudaGraphAddMemAllocNode", [node, *_, record]:
                 memory.store(state, node, terms.new_object("node", call.origin("handle")))
@@ -222,15 +224,15 @@ class LibraryModels:
     def _pitch(self, state: HostState, width: HostTerm) -> HostTerm:
         """A pitch is at least the width, fits an int, and keeps each row aligned for vector accesses."""
         pitch = terms.symbol(64, Unknown("pitch", is_lost=False))
-        facts = [terms.compare("ule", pitch, terms.constant(64, MAX_PITCH))]
-        misalignment = terms.binary("urem", pitch, terms.constant(64, _ROW_ALIGNMENT))
-        facts.append(terms.compare("eq", misalignment, terms.constant(64, 0)))
+        facts = [build.compare("ule", pitch, terms.constant(64, MAX_PITCH))]
+        misalignment = build.binary("urem", pitch, terms.constant(64, _ROW_ALIGNMENT))
+        facts.append(build.compare("eq", misalignment, terms.constant(64, 0)))
         count, size = width.args if width.op == "mul" else (width, width)
         if count.op == "sext" and size.is_constant and size.value < 1 << 16:
             # Said of the count of elements, it has no product that may wrap. A negative count allocates nothing.
-            facts.append(terms.compare("sle", count, terms.binary("udiv", pitch, size)))
+            facts.append(build.compare("sle", count, build.binary("udiv", pitch, size)))
         else:
-            facts.append(terms.compare("ule", width, pitch))
+            facts.append(build.compare("ule", width, pitch))
         state.facts += tuple(facts)
         return pitch
 
@@ -259,14 +261,14 @@ class LibraryModels:
             ):
                 size, on_host = _bytes(length), direction not in _TO_DEVICE
             case "cudaMemcpyToSymbol", [target, source, length, offset, *_]:
-                target, size, on_host = terms.moved(target, offset), _bytes(length), False
+                target, size, on_host = build.moved(target, offset), _bytes(length), False
             case "cudaMemcpy2D", [target, _, source, _, _, _, direction, *_]:
                 size, on_host = UNBOUNDED, direction not in _TO_DEVICE
             case ("cuMemcpyHtoD" | "cuMemcpyDtoH" | "cuMemcpyDtoD", [target, source, length, *_]) | (
                 "cudaMemcpyPeer",
                 [target, _, source, _, length, *_],
             ):
-                target, source = terms.as_pointer(target), terms.as_pointer(source)
+                target, source = build.as_pointer(target), build.as_pointer(source)
                 size, on_host = _bytes(length), kind.endswith("H")
             case _:
                 return None
@@ -316,7 +318,7 @@ class LibraryModels:
             case Promise.WRITES_FIRST | Promise.WRITES_NUMBERS | Promise.WRITES_DEVICE_NUMBERS:
                 on_host = promise is not Promise.WRITES_DEVICE_NUMBERS and not PRINTS.match(name)
                 for pointer in pointers[:1] if promise is Promise.WRITES_FIRST else pointers:
-                    if not all(map(self._memory.program.is_constant, pointer.origins)):
+                    if not all(map(self._memory.program.variables.is_constant, pointer.origins)):
                         self._unseen.write(call.state, pointer, on_host=on_host)
             case Promise.MAKES_HANDLE | Promise.KEEPS_TO_ARGUMENTS | Promise.NONE:
                 return None

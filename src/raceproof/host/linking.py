@@ -7,7 +7,8 @@ they define gets the suffix `.in1`, `.in2` and so on, so that two `static int si
 import re
 from collections.abc import Collection, Sequence
 
-from raceproof.host.program import KERNEL_NAME, NAME
+from raceproof.host.program import KERNEL_NAME
+from raceproof.host.symbol_index import NAME
 
 _TOKEN = re.compile(rf"[@%](?:{NAME})|!\d+")
 _OWN = re.compile(rf"^define [^@\n]*(@(?:{NAME}))|^([@%](?:{NAME})) = (?:type|private|internal) ", re.MULTILINE)

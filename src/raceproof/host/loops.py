@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from math import gcd
 
-from raceproof.host import terms
+from raceproof.host import build, terms
 from raceproof.host.aliasing import buffers_of, possible_distance, sharing_condition
 from raceproof.host.counters import counter_facts, cycle_facts
 from raceproof.host.memory import HostMemory
@@ -112,7 +112,7 @@ class Widening:
         ]
         self._read.update(fresh)
         for region, offset in fresh:
-            memory.load(entry, terms.moved(region, terms.constant(64, offset)), 8, "", True)
+            memory.load(entry, build.moved(region, terms.constant(64, offset)), 8, "", True)
         return bool(fresh)
 
     def _change(
@@ -125,7 +125,7 @@ class Widening:
             return None
         (base, offset), (new_base, new_offset) = map(terms.split_pointer, (self._values.get(name, first), following))
         if isinstance(known, _Advancing) and base is new_base and first.origins and first.bits == 64:
-            advance = terms.difference(new_offset, offset)
+            advance = build.difference(new_offset, offset)
             pace = paces.setdefault((known.pace, name in self.changes, frozenset(advance.items())), len(paces))
             return _Advancing(gcd(known.step, *advance.values()), pace)
         origins = union(known.origins if isinstance(known, _Varying) else first.origins, following.origins)
@@ -143,7 +143,7 @@ class Widening:
             self._values.pop(name, None)
         elif isinstance(change, _Advancing):
             rounds = self._advances.setdefault(change, terms.lost(64, "advance"))
-            self._values[name] = terms.moved(first, terms.binary("mul.nsw", rounds, terms.constant(64, change.step)))
+            self._values[name] = build.moved(first, build.binary("mul.nsw", rounds, terms.constant(64, change.step)))
         else:
             former = buffers_of(first)[0][1] if change.keeps_buffer else None
             carried = self._numbers.setdefault(name, len(self._numbers)), self._apart

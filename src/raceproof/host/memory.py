@@ -16,7 +16,7 @@ from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
 
-from raceproof.host import layouts, terms
+from raceproof.host import build, layouts, terms
 from raceproof.host.origins import (
     ALL_JOINED,
     ANYWHERE,
@@ -93,11 +93,11 @@ class HostMemory:
                 self.growth += 1
                 for held in list(self._forgotten.get(origin[:2], {}).values()):
                     self.expose(held)
-                self.expose(self.program.named_by_initialiser(origin))
+                self.expose(self.program.variables.named_by_initialiser(origin))
 
     def cells(self, state: HostState, region: HostTerm) -> Cells:
         is_global = region.op == "object" and not region.value.serial
-        fixed = self.program.fixed_contents(region.value.name) if is_global else None
+        fixed = self.program.variables.fixed_contents(region.value.name) if is_global else None
         return state.memory.get(region, {}) if fixed is None else fixed
 
     def forget(self, region: HostTerm, offset: int, cell: HostTerm, added: Origins = NOWHERE) -> None:
@@ -150,7 +150,7 @@ class HostMemory:
             for key, held in self._forgotten.get(origin[:2], {}).items():
                 if key[0].meets(origin):
                     yield Content(key[1].plus(offsets, -1), key[2], held, key in self._repeating)
-            if named := self.program.named_by_initialiser(origin):
+            if named := self.program.variables.named_by_initialiser(origin):
                 yield Content(Offsets(0, 1), 8, named, True)
         if but and but.op == "object" and but.value.origin not in self._indirect:
             return
@@ -162,7 +162,7 @@ class HostMemory:
 
     def pointers_in(self, state: HostState, holders: list[Origin], opened: set[int]) -> list[Origin]:
         """The origins of all that was put anywhere in some memory. Many cells share one set, which is opened once."""
-        sets = [self.program.named_by_initialiser(origin) for origin in holders]
+        sets = [self.program.variables.named_by_initialiser(origin) for origin in holders]
         by_root: dict[Root, list[Origin]] = defaultdict(list)
         for origin in holders:
             by_root[origin[:2]].append(origin)
@@ -189,7 +189,7 @@ class HostMemory:
         for origin, offsets in pointer.items():
             if origin.kind == "device" or origin in self.on_device:
                 found = union(found, {ANYWHERE: START})
-            elif self.is_exposed([origin]) and not self.program.is_constant(origin):
+            elif self.is_exposed([origin]) and not self.program.variables.is_constant(origin):
                 found = union(found, {origin.field(offsets): START})
                 if self.all_inputs_joined and origin.kind == "global":
                     found = union(found, {ALL_JOINED: Offsets(0, 1)})
@@ -204,7 +204,7 @@ class HostMemory:
         if (exact := cells.get(offset)) is not None and exact.bits == size * 8:
             return exact
         base = terms.split_pointer(region)[0]
-        if base.op == "ite" and (targets := terms.alternatives(pointer, MAX_TARGETS)):
+        if base.op == "ite" and (targets := build.alternatives(pointer, MAX_TARGETS)):
             return _chosen([(case, self.load(state, each, size, name, is_pointer)) for case, each in targets])
         found = {}
         for start, stop in gaps(cells, offset, offset + size):
@@ -237,7 +237,7 @@ class HostMemory:
         rest = self.unknown(others, region, start, 8, "", is_pointer)
         if self.cells(state, base) is not state.memory.get(base):
             rest = terms.lost(64, is_pointer=True)  # all that a constant table holds is among the choices
-        cases = [(terms.compare("eq", offset, terms.constant(64, at)), cell) for at, cell in sorted(cells.items())]
+        cases = [(build.compare("eq", offset, terms.constant(64, at)), cell) for at, cell in sorted(cells.items())]
         picked = _chosen([*cases, (terms.TRUE, rest)])
         state.memory[region] = {**state.memory.get(region, {}), start: picked}
         self._read_from[picked] = (region, start)
@@ -267,16 +267,16 @@ class HostMemory:
         is_unique = is_unique and not any(origin.kind in ("joined", "anywhere") for origin in origins)
         base, varying = terms.split_pointer(region)
         array = self._arrays.setdefault((base, self.epoch), terms.next_serial())
-        slot = ArraySlot(array, terms.binary("add.nsw", varying, terms.constant(64, offset)), is_unique)
+        slot = ArraySlot(array, build.binary("add.nsw", varying, terms.constant(64, offset)), is_unique)
         return terms.symbol(size * 8, Unknown(name, origins, not is_input, bool(is_pointer), slot=slot))
 
     def store(self, state: HostState, pointer: HostTerm, value: HostTerm) -> None:
         region, offset = locate(pointer)
         if region.op != "object" or region.value.origin in self._indirect or self.is_exposed(region.origins):
-            if terms.split_pointer(region)[0].op == "ite" and (targets := terms.alternatives(pointer, MAX_TARGETS)):
+            if terms.split_pointer(region)[0].op == "ite" and (targets := build.alternatives(pointer, MAX_TARGETS)):
                 for case, each in targets:
                     old = self.load(state, each, size_of(value))
-                    self.store(state, each, terms.bounded(terms.choice(case, value, old)))
+                    self.store(state, each, terms.bounded(build.choice(case, value, old)))
                 return
             if self.is_as_found(region, offset, value):
                 del self._read_from[value]
@@ -339,4 +339,4 @@ class HostMemory:
 
 def _chosen(cases: list[tuple[HostTerm, HostTerm]]) -> HostTerm:
     """The value of the first case that holds. One always does."""
-    return reduce(lambda rest, case: terms.choice(case[0], case[1], rest), reversed(cases[:-1]), cases[-1][1])
+    return reduce(lambda rest, case: build.choice(case[0], case[1], rest), reversed(cases[:-1]), cases[-1][1])

@@ -3,7 +3,7 @@
 if (c) p = a; else p = b;       // afterwards p is `c ? a : b`
 """
 
-from raceproof.host import terms
+from raceproof.host import build, terms
 from raceproof.host.memory import HostMemory
 from raceproof.host.states import Cells, HostState, gaps, size_of
 from raceproof.host.terms import HostTerm
@@ -20,9 +20,9 @@ def _merge_two(memory: HostMemory, first: HostState, second: HostState) -> HostS
     """No two paths have the same facts, so those of one tell which was taken."""
     pairs = enumerate(zip(first.facts, second.facts, strict=False))
     shared = next((index for index, (a, b) in pairs if a is not b), min(len(first.facts), len(second.facts)))
-    own, other = (terms.bounded(terms.all_of(state.facts[shared:])) for state in (first, second))
+    own, other = (terms.bounded(build.all_of(state.facts[shared:])) for state in (first, second))
     is_split = all(state.facts[shared:] for state in (first, second))
-    is_split = is_split and first.facts[shared] is terms.negation(second.facts[shared])
+    is_split = is_split and first.facts[shared] is build.negation(second.facts[shared])
     took_first = first.facts[shared] if is_split else terms.lost(1) if own.is_constant else own
     regions = {}
     for region in {**first.memory, **second.memory}:
@@ -34,14 +34,14 @@ def _merge_two(memory: HostMemory, first: HostState, second: HostState) -> HostS
         for offset in {**ours, **theirs}:
             one, two = (_cell(memory, state, region, offset, ours, theirs) for state in (first, second))
             if one and two and one.bits == two.bits:
-                cells[offset] = terms.bounded(terms.choice(took_first, one, two))
+                cells[offset] = terms.bounded(build.choice(took_first, one, two))
             else:
                 for cell in filter(None, (one, two)):
                     memory.forget(region, offset, cell)
         if cells:
             regions[region] = cells
-    either = terms.any_of([own, other])
-    return HostState(regions, first.facts[:shared] + (() if either is terms.TRUE else terms.conjuncts(either)))
+    either = build.any_of([own, other])
+    return HostState(regions, first.facts[:shared] + (() if either is terms.TRUE else build.conjuncts(either)))
 
 
 def _cell(

@@ -55,19 +55,21 @@ def read_launches(
 
 def _fix_constructed_globals(program: HostProgram) -> None:
     """`static dim3 block(threads)` holds what its constructor leaves, if nothing else writes it or gets its address."""
-    writers = {name: program.writers(name) for name in program.globals if program.is_users_variable(name)}
+    writers = {
+        name: program.variables.writers(name) for name in program.globals if program.variables.is_users_variable(name)
+    }
     names = [name for name, own in writers.items() if own and all(map(_is_initialiser, own))]
     if not any(user in program.reaching for name in names for user in program.leading_to([name])):
         return
     interpreter = Interpreter(program, Thoroughness())
     with suppress(NotFollowedError, RecursionError):
         state = interpreter.construct_globals()
-        contents = {name: state.memory.get(program.address_of(name), {}) for name in names}
+        contents = {name: state.memory.get(program.variables.address_of(name), {}) for name in names}
         interpreter.calls.unseen.clobber(state)
         for name, cells in contents.items():
-            is_private = program.address_of(name).value.origin not in interpreter.memory.exposed
+            is_private = program.variables.address_of(name).value.origin not in interpreter.memory.exposed
             if is_private and cells and all(cell.is_constant for cell in cells.values()):
-                program.fix(name, dict(cells))
+                program.variables.fix(name, dict(cells))
 
 
 def _is_initialiser(function: str) -> bool:
@@ -192,7 +194,10 @@ class _Reading:
             ):
                 variables = (str(name) for kind, name in run.memory.roots_read if kind == "global")
                 wanted.update(
-                    user for name in variables if program.may_hold_pointers(name) for user in program.users[name]
+                    user
+                    for name in variables
+                    if program.variables.may_hold_pointers(name)
+                    for user in program.users[name]
                 )
                 records = {record for pointer, record in run.records.items() if run.memory.is_exposed(pointer.origins)}
                 wanted.update(name for record in records for name in program.functions_using(record))
@@ -297,7 +302,7 @@ class _Reading:
     def _shared_variables(self, root: str) -> list[str]:
         """The globals with pointers that a root uses, and that a launch may find as it leaves them."""
         program = self._program
-        variables = filter(program.may_hold_pointers, program.reached_from(root))
+        variables = filter(program.variables.may_hold_pointers, program.reached_from(root))
         if root != "main":
             return list(variables)
         entries = (name for name in program.bodies if name in program.reaching and name != root and not kernel_of(name))

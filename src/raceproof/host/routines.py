@@ -13,7 +13,7 @@ from raceproof.frontend.llvm import syntax
 from raceproof.frontend.llvm.layout import Aggregate, Array, LlvmType, Struct, size_of
 from raceproof.frontend.llvm.program import LlvmFunction
 from raceproof.frontend.llvm.syntax import Statement
-from raceproof.host import layouts, terms
+from raceproof.host import build, layouts, terms
 from raceproof.host.terms import HostTerm
 from raceproof.ir.flow import loop_body, reverse_postorder
 from raceproof.ir.values import POINTER, Constant, Type, Undefined
@@ -151,9 +151,9 @@ class Lowering:
                 return terms.lost(8 * len(operand))
             case Statement("getelementptr"):
                 (base,), step = self._element_step(operand)
-                return terms.moved(cast(HostTerm, base), step.distance)
+                return build.moved(cast(HostTerm, base), step.distance)
             case Statement("inttoptr" | "ptrtoint", kind, [inner]):
-                return terms.resize("zext" if kind == POINTER else "trunc", self.constant(inner), _width(kind))
+                return build.resize("zext" if kind == POINTER else "trunc", self.constant(inner), _width(kind))
             case Statement() | str():
                 raise NotFollowedError
         assert_never(operand)

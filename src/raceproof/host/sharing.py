@@ -12,7 +12,7 @@ from itertools import combinations
 from math import gcd
 from typing import NamedTuple
 
-from raceproof.host import terms, walks
+from raceproof.host import build, terms, walks
 from raceproof.host.aliasing import possible_distance
 from raceproof.host.origins import Offsets, Origin
 from raceproof.host.terms import HostTerm, Unknown
@@ -56,7 +56,7 @@ def guesses(alignments: dict[HostTerm, int], pairs: list[tuple[HostTerm, HostTer
         for groups in _groupings(bases, set(distances)):
             found.append(
                 {
-                    base: terms.moved(group[0], terms.constant(64, distances[group[0], base].start))  # type: ignore[union-attr]
+                    base: build.moved(group[0], terms.constant(64, distances[group[0], base].start))  # type: ignore[union-attr]
                     for group in groups
                     for base in group[1:]
                 }
@@ -73,7 +73,7 @@ def guesses(alignments: dict[HostTerm, int], pairs: list[tuple[HostTerm, HostTer
     steps = {base: terms.constant(64, gcd(alignments[base], alignments[anchor])) for base, anchor in anchors.items()}
     return [
         {
-            base: terms.moved(anchor, terms.binary("mul.nsw", terms.symbol(64, Unknown(UNREAD_DISTANCE)), steps[base]))
+            base: build.moved(anchor, build.binary("mul.nsw", terms.symbol(64, Unknown(UNREAD_DISTANCE)), steps[base]))
             for base, anchor in anchors.items()
             if base is not anchor
         }
@@ -119,11 +119,11 @@ def share_buffer(
     anchor, start = (variable, terms.ZERO) if variable else (first.name, start)
     same, shifted = [anchor], []
     for parameter, offset in pointers:
-        difference = terms.difference(offset, start)
+        difference = build.difference(offset, start)
         constant = difference.pop(terms.ZERO, 0)
         scale = gcd(*difference.values())
         if constant or scale or variable:
-            distance = terms.total({term: factor // scale for term, factor in difference.items()})
+            distance = build.total({term: factor // scale for term, factor in difference.items()})
             shifted.append((Displacement(parameter.name, anchor, constant, scale), distance))
         elif parameter.name != anchor:
             same.append(parameter.name)

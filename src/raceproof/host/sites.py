@@ -10,7 +10,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from raceproof.core.source import Location
-from raceproof.host import layouts, terms
+from raceproof.host import build, layouts, terms
 from raceproof.host.aliasing import may_share_buffer
 from raceproof.host.attributes import NO_CLUSTERS, NOT_RAISED, cluster_of
 from raceproof.host.buffer_log import KnownBuffers
@@ -55,7 +55,7 @@ class LaunchSite(NamedTuple):
 
     def sharing_pairs(self) -> Iterator[tuple[HostTerm, HostTerm]]:
         """The arguments that may be pointers into one buffer, two by two."""
-        pointers = [terms.as_pointer(each) for each in self.values() if each.bits == 64 and each.origins]
+        pointers = [build.as_pointer(each) for each in self.values() if each.bits == 64 and each.origins]
         if self.unread.origins:
             yield self.unread, terms.forgotten(self.unread)
         yield from (pair for pair in combinations(pointers, 2) if may_share_buffer(*pair))
@@ -99,7 +99,7 @@ class LaunchCalls:
         name, state = plain_name(call.name), call.state
 
         def field(record: HostTerm, offset: int, size: int) -> HostTerm:
-            return self._memory.load(state, terms.moved(record, terms.constant(64, offset)), size)
+            return self._memory.load(state, build.moved(record, terms.constant(64, offset)), size)
 
         extra = terms.ZERO  # the driver's other way to pass arguments
         cluster = () if "Graph" in name else NO_CLUSTERS
@@ -178,7 +178,7 @@ class LaunchCalls:
             size = terms.constant(64, value.bits // 8)
             copy = terms.new_object("argument", Origin("variable", (call.site, position)), size)
             memory.store(state, copy, value)
-            memory.store(state, terms.moved(array, terms.constant(64, 8 * position)), copy)
+            memory.store(state, build.moved(array, terms.constant(64, 8 * position)), copy)
         memory.store(state, node, record)
         if arguments:
-            memory.store(state, terms.moved(node, terms.constant(64, _NODE_ARGUMENTS)), array)
+            memory.store(state, build.moved(node, terms.constant(64, _NODE_ARGUMENTS)), array)

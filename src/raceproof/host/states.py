@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from raceproof.host import layouts, terms
+from raceproof.host import build, layouts, terms
 from raceproof.host.terms import HostTerm
 
 Cells = Mapping[int, HostTerm]  # by byte offset; never changed in place, so that states can share them
@@ -17,8 +17,8 @@ class HostState:
 
     def given(self, fact: HostTerm) -> "HostState | None":
         """A copy in which the fact holds, if it can."""
-        fresh = tuple(part for part in terms.conjuncts(fact) if part is not terms.TRUE and part not in self.facts)
-        if fact is terms.FALSE or any(terms.negation(part) in self.facts for part in fresh):
+        fresh = tuple(part for part in build.conjuncts(fact) if part is not terms.TRUE and part not in self.facts)
+        if fact is terms.FALSE or any(build.negation(part) in self.facts for part in fresh):
             return None
         return HostState(dict(self.memory), self.facts + fresh)
 
@@ -31,7 +31,7 @@ def locate(pointer: HostTerm) -> tuple[HostTerm, int]:
         return base, offset.signed
     parts = terms.summands(offset)
     constant = parts.pop(terms.ZERO, 0)
-    return terms.moved(base, terms.total(parts)), constant
+    return build.moved(base, build.total(parts)), constant
 
 
 def size_of(cell: HostTerm) -> int:

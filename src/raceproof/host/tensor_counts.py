@@ -9,7 +9,7 @@ of the others is empty, which the result lists as an assumption.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from raceproof.host import terms, walks
+from raceproof.host import build, terms, walks
 from raceproof.host.cases import LaunchCase
 from raceproof.host.integers import bounds_in
 from raceproof.host.tensors import is_made_of_sizes, product, sizes_of
@@ -38,13 +38,13 @@ class TensorCounter:
             # `torch::empty({rows, cols}).numel()` reads both sizes.
             if whole.op == "of" and whole.value == "numel" and (sizes := sizes_of(whole.args[0])) is not None:
                 made = case.resolve(product(sizes))
-                self.facts.append(terms.compare("eq", whole, made))
+                self.facts.append(build.compare("eq", whole, made))
                 self._read.update(walks.leaves(made))
 
     def count(self, shape: HostTerm) -> ElementCount:
         if shape.op == "ite":
             arms = [self.count(arm) for arm in shape.args[1:]]
-            chosen = terms.choice(shape.args[0], *(each.value for each in arms))
+            chosen = build.choice(shape.args[0], *(each.value for each in arms))
             return ElementCount(chosen, all(each.is_exact for each in arms))
         if shape.op == "of" and shape.value == "viewed" and (shape.is_lost or sizes_of(shape) is None):
             return self.count(shape.args[1])
@@ -63,7 +63,7 @@ class TensorCounter:
         if not self._is_known(whole):
             return ElementCount(product(sizes))
         if all(map(self._is_known, sizes)):
-            self.facts.append(terms.compare("eq", whole, product(sizes)))
+            self.facts.append(build.compare("eq", whole, product(sizes)))
             return ElementCount(whole if whole in self._passed else product(sizes))
         return self._at_least(shape, whole)
 
@@ -74,20 +74,20 @@ class TensorCounter:
         if self._is_known(whole) and sizes:
             # The sizes that are not read multiply the others. Without this, a fault could rest on half a row.
             part = product(sizes)
-            rest = terms.choice(terms.compare("eq", part, terms.ZERO), whole, terms.binary("srem", whole, part))
-            self.facts.append(terms.compare("eq", rest, terms.ZERO))
+            rest = build.choice(build.compare("eq", part, terms.ZERO), whole, build.binary("srem", whole, part))
+            self.facts.append(build.compare("eq", rest, terms.ZERO))
         if not sizes or (self._is_known(whole) and not sizes[1:]):
             return ElementCount(whole)
         self.premises.append(NOT_EMPTY)
         if not self._is_known(whole):
             return ElementCount(product(sizes), is_exact=False)
-        self.facts.append(terms.compare("sle", product(sizes), whole))
+        self.facts.append(build.compare("sle", product(sizes), whole))
         return ElementCount(whole, is_exact=False)
 
     def _size_of_known_rank(self, shape: HostTerm, at: int, rank: int) -> HostTerm:
         size, from_end = self._of("size", shape, at), self._of("size", shape, at - rank)
         if self._is_known(size) and self._is_known(from_end):
-            self.facts.append(terms.compare("eq", size, from_end))
+            self.facts.append(build.compare("eq", size, from_end))
         return from_end if self._is_known(from_end) else size
 
     def _rank(self, shape: HostTerm) -> int | None:
@@ -97,8 +97,8 @@ class TensorCounter:
     def _of(self, name: str, shape: HostTerm, *numbers: int) -> HostTerm:
         """A `switch` on `int cols = x.size(1)` fixes the size itself, as `FittedSizes` takes it to fit."""
         whole = HostTerm("of", 64, (shape, *(terms.constant(64, each) for each in numbers)), name)
-        narrow = self._case.resolve(terms.resize("trunc", whole, 32))
-        return terms.resize("zext", narrow, 64) if narrow.is_constant else self._case.resolve(whole)
+        narrow = self._case.resolve(build.resize("trunc", whole, 32))
+        return build.resize("zext", narrow, 64) if narrow.is_constant else self._case.resolve(whole)
 
     def _is_known(self, term: HostTerm) -> bool:
         return term.is_constant or term in self._read
@@ -112,10 +112,10 @@ class FittedSizes:
         narrowed = [each for each in parts if each.op == "trunc" and (each.bits, each.args[0].bits) == (32, 64)]
         sizes = [each for each in narrowed if is_made_of_sizes(each.args[0])]
         single = [each for each in sizes if each.args[0].op == "of"]
-        self._replacements = {each.args[0]: terms.resize("sext", each, 64) for each in single}
-        self.facts = [terms.compare("sge", each, terms.constant(32, 0)) for each in single]
+        self._replacements = {each.args[0]: build.resize("sext", each, 64) for each in single}
+        self.facts = [build.compare("sge", each, terms.constant(32, 0)) for each in single]
         for whole in (self.fitted(each.args[0]) for each in sizes if each not in single):
-            self.facts += [terms.compare("sge", whole, terms.ZERO), terms.compare("sle", whole, _INT_MAX)]
+            self.facts += [build.compare("sge", whole, terms.ZERO), build.compare("sle", whole, _INT_MAX)]
         bounds = bounds_in(case.facts)
         greatest = (bounds.get((each.args[0], True), (0, 1 << 63))[1] for each in sizes)
         self.premises = [SIZES_FIT] * any(each > _INT_MAX.value for each in greatest)

@@ -15,7 +15,7 @@ and those of new tensors and of views are terms that say how they were made:
 
 from functools import reduce
 
-from raceproof.host import terms
+from raceproof.host import build, terms
 from raceproof.host.terms import HostTerm
 
 PREFIX = "__raceproof_of_"
@@ -33,11 +33,11 @@ def tensor_function(name: str, bits: int, arguments: list[HostTerm]) -> tuple[Ho
 def _evaluate(name: str, bits: int, arguments: list[HostTerm], facts: list[HostTerm]) -> HostTerm:
     match name, arguments:
         case "size" | "stride" | "step" | "dim" | "numel", [HostTerm(op="ite", args=(test, *arms)), *rest]:
-            return terms.choice(test, *(_evaluate(name, bits, [arm, *rest], facts) for arm in arms))
+            return build.choice(test, *(_evaluate(name, bits, [arm, *rest], facts) for arm in arms))
         case "item_size", [kind]:
             cases = ((terms.constant(kind.bits, number), size) for number, size in _ITEM_SIZES.items())
             return reduce(
-                lambda rest, case: terms.choice(terms.compare("eq", kind, case[0]), terms.constant(64, case[1]), rest),
+                lambda rest, case: build.choice(build.compare("eq", kind, case[0]), terms.constant(64, case[1]), rest),
                 cases,
                 _ONE,
             )
@@ -68,9 +68,9 @@ def _worked_out(sizes: HostTerm, former: HostTerm) -> HostTerm:
     entries = []
     for at, entry in enumerate(sizes.args):
         others = product([*sizes.args[:at], *sizes.args[at + 1 :]])
-        rest = terms.binary("sdiv", _evaluate("numel", 64, [former], []), others)
-        is_left_open = terms.FALSE if is_made_of_sizes(entry) else terms.compare("eq", entry, terms.constant(64, -1))
-        entries.append(terms.choice(is_left_open, rest, entry))
+        rest = build.binary("sdiv", _evaluate("numel", 64, [former], []), others)
+        is_left_open = terms.FALSE if is_made_of_sizes(entry) else build.compare("eq", entry, terms.constant(64, -1))
+        entries.append(build.choice(is_left_open, rest, entry))
     return HostTerm("of", sizes.bits, tuple(entries), "listed")
 
 
@@ -103,9 +103,9 @@ def _entry(name: str, handle: HostTerm, dimension: int, facts: list[HostTerm]) -
     entry = HostTerm("of", 64, (handle, terms.constant(64, dimension)), "stride" if name == "step" else name)
     if name == "step" and not handle.is_lost:
         # torch forbids a write to a tensor whose elements overlap.
-        facts.append(terms.compare("sge", entry, _ONE))
+        facts.append(build.compare("sge", entry, _ONE))
         if kind == "dense" and dimension >= 0:
-            facts.append(terms.compare("sge", entry, inner("size", dimension + 1)))
+            facts.append(build.compare("sge", entry, inner("size", dimension + 1)))
     return entry
 
 
@@ -128,4 +128,4 @@ def _is_linear(factors: list[HostTerm]) -> bool:
 
 
 def product(factors: list[HostTerm]) -> HostTerm:
-    return reduce(lambda left, right: terms.binary("mul.nsw", left, right), factors, _ONE)
+    return reduce(lambda left, right: build.binary("mul.nsw", left, right), factors, _ONE)

@@ -55,14 +55,14 @@ class UnseenEffects:
     def _may_hold_more(self, state: HostState, origin: Origin) -> bool:
         """Whether other code may have put pointers there. It has not in a pointer variable whose value is known."""
         memory = self.memory
-        if origin.last == ANY_OFFSET or not memory.is_exposed([origin]) or memory.program.is_constant(origin):
+        if origin.last == ANY_OFFSET or not memory.is_exposed([origin]) or memory.program.variables.is_constant(origin):
             return False
         if (
             origin.kind == "global"
             and not origin.is_foreign
             and memory.program.globals[str(origin.name)].count("ptr null")
         ):
-            cell = state.memory.get(memory.program.address_of(str(origin.name)), {}).get(0)
+            cell = state.memory.get(memory.program.variables.address_of(str(origin.name)), {}).get(0)
             return cell is not terms.ZERO
         return True
 
@@ -76,10 +76,10 @@ class UnseenEffects:
         memory, given = self.memory, list(given)
         unchanged = set(only_read).difference(given)
         reached = self.reachable(state, [*given, *only_read])
-        kept = (each for each in reached if each not in unchanged and not memory.program.is_text(each))
+        kept = (each for each in reached if each not in unchanged and not memory.program.variables.is_text(each))
         pool = at_any_offset([*kept, *filter(None, [made])])
         memory.expose(pool)
-        writable = at_any_offset(each for each in pool if not memory.program.is_constant(each))
+        writable = at_any_offset(each for each in pool if not memory.program.variables.is_constant(each))
         if writable:
             memory.pointer_writes, memory.epoch = memory.pointer_writes + 1, memory.epoch + 1
             for region, _ in memory.regions_at(state, writable):
@@ -156,7 +156,7 @@ class UnseenEffects:
         memory = self.memory
         named = {origin for each in values for origin in usable_origins(each)}
         start = [origin for each in values if each.bits >= 64 for origin in each.origins]
-        reached = self.reachable(state, [*filter(named.__contains__, start), *memory.program.device_pointers])
+        reached = self.reachable(state, [*filter(named.__contains__, start), *memory.program.variables.device_pointers])
         for origin in reached:
             if origin not in memory.on_device and (origin.is_buffer or origin in named) and origin != ANYWHERE:
                 memory.on_device[origin] = None

@@ -3,18 +3,8 @@
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from raceproof.host.terms import (
-    ARITHMETIC,
-    COMPARISONS,
-    HostTerm,
-    all_of,
-    binary,
-    choice,
-    compare,
-    moved,
-    negation,
-    resize,
-)
+from raceproof.host.build import ARITHMETIC, COMPARISONS, all_of, binary, choice, compare, moved, negation, resize
+from raceproof.host.terms import HostTerm
 
 
 def subterms(roots: Iterable[HostTerm], stop: Callable[[HostTerm], bool] = lambda _: False) -> list[HostTerm]:

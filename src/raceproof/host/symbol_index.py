@@ -1,0 +1,133 @@
+"""An index of the host side's LLVM text: what it defines, where, and who refers to whom.
+
+A file that includes the standard library has thousands of functions, of which a launch needs a few. So the index is
+made by searching the text, and a function is parsed when it is first run.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+
+from raceproof.frontend.llvm.conventions import Conventions
+from raceproof.frontend.llvm.layout import size_of
+from raceproof.frontend.llvm.program import LlvmProgram
+from raceproof.host.externals import NVTX
+
+NAME = r'"[^"]+"|[-\w.$]+'
+SYMBOL = re.compile(f"@({NAME})")
+_FUNCTION = re.compile(rf"^define [^@\n]*@({NAME})[^\n]*\n(?:[^}}][^\n]*\n|\n)*", re.MULTILINE)
+_GLOBAL = re.compile(rf"^@({NAME}) = (.*)", re.MULTILINE)
+_BOOKKEEPING = re.compile(r"llvm.*\.used|\.offloading\.")  # the compiler's lists of kernels, which launch none
+_ALIAS = re.compile(rf"(?:\w+ )*alias .*@({NAME})")
+_STANDARD = ("_ZSt", "_ZNSt", "_ZNKSt")
+
+
+def is_standard(name: str) -> bool:
+    return name.startswith(_STANDARD)
+
+
+class SymbolIndex:
+    def __init__(self, text: str, conventions: Conventions) -> None:
+        self.module = LlvmProgram(text, "", conventions)
+        bodies = {found[1]: found[0] for found in _FUNCTION.finditer(text)}
+        # NVTX's inline functions call a profiler through pointers, which would pass for code that may change anything.
+        self.bodies = {name: body for name, body in bodies.items() if not (NVTX.match(name) and self.is_library(name))}
+        definitions = {name: rest for name, rest in _GLOBAL.findall(text) if not _BOOKKEEPING.match(name)}
+        self.aliases = {name: found[1] for name, rest in definitions.items() if (found := _ALIAS.match(rest))}
+        self.globals = {
+            name: rest.partition(' c"')[0] for name, rest in definitions.items() if name not in self.aliases
+        }
+        self.references: dict[str, list[str]] = {}
+        self.users: dict[str, list[str]] = defaultdict(list)
+        for name, definition in (self.bodies | self.globals).items():
+            used = SYMBOL.findall(definition)[name in self.bodies :]
+            self.references[name] = list(dict.fromkeys(map(self.aliases.get, used, used)))
+            for each in self.references[name]:
+                self.users[each].append(name)
+        self.words_left_out: Collection[str] = ()  # the names in code that did not compile
+        self.spellings: Mapping[str, str] = {}  # how results name each file, by its absolute path
+
+    def leading_to(self, symbols: Iterable[str]) -> set[str]:
+        """The symbols, and all from which one of them can be reached."""
+        return set(_closure(symbols, self.users))
+
+    def reached_from(self, symbol: str) -> list[str]:
+        return _closure([symbol], self.references)
+
+    def is_library(self, name: str) -> bool:
+        """Whether a function is defined in one of NVIDIA's, the standard library's or our headers."""
+        subprogram = self.module.subprogram(name)
+        return subprogram is not None and self.module.debug.file(subprogram).is_library
+
+    def is_stand_in(self, name: str) -> bool:
+        """Whether a function is from one of the headers that are written for this reader."""
+        subprogram = (
+            self.module.subprogram(name) if name.startswith(("_ZN2at", "_ZNK2at", "_ZN3c10", "_ZNK3c10")) else None
+        )
+        return subprogram is not None and self.module.debug.file(subprogram).name.endswith("torch_host.h")
+
+    def is_visible_outside(self, name: str) -> bool:
+        definition = self.globals[name] if name in self.globals else self.bodies[name][len("define ") : 40]
+        return not definition.startswith(("internal", "linkonce", "private", "appending"))
+
+    def has_address_taken(self, name: str) -> bool:
+        use = re.compile(rf"@{re.escape(name)}(?![-\w.$(])")
+        return any(user in self.globals or use.search(self.bodies[user]) for user in self.users[name])
+
+    def takes_numbers(self, name: str) -> bool:
+        """Whether a function has an integer among its parameters, as it has for a `dim3`."""
+        return bool(re.search(r"[( ]i\d+ [^,]*%", self.bodies[name].partition("\n")[0].partition("@")[2]))
+
+    def result_position(self, name: str) -> int | None:
+        """Of the parameter that points to where a function is to build its result."""
+        before, found, _ = self.bodies[name].partition("\n")[0].partition(" sret(")
+        return before.partition("@")[2].count(", ") if found else None
+
+    def largest_parameter(self, name: str) -> int:
+        """A bound on the size in bytes of each of the parameters that the source gives a function."""
+        sizes = (
+            size_of(each.by_value) if each.by_value else 16 if ".coerce" in each.name else size_of(each.type)
+            for each in self.module.function(name).arguments
+        )
+        return max(sizes, default=1)
+
+    def functions_using(self, record: str) -> list[str]:
+        """Those that take the address of a field of a struct, or have one as a variable."""
+        use = re.compile(rf'%"?{re.escape(record[1:])}(\.in\d+)?"?, (ptr|align)')
+        return [name for name, body in self.bodies.items() if record[1:] in body and use.search(body)]
+
+    @cached_property
+    def has_integer_pointers(self) -> bool:
+        """Whether a buffer may be held in an integer, as the driver's are."""
+        casts = (name for name, body in self.bodies.items() if "inttoptr i64 %" in body and not is_standard(name))
+        return any(re.match(r"cu[A-Z]", name) for name in self.users) or not all(map(self.is_library, casts))
+
+    @cached_property
+    def initialisers(self) -> list[str]:
+        """The functions that construct global variables, in the order in which they run."""
+        tables = (name for name in self.globals if name.startswith("llvm.global_ctors"))
+        return [name for table in tables for name in self.references[table] if name in self.bodies]
+
+    def place(self, position: str) -> tuple[str, int, int] | None:
+        """The file, the line and the column of a debug location in the user's code."""
+        file, line, column = self.module.debug.position(position) if position else (None, 0, 0)
+        if not file or file.is_library:
+            return None
+        return self.spellings.get(path := os.path.abspath(file.name), path), line, column
+
+    def source_name(self, name: str) -> str:
+        """A function's name without its scope and template arguments."""
+        return (self.module.debug.name(self.module.subprogram(name)) or name).partition("<")[0]
+
+
+def _closure(start: Iterable[str], edges: dict[str, list[str]]) -> list[str]:
+    found = list(dict.fromkeys(start))
+    seen = set(found)
+    for name in found:
+        for each in edges.get(name, ()):
+            if each not in seen:
+                seen.add(each)
+                found.append(each)
+    return found
