@@ -155,6 +155,19 @@ def test_flags_come_from_the_setup_script(tmp_path):
     assert second.defines == ()
 
 
+def test_the_shuffles_and_limits_of_torch(tmp_path):
+    source = """
+    #include <ATen/cuda/DeviceUtils.cuh>
+    #include <ATen/cuda/NumericLimits.cuh>
+    #define T threadIdx.x
+    __global__ void swapped(at::Half *a) { a[WARP_SHFL_XOR(T, 1)] = WARP_SHFL_DOWN(at::Half(1.f * T), 1); }
+    __global__ void all_to_one(float *a) { a[WARP_SHFL(T, 0)] = T ? at::numeric_limits<float>::lower_bound() : 0; }
+    void run(at::Half *a, float *b) { swapped<<<1, 32>>>(a); all_to_one<<<1, 32>>>(b); }
+    """
+    found = checks(prepared(write(tmp_path, {"a.cu": source})))
+    assert [check_kernel(*own[0][:3]).verdict for own in found.values()] == ["race-free", "race"]
+
+
 def test_the_loop_macro_of_torch(tmp_path):
     source = """
     #include <ATen/cuda/detail/KernelUtils.h>

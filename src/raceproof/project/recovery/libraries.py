@@ -61,7 +61,11 @@ _LIBRARIES = (
     Library("a helper for text", r"(fmt|spdlog|nlohmann|yaml-cpp)/.*", r"(FMT|SPDLOG|NLOHMANN|JSON|YAML)_.*"),
 )
 # Each adds to its library's stand-in.
-FURTHER_STAND_INS = {"ATen/cuda/detail/KernelUtils.h": "raceproof/torch_loops.h"}
+FURTHER_STAND_INS = {
+    "ATen/cuda/detail/KernelUtils.h": "raceproof/torch_loops.h",
+    "ATen/cuda/DeviceUtils.cuh": "raceproof/torch_warps.h",
+    "ATen/cuda/NumericLimits.cuh": "raceproof/torch_limits.h",
+}
 
 
 # Names that C++ or CUDA has given one meaning, by the header that declares them.
