@@ -67,6 +67,8 @@ BOUNDS = {
     "aligned": ("safe", "((int2 *)(s + 2))[t] = int2{};"),
     "misaligned": ("misaligned", "((int2 *)(s + 1))[t] = int2{};"),
     "tested_address": ("safe", "int *p = a + t; if ((size_t)p % 16 == 0) *(int4 *)p = int4{};"),
+    "tested_pointer": ("safe", "if ((size_t)a % 16 == 0) ((int4 *)a)[t] = int4{};"),
+    "pointer_tested_too_little": ("safe", "if ((size_t)a % 8 == 0) ((int4 *)a)[t] = int4{};"),  # if from cudaMalloc
     "tested_too_little": ("misaligned", "int *p = a + t; if ((size_t)p % 8 == 0) *(int4 *)p = int4{};"),
     "mode_of_each_thread": ("out-of-bounds", "__shared__ int two[2]; two[n + t] = 0;"),
     "null": ("out-of-bounds", "b[t] = 0;", {"arguments": {"b": 0}}),
@@ -246,6 +248,12 @@ def test_a_pointer_into_an_allocation_may_look_back_and_has_the_alignment_of_its
     assert on_host("pitch", arguments={"m": 4}, buffers={"a": buffer(1024, offset=16)}).verdict == "safe"
     (finding,) = on_host("pitch", arguments={"m": 4}, buffers={"a": buffer(1024, offset=8)}).findings
     assert finding.kind == "misaligned"
+
+
+def test_a_kernel_may_test_the_alignment_of_a_pointer_with_an_unknown_offset():
+    anywhere = {"a": HostBuffer(Number(4096), alignment=4)}
+    assert on_host("tested_pointer", buffers=anywhere).verdict == "safe"
+    assert [each.kind for each in on_host("pointer_tested_too_little", buffers=anywhere).findings] == ["misaligned"]
 
 
 def test_reading_what_the_host_never_filled_is_only_a_possible_fault():

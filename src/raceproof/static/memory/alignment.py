@@ -31,13 +31,14 @@ class Aligned(Obligation):
         super().__init__(touch)
         self.touch = touch
         self.alignment = alignment
-        address = touch.offset
+        address, base = touch.offset, symbols.base(touch.allocation)
         if extent.before:
             address += extent.before
         elif extent.host.alignment < alignment:
-            address += variable(Symbol("offset", "auxiliary", 0, alignment - 1, extent.host.alignment))
+            # A kernel may test where its pointer lies, as in `if ((size_t)p % 16 == 0)`.
+            unknown = variable(Symbol("offset", "auxiliary", 0, alignment - 1, extent.host.alignment))
+            address += base if base in touch.reached.variables else unknown
             self.inexact = frozenset([Inexactness.OFFSET_UNKNOWN])
-        base = symbols.base(touch.allocation)
         if base in touch.offset.variables:
             # The kernel rounds the address itself.
             address = touch.offset + base
