@@ -99,6 +99,18 @@ def _compare_exchange(call: Call, letter: str, scope: str) -> Value:
     return builder.compare("eq", found, expected)
 
 
+@replaced(r"_ZN4cuda3std\w+?__atomic_thread_fence_cudaI\w+?__thread_scope_([a-z]+)_tag\w*")
+def _thread_fence(call: Call, scope: str) -> None:
+    """The library makes an acquiring fence release too, and a releasing one acquire."""
+    builder, number, ends = call.builder, call.arguments[0], list[tuple[ins.Block, list[Value]]]()
+    for each, order in list(enumerate(_C_ORDERS))[1:]:
+        builder.block, others = builder.branch(builder.compare("eq", number, each))
+        builder.effect(ins.Fence, _atomicity(scope, order))
+        ends.append((builder.block, []))
+        builder.block = others
+    builder.join([*ends, (builder.block, [])])
+
+
 def _cases(builder: Builder, conditions: list[Value]) -> list[tuple[ins.Block, tuple[bool, ...]]]:
     """A block for each outcome of the conditions."""
     cases: list[tuple[ins.Block, tuple[bool, ...]]] = [(builder.block, ())]

@@ -5,7 +5,7 @@
 A query takes signed arithmetic not to overflow, so it leaves out threads 16 to 63. That is meant to narrow the inputs,
 but here no input helps, and the proof would cover no run at all. Assertions and the other defaults can go the same way.
 So a launch is sought in which no thread breaks one: each launch that fails shows a thread and round to avoid next time.
-Premises that depend on data are left out, since the data may meet them.
+Premises that depend on data are asked only of the last thread in its first rounds, where indices tend to be largest.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,6 +20,7 @@ from raceproof.static.protocol.events import Event, Protocol, Repeat
 from raceproof.static.questions import Questions
 
 _MAX_LAUNCHES = 12
+_MAX_SIZE = 120  # of a premise on data
 _OWN_ROLES = ("thread", "block", "counter", "auxiliary")
 
 
@@ -61,8 +62,10 @@ def bounds(protocol: Protocol) -> Iterator[Premise]:
 def broken_by_every_launch(questions: Questions, premises: Sequence[Premise], among: Term = TRUE) -> Premise | None:
     """The last of those that leave no launch. None if one is found, or if the search gives up."""
     solver, launch = questions.solver, all_of(questions.launch, among)
-    breaches = {negate(each.statement): each for each in premises if _is_exact(each)}
-    any_breach, blamed = any_of(*breaches), None
+    if blamed := _broken_for_any_data(questions, premises, launch):
+        return blamed
+    breaches = {negate(each.statement): each for each in premises if each.statement is not TRUE and _is_exact(each)}
+    any_breach = any_of(*breaches)
     any_breach = all_of(any_breach, questions.protocol.symbols.inside, definitions(any_breach))
     own = {each for each in any_breach.variables if each.symbol.role in _OWN_ROLES}
     for _ in range(_MAX_LAUNCHES if breaches else 0):
@@ -79,9 +82,31 @@ def broken_by_every_launch(questions: Questions, premises: Sequence[Premise], am
     return None
 
 
+def _broken_for_any_data(questions: Questions, premises: Sequence[Premise], launch: Term) -> Premise | None:
+    symbols = questions.protocol.symbols
+    sizes = symbols.block_size + symbols.grid_size
+    last = {index: size - 1 for index, size in zip(symbols.thread + symbols.block, sizes, strict=True)}
+    instances = {
+        Substitution({**last, **dict.fromkeys(each.event.counters, 0)})(each.statement): each
+        for each in premises
+        if each.statement.size < _MAX_SIZE and not (_is_exact(each) or _has_other_thread(each))
+    }
+
+    def are_broken(*statements: Term) -> bool:
+        formula = all_of(launch, *statements)
+        formula = all_of(formula, definitions(formula), questions.assumptions.about_elements(formula))
+        return all_of(*statements) is not TRUE and questions.solver.refutes(formula, Effort.GLANCE)
+
+    if not are_broken(*instances):
+        return None
+    return next((each for instance, each in instances.items() if are_broken(instance)), next(iter(instances.values())))
+
+
+def _has_other_thread(premise: Premise) -> bool:
+    return any(isinstance(each.symbol.subject, Term) for each in premise.statement.variables)
+
+
 def _is_exact(premise: Premise) -> bool:
     """Whether a model of its breach is a real one."""
-    statement = premise.statement
-    has_other_thread = any(isinstance(each.symbol.subject, Term) for each in statement.variables)
     is_counted = all(loop.exact for loop in premise.event.loops)
-    return statement is not TRUE and is_counted and not (has_other_thread or approximations(statement))
+    return is_counted and not (_has_other_thread(premise) or approximations(premise.statement))

@@ -11,13 +11,13 @@ from itertools import combinations_with_replacement
 from raceproof.ir import instructions as ins
 from raceproof.ir.scopes import Scope
 from raceproof.models.barrier_rules import rule_for_split_warp
-from raceproof.smt.booleans import all_of, any_of, conjuncts, differ, equal, negate
+from raceproof.smt.booleans import all_of, any_of, conjuncts, differ, equal, less, negate
 from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.order.barrier_phases import BarrierPhases
 from raceproof.static.pairs import Pair
 from raceproof.static.protocol.events import Event, Meeting
 from raceproof.static.protocol.phases import Phases, identical, instance_of
-from raceproof.static.violations import Violation
+from raceproof.static.violations import Inexactness, Violation
 
 
 def _neighbours(phases: Phases) -> Iterator[tuple[Meeting, Meeting]]:
@@ -50,6 +50,18 @@ def _splits(barriers: BarrierPhases, phases: Phases, pair: Pair, scope: Scope) -
         if clash is not FALSE:
             rule = rule_for_split_warp(one.instruction, other.instruction)
             yield Violation("divergence", pair, (one, other), clash, rule=rule)
+        if scope is Scope.WARP and (onward := _waits_onward(phases, pair, one, other)) is not FALSE:
+            clash = all_of(together, onward, barriers.same_phase(phases, pair, one, other))
+            yield Violation("divergence", pair, (one, other), clash).weakened(Inexactness.ORDER_LEFT_OUT)
+
+
+def _waits_onward(phases: Phases, pair: Pair, one: Meeting, other: Meeting) -> Term:
+    """A lane waits for one that waits for others, with a greater mask. Any ring of three or more has such a step."""
+    if not (one.mask and other.mask and one.checks_mask and other.checks_mask):
+        return FALSE
+    first, second = pair.first(phases.chosen[one]), pair.second(phases.chosen[other])
+    gap = pair.first(one.mask) - pair.second(other.mask)
+    return any_of(all_of(first, negate(second), less(gap, 0)), all_of(second, negate(first), less(0, gap)))
 
 
 def split_barriers(barriers: BarrierPhases) -> Iterator[Violation]:

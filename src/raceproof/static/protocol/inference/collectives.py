@@ -26,6 +26,7 @@ from raceproof.static.protocol.lane_masks import (
     is_from_the_warp,
     is_group,
     is_own_group,
+    is_vote,
 )
 from raceproof.static.protocol.symbols import Domain
 
@@ -124,13 +125,15 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
 def _are_sure_to_come(thread: Thread, instruction: ins.WarpOperation, mask: Term) -> bool:
     """Whether the mask holds active lanes, and no test of a lane's own has parted them since it was taken."""
     groups = list(filter(is_group, subterms(mask)))
-    if not groups or (instruction.op == "sync" and not is_group(mask)):
+    taken = [thread.group_guards[group] for group in groups if group in thread.group_guards]
+    if not groups or len(taken) < len(groups) or (instruction.op == "sync" and not is_group(mask)):
         return False
-    taken = [thread.group_guards.get(group, (thread.guard, thread.rounds)) for group in groups]
     outer = thread.rounds[: min(len(rounds) for _, rounds in taken)]
-    entered = (loop.guard for loop in thread.loops if loop.counter not in outer)
-    tests = set(conjuncts(all_of(thread.guard, *entered))).difference(*(conjuncts(guard) for guard, _ in taken))
-    return all(test.variables.isdisjoint(thread.symbols.thread) or is_from_the_warp(test) for test in tests)
+    entered = (test for loop in thread.loops if loop.counter not in outer for test in (loop.guard, loop.continues))
+    tests = {test for each in (thread.guard, *entered) for test in conjuncts(each)}
+    tests = tests.difference(*(conjuncts(guard) for guard, _ in taken))
+    votes = set(filter(is_vote, subterms(*tests)))
+    return set(subterms(*tests, known=votes)).isdisjoint(each for each in thread.symbols.thread if not each.is_constant)
 
 
 def _source_lane(thread: Thread, instruction: ins.WarpOperation) -> Term:

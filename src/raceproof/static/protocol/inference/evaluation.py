@@ -275,6 +275,7 @@ class _Evaluator:
         thread.block = header
         loop = thread.emit(Repeat(instruction=header.instructions[-1], counter=counter), guard)
         loop.may_be_endless = not always_ends
+        loop.continues = continues  # as the trial found it, until the body has been evaluated
         loop.lanes_agree = all(term.symbol.role not in ("thread", "auxiliary") for term in continues.variables)
         values, unwrapped = trial.in_round(counter)
         if unwrapped is not TRUE:
