@@ -74,8 +74,6 @@ def test_a_slice_that_moves_in_each_round_may_be_anywhere(tmp_path):
     ("making", "is_distinct"),
     [
         ("slots = torch.arange(8).int()\nprint(slots)", True),
-        ("slots = torch.arange(8)\nshift[(1,)](slots, torch.empty(32))", True),
-        ("slots = torch.arange(8)\nshift[(1,)](torch.empty(33), slots)", False),
         ("slots = torch.arange(4).expand(2, 4).contiguous()", False),
         ("slots = torch.arange(512).to(torch.uint8)", False),
         ("slots = torch.arange(8)\ntorch.distributed.broadcast(slots, 0)", False),
@@ -86,6 +84,12 @@ def test_a_slice_that_moves_in_each_round_may_be_anywhere(tmp_path):
 def test_contents_are_known_only_until_something_may_change_them(tmp_path, making, is_distinct):
     source = PythonSource(tmp_path, f"{KERNELS}{making}\nscatter[(8,)](slots, torch.empty(8))")
     assert ("distinct(slots)" in source.assumed("scatter")) == is_distinct
+
+
+@pytest.mark.parametrize(("arguments", "is_distinct"), [("slots, x", True), ("x, slots", False)])
+def test_a_kernel_that_only_loads_from_a_tensor_leaves_its_contents(tmp_path, arguments, is_distinct):
+    wrapper = f"def run(x):\n    slots = torch.arange(64)\n    shift[(1,)]({arguments})\n    scatter[(8,)](slots, x)"
+    assert ("distinct(slots)" in PythonSource(tmp_path, KERNELS + wrapper).assumed("scatter")) == is_distinct
 
 
 def test_a_race_is_not_confirmed_on_contents_that_the_wrapper_rules_out(tmp_path):
