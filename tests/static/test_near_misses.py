@@ -110,6 +110,9 @@ ROWS = {
     "active_lanes_part": ("unsigned active = __activemask(); if (in[t] == 7) __shfl_sync(active, t, 0); SYNC",),
     "active_lanes_leave_a_loop": ("unsigned m0 = __activemask(); int j = t; do __syncwarp(m0); while (j++ < 9); SYNC",),
     "only_the_leader_comes": ("unsigned m0 = __activemask(); if (t % 32 == __ffs(m0) - 1) __syncwarp(m0); SYNC",),
+    "halves_vote_on_coming": (
+        "unsigned m0 = __activemask(); if (__any_sync(0xffffu << (t & 16), t < 3)) __syncwarp(m0); SYNC",
+    ),
     "ring_of_three_masks": ("__syncwarp(t == 0 ? 3 : t == 1 ? 6 : 5);", {"block": 3}),
     "active_lanes_of_another": ("if (!t) s[0] = __activemask(); SYNC __syncwarp(s[0]);",),
     "more_than_the_active_lanes": ("if (t & 1) __syncwarp(__activemask() | 1); SYNC",),

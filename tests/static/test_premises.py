@@ -8,6 +8,7 @@ from static_support import Kernels
 BROKEN = {
     "overflow": ("signed arithmetic overflows", "int h = t * 134217728; a[(unsigned)h >> 27] = t;"),
     "for_any_data": ("signed arithmetic overflows", "int h = (t + (in[0] & 1)) * 134217728; a[(unsigned)h >> 27] = t;"),
+    "in_a_late_round": ("overflows", "for (int j = 0; j < 40; j++) if ((j + (in[0] & 1)) * 134217728 < 0) a[0] = t;"),
     "divisor": ("a divisor is zero", "if (64 / (t - 5) < 99) a[t == 5 ? 0 : t] = t;"),
     "index": ("does not fit", "a[un + t * 0x8000000u] = t;"),
     "counter": ("wrapped counter", "for (unsigned j = t; j != t - 8u; j--) if (j == ~0u) a[0] = t;"),

@@ -5,18 +5,19 @@
 A query takes signed arithmetic not to overflow, so it leaves out threads 16 to 63. That is meant to narrow the inputs,
 but here no input helps, and the proof would cover no run at all. Assertions and the other defaults can go the same way.
 So a launch is sought in which no thread breaks one: each launch that fails shows a thread and round to avoid next time.
-Premises that depend on data are asked only of the last thread in its first rounds, where indices tend to be largest.
+Premises that depend on data are asked only of the first and last threads and rounds.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from raceproof.smt.booleans import all_of, any_of, implies, negate, within
-from raceproof.smt.rewriting import Substitution, approximations, definitions
+from raceproof.smt.rewriting import Substitution, approximations, at, definitions
 from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort
 from raceproof.smt.terms import TRUE, Term
 from raceproof.static.protocol.events import Event, Protocol, Repeat
+from raceproof.static.protocol.symbols import Symbols
 from raceproof.static.questions import Questions
 
 _MAX_LAUNCHES = 12
@@ -83,13 +84,12 @@ def broken_by_every_launch(questions: Questions, premises: Sequence[Premise], am
 
 
 def _broken_for_any_data(questions: Questions, premises: Sequence[Premise], launch: Term) -> Premise | None:
-    symbols = questions.protocol.symbols
-    sizes = symbols.block_size + symbols.grid_size
-    last = {index: size - 1 for index, size in zip(symbols.thread + symbols.block, sizes, strict=True)}
+    on_data = (each for each in premises if not (_is_exact(each) or _has_other_thread(each)))
     instances = {
-        Substitution({**last, **dict.fromkeys(each.event.counters, 0)})(each.statement): each
-        for each in premises
-        if each.statement.size < _MAX_SIZE and not (_is_exact(each) or _has_other_thread(each))
+        instance: each
+        for each in on_data
+        if each.statement.size < _MAX_SIZE
+        for instance in _at_the_ends(each, questions.protocol.symbols)
     }
 
     def are_broken(*statements: Term) -> bool:
@@ -100,6 +100,18 @@ def _broken_for_any_data(questions: Questions, premises: Sequence[Premise], laun
     if not are_broken(*instances):
         return None
     return next((each for instance, each in instances.items() if are_broken(instance)), next(iter(instances.values())))
+
+
+def _at_the_ends(premise: Premise, symbols: Symbols) -> Iterator[Term]:
+    """For the first and the last thread, in the first rounds and, where their number is known, the last whole ones."""
+    indices, sizes = symbols.thread + symbols.block, symbols.block_size + symbols.grid_size
+    first = late = premise.statement
+    for loop in reversed(premise.event.loops):
+        first = at(first, loop.counter, 0)
+        is_known = loop.exact and loop.last_round.is_constant
+        late = at(late, loop.counter, max(loop.last_round.low - 1, 0) if is_known else 0)
+    for thread in (dict.fromkeys(indices, 0), {index: size - 1 for index, size in zip(indices, sizes, strict=True)}):
+        yield from map(Substitution(thread), (first, late))
 
 
 def _has_other_thread(premise: Premise) -> bool:

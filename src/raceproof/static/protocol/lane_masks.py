@@ -30,12 +30,6 @@ def is_from_the_warp(term: Term) -> bool:
     return any(each.op == "apply" and isinstance(each.symbol.subject, ins.WarpOperation) for each in subterms(term))
 
 
-def is_vote(term: Term) -> bool:
-    """Whether it is the result of a warp operation that gives one value to the lanes that take part."""
-    subject = term.symbol.subject if term.op == "apply" else None
-    return isinstance(subject, ins.WarpOperation) and not subject.op.startswith("shuffle")
-
-
 def is_own_group(mask: Term, symbols: Symbols) -> bool:
     """A shuffle or shared memory can bring another thread's group, which need not have this thread's lane."""
     indices = tuple(index for index in symbols.thread if not index.is_constant)

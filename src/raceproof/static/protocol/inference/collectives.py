@@ -26,7 +26,6 @@ from raceproof.static.protocol.lane_masks import (
     is_from_the_warp,
     is_group,
     is_own_group,
-    is_vote,
 )
 from raceproof.static.protocol.symbols import Domain
 
@@ -106,7 +105,9 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
         thread.group_guards[group.term] = (thread.guard, thread.rounds)
         return group
     if mask is None:
-        return thread.private(name, width, instruction)
+        own = thread.private(name, width, instruction)
+        thread.group_votes += [own.term] * (not instruction.op.startswith("shuffle"))
+        return own
     if instruction.op.startswith("shuffle") and instruction.result in thread.relevance.registers:
         return _shuffle(thread, instruction, mask, name, width)
     if instruction.op == "shuffle_idx":
@@ -132,8 +133,8 @@ def _are_sure_to_come(thread: Thread, instruction: ins.WarpOperation, mask: Term
     entered = (test for loop in thread.loops if loop.counter not in outer for test in (loop.guard, loop.continues))
     tests = {test for each in (thread.guard, *entered) for test in conjuncts(each)}
     tests = tests.difference(*(conjuncts(guard) for guard, _ in taken))
-    votes = set(filter(is_vote, subterms(*tests)))
-    return set(subterms(*tests, known=votes)).isdisjoint(each for each in thread.symbols.thread if not each.is_constant)
+    alike = {*groups, *thread.group_votes, thread.symbols.warp}
+    return set(subterms(*tests, known=alike)).isdisjoint(each for each in thread.symbols.thread if not each.is_constant)
 
 
 def _source_lane(thread: Thread, instruction: ins.WarpOperation) -> Term:
