@@ -189,6 +189,11 @@ def test_a_tensor_that_is_resized_through_a_handle_or_expanded_has_no_length(tmp
     assert not any(each.remaining for each in launch.buffers.values())
 
 
+def test_a_size_that_a_handle_changes_in_place_is_open(tmp_path):
+    source = TORCH.replace("STATEMENT", "handle.t_()").replace("1, 32>>>", "1, made.size(0)>>>")
+    assert [launch.block[0] for launch in launches(write(tmp_path, {"turned.cu": source}))["fill"]] == [None]
+
+
 HIDDEN = """
 #include <cstdio>
 #include <cstdlib>
@@ -226,7 +231,9 @@ void set(Pair *p, float *x) { *p = Pair{x, x}; }
 void use(Pair *p) { START(assigned_whole, p->a, p->b); }
 
 FILL(own_text); FILL(outside_text); FILL(chained); FILL(in_callee); FILL(in_loop); FILL(by_bits); FILL(by_copy);
-FILL(after_loop);
+FILL(after_loop); FILL(by_reference);
+static bool fits(const int &n, int depth) { return depth ? fits(n, depth - 1) : n < 32; }
+void refer(int n) { int copy = n; if (fits(copy, 9)) START(by_reference, floats(32), n); }
 static void check(int n, int depth) { if (depth) check(n, depth - 1); else if (n > 31) exit(1); }
 void texts(char **argv) {
   START(own_text, floats(32), std::stoi("31"));
@@ -256,7 +263,9 @@ def test_a_pointer_that_moves_in_an_unusual_way_keeps_its_buffer(hidden, kernel)
     assert any(launch.doubt or launch.aliases for launch in hidden[kernel])
 
 
-@pytest.mark.parametrize("kernel", ["own_text", "chained", "in_callee", "in_loop", "by_bits", "by_copy"])
+@pytest.mark.parametrize(
+    "kernel", ["own_text", "chained", "in_callee", "in_loop", "by_bits", "by_copy", "by_reference"]
+)
 def test_an_argument_that_is_limited_in_a_way_that_was_not_read_shows_no_fault(hidden, kernel):
     assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [None]
 

@@ -21,8 +21,6 @@ from raceproof.ir.buffers import BufferContents
 DEVICE_BUFFER = "device buffer"  # the name of an allocation that is aligned as `cudaMalloc` aligns
 DEVICE_ALIGNMENT = 256
 
-# Copies of a torch tensor are handles to one object, so these also change tensors that their statement does not name.
-_RESHAPES_IN_PLACE = ("resize_", "resize_as_", "resize_output", "set_", "set_data")
 _CONTENTS: tuple[BufferContents, ...] = get_args(BufferContents)
 
 
@@ -107,7 +105,7 @@ class BufferLog:
         return own if own and own.latest is buffer else None
 
     def known(self, state: HostState, values: list[HostTerm]) -> KnownBuffers:
-        if any(word in self._memory.program.words_left_out for word in _RESHAPES_IN_PLACE):
+        if self._memory.program.reshapes_tensors:
             return KnownBuffers()
         origins = (origin for each in values for origin in each.origins)
         tensors: list[PassedTensor] = []

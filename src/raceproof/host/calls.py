@@ -110,6 +110,8 @@ class OpaqueCalls:
             return terms.constant(32, 0)
         if self._maps.call(call):
             return self._library.result(call)
+        if call.name in ("memchr", "wmemchr", "strchr"):
+            self._may_test_arguments(call)
         if call.name in ATTRIBUTE_SETTERS:
             self.attributes.set(call.state, *call.arguments)
         if call.name in ("__raceproof_left_out", "exit"):
@@ -127,10 +129,16 @@ class OpaqueCalls:
         """A call of a function that has a body, which is not run."""
         self._note_skipped(call, call.name)
         self._library.note_text(call)
-        if self._program.may_stop(call.name):
-            call.state.facts += unread_guard(each for each in call.arguments if not each.is_pointer)
+        if self._program.may_stop(call.name) or call.instruction.bits == 1:
+            self._may_test_arguments(call)
         pool = self.effects(call, [call.name])
         return self._library.result(call, pool, self._program.source_name(call.name), is_lost=True)
+
+    def _may_test_arguments(self, call: HostCall) -> None:
+        """Those that it is given by reference too."""
+        held = (call.state.memory.get(each, {}).values() for each in call.arguments if each.op == "object")
+        numbers = (*call.arguments, *(cell for cells in held for cell in cells))
+        call.state.facts += unread_guard(each for each in numbers if not each.is_pointer)
 
     def through_pointer(self, call: HostCall, callee: HostTerm) -> HostTerm:
         if not call.instruction.bits and self._launches.is_configured(call.state):

@@ -102,6 +102,10 @@ class Evaluator:
                 raise NotFollowedError
         return None
 
+    def tensors(self, state: HostState) -> list[HostTerm]:
+        """The variables that are one."""
+        return [each for each in state.memory if "at::Tensor" in self._structs.get(each, "")]
+
     def note_copy(self, target: HostTerm, source: HostTerm) -> None:
         """`*p = pair` uses the fields of `*p` without naming them."""
         for variable, other in ((target, source), (source, target)):

@@ -77,7 +77,7 @@ def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTer
     uses = Counter(leaf for leaves in compared for leaf in leaves)
     # After `for (i = 0; i < n; i++)` the counter has passed `n`, whatever that is.
     others = (leaf for leaves in compared if leaves & spoken for leaf in leaves - spoken if not _is_counter(leaf))
-    return any(leaf.is_lost or uses[leaf] > 1 for leaf in others if not leaf.is_pointer)
+    return any(leaf.is_lost or (uses[leaf] > 1 and not leaf.is_pointer) for leaf in others)
 
 
 def _is_counter(leaf: HostTerm) -> bool:

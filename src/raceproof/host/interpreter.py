@@ -218,6 +218,8 @@ class Interpreter(BlockRunner):
             return None
         if operands[0].op != "object":
             return state, self.calls.through_pointer(call, operands[0])
+        if call.name == "__raceproof_left_out" and program.reshapes_tensors:
+            call.arguments += self._evaluator.tensors(state)
         if call.name.startswith("llvm.memcpy"):
             self._evaluator.note_copy(*call.arguments[:2])
         if call.name not in program.bodies or program.only_prints(call.name) or vector_constructor(call.name):

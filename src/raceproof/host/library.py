@@ -76,7 +76,7 @@ class LibraryModels:
         self._buffers = buffers
         self._memory = memory
         self._unseen = unseen
-        self.touched: list[HostTerm] = []  # the variables that the next piece of left-out code mentions
+        self._touched: list[HostTerm] = []  # the variables that the next piece of left-out code mentions
         self._outside_texts: set[object] = set()  # the kind and name of memory that may hold such text
         self._left_out_pool = NOWHERE  # all that the last piece could reach
 
@@ -288,10 +288,10 @@ class LibraryModels:
                 return terms.symbol(call.instruction.bits, Unknown(is_lost=name.endswith("unread")))
             case "__raceproof_left_out":
                 self._unseen.clobber(call.state)
-                touched = (origin for each in self.touched for origin in each.origins)
-                self._left_out_pool, self.touched = self._unseen.hand_over(call.state, touched), []
+                touched = (origin for each in (*self._touched, *call.arguments) for origin in each.origins)
+                self._left_out_pool, self._touched = self._unseen.hand_over(call.state, touched), []
             case "__raceproof_escape":
-                self.touched += call.arguments
+                self._touched += call.arguments
             case "__raceproof_made":
                 return self.result(call, self._left_out_pool, is_lost=True)
             case "__cxa_begin_catch":

@@ -313,13 +313,18 @@ class HostMemory:
         """A pointer that came from code out of sight may point to any memory whose address that code can have.
 
         Numbers there are lost. Pointers are kept, since inputs count as separate, except in a variable that was handed
-        out, when the pointer written through is one that was handed back.
+        out, when the pointer written through is one that was handed back, and in an input that is relinked:
+        `last->next->previous = last->previous` may change the head of its list.
         """
         is_foreign = any(origin.is_foreign for origin in written.origins)
         if not is_foreign and not self.is_exposed(written.origins):
             return
         was_returned = value.origins and any(origin.kind == "unseen" for origin in written.origins)
+        linked = {each[:2] for each in written.origins if each.path} & {each[:2] for each in value.origins if each.path}
         for region in list(state.memory):
+            if region is not written and any(each[:2] in linked for each in region.origins):
+                self.write_around(state, region, UNBOUNDED, value.origins)
+                self.remember(region.origins, UNBOUNDED, value.origins, True)
             if region.op == "object" and was_returned and region.value.origin in self.exposed:
                 self.write_around(state, region, UNBOUNDED, value.origins)
                 self.remember(region.origins, UNBOUNDED, value.origins, True)

@@ -25,6 +25,7 @@ _STUB_CALL = re.compile(r"@[\w.$]*__device_stub__[\w.$]*\(")
 _INDIRECT_CALL = re.compile(r"\b(?:call|invoke) [^@\n]* %[\w.]+\(")
 _ENCODING_CALL = re.compile(r"i32 %[\w.]+\(ptr [^,]+(, i32 [^,]+){2}(, ptr [^,]+){5}(, i32 [^,)]+){4}\)")
 _COUNTING_FORMAT = re.compile(r' c"[^"\n]*%[\d$]*[hljzt]*n')
+_RESHAPES_IN_PLACE = re.compile(r"(resize(_as)?|set|t|transpose|(un)?squeeze|as_strided)_|resize_output|set_data")
 _UNBOUNDED = 1 << 30
 
 
@@ -142,9 +143,14 @@ class HostProgram(SymbolIndex):
             self._footprints[name] = FunctionReach(read, tuple(written), any(map(self._runs_unseen_code, reached)))
         return self._footprints[name]
 
+    @cached_property
+    def reshapes_tensors(self) -> bool:
+        """In code that was left out. Copies of a tensor are handles to one object, so that changes all of them."""
+        return any(map(_RESHAPES_IN_PLACE.fullmatch, self.words_left_out))
+
     def may_stop(self, name: str) -> bool:
-        """Whether one of the user's functions may end the program or throw."""
-        return name in self._stopping and not self.is_library(name)
+        """Whether one of the user's functions, or a container's `at`, may end the program or throw."""
+        return name in self._stopping and (not self.is_library(name) or self.source_name(name) == "at")
 
     @cached_property
     def _stopping(self) -> set[str]:

@@ -31,6 +31,8 @@ from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.ir.target import NVIDIA
 
+MAX_NAMED_POINTERS = 8
+
 
 class HostLaunch(NamedTuple):
     launch: Launch
@@ -139,13 +141,25 @@ def _apart(host: HostLaunch, unsure: list[tuple[str, str]], open_pairs: Iterable
     gone = [each for each in host.displacements if (each.pointer, each.anchor) in unsure]
     launch = silent_on(host.launch, {each.argument for each in gone})
     aliases = tuple(group for group in launch.aliases if (group[1], group[0]) not in unsure)
-    premises = tuple(dict.fromkeys(f"{pointer} and {anchor} do not overlap" for pointer, anchor in open_pairs))
+    premises = tuple(f"{names} do not overlap" for names in _groups(open_pairs))
     kept = tuple(each for each in host.displacements if each not in gone)
     return HostLaunch(replace(launch, aliases=aliases, premises=premises), kept)
 
 
+def _groups(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """`b, c and a`, for the pointers that are paired with `a`."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for pointer, anchor in dict.fromkeys(pairs):
+        groups[anchor].append(pointer)
+    for anchor, names in groups.items():
+        if len(names) > MAX_NAMED_POINTERS:
+            yield f"{anchor}, {names[0]} and {len(names) - 1} more pointers"
+        else:
+            yield f"{', '.join(names)} and {anchor}"
+
+
 def _doubted(host: HostLaunch, pairs: list[tuple[str, str]]) -> HostLaunch:
-    names = ", ".join(f"{pointer} and {anchor}" for pointer, anchor in pairs or _pairs(host))
+    names = ", and ".join(_groups(pairs or _pairs(host)))
     doubt = f"{names} may lie in one buffer, as far as the host code was followed, and may race if they overlap"
     return host._replace(launch=replace(host.launch, doubt=doubt))
 
