@@ -231,7 +231,8 @@ void set(Pair *p, float *x) { *p = Pair{x, x}; }
 void use(Pair *p) { START(assigned_whole, p->a, p->b); }
 
 FILL(own_text); FILL(outside_text); FILL(chained); FILL(in_callee); FILL(in_loop); FILL(by_bits); FILL(by_copy);
-FILL(after_loop); FILL(by_reference);
+FILL(after_loop); FILL(by_reference); FILL(by_sum);
+void sum(int n) { long s = 0; for (int i = 0; i < n; i++) s += 2; if (s < 60) START(by_sum, floats(32), n); }
 static bool fits(const int &n, int depth) { return depth ? fits(n, depth - 1) : n < 32; }
 void refer(int n) { int copy = n; if (fits(copy, 9)) START(by_reference, floats(32), n); }
 static void check(int n, int depth) { if (depth) check(n, depth - 1); else if (n > 31) exit(1); }
@@ -264,7 +265,7 @@ def test_a_pointer_that_moves_in_an_unusual_way_keeps_its_buffer(hidden, kernel)
 
 
 @pytest.mark.parametrize(
-    "kernel", ["own_text", "chained", "in_callee", "in_loop", "by_bits", "by_copy", "by_reference"]
+    "kernel", ["own_text", "chained", "in_callee", "in_loop", "by_bits", "by_copy", "by_reference", "by_sum"]
 )
 def test_an_argument_that_is_limited_in_a_way_that_was_not_read_shows_no_fault(hidden, kernel):
     assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [None]

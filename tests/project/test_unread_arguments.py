@@ -74,6 +74,30 @@ def test_a_launch_that_does_not_compile_keeps_its_shared_buffer(tmp_path):
     assert doubted(planned) == planned.keys() - {"apart"}
 
 
+def test_code_that_does_not_compile_acts_through_macros_and_functions(tmp_path):
+    source = kernels("by_macro", "by_function", "sized", "through_another", "by_parameter")
+    source += """
+        #include "absent.h"
+        #define JOIN b = a
+        static float *kept;
+        static int threads = 32;
+        static void keep(float *p) { kept = p; }
+        static void widen() { threads = 64; }
+        static void start(float *a, float *b, int n) { through_another<<<1, n>>>(a, b); }
+        static void start_wide(float *a, float *b) { start(a, b, 64); }
+        template <class F> void twice(F go) { go(32); LOGGED(go(64)); }
+        void one(float *a, float *b) { LOGGED(JOIN); by_macro<<<1, 32>>>(a, b); }
+        void two(float *a) { LOGGED(keep(a)); by_function<<<1, 32>>>(a, kept); }
+        void three(float *a, float *b) { LOGGED(widen()); sized<<<1, threads>>>(a, b); }
+        void four(float *a, float *b) { start(a, b, 32); LOGGED(start_wide(a, b)); }
+        void five(float *a, float *b) { twice([=](int n) { by_parameter<<<1, n>>>(a, b); }); }
+        """
+    planned = launches(write(tmp_path, {"lacking.cu": source}))
+    assert doubted(planned) >= {"by_macro", "by_function"}
+    for name in ("sized", "through_another", "by_parameter"):
+        assert None in [launch.block[0] for launch in planned[name]]
+
+
 def test_a_file_that_is_not_followed_passes_one_buffer_twice(tmp_path):
     source = kernels("same", "apart")
     source += "void one(float *a, float *b) { same<<<1, 32>>>(a, b); }\n"
@@ -116,6 +140,9 @@ def test_python_passes_an_extension_one_tensor_twice(tmp_path):
         ("class Pair(NamedTuple):\n a: Tensor\n b: Tensor\np = Pair(x, x); ext.f(p.a, p.b)", True),
         ("@cache\ndef space(): return torch.zeros(4)\next.f(space(), space())", True),
         ("class G(Function):\n @staticmethod\n def forward(ctx, a, b): ext.f(a, b)\nG.apply(x, x)", True),
+        ("def g(a, b): ext.f(a, b)\nThread(target=g, args=(x, x))", True),
+        ("def g(a, b): ext.f(a, b)\nbenchmark(g, x, y)", False),
+        ("class M(Module):\n def forward(self, a, b): ext.f(a, b)\nm = M(); m(x, x)", True),
         ("ext.f(one.weight, other.weight)", False),
     ],
 )

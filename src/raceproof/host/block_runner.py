@@ -158,6 +158,8 @@ class BlockRunner(ABC):
                 is_weakened = end is not None and widening.absorb(end, wants_facts=not (is_aside and is_rough))
                 varied.update((each.value.name, offset) for each, offset in widening.changes if each in frame.variables)
                 if end is None or not (is_weakened or growth != memory.growth):
+                    if end:
+                        widening.note_operands(end, frame.tests.get(self._exit_test(frame, header), terms.TRUE))
                     guard = loop_guard(end.facts[len(start.facts) :], serial) if end else ()
                     for label, states in frame.pending.items() if guard else ():
                         old = len(pending.get(label, ()))

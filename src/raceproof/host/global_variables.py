@@ -16,6 +16,7 @@ _READ = re.compile(
     r"(?:= load [^,\n]+, ptr |@llvm\.memcpy[\w.]+\([^,\n]+, ptr (?:align \d+ )?|byval\([^)\n]+\) align \d+ )"
     r"(?:getelementptr [\w ]*\([^@\n]*)?@"
 )
+_WIDE = re.compile(r"\b(ptr|i64)\b|%")  # a type with room for a pointer
 _LIBRARY_VARIABLE = re.compile(r"_Z(GV|T[VIS])?Z?N?K?(St|6thrust|3cub|4cuda|10__cxx)|std(in|out|err)$|__dso_handle")
 
 
@@ -41,7 +42,9 @@ class GlobalVariables:
     @cached_property
     def device_pointers(self) -> list[Origin]:
         """The `__device__` and `__managed__` variables in which the host may leave a pointer for a kernel."""
-        origins = (self.address_of(name).value.origin for name in self._index.globals if self.may_hold_pointers(name))
+        origins = (
+            self.address_of(name).value.origin for name, text in self._index.globals.items() if _WIDE.search(text)
+        )
         return [each for each in origins if each.kind == "device"]
 
     def is_users_variable(self, name: str) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from math import gcd
 
-from raceproof.host import build, terms
+from raceproof.host import build, terms, walks
 from raceproof.host.aliasing import buffers_of, possible_distance, sharing_condition
 from raceproof.host.counters import counter_facts, cycle_facts
 from raceproof.host.memory import HostMemory
@@ -96,6 +96,16 @@ class Widening:
         self._assume_apart()
         self._facts = facts
         return before != (self.changes, self._apart, self._facts)
+
+    def note_operands(self, end: HostState, test: HostTerm) -> None:
+        """A sum or a flag that the loop leaves comes from the values that it tests and uses, so it may guard them."""
+        tested = walks.leaves(test)
+        counters = [self._first(name) for name, value in self._values.items() if value in tested]
+        for (region, offset), value in self._values.items():
+            if value.op == "symbol" and not value.origins and value not in tested:
+                last = end.memory.get(region, {}).get(offset, value)
+                used = filter(walks.is_leaf, walks.subterms([test, last, *counters]))
+                value.value.operands = tuple(each for each in used if not each.is_lost)
 
     def _read_ahead(self, end: HostState) -> bool:
         """Reads, before the loop, the pointers that a round was the first to touch, so that they can be carried."""

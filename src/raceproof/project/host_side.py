@@ -13,7 +13,7 @@ from raceproof.project.recovery.dependence import DoubtedNames
 from raceproof.project.request import Unit
 from raceproof.project.text.files import Edit, Files
 from raceproof.project.unread_arguments import CallTexts
-from raceproof.project.unseen_calls import LAUNCH, declared_for_other_files, unseen_calls
+from raceproof.project.unseen_calls import LAUNCH, declared_for_other_files, unseen_calls, words_left_out
 
 if TYPE_CHECKING:
     from raceproof.host.program import HostProgram
@@ -92,20 +92,21 @@ def read_host_side(
             link([text, *(each.text for each in others)], kernels), kernels, conventions(compilation.options)
         )
     compiled = {program.source_name(name) for name in program.leading_to(program.stubs) if name in program.bodies}
-    doubts = unseen_calls(compilation, dependence, compiled)
+    left_out = words_left_out(compilation, program.bodies)
+    doubts = unseen_calls(compilation, dependence, compiled, left_out)
     exported = (declared_for_other_files(files) - followed) | unfollowed | callers.named_beside()
     spellings = files.spellings
     for other, _ in others:
-        doubts = unseen_calls(other, DoubtedNames(other.includes, other.mender.losses), compiled) | doubts
+        its_own = words_left_out(other, program.bodies)
+        doubts = unseen_calls(other, DoubtedNames(other.includes, other.mender.losses), compiled, its_own) | doubts
+        left_out |= its_own
         exported |= declared_for_other_files(other.files)
         spellings = other.files.spellings | spellings
     doubts |= {name: "from another file" for name in unit.launched_elsewhere if name not in followed}
     doubts |= dict.fromkeys(looked_up, "by its name from another file")
     mentioning = (file for name in sorted({*compiled, *kernels, *followed}) for file in unit.mentions.get(name, ()))
     read = (file for other, _ in others for file, _ in other.files.originals())
-    program.words_left_out = {
-        word for each in (compilation, *(c for c, _ in others)) for word in each.mender.losses.mentioned
-    }
+    program.words_left_out = set(left_out)
     program.spellings = spellings
     joined = _given_one_buffer(callers, program, entries, doubts)
     launches = _launches(program, entries, doubts, exported, joined)

@@ -42,6 +42,8 @@ class PythonAliases:
         for node in nodes:
             self._declare(node)
         for node in nodes:
+            self._declare_other_name(node)
+        for node in nodes:
             self._note(node)
 
     def _declare(self, node: ast.AST) -> None:
@@ -58,6 +60,16 @@ class PythonAliases:
                 self._functions[name].append(function)
             case ast.ClassDef(name):
                 self._fields[name] = [ast.unparse(each.target) for each in node.body if isinstance(each, ast.AnnAssign)]
+
+    def _declare_other_name(self, node: ast.AST) -> None:
+        """`step = run`, or `layer = Layer()` for a class whose objects are called."""
+        match node:
+            case ast.Assign([ast.Name(name) | ast.Attribute(_, name)], ast.Name(known)) if known in self._functions:
+                self._functions[name] = [*self._functions[name], *self._functions[known]]
+            case ast.Assign([ast.Name(name) | ast.Attribute(_, name)], ast.Call(ast.Name(kind))):
+                for method in (*self._functions["__call__"], *self._functions["forward"]):
+                    if getattr(self._evaluator.scope(method), "name", "") == kind:
+                        self._functions[name].append(method)
 
     def _note(self, node: ast.AST) -> None:
         match node:
@@ -79,9 +91,12 @@ class PythonAliases:
                 # Its later calls are not traced, so any parameter may get what this one is given.
                 for function in self._functions.get(name, ()):
                     self._pass(ast.Call(node.func, [ast.Starred(ast.List(node.args[1:]))], node.keywords), function)
+            case ast.Call(ast.Name("setattr"), [_, ast.Constant(name), value]):
+                self._sources[name].append(value)
             case ast.Call(_, arguments, keywords):
                 for function in self._called(node):
                     self._pass(node, function)
+                self._pass_after_function([*arguments, *(each.value for each in keywords)])
                 is_record = called_name(node)[:1].isupper() and not self._called(node)
                 fields = zip(self._fields.get(called_name(node), ()), arguments, strict=False)
                 for field, value in (*fields, *((each.arg, each.value) for each in keywords)) if is_record else ():
@@ -133,6 +148,14 @@ class PythonAliases:
         for parameter, default in zip(reversed(listed.args), reversed(listed.defaults), strict=False):
             self._sources[function, parameter.arg].append(default)
 
+    def _pass_after_function(self, values: list[ast.expr]) -> None:
+        """`benchmark(f, x, y)` and `Thread(target=f, args=(x, y))` are taken to call `f(x, y)`."""
+        for at, value in enumerate(values):
+            rest = values[at + 1 :]
+            arguments = rest[0].elts if rest and isinstance(rest[0], ast.Tuple) else rest
+            for function in self._functions.get(value.id, ()) if isinstance(value, ast.Name) else ():
+                self._pass(ast.Call(value, arguments, []), function)
+
     def _called(self, call: ast.expr) -> list[ast.FunctionDef | ast.Lambda]:
         return self._functions.get(called_name(call), []) if isinstance(call, ast.Call) else []
 
@@ -178,6 +201,8 @@ class PythonAliases:
         """Those whose array an expression may give."""
         match node:
             case ast.Subscript(inner) | ast.Starred(inner) | ast.NamedExpr(_, inner) | ast.ListComp(inner):
+                yield inner
+            case ast.DictComp(_, inner) | ast.GeneratorExp(inner):
                 yield inner
             case ast.Attribute(inner, name) if _PASSES_ON.fullmatch(name):
                 yield inner

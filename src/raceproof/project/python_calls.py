@@ -68,7 +68,7 @@ class LaunchFinder:
             call = self._parents[read]
             if not isinstance(call, ast.Call) or call.func is not read or not all(each.arg for each in call.keywords):
                 return True
-        return False
+        return bool(getattr(function, "decorator_list", None))
 
     def _uses(self, value: ast.expr) -> Iterator[ast.expr | None]:
         """The expressions that stand for a value. None for one that only may."""

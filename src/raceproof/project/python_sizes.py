@@ -18,6 +18,7 @@ from raceproof.project.python_values import LiteralEvaluator
 _MAX_STEPS = 2000
 _LARGEST = (1 << 63) - 1
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
+_LITERALS = (ast.List, ast.Tuple, ast.Dict)
 _CONVERSIONS = ("int", "int32", "int64", "uint32", "uint64", "intc", "intp")
 _ITEM_SIZES = {
     **{f"{kind}{bits}": bits // 8 for kind in ("int", "uint", "float", "complex") for bits in (8, 16, 32, 64, 128)},
@@ -107,7 +108,14 @@ class PythonSizes:
         is_rebound = isinstance(node, ast.Name) and not (
             isinstance(self._evaluator.binding(node), ast.arg) or self._evaluator.is_from_outside(node)
         )
-        if is_rebound or not isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript):
+        is_own = isinstance(node, ast.Call) and called_name(node) in self._evaluator.functions
+        is_listed = isinstance(node, ast.Subscript) and isinstance(self.resolved(node.value), _LITERALS)
+        if (
+            is_rebound
+            or is_own
+            or is_listed
+            or not isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
+        ):
             self._computed.add(unknown.name)
         return unknown
 
@@ -155,6 +163,8 @@ class PythonSizes:
         return not self._has_time()
 
     def _call(self, name: str, arguments: list[ast.expr], is_size: bool) -> Expression | None:
+        if name in self._evaluator.functions and name != "cdiv":
+            return None
         match name, arguments, self.resolved(arguments[0]) if arguments else None:
             case "ceil", [_], ast.BinOp(top, ast.Div(), bottom) if is_size:
                 return self._rounded_up(top, bottom)

@@ -70,6 +70,7 @@ class LiteralEvaluator:
         self._imported: dict[str, str] = {}
         self._steps = 0
         self._index(self.tree, ())
+        self.functions = {node.name for node in self._scopes if isinstance(node, ast.FunctionDef)}
         # The value of each assignment that is in no loop, branch or function, with the statement's last line.
         self._at_top: dict[ast.AST | None, int] = {
             each.value: each.end_lineno or 0 for each in self.tree.body if isinstance(each, ast.Assign)

@@ -2,23 +2,43 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.dependence import DoubtedNames
+from raceproof.project.recovery.mending import Cause
 from raceproof.project.text.files import Files
+from raceproof.project.text.outline import Outline
 
 LAUNCH = re.compile(r"<<<|cu(da)?Launch\w*Kernel|cu(da)?Graph(\w*Kernel|Add)Node")
 
 
-def unseen_calls(compilation: Compilation, dependence: DoubtedNames, compiled: set[str]) -> dict[str, str]:
+def words_left_out(compilation: Compilation, symbols: Collection[str]) -> dict[str, Cause]:
+    """With those in the functions that clang made no symbol for, since only that code uses them."""
+    files, found = compilation.files, dict(compilation.mender.losses.mentioned)
+    uses: dict[str, set[str]] = defaultdict(set)
+    for name, words in _callables(files) if found else ():
+        uses[name] |= words
+    compiled = " ".join(symbols)
+    for _, outline in files.originals() if found else ():
+        for each in (each for each in outline.declarations if each.body and files.is_host_function(outline, each)):
+            name = outline.name(each)
+            if name not in symbols and f"{len(name)}{name}" not in compiled:
+                uses[name] |= files.expanded(outline.words_in(each.span))
+    pending = list(found)
+    for name in pending:
+        fresh = sorted(uses.get(name, set()) - found.keys())
+        found |= dict.fromkeys(fresh, found[name])
+        pending += fresh
+    return found
+
+
+def unseen_calls(
+    compilation: Compilation, dependence: DoubtedNames, compiled: set[str], left_out: dict[str, Cause]
+) -> dict[str, str]:
     """How else each function or kernel may be called than the compiled code shows."""
-    doubts = {
-        word: f"from code that was left out at {_at(cause.place)}"
-        for word, cause in compilation.mender.losses.mentioned.items()
-    }
-    for variable, words in _callables(compilation.files) if doubts else ():
-        doubts = dict.fromkeys(words, doubts[variable]) | doubts if variable in doubts else doubts
+    doubts = {word: f"from code that was left out at {_at(cause.place)}" for word, cause in left_out.items()}
     for word, cause in dependence.doubtful_host_words().items():
         doubts.setdefault(
             word, f"otherwise, as a missing header may define {cause.name} (tested at {_at(cause.place)})"
@@ -29,18 +49,31 @@ def unseen_calls(compilation: Compilation, dependence: DoubtedNames, compiled: s
 
 
 def _callables(files: Files) -> Iterator[tuple[str, set[str]]]:
-    """The names by which a lambda or a function object can be called, latest first, each with the words in its body."""
+    """The names by which a lambda or a function object can be called, each with the words in its body."""
     for _, outline in files.originals():
-        for index in reversed(range(len(outline.tokens))):
-            if outline.at(index + 1) == "=" and outline.at(index + 2) == "[":
-                later = outline.outer(range(index, len(outline.tokens)))
+        for index in range(len(outline.tokens)):
+            if outline.at(index + 1) == "[" and outline.at(index) in ("=", "(", ","):
+                later = outline.outer(range(index + 1, len(outline.tokens)))
                 body = next((at for at in later if outline.at(at) == "{"), index)
-                yield outline.at(index), files.expanded(outline.words_in(outline.inside(body)))
+                names = [outline.at(index - 1)] if outline.at(index) == "=" else _called_parameters(outline, index)
+                yield from ((name, files.expanded(outline.words_in(outline.inside(body)))) for name in names)
         for each in outline.declarations:
             if each.owner and each.body and outline.name(each) == "operator" and files.is_host_function(outline, each):
                 owner, words = outline.name(each.owner), files.expanded(outline.words_in(each.body))
                 variables = re.findall(rf"\b{re.escape(owner)}\b(?:<[^;]*>)?[\s&*]*(\w+)", outline.text)
                 yield from ((name, words) for name in (owner, *variables))
+
+
+def _called_parameters(outline: Outline, index: int) -> list[str]:
+    """Of the function among whose arguments a token is."""
+    opener = next((at for at in range(index, 0, -1) if outline.at(at) == "(" and index + 1 in outline.inside(at)), 0)
+    return [
+        outline.at(at)
+        for each in outline.declarations
+        if each.body and each.parameters and outline.name(each) == outline.at(opener - 1)
+        for at in each.body
+        if outline.at(at + 1) == "(" and outline.at(at) in outline.words_in(each.parameters)
+    ]
 
 
 def _at(place: tuple[str, int, int]) -> str:

@@ -8,6 +8,7 @@ mentions is marked as possibly changed. What is read from the function afterward
 
 from typing import NamedTuple
 
+from raceproof.project.text.files import Files
 from raceproof.project.text.outline import Declaration, Outline
 from raceproof.project.text.statements import SourceStatement, statement_at
 
@@ -28,10 +29,11 @@ class Change(NamedTuple):
 
 
 class HostFunction:
-    def __init__(self, outline: Outline, declaration: Declaration, undeclared: set[str], macros: set[str]) -> None:
+    def __init__(self, outline: Outline, declaration: Declaration, undeclared: set[str], files: Files) -> None:
         self.outline = outline
         self.declaration = declaration
-        self.not_variables = undeclared | macros
+        self.not_variables = undeclared | files.macros.keys()
+        self._expanded = files.expanded
 
     def mend(self, index: int) -> list[Change]:
         """For an error at a token. No change means that the whole body or function has to go."""
@@ -176,12 +178,13 @@ class HostFunction:
             for index in span
             if outline.tokens[index].is_name and outline.at(index - 1) not in (".", "->", "::")
         }
+        mentioned = self._expanded(mentioned)
         variables = {
             outline.at(index)
             for index in range(self.declaration.head, span.start)
             if outline.at(index) in mentioned and self._may_declare(index)
         }
-        variables |= mentioned & {
+        variables |= (mentioned | self._used_by_callees(span)) & {
             outline.at(index)
             for each in outline.declarations
             if each.kind == "other" and each.parameters is None and not each.owner and each.head < span.start
@@ -193,6 +196,15 @@ class HostFunction:
         members = [f"{TOUCH}(this), "] if is_method and not is_static and "(void)0" not in outline.spell(span) else []
         touches = (f"{TOUCH}({name}), " for name in sorted(variables - self.not_variables))
         return "".join([*members, *touches, f"{LEFT_OUT}(), "])
+
+    def _used_by_callees(self, span: range) -> set[str]:
+        """The words in the functions of this file that some code calls, however indirectly."""
+        outline, spans = self.outline, [span]
+        for each in spans:
+            called = {outline.at(index) for index in each if outline.at(index + 1) == "("}
+            functions = (own for own in outline.declarations if own.kind == "function" and outline.name(own) in called)
+            spans += [own.body for own in functions if own.body and own.body not in spans]
+        return self._expanded(word for each in spans[1:] for word in outline.words_in(each))
 
     def _may_declare(self, index: int) -> bool:
         before, after = self.outline.at(index - 1), self.outline.at(index + 1)

@@ -126,7 +126,7 @@ class Mender:
                 name = outline.name(declaration)
                 # If it was, and has overloads, one of those would quietly take its calls.
                 (self.losses.changed if self._names_device_code(name) else self.losses.removed).setdefault(name, cause)
-            function = HostFunction(outline, declaration, self._undeclared, set(self.files.macros))
+            function = HostFunction(outline, declaration, self._undeclared, self.files)
             mended = [] if is_coarse else [function.mend(index) for index in indices]
             if mended and all(mended):
                 return [change for changes in mended for change in changes]
