@@ -34,12 +34,14 @@ __global__ void mixed(const int *target, int *out, int *last, int *rows, int pit
 __global__ void calls_library(int *o) {
   tiles::copy(o);
 }
+__global__ void slots(int *o, int *next) { o[atomicAdd(next, 1) / 2] = threadIdx.x; }
 void run(int *a, int *b, int *c, int *d, int pitch, float scale) {
   own_mask<<<1, 32>>>(a);
   blocks<<<2, 32>>>(a);
   aliased<<<1, 32>>>(a, a);
   caused<<<1, 64>>>(a);
   mixed<<<1, 32>>>(a, b, c, d, pitch, scale);
+  slots<<<1, 32>>>(a, b);
   calls_library<<<1, 32>>>(a);
 }
 """
@@ -70,6 +72,7 @@ def only(report, name):
         ("aliased", "in and out are aliased", "invented"),
         ("caused", "the cause is a race on flag", "invented"),
         ("caused", "race: write and read of flag", "exact"),
+        ("slots", "two writes of o", "fence"),
         ("calls_library", "inside tiles::copy, at tiles/copy.cuh:2", "called from"),
     ],
 )
@@ -89,6 +92,12 @@ def test_what_happens_on_any_input_comes_first_and_the_rest_says_what_was_invent
         "= this needs invented contents of target",
     ]
     assert "scale =" not in text
+
+
+def test_a_block_too_small_to_fill_a_tile_counts_as_invented():
+    source = "__global__ void k(int *o) { __shared__ int s[2]; s[threadIdx.x] = 1; __syncthreads(); *o = s[1]; }"
+    (kernel,) = raceproof.check(source, grid=1, assume="blockDim.x <= 2", jobs=1, checks="memory").kernels
+    assert kernel.memory.findings[0].circumstances.invented_sizes == ("blockDim.x",)
 
 
 def test_contents_that_replace_an_initialiser_are_invented():

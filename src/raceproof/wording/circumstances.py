@@ -127,10 +127,13 @@ class _Tracer:
             and (each.register in values or (by_length and each.register.type.kind == "int"))
         ]
         sizes = [name for name in arguments if name not in launch.arguments]
+        # A block that is too small is what leaves values unwritten.
+        any_block = 0 if finding.kind == "uninitialised" else _SMALLEST
         sizes += [
             name
             for name, size in zip(DIMENSION_NAMES, (*witness.block, *witness.grid), strict=True)
-            if launch.size(name) is None and size > _SMALLEST and not (launch.origin and sizes)
+            if launch.size(name) is None and not (launch.origin and sizes)
+            if size > (any_block if name == "blockDim.x" else _SMALLEST)
         ]
         contents = [
             array.name

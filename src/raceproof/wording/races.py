@@ -220,10 +220,13 @@ class _Explainer:
         used = {value for each in self.program if not isinstance(each, ins.Bind) for value in each.operands()}
         reads = [each for each in signals if each.result in used]
         if not reads or not self.sites:
-            if any(isinstance(each, ins.Fence) for each in orders):
+            is_ticket = any(site in orders and site.result in used for site in self.sites)
+            if not is_ticket and any(isinstance(each, ins.Fence) for each in orders):
                 yield "a fence alone orders nothing between threads: it needs an atomic that the other thread reads"
             return
         earlier, later = self._in_order()
+        if self.place[signals[-1]] < self.place[earlier]:
+            return  # no atomic follows the access, so those before it hand out slots and no data
         acquires = [order for order in self._orders(reads[0], later) if order.acquires]
         releases = [order for order in self._orders(earlier, signals[-1]) if order.releases]
         if not acquires and not releases:
