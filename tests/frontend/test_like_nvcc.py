@@ -72,6 +72,10 @@ __host__ __device__ int declared_for_the_host(int x) {{ return x; }}
 struct Counter {{ __device__ int next(); }};
 int Counter::next() {{ return 7; }}
 __global__ void redeclared(int *p) {{ *p = declared_for_the_host(Counter().next()); }}
+template <int N> struct Sums {{ template <int M> static __device__ void add(int *p, int) {{ *p = N + M; }} }};
+template <int N> __device__ void add_to(int *p) {{ Sums<N>::add<N>(p, 0); }}
+__global__ void member_template(int *p) {{ add_to<4>(p); }}
+void launch_with_braces(int *p) {{ member_template<<<{{2, 1}}, {{16, 16}}>>>(p); }}
 __global__ void tolerated(int *p) {{
 #pragma unroll
   typeof(p) q = p;
@@ -139,6 +143,7 @@ def test_an_extern_shared_variable_with_a_size_is_separate():
 
 def test_the_rest_of_the_dialect():
     assert FILE.shown("copies", ins.Geometry) == ["i32 geometry threadIdx 1", "i32 geometry blockDim 0"]
+    assert FILE.shown("member_template", ins.Store) == ["store %p 8"]
     assert FILE.shown("redeclared", ins.Store) == ["store %p 7"]
     assert (len(FILE.all("tolerated", ins.Store)), FILE.all("tolerated", ins.Unmodelled)) == (1, [])
 

@@ -69,6 +69,22 @@ def _drop_device_before_shared(error: Diagnostic, read: Read) -> Iterator[Replac
         yield Replacement(error.place.file, start, end, b" " * (end - start))
 
 
+def _name_the_type_of_a_size(error: Diagnostic, read: Read) -> Iterator[Replacement]:
+    """`k<<<blocks, {16, 16}>>>()`: clang takes no bare braces there."""
+    text = read(error.place.file)
+    offset = error.place.offset_in(text)
+    _, opening, earlier_sizes = text[max(offset - _LOOK_BEHIND, 0) : offset].rpartition(b"<<<")
+    if text.startswith(b"{", offset) and opening and b">>>" not in earlier_sizes:
+        yield Replacement(error.place.file, offset, offset, b"dim3")
+
+
+def _mark_member_template(error: Diagnostic, read: Read) -> Iterator[Replacement]:
+    """`Sums<N>::add<4>(x)` in a template: nvcc needs no `template` before `add`, and clang reads two comparisons."""
+    text = read(error.place.file)
+    if call := re.compile(rb"[\w:]+\s*<[^;{}()]*?>\s*::\s*(?=\w+\s*<)").match(text, error.place.offset_in(text)):
+        yield Replacement(error.place.file, call.end(), call.end(), b"template ")
+
+
 def _join_execution_spaces(error: Diagnostic, read: Read) -> Iterator[Replacement]:
     """`int f(int); __host__ __device__ int f(int x) {...}`: nvcc sees one function, for both sides. Clang sees two."""
     later, _, earlier = error.message.partition("cannot overload")
@@ -105,6 +121,8 @@ _RULES: tuple[tuple[str, Callable[[Diagnostic, Read], Iterator[Replacement]]], .
     (r"initialization is not supported for __shared__", wrap_in_union),
     (r"invalid % escape in inline assembly", _double_percent_signs),
     (r"expected '\)'", _separate_operands),
+    (r"expected expression", _name_the_type_of_a_size),
+    (r"missing 'template' keyword|reference to overloaded function could not be resolved", _mark_member_template),
     (r".*'#pragma (no)?unroll", _ignore_unrolling),
     (r"__constant__, __device__, and __managed__ are not allowed on non-static local", _drop_device_before_shared),
     (r"[\w ]+ function '.+' cannot overload [\w ]+ function", _join_execution_spaces),
