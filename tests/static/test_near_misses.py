@@ -113,6 +113,9 @@ ROWS = {
     "halves_vote_on_coming": (
         "unsigned m0 = __activemask(); if (__any_sync(0xffffu << (t & 16), t < 3)) __syncwarp(m0); SYNC",
     ),
+    "a_part_votes_on_coming": (
+        "unsigned m0 = __activemask(); if (__any_sync(__match_any_sync(m0, t & 1), !t)) __syncwarp(m0); SYNC",
+    ),
     "ring_of_three_masks": ("__syncwarp(t == 0 ? 3 : t == 1 ? 6 : 5);", {"block": 3}),
     "active_lanes_of_another": ("if (!t) s[0] = __activemask(); SYNC __syncwarp(s[0]);",),
     "more_than_the_active_lanes": ("if (t & 1) __syncwarp(__activemask() | 1); SYNC",),

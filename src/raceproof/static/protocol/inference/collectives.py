@@ -73,6 +73,7 @@ def elect(thread: Thread, instruction: Elect) -> Word:
 
 def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type | None) -> Word | None:
     mask = thread.value(instruction.mask).read(Width(32, False), of_index=False).term if instruction.mask else None
+    given_mask = mask
     if instruction.op.startswith("shuffle"):
         shuffle = Shuffle(instruction=instruction, source=_source_lane(thread, instruction), mask=mask)
         thread.leave_in(thread.trail.shuffles, shuffle)
@@ -106,7 +107,7 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
         return group
     if mask is None:
         own = thread.private(name, width, instruction)
-        thread.group_votes += [own.term] * (not instruction.op.startswith("shuffle"))
+        thread.group_votes[given_mask] += [own.term] * (not instruction.op.startswith("shuffle"))
         return own
     if instruction.op.startswith("shuffle") and instruction.result in thread.relevance.registers:
         return _shuffle(thread, instruction, mask, name, width)
@@ -133,7 +134,7 @@ def _are_sure_to_come(thread: Thread, instruction: ins.WarpOperation, mask: Term
     entered = (test for loop in thread.loops if loop.counter not in outer for test in (loop.guard, loop.continues))
     tests = {test for each in (thread.guard, *entered) for test in conjuncts(each)}
     tests = tests.difference(*(conjuncts(guard) for guard, _ in taken))
-    alike = {*groups, *thread.group_votes, thread.symbols.warp}
+    alike = {*groups, *thread.group_votes[mask], thread.symbols.warp}
     return set(subterms(*tests, known=alike)).isdisjoint(each for each in thread.symbols.thread if not each.is_constant)
 
 

@@ -1,5 +1,6 @@
 """The state of the symbolic thread while a kernel is evaluated."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count
 from typing import TypeVar
@@ -44,7 +45,7 @@ class Thread:
         self.probing = False  # a trial pass over a loop, whose events are thrown away
         self.after_acquire = False  # a fence or the like may have ordered other threads' stores before this point
         self.group_guards: dict[Term, tuple[Term, tuple[Term, ...]]] = {}  # where each mask of active lanes was taken
-        self.group_votes: list[Term] = []  # the results of votes among active lanes
+        self.group_votes: dict[Term | None, list[Term]] = defaultdict(list)  # by their mask of active lanes
         self.own_votes: dict[Term, Term] = {}  # for each ballot, when it holds the thread's own bit
         self.agreeing_lanes: dict[Term, int] = {}  # the bits of the lane number on which a value does not depend
         self.allocates_tensor_memory = False
