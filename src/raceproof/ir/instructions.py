@@ -269,7 +269,8 @@ class TileAccess(Instruction):
     other access of any lane. The values loaded are `Arbitrary`.
 
     With `matrices` it is `ldmatrix` or `stmatrix`: eight lanes for each matrix name one row each, and `pitch` is 0.
-    Each row starts at a multiple of 16 bytes, and the first row of a `wmma` tile at a multiple of 32.
+    Each row starts at a multiple of 16 bytes, and the first row of a `wmma` tile at a multiple of 32, unless
+    its rows are only 16 bytes long: neighbouring tiles of 8-bit numbers lie that far apart.
     """
 
     writes: bool
@@ -283,7 +284,7 @@ class TileAccess(Instruction):
     fragment: FragmentLayout | None = field(default=None, kw_only=True)  # None if no run can move the values
 
     def effects(self) -> Effects:
-        alignment = 16 if self.matrices else 32
+        alignment = 16 if self.matrices or self.row_size <= 16 else 32
         return Effects((MemoryRange(self.address, (self.pitch,), not self.writes, self.writes, alignment),))
 
 

@@ -31,6 +31,7 @@ _USES = {
     "store": "the value is stored in global memory here",
 }
 _SPARE_STEPS = 1 << 24
+_FAR = 1 << 40
 
 
 class FaultJudge:
@@ -113,6 +114,9 @@ class FaultJudge:
             return all(not inputs if each is LOADED else has_end(each) for each in self._targets(fault))
         if array not in runner.kernel.allocations:
             return False  # the emulator made it up, for a pointer that it found in memory
+        targets = self._targets(fault)
+        if LOADED in targets and (array not in targets or abs(fault.offset) >= _FAR):
+            return False  # a pointer from memory that did not come from this array, though it is the nearest
         if fault.kind == "misaligned":
             return True
         starts = array.name not in exempt and (is_dynamic_shared(array) or array.name in witness.offsets)
