@@ -16,7 +16,6 @@ from raceproof.smt.arithmetic import modulo, remainder
 from raceproof.smt.booleans import all_of, as_condition, at_most, conjuncts, differ
 from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.rewriting import replacing
-from raceproof.smt.solving.solver import Effort
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant_part, in_order, subterms, variable
 from raceproof.static.memory.obligations import Obligation
 from raceproof.static.pairs import Pair
@@ -110,7 +109,7 @@ class Excuses:
         together = all_of(*(at_most(2, each) for each in sizes if each.high > 1))
         wishes += self._spare_threads()
         wishes = [each for each in dict.fromkeys(wishes) if each not in (TRUE, FALSE)]
-        if self._solver.decide(all_of(reached, conditions, *wishes), Effort.WITNESS).model:
+        if not self._solver.refutes(all_of(reached, conditions, *wishes)):
             return False
         return any(
             self._solver.refutes(all_of(reached, conditions, wish))

@@ -77,7 +77,7 @@ class ObligationSearch:
         given = {
             each
             for each in tests
-            if each.variables <= launch.variables and solver.refutes(all_of(launch, negate(each)))
+            if each.variables <= launch.variables and solver.refutes(all_of(launch, negate(each)), Effort.GLANCE)
         }
         self._conditions.add(needs - given)
         return True
