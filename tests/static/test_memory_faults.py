@@ -27,6 +27,8 @@ ARGMAX = "int at = 0; for (int j = 0; j < n; j++) if (in[j] % 2) at = j;"
 SWIZZLE = "s[t / 8 * 8 + (t % 8 ^ t / 8)]"
 TREE = "for (int d = blockDim.x / 2; d > 0; d /= 2) { if (t < d) s[t] += s[t + d]; SYNC } if (t == 0) a[0] = s[0];"
 SHUFFLE = "int v = in[t]; for (int d = 16; d; d /= 2) { int o = __shfl_down_sync(~0u, v, d); %s v += o; } a[t] = v;"
+STAGED = """if (m < 0 || m > 1000) return; for (int j = t; j < m; j += blockDim.x) s[j] = in[j];
+    for (int j = t; j < %s; j += blockDim.x) a[j] = s[j];"""
 ROW_SUM = "if (%s) atomicAdd(a, __shfl_xor_sync(~0u, t, %d));"
 TILE = """__shared__ int v[128][2]; int r = threadIdx.y * blockDim.x + t; %s v[r / 2][r %% 2] = 1; SYNC
     for (int k = 0; k < 8; k++) atomicAdd(a, v[threadIdx.y * 8 + k][0] * v[t * 8 + k][1]);"""
@@ -107,6 +109,8 @@ CONDITIONS = {
     "rows_of_half_warps": ("uninitialised", ROW_SUM % ("threadIdx.y < 3", 16), {"block": (16, 4)}),
     "whole_warps_leave": ("safe", ROW_SUM % ("t / 2 < n / 16 * 16", 16)),
     "half_a_warp_leaves": ("uninitialised", ROW_SUM % ("t / 2 < 8", 16)),
+    "loops_in_step": ("safe", STAGED % "m", SIZES),
+    "second_loop_is_longer": ("uninitialised", STAGED % "m + 1", SIZES),
     "one_size": (["blockDim.x == 64"], "__shared__ int v[64]; v[t] = 1; SYNC a[t] = v[63];", SIZES),
     "one_tile": (["blockDim.x == 16", "blockDim.y == 16"], TILE % "", SIZES),
     "tile_with_a_hole": ("uninitialised", TILE % "if (r != 77)", SIZES),

@@ -22,7 +22,7 @@ from raceproof.static.memory.demand import RealUses, renaming
 from raceproof.static.memory.enumeration import Enumerator
 from raceproof.static.memory.exposure import Exposure, may_be_unwritten, steering_operands
 from raceproof.static.memory.inequalities import NO_NEEDS, Needs
-from raceproof.static.memory.inversion import covers_byte
+from raceproof.static.memory.inversion import covers_byte, covers_in_step
 from raceproof.static.memory.obligations import Obligation, Remedy
 from raceproof.static.memory.patches import Patch, Patches, holds_byte
 from raceproof.static.memory.reasoning import Leniency, Reasoner
@@ -150,6 +150,8 @@ class Written(_Defined):
         # An access outside its array is a fault of another kind.
         capacity = self._shared.protocol.symbols.capacity(self.read.allocation)
         inside = all_of(self._part[1], at_most(0, self.byte), less(self.byte, capacity) if capacity else TRUE)
+        if (in_step := any_of(*(covers_in_step(each, self.read) for each in self._chances))) is not FALSE:
+            yield negate(in_step)
         if self._listed is not FALSE:
             yield negate(self._listed)
         unlisted = all_of(

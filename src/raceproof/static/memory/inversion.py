@@ -27,6 +27,7 @@ from raceproof.smt.terms import (
 )
 from raceproof.static.memory.indices import atoms_of, slope, typical_value
 from raceproof.static.memory.writers import Chance
+from raceproof.static.protocol.events import MemoryAccess
 
 _MAX_NESTING = 3
 
@@ -88,6 +89,18 @@ def _solved(digits: dict[Term, Term], free: set[Term], nesting: int = _MAX_NESTI
     for inner, number in numbers.items() if nesting else ():
         values = _solved(_digits(inner, number, free), free, nesting - 1) | values
     return values
+
+
+def covers_in_step(chance: Chance, read: MemoryAccess) -> Term:
+    """When the reading thread wrote these very bytes in the same round of an earlier loop of the same form."""
+    write = chance.write
+    pairs = zip(write.loops, read.loops, strict=False)
+    values = {ours.counter: theirs.counter for ours, theirs in pairs if ours.counter not in chance.rounds}
+    there = Substitution({**chance.rounds, **values})
+    is_alike = len(write.loops) == len(read.loops) and there(write.offset) is read.offset
+    if not (chance.by_itself and values and is_alike and there(write.size) is read.size):
+        return FALSE
+    return all_of(chance.exist, *(in_domain(*each) for each in values.items()), there(write.reached))
 
 
 def covers_byte(chance: Chance, byte: Term, threads: list[Term], shares: bool) -> Term:
