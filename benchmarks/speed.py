@@ -1,8 +1,9 @@
 """Times the whole `raceproof check` process, as ratios taken in one run.
 
-python benchmarks/speed.py [--rounds N] [--only compile|cache|jobs]
+python benchmarks/speed.py [--rounds N] [--only compile|cute|cache|jobs]
 
 - compile: each case in tests/cases/core against `nvcc -ptx` on the same file, with the result cache off
+- cute: a tiny CuTe kernel likewise, with CUTLASS's headers from the folder in the variable CUTLASS_INCLUDE
 - cache: all labelled cases in one command, against the same command repeated
 - jobs: the core and reported cases in one command, with one job against two
 """
@@ -17,11 +18,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 CASES = Path(__file__).parents[1] / "tests" / "cases"
 CHECK = [str(Path(sys.executable).with_name("raceproof")), "check"]
+CUTE_KERNEL = """// args: --block 128 --grid 1
+#include <cute/tensor.hpp>
+__global__ void doubled(float *data) {
+  auto tile = cute::make_tensor(cute::make_gmem_ptr(data), cute::Shape<cute::_128, cute::_4>{});
+  for (int column = 0; column < 4; column++) tile(threadIdx.x, column) *= 2;
+}
+"""
 
 
 class Cost(NamedTuple):
@@ -42,25 +51,39 @@ def measure(command: list[str], good_codes: tuple[int, ...] = (0, 1, 3), cached:
     return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def against_compiling(rounds: int) -> None:
+def compare_with_nvcc(name: str, cases: list[Path], rounds: int, flags: Sequence[str] = ()) -> None:
     if not shutil.which("nvcc"):
-        print("compile: skipped, because nvcc is not on PATH")
+        print(f"{name}: skipped, because nvcc is not on PATH")
         return
     rows = []
-    for case in sorted((CASES / "core").glob("*.cu")):
+    for case in cases:
         options = re.search(r"^// args:(.*)$", case.read_text(), re.MULTILINE)
-        check = [*CHECK, str(case), *shlex.split(options[1] if options else "")]
-        nvcc = ["nvcc", "-ptx", "-arch=sm_80", str(case), "-o", os.devnull]
+        check = [*CHECK, str(case), *flags, *shlex.split(options[1] if options else "")]
+        nvcc = ["nvcc", "-ptx", "-arch=sm_80", *flags, str(case), "-o", os.devnull]
         if not rows:
             measure(check)  # builds the precompiled header
-        pairs = [(measure(check), measure(nvcc, (0,))) for _ in range(rounds)]
-        ours, theirs = (min(costs) for costs in zip(*pairs, strict=True))
-        rows.append((ours, theirs))
-        print(f"  {case.name:32} {ours.seconds:5.2f} s, nvcc {theirs.seconds:5.2f} s, {ours.megabytes:4.0f} MB")
-    wall = statistics.median(ours.seconds / theirs.seconds for ours, theirs in rows)
-    cpu = statistics.median(ours.cpu_seconds / theirs.cpu_seconds for ours, theirs in rows)
-    peak = max(ours.megabytes for ours, _ in rows)
-    print(f"compile: median of {len(rows)} files, {wall:.2f} times nvcc ({cpu:.2f} in CPU time); peak {peak:.0f} MB")
+        tries = [(measure(nvcc, (0,)), measure([*check, "--checks", "races"]), measure(check)) for _ in range(rounds)]
+        rows.append([min(costs) for costs in zip(*tries, strict=True)])
+        theirs, races, both = (each.cpu_seconds for each in rows[-1])
+        print(f"  {case.name:32} CPU seconds: nvcc {theirs:.2f}, races {races:.2f}, both checks {both:.2f}")
+    for column, checks in enumerate(("races", "both checks"), 1):
+        wall = statistics.median(row[column].seconds / row[0].seconds for row in rows)
+        cpu = statistics.median(row[column].cpu_seconds / row[0].cpu_seconds for row in rows)
+        peak = max(row[column].megabytes for row in rows)
+        print(f"{name}, {checks}: median of {len(rows)}, {wall:.2f} times nvcc ({cpu:.2f} in CPU time); {peak:.0f} MB")
+
+
+def against_compiling(rounds: int) -> None:
+    compare_with_nvcc("compile", sorted((CASES / "core").glob("*.cu")), rounds)
+
+
+def with_cute(rounds: int) -> None:
+    if not (headers := os.environ.get("CUTLASS_INCLUDE")):
+        print("cute: skipped, because CUTLASS_INCLUDE is not set")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (case := Path(folder, "cute.cu")).write_text(CUTE_KERNEL)
+        compare_with_nvcc("cute", [case], rounds, ["-I", headers])
 
 
 def with_cache(rounds: int) -> None:
@@ -85,7 +108,7 @@ def with_jobs(rounds: int) -> None:
 
 
 def main() -> None:
-    parts = {"compile": against_compiling, "cache": with_cache, "jobs": with_jobs}
+    parts = {"compile": against_compiling, "cute": with_cute, "cache": with_cache, "jobs": with_jobs}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, default=3, help="the fastest of these counts")
     parser.add_argument("--only", choices=parts)
