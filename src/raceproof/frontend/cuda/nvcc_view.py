@@ -36,7 +36,6 @@ _OF_CUDA_H = ("CUDA_VERSION",)  # see include/cuda.h
 
 _ALIASES = {name: "_R" + name[2:] for name in (*_DEFINED, *_DEFINED_BY_FLAGS, *_ONLY_CLANGS, *_OF_CUDA_H)}
 _NAMES = {alias: name for name, alias in _ALIASES.items()}
-_ANY_NAME = re.compile("|".join(_ALIASES))
 
 # The `-D` and `-U` that undo all this, for a project that really is built with clang.
 CLANG_DEFINES = (
@@ -69,7 +68,7 @@ def _for_cutlass(architecture: Architecture, host: bool) -> list[str]:
 
 
 def with_aliases(text: str) -> str:
-    return replace_words(text, _ALIASES) if _ANY_NAME.search(text) else text
+    return replace_words(text, _ALIASES) if any(name in text for name in _ALIASES) else text
 
 
 def without_aliases(message: str) -> str:

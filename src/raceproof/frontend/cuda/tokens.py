@@ -20,7 +20,8 @@ _WORD = r"[A-Za-z_$][\w$]*"
 _PUNCTUATION = r"<<<|<<=?|>>=(?!=)|::|->|\+\+|--|&&|\|\||[-+*/%&|^!=<]=|[^\s\\\x80-\xff]"
 _FLAGS = re.DOTALL | re.VERBOSE | re.ASCII
 _TOKEN = re.compile(f"(?P<comment>{_COMMENT})|{_QUOTED}|{_DIRECTIVE}|{_NUMBER}|{_WORD}|{_PUNCTUATION}", _FLAGS)
-_COARSE = re.compile(f"{_COMMENT}|{_QUOTED}|(?P<directive>{_DIRECTIVE})", _FLAGS)
+# The look ahead only spares most characters the alternatives.
+_COARSE = re.compile(rf"""(?=[/"'\#uULR])(?:{_COMMENT}|{_QUOTED}|(?P<directive>{_DIRECTIVE}))""", _FLAGS)
 _WORD_IN_CODE = re.compile(f"{_COMMENT}|{_QUOTED}|{_NUMBER}|{_WORD}", _FLAGS)
 _NOISE = re.compile(rf"""("(?:\\.|[^"\\\n])*")|{_COMMENT}|\\[ \t]*\r?\n""", re.DOTALL)
 _WORDS = re.compile(rf""""(?:\\.|[^"\\])*"|{_NUMBER}|({_WORD}|<<<|\#\#)""", re.ASCII)
