@@ -84,6 +84,8 @@ def holds(condition, trial):
     def true(part):
         if not isinstance(part, expression.ArrayFact):
             return value(part)
+        if part.kind == "no_overlap":  # it speaks of a tensor's extents, which a trial does not have
+            return False
         if part.kind == "range":
             return value(part.bounds[0]) <= min(values) and max(values) < value(part.bounds[1])
         return len(set(values)) == len(values) if part.kind == "distinct" else list(values) == sorted(values)
