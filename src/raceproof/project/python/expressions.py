@@ -160,11 +160,12 @@ class ExpressionReader:
             return result("items", *(scope.lookup(name) for name in names), 0)
 
     def _rounds(self, loops: list[ast.comprehension], scope: Namespace) -> Iterator[Namespace]:
+        """All rounds share their variables, so a lambda that is made in one sees the last."""
         if not loops:
             yield scope
             return
+        inner = Namespace(scope.module, scope, scope.before, is_comprehension=True)
         for item in items_of(self.value(loops[0].iter, scope)):
-            inner = Namespace(scope.module, scope, scope.before, is_comprehension=True)
             self.assign(loops[0].target, item, inner)
             if all(self.truth(test, inner) for test in loops[0].ifs):
                 yield from self._rounds(loops[1:], inner)

@@ -146,12 +146,24 @@ class PythonFile:
 
     @cached_property
     def mutated_globals(self) -> set[str]:
-        """Functions change what these hold, as with `settings["block"] = 64`."""
+        """Functions change what these hold, as with `settings["block"] = 64`, also by a second name or in a callee."""
+        functions = [each for each in ast.walk(self.tree) if isinstance(each, ast.FunctionDef)]
+        changers = {each.name for each in functions if mutated_names(*each.body) & _parameters(each)}
         found: set[str] = set()
-        for function in (each for each in ast.walk(self.tree) if isinstance(each, ast.FunctionDef)):
-            parameters = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
-            found |= mutated_names(*function.body) - assigned_names(*function.body) - parameters
+        for function in functions:
+            changed = mutated_names(*function.body)
+            for node in ast.walk(function):
+                match node:
+                    case ast.Assign([ast.Name(second_name)], value) if second_name in changed:
+                        changed.add(_path(value)[0])
+                    case ast.Call(ast.Name(callee), arguments, keywords) if callee in changers:
+                        changed.update(_path(each)[0] for each in (*arguments, *(each.value for each in keywords)))
+            found |= changed - assigned_names(*function.body) - _parameters(function)
         return found
+
+
+def _parameters(function: ast.FunctionDef) -> set[str]:
+    return {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
 
 
 class ProjectFiles:

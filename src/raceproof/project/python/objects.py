@@ -11,7 +11,14 @@ from typing import Any, Protocol
 
 from raceproof.core.source import Location
 from raceproof.project.python.execution import Raised, now
-from raceproof.project.python.files import ProjectFiles, PythonFile, exposed_names, lent_names, mentioned_names
+from raceproof.project.python.files import (
+    ProjectFiles,
+    PythonFile,
+    exposed_names,
+    lent_names,
+    mentioned_names,
+    mutated_names,
+)
 from raceproof.project.python.integers import Integer
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.tensors import TensorView
@@ -83,6 +90,9 @@ class UserModule:
             )
             keys = held if isinstance(held, dict) else getattr(held, "members", {})
             is_written = any(key in self.file.stored_keys and not callable(keys[key]) for key in keys)
+            if isinstance(held, UserFunction) and ("state", held) not in now().memo:
+                now().memo["state", held] = True
+                held.scope.variables.update({key: OpenValue(key, is_guess=True) for key in _state_of(held)})
             if name not in self.file.mutated_globals and not is_lent and not is_written:
                 return value
             if (self, name) not in now().memo:
@@ -177,6 +187,14 @@ class UserFunction:
                 self, Namespace(self.scope.module, self.scope, variables=bound)
             )
         return results[key]
+
+
+def _state_of(function: UserFunction) -> list[str]:
+    """The variables that a closure changes in the call which made it. An earlier call may have left anything there."""
+    if function.scope.before is not None or isinstance(function.node, ast.Lambda):
+        return []
+    rebound = {name for each in ast.walk(function.node) if isinstance(each, ast.Nonlocal) for name in each.names}
+    return sorted((rebound | mutated_names(*function.node.body)) & function.scope.variables.keys())
 
 
 def _may_equal(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:

@@ -21,6 +21,9 @@ from raceproof.project.python.tensors import TensorView, as_tensor
 
 MAX_CALL_DEPTH = 30
 _PLAIN_METHODS = ("__init__", "__post_init__", "__call__", "__repr__", "__str__", "__del__")
+_BASES_WITH_HOOKS = {
+    "dict", "list", "tuple", "set", "int", "str", "OrderedDict", "defaultdict", "deque", "UserDict", "UserList",
+}  # fmt: skip
 
 
 class WrapperReader(LoopReader, HandlerReader):
@@ -103,12 +106,14 @@ class WrapperReader(LoopReader, HandlerReader):
             case ast.Break() | ast.Continue():
                 return Leave(type(node))
             case ast.Raise(error):
+                now().unfollowed |= mentioned_names(node)
                 raise Raised(getattr(getattr(error, "func", error), "id", ""))
-            case ast.Assert(test) if now().handlers:
-                if not self.truth(test, scope):
+            case ast.Assert(test, message):
+                now().unfollowed |= mentioned_names(message) if message else set()
+                if not now().handlers:
+                    self._assume(test, True, scope)
+                elif not self.truth(test, scope):
                     raise Raised("AssertionError")
-            case ast.Assert(test):
-                self._assume(test, True, scope)
             case ast.If():
                 return self._branch(node, scope)
             case ast.For():
@@ -194,6 +199,8 @@ def _hooks_of(node: ast.ClassDef) -> list[str]:
     methods = [each for each in node.body if isinstance(each, ast.FunctionDef)]
     setters = [each.name for each in methods if any("setter" in mentioned_names(part) for part in each.decorator_list)]
     special = [each.name for each in methods if each.name.startswith("__") and each.name.endswith("__")]
+    if any(mentioned_names(base) & _BASES_WITH_HOOKS for base in node.bases):
+        special.append("__len__")
     return [name for name in (*setters, *special) if name not in _PLAIN_METHODS]
 
 

@@ -111,6 +111,7 @@ class TensorView:
                 dtype = each.dtype if isinstance(each, TensorView) else each
             elif isinstance(each, str | Device | OpenValue):
                 device = each
+        copy = copy or [each for each in arguments if isinstance(each, bool)][1:] == [True]  # after `non_blocking`
         is_to_host = isinstance(device, str) and device == "cpu"
         moves = settled(device) is not None and is_to_host != (self._storage.home == "cpu")
         if dtype is None or self.dtype == dtype:
