@@ -2,7 +2,7 @@
 
 import pytest
 
-from projects import allows, launches, write
+from projects import allows, checks, launches, prepared, write
 from raceproof.core.expression import Number, show
 from raceproof.host.lengths import STILL_ALIGNED
 
@@ -54,6 +54,9 @@ void distances(int n, char **argv) {
   if (log2f(n) >= 6) START(after_logarithm, a, a + n);
   if (__builtin_ctz(n) >= 6) START(after_zeros, a, a + n);
 }
+
+FILL(set_by_driver);
+void set_word(int *n) { *n = 1; cuMemsetD32((CUdeviceptr)n, 64, 1); set_by_driver<<<1, *n>>>(floats(32), 0); }
 
 FILL(occupancy); FILL(copied_by_graph); FILL(random_count); FILL(tied); FILL(guarded); FILL(of_text); FILL(many);
 void suggest(CUfunction f) {
@@ -125,7 +128,7 @@ def test_a_distance_from_the_command_line_may_be_any(planned):
     assert launch.buffers["b"].remaining
 
 
-@pytest.mark.parametrize("kernel", ["occupancy", "copied_by_graph"])
+@pytest.mark.parametrize("kernel", ["occupancy", "copied_by_graph", "set_by_driver"])
 def test_a_size_that_the_driver_writes_is_open(planned, kernel):
     assert [launch.block[0] for launch in planned[kernel]] == [None]
 
@@ -218,6 +221,18 @@ void leave_on_device(int *one, int *other) {
   START(by_managed, floats(32), *other);
 }
 
+struct Owner { float *a, *b; ~Owner() {} };
+__global__ void with_destructor(Owner both) { both.a[threadIdx.x] = both.b[threadIdx.x + 1]; }
+void own(float *a) { START(with_destructor, Owner{a, a}); }
+template <class T> __device__ T table[64];
+namespace left { __device__ float row[64]; }
+namespace right { __device__ float row[64]; }
+__global__ void in_template(float *b) { table<float>[threadIdx.x] = b[threadIdx.x + 1]; }
+__global__ void in_namespace(float *b) { left::row[threadIdx.x] = b[threadIdx.x + 1]; }
+void by_address(float *p) {
+  cudaGetSymbolAddress((void **)&p, table<float>); START(in_template, p);
+  cudaGetSymbolAddress((void **)&p, right::row); START(in_namespace, p);
+}
 COPY(host_array); COPY(in_pieces); COPY(from_file); COPY(assigned_whole);
 void pick(int i, int j) { float h[64], *all[20]; for (auto &p : all) p = h; START(host_array, all[i], all[j]); }
 void copy_words(int n) {
@@ -250,8 +265,13 @@ void after(int n, float *h) { for (int i = 0; i < n; i++) h[i] = 0; START(after_
 
 
 @pytest.fixture(scope="module")
-def hidden(tmp_path_factory):
-    return launches(write(tmp_path_factory.mktemp("hidden"), {"host.cu": HIDDEN}))
+def hidden_checks(tmp_path_factory):
+    return checks(prepared(write(tmp_path_factory.mktemp("hidden"), {"host.cu": HIDDEN})))
+
+
+@pytest.fixture(scope="module")
+def hidden(hidden_checks):
+    return {name: [check.launch for check in own] for name, own in hidden_checks.items()}
 
 
 @pytest.mark.parametrize("kernel", ["counted", "by_symbol", "by_managed"])
@@ -259,7 +279,20 @@ def test_a_number_that_printf_or_a_kernel_may_write_is_open(hidden, kernel):
     assert not any(launch.arguments for launch in hidden[kernel])
 
 
-@pytest.mark.parametrize("kernel", ["host_array", "in_pieces", "from_file", "assigned_whole"])
+def test_a_device_variable_is_known_by_its_whole_name(hidden_checks):
+    assert hidden_checks["in_template"][0].kernel.displaced
+    assert not hidden_checks["in_namespace"][0].kernel.displaced
+
+
+def test_a_format_that_is_no_literal_may_write(tmp_path):
+    source = """
+        #include <cstdio>
+        __global__ void k(int n) {}
+        void run(char *format) { int n = 1; printf(format, &n); k<<<1, 1>>>(n); }"""
+    assert [launch.arguments for launch in launches(write(tmp_path, {"format.cu": source}))["k"]] == [{}]
+
+
+@pytest.mark.parametrize("kernel", ["host_array", "in_pieces", "from_file", "assigned_whole", "with_destructor"])
 def test_a_pointer_that_moves_in_an_unusual_way_keeps_its_buffer(hidden, kernel):
     assert any(launch.doubt or launch.aliases for launch in hidden[kernel])
 

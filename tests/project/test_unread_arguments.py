@@ -28,6 +28,7 @@ def doubted(planned):
         ("cudaFuncSetAttribute(k, 0, 0); k(s.a, s.b);", Sharing.SEPARATE),
         ("k<<<1, 1>>>(a, a + n);", Sharing.REPEATING),
         ("float *c = a + 1, *d = b; k<<<1, 1>>>(a, c);", Sharing.REPEATING),
+        ("float list[64]; k(list, list);", Sharing.REPEATING),
         ("if (n) b = a; k(a, b);", Sharing.REPEATING),
         ("auto y = x.view({2, 2}); k(x.data_ptr<float>(), y.data_ptr<float>());", Sharing.REPEATING),
         ("Pair t = {a, a}; k(t);", Sharing.REPEATING),
@@ -74,6 +75,11 @@ def test_a_launch_that_does_not_compile_keeps_its_shared_buffer(tmp_path):
     assert doubted(planned) == planned.keys() - {"apart"}
 
 
+def test_a_file_whose_only_launch_does_not_compile(tmp_path):
+    source = kernels("k") + '#include "absent.h"\nvoid f(float *a) { LOGGED(k<<<1, 32>>>(a, a)); }'
+    assert doubted(launches(write(tmp_path, {"lacking.cu": source}))) == {"k"}
+
+
 def test_code_that_does_not_compile_acts_through_macros_and_functions(tmp_path):
     source = kernels("by_macro", "by_function", "sized", "through_another", "by_parameter")
     source += """
@@ -104,6 +110,12 @@ def test_a_file_that_is_not_followed_passes_one_buffer_twice(tmp_path):
     source += "void two(float *a, float *b) { apart<<<1, 32>>>(a, b); }\n"
     caller = "void one(float *, float *), two(float *, float *);\nvoid f(float *a, float *b) { one(a, a); two(a, b); }"
     assert doubted(launches(write(tmp_path, {"kernels.cu": source, "caller.cpp": caller}))) == {"same"}
+
+
+def test_another_program_says_nothing_of_a_wrapper_with_the_same_name(tmp_path):
+    source = kernels("k") + "void one(float *a, float *b) { k<<<1, 32>>>(a, b); }\nint main() {}"
+    other = "void f(float *a) { one(a, a); }\n#ifndef TESTING\nint main() {}\n#endif\n"
+    assert not doubted(launches(write(tmp_path, {"kernels.cu": source, "other.cpp": other})))
 
 
 def test_python_passes_an_extension_one_tensor_twice(tmp_path):
@@ -143,6 +155,7 @@ def test_python_passes_an_extension_one_tensor_twice(tmp_path):
         ("def g(a, b): ext.f(a, b)\nThread(target=g, args=(x, x))", True),
         ("def g(a, b): ext.f(a, b)\nbenchmark(g, x, y)", False),
         ("class M(Module):\n def forward(self, a, b): ext.f(a, b)\nm = M(); m(x, x)", True),
+        ("d = dict(a=x); ext.f(x, d['a'])", True),
         ("ext.f(one.weight, other.weight)", False),
     ],
 )

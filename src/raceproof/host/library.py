@@ -40,6 +40,7 @@ _ALLOCATES = re.compile(
     r"cudaMalloc(Managed|Host|(FromPool)?Async)?|cudaHostAlloc|ncclMemAlloc"
     r"|cuMem(Alloc(Managed|Host|(FromPool)?Async)?|HostAlloc|AddressReserve)"
 )
+_FORMAT_POSITIONS = {"printf": 0, "fprintf": 1, "sprintf": 1, "snprintf": 1}  # among the pointers
 _FILLS = ("cudaMemset", "cudaMemsetAsync", "cuMemsetD8", "cuMemsetD8Async")
 _VERSION_SUFFIX = re.compile(r"(?<=\w)(_v\d)?(_pt[sd][sz])?$")
 _TO_DEVICE = (terms.constant(32, 1), terms.constant(32, 3))  # of `cudaMemcpyKind`
@@ -306,6 +307,11 @@ class LibraryModels:
             return None
         if FORMATS.fullmatch(name) and self._memory.program.counts_printed:
             return None
+        if (at := _FORMAT_POSITIONS.get(name)) is not None and not all(
+            map(self._memory.program.variables.is_text, pointers[at].origins)
+        ):
+            for pointer in pointers[at + 1 :]:  # a format that is put together may have `%n` too
+                self._unseen.write(call.state, pointer)
         for pointer in pointers if READS_BYTES.fullmatch(name) else ():
             region, offset = locate(pointer)
             if (cell := call.state.memory.get(region, {}).get(offset)) and cell.is_pointer:
@@ -316,6 +322,7 @@ class LibraryModels:
             case Promise.MAKES_HANDLE if pointers and call.instruction.bits == 32:
                 self._memory.store(call.state, pointers[0], terms.new_object("handle", call.origin("handle")))
             case Promise.WRITES_FIRST | Promise.WRITES_NUMBERS | Promise.WRITES_DEVICE_NUMBERS:
+                pointers += call.arguments[:1] if name.startswith("cuMemset") else []  # the driver's are integers
                 on_host = promise is not Promise.WRITES_DEVICE_NUMBERS and not PRINTS.match(name)
                 for pointer in pointers[:1] if promise is Promise.WRITES_FIRST else pointers:
                     if not all(map(self._memory.program.variables.is_constant, pointer.origins)):

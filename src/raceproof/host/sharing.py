@@ -40,8 +40,7 @@ def variable_named(origin: Origin, kernel: Kernel) -> str | None:
     """The `__device__` or `__managed__` variable that an origin is, if the kernel also uses it by name."""
     symbol = str(origin.name) if origin.kind == "device" and not origin.is_foreign else ""
     for allocation in kernel.allocations if symbol else ():
-        name = allocation.name.rpartition("::")[2]
-        is_named = symbol == name or symbol.removesuffix("E").endswith(f"{len(name)}{name}")
+        is_named = allocation.symbol.partition(".")[0] == symbol.partition(".")[0]  # a static one may have a suffix
         if is_named and allocation.space in ("global", "constant") and not allocation.is_argument:
             return allocation.name
     return None

@@ -143,7 +143,7 @@ class LaunchCalls:
             holder, offset = locate(pointer)
             room = holder.value.size if holder.op == "object" else None
             sizes = [room.value - offset] if room and room.is_constant else []
-            sizes += [program.largest_parameter(stub)] if stub else []
+            sizes += [program.largest_parameter(stub) or MAX_ARGUMENT_BYTES] if stub else []
             size = max(1, min([*sizes, MAX_ARGUMENT_BYTES])) if sizes else UNSIZED_ARGUMENT_BYTES
             found.append(dict(layouts.pieces(memory.load(state, pointer, size))))
             unread += [pointer] if not sizes or size == MAX_ARGUMENT_BYTES else []

@@ -14,6 +14,7 @@ from raceproof.frontend.llvm.conventions import Conventions
 from raceproof.frontend.llvm.layout import size_of
 from raceproof.frontend.llvm.program import LlvmProgram
 from raceproof.host.externals import NVTX
+from raceproof.ir.values import POINTER
 
 NAME = r'"[^"]+"|[-\w.$]+'
 SYMBOL = re.compile(f"@({NAME})")
@@ -85,11 +86,18 @@ class SymbolIndex:
         before, found, _ = self.bodies[name].partition("\n")[0].partition(" sret(")
         return before.partition("@")[2].count(", ") if found else None
 
-    def largest_parameter(self, name: str) -> int:
-        """A bound on the size in bytes of each of the parameters that the source gives a function."""
+    def largest_parameter(self, name: str) -> int | None:
+        """A bound on the size in bytes of each of the parameters that the source gives a function.
+
+        None if one has a copy constructor or a destructor: only its address is passed, and gets no variable.
+        """
+        arguments = self.module.function(name).arguments
+        pointers = (each.name for each in arguments if each.type == POINTER and not each.by_value)
+        if any(".coerce" not in each and f" {each}.addr = " not in self.bodies[name] for each in pointers):
+            return None
         sizes = (
             size_of(each.by_value) if each.by_value else 16 if ".coerce" in each.name else size_of(each.type)
-            for each in self.module.function(name).arguments
+            for each in arguments
         )
         return max(sizes, default=1)
 

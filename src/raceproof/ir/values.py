@@ -73,6 +73,7 @@ class Allocation:
     immutable: bool = False  # a `const` object, which always holds `initial`
     is_argument: bool = False
     declared_at: Location | None = None
+    symbol: str = ""  # of a global variable, by which host code knows it too
 
 
 @dataclass(eq=False, slots=True)

@@ -29,6 +29,8 @@ def displace(kernel: Kernel, displacements: Sequence["Displacement"]) -> Kernel:
             indices.append((distance, each.scale))
         variables = (Address(held) for held in kernel.allocations if held.name == each.anchor)
         anchor: Value = parameters[each.anchor].register if each.anchor in parameters else next(variables)
+        if isinstance(anchor, Address) and anchor.allocation.space == "constant":
+            anchor.allocation.space = "global"  # the kernel can write it through the pointer
         computed = Offset(anchor, indices, each.constant, location=kernel.location, result=pointer.register)
         kernel.blocks[0].instructions.insert(0, computed)
         kernel.allocations = [allocation for allocation in kernel.allocations if allocation is not pointer.pointee]

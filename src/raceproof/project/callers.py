@@ -100,6 +100,8 @@ class Callers:
     def pass_one_buffer(self, name: str) -> bool:
         """Whether a file that was not compiled plainly passes a function one buffer twice."""
         unread = [file for file in self.users(name) if not (self.read.get(file) or file.endswith(".py"))]
+        if unread and _MAIN.search(contents_if_readable(self._unit.files.main)):
+            unread = [file for file in unread if not _MAIN.search(contents_if_readable(file))]  # another program
         texts = CallTexts(map(self._outline, unread), set)
         if texts.sharing(name) is Sharing.REPEATING:
             return True

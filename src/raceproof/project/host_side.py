@@ -64,7 +64,7 @@ def read_host_side(
     if unit.python_launches:
         return python_side(entries, unit)
     files = compilation.files
-    launches_here = any(LAUNCH.search(files.current(file).text) for file, _ in files.originals())
+    launches_here = any(LAUNCH.search(outline.text) for _, outline in files.originals())
     if not entries or not (launches_here or any(base_name(entry.name) in unit.mentions for entry in entries)):
         return HostSide()
     from raceproof.host.linking import link

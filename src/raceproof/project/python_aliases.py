@@ -219,7 +219,7 @@ class PythonAliases:
                     yield from [function.value] if is_method and isinstance(function, ast.Attribute) else arguments
                 name = called_name(node)
                 yield from arguments[2:] if _BINARY.fullmatch(name) else arguments[1:] if _UNARY.fullmatch(name) else ()
-                yield from (each.value for each in keywords if each.arg in _MAY_NOT_COPY)
+                yield from (each.value for each in keywords if each.arg in _MAY_NOT_COPY or name == "dict")
 
     def given_one_array(self, name: str) -> bool:
         """Whether a call of a function or method with this name may be."""

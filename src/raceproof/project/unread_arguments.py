@@ -98,7 +98,8 @@ class CallTexts:
 
 def _is_number(outline: Outline, name: int, first: int | None = None) -> bool:
     """Of a name that is declared there, after the first of its declaration."""
-    return outline.at(name - 1) != "*" and bool(_NUMBER_TYPE.fullmatch(outline.at((first or name) - 1)))
+    is_address = outline.at(name - 1) == "*" or outline.at(name + 1) == "["
+    return not is_address and bool(_NUMBER_TYPE.fullmatch(outline.at((first or name) - 1)))
 
 
 class _FunctionText:

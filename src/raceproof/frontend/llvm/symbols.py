@@ -98,6 +98,7 @@ class KernelSymbols:
             source_type = debug.node(debug.items(debug.node(source_type)["elements"])[0])["baseType"]
         space = "global" if symbol in self._mutable else _SPACES.get(variable.space, "global")
         allocation = Allocation(name or plain_name(symbol), space, size_of(variable.type) or None, variable.alignment)
+        allocation.symbol = symbol
         self._addresses[symbol] = Address(allocation)
         if name:
             self.describe(allocation, source_type)
