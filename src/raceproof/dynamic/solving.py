@@ -12,12 +12,13 @@ from raceproof.ir.launch import AXES
 from raceproof.smt.booleans import all_of, as_condition, at_most, equal, less, within
 from raceproof.smt.expressions import array_fact_instances, as_term
 from raceproof.smt.rewriting import Model, Substitution
-from raceproof.smt.solving.query import UNSAT
+from raceproof.smt.solving.query import UNKNOWN, UNSAT
 from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.smt.terms import FALSE, Symbol, Term, apply, constant, multiply, variable
 
 _SECONDS = 3600  # the solver's own limits, which count steps, come long before
 _SMALL_ELEMENT = 63
+_MAX_UNDECIDED = 4  # wishes, each of which costs seconds; a kernel may have dozens of arguments
 
 
 class _LaunchFormula:
@@ -66,19 +67,27 @@ class _Preferences:
     def __init__(self, solver: Solver, formula: Term, model: Model) -> None:
         self._solver, self._formula, self.model = solver, formula, model
         self._fixed: dict[Term, Term] = {}
+        self._undecided = 0
 
     def prefer(self, *choices: Term) -> bool:
         """Keeps the first choice that can be had."""
         for choice in choices:
             wanted = Substitution(self._fixed)(all_of(self._formula, choice))
             if not self.model.value(choice):
-                found = None if wanted is FALSE else self._solver.decide(wanted, Effort.WITNESS).model
+                found = self._model_of(wanted)
                 if found is None:
                     continue
                 self.model = found.outside(self._fixed)
             self._formula = wanted
             return True
         return False
+
+    def _model_of(self, wanted: Term) -> Model | None:
+        if wanted is FALSE or self._undecided >= _MAX_UNDECIDED:
+            return None
+        answer = self._solver.decide(wanted, Effort.WITNESS)
+        self._undecided += answer is UNKNOWN
+        return answer.model
 
     def prefer_near(self, name: Term, wish: int) -> None:
         if self.prefer(equal(name, wish)):
