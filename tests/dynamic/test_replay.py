@@ -169,7 +169,7 @@ def test_a_run_fills_pointers_inside_structs_and_says_what_it_chose():
     result, arrays, *_ = run_kernel(kernel_in(SOURCE, "structs"), launch(3, 1), Rules())
     assert arrays["view.points"].tolist() == [[0, -1], [1, -1], [2, -1]]
     assert arrays["mixed"].tolist() == [(0, 7), (1, 7), (2, 7)]
-    assert "the run used view.count = 3" in result.notes
+    assert "the run used view.count = 3, since no value was given" in result.notes
 
 
 def test_a_counter_that_is_not_restored_gets_a_note():
