@@ -169,6 +169,12 @@ def test_many_kernels_that_are_unknown_for_one_reason_share_a_line():
     assert "k11" in shown(given, verbose=True)
 
 
+def test_a_launch_that_races_is_not_also_listed_as_unknown_until_the_race_is_accepted():
+    doubt, known = made("k", "unknown", reason="may overlap"), Acceptance("comment", "meant")
+    assert "may overlap" not in shown(report(made("k", "race", [tile_race()]), doubt, of_folder=True))
+    assert "may overlap" in shown(report(made("k", "race", [tile_race(accepted=known)]), doubt, of_folder=True))
+
+
 def test_launches_that_pass_one_limit_share_a_line_and_no_condition_is_cut():
     def refused(line):
         finding = overrun(kind="bad-launch", array=None, accesses=(Access(Location(FILE, line), "launch", (), ()),))

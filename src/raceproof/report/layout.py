@@ -1,5 +1,6 @@
 """How text is laid out for a terminal: its width, its colours, and how much is said."""
 
+import re
 import textwrap
 import unicodedata
 from collections.abc import Callable, Collection
@@ -15,6 +16,7 @@ Paint = Callable[[str, str], str]
 DEFAULT_WIDTH = 120
 LEAST_WIDTH = 40
 TAB = "    "
+_ON_ONE_LINE = re.compile(r" = |<<<[\w ,()]*>>>")
 
 
 def plain(text: str, role: str) -> str:
@@ -31,8 +33,8 @@ class Style(NamedTuple):
         """The lines of a text that starts in column `indent`, without that margin. No path or name is split."""
         room = max(self.width - indent, LEAST_WIDTH // 2)
         first, *rest = (printable(line.replace("\t", TAB)) for line in text.rstrip().split("\n"))
-        # `n = 3` stays on one line.
-        lines = textwrap.wrap(first.replace(" = ", "\0=\0"), room, break_long_words=False, break_on_hyphens=False)
+        first = _ON_ONE_LINE.sub(lambda found: found[0].replace(" ", "\0"), first)
+        lines = textwrap.wrap(first, room, break_long_words=False, break_on_hyphens=False)
         # Further lines are a compiler's, whose carets must stay where they are.
         return [*(line.replace("\0", " ") for line in lines or [""]), *rest]
 

@@ -108,7 +108,10 @@ def own_conditions(finding: Finding, conditions: Sequence[str]) -> list[str]:
     of_its_kind = [each for each in conditions if finding.kind == "misaligned" and re.search(r"% \d+ == 0$", each)]
     if finding.kind == "bad-launch":  # the limits of a launch come last
         of_its_kind = [*takewhile(re.compile(r" <= \d+$").search, reversed(conditions))][::-1]
-    return list(map(as_in_source, of_its_kind or beyond_lengths or of_its_array or conditions))
+    own = of_its_kind or beyond_lengths or of_its_array or conditions
+    if finding.kind == "uninitialised":  # it is the block's size that leaves values unwritten
+        own = sorted(own, key=lambda each: "blockDim" not in each)
+    return list(map(as_in_source, own))
 
 
 def thread_name(access: Access, finding: Finding) -> str:

@@ -37,7 +37,7 @@ def render_body(report: Report, sources: Sources, style: Style = _STYLE, shown: 
     if not is_brief:
         sections = writer.sections(sorted(groups, key=_worst_first) if report.of_folder else groups)
         return _joined([*sections, *([line] for line in _note_lines(report, style))])
-    failing, crowds = _without_crowds(_failing(groups, style))
+    failing, crowds = _without_crowds(_without_lesser_doubts(_failing(groups, style)))
     sections = [*writer.sections(failing), *(_crowd_lines(each, style) for each in crowds)]
     others = [cause for group in groups for cause in group.causes if _is_mentioned(cause.example, style)]
     notes = _note_lines(report, style, None if exit_code(report, style.fail_on) else MAX_PASSING_NOTES)
@@ -56,6 +56,16 @@ def _failing(groups: list[KernelGroup], style: Style) -> list[KernelGroup]:
         return group._replace(causes=tuple(causes))
 
     return sorted((group for group in map(only_failing, groups) if group.causes), key=_worst_first)
+
+
+def _without_lesser_doubts(groups: list[KernelGroup]) -> list[KernelGroup]:
+    """That another check of a launch is `unknown` can wait until the race of that launch is fixed."""
+
+    def launches(group: KernelGroup) -> set[object]:
+        return {(kernel.name, kernel.location, kernel.launch) for kernel in group.kernels}
+
+    racy = {launch for group in groups if group.causes[0].example.rule == "race" for launch in launches(group)}
+    return [each for each in groups if any(cause.example.finding for cause in each.causes) or launches(each) - racy]
 
 
 def _without_crowds(groups: list[KernelGroup]) -> tuple[list[KernelGroup], list[list[KernelResult]]]:
