@@ -208,3 +208,13 @@ def test_damaged_modules_give_an_error_or_a_valid_kernel():
                 validate_kernel(module.load(entry))
                 loaded += 1
     assert loaded > 150
+
+
+def test_a_module_with_no_address_size_and_32_bit_pointers_is_unknown(tmp_path):
+    path = tmp_path / "old.ptx"
+    path.write_text(
+        ".version 1.4\n.target sm_20\n.entry old(.param .u32 out) {\n.reg .u32 %r<2>;\n"
+        "ld.param.u32 %r0, [out];\nmov.u32 %r1, %tid.x;\nst.global.u32 [%r0], %r1;\nret;\n}\n"
+    )
+    (kernel,) = raceproof("check", path, "--format", "json").json["kernels"]
+    assert kernel["verdict"] == "unknown" and "32-bit addresses" in kernel["reason"]

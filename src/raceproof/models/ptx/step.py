@@ -129,6 +129,8 @@ class Step:
     def pointer(self, number: Value, shared: bool) -> Value:
         if shared and number.type != POINTER:
             return self.builder.cast("from_window", self.builder.bits_of(number), POINTER)
+        if self.has("global") and number.type.bits < POINTER.bits:
+            raise NoModelError("32-bit addresses of memory other than shared memory are not modelled")
         return self.builder.resize(number, POINTER)
 
     def write(self, value: Value, signed: bool = False) -> None:
