@@ -50,10 +50,8 @@ def check_memory(kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, r
             raise
         result = MemoryResult("unknown", reason=f"{launch.origin}: {contradiction}")
     if result.findings and (doubt := launch.doubt_about(each.approximation_class for each in result.findings)):
-        is_proved = result.verdict == "conditional"
-        result = (
-            replace(result, findings=()) if is_proved else MemoryResult("unknown", reason=f"{launch.origin}: {doubt}")
-        )
+        unknown = MemoryResult("unknown", reason=f"{launch.origin or kernel.location}: {doubt}")
+        result = replace(result, findings=()) if result.verdict == "conditional" else unknown
     analysis = check.analysis
     in_bounds = result.verdict == "safe" or (analysis.bounds_proved and not analysis.conditions)
     return MemoryOutcome(result, in_bounds, check.runs.interrupted)
