@@ -41,7 +41,7 @@ FAULTS = {
         UNGUARDED,
     ),
     "cast_taken_to_fit": (
-        "unsigned long long key = (unsigned long long)t << 32 | un; a[(unsigned)key + t] = 1;",
+        "unsigned long long key = (unsigned long long)(t * un) << 32 | un; a[(unsigned)key + t] = 1;",
         {"assume": "un < 1000"},
         (registers._truncated, "value if loses_nothing else", "value if True else"),
     ),
@@ -65,7 +65,7 @@ FAULTS = {
     "shuffle_taken_to_order": (
         "s[t] = n; int v = __shfl_xor_sync(~0u, m, 1); a[t] = s[t + 64] + v;",
         {},
-        (collectives.warp_operation, 'orders = instruction.op == "sync"', "orders = True"),
+        (collectives.warp_operation, "orders = is_barrier and", "orders ="),
     ),
     "copy_done_a_group_early": (
         "__pipeline_memcpy_async(&s[t], &in[t], 4); __pipeline_commit(); __pipeline_wait_prior(1); a[t] = s[t + 64];",

@@ -95,7 +95,7 @@ class _Repairs:
         work = partial(fix_kernel, name, unit, others, request, earlier)
         found: Fix | Failure = run_isolated(work, COMPILE_SECONDS, execution.memory_bytes)
         found = Fix(advice=(found.message,)) if isinstance(found, Failure) else found
-        tell(result, _describe_fix(result, found, OriginalTexts([unit])))
+        tell(result, _describe_fix(result, found, OriginalTexts([unit])), path)
         for each in found.insertions:
             is_in_string = text and each.place.file == path
             (self.in_strings[path].setdefault(text or b"", []) if is_in_string else self.in_files).append(each)

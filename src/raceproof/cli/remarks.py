@@ -18,8 +18,9 @@ from raceproof.report.text import render_messages
 from raceproof.results import KernelResult
 
 
-def tell(result: KernelResult, remarks: list[str]) -> None:
-    result, said = in_cells((result, tuple(remarks)), result.location.file)
+def tell(result: KernelResult, remarks: list[str], file: str | None = None) -> None:
+    """`file` is the one that the remarks speak of. It is needed if the result's places are in cells already."""
+    result, said = in_cells((result, tuple(remarks)), file or result.location.file)
     fault = "; memory: fault" if result.memory and result.memory.verdict == "fault" else ""
     style = terminal_style()._replace(paint=plain)
     lines = [printable(f"{result.location}: {short_name(result.name)}: {result.verdict}{fault}")]
