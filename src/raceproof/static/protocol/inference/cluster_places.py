@@ -31,9 +31,14 @@ def split_owner(thread: Thread, address: Term) -> tuple[Term, Term | None]:
 
 def holds_a_distance(term: Term) -> bool:
     """A value that was loaded from another block holds none, so the arguments of functions do not count."""
-    if term.op == "apply" or not term.has_applications:
-        return _is_distance(term)
-    return any(map(holds_a_distance, term.args))
+    pending, seen = [term], {term}  # terms share their parts, so plain recursion would take exponential time
+    while pending:
+        if _is_distance(part := pending.pop()):
+            return True
+        if part.op != "apply" and part.has_applications:
+            pending += set(part.args) - seen
+            seen.update(part.args)
+    return False
 
 
 def any_block(thread: Thread) -> Term:
