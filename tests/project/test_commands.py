@@ -184,6 +184,10 @@ def test_torch_takes_the_operators_of_half_away_unless_the_script_keeps_them(tmp
     assert list(checks(prepared(path))) == ["without"]
     write(tmp_path, {"setup.py": 'CUDAExtension("a", ["a.cu"], extra_compile_args=f("-U__CUDA_NO_HALF_OPERATORS__"))'})
     assert "__CUDA_NO_HALF_OPERATORS__" not in discover([path], Request())[0].options.defines
+    script = 'from tools.flags import nvcc\nCUDAExtension("a", ["a.cu"], extra_compile_args=nvcc())'
+    write(tmp_path, {"setup.py": script, "tools/flags.py": 'def nvcc(): return ["-U__CUDA_NO_HALF_CONVERSIONS__"]'})
+    defines = discover([path], Request())[0].options.defines
+    assert "__CUDA_NO_HALF_OPERATORS__" in defines and "__CUDA_NO_HALF_CONVERSIONS__" not in defines
 
 
 def test_a_build_is_found_unasked_and_options_win(tmp_path):
