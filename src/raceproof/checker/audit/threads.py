@@ -296,6 +296,10 @@ class ThreadAudit:
             for access in self._index.accesses.at(step.instruction, thread.numbers)
             if access.allocation in (step.allocation, LOADED) and (access.writes or not step.writes)
         ]
+        if step.named_by != step.thread and valuation.value(reached := any_of(*(e.reached for e in candidates))) == 0:
+            # An `ldmatrix` row that an absent lane should have named. The thread itself must still be expected here.
+            self._require("an access", reached, thread.valuation, step)
+            raise AssumptionBrokenError
         self._require("an access", any_of(*map(self._covers, candidates)), valuation, step)
         possible = [access for access in candidates if valuation.value(self._covers(access)) != 0]
         return PredictedAccess(possible[0], step, variables) if len(possible) == 1 else None

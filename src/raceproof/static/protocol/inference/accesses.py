@@ -19,6 +19,7 @@ from raceproof.ir.values import I32, Allocation, Type, Value
 from raceproof.results import Mode
 from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import all_of, given, less, negate
+from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, constant, monomials, variable
 from raceproof.static.protocol.events import BarrierStep, Event, MemoryAccess, Tile
 from raceproof.static.protocol.inference.cluster_places import any_block, holds_a_distance, split_owner
@@ -264,6 +265,8 @@ def tile(thread: Thread, instruction: ins.TileAccess) -> None:
     row = variable(Symbol("tile row", "counter", 0, instruction.rows - 1))
     pitch = thread.value(instruction.pitch).read(Width(instruction.pitch.type.bits, True)).term
     lane, matrices = thread.symbols.lane, instruction.matrices
+    if matrices and not is_uniform(thread.guard):
+        thread.assumptions.add("all lanes of a warp reach each ldmatrix and stmatrix")
     for place in places(thread, instruction.address):
         dealing = (place.offset, modulo(lane, 8) if matrices else pitch)
         tile = Tile(instruction.layout, dealing, bool(matrices), thread.guard)
