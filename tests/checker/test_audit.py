@@ -155,7 +155,8 @@ def test_audit_says_what_it_compared():
 def test_a_row_that_an_exited_lane_should_name_ends_the_audit_of_that_run():
     body = """__shared__ __align__(16) unsigned rows[64][4]; if (t >= 5) return; rows[t][0] = n; SYNC
       unsigned r, address = __cvta_generic_to_shared(rows[t]);
-      asm volatile("ldmatrix.sync.aligned.x1.m8n8.shared.b16 {%0}, [%1];" : "=r"(r) : "r"(address)); a[t] = r;"""
+      asm volatile("ldmatrix.sync.aligned.x1.trans.m8n8.shared.b16 {%0}, [%1];" : "=r"(r) : "r"(address));
+      a[t] = r;"""
     result = Kernels({"rows": ("", body)}).check("rows")
     assert result.verdict == "race-free" and any("audited" in note for note in result.notes)
     assert "all lanes of a warp reach each ldmatrix and stmatrix" in result.assumptions
