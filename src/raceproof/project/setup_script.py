@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from raceproof.core.errors import InputError
-from raceproof.core.observations import is_file
-from raceproof.frontend.cuda.sources import read_source
+from raceproof.frontend.cuda.sources import contents_if_readable, read_source
 from raceproof.project.commands import CommandOrigin, torch_defaults, translate
 from raceproof.project.flags import Flags
 from raceproof.project.python_values import LiteralEvaluator, NotConstantError, Text
@@ -43,8 +42,7 @@ def read_extensions(path: str) -> list[Extension]:
 def _own_modules(path: str, contents: bytes) -> Iterator[bytes]:
     """The project's files that the script imports, which may hold its flags."""
     for module in _IMPORT.findall(contents.decode("latin-1")):
-        if is_file(file := os.path.join(os.path.dirname(path), *module.split(".")) + ".py"):
-            yield read_source(file)
+        yield contents_if_readable(os.path.join(os.path.dirname(path), *module.split(".")) + ".py")
 
 
 def flags_for(file: str, extensions: list[Extension]) -> list[Flags]:

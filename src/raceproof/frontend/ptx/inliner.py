@@ -24,7 +24,7 @@ from raceproof.models.call import Call, NoModelError
 from raceproof.models.dispatch import lower_external
 from raceproof.models.ptx.lowering import lower_step
 from raceproof.models.ptx.parser import NamedOperand, Operand, PtxInstruction
-from raceproof.models.ptx.step import Step
+from raceproof.models.ptx.step import SHORT_ADDRESS, Step
 from raceproof.models.runtime import end_thread
 from raceproof.models.unsupported import refusal
 
@@ -129,7 +129,7 @@ class _PtxActivation:
                 product = PtxInstruction(f"mul.lo.{step.type_names[-1]}", [target, value, 1 << amount], None)
                 lower_step(Step(self._builder, product, self._names, self._names.types))
             case "mov", [_, NamedOperand(name)] if self._is_cut_address(step, name):
-                raise NoModelError("32-bit addresses of memory other than shared memory are not modelled")
+                raise NoModelError(SHORT_ADDRESS)
             case _:
                 lower_step(step)
                 if step.opcode == "cvta" and step.has("global"):

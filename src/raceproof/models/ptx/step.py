@@ -15,6 +15,7 @@ from raceproof.models.ptx.parser import TYPES, AddressOperand, NamedOperand, Ope
 
 SINK = "_"
 SHARED_SPACES = ("shared", "shared::cta", "shared::cluster")
+SHORT_ADDRESS = "32-bit addresses of memory other than shared memory are not modelled"
 RESERVED_SHARED_BYTES = 288
 
 
@@ -130,7 +131,7 @@ class Step:
         if shared and number.type != POINTER:
             return self.builder.cast("from_window", self.builder.bits_of(number), POINTER)
         if self.has("global") and number.type.bits < POINTER.bits:
-            raise NoModelError("32-bit addresses of memory other than shared memory are not modelled")
+            raise NoModelError(SHORT_ADDRESS)
         return self.builder.resize(number, POINTER)
 
     def write(self, value: Value, signed: bool = False) -> None:
