@@ -69,6 +69,10 @@ HAND_OVER = "if (t < 32) {{ s[t] = t; {} }} else {{ {} a[t] = s[t - 32]; }}"
 LANES_HAND_OVER = "if (t & 1) {{ s[t] = t; {} }} else {{ {} a[t] = s[t + 1]; }}"
 UNALIGNED = 'PTX("barrier.sync 0")'
 LEGAL = {
+    "inside_inverted_vote": (
+        "race-free",
+        "unsigned odd = __ballot_sync(~0u, t & 1); if (!(t & 1)) a[t] = __shfl_sync(~odd, t, 0);",
+    ),
     "two_sites": ("race-free", HAND_OVER.format(UNALIGNED, UNALIGNED)),
     "two_sites_too_late": ("race", f"if (t < 32) {{ {UNALIGNED} s[t] = t; }} else {{ {UNALIGNED} a[t] = s[t - 32]; }}"),
     "two_sites_in_a_warp": ("race-free", LANES_HAND_OVER.format(UNALIGNED, UNALIGNED)),
@@ -115,6 +119,12 @@ FORBIDDEN = {
     "outside_its_mask": (BarrierRule.OWN_LANE, "__syncwarp(0xffff);"),
     "shuffle_outside_its_mask": (BarrierRule.OWN_LANE, "a[t] = __shfl_down_sync(0xffff, t, 1);"),
     "outside_voted_mask": (BarrierRule.OWN_LANE, "__syncwarp(__ballot_sync(~0u, t & 1));"),
+    "shuffle_outside_voted_mask": (BarrierRule.OWN_LANE, "a[t] = __shfl_sync(__ballot_sync(~0u, t & 1), t, 1);"),
+    "shuffle_outside_inverted_vote": (
+        BarrierRule.OWN_LANE,
+        "unsigned odd = __ballot_sync(~0u, t & 1); if (t & 1) a[t] = __shfl_sync(~odd, t, 0);",
+    ),
+    "outside_some_active_lanes": (BarrierRule.OWN_LANE, "a[t] = __shfl_sync(__activemask() & ~1u, t, 1);"),
 }  # fmt: skip
 
 UNEQUAL = {"unequal_masks": ("divergence", "__syncwarp(t & 1 ? ~0u : 0xffffu << (t & 16));")}

@@ -42,9 +42,10 @@ def require_a_covered_launch(questions: Questions) -> None:
     stated = assertions(questions.protocol)
     if not (broken := broken_by_every_launch(questions, [*stated, *defaults(questions.protocol)])):
         return
-    if failed := broken_by_every_launch(questions, stated):
+    if (failed := broken_by_every_launch(questions, stated)) and failed.is_certain:
         raise ContradictionError(
             f"contradictory assumptions: in every launch that is left open, a thread fails the assertion at"
             f" {failed.event.instruction.location}"
         )
-    raise UndecidedError(f"{broken.breach} in every launch that is left open", broken.event.instruction.location)
+    launches = "is left open" if broken.is_certain else "was tried"
+    raise UndecidedError(f"{broken.breach} in every launch that {launches}", broken.event.instruction.location)

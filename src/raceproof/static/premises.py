@@ -5,22 +5,25 @@
 A query takes signed arithmetic not to overflow, so it leaves out threads 16 to 63. That is meant to narrow the inputs,
 but here no input helps, and the proof would cover no run at all. Assertions and the other defaults can go the same way.
 So a launch is sought in which no thread breaks one: each launch that fails shows a thread and round to avoid next time.
-Premises that depend on data are asked only of the first and last threads and rounds.
+A search that meets only such launches gives no proof either. Premises that depend on data are asked only of the first
+and last threads and rounds.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from raceproof.smt.booleans import all_of, any_of, implies, negate, within
+from raceproof.smt.booleans import all_of, any_of, at_most, implies, negate, within
 from raceproof.smt.rewriting import Substitution, approximations, at, definitions
 from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort
-from raceproof.smt.terms import TRUE, Term
+from raceproof.smt.terms import TRUE, Term, in_order
 from raceproof.static.protocol.events import Event, Protocol, Repeat
 from raceproof.static.protocol.symbols import Symbols
 from raceproof.static.questions import Questions
 
-_MAX_LAUNCHES = 12
+_MAX_LAUNCHES = 24
+_SMALL = 32  # a block or grid size
+_SCALES = ((1, 4), (1025, 4096), (32, 64), (-4, 0), (1 << 20, 1 << 21))  # of arguments
 _MAX_SIZE = 120  # of a premise on data
 _OWN_ROLES = ("thread", "block", "counter", "auxiliary")
 
@@ -29,6 +32,7 @@ class Premise(NamedTuple):
     event: Event
     condition: Term  # it holds whenever the event is reached
     breach: str  # in words
+    is_certain: bool = True  # of one that is blamed: no launch is left, and not only none of those that were tried
 
     @property
     def statement(self) -> Term:
@@ -61,7 +65,7 @@ def bounds(protocol: Protocol) -> Iterator[Premise]:
 
 
 def broken_by_every_launch(questions: Questions, premises: Sequence[Premise], among: Term = TRUE) -> Premise | None:
-    """The last of those that leave no launch. None if one is found, or if the search gives up."""
+    """The last of those that leave no launch, or none among those that were tried. None if a launch is found."""
     solver, launch = questions.solver, all_of(questions.launch, among)
     if blamed := _broken_for_any_data(questions, premises, launch):
         return blamed
@@ -69,10 +73,15 @@ def broken_by_every_launch(questions: Questions, premises: Sequence[Premise], am
     any_breach = any_of(*breaches)
     any_breach = all_of(any_breach, questions.protocol.symbols.inside, definitions(any_breach))
     own = {each for each in any_breach.variables if each.symbol.role in _OWN_ROLES}
+    wishes = _unlike_launches(any_breach.variables - own)
     for _ in range(_MAX_LAUNCHES if breaches else 0):
-        answer = solver.decide(all_of(launch, definitions(launch)), Effort.WITNESS)
-        if not answer.model:
-            return blamed if answer is UNSAT else None
+        left = all_of(launch, definitions(launch))
+        if not (answer := solver.decide(left, Effort.WITNESS)).model:
+            return blamed and blamed._replace(is_certain=answer is UNSAT)
+        if blamed:
+            wished = (solver.decide(all_of(left, wish), Effort.PROOF) for wish in wishes)
+            answer = next((each for each in wished if each.model), answer)
+        assert answer.model
         chosen = Substitution({each: answer.model.value(each) for each in any_breach.variables - own})
         if not (thread := solver.decide(chosen(any_breach), Effort.WITNESS).model):
             return None
@@ -80,7 +89,16 @@ def broken_by_every_launch(questions: Questions, premises: Sequence[Premise], am
         found = {breach: each for breach, each in breaches.items() if thread.value(chosen(breach))}
         blamed = next(iter(found.values()), blamed)
         launch = all_of(launch, negate(there(all_of(questions.protocol.symbols.inside, any_of(*found)))))
-    return None
+    return blamed and blamed._replace(is_certain=False)
+
+
+def _unlike_launches(open_values: Iterable[Term]) -> Iterator[Term]:
+    """Left to itself, the solver steps through neighbouring launches, which tend to fail alike."""
+    values = in_order(open_values)
+    arguments = [each for each in values if each.symbol.role == "argument"]
+    sizes = all_of(*(at_most(each, max(each.low, _SMALL)) for each in values if each not in arguments))
+    for low, high in _SCALES:
+        yield all_of(sizes, *(within(each, low, high) for each in arguments if low <= each.high and each.low <= high))
 
 
 def _broken_for_any_data(questions: Questions, premises: Sequence[Premise], launch: Term) -> Premise | None:

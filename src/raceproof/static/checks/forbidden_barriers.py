@@ -20,7 +20,7 @@ from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.checks.check import Check
 from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.pairs import Pair
-from raceproof.static.protocol.events import BarrierStep, Event
+from raceproof.static.protocol.events import BarrierStep, Event, Gathering, Meeting
 from raceproof.static.protocol.phases import identical, instance_of, precedes
 from raceproof.static.questions import Questions
 from raceproof.static.violations import Inexactness, Violation
@@ -50,9 +50,9 @@ class ForbiddenBarrierCheck(Check):
     def _bad_operands(self) -> Iterator[Violation]:
         """What one thread gets wrong alone, or the lanes of one warp at one instruction."""
         thread, lanes = self._thread, self._threads
-        for meeting in self._protocol.meetings:
-            if meeting.mask and meeting.checks_mask:
-                yield _at_one_instance(BarrierRule.OWN_LANE, thread, meeting, negate(meeting.in_mask))
+        for event in self._protocol.events:
+            if isinstance(event, Meeting | Gathering) and event.in_mask is not TRUE:
+                yield _at_one_instance(BarrierRule.OWN_LANE, thread, event, negate(event.in_mask))
         for step in self._steps:
             yield _at_one_instance(BarrierRule.NUMBER, thread, step, at_most(PTX_BARRIERS, step.which))
             yield _at_one_instance(BarrierRule.COUNT, thread, step, _has_bad_count(step))

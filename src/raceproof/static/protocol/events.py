@@ -186,12 +186,19 @@ class Meeting(Event):
     operands: tuple[Term, ...] = ()  # a named barrier's number and count
     ballot: Ballot | None = None
     elected: Term | None = None  # the lane that `elect.sync` chooses
-    checks_mask: bool = True  # that it names the thread's own lane, and only lanes that give the same mask
+    checks_mask: bool = True  # that it names only lanes that give the same mask
 
 
 @dataclass(eq=False, kw_only=True)
 class Marker(Event):
     """An instruction that matters only by where it stands: a fence, a commit, a wait, or the thread's end."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Gathering(Marker):
+    """A warp operation among lanes that are there by construction, such as those of `__activemask()`."""
+
+    in_mask: Term  # the mask is sure to name the thread's own lane
 
 
 @dataclass(eq=False, kw_only=True)

@@ -13,10 +13,10 @@ from raceproof.ir.scopes import Scope
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import I32, Type
 from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modulo
-from raceproof.smt.booleans import all_of, at_most, choose, conjuncts, equal, implies, less
+from raceproof.smt.booleans import all_of, as_number, at_most, choose, conjuncts, equal, implies, less
 from raceproof.smt.rewriting import Substitution, define
 from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant, subterms
-from raceproof.static.protocol.events import Ballot, BarrierStep, Marker, Meeting, Shuffle
+from raceproof.static.protocol.events import Ballot, BarrierStep, Gathering, Marker, Meeting, Shuffle
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, select, word
 from raceproof.static.protocol.lane_masks import (
@@ -74,12 +74,14 @@ def elect(thread: Thread, instruction: Elect) -> Word:
 def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type | None) -> Word | None:
     mask = thread.value(instruction.mask).read(Width(32, False), of_index=False).term if instruction.mask else None
     given_mask = mask
+    if mask and instruction.op != "sync" and is_from_the_warp(mask) and not is_own_group(mask, thread.symbols):
+        thread.assumptions.add("the lanes in a mask that comes from a vote give that same mask")
     if instruction.op.startswith("shuffle"):
         shuffle = Shuffle(instruction=instruction, source=_source_lane(thread, instruction), mask=mask)
         thread.leave_in(thread.trail.shuffles, shuffle)
     if mask is None or _are_sure_to_come(thread, instruction, mask):
         # These lanes are here by construction, but which they are is up to the scheduler, so they order nothing.
-        here = thread.emit(Marker(instruction=instruction))
+        here = thread.emit(Gathering(instruction=instruction, in_mask=_names_own_lane(thread, mask) if mask else TRUE))
         if (
             result
             and mask
@@ -91,7 +93,7 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
         mask = None
     else:
         is_own, is_barrier = is_own_group(mask, thread.symbols), instruction.op == "sync"
-        in_mask = TRUE if is_own else thread.own_votes.get(mask) or has_lane(mask, thread.symbols.lane)
+        in_mask = _names_own_lane(thread, mask)
         orders = is_barrier and not any(map(is_group, subterms(mask)))
         meeting = Meeting(instruction=instruction, scope=Scope.WARP, mask=mask, in_mask=in_mask, orders=orders)
         meeting.checks_mask = not is_own and (is_barrier or not is_from_the_warp(mask))
@@ -108,6 +110,8 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     if mask is None:
         own = thread.private(name, width, instruction)
         thread.group_votes[given_mask] += [own.term] * (not instruction.op.startswith("shuffle"))
+        if instruction.op == "ballot":
+            thread.own_votes[own.term] = all_of(thread.guard, thread.condition(instruction.arguments[0]))
         return own
     if instruction.op.startswith("shuffle") and instruction.result in thread.relevance.registers:
         return _shuffle(thread, instruction, mask, name, width)
@@ -122,6 +126,20 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     meeting.ballot = Ballot(thread.condition(instruction.arguments[0]), voters.term)
     thread.own_votes[voters.term] = all_of(thread.guard, meeting.ballot.vote)
     return voters
+
+
+def _names_own_lane(thread: Thread, mask: Term) -> Term:
+    """Given that a thread's bit is set in its own group, and in its own ballot just if it voted yes."""
+    symbols = thread.symbols
+    own_bits = {
+        part: thread.own_votes.get(part, TRUE)
+        for part in subterms(mask)
+        if part in thread.own_votes or is_own_group(part, symbols)
+    }
+    if mask in own_bits:
+        return own_bits[mask]
+    known = (equal(as_number(has_lane(part, symbols.lane)), as_number(bit)) for part, bit in own_bits.items())
+    return implies(all_of(*known), has_lane(mask, symbols.lane))
 
 
 def _are_sure_to_come(thread: Thread, instruction: ins.WarpOperation, mask: Term) -> bool:
