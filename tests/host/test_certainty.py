@@ -200,7 +200,9 @@ def test_a_size_that_a_handle_changes_in_place_is_open(tmp_path):
 HIDDEN = """
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
+#include <vector>
 #define COPY(name) __global__ void name(float *a, float *b) { a[threadIdx.x] = b[threadIdx.x + 1]; }
 #define FILL(name) __global__ void name(float *a, int n) { a[n] = 1; }
 #define START(kernel, ...) kernel<<<1, 32>>>(__VA_ARGS__)
@@ -235,6 +237,13 @@ void by_address(float *p) {
 }
 COPY(host_array); COPY(in_pieces); COPY(from_file); COPY(assigned_whole);
 void pick(int i, int j) { float h[64], *all[20]; for (auto &p : all) p = h; START(host_array, all[i], all[j]); }
+COPY(in_bytes); COPY(rounded_up);
+static char arena[4096];
+void carve(int i, int j, float *other) {
+  char *p = arena + i, *q = arena + j;
+  while (ask()) { START(in_bytes, (float *)p, (float *)q); if (ask()) p = (char *)other; if (ask()) q = arena + ask(); }
+  START(rounded_up, (float *)((size_t)(arena + i) & ~15ul), (float *)((size_t)(arena + j) & ~15ul));
+}
 void copy_words(int n) {
   Pair p{floats(64)}, q{p.a, floats(64)};
   p.b = p.a;
@@ -260,6 +269,17 @@ void callee(int n) { check(n, 9); START(in_callee, floats(32), n); }
 void loop(int n) { for (int i = 0; i < 100; i++) if (n > 130 - i) return; START(in_loop, floats(32), n); }
 void bits(int n) { if (!__builtin_popcount(n >> 5)) START(by_bits, floats(32), n); }
 void copy(int n, int i) { int t[2] = {n, 0}; t[i] += 0; if (t[0] < 32) START(by_copy, floats(32), n); }
+FILL(asked_twice); FILL(by_formula); FILL(by_procedure); FILL(by_failing); FILL(by_memcmp); FILL(after_report);
+FILL(by_getter); FILL(in_vector);
+int blocks_for(int n); void require_small(int n); void fail(const char *why); int rows(const Pair *matrix);
+void twice(char **argv) { if (atoi(argv[1]) < 32) START(asked_twice, floats(32), atoi(argv[1])); }
+void formula() { START(by_formula, floats(32), blocks_for(1024)); }
+void procedure(int n) { require_small(n); START(by_procedure, floats(32), n); }
+void failing(int n) { if (n > 31) fail("too large"); START(by_failing, floats(32), n); }
+void report(int n, bool loud) { if (n < 0) return; if (loud) fail("a"); fail("b"); START(after_report, floats(32), n); }
+void same(int *n, int *m) { if (!memcmp(n, m, 4) && *n < 32) START(by_memcmp, floats(32), *m); }
+void getter(Pair *matrix) { START(by_getter, floats(32), rows(matrix)); }
+void measure(const std::vector<float> &v) { if (v.size() < 32) START(in_vector, floats(32), v.size()); }
 void after(int n, float *h) { for (int i = 0; i < n; i++) h[i] = 0; START(after_loop, floats(32), n); }
 """
 
@@ -292,18 +312,103 @@ def test_a_format_that_is_no_literal_may_write(tmp_path):
     assert [launch.arguments for launch in launches(write(tmp_path, {"format.cu": source}))["k"]] == [{}]
 
 
-@pytest.mark.parametrize("kernel", ["host_array", "in_pieces", "from_file", "assigned_whole", "with_destructor"])
+@pytest.mark.parametrize(
+    "kernel", ["host_array", "in_bytes", "rounded_up", "in_pieces", "from_file", "assigned_whole", "with_destructor"]
+)
 def test_a_pointer_that_moves_in_an_unusual_way_keeps_its_buffer(hidden, kernel):
     assert any(launch.doubt or launch.aliases for launch in hidden[kernel])
 
 
 @pytest.mark.parametrize(
-    "kernel", ["own_text", "chained", "in_callee", "in_loop", "by_bits", "by_copy", "by_reference", "by_sum"]
+    "kernel",
+    [
+        *("own_text", "chained", "in_callee", "in_loop", "by_bits", "by_copy", "by_reference", "by_sum"),
+        *("asked_twice", "by_formula", "by_procedure", "by_failing", "by_memcmp"),
+    ],
 )
 def test_an_argument_that_is_limited_in_a_way_that_was_not_read_shows_no_fault(hidden, kernel):
     assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [None]
 
 
-@pytest.mark.parametrize("kernel", ["outside_text", "after_loop"])
+@pytest.mark.parametrize("kernel", ["outside_text", "after_loop", "after_report", "by_getter"])
 def test_an_argument_that_nothing_limits_can_show_a_fault(hidden, kernel):
     assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [Number(128)]
+
+
+def test_a_guard_on_the_size_of_a_vector_is_read(hidden):
+    (launch,) = hidden["in_vector"]
+    assert any("32" in show(each) for each in launch.assumptions)
+
+
+CHECKED = """
+#include <glog/logging.h>
+#include <torch/extension.h>
+#define COPY(name) __global__ void name(float *a, float *b) { a[threadIdx.x] = b[threadIdx.x + 1]; }
+#define FILL(name) __global__ void name(float *a, int n) { a[n] = 1; }
+#define START(kernel, ...) kernel<<<1, 32>>>(__VA_ARGS__)
+using torch::Tensor;
+static float *floats(size_t count) { float *made; cudaMalloc(&made, count * 4); return made; }
+static float *data(Tensor x) { return (float *)x.data_ptr(); }
+
+FILL(of_constant); FILL(of_tensor); FILL(fatal); FILL(item); FILL(property); FILL(from_end); FILL(same_shape);
+void constant(const int n) { CHECK_LT(n, 32); START(of_constant, floats(32), n); }
+void tensor(Tensor x) { int n = x.size(0); CHECK_LT(x.size(0), 32); START(of_tensor, floats(32), n); }
+void stop(int n) { if (n > 31) LOG(FATAL) << "too large"; START(fatal, floats(32), n); }
+void total() { START(item, floats(32), torch::ones({8}).sum().item<int>()); }
+void warp() { START(property, floats(64), at::cuda::getCurrentDeviceProperties()->warpSize); }
+void last(Tensor x) { TORCH_CHECK(x.dim() == 2 && x.size(1) < 32); START(from_end, floats(32), x.size(-1)); }
+void alike(Tensor x, Tensor y) {
+  TORCH_CHECK(x.sizes() == y.sizes() && x.size(1) < 32);
+  START(same_shape, floats(32), y.size(1));
+}
+
+COPY(refused); COPY(made); COPY(converted); COPY(unset); COPY(given); COPY(unconverted); COPY(before_setting);
+void refuse(int in_place) {
+  float *a = floats(64), *b = in_place ? a : floats(64);
+  if (in_place) LOG(FATAL) << "not in place";
+  START(refused, a, b);
+}
+void make(Tensor x) { auto out = torch::empty_like(x); START(made, data(x), data(out.defined() ? out : x)); }
+void leave(Tensor x) { Tensor out; START(unset, data(x), data(out.defined() ? out : x)); }
+void give(Tensor x, Tensor out) { START(given, data(x), data(out.defined() ? out : x)); }
+void convert(Tensor x, Tensor y) {
+  if (x.dtype() != y.dtype()) START(converted, data(x), data(x.to(y.dtype())));
+  else START(unconverted, data(x), data(x.to(y.dtype())));
+}
+int half_size;
+void step() { float *a = floats(256); START(before_setting, a, a + half_size); }
+"""
+
+
+@pytest.fixture(scope="module")
+def checked(tmp_path_factory):
+    return launches(write(tmp_path_factory.mktemp("checked"), {"host.cu": CHECKED}))
+
+
+@pytest.mark.parametrize("kernel", ["of_constant", "of_tensor", "fatal", "item", "property"])
+def test_a_value_that_unread_code_limits_or_computes_shows_no_fault(checked, kernel):
+    assert [launch.buffers["a"].remaining for launch in checked[kernel]] == [None]
+
+
+@pytest.mark.parametrize("kernel", ["from_end", "same_shape"])
+def test_a_guard_holds_of_a_size_however_it_is_spelled(checked, kernel):
+    (launch,) = checked[kernel]
+    assert any("32" in show(each) for each in launch.size_assumptions)
+
+
+@pytest.mark.parametrize("kernel", ["refused", "made", "converted", "before_setting", "unset", "given", "unconverted"])
+def test_one_buffer_is_certain_only_on_a_path_that_the_program_can_take(checked, kernel):
+    is_certain = any(launch.aliases and not launch.doubt for launch in checked[kernel])
+    assert is_certain == (kernel in ("unset", "given", "unconverted"))
+
+
+def test_a_wrapper_in_a_c_block_or_an_announced_operator_may_have_other_callers(tmp_path):
+    source = """
+        #include "functor.h"
+        __global__ void in_block(int n) {}
+        __global__ void in_operator(int n) {}
+        extern "C" { void run(int n) { in_block<<<1, 1>>>(n); } }
+        void Functor::operator*=(int n) { in_operator<<<1, 1>>>(n); }
+        void usual(Functor f) { run(1); f *= 1; }"""
+    found = launches(write(tmp_path, {"own.cu": source, "functor.h": "struct Functor { void operator*=(int); };"}))
+    assert all({} in [launch.arguments for launch in found[name]] for name in ("in_block", "in_operator"))

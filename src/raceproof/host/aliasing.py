@@ -97,11 +97,13 @@ def same_slot(first: HostTerm, second: HostTerm) -> HostTerm | None:
 @lru_cache(maxsize=1024)
 def usable_origins(pointer: HostTerm) -> Origins:
     """To a kernel. A variable of the host counts if it was assigned, and not if a call merely could have stored it."""
+    # What a call that is not followed gives may always be a buffer of its own, which is no plain input.
+    is_from_call = any(each.is_foreign and (each.kind != "input" or each.path or each.last) for each in pointer.origins)
     is_named = terms.split_pointer(pointer)[0].op == "object"
     return {
         origin: at
         for origin, at in pointer.origins.items()
-        if origin.is_buffer or is_named or (at != ANY_OFFSET and origin.kind != "handle")
+        if origin.is_buffer or is_named or (origin.kind != "handle" and not (is_from_call and at == ANY_OFFSET))
     }
 
 

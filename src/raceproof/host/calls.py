@@ -16,7 +16,7 @@ from raceproof.host.attributes import KernelAttributes
 from raceproof.host.buffer_log import BufferLog
 from raceproof.host.encoded_maps import TensorMapCalls
 from raceproof.host.externals import BINDS_TO_PYTHON, COPIES_ELEMENTS, LAUNCH_FUNCTION, Promise, promise_of
-from raceproof.host.guards import unread_guard
+from raceproof.host.guards import RETURNED, unread_guard
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, find_joins, with_joins
 from raceproof.host.library import HostCall, LibraryModels
 from raceproof.host.memory import HostMemory
@@ -27,6 +27,8 @@ from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm
 from raceproof.host.unseen import UnseenEffects
 from raceproof.ir.buffers import BufferContents
+
+MAX_COMPARED_BYTES = 256
 
 _CAPTURES = ("cudaStreamBeginCapture", "cuStreamBeginCapture_v2")
 
@@ -110,8 +112,7 @@ class OpaqueCalls:
             return terms.constant(32, 0)
         if self._maps.call(call):
             return self._library.result(call)
-        if call.name in ("memchr", "wmemchr", "strchr"):
-            self._may_test_arguments(call)
+        self._note_tests(call)
         if call.name in ATTRIBUTE_SETTERS:
             self.attributes.set(call.state, *call.arguments)
         if call.name in ("__raceproof_left_out", "exit"):
@@ -131,12 +132,29 @@ class OpaqueCalls:
         self._library.note_text(call)
         if self._program.may_stop(call.name) or call.instruction.bits == 1:
             self._may_test_arguments(call)
+        if self._program.may_stop(call.name):
+            _may_not_return(call)
         pool = self.effects(call, [call.name])
         return self._library.result(call, pool, self._program.source_name(call.name), is_lost=True)
 
+    def _note_tests(self, call: HostCall) -> None:
+        """A function with no body may be a check, as in `require_small(n)`, or how one fails, as `fail("n")` is."""
+        variables, name = self._program.variables, call.name
+        is_procedure = promise_of(name) is Promise.NONE and not call.instruction.bits and not name.startswith("__racep")
+        is_check = is_procedure and all(
+            variables.is_text(origin) for each in call.pointers() for origin in each.origins
+        )
+        if is_check or name in ("memchr", "wmemchr", "strchr", "__raceproof_escape", "__raceproof_read"):
+            self._may_test_arguments(call)
+        if name == "memcmp" and call.arguments[2].is_constant and 0 < call.arguments[2].value <= MAX_COMPARED_BYTES:
+            compared = (self._memory.load(call.state, each, call.arguments[2].value) for each in call.arguments[:2])
+            call.state.facts += unread_guard(compared)
+        if is_procedure or name == "__raceproof_left_out":
+            _may_not_return(call)
+
     def _may_test_arguments(self, call: HostCall) -> None:
         """Those that it is given by reference too."""
-        held = (call.state.memory.get(each, {}).values() for each in call.arguments if each.op == "object")
+        held = (call.state.memory.get(each, {}).values() for each in call.arguments if not each.is_constant)
         numbers = (*call.arguments, *(cell for cells in held for cell in cells))
         call.state.facts += unread_guard(each for each in numbers if not each.is_pointer)
 
@@ -146,6 +164,8 @@ class OpaqueCalls:
         if self._maps.call(call):
             return self._library.result(call)
         candidates = self._functions_among(callee.origins)
+        if not call.instruction.bits:
+            _may_not_return(call)
         for name in candidates:
             self._note_skipped(call, name)
         count = len(call.arguments)
@@ -230,3 +250,8 @@ class OpaqueCalls:
             joins = find_joins(self.unseen, state, [(Origin("record", record), pointer)], self.ends.shared)
             self.ends.shared = with_joins(self.ends.shared, joins)
         self.unseen.clobber(state)
+
+
+def _may_not_return(call: HostCall) -> None:
+    if call.state.facts[-1:] != (RETURNED,):
+        call.state.facts += (RETURNED,)

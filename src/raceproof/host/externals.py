@@ -32,7 +32,7 @@ _PATTERNS = {
     rf"{_MATHS}|v?f?printf|f?puts|putchar|fputc|perror|fflush|fwrite|fopen|fclose|fseek|ftell|rewind|feof|fgetc|free"
     r"|s?rand(om)?|[dls]rand48|ato(i|f|l|ll)|strn?(case)?cmp|strlen|strr?chr|strstr|memcmp|getenv|clock|u?sleep"
     rf"|to(lower|upper)|is(al(num|pha)|x?digit|space|lower|upper)|getc(har)?|_?exit|abort|__assert_fail|__errno_location|_Zd[la].*|{_NVTX}"
-    r"|__raceproof_(fail|new|lost|of_|note_)\w*"
+    r"|__raceproof_(fail|new|lost|read|of_|note_)\w*"
     r"|__cxa_(guard_\w+|end_catch|free_exception|pure_virtual|rethrow)|__gxx_personality_v0|_ZSt9terminatev"
     r"|llvm\.(assume|trap|stack|lifetime|eh|va_end|dbg|invariant|experimental\.noalias|is\.|objectsize|prefetch).*"
     rf"|llvm\.({_MATHS}|fmuladd|m(in|ax)num|ct(lz|tz|pop)|bswap|fsh[lr]|[su](add|sub|mul)\.\w+)\..*"

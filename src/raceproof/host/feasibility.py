@@ -14,6 +14,7 @@ from typing import Literal
 from raceproof.core.errors import InputError, UndecidedError
 from raceproof.core.expression import Expression, show
 from raceproof.host import build, terms, walks
+from raceproof.host.guards import is_tested_unread
 from raceproof.host.terms import HostTerm
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch
@@ -68,11 +69,12 @@ def _example(
 def feasibility(choices: Iterable[HostTerm], path: Iterable[HostTerm], whole_path: bool = False) -> Feasibility:
     """Of some choices, on a path. Facts that share no unknown with them count only if the whole path is asked about.
 
-    A choice that depends on a lost value is never taken for certain. A fact of the path that does is only the way to
-    the launch, so it is enough that nothing refutes it.
+    A choice that depends on a lost value, or that unread code may rule out, is never taken for certain. A fact of the
+    path that is lost is only the way to the launch, so it is enough that nothing refutes it.
     """
     chosen = dict.fromkeys(part for each in choices for part in build.conjuncts(each))
-    verdict: Feasibility = "taken"
+    path = list(path)
+    verdict: Feasibility = "undecided" if is_tested_unread(chosen, path) else "taken"
     for group in walks.independent([*chosen, *(fact for fact in path if fact not in chosen)]):
         is_chosen = any(fact in chosen for fact in group)
         if is_chosen or whole_path:

@@ -12,6 +12,9 @@ from raceproof.host import build, terms, walks
 from raceproof.host.integers import as_leaves, tree_size
 from raceproof.host.terms import HostTerm, Unknown
 
+# The fact that a call which was not followed, and so might have ended the program, has returned.
+RETURNED = terms.lost(1, "returned")
+
 
 def lost_leaves(values: Iterable[HostTerm]) -> list[HostTerm]:
     """Not counting what a float gives outside the range in which it is exact."""
@@ -37,6 +40,12 @@ def unread_guard(values: Iterable[HostTerm]) -> tuple[HostTerm, ...]:
     return (terms.symbol(1, Unknown(operands=tested)),) if tested else ()
 
 
+def without_returns(arm: tuple[HostTerm, ...]) -> tuple[tuple[HostTerm, ...], tuple[HostTerm, ...]]:
+    """The facts of one arm of a branch, and a guard if the arm may never end, as in `if (n > 31) fail();`."""
+    kept = tuple(fact for fact in arm if fact is not RETURNED)
+    return kept, unread_guard(kept) if len(kept) < len(arm) else ()
+
+
 def loop_guard(facts: Sequence[HostTerm], start: int) -> tuple[HostTerm, ...]:
     """For a widened loop, from the facts on which a round completes, and the serial number at which the loop began.
 
@@ -47,6 +56,7 @@ def loop_guard(facts: Sequence[HostTerm], start: int) -> tuple[HostTerm, ...]:
     def is_earlier(leaf: HostTerm) -> bool:
         return leaf.op != "symbol" or leaf.value.serial < start
 
+    facts = without_returns(tuple(facts))[0]
     limits = [fact for fact in facts[1:] if all(is_earlier(each) or each.value.carried for each in walks.leaves(fact))]
     leaves = (leaf for fact in (*facts[:1], *limits) for leaf in walks.subterms([fact]) if walks.is_leaf(leaf))
     return unread_guard(filter(is_earlier, leaves)) if limits else ()
@@ -55,7 +65,15 @@ def loop_guard(facts: Sequence[HostTerm], start: int) -> tuple[HostTerm, ...]:
 def has_unread_guard(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> bool:
     """Whether the way to a launch tests one of its values in a manner that the launch's relations do not say."""
     values = list(values)
+    has_leaves = any(map(walks.leaves, values))
+    return has_leaves and (is_tested_unread(values, facts) or _compares_with_limited_value(values, facts))
+
+
+def is_tested_unread(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> bool:
+    """Whether one of the facts rests on a lost value that was computed from what these values are made of."""
     own = {leaf for each in values for leaf in walks.leaves(each)}
+    # Code that is given a tensor can test any of its sizes.
+    own |= {leaf.args[0] for leaf in own if leaf.op == "of" and leaf.value in ("size", "numel", "dim")}
     pending = lost_leaves(facts) if own else []
     seen = set(pending)
     for term in pending:
@@ -64,7 +82,7 @@ def has_unread_guard(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> b
         fresh = dict.fromkeys(each for each in operands_of(term) if each not in seen)
         seen.update(fresh)
         pending += fresh
-    return bool(own) and _compares_with_limited_value(values, facts)
+    return False
 
 
 def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTerm]) -> bool:

@@ -111,7 +111,7 @@ class Translator:
             return Operation("!", (self.condition(term.args[0]),))
         if term.op == "all":
             return _chain("&&", map(self.condition, term.args))
-        if term.op not in build.COMPARISONS or any(arg.holds_address for arg in term.args):
+        if term.op not in build.COMPARISONS or _uses_pointer(term):
             return None
         op, (left, right) = _COMPARISONS[term.op[-2:]], term.args
         if left.is_constant:
@@ -126,7 +126,7 @@ class Translator:
         """The term spelled through its operands. None if that would say nothing."""
         if term.is_constant:
             return _number(term.signed if term.bits > 1 else term.value)
-        if term.holds_address or self._is_free(term) or sum(tree_size(x, self._sizes) for x in term.args) >= MAX_SIZE:
+        if _uses_pointer(term) or self._is_free(term) or sum(tree_size(x, self._sizes) for x in term.args) >= MAX_SIZE:
             return None
         if term.op in ("zext", "sext"):
             inner = term.args[0]
@@ -224,6 +224,11 @@ class Translator:
             name = f"{stem}{number}" if name in self.host_variables or name in self._taken else name
         self.host_variables[name] = (low, high)
         return Bounded(Name(name), low, high)
+
+
+def _uses_pointer(term: HostTerm) -> bool:
+    """`end - begin` has no spelling, and becomes a variable. What is computed from it then has one."""
+    return term.is_pointer or any(arg.is_pointer for arg in term.args)
 
 
 def _ring_operation(op: str, left: Bounded, right: Bounded) -> Bounded:

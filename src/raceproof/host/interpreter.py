@@ -21,7 +21,7 @@ from raceproof.host.merging import merge
 from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, NOWHERE, START, Origin, union
 from raceproof.host.program import HostProgram
 from raceproof.host.routines import HostInstruction, NotFollowedError, Routine
-from raceproof.host.states import HostState
+from raceproof.host.states import Cells, HostState
 from raceproof.host.symbol_index import is_standard
 from raceproof.host.terms import HostTerm, Unknown
 from raceproof.host.vectors import vector_constructor
@@ -95,9 +95,7 @@ class Interpreter(BlockRunner):
                 and program.variables.fixed_contents(name) is None
                 and (cells := program.variables.initial_contents(name))
             ):
-                is_unset = (
-                    user != "main" and shows and "ptr" in program.globals[name] and "@" not in program.globals[name]
-                )
+                is_unset = user != "main" and shows and self._awaits_setting(name, cells, user)
                 state.memory.update({} if is_unset else {program.variables.address_of(name): cells})
         for name in program.initialisers:
             routine = program.routine(name)
@@ -105,6 +103,15 @@ class Interpreter(BlockRunner):
                 return HostState({})
             state = outcome[0]
         return state
+
+    def _awaits_setting(self, name: str, cells: Cells, user: str | None) -> bool:
+        """Whether a global starts as null, or as zeros that other code is there to replace before a function runs."""
+        program = self.program
+        if "ptr" in program.globals[name]:
+            return "@" not in program.globals[name]
+        writers = program.variables.writers(name)
+        has_setter = writers is None or not set(writers) <= {*program.reached_from(user or "")}
+        return has_setter and all(cell.is_constant and not cell.value for cell in cells.values())
 
     def _enter(
         self, name: str, routine: Routine, arguments: list[HostTerm], state: HostState, trail: int

@@ -5,8 +5,10 @@ does what `externals` says that its name promises.
 """
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import assert_never, get_args
 
 from raceproof.core.source import Location
@@ -64,7 +66,7 @@ class HostCall:
         return [origin for each in self.arguments if each.bits >= 64 for origin in each.origins]
 
     def pointers(self) -> list[HostTerm]:
-        return [each for each, is_one in zip(self.arguments, self.instruction.detail.is_pointer, strict=True) if is_one]
+        return list(compress(self.arguments, self.instruction.detail.is_pointer))
 
 
 def plain_name(name: str) -> str:
@@ -79,6 +81,7 @@ class LibraryModels:
         self._unseen = unseen
         self._touched: list[HostTerm] = []  # the variables that the next piece of left-out code mentions
         self._outside_texts: set[object] = set()  # the kind and name of memory that may hold such text
+        self._inputs: dict[Hashable, dict[int, HostTerm]] = defaultdict(dict)  # by function and arguments, and by site
         self._left_out_pool = NOWHERE  # all that the last piece could reach
 
     def result(self, call: HostCall, origins: Origins = NOWHERE, name: str = "", is_lost: bool = False) -> HostTerm:
@@ -89,13 +92,25 @@ class LibraryModels:
         is_lost |= not is_pointer and not self._may_be_any(call)
         is_formula = is_lost and (bits <= 8 or not call.pointers())
         operands = tuple(each for each in call.arguments if is_formula and not each.is_pointer)
-        return terms.symbol(bits, Unknown(name, own, is_lost, is_pointer, operands=operands))
+        unknown = Unknown(name, own, is_lost, is_pointer, operands=operands)
+        if is_lost or is_pointer or not call.pointers() or call.name.startswith(("cu", "__raceproof")):
+            return terms.symbol(bits, unknown)
+        # `atoi(argv[1])` or `matrix.rows()` may be anything once. Asked again, it may have to be the same.
+        answers = self._inputs[call.name, *(frozenset(each.origins.items()) or each for each in call.arguments)]
+        if earlier := tuple(each for site, each in answers.items() if site != call.site):
+            return terms.symbol(bits, replace(unknown, is_lost=True, operands=earlier))
+        answers[call.site] = terms.symbol(bits, unknown)
+        return answers[call.site]
 
     def _may_be_any(self, call: HostCall) -> bool:
-        """What the C and C++ libraries compute is no input, unless it is a number in text from outside the program."""
+        """What the C and C++ libraries compute is no input, unless it is a number in text from outside the program.
+
+        Nor is what a function with no body makes of numbers alone, as `blocks_for(n, 256)` does.
+        """
         if READS_TEXT.fullmatch(call.name):
-            return any(map(self._is_from_outside, call.handed()))
-        return call.name.startswith(("cu", "__raceproof")) or promise_of(call.name) is Promise.NONE
+            return any(self._is_from_outside(origin) for each in call.pointers() for origin in each.origins)
+        is_formula = bool(call.arguments) and not call.pointers()
+        return call.name.startswith(("cu", "__raceproof")) or (promise_of(call.name) is Promise.NONE and not is_formula)
 
     def _is_from_outside(self, origin: Origin) -> bool:
         is_stream = origin.kind == "global" and (origin.is_foreign or origin.name == "_ZNSt3__13cinE")
@@ -103,7 +118,7 @@ class LibraryModels:
 
     def note_text(self, call: HostCall) -> None:
         """`std::string s = argv[1]` fills one argument of a call from another."""
-        handed = call.handed()
+        handed = [origin for each in call.pointers() for origin in each.origins]
         if any(map(self._is_from_outside, handed)):
             self._outside_texts.update(
                 each[:2] for each in handed if not self._memory.program.variables.is_constant(each)

@@ -4,6 +4,7 @@ if (c) p = a; else p = b;       // afterwards p is `c ? a : b`
 """
 
 from raceproof.host import build, terms
+from raceproof.host.guards import RETURNED, without_returns
 from raceproof.host.memory import HostMemory
 from raceproof.host.states import Cells, HostState, gaps, size_of
 from raceproof.host.terms import HostTerm
@@ -20,10 +21,10 @@ def _merge_two(memory: HostMemory, first: HostState, second: HostState) -> HostS
     """No two paths have the same facts, so those of one tell which was taken."""
     pairs = enumerate(zip(first.facts, second.facts, strict=False))
     shared = next((index for index, (a, b) in pairs if a is not b), min(len(first.facts), len(second.facts)))
-    own, other = (terms.bounded(build.all_of(state.facts[shared:])) for state in (first, second))
-    is_split = all(state.facts[shared:] for state in (first, second))
-    is_split = is_split and first.facts[shared] is build.negation(second.facts[shared])
-    took_first = first.facts[shared] if is_split else terms.lost(1) if own.is_constant else own
+    arms, guards = zip(*(without_returns(state.facts[shared:]) for state in (first, second)), strict=True)
+    own, other = (terms.bounded(build.all_of(arm)) for arm in arms)
+    is_split = all(arms) and arms[0][0] is build.negation(arms[1][0])
+    took_first = arms[0][0] if is_split else terms.lost(1) if own.is_constant else own
     regions = {}
     for region in {**first.memory, **second.memory}:
         ours, theirs = first.memory.get(region, {}), second.memory.get(region, {})
@@ -41,7 +42,9 @@ def _merge_two(memory: HostMemory, first: HostState, second: HostState) -> HostS
         if cells:
             regions[region] = cells
     either = build.any_of([own, other])
-    return HostState(regions, first.facts[:shared] + (() if either is terms.TRUE else build.conjuncts(either)))
+    facts = first.facts[:shared] + (() if either is terms.TRUE else build.conjuncts(either))
+    # If neither arm is sure to end, the branch that they are in is not either.
+    return HostState(regions, facts + ((RETURNED,) if all(guards) else guards[0] + guards[1]))
 
 
 def _cell(

@@ -40,6 +40,24 @@ class TensorCounter:
                 made = case.resolve(product(sizes))
                 self.facts.append(build.compare("eq", whole, made))
                 self._read.update(walks.leaves(made))
+        self._tie_measures()
+
+    def _tie_measures(self) -> None:
+        """A guard may spell a size in another way than the launch does: `x.size(-1)`, `y.size(1)` or `x.numel()`."""
+        measures = [each for each in _leaves(self._case.facts) if each.op == "of" and each.value in ("size", "numel")]
+        for measure in dict.fromkeys(each for each in measures if each not in self._passed):
+            shape, *dimension = measure.args
+            for other in self._equal_shapes(shape)[1:]:
+                if (twin := HostTerm("of", 64, (other, *dimension), measure.value)) in self._passed:
+                    self.facts.append(build.compare("eq", measure, twin))
+            is_measured = any(leaf.op == "of" and leaf.args[:1] == (shape,) for leaf in self._passed)
+            if is_measured and self._rank(shape) is not None:
+                self.count(shape)
+
+    def _equal_shapes(self, shape: HostTerm) -> list[HostTerm]:
+        """After `TORCH_CHECK(a.sizes() == b.sizes())`, what is read of either holds of both."""
+        pairs = (fact.args for fact in self._case.facts if fact.op == "eq" and shape in fact.args)
+        return list(dict.fromkeys([shape, *(each for pair in pairs for each in pair)]))
 
     def count(self, shape: HostTerm) -> ElementCount:
         if shape.op == "ite":
@@ -50,11 +68,7 @@ class TensorCounter:
             return self.count(shape.args[1])
         if (sizes := sizes_of(shape)) is not None:
             return ElementCount(self._case.resolve(product(sizes)))
-        # After `TORCH_CHECK(a.sizes() == b.sizes())`, what is read of either holds of both.
-        equal = [
-            shape,
-            *(arg for fact in self._case.facts if fact.op == "eq" and shape in fact.args for arg in fact.args),
-        ]
+        equal = self._equal_shapes(shape)
         shape = next((each for each in equal if any(leaf.args[:1] == (each,) for leaf in self._passed)), shape)
         whole = self._of("numel", shape)
         if (rank := self._rank(shape)) is None:

@@ -1,5 +1,6 @@
 """Compiles the host side of a unit and finds the launches of its kernels, if it has any."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
@@ -102,6 +103,7 @@ def read_host_side(
         left_out |= its_own
         exported |= declared_for_other_files(other.files)
         spellings = other.files.spellings | spellings
+    exported |= {name for name in compiled if _outlined(name) in exported}
     doubts |= {name: "from another file" for name in unit.launched_elsewhere if name not in followed}
     doubts |= dict.fromkeys(looked_up, "by its name from another file")
     mentioning = (file for name in sorted({*compiled, *kernels, *followed}) for file in unit.mentions.get(name, ()))
@@ -111,6 +113,11 @@ def read_host_side(
     joined = _given_one_buffer(callers, program, entries, doubts)
     launches = _launches(program, entries, doubts, exported, joined)
     return HostSide(launches, other_files=(*mentioning, *read, *callers.neighbours))
+
+
+def _outlined(name: str) -> str:
+    """A function's name as an outline has it, which tells neither operators apart, nor a destructor from its class."""
+    return "operator" if re.match(r"operator\b", name) else name.removeprefix("~")
 
 
 def _given_one_buffer(

@@ -9,7 +9,7 @@ from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.recovery.dependence import DoubtedNames
 from raceproof.project.recovery.mending import Cause
 from raceproof.project.text.files import Files
-from raceproof.project.text.outline import Outline
+from raceproof.project.text.outline import Declaration, Outline
 
 LAUNCH = re.compile(r"<<<|cu(da)?Launch\w*Kernel|cu(da)?Graph(\w*Kernel|Add)Node")
 
@@ -102,6 +102,11 @@ def _launched_from_device_code(files: Files) -> set[str]:
     return names
 
 
+def _has_c_linkage(outline: Outline, declaration: Declaration) -> bool:
+    blocks = (outline.inside(at) for at in outline.partners if outline.at(at) == "{" and outline.at(at - 1) == '"C"')
+    return outline.at(declaration.head + 1) == '"C"' or any(declaration.head in block for block in blocks)
+
+
 def declared_for_other_files(files: Files) -> set[str]:
     """Functions that a header announces, or that a library offers to other languages."""
     names = set()
@@ -109,11 +114,11 @@ def declared_for_other_files(files: Files) -> set[str]:
     is_program = any(main.name(each) == "main" for each in main.declarations)
     defined = {main.name(each) for each in main.declarations if each.kind == "function" and not each.is_template}
     for file, outline in files.originals():
-        if file != files.path and defined.isdisjoint(re.findall(r"(\w+)\s*\(", outline.text)):
+        if file != files.path and defined.isdisjoint(re.findall(r"(operator\b|\w+(?=\s*\())", outline.text)):
             continue
         for each in outline.declarations:
             is_announced = file != files.path and each.kind == "other" and each.parameters is not None
-            is_exported = not is_program and outline.at(each.head + 1) == '"C"'
+            is_exported = not is_program and _has_c_linkage(outline, each)
             if (is_announced or is_exported) and "static" not in outline.words_in(each.signature):
                 names.add(outline.name(each))
     return names & defined

@@ -4,6 +4,8 @@
 
 // The code that is left out next may change this variable, keep its address, or pass what it points to on to another.
 extern "C" void __raceproof_escape(const volatile void *);
+// It may test this constant.
+extern "C" void __raceproof_read(const volatile void *);
 // That code stood here. It may also do what a function with no body may.
 extern "C" void __raceproof_left_out();
 // A pointer to anything that those variables lead to.
@@ -37,7 +39,9 @@ struct __raceproof_any {
 };
 
 template <class T> void __raceproof_touch(T &&variable) {
-  if (!(__is_const(__remove_reference_t(T)) && __is_arithmetic(__remove_reference_t(T))))
+  if (__is_const(__remove_reference_t(T)) && __is_arithmetic(__remove_reference_t(T)))
+    __raceproof_read((const volatile void *)__builtin_addressof(variable));
+  else
     __raceproof_escape((const volatile void *)__builtin_addressof(variable));
 }
 

@@ -64,11 +64,15 @@ struct Property {
   template <class... T> Property(const T &...parts) { (take(parts), ...); }
   operator ScalarType() const { return ScalarType(element == kUnset ? __raceproof_unread() : element); }
   bool operator==(ScalarType other) const { return ScalarType(*this) == other; }
-  template <class T> bool operator==(const T &) const { return __raceproof_new(); }
+  bool operator==(const Property &other) const {
+    bool are_types = place == kUnset && other.place == kUnset && element != kUnset && other.element != kUnset;
+    return are_types ? element == other.element : __raceproof_unread();
+  }
+  template <class T> bool operator==(const T &) const { return __raceproof_unread(); }
   template <class T> bool operator!=(const T &other) const { return !(*this == other); }
   bool is_cuda() const { return place != kHost; }
   bool is_cpu() const { return place == kHost; }
-  int index() const { return __raceproof_new(); }
+  int index() const { return __raceproof_unread(); }
   ScalarType scalarType() const { return *this; }
   Property type() const { return *this; }
   Property dtype() const { return of(element, kUnset); }
@@ -134,14 +138,14 @@ using OptionalCUDAGuard = Property;
 using CUDAStreamGuard = Property;
 inline CUDAStream getCurrentCUDAStream(int = -1) { return {}; }
 inline CUDAStream getDefaultCUDAStream(int = -1) { return {}; }
-inline int current_device() { return __raceproof_new(); }
+inline int current_device() { return __raceproof_unread(); }
 }  // namespace cuda
 }  // namespace c10
 
 namespace at {
 namespace cuda {
 using namespace c10::cuda;
-cudaDeviceProp *getCurrentDeviceProperties();
+inline cudaDeviceProp *getCurrentDeviceProperties() { return new cudaDeviceProp; }  // whose fields are no inputs
 cublasHandle_t getCurrentCUDABlasHandle();
 }  // namespace cuda
 
@@ -152,9 +156,9 @@ struct Tensor {
   char *pointer;
   int32_t shape, strides_;
   int8_t element, place;
-  bool is_dense;
+  bool is_dense, is_defined = true;
 
-  Tensor() : Tensor(__raceproof_unread(), Property()) {}
+  Tensor() : Tensor(__raceproof_unread(), Property()) { is_defined = false; }
   Tensor(int32_t shape, Property options)
       : shape(shape), strides_(__raceproof_of_dense(shape)), element(int8_t(ScalarType(options))), place(options.place),
         is_dense(true) {
@@ -168,7 +172,7 @@ struct Tensor {
   template <class T> Tensor operator=(const T &) && { return holding(0); }
   Tensor &operator=(const Tensor &other) & {
     pointer = other.pointer, shape = other.shape, strides_ = other.strides_;
-    element = other.element, place = other.place, is_dense = other.is_dense;
+    element = other.element, place = other.place, is_dense = other.is_dense, is_defined = other.is_defined;
     return *this;
   }
 
@@ -190,15 +194,15 @@ struct Tensor {
   template <class T> T *data() const { return data_ptr<T>(); }
   template <class T = void> T *mutable_data_ptr() const { return data_ptr<T>(); }
   template <class T = void> const T *const_data_ptr() const { return data_ptr<T>(); }
-  template <class T> T item() const { return T(__raceproof_new()); }
+  template <class T> T item() const { return T(__raceproof_unread()); }
 
-  bool defined() const { return __raceproof_new(); }
+  bool defined() const { return is_defined; }
   bool is_cuda() const { return place != Property::kHost; }
-  bool is_floating_point() const { return __raceproof_new(); }
+  bool is_floating_point() const { return __raceproof_unread(); }
   bool is_same_size(const Tensor &other) const { return shape == other.shape; }
   bool is_contiguous() const { return is_dense; }
-  bool is_contiguous(MemoryFormat) const { return __raceproof_new(); }
-  int get_device() const { return __raceproof_new(); }
+  bool is_contiguous(MemoryFormat) const { return __raceproof_unread(); }
+  int get_device() const { return __raceproof_unread(); }
   ScalarType scalar_type() const { return ScalarType(element); }
   Property options() const {
     if (element == Property::kUnset || place == Property::kUnset) __raceproof_fail();
@@ -211,7 +215,7 @@ struct Tensor {
   RACEPROOF_METHOD(detach, *this) RACEPROOF_METHOD(alias, *this)
   RACEPROOF_METHOD(zero_, holding(0)) RACEPROOF_METHOD(fill_, holding(0)) RACEPROOF_METHOD(copy_, holding(0))
   Tensor holding(int contents) const { return __raceproof_note_contents(pointer, contents), *this; }
-  RACEPROOF_METHOD(sum, Tensor())
+  RACEPROOF_METHOD(sum, Tensor(__raceproof_unread(), Property()))
   template <class... T> Tensor clone(const T &...format) const { return like(Property(format...)); }
   template <class... T> Tensor new_empty(IntArrayRef sizes, const T &...rest) const {
     return Tensor(sizes.shape, Property(options(), rest...)).holding(1);
