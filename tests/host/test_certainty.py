@@ -4,7 +4,11 @@ import pytest
 
 from projects import allows, checks, launches, prepared, write
 from raceproof.core.expression import Number, show
+from raceproof.frontend import CompileOptions
+from raceproof.frontend.cuda.toolchain import conventions
 from raceproof.host.lengths import STILL_ALIGNED
+from raceproof.host.symbol_index import SymbolIndex
+from raceproof.host.vectors import may_hold_pointers
 
 SOURCE = """
 #include <cmath>
@@ -279,6 +283,28 @@ void failing(int n) { if (n > 31) fail("too large"); START(by_failing, floats(32
 void report(int n, bool loud) { if (n < 0) return; if (loud) fail("a"); fail("b"); START(after_report, floats(32), n); }
 void same(int *n, int *m) { if (!memcmp(n, m, 4) && *n < 32) START(by_memcmp, floats(32), *m); }
 void getter(Pair *matrix) { START(by_getter, floats(32), rows(matrix)); }
+FILL(by_quotient); FILL(by_factor); FILL(by_character); FILL(by_summand);
+void quotient(int n) { if (!div(n, 32).rem) START(by_quotient, floats(32), n); }
+void factor(int n, int k) { if (n == 32 * k) START(by_factor, floats(32), n); }
+void summand(int n, int k) { if (n == 32 + k) START(by_summand, floats(32), n); }
+void digit(char *text) { if (!text[1]) START(by_character, floats(32), atoi(text)); }
+__global__ void two_pitches(float *a, size_t own, size_t other) { a[own / 4 + other / 4] = 1; }
+void pitched(float *a, float *b, size_t p, size_t q) {
+  cudaMallocPitch(&a, &p, 400, 8); cudaMallocPitch(&b, &q, 400, 8);
+  START(two_pitches, a, p, q);
+}
+COPY(nulled); COPY(nulled_by_file); FILL(set_by_graph);
+void null(FILE *f) {
+  Pair *p, q{floats(64), floats(64)};
+  float *a = floats(64);
+  cudaMallocManaged(&p, 16); p->b = floats(64); cudaMemset(p, 0, 16); START(nulled, a, p->b ? p->b : a);
+  fread(&q.a, 16, 1, f); START(nulled_by_file, a, q.b ? q.b : a);
+}
+void capture(int *n, cudaStream_t stream, cudaGraphExec_t graph) {
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal); cudaMemsetAsync(n, 64, 4, stream);
+  *n = 1; cudaGraphLaunch(graph, stream); cudaDeviceSynchronize();
+  START(set_by_graph, floats(32), *n);
+}
 void measure(const std::vector<float> &v) { if (v.size() < 32) START(in_vector, floats(32), v.size()); }
 void after(int n, float *h) { for (int i = 0; i < n; i++) h[i] = 0; START(after_loop, floats(32), n); }
 """
@@ -294,7 +320,7 @@ def hidden(hidden_checks):
     return {name: [check.launch for check in own] for name, own in hidden_checks.items()}
 
 
-@pytest.mark.parametrize("kernel", ["counted", "by_symbol", "by_managed"])
+@pytest.mark.parametrize("kernel", ["counted", "by_symbol", "by_managed", "set_by_graph"])
 def test_a_number_that_printf_or_a_kernel_may_write_is_open(hidden, kernel):
     assert not any(launch.arguments for launch in hidden[kernel])
 
@@ -313,7 +339,11 @@ def test_a_format_that_is_no_literal_may_write(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "kernel", ["host_array", "in_bytes", "rounded_up", "in_pieces", "from_file", "assigned_whole", "with_destructor"]
+    "kernel",
+    [
+        *("host_array", "in_bytes", "rounded_up", "in_pieces", "from_file", "assigned_whole", "with_destructor"),
+        *("nulled", "nulled_by_file"),
+    ],
 )
 def test_a_pointer_that_moves_in_an_unusual_way_keeps_its_buffer(hidden, kernel):
     assert any(launch.doubt or launch.aliases for launch in hidden[kernel])
@@ -324,13 +354,14 @@ def test_a_pointer_that_moves_in_an_unusual_way_keeps_its_buffer(hidden, kernel)
     [
         *("own_text", "chained", "in_callee", "in_loop", "by_bits", "by_copy", "by_reference", "by_sum"),
         *("asked_twice", "by_formula", "by_procedure", "by_failing", "by_memcmp"),
+        *("by_quotient", "by_factor", "by_character", "two_pitches"),
     ],
 )
 def test_an_argument_that_is_limited_in_a_way_that_was_not_read_shows_no_fault(hidden, kernel):
     assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [None]
 
 
-@pytest.mark.parametrize("kernel", ["outside_text", "after_loop", "after_report", "by_getter"])
+@pytest.mark.parametrize("kernel", ["outside_text", "after_loop", "after_report", "by_getter", "by_summand"])
 def test_an_argument_that_nothing_limits_can_show_a_fault(hidden, kernel):
     assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [Number(128)]
 
@@ -412,3 +443,27 @@ def test_a_wrapper_in_a_c_block_or_an_announced_operator_may_have_other_callers(
         void usual(Functor f) { run(1); f *= 1; }"""
     found = launches(write(tmp_path, {"own.cu": source, "functor.h": "struct Functor { void operator*=(int); };"}))
     assert all({} in [launch.arguments for launch in found[name]] for name in ("in_block", "in_operator"))
+
+
+def test_a_handler_in_main_reaches_a_launch_that_is_called_through_a_pointer(tmp_path):
+    source = """
+        __global__ void k(int n) {}
+        void may_throw();
+        static void start(int n) { k<<<1, 1>>>(n); }
+        static void apply(void (*f)(int), int n) { f(n); }
+        int main() { int n = 1; try { may_throw(); } catch (...) { n = 64; } apply(start, n); }"""
+    assert [launch.arguments for launch in launches(write(tmp_path, {"main.cu": source}))["k"]] != [{"n": 1}]
+
+
+@pytest.mark.parametrize(
+    ("element", "holds"), [("f", False), ("4Body", False), ("Pf", True), ("4Pair", True), ("5Pairs", True)]
+)
+def test_the_elements_of_a_thrust_vector_may_be_pointers(element, holds):
+    types = """
+%struct.float3 = type { float, float, float }
+%struct.Body = type { %struct.float3, i32 }
+%struct.Pair = type { ptr, ptr }
+%struct.Pairs = type { [2 x %struct.Pair] }
+"""
+    plain = SymbolIndex(types, conventions(CompileOptions())).plain_records
+    assert may_hold_pointers(f"_ZN6thrust6detail11vector_baseI{element}NSt3__19allocatorE9push_back", plain) == holds

@@ -117,6 +117,18 @@ HIDDEN_CALLS = {
         "step.cpp": '#include "k.h"\nvoid step(int n) { run(n); }\nvoid warm_up() { step(8); }',
         "main.cpp": "void step(int);\nint main() { step(16); }",
     },
+    "of_a_wrapper_with_specifiers": {
+        "k.cu": KERNEL + "auto run(int n) noexcept -> void { k<<<1, n>>>(nullptr); }\nvoid usual() { run(8); }",
+        "other.cpp": "void run(int) noexcept;\nvoid other() { run(16); }",
+    },
+    "from_an_overload": {
+        "k.cu": KERNEL + "void run(int n) { k<<<1, n>>>(nullptr); }\nvoid usual() { run(8); }",
+        "other.cpp": "void run(int);\nvoid run() { run(16); }",
+    },
+    "of_a_declared_kernel_through_a_pointer": {
+        "k.cu": KERNEL + "void usual() { k<<<1, 8>>>(nullptr); }",
+        "other.cuh": "__global__ void k(int *);\nvoid other() { auto chosen = k; chosen<<<1, 16>>>(nullptr); }",
+    },
     "by_name_from_c": LOOKED_UP | {"other.c": LOOKUP % ("other", LAUNCH % 16)},
     "by_a_handle_that_is_passed_on": LOOKED_UP | {"other.cpp": LOOKUP % ("other", "void use(CUfunction); use(f)")},
 }
@@ -125,6 +137,6 @@ HIDDEN_CALLS = {
 @pytest.mark.parametrize("way", HIDDEN_CALLS)
 def test_a_call_that_is_easy_to_miss_is_covered(tmp_path, way):
     write(tmp_path, HIDDEN_CALLS[way])
-    (unit,) = discover([tmp_path], Request())
+    (unit,) = discover([tmp_path / "k.cu"], Request())
     blocks = {check.launch.block[0] for check in checks(prepare(unit, Request()))["k"]}
     assert 8 in blocks and blocks & {16, None}

@@ -26,11 +26,10 @@ from raceproof.host.sites import ArgumentPlace, LaunchCalls, LaunchSite
 from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm
 from raceproof.host.unseen import UnseenEffects
+from raceproof.host.vectors import may_hold_pointers
 from raceproof.ir.buffers import BufferContents
 
 MAX_COMPARED_BYTES = 256
-
-_CAPTURES = ("cudaStreamBeginCapture", "cuStreamBeginCapture_v2")
 
 
 @dataclass
@@ -56,7 +55,6 @@ class OpaqueCalls:
         self._shared = [
             (each.value.origin, each) for each in map(memory.program.variables.address_of, shared_variables)
         ]
-        self.shares_variables = bool(self._shared)
         self.ends = LooseEnds()
         self.unseen = UnseenEffects(memory)
         self._memory = memory
@@ -94,7 +92,7 @@ class OpaqueCalls:
 
     def _contents(self, call: HostCall, site: LaunchSite, place: ArgumentPlace, pointer: HostTerm) -> BufferContents:
         """A loop that is not unrolled stands for its first round too."""
-        if "Graph" in call.name or any(each in self._program.users for each in _CAPTURES):
+        if "Graph" in call.name or self._program.captures_streams:
             return "any"  # it may run later, and many times
         contents = self.buffers.contents(call.state, pointer)
         if contents == "unwritten":
@@ -194,7 +192,7 @@ class OpaqueCalls:
     def effects(self, call: HostCall, callees: list[str]) -> Origins:
         """Applies all that a call may do to memory, and gives the origins of the pointers that it may produce."""
         program, state = self._program, call.state
-        if COPIES_ELEMENTS.fullmatch(call.name):
+        if COPIES_ELEMENTS.fullmatch(call.name) and not may_hold_pointers(call.name, program.plain_records):
             pools = [self.unseen.hand_over(state, each.origins) for each in call.pointers()]
             return pools[0] if pools else NOWHERE
         callbacks = self._functions_among(self.unseen.reachable(state, call.handed()))

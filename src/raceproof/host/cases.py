@@ -177,7 +177,7 @@ def _with_equations_used(values: LaunchCase) -> LaunchCase:
         fixed = {fact.args[0]: fact.args[1] for fact in values.facts if fact.op == "eq" and fact.args[1].is_constant}
         values = values.where(dict(fixed)) if fixed else values
         # What is fixed may itself be made of other values, as in `n % 4 == 0`.
-        made = (pair for pair in fixed.items() if pair[0].op != "of" and (pair[0].args or operands_of(pair[0])))
+        made = (pair for pair in fixed.items() if operands_of(pair[0]) and (pair[0].op != "of" or pair[0].is_lost))
         kept = [build.compare("eq", *pair) for pair in made]
         values = values._replace(facts=resolved([*values.facts, *kept]))
     return values

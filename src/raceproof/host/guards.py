@@ -12,6 +12,7 @@ from raceproof.host import build, terms, walks
 from raceproof.host.integers import as_leaves, tree_size
 from raceproof.host.terms import HostTerm, Unknown
 
+_KEEPS_FREEDOM = ("add", "sub", "trunc", "sext", "zext")
 # The fact that a call which was not followed, and so might have ended the program, has returned.
 RETURNED = terms.lost(1, "returned")
 
@@ -88,7 +89,9 @@ def is_tested_unread(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> b
 def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTerm]) -> bool:
     """`n <= m` is left out if the launch has no name for `m`. That is no loss only if `m` may be anything."""
     spoken = {leaf for each in spoken_of(values, facts) for leaf in walks.leaves(each)}
-    tests = (each for each in walks.subterms(facts, walks.is_leaf) if each.op in build.COMPARISONS)
+    tests = [each for each in walks.subterms(facts, walks.is_leaf) if each.op in build.COMPARISONS]
+    if any(_is_limiting(test, spoken) for test in tests if test.op == "eq"):
+        return True
     compared = [
         walks.leaves(each[0]) | walks.leaves(each[1]) for each in {tuple(sorted(x.args, key=id)) for x in tests}
     ]
@@ -96,6 +99,13 @@ def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTer
     # After `for (i = 0; i < n; i++)` the counter has passed `n`, whatever that is.
     others = (leaf for leaves in compared if leaves & spoken for leaf in leaves - spoken if not _is_counter(leaf))
     return any(leaf.is_lost or (uses[leaf] > 1 and not leaf.is_pointer) for leaf in others)
+
+
+def _is_limiting(equation: HostTerm, spoken: set[HostTerm]) -> bool:
+    """`n == 32 * k` makes `n` a multiple of 32, whatever `k` is. `n == k + 32` says nothing of it."""
+    leaves = walks.leaves(equation)
+    summands = walks.subterms(equation.args, lambda term: term.op.removesuffix(".nsw") not in _KEEPS_FREEDOM)
+    return bool(leaves & spoken and leaves - spoken) and (leaves - spoken).isdisjoint(summands)
 
 
 def _is_counter(leaf: HostTerm) -> bool:

@@ -198,20 +198,12 @@ class Interpreter(BlockRunner):
         self, frame: CallFrame, label: str, instruction: HostInstruction, state: HostState, operands: list[HostTerm]
     ) -> HostState:
         """A call that throws may have done any part of its work. Gives the state in which it does not throw."""
-        handler = instruction.targets[1]
-        later = frame.routine.order[frame.routine.order.index(handler) :]
-        is_in_loop = any(label in members for members in frame.routine.loops.values())
-        # A handler that launches nothing may still leave pointers for another entry point.
-        may_catch = "__cxa_begin_catch" in self.program.references[frame.name]
-        may_join = may_catch and (frame.name != "main" or self.calls.shares_variables)
-        if len(self._stack) == 1 and not (is_in_loop or may_join) and not self._may_launch(frame, later):
-            return state
         throws = terms.lost(1)
         call = self._host_call(frame, instruction, HostState(dict(state.memory), (*state.facts, throws)), operands)
         has_body = call.name in self.program.bodies and not self.program.only_prints(call.name)
         if call.name not in self.program.stubs and (has_body or promise_of(call.name) is not Promise.CHANGES_NOTHING):
             self.calls.effects(call, [call.name] * has_body)
-        self._jump(frame, label, handler, call.state)
+        self._jump(frame, label, instruction.targets[1], call.state)
         return HostState(state.memory, (*state.facts, build.negation(throws)))
 
     def _call(

@@ -108,9 +108,15 @@ class LibraryModels:
         Nor is what a function with no body makes of numbers alone, as `blocks_for(n, 256)` does.
         """
         if READS_TEXT.fullmatch(call.name):
-            return any(self._is_from_outside(origin) for each in call.pointers() for origin in each.origins)
+            texts = (each.origins for each in call.pointers() if any(map(self._is_from_outside, each.origins)))
+            return any(not self._was_inspected(call.state, text) for text in texts)
         is_formula = bool(call.arguments) and not call.pointers()
         return call.name.startswith(("cu", "__raceproof")) or (promise_of(call.name) is Promise.NONE and not is_formula)
+
+    def _was_inspected(self, state: HostState, text: Origins) -> bool:
+        """Whether the program has read characters of a text from outside, and so may have limited what it says."""
+        foreign = {origin: at for origin, at in text.items() if origin.kind == "input"}
+        return any(each.size == 1 for each in self._memory.contents(state, foreign))
 
     def _is_from_outside(self, origin: Origin) -> bool:
         is_stream = origin.kind == "global" and (origin.is_foreign or origin.name == "_ZNSt3__13cinE")
@@ -147,8 +153,14 @@ class LibraryModels:
         if COPIES_LATER.fullmatch(name):
             reached = (each for each in self._unseen.reachable(state, handed) if each.kind != "handle")
             self._unseen.write_later(terms.lost(64, "", at_any_offset(reached), True), UNBOUNDED)
+        if name == "fread":  # a pointer there may now be null, as after the next
+            size = build.binary("mul", *call.arguments[1:3])
+            self._memory.write_around(state, call.arguments[0], _bytes(size), NOWHERE)
         if name in _FILLS:
             target, byte, length = call.arguments[:3]
+            self._memory.write_around(state, build.as_pointer(target), _bytes(length), NOWHERE)
+            if name.endswith("Async") and self._memory.program.captures_streams:
+                self._unseen.write_later(build.as_pointer(target), _bytes(length))
             if byte.is_constant and not byte.value and target.op == "object" and target.value.size is length:
                 self._buffers.fill(state, target, "zero")
 
@@ -215,12 +227,12 @@ class LibraryModels:
             case _, [place, size, *_] if _ALLOCATES.fullmatch(name):
                 memory.store(state, place, buffer(size))
             case "cudaMallocPitch" | "cuMemAllocPitch", [place, pitch_place, width, height, *_]:
-                pitch = self._pitch(state, width)
+                pitch = self._pitch(call, width)
                 memory.store(state, place, buffer(build.binary("mul", pitch, height)))
                 memory.store(state, pitch_place, pitch)
             case "cudaMalloc3D", [record, extent]:
                 width, height, depth = (memory.load(state, field(extent, at), 8, "", False) for at in (0, 8, 16))
-                pitch = self._pitch(state, width)
+                pitch = self._pitch(call, width)
                 size = build.binary("mul", build.binary("mul", pitch, height), depth)
                 memory.store(state, record, layouts.concatenation([buffer(size), pitch, width, height]))
             case "cudaGraphAddMemAllocNode", [node, *_, record]:
@@ -237,9 +249,13 @@ class LibraryModels:
                 return None
         return self.result(call, name=name)
 
-    def _pitch(self, state: HostState, width: HostTerm) -> HostTerm:
+    def _pitch(self, call: HostCall, width: HostTerm) -> HostTerm:
         """A pitch is at least the width, fits an int, and keeps each row aligned for vector accesses."""
-        pitch = terms.symbol(64, Unknown("pitch", is_lost=False))
+        # Rows of one width get one pitch in practice, so a program that relies on it shows no fault.
+        earlier = tuple(each for site, each in self._inputs[width].items() if site != call.site)
+        pitch = self._inputs[width][call.site] = terms.symbol(
+            64, Unknown("pitch", is_lost=bool(earlier), operands=earlier)
+        )
         facts = [build.compare("ule", pitch, terms.constant(64, MAX_PITCH))]
         misalignment = build.binary("urem", pitch, terms.constant(64, _ROW_ALIGNMENT))
         facts.append(build.compare("eq", misalignment, terms.constant(64, 0)))
@@ -249,7 +265,7 @@ class LibraryModels:
             facts.append(build.compare("sle", count, build.binary("udiv", pitch, size)))
         else:
             facts.append(build.compare("ule", width, pitch))
-        state.facts += tuple(facts)
+        call.state.facts += tuple(facts)
         return pitch
 
     def _copy(self, call: HostCall, name: str) -> HostTerm | None:
@@ -289,7 +305,7 @@ class LibraryModels:
             case _:
                 return None
         self._unseen.copy(state, target, source, size, on_host)
-        if on_host and name.endswith("Async"):
+        if name.endswith("Async") and (on_host or memory.program.captures_streams):
             self._unseen.write_later(target, size)
         return self.result(call, name=name)
 

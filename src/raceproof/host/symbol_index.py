@@ -22,6 +22,8 @@ _FUNCTION = re.compile(rf"^define [^@\n]*@({NAME})[^\n]*\n(?:[^}}][^\n]*\n|\n)*"
 _GLOBAL = re.compile(rf"^@({NAME}) = (.*)", re.MULTILINE)
 _BOOKKEEPING = re.compile(r"llvm.*\.used|\.offloading\.")  # the compiler's lists of kernels, which launch none
 _ALIAS = re.compile(rf"(?:\w+ )*alias .*@({NAME})")
+_RECORD = re.compile(r"^%\w+\.(\w+) = type (.*)", re.MULTILINE)
+_CAPTURES = ("cudaStreamBeginCapture", "cuStreamBeginCapture_v2")
 _STANDARD = ("_ZSt", "_ZNSt", "_ZNKSt")
 
 
@@ -47,6 +49,8 @@ class SymbolIndex:
             self.references[name] = list(dict.fromkeys(map(self.aliases.get, used, used)))
             for each in self.references[name]:
                 self.users[each].append(name)
+        self.plain_records = _without_pointers(dict(_RECORD.findall(text)))
+        self.captures_streams = any(name in self.users for name in _CAPTURES)
         self.words_left_out: Collection[str] = ()  # the names in code that did not compile
         self.spellings: Mapping[str, str] = {}  # how results name each file, by its absolute path
 
@@ -128,6 +132,16 @@ class SymbolIndex:
     def source_name(self, name: str) -> str:
         """A function's name without its scope and template arguments."""
         return (self.module.debug.name(self.module.subprogram(name)) or name).partition("<")[0]
+
+
+def _without_pointers(records: dict[str, str]) -> set[str]:
+    """Of some structs, each with its fields. One with a field from a namespace or a template is not among them."""
+
+    def is_plain(name: str) -> bool:
+        fields = records.get(name, "ptr")
+        return not re.search(r'\bptr\b|"', fields) and all(map(is_plain, re.findall(r"%\w+\.([\w.]+)", fields)))
+
+    return set(filter(is_plain, records))
 
 
 def _closure(start: Iterable[str], edges: dict[str, list[str]]) -> list[str]:

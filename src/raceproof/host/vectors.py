@@ -8,6 +8,7 @@ those that are not followed, such as `resize`, lose the fields.
 """
 
 import re
+from collections.abc import Container
 from typing import NamedTuple
 
 # By the letter or the name that stands for the type in a symbol.
@@ -24,6 +25,14 @@ _CONSTRUCTOR = re.compile(
     r"(?:NS\d?_16device_allocator|NSt3__19allocator)I\w{1,4}?EEEC[12](Em(?:RK\w+)?|ERKS\d_|I\w+6detail11vector_baseI\w+)"
 )
 POINTER_AT, SIZE_AT = 8, 24  # the capacity lies between them
+
+_ELEMENT = re.compile(r"\d(?:(?:device|host)_vector|vector_base)I(?:([a-z]|NS\d?_7complex)|(\d+)(\w+))?")
+
+
+def may_hold_pointers(name: str, plain_records: Container[str]) -> bool:
+    """Of the vector whose method this is. A copy of one that does points where the original does."""
+    found = _ELEMENT.search(name)
+    return found is not None and not (found[1] or (found[2] and found[3][: int(found[2])] in plain_records))
 
 
 class VectorConstructor(NamedTuple):

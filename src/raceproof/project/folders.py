@@ -27,11 +27,11 @@ _INCLUDE = re.compile(rb'include[ \t]*["<]([^">\r\n]+)')
 _MAIN = re.compile(rb"int\s+main\s*\(")
 _KERNEL_DEFINITION = re.compile(rb"__global__[^;{}#]*?\b(\w+)\s*\((?:[^;{}()]|\([^;{}()]*\))*\)[^;{}()]*\{")
 _PROTOTYPE = re.compile(rb"__global__[^;{}#]*?(\w+)\s*\([^;{}]*\)\s*;")
-_DEFINITION = re.compile(rb"\b(\w+)\s*\((?:[^;{}()]|\([^;{}()]*\))*\)\s*(?:const\s*)?\{")
+_SPECIFIERS = rb"(?:(?:const|noexcept|override|final|try)\s*)*(?:->[\w\s:<>,*&]+)?"
+_SIGNATURE = rb"\s*\(((?:[^;{}()]|\([^;{}()]*\))*)\)\s*" + _SPECIFIERS
+_DEFINITION = re.compile(rb"\b(\w+)%s\{" % _SIGNATURE)
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
-_LAUNCH_OF = rb"%s\s*(?:<[^;{}]{0,200}?>\s*)?<< ?<"
-_LAUNCH_BY_CALL = re.compile(rb"cudaLaunch\w*Kernel\w*\s*\(([^;]{0,200})")
 _OPENS_OR_CLOSES = re.compile(rb"#[ \t]*(if|endif)")
 
 
@@ -53,6 +53,7 @@ class Folder:
         self._nearest: dict[tuple[bytes, str], list[str]] = {}  # the files that define a name, seen from another
         self._contents = cache(_glance)
         self._includes = cache(self._read_includes)
+        self._may_launch = cache(self._launches_by_declaration)
         self._defined = cache(lambda file: _defined_functions(self._contents(file)))
 
     def sources(self, files: Iterable[str]) -> list[str]:
@@ -132,7 +133,7 @@ class Folder:
             kernels = names.intersection(_KERNEL_DEFINITION.findall(self._contents(file)))
             for name in sorted(name for name in names if len(holders[name]) > 1):
                 others = [each for each in holders[name] if each != file and self._may_call(each, file)]
-                if name in kernels and any(self._launches_by_declaration(each, name) for each in others):
+                if name in kernels and any(self._may_launch(each, name) for each in others):
                     found[file].launched.append(name.decode())
                 if len(holders[name]) <= MAX_MENTIONS and (
                     users := [each for each in others if self._may_mean(each, name, file, holders[name], closure)]
@@ -156,17 +157,18 @@ class Folder:
         shared = offering and offering & closure(file)
         if shared and file not in shared:
             return True
-        if name in self._defined(file):
+        if name in self._defined(file) and not _declares_another(self._contents(file), name):
             return False
         if (name, file) not in self._nearest:
-            self._nearest[name, file] = closest([each for each in holders if name in self._defined(each)], file)
+            definers = [each for each in holders if each != file and name in self._defined(each)]
+            self._nearest[name, file] = closest(definers, file)
         return source in self._nearest[name, file]
 
     def _launches_by_declaration(self, file: str, name: bytes) -> bool:
-        text = self._contents(file)
-        if not (re.search(_LAUNCH_OF % name, text) or any(name in each for each in _LAUNCH_BY_CALL.findall(text))):
-            return False
-        if name in _KERNEL_DEFINITION.findall(text):
+        """Any use may be a launch, through a macro or a pointer."""
+        text = _COMMENT.sub(b"", self._contents(file))
+        uses = len(re.findall(rb"(?<![\w\"/.>])%s\b(?!\.)" % name, text)) - _PROTOTYPE.findall(text).count(name)
+        if uses <= 0 or name in _KERNEL_DEFINITION.findall(text):
             return False
         for source in self.sources(self._includers(file)) or [file]:
             texts = [text for text in map(self._contents, self.closure(source)) if name in text]
@@ -210,4 +212,14 @@ def _glance(file: str) -> bytes:
 
 
 def _defined_functions(text: bytes) -> set[bytes]:
-    return set(_DEFINITION.findall(_COMMENT.sub(b"", text))) - _NO_FUNCTIONS
+    return {name for name, _ in _DEFINITION.findall(_COMMENT.sub(b"", text))} - _NO_FUNCTIONS
+
+
+def _declares_another(text: bytes, name: bytes) -> bool:
+    """Whether a file that defines a function also declares one of that name with another number of parameters."""
+    counts: dict[bytes, set[int]] = {b";": set(), b"{": set()}
+    headers = re.findall(rb"(\w+)[\s*&]+(?:[\w<>]+::)*%s%s([;{])" % (name, _SIGNATURE), _COMMENT.sub(b"", text))
+    for before, parameters, end in headers:
+        if before not in (b"return", b"else"):
+            counts[end].add(parameters.count(b",") + (parameters.strip() not in (b"", b"void")))
+    return bool(counts[b"{"]) and not counts[b";"] <= counts[b"{"]
