@@ -30,6 +30,10 @@ FUNCTIONS = """
     ret;
 }
 .func put(.reg .b64 place, .reg .b32 value) { st.u32 [place], value; }
+.func (.reg .b32 result) first_only(.reg .b32 round) {
+    .reg .pred first; .reg .b32 kept;
+    setp.eq.u32 first, round, 0; @first mov.u32 kept, %tid.x; mov.u32 result, kept;
+}
 .func forever() { call forever; }
 """
 ENTRY = """
@@ -65,6 +69,10 @@ SHADOWED = "mov.u32 %r1, {}; {{ .reg .b32 %r1; mov.u32 %r1, {}; bra skip; skip: 
 NEXT_OF = (
     "add.s64 %rd1, %out, %own; st.global.u32 [%rd1], %t; {} add.s64 %rd2, %rd2, %own; ld.global.u32 %r1, [%rd2+4];"
 )
+TWO_VARIABLES = (
+    ".shared .u32 v<2>; setp.eq.u32 %p1, %t, 0; setp.eq.u32 %p2, %t, 1;"
+    " @%p1 st.shared.u32 [v0], %t; @%p2 st.shared.u32 [{}], %t;"
+)
 ROWS = {
     "call_spreads": ("race-free", CALL.format(1)),
     "call_collapses": ("race", CALL.format(0)),
@@ -95,6 +103,44 @@ ROWS = {
         "race possible-race",
         NEXT_OF.format("ld.param.u64 %rd3, [packed]; ld.global.u64 %rd2, [%rd3]; add.s64 %rd2, %rd2, %other;"),
     ),
+    "pointer_from_halves_plus_parameter": (
+        "race possible-race conditional",
+        NEXT_OF.format(
+            "mov.b64 {%r2, %r3}, %out; cvt.u64.u32 %rd2, %r2; cvt.u64.u32 %rd3, %r3; shl.b64 %rd3, %rd3, 32;"
+            " add.s64 %rd2, %rd2, %rd3; add.s64 %rd2, %rd2, %other;"
+        ),
+    ),
+    "parameter_comes_back_from_a_table": (
+        "race possible-race",
+        ".local .align 8 .b8 table[16]; .local .b32 mine; cvta.local.u64 %rd1, mine; st.local.u64 [table], %rd1;"
+        " st.local.u64 [table+8], %other; ld.param.u64 %rd2, [packed]; and.b64 %rd2, %rd2, 8; mov.u64 %rd3, table;"
+        " add.s64 %rd3, %rd3, %rd2; ld.local.u64 %rd4, [%rd3]; st.u32 [%rd4], %t;",
+    ),
+    "untagged_pointer_plus_parameter": (
+        "race possible-race",
+        NEXT_OF.format(
+            "ld.param.u64 %rd3, [packed]; ld.global.u64 %rd2, [%rd3]; shl.b64 %rd2, %rd2, 16; shr.s64 %rd2, %rd2, 16;"
+            " max.u64 %rd2, %rd2, 4096; add.s64 %rd2, %rd2, %other;"
+        ),
+    ),
+    "registers_do_not_outlive_a_call": (
+        "race possible-race",
+        f"mov.u32 %r2, 0; again: call (%r1), first_only, (%r2); {STORE_AT_R1}"
+        " add.u32 %r2, %r2, 1; setp.lt.u32 %p1, %r2, 2; @%p1 bra again;",
+    ),
+    "parameter_as_shared_address": (
+        "race possible-race conditional",
+        EXCHANGE.format("tile", "ld.shared.u32 %r5, [%other]; bar.sync 0;", "tile"),
+    ),
+    "shared_offset_has_32_bits": (
+        "race",
+        EXCHANGE.format("tile", "add.s32 %r1, %r1, 8; ld.shared.u32 %r5, [%r1+4294967292]; bar.sync 0;", "tile"),
+    ),
+    "vector_move": ("race-free", "shl.b32 %r2, %t, 16; mov.v2.u32 {%r1, %r3}, {%r2, %t};" + STORE_AT_R1),
+    "vector_move_meets": ("race", "mov.v2.u32 {%r3, %r1}, {%t, 0};" + STORE_AT_R1),
+    "even_number_is_true": ("race", "selp.u32 %r1, 0, %t, 2;" + STORE_AT_R1),
+    "numbered_variables": ("race-free", TWO_VARIABLES.format("v1")),
+    "one_numbered_variable": ("race", TWO_VARIABLES.format("v0")),
     "tickets": ("race-free", "atom.global.add.u32 %r1, [ticket], 1;" + STORE_AT_R1),
     "tickets_repeat": ("race", "atom.global.inc.u32 %r1, [ticket], 7;" + STORE_AT_R1),
     "carry": ("race-free", "add.cc.u32 %r2, %t, -1; addc.u32 %r1, %t, 0;" + STORE_AT_R1),
@@ -123,6 +169,30 @@ def test_verdict(name):
     result = check_kernel(kernel, Launch((64, 1, 1), (1, 1, 1)), Rules(timeout=120, audit=True, checks=("races",)))
     assert result.verdict in ROWS[name][0].split(), result
     assert "a bug in raceproof" not in str(result)
+
+
+OWN_WORD = "mov.u32 %r1, tile; mad.lo.s32 %r1, %t, 4, %r1; "
+STORE_R2 = " add.s64 %rd1, %out, %own; st.global.u32 [%rd1], %r2;"
+BIT_FIELD = OWN_WORD + (
+    "ld.shared.u32 %r2, [%r1]; or.b32 %r2, %r2, 255; st.shared.u32 [%r1], %r2; ld.shared.u32 %r2, [%r1];"
+    " shl.b32 %r2, %r2, {}; shr.u32 %r2, %r2, 28;" + STORE_R2
+)
+
+
+@pytest.mark.parametrize(
+    ("body", "is_fault"),
+    [
+        (OWN_WORD + "ld.shared.u32 %r2, [%r1];" + STORE_R2, True),
+        (OWN_WORD + "st.shared.u8 [%r1], %t; ld.shared.u32 %r2, [%r1];" + STORE_R2, False),
+        (BIT_FIELD.format(20), True),
+        (BIT_FIELD.format(24), False),
+    ],
+    ids=["unwritten_word", "maybe_padding", "unwritten_bit_field", "written_bit_field"],
+)
+def test_only_bits_that_matter_are_a_fault(body, is_fault):
+    kernel = load(HEADER + ENTRY.format(name="k", body=body))
+    result = check_kernel(kernel, Launch((64, 1, 1), (1, 1, 1)), Rules(timeout=120, checks=("memory",)))
+    assert (result.memory.verdict == "fault") == is_fault
 
 
 def test_parameters_and_variables_get_types_from_their_use():

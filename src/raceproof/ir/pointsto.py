@@ -67,6 +67,8 @@ class PointsTo:
         held = _NONE
         for target in self._origins(address):
             held |= self._contents[target]
+            if target.may_hide_pointers:
+                held |= _FOREIGN
             if target.space in ("global", "constant"):
                 held |= _FOREIGN.union(
                     *(stored for other, stored in self._contents.items() if may_alias(target, other))

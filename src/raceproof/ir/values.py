@@ -74,6 +74,8 @@ class Allocation:
     is_argument: bool = False
     declared_at: Location | None = None
     symbol: str = ""  # of a global variable, by which host code knows it too
+    may_hide_pointers: bool = False  # any integer that is stored in it may be a pointer from outside the kernel
+    may_hide_padding: bool = False  # it may hold structs whose layout the input does not give
 
 
 @dataclass(eq=False, slots=True)

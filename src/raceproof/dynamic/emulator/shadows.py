@@ -62,6 +62,9 @@ class Propagation:
                 shadow = self._shadow_of(left)
                 moved = self._exact(shadow.origin, self._builder.binary(op, self.bits(shadow, kind), _number(right)))
                 return self.spoilt(moved, self._shadow_of(right), kind)
+            case ins.Binary("mul", left, Constant(_, factor) as right) if factor.bit_count() == 1:
+                shadow = self._shadow_of(left)  # a left shift, which the PTX front end writes as a product
+                return self._exact(shadow.origin, self._builder.binary("mul", self.bits(shadow, kind), right))
             case ins.Cast("bitcast", value):
                 return self._shadow_of(value)
             case ins.Cast("zext" | "sext" | "trunc" as op, value):

@@ -88,9 +88,11 @@ class FaultJudge:
         return {target for address in addresses for target in self._runner.taint.points_to.targets(address)}
 
     def _may_be_padding(self, fault: ObservedFault) -> bool:
-        """A run does not know which member of a union is in use, and so which bytes of its copy matter."""
+        """A run knows neither the member of a union that is in use nor the fields of a struct in PTX."""
         if fault.used_as != "store" or fault.use is None:
             return False
+        if fault.allocation and fault.allocation.may_hide_padding:
+            return True
         pointers = self._runner.taint.points_to
         targets = [target for address in fault.use.effects().writes for target in pointers.targets(address)]
         return all(each and each.element and each.element.has_uneven_union for each in (fault.allocation, *targets))

@@ -1,7 +1,8 @@
 """Gives each array an element type, since PTX declares arrays as bytes and pointers as integers.
 
 The type is that of the array's narrowest access. It decides how findings and `length(p)` count, how a `.npy` file is
-read and which contents a run invents. No proof depends on it.
+read and which contents a run invents. No proof depends on it. An array with accesses of several widths may hold
+structs, and so padding.
 """
 
 from collections import Counter, defaultdict
@@ -20,6 +21,7 @@ _NAMES = {
 def infer_elements(kernel: Kernel) -> None:
     pointers = PointsTo(kernel)
     accessed: dict[Allocation, Counter[Type]] = defaultdict(Counter)
+    widths: dict[Allocation, set[int]] = defaultdict(set)
     for each in kernel.instructions():
         match each:
             case ins.Store(address, value) | ins.Update(_, address, value):
@@ -30,8 +32,10 @@ def infer_elements(kernel: Kernel) -> None:
                 continue
         for target in pointers.targets(address) if kind in _NAMES else ():
             accessed[target][kind] += 1
+            widths[target] |= {kind.size, *(max(touched.alignment, kind.size) for touched in each.effects().memory)}
     for allocation in kernel.allocations:
         uses = accessed[allocation]
+        allocation.may_hide_padding |= len(widths[allocation]) > 1
         if allocation.element is None:
             kind = min(uses, key=lambda kind: (kind.size, kind != POINTER, -uses[kind]), default=I8)
             kind = I8 if (allocation.size or 0) % kind.size else kind

@@ -167,6 +167,9 @@ class _PtxActivation:
         if callee in inliner.active or len(inliner.active) > _MAX_CALL_DEPTH:
             raise NoModelError(f"{signature_of(symbol).name} is recursive, which is not modelled")
         names, call = inliner.names_for(callee), self._builder.location
+        for name, variable in inliner.body_of(callee).variables.items():
+            if variable.space in ("reg", "local") and variable not in callee.parameters:
+                self._builder.effect(ins.Declare, names.private(name, variable).allocation)  # each call has its own
         for argument, parameter in zip(arguments, callee.parameters, strict=True):
             self._pass(step, argument, names.private(parameter.name, parameter), parameter, inward=True)
         inliner.inline(callee, names, (Frame(self._name, call.file, call.line, call.column), *call.stack))

@@ -21,11 +21,25 @@ def mark_as_address(builder: Builder, value: Value) -> None:
     builder.effect(ins.Bind, _MARK, value, False)
 
 
-def _carriers(instruction: ins.Instruction | None) -> list[Value] | None:
+def _shift(instruction: ins.Instruction | None) -> int:
+    """By how many bits it shifts to the left, or 0."""
+    match instruction:
+        case ins.Binary("shl" | "lshr" | "ashr" as op, _, Constant(_, amount)):
+            return amount if op == "shl" else -amount
+        case ins.Binary("mul", _, Constant(_, factor)) if factor.bit_count() == 1:
+            return factor.bit_length() - 1
+    return 0
+
+
+def _carriers(builder: Builder, instruction: ins.Instruction | None) -> list[Value] | None:
     """The operands that the result may be an offset from. None if the result is a value in its own right."""
     match instruction:
-        case ins.Binary("add" | "and" | "or" | "xor", left, right):
+        case ins.Binary("add" | "and" | "or" | "xor" | "umin" | "umax" | "smin" | "smax", left, right):
             return [left, right]
+        case ins.Binary(_, shifted) if 0 < abs(distance := _shift(instruction)) < 32:
+            # Shifting there and back rounds a pointer down, or takes a tag off it.
+            inner = builder.definition(shifted)
+            return [inner.left] if isinstance(inner, ins.Binary) and _shift(inner) == -distance else None
         case ins.Binary("sub", left):
             return [left]
         case ins.Phi(incoming):
@@ -37,8 +51,8 @@ def _carriers(instruction: ins.Instruction | None) -> list[Value] | None:
 
 def _is_a_number(instruction: ins.Instruction | None) -> bool:
     """Products, quotients and what is widened from 32 bits hold no address of global memory. A high half may."""
-    if isinstance(instruction, ins.Binary) and instruction.op == "shl" and isinstance(instruction.right, Constant):
-        return instruction.right.bits < 32
+    if _shift(instruction) >= 32:
+        return False
     return isinstance(instruction, ins.Binary) or (isinstance(instruction, ins.Cast) and instruction.op[1:] == "ext")
 
 
@@ -62,12 +76,14 @@ def values_used_as_pointers(builder: Builder, blocks: list[ins.Block], parameter
         marked += [each.value for each in block.instructions if type(each) is ins.Bind]
         block.instructions = [each for each in block.instructions if type(each) is not ins.Bind]
         for each in block.instructions:
+            if type(each) is ins.Cast and each.op == "from_window":
+                continue  # an address in shared memory is an offset, and has no allocation of its own
             if type(each) is ins.Cast and each.result and POINTER in (each.value.type, each.result.type):
                 (addresses if each.result.type == POINTER else marked).append(
                     each.value if each.result.type == POINTER else each.result
                 )
             elif each.result and each.result.type == I64:
-                carriers = _carriers(each)
+                carriers = _carriers(builder, each)
                 opaque += [each.result] if carriers is None and not _is_a_number(each) else []
                 for carrier in carriers or ():
                     users[carrier].append(each.result)
@@ -87,7 +103,7 @@ def _traced(builder: Builder, addresses: list[Value], surely: set[Value], possib
         if (value := pending.pop()) not in found:
             found.add(value)
             definition = builder.definition(value)
-            carriers = _carriers(definition) or []
+            carriers = _carriers(builder, definition) or []
             if isinstance(definition, ins.Binary):
                 carriers = [each for each in carriers if each in surely] or [c for c in carriers if c in possibly]
                 carriers = carriers if len(carriers) == 1 else []

@@ -38,6 +38,8 @@ def read_ptx_kernel(outline: PtxOutline, function: PtxFunction, location: Locati
     if sizes := function.directives.get("reqnctapercluster"):
         kernel.cluster = as_triple(sizes)
     name_parts(kernel)
+    for allocation in kernel.allocations:
+        allocation.may_hide_pointers = True
     infer_elements(kernel)
     return kernel
 

@@ -3,6 +3,7 @@
 A register may be assigned many times, so it starts as a local variable, which the passes then turn into SSA form.
 """
 
+import re
 import struct
 from collections.abc import Iterator, MutableMapping
 
@@ -17,6 +18,7 @@ from raceproof.models.ptx.parser import Operand
 
 _MAX_INITIALISER_BYTES = 64 << 20
 _SPACES: dict[str, Space] = {"shared": "shared", "const": "constant", "global": "global", "tex": "global"}
+_STRING_LITERAL = re.compile(r"(_\$_|\$)str[_$\d]*")  # as compilers name them
 _CARRY_FLAG = PtxVariable(CARRY, "reg", "pred")
 
 
@@ -24,19 +26,16 @@ class ModuleMemory:
     """The variables that all threads of a block, or of the launch, share. Each has one allocation in a kernel."""
 
     def __init__(self) -> None:
-        self._allocations: dict[PtxVariable | None, Allocation] = {}
+        self._allocations: dict[tuple[PtxVariable, str] | None, Allocation] = {}
 
     def allocation(self, variable: PtxVariable, name: str) -> Allocation:
         is_dynamic = variable.space == "shared" and not variable.size
-        key = None if is_dynamic else variable
+        key = None if is_dynamic else (variable, name)  # `v<2>` declares two
         if key not in self._allocations:
             self._allocations[key] = Allocation(name, _SPACES[variable.space], variable.size or None)
             if variable.space != "shared" and not variable.is_extern:
                 self._allocations[key].initial = _image(variable)
-                # These are the names that compilers give to string literals.
-                self._allocations[key].immutable = variable.name.startswith(("$str", "_$_str")) and bool(
-                    variable.initial
-                )
+                self._allocations[key].immutable = bool(_STRING_LITERAL.fullmatch(variable.name) and variable.initial)
         allocation = self._allocations[key]
         allocation.alignment = max(allocation.alignment, variable.alignment or variable.type.size)
         return allocation
@@ -83,6 +82,8 @@ class FunctionNames(MutableMapping[str, Value]):
         if name not in self._private:
             alignment = max(variable.alignment or 1, variable.type.size)
             self._private[name] = Allocation(name.partition("#")[0], "local", variable.size, alignment)
+            # Compilers put several variables in one frame, and copy padding from registers that they never assign.
+            self._private[name].may_hide_padding = True
         return Address(self._private[name])
 
     def __getitem__(self, name: str) -> Value:
@@ -93,7 +94,7 @@ class FunctionNames(MutableMapping[str, Value]):
             return self._builder.value(variable.type, ins.Load, self.private(name, variable))
         if variable.space not in _SPACES:
             return self.private(name, variable)
-        address = Address(self._memory.allocation(variable, source_name(variable.name)))
+        address = Address(self._memory.allocation(variable, source_name(name.partition("#")[0])))
         return self._builder.cast("to_window", address, I64) if variable.space == "shared" else address
 
     def __contains__(self, name: object) -> bool:

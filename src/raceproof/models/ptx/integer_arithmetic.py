@@ -17,7 +17,10 @@ model("cvt")(convert)
 
 @model("mov")
 def _move(step: Step) -> None:
-    step.write(step.read(1))
+    if step.has("v2", "v4", "v8"):
+        step.write_each(step.value(each, step.type) for each in step.elements(1))
+    else:
+        step.write(step.read(1))
 
 
 @model("selp")

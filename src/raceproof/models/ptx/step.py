@@ -85,7 +85,7 @@ class Step:
         if type(operand) is Constant:
             return builder.resize(operand, kind) if kind.kind == "int" else floats.convert(builder, operand, kind)
         if isinstance(operand, int) and kind.kind == "int":
-            return constant(kind, operand)
+            return constant(kind, bool(operand) if kind == BOOL else operand)
         if isinstance(operand, int | float):
             wide = F64 if kind.bits == 64 else F32
             return self.value(Constant(wide, int.from_bytes(struct.pack(">d" if wide == F64 else ">f", operand))), kind)
@@ -121,7 +121,9 @@ class Step:
             if type(term) is not Constant:
                 raise self.refuse()
             distance += signed_value(term)
-        return self.builder.offset(self.pointer(base, self.is_shared if shared is None else shared), distance)
+        shared = self.is_shared if shared is None else shared
+        distance = signed_value(constant(I32, distance)) if shared else distance
+        return self.builder.offset(self.pointer(base, shared), distance)
 
     @property
     def is_shared(self) -> bool:
