@@ -3,9 +3,10 @@
 import pytest
 
 from projects import allows, checks, launches, prepared, write
-from raceproof.core.expression import Number, show
+from raceproof.core.expression import Name, Number, Operation, show
 from raceproof.frontend import CompileOptions
 from raceproof.frontend.cuda.toolchain import conventions
+from raceproof.host.feasibility import example
 from raceproof.host.lengths import STILL_ALIGNED
 from raceproof.host.symbol_index import SymbolIndex
 from raceproof.host.vectors import may_hold_pointers
@@ -305,6 +306,28 @@ void capture(int *n, cudaStream_t stream, cudaGraphExec_t graph) {
   *n = 1; cudaGraphLaunch(graph, stream); cudaDeviceSynchronize();
   START(set_by_graph, floats(32), *n);
 }
+FILL(too_long); FILL(among_many); FILL(by_mode); FILL(never_called);
+static int round_up(int x) { --x; x |= x >> 1; x |= x >> 2; x |= x >> 4; x |= x >> 8; x |= x >> 16; return x + 1; }
+void rounded(int n) { if (n > 0 && n < 9) START(too_long, floats(32), round_up(n)); }
+#define FOUR(a) case a: case a + 2: case a + 4: case a + 6:
+void listed(int n) { switch (n) { FOUR(0) FOUR(8) FOUR(16) FOUR(24) START(among_many, floats(32), n); } }
+void moded(int n, int mode) { if (mode > 1 && n > 31) return; if (mode > 3) START(by_mode, floats(32), n); }
+static void small(int n) { START(never_called, floats(32), n); }
+void large() { int n = 1000; if (n < 32) small(n); }
+__global__ void by_float(float *a, float s) { if (s > 0) a[99] = 1; }
+void scaled(float s) { if (s <= 0) START(by_float, floats(32), s); }
+__global__ void handed_out() {}
+__global__ void newer_gpu() {}
+void configure(const void *kernel);
+void hand_out() { configure((void *)handed_out); handed_out<<<1, 32, 60000>>>(); }
+void ask_gpu(cudaDeviceProp p) { cudaGetDeviceProperties(&p, 0); if (p.major > 8) newer_gpu<<<1, 32, 200000>>>(); }
+#define OPTIONAL(name) __global__ void name(float *a, float *b) { if (!b) a[0] = threadIdx.x; }
+OPTIONAL(allocated); OPTIONAL(tested); OPTIONAL(sized); OPTIONAL(maybe_empty); OPTIONAL(maybe_null);
+void optional(float *a, float *b, int n) {
+  START(allocated, a, floats(8)); START(maybe_null, a, b); START(maybe_empty, a, floats(n));
+  if (b) START(tested, a, b);
+  if (n > 0) START(sized, a, floats(n));
+}
 void measure(const std::vector<float> &v) { if (v.size() < 32) START(in_vector, floats(32), v.size()); }
 void after(int n, float *h) { for (int i = 0; i < n; i++) h[i] = 0; START(after_loop, floats(32), n); }
 """
@@ -355,6 +378,7 @@ def test_a_pointer_that_moves_in_an_unusual_way_keeps_its_buffer(hidden, kernel)
         *("own_text", "chained", "in_callee", "in_loop", "by_bits", "by_copy", "by_reference", "by_sum"),
         *("asked_twice", "by_formula", "by_procedure", "by_failing", "by_memcmp"),
         *("by_quotient", "by_factor", "by_character", "two_pitches"),
+        *("too_long", "among_many", "by_mode", "never_called", "by_float"),
     ],
 )
 def test_an_argument_that_is_limited_in_a_way_that_was_not_read_shows_no_fault(hidden, kernel):
@@ -364,6 +388,28 @@ def test_an_argument_that_is_limited_in_a_way_that_was_not_read_shows_no_fault(h
 @pytest.mark.parametrize("kernel", ["outside_text", "after_loop", "after_report", "by_getter", "by_summand"])
 def test_an_argument_that_nothing_limits_can_show_a_fault(hidden, kernel):
     assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [Number(128)]
+
+
+@pytest.mark.parametrize("kernel", ["allocated", "tested", "sized", "maybe_empty", "maybe_null"])
+def test_a_pointer_is_null_only_if_the_host_allows_it(hidden, kernel):
+    (launch,) = hidden[kernel]
+    claims = [*launch.assumptions, Operation("==", (Name("b"), Number(0)))]
+    answer, _ = example(claims, {**launch.host_variables, "b": (0, 1 << 40)})
+    assert answer == ("taken" if kernel.startswith("maybe") else "impossible")
+
+
+@pytest.mark.parametrize("kernel", ["handed_out", "newer_gpu"])
+def test_a_launch_that_unread_code_may_allow_is_not_surely_refused(hidden, kernel):
+    assert not any(refusal.is_certain for launch in hidden[kernel] for refusal in launch.refusals)
+
+
+def test_the_arguments_of_a_virtual_function_of_a_program_are_no_inputs(tmp_path):
+    source = """
+        __global__ void k(float *a, int n) { a[n] = 1; }
+        struct Step { virtual void run(int n) { float *a; cudaMalloc(&a, 128); k<<<1, 1>>>(a, n); } };
+        int main() { Step().run(31); }"""
+    found = launches(write(tmp_path, {"program.cu": source}))["k"]
+    assert [launch.arguments for launch in found if launch.buffers["a"].remaining] == [{"n": 31}]
 
 
 def test_a_guard_on_the_size_of_a_vector_is_read(hidden):
@@ -467,3 +513,23 @@ def test_the_elements_of_a_thrust_vector_may_be_pointers(element, holds):
 """
     plain = SymbolIndex(types, conventions(CompileOptions())).plain_records
     assert may_hold_pointers(f"_ZN6thrust6detail11vector_baseI{element}NSt3__19allocatorE9push_back", plain) == holds
+
+
+MISSING_MACROS = """
+#include <absent.h>
+#define FILL(name) __global__ void name(int n) {}
+FILL(returned); FILL(broken); FILL(deferred); FILL(constructed); FILL(after_check);
+static int size(int big) { RETURN_VALUE_IF(big, 64); return 1; }
+void early(int big) { returned<<<1, 1>>>(size(big)); }
+void leave(int big) { int n = 64; do { BREAK_IF(big); n = 1; } while (0); broken<<<1, 1>>>(n); }
+void undo() { int n; { absent::Guard guard([&] { n = 64; }); n = 1; } deferred<<<1, 1>>>(n); }
+struct Plan { int n; Plan() : n(DEFAULT_SIZE) {} };
+void plan() { Plan made{}; constructed<<<1, 1>>>(made.n); }
+void check(int status) { RETURN_IF_ERROR(status); after_check<<<1, 1>>>(8); }
+"""
+
+
+def test_code_that_was_left_out_may_change_the_way_through_its_function(tmp_path):
+    found = launches(write(tmp_path, {"macros.cu": MISSING_MACROS}))
+    assert [launch.arguments for launch in found.pop("after_check")] == [{"n": 8}]
+    assert [name for name, own in found.items() if all(launch.arguments for launch in own)] == []

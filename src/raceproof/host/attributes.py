@@ -28,6 +28,7 @@ _ATTRIBUTE_BYTES = 72
 class KernelAttributes:
     def __init__(self, memory: HostMemory) -> None:
         self._program = program = memory.program
+        self._exposed = memory.exposed
         self._region = terms.new_object("limits", Origin("variable", "limits"))
         self._cells = {stub: 4 * number for number, stub in enumerate(program.stubs)}
         self.requires_clusters = False  # of some kernel
@@ -60,7 +61,8 @@ class KernelAttributes:
         state.memory.pop(self._region, None)
 
     def shared_limit(self, state: HostState, kernel: HostTerm) -> HostTerm:
-        if any(setter in self._program.words_left_out for setter in ATTRIBUTE_SETTERS):
+        is_handed_out = any(origin in self._exposed for origin in kernel.origins)
+        if is_handed_out or any(setter in self._program.words_left_out for setter in ATTRIBUTE_SETTERS):
             return terms.lost(32)
         if not self._program.setting_attributes:
             return NOT_RAISED

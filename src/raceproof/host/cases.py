@@ -16,6 +16,7 @@ from raceproof.host.guards import operands_of
 from raceproof.host.sharing import variable_named
 from raceproof.host.sites import LaunchSite
 from raceproof.host.terms import HostTerm
+from raceproof.ir.instructions import Compare
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import Value
@@ -81,6 +82,13 @@ class Splitter:
         """Whether the kernel reads an argument. It does read a distance between two of its pointers."""
         parameter = self.kernel.parameter(name)
         return parameter is None or parameter.register in self._operands
+
+    def is_compared(self, parameter: Parameter) -> bool:
+        return parameter.register in self._compared
+
+    @cached_property
+    def _compared(self) -> set[Value]:
+        return {side for each in self.kernel.instructions() if isinstance(each, Compare) for side in each.operands()}
 
     @cached_property
     def _operands(self) -> set[Value]:

@@ -3,11 +3,11 @@
 if (n > 0) k<<<(n + 255) / 256, 256>>>(n, n);       // pitch == width, gridDim.x == (width + 255) / 256, width > 0
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from raceproof.core.expression import Expression, Name, Operation
-from raceproof.host import build, terms
+from raceproof.core.expression import Expression, Name, Number, Operation
+from raceproof.host import build, terms, walks
 from raceproof.host.cases import LaunchCase, resolved
 from raceproof.host.guards import spoken_of, strangers
 from raceproof.host.integers import MAX_SIZE, Bounded, Translator, as_leaves, limits, tree_size, wrapped
@@ -17,6 +17,7 @@ from raceproof.ir.launch import DIMENSION_NAMES
 from raceproof.ir.target import NVIDIA
 
 MAX_FACTS = 24
+MAX_CASES = 200  # that are tried to show that a fact always holds
 
 
 class OpenArgument(NamedTuple):
@@ -42,11 +43,18 @@ def relate(
     kernel: Kernel,
     wanted: Sequence[HostTerm] = (),
     taken: Iterable[str] = (),
+    pointers: Mapping[str, HostTerm] = {},
 ) -> tuple[list[Expression], Translator]:
-    """The relations, and a translator that can say the wanted terms in the same names, none of which is taken."""
+    """The relations, and a translator that can say the wanted terms in the same names, none of which is taken.
+
+    Of the pointers, the relations say when each is not null.
+    """
     values = [*(term for _, term, _ in arguments), *sizes.values(), *wanted]
-    facts = _bearing_on(values, facts)
+    nullable = {name: _not_null(pointer) for name, pointer in pointers.items()}
+    values += nullable.values()
+    facts, dropped = _bearing_on(values, facts)
     translator = Translator(values, facts, {*taken, *(parameter.name for parameter in kernel.parameters)})
+    translator.unspelled.update(leaf for fact in dropped for leaf in walks.leaves(fact))
     greatest = dict(zip(DIMENSION_NAMES, NVIDIA.max_sizes, strict=True))
     subjects = [(Bounded(Name(name), *limits(term.bits, signed)), term) for name, term, signed in arguments]
     subjects += [(Bounded(Name(name), 1, greatest[name]), term) for name, term in sizes.items()]
@@ -58,7 +66,7 @@ def relate(
             term, subject = inner, Bounded(subject.expression, *limits(inner.bits, term.op == "sext"))
         translator.named.setdefault(term, subject)
         owned.append((subject, term))
-    relations: list[Expression] = []
+    relations = [each for name, test in nullable.items() for each in _say_not_null(name, test, translator)]
     for (subject, term), (declared, _) in zip(owned, subjects, strict=True):
         signed, is_owner = subject.low < 0, translator.named[term] is subject
         value = translator.definition(term, signed) if is_owner else translator.congruent(term, signed)
@@ -71,8 +79,35 @@ def relate(
     return relations, translator
 
 
-def _bearing_on(values: list[HostTerm], facts: list[HostTerm]) -> list[HostTerm]:
-    """The facts, weakened until they speak only of the values. A weaker fact only leaves more open."""
+def _not_null(pointer: HostTerm) -> HostTerm:
+    """A condition under which a pointer is not null. Allocations succeed, but one of no bytes gives null."""
+    base = terms.split_pointer(pointer)[0]
+    if base.op != "object" or base.value.size is None:
+        return build.compare("ne", pointer, terms.ZERO)
+
+    def is_product(term: HostTerm) -> bool:
+        return term.op in ("mul.nsw", "sext", "zext") or (term.op == "mul" and term.bits == 64)
+
+    factors = (each for each in walks.subterms([base.value.size], lambda x: not is_product(x)) if not is_product(each))
+    return build.all_of(build.compare("ne", each, terms.constant(each.bits, 0)) for each in factors)
+
+
+def _say_not_null(name: str, test: HostTerm, translator: Translator) -> list[Expression]:
+    """The host's own test of the pointer is given the kernel's name for it."""
+    is_null, is_set = (Operation(op, (Name(name), Number(0))) for op in ("==", "!="))
+    if test.op == "ne" and test.args[0].is_pointer and test not in translator.named:
+        translator.named |= {test: Bounded(is_set, 0, 1), build.negation(test): Bounded(is_null, 0, 1)}
+        return []
+    if test.is_constant:
+        return [is_set] * test.value
+    return [Operation("||", (translator.condition(build.negation(test)), is_set))]
+
+
+def _bearing_on(values: list[HostTerm], facts: list[HostTerm]) -> tuple[list[HostTerm], list[HostTerm]]:
+    """The facts, weakened until they speak only of the values, and those that are too long or too many to keep.
+
+    A weaker fact only leaves more open.
+    """
     known, sizes = spoken_of(values, facts), as_leaves(values)
     weakened: dict[HostTerm, HostTerm] = {}
 
@@ -87,4 +122,21 @@ def _bearing_on(values: list[HostTerm], facts: list[HostTerm]) -> list[HostTerm]
         return weakened[fact]
 
     parts = dict.fromkeys(part for fact in resolved(facts) for part in build.conjuncts(weaken(fact)))
-    return [part for part in parts if part is not terms.TRUE and tree_size(part, sizes) <= MAX_SIZE][-MAX_FACTS:]
+    kept = [part for part in parts if part is not terms.TRUE and tree_size(part, sizes) <= MAX_SIZE][-MAX_FACTS:]
+    return kept, [part for part in parts if part not in kept and not _always_holds(part)]
+
+
+def _always_holds(fact: HostTerm) -> bool:
+    """Where paths meet, "one of them was taken" may be left as a fact that says nothing."""
+    is_logic = ("not", "all")
+    atoms = [each for each in walks.subterms([fact], lambda term: term.op not in is_logic) if each.op not in is_logic]
+    pending = [(fact, 0)]
+    for rest, done in pending:
+        if rest is terms.FALSE or len(pending) > MAX_CASES:
+            return False
+        if rest is not terms.TRUE:
+            atom = atoms[done]
+            for value, opposite in ((terms.TRUE, terms.FALSE), (terms.FALSE, terms.TRUE)):
+                known = {each: each for each in atoms} | {atom: value, build.negation(atom): opposite}
+                pending.append((walks.substitute(rest, known), done + 1))
+    return True

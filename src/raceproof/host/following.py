@@ -20,15 +20,15 @@ MAX_STEPS = 200_000  # for a file
 MAX_POINTERS = 64  # in one launch; each round costs their square
 
 
-def follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites]) -> None:
+def follow(program: HostProgram, roots: list[EntryPoint], found: dict[str, KernelSites]) -> None:
     doubted = {kernel for kernel, sites in found.items() if sites.doubts()}
     wanted = doubted | {kernel for kernel, sites in found.items() if any(map(_has_lost_number, sites.covering))}
     wanted -= {kernel for kernel in wanted if any(map(_passes_a_table, found[kernel].covering))}
     leading = program.leading_to(stub for stub, kernel in program.stubs.items() if kernel in wanted)
     steps = 0
-    for root in (root for root in roots if root in leading):
+    for root in (root for root in roots if root.name in leading):
         best: list[LaunchSite] = []
-        has_doubts = any(kernel_of(each) in doubted for each in program.reached_from(root))
+        has_doubts = any(kernel_of(each) in doubted for each in program.reached_from(root.name))
         for rounds in FOLLOWED_ROUNDS if has_doubts else FOLLOWED_ROUNDS[1:2]:
             if steps > MAX_STEPS:
                 break
@@ -37,7 +37,7 @@ def follow(program: HostProgram, roots: list[str], found: dict[str, KernelSites]
             )
             interpreter = Interpreter(program, thoroughness)
             with suppress(NotFollowedError, RecursionError):
-                interpreter.run(EntryPoint(root, {}))
+                interpreter.run(root)
             steps += interpreter.steps
             is_spent = interpreter.steps > thoroughness.max_steps * 0.8
             best = best * is_spent + [site for site in interpreter.sites if not site.is_in_widened_loop]

@@ -90,6 +90,11 @@ def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTer
     """`n <= m` is left out if the launch has no name for `m`. That is no loss only if `m` may be anything."""
     spoken = {leaf for each in spoken_of(values, facts) for leaf in walks.leaves(each)}
     tests = [each for each in walks.subterms(facts, walks.is_leaf) if each.op in build.COMPARISONS]
+    # In `if (mode > 1 && n % 32) return; if (mode > 3) ...`, it takes `mode` to see that `n` is limited.
+    choices = [fact for fact in facts if fact.op == "not" and fact.args[0].op == "all"]
+    settled = {leaf for fact in facts if fact not in choices for leaf in walks.leaves(fact) if not leaf.is_lost}
+    if any(leaves & spoken and (leaves - spoken) & settled for leaves in map(walks.leaves, choices)):
+        return True
     if any(_is_limiting(test, spoken) for test in tests if test.op == "eq"):
         return True
     compared = [

@@ -14,6 +14,7 @@ from raceproof.host import build, terms, walks
 from raceproof.host.terms import HostTerm
 
 MAX_SIZE = 48
+MAX_FREE_DIVISOR = 1024  # a quotient by more is too small to pass for any value
 
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _MIRRORED = {"<": ">", "<=": ">="}
@@ -75,11 +76,16 @@ class Translator:
     def __init__(self, values: list[HostTerm], facts: list[HostTerm], taken: Collection[str]) -> None:
         self.named: dict[HostTerm, Bounded] = {}
         self.host_variables: dict[str, tuple[int, int]] = {}
+        self.unspelled: set[HostTerm] = set()  # the values and facts that were too long to say
         self._taken = taken
         self._sizes = as_leaves(values)
         everything = walks.subterms([*values, *facts], stop=lambda term: term.op == "of")
         self._uses = Counter([*values, *(arg for term in everything if term.op != "of" for arg in term.args)])
         self._bounds = bounds_in(facts)
+
+    def spells(self, values: Iterable[HostTerm]) -> bool:
+        """Whether what it has said of these values leaves them no freer than the host code does."""
+        return self.unspelled.isdisjoint(walks.subterms(values, walks.is_leaf)) if self.unspelled else True
 
     def value(self, term: HostTerm, signed: bool) -> Bounded:
         value = wrapped(self.congruent(term, signed), term.bits, signed)
@@ -102,6 +108,8 @@ class Translator:
     def condition(self, term: HostTerm) -> Expression:
         if term not in self.named and (spelled := self._spell_condition(term)):
             return spelled
+        if term in self.named and isinstance(test := self.named[term].expression, Operation):
+            return test
         return Operation("!=", (self.congruent(term, False).expression, Number(0)))
 
     def _spell_condition(self, term: HostTerm) -> Expression | None:
@@ -126,7 +134,10 @@ class Translator:
         """The term spelled through its operands. None if that would say nothing."""
         if term.is_constant:
             return _number(term.signed if term.bits > 1 else term.value)
-        if _uses_pointer(term) or self._is_free(term) or sum(tree_size(x, self._sizes) for x in term.args) >= MAX_SIZE:
+        if _uses_pointer(term) or self._is_free(term):
+            return None
+        if term.op == "concat" or sum(tree_size(arg, self._sizes) for arg in term.args) >= MAX_SIZE:
+            self.unspelled.add(term)
             return None
         if term.op in ("zext", "sext"):
             inner = term.args[0]
@@ -151,7 +162,7 @@ class Translator:
         operands: tuple[HostTerm, ...] = ()
         if term.op.removesuffix(".nsw") in ("add", "sub", "trunc"):
             operands = term.args
-        elif term.op in ("sdiv", "udiv") and term.args[1].is_constant:
+        elif term.op in ("sdiv", "udiv") and term.args[1].is_constant and term.args[1].value <= MAX_FREE_DIVISOR:
             operands = term.args[:1]
         return any(self._uses[each] == 1 and each not in self.named and self._is_free(each) for each in operands)
 

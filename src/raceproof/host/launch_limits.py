@@ -65,7 +65,7 @@ class LimitCheck:
         facts = [part for fact in (*case.facts, *fit.facts) for part in build.conjuncts(fit.fitted(fact))]
         self._facts, translator = relate(subjects, {}, facts if leaves else [], kernel, wanted)
         self._sizes = {name: translator.value(term, not term.is_constant) for name, term in self._terms.items()}
-        self._raised = translator.value(raised, True)
+        self._raised, self._translator = translator.value(raised, True), translator
         self._arguments = {each.name: limits(each.term.bits, each.is_signed) for each in subjects}
         self._variables = translator.host_variables | self._arguments
         self._path = case.facts
@@ -158,9 +158,16 @@ class LimitCheck:
         usable = (each for each in stated if names_in(each) <= self._variables.keys())
         return [*self._facts, *usable, *(Operation(">=", (each, Number(1))) for each in sizes.values())]
 
+    def _may_need_another_gpu(self) -> bool:
+        """`if (properties.major >= 9)` may keep a launch from the GPUs that have too little shared memory for it."""
+        tests = (each for each in self._path if each.op in build.COMPARISONS)
+        return self._sizes[SHARED].low > self._most_shared and any(each.is_lost for each in tests)
+
     def _may_be_guarded(self, limit: _Limit) -> bool:
         """Whether the way to the launch compares one of the sizes with a lost value, such as a GPU's own limit."""
         sizes = [self._terms[name] for name in limit.names]
+        if not self._translator.spells(sizes) or (limit.names == (SHARED,) and self._may_need_another_gpu()):
+            return True
         numbers = {each.value for each in sizes if each.is_constant and each.value > 1}
         leaves = {leaf for each in sizes for leaf in walks.leaves(each)}
         tests = (each for each in walks.subterms(self._path, walks.is_leaf) if each.op in build.COMPARISONS)

@@ -53,6 +53,8 @@ class SiteLengths:
         arguments = list(zip(self._kernel.parameters, case.arguments, strict=True))
         pointers = {each.name: value for each, value in arguments if each.pointee and not value.is_constant}
         pointers |= tensors
+        floats = (value for each, value in arguments if each.register.type.kind == "float")
+        self._floats = [each for each in floats if not each.is_constant]
         self._contents: dict[str, BufferContents] = {
             each.name: site.contents.get((each.position, each.offset), "any") for each, _ in arguments
         }
@@ -93,16 +95,15 @@ class SiteLengths:
         taken = launch.host_variables
         relations, translator = relate(self._subjects, self._sizes, self._facts, self._kernel, wanted, taken)
         kept = [each for each in relations if not is_unwieldy(each, translator.host_variables)]
-        is_sure = len(kept) == len(relations) and not self._has_lost_value(launch.tensor_maps)
+        is_sure = len(kept) == len(relations) and not self._has_lost_value(launch.tensor_maps, translator)
         buffers, stated = {}, list[Expression]()
         for name, extent in self._extents.items():
             buffer = self._buffer(name, extent, translator, stated)
-            if buffer.remaining is not None and not (
-                is_sure and extent.is_exact and not lost_leaves(filter(None, [extent.end]))
-            ):
+            ends = [term for term in extent[:2] if isinstance(term, HostTerm)]
+            is_read = is_sure and not lost_leaves(filter(None, [extent.end])) and translator.spells(ends)
+            if buffer.remaining is not None and not (is_read and extent.is_exact):
                 stated += [] if name in displaced else _at_least(self._kernel, name, buffer.remaining)
-                is_attained = is_sure and extent.is_attained and not lost_leaves(filter(None, [extent.end]))
-                buffer = buffer._replace(remaining=None, may_be_shortest=is_attained)
+                buffer = buffer._replace(remaining=None, may_be_shortest=is_read and extent.is_attained)
             elif buffer.remaining is None and name in launch.tensor_maps and name not in displaced:
                 stated += _at_least(self._kernel, name, Number(MAP_BYTES))
             if buffer not in (HostBuffer(), HostBuffer(offset=Number(0))):
@@ -142,13 +143,18 @@ class SiteLengths:
         alignment = min(extent.alignment, DEVICE_ALIGNMENT)
         return HostBuffer(remaining, offset, extent.location, self._contents.get(name, "any"), alignment)
 
-    def _has_lost_value(self, maps: Collection[str]) -> bool:
+    def _has_lost_value(self, maps: Collection[str], translator: Translator) -> bool:
         """A stride counts too, since nothing ties it to its tensor's sizes."""
         used = (each for each in self._subjects if self._splitter.is_used(each.name))
         numbers = (each.term for each in used if not each.name.startswith(tuple(f"{name}." for name in maps)))
         values = [*numbers, *self._sizes.values()]
         strides = (leaf for each in values for leaf in walks.leaves(each) if leaf.op == "of" and leaf.value == "stride")
-        return bool(lost_leaves(values)) or any(strides) or has_unread_guard(values, self._facts)
+        is_lost = bool(lost_leaves(values)) or any(strides) or not translator.spells(values)
+        return is_lost or has_unread_guard(values, self._facts) or self._has_tested_float()
+
+    def _has_tested_float(self) -> bool:
+        """No relation speaks of a float, so a guard on one is left out."""
+        return not set(self._floats).isdisjoint(walks.subterms(self._facts))
 
 
 def with_lower_bounds(launch: Launch, kernel: Kernel, displaced: Collection[str]) -> Launch:

@@ -125,9 +125,10 @@ class _Reading:
                 again._reusable[name] = root
         return again
 
-    def outermost(self) -> list[str]:
+    def outermost(self) -> list[EntryPoint]:
         roots = (name for name, root in self._roots.items() if self._is_outer(name, root))
-        return [name for name in roots if name in self._program.reaching and not self._calls_long(name)]
+        wanted = (name for name in roots if name in self._program.reaching and not self._calls_long(name))
+        return [EntryPoint(name, {}, self._has_callers_in_sight(name)) for name in wanted]
 
     def _calls_long(self, name: str) -> bool:
         """Such a root would use up the steps of a more thorough run before that told anything new."""
@@ -135,6 +136,13 @@ class _Reading:
 
     def _is_outer(self, name: str, root: _Root) -> bool:
         return not root.has_skipped_callers or self._is_entry_point(name)
+
+    def _has_callers_in_sight(self, name: str) -> bool:
+        """Whether its arguments are what other code passes, as in any function of a whole program, and no inputs."""
+        program = self._program
+        if not any(user != name for user in program.users[name]):
+            return False
+        return "main" in program.bodies or not (self._is_entry_point(name) or program.has_address_taken(name))
 
     def _is_entry_point(self, name: str) -> bool:
         program = self._program
@@ -242,7 +250,7 @@ class _Reading:
         for shared in (shared for writer, shared in self._shared.items() if not writer == name == "main"):
             used = (pair for pair in shared if pair[1].kind != "global" or pair[1].name in named)
             joins = with_joins(joins, {pair: shared[pair] for pair in used})
-        entry = EntryPoint(name, joins, root.has_skipped_callers)
+        entry = EntryPoint(name, joins, root.has_skipped_callers or self._has_callers_in_sight(name))
         if not root.interpreter or not root.last_entry:
             return entry
         memory, last = root.interpreter.memory, root.last_entry

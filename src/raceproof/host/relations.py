@@ -191,7 +191,13 @@ def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[
         distances |= dict(shifted)
     unknowns += [OpenArgument(each.argument, distance, True) for each, distance in distances.items() if each.scale]
     open_sizes = {name: size for name, size in zip(DIMENSION_NAMES, values.sizes, strict=True) if not size.is_constant}
-    relations, translator = relate(unknowns, open_sizes, values.facts, kernel)
+    tested = {
+        parameter.name: value
+        for parameter, value in zip(kernel.parameters, values.arguments, strict=True)
+        if parameter.pointee and splitter.is_compared(parameter) and not value.is_constant
+        if all(each.pointer != parameter.name for each in distances)
+    }
+    relations, translator = relate(unknowns, open_sizes, values.facts, kernel, pointers=tested)
     host_variables = translator.host_variables
     unwieldy = [each for each in relations if is_unwieldy(each, host_variables)]
     undefined = [each.operands[0] for each in unwieldy if isinstance(each, Operation) and each.op == "=="]
@@ -199,7 +205,10 @@ def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[
     unsure = [
         each
         for each, distance in distances.items()
-        if distance.is_lost or Name(each.argument) in undefined or has_unread_guard([distance], values.facts)
+        if distance.is_lost
+        or Name(each.argument) in undefined
+        or not translator.spells([distance])
+        or has_unread_guard([distance], values.facts)
     ]
     kept = [each for each in relations if each not in unwieldy and not names_in(each) & unread]
     bx, by, bz, gx, gy, gz = (size.value if size.is_constant else None for size in values.sizes)

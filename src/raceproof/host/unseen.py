@@ -138,6 +138,9 @@ class UnseenEffects:
             # Numbers that overwrite a pointer leave no pointer that a kernel could use.
             for other, at in memory.regions_at(state, target.origins):
                 memory.forget_numbers(state, other, start if other is region else -UNBOUNDED if at.step else -at.start)
+        if on_host and size > 8:  # the fields of an input that were not read yet are no inputs any more
+            inputs = {each: at for each, at in target.origins.items() if each.kind == "input"}
+            memory.remember(inputs, size, NOWHERE, may_repeat=False)
         if on_host:
             memory.write_through_unknown_aliases(state, region, terms.ZERO)
 

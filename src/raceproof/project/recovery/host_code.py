@@ -6,6 +6,7 @@ mentions is marked as possibly changed. What is read from the function afterward
     int n = viewer::width(w);     becomes     int n = (__raceproof_touch(w), __raceproof_left_out(), __raceproof_any());
 """
 
+import re
 from typing import NamedTuple
 
 from raceproof.project.text.files import Files
@@ -18,6 +19,10 @@ LEFT_OUT = "__raceproof_left_out"
 
 _NOT_IN_A_VARIABLE = frozenset(("typedef", "using", "template", "texture", "surface"))
 _JUMPS = frozenset(("return", "break", "continue", "goto", "case"))
+# What a macro from a missing header does to the code around it, as far as its name tells.
+_RETURNING_MACRO = re.compile(r"([A-Z\d]+_)*RETURN(_[A-Z\d]+)*")
+_RESHAPING_MACRO = re.compile(r"([A-Z\d]+_)*(BREAK|CONTINUE|GOTO|SKIP|DECLARE)(_[A-Z\d]+)*")
+_RUNS_AT_EXIT = re.compile(r"guard|scope|defer|finally|cleanup", re.IGNORECASE)
 _KEPT_SPECIFIERS = ("static", "inline", "extern", "virtual", "friend", "template")
 _NOT_BEFORE_A_VARIABLE = ("return", "else", "delete", "throw", "case", "new", "struct", "class", "typename", "const")
 
@@ -63,6 +68,10 @@ class HostFunction:
                 names = "".join(outline.at(at) for at in outline.declared_names(part))
                 has_default = any(outline.at(at) == "=" for at in outline.outer(part))
                 return [Change(part, f"{ANY} {names}{' = {}' * has_default}", range(0))]
+        for opener in outline.outer(range(parameters.stop + 1, declaration.signature.stop)):
+            # A member's initialiser. Without its constructor, a struct would start as zeros.
+            if index in (value := outline.inside(opener)) and outline.at(opener - 2) in (":", ","):
+                return [] if self._is_mended(value) else [Change(value, self._unknown(value))]
         start = name_at
         while outline.at(start - 1) == "::":
             start = next(
@@ -138,8 +147,11 @@ class HostFunction:
             return [Change(span, f"return {self._touches(span)}(void)0;")]
         if first == "throw":
             return [Change(span, f"throw ({self._touches(span)}0);")]
-        if first in _JUMPS or self._jumps(span):
+        if first in _JUMPS or self._jumps(span) or _RESHAPING_MACRO.fullmatch(first) or self._runs_at_exit(span):
             return []
+        if _RETURNING_MACRO.fullmatch(first):
+            is_void = "void" in map(outline.at, outline.outer(self.declaration.signature))
+            return [Change(span, f"{{ if ((bool){self._unknown(span)}) return {f'{ANY}()' * (not is_void)}; }}")]
         if first in ("using", "typedef", "static_assert", "namespace", "struct", "class", "enum"):
             return [Change(span, ";")]
         names = outline.declared_names(span)
@@ -149,6 +161,13 @@ class HostFunction:
                 return [Change(value, self._unknown(value))]
         text = f"{self._declare(span, is_initialised=True)}" if names else f"{self._touches(span)}(void)0;"
         return [] if text.replace(" ", "") == outline.spell(span).replace(" ", "") else [Change(span, text)]
+
+    def _runs_at_exit(self, span: range) -> bool:
+        """`Guard undo([&] { ... });` runs its code when the scope ends, and not where it stands."""
+        outline = self.outline
+        brace = next((at for at in span if outline.at(at) == "{" and outline.at(at - 1) != "="), span.start)
+        has_code = any(outline.at(at) == ";" for at in outline.inside(brace)) and brace > span.start
+        return has_code and any(map(_RUNS_AT_EXIT.search, outline.words_in(range(span.start, brace))))
 
     def _jumps(self, span: range) -> bool:
         """Whether control may leave the statement sideways. A `return` in a lambda does not."""
