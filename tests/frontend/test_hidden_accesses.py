@@ -7,7 +7,7 @@ from raceproof.ir import instructions as ins
 
 PRINTING = {
     'printf("%s %d", n ? "yes" : "no", n);': 0,
-    'char own[2] = {char(n), 0}; printf("%s", own);': 0,
+    'char own[2] = {char(n), 0}; printf("%s", own);': 1,
     'printf("100%%s %p", text);': 0,
     'printf("%*d %.*s %s", n, n, n, text, "end");': 1,
     'for (int k = 0; k < n; k++) if (k & 1) printf("%s%s", text + k, n ? "" : text);': 2,
@@ -41,7 +41,7 @@ FILE = File(
 
 
 @pytest.mark.parametrize(("number", "strings"), list(enumerate(PRINTING.values())))
-def test_printf_reads_the_strings_that_can_change(number, strings):
+def test_printf_reads_all_strings_but_literals(number, strings):
     assert [type(each) for each in FILE.all(f"k{number}", ins.Load, ins.Unmodelled)] == [ins.Load] * strings
 
 

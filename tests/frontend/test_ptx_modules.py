@@ -20,6 +20,7 @@ FUNCTIONS = """
 .extern .shared .align 16 .b8 first[];
 .extern .shared .align 4 .b8 second[];
 .global .align 4 .u32 ticket;
+.global .align 4 .u32 sum = 2 + 3;
 .const .align 4 .f32 weights[2] = {0f3F800000, 2.5};
 .extern .func mystery();
 .func (.param .b32 result) scaled(.param .b32 value, .param .b32 factor) {
@@ -136,6 +137,10 @@ ROWS = {
         "race",
         EXCHANGE.format("tile", "add.s32 %r1, %r1, 8; ld.shared.u32 %r5, [%r1+4294967292]; bar.sync 0;", "tile"),
     ),
+    "constant_shared_address": (
+        "race possible-race",
+        EXCHANGE.format("tile", "mov.u32 %r5, 0; ld.shared.u32 %r5, [%r5]; bar.sync 0;", "tile"),
+    ),
     "vector_move": ("race-free", "shl.b32 %r2, %t, 16; mov.v2.u32 {%r1, %r3}, {%r2, %t};" + STORE_AT_R1),
     "vector_move_meets": ("race", "mov.v2.u32 {%r3, %r1}, {%t, 0};" + STORE_AT_R1),
     "even_number_is_true": ("race", "selp.u32 %r1, 0, %t, 2;" + STORE_AT_R1),
@@ -186,13 +191,19 @@ BIT_FIELD = OWN_WORD + (
         (OWN_WORD + "st.shared.u8 [%r1], %t; ld.shared.u32 %r2, [%r1];" + STORE_R2, False),
         (BIT_FIELD.format(20), True),
         (BIT_FIELD.format(24), False),
+        (OWN_WORD + "st.shared.u32 [%r1], %t; and.b32 %r1, %r1, 65535; ld.shared.u32 %r2, [%r1];", False),
     ],
-    ids=["unwritten_word", "maybe_padding", "unwritten_bit_field", "written_bit_field"],
+    ids=["unwritten_word", "maybe_padding", "unwritten_bit_field", "written_bit_field", "low_half_of_an_address"],
 )
 def test_only_bits_that_matter_are_a_fault(body, is_fault):
     kernel = load(HEADER + ENTRY.format(name="k", body=body))
     result = check_kernel(kernel, Launch((64, 1, 1), (1, 1, 1)), Rules(timeout=120, checks=("memory",)))
     assert (result.memory.verdict == "fault") == is_fault
+
+
+def test_a_counter_needs_a_readable_initialiser():
+    with pytest.raises(UndecidedError, match="the initialiser of sum"):
+        load(HEADER + FUNCTIONS + ENTRY.format(name="k", body="atom.global.add.u32 %r1, [sum], 1;"))
 
 
 def test_parameters_and_variables_get_types_from_their_use():

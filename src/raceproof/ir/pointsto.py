@@ -36,6 +36,7 @@ class PointsTo:
         }
         self._contents: dict[Allocation, Targets] = defaultdict(frozenset)
         self._shared = frozenset(allocation for allocation in kernel.allocations if allocation.space == "shared")
+        self.from_window: set[Value] = set()  # pointers that are made from a number in the shared window
         self._changed = True
         steps = [
             (each, list(each.operands())) for each in kernel.instructions() if each.result or each.effects().writes
@@ -100,11 +101,13 @@ class PointsTo:
                     origins -= _FOREIGN
             case ins.Offset():
                 origins = self._origins(instruction.base)
+                self.from_window.update([result] * (instruction.base in self.from_window))
             case _:
                 origins = _NONE.union(*map(self._origins, operands))
         if isinstance(instruction, ins.Cast) and instruction.op == "from_window":
             # A window address may be computed from nothing, as a constant is.
             origins = self._shared
+            self.from_window.add(result)
         elif result.type.kind == "pointer" and isinstance(instruction, ins.Cast | ins.Arbitrary):
             # The integer may also have come from outside, as an argument or in two halves.
             origins |= _FOREIGN

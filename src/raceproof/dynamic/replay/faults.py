@@ -108,6 +108,8 @@ class FaultJudge:
             return each.name not in exempt and (each not in runner.unsized or extents[each.name].length is not None)
 
         if array is None:
+            if not runner.taint.points_to.from_window.isdisjoint(fault.access.instruction.effects().addresses):
+                return False  # a run lays out the shared window in its own way
             # A null pointer that the launch passes, a number used as an address, or a huge index.
             inputs = runner.taint.of(*placing([fault.access.instruction]))
             nulls = {each for each in self._targets(fault) if witness.arguments.get(each.name) == 0}

@@ -40,12 +40,12 @@ class PtxInliner:
         self.source_map = SourceMap(path, outline.files)
         self.body_of: Callable[[PtxFunction], Body] = cache(partial(read_body, path=path))
         self.active: list[PtxFunction] = []
-        self._memory = ModuleMemory()
+        self.memory = ModuleMemory()
         self._statements = 0
 
     def names_for(self, function: PtxFunction) -> FunctionNames:
         own = {each.name: each for each in (*function.results, *function.parameters)} | self.body_of(function).variables
-        return FunctionNames(self.builder, own, self.outline.variables, self._memory)
+        return FunctionNames(self.builder, own, self.outline.variables, self.memory)
 
     def inline(self, function: PtxFunction, names: FunctionNames, callers: tuple[Frame, ...] = ()) -> None:
         """Leaves the builder in the block to which the function returns."""
@@ -168,7 +168,7 @@ class _PtxActivation:
             raise NoModelError(f"{signature_of(symbol).name} is recursive, which is not modelled")
         names, call = inliner.names_for(callee), self._builder.location
         for name, variable in inliner.body_of(callee).variables.items():
-            if variable.space in ("reg", "local") and variable not in callee.parameters:
+            if variable.space in ("reg", "local", "param") and variable not in callee.parameters:
                 self._builder.effect(ins.Declare, names.private(name, variable).allocation)  # each call has its own
         for argument, parameter in zip(arguments, callee.parameters, strict=True):
             self._pass(step, argument, names.private(parameter.name, parameter), parameter, inward=True)

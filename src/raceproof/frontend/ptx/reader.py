@@ -15,6 +15,7 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.naming import name_parts
 from raceproof.ir.passes.simplify import simplify
+from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import Allocation
 
 
@@ -23,7 +24,8 @@ def read_ptx_kernel(outline: PtxOutline, function: PtxFunction, location: Locati
     if sum(each.size for each in function.parameters) > MAX_PARAMETER_BYTES:
         raise UndecidedError(f"the parameters take more than {MAX_PARAMETER_BYTES} bytes", location)
     builder = Builder(location)
-    parameters = _lower(PtxInliner(outline, location.file, builder), function)
+    inliner = PtxInliner(outline, location.file, builder)
+    parameters = _lower(inliner, function)
     blocks = _simplified(builder, parameters)
     pointers = values_used_as_pointers(builder, blocks, [each.register for each in parameters])
     retype_loads(builder, blocks, pointers)
@@ -41,7 +43,17 @@ def read_ptx_kernel(outline: PtxOutline, function: PtxFunction, location: Locati
     for allocation in kernel.allocations:
         allocation.may_hide_pointers = True
     infer_elements(kernel)
+    _require_initialisers(kernel, inliner.memory.unread)
     return kernel
+
+
+def _require_initialisers(kernel: Kernel, unread: set[Allocation]) -> None:
+    """A variable that is updated atomically starts at its initialiser, so other contents give false findings."""
+    pointers = PointsTo(kernel) if unread else None
+    for each in kernel.instructions():
+        if pointers and isinstance(each, ins.Update) and (updated := pointers.targets(each.address) & unread):
+            name = min(allocation.name for allocation in updated)
+            raise UndecidedError(f"the initialiser of {name} is not a plain list of numbers", each.location)
 
 
 def _lower(inliner: PtxInliner, function: PtxFunction) -> list[Parameter]:

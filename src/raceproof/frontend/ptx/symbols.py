@@ -27,6 +27,7 @@ class ModuleMemory:
 
     def __init__(self) -> None:
         self._allocations: dict[tuple[PtxVariable, str] | None, Allocation] = {}
+        self.unread: set[Allocation] = set()  # those whose initialiser is not a plain list of numbers
 
     def allocation(self, variable: PtxVariable, name: str) -> Allocation:
         is_dynamic = variable.space == "shared" and not variable.size
@@ -35,6 +36,7 @@ class ModuleMemory:
             self._allocations[key] = Allocation(name, _SPACES[variable.space], variable.size or None)
             if variable.space != "shared" and not variable.is_extern:
                 self._allocations[key].initial = _image(variable)
+                self.unread.update([self._allocations[key]] * (variable.initial is None))
                 self._allocations[key].immutable = bool(_STRING_LITERAL.fullmatch(variable.name) and variable.initial)
         allocation = self._allocations[key]
         allocation.alignment = max(allocation.alignment, variable.alignment or variable.type.size)

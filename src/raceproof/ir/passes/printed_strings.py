@@ -1,9 +1,9 @@
-"""Adds the reads that `printf` makes of strings in shared or global memory, since those can race.
+"""Adds the reads that `printf` makes of strings, since those can race or leave their array.
 
     printf("%.8s", name);     // becomes: for (i = 0; i < 8 && name[i]; i++) {}  and then the print
 
-Literals and local buffers are left alone, because no other thread can write them. If the format is not a literal and
-a pointer to writable memory is passed, nothing says what is read, and the call becomes `Unmodelled`.
+Whole literals are left alone, because they end in a zero and no thread can write them. If the format is not a literal
+and a pointer to writable memory is passed, nothing says what is read, and the call becomes `Unmodelled`.
 """
 
 import re
@@ -47,7 +47,7 @@ def _read_strings(builder: Builder, call: ins.Print, stored: dict[Address, Value
     places = sorted((place for place in stored if place.allocation is buffer), key=lambda place: place.offset)
     try:
         for start, precision in _strings(builder, call.format, [stored[place] for place in places]):
-            if _may_change(builder, start):
+            if not _is_literal(builder, start, set()):
                 _read_to_the_end(builder, start, precision)
     except _UnknownFormatError as problem:
         builder.effect(ins.Unmodelled, str(problem))
@@ -73,6 +73,22 @@ def _strings(builder: Builder, format: Value, arguments: list[Value]) -> Iterato
             if argument is None or argument.type != POINTER:
                 raise _UnknownFormatError("printf with a %s that has no pointer for its argument is not modelled")
             yield argument, precision
+
+
+def _is_literal(builder: Builder, pointer: Value, seen: set[Value]) -> bool:
+    """Or null, or a choice among such."""
+    if type(pointer) is Address:
+        text = pointer.allocation.initial if pointer.allocation.immutable else None
+        return pointer.offset >= 0 and b"\0" in (text or b"")[pointer.offset :]
+    if pointer in seen:
+        return True
+    seen.add(pointer)
+    match builder.definition(pointer):
+        case ins.Select(_, if_true, if_false):
+            return all(_is_literal(builder, each, seen) for each in (if_true, if_false))
+        case ins.Phi(incoming):
+            return all(_is_literal(builder, each, seen) for _, each in incoming)
+    return type(pointer) is Constant
 
 
 def _may_change(builder: Builder, pointer: Value) -> bool:

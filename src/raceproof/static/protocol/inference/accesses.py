@@ -52,6 +52,7 @@ def _places(thread: Thread, pointer: Value, address: Term, condition: Term, budg
     choices = [part for part in parts if part.op == "choice" and any(map(_has_base, part.args[1:]))]
     blocks = [part for part in parts if part.op == "choice" and holds_a_distance(part)]
     targets = thread.symbols.pointers.targets(pointer)
+    is_window = pointer in thread.symbols.pointers.from_window  # even a constant may then lead to a variable
     if (split := blocks or ([] if bases else choices)) and budget > 1:
         test, if_true, if_false = split[0].args
         for arm, taken in ((if_true, test), (if_false, negate(test))):
@@ -60,13 +61,16 @@ def _places(thread: Thread, pointer: Value, address: Term, condition: Term, budg
     elif len(bases) == 1 and not choices and (LOADED not in targets or bases[0].symbol.subject in targets):
         offset, owner = split_owner(thread, address - bases[0])
         yield Place(given(condition, thread.guard), bases[0].symbol.subject, offset, True, pointer, owner)
-    elif not address.is_constant or LOADED in targets:
+    elif not address.is_constant or LOADED in targets or is_window:
+        certain = len(targets) == 1 and (_has_base(address) or not is_window)
         for target in sorted(targets, key=lambda allocation: allocation.name):
             start = constant(0) if target is LOADED else thread.symbols.base(target)
             offset, owner = split_owner(thread, address - start)
             if owner is None and target.space == "shared" and thread.symbols.maps_shared_memory:
                 offset, owner = thread.private("an offset", Width(32, True)).term, any_block(thread)
-            yield Place(condition, target, offset, len(targets) == 1, pointer, owner)
+            elif is_window and not (_has_base(address) or address.has_applications):
+                offset = thread.private("an offset", Width(32, True)).term  # a variable may even start at 0
+            yield Place(condition, target, offset, certain, pointer, owner)
     else:
         thread.assumptions.add("null pointers are not followed")
         null_access = Event(instruction=thread.instruction)
