@@ -4,7 +4,7 @@ import ast
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-from raceproof.project.python.escapes import derived, tensors_in
+from raceproof.project.python.escapes import derived
 from raceproof.project.python.execution import Raised, now
 from raceproof.project.python.expressions import ExpressionReader
 from raceproof.project.python.integers import Integer, condition_of
@@ -40,22 +40,22 @@ class ConditionReader(ExpressionReader, ABC):
                 for part in parts:
                     self._assume(part, wanted, scope)
                 return None
-        now().is_asserting = True
+        now().is_asserting, turns = True, len(now().forks)
         try:
             value = plain(self.value(test, scope))
         finally:
             now().is_asserting = False
+        if (
+            isinstance(value, TensorView)
+            or getattr(value, "is_guess", False)
+            or any(each.is_guess for each in now().forks[turns:])
+        ):
+            self.note_unread_test(test, scope)
         if isinstance(value, Integer):
             now().assume(condition_of(value if wanted else opposite(value)))
-        elif isinstance(
-            value, TensorView
-        ):  # such as `ids.max() < n`, which says something of contents that is not read
-            names = (each.id for each in ast.walk(test) if isinstance(each, ast.Name))
-            for tensor in tensors_in(*map(scope.lookup, names)):
-                tensor._storage.contents = "computed"
         elif isinstance(value, OpenValue) and value.truth is None:
             value.truth = wanted
-        elif bool(value) != wanted and not now().target:
+        elif not isinstance(value, TensorView) and bool(value) != wanted and not now().target:
             raise Raised
         return None
 
@@ -93,4 +93,4 @@ class ConditionReader(ExpressionReader, ABC):
             now().give_up("a pattern that takes its subject apart")
         for name in filter(None, (getattr(each, "name", None) for each in ast.walk(pattern))):
             scope.assign(name, derived(name, subject, 0))
-        return now().choose()
+        return now().guess(is_guess=subject.is_guess)

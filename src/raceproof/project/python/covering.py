@@ -5,7 +5,9 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from raceproof.core.expression import Expression, Name, Number
+from raceproof.core.source import Location
 from raceproof.project.python.device_code import fingerprint
+from raceproof.project.python.execution import Turns
 from raceproof.project.python.formulas import chain, negation, operation, substituted, variables_in
 from raceproof.project.python.knowledge import PathKnowledge
 from raceproof.project.python.records import (
@@ -33,15 +35,28 @@ def merged(records: list[LaunchRecord]) -> list[LaunchRecord]:
     groups: dict[Hashable, list[LaunchRecord]] = defaultdict(list)
     for record in records:
         groups[_identity(record), repr(record.knowledge.powers)].append(record)
-    found = []
+    found, paths = [], defaultdict[Location | None, set[Turns]](set)
+    for record in records:
+        paths[record.site].add(record.turns)
     for group in (each for each in groups.values() if any(map(_is_reached, each))):
         premises = tuple(dict.fromkeys(each for record in group for each in record.premises))
-        found.append(
-            replace(
-                group[0], knowledge=_either([each.knowledge for each in group]), path=PathKnowledge(), premises=premises
-            )
-        )
+        knowledge, doubt = _either([each.knowledge for each in group]), _doubt(group, paths[group[0].site])
+        joined = replace(group[0], knowledge=knowledge, premises=premises, doubt=doubt)
+        found.append(replace(joined, path=PathKnowledge(), turns=frozenset()))
     return found
+
+
+def _doubt(group: list[LaunchRecord], paths: set[Turns]) -> str | None:
+    """The paths lead to its line. A launch is in doubt if only guesses keep each of its own from being another."""
+    own, doubt = dict.fromkeys(each.turns for each in group if not each.doubt), group[0].doubt
+    for path in own:
+        opposite = {turn._replace(outcome=not turn.outcome) for turn in path} - path
+        partings = (opposite & other for other in paths if other not in own)
+        guessed = [min(each) for each in partings if each and all(turn.is_guess for turn in each)]
+        if not guessed:
+            return None
+        doubt = f"it rests on a test at {min(guessed).place} that only running it would tell"
+    return doubt
 
 
 def _either(paths: list[PathKnowledge]) -> PathKnowledge:
@@ -96,10 +111,14 @@ def _outline(record: LaunchRecord) -> Hashable:
     return fingerprint(record.function), tuple(record.arguments), tuple(parts), tuple(record.sizes)
 
 
+def _is_sure(record: LaunchRecord) -> bool:
+    return not record.doubt and record.knowledge.guessed.keys().isdisjoint(record.knowledge.bounds)
+
+
 def _covers(wide: LaunchRecord, narrow: LaunchRecord) -> bool:
     """Whether, for all values of the narrow one's variables, some of the wide one's give the same launch."""
     pairs = list(zip(wide.expressions(), narrow.expressions(), strict=False))
-    if len(wide.expressions()) != len(narrow.expressions()) or wide.knowledge.guessed.keys() & wide.knowledge.bounds:
+    if len(wide.expressions()) != len(narrow.expressions()) or _is_sure(narrow) > _is_sure(wide):
         return False
     values = {name: Number(low) for name, (low, high) in wide.knowledge.bounds.items() if low == high}
     chosen: dict[str, Expression] = {**{own.name: other for own, other in pairs if isinstance(own, Name)}, **values}

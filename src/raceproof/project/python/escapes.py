@@ -4,7 +4,8 @@
     heapq.heappush(sizes, n)        # no model, so from here on `sizes` reads as an open value
     library.run(step)               # `step` is also checked with open arguments
 
-It may write to each tensor and return a view of it, change each list, dictionary and object, and call each function.
+It may write to each tensor and return a view of it, keep it and return it later, change each list, dictionary and
+object, and call each function.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +16,9 @@ from typing import Any
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import Integer
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
-from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.open_values import OpenValue, settled
+from raceproof.project.python.places import ANY_KEY, Places, below, hold, with_held, within
+from raceproof.project.python.storages import forget_contents
 from raceproof.project.python.tensors import TensorView, as_tensor
 
 _RELATED = (int, Integer, OpenValue, tuple, list, dict, UserObject, UserClass)
@@ -56,25 +59,27 @@ def _parts(value: Any, through_closures: bool) -> list[Any]:
 
 
 def tensors_in(*values: Any) -> list[TensorView]:
-    found: list[TensorView] = []
-    for value in reachable(*values):
-        if isinstance(value, OpenValue) and value.is_tensor:
-            value = as_tensor(value)
-        found += value.sources if isinstance(value, OpenValue) else [value] if isinstance(value, TensorView) else []
+    every = (as_tensor(each) if isinstance(each, OpenValue) and each.is_tensor else each for each in reachable(*values))
+    return [each for each in every if isinstance(each, TensorView)]
+
+
+def places_in(*values: Any) -> Places:
+    found: Places = frozenset()
+    for each in reachable(*values):
+        if isinstance(each, OpenValue | TensorView):
+            found |= each.places if isinstance(each, OpenValue) else each._storage.places
     return found
 
 
 def derived(name: str, *inputs: Any) -> OpenValue:
     """The result of an operation with no model. It may be a view of a tensor in the inputs, or have written to it."""
-    tensors = tensors_in(*inputs)
-    for tensor in tensors:
-        tensor._in_place(None)
-    is_related = any(isinstance(each, _RELATED) for each in inputs)
-    result = OpenValue(name, tensors, is_guess=is_related or bool(tensors))
+    is_related = any(isinstance(each, _RELATED) for each in inputs) or bool(tensors_in(*inputs))
+    result = OpenValue(name, places_in(*inputs), is_guess=is_related)
+    forget_contents(result.places)
     for each in reachable(*inputs):
         if isinstance(function := getattr(each, "function", each), UserFunction):  # a kernel has one too
             now().escaped[function] = None
-        result.inputs += [each, *each.inputs] if isinstance(each, OpenValue) and each.value is UNSET else []
+            function.forget_state()
     return result
 
 
@@ -84,9 +89,23 @@ def unknown_result(name: str, *inputs: Any) -> OpenValue:
     for each in list(reachable(*inputs)):
         if isinstance(each, list | dict):
             spoil(each, *inputs)
+        elif isinstance(each, OpenValue):
+            hold(below(each.places, ANY_KEY), places_in(*(other for other in inputs if other is not each)))
+            each.forget_members()
         elif isinstance(each, UserObject | UserClass):
-            numbers = (key for key, held in each.members.items() if isinstance(settled(held), int | str | Integer))
-            each.members.update({key: OpenValue(key, is_guess=True) for key in numbers})
+            plain = (key for key, held in each.members.items() if isinstance(settled(held), int | str | Integer | None))
+            each.members.update({key: OpenValue(key, result.places, is_guess=True) for key in plain})
+    return result
+
+
+def from_keeper(result: OpenValue, keeper: Places) -> OpenValue:
+    """For the result of an object or package, which may keep what it is given and hand it out at any later call."""
+    hold(below(keeper, ANY_KEY), result.places)
+    result.places = with_held(result.places | within(keeper))
+    forget_contents(result.places)
+    # Two calls may give related results, such as a size and the number of blocks for it.
+    result.is_guess |= now().memo.get(("called", keeper), False)
+    now().memo["called", keeper] = True
     return result
 
 
@@ -101,7 +120,7 @@ def attempt(name: str, apply: Callable[..., Any], /, *arguments: Any, **named: A
     try:
         return apply(*arguments, **named)
     except Exception:
-        return unknown_result(name, getattr(apply, "__self__", apply), *arguments, *named.values())
+        return _strided(unknown_result(name, getattr(apply, "__self__", apply), *arguments, *named.values()))
 
 
 def attempt_reading(name: str, apply: Callable[..., Any], /, *arguments: Any) -> Any:
@@ -109,4 +128,9 @@ def attempt_reading(name: str, apply: Callable[..., Any], /, *arguments: Any) ->
     try:
         return apply(*arguments)
     except Exception:
-        return derived(name, *arguments)
+        return _strided(derived(name, *arguments))
+
+
+def _strided(result: OpenValue) -> OpenValue:
+    result.may_be_strided = True
+    return result

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from raceproof.core.expression import Expression, Name
 from raceproof.core.source import Location
-from raceproof.project.python.formulas import Interval, negation, value_at
+from raceproof.project.python.formulas import Interval, negation, value_at, variables_in
 from raceproof.project.python.knowledge import PathKnowledge
 
 MAX_STEPS = 60_000
@@ -52,6 +52,10 @@ class PathSplit(NamedTuple):
     place: Location
     outcome: bool
     is_default: bool  # it picks a default, so the other way is taken only if this one raises
+    is_guess: bool = False  # the program decides it by a step that was not read
+
+
+Turns = frozenset[PathSplit]
 
 
 @dataclass
@@ -71,6 +75,8 @@ class Walk:
     unfollowed: set[str] = field(default_factory=set)  # names of functions that may be called where the walk cannot see
     escaped: dict[Any, None] = field(default_factory=dict)  # functions that unknown code was given
     spoiled: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # lists and dictionaries, with their stand-ins
+    held: dict[Any, frozenset[Any]] = field(default_factory=dict)  # for a place, those of what was put there
+    setups: int = 0  # the top-level statements and constructors that are running
     problem: str | None = None  # since this step, the walk may differ from the program
     handlers: int = 0  # the `try` statements that are running
     memo: dict[Any, Any] = field(default_factory=dict)
@@ -101,12 +107,19 @@ class Walk:
         self.forks.append(PathSplit(self.place, outcome, is_default))
         return outcome
 
+    def guess(self, first: bool = True, is_guess: bool = True) -> bool:
+        """A choice that the program makes by a step that was not read. A launch that needs it confirms nothing."""
+        outcome = self.choose(first)
+        self.forks[-1] = self.forks[-1]._replace(is_guess=is_guess)
+        return outcome
+
     def decide(self, condition: Expression) -> bool:
         if (known := self.knowledge.truth(condition)) is not None:
             return known
         # Ordinary sizes come first, in case not all paths can be taken.
         usual = {name: min(max(_USUAL_SIZE, low), high) for name, (low, high) in self.knowledge.bounds.items()}
-        outcome = self.choose(bool(value_at(condition, usual)))
+        is_guess = not variables_in(condition).isdisjoint(self.knowledge.guessed)
+        outcome = self.guess(bool(value_at(condition, usual)), is_guess)
         self.assume(condition if outcome else negation(condition))
         return outcome
 
@@ -114,10 +127,10 @@ class Walk:
         if not self.knowledge.add(condition):
             raise Impossible
 
-    def require(self, condition: Expression) -> None:
+    def require(self, condition: Expression, error: str = "") -> None:
         """Python or torch raises unless it holds. That path matters only if a handler awaits it."""
         if self.handlers and not self.decide(condition):
-            raise Raised
+            raise Raised(error)
         self.assume(condition)
 
     def give_up(self, what: str) -> None:

@@ -21,13 +21,13 @@ from raceproof.project.python.files import (
     PythonFile,
     assigned_names,
     mentioned_names,
-    mutated_paths,
 )
-from raceproof.project.python.integers import Integer
 from raceproof.project.python.kernels import DeviceKernel
+from raceproof.project.python.lasting import age
 from raceproof.project.python.libraries import apply_function
 from raceproof.project.python.objects import Namespace, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue
+from raceproof.project.python.overlaps import overlapping
 from raceproof.project.python.records import LaunchRecord, record_launch
 from raceproof.project.python.statements import WrapperReader
 from raceproof.project.python.tensors import as_tensor
@@ -136,7 +136,7 @@ class Explorer:
             if isinstance(ending, Relearn):
                 continue
             paths += ending is None or bool(walk.records)
-            found += walk.records
+            found += [*walk.records, *filter(None, map(overlapping, walk.records))]
             if isinstance(ending, TooLong):
                 walk.give_up("so many steps, or calls so deep")
             problem = problem or walk.problem
@@ -289,7 +289,7 @@ def _enter(start: Start, module: UserModule) -> None:
 
 
 def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule) -> UserObject:
-    """Of the class or of one that inherits the method. It is new, or its methods have changed its numbers."""
+    """Of the class or of one that inherits the method. It is new, or earlier calls have changed it."""
     assert module.file
     classes = (
         module.lookup(each.name) for each in module.file.tree.body if isinstance(each, ast.ClassDef) and each.bases
@@ -303,22 +303,10 @@ def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule) 
     if method.name == "__init__":
         return instance
     if isinstance(constructor := instance.kind.find("__init__"), UserFunction):
+        now().setups += 1
         constructor(instance, **_open_arguments(constructor, 1))
-    methods = [
-        each for each in (*kind.members.values(), *instance.kind.members.values()) if isinstance(each, UserFunction)
-    ]
-    bodies = [each.node.body for each in methods if isinstance(each.node.body, list) and each.name != "__init__"]
-    stored = {path[1] for body in bodies for path in mutated_paths(*body) if path[0] == "self" and path[1:]}
-    held = {name: instance.members.get(name, instance.kind.find(name)) for name in sorted(stored)}
-    changed = {
-        name: each
-        for name, each in held.items()
-        if isinstance(each, int | Integer) or (isinstance(each, list | dict) and each)
-    }
-    if changed and now().choose(False):
-        for name, old in changed.items():
-            is_flag = isinstance(old, bool)
-            instance.members[name] = OpenValue(name, is_guess=not is_flag, default=old if is_flag else UNSET)
+        now().setups -= 1
+    age(instance, module.file)
     return instance
 
 

@@ -1,6 +1,7 @@
 """Evaluates Python expressions over the interpreter's values."""
 
 import ast
+import builtins
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,13 +10,23 @@ from typing import Any
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import libraries, members
 from raceproof.project.python.element_types import ElementType
-from raceproof.project.python.escapes import attempt, attempt_reading, derived, spoil, unknown_result
+from raceproof.project.python.escapes import (
+    attempt,
+    attempt_reading,
+    derived,
+    from_keeper,
+    places_in,
+    spoil,
+    unknown_result,
+)
 from raceproof.project.python.execution import Raised, now
-from raceproof.project.python.files import MUTATORS, REFLECTION, ProjectFiles, mentioned_names, mutated_names
+from raceproof.project.python.files import REFLECTION, ProjectFiles, mentioned_names, mutated_names
+from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer, all_hold
 from raceproof.project.python.members import plain
 from raceproof.project.python.objects import Namespace, UserFunction
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.places import within
 from raceproof.project.python.python_builtins import BUILTINS, arithmetic, distinct_items, items_of
 from raceproof.project.python.shapes import Dimensions
 from raceproof.project.python.tensors import TensorView
@@ -40,7 +51,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 _CONTAINERS: dict[type, Callable[[Any], Any]] = {
     ast.Tuple: tuple, ast.List: list, ast.Set: distinct_items, ast.SetComp: distinct_items,
 }  # fmt: skip
-_STORING = (*MUTATORS, "put", "set", "push")
+_READING = ("get", "items", "keys", "values", "copy", "index", "count")
 _QUERIES = ("len", "size", "stride", "dim", "numel", "is_contiguous", "element_size")
 
 
@@ -110,12 +121,25 @@ class ExpressionReader:
             return found
         if name in REFLECTION:
             now().give_up(name)
-        return "__main__" if name == "__name__" else BUILTINS[name] if name in BUILTINS else OpenValue(name)
+        return "__main__" if name == "__name__" else BUILTINS[name] if name in BUILTINS else _undefined(name)
 
     def truth(self, node: ast.expr, scope: Namespace) -> bool:
         value = plain(self.value(node, scope))
         now().place = scope.place(node)
+        if isinstance(value, OpenValue) and value.is_guess and isinstance(node, ast.Call):
+            self.note_unread_test(node, scope)
         return bool(value)
+
+    @staticmethod
+    def note_unread_test(test: ast.expr, scope: Namespace) -> None:
+        """`ids.max() < n` and `library.supports(n)` limit what they name. No finding may rest on those values."""
+        for value in (settled(scope.lookup(each.id)) for each in ast.walk(test) if isinstance(each, ast.Name)):
+            if isinstance(value, TensorView):
+                value._storage.contents = "computed"
+            elif isinstance(value, Integer):
+                now().knowledge.guessed |= dict.fromkeys(variables_in(value.expression), str(scope.place(test)))
+            elif isinstance(value, OpenValue):
+                value.is_guess = True
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, LibraryName):
@@ -178,7 +202,7 @@ class ExpressionReader:
             try:
                 test = _COMPARISONS[type(op)](plain(settled(left)), plain(right))
             except Exception:  # no model compares these
-                test = now().choose()
+                test = now().guess()
             if len(node.ops) == 1:
                 return test
             if not isinstance(test, Integer) and not test:
@@ -235,14 +259,30 @@ class ExpressionReader:
             return attempt(name, BUILTINS["float" if callee.is_floating_point else "int"], *arguments)
         if callable(callee):
             return attempt(name, callee, *arguments, **named)
+        now().unfollowed.add(name)  # it may be a method of one of the file's classes
+        name = callee.name if name == "result" and isinstance(callee, OpenValue) else name
         result = libraries.unknown_call(name, *arguments, **named)
-        if isinstance(callee, OpenValue) and isinstance(result, OpenValue):  # a method may return a view of its owner
-            result.sources += callee.sources
-            result.inputs += callee.inputs
-        for owner in callee.inputs[:1] if isinstance(callee, OpenValue) and name.startswith(_STORING) else ():
-            owner.sources += getattr(result, "sources", ())
-            owner.forget_items()
+        return _of_open_callee(name, callee, result) if isinstance(callee, OpenValue) else result
+
+
+def _undefined(name: str) -> OpenValue:
+    """A built-in function with no model, or a name from a `*` import."""
+    if ("undefined", name) not in now().memo or hasattr(builtins, name):
+        now().memo["undefined", name] = OpenValue(name)
+    found: OpenValue = now().memo["undefined", name]
+    return found
+
+
+def _of_open_callee(name: str, callee: OpenValue, result: Any) -> Any:
+    """A method may return any part of its owner, and change it."""
+    if not isinstance(result, OpenValue):
         return result
+    owner = callee.owner if isinstance(callee.owner, OpenValue) else callee
+    result.is_guess |= callee.is_guess
+    result.places |= within(places_in(callee.owner))
+    if name not in _READING:
+        owner.forget_members()
+    return from_keeper(result, owner.places)
 
 
 def _spread(nodes: list[ast.expr], values: list[Any]) -> list[Any]:
@@ -264,6 +304,8 @@ def _is_inert(node: ast.AST) -> bool:
             return False
         case ast.BinOp(_, ast.FloorDiv() | ast.Mod(), divisor) if not isinstance(divisor, ast.Constant):
             return False
+        case ast.Subscript(_, index) if any(isinstance(each, ast.Name) for each in ast.walk(index)):
+            return False
     return not isinstance(node, ast.NamedExpr) and all(map(_is_inert, ast.iter_child_nodes(node)))
 
 
@@ -276,11 +318,9 @@ def _unpacked(value: Any, targets: list[ast.expr]) -> list[Any]:
     except TypeError:
         whole = value if isinstance(value, OpenValue) else derived("item", value)
         names = [getattr(each, "id", "item") for each in targets]
-        sources = [value] if isinstance(value, TensorView) else whole.sources
-        parts = [whole.members.setdefault(n, OpenValue(name, sources, whole.is_guess)) for n, name in enumerate(names)]
-        for part in parts:
-            part.inputs = [whole, *whole.inputs]
-        return parts
+        if star is not None:
+            return [whole.part(name, is_guess=True) for name in names]
+        return [whole.members.setdefault((n,), whole.part(name, (n,))) for n, name in enumerate(names)]
     if len(items) < len(targets) - 1 if star is not None else len(items) != len(targets):
         raise Raised
     end = len(items) - (len(targets) - 1 - (star or 0))

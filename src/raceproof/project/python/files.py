@@ -17,7 +17,10 @@ _SYNCHRONOUS: dict[type, Any] = {ast.AsyncFunctionDef: ast.FunctionDef, ast.Asyn
 _SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 REFLECTION = ("eval", "exec", "globals")
 _READERS = ("print", "len", "list", "tuple", "dict", "filter", "sorted", "zip", "enumerate", "min", "max", "sum")
-MUTATORS = ("append", "extend", "update", "insert", "pop", "remove", "add", "clear", "setdefault", "sort", "reverse")
+MUTATORS = (
+    "append", "extend", "update", "insert", "pop", "popitem", "remove", "add", "discard", "clear", "setdefault", "sort",
+    "reverse",
+)  # fmt: skip
 
 
 @cache
@@ -42,20 +45,20 @@ def mutated_paths(*nodes: ast.AST) -> set[tuple[str, ...]]:
     found: set[tuple[str, ...]] = set()
     for node in nodes:
         match node:
-            case ast.Subscript(_, _, ast.Store()) | ast.Attribute(_, _, ast.Store()):
-                found.add(_path(node))
+            case ast.Subscript(_, _, ast.Store() | ast.Del()) | ast.Attribute(_, _, ast.Store() | ast.Del()):
+                found.add(path_of(node))
             case ast.Attribute(owner, method) if method in MUTATORS or (method.endswith("_") and method[0] != "_"):
-                found.add(_path(owner))
+                found.add(path_of(owner))
         found |= set() if isinstance(node, DEFINITIONS) else mutated_paths(*ast.iter_child_nodes(node))
     return found
 
 
-def _path(node: ast.expr) -> tuple[str, ...]:
+def path_of(node: ast.expr) -> tuple[str, ...]:
     match node:
         case ast.Attribute(owner, name):
-            return *_path(owner), name
+            return *path_of(owner), name
         case ast.Subscript(owner):
-            return _path(owner)
+            return path_of(owner)
     return (getattr(node, "id", ""),)
 
 
@@ -128,13 +131,25 @@ class PythonFile:
         return [{"*"} if _reflects(each) else assigned_names(each) | mutated_names(each) for each in self.tree.body]
 
     @cached_property
+    def functions(self) -> list[ast.FunctionDef]:
+        return [each for each in ast.walk(self.tree) if isinstance(each, ast.FunctionDef)]
+
+    @cached_property
+    def changed_imports(self) -> set[str]:
+        """The globals of other modules that this one changes, as with `settings.BLOCK = 64`."""
+        imported = {each.asname or each.name: each.name for each in ast.walk(self.tree) if isinstance(each, ast.alias)}
+        paths = mutated_paths(*self.tree.body, *(statement for each in self.functions for statement in each.body))
+        return {name for first, *rest in paths if first in imported for name in (imported[first], *rest)}
+
+    @cached_property
     def stored_keys(self) -> set[str]:
-        """The attributes and string keys that functions other than constructors assign to, in whatever object."""
-        functions = (each for each in ast.walk(self.tree) if isinstance(each, ast.FunctionDef))
+        """The string keys that functions other than constructors assign to, in whatever object."""
         found = set()
-        for node in (each for function in functions if "init__" not in function.name for each in ast.walk(function)):
+        for node in (
+            each for function in self.functions if "init__" not in function.name for each in ast.walk(function)
+        ):
             match node:
-                case ast.Attribute(_, key, ast.Store()) | ast.Subscript(_, ast.Constant(str(key)), ast.Store()):
+                case ast.Subscript(_, ast.Constant(str(key)), ast.Store()):
                     found.add(key)
         return found
 
@@ -147,17 +162,16 @@ class PythonFile:
     @cached_property
     def mutated_globals(self) -> set[str]:
         """Functions change what these hold, as with `settings["block"] = 64`, also by a second name or in a callee."""
-        functions = [each for each in ast.walk(self.tree) if isinstance(each, ast.FunctionDef)]
-        changers = {each.name for each in functions if mutated_names(*each.body) & _parameters(each)}
+        changers = {each.name for each in self.functions if mutated_names(*each.body) & _parameters(each)}
         found: set[str] = set()
-        for function in functions:
+        for function in self.functions:
             changed = mutated_names(*function.body)
             for node in ast.walk(function):
                 match node:
                     case ast.Assign([ast.Name(second_name)], value) if second_name in changed:
-                        changed.add(_path(value)[0])
+                        changed.add(path_of(value)[0])
                     case ast.Call(ast.Name(callee), arguments, keywords) if callee in changers:
-                        changed.update(_path(each)[0] for each in (*arguments, *(each.value for each in keywords)))
+                        changed.update(path_of(each)[0] for each in (*arguments, *(each.value for each in keywords)))
             found |= changed - assigned_names(*function.body) - _parameters(function)
         return found
 

@@ -35,7 +35,7 @@ class HandlerReader(ConditionReader):
         return self.run_block(node.finalbody, scope) or left
 
     def _caught(self, node: ast.Try | ast.TryStar, scope: Namespace) -> Leave | None:
-        before, steps = Snapshot(scope), now().uncertain_steps()
+        before, steps, launches = Snapshot(scope), now().uncertain_steps(), len(now().records)
         now().handlers += 1
         try:
             try:
@@ -53,7 +53,8 @@ class HandlerReader(ConditionReader):
             is_possible = (may_lack or (may_fail and not _is_for_imports(handler))) and _matters(handler, node, left)
             place = (scope.place(node.body[0]), node.handlers.index(handler))
             if is_possible and place not in now().memo:  # one choice for each walk, or the paths would multiply
-                now().memo[place] = now().choose(False)
+                # Any launch may fail, and any package be absent, but other steps need not.
+                now().memo[place] = now().guess(False, not may_lack and len(now().records) == launches)
             if self._is_aimed(handler.body, scope) or (is_possible and now().memo[place]):
                 for reopen in before.changes().values():
                     reopen()
@@ -80,7 +81,7 @@ def _catches(handler: ast.ExceptHandler, raised: Raised) -> bool:
     own, *caught = (getattr(builtins, name, None) for name in (raised.kind, *names))
     if isinstance(own, type) and all(caught):
         return any(each in own.__mro__ for each in caught)
-    return now().choose()
+    return now().guess()
 
 
 def _is_for_imports(handler: ast.ExceptHandler) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partialmethod
 from typing import Any
 
 from raceproof.core.expression import Expression, Name, Number, Operation, show
@@ -58,13 +59,13 @@ def _operator(op: str, is_reflected: bool = False) -> Callable[["Integer", Any],
         if isinstance(other, float) and op in ("<", "<=", ">", ">=") and math.isfinite(other):
             other = math.ceil(other) if op in ("<", ">=") else math.floor(other)
         if isinstance(other, float):
-            return Real() if op not in TESTS else now().choose()
+            return Real() if op not in TESTS else now().guess()
         try:
             left, right = (self.expression, expression_of(other))[:: -1 if is_reflected else 1]
         except TypeError:
             return NotImplemented
         if op in ("//", "mod"):
-            now().require(operation("!=", right, ZERO))
+            now().require(operation("!=", right, ZERO), "ZeroDivisionError")
         if op in "&|" and self.is_test and (isinstance(other, bool) or getattr(other, "is_test", False)):
             return all_hold([self, other], op * 2)
         result = integer(operation(op, left, right))
@@ -171,22 +172,31 @@ def as_stride(value: Any) -> Any:
 class Real:
     """A float whose value is open. It may be the quotient of two integers, which `math.ceil` then rounds exactly."""
 
-    def __init__(self, ratio: tuple[Any, Any] | None = None) -> None:
-        self._ratio = ratio
+    def __init__(self, ratio: tuple[Any, Any] | None = None, is_free: bool = False) -> None:
+        self._ratio, self._is_free, self._outcomes = ratio, is_free, dict[Any, bool]()
 
     def _arithmetic(self, other: Any = 0) -> Any:
         return NotImplemented if hasattr(type(other), "numel") else Real()
 
-    def _test(self, _: Any = None) -> bool:
-        return now().choose()
+    def _test(self, op: str, other: Any = 0) -> bool:
+        """No facts are kept of floats, so only the first test of an input is sure to go either way."""
+        key = op, other if isinstance(other, int | float) else object()
+        if key not in self._outcomes:
+            self._outcomes[key] = now().guess(is_guess=not self._is_free or bool(self._outcomes))
+        return self._outcomes[key]
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _arithmetic
     __pow__ = __rpow__ = __neg__ = __abs__ = _arithmetic
-    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __bool__ = _test
+    __lt__, __le__, __gt__ = partialmethod(_test, "<"), partialmethod(_test, "<="), partialmethod(_test, ">")
+    __ge__, __bool__ = partialmethod(_test, ">="), partialmethod(_test, "!=")
+    __eq__, __ne__ = partialmethod(_test, "=="), __bool__
     __hash__ = object.__hash__
 
     def __ceil__(self) -> Any:
-        return ceiling_division(*self._ratio) if self._ratio else new_integer("rounded", is_guess=True)
+        if not self._ratio:
+            return new_integer("rounded", is_guess=True)
+        top, bottom = self._ratio
+        return ceiling_division(top, bottom) if bottom > 0 else ceiling_division(-top, -bottom)
 
     def __trunc__(self) -> Any:
         return math.ceil(self) if self._ratio and self._ratio[0] * self._ratio[1] < 0 else math.floor(self)

@@ -40,7 +40,8 @@ class PathKnowledge:
     hardware: set[str] = field(default_factory=set)  # properties of the GPU, such as its number of multiprocessors
 
     def copy(self) -> "PathKnowledge":
-        return replace(self, bounds=dict(self.bounds), facts=list(self.facts), powers=dict(self.powers))
+        tables = {name: dict(getattr(self, name)) for name in ("bounds", "powers", "guessed")}
+        return replace(self, facts=list(self.facts), **tables)  # type: ignore[arg-type]
 
     def truth(self, condition: Expression) -> bool | None:
         """As far as a glance tells."""

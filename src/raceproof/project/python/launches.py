@@ -141,9 +141,8 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         not_defaulted=frozenset(name for name in DIMENSION_NAMES if name in sizes and name not in values),
         origin=str(record.site) if record.site else None,
         premises=(*record.premises, *[ONLY_THESE] * bool(record.site and not record.is_captured)),
-        doubt=f"its arguments rest on a step at {guessed[0]} that only running it would tell"
-        if guessed
-        else record.doubt,
+        doubt=record.doubt
+        or next((f"its arguments rest on a step at {each} that only running it would tell" for each in guessed), None),
         computed=tuple(name for name, each in tensors.items() if each.contents in ("computed", "distinct")),
         buffers=buffers,
         shared_bytes=shared.value if isinstance(shared, Number) else None,

@@ -3,24 +3,29 @@
 import contextlib
 import importlib.metadata
 import re
+import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from raceproof.frontend.python.functions import Constexpr, LibraryName
 from raceproof.project.python import kernels
 from raceproof.project.python.element_types import ElementType, type_name
-from raceproof.project.python.escapes import derived, tensors_in, unknown_result
+from raceproof.project.python.escapes import derived, from_keeper, places_in, unknown_result
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import ceiling_division, gpu_property, next_power_of_2
 from raceproof.project.python.members import bound, plain
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.places import root
 from raceproof.project.python.python_builtins import BUILTINS, STANDARD_LIBRARY
+from raceproof.project.python.storages import forget_contents
 from raceproof.project.python.tensor_functions import MAKERS, library_function
 from raceproof.project.python.tensors import Device, TensorView, allocated, as_tensor
 
 PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "functools", "itertools", "operator", "typing")
+_KEEP_NO_TENSORS = {*PACKAGES, *sys.stdlib_module_names, "einops"}
 _USUAL_MULTIPROCESSORS = 108
 _OTHER_VENDOR = re.compile(r"[._](?:npu|xpu|mlu|mps|mtia|hpu|musa|rocm)[._](?:is_)?available$")
 _triton_version = cache(partial(importlib.metadata.version, "triton"))
@@ -136,10 +141,12 @@ def call(path: str, /, *arguments: Any, **options: Any) -> Any:
     if package in MAKERS and not any(isinstance(each, UserFunction | kernels.DeviceKernel) for each in arguments):
         result = _placed(path, arguments, options)
         if isinstance(result, OpenValue) and path != f"torch.{last}":  # only there do the names tell what is written
-            for tensor in tensors_in(*arguments, *options.values()):
-                tensor._in_place(None)
+            forget_contents(places_in(*arguments, *options.values()))
         return result
-    return unknown_call(last, *arguments, **options)
+    result = unknown_call(last, *arguments, **options)
+    if package in _KEEP_NO_TENSORS or not isinstance(result, OpenValue):
+        return result
+    return from_keeper(result, root(f"package {package}"))
 
 
 def _placed(path: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -153,7 +160,10 @@ def _placed(path: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> A
             return result
         return result._at("cpu") if package == "torch" else result.clone()._at("device")
     if package == "torch":
-        return result._at("cpu" if "device" not in options and path.endswith(_ON_DEFAULT_DEVICE) else "")
+        return result._at(
+            "cpu" if str(options.get("device", "cpu")) == "cpu" and path.endswith(_ON_DEFAULT_DEVICE) else ""
+        )
+    result._storage.flattens_by_copy = True
     return result._at("numpy" if package == "numpy" else "device")
 
 
@@ -163,7 +173,9 @@ def unknown_call(name: str, /, *arguments: Any, **options: Any) -> Any:
             each()  # as a benchmark would
     if len(arguments) == 1 and isinstance(arguments[0], UserFunction | kernels.DeviceKernel):
         now().memo.setdefault("wrapped", []).append(arguments[0])
-        return arguments[0]  # `torch.compile(f)`, `lru_cache(f)` and other decorators
+        if isinstance(arguments[0], UserFunction) and re.search("cache|memo", name):
+            return replace(arguments[0], results={})
+        return arguments[0]  # `torch.compile(f)` and other decorators
     return unknown_result(name, *arguments, *options.values())
 
 

@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import Any
 
 from raceproof.project.python.conditions import ConditionReader, Leave
-from raceproof.project.python.escapes import spoil, tensors_in
+from raceproof.project.python.escapes import derived, spoil, tensors_in
 from raceproof.project.python.execution import now
 from raceproof.project.python.files import assigned_names, mutated_names
 from raceproof.project.python.integers import Integer, condition_of, new_integer
@@ -18,9 +18,11 @@ from raceproof.project.python.knowledge import SIZES
 from raceproof.project.python.members import opposite
 from raceproof.project.python.objects import Namespace
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.python_builtins import OpenRange, items_of
+from raceproof.project.python.places import ANYWHERE, with_held
+from raceproof.project.python.python_builtins import OpenRange, OpenRows, items_of
 from raceproof.project.python.shapes import is_same
 from raceproof.project.python.snapshots import Place, Snapshot, open_entry
+from raceproof.project.python.storages import forget_contents
 from raceproof.project.python.tensors import TensorView
 
 MAX_ROUNDS = 64
@@ -38,21 +40,16 @@ class LoopReader(ConditionReader):
         except TypeError:
             if not (source.has_items() if isinstance(source, OpenRange) else now().choose()):
                 return self.run_block(node.orelse, scope)
-            return self._any_round(node, partial(self._any_item, node.target, source), scope)
+            return self._any_round(node, partial(self._enter_round, node, source), scope)
         for item in source if isinstance(source, list) else items:  # the body may add to a list
             self.assign(node.target, item, scope)
             if (left := self.run_block(node.body, scope)) and left.how is not ast.Continue:
                 return left if left.how is ast.Return else None
         return self.run_block(node.orelse, scope)
 
-    def _any_item(self, target: ast.expr, source: Any, scope: Namespace) -> None:
-        name = getattr(target, "id", "item")
-        if not isinstance(source, OpenRange):
-            shared = [source] if isinstance(source, TensorView) else getattr(source, "sources", ())
-            return self.assign(target, OpenValue(name, shared, getattr(source, "is_guess", True)), scope)
-        item = source.start + new_integer(f"{name}_round", (0, SIZES[1])) * source.step
-        now().assume(condition_of(item < source.stop if source.step > 0 else item > source.stop))
-        return self.assign(target, item, scope)
+    def _enter_round(self, node: ast.For, source: Any, scope: Namespace) -> None:
+        item = _any_item(getattr(node.target, "id", "item"), source, _may_stop(node))
+        self.assign(node.target, item, scope)
 
     def _while(self, node: ast.While, scope: Namespace) -> Leave | None:
         records = len(now().records)
@@ -76,8 +73,7 @@ class LoopReader(ConditionReader):
         for name in sorted(mutated_names(*node.body) & variables.keys()):
             if isinstance(variables[name], list | dict):
                 spoil(variables[name])
-        for storage in now().storages:
-            storage.forget()
+        forget_contents(ANYWHERE)
         tensors = [name for name in rebound if isinstance(settled(variables.get(name)), TensorView)]
         opened: dict[Place, Callable[[], None]] = {
             (id(variables), name): partial(open_entry, variables, name)
@@ -85,28 +81,64 @@ class LoopReader(ConditionReader):
             if name in variables and name not in tensors
         }
         own = {(id(variables), name) for name in assigned_names(node)}
-        rounds = 1 + min(len(tensors), _MAX_ROTATION)  # they may swap roles in each round
+        if len(tensors) > _MAX_ROTATION:
+            opened |= {(id(variables), name): partial(open_entry, variables, name) for name in tensors}
+        rounds = 1 + len(tensors) * (len(tensors) <= _MAX_ROTATION)  # they may swap roles in each round
+        first, numbers = len(now().records), set(now().knowledge.bounds)
+        unbound = [name for name in rebound if name not in variables and name not in scope.global_names]
+        variables.update({name: derived(name, 0) for name in unbound})  # a later round may read an earlier one's
         while (rounds := rounds - 1) >= 0:
             for reopen in opened.values():
                 reopen()
             held, before = tensors_in(*variables.values()), Snapshot(scope)
             enter(scope)
-            if (left := self.run_block(node.body, scope)) and left.how is ast.Return:
+            left = self.run_block(node.body, scope)
+            before.carry_over()
+            for record in now().records[first:]:
+                record.places = {storage: with_held(places) for storage, places in record.places.items()}
+            if left and left.how is ast.Return:
                 return left
             changes = {place: step for place, step in before.changes().items() if place not in (*own, *opened)}
-            opened, rounds = opened | changes, rounds + bool(changes)
             for name in tensors:
-                if _has_moved(settled(variables.get(name)), held):
-                    open_entry(variables, name)
+                if (id(variables), name) not in opened and _has_moved(settled(variables.get(name)), held):
+                    changes[id(variables), name] = partial(open_entry, variables, name)
+            opened, rounds = opened | changes, max(rounds, bool(changes))
         for reopen in opened.values():
             reopen()
-        return self.run_block(node.orelse, scope) if node.orelse and now().choose() else None
+        # What a round has left is that of the last, which need not be this one.
+        rounds_made = (name for name in now().knowledge.bounds.keys() - numbers if "_round" in name)
+        now().knowledge.guessed |= dict.fromkeys(rounds_made, str(scope.place(node)))
+        return self.run_block(node.orelse, scope) if node.orelse and now().guess() else None
+
+
+def _any_item(name: str, source: Any, is_guess: bool) -> Any:
+    if isinstance(source, OpenRows):
+        return tuple(_any_item(name, each, True) for each in source.columns)
+    if not isinstance(source, OpenRange):
+        return (source if isinstance(source, OpenValue) else derived(name, source, 0)).part(name)
+    item = source.start + new_integer(f"{name}_round", (0, SIZES[1]), is_guess) * source.step
+    now().assume(condition_of(item < source.stop if source.step > 0 else item > source.stop))
+    return item
 
 
 def _has_moved(tensor: Any, earlier: list[TensorView]) -> bool:
-    """As by `x = x[step:]`, which goes further in each round."""
-    views = [each for each in earlier if isinstance(tensor, TensorView) and each._storage is tensor._storage]
-    return bool(views) and not any(is_same(each._offset, tensor._offset) for each in views)
+    """As by `x = x[step:]` or `x = empty(len(x) // 2)`, which go further in each round."""
+
+    def layout(each: TensorView) -> list[Any]:
+        return [each._offset, *each.shape, *each._strides]
+
+    if not isinstance(tensor, TensorView):
+        return True
+    alike = [each for each in earlier if each._storage is tensor._storage] or earlier
+    return not any(
+        len(each.shape) == len(tensor.shape) and all(map(is_same, layout(each), layout(tensor))) for each in alike
+    )
+
+
+@cache
+def _may_stop(loop: ast.For) -> bool:
+    """Then no run may come to a late round."""
+    return any(isinstance(each, ast.Break | ast.Return) for each in ast.walk(loop))
 
 
 @cache

@@ -9,13 +9,15 @@ from typing import Any
 
 from raceproof.frontend.python.functions import Constexpr, LibraryName
 from raceproof.project.python.element_types import ElementType
-from raceproof.project.python.escapes import derived, spoil, unknown_result
+from raceproof.project.python.escapes import derived, places_in, spoil, unknown_result
 from raceproof.project.python.execution import now
-from raceproof.project.python.integers import Integer, all_hold
+from raceproof.project.python.integers import Integer, all_hold, condition_of
 from raceproof.project.python.objects import LibraryObject, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.places import hold, overlap
 from raceproof.project.python.shapes import same_items
-from raceproof.project.python.tensor_functions import tensor_attribute, unknown_method
+from raceproof.project.python.storages import forget_contents
+from raceproof.project.python.tensor_functions import Address, tensor_member
 from raceproof.project.python.tensors import TensorView, as_tensor
 
 # An open value is taken for a tensor once it is asked for one of these.
@@ -26,6 +28,7 @@ _OF_TENSORS = frozenset((
     "max", "min", "sum", "all", "any", "chunk", "unbind", "unfold", "unflatten", "as_strided", "mT", "expand_as",
     "add_", "sub_", "mul_", "div_", "copy_", "clamp_", "masked_fill_",
     "new_zeros", "new_full", "is_floating_point", "requires_grad", "zero_", "fill_", "view_as", "data_ptr", "narrow",
+    "grad",
 ))  # fmt: skip
 _NAMES_OF_HOLDERS = ("self", "config", "cfg", "args", "ctx")
 
@@ -40,10 +43,7 @@ def attribute(owner: Any, name: str) -> Any:
         case Integer() if name in _OF_TENSORS and getattr(owner, "stands_for", None) is not None:
             owner.stands_for.require_tensor()
         case TensorView() if not name.startswith("_"):
-            try:
-                return tensor_attribute(owner, name)
-            except AttributeError:
-                return partial(unknown_method, owner, name)
+            return tensor_member(owner, name)
         case UserObject() | UserClass() if name == "__dict__":
             return unknown_result(name, owner)
         case UserModule():
@@ -59,6 +59,7 @@ def attribute(owner: Any, name: str) -> Any:
         case UserObject() | LibraryObject() | UserFunction():
             if name not in owner.members:
                 owner.members[name] = OpenValue(name)
+                owner.members[name].owner = owner
             return owner.members[name]
         case dict() if name == "get":
             return lambda key, default=None: next((v for each, v in owner.items() if equal(key, each)), default)
@@ -93,8 +94,14 @@ def _memo_key(key: Any) -> tuple[Any, ...]:
 
 def set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, OpenValue):
-        container.sources += unknown_result("item", container, value).sources
-        container.forget_items()
+        name, places = _memo_key(key), container.places_at(_memo_key(key))
+        derived("item", value)
+        hold(places, places_in(value))
+        if isinstance(key, str) and not container.is_guess:  # it is no tensor, and no other key names this item
+            container.members[name] = value
+        else:
+            forget_contents(container.places)
+            container.forget_members(only_items=True)
     elif isinstance(container, dict) and container and any(map(_is_open, (key, *container))):
         raise TypeError(key)
     else:
@@ -120,8 +127,13 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
         owner._become(as_tensor(value) if name == "data" else owner.view(value))
     elif isinstance(owner, TensorView):
         owner._members[name] = value
-    elif isinstance(owner, OpenValue) and owner.is_guess:  # it may have a setter
-        owner.members[name] = derived(name, value, 0)
+    elif isinstance(owner, OpenValue) and name == "data" and isinstance(value, TensorView | OpenValue):
+        as_tensor(owner)._become(as_tensor(value))
+    elif isinstance(owner, OpenValue):
+        hold(owner.places_at(name), places_in(value))
+        owner.members[name] = derived(name, value, 0) if owner.is_guess else value  # it may have a setter
+    elif isinstance(owner, UserModule):
+        owner.rebound[name] = value
     elif isinstance(getattr(owner, "members", None), dict):
         owner.members[name] = value
 
@@ -134,16 +146,19 @@ def plain(value: Any) -> Any:
 def equal(left: Any, right: Any) -> Any:
     left, right = plain(settled(left)), plain(settled(right))
     if isinstance(left, tuple | list) and isinstance(right, tuple | list):
-        return same_items(left, right)
+        return isinstance(left, list) == isinstance(right, list) and same_items(left, right)
+    if isinstance(left, Address) and isinstance(right, Address):
+        return _start_together(left.tensor, right.tensor)
     if left is None or right is None:
         return identical(left, right)
     for one, other in ((left, right), (right, left)):
         if isinstance(one, TensorView) or (isinstance(one, OpenValue) and one.is_tensor):
             return as_tensor(one) == other
-    if isinstance(left, UserObject) and isinstance(right, UserObject) and left.kind.all_fields():
-        return left is right or now().choose()
-    if any(isinstance(each, LibraryName) and not each.path.startswith("triton.language") for each in (left, right)):
-        return (type(left) is type(right) and left == right) or now().choose(False)
+    if left is not right and not any(isinstance(each, OpenValue) for each in (left, right)):
+        if any(isinstance(each, UserObject) and each.kind.all_fields() for each in (left, right)):
+            return now().guess()
+        if any(isinstance(each, LibraryName) and not each.path.startswith("triton.language") for each in (left, right)):
+            return (type(left) is type(right) and left == right) or now().guess(False)
     return (
         right == left
         if isinstance(right, OpenValue | ElementType) and not isinstance(left, OpenValue)
@@ -163,14 +178,41 @@ def identical(left: Any, right: Any) -> Any:
             return bool(one) is other
         if isinstance(one, ElementType):
             return other is not None and one == other
-    if left is not right and any(isinstance(each, OpenValue) and each.is_guess for each in (left, right)):
-        return now().choose(False)
-    return left is right or (isinstance(left, LibraryName) and left == right)
+    if left is right:
+        return True
+    if all(isinstance(each, OpenValue | TensorView) for each in (left, right)):
+        return _are_one(left, right)
+    if any(isinstance(each, OpenValue | Integer | str | LibraryName) or type(each) is int for each in (left, right)):
+        return not any(isinstance(each, TensorView | bool | None) for each in (left, right)) and equal(left, right)
+    return False
+
+
+def _are_one(left: Any, right: Any) -> bool:
+    """A wrapper that asks whether two of its inputs are one expects that they may be."""
+    is_input = [isinstance(each, OpenValue) or each._storage.allocated_at is None for each in (left, right)]
+    may_overlap = overlap(places_in(left), places := places_in(right))
+    if not (all(is_input) or may_overlap) or getattr(left, "_storage", 0) is getattr(right, "_storage", 1):
+        return False
+    if (key := frozenset((id(left), id(right)))) in now().memo or not now().guess(False, may_overlap):
+        now().memo[key] = left, right
+        return False
+    kept, lost = (right, left) if isinstance(left, OpenValue) else (left, right)
+    places |= places_in(left)
+    if isinstance(lost, OpenValue):
+        lost.value = kept
+    else:
+        lost._become(kept)
+    getattr(kept, "_storage", kept).places = places  # for the views that were taken before
+    return True
+
+
+def _start_together(one: TensorView, other: TensorView) -> Any:
+    return one._offset == other._offset if one._storage is other._storage else _are_one(one, other)
 
 
 def contains(item: Any, container: Any) -> Any:
     if isinstance(container, OpenValue | LibraryName) or (isinstance(container, str) and not isinstance(item, str)):
-        return now().choose(False)
+        return now().guess(False, getattr(container, "is_guess", False) or not isinstance(item, str))
     if isinstance(container, str | range) and isinstance(item, str | int) and not hasattr(item, "origin"):
         return item in container
     choices = [plain(each) for each in container]
@@ -191,6 +233,7 @@ def item_of(container: Any, key: Any) -> Any:
         and isinstance(key, OpenValue | Integer)
         and not hasattr(container, "origin")
     ):
+        now().require(condition_of((key >= -len(container)) & (key < len(container))), "IndexError")
         return next(
             (each for n, each in enumerate(container[:-1]) if (key == n) | (key == n - len(container))), container[-1]
         )

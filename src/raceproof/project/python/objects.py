@@ -21,6 +21,7 @@ from raceproof.project.python.files import (
 )
 from raceproof.project.python.integers import Integer
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.places import ANYWHERE
 from raceproof.project.python.tensors import TensorView
 
 
@@ -30,6 +31,8 @@ class CallRunner(Protocol):
     def run_block(self, statements: list[ast.stmt], scope: "Namespace") -> Any: ...
     def run_function(self, function: "UserFunction", scope: "Namespace") -> Any: ...
     def module_at(self, stem: str) -> "UserModule": ...
+    def left_behind(self, name: str, file: PythonFile, first: Any = UNSET) -> OpenValue: ...
+    def age(self, value: Any, file: PythonFile) -> None: ...
 
 
 @dataclass(eq=False)
@@ -40,23 +43,32 @@ class UserModule:
     scopes: dict[int, "Namespace"] = field(default_factory=dict)
     _running: list[int] = field(default_factory=list)
 
+    @property
+    def rebound(self) -> dict[str, Any]:
+        """The globals that functions and other modules assign to."""
+        return self.scopes.setdefault(-1, Namespace(self)).variables
+
     def run_statement(self, number: int) -> "Namespace":
         if number not in self.scopes and self.file:
             scope = self.scopes[number] = Namespace(self, before=number)
             self._running.append(number)
             place = now().place
+            now().setups += 1
             try:
                 self.runner.run_block([self.file.tree.body[number]], scope)
             finally:
                 self._running.pop()
+                now().setups -= 1
                 now().place = place
         return self.scopes[number]
 
     def lookup(self, name: str, before: int | None = None) -> Any:
         if self.file is None:
             return UNSET
-        if name in self.file.rebound_globals:
-            return now().memo.setdefault((self, name), OpenValue(name))
+        if name in self.file.rebound_globals and name not in self.rebound:
+            self.rebound[name] = self.runner.left_behind(name, self.file)
+        if name in self.rebound:
+            return self.rebound[name]
         touched = self.file.touched
         if before is None and self._running and (found := self.lookup(name, self._running[-1])) is not UNSET:
             return found
@@ -75,6 +87,7 @@ class UserModule:
         """The global as the skipped statements, and functions that may have run, leave it."""
         assert self.file
         statements, held = self.file.tree.body, settled(value)
+        is_changed = any(file and name in file.changed_imports for file in self.runner.files.read.values())
         if isinstance(held, TensorView):
             variables = (each for scope in self.scopes.values() for each in scope.variables.items())
             views = {key for key, each in variables if isinstance(each, TensorView) and each._storage is held._storage}
@@ -84,21 +97,21 @@ class UserModule:
             for number in skipped:
                 if isinstance(statements[number], ast.Assert) and name in mentioned_names(statements[number]):
                     self.run_statement(number)
-        elif isinstance(held, dict | list | UserObject | UserClass | UserFunction):
-            is_lent = isinstance(held, dict | list | UserObject) and any(
+        elif isinstance(held, UserFunction) and ("state", held) not in now().memo:
+            now().memo["state", held] = True
+            held.forget_state()
+        if isinstance(held, dict | list | UserObject | UserClass | UserFunction):
+            is_changed |= name in self.file.mutated_globals
+            is_changed |= isinstance(held, dict) and any(key in self.file.stored_keys for key in held)
+            is_changed |= isinstance(held, dict | list | UserObject) and any(
                 name in lent_names(statements[n], isinstance(held, UserObject)) for n in skipped
             )
-            keys = held if isinstance(held, dict) else getattr(held, "members", {})
-            is_written = any(key in self.file.stored_keys and not callable(keys[key]) for key in keys)
-            if isinstance(held, UserFunction) and ("state", held) not in now().memo:
-                now().memo["state", held] = True
-                held.scope.variables.update({key: OpenValue(key, is_guess=True) for key in _state_of(held)})
-            if name not in self.file.mutated_globals and not is_lent and not is_written:
-                return value
-            if (self, name) not in now().memo:
-                now().memo[self, name] = OpenValue(name, is_guess=True) if now().choose(False) else value
-            return now().memo[self, name]
-        return value
+        if not is_changed:
+            self.runner.age(held, self.file)
+            return value
+        if (self, name) not in now().memo:
+            now().memo[self, name] = self.runner.left_behind(name, self.file, held) if now().choose(False) else value
+        return now().memo[self, name]
 
     def member(self, name: str) -> Any:
         stem = os.path.join(self.stem, name)
@@ -130,6 +143,7 @@ class Namespace:
     before: int | None = None  # for a statement at the top level, its number
     variables: dict[str, Any] = field(default_factory=dict)
     outer_names: set[str] = field(default_factory=set)  # declared `nonlocal`
+    global_names: set[str] = field(default_factory=set)
     is_comprehension: bool = False
     starred: list[Callable[[str], Any]] = field(default_factory=list)
 
@@ -142,6 +156,9 @@ class Namespace:
         return self.module.lookup(name, None if is_nested else self.before)
 
     def assign(self, name: str, value: Any) -> None:
+        if name in self.global_names:
+            self.module.rebound[name] = value
+            return
         scope: Namespace | None = self
         while scope and name in self.outer_names and (scope is self or name not in scope.variables):
             scope = scope.parent
@@ -188,20 +205,20 @@ class UserFunction:
             )
         return results[key]
 
-
-def _state_of(function: UserFunction) -> list[str]:
-    """The variables that a closure changes in the call which made it. An earlier call may have left anything there."""
-    if function.scope.before is not None or isinstance(function.node, ast.Lambda):
-        return []
-    rebound = {name for each in ast.walk(function.node) if isinstance(each, ast.Nonlocal) for name in each.names}
-    return sorted((rebound | mutated_names(*function.node.body)) & function.scope.variables.keys())
+    def forget_state(self) -> None:
+        """Opens the variables that a closure changes in the call which made it, since it may have run unseen."""
+        if self.scope.before is None and isinstance(self.node, ast.FunctionDef):
+            rebound = {name for each in ast.walk(self.node) if isinstance(each, ast.Nonlocal) for name in each.names}
+            changed = rebound | (mutated_names(*self.node.body) - {each.arg for each in self.parameters})
+            for name in sorted(changed & self.scope.variables.keys()):
+                self.scope.variables[name] = OpenValue(name, ANYWHERE, is_guess=True)
 
 
 def _may_equal(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
     """The path forks on keys that hold open values."""
     differing = [pair for pair in zip(one, other, strict=True) if pair[0] != pair[1]]
     is_open = all(any(not isinstance(each, str) for each in pair) for pair in differing)
-    return not differing or (is_open and now().choose(False))
+    return not differing or (is_open and now().guess(False))
 
 
 def _cache_key(value: Any) -> Any:
@@ -226,11 +243,16 @@ class UserClass:
     def find(self, name: str) -> Any:
         return next((each.members[name] for each in self.lineage() if name in each.members), UNSET)
 
+    def derives_from(self, *names: str) -> bool:
+        """From a library's class with one of these names."""
+        bases = (base for each in self.lineage() for base in each.bases)
+        return any(str(getattr(base, "path", "")).rpartition(".")[2] in names for base in bases)
+
     def all_fields(self) -> list[str]:
         return list(dict.fromkeys(name for each in reversed(self.lineage()) for name in each.fields))
 
     def __call__(self, /, *arguments: Any, **named: Any) -> "UserObject":
-        if any(each.hooks for each in self.lineage()):
+        if any(each.hooks for each in self.lineage()) or self.derives_from("Enum", "IntEnum", "StrEnum", "Flag"):
             raise TypeError(self)  # so its instance is an open value, and its methods are unknown code
         made = UserObject(self)
         if self.find("__init__") is UNSET:

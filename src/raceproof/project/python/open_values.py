@@ -4,18 +4,22 @@ One becomes an integer, a tensor, `None` or a constant by the way in which it is
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
+from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python.execution import InputGuess, Relearn, now
 from raceproof.project.python.integers import Integer, Real
 from raceproof.project.python.knowledge import INT32
+from raceproof.project.python.places import ANY_KEY, Places, below, root, with_held, within
 
 UNSET: Any = object()
 
 
 def settled(value: Any) -> Any:
-    return value.value if isinstance(value, OpenValue) and value.value is not UNSET else value
+    while isinstance(value, OpenValue) and value.value is not UNSET:
+        value = value.value
+    return value
 
 
 def _numeric(apply: Callable[[Any, Any], Any], is_reflected: bool = False) -> Callable[["OpenValue", Any], Any]:
@@ -27,7 +31,7 @@ def _numeric(apply: Callable[[Any, Any], Any], is_reflected: bool = False) -> Ca
             return apply(other, tensor) if is_reflected else apply(tensor, other)
         if not isinstance(other, int | float | Integer | Real | OpenValue):
             raise TypeError(other)
-        own = Real() if isinstance(other, float | Real) and self.value is UNSET else self.as_integer()
+        own = self.as_real() if isinstance(other, float | Real) and self.value is UNSET else self.as_integer()
         other = other.as_integer() if isinstance(other, OpenValue) else other
         return apply(other, own) if is_reflected else apply(own, other)
 
@@ -35,19 +39,28 @@ def _numeric(apply: Callable[[Any, Any], Any], is_reflected: bool = False) -> Ca
 
 
 class OpenValue:
-    def __init__(self, name: str, sources: Sequence[Any] = (), is_guess: bool = False, default: Any = UNSET) -> None:
+    def __init__(self, name: str, among: Places | None = None, is_guess: bool = False, default: Any = UNSET) -> None:
+        """It and its parts may lie anywhere `among` those places. Without them it is apart from all else."""
         self.name = now().unique(name)
-        self.sources = list(sources)  # tensors that it may be a view of
-        self.inputs: list[OpenValue] = []  # it may be a view of these too, if they turn out to be tensors
+        self.own_places = root(self.name)
+        self.places = self.own_places if among is None else with_held(within(among | self.own_places))
+        self.owner: Any = None  # the value whose attribute or item it is
+        self.may_be_strided = False  # it may be a view that skips or repeats elements
         self.matters_as_tensor = False  # the walk has gone on as if it were none
         self.is_guess = is_guess  # the program relates it to other values in a way that was not read
         self.default = default
         self.value: Any = UNSET
         self.truth: bool | None = None
-        self.may_be_none = not is_guess or not sources
+        self.may_be_none = True
         self.excluded: list[Any] = []
         self.members: dict[Any, Any] = {}
         self._place = now().place
+        self._real: Real | None = None
+
+    def as_real(self) -> Real:
+        if self._real is None:
+            self._real = Real(is_free=not self.is_guess)
+        return self._real
 
     def as_integer(self) -> Any:
         if self.value is UNSET:
@@ -61,24 +74,41 @@ class OpenValue:
                 knowledge.guessed[variable.name] = str(self._place)
             if self.truth is not None:
                 now().assume((self.value != 0 if self.truth else self.value == 0).expression)
-        return self.value
+        return self.value.as_integer() if isinstance(self.value, OpenValue) else self.value
 
     def require_tensor(self) -> None:
         """For one that is used as a tensor after it was taken for a number."""
         if not self.is_tensor:
             raise Relearn(self.name, InputGuess())
 
-    def forget_items(self) -> None:
-        self.members = {key: each for key, each in self.members.items() if isinstance(key, str)}
+    def forget_members(self, only_items: bool = False) -> None:
+        """Unknown code may have changed them."""
+        for key, old in [each for each in self.members.items() if not only_items or isinstance(each[0], tuple)]:
+            self.members[key] = self.part(self._name_of(key), key, True)
+            self.members[key].places |= getattr(getattr(old, "_storage", old), "places", frozenset())
 
     def member(self, key: str | tuple[Any, ...]) -> Any:
         """An attribute by its name, or an item by its key in a tuple."""
         if key not in self.members:
-            self.members[key] = OpenValue(
-                f"{self.name}_{key[0] if isinstance(key, tuple) else key}", self.sources, self.is_guess
-            )
-            self.members[key].inputs = [self, *self.inputs]
+            self.members[key] = self.part(self._name_of(key), key)
         return self.members[key]
+
+    def _name_of(self, key: str | tuple[Any, ...]) -> str:
+        return f"{self.name}_{key[0] if isinstance(key, tuple) else key}"
+
+    def part(self, name: str, key: Any = ANY_KEY, is_guess: bool = False) -> "OpenValue":
+        made = OpenValue(name, is_guess=is_guess or self.is_guess)
+        made.places, made.owner, made.may_be_strided = with_held(self.places_at(key)), self, self.may_be_strided
+        return made
+
+    def places_at(self, key: Any) -> Places:
+        """An open or negative index may name the same item as any other."""
+        match key:
+            case str(name) | (str(name),):
+                return below(self.places, name)
+            case (int(index),) if index >= 0:
+                return below(self.places, index)
+        return below(self.places, ANY_KEY)
 
     @property
     def is_tensor(self) -> bool:
@@ -87,14 +117,14 @@ class OpenValue:
 
     def is_none(self) -> bool:
         if self.value is UNSET and self.may_be_none and not self.truth:
-            self.value, self.may_be_none = None if now().choose(False) else UNSET, False
+            self.value, self.may_be_none = None if now().guess(False, self.is_guess) else UNSET, False
         return self.value is None
 
     def __bool__(self) -> bool:
         if self.value is not UNSET:
             return bool(self.value)
         if self.truth is None:
-            self.truth = now().choose(self.default is not False)
+            self.truth = now().guess(self.default is not False, self.is_guess)
         return self.truth
 
     def __eq__(self, other: Any) -> Any:
@@ -108,9 +138,9 @@ class OpenValue:
             return self.as_integer() == other
         if isinstance(other, OpenValue):
             return self.as_integer() == other.as_integer()
-        if any(each is other or (isinstance(each, str) and each == other) for each in self.excluded):
+        if any(each is other or (isinstance(each, str | LibraryName) and each == other) for each in self.excluded):
             return False
-        if now().choose(not isinstance(self.default, str) or self.default == other):
+        if now().guess(not isinstance(self.default, str) or self.default == other, self.is_guess):
             self.value = other
             return True
         self.excluded.append(other)

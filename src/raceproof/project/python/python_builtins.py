@@ -11,6 +11,7 @@ from typing import Any
 
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import members
+from raceproof.project.python.escapes import places_in
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import Integer, Real, all_hold, extreme
 from raceproof.project.python.objects import UserClass, UserFunction, UserModule, UserObject, refuse
@@ -75,6 +76,12 @@ def _int(value: Any = 0) -> Any:
     )
 
 
+def _float(value: Any) -> Any:
+    if isinstance(value, OpenValue | Real):
+        return value.as_real() if isinstance(value, OpenValue) else value
+    return float(value) if isinstance(value, int | float | str) else Real()
+
+
 def _len(value: Any) -> Any:
     if isinstance(value, OpenValue | TensorView):
         return as_tensor(value).shape[0]
@@ -89,7 +96,7 @@ def _is_of(value: Any, kind: Any) -> bool:
     name = kind.path.rpartition(".")[2] if isinstance(kind, LibraryName) else getattr(kind, "__name__", "")
     is_foreign = isinstance(kind, LibraryName) and not kind.path.startswith(("torch.", "triton.", "numba."))
     if isinstance(kind, OpenValue) or (is_foreign and name not in _TENSOR_CLASSES):
-        return now().choose(False)
+        return now().guess(False, getattr(value, "is_guess", True))
     if isinstance(value, OpenValue):
         if name in _TENSOR_CLASSES:
             value.matters_as_tensor = True
@@ -99,7 +106,9 @@ def _is_of(value: Any, kind: Any) -> bool:
             return not (is_optional and value.is_none())
         if name in ("bool", "int", "float", "str") and value.default is not UNSET and value.default is not None:
             return type(value.default).__name__ == name
-        return name in ("bool", "int", "float", "str", "tuple", "list") and now().choose(name in ("bool", "int"))
+        if (key := ("is", value.name, name or kind.name)) not in now().memo:
+            now().memo[key] = now().guess(name in ("bool", "int"), value.is_guess)
+        return bool(now().memo[key])
     if isinstance(value, UserObject):
         bases = [base for each in value.kind.lineage() for base in each.bases if not isinstance(base, OpenValue)]
         return kind in (value.kind, *bases)
@@ -130,13 +139,33 @@ def _hasattr(owner: Any, name: str) -> bool:
     if isinstance(owner, UserModule):
         return owner.member(name) is not UNSET
     if hasattr(owner, "members"):
-        return (name in owner.members and not isinstance(owner.members[name], OpenValue)) or now().choose()
-    return hasattr(owner, name) or name == "size" or (isinstance(owner, TensorView) and now().choose())
+        return (name in owner.members and not isinstance(owner.members[name], OpenValue)) or now().guess(
+            is_guess=not isinstance(owner, OpenValue) or owner.is_guess
+        )
+    return hasattr(owner, name) or name == "size" or (isinstance(owner, TensorView) and now().guess())
 
 
 def _listing(function: Callable[..., Iterable[Any]], first: int = 0) -> Callable[..., list[Any]]:
     """Makes it eager, and keeps it away from what has no end."""
     return lambda *given, **named: items_of(function(*given[:first], *map(items_of, given[first:]), **named))
+
+
+class OpenRows(OpenValue):
+    """What `zip` gives for sequences of open length: each item is a tuple with any item of each."""
+
+    def __init__(self, *columns: Any) -> None:
+        super().__init__("rows", places_in(*columns), is_guess=True)
+        self.columns = columns
+
+
+def _zip(*columns: Any, **named: Any) -> Any:
+    is_open = any(isinstance(each, OpenValue | TensorView | OpenRange) for each in columns)
+    return OpenRows(*columns) if is_open else _listing(zip)(*columns, **named)
+
+
+def _enumerate(items: Any, start: Any = 0) -> Any:
+    is_open = isinstance(items, OpenValue | TensorView | OpenRange)
+    return OpenRows(None, items) if is_open else list(enumerate(items_of(items), start))
 
 
 def _marked(binding: str, function: UserFunction) -> UserFunction:
@@ -156,7 +185,7 @@ BUILTINS: dict[str, Any] = {
     "min": functools.partial(_extreme, "min"),
     "max": functools.partial(_extreme, "max"),
     "int": _named("int", _int),
-    "float": _named("float", lambda value: float(value) if isinstance(value, int | float | str) else Real()),
+    "float": _named("float", _float),
     "bool": _named("bool", lambda value: all_hold([value]) if isinstance(value, Integer) else bool(value)),
     "str": _named("str", lambda value: str(value) if isinstance(value, str | int) else OpenValue("text")),
     "tuple": _named("tuple", lambda items=(): items if isinstance(items, Dimensions) else tuple(items_of(items))),
@@ -174,11 +203,11 @@ BUILTINS: dict[str, Any] = {
     "slice": slice,
     "print": lambda *_, **__: None,
     "exit": refuse,
-    "enumerate": lambda items, start=0: list(enumerate(items_of(items), start)),
+    "enumerate": _enumerate,
     "sum": lambda items, start=0: sum(items_of(items), start),
     "any": lambda items: any(items_of(items)),
     "all": lambda items: all(items_of(items)),
-    "zip": _listing(zip),
+    "zip": _zip,
     "reversed": _listing(reversed),
     "sorted": _listing(sorted),
     "map": _listing(map, 1),

@@ -3,7 +3,7 @@
 import ast
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from raceproof.core.expression import Expression, Name, Number, Operation
@@ -12,7 +12,7 @@ from raceproof.frontend.python.functions import DeviceFunction, Unreadable
 from raceproof.project.python import usage as roles
 from raceproof.project.python.device_code import constant, described, global_value, only_loaded, usage_of
 from raceproof.project.python.element_types import ElementType, type_name
-from raceproof.project.python.execution import now
+from raceproof.project.python.execution import Turns, now
 from raceproof.project.python.formulas import ONE, interval, operation, variables_in
 from raceproof.project.python.integers import Integer, Real, expression_of, new_integer
 from raceproof.project.python.kernels import DeviceKernel, HostDescriptor, Language
@@ -20,6 +20,7 @@ from raceproof.project.python.knowledge import INT32, SIZES, PathKnowledge
 from raceproof.project.python.members import plain
 from raceproof.project.python.numba_signatures import declared_types
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.places import Places
 from raceproof.project.python.storages import Contents
 from raceproof.project.python.tensors import TensorView, as_tensor
 
@@ -79,6 +80,9 @@ class LaunchRecord:
     premises: tuple[str, ...] = ()
     has_matrices: bool = False  # some tile has two dimensions
     is_captured: bool = False
+    places: dict[str, Places] = field(default_factory=dict)  # of each storage
+    written: set[str] = field(default_factory=set)  # the storages that the kernel may write to
+    turns: Turns = frozenset()  # of the path to it
     doubt: str | None = None  # why the program may never make it
     problem: str | None = None  # why it cannot be checked
 
@@ -115,6 +119,16 @@ def record_launch(
         tensor._in_place(None)
 
 
+def _uncopied(values: dict[str, Any]) -> dict[str, TensorView]:
+    """`x[:, :k].contiguous()` is no copy if `k` is the whole width. That matters where `x` is passed too."""
+    tensors, found = {name: each for name, each in values.items() if isinstance(each, TensorView)}, {}
+    for name, tensor in tensors.items():
+        test, source = tensor._storage.uncopied or (False, tensor)
+        if any(each._storage is source._storage for each in tensors.values()) and test:
+            found[name] = replace(tensor, _storage=source._storage, _offset=tensor._offset + source._offset)
+    return found
+
+
 class _RecordWriter:
     def __init__(self, kernel: DeviceKernel, record: LaunchRecord) -> None:
         self._kernel, self._record, self._usage = kernel, record, usage_of(kernel)
@@ -125,6 +139,7 @@ class _RecordWriter:
     def write(self, values: dict[str, Any], grid: Any) -> None:
         kernel, record = self._kernel, self._record
         record.has_matrices = self._usage.has_matrices
+        values |= _uncopied(values)
         declared = declared_types(kernel) if not self._is_triton else []
         for position, parameter in enumerate(kernel.function.parameters):
             name, annotation = parameter.arg, ast.unparse(parameter.annotation) if parameter.annotation else ""
@@ -147,6 +162,7 @@ class _RecordWriter:
             record.path = PathKnowledge() if now().target else knowledge
             record.premises = (*now().premises, *self._premises)
             record.problem = now().problem or record.problem
+            record.turns = frozenset(now().forks)
             now().records.append(record)
 
     def _free_strides(self, names: list[str]) -> None:
@@ -176,6 +192,8 @@ class _RecordWriter:
                 self._record.sizes |= {
                     f"{variable}.{axis}": expression_of(plain(sizes[n])) for n, axis in enumerate("xyz")
                 }
+            elif getattr(given, "is_guess", True):
+                self._record.doubt = "only running the program would tell its grid"
 
     def _is_specialised(self, name: str, position: int) -> bool:
         options = (self._kernel.options.get(f"do_not_specialize{ending}") for ending in ("", "_on_alignment"))
@@ -187,12 +205,12 @@ class _RecordWriter:
         is_memory = (
             roles.POINTER in used if self._is_triton else bool(rank) or (not dtype and name in self._usage.ranks)
         )
-        if (isinstance(value, OpenValue) and (is_memory or value.sources)) or isinstance(value, TensorView):
+        if (isinstance(value, OpenValue) and (is_memory or value.is_tensor)) or isinstance(value, TensorView):
             arguments[name] = self._tensor(name, as_tensor(value), stated)._replace(is_specialised=is_specialised)
         elif isinstance(value, Integer | Real) and is_memory:  # the result of arithmetic on a tensor
             if (operand := getattr(value, "stands_for", None)) is not None:
                 operand.require_tensor()
-            arguments[name] = self._tensor(name, as_tensor(OpenValue(name)), stated)
+            arguments[name] = self._tensor(name, as_tensor(OpenValue(name, is_guess=True)), stated)
         elif isinstance(value, HostDescriptor):
             for size in map(expression_of, value.members["block_shape"]):
                 now().knowledge.preferred.update(dict.fromkeys(variables_in(size), _USUAL_BLOCK))
@@ -220,11 +238,14 @@ class _RecordWriter:
             arguments[name] = self._constant(name, value)
 
     def _tensor(self, name: str, tensor: TensorView, stated: tuple[str, int, str]) -> TensorArgument:
-        self.tensors += [] if self._is_triton and name in only_loaded(self._kernel.node) else [tensor]
+        is_written = not self._is_triton or name not in only_loaded(self._kernel.node)
+        self.tensors += [tensor] * is_written
         if tensor._storage.home == "numpy" and not self._is_triton:
             original, tensor = tensor._storage, tensor.clone()
             tensor._storage.allocated_at = original.allocated_at
         storage, is_index = tensor._storage, roles.INDICES in self._usage.roles[name]
+        self._record.places[storage.name] = storage.places
+        self._record.written |= {storage.name} if is_written else set()
         dtype = tensor.dtype.resolved(stated[0] or ("int32" if is_index else None))
         if not tensor.dtype.stated and not stated[0]:
             self._premises[f"{name} holds {dtype}"] = None

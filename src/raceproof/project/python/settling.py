@@ -77,11 +77,19 @@ def with_constants(record: LaunchRecord) -> Iterator[LaunchRecord]:
     order = [roles.UNROLLED, roles.TILE, roles.STEERS, "", *_OPTIONS, roles.FLAG]
     pending.sort(key=lambda name: order.index(constants[name].role if constants[name].expression else roles.FLAG))
     tiles = len({each.expression for each in constants.values() if each.role == roles.TILE})
-    record = replace(record, doubt=_unrelated_sizes(record, constants))
+    record = replace(
+        record, doubt=record.doubt or _guessed_constant(record, constants) or _unrelated_sizes(record, constants)
+    )
     if record.knowledge.allows():
         yield from islice(
             _choose(record, pending, _ONE_TILE if tiles == 1 and not record.has_matrices else _TILES), _MAX_EXPANDED
         )
+
+
+def _guessed_constant(record: LaunchRecord, constants: Mapping[str, ConstantArgument]) -> str | None:
+    guessed = record.knowledge.guessed.keys()
+    sizes = (name for name, each in constants.items() if each.expression and variables_in(each.expression) & guessed)
+    return next((f"only running the program would tell {name}; set it with --arg" for name in sizes), None)
 
 
 def _unrelated_sizes(record: LaunchRecord, constants: Mapping[str, ConstantArgument]) -> str | None:

@@ -131,6 +131,25 @@ def is_same(left: Any, right: Any) -> bool:
     return bool(now().knowledge.truth(expression_of(left == right)))
 
 
+def regrouped_strides(shape: Sequence[Any], strides: Sequence[Any], wanted: Sequence[Any]) -> list[Any] | None:
+    """Those of a view with another shape. None if it joins dimensions that are not evenly spaced."""
+    runs: list[tuple[Any, Any]] = []  # the size and the stride of each stretch that is, innermost first
+    for size, stride in reversed([each for each in zip(shape, strides, strict=True) if not is_same(each[0], 1)]):
+        if runs and is_same(stride, runs[-1][0] * runs[-1][1]):
+            runs[-1] = runs[-1][0] * size, runs[-1][1]
+        else:
+            runs.append((size, stride))
+    found, taken = list[Any](), 1
+    for size in reversed(wanted):
+        found.insert(0, taken * runs[0][1])
+        taken *= size
+        if runs[1:] and is_same(taken, runs[0][0]):
+            runs, taken = runs[1:], 1
+    if runs[1:] and len(wanted) > len(shape):
+        raise TypeError(wanted)  # it may only split a dimension, by sizes whose product does not show that
+    return None if runs[1:] else found
+
+
 def sliced(part: slice, size: Any) -> tuple[Any, Any, int]:
     """The first index, the number of indices, and the step."""
 

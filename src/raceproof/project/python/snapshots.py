@@ -7,11 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from raceproof.project.python.escapes import derived, reachable, spoil
+from raceproof.project.python.escapes import derived, places_in, reachable, spoil
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import Integer
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.places import hold
 
 _HOLDERS = (UserObject, UserClass, UserFunction, LibraryObject, OpenValue)
 Place = tuple[int, Any]  # a table's identity and a key; no key for a whole list or dictionary
@@ -38,6 +39,13 @@ class Snapshot:
             added = (key for key, held in table.items() if key not in before and not isinstance(held, OpenValue))
             found |= {(id(table), key): partial(open_entry, table, key) for key in added}
         return found
+
+    def carry_over(self) -> None:
+        """In a loop's next round, each entry that was opened stands for what this round has put there."""
+        for table, before in (*self._variables, *self._members):
+            for key, old in before.items():
+                if isinstance(old, OpenValue) and old.is_guess and table.get(key, old) is not old:
+                    hold(old.own_places, places_in(table[key]))
 
 
 def open_entry(table: dict[Any, Any], key: Any, *earlier: Any) -> None:

@@ -3,18 +3,19 @@
 import ast
 import operator
 import os
+import re
 from functools import partial
 from typing import Any
 
 from raceproof.frontend.python.functions import LibraryName
-from raceproof.project.python import libraries
+from raceproof.project.python import lasting, libraries
 from raceproof.project.python.conditions import Leave
 from raceproof.project.python.escapes import attempt, derived
 from raceproof.project.python.execution import Raised, TooLong, now
 from raceproof.project.python.files import ProjectFiles, assigned_names, is_generator, mentioned_names, mutated_names
 from raceproof.project.python.handlers import HandlerReader
 from raceproof.project.python.loops import LoopReader
-from raceproof.project.python.objects import Deferred, Namespace, UserClass, UserFunction, UserModule
+from raceproof.project.python.objects import Deferred, Namespace, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import OpenValue
 from raceproof.project.python.snapshots import Snapshot
 from raceproof.project.python.tensors import TensorView, as_tensor
@@ -28,6 +29,8 @@ _BASES_WITH_HOOKS = {
 
 class WrapperReader(LoopReader, HandlerReader):
     """For one walk."""
+
+    left_behind, age = staticmethod(lasting.left_behind), staticmethod(lasting.age)
 
     def __init__(self, files: ProjectFiles) -> None:
         self.files = files
@@ -134,12 +137,15 @@ class WrapperReader(LoopReader, HandlerReader):
                 fields = [each.target for each in node.body if isinstance(each, ast.AnnAssign)]
                 parents = [self.value(each, scope) for each in bases]
                 made = UserClass(name, parents, inner.variables, list(map(ast.unparse, fields)), _hooks_of(node))
+                _make_enumerators(made)
                 scope.assign(name, self._decorated(made, node, scope))
             case ast.Import() | ast.ImportFrom():
                 self._import(node, scope)
             case ast.Nonlocal(names):
                 scope.outer_names.update(names)
-            case ast.Pass() | ast.Global() | ast.AnnAssign():
+            case ast.Global(names):
+                scope.global_names.update(names if scope.before is None else ())
+            case ast.Pass() | ast.AnnAssign():
                 pass
             case _:
                 now().give_up("this kind of statement")
@@ -164,7 +170,7 @@ class WrapperReader(LoopReader, HandlerReader):
     def _decorated(self, value: Any, node: ast.FunctionDef | ast.ClassDef, scope: Namespace) -> Any:
         """A decorator with no model is taken to leave the function as it is."""
         for decorator in reversed(node.decorator_list):
-            if isinstance(value, UserFunction) and mentioned_names(decorator) & {"cache", "lru_cache"}:
+            if isinstance(value, UserFunction) and re.search("cache|memo", ast.unparse(decorator)):
                 value.results = {}
             if not callable(apply := self.value(decorator, scope)) and isinstance(value, UserClass):
                 continue
@@ -202,6 +208,15 @@ def _hooks_of(node: ast.ClassDef) -> list[str]:
     if any(mentioned_names(base) & _BASES_WITH_HOOKS for base in node.bases):
         special.append("__len__")
     return [name for name in (*setters, *special) if name not in _PLAIN_METHODS]
+
+
+def _make_enumerators(kind: UserClass) -> None:
+    """A member of a plain `Enum` equals only itself. With `int` or `str` for a base, its value stands for it."""
+    made: dict[Any, UserObject] = {}  # two names for one value are one member
+    for name, value in kind.members.items() if kind.derives_from("Enum") and not kind.hooks else ():
+        if not name.startswith("_") and not callable(value):
+            key = value if isinstance(value, int | str) else object()
+            kind.members[name] = made.setdefault(key, UserObject(kind, {"name": name, "value": value}))
 
 
 def _refilled(container: Any, contents: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from raceproof.core.source import Location
 from raceproof.project.python.element_types import ElementType
 from raceproof.project.python.execution import now
+from raceproof.project.python.places import Places, overlap, root
 from raceproof.project.python.shapes import InputRank
 
 # `computed`: by the wrapper, in a way that is not followed. A pair is the range of the elements, less its end.
@@ -24,10 +25,21 @@ class TensorStorage:
     allocated_at: Location | None = None  # None for an input
     contents: Contents = "any"
     home: Home = ""
+    flattens_by_copy: bool = False  # as NumPy's arrays do
+    places: Places = frozenset()
+    # `contiguous()` copies nothing if this test holds, and gives this view.
+    uncopied: tuple[Any, Any] | None = None
 
     def __post_init__(self) -> None:
+        self.places = self.places or root(self.name, is_allocated=True)
         now().storages.append(self)
 
     def forget(self) -> None:
         """Something may have written to it."""
-        self.contents = "any" if self.contents == "any" else "computed"
+        forget_contents(self.places)
+
+
+def forget_contents(places: Places) -> None:
+    for storage in now().storages:
+        if storage.contents not in ("any", "computed") and overlap(storage.places, places):
+            storage.contents = "computed"

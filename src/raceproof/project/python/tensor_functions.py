@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from raceproof.project.python.element_types import ElementType, element_type, type_name
-from raceproof.project.python.escapes import tensors_in
+from raceproof.project.python.escapes import places_in
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import Integer, Real, ceiling_division, expression_of, extreme
-from raceproof.project.python.open_values import OpenValue, settled
+from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import Dimensions, sizes_given
-from raceproof.project.python.storages import Contents, Home
+from raceproof.project.python.storages import Contents, Home, forget_contents
 from raceproof.project.python.tensors import TensorView, allocated, as_tensor, unknown_tensor
 
 _FILLS: dict[str, Contents] = {"empty": "unwritten", "zeros": (0, 1), "ones": (1, 2), "rand": "any", "randn": "any"}
@@ -35,6 +34,13 @@ _FRESH = {
     "storage_offset", "take", "tile", "topk", "unique", "vstack", "where", *_ELEMENTWISE, *_REDUCTIONS,
 } - {"dropout"}  # fmt: skip
 _FRESH_MODULES = ("functional", "linalg", "fft", "special", "random", "testing", "cuda", "distributed")
+# The models know these options, or they change neither a layout nor what is shared. With any other, no model is used.
+_OPTIONS = {
+    "alpha", "axis", "chunks", "copy", "descending", "device", "dim", "dtype", "end_dim", "fill_value", "generator",
+    "inplace", "keepdim", "keepdims", "layout", "length", "max", "min", "non_blocking", "p", "pin_memory",
+    "requires_grad", "shape", "size", "start_dim", "storage_offset", "stream", "stride", "training",
+}  # fmt: skip
+_BINARY = ("add", "maximum", "minimum", "pow", "flip", "roll", "cumsum", "round", "tril", "triu")
 _RESHAPING = ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", "as_strided")
 
 
@@ -57,6 +63,44 @@ class TensorSize(Integer):
         return self._tensor.shape if dim is None else self._tensor.shape[dim]
 
 
+class Address(OpenValue):
+    """`tensor.data_ptr()`."""
+
+    def __init__(self, tensor: TensorView) -> None:
+        super().__init__(f"{tensor._storage.name}_address", tensor._storage.places)
+        self.tensor = tensor
+
+
+class _UnknownMember(OpenValue):
+    """A method, or a view such as `x.real`."""
+
+    def __init__(self, tensor: TensorView, name: str) -> None:
+        super().__init__(name, tensor._storage.places, is_guess=True)
+        self._method, self.may_be_strided = partial(unknown_method, tensor, name), True
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        return self._method(*arguments, **named)
+
+
+def _modelled(model: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    """Raises NotImplementedError for an option that no model knows."""
+    layout = settled(named.pop("memory_format", named.pop("order", "K")))
+    layout = str(getattr(layout, "path", layout)).removeprefix("torch.")
+    if not named.keys() <= _OPTIONS or layout not in ("K", "preserve_format", "C", "contiguous_format"):
+        raise NotImplementedError
+    result = model(*arguments, **named)
+    if layout in ("C", "contiguous_format") and isinstance(result, TensorView) and not result.is_contiguous():
+        return result.contiguous()._at(result._storage.home)
+    return result
+
+
+def _method(tensor: TensorView, name: str, model: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    try:
+        return _modelled(model, *arguments, **named)
+    except NotImplementedError:
+        return unknown_method(tensor, name, *arguments, **named)
+
+
 def _reduced(tensor: TensorView, dim: Any = None, keepdim: bool = False, axis: Any = None, **named: Any) -> TensorView:
     dim = axis if dim is None else dim
     given = range(len(tensor.shape)) if dim is None else map(tensor.shape.axis, sizes_given([dim]))
@@ -74,15 +118,15 @@ def _mapped(
         inplace = inplace or any(type(rate) in (int, float) and not rate for rate in others[:1])
     elif name in ("relu", "silu") and others:
         inplace = others[0]
-    return tensor._in_place(None) if inplace or not training else tensor._elementwise(*others[:1])
+    return (
+        tensor._in_place(None) if inplace or not training else reduce(TensorView._elementwise, others or [None], tensor)
+    )
 
 
 def _new(contents: Contents, default: Any, *sizes: Any, dtype: Any = None, **named: Any) -> TensorView:
     sizes = sizes or (named.get("size", named.get("shape")),)
     if len(sizes) == 2 and not isinstance(last := settled(sizes[-1]), int | Integer | OpenValue):  # NumPy's type
         sizes, dtype = sizes[:1], last
-    if named.get("order", "C") != "C" or named.get("strides"):
-        raise TypeError(named)
     return allocated(sizes_given(sizes), element_type(default if settled(dtype) is None else dtype), contents)
 
 
@@ -94,16 +138,21 @@ def _full(default: Any, size: Any = None, fill_value: Any = None, dtype: Any = N
 def _like(contents: Contents, model: Any, dtype: Any = None, **named: Any) -> TensorView:
     tensor = as_tensor(model)
     kind = tensor.dtype if settled(dtype) is None else element_type(dtype)
-    return allocated(tensor.shape, kind, contents) if "memory_format" in named else tensor._like(kind, contents)
+    return (
+        allocated(sizes_given([named["shape"]]), kind, contents) if "shape" in named else tensor._like(kind, contents)
+    )
 
 
 def _arange(*ends: Any, dtype: Any = None, **_: Any) -> TensorView:
     start, stop, step = (0, ends[0], 1) if len(ends) == 1 else (*ends, 1)[:3]
-    return _new("distinct", "int64", extreme("max", ceiling_division(stop - start, step), 0), dtype=dtype)
+    count = ceiling_division(stop - start, step) if step > 0 else ceiling_division(start - stop, -step)
+    return _new("distinct", "int64", extreme("max", count, 0), dtype=dtype)
 
 
 def _randint(*arguments: Any, dtype: Any = None, size: Any = None, **_: Any) -> TensorView:
     *ends, size = arguments if size is None else (*arguments, size)
+    if len(ends) == 1 and len(arguments) == 2 and not isinstance(size, tuple | list):
+        raise TypeError(size)  # NumPy's gives one number
     low, high = ends if len(ends) == 2 else (0, ends[0])
     return _new((low, high) if isinstance(low, int) and isinstance(high, int) else "any", "int64", size, dtype=dtype)
 
@@ -115,6 +164,7 @@ def _from_data(real: str, copies: bool, data: Any, dtype: Any = None, **_: Any) 
     while isinstance(data, list | tuple | range):
         sizes.append(len(data))
         data = data[0] if data else 0.0
+    sizes += data.shape if isinstance(data := settled(data), TensorView) else ()
     return _new("computed", real if isinstance(data, float | Real) else "int64", sizes, dtype=dtype)
 
 
@@ -134,7 +184,7 @@ def _makers(real: str) -> dict[str, Callable[..., Any]]:
         **dict.fromkeys(("as_tensor", "asarray", "from_numpy", "Parameter"), partial(_from_data, real, False)),
         "ascontiguousarray": lambda data, dtype=None: _from_data(real, False, data, dtype).contiguous(),
         "empty_strided": lambda size, stride, **named: _strided(sizes_given([size]), stride, real, named),
-        "where": lambda test, *choices: as_tensor(test)._like(ElementType()),
+        "where": lambda test, *choices: reduce(TensorView._elementwise, choices, as_tensor(test))._like(ElementType()),
         "matmul": lambda left, right: as_tensor(left) @ right,
         "is_tensor": lambda value: isinstance(settled(value), TensorView | OpenValue),
         "Size": lambda sizes: sizes_given([sizes]),
@@ -150,14 +200,31 @@ def _strided(shape: Dimensions, strides: Any, real: str, named: dict[str, Any]) 
 MAKERS = {"torch": _makers("float32"), "numpy": _makers("float64"), "cupy": _makers("float64")}
 
 
-def tensor_attribute(tensor: TensorView, name: str) -> Any:
+def tensor_member(tensor: TensorView, name: str) -> Any:
+    try:
+        found = _tensor_attribute(tensor, name)
+    except AttributeError:
+        return _UnknownMember(tensor, name)
+    is_method = callable(found) and not isinstance(found, TensorSize) and name not in tensor._members
+    return partial(_method, tensor, name, found) if is_method else found
+
+
+def _copy(tensor: TensorView, name: str, target: Any = None, **_: Any) -> TensorView:
+    if isinstance(settled(target), TensorView | OpenValue) or (name == "copy" and not tensor.is_contiguous()):
+        raise NotImplementedError
+    if tensor._storage.home == "cpu" and name in ("cpu", "numpy"):  # these share its memory
+        return tensor if name == "cpu" else tensor._in_place(None).clone()._at("numpy")
+    return tensor.clone()._at(_COPIES[name] or tensor._storage.home)
+
+
+def _tensor_attribute(tensor: TensorView, name: str) -> Any:
     """Raises AttributeError for a name that is no known member of a tensor."""
     if name in tensor._members:
         return tensor._members[name]
     if name in _UNCHANGED:
         return lambda *_, **__: tensor
     if name in _COPIES:
-        return lambda *_, **__: tensor.clone()._at(_COPIES[name] or tensor._storage.home)
+        return partial(_copy, tensor, name)
     if name in _ELEMENTWISE:
         return partial(_mapped, tensor, name)
     if name in _REDUCTIONS:
@@ -165,7 +232,7 @@ def tensor_attribute(tensor: TensorView, name: str) -> Any:
     if name.startswith("new_") and name[4:] in _FILLS:
         return partial(_new, _FILLS[name[4:]], tensor.dtype)
     if name.endswith("_as"):
-        method = tensor_attribute(tensor, "to" if name == "type_as" else name[:-3])
+        method = _tensor_attribute(tensor, "to" if name == "type_as" else name[:-3])
         return lambda other: method(as_tensor(other) if name == "type_as" else as_tensor(other).shape)
     if dtype := type_name(name):
         return lambda: tensor.to(dtype=dtype)
@@ -175,7 +242,7 @@ def tensor_attribute(tensor: TensorView, name: str) -> Any:
         case "ndim":
             return tensor.dim()
         case "T" | "mT":
-            return tensor.transpose(-2, -1)
+            return tensor.transpose() if name == "T" else tensor.transpose(-2, -1)
         case "data":
             return replace(tensor)
         case "detach":
@@ -184,21 +251,23 @@ def tensor_attribute(tensor: TensorView, name: str) -> Any:
             return lambda *_, **__: tensor.to(device=tensor.device)
         case "data_ptr":
             key = (tensor._storage, expression_of(tensor._offset))
-            return lambda: now().memo.setdefault(key, OpenValue(f"{tensor._storage.name}_address"))
+            return lambda: now().memo.setdefault(key, Address(tensor))
         case "itemsize":
             return tensor.dtype.itemsize
         case "nbytes":
             return tensor.dtype.itemsize * tensor.numel()
-        case "t" | "ravel" | "nelement" | "type":
-            return getattr(tensor, {"t": "transpose", "ravel": "flatten", "nelement": "numel", "type": "to"}[name])
+        case "ravel":
+            return lambda: tensor.contiguous().view(-1)
+        case "t" | "nelement" | "type":
+            return getattr(tensor, {"t": "transpose", "nelement": "numel", "type": "to"}[name])
         case "new_full":
             return partial(_full, tensor.dtype)
         case "zero_":
             return partial(tensor.fill_, 0)
         case "item" | "tolist":
             return lambda: OpenValue(f"{tensor._storage.name}_{name}", is_guess=tensor._storage.contents != "any")
-        case "requires_grad":
-            return tensor._members.setdefault(name, OpenValue(name, default=True))
+        case "requires_grad" | "grad":
+            return tensor._members.setdefault(name, OpenValue(name, default=UNSET if name == "grad" else True))
     return getattr(tensor, name)
 
 
@@ -207,8 +276,8 @@ def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any)
         return tensor._become(as_tensor(library_function(f"torch.{name[:-1]}", tensor, *arguments, **named)))
     if name in ("set_", "resize_", "resize_as_"):
         return tensor._become(unknown_tensor(name, as_tensor(arguments[0]) if name == "set_" else tensor))
-    if name.endswith("_") or name in ("fill", "copy_to_device", "sort"):
-        tensor._storage.forget()
+    if _may_return_argument(name) or name == "sort":
+        forget_contents(places_in(tensor, *(() if name.endswith("_") else (*arguments, *named.values()))))
     if named.get("inplace"):
         return tensor._in_place(None)
     if name.endswith("_"):
@@ -217,7 +286,13 @@ def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any)
         return _reduced(tensor)
     if name == "argsort":
         return tensor._like(ElementType("int64"), "permutation" if is_single_row(tensor) else "computed")
-    return OpenValue(name, [tensor] * _may_return_argument(name), is_guess=True)
+    return _unknown_view(name, tensor) if _may_return_argument(name) else OpenValue(name, is_guess=True)
+
+
+def _unknown_view(name: str, *given: Any) -> OpenValue:
+    result = OpenValue(name, places_in(*given), is_guess=bool(given))
+    result.may_be_strided, result.may_be_none = bool(given), not given
+    return result
 
 
 def is_single_row(tensor: TensorView) -> bool:
@@ -231,24 +306,27 @@ def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
     if (out := settled(named.pop("out", None))) is not None:
         return as_tensor(out)._in_place(None)
     if name in MAKERS[package]:
-        return MAKERS[package][name](*arguments, **named)
+        return _modelled(MAKERS[package][name], *arguments, **named)
     first = settled(arguments[0]) if arguments else None
     may_return_it = _may_return_argument(name, module) or "inplace" in named
     is_method = hasattr(TensorView, name) or name in _ELEMENTWISE or name.endswith("_")
-    if isinstance(first, OpenValue) and ((may_return_it and is_method) or first.is_tensor or first.sources):
+    if isinstance(first, OpenValue) and ((may_return_it and is_method) or first.is_tensor):
         first = as_tensor(first)
     if package != "torch" and name == "flip":  # NumPy's is a view
-        return OpenValue(name, [as_tensor(first)], is_guess=True)
+        return _unknown_view(name, first)
+    extra = arguments[2 if name in _BINARY else 3 if name == "clip" else 1 :]
+    if package != "torch" and name in _ELEMENTWISE and extra and isinstance(settled(extra[0]), TensorView | OpenValue):
+        return as_tensor(extra[0])._in_place(None)  # NumPy takes `out` by position too
     if name == "prod" and isinstance(first, tuple | list):
         return first.numel() if isinstance(first, Dimensions) else math.prod(first)
     if name in ("ceil", "floor") and isinstance(first, int | float | Integer | Real):
         return getattr(math, name)(first)
-    if isinstance(first, TensorView):
-        with suppress(AttributeError):
-            return tensor_attribute(first, name)(*arguments[1:], **named)
+    if isinstance(first, TensorView) and ".ops." not in path:
+        is_known = callable(member := tensor_member(first, name)) and not isinstance(member, _UnknownMember)
+        if is_known or name in ("real", "imag") or not isinstance(member, OpenValue):
+            return member(*arguments[1:], **named) if is_known else member
         if not isinstance(result := unknown_method(first, name, *arguments[1:], **named), OpenValue):
             return result
-    given = [settled(each) for each in (*arguments, *named.values())] if may_return_it else []
-    result = OpenValue(name, tensors_in(*given), is_guess=bool(arguments or given))
-    result.inputs = [each for each in given if isinstance(each, OpenValue)]
-    return result
+    if may_return_it:
+        return _unknown_view(name, *arguments, *named.values())
+    return OpenValue(name, is_guess=bool(arguments))

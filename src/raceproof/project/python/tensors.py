@@ -12,8 +12,8 @@ from typing import Any
 from raceproof.core.expression import show
 from raceproof.project.python.element_types import ElementType, element_type
 from raceproof.project.python.execution import InputGuess, now
-from raceproof.project.python.integers import Integer, as_stride, ceiling_division, extreme, new_integer
-from raceproof.project.python.knowledge import SIZES
+from raceproof.project.python.integers import Integer, all_hold, as_stride, ceiling_division, extreme, new_integer
+from raceproof.project.python.knowledge import INT32, SIZES
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import (
     Dimensions,
@@ -21,11 +21,16 @@ from raceproof.project.python.shapes import (
     completed,
     dense_strides,
     is_same,
+    regrouped_strides,
     require,
     sizes_given,
     sliced,
 )
 from raceproof.project.python.storages import Contents, Home, TensorStorage
+
+
+class NoViewError(Exception):
+    """The strides allow no view with that shape."""
 
 
 @dataclass
@@ -78,7 +83,12 @@ class TensorView:
         return all(is_same(size, 1) or is_same(stride, wanted) for size, stride, wanted in dense)
 
     def contiguous(self, **_: Any) -> "TensorView":
-        return self if self.is_contiguous() else allocated(self.shape, self.dtype, self._copied(self.dtype))
+        if self.is_contiguous():
+            return self
+        made, dense = allocated(self.shape, self.dtype, self._copied(self.dtype)), dense_strides(self.shape)
+        axes = zip(self.shape, self._strides, dense, strict=True)
+        made._storage.uncopied = all_hold([all_hold([size == 1, a == b], "||") for size, a, b in axes]), self
+        return made
 
     def clone(self, **_: Any) -> "TensorView":
         return self._like(self.dtype, self._copied(self.dtype))
@@ -143,19 +153,20 @@ class TensorView:
         shape = completed(wanted, self.numel())
         if len(shape) == len(self.shape) and all(map(is_same, shape, self.shape)):
             return self._view(shape, self._strides)
-        if not self.is_contiguous():
-            raise TypeError(sizes)
-        return self._view(shape, dense_strides(shape), origin=shape.origin)
+        strides = dense_strides(shape) if self.is_contiguous() else regrouped_strides(self.shape, self._strides, shape)
+        if strides is None:
+            raise NoViewError
+        return self._view(shape, strides, origin=shape.origin)
 
     def reshape(self, *sizes: Any, **named: Any) -> "TensorView":
         try:
             return self.view(*sizes, **named)
-        except TypeError:
+        except NoViewError:
             return self.contiguous().view(*sizes, **named)
 
     def flatten(self, start_dim: Any = 0, end_dim: Any = -1) -> "TensorView":
         if (start_dim, end_dim) == (0, -1):
-            return self.reshape(-1)
+            return (self.clone() if self._storage.flattens_by_copy else self).reshape(-1)
         first, last, shape = self.shape.axis(start_dim), self.shape.axis(end_dim) + 1, tuple(self.shape)
         return self.reshape(*shape[:first], math.prod(shape[first:last]), *shape[last:])
 
@@ -171,7 +182,11 @@ class TensorView:
             made._members["dense strides"] = made._strides
         return made
 
-    def transpose(self, first: Any = 0, second: Any = 1) -> "TensorView":
+    def transpose(self, first: Any = None, second: Any = None) -> "TensorView":
+        if first is None:  # NumPy's, and `T`
+            if self.shape.origin:
+                self.shape.origin.at_least(2)
+            return self._permuted(list(reversed(range(len(self.shape)))))
         order, (one, other) = list(range(len(self.shape))), map(self.shape.axis, (first, second))
         order[one], order[other] = other, one
         return self._permuted(order)
@@ -182,11 +197,7 @@ class TensorView:
 
     def squeeze(self, dim: Any = None) -> "TensorView":
         axes = range(len(self.shape)) if dim is None else [self.shape.axis(dim)]
-        kept = [
-            n
-            for n, size in enumerate(self.shape)
-            if n not in axes or not (is_same(size, 1) if dim is None else size == 1)
-        ]
+        kept = [n for n, size in enumerate(self.shape) if n not in axes or size != 1]
         return self._view([tuple(self.shape)[n] for n in kept], [self._strides[n] for n in kept])
 
     def expand(self, *sizes: Any) -> "TensorView":
@@ -206,6 +217,7 @@ class TensorView:
         return self._view(sizes_given([size]), sizes_given([stride]), step)
 
     def narrow(self, dim: Any, start: Any, length: Any) -> "TensorView":
+        start = start + self.shape[dim] if start < 0 else start
         return self[(*[slice(None)] * self.shape.axis(dim), slice(start, start + length))]
 
     def select(self, dim: Any, index: Any) -> "TensorView":
@@ -217,6 +229,8 @@ class TensorView:
 
     def __getitem__(self, key: Any) -> "TensorView":
         keys = [settled(each) for each in (key if isinstance(key, tuple) else (key,))]
+        if any(isinstance(each, TensorView) and not each.shape for each in keys):  # torch reads it as a number
+            raise TypeError(key)
         if any(isinstance(each, TensorView | list) for each in keys):
             return unknown_tensor("gathered", dtype=self.dtype)
         used = sum(each is not None and each is not ... for each in keys)
@@ -241,15 +255,19 @@ class TensorView:
         return self._view(shape, strides, step, self.shape.origin if keeps_rank else None)
 
     def __setitem__(self, _: Any, __: Any) -> None:
+        self._storage.forget()
         self._storage.contents = "computed"
 
     def fill_(self, value: Any) -> "TensorView":
         is_known = isinstance(value, int | float) and value == int(value)
+        self._storage.forget()
         self._storage.contents = (int(value), int(value) + 1) if is_known and self._is_whole() else "computed"
         return self
 
     def _elementwise(self, other: Any = None) -> "TensorView":
-        other = settled(other)
+        if isinstance(other := settled(other), OpenValue):
+            other.matters_as_tensor = True
+            other = as_tensor(other) if other.is_tensor else other
         if not isinstance(other, TensorView) or other is self:
             return self._like(self.dtype)
         longer, shorter = sorted((self, other), key=lambda each: -len(each.shape))
@@ -272,10 +290,13 @@ class TensorView:
     __iter__ = None
 
     def __bool__(self) -> bool:
-        return now().choose()
+        return now().guess()
 
     def __matmul__(self, other: Any) -> "TensorView":
-        return allocated(Dimensions([*self.shape[:-1], as_tensor(other).shape[-1]]), self.dtype)
+        rows, columns = self.shape[:-1], as_tensor(other).shape[-1]
+        if not 2 <= len(as_tensor(other).shape) <= len(self.shape):
+            return unknown_tensor("product", dtype=self.dtype)
+        return allocated(Dimensions([*rows, columns]), self.dtype)
 
 
 def allocated(shape: Dimensions, dtype: ElementType, contents: Contents = "computed") -> TensorView:
@@ -289,12 +310,14 @@ def allocated(shape: Dimensions, dtype: ElementType, contents: Contents = "compu
 
 def unknown_tensor(name: str, view_of: TensorView | None = None, dtype: ElementType | None = None) -> TensorView:
     """The result of an operation that has no model."""
-    made = as_tensor(OpenValue(name, [view_of] if view_of is not None else [], is_guess=True))
+    made = as_tensor(OpenValue(name, None if view_of is None else view_of._storage.places, is_guess=True))
     made.dtype = made._storage.dtype = dtype or made.dtype
     return made
 
 
 def as_tensor(value: Any) -> TensorView:
+    while isinstance(value, OpenValue) and isinstance(value.value, OpenValue):
+        value = value.value
     if isinstance(value, OpenValue) and not isinstance(value.value, TensorView):
         if value.value is not UNSET:
             value.require_tensor()
@@ -306,23 +329,20 @@ def as_tensor(value: Any) -> TensorView:
 
 
 def _input(value: OpenValue) -> TensorView:
-    for source in value.inputs:
-        source.matters_as_tensor = True
-    for each in (value, *(source for source in value.inputs if isinstance(source.value, TensorView))):
-        if each.matters_as_tensor:
-            each.require_tensor()
+    if value.matters_as_tensor:
+        value.require_tensor()
+    owner = value.owner
+    while isinstance(owner, OpenValue):  # `x[0]` is a view, if `x` turns out to be a tensor
+        owner.matters_as_tensor = True
+        if isinstance(owner.value, TensorView):
+            owner.require_tensor()
+        owner = owner.owner
     rank, dtype = InputRank(value.name, now().guesses.get(value.name, InputGuess())), ElementType()
     sizes = [new_integer(f"{value.name}_dim{axis}", SIZES, value.is_guess) for axis in range(rank.guess.rank)]
     now().knowledge.extents.update(show(size.expression) for size in sizes)
     shape = Dimensions.of(sizes, rank)
-    if not value.sources:
-        storage = TensorStorage(
-            value.name, math.prod(sizes), dtype, rank, None, "computed" if value.is_guess else "any"
-        )
-        return TensorView(shape, dtype, storage, dense_strides(shape))
-    # It may be a view of any tensor that it was made from, at any place.
-    first, *others = {each._storage: each for each in value.sources}.values()
-    source = next((each for each in others if now().choose(False)), first)
-    source._at("")  # unknown code may have mapped it to the device
-    offset = new_integer(f"{value.name}_offset", (0, SIZES[1]), is_guess=True)
-    return TensorView(shape, source.dtype, source._storage, dense_strides(shape), offset)
+    storage = TensorStorage(value.name, math.prod(sizes), dtype, rank, None, "any", places=value.places)
+    storage.contents, strides = "computed" if value.is_guess else "any", dense_strides(shape)
+    if value.may_be_strided and now().choose(False):
+        strides = [new_integer(f"{value.name}_stride{axis}", INT32, is_guess=True) for axis in range(len(sizes))]
+    return TensorView(shape, dtype, storage, strides)
