@@ -328,6 +328,21 @@ void optional(float *a, float *b, int n) {
   if (b) START(tested, a, b);
   if (n > 0) START(sized, a, floats(n));
 }
+FILL(by_bound); FILL(by_method); FILL(by_status); FILL(by_size); FILL(after_filling);
+struct Shape { int n; void validate() const; };
+int complain(const char *why); void randomise(float *data, int n);
+void bounded(int n, int m) { require_small(m); if (n <= m) START(by_bound, floats(32), n); }
+void method(int n) { Shape{n}.validate(); START(by_method, floats(32), n); }
+void status(int n) { if (n > 31) complain("too large"); START(by_status, floats(32), n); }
+void resized(int n) { std::vector<float> v; v.resize(n); if (v.size() < 32) START(by_size, floats(32), n); }
+void filled(int n) {
+  std::vector<float> v(n);
+  for (float &x : v) x = 1;
+  randomise(new float[n], n);
+  START(after_filling, floats(32), n);
+}
+OPTIONAL(either);
+void choose(float *a, int n) { START(either, a, n ? floats(8) : floats(16)); }
 void measure(const std::vector<float> &v) { if (v.size() < 32) START(in_vector, floats(32), v.size()); }
 void after(int n, float *h) { for (int i = 0; i < n; i++) h[i] = 0; START(after_loop, floats(32), n); }
 """
@@ -379,18 +394,21 @@ def test_a_pointer_that_moves_in_an_unusual_way_keeps_its_buffer(hidden, kernel)
         *("asked_twice", "by_formula", "by_procedure", "by_failing", "by_memcmp"),
         *("by_quotient", "by_factor", "by_character", "two_pitches"),
         *("too_long", "among_many", "by_mode", "never_called", "by_float"),
+        *("by_bound", "by_method", "by_status", "by_size"),
     ],
 )
 def test_an_argument_that_is_limited_in_a_way_that_was_not_read_shows_no_fault(hidden, kernel):
     assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [None]
 
 
-@pytest.mark.parametrize("kernel", ["outside_text", "after_loop", "after_report", "by_getter", "by_summand"])
+@pytest.mark.parametrize(
+    "kernel", ["outside_text", "after_loop", "after_report", "by_getter", "by_summand", "after_filling"]
+)
 def test_an_argument_that_nothing_limits_can_show_a_fault(hidden, kernel):
     assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [Number(128)]
 
 
-@pytest.mark.parametrize("kernel", ["allocated", "tested", "sized", "maybe_empty", "maybe_null"])
+@pytest.mark.parametrize("kernel", ["allocated", "tested", "sized", "either", "maybe_empty", "maybe_null"])
 def test_a_pointer_is_null_only_if_the_host_allows_it(hidden, kernel):
     (launch,) = hidden[kernel]
     claims = [*launch.assumptions, Operation("==", (Name("b"), Number(0)))]
@@ -452,6 +470,10 @@ void convert(Tensor x, Tensor y) {
   if (x.dtype() != y.dtype()) START(converted, data(x), data(x.to(y.dtype())));
   else START(unconverted, data(x), data(x.to(y.dtype())));
 }
+FILL(in_rows);
+void rows(Tensor x) { x.view({-1, 32}); START(in_rows, floats(32), x.numel()); }
+__global__ void in_workspace(float *a, float *b) { if (!b) a[0] = threadIdx.x; }
+void workspace(Tensor x) { TORCH_CHECK(x.numel() > 0); START(in_workspace, floats(1), x.data_ptr<float>()); }
 int half_size;
 void step() { float *a = floats(256); START(before_setting, a, a + half_size); }
 """
@@ -467,10 +489,16 @@ def test_a_value_that_unread_code_limits_or_computes_shows_no_fault(checked, ker
     assert [launch.buffers["a"].remaining for launch in checked[kernel]] == [None]
 
 
-@pytest.mark.parametrize("kernel", ["from_end", "same_shape"])
+@pytest.mark.parametrize("kernel", ["from_end", "same_shape", "in_rows"])
 def test_a_guard_holds_of_a_size_however_it_is_spelled(checked, kernel):
     (launch,) = checked[kernel]
-    assert any("32" in show(each) for each in launch.size_assumptions)
+    assert any("32" in show(each) for each in launch.with_sizes().assumptions)
+
+
+def test_a_tensor_with_elements_is_not_null(checked):
+    (launch,) = checked["in_workspace"]
+    claims = [*launch.assumptions, Operation("==", (Name("b"), Number(0)))]
+    assert example(claims, {**launch.host_variables, "b": (0, 1 << 40)})[0] == "impossible"
 
 
 @pytest.mark.parametrize("kernel", ["refused", "made", "converted", "before_setting", "unset", "given", "unconverted"])

@@ -52,6 +52,11 @@ def check_memory(kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, r
     if result.findings and (doubt := launch.doubt_about(each.approximation_class for each in result.findings)):
         unknown = MemoryResult("unknown", reason=f"{launch.origin or kernel.location}: {doubt}")
         result = replace(result, findings=()) if result.verdict == "conditional" else unknown
+    if launch.is_guessed and result.verdict == "fault":
+        findings = tuple(replace(each, confirmed=False) for each in result.findings)
+        result = replace(result, verdict="possible-fault", findings=findings)
+    elif launch.is_guessed and result.verdict == "conditional":
+        result = replace(result, findings=())
     analysis = check.analysis
     in_bounds = result.verdict == "safe" or (analysis.bounds_proved and not analysis.conditions)
     return MemoryOutcome(result, in_bounds, check.runs.interrupted)

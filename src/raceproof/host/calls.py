@@ -121,6 +121,7 @@ class OpaqueCalls:
             return self._launch_unread(call, self._program.variables.address_of(call.name))
         if (result := self._library.call(call)) is not None:
             return result
+        self._note_filling(call)
         pool = self.effects(call, [])
         return self._library.result(call, pool, call.name if call.name.isidentifier() and call.name[0] != "_" else "")
 
@@ -132,16 +133,17 @@ class OpaqueCalls:
             self._may_test_arguments(call)
         if self._program.may_stop(call.name):
             _may_not_return(call)
+        self._note_filling(call)
         pool = self.effects(call, [call.name])
         return self._library.result(call, pool, self._program.source_name(call.name), is_lost=True)
 
     def _note_tests(self, call: HostCall) -> None:
         """A function with no body may be a check, as in `require_small(n)`, or how one fails, as `fail("n")` is."""
         variables, name = self._program.variables, call.name
-        is_procedure = promise_of(name) is Promise.NONE and not call.instruction.bits and not name.startswith("__racep")
-        is_check = is_procedure and all(
-            variables.is_text(origin) for each in call.pointers() for origin in each.origins
-        )
+        is_unseen = promise_of(name) is Promise.NONE and not (name in self._program.bodies or "__raceproof" in name)
+        is_procedure = is_unseen and (not call.instruction.bits or any(map(variables.is_text, call.handed())))
+        # Beside a buffer, as in `randomise(data, n)`, a number is taken to be its length.
+        is_check = is_unseen and not any(origin.kind == "allocation" for origin in call.handed())
         if is_check or name in ("memchr", "wmemchr", "strchr", "__raceproof_escape", "__raceproof_read"):
             self._may_test_arguments(call)
         if name == "memcmp" and call.arguments[2].is_constant and 0 < call.arguments[2].value <= MAX_COMPARED_BYTES:
@@ -151,10 +153,19 @@ class OpaqueCalls:
             _may_not_return(call)
 
     def _may_test_arguments(self, call: HostCall) -> None:
+        call.state.facts += unread_guard(self._numbers_given(call))
+
+    def _note_filling(self, call: HostCall) -> None:
+        """`v.resize(n)` makes a later test of `v.size()` one of `n`."""
+        for source in unread_guard(self._numbers_given(call)):
+            self._memory.filled_from |= {each: source for each in call.handed() if each.kind == "variable"}
+
+    def _numbers_given(self, call: HostCall) -> list[HostTerm]:
         """Those that it is given by reference too."""
         held = (call.state.memory.get(each, {}).values() for each in call.arguments if not each.is_constant)
-        numbers = (*call.arguments, *(cell for cells in held for cell in cells))
-        call.state.facts += unread_guard(each for each in numbers if not each.is_pointer)
+        values = (*call.arguments, *(cell for cells in held for cell in cells))
+        sources = filter(None, map(self._memory.filled_from.get, call.handed()))
+        return [*(each for each in values if not each.is_pointer), *dict.fromkeys(sources)]
 
     def through_pointer(self, call: HostCall, callee: HostTerm) -> HostTerm:
         if not call.instruction.bits and self._launches.is_configured(call.state):

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from raceproof.host import build, layouts, terms, walks
 from raceproof.host.aliasing import may_share_buffer, same_slot, sharing_condition
-from raceproof.host.guards import operands_of
+from raceproof.host.buffer_log import PassedTensor
+from raceproof.host.guards import is_tested_unread, operands_of
 from raceproof.host.sharing import variable_named
 from raceproof.host.sites import LaunchSite
 from raceproof.host.terms import HostTerm
@@ -23,6 +24,7 @@ from raceproof.ir.values import Value
 
 MAX_SIZE_SPLITS = 3
 MAX_POINTER_SPLITS = 64
+MAX_NULL_CHOICES = 4
 
 
 class LaunchCase(NamedTuple):
@@ -32,6 +34,8 @@ class LaunchCase(NamedTuple):
     facts: list[HostTerm]
     cluster: list[HostTerm]
     steps: tuple[dict[HostTerm, HostTerm], ...] = ()  # the replacements that made it of its site
+    picks: tuple[HostTerm, ...] = ()  # the outcomes of the tests on which it was split from the other cases
+    tensors: tuple[PassedTensor, ...] = ()
 
     def resolve(self, term: HostTerm) -> HostTerm:
         """A term of the site, as it is in this case."""
@@ -43,12 +47,38 @@ class LaunchCase(NamedTuple):
             for group in (self.sizes, [self.shared_bytes], self.arguments, self.facts, self.cluster)
         )
         facts = [part for fact in facts for part in build.conjuncts(fact)]
-        return LaunchCase(sizes, shared, arguments, facts, cluster, (*self.steps, replacements))
+        steps = (*self.steps, replacements)
+        return LaunchCase(sizes, shared, arguments, facts, cluster, steps, self.picks, self.tensors)
 
     def given(self, fact: HostTerm) -> "LaunchCase":
         holds = dict.fromkeys((fact, *build.conjuncts(fact)), terms.TRUE)
         case = self.where(holds | {build.negation(each): terms.FALSE for each in holds})
-        return case._replace(facts=[*case.facts, *build.conjuncts(fact)])
+        return case._replace(facts=[*case.facts, *build.conjuncts(fact)], picks=(*self.picks, fact))
+
+    def is_guessed(self, site: LaunchSite) -> bool:
+        """Whether code that was not followed picks it, or may rule it out, as in `p = on("x") ? buffer : nullptr`."""
+        return any(each.is_lost for each in self.picks) or is_tested_unread(self.picks, site.facts)
+
+    def not_null(self, pointer: HostTerm) -> list[HostTerm]:
+        """Conditions under each of which a pointer is not null."""
+        shapes = (self.resolve(each.shape) for each in self.tensors if self.resolve(each.pointer) is pointer)
+        counts = (self.resolve(HostTerm("of", 64, (shape,), "numel")) for shape in shapes if shape.op == "symbol")
+        return [_not_null(pointer), *(build.compare("ne", count, terms.ZERO) for count in dict.fromkeys(counts))]
+
+
+def _not_null(pointer: HostTerm) -> HostTerm:
+    """Allocations succeed, but one of no bytes gives null."""
+    base = terms.split_pointer(pointer)[0]
+    if base.op == "ite" and (arms := build.alternatives(pointer, MAX_NULL_CHOICES)):
+        return build.any_of(build.all_of([case, _not_null(arm)]) for case, arm in arms)
+    if base.op != "object" or base.value.size is None:
+        return build.compare("ne", pointer, terms.ZERO)
+
+    def is_product(term: HostTerm) -> bool:
+        return term.op in ("mul.nsw", "sext", "zext") or (term.op == "mul" and term.bits == 64)
+
+    factors = (each for each in walks.subterms([base.value.size], lambda x: not is_product(x)) if not is_product(each))
+    return build.all_of(build.compare("ne", each, terms.constant(each.bits, 0)) for each in factors)
 
 
 class SplitCase(NamedTuple):
@@ -102,7 +132,8 @@ class Splitter:
 
     def _whole(self, site: LaunchSite) -> LaunchCase:
         arguments = [_argument(site, parameter) for parameter in self.kernel.parameters]
-        return LaunchCase(list(site.sizes), site.shared_bytes, arguments, list(site.facts), list(site.cluster))
+        whole = LaunchCase(list(site.sizes), site.shared_bytes, arguments, list(site.facts), list(site.cluster))
+        return whole._replace(tensors=site.buffers.tensors)
 
     def cases(self, site: LaunchSite) -> Iterator[SplitCase]:
         self._splits = 0

@@ -3,7 +3,7 @@
 if (n > 0) k<<<(n + 255) / 256, 256>>>(n, n);       // pitch == width, gridDim.x == (width + 255) / 256, width > 0
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from raceproof.core.expression import Expression, Name, Number, Operation
@@ -43,15 +43,14 @@ def relate(
     kernel: Kernel,
     wanted: Sequence[HostTerm] = (),
     taken: Iterable[str] = (),
-    pointers: Mapping[str, HostTerm] = {},
+    not_null: Sequence[tuple[str, HostTerm]] = (),
 ) -> tuple[list[Expression], Translator]:
     """The relations, and a translator that can say the wanted terms in the same names, none of which is taken.
 
-    Of the pointers, the relations say when each is not null.
+    `not_null` has pointer arguments, each with a condition under which it is not null.
     """
     values = [*(term for _, term, _ in arguments), *sizes.values(), *wanted]
-    nullable = {name: _not_null(pointer) for name, pointer in pointers.items()}
-    values += nullable.values()
+    values += (test for _, test in not_null)
     facts, dropped = _bearing_on(values, facts)
     translator = Translator(values, facts, {*taken, *(parameter.name for parameter in kernel.parameters)})
     translator.unspelled.update(leaf for fact in dropped for leaf in walks.leaves(fact))
@@ -66,7 +65,7 @@ def relate(
             term, subject = inner, Bounded(subject.expression, *limits(inner.bits, term.op == "sext"))
         translator.named.setdefault(term, subject)
         owned.append((subject, term))
-    relations = [each for name, test in nullable.items() for each in _say_not_null(name, test, translator)]
+    relations = [each for name, test in not_null for each in _say_not_null(name, test, translator)]
     for (subject, term), (declared, _) in zip(owned, subjects, strict=True):
         signed, is_owner = subject.low < 0, translator.named[term] is subject
         value = translator.definition(term, signed) if is_owner else translator.congruent(term, signed)
@@ -77,19 +76,6 @@ def relate(
             relations.append(Operation("==", (subject.expression, value.expression)))
     relations += map(translator.condition, facts)
     return relations, translator
-
-
-def _not_null(pointer: HostTerm) -> HostTerm:
-    """A condition under which a pointer is not null. Allocations succeed, but one of no bytes gives null."""
-    base = terms.split_pointer(pointer)[0]
-    if base.op != "object" or base.value.size is None:
-        return build.compare("ne", pointer, terms.ZERO)
-
-    def is_product(term: HostTerm) -> bool:
-        return term.op in ("mul.nsw", "sext", "zext") or (term.op == "mul" and term.bits == 64)
-
-    factors = (each for each in walks.subterms([base.value.size], lambda x: not is_product(x)) if not is_product(each))
-    return build.all_of(build.compare("ne", each, terms.constant(each.bits, 0)) for each in factors)
 
 
 def _say_not_null(name: str, test: HostTerm, translator: Translator) -> list[Expression]:

@@ -12,7 +12,6 @@ from raceproof.host import build, terms, walks
 from raceproof.host.integers import as_leaves, tree_size
 from raceproof.host.terms import HostTerm, Unknown
 
-_KEEPS_FREEDOM = ("add", "sub", "trunc", "sext", "zext")
 # The fact that a call which was not followed, and so might have ended the program, has returned.
 RETURNED = terms.lost(1, "returned")
 
@@ -76,6 +75,9 @@ def is_tested_unread(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> b
     # Code that is given a tensor can test any of its sizes.
     own |= {leaf.args[0] for leaf in own if leaf.op == "of" and leaf.value in ("size", "numel", "dim")}
     pending = lost_leaves(facts) if own else []
+    # `for (auto &x : v)` ends when it has passed the end of `v`, wherever that is.
+    tests = [fact for fact in facts if fact.is_lost and own and not any(map(_is_counter, walks.subterms([fact])))]
+    pending += [each for leaf in lost_leaves(tests) if leaf.op == "symbol" and (each := leaf.value.filled_from)]
     seen = set(pending)
     for term in pending:
         if own.intersection(operands_of(term)):
@@ -103,13 +105,20 @@ def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTer
     uses = Counter(leaf for leaves in compared for leaf in leaves)
     # After `for (i = 0; i < n; i++)` the counter has passed `n`, whatever that is.
     others = (leaf for leaves in compared if leaves & spoken for leaf in leaves - spoken if not _is_counter(leaf))
-    return any(leaf.is_lost or (uses[leaf] > 1 and not leaf.is_pointer) for leaf in others)
+    numbers = [leaf for leaf in others if leaf.is_lost or not leaf.is_pointer]
+    return any(leaf.is_lost or uses[leaf] > 1 for leaf in numbers) or is_tested_unread(numbers, facts)
 
 
 def _is_limiting(equation: HostTerm, spoken: set[HostTerm]) -> bool:
-    """`n == 32 * k` makes `n` a multiple of 32, whatever `k` is. `n == k + 32` says nothing of it."""
+    """`n == 32 * k` makes `n` a multiple of 32, whatever `k` is. `n == k + 32` and `n == j * k` say nothing of it."""
+
+    def keeps_freedom(term: HostTerm) -> bool:
+        op = term.op.removesuffix(".nsw")
+        is_free_product = op == "mul" and all(walks.leaves(factor) - spoken for factor in term.args)
+        return is_free_product or op in ("add", "sub", "trunc", "sext", "zext")
+
     leaves = walks.leaves(equation)
-    summands = walks.subterms(equation.args, lambda term: term.op.removesuffix(".nsw") not in _KEEPS_FREEDOM)
+    summands = walks.subterms(equation.args, lambda term: not keeps_freedom(term))
     return bool(leaves & spoken and leaves - spoken) and (leaves - spoken).isdisjoint(summands)
 
 

@@ -68,7 +68,7 @@ class LimitCheck:
         self._raised, self._translator = translator.value(raised, True), translator
         self._arguments = {each.name: limits(each.term.bits, each.is_signed) for each in subjects}
         self._variables = translator.host_variables | self._arguments
-        self._path = case.facts
+        self._path, self._is_guessed = case.facts, case.is_guessed(site)
         self._is_raised_unseen = case.resolve(site.shared_limit).is_lost
 
     def added_to(self, launch: Launch) -> Launch:
@@ -166,7 +166,8 @@ class LimitCheck:
     def _may_be_guarded(self, limit: _Limit) -> bool:
         """Whether the way to the launch compares one of the sizes with a lost value, such as a GPU's own limit."""
         sizes = [self._terms[name] for name in limit.names]
-        if not self._translator.spells(sizes) or (limit.names == (SHARED,) and self._may_need_another_gpu()):
+        may_need_another_gpu = limit.names == (SHARED,) and self._may_need_another_gpu()
+        if self._is_guessed or may_need_another_gpu or not self._translator.spells(sizes):
             return True
         numbers = {each.value for each in sizes if each.is_constant and each.value > 1}
         leaves = {leaf for each in sizes for leaf in walks.leaves(each)}

@@ -113,6 +113,7 @@ def with_lengths_of(launch: Launch, other: Launch) -> Launch:
         size_variables=other.size_variables,
         size_assumptions=other.size_assumptions,
         size_premises=other.size_premises,
+        is_guessed=other.is_guessed,
     )
 
 
@@ -166,6 +167,7 @@ def _common_lengths(launches: list[Launch]) -> Launch:
         shared_size=common(each.shared_size for each in launches),
         size_assumptions=tuple(each for each in stated if all(each in other.size_assumptions for other in launches)),
         size_premises=tuple(dict.fromkeys(premise for each in launches for premise in each.size_premises)),
+        is_guessed=any(each.is_guessed for each in launches),
     )
 
 

@@ -21,7 +21,7 @@ from raceproof.host.cases import LaunchCase, Splitter
 from raceproof.host.encoded_maps import MAP_BYTES
 from raceproof.host.equations import OpenArgument, relate
 from raceproof.host.extents import BufferExtent, ExtentFinder
-from raceproof.host.guards import has_unread_guard, lost_leaves
+from raceproof.host.guards import has_unread_guard, is_tested_unread, lost_leaves
 from raceproof.host.integers import Translator
 from raceproof.host.launches import names_in
 from raceproof.host.origins import ANY_OFFSET
@@ -49,6 +49,7 @@ class SiteLengths:
         splitter: Splitter,
         tensors: Mapping[str, HostTerm],
     ) -> None:
+        self._is_guessed = case.is_guessed(site)
         self._splitter, self._kernel = splitter, splitter.kernel
         arguments = list(zip(self._kernel.parameters, case.arguments, strict=True))
         pointers = {each.name: value for each, value in arguments if each.pointee and not value.is_constant}
@@ -100,7 +101,7 @@ class SiteLengths:
         for name, extent in self._extents.items():
             buffer = self._buffer(name, extent, translator, stated)
             ends = [term for term in extent[:2] if isinstance(term, HostTerm)]
-            is_read = is_sure and not lost_leaves(filter(None, [extent.end])) and translator.spells(ends)
+            is_read = is_sure and self._is_read(ends, translator)
             if buffer.remaining is not None and not (is_read and extent.is_exact):
                 stated += [] if name in displaced else _at_least(self._kernel, name, buffer.remaining)
                 buffer = buffer._replace(remaining=None, may_be_shortest=is_read and extent.is_attained)
@@ -109,6 +110,7 @@ class SiteLengths:
             if buffer not in (HostBuffer(), HostBuffer(offset=Number(0))):
                 buffers[name] = buffer
         shared = translator.value(self._shared, True).expression if self._shared else None
+        is_shared_read = not self._shared or (is_sure and self._is_read([self._shared], translator))
         spelled = [*stated, shared, *(part for each in buffers.values() for part in (each.remaining, each.offset))]
         used = {name for each in spelled if isinstance(each, tuple) for name in names_in(each)}
         if not used and not (self._ties and any(each.remaining for each in buffers.values())):
@@ -124,6 +126,7 @@ class SiteLengths:
             launch,
             buffers=buffers,
             shared_size=shared,
+            is_guessed=self._is_guessed or not is_shared_read,
             size_variables={name: ends for name, ends in translator.host_variables.items() if name in used},
             size_assumptions=tuple(dict.fromkeys(kept)),
             size_premises=(*dict.fromkeys(self._premises if used else ()), *[STILL_ALIGNED] * self._may_be_moved),
@@ -142,6 +145,9 @@ class SiteLengths:
                 self._premises += [NO_WIDE_WRAP] * (end.high >= 1 << 64 and not is_counted)
         alignment = min(extent.alignment, DEVICE_ALIGNMENT)
         return HostBuffer(remaining, offset, extent.location, self._contents.get(name, "any"), alignment)
+
+    def _is_read(self, sizes: list[HostTerm], translator: Translator) -> bool:
+        return not lost_leaves(sizes) and translator.spells(sizes) and not is_tested_unread(sizes, self._facts)
 
     def _has_lost_value(self, maps: Collection[str], translator: Translator) -> bool:
         """A stride counts too, since nothing ties it to its tensor's sizes."""

@@ -65,6 +65,7 @@ class HostMemory:
         self.work = 0  # the origins that were compared, which count toward the limit on steps
         self.growth = 0  # counts the changes after which code that was already run might go differently
         self.pointer_writes = 0  # counts the writes that may join two pointers
+        self.filled_from: dict[Origin, HostTerm] = {}  # see `Unknown`
         self.last_stores: dict[Origin, int] = {}  # that count when code in sight last stored a pointer in each
         self.epoch = 0  # changes whenever a pointer in memory may
         self.loop_start = 0  # the serial number at which the present round of the innermost widened loop began
@@ -251,13 +252,15 @@ class HostMemory:
         wanted = Offsets(offset)
         near = [each for each in self.contents(state, region.origins, region) if wanted.overlaps(size, *each[:2])]
         is_input = not near and not region.is_lost and all(origin.is_foreign for origin in region.origins)
+        source = next(filter(None, map(self.filled_from.get, region.origins)), None)
         is_number = is_pointer is False and not self.program.has_integer_pointers
         if size not in (1, 8) or (is_number and size == 8):
             # A pointer may be copied a piece at a time.
             pointers = (each.value for each in near if size < 8 and each.value and each.value.is_pointer)
             cut = (origin for each in pointers for origin in each.origins)
             former = filter(None, (self._former_numbers.get((origin, offset)) for origin in region.origins))
-            return terms.symbol(size * 8, Unknown(name, at_any_offset(cut), not is_input, operands=tuple(former)))
+            number = Unknown(name, at_any_offset(cut), not is_input, operands=tuple(former), filled_from=source)
+            return terms.symbol(size * 8, number)
         first = self.first_contents(shifted(region.origins, wanted)) if size == 8 else NOWHERE
         held = [each.origins for each in near if each.origins]
         self.work += sum(map(len, held)) // 8
@@ -268,7 +271,9 @@ class HostMemory:
         base, varying = terms.split_pointer(region)
         array = self._arrays.setdefault((base, self.epoch), terms.next_serial())
         slot = ArraySlot(array, build.binary("add.nsw", varying, terms.constant(64, offset)), is_unique)
-        return terms.symbol(size * 8, Unknown(name, origins, not is_input, bool(is_pointer), slot=slot))
+        return terms.symbol(
+            size * 8, Unknown(name, origins, not is_input, bool(is_pointer), slot=slot, filled_from=source)
+        )
 
     def store(self, state: HostState, pointer: HostTerm, value: HostTerm) -> None:
         region, offset = locate(pointer)

@@ -191,13 +191,14 @@ def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[
         distances |= dict(shifted)
     unknowns += [OpenArgument(each.argument, distance, True) for each, distance in distances.items() if each.scale]
     open_sizes = {name: size for name, size in zip(DIMENSION_NAMES, values.sizes, strict=True) if not size.is_constant}
-    tested = {
-        parameter.name: value
+    tested = [
+        (parameter.name, test)
         for parameter, value in zip(kernel.parameters, values.arguments, strict=True)
         if parameter.pointee and splitter.is_compared(parameter) and not value.is_constant
         if all(each.pointer != parameter.name for each in distances)
-    }
-    relations, translator = relate(unknowns, open_sizes, values.facts, kernel, pointers=tested)
+        for test in values.not_null(value)
+    ]
+    relations, translator = relate(unknowns, open_sizes, values.facts, kernel, not_null=tested)
     host_variables = translator.host_variables
     unwieldy = [each for each in relations if is_unwieldy(each, host_variables)]
     undefined = [each.operands[0] for each in unwieldy if isinstance(each, Operation) and each.op == "=="]

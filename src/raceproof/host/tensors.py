@@ -42,6 +42,7 @@ def _evaluate(name: str, bits: int, arguments: list[HostTerm], facts: list[HostT
                 _ONE,
             )
         case "viewed", [sizes, former]:
+            facts += _must_fit(sizes, former)
             return HostTerm("of", bits, (_worked_out(sizes, former), former), name)
         case "numel", [HostTerm(op="of", value="viewed", args=(_, former))]:
             return _evaluate(name, bits, [former], facts)
@@ -59,6 +60,16 @@ def is_made_of_sizes(term: HostTerm) -> bool:
     if term.op in ("mul.nsw", "add.nsw", "sdiv", "sext", "trunc"):
         return all(map(is_made_of_sizes, term.args))
     return term.signed >= 0 if term.is_constant else term.op == "of" and term.value in ("size", "numel")
+
+
+def _must_fit(sizes: HostTerm, former: HostTerm) -> list[HostTerm]:
+    """torch refuses `x.view({-1, 32})` unless the elements of `x` fill whole rows."""
+    if former.is_lost or sizes.op != "of" or sizes.value != "listed" or not all(x.is_constant for x in sizes.args):
+        return []
+    count, stated = _evaluate("numel", 64, [former], []), product([each for each in sizes.args if each.signed >= 0])
+    if all(each.signed >= 0 for each in sizes.args):
+        return [build.compare("eq", count, stated)]
+    return [build.compare("eq", build.binary("srem", count, stated), terms.ZERO)]
 
 
 def _worked_out(sizes: HostTerm, former: HostTerm) -> HostTerm:

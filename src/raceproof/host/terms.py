@@ -51,6 +51,7 @@ class Unknown:
     # For a pointer that a loop carries: its number there, and the pairs of those that never share a buffer.
     carried: tuple[int, set[tuple[int, int]]] | None = None
     operands: "tuple[HostTerm, ...]" = ()  # the numbers from which a call that was not followed computed it
+    filled_from: "HostTerm | None" = None  # its operands were given to such a call with the memory that this was in
     serial: int = field(default_factory=next_serial)
 
 

@@ -86,6 +86,7 @@ class Launch:
     size_variables: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # more host variables
     size_assumptions: tuple[Expression, ...] = ()  # which tie those to the arguments
     size_premises: tuple[str, ...] = ()
+    is_guessed: bool = False  # the host may never pass these constants or this shared size, so no fault is certain
     refusals: tuple[Refusal, ...] = ()  # of launches in the source that this one stands for
 
     def with_sizes(self) -> "Launch":
