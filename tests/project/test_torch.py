@@ -28,6 +28,8 @@ void run(torch::Tensor x) {
 void in_place(const torch::Tensor &x) {
   int n = x.size(0);
   TORCH_CHECK(n <= 256, "too long");
+  TORCH_CHECK_GE(n, 2) << "too short: " << n;
+  CHECK(n % 2 == 0) << "odd";
   auto y = torch::empty_like(x);
   copy<<<1, 256>>>(x.data_ptr<float>(), x.data_ptr<float>(), n, y.size(0));
 }
@@ -64,7 +66,7 @@ def test_tensors_relate_arguments(planned):
 
     (check,) = planned["copy"]
     assert check.launch.aliases == (("in", "out"),)
-    assert set(map(show, check.launch.assumptions)) == {"m == n", "n <= 256"}
+    assert set(map(show, check.launch.assumptions)) == {"m == n", "n <= 256", "n >= 2"}
 
 
 def test_installed_headers_are_used_when_kernels_need_them(tmp_path, monkeypatch):

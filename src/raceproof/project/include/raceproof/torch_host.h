@@ -378,7 +378,12 @@ namespace py = pybind11;
 #define TORCH_API
 
 #define TORCH_CHECK(condition, ...) if (!(condition)) { __raceproof_fail(); }
-#define TORCH_CHECK_EQ(a, b) TORCH_CHECK((a) == (b))
+#define TORCH_CHECK_EQ(a, b) RACEPROOF_LOGGED_CHECK((a) == (b))
+#define TORCH_CHECK_NE(a, b) RACEPROOF_LOGGED_CHECK((a) != (b))
+#define TORCH_CHECK_LT(a, b) RACEPROOF_LOGGED_CHECK((a) < (b))
+#define TORCH_CHECK_LE(a, b) RACEPROOF_LOGGED_CHECK((a) <= (b))
+#define TORCH_CHECK_GT(a, b) RACEPROOF_LOGGED_CHECK((a) > (b))
+#define TORCH_CHECK_GE(a, b) RACEPROOF_LOGGED_CHECK((a) >= (b))
 #define TORCH_INTERNAL_ASSERT TORCH_CHECK
 #define AT_ASSERT TORCH_CHECK
 #define AT_ASSERTM TORCH_CHECK
@@ -389,6 +394,14 @@ namespace py = pybind11;
 #define AT_CUDA_CHECK C10_CUDA_CHECK
 #define THCudaCheck C10_CUDA_CHECK
 #define C10_CUDA_KERNEL_LAUNCH_CHECK() (void)0
+
+// c10's logging, as in `CHECK(n > 0) << "message"`. CHECK guards nothing here, since a header that was not found may
+// define its own, for which 0 is success.
+struct __raceproof_log { template <class T> __raceproof_log& operator<<(const T&) { return *this; } };
+#define RACEPROOF_LOGGED_CHECK(condition) if (condition) {} else (__raceproof_fail(), __raceproof_log())
+#ifndef CHECK
+#define CHECK(...) ((void)(__VA_ARGS__), __raceproof_log())
+#endif
 
 #define AT_DISPATCH_SWITCH(type, name, ...)                                                                            \
   [&] { switch (static_cast<c10::ScalarType>(type)) { __VA_ARGS__ default: __raceproof_fail(); } }()
