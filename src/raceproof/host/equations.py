@@ -6,11 +6,12 @@ if (n > 0) k<<<(n + 255) / 256, 256>>>(n, n);       // pitch == width, gridDim.x
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from raceproof.core.expression import Expression, Name, Number, Operation
+from raceproof.core.expression import Expression, Name, Number, Operation, show
 from raceproof.host import build, terms, walks
 from raceproof.host.cases import LaunchCase, resolved
 from raceproof.host.guards import spoken_of, strangers
 from raceproof.host.integers import MAX_SIZE, Bounded, Translator, as_leaves, limits, tree_size, wrapped
+from raceproof.host.pruning import is_unwieldy
 from raceproof.host.terms import HostTerm
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES
@@ -73,7 +74,13 @@ def relate(
             # A size is positive and below 2^31, so it is the same whether the value is signed or not.
             is_plain = declared.low == 1 and term.bits == 32 and value.low >= -(1 << 31) and value.high < 1 << 32
             value = value if is_plain else wrapped(value, term.bits, signed)
-            relations.append(Operation("==", (subject.expression, value.expression)))
+            relation = Operation("==", (subject.expression, value.expression))
+            is_cut = declared.low == 1 and is_owner and not is_plain and term.op == "trunc" and term.args[0].bits == 64
+            if is_cut and not is_unwieldy(relation, translator.host_variables):
+                whole = translator.value(term.args[0], translator.congruent(term.args[0], True).low < 0)
+                relation = Operation("==", (subject.expression, whole.expression))
+                translator.premises.append(f"the 64-bit value of {show(declared.expression)} fits a dim3")
+            relations.append(relation)
     relations += map(translator.condition, facts)
     return relations, translator
 

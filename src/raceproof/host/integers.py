@@ -77,6 +77,7 @@ class Translator:
         self.named: dict[HostTerm, Bounded] = {}
         self.host_variables: dict[str, tuple[int, int]] = {}
         self.unspelled: set[HostTerm] = set()  # the values and facts that were too long to say
+        self.premises: list[str] = []  # that its relations rest on
         self._taken = taken
         self._sizes = as_leaves(values)
         everything = walks.subterms([*values, *facts], stop=lambda term: term.op == "of")

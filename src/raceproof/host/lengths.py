@@ -95,6 +95,7 @@ class SiteLengths:
         wanted += [self._shared] if self._shared else []
         taken = launch.host_variables
         relations, translator = relate(self._subjects, self._sizes, self._facts, self._kernel, wanted, taken)
+        self._premises += [each for each in translator.premises if each not in launch.premises]
         kept = [each for each in relations if not is_unwieldy(each, translator.host_variables)]
         is_sure = len(kept) == len(relations) and not self._has_lost_value(launch.tensor_maps, translator)
         buffers, stated = {}, list[Expression]()

@@ -141,7 +141,7 @@ def _apart(host: HostLaunch, unsure: list[tuple[str, str]], open_pairs: Iterable
     gone = [each for each in host.displacements if (each.pointer, each.anchor) in unsure]
     launch = silent_on(host.launch, {each.argument for each in gone})
     aliases = tuple(group for group in launch.aliases if (group[1], group[0]) not in unsure)
-    premises = tuple(f"{names} do not overlap" for names in _groups(open_pairs))
+    premises = (*launch.premises, *(f"{names} do not overlap" for names in _groups(open_pairs)))
     kept = tuple(each for each in host.displacements if each not in gone)
     return HostLaunch(replace(launch, aliases=aliases, premises=premises), kept)
 
@@ -220,6 +220,7 @@ def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[
         values.shared_bytes.value if values.shared_bytes.is_constant else None,
         fixed,
         host_variables=host_variables,
+        premises=tuple(translator.premises),
         aliases=tuple(aliases),
         not_defaulted=frozenset(name for name in open_sizes if name[-1] != "x"),
         cluster=(cluster[0], cluster[1], cluster[2]) if len(cluster) == 3 else None,
