@@ -12,7 +12,7 @@ from raceproof.ir.footprints import BULK_ALIGNMENT
 from raceproof.smt.arithmetic import modulo, remainder
 from raceproof.smt.booleans import all_of, any_of, differ, equal, less
 from raceproof.smt.rewriting import Substitution
-from raceproof.smt.terms import Symbol, Term, constant, in_order, variable
+from raceproof.smt.terms import Symbol, Term, constant, in_order, monomials, variable
 from raceproof.static.memory.extents import Extent
 from raceproof.static.memory.inequalities import NO_NEEDS, Needs
 from raceproof.static.memory.obligations import Obligation, Remedy
@@ -60,7 +60,10 @@ class Aligned(Obligation):
         yield all_of(less(0, self.touch.size), odd)
 
     def remedies(self, reasoner: Reasoner) -> Iterator[Remedy]:
-        variables = frozenset[Term]().union(*(reasoner.settled(term).variables for term, _ in self._multiples))
+        odd = (
+            part for term, size in self._multiples for part, scale in monomials(reasoner.settled(term)) if scale % size
+        )
+        variables = frozenset[Term]().union(*(part.variables for part in odd))
         sizes = [each for each in in_order(variables) if each.symbol.role in ("argument", "size")]
         for exponent in range(1, self.alignment.bit_length()) if sizes else ():
             yield Remedy(tuple(equal(remainder(each, constant(1 << exponent)), 0) for each in sizes))
