@@ -106,7 +106,15 @@ class AlarmReport:
             if fact.implicit and fact.position < event.position and fact.condition.size < _MAX_WISH_SIZE
         ]
         facts = [each for each in facts if each.variables <= known and not each.has_applications]
-        return [all_of(*signs), all_of(*facts[:_MAX_WISHES])]
+        return [all_of(*signs), all_of(*facts[:_MAX_WISHES]), *self._is_like_a_programs()]
+
+    def _is_like_a_programs(self) -> list[Term]:
+        """Where the source makes the launch, it is unlikely to pass a size of 0, or a block of 513 threads."""
+        symbols, known = self._protocol.symbols, in_order(self.formula.variables)
+        width, lanes = symbols.block_size[0], symbols.target.warp_size
+        sizes = [at_most(1, term) for term in known if term.symbol.role == "argument" and term.high > 1]
+        warps = [any_of(less(width, lanes), equal(modulo(width, lanes), 0))] * (width in known)
+        return [all_of(*sizes), *warps] if symbols.launch.origin else []
 
     def _stays_in_bounds(self) -> list[Term]:
         """A run stops at an access outside its array, so the two threads should make none on their way."""
