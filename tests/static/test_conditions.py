@@ -32,6 +32,14 @@ ROWS = {
         {"block": None, "grid": None},
     ),
     "pitch_in_a_loop": ("m >= n", "XY for (; x < n; x += gridDim.x * blockDim.x) a[y * m + x] = x;", PLANE),
+    "channel": ("n >= 0 && n <= 6", "a[4 * t + 3] = t; a[4 * t + n] = t;"),
+    "channel_of_a_shared_pixel": ("", "a[t / 2 * 4 + 3] = t; a[t / 2 * 4 + n] = t;"),
+    "group": ("un <= 8", "for (unsigned k = 0; k < un; k++) s[8 * t + k] = t;"),
+    "group_with_no_room": ("", "for (unsigned k = 0; k < un; k++) s[t + k] = t;"),
+    "ring_that_comes_round": (
+        "",
+        "for (unsigned k = 0; k < un; k++) { s[k % 8 * 64 + t] = t; a[i] += s[(k + 4) % 8 * 64 + 63 - t]; }",
+    ),
     "view": ("no_overlap(a, n, m)", "a[(size_t)blockIdx.y * n + (size_t)blockIdx.x * m + t] = i;", {"grid": None}),
     "view_by_fast_division": (
         "no_overlap(a, n, m)",

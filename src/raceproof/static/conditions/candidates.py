@@ -22,7 +22,8 @@ from raceproof.static.protocol.events import MemoryAccess
 _MAX_SCALARS = 12
 _MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256)
 # Below these a limit would only say that the race needs a launch that is not tiny.
-_LEAST_BLOCK, _LEAST_ARGUMENT, _LEAST_GRID = 4, 32, 65535
+_LEAST_BLOCK, LEAST_ARGUMENT, _LEAST_GRID = 4, 32, 65535
+_LEAST_REACH = 3
 _LARGE = 4096
 _FAR_LIMITS = [(1 << bits) - less for bits in range(63, 11, -1) for less in (0, 1)]
 
@@ -45,6 +46,10 @@ def _covers(stride: Expression, extent: Expression, scale: int) -> Expression:
 
 def _is_multiple(subject: Expression, of: Expression | int) -> Expression:
     return binary("==", binary("%", subject, of), 0)
+
+
+def _is_below(array: str, end: Expression, scale: int) -> Expression:
+    return ArrayFact("range", array, (Number(0), scaled(end, scale)))
 
 
 def _name(term: Term) -> Name:
@@ -129,9 +134,8 @@ class Candidates:
             if self._has_room(array) and not has_too_few_values(self._questions, array):
                 yield only(ArrayFact("distinct", array))
             for each in self._arguments:
-                yield only(
-                    ArrayFact("range", array, (Number(0), _name(each))), "extra" if self._step(each) else "alone"
-                )
+                scales = [1] if self._step(each) else [4, 2, 1]  # it may count vectors
+                yield Ladder(scales, partial(_is_below, array, _name(each)), "extra" if self._step(each) else "alone")
             for length in self._row_lengths():
                 yield only(ArrayFact("range", array, (Number(0), Number(length))), "alone")
 
@@ -290,9 +294,25 @@ class Candidates:
             if rungs := [limit for limit in _FAR_LIMITS if least <= limit < term.high]:
                 yield Ladder(rungs, partial(_at_most, _name(term)))
 
+    def reaches(self) -> Iterator[list[Ladder]]:
+        """A small argument that says how far a thread reaches from its own place: a radius, a channel, a group's width.
+
+        Not where places repeat, since a limit would then only keep a ring from coming round.
+        """
+        parts = subterms(*(touch.offset for touch in self._touches))
+        if any(each.op in DIVISIONS and not is_uniform(each) for each in parts):
+            return
+        loops = [loop for touch in self._touches for loop in touch.loops if loop.counter in self._placing]
+        reaching = self._placing.union(*(loop.continues.variables for loop in loops))
+        for term in self._arguments:
+            rungs = range(min(LEAST_ARGUMENT, term.high - 1), max(_LEAST_REACH, term.low) - 1, -1)
+            if rungs and term in reaching and not self._step(term):
+                sign = [Ladder([0, 1], partial(_is_positive, _name(term)))] * (term.low < 0)
+                yield [*sign, Ladder(rungs, partial(_at_most, _name(term)))]
+
     def _other_bounds(self) -> Iterator[Ladder]:
         for term in self._arguments:
-            if rungs := range(min(_LARGE, term.high) - 1, max(_LEAST_ARGUMENT, term.low) - 1, -1):
+            if rungs := range(min(_LARGE, term.high) - 1, max(LEAST_ARGUMENT, term.low) - 1, -1):
                 yield Ladder(rungs, partial(_at_most, _name(term)), "alone")
         for term in self._arguments + self._block:
             most = _LARGE if term in self._arguments else _MULTIPLES[-1]

@@ -19,7 +19,8 @@ from raceproof.smt.terms import Term
 from raceproof.static.alarms import Alarm, Suspicion
 from raceproof.static.analysis import Analysis, analyse_under
 from raceproof.static.assumptions import Assumptions
-from raceproof.static.conditions.candidates import Candidates
+from raceproof.static.conditions.candidates import LEAST_ARGUMENT, Candidates
+from raceproof.static.conditions.examples import breaks
 from raceproof.static.conditions.ladders import Ladder, bounds_for_multiple, joined
 from raceproof.static.conditions.meaning import Meaning
 from raceproof.static.consistency import ContradictionError
@@ -30,6 +31,7 @@ from raceproof.static.strided import likely_layout, may_hold
 
 MAX_CONDITIONS = 8
 _MAX_QUESTIONS = 200
+_QUESTIONS_AFTER_SUCCESS = 90  # a hard first alarm must leave some for the next
 _WORK_FOR_A_PLAINER_ONE = 25_000
 _COST_OF_NO_ANSWER = 20
 _COST_OF_NO_PROOF = 6
@@ -138,6 +140,7 @@ class _ConditionSearch:
                 if not found:
                     return False
                 self.conditions += found
+                self.questions_left = max(self.questions_left, _QUESTIONS_AFTER_SUCCESS)
                 self._drop_needless(len(self.conditions) - len(found))
         self._merge_into_bounds()
         return (
@@ -228,7 +231,27 @@ class _Case:
         return self.is_excluded_by([*self._search.conditions, *more])
 
     def conditions(self) -> list[Expression] | None:
+        if found := next(self._reaches(), None):
+            return found
         ladders = [ladder for ladder in self._candidates if ladder.strongest not in self._search.conditions]
+        examples = self._suspicion.questions.protocol.symbols.launch.examples
+        met = [each for each in ladders if not any(breaks(example, each.at(each.rungs[0])) for example in examples)]
+        # One that an example breaks helps only if that example is then found clean by itself.
+        return (self._among(met) if len(met) < len(ladders) else None) or self._among(ladders)
+
+    def _reaches(self) -> Iterator[list[Expression]]:
+        """Small limits, such as `radius <= 16`. The general search finds those that may be larger."""
+        for *sign, limit in self._candidates.reaches():
+            signs = _strongest(sign)
+            may_be_larger = limit.rungs[0] == LEAST_ARGUMENT
+            if self._suffices([*signs, limit.strongest]) and not (
+                may_be_larger and self._suffices([*signs, limit.at(LEAST_ARGUMENT)])
+            ):
+                found = self._weakened([*_needed([limit], sign, self._suffices), limit])
+                if self._search.keeps_meaning([*self._search.conditions, *found]):
+                    yield found
+
+    def _among(self, ladders: list[Ladder]) -> list[Expression] | None:
         for _ in range(_MAX_EXCUSES):
             chosen = next(self._choices(ladders), None)
             if not chosen or len(chosen) > MAX_CONDITIONS:
