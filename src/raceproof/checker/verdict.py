@@ -14,10 +14,11 @@ from typing import Literal
 from raceproof.checker.bad_launches import with_refusals
 from raceproof.checker.cross_check import cross_check, refuted_alarm
 from raceproof.checker.memory import MemoryOutcome, check_memory
+from raceproof.checker.prepared_indices import unless_guessed
 from raceproof.core.errors import InputError
-from raceproof.core.expression import ArrayFact, Expression, evaluate, parse, show
+from raceproof.core.expression import Expression, parse, show
 from raceproof.ir.kernel import Kernel
-from raceproof.ir.launch import DIMENSION_NAMES, Launch, Rules, validate, with_defaults
+from raceproof.ir.launch import Launch, Rules, validate, with_defaults
 from raceproof.models.textures import texture_assumptions
 from raceproof.results import PROVED, RACES_NOT_CHECKED, Finding, KernelResult, Verdict
 from raceproof.smt.solving.backend import OutOfTimeError
@@ -26,8 +27,8 @@ from raceproof.smt.terms import forget_terms
 from raceproof.static.analysis import MAX_ALARMS, Analysis, analyse
 from raceproof.static.checks.pipelines import WAITS_END
 from raceproof.static.conditions import find_conditions
+from raceproof.static.conditions.examples import breaks
 from raceproof.static.consistency import ContradictionError
-from raceproof.static.strided import NO_OVERLAP
 from raceproof.static.witnesses import AlarmReport
 from raceproof.wording.circumstances import divergences_with_causes
 from raceproof.wording.races import explained
@@ -56,6 +57,7 @@ def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
         examples = _in_examples(kernel, launch, only_memory, result.memory.conditions, rules.timeout)
         faults = (each.memory for each in examples if each.memory and each.memory.verdict == "fault")
         result = replace(result, memory=next(faults, result.memory))
+    result = unless_guessed(result, kernel, launch, rules)
     result = replace(result, memory=result.memory and with_refusals(result.memory, launch))
     return replace(result, seconds=time.monotonic() - started, launch=launch.origin)
 
@@ -91,21 +93,10 @@ def _in_examples(
     for condition in conditions if launch.examples else ():
         with suppress(InputError):  # it names a variable of the host
             parsed.append(parse(condition))
-    breaking = (each for each in launch.examples if any(_breaks(each, condition) for condition in parsed))
+    breaking = (each for each in launch.examples if any(breaks(each, condition) for condition in parsed))
     for each in islice(breaking, _MAX_EXAMPLES):
         narrowed = replace(launch, block=each.block, grid=each.grid, arguments=each.arguments, examples=())
         yield check_kernel(kernel, narrowed, rules._replace(timeout=max(deadline - time.monotonic(), 1)))
-
-
-def _breaks(launch: Launch, condition: Expression) -> bool:
-    sizes = {name: size for name in DIMENSION_NAMES if (size := launch.size(name))}
-    values = {name: value for name, value in (sizes | dict(launch.arguments)).items() if isinstance(value, int)}
-    if isinstance(condition, ArrayFact) and condition.kind == NO_OVERLAP:
-        return any(show(stride) in values for stride in condition.bounds)  # only a check can tell
-    try:
-        return not evaluate(condition, values.__getitem__, lambda array, position: values[f"{array}[{position}]"])
-    except (KeyError, ValueError, ZeroDivisionError):
-        return False  # it speaks of what the launch leaves open
 
 
 def unless_doubted(result: KernelResult, launch: Launch) -> KernelResult:

@@ -43,6 +43,9 @@ class DynamicEngine:
     def replay_at_length(self, witness: Witness, lines: Lines) -> ReplayOutcome:
         return self._search.replay_at_length(witness, lines)
 
+    def run_once(self, witness: Witness) -> ReplayOutcome:
+        return self._search.run_once(witness)
+
     def search(self) -> ReplayOutcome:
         return self._search.search()
 

@@ -34,6 +34,9 @@ class MemoryEngine:
     def replay(self, witness: Witness, lines: Lines | None = None) -> ReplayOutcome:
         return self._search.replay(witness, lines)
 
+    def run_once(self, witness: Witness) -> ReplayOutcome:
+        return self._search.run_once(witness)
+
     def search(self) -> ReplayOutcome:
         return self._search.search()
 

@@ -45,6 +45,9 @@ class RunSearch(ABC):
         """Runs a witness, with other fills and schedules until a finding at `lines` (or any, if None) shows."""
         return self._try(self._variants(witness), lines, WITNESS_STEPS)
 
+    def run_once(self, witness: Witness) -> ReplayOutcome:
+        return self._try([witness], None, GUESS_STEPS)
+
     def replay_at_length(self, witness: Witness, lines: Lines) -> ReplayOutcome:
         """One run with steps in proportion to the time limit, for a finding that comes late in a long launch."""
         whole = prod(witness.grid) <= SMALL_LAUNCH // prod(witness.block)

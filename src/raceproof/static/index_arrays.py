@@ -1,0 +1,67 @@
+"""Finds the input arrays whose contents must agree for a kernel's accesses to go where they are meant to."""
+
+from collections.abc import Iterable
+
+from raceproof.ir.pointsto import LOADED
+from raceproof.ir.values import Allocation
+from raceproof.results import Finding
+from raceproof.smt.terms import Symbol, Term, subterms
+from raceproof.static.protocol.events import MemoryAccess, Protocol
+
+
+def arrays_that_must_agree(findings: list[Finding], protocol: Protocol) -> list[str]:
+    """All integer inputs, if one of these accesses is placed by several of them together, or by a search.
+
+    To pick an unwritten element, one array is enough.
+    """
+    accesses = [*protocol.accesses, *protocol.trail.private]
+    inputs = [
+        each
+        for each in dict.fromkeys(touch.allocation for touch in accesses)
+        if _holds_integers(each) and not any(touch.writes for touch in accesses if touch.allocation is each)
+    ]
+    cursors = {symbol for each in accesses for symbol in _cursors(each)}
+    must_agree = False
+    for finding in findings:
+        places = {(each.location[:2], each.mode, finding.array) for each in finding.accesses}
+        touches = [
+            each for each in accesses if (each.instruction.location[:2], each.mode, each.allocation.name) in places
+        ]
+        if not touches or (finding.kind == "race" and not all(_only_stores(each, accesses) for each in touches)):
+            return []
+        for touch in touches:
+            bounds = (loop.continues for loop in touch.loops if loop.counter in touch.offset.variables)
+            parts = _outermost([touch.offset, *bounds])
+            read = {each.subject[0] for each in parts if each.role == "contents"}.intersection(inputs)
+            must_agree |= len(read) > (finding.kind != "uninitialised") or not cursors.isdisjoint(parts)
+    return [each.name for each in inputs] if must_agree else []
+
+
+def _only_stores(touch: MemoryAccess, accesses: list[MemoryAccess]) -> bool:
+    """Unlike `count[p[t] + q[t]]++`, which expects threads to meet."""
+    reads = (each for each in accesses if each.allocation is touch.allocation and each.mode != "write")
+    return touch.mode == "write" and all(each.offset is not touch.offset for each in reads)
+
+
+def _holds_integers(array: Allocation) -> bool:
+    is_input = array is not LOADED and array.space in ("global", "constant")
+    return bool(is_input and array.element and [each.type.kind for each in array.element.fields] == ["int"])
+
+
+def _outermost(roots: Iterable[Term]) -> list[Symbol]:
+    """The approximated values that these are made of. In `p[q[t]]`, `q` only says which of `p` it is."""
+    roots = list(roots)
+    approximated = {each for each in subterms(*roots) if each.op == "apply" and each.symbol.approximated}
+    outer = [*roots, *(part for each in subterms(*roots, known=set(approximated)) for part in each.args)]
+    return [each.symbol for each in outer if each in approximated]
+
+
+def _cursors(read: MemoryAccess) -> list[Symbol]:
+    """The variables of a loop that have no closed form and say where it reads, as the position of a search does."""
+    counters = {loop.counter for loop in read.loops} if read.mode == "read" else set()
+    return [
+        each.symbol
+        for each in subterms(read.offset)
+        if each.op == "apply" and each.symbol.role == "opaque" and each.symbol.subject is None
+        if not counters.isdisjoint(each.variables)
+    ]
