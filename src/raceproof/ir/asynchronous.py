@@ -102,9 +102,10 @@ class AsyncStore(AsyncOperation):
     value: Value
     completion: OnBarrier
     reduction: UpdateOp | None = None
+    whole_size: int = 0  # as for an `Update`
 
     def _alignment(self, shape: Shape) -> int:
-        return self.value.type.size
+        return self.whole_size or self.value.type.size
 
     def footprints(self) -> list[Footprint]:
         reduces = self.reduction is not None

@@ -223,9 +223,10 @@ class Update(Instruction):
     expected: Value | None = None
     relaxed_on_failure: bool = False
     blind: bool = False
+    whole_size: int = field(default=0, kw_only=True)  # of the vector that it starts, which is aligned as a whole
 
     def effects(self) -> Effects:
-        alignment = needed_alignment(self.value.type.size)
+        alignment = needed_alignment(self.whole_size or self.value.type.size)
         return Effects((MemoryRange(self.address, (), True, True, alignment),), self.atomicity)
 
 

@@ -44,7 +44,8 @@ def _add_narrow_floats(call: Call) -> Value | None:
 
     def add(offset: int) -> Value:
         value = builder.value(kind, ins.Load, builder.offset(addend, offset))
-        return builder.value(kind, ins.Update, "fadd", builder.offset(address, offset), value, atomicity)
+        target, whole_size = builder.offset(address, offset), 2 * kind.size if returned and not offset else 0
+        return builder.value(kind, ins.Update, "fadd", target, value, atomicity, whole_size=whole_size)
 
     if not returned:
         return builder.resize(add(0), call.result)

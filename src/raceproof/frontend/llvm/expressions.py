@@ -155,8 +155,17 @@ def _store(builder: Builder, statement: Statement, values: Scalars, address: Sca
 def _update(builder: Builder, statement: Statement, address: Scalars, values: Scalars) -> Scalars:
     op = _UPDATES.get(statement.detail[0], statement.detail[0])
     kind: Type = values[0].type
+    atomicity, size = _atomicity(statement), len(values) * kind.size
     return [
-        builder.value(kind, ins.Update, op, builder.offset(address[0], lane * kind.size), value, _atomicity(statement))
+        builder.value(
+            kind,
+            ins.Update,
+            op,
+            builder.offset(address[0], lane * kind.size),
+            value,
+            atomicity,
+            whole_size=0 if lane else size,
+        )
         for lane, value in enumerate(values)
     ]
 

@@ -75,10 +75,12 @@ def _store(step: Step) -> None:
         raise step.refuse()
     builder, op, size = step.builder, step.has(*_REDUCTIONS), step.type.size
     address, completion = step.address(0), OnBarrier(step.address(2))
-    for number, each in enumerate(step.elements(1) if step.has("v2", "v4") else [step.operands[1]]):
+    elements = step.elements(1) if step.has("v2", "v4") else [step.operands[1]]
+    for number, each in enumerate(elements):
         target = Span(builder.offset(address, number * size), Constant(I32, size))
         reduction = op and update_op(op, step.type, step.signed)
-        builder.effect(AsyncStore, target, step.value(each, step.type), completion, reduction)
+        whole_size = 0 if number else size * len(elements)
+        builder.effect(AsyncStore, target, step.value(each, step.type), completion, reduction, whole_size)
 
 
 @model("st.bulk")

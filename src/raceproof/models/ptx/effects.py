@@ -62,11 +62,13 @@ def _update(step: Step) -> None:
     if op in ("min", "max") or (op == "add" and step.is_float):
         op = ("f" if step.is_float else "s" if step.signed else "u") + op
     part, found, offset = TYPES[step.type_names[-1].removesuffix("x2")], [], 0
-    for whole in _vector(step, first + 1 + (op == "cas")):
+    vector = _vector(step, first + 1 + (op == "cas"))
+    for whole in vector:
         lanes = []
         for value in integers.lanes_of(builder, whole, part):
             target, atomicity = builder.offset(address, offset), _atomicity(step, "relaxed")
-            lanes.append(builder.value(part, ins.Update, op, target, value, atomicity, expected, blind=not first))
+            manner = {"blind": not first, "whole_size": 0 if offset else len(vector) * step.type.size}
+            lanes.append(builder.value(part, ins.Update, op, target, value, atomicity, expected, **manner))
             offset += part.size
         found.append(builder.concatenate(lanes, step.type))
     if first and len(found) == 1:

@@ -164,8 +164,18 @@ class Step:
         return list(map(self.value, elements, kinds))
 
     def write_arbitrary(self, what: str | None = None) -> None:
-        kinds = self.declared_types(0)
-        self.write_each(self.builder.arbitrary(what or f"the result of {self.text}", kind) for kind in kinds)
+        """The result keeps its operands, so that an unwritten one is not lost."""
+        what, sources = what or f"the result of {self.text}", list(self._registers_in(self.operands[1:]))
+        self.write_each(self.builder.arbitrary(what, kind, *sources) for kind in self.declared_types(0))
+
+    def _registers_in(self, operands: list[Operand]) -> Iterable[Value]:
+        for operand in operands:
+            if type(operand) is NamedOperand and operand.text in self._types:
+                yield self.register(operand.text)
+            elif type(operand) is list:
+                yield from self._registers_in(operand)
+            elif type(operand) is AddressOperand:
+                yield from self._registers_in(operand.coordinates)
 
 
 StepModel = Callable[[Step], None]

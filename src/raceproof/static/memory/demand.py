@@ -205,7 +205,9 @@ class RealUses:
         for read in reads:
             used = self._elsewhere(3, partial(self._of_outcome, read.instruction, self._visit_of(read)))
             need = all_of(self._symbols.inside, read.reached, used)
-            roles = ("counter",) if store.allocation.space == "local" else ("counter", "thread")
+            roles: tuple[str, ...] = ("counter",) if store.allocation.space == "local" else ("counter", "thread")
+            if store.owner is not None or read.owner is not None:
+                roles += ("block",)  # through a cluster, another block can read it
             other = renaming([need, read.offset, read.size], *roles)
             gap = other(read.offset) - store.offset
             found = any_of(found, all_of(other(need), less(-other(read.size), gap), less(gap, store.size)))
