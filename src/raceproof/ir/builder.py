@@ -120,7 +120,7 @@ class Builder:
         return self.value(POINTER, ins.Offset, base, [], distance) if distance else base
 
     def load_vector(
-        self, address: Value, scalars: list[tuple[int, Type]], promised: int, *manner: Any, **named: Any
+        self, address: Value, scalars: list[tuple[int, Type]], promised: int | None, *manner: Any, **named: Any
     ) -> list[Value]:
         """One access to the scalars at these offsets, from an address that the source promises is aligned."""
         alignments = _alignments(scalars, promised)
@@ -129,7 +129,7 @@ class Builder:
             for (offset, kind), alignment in zip(scalars, alignments, strict=True)
         ]
 
-    def store_vector(self, address: Value, values: list[tuple[int, Value]], promised: int, *manner: Any) -> None:
+    def store_vector(self, address: Value, values: list[tuple[int, Value]], promised: int | None, *manner: Any) -> None:
         alignments = _alignments([(offset, value.type) for offset, value in values], promised)
         for (offset, value), alignment in zip(values, alignments, strict=True):
             self.effect(ins.Store, self.offset(address, offset), value, *manner, alignment=alignment)
@@ -164,10 +164,14 @@ class Builder:
         ]
 
 
-def _alignments(scalars: list[tuple[int, Type]], promised: int) -> list[int]:
-    """The first scalar needs the alignment of the whole, which settles that of the others."""
+def _alignments(scalars: list[tuple[int, Type]], promised: int | None) -> list[int]:
+    """The first scalar needs the alignment of the whole, which settles that of the others.
+
+    With no promise, the access is one PTX instruction, which needs its whole size.
+    """
     size = max((offset + kind.size for offset, kind in scalars), default=0)
-    return [1 if offset else needed_alignment(size, promised) for offset, _ in scalars]
+    whole = size if promised is None else needed_alignment(size, promised)
+    return [1 if offset else whole for offset, _ in scalars]
 
 
 def _like(model: Value, value: Value | int) -> Value:

@@ -81,5 +81,4 @@ def _handle(call: Call) -> Value:
 @external(r"_Z17__raceproof_texelI.*")
 @external(r"llvm\.nvvm\.(?:tex|tld4|txq|suq)\..*")
 def _fetch(call: Call) -> list[Value]:
-    coordinates = [each for each in call.arguments if each.type.bits < I64.bits]
-    return [call.builder.arbitrary(TEXEL, kind, *coordinates) for kind in call.results]
+    return call.arbitrary(TEXEL)

@@ -215,6 +215,8 @@ class _Instrumenter:
             case ins.Store(address, value):
                 self._call("rp_inspect_store", address, value.type.size, alignment, *self._marks(value), Kind.WRITE)
             case ins.Update(op, address, value, expected=expected):
+                if access.whole_size > value.type.size:
+                    self._check_alignment(access)
                 return ValueShadow(self._update(address, value, expected, replaces=op == "exch"))
             case ins.Fill(target, byte, size):
                 self._call("rp_inspect_store", target, size, alignment, self._shadow_of(byte).origin, _ALL, Kind.WRITE)

@@ -1,7 +1,6 @@
 """PTX's instructions that touch memory or synchronise."""
 
 from raceproof.ir import instructions as ins
-from raceproof.ir.effects import MAX_ACCESS_BYTES
 from raceproof.ir.scopes import Atomicity, Order
 from raceproof.ir.values import BOOL, I32, I64, POINTER, Constant, Value
 from raceproof.models import integers, memory, synchronisation, tensor, textures
@@ -39,7 +38,7 @@ def _load(step: Step) -> None:
     builder, address, kind = step.builder, step.address(1), step.type
     count = int((step.has("v2", "v4", "v8") or "v1")[1])
     manner = *_manner(step), step.opcode == "ldu" or bool(step.has("nc"))
-    values = builder.load_vector(address, [(n * kind.size, kind) for n in range(count)], MAX_ACCESS_BYTES, *manner)
+    values = builder.load_vector(address, [(n * kind.size, kind) for n in range(count)], None, *manner)
     if count == 1:
         step.write(values[0], step.signed)
     else:
@@ -50,7 +49,7 @@ def _load(step: Step) -> None:
 def _store(step: Step) -> None:
     builder, address = step.builder, step.address(0)
     placed = [(number * step.type.size, value) for number, value in enumerate(_vector(step, 1))]
-    builder.store_vector(address, placed, MAX_ACCESS_BYTES, *_manner(step))
+    builder.store_vector(address, placed, None, *_manner(step))
 
 
 @model("atom", "red")
