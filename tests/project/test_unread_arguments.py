@@ -6,7 +6,7 @@ from projects import checks, launches, prepared, write
 from raceproof.project.python_aliases import PythonAliases
 from raceproof.project.python_values import LiteralEvaluator
 from raceproof.project.text.outline import Outline
-from raceproof.project.unread_arguments import CallTexts, Sharing
+from raceproof.project.unread_arguments import CallTexts
 
 SHIFT = "__global__ void NAME(float *a, float *b) { a[threadIdx.x] = b[threadIdx.x + 1]; }\n"
 
@@ -22,30 +22,39 @@ def doubted(planned):
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        ("k<<<(n + 31) / 32, 32>>>(a, b + n, n, n, WIDTH, WIDTH);", Sharing.SEPARATE),
-        ("float *c, *d; cudaMalloc(&c, 8); cudaMalloc((void **)&d, 8); k<T><<<1, 1>>>(c, d);", Sharing.SEPARATE),
-        ("auto y = torch::empty_like(x); k(x.data_ptr<T>(), (T *)y.data_ptr(), x.size(0), (T *)a);", Sharing.SEPARATE),
-        ("cudaFuncSetAttribute(k, 0, 0); k(s.a, s.b);", Sharing.SEPARATE),
-        ("k<<<1, 1>>>(a, a + n);", Sharing.REPEATING),
-        ("float *c = a + 1, *d = b; k<<<1, 1>>>(a, c);", Sharing.REPEATING),
-        ("float list[64]; k(list, list);", Sharing.REPEATING),
-        ("if (n) b = a; k(a, b);", Sharing.REPEATING),
-        ("auto y = x.view({2, 2}); k(x.data_ptr<float>(), y.data_ptr<float>());", Sharing.REPEATING),
-        ("Pair t = {a, a}; k(t);", Sharing.REPEATING),
-        ("k(a, b); } void outer(float *c) { f(c, c);", Sharing.REPEATING),
-        ("k(a, global);", Sharing.UNCLEAR),
-        ("k(a, scratch());", Sharing.UNCLEAR),
-        ("float *c(a); k(a, c);", Sharing.UNCLEAR),
-        ("choose(&b); k(a, b);", Sharing.UNCLEAR),
-        ("rebind(b, a); k(a, b);", Sharing.UNCLEAR),
-        ("auto chosen = k; chosen(a, a);", Sharing.UNCLEAR),
+        ("k<<<(n + 31) / 32, 32>>>(a, b + n, n, n, WIDTH, WIDTH);", "separate"),
+        ("float *c, *d; cudaMalloc(&c, 8); cudaMalloc((void **)&d, 8); k<T><<<1, 1>>>(c, d);", "separate"),
+        ("auto y = torch::empty_like(x); k(x.data_ptr<T>(), (T *)y.data_ptr(), x.size(0), (T *)a);", "separate"),
+        ("cudaFuncSetAttribute(k, 0, 0); k(s.a, s.b);", "separate"),
+        ("k<<<1, 1>>>(a, a + n);", "repeating"),
+        ("float *c = a + 1, *d = b; k<<<1, 1>>>(a, c);", "repeating"),
+        ("float list[64]; k(list, list);", "repeating"),
+        ("if (n) b = a; k(a, b);", "repeating"),
+        ("auto y = x.view({2, 2}); k(x.data_ptr<float>(), y.data_ptr<float>());", "repeating"),
+        ("Pair t = {a, a}; k(t);", "repeating"),
+        ("k(a, b); } void outer(float *c) { f(c, c);", "repeating"),
+        ("k(a, b); } void outer(float *c, Tensor y) { f(c, c, 1, y, {});", "repeating"),
+        ("k(a, x); } void outer(float *c, Tensor y) { f(c, c, 1, y, {});", "separate"),
+        ("k(a, x); } void outer(float *c, Tensor y) { f(BOTH(c), y, {c, y});", "repeating"),
+        ("k(s); } void outer(float *c, float *d, Tensor y) { f(d, 0, 1, y, {c, c});", "repeating"),
+        ("float *c; tie(c) = b; k(a, c); } void outer(float *c, Tensor y) { f(c, c, 1, y, {});", "repeating"),
+        ("k(a, global);", "unclear"),
+        ("k(a, scratch());", "unclear"),
+        ("float *c(a); k(a, c);", "unclear"),
+        ("choose(&b); k(a, b);", "unclear"),
+        ("rebind(b, a); k(a, b);", "unclear"),
+        ("rebind(a, b); k(b, 0);", "separate"),
+        ("k(a, list[a - b]);", "separate"),
+        ("auto chosen = k; chosen(a, a);", "unclear"),
     ],
 )
 def test_the_text_of_a_call_tells_whether_its_buffers_are_separate(body, expected):
     text = f"""
         float *global; float *scratch() {{ return global; }} void rebind(float *&to, float *from);
         void f(float *a, float *b, int n, Tensor x, Pair s) {{ {body} }}"""
-    assert CallTexts([Outline(text)], set).sharing("k") is expected
+    texts = CallTexts([Outline(text)], set)
+    found = "repeating" if texts.sharing("k", counts_unclear=False) else "unclear" if texts.sharing("k") else "separate"
+    assert found == expected
 
 
 def test_a_launch_that_does_not_compile_keeps_its_shared_buffer(tmp_path):
@@ -110,6 +119,24 @@ def test_a_file_that_is_not_followed_passes_one_buffer_twice(tmp_path):
     source += "void two(float *a, float *b) { apart<<<1, 32>>>(a, b); }\n"
     caller = "void one(float *, float *), two(float *, float *);\nvoid f(float *a, float *b) { one(a, a); two(a, b); }"
     assert doubted(launches(write(tmp_path, {"kernels.cu": source, "caller.cpp": caller}))) == {"same"}
+
+
+def test_only_the_arguments_that_repeat_a_buffer_are_joined(tmp_path):
+    source = kernels("same", "apart", "in_struct", "by_method")
+    source += """
+        struct Two { float *p, *q; };
+        struct Large { float *p, *q, *r; };
+        Large one(Two two, float *a, float *b, float *c) {
+          same<<<1, 32>>>(a, b); apart<<<1, 32>>>(c, a); apart<<<1, 32>>>(two.p, two.q); return {};
+        }
+        void other(float *a, Two two) { in_struct<<<1, 32>>>(two.p, two.q); }
+        struct Runner { float *kept; void run(float *a, float *b); };
+        void Runner::run(float *a, float *b) { by_method<<<1, 32>>>(a, kept); }
+        """
+    caller = """void f(float *a, float *b, Two two, Runner runner) {
+        one(two, a, a, b); other(b, {a, a}); runner.run(a, a); }"""
+    planned = launches(write(tmp_path, {"kernels.cu": source, "caller.cpp": caller}))
+    assert doubted(planned) == planned.keys() - {"apart"}
 
 
 def test_another_program_says_nothing_of_a_wrapper_with_the_same_name(tmp_path):

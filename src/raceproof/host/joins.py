@@ -8,11 +8,12 @@ pairs that it may leave in one buffer: in globals, in structs that it is given, 
 does not follow. A run that starts with such a pair gives both inputs one more origin, which they have in common.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import combinations
 
 from raceproof.host import build, terms
 from raceproof.host.aliasing import may_share_buffer, possible_distance
+from raceproof.host.arguments import ArgumentPair
 from raceproof.host.memory import HostMemory
 from raceproof.host.origins import (
     ALL_JOINED,
@@ -27,6 +28,7 @@ from raceproof.host.origins import (
     shifted,
     union,
 )
+from raceproof.host.program import HostProgram
 from raceproof.host.states import HostState, locate
 from raceproof.host.terms import HostTerm
 from raceproof.host.unseen import UnseenEffects
@@ -43,6 +45,18 @@ EVERYTHING_JOINED: Joins = {(ALL_JOINED, ALL_JOINED): ANY_OFFSET}
 
 def with_joins(known: Joins, more: Joins) -> Joins:
     return {**known, **{pair: known.get(pair, offsets).joined(offsets) for pair, offsets in more.items()}}
+
+
+def joins_of_arguments(program: HostProgram, function: str, pairs: Collection[ArgumentPair]) -> Joins:
+    """For a call that is known by its text, which does not show the object of a method, or what globals hold."""
+    positions = program.source_positions(function)
+    if any(pair.out_of != len(set(positions) - {None}) for pair in pairs):
+        return EVERYTHING_JOINED
+    shared = {None, *(pair.first for pair in pairs), *(pair.second for pair in pairs)}
+    names = [Origin("input", number) for number, position in enumerate(positions) if position in shared]
+    variables = filter(program.variables.may_hold_pointers, program.reached_from(function))
+    names += [Origin("global", name).beyond() for name in variables]
+    return {(ALL_JOINED, name): ANY_OFFSET for name in names}
 
 
 def _coarse(joins: Joins) -> Joins:

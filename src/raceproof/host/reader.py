@@ -7,14 +7,15 @@ Where pointers of a site may share a buffer only as far as the reader knows, it 
 If the doubt remains, `following` looks for launches that certainly happen.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from raceproof.host.arguments import ArgumentPair
 from raceproof.host.following import follow
 from raceproof.host.frames import Thoroughness
 from raceproof.host.interpreter import EntryPoint, Interpreter
-from raceproof.host.joins import EVERYTHING_JOINED, Joins, with_joins
+from raceproof.host.joins import EVERYTHING_JOINED, Joins, joins_of_arguments, with_joins
 from raceproof.host.kernel_sites import KernelSites, by_kernel
 from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, Origin, Origins
 from raceproof.host.program import HostProgram, kernel_of
@@ -32,13 +33,15 @@ MAX_RERUNS = 5  # of one entry point, after which all its inputs are joined
 MAX_JOINS = 80  # likewise
 THOROUGH = Thoroughness(max_steps=150_000, enters_all=True, recursions=3)
 
+SharedArguments = Mapping[str, Collection[ArgumentPair]]  # by the function's name in the source
+
 
 def read_launches(
-    program: HostProgram, called_elsewhere: Collection[str], given_one_buffer: Collection[str] = ()
+    program: HostProgram, called_elsewhere: Collection[str], given_one_buffer: SharedArguments
 ) -> dict[str, KernelSites]:
     """By the kernel's symbol. A function is also run on unknown arguments if it is among those called elsewhere.
 
-    The pointers of those that may be given one buffer twice are then joined.
+    Those of its arguments in which it may be given one buffer twice are then joined.
     """
     _fix_constructed_globals(program)
     quick = _Reading(program, called_elsewhere, given_one_buffer, Thoroughness())
@@ -93,7 +96,7 @@ class _Reading:
         self,
         program: HostProgram,
         called_elsewhere: Collection[str],
-        given_one_buffer: Collection[str],
+        given_one_buffer: SharedArguments,
         thoroughness: Thoroughness,
     ) -> None:
         self._given_one_buffer = given_one_buffer
@@ -155,8 +158,8 @@ class _Reading:
         functions = [name for name in program.bodies if name in program.reaching and not kernel_of(name)]
         for name in filter(self._is_entry_point, functions):
             self._start_at(name)
-            if self._given_one_buffer and program.source_name(name) in self._given_one_buffer:
-                self._roots[name].joins = EVERYTHING_JOINED
+            if pairs := self._given_one_buffer.get(program.source_name(name)):
+                self._roots[name].joins = joins_of_arguments(program, name, pairs)
         for table in (
             name for name in program.globals if name in program.reaching and program.is_visible_outside(name)
         ):

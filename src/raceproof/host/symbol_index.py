@@ -90,6 +90,16 @@ class SymbolIndex:
         before, found, _ = self.bodies[name].partition("\n")[0].partition(" sret(")
         return before.partition("@")[2].count(", ") if found else None
 
+    def source_positions(self, name: str) -> list[int | None]:
+        """The parameter that each of a function's registers is, or is a part of. `this` and a result are none."""
+        result, seen = self.result_position(name), dict[str, int]()
+        return [
+            None
+            if number == result or each.name == "%this"
+            else seen.setdefault(each.name.partition(".")[0], len(seen))
+            for number, each in enumerate(self.module.function(name).arguments)
+        ]
+
     def largest_parameter(self, name: str) -> int | None:
         """A bound on the size in bytes of each of the parameters that the source gives a function.
 

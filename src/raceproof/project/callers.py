@@ -11,12 +11,13 @@ from typing import NamedTuple
 from raceproof.core.errors import InputError
 from raceproof.frontend import Source
 from raceproof.frontend.cuda.sources import contents_if_readable
+from raceproof.host.arguments import ArgumentPair
 from raceproof.project.python_aliases import PythonAliases
 from raceproof.project.python_values import LiteralEvaluator
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.text.outline import Outline
 from raceproof.project.tree import files_in
-from raceproof.project.unread_arguments import CallTexts, Sharing
+from raceproof.project.unread_arguments import CallTexts
 
 MAX_CALLERS = 4
 MAX_CALLER_BYTES = 200_000
@@ -45,6 +46,7 @@ class Callers:
         self._mentions = mentions
         self._outline = cache(lambda file: Outline(contents_if_readable(file).decode("latin-1")))
         self._aliases = cache(_aliases_in)
+        self._texts = cache(lambda files: CallTexts(map(self._outline, files), set))
 
     def users(self, name: str) -> list[str]:
         """The files that do more with a function's name than declare it."""
@@ -97,23 +99,24 @@ class Callers:
         outlines = (outline for each in units for _, outline in each.files.originals())
         return CallTexts(outlines, lambda words: {word for each in units for word in each.files.expanded(words)})
 
-    def pass_one_buffer(self, name: str) -> bool:
-        """Whether a file that was not compiled plainly passes a function one buffer twice."""
+    def passing_one_buffer(self, name: str) -> set[ArgumentPair]:
+        """The arguments in which a file that was not compiled plainly passes a function one buffer twice."""
         unread = [file for file in self.users(name) if not (self.read.get(file) or file.endswith(".py"))]
         if unread and _MAIN.search(contents_if_readable(self._unit.files.main)):
             unread = [file for file in unread if not _MAIN.search(contents_if_readable(file))]  # another program
-        texts = CallTexts(map(self._outline, unread), set)
-        if texts.sharing(name) is Sharing.REPEATING:
-            return True
-        names = set(texts.callers(name)) if self._scripts else set()
+        texts = self._texts(tuple(unread))
         outlines = (self._unit.files.original(self._unit.files.path), *map(self._outline, unread))
-        names.update(
-            [bound for each in outlines if names for bound, own in _BINDING.findall(each.text) if own in names]
-        )
-        scripts = (
-            (each, self._aliases(file)) for file, text in self._scripts.items() for each in names if each in text
-        )
-        return any(aliases and aliases.given_one_array(each) for each, aliases in scripts)
+        bindings = [found for each in outlines if self._scripts for found in _BINDING.findall(each.text)]
+        from_python = {
+            caller
+            for caller in texts.callers(name)
+            if any(map(self._python_repeats, {caller, *(bound for bound, own in bindings if own == caller)}))
+        }
+        return texts.sharing(name, counts_unclear=False, given_any=from_python)
+
+    def _python_repeats(self, name: str) -> bool:
+        scripts = (self._aliases(file) for file, text in self._scripts.items() if name in text)
+        return any(aliases and aliases.given_one_array(name) for aliases in scripts)
 
     @cached_property
     def _scripts(self) -> dict[str, str]:

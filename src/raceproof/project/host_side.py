@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from raceproof.frontend import CompileError, KernelEntry
 from raceproof.frontend.cuda.toolchain import conventions
+from raceproof.host.arguments import ArgumentPair
 from raceproof.project.merging import UNREAD_LAUNCH
 from raceproof.project.python_sites import PythonLaunch
 from raceproof.project.recovery.compilation import Compilation
@@ -122,13 +123,15 @@ def _outlined(name: str) -> str:
 
 def _given_one_buffer(
     callers: "Callers", program: "HostProgram", entries: list[KernelEntry], doubts: Collection[str]
-) -> set[str]:
-    """The kernels and wrappers to which a call that was not compiled may pass one buffer twice."""
+) -> dict[str, set[ArgumentPair]]:
+    """The kernels and wrappers to which a call that was not compiled may pass one buffer twice, and in what."""
     wrappers = {program.source_name(each) for each in program.reaching if each in program.bodies}
     names = wrappers | {base_name(entry.name) for entry in entries}
     own = callers.compiled_texts()
-    joined = {name for name in names.intersection(doubts) if own.sharing(name)}
-    return joined | {name for name in names - joined if callers.pass_one_buffer(name)}
+    found = {
+        name: callers.passing_one_buffer(name) | (own.sharing(name) if name in doubts else set()) for name in names
+    }
+    return {name: pairs for name, pairs in found.items() if pairs}
 
 
 def _launches(
@@ -136,11 +139,11 @@ def _launches(
     entries: list[KernelEntry],
     doubts: Mapping[str, str],
     exported: set[str],
-    joined: set[str],
+    joined: Mapping[str, set[ArgumentPair]],
 ) -> dict[str, KernelLaunches]:
     from raceproof.host.reader import read_launches
 
-    launches = read_launches(program, doubts.keys() | exported | joined, joined)
+    launches = read_launches(program, doubts.keys() | exported | joined.keys(), joined)
     found = {}
     for entry in entries:
         sites = launches[entry.symbol]

@@ -2,17 +2,19 @@
 
     float *b = a + 1;  LOGGED(k<<<1, 32>>>(a, b));      // `LOGGED` is from a missing header; both arguments lead to `a`
 
-Each argument is traced back through the assignments of its function, in any order. A call is *repeating* if two
-traces meet, and *unclear* if one ends elsewhere than at a parameter, an allocation or a name from out of sight. The
-callers of that function are judged likewise, since they supply its parameters.
+Each argument is traced back through the assignments of its function, in any order. Two arguments *repeat* a buffer if
+their traces meet, or end at parameters for which a caller repeats one. An argument is *unclear* if its trace ends
+elsewhere than at a parameter, an allocation or a name from out of sight.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from enum import IntEnum
 from functools import cache, cached_property
+from itertools import combinations, combinations_with_replacement, product
+from typing import NamedTuple
 
+from raceproof.host.arguments import ANY_ARGUMENTS, ArgumentPair
 from raceproof.project.text.outline import Declaration, Outline
 
 MAX_TRACE = 200
@@ -27,10 +29,40 @@ _MEMBER = (".", "->")
 AccessPath = tuple[str, ...]  # a variable, and members of it
 
 
-class Sharing(IntEnum):
-    SEPARATE = 0
-    UNCLEAR = 1
-    REPEATING = 2
+class _Trace(NamedTuple):
+    paths: list[AccessPath]  # what an argument plainly comes from
+    is_clear: bool  # nothing else can supply it
+    variables: set[str] | None  # all that can; None if any may
+
+
+class _Call(NamedTuple):
+    caller: str
+    parameters: list[set[str]]  # the names of each of the caller's
+    traces: list[_Trace] | None  # None if the text hands the function on, to be called elsewhere
+    is_direct: bool  # and not made by a macro, which may rearrange the arguments
+
+    def pairs(self, given: Collection[ArgumentPair], counts_unclear: bool) -> Iterator[ArgumentPair]:
+        """`given` are the pairs in which the caller may get one buffer."""
+        traces = self.traces or []
+        if (self.traces is None or not self.is_direct) and (given or counts_unclear):
+            yield ANY_ARGUMENTS
+        for (i, ours), (j, theirs) in combinations_with_replacement(enumerate(traces), 2):
+            paths = combinations(ours.paths, 2) if i == j else product(ours.paths, theirs.paths)
+            is_unclear = ours.paths and theirs.paths and not (ours.is_clear and theirs.is_clear)
+            if (
+                (counts_unclear and is_unclear)
+                or any(one[: len(other)] == other[: len(one)] for one, other in paths)
+                or any(self._passes_on(pair, ours, theirs) or self._passes_on(pair, theirs, ours) for pair in given)
+            ):
+                yield ArgumentPair(len(traces), i, j) if self.is_direct else ANY_ARGUMENTS
+
+    def _passes_on(self, pair: ArgumentPair, *traces: _Trace) -> bool:
+        is_placed = pair.out_of == len(self.parameters)
+        for position, trace in zip((pair.first, pair.second), traces, strict=True):
+            names = self.parameters[position] if is_placed else set().union(*self.parameters)
+            if trace.variables is not None and trace.variables.isdisjoint(names):
+                return False
+        return True
 
 
 class CallTexts:
@@ -45,36 +77,51 @@ class CallTexts:
         """A function, and all whose text leads to it."""
         found = [name]
         for each in found:
-            found += {caller: None for caller, _ in self._calls_of(each) if caller not in found}
+            found += {call.caller: None for call in self._calls_of(each) if call.caller not in found}
         return found
 
-    def sharing(self, name: str) -> Sharing:
-        """The worst among the calls that lead to a function or kernel."""
-        calls = (call for each in self.callers(name) for call in self._calls_of(each))
-        return max((sharing for _, sharing in calls), default=Sharing.SEPARATE)
+    def sharing(self, name: str, counts_unclear: bool = True, given_any: Collection[str] = ()) -> set[ArgumentPair]:
+        """The arguments in which a function or kernel may get one buffer. Those in `given_any` may get it in any."""
+        found = {each: {ANY_ARGUMENTS} if each in given_any else set() for each in self.callers(name)}
+        has_grown = True
+        while has_grown:
+            has_grown = False
+            for function, known in reversed(found.items()):
+                calls = self._calls_of(function)
+                pairs = {pair for call in calls for pair in call.pairs(found[call.caller], counts_unclear)}
+                has_grown |= not pairs <= known
+                known |= pairs
+        return found[name]
 
-    def _calls(self, name: str) -> Iterator[tuple[str, Sharing]]:
-        """Each after the function that makes it."""
+    def _calls(self, name: str) -> Iterator[_Call]:
+        for outline, function, index in self._mentions.get(name, ()):
+            text = _FunctionText(outline, function, self._definitions, self._rebinding)
+            is_direct = outline.at(index) == name and outline.name(function) != "operator"
+            yield _Call(outline.name(function) or name, text.parameters, text.traces(index), is_direct)
+
+    @cached_property
+    def _mentions(self) -> dict[str, list[tuple[Outline, Declaration, int]]]:
+        found = defaultdict(list)
         for outline in self._outlines:
             for function in (each for each in outline.declarations if each.kind != "class"):
                 span = function.span if function.body is None else function.body
                 for index in span if function.kind != "other" or function.parameters is None else ():
-                    if outline.tokens[index].is_name and name in self._expanded(outline.at(index)):
-                        text = _FunctionText(outline, function, self._definitions, self._rebinding)
-                        yield (
-                            outline.name(function) or name,
-                            text.sharing(index, outline.at(index) == name and outline.name(function) != "operator"),
-                        )
+                    for name in self._expanded(outline.at(index)) if outline.tokens[index].is_name else ():
+                        found[name].append((outline, function, index))
+        return found
 
     @cached_property
-    def _rebinding(self) -> set[str]:
-        """The functions that take a reference, through which they may replace a pointer."""
-        functions = ((outline, each) for outline in self._outlines for each in outline.declarations if each.parameters)
-        return {
-            outline.name(each)
-            for outline, each in functions
-            if any(outline.at(at) == "&" and outline.at(at - 1) != "Tensor" for at in each.parameters or ())
-        }
+    def _rebinding(self) -> dict[str, set[int]]:
+        """The positions in which each function takes a reference, through which it may replace a pointer."""
+        found = defaultdict(set)
+        for outline in self._outlines:
+            for each in outline.declarations:
+                parts = outline.split(each.parameters or range(0))
+                for position, part in enumerate(parts):
+                    if _may_rebind(outline, part):
+                        is_pack = outline.spell(part).replace(" ", "").count("...")
+                        found[outline.name(each)].update(range(position, MAX_TRACE if is_pack else position + 1))
+        return dict(found)
 
     @cached_property
     def _definitions(self) -> dict[str, bool]:
@@ -102,19 +149,29 @@ def _is_number(outline: Outline, name: int, first: int | None = None) -> bool:
     return not is_address and bool(_NUMBER_TYPE.fullmatch(outline.at((first or name) - 1)))
 
 
+def _may_rebind(outline: Outline, parameter: range) -> bool:
+    words = [outline.at(at) for at in parameter]
+    referred = (outline.at(at - 1) for at in parameter if outline.at(at) in ("&", "&&"))
+    is_constant = words[0] == "const" and "*" not in words
+    return not is_constant and any(each != "Tensor" and not _NUMBER_TYPE.fullmatch(each) for each in referred)
+
+
 class _FunctionText:
     def __init__(
-        self, outline: Outline, function: Declaration, definitions: dict[str, bool], rebinding: Collection[str]
+        self, outline: Outline, function: Declaration, definitions: dict[str, bool], rebinding: dict[str, set[int]]
     ) -> None:
         self._outline, self._span, self._definitions, self._rebinding = outline, function.span, definitions, rebinding
         parts = outline.split(function.parameters or range(0))
-        self._parameters = {outline.at(at) for part in parts for at in outline.declared_names(part)}
+        self.parameters = [{outline.at(at) for at in outline.declared_names(part)} for part in parts]
+        self._parameters = set().union(*self.parameters)
+        self._sources = cache(self._assigned_to)
         self._places: dict[str, list[int]] = defaultdict(list)
         for index in self._span:
             if outline.tokens[index].is_name and outline.at(index - 1) not in (*_MEMBER, "::"):
                 self._places[outline.at(index)].append(index)
 
-    def sharing(self, index: int, is_traceable: bool) -> Sharing:
+    def traces(self, index: int) -> list[_Trace] | None:
+        """Of the arguments of the call whose function is named there."""
         outline, opening = self._outline, index + 1
         if outline.at(opening) == "<":
             opening = outline.after_angles(opening, self._span.stop) or opening
@@ -122,34 +179,47 @@ class _FunctionText:
             later = outline.outer(range(opening, self._span.stop))
             opening = next((at for at in later if outline.spell(range(at - 3, at + 1)).replace(" ", "") == ">>>("), 0)
         if outline.at(opening) != "(":
-            return Sharing.SEPARATE if any(map(_ONLY_NAMES_IT.fullmatch, self._callees(index))) else Sharing.UNCLEAR
-        found = Sharing.SEPARATE if is_traceable else Sharing.UNCLEAR
-        met: list[AccessPath] = []
-        pending = list(self._paths(outline.inside(opening)))
-        for path in pending:
-            if any(path[: len(other)] == other[: len(path)] for other in met):
-                return Sharing.REPEATING
-            met.append(path)
-            sources = self._sources(path[0])
-            if sources is None or len(met) > MAX_TRACE:
-                found = Sharing.UNCLEAR
-            elif not any(other[0] == path[0] for other in met[:-1]) or not sources:
-                pending += [each for each in sources if each[0] != path[0]]
+            return [] if any(map(_ONLY_NAMES_IT.fullmatch, self._callees(index))) else None
+        met = set[str]()
+        return [self._trace(argument, met) for argument in outline.split(outline.inside(opening))]
+
+    def _trace(self, argument: range, met: set[str]) -> _Trace:
+        paths, is_clear = list(self._paths(argument)), True
+        for variable, *_ in paths:
+            sources = self._sources(variable)
+            # One that is met again may be a struct that was put together here, whose members are not told apart.
+            if sources is None or len(met) > MAX_TRACE or (sources and variable in met):
+                is_clear = False
             else:
-                found = Sharing.UNCLEAR  # two members of a struct that was put together here
-        return found
+                paths += [each for each in sources if each[0] != variable]
+            met.add(variable)
+        return _Trace(paths, is_clear, self._variables_behind(argument))
+
+    def _variables_behind(self, argument: range) -> set[str] | None:
+        found = [path[0] for path in self._paths(argument)]
+        for variable in found:
+            if (sources := self._sources(variable)) is None:
+                return None
+            found += {each[0] for each in sources}.difference(found)
+        return set(found)
 
     def _callees(self, index: int) -> Iterator[str]:
         """The functions among whose arguments a token is, innermost first."""
+        return (self._outline.at(at - 1) for at in self._openers(index))
+
+    def _openers(self, index: int) -> Iterator[int]:
         outline = self._outline
-        openers = (at for at in range(index, self._span.start, -1) if outline.at(at) == "(")
-        return (outline.at(at - 1) for at in openers if index in outline.inside(at))
+        return (
+            at for at in range(index, self._span.start, -1) if outline.at(at) == "(" and index in outline.inside(at)
+        )
 
     def _paths(self, span: range) -> Iterator[AccessPath]:
         """Those in an expression that may supply a pointer."""
         outline, resume = self._outline, span.start
         for index in span:
             word, before, after = (outline.at(index + step) for step in (0, -1, 1))
+            if word == "[" and index >= resume and (before.isidentifier() or before in (")", "]")):
+                resume = outline.inside(index).stop  # a subscript chooses a pointer, and supplies none
             if index < resume or not outline.tokens[index].is_word:
                 continue
             if word == "new":
@@ -194,7 +264,12 @@ class _FunctionText:
         is_outer = not kinds and name not in self._parameters
         return not self._definitions.get(name, not name.isupper()) if is_outer else bool(kinds) and all(kinds)
 
-    def _sources(self, name: str) -> list[AccessPath] | None:
+    def _is_rebound(self, index: int) -> bool:
+        outline, opening = self._outline, next(self._openers(index))
+        starts = [each.start for each in outline.split(outline.inside(opening))]
+        return index in starts and starts.index(index) in self._rebinding[outline.at(opening - 1)]
+
+    def _assigned_to(self, name: str) -> list[AccessPath] | None:
         """What is assigned to a variable or a part of it. None if it may also get a pointer in another way."""
         outline, sources = self._outline, list[AccessPath]()
         is_local = name not in self._parameters and any(True for _ in self._declarations(name))
@@ -207,7 +282,7 @@ class _FunctionText:
             while outline.at(end) in (*_MEMBER, "["):
                 end = outline.inside(end).stop + 1 if outline.at(end) == "[" else end + 2
             callee = next(self._callees(index), "")
-            if _CHANGES.fullmatch(callee) or (callee in self._rebinding and outline.at(index - 1) in ("(", ",")):
+            if _CHANGES.fullmatch(callee) or (callee in self._rebinding and self._is_rebound(index)):
                 return None
             if outline.at(end) == "=":
                 later = outline.outer_skipping_angles(range(end, self._span.stop))
