@@ -3,10 +3,11 @@
     k<<<...>>>(buffers[i & 1], buffers[1]);     // they are if (i & 1) == 1
 
 The answer is a condition, which is true whenever they are. Pointers are apart if their origins do not meet, and in
-four cases in which they do:
+five cases in which they do:
 
 - two particular objects are different ones;
 - an allocation is not what a value pointed to before the allocation was made;
+- they come from two globals that hold only their own allocations (see `owners`);
 - a loop has been shown to keep them apart, as when it swaps them;
 - they come from different slots of an array in which no buffer occurs twice.
 """
@@ -71,6 +72,9 @@ def _bases_share(first: HostTerm, second: HostTerm) -> HostTerm:
         return terms.FALSE
     if first is second:
         return terms.TRUE
+    owners = [each.value.owner if each.op in ("object", "symbol") else None for each in (first, second)]
+    if None not in owners and owners[0] != owners[1]:
+        return terms.FALSE
     first, second = (second, first) if second.op == "object" else (first, second)
     if first.op == "object":
         is_older = second.op == "symbol" and second.value.serial < first.value.serial

@@ -7,7 +7,7 @@ reported, so that the reader starts there too.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 from raceproof.core.source import Location
@@ -17,7 +17,7 @@ from raceproof.host.buffer_log import BufferLog
 from raceproof.host.encoded_maps import TensorMapCalls
 from raceproof.host.externals import BINDS_TO_PYTHON, COPIES_ELEMENTS, LAUNCH_FUNCTION, Promise, promise_of
 from raceproof.host.guards import RETURNED, unread_guard
-from raceproof.host.joins import EVERYTHING_JOINED, Joins, find_joins, with_joins
+from raceproof.host.joins import EVERYTHING_JOINED, Joins, concern_the_host, find_joins, with_joins
 from raceproof.host.library import HostCall, LibraryModels
 from raceproof.host.memory import HostMemory
 from raceproof.host.origins import NOWHERE, Origin, Origins
@@ -210,7 +210,7 @@ class OpaqueCalls:
         launchers = [name for name in callbacks if name in program.reaching]
         if launchers and self._covers and not BINDS_TO_PYTHON.match(call.name):
             # It may call them with anything that it was given, in any order, now or later.
-            for name in launchers if self._input_joins(call) else ():
+            for name in launchers if concern_the_host(self._input_joins(call)) else ():
                 self.ends.skip(name, EVERYTHING_JOINED)
             if call.name not in program.bodies and not LAUNCH_FUNCTION.fullmatch(call.name):
                 for pair in product(launchers, self.unseen.reachable(state, call.handed())):
@@ -229,13 +229,26 @@ class OpaqueCalls:
         is_unseen = call.name not in program.bodies and promise_of(call.name) is Promise.NONE
         # A function with no body is only taken to keep the callbacks: their own runs report what they join.
         is_direct = call.name in program.bodies or bool(callees)
-        pool = self.unseen.hand_over(state, [*call.handed(), *written * is_direct], read * is_direct, made)
+        changed, inspected = self._split_by_constness(call) if is_unseen and not callbacks else (call.handed(), [])
+        pool = self.unseen.hand_over(state, [*changed, *written * is_direct], read * is_direct, made, inspected)
         self._has_callbacks |= call.name.startswith("cu") and bool(callbacks)
         if is_unseen or any(each.calls_unseen_code for each in footprints) or (written and not is_direct):
             self.run_unseen_code(state)
         if is_unseen or in_sight:
             self.unseen.wait_for_device(state)
         return pool
+
+    def _split_by_constness(self, call: HostCall) -> tuple[list[Origin], list[Origin]]:
+        """Where the other arguments may point, and where those do that the declaration makes `const`."""
+        constants = self._program.constant_parameters(call.name)
+        if len(constants) != len(call.arguments) or call.instruction.detail.copied:
+            return call.handed(), []
+        own = (
+            [each for each, is_constant in zip(call.arguments, constants, strict=True) if is_constant == wanted]
+            for wanted in (False, True)
+        )
+        changed, inspected = (replace(call, arguments=arguments).handed() for arguments in own)
+        return changed, inspected
 
     def run_unseen_code(self, state: HostState) -> None:
         """Code out of sight runs, and may call any entry point of this file."""

@@ -38,6 +38,7 @@ class Evaluator:
                 is_pointer = instruction.gives_pointer if bits <= 64 else None
                 value = memory.load(state, pointer, (bits + 7) // 8, name, is_pointer)
                 value = _as_address(value) if is_pointer and not value.is_pointer else value
+                value = memory.program.owners.loaded(pointer, value)
                 if detail:  # volatile or atomic: another thread may have written it
                     self.calls.run_unseen_code(state) if memory.is_exposed(pointer.origins) else None
                     return terms.forgotten(build.resize("trunc", value, bits))

@@ -65,6 +65,11 @@ PRINTS = re.compile(_STREAM)
 # A function that these are given is called with Python's arguments, and not with theirs.
 BINDS_TO_PYTHON = re.compile(r"_ZNK?R?(8pybind11|8nanobind|5torch7Library)")
 LAUNCH_FUNCTION = re.compile(r"cu(da)?(Launch\w*Kernel|Graph\w*KernelNode(?!\w*(Attr|GetParams)))\w*")
+# Each takes a place for the pointer, and then the size.
+ALLOCATES = re.compile(
+    r"cudaMalloc(Managed|Host|(FromPool)?Async)?|cudaHostAlloc|ncclMemAlloc"
+    r"|cuMem(Alloc(Managed|Host|(FromPool)?Async)?|HostAlloc|AddressReserve)"
+)
 # After these, the host sees what kernels and asynchronous copies wrote.
 WAITS_FOR_DEVICE = re.compile(r"cu(da)?\w*(Synchronize|Query|Memcpy|Memset|Free)\w*")
 # These write, at some later time, wherever their arguments lead.

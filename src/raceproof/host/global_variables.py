@@ -102,7 +102,7 @@ class GlobalVariables:
             or self._index.globals[name].startswith("linkonce")
         ):
             return None
-        if any(name == word or f"{len(word)}{word}" in name for word in self._index.words_left_out):
+        if self._index.is_named_by_left_out_code(name):
             return None
         return [user for user in self._index.users[name] if self.may_modify(user, name)]
 

@@ -277,6 +277,8 @@ class Interpreter(BlockRunner):
             return program.weight(name) <= MAX_LATE_HELPER_LINES
         if name in program.reaching or name in program.encoding_maps or any(map(self._is_launcher, call.arguments)):
             return True
+        if name in program.allocating and not program.is_library(name):
+            return True  # otherwise all the buffers that it makes would be taken for one
         if thoroughness.enters_all and self._may_move_pointers(call):
             return True
         # What a variable holds is lost for good if it is passed to a function that is not entered.

@@ -18,6 +18,7 @@ from raceproof.host.memory import HostMemory
 from raceproof.host.origins import (
     ALL_JOINED,
     ANY_OFFSET,
+    ANYWHERE,
     MAX_PATH,
     NOWHERE,
     START,
@@ -37,6 +38,8 @@ MAX_POINTERS = 200
 MAX_PAIRS = 40
 MAX_COMPARED_DEPTH = 12
 MAX_EXACT_ORIGINS = 4  # of a pointer whose target is read field by field
+
+_ADDED_KINDS = ("joined", "replaced", "anywhere", "handle")  # of origins that a cell gains with no pointer stored in it
 
 # Inputs are named by origins. The value is how far the second may be after the first.
 Joins = Mapping[tuple[Origin, Origin], Offsets]
@@ -59,15 +62,26 @@ def joins_of_arguments(program: HostProgram, function: str, pairs: Collection[Ar
     return {(ALL_JOINED, name): ANY_OFFSET for name in names}
 
 
-def _coarse(joins: Joins) -> Joins:
-    """Fewer pairs that say more: all that the names' roots lead to may be in one buffer."""
-    kept = {pair: offsets for pair, offsets in joins.items() if pair[0].kind == "device"}
+def concern_the_host(joins: Joins) -> bool:
+    """Whether they say more than that the memory which kernels were given may hold any pointer."""
+    return any(first != ANYWHERE or not second.last for first, second in joins)
+
+
+def coarse(joins: Joins) -> Joins:
+    """Fewer pairs that say more: all that are named may be in one buffer."""
+    kept = {pair: offsets for pair, offsets in joins.items() if _is_common(pair[0])}
     names = (name for pair in joins if pair not in kept for name in pair)
     return kept | {_with_all(name): ANY_OFFSET for name in names}
 
 
 def _with_all(name: Origin) -> tuple[Origin, Origin]:
-    return ALL_JOINED, Origin(name.kind, name.name).beyond() if name.path or name.last else name
+    """A pointer in a field is told from those that it leads to, which are not told from each other."""
+    return ALL_JOINED, Origin(name.kind, name.name, name.path[:1]).beyond() if name.path[1:] or name.last else name
+
+
+def _is_common(name: Origin) -> bool:
+    """Whether the first of a pair is no input, but the origin that the second gets."""
+    return name.kind == "device" or name in (ALL_JOINED, ANYWHERE)
 
 
 def find_joins(
@@ -75,8 +89,10 @@ def find_joins(
 ) -> Joins:
     """Among some values and all that they lead to. Each comes with the name by which another run will know it.
 
-    Pairs that add nothing to those already reported may be left out.
+    With `reported`, the pairs are for other entry points. Those that add nothing to it may then be left out, and so
+    may two cells that hold what they did at the start: whatever joined them reports that itself.
     """
+    changed: set[Origin] | None = None if reported is None else set()
     memory, reported = unseen.memory, reported or {}
     found: list[tuple[Origin, HostTerm, tuple[Origins, ...]]] = [(name, each, ()) for name, each in values]
     joins: dict[tuple[Origin, Origin], Offsets] = {}
@@ -100,19 +116,28 @@ def find_joins(
             fields = [(name.beyond(), terms.lost(64, "", buffers, True), True)] if buffers else []
         for field, value, may_repeat in fields:
             found.append((field, value, (*way, origins)))
-            if may_repeat and any(origin.is_buffer for origin in value.origins):
+            if changed is not None and (name in changed or not _is_as_found(memory, value, origins, field)):
+                changed.add(field)
+            is_news = changed is None or field in changed
+            if may_repeat and is_news and any(each.is_buffer for each in _beyond_anywhere(value).origins):
                 joins[field, field] = ANY_OFFSET
     inputs = ((name, value) for name, value, _ in found if name.kind == "input" or name.is_foreign)
     # No kernel writes a string or a function, so it does not matter if one is named twice.
     pointers = [
         (name, value) for name, value in inputs if not all(map(memory.program.variables.is_constant, value.origins))
     ]
+    # What a kernel has written may point anywhere. To say that once saves a pair with every other pointer.
+    wild = {name: None for name, value in pointers if ANYWHERE in value.origins}
+    joins |= {(ANYWHERE, name): ANY_OFFSET for name in wild if changed is None or name in changed}
+    pointers = [(name, _beyond_anywhere(value)) for name, value in pointers]
     memory.work += len(pointers) * sum(len(value.origins) for _, value in pointers) // 2
-    coarse = {name: _with_all(name) for name, _ in pointers}
-    settled = {pair for pair in coarse.values() if pair in reported}
+    wide = {name: _with_all(name) for name, _ in pointers}
+    settled = {pair for pair in wide.values() if pair in reported}
     for (name, value), (other_name, other) in combinations(pointers, 2):
         known = reported.get((name, other_name))
-        if known == ANY_OFFSET or (coarse[name] in settled and coarse[other_name] in settled):
+        if (name in wild and other_name in wild) or (changed is not None and changed.isdisjoint((name, other_name))):
+            continue
+        if known == ANY_OFFSET or (wide[name] in settled and wide[other_name] in settled):
             continue
         if (apart := possible_distance(value, other)) and not (known and known.joined(apart) == known):
             # Comparing two long chains of choices costs more than it may save.
@@ -121,10 +146,30 @@ def find_joins(
             if is_tangled or may_share_buffer(value, other):
                 joins[name, other_name] = joins.get((name, other_name), apart).joined(apart)
                 if len(joins) > MAX_PAIRS:
-                    settled.update((coarse[name], coarse[other_name]))
+                    settled.update((wide[name], wide[other_name]))
     for name, value in pointers:
         joins |= {(origin, name): ANY_OFFSET for origin in value.origins if origin.kind == "device"}
-    return joins if len(joins) <= MAX_PAIRS else _coarse(joins)
+    return joins if len(joins) <= MAX_PAIRS else coarse(joins)
+
+
+def _beyond_anywhere(value: HostTerm) -> HostTerm:
+    """What is left to say of a pointer, once it is known whether it may be in any buffer."""
+    if ANYWHERE not in value.origins:
+        return value
+    return terms.lost(64, "", at_any_offset(each for each in value.origins if not each.is_buffer), True)
+
+
+def _is_as_found(memory: HostMemory, value: HostTerm, holder: Origins, name: Origin) -> bool:
+    """Whether a cell has no more than its first contents, and what the joins at the start added to them."""
+    holder = {origin: at for origin, at in holder.items() if origin.kind not in _ADDED_KINDS} or holder
+    if ANYWHERE in memory.first_contents(holder) or not all(
+        each.is_foreign or each.kind == "global" for each in holder
+    ):
+        return False
+    if memory.rearranged.isdisjoint(origin[:2] for origin in holder):
+        return True
+    own = {origin.field(at.plus(name.path[-1])) for origin, at in holder.items()} if not name.last else None
+    return own == {origin for origin in value.origins if origin.kind not in _ADDED_KINDS}
 
 
 def _fields(memory: HostMemory, state: HostState, pointer: HostTerm) -> Iterator[tuple[Offsets, HostTerm, bool]]:
@@ -149,7 +194,7 @@ def apply_joins(memory: HostMemory, joins: Joins, root: Origin, pointer: Origins
     """Joins the inputs that are named from one root, to which a pointer points. Gives the pointer's further origins."""
     further: Origins = NOWHERE
     for pair, apart in joins.items():
-        common = pair[0] if pair[0].kind == "device" or pair[0] == ALL_JOINED else Origin("joined", pair)
+        common = pair[0] if _is_common(pair[0]) else Origin("joined", pair)
         for name, offsets in zip(pair, (START, apart), strict=True):
             if name[:2] != root[:2]:
                 continue

@@ -15,6 +15,7 @@ from raceproof.core.source import Location
 from raceproof.host import build, layouts, tensors, terms, vectors
 from raceproof.host.buffer_log import DEVICE_BUFFER, BufferLog, PassedTensor
 from raceproof.host.externals import (
+    ALLOCATES,
     COPIES_LATER,
     FORMATS,
     PRINTS,
@@ -27,6 +28,7 @@ from raceproof.host.externals import (
 from raceproof.host.floats import FLOAT_FUNCTION, float_operation
 from raceproof.host.memory import UNBOUNDED, HostMemory
 from raceproof.host.origins import ANY_OFFSET, ANYWHERE, NOWHERE, START, Origin, OriginKind, Origins, at_any_offset
+from raceproof.host.owners import GRAPHICS
 from raceproof.host.routines import HostInstruction
 from raceproof.host.states import HostState, locate
 from raceproof.host.terms import HostTerm, Unknown
@@ -37,11 +39,6 @@ _ROW_ALIGNMENT = 16  # of a pitched allocation; real GPUs pad to far more
 MAX_COPIED_BYTES = 2048
 MAX_PITCH = 2**31 - 1
 
-# Each takes a place for the pointer, and then the size.
-_ALLOCATES = re.compile(
-    r"cudaMalloc(Managed|Host|(FromPool)?Async)?|cudaHostAlloc|ncclMemAlloc"
-    r"|cuMem(Alloc(Managed|Host|(FromPool)?Async)?|HostAlloc|AddressReserve)"
-)
 _FORMAT_POSITIONS = {"printf": 0, "fprintf": 1, "sprintf": 1, "snprintf": 1}  # among the pointers
 _FILLS = ("cudaMemset", "cudaMemsetAsync", "cuMemsetD8", "cuMemsetD8Async")
 _VERSION_SUFFIX = re.compile(r"(?<=\w)(_v\d)?(_pt[sd][sz])?$")
@@ -198,7 +195,7 @@ class LibraryModels:
         memory, state, arguments = self._memory, call.state, call.arguments
 
         def buffer(size: HostTerm | None, label: str = DEVICE_BUFFER) -> HostTerm:
-            made = terms.new_object(label, call.origin("allocation"), size)
+            made = terms.new_object(label, call.origin("allocation"), size, memory.program.owners.at(arguments[0]))
             self._buffers.allocated(made, call.locate(), call.repeats)
             if label == DEVICE_BUFFER and name != "__raceproof_allocate":
                 self._buffers.fill(state, made, "unwritten")
@@ -224,7 +221,7 @@ class LibraryModels:
                 memory.store(state, field(vector, vectors.POINTER_AT), layouts.concatenation([items, count, count]))
             case "posix_memalign", [place, _, size]:
                 memory.store(state, place, buffer(size, "heap"))
-            case _, [place, size, *_] if _ALLOCATES.fullmatch(name):
+            case _, [place, size, *_] if ALLOCATES.fullmatch(name):
                 memory.store(state, place, buffer(size))
             case "cudaMallocPitch" | "cuMemAllocPitch", [place, pitch_place, width, height, *_]:
                 pitch = self._pitch(call, width)
@@ -240,6 +237,10 @@ class LibraryModels:
                 memory.store(state, field(record, 112), buffer(memory.load(state, field(record, 104), 8, "", False)))
             case "cudaGetSymbolAddress" | "cudaHostGetDevicePointer" | "cuMemHostGetDevicePointer", [place, same, *_]:
                 memory.store(state, place, same)
+            case "cudaGraphicsResourceGetMappedPointer" | "cuGraphicsResourceGetMappedPointer", [place, size, resource]:
+                own = {origin.field(START): START for origin in resource.origins} or {call.origin("unseen"): START}
+                memory.store(state, place, terms.symbol(64, Unknown("mapped", own, is_pointer=True, owner=GRAPHICS)))
+                self._unseen.write(state, size, 8)
             case ("cudaGetKernel" | "cudaGetFuncBySymbol", [place, same]) | (
                 "cuModuleGetFunction" | "cuLibraryGetKernel",
                 [place, _, same],

@@ -67,6 +67,7 @@ class HostMemory:
         self.pointer_writes = 0  # counts the writes that may join two pointers
         self.filled_from: dict[Origin, HostTerm] = {}  # see `Unknown`
         self.last_stores: dict[Origin, int] = {}  # that count when code in sight last stored a pointer in each
+        self.rearranged: set[Root] = set()  # those of the pointers through which any code may have stored one
         self.epoch = 0  # changes whenever a pointer in memory may
         self.loop_start = 0  # the serial number at which the present round of the innermost widened loop began
         self._forgotten: dict[Root, dict[tuple[Origin, Offsets, int], Origins]] = defaultdict(dict)
@@ -300,6 +301,7 @@ class HostMemory:
     ) -> None:
         """Lets each known cell that a write may reach, outside one region, hold what it did or what is written."""
         self.pointer_writes += bool(origins)
+        self.rearranged.update(each[:2] for each in (pointer.origins if origins else ()))
         self.epoch += size >= 8 or bool(origins)
         for region, start in self.regions_at(state, pointer.origins):
             if region is but or (but and but.op == region.op == "object"):

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from raceproof.core.errors import UndecidedError
 from raceproof.frontend.llvm.conventions import Conventions
 from raceproof.frontend.llvm.syntax import UnreadableError
-from raceproof.host.externals import LAUNCH_FUNCTION, PRINTS, Promise, promise_of
+from raceproof.host.externals import ALLOCATES, LAUNCH_FUNCTION, PRINTS, Promise, promise_of
 from raceproof.host.global_variables import GlobalVariables
+from raceproof.host.owners import Owners
 from raceproof.host.routines import Lowering, NotFollowedError, Routine
 from raceproof.host.symbol_index import SymbolIndex, is_standard
 
@@ -54,12 +55,14 @@ class HostProgram(SymbolIndex):
         super().__init__(text, conventions)
         self.kernels = kernels
         self.variables = GlobalVariables(self)
+        self.owners = Owners(self)
         self.stubs = {name: kernel for name in self.users if (kernel := kernel_of(name))}
         self.launching_by_pointer = list(self._launching_by_pointer())
         own_stubs = (stub for stub, kernel in self.stubs.items() if kernel in kernels)
         self.reaching = self.leading_to([*own_stubs, *self.launching_by_pointer])
         self.setting_attributes = self.leading_to(filter(self.users.get, ATTRIBUTE_SETTERS))
         self.encoding_maps = self.leading_to(self._encoders()) if "cuTensorMap" in text else set()
+        self.allocating = self.leading_to([name for name in self.users if ALLOCATES.match(name)])
         self.counts_printed = bool(_COUNTING_FORMAT.search(text))  # with `%n`, through which `printf` writes
         self._lowering = Lowering(self.variables.address_of, self.reaching.__contains__)
         self._routines: dict[str, Routine | None] = {}

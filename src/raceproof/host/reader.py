@@ -15,7 +15,7 @@ from raceproof.host.arguments import ArgumentPair
 from raceproof.host.following import follow
 from raceproof.host.frames import Thoroughness
 from raceproof.host.interpreter import EntryPoint, Interpreter
-from raceproof.host.joins import EVERYTHING_JOINED, Joins, joins_of_arguments, with_joins
+from raceproof.host.joins import EVERYTHING_JOINED, Joins, coarse, joins_of_arguments, with_joins
 from raceproof.host.kernel_sites import KernelSites, by_kernel
 from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, Origin, Origins
 from raceproof.host.program import HostProgram, kernel_of
@@ -30,7 +30,7 @@ MAX_LATE_STEPS = 3000
 LONG_RUN_STEPS = 10_000
 MAX_CALLER_STEPS = 40_000  # for a root that calls an entry point with such a run
 MAX_RERUNS = 5  # of one entry point, after which all its inputs are joined
-MAX_JOINS = 80  # likewise
+MAX_JOINS = 80  # pairs that an entry point tells apart
 THOROUGH = Thoroughness(max_steps=150_000, enters_all=True, recursions=3)
 
 SharedArguments = Mapping[str, Collection[ArgumentPair]]  # by the function's name in the source
@@ -253,6 +253,7 @@ class _Reading:
         for shared in (shared for writer, shared in self._shared.items() if not writer == name == "main"):
             used = (pair for pair in shared if pair[1].kind != "global" or pair[1].name in named)
             joins = with_joins(joins, {pair: shared[pair] for pair in used})
+        joins = coarse(joins) if len(joins) > MAX_JOINS else joins
         entry = EntryPoint(name, joins, root.has_skipped_callers or self._has_callers_in_sight(name))
         if not root.interpreter or not root.last_entry:
             return entry
@@ -265,7 +266,7 @@ class _Reading:
         is_news = (is_news or (ALL_JOINED, ALL_JOINED) in joins) and not memory.all_inputs_joined
         if not is_news and entry.has_skipped_callers == last.has_skipped_callers:
             return None
-        is_unbounded = root.runs >= MAX_RERUNS or len(joins) > MAX_JOINS or memory.all_inputs_joined
+        is_unbounded = root.runs >= MAX_RERUNS or memory.all_inputs_joined
         return entry._replace(joins=with_joins(joins, EVERYTHING_JOINED)) if is_unbounded else entry
 
     def _run(self, root: _Root, entry: EntryPoint) -> None:

@@ -7,7 +7,7 @@ made by searching the text, and a function is parsed when it is first run.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from raceproof.frontend.llvm.conventions import Conventions
@@ -52,6 +52,7 @@ class SymbolIndex:
         self.plain_records = _without_pointers(dict(_RECORD.findall(text)))
         self.captures_streams = any(name in self.users for name in _CAPTURES)
         self.words_left_out: Collection[str] = ()  # the names in code that did not compile
+        self.constant_parameters: Callable[[str], Sequence[bool]] = lambda _: ()  # of a function, by its symbol
         self.spellings: Mapping[str, str] = {}  # how results name each file, by its absolute path
 
     def leading_to(self, symbols: Iterable[str]) -> set[str]:
@@ -76,6 +77,9 @@ class SymbolIndex:
     def is_visible_outside(self, name: str) -> bool:
         definition = self.globals[name] if name in self.globals else self.bodies[name][len("define ") : 40]
         return not definition.startswith(("internal", "linkonce", "private", "appending"))
+
+    def is_named_by_left_out_code(self, name: str) -> bool:
+        return any(name == word or f"{len(word)}{word}" in name for word in self.words_left_out)
 
     def has_address_taken(self, name: str) -> bool:
         use = re.compile(rf"@{re.escape(name)}(?![-\w.$(])")

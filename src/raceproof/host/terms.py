@@ -30,6 +30,7 @@ class Storage(NamedTuple):
     origin: Origin
     serial: int = 0  # grows with time; 0 for a global
     size: "HostTerm | None" = None  # in bytes
+    owner: str | None = None  # see `owners`
 
 
 class ArraySlot(NamedTuple):
@@ -52,6 +53,7 @@ class Unknown:
     carried: tuple[int, set[tuple[int, int]]] | None = None
     operands: "tuple[HostTerm, ...]" = ()  # the numbers from which a call that was not followed computed it
     filled_from: "HostTerm | None" = None  # its operands were given to such a call with the memory that this was in
+    owner: str | None = None  # see `owners`
     serial: int = field(default_factory=next_serial)
 
 
@@ -156,8 +158,8 @@ def bounded(term: HostTerm) -> HostTerm:
     return term if term.depth <= MAX_DEPTH else forgotten(term)
 
 
-def new_object(name: str, origin: Origin, size: HostTerm | None = None) -> HostTerm:
-    return _made("object", 64, (), Storage(name, origin, next_serial(), size))
+def new_object(name: str, origin: Origin, size: HostTerm | None = None, owner: str | None = None) -> HostTerm:
+    return _made("object", 64, (), Storage(name, origin, next_serial(), size, owner))
 
 
 def global_object(name: str, is_on_device: bool = False) -> HostTerm:

@@ -6,7 +6,7 @@
 A call that is not followed may store anything that it can reach in anything that it can reach. A function with no body
 may also change all memory that is exposed to it. There it is taken to move a pointer or give it a new buffer, but not
 to join two that it was not handed together: the contract counts pointers as separate unless code in sight may have
-derived them from one allocation.
+derived them from one allocation. Nor is it taken to store a pointer by way of a parameter that it declares `const`.
 """
 
 from collections.abc import Container, Iterable
@@ -67,21 +67,29 @@ class UnseenEffects:
         return True
 
     def hand_over(
-        self, state: HostState, given: Iterable[Origin], only_read: Iterable[Origin] = (), made: Origin | None = None
+        self,
+        state: HostState,
+        given: Iterable[Origin],
+        only_read: Iterable[Origin] = (),
+        made: Origin | None = None,
+        inspected: Iterable[Origin] = (),
     ) -> Origins:
         """Lets a call rearrange all that it can reach, and gives the origins of any pointer that it may produce.
 
         `only_read` are globals that it reads. `made` stands for the buffers that it allocates and may share out.
+        It takes pointers from all that is reached only from `inspected`, and stores none there.
         """
         memory, given = self.memory, list(given)
         unchanged = set(only_read).difference(given)
         reached = self.reachable(state, [*given, *only_read])
         kept = (each for each in reached if each not in unchanged and not memory.program.variables.is_text(each))
         pool = at_any_offset([*kept, *filter(None, [made])])
-        memory.expose(pool)
         writable = at_any_offset(each for each in pool if not memory.program.variables.is_constant(each))
+        pool = union(pool, at_any_offset(self.reachable(state, inspected)))
+        memory.expose(pool)
         if writable:
             memory.pointer_writes, memory.epoch = memory.pointer_writes + 1, memory.epoch + 1
+            memory.rearranged.update(each[:2] for each in writable)
             for region, _ in memory.regions_at(state, writable):
                 for offset, cell in state.memory.pop(region).items():
                     memory.forget(region, offset, cell)

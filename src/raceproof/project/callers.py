@@ -94,10 +94,17 @@ class Callers:
             }
         return names - {"main"}
 
+    def _compilations(self) -> list[Compilation]:
+        return [self._unit, *(each.compilation for each in self.read.values() if each)]
+
+    def compiled_outlines(self) -> list[Outline]:
+        return [outline for each in self._compilations() for _, outline in each.files.originals()]
+
     def compiled_texts(self) -> CallTexts:
-        units = [self._unit, *(each.compilation for each in self.read.values() if each)]
-        outlines = (outline for each in units for _, outline in each.files.originals())
-        return CallTexts(outlines, lambda words: {word for each in units for word in each.files.expanded(words)})
+        files = [each.files for each in self._compilations()]
+        return CallTexts(
+            self.compiled_outlines(), lambda words: {word for own in files for word in own.expanded(words)}
+        )
 
     def passing_one_buffer(self, name: str) -> set[ArgumentPair]:
         """The arguments in which a file that was not compiled plainly passes a function one buffer twice."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from raceproof.frontend import CompileError, KernelEntry
 from raceproof.frontend.cuda.toolchain import conventions
 from raceproof.host.arguments import ArgumentPair
+from raceproof.project.constant_parameters import ConstantParameters
 from raceproof.project.merging import UNREAD_LAUNCH
 from raceproof.project.python_sites import PythonLaunch
 from raceproof.project.recovery.compilation import Compilation
@@ -111,6 +112,7 @@ def read_host_side(
     read = (file for other, _ in others for file, _ in other.files.originals())
     program.words_left_out = set(left_out)
     program.spellings = spellings
+    program.constant_parameters = ConstantParameters(callers.compiled_outlines())
     joined = _given_one_buffer(callers, program, entries, doubts)
     launches = _launches(program, entries, doubts, exported, joined)
     return HostSide(launches, other_files=(*mentioning, *read, *callers.neighbours))

@@ -31,9 +31,17 @@ enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_OP_C };
 enum cublasMath_t { CUBLAS_DEFAULT_MATH, CUBLAS_TENSOR_OP_MATH, CUBLAS_PEDANTIC_MATH, CUBLAS_TF32_TENSOR_OP_MATH };
 enum cublasGemmAlgo_t { CUBLAS_GEMM_DEFAULT = -1, CUBLAS_GEMM_DEFAULT_TENSOR_OP = 99 };
 enum cublasComputeType_t { CUBLAS_COMPUTE_16F = 64, CUBLAS_COMPUTE_32F = 68, CUBLAS_COMPUTE_32F_FAST_TF32 = 77 };
+enum cufftResult { CUFFT_SUCCESS };
+enum cufftType { CUFFT_R2C = 42, CUFFT_C2R = 44, CUFFT_C2C = 41, CUFFT_D2Z = 106, CUFFT_Z2D = 108, CUFFT_Z2Z = 105 };
+enum { CUFFT_FORWARD = -1, CUFFT_INVERSE = 1 };
 
+extern "C" {
 const char *cublasGetStatusString(...);
 cublasStatus_t cublasCreate(...), cublasDestroy(...), cublasLtCreate(...), cublasLtDestroy(...), cublasSetStream(...),
     cublasSetMathMode(...), cublasSetWorkspace(...), cublasSgemm(...), cublasHgemm(...),
     cublasDgemm(...), cublasSgemv(...), cublasSgemmStridedBatched(...),
     cublasSgemmBatched(...), cublasGemmEx(...), cublasGemmStridedBatchedEx(...), cublasGemmBatchedEx(...);
+cufftResult cufftPlan1d(...), cufftPlan2d(...), cufftPlan3d(...), cufftPlanMany(...), cufftSetStream(...),
+    cufftDestroy(...), cufftExecC2C(...), cufftExecR2C(...), cufftExecC2R(...), cufftExecZ2Z(...), cufftExecD2Z(...),
+    cufftExecZ2D(...);
+}
