@@ -6,6 +6,7 @@ from projects import launches, write
 
 SOURCE = """
 #include <cufft.h>
+#include "absent.h"
 #define PAIR(name) __global__ void name(float *a, float *b) { a[threadIdx.x] = b[threadIdx.x + 1]; }
 #define GO(name, a, b) name<<<1, 32>>>(a, b)
 
@@ -30,11 +31,12 @@ PAIR(inspected) PAIR(rearranged) PAIR(through_table) PAIR(returned) PAIR(copied_
 struct Node { float *data; Node *source; };
 struct Other { float *data; Other *source; };
 struct Third { float *data; Third *source; };
-extern "C" int count(const Node *node);
+struct Tensor { float *data; Tensor *source; };
+extern "C" int count(const Tensor *tensor);
 int change(Other *node), from_table(const Third **node);
 float *pick(const Node &node);
 void fetch(const Node *node, float **place);
-void one(Node *node) { count(node); GO(inspected, node->data, node->source->data); }
+void one(Tensor *node) { count(node); GO(inspected, node->data, node->source->data); }
 void two(Other *node) { change(node); GO(rearranged, node->data, node->source->data); }
 void three(const Third *a, const Third *b) {
   const Third *table[] = {a, b};
@@ -56,17 +58,14 @@ void draw(cudaGraphicsResource_t resource, cudaGraphicsResource_t other, cufftHa
   GO(transformed, c, d);
 }
 
-PAIR(left_as_found) PAIR(left_joined)
+PAIR(left_as_found) PAIR(given_twice) PAIR(left_joined)
 struct Kept { float *in, *out; };
-struct Joined { float *in, *out; };
-static void again(Kept *kept, Joined *joined, int depth) {
-  if (depth) return again(kept, joined, depth - 1);
-  static float *last;
-  last = kept->in;
-  joined->out = joined->in;
-}
-void start(Joined *joined, float *a) { Kept own = {a, a}; again(&own, joined, 100); }
+void fused(Kept *first, Kept *second, int) { static float *last; last = first->in; GO(given_twice, last, second->out); }
+void not_compiled(Kept *kept) { fused(kept, kept, ABSENT); }
 void step(Kept *kept) { GO(left_as_found, kept->in, kept->out); }
+struct Joined { float *in, *out; };
+static void again(Joined *joined, int depth) { depth ? again(joined, depth - 1) : void(joined->out = joined->in); }
+void start(Joined *joined) { again(joined, 100); }
 void step(Joined *joined) { GO(left_joined, joined->in, joined->out); }
 """
 
@@ -89,7 +88,7 @@ def test_the_pointers_are_apart(planned, name):
     "name",
     [
         *("owner_copied", "owner_handed_out", "owner_and_itself", "owner_by_lookalike"),
-        *("rearranged", "through_table", "returned", "copied_out", "mapped_twice", "left_joined"),
+        *("rearranged", "through_table", "returned", "copied_out", "mapped_twice", "given_twice", "left_joined"),
     ],
 )
 def test_the_twin_may_share_a_buffer(planned, name):

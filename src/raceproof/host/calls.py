@@ -56,6 +56,7 @@ class OpaqueCalls:
             (each.value.origin, each) for each in map(memory.program.variables.address_of, shared_variables)
         ]
         self.ends = LooseEnds()
+        self.passed_over: set[str] = set()  # the functions with a body whose calls were not entered
         self.unseen = UnseenEffects(memory)
         self._memory = memory
         self._program = memory.program
@@ -128,6 +129,7 @@ class OpaqueCalls:
     def skipped(self, call: HostCall) -> HostTerm:
         """A call of a function that has a body, which is not run."""
         self._note_skipped(call, call.name)
+        self.passed_over.add(call.name)
         self._library.note_text(call)
         if self._program.may_stop(call.name) or call.instruction.bits == 1:
             self._may_test_arguments(call)

@@ -161,10 +161,11 @@ def _beyond_anywhere(value: HostTerm) -> HostTerm:
 
 def _is_as_found(memory: HostMemory, value: HostTerm, holder: Origins, name: Origin) -> bool:
     """Whether a cell has no more than its first contents, and what the joins at the start added to them."""
+    # A kernel that is given a joined input may reach any struct. What it really reaches shows in the run without joins.
+    is_exact = memory.all_inputs_joined or ALL_JOINED not in memory.on_device
+    is_on_device = is_exact and ANYWHERE in memory.first_contents(holder)
     holder = {origin: at for origin, at in holder.items() if origin.kind not in _ADDED_KINDS} or holder
-    if ANYWHERE in memory.first_contents(holder) or not all(
-        each.is_foreign or each.kind == "global" for each in holder
-    ):
+    if is_on_device or not all(each.is_foreign or each.kind == "global" for each in holder):
         return False
     if memory.rearranged.isdisjoint(origin[:2] for origin in holder):
         return True

@@ -158,12 +158,14 @@ class _Reading:
         functions = [name for name in program.bodies if name in program.reaching and not kernel_of(name)]
         for name in filter(self._is_entry_point, functions):
             self._start_at(name)
-            if pairs := self._given_one_buffer.get(program.source_name(name)):
-                self._roots[name].joins = joins_of_arguments(program, name, pairs)
         for table in (
             name for name in program.globals if name in program.reaching and program.is_visible_outside(name)
         ):
             self._start_at(table)
+        self._settle()
+        for name, root in self._roots.items() if self._given_one_buffer else ():
+            if pairs := self._given_one_buffer.get(program.source_name(name)):
+                root.joins = with_joins(root.joins, joins_of_arguments(program, name, pairs))
         self._settle()
         for name in functions:
             if name not in self._entered and program.is_visible_outside(name):
@@ -177,9 +179,9 @@ class _Reading:
                 self._start_at(name, only=missing)
                 self._settle()
                 launched = {kernel for kernel, _ in self._sites()}
-        for name in self._other_writers():
-            self._roots.setdefault(name, _Root([]))
-        self._settle()
+        while writers := [name for name in self._other_writers() if name not in self._roots]:
+            self._roots |= {name: _Root([]) for name in writers}
+            self._settle()
         found = {kernel: KernelSites() for kernel in program.kernels}
         for kernel, site in self._sites():
             found[kernel].covering.append(site)
@@ -198,7 +200,7 @@ class _Reading:
 
     def _other_writers(self) -> list[str]:
         """Entry points that launch nothing, and may join pointers which a launch takes from a global or a struct."""
-        program, wanted = self._program, set[str]()
+        program, wanted, users_of_records = self._program, set[str](), set[str]()
         for root in self._roots.values():
             if (run := root.interpreter) and any(
                 sum(bool(each.origins) for each in site.values()) > 1 for site in run.sites
@@ -211,13 +213,18 @@ class _Reading:
                     for user in program.users[name]
                 )
                 records = {record for pointer, record in run.records.items() if run.memory.is_exposed(pointer.origins)}
-                wanted.update(name for record in records for name in program.functions_using(record))
-        leading = program.leading_to(wanted) - program.reaching
+                users_of_records.update(name for record in records for name in program.functions_using(record))
+        leading = program.leading_to(wanted | users_of_records) - program.reaching
+        # A caller that skips one of them need not know the type of the struct, and then reports nothing of it.
+        runs = (root.interpreter for root in self._roots.values() if root.interpreter)
+        passed_over = {
+            each for run in runs for name in run.calls.passed_over & leading for each in program.reached_from(name)
+        }
         return [
             name
             for name in program.bodies
             if name in leading and not program.is_library(name)
-            if self._is_entry_point(name) or program.has_address_taken(name)
+            if self._is_entry_point(name) or program.has_address_taken(name) or name in passed_over & users_of_records
         ]
 
     def _start_at(self, name: str, joins: Joins | None = None, only: list[str] | None = None) -> None:

@@ -113,7 +113,7 @@ class CallTexts:
     @cached_property
     def _rebinding(self) -> dict[str, set[int]]:
         """The positions in which each function takes a reference, through which it may replace a pointer."""
-        found = defaultdict(set)
+        found: dict[str, set[int]] = defaultdict(set)
         for outline in self._outlines:
             for each in outline.declarations:
                 parts = outline.split(each.parameters or range(0))
