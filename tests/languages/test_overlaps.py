@@ -54,6 +54,15 @@ PAIR = (
         ("OLD = None\n" + RUN + "global OLD\n if OLD is not None: move(OLD, x)\n OLD = x", True),
         ("OLD = None\n" + RUN + "global OLD\n if OLD is None: OLD = torch.empty(99)\n move(OLD, x)", False),
         ("once = functools.lru_cache(None)(new)\nmove(once(), once())", True),
+        (RUN + "library.run(move, x, x)", True),
+        (RUN + "library.run(move, x, y)", False),
+        (RUN + "[move(each, each) for each in x]", True),
+        (RUN + "move(x, library.run(lambda _: x, 1))", True),
+        (RUN + "move((x + y)[0], x[0])", True),
+        ("def run(*rest): move(rest[0], rest[-1])", True),
+        ("a = new()\npool = library.Pool()\npool.put(a)\nmove(a, pool.get())", True),
+        (PAIR + "self.b.data = self.a.data", True),
+        (PAIR + "setattr(self, 'b', self.a)", True),
         (PAIR + "self.b = self.a", True),
         (PAIR + "self.b = self.a = torch.empty(9)", True),
         (PAIR + "self.b = torch.empty(9)", False),
@@ -71,6 +80,8 @@ def test_tensors_are_apart_only_if_each_step_keeps_them_so(tmp_path, wrapper, sh
         (RUN + "go(32 if library.fits(n) else 16)", set(), {16, 32}),
         (RUN + "if library.is_verbose(3): print()\n go(16)", {16}, set()),
         (RUN + "go(32 if x else 16)", {16, 32}, set()),
+        ("go(32 if library.IS_FAST else 16)", {16, 32}, set()),
+        ("go(32 if hasattr(library, 'fast') else 16)", {16, 32}, set()),
         (RUN + "assert n in library.SIZES; go(n)", set(), {None}),
         (RUN + "go(32); stamp[library.grid(n)](x, 16)", {32}, {16}),
         (RUN + "for i in range(n): go(32 - i); break", set(), {None}),
@@ -86,3 +97,13 @@ def test_a_launch_that_rests_on_a_guess_confirms_nothing(tmp_path, wrapper, sure
     launches = PythonSource(tmp_path, PREAMBLE + wrapper).launches("stamp")
     assert {each.arguments.get("step") for each in launches if not each.doubt} == sure
     assert {each.arguments.get("step") for each in launches if each.doubt} == doubted
+
+
+@pytest.mark.parametrize(
+    ("result", "verdict"),
+    [("tl.cumsum(v, 0)", "race-free"), ("tl.gather(v, 15 - i, 0)", "race-free"), ("tl.cumsum(v, 0, True)", "race")],
+)
+def test_a_copy_races_only_if_a_shuffle_can_bring_it_to_the_store(tmp_path, result, verdict):
+    """Triton reverses a scan over the whole warp, so the upper lanes' copies are stored."""
+    kernel = f"@triton.jit\ndef k(x):\n i = tl.arange(0, 16); v = tl.load(x + i); tl.store(x + i, {result})\n"
+    assert PythonSource(tmp_path, kernel + "k[(1,)](torch.empty(16))").verdicts() == {verdict}

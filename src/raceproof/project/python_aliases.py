@@ -26,14 +26,20 @@ _PASSES_ON = re.compile(
 # These give their third argument, or their second.
 _BINARY = re.compile(r"add|subtract|multiply|divide|power|m(ax|in)imum|matmul|dot")
 _UNARY = re.compile(r"a?(sin|cos|tan)h?|exp|log|sqrt|square|abs|negative")
+_ALLOCATES = re.compile(
+    r"(empty|zeros|ones|full)(_like)?|arange|linspace|eye|rand\w*|uniform|normal|standard_normal|permutation|array|copy"
+    r"|clone|astype|to_gpu\w*|mem_alloc\w*|alloc|In|concatenate|[hv]?stack|tile|repeat|pad|where|(arg)?sort|(cum)?sum"
+    rf"|mean|clip|load\w*|len|u?int\w*|float\d*|{_BINARY.pattern}|{_UNARY.pattern}"
+)
 _MAY_NOT_COPY = {"out", "copy", "memptr", "gpudata", "base"}  # as keywords
 _MEASURES = {"shape", "size", "numel", "stride", "strides", "dim", "ndim", "len", "range", "int32", "float32"}
 _LIBRARIES = {"torch", "torch.nn.functional", "numpy", "cupy", "math"}
 
 
 class PythonAliases:
-    def __init__(self, evaluator: LiteralEvaluator) -> None:
-        self._evaluator = evaluator
+    def __init__(self, evaluator: LiteralEvaluator, doubts_calls: bool = False) -> None:
+        """With `doubts_calls`, a call that is not known to allocate may give its owner's array or an argument."""
+        self._evaluator, self._doubts_calls = evaluator, doubts_calls
         self._sources: dict[Hashable, list[ast.expr]] = defaultdict(list)  # by variable, or by an attribute's name
         self._swaps: list[set[Hashable]] = []
         self._functions: dict[str, list[ast.FunctionDef | ast.Lambda]] = defaultdict(list)
@@ -218,6 +224,10 @@ class PythonAliases:
                 if _PASSES_ON.fullmatch(called_name(node)) or any(each.arg == "copy" for each in keywords):
                     yield from [function.value] if is_method and isinstance(function, ast.Attribute) else arguments
                 name = called_name(node)
+                if self._doubts_calls and not (self._called(node) or _ALLOCATES.fullmatch(name)):
+                    is_stateless = self._evaluator.module_of(function) in _LIBRARIES
+                    yield from (*arguments, *(each.value for each in keywords))
+                    yield from () if is_stateless else [getattr(function, "value", function)]
                 yield from arguments[2:] if _BINARY.fullmatch(name) else arguments[1:] if _UNARY.fullmatch(name) else ()
                 yield from (each.value for each in keywords if each.arg in _MAY_NOT_COPY or name == "dict")
 

@@ -27,7 +27,7 @@ class LaunchFinder:
     def __init__(self, evaluator: LiteralEvaluator, file: str, is_library: bool) -> None:
         """Others may call the functions of a library with any arguments."""
         self._evaluator, self._file, self._is_library = evaluator, file, is_library
-        self._aliases = PythonAliases(evaluator)
+        self._aliases = PythonAliases(evaluator, doubts_calls=True)
         nodes = list(ast.walk(evaluator.tree))
         self._parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
         self._may_raise_shared = "max_dynamic_shared_size_bytes" in evaluator.source.lower()

@@ -123,12 +123,34 @@ class _ThreadBitUses:
                 zeros = self.zero_where_needed[value] = known & zeros
                 source = self._builder.definition(value)
                 if source and _mixes_lanes(source):
-                    pending += [(operand, zeros & ~_lanes_crossed(source)) for operand in source.operands()]
+                    pending += [(operand, zeros & ~self._lanes_crossed(source, zeros)) for operand in source.operands()]
                 elif isinstance(source, ins.Select):
                     pending += [(source.condition, zeros), (source.if_false, zeros)]
                     pending.append((source.if_true, zeros | self._zero_if(source.condition)))
                 elif isinstance(source, _COMPUTATIONS):
                     pending += [(operand, zeros) for operand in source.operands()]
+
+    def _lanes_crossed(self, operation: ins.Instruction, zeros: int) -> int:
+        """The bits that may be 1 in a lane from which those with these `zeros` read."""
+        match operation:
+            case ins.WarpOperation("shuffle_xor", _, [_, Constant(_, distance), _]):
+                return distance
+            case ins.WarpOperation("shuffle_up"):  # a scan reads only lower lanes
+                return (1 << (_LANE_BITS & ~zeros).bit_length()) - 1
+            case ins.WarpOperation("shuffle_idx", _, [_, lane, Constant(_, 31)]):
+                return self._possible_ones(lane) & _LANE_BITS
+        return _LANE_BITS
+
+    def _possible_ones(self, value: Value) -> int:
+        match value if isinstance(value, Constant) else self._builder.definition(value):
+            case Constant(_, bits):
+                return bits
+            case ins.Binary("and", left, right):
+                return self._possible_ones(left) & self._possible_ones(right)
+            case ins.Binary("or" | "xor", left, right):
+                return self._possible_ones(left) | self._possible_ones(right)
+        known = self._bits.of(value)
+        return -1 if known is None else sum(1 << n for n, bit in enumerate(known) if bit)
 
 
 def _is_uniform(instruction: ins.Instruction) -> bool:
@@ -144,13 +166,6 @@ def _mixes_lanes(instruction: ins.Instruction) -> bool:
     if isinstance(instruction, ins.Arbitrary):
         return True
     return isinstance(instruction, ins.WarpOperation) and instruction.op not in ("sync", "activemask")
-
-
-def _lanes_crossed(operation: ins.Instruction) -> int:
-    match operation:
-        case ins.WarpOperation("shuffle_xor", _, [_, Constant(_, distance), _]):
-            return distance
-    return _LANE_BITS
 
 
 def _confine(builder: Builder, block: ins.Block, confined: dict[ins.Instruction, int]) -> dict[Register, Value]:

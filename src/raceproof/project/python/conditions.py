@@ -1,6 +1,7 @@
 """Runs `assert`, `if` and `match`. An `assert` holds from there on, and so does the opposite of a test that raises."""
 
 import ast
+import re
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -8,10 +9,12 @@ from raceproof.project.python.escapes import derived
 from raceproof.project.python.execution import Raised, now
 from raceproof.project.python.expressions import ExpressionReader
 from raceproof.project.python.integers import Integer, condition_of
-from raceproof.project.python.members import equal, opposite, plain
+from raceproof.project.python.members import equal, opposite, tested
 from raceproof.project.python.objects import Namespace
 from raceproof.project.python.open_values import OpenValue
 from raceproof.project.python.tensors import TensorView
+
+_MAY_NOT_RETURN = re.compile(r"\.(error|fail|fatal|abort|skip|_?exit)$")  # as `parser.error(...)`
 
 
 class Leave(NamedTuple):
@@ -42,7 +45,7 @@ class ConditionReader(ExpressionReader, ABC):
                 return None
         now().is_asserting, turns = True, len(now().forks)
         try:
-            value = plain(self.value(test, scope))
+            value = tested(self.value(test, scope))
         finally:
             now().is_asserting = False
         if (
@@ -65,6 +68,9 @@ class ConditionReader(ExpressionReader, ABC):
         if isinstance(node.body[-1], ast.Raise) and len(node.body) == 1 and not now().handlers:
             self._assume(node.test, False, scope)
             return self.run_block(node.orelse, scope)
+        match node.body[-1]:
+            case ast.Expr(ast.Call(callee)) if _MAY_NOT_RETURN.search(ast.unparse(callee)):
+                self.note_unread_test(node.test, scope)
         target = now().target
         if target and self._depth == 1 and isinstance(node.body[-1], ast.Return) and not now().records:
             return self.run_block(node.orelse, scope)
@@ -93,4 +99,4 @@ class ConditionReader(ExpressionReader, ABC):
             now().give_up("a pattern that takes its subject apart")
         for name in filter(None, (getattr(each, "name", None) for each in ast.walk(pattern))):
             scope.assign(name, derived(name, subject, 0))
-        return now().guess(is_guess=subject.is_guess)
+        return now().guess(is_guess=getattr(subject, "is_guess", True))

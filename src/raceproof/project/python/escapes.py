@@ -10,14 +10,17 @@ object, and call each function.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import combinations
 from types import BuiltinMethodType
 from typing import Any
 
 from raceproof.project.python.execution import now
+from raceproof.project.python.files import mentioned_names
+from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import OpenValue, settled
-from raceproof.project.python.places import ANY_KEY, Places, below, hold, with_held, within
+from raceproof.project.python.places import ANY_KEY, OUTSIDE, Places, below, hold, overlap, root, with_held, within
 from raceproof.project.python.storages import forget_contents
 from raceproof.project.python.tensors import TensorView, as_tensor
 
@@ -71,15 +74,43 @@ def places_in(*values: Any) -> Places:
     return found
 
 
+def _seen_by(function: Any) -> Places:
+    """A function may return any global or input, and what it names of the call that made it."""
+    if isinstance(function, UserClass):  # it may keep one instance
+        return root(f"class {function.name}")
+    if not isinstance(function := getattr(function, "func", function), UserFunction):
+        return frozenset()
+    scope, names, found = function.scope, mentioned_names(function.node), OUTSIDE
+    while scope.parent or scope.variables:
+        found |= places_in(*(each for name, each in scope.variables.items() if name in names))
+        scope = scope.parent or Namespace(scope.module)
+    return found
+
+
+def may_overlap(*values: Any) -> bool:
+    """Whether two of them, or of their items, may be or lie in one tensor."""
+    parts = [each for value in map(settled, values) for each in _parts(value, False) or [value]]
+    return any(overlap(*pair) for pair in combinations(map(places_in, parts), 2))
+
+
+def as_sequence(name: str, value: Any) -> OpenValue:
+    """For one whose items are not known. A sum of open values was taken for a number, and may join two lists."""
+    if isinstance(value, Integer):
+        operands = (now().memo.get(("places", each), frozenset()) for each in variables_in(value.expression))
+        return OpenValue(name, frozenset().union(*operands), is_guess=True)
+    return value if isinstance(value, OpenValue) else derived(name, value, 0)
+
+
 def derived(name: str, *inputs: Any) -> OpenValue:
     """The result of an operation with no model. It may be a view of a tensor in the inputs, or have written to it."""
     is_related = any(isinstance(each, _RELATED) for each in inputs) or bool(tensors_in(*inputs))
-    result = OpenValue(name, places_in(*inputs), is_guess=is_related)
+    result = OpenValue(name, places_in(*inputs).union(*map(_seen_by, inputs)), is_guess=is_related)
     forget_contents(result.places)
     for each in reachable(*inputs):
         if isinstance(function := getattr(each, "function", each), UserFunction):  # a kernel has one too
             now().escaped[function] = None
             function.forget_state()
+            now().given_overlaps |= {function.name} if may_overlap(*inputs) else set()
     return result
 
 

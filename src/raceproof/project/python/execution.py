@@ -73,6 +73,7 @@ class Walk:
     records: list[Any] = field(default_factory=list)
     storages: list[Any] = field(default_factory=list)
     unfollowed: set[str] = field(default_factory=set)  # names of functions that may be called where the walk cannot see
+    given_overlaps: set[str] = field(default_factory=set)  # those that may then be given one tensor twice
     escaped: dict[Any, None] = field(default_factory=dict)  # functions that unknown code was given
     spoiled: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # lists and dictionaries, with their stand-ins
     held: dict[Any, frozenset[Any]] = field(default_factory=dict)  # for a place, those of what was put there
@@ -81,6 +82,7 @@ class Walk:
     handlers: int = 0  # the `try` statements that are running
     memo: dict[Any, Any] = field(default_factory=dict)
     steps: int = 0
+    is_decorating: bool = False
     is_asserting: bool = False  # the test that is being evaluated raises if it fails
     _names: set[str] = field(default_factory=set)
 

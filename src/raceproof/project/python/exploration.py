@@ -28,6 +28,7 @@ from raceproof.project.python.libraries import apply_function
 from raceproof.project.python.objects import Namespace, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue
 from raceproof.project.python.overlaps import overlapping
+from raceproof.project.python.places import root, within
 from raceproof.project.python.records import LaunchRecord, record_launch
 from raceproof.project.python.statements import WrapperReader
 from raceproof.project.python.tensors import as_tensor
@@ -58,6 +59,7 @@ class Explorer:
         self._named: set[ast.AST] = set()  # the starts of the file that is being read
         self.escaped: set[ast.AST] = set()  # the functions and kernels that unknown code is given
         self._unfollowed: set[str] = set()  # names of functions that may be called out of sight
+        self._given_overlaps: set[str] = set()  # those that may then be given one tensor twice
         self._leading: set[str] = set()  # the names of those that lead to a launch
 
     def read(self, file: PythonFile, kernel_names: set[str]) -> None:
@@ -80,8 +82,10 @@ class Explorer:
             launching.remove(start)
             is_open = nodes[start] not in self._entered or getattr(nodes[start], "name", "") in self._unfollowed
             if is_open and (start.chain or _calls(nodes[start])):
-                is_followed = self._explore(file, partial(_enter, start))
-                self._unfollowed |= set() if is_followed else mentions[start] - kernel_names
+                may_overlap = getattr(nodes[start], "name", "") in self._given_overlaps
+                if not self._explore(file, partial(_enter, start, may_overlap=may_overlap)):
+                    self._unfollowed |= mentions[start] - kernel_names
+                    self._given_overlaps |= mentions[start]
         for start, lines in sites.items():
             for line in lines:
                 if (site := Location(file.path, line)) not in self._reached():
@@ -175,6 +179,7 @@ class Explorer:
         finally:
             RUNNING.reset(token)
             self._entered |= reader.entered
+            self._given_overlaps |= walk.given_overlaps
             self.escaped |= {each.node for each in walk.escaped}
             self._unfollowed |= walk.unfollowed | {each.name for each in walk.escaped}
         return None
@@ -186,7 +191,7 @@ class Explorer:
         for function in list(walk.escaped):
             is_local = function.node not in self._named and not is_kernel_definition(function.node)
             if is_local and mentioned_names(function.node) & self._leading:
-                function(**_open_arguments(function, 0))
+                function(**_open_arguments(function, 0, function.name in walk.given_overlaps))
 
 
 def _revised(guesses: dict[str, InputGuess], name: str, guess: InputGuess) -> dict[str, InputGuess]:
@@ -249,14 +254,23 @@ def _sites(node: ast.AST, kernel_names: set[str]) -> list[int]:
     return sorted(set(lines))
 
 
-def _open_arguments(function: UserFunction, skipped: int) -> dict[str, Any]:
+def _open_arguments(function: UserFunction, skipped: int, may_overlap: bool = False) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    if rest := function.node.args.kwarg:
-        now().premises[f"**{rest.arg} overrides no default"] = None
+    spec, nodes = function.node.args, list(ast.walk(function.node))
+    spread = {
+        each.value for each in nodes if isinstance(each, ast.Starred | ast.keyword) and not getattr(each, "arg", None)
+    }
+    read = {each.id for each in nodes if isinstance(each, ast.Name) and each not in spread}
+    for rest in filter(None, (spec.vararg, spec.kwarg)):
+        if rest.arg in read:
+            found[f"*{rest.arg}"] = OpenValue(rest.arg)
+        else:
+            now().premises[f"*{'*' * (rest is spec.kwarg)}{rest.arg} overrides no default"] = None
     for parameter in function.parameters[skipped:]:
         name, annotation = parameter.arg, ast.unparse(parameter.annotation) if parameter.annotation else ""
         default = function.defaults.get(name, {"bool": False, "float": 0.5}.get(annotation, UNSET))
         value = found[name] = OpenValue(name, default=default)
+        value.places |= within(root("overlapping arguments")) if may_overlap else frozenset()
         value.may_be_none = not annotation or default is None or "None" in annotation or "Optional" in annotation
         if (value.is_tensor and not value.may_be_none) or (annotation.endswith("Tensor") and default is UNSET):
             as_tensor(value)
@@ -266,7 +280,7 @@ def _open_arguments(function: UserFunction, skipped: int) -> dict[str, Any]:
     return found
 
 
-def _enter(start: Start, module: UserModule) -> None:
+def _enter(start: Start, module: UserModule, may_overlap: bool = False) -> None:
     scope = module.run_statement(start.statement)
     if not start.chain:
         return
@@ -278,17 +292,17 @@ def _enter(start: Start, module: UserModule) -> None:
     assert isinstance(node, ast.FunctionDef)
     function, kind = reader.function(node, scope), scope.lookup(outer.name)
     if not inner or not isinstance(kind, UserClass):
-        _call_with_closures(function, _open_arguments(function, 0))
+        _call_with_closures(function, _open_arguments(function, 0, may_overlap))
     elif any(str(getattr(base, "path", "")).endswith(".Function") for base in kind.bases) and node.name == "forward":
-        given = _open_arguments(function, kind.find("setup_context") is UNSET)
-        attempt("apply", apply_function, kind, *list(given.values()))
+        given = _open_arguments(function, kind.find("setup_context") is UNSET, may_overlap)
+        attempt("apply", apply_function, kind, *(each for name, each in given.items() if name[0] != "*"))
     elif any(ast.unparse(each) == "staticmethod" for each in node.decorator_list):
-        function(**_open_arguments(function, 0))
+        function(**_open_arguments(function, 0, may_overlap))
     else:
-        function(_any_instance(kind, node, module), **_open_arguments(function, 1))
+        function(_any_instance(kind, node, module, may_overlap), **_open_arguments(function, 1, may_overlap))
 
 
-def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule) -> UserObject:
+def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule, may_overlap: bool) -> UserObject:
     """Of the class or of one that inherits the method. It is new, or earlier calls have changed it."""
     assert module.file
     classes = (
@@ -304,7 +318,7 @@ def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule) 
         return instance
     if isinstance(constructor := instance.kind.find("__init__"), UserFunction):
         now().setups += 1
-        constructor(instance, **_open_arguments(constructor, 1))
+        constructor(instance, **_open_arguments(constructor, 1, may_overlap))
         now().setups -= 1
     age(instance, module.file)
     return instance

@@ -11,10 +11,12 @@ from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import libraries, members
 from raceproof.project.python.element_types import ElementType
 from raceproof.project.python.escapes import (
+    as_sequence,
     attempt,
     attempt_reading,
     derived,
     from_keeper,
+    may_overlap,
     places_in,
     spoil,
     unknown_result,
@@ -23,11 +25,11 @@ from raceproof.project.python.execution import Raised, now
 from raceproof.project.python.files import REFLECTION, ProjectFiles, mentioned_names, mutated_names
 from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer, all_hold
-from raceproof.project.python.members import plain
+from raceproof.project.python.members import plain, tested
 from raceproof.project.python.objects import Namespace, UserFunction
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import within
-from raceproof.project.python.python_builtins import BUILTINS, arithmetic, distinct_items, items_of
+from raceproof.project.python.python_builtins import BUILTINS, OpenRange, any_item, arithmetic, distinct_items, items_of
 from raceproof.project.python.shapes import Dimensions
 from raceproof.project.python.tensors import TensorView
 
@@ -38,7 +40,7 @@ OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.MatMult: operator.matmul,
 }  # fmt: skip
 _UNARY: dict[type, Callable[[Any], Any]] = {
-    ast.Not: lambda value: members.opposite(value) if isinstance(value, Integer) else not value,
+    ast.Not: lambda value: members.opposite(value) if isinstance(value, Integer) else not tested(value),
     ast.USub: operator.neg, ast.UAdd: lambda value: value, ast.Invert: operator.invert,
 }  # fmt: skip
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
@@ -94,12 +96,10 @@ class ExpressionReader:
             case ast.Dict(keys, values):
                 pairs = [(k and self.value(k, scope), self.value(v, scope)) for k, v in zip(keys, values, strict=True)]
                 return attempt_reading("table", partial(_table, keys), pairs)
-            case ast.ListComp(item, loops) | ast.GeneratorExp(item, loops) | ast.SetComp(item, loops):
-                made = (self.value(item, each) for each in self._rounds(loops, scope))
-                return self._comprehension(node, _CONTAINERS.get(type(node), list), made, scope)
-            case ast.DictComp(key, item, loops):
-                entries = ((self.value(key, each), self.value(item, each)) for each in self._rounds(loops, scope))
-                return self._comprehension(node, dict, entries, scope)
+            case ast.ListComp(item) | ast.GeneratorExp(item) | ast.SetComp(item):
+                return self._comprehension(node, _CONTAINERS.get(type(node), list), item, scope)
+            case ast.DictComp(key, item):
+                return self._comprehension(node, dict, ast.Tuple([key, item]), scope)
             case ast.Lambda():
                 return self.function(node, scope)
             case ast.NamedExpr(ast.Name(name), inner):
@@ -124,7 +124,7 @@ class ExpressionReader:
         return "__main__" if name == "__name__" else BUILTINS[name] if name in BUILTINS else _undefined(name)
 
     def truth(self, node: ast.expr, scope: Namespace) -> bool:
-        value = plain(self.value(node, scope))
+        value = tested(self.value(node, scope))
         now().place = scope.place(node)
         if isinstance(value, OpenValue) and value.is_guess and isinstance(node, ast.Call):
             self.note_unread_test(node, scope)
@@ -173,26 +173,33 @@ class ExpressionReader:
                 for each, part in zip(targets, _unpacked(value, targets), strict=True):
                     self.assign(each.value if isinstance(each, ast.Starred) else each, part, scope)
 
-    @staticmethod
-    def _comprehension(node: ast.expr, kind: Callable[[Any], Any], items: Iterator[Any], scope: Namespace) -> Any:
-        try:
-            return kind(items)
-        except Exception:  # its length is open, so it is unknown code that is given all that it names
-            now().unfollowed |= mentioned_names(node)
-            names = sorted({each.id for each in ast.walk(node) if isinstance(each, ast.Name)})
-            result = unknown_result if mutated_names(node) else derived
-            return result("items", *(scope.lookup(name) for name in names), 0)
+    def _comprehension(self, node: Any, kind: Callable[[Any], Any], item: ast.expr, scope: Namespace) -> Any:
+        open_sources: list[Any] = []
+        items = [self.value(item, each) for each in self._rounds(node.generators, scope, open_sources)]
+        if not open_sources:
+            return attempt_reading("items", kind, items)
+        # One round has run. The others are unknown code, which is given all that the comprehension names.
+        now().unfollowed |= mentioned_names(node)
+        names = sorted({each.id for each in ast.walk(node) if isinstance(each, ast.Name)})
+        (unknown_result if mutated_names(node) else derived)("items", *map(scope.lookup, names))
+        return derived("items", *items, 0)
 
-    def _rounds(self, loops: list[ast.comprehension], scope: Namespace) -> Iterator[Namespace]:
+    def _rounds(self, loops: list[ast.comprehension], scope: Namespace, open_sources: list[Any]) -> Iterator[Namespace]:
         """All rounds share their variables, so a lambda that is made in one sees the last."""
         if not loops:
             yield scope
             return
         inner = Namespace(scope.module, scope, scope.before, is_comprehension=True)
-        for item in items_of(self.value(loops[0].iter, scope)):
+        source = self.value(loops[0].iter, scope)
+        try:
+            items = items_of(source)
+        except TypeError:
+            open_sources.append(source)
+            items = [any_item("item", source, True)] if not isinstance(source, OpenRange) or source.has_items() else []
+        for item in items:
             self.assign(loops[0].target, item, inner)
             if all(self.truth(test, inner) for test in loops[0].ifs):
-                yield from self._rounds(loops[1:], inner)
+                yield from self._rounds(loops[1:], inner, open_sources)
 
     def _comparison(self, node: ast.Compare, scope: Namespace) -> Any:
         left, tests = self.value(node.left, scope), []
@@ -229,7 +236,7 @@ class ExpressionReader:
                 return not goes_on
             if operand is node.values[-1] and not isinstance(value, bool):
                 return value
-            if bool(plain(value)) is not goes_on:
+            if bool(tested(value)) is not goes_on:
                 return value
         return all_hold(tests, op)
 
@@ -240,12 +247,18 @@ class ExpressionReader:
         try:
             arguments = _spread(node.args, given)
         except TypeError:  # of `*unknown`
+            now().given_overlaps |= {name} if any(getattr(each, "is_guess", False) for each in given) else set()
             return unknown_result(name, callee, *given, *(self.value(each.value, scope) for each in node.keywords))
         for keyword in node.keywords:
             value = self.value(keyword.value, scope)
             if keyword.arg or isinstance(value, dict):
                 named.update({keyword.arg: value} if keyword.arg else value)
             else:
+                if isinstance(callee, UserFunction) and isinstance(value, OpenValue):
+                    lacking = [
+                        each.arg for each in callee.parameters[len(arguments) :] if each.arg not in callee.defaults
+                    ]
+                    named = {**{each: value.member((each,)) for each in lacking}, **named}
                 now().premises[f"**{ast.unparse(keyword.value)} overrides no default"] = None
         now().place = scope.place(node)
         if name == "super" and isinstance(callee, OpenValue):
@@ -260,6 +273,11 @@ class ExpressionReader:
         if callable(callee):
             return attempt(name, callee, *arguments, **named)
         now().unfollowed.add(name)  # it may be a method of one of the file's classes
+        if may_overlap(*arguments, *named.values()):
+            unnamed = (
+                () if getattr(callee, "owner", None) else ("__call__", "forward", *(f.name for f in now().escaped))
+            )
+            now().given_overlaps |= {name, *unnamed}
         name = callee.name if name == "result" and isinstance(callee, OpenValue) else name
         result = libraries.unknown_call(name, *arguments, **named)
         return _of_open_callee(name, callee, result) if isinstance(callee, OpenValue) else result
@@ -278,7 +296,7 @@ def _of_open_callee(name: str, callee: OpenValue, result: Any) -> Any:
     if not isinstance(result, OpenValue):
         return result
     owner = callee.owner if isinstance(callee.owner, OpenValue) else callee
-    result.is_guess |= callee.is_guess
+    result.is_guess |= callee.is_guess or (name.startswith("parse_") and "choices=" in now().memo["text"])
     result.places |= within(places_in(callee.owner))
     if name not in _READING:
         owner.forget_members()
@@ -316,7 +334,7 @@ def _unpacked(value: Any, targets: list[ast.expr]) -> list[Any]:
     try:
         items = items_of(value)
     except TypeError:
-        whole = value if isinstance(value, OpenValue) else derived("item", value)
+        whole = as_sequence("item", value)
         names = [getattr(each, "id", "item") for each in targets]
         if star is not None:
             return [whole.part(name, is_guess=True) for name in names]

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import sys
 import warnings
 from functools import cache, cached_property
 from pathlib import Path
@@ -15,6 +16,8 @@ from raceproof.frontend.cuda.sources import read_source
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SYNCHRONOUS: dict[type, Any] = {ast.AsyncFunctionDef: ast.FunctionDef, ast.AsyncFor: ast.For, ast.AsyncWith: ast.With}
 _SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "functools", "itertools", "operator", "typing")
+KEEP_NO_TENSORS = {*PACKAGES, *sys.stdlib_module_names, "einops"}
 REFLECTION = ("eval", "exec", "globals")
 _READERS = ("print", "len", "list", "tuple", "dict", "filter", "sorted", "zip", "enumerate", "min", "max", "sum")
 MUTATORS = (
@@ -101,6 +104,7 @@ def lent_names(node: ast.AST, with_owners: bool) -> set[str]:
         case ast.Assign(_, value):
             lent = [value]
     parts = () if isinstance(node, DEFINITIONS) else ast.iter_child_nodes(node)
+    lent += [item for each in lent for item in getattr(each, "elts", getattr(each, "values", ()))]
     return {each.id for each in lent if isinstance(each, ast.Name)}.union(*(lent_names(p, with_owners) for p in parts))
 
 
@@ -128,7 +132,39 @@ class PythonFile:
     @cached_property
     def touched(self) -> list[set[str]]:
         """For each statement at the top level, the globals that it binds or changes. `*` may be any."""
-        return [{"*"} if _reflects(each) else assigned_names(each) | mutated_names(each) for each in self.tree.body]
+        return [
+            {"*"} if _reflects(each) else assigned_names(each) | mutated_names(each) | self._keepers(each)
+            for each in self.tree.body
+        ]
+
+    def _keepers(self, statement: ast.stmt) -> set[str]:
+        """`library.register(x)` may change what that package or object gives later."""
+        match statement:
+            case ast.Expr(ast.Call(ast.Attribute(callee), [ast.Name(), *_] | [_, ast.Name(), *_])):
+                name = path_of(callee)[0]
+                return {name} if self._imports.get(name, "").partition(".")[0] not in KEEP_NO_TENSORS else set()
+        return set()
+
+    @cached_property
+    def _imports(self) -> dict[str, str]:
+        """The module that each imported name comes from."""
+        statements = (each for each in ast.walk(self.tree) if isinstance(each, ast.Import | ast.ImportFrom))
+        return {
+            each.asname or each.name.partition(".")[0]: getattr(statement, "module", None) or each.name
+            for statement in statements
+            for each in statement.names
+        }
+
+    @cached_property
+    def moves_tensors(self) -> bool:
+        """Whether a function gives some tensor another's memory, with `x.data = y` or `x.set_(y)`."""
+        attributes = (each for node in self.functions for each in ast.walk(node) if isinstance(each, ast.Attribute))
+        return any(each.attr == "set_" or (each.attr == "data" and type(each.ctx) is ast.Store) for each in attributes)
+
+    @cached_property
+    def changers(self) -> set[str]:
+        """The functions that change what they are given."""
+        return {each.name for each in self.functions if mutated_names(*each.body) & _parameters(each)}
 
     @cached_property
     def functions(self) -> list[ast.FunctionDef]:
@@ -162,7 +198,6 @@ class PythonFile:
     @cached_property
     def mutated_globals(self) -> set[str]:
         """Functions change what these hold, as with `settings["block"] = 64`, also by a second name or in a callee."""
-        changers = {each.name for each in self.functions if mutated_names(*each.body) & _parameters(each)}
         found: set[str] = set()
         for function in self.functions:
             changed = mutated_names(*function.body)
@@ -170,7 +205,7 @@ class PythonFile:
                 match node:
                     case ast.Assign([ast.Name(second_name)], value) if second_name in changed:
                         changed.add(path_of(value)[0])
-                    case ast.Call(ast.Name(callee), arguments, keywords) if callee in changers:
+                    case ast.Call(ast.Name(callee), arguments, keywords) if callee in self.changers:
                         changed.update(path_of(each)[0] for each in (*arguments, *(each.value for each in keywords)))
             found |= changed - assigned_names(*function.body) - _parameters(function)
         return found

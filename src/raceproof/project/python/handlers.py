@@ -7,11 +7,10 @@ The body may then have stopped anywhere, so all that it changes is open.
 import ast
 import builtins
 
-from raceproof.project.python import libraries
 from raceproof.project.python.conditions import ConditionReader, Leave
 from raceproof.project.python.escapes import derived
 from raceproof.project.python.execution import Raised, now
-from raceproof.project.python.files import assigned_names, mentioned_names
+from raceproof.project.python.files import PACKAGES, assigned_names, mentioned_names
 from raceproof.project.python.objects import Deferred, Namespace, UserFunction
 from raceproof.project.python.snapshots import Snapshot, open_entry
 
@@ -68,7 +67,7 @@ class HandlerReader(ConditionReader):
         """Whether it imports a package that need not be installed."""
         match node:
             case ast.Import([ast.alias(name), *_]) | ast.ImportFrom(str(name), _, 0):
-                is_known = name.partition(".")[0] in libraries.PACKAGES
+                is_known = name.partition(".")[0] in PACKAGES
                 return not is_known and not self.files.locate(name, scope.place(node).file, 0)
         return False
 

@@ -8,8 +8,8 @@ A walk takes the first values, and another takes open ones.
 
 import ast
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -21,78 +21,106 @@ from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import OUTSIDE
 from raceproof.project.python.tensors import TensorView
 
+Path = tuple[str, ...]
 _ALLOCATES = re.compile(r"(new_)?(empty|zeros|ones|full|randn?|device_array)(_like)?|arange|clone|tensor|to_device")
 _CONVERTS = ("cuda", "to", "view", "contiguous")
 
 
-def left_behind(name: str, file: PythonFile, first: Any = UNSET) -> OpenValue:
-    """What the global or attribute may hold, whose first value this is."""
+def left_behind(name: str, file: PythonFile, first: Any = UNSET, key: str = "") -> OpenValue:
+    """What the global or attribute may hold, whose first value this is. Functions store to it, or to its `key`."""
     is_flag = isinstance(first, bool)
     value = OpenValue(name, is_guess=not is_flag, default=first if is_flag else UNSET)
-    value.places |= places_in(first) | (frozenset() if name in _holders_of_new_tensors(file) else OUTSIDE)
+    value.places |= places_in(first) | (frozenset() if _stored_names(file).get(key or name) else OUTSIDE)
     return value
 
 
 def age(value: Any, file: PythonFile) -> None:
     """Lets the objects in it be new, or as the file's functions and their own methods may have left them."""
-    changed = []
+    steps: list[Callable[[], None]] = []
     for each in reachable(value):
         if isinstance(each, UserObject | UserClass) and not now().memo.get(("aged", each)):
             now().memo["aged", each] = True
-            changed += [(each, name, is_rebound) for name, is_rebound in _changed_members(each, file).items()]
-    if changed and now().choose(False):
-        for owner, name, is_rebound in changed:
-            kind = owner.kind if isinstance(owner, UserObject) else owner
-            first = settled(owner.members.get(name, kind.find(name)))
-            if is_rebound or isinstance(first, list | dict):
-                owner.members[name] = left_behind(name, file, first)
-            elif isinstance(first, TensorView):
-                first._storage.forget()
+            steps += filter(None, (_ageing(each, file, *change) for change in _changed_members(each, file)))
+    for step in steps if steps and now().choose(False) else ():
+        step()
 
 
-def _changed_members(owner: UserObject | UserClass, file: PythonFile) -> dict[str, bool]:
+def _ageing(owner: UserObject | UserClass, file: PythonFile, path: Path, is_rebound: bool) -> Callable[[], None] | None:
+    """The path starts at a member."""
+    name, kind = path[0], owner.kind if isinstance(owner, UserObject) else owner
+
+    def reopen() -> None:
+        old = owner.members.get(name, first)
+        owner.members[name] = left_behind(name, file, old, path[-1])
+
+    match first := settled(owner.members.get(name, kind.find(name))):
+        case TensorView() if not is_rebound or path[1:] not in ((), ("data",)):
+            return first._storage.forget
+        case OpenValue() if not is_rebound and path[-1] not in _stored_names(file):
+            return None
+        case TensorView() | OpenValue() | list() | dict():
+            return reopen
+    return reopen if is_rebound and not path[1:] else None
+
+
+def _changed_members(owner: UserObject | UserClass, file: PythonFile) -> list[tuple[Path, bool]]:
     """Each with whether it is assigned anew, and not only changed in place."""
-    is_object, found = isinstance(owner, UserObject), dict[str, bool]()
-    lineage = owner.kind.lineage() if isinstance(owner, UserObject) else owner.lineage()
+    found, lineage = [], owner.kind.lineage() if isinstance(owner, UserObject) else owner.lineage()
     methods = [each.node for kind in lineage for each in kind.members.values() if isinstance(each, UserFunction)]
     for function in dict.fromkeys([*methods, *file.functions]):
-        for (*holder, name), is_rebound in _changes(function):
-            if holder == ["self"]:
-                is_ours = is_object and function in methods and "init__" not in getattr(function, "name", "")
-            else:  # an autograd function's context is no object of the user's
-                is_ours = holder not in ([], ["ctx"]) and name in owner.members
-            found |= {name: is_rebound or found.get(name, False)} if is_ours else {}
-    return found
+        is_method = isinstance(owner, UserObject) and function in methods
+        for path, is_rebound in _changes(function):
+            if path[0] == "self" and path[1:] and is_method and "init__" not in getattr(function, "name", ""):
+                names = sorted(owner.members) if path[1] == "*" else [path[1]]
+                found += [((name, *path[2:]), is_rebound) for name in names]
+            # An autograd function's context is no object of the user's.
+            for start in range(1 + (path[0] in ("self", "ctx")), len(path)):
+                found += [(path[start:], is_rebound)] * (path[start] in owner.members)
+    return list(dict.fromkeys(found))
 
 
 @cache
-def _changes(function: ast.AST) -> list[tuple[tuple[str, ...], bool]]:
+def _changes(function: ast.AST) -> list[tuple[Path, bool]]:
     """An attribute that gets a second name may be changed through that."""
     found = []
     for node in ast.walk(function):
         match node:
             case ast.Attribute(_, _, ast.Store()) | ast.Subscript(_, _, ast.Store() | ast.Del()):
                 found.append((path_of(node), isinstance(node, ast.Attribute)))
+            case ast.Attribute(owner, "set_" | "resize_"):
+                found.append(((*path_of(owner), "data"), True))
             case ast.Attribute(owner, method) if method in MUTATORS or (method.endswith("_") and method[0] != "_"):
                 found.append((path_of(owner), False))
+            case ast.Call() if named := _store_by_name(node):
+                found.append((named[0], True))
     changed = {path[0] for path, _ in found}
     for node in ast.walk(function):
         match node:
             case ast.Assign([ast.Name(name)], ast.Attribute() | ast.Subscript() as value) if name in changed:
-                found.append((path_of(value), False))
+                found += [((*path_of(value), *path[1:]), is_new) for path, is_new in found if path[0] == name]
     return found
 
 
+def _store_by_name(call: ast.Call) -> tuple[Path, ast.expr] | None:
+    match call:
+        case ast.Call(ast.Name("setattr"), [owner, name, value]) | ast.Call(
+            ast.Attribute(owner, "register_buffer" | "register_parameter"), [name, value, *_]
+        ):
+            return (*path_of(owner), str(name.value) if isinstance(name, ast.Constant) else "*"), value
+    return None
+
+
 @cache
-def _holders_of_new_tensors(file: PythonFile) -> set[str]:
-    """The globals and attributes to which functions give nothing but numbers and tensors that no other is given."""
-    verdicts: dict[str, bool] = defaultdict(lambda: True)
+def _stored_names(file: PythonFile) -> dict[str, bool]:
+    """The globals and attributes that functions store to, with whether they get only what no other is given."""
+    verdicts: dict[str, bool] = {}
     for function in (each for each in file.functions if "init__" not in each.name):
         stores = list(_stores(function, file.rebound_globals))
         uses = Counter(getattr(value, "id", value) for _, value in stores)
         for name, value in stores:
-            verdicts[name] &= uses[getattr(value, "id", value)] == 1 and _is_new(value, name, function)
-    return {name for name, is_new in verdicts.items() if is_new}
+            is_new = uses[getattr(value, "id", value)] == 1 and _is_new(value, name, function)
+            verdicts[name] = is_new and verdicts.get(name, True)
+    return verdicts
 
 
 def _stores(function: ast.FunctionDef, global_names: set[str]) -> Iterator[tuple[str, ast.expr]]:
@@ -104,6 +132,10 @@ def _stores(function: ast.FunctionDef, global_names: set[str]) -> Iterator[tuple
             case ast.Call(ast.Attribute(owner, method), arguments, keywords) if method in MUTATORS:
                 given = [*arguments[-1:], *(each.value for each in keywords)] if method != "pop" else []
                 yield from ((path_of(owner)[-1], each) for each in given)
+            case ast.Call(ast.Attribute(_, "set_"), [value, *_]):
+                yield "data", value
+            case ast.Call() if named := _store_by_name(node):
+                yield named[0][-1], named[1]
 
 
 def _assignments(function: ast.FunctionDef) -> Iterator[tuple[ast.expr, ast.expr]]:

@@ -3,7 +3,6 @@
 import contextlib
 import importlib.metadata
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -14,18 +13,19 @@ from raceproof.project.python import kernels
 from raceproof.project.python.element_types import ElementType, type_name
 from raceproof.project.python.escapes import derived, from_keeper, places_in, unknown_result
 from raceproof.project.python.execution import now
+from raceproof.project.python.files import KEEP_NO_TENSORS
 from raceproof.project.python.integers import ceiling_division, gpu_property, next_power_of_2
 from raceproof.project.python.members import bound, plain
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import root
 from raceproof.project.python.python_builtins import BUILTINS, STANDARD_LIBRARY
+from raceproof.project.python.shapes import require
 from raceproof.project.python.storages import forget_contents
 from raceproof.project.python.tensor_functions import MAKERS, library_function
 from raceproof.project.python.tensors import Device, TensorView, allocated, as_tensor
 
-PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "functools", "itertools", "operator", "typing")
-_KEEP_NO_TENSORS = {*PACKAGES, *sys.stdlib_module_names, "einops"}
+_KEEP_FUNCTIONS = ("compile", "script", "no_grad", "inference_mode", "disable", "wraps")
 _USUAL_MULTIPROCESSORS = 108
 _OTHER_VENDOR = re.compile(r"[._](?:npu|xpu|mlu|mps|mtia|hpu|musa|rocm)[._](?:is_)?available$")
 _triton_version = cache(partial(importlib.metadata.version, "triton"))
@@ -63,7 +63,11 @@ def _to_device(source: Any, *_: Any, to: Any = None, **__: Any) -> TensorView:
 
 
 def _on_device(maker: str, *arguments: Any, **options: Any) -> Any:
-    return _NUMPY[maker](*arguments, **options)._at("device")
+    return library_function(f"numpy.{maker}", *arguments, **options)._at("device")
+
+
+def _pinned(maker: str, *arguments: Any, **options: Any) -> Any:
+    return _on_device(maker, *arguments, **options)._at("numpy")
 
 
 def _returning(value: Any) -> Callable[..., Any]:
@@ -88,7 +92,9 @@ _MODELS: dict[str, Any] = {
     "torch.version.hip": None,
     "torch.device": _returning(Device()),
     "torch.cuda.is_available": _returning(True),
-    "torch.cuda.current_device": _returning(0),
+    "torch.cuda.current_device": lambda: Device().index,
+    "torch.is_tensor": lambda value: BUILTINS["isinstance"](value, LibraryName("torch.Tensor")),
+    **dict.fromkeys(("torch._check", "torch._assert"), lambda test, *_: require(test)),
     "torch.cuda.get_device_capability": _capability,
     "torch.cuda.get_device_properties": _properties,
     "torch.library.wrap_triton": lambda kernel: kernel,
@@ -96,8 +102,9 @@ _MODELS: dict[str, Any] = {
     **dict.fromkeys(("numba.jit", "numba.njit"), partial(kernels.jit, "Numba", device=True)),
     "numba.cuda.to_device": _to_device,
     **dict.fromkeys(("numba.cuda.as_cuda_array", "numba.cuda.from_cuda_array_interface"), as_tensor),
-    **{f"numba.cuda.{kind}_array": partial(_on_device, "empty") for kind in ("device", "managed", "mapped", "pinned")},
-    **{f"numba.cuda.{kind}_array_like": partial(_on_device, "empty_like") for kind in ("device", "mapped", "pinned")},
+    **{f"numba.cuda.{kind}_array": partial(_on_device, "empty") for kind in ("device", "managed", "mapped")},
+    **{f"numba.cuda.{kind}_array_like": partial(_on_device, "empty_like") for kind in ("device", "mapped")},
+    **{f"numba.cuda.pinned_array{like}": partial(_pinned, f"empty{like}") for like in ("", "_like")},
     "numba.cuda.is_available": _returning(True),
     "numba.cuda.synchronize": _returning(None),
     "numba.cuda.get_current_device": lambda: LibraryObject(MULTIPROCESSOR_COUNT=_multiprocessors(), WARP_SIZE=32),
@@ -144,7 +151,7 @@ def call(path: str, /, *arguments: Any, **options: Any) -> Any:
             forget_contents(places_in(*arguments, *options.values()))
         return result
     result = unknown_call(last, *arguments, **options)
-    if package in _KEEP_NO_TENSORS or not isinstance(result, OpenValue):
+    if package in KEEP_NO_TENSORS or not isinstance(result, OpenValue):
         return result
     return from_keeper(result, root(f"package {package}"))
 
@@ -171,11 +178,14 @@ def unknown_call(name: str, /, *arguments: Any, **options: Any) -> Any:
     for each in (*arguments, *options.values()):
         if isinstance(each, UserFunction) and each.name == "lambda" and not each.parameters:
             each()  # as a benchmark would
-    if len(arguments) == 1 and isinstance(arguments[0], UserFunction | kernels.DeviceKernel):
-        now().memo.setdefault("wrapped", []).append(arguments[0])
-        if isinstance(arguments[0], UserFunction) and re.search("cache|memo", name):
-            return replace(arguments[0], results={})
-        return arguments[0]  # `torch.compile(f)` and other decorators
+    match arguments:
+        case [UserFunction() as function] if re.search("cache|memo", name):
+            return replace(function, results={})
+        case [UserFunction() as function] if now().is_decorating or name in _KEEP_FUNCTIONS:
+            now().memo.setdefault("wrapped", []).append(function)
+            return function
+        case [kernels.DeviceKernel() as kernel]:
+            return kernel
     return unknown_result(name, *arguments, *options.values())
 
 

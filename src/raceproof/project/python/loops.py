@@ -13,13 +13,13 @@ from raceproof.project.python.conditions import ConditionReader, Leave
 from raceproof.project.python.escapes import derived, spoil, tensors_in
 from raceproof.project.python.execution import now
 from raceproof.project.python.files import assigned_names, mutated_names
-from raceproof.project.python.integers import Integer, condition_of, new_integer
-from raceproof.project.python.knowledge import SIZES
+from raceproof.project.python.formulas import variables_in
+from raceproof.project.python.integers import Integer
 from raceproof.project.python.members import opposite
 from raceproof.project.python.objects import Namespace
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import ANYWHERE, with_held
-from raceproof.project.python.python_builtins import OpenRange, OpenRows, items_of
+from raceproof.project.python.python_builtins import OpenRange, any_item, items_of
 from raceproof.project.python.shapes import is_same
 from raceproof.project.python.snapshots import Place, Snapshot, open_entry
 from raceproof.project.python.storages import forget_contents
@@ -48,7 +48,7 @@ class LoopReader(ConditionReader):
         return self.run_block(node.orelse, scope)
 
     def _enter_round(self, node: ast.For, source: Any, scope: Namespace) -> None:
-        item = _any_item(getattr(node.target, "id", "item"), source, _may_stop(node))
+        item = any_item(getattr(node.target, "id", "item"), source, _may_stop(node))
         self.assign(node.target, item, scope)
 
     def _while(self, node: ast.While, scope: Namespace) -> Leave | None:
@@ -105,20 +105,10 @@ class LoopReader(ConditionReader):
             opened, rounds = opened | changes, max(rounds, bool(changes))
         for reopen in opened.values():
             reopen()
-        # What a round has left is that of the last, which need not be this one.
-        rounds_made = (name for name in now().knowledge.bounds.keys() - numbers if "_round" in name)
-        now().knowledge.guessed |= dict.fromkeys(rounds_made, str(scope.place(node)))
+        for name in sorted(assigned_names(node) & variables.keys()):  # the last round need not be this one
+            if isinstance(left_over := variables[name], Integer) and variables_in(left_over.expression) - numbers:
+                open_entry(variables, name)
         return self.run_block(node.orelse, scope) if node.orelse and now().guess() else None
-
-
-def _any_item(name: str, source: Any, is_guess: bool) -> Any:
-    if isinstance(source, OpenRows):
-        return tuple(_any_item(name, each, True) for each in source.columns)
-    if not isinstance(source, OpenRange):
-        return (source if isinstance(source, OpenValue) else derived(name, source, 0)).part(name)
-    item = source.start + new_integer(f"{name}_round", (0, SIZES[1]), is_guess) * source.step
-    now().assume(condition_of(item < source.stop if source.step > 0 else item > source.stop))
-    return item
 
 
 def _has_moved(tensor: Any, earlier: list[TensorView]) -> bool:

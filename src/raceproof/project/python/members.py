@@ -4,17 +4,18 @@ Python's own methods are reached only on plain data, such as strings, lists and 
 """
 
 import operator
+import re
 from functools import partial
 from typing import Any
 
 from raceproof.frontend.python.functions import Constexpr, LibraryName
 from raceproof.project.python.element_types import ElementType
-from raceproof.project.python.escapes import derived, places_in, spoil, unknown_result
+from raceproof.project.python.escapes import as_sequence, derived, places_in, spoil, unknown_result
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import Integer, all_hold, condition_of
 from raceproof.project.python.objects import LibraryObject, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.places import hold, overlap
+from raceproof.project.python.places import hold, overlap, within
 from raceproof.project.python.shapes import same_items
 from raceproof.project.python.storages import forget_contents
 from raceproof.project.python.tensor_functions import Address, tensor_member
@@ -31,6 +32,17 @@ _OF_TENSORS = frozenset((
     "grad",
 ))  # fmt: skip
 _NAMES_OF_HOLDERS = ("self", "config", "cfg", "args", "ctx")
+_ALWAYS_THERE = re.compile(r"triton\.language.*|torch\.(has_)?(cuda|amp|compile)|torch\.cuda\.has_device")
+_TABLES_OF_MEMBERS = ("__dict__", "_buffers", "_parameters", "_modules")
+
+
+class SetItems(list[Any]):
+    """Stands for a set. What would depend on its order has no model."""
+
+    def _refuse(self, *_: Any) -> Any:
+        raise TypeError(self)
+
+    __lt__ = __le__ = __gt__ = __ge__ = pop = _refuse
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -38,13 +50,15 @@ def attribute(owner: Any, name: str) -> Any:
     match owner:
         case OpenValue() if name in _OF_TENSORS and name not in owner.members and owner.name not in _NAMES_OF_HOLDERS:
             return attribute(as_tensor(owner), name)
+        case OpenValue() if name in _TABLES_OF_MEMBERS:
+            return derived(name, owner)
         case OpenValue():
             return attribute(as_tensor(owner), name) if owner.is_tensor else owner.member(name)
         case Integer() if name in _OF_TENSORS and getattr(owner, "stands_for", None) is not None:
             owner.stands_for.require_tensor()
         case TensorView() if not name.startswith("_"):
             return tensor_member(owner, name)
-        case UserObject() | UserClass() if name == "__dict__":
+        case UserObject() | UserClass() if name in _TABLES_OF_MEMBERS and name not in owner.members:
             return unknown_result(name, owner)
         case UserModule():
             return _or_open(owner.member(name), name)
@@ -60,12 +74,13 @@ def attribute(owner: Any, name: str) -> Any:
             if name not in owner.members:
                 owner.members[name] = OpenValue(name)
                 owner.members[name].owner = owner
+                owner.members[name].places |= within(places_in(getattr(owner, "arguments", ())))
             return owner.members[name]
         case dict() if name == "get":
             return lambda key, default=None: next((v for each, v in owner.items() if equal(key, each)), default)
         case dict() if name in ("pop", "setdefault"):
             return partial(_by_key, owner, name)
-        case list() if not hasattr(owner, name):  # it stands for a set
+        case SetItems() if not hasattr(owner, name):
             spoil(owner)
         case Constexpr() if name == "value":
             return owner.value
@@ -143,8 +158,19 @@ def plain(value: Any) -> Any:
     return value.value if isinstance(value, Constexpr) else value
 
 
+def tested(value: Any) -> Any:
+    """For a test of its truth. What a package defines may be a setting, such as `torch.backends.cudnn.enabled`."""
+    if isinstance(value, LibraryName) and "." in value.path and not _ALWAYS_THERE.fullmatch(value.path):
+        if value not in now().memo:
+            now().memo[value] = OpenValue(value.path)
+        return settled(now().memo[value])
+    return plain(value)
+
+
 def equal(left: Any, right: Any) -> Any:
     left, right = plain(settled(left)), plain(settled(right))
+    if isinstance(left, SetItems) and isinstance(right, SetItems):
+        return len(left) == len(right) and all(contains(each, right) for each in left)
     if isinstance(left, tuple | list) and isinstance(right, tuple | list):
         return isinstance(left, list) == isinstance(right, list) and same_items(left, right)
     if isinstance(left, Address) and isinstance(right, Address):
@@ -154,6 +180,8 @@ def equal(left: Any, right: Any) -> Any:
     for one, other in ((left, right), (right, left)):
         if isinstance(one, TensorView) or (isinstance(one, OpenValue) and one.is_tensor):
             return as_tensor(one) == other
+        if getattr(one, "stands_for", None) is not None and isinstance(other, str | UserObject):
+            return now().guess(False)  # it was taken for a number by another comparison
     if left is not right and not any(isinstance(each, OpenValue) for each in (left, right)):
         if any(isinstance(each, UserObject) and each.kind.all_fields() for each in (left, right)):
             return now().guess()
@@ -172,6 +200,8 @@ def opposite(test: Any) -> Any:
 
 def identical(left: Any, right: Any) -> Any:
     for one, other in ((left, right), (right, left)):
+        if isinstance(one, LibraryName) and isinstance(other, bool | None) and tested(one) is not one:
+            return identical(tested(one), other)
         if isinstance(one, OpenValue) and other is None:
             return one.is_none()
         if isinstance(one, OpenValue | Integer) and isinstance(other, bool):
@@ -222,6 +252,8 @@ def contains(item: Any, container: Any) -> Any:
 
 
 def item_of(container: Any, key: Any) -> Any:
+    if isinstance(container, Integer):
+        return as_sequence("item", container)
     if isinstance(container, OpenValue):
         if container.is_tensor or any(isinstance(each, slice) for each in (key if isinstance(key, tuple) else [key])):
             return as_tensor(container)[key]

@@ -89,11 +89,14 @@ class UserModule:
         statements, held = self.file.tree.body, settled(value)
         is_changed = any(file and name in file.changed_imports for file in self.runner.files.read.values())
         if isinstance(held, TensorView):
+            is_changed |= self.file.moves_tensors
             variables = (each for scope in self.scopes.values() for each in scope.variables.items())
             views = {key for key, each in variables if isinstance(each, TensorView) and each._storage is held._storage}
             if name in self.file.mutated_globals or any(exposed_names(statements[n]) & views for n in skipped):
                 held._storage.forget()
         elif isinstance(held, Integer | OpenValue):
+            mentions = (mentioned_names(statements[n]) for n in skipped if isinstance(held, OpenValue))
+            is_changed |= any(name in each and each & self.file.changers for each in mentions)
             for number in skipped:
                 if isinstance(statements[number], ast.Assert) and name in mentioned_names(statements[number]):
                     self.run_statement(number)
@@ -193,10 +196,11 @@ class UserFunction:
         if spec.vararg:
             bound[spec.vararg.arg] = arguments[len(positional) :]
         if spec.kwarg:
-            bound[spec.kwarg.arg] = {name: value for name, value in named.items() if name not in own}
+            bound[spec.kwarg.arg] = {name: value for name, value in named.items() if name not in own and name[0] != "*"}
+        bound |= {name[1:]: value for name, value in named.items() if name[0] == "*"}  # of a start, whose rest is open
         bound |= {name: OpenValue(name) for name in names if name not in bound}
         results = {} if self.results is None else self.results
-        key = tuple(_cache_key(settled(bound[name])) for name in sorted(bound))
+        key = () if self.results is None else tuple(_cache_key(bound[name]) for name in sorted(bound))
         shared = (each for each, result in results.items() if not isinstance(result, int | Integer))
         key = next((each for each in shared if _may_equal(each, key)), key)
         if key not in results:
@@ -214,17 +218,19 @@ class UserFunction:
                 self.scope.variables[name] = OpenValue(name, ANYWHERE, is_guess=True)
 
 
-def _may_equal(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
+def _may_equal(one: Any, other: Any) -> bool:
     """The path forks on keys that hold open values."""
-    differing = [pair for pair in zip(one, other, strict=True) if pair[0] != pair[1]]
-    is_open = all(any(not isinstance(each, str) for each in pair) for pair in differing)
-    return not differing or (is_open and now().guess(False))
+    if type(one) is type(other) is tuple:
+        return len(one) == len(other) and all(map(_may_equal, one, other))
+    return one == other or (not (isinstance(one, str) and isinstance(other, str)) and now().guess(False))
 
 
 def _cache_key(value: Any) -> Any:
+    if isinstance(value := settled(value), tuple | dict):
+        return tuple(map(_cache_key, value.items() if isinstance(value, dict) else value))
     if isinstance(value, Integer):
         return value.expression
-    return repr(value) if isinstance(value, int | str | tuple | dict) else id(value)
+    return str(value + 0) if isinstance(value, int) else repr(value) if isinstance(value, str) else id(value)
 
 
 @dataclass(eq=False)
@@ -254,7 +260,7 @@ class UserClass:
     def __call__(self, /, *arguments: Any, **named: Any) -> "UserObject":
         if any(each.hooks for each in self.lineage()) or self.derives_from("Enum", "IntEnum", "StrEnum", "Flag"):
             raise TypeError(self)  # so its instance is an open value, and its methods are unknown code
-        made = UserObject(self)
+        made = UserObject(self, arguments=(*arguments, *named.values()))
         if self.find("__init__") is UNSET:
             made.members.update(zip(self.all_fields(), arguments, strict=False), **named)
         for name, given in (("__init__", (arguments, named)), ("__post_init__", ((), {}))):
@@ -267,6 +273,7 @@ class UserClass:
 class UserObject:
     kind: UserClass
     members: dict[str, Any] = field(default_factory=dict)
+    arguments: tuple[Any, ...] = ()  # a library's base class may keep these in members of its own
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         method = next(filter(callable, map(self.kind.find, ("__call__", "forward"))))

@@ -67,7 +67,7 @@ class OpenValue:
             knowledge, is_flag = now().knowledge, isinstance(self.default, bool)
             variable = now().variable(self.name, (0, 1) if is_flag else INT32)
             self.value = Integer(variable, is_flag)
-            self.value.stands_for = self
+            self.value.stands_for, now().memo["places", variable.name] = self, self.places
             if isinstance(self.default, int):
                 knowledge.preferred[variable.name] = int(self.default)
             if self.is_guess:

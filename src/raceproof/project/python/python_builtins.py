@@ -11,9 +11,10 @@ from typing import Any
 
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import members
-from raceproof.project.python.escapes import places_in
+from raceproof.project.python.escapes import as_sequence, places_in
 from raceproof.project.python.execution import now
-from raceproof.project.python.integers import Integer, Real, all_hold, extreme
+from raceproof.project.python.integers import Integer, Real, all_hold, condition_of, extreme, new_integer
+from raceproof.project.python.knowledge import SIZES
 from raceproof.project.python.objects import UserClass, UserFunction, UserModule, UserObject, refuse
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import Dimensions
@@ -44,8 +45,7 @@ def items_of(value: Any) -> list[Any]:
 
 
 def distinct_items(items: Iterable[Any]) -> list[Any]:
-    """A list stands for a set."""
-    found: list[Any] = []
+    found = members.SetItems()
     for item in items:
         if isinstance(item, LibraryName | TensorView) or not members.contains(item, found):
             found.append(item)
@@ -101,6 +101,7 @@ def _is_of(value: Any, kind: Any) -> bool:
         if name in _TENSOR_CLASSES:
             value.matters_as_tensor = True
             if not value.is_tensor:
+                now().premises["a parameter that the wrapper never uses as a tensor is none"] = None
                 return now().choose(False, is_default=True)
             is_optional = value.default is None or re.search(rf"\b{value.name} is (not )?None", now().memo["text"])
             return not (is_optional and value.is_none())
@@ -114,7 +115,11 @@ def _is_of(value: Any, kind: Any) -> bool:
         return kind in (value.kind, *bases)
     match value:
         case TensorView():
-            return name in _TENSOR_CLASSES
+            if name.endswith("Tensor") and name != "Tensor":
+                now().premises[f"no tensor is a {name}"] = None
+            return name in _TENSOR_CLASSES or (
+                name == "Parameter" and not value._storage.allocated_at and now().choose()
+            )
         case Integer():
             return name == "int" or (name == "bool" and value.is_test)
         case Real():
@@ -132,7 +137,9 @@ def _getattr(owner: Any, name: str, default: Any = UNSET) -> Any:
 
 def _hasattr(owner: Any, name: str) -> bool:
     if isinstance(owner, LibraryName):
-        return name not in ("npu", "xpu", "mlu", "mtia") and settled(now().memo["attribute"](owner, name)) is not None
+        if name in ("npu", "xpu", "mlu", "mtia") or settled(now().memo["attribute"](owner, name)) is None:
+            return False
+        return owner.path.startswith("triton") or bool(members.tested(LibraryName(f"{owner.path}.has_{name}")))
     kind = owner.kind if isinstance(owner, UserObject) else owner
     if isinstance(kind, UserClass) and kind.find(name) is not UNSET:
         return True
@@ -156,6 +163,16 @@ class OpenRows(OpenValue):
     def __init__(self, *columns: Any) -> None:
         super().__init__("rows", places_in(*columns), is_guess=True)
         self.columns = columns
+
+
+def any_item(name: str, source: Any, is_guess: bool) -> Any:
+    if isinstance(source, OpenRows):  # the items belong together, which is not kept
+        return tuple(any_item(name, each, True) for each in source.columns)
+    if not isinstance(source, OpenRange):
+        return as_sequence(name, source).part(name, is_guess=is_guess)
+    item = source.start + new_integer(f"{name}_round", (0, SIZES[1]), is_guess) * source.step
+    now().assume(condition_of(item < source.stop if source.step > 0 else item > source.stop))
+    return item
 
 
 def _zip(*columns: Any, **named: Any) -> Any:
@@ -186,7 +203,9 @@ BUILTINS: dict[str, Any] = {
     "max": functools.partial(_extreme, "max"),
     "int": _named("int", _int),
     "float": _named("float", _float),
-    "bool": _named("bool", lambda value: all_hold([value]) if isinstance(value, Integer) else bool(value)),
+    "bool": _named(
+        "bool", lambda value: all_hold([value]) if isinstance(value, Integer) else bool(members.tested(value))
+    ),
     "str": _named("str", lambda value: str(value) if isinstance(value, str | int) else OpenValue("text")),
     "tuple": _named("tuple", lambda items=(): items if isinstance(items, Dimensions) else tuple(items_of(items))),
     "list": _named("list", lambda items=(): items_of(items)),

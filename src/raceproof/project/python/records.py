@@ -247,6 +247,8 @@ class _RecordWriter:
         self._record.places[storage.name] = storage.places
         self._record.written |= {storage.name} if is_written else set()
         dtype = tensor.dtype.resolved(stated[0] or ("int32" if is_index else None))
+        if stated[1] and (dtype != stated[0] or (not tensor.shape.origin and len(tensor.shape) != stated[1])):
+            self._record.problem = f"{name} is not of the signature's type, and Numba does not check that"
         if not tensor.dtype.stated and not stated[0]:
             self._premises[f"{name} holds {dtype}"] = None
         if storage.allocated_at is None:

@@ -12,7 +12,14 @@ from raceproof.project.python import lasting, libraries
 from raceproof.project.python.conditions import Leave
 from raceproof.project.python.escapes import attempt, derived
 from raceproof.project.python.execution import Raised, TooLong, now
-from raceproof.project.python.files import ProjectFiles, assigned_names, is_generator, mentioned_names, mutated_names
+from raceproof.project.python.files import (
+    PACKAGES,
+    ProjectFiles,
+    assigned_names,
+    is_generator,
+    mentioned_names,
+    mutated_names,
+)
 from raceproof.project.python.handlers import HandlerReader
 from raceproof.project.python.loops import LoopReader
 from raceproof.project.python.objects import Deferred, Namespace, UserClass, UserFunction, UserModule, UserObject
@@ -174,13 +181,18 @@ class WrapperReader(LoopReader, HandlerReader):
                 value.results = {}
             if not callable(apply := self.value(decorator, scope)) and isinstance(value, UserClass):
                 continue
+            now().is_decorating = True
             result = self.call("decorated", apply, [value], {})
+            now().is_decorating = False
+            if isinstance(apply, OpenValue | LibraryName) and result is value:
+                shown = ast.unparse(getattr(decorator, "func", decorator))
+                now().premises[f"@{shown} leaves its function as it is"] = None
             value = value if isinstance(result, OpenValue) or result is None else result
         return value
 
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Namespace) -> None:
         def imported(name: str, level: int = 0) -> Any:
-            is_known = not level and name.partition(".")[0] in libraries.PACKAGES
+            is_known = not level and name.partition(".")[0] in PACKAGES
             stem = None if is_known else self.files.locate(name, scope.place(node).file, level)
             return self.module_at(stem) if stem else libraries.named(name)
 
@@ -207,6 +219,8 @@ def _hooks_of(node: ast.ClassDef) -> list[str]:
     special = [each.name for each in methods if each.name.startswith("__") and each.name.endswith("__")]
     if any(mentioned_names(base) & _BASES_WITH_HOOKS for base in node.bases):
         special.append("__len__")
+    if any(each.arg == "metaclass" and "ABCMeta" not in mentioned_names(each) for each in node.keywords):
+        special.append("__new__")
     return [name for name in (*setters, *special) if name not in _PLAIN_METHODS]
 
 

@@ -110,12 +110,14 @@ def _reduced(tensor: TensorView, dim: Any = None, keepdim: bool = False, axis: A
 
 
 def _mapped(
-    tensor: TensorView, name: str, *others: Any, inplace: Any = False, training: Any = True, **_: Any
+    tensor: TensorView, name: str, *others: Any, inplace: Any = False, training: Any = True, **named: Any
 ) -> TensorView:
     """A dropout that is switched off returns its argument."""
     if name == "dropout":
         training, inplace = (*others[1:], *(training, inplace)[len(others[1:]) :])
-        inplace = inplace or any(type(rate) in (int, float) and not rate for rate in others[:1])
+        if not isinstance(rate := settled((*others, named.get("p", 0.5))[0]), int | float):
+            raise NotImplementedError
+        inplace = inplace or not rate
     elif name in ("relu", "silu") and others:
         inplace = others[0]
     return (
@@ -186,7 +188,6 @@ def _makers(real: str) -> dict[str, Callable[..., Any]]:
         "empty_strided": lambda size, stride, **named: _strided(sizes_given([size]), stride, real, named),
         "where": lambda test, *choices: reduce(TensorView._elementwise, choices, as_tensor(test))._like(ElementType()),
         "matmul": lambda left, right: as_tensor(left) @ right,
-        "is_tensor": lambda value: isinstance(settled(value), TensorView | OpenValue),
         "Size": lambda sizes: sizes_given([sizes]),
         "dtype": element_type,
     }
@@ -309,6 +310,7 @@ def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
         return _modelled(MAKERS[package][name], *arguments, **named)
     first = settled(arguments[0]) if arguments else None
     may_return_it = _may_return_argument(name, module) or "inplace" in named
+    may_return_it |= module == "functional" and any(each is True for each in arguments)
     is_method = hasattr(TensorView, name) or name in _ELEMENTWISE or name.endswith("_")
     if isinstance(first, OpenValue) and ((may_return_it and is_method) or first.is_tensor):
         first = as_tensor(first)

@@ -36,7 +36,12 @@ class NoViewError(Exception):
 @dataclass
 class Device:
     type: str = "cuda"
-    index: int = 0
+
+    @property
+    def index(self) -> Any:
+        if "device" not in now().memo:
+            now().memo["device"] = new_integer("device", (0, 63))
+        return now().memo["device"]
 
 
 @dataclass(eq=False)
@@ -245,6 +250,8 @@ class TensorView:
                 start, size, every = sliced(each, size)
                 step, stride = step + start * stride, stride * every
             elif each is not None:
+                if isinstance(each, OpenValue):  # it may as well be a tensor of indices
+                    each.is_guess = True
                 position = each + size if each < 0 else each
                 require(position < size)
                 step += position * stride
