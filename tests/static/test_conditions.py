@@ -2,6 +2,8 @@
 
 import pytest
 
+from raceproof.core.expression import parse, show
+from raceproof.static.conditions.ladders import joined
 from static_support import Kernels
 
 INCLUDES = """
@@ -81,6 +83,12 @@ def test_conditions(name):
         "conditional" if ROWS[name][0] else "race",
         ROWS[name][0],
     )
+
+
+def test_a_condition_that_another_implies_is_left_out():
+    found = ["n % 64 == 0", "n % 256 == 0", "m % 2 == 0", "n <= 512", "n <= 1024", "m <= 4", "m >= 2", "m >= 1"]
+    kept = ["n % 256 == 0", "m % 2 == 0", "n <= 512", "m <= 4", "m >= 2"]
+    assert list(map(show, joined(list(map(parse, found))))) == kept
 
 
 @pytest.mark.parametrize(("name", "verdict"), [("view", "race-free"), ("view_that_races_anyway", "race")])

@@ -1,6 +1,6 @@
 """A ladder is a row of conditions, each of which implies the one before: `n % 2 == 0`, `n % 4 == 0` and so on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -43,17 +43,34 @@ def is_one(name: str) -> Expression:
     return binary("==", Name(name), 1)
 
 
-def bounds_for_multiple(condition: Expression) -> tuple[Name, Ladder] | None:
-    """For `s % 256 == 0`: the name, and the lower bounds up to `s >= 256`, which every positive multiple meets."""
+def bounds_for_multiples(conditions: list[Expression]) -> Iterator[tuple[Expression, Ladder]]:
+    """For `s % 256 == 0`: the name, and lower bounds up to the least positive multiple that the conditions allow."""
+    limits = list(filter(None, map(_as_limit, conditions)))
+    for op, subject, step in limits:
+        if op == "%":
+            least = max([1, *(number for op, other, number in limits if (op, other) == (">=", subject))])
+            yield subject, Ladder(range(2, -(-least // step) * step + 1), partial(binary, ">=", subject))
+
+
+def _as_limit(condition: Expression) -> tuple[str, Expression, int] | None:
     match condition:
-        case Operation("==", (Operation("%", (Name() as subject, Number(step))), Number(0))):
-            return subject, Ladder(range(2, step + 1), partial(binary, ">=", subject))
+        case Operation("==", (Operation("%", (Name() as name, Number(step))), Number(0))):
+            return "%", name, step
+        case Operation("<=" | ">=" as op, (subject, Number(limit))):
+            return op, subject, limit
     return None
 
 
+def _implies(first: Expression, second: Expression) -> bool:
+    ours, theirs = _as_limit(first), _as_limit(second)
+    if not (ours and theirs) or ours[:2] != theirs[:2]:
+        return False
+    return {"%": ours[2] % (theirs[2] or 1) == 0, "<=": ours[2] <= theirs[2], ">=": ours[2] >= theirs[2]}[ours[0]]
+
+
 def joined(conditions: list[Expression]) -> list[Expression]:
-    """With `n > 0` for `n != 0` and `n >= 0`, which may come from two alarms."""
-    result = list(conditions)
+    """With `n > 0` for `n != 0` and `n >= 0`, which may come from two alarms, and without what another implies."""
+    result = [each for each in conditions if not any(other != each and _implies(other, each) for other in conditions)]
     for name in (each.operands[0] for each in conditions if isinstance(each, Operation)):
         nonzero, natural = binary("!=", name, 0), binary(">=", name, 0)
         if nonzero in result and natural in result:

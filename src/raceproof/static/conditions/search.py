@@ -7,6 +7,7 @@ Otherwise it takes away what is not needed, and weakens the rest.
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from raceproof.core.expression import ArrayFact, Expression, Name, walk
@@ -21,7 +22,7 @@ from raceproof.static.analysis import Analysis, analyse_under
 from raceproof.static.assumptions import Assumptions
 from raceproof.static.conditions.candidates import LEAST_ARGUMENT, Candidates
 from raceproof.static.conditions.examples import breaks
-from raceproof.static.conditions.ladders import Ladder, bounds_for_multiple, joined
+from raceproof.static.conditions.ladders import Ladder, bounds_for_multiples, joined
 from raceproof.static.conditions.meaning import Meaning
 from raceproof.static.consistency import ContradictionError
 from raceproof.static.premises import bounds, broken_by_every_launch
@@ -104,6 +105,9 @@ def _searched(analysis: Analysis, rules: Rules, solver: Solver, search: "_Condit
                 return None
     except ContradictionError:
         return None
+    with suppress(OutOfTimeError, ContradictionError):
+        for plainer in search.merge_into_bounds(partial(under, thorough=False)):
+            analysis = plainer
     assert given.prover and analysis.prover
     if _leaves_an_array(analysis.prover.questions) and not _leaves_an_array(given.prover.questions):
         return None
@@ -122,7 +126,6 @@ class _ConditionSearch:
         self.work_limit = work_limit
         self.cases: list[_Case] = []
         self._dropped: set[Expression] = set()
-        self._merged: set[Expression] = set()
         self.take_as_given(given)
 
     def take_as_given(self, conditions: Sequence[Expression]) -> None:
@@ -142,22 +145,27 @@ class _ConditionSearch:
                 self.conditions += found
                 self.questions_left = max(self.questions_left, _QUESTIONS_AFTER_SUCCESS)
                 self._drop_needless(len(self.conditions) - len(found))
-        self._merge_into_bounds()
         return (
             len(self.conditions) <= MAX_CONDITIONS and self.conditions != before and self.keeps_meaning(self.conditions)
         )
 
-    def _merge_into_bounds(self) -> None:
-        """Where `s % 256 == 0` and `s >= 77` came from two alarms, `s >= 256` may answer both."""
-        for subject, ladder in filter(None, map(bounds_for_multiple, self.conditions)):
+    def merge_into_bounds(self, analysed: Callable[[list[Expression]], Analysis]) -> Iterator[Analysis]:
+        """Where `s % 256 == 0` and `s >= 77` give a proof, `s >= 256` may too. Yields each proof under plainer ones.
+
+        It comes last, since a bound that is not enough leaves far harder questions than the multiple does.
+        """
+        for subject, ladder in bounds_for_multiples(joined(self.conditions)):
             others = [
                 each
                 for each in self.conditions
                 if isinstance(each, ArrayFact) or {p for p in walk(each) if isinstance(p, Name)} != {subject}
             ]
-            if ladder.strongest not in self._merged and self._excludes_all([*others, ladder.strongest]):
-                self._merged.add(ladder.strongest)  # if more alarms bring the others back, they stay
-                self.conditions = [*others, _weakest(ladder, others, self._excludes_all)]
+            if self._excludes_all([*others, ladder.strongest]):
+                for bound in dict.fromkeys([ladder.strongest, _weakest(ladder, others, self._excludes_all)]):
+                    if not (proof := analysed([*others, bound])).proved:
+                        break
+                    self.conditions = [*others, bound]
+                    yield proof
 
     def _excludes_all(self, conditions: list[Expression]) -> bool:
         return all(case.is_excluded_by(conditions) for case in self.cases)
