@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from raceproof.project.python.escapes import derived
 from raceproof.project.python.execution import Raised, now
 from raceproof.project.python.expressions import ExpressionReader
+from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer, condition_of
 from raceproof.project.python.members import equal, opposite, tested
 from raceproof.project.python.objects import Namespace
@@ -15,6 +16,12 @@ from raceproof.project.python.open_values import OpenValue
 from raceproof.project.python.tensors import TensorView
 
 _MAY_NOT_RETURN = re.compile(r"\.(error|fail|fatal|abort|skip|_?exit)$")  # as `parser.error(...)`
+
+
+def _is_guess(value: Any) -> bool:
+    if isinstance(value, Integer):
+        return not variables_in(value.expression).isdisjoint(now().knowledge.guessed)
+    return isinstance(value, OpenValue) and value.is_guess
 
 
 class Leave(NamedTuple):
@@ -48,12 +55,8 @@ class ConditionReader(ExpressionReader, ABC):
             value = tested(self.value(test, scope))
         finally:
             now().is_asserting = False
-        if (
-            isinstance(value, TensorView)
-            or getattr(value, "is_guess", False)
-            or any(each.is_guess for each in now().forks[turns:])
-        ):
-            self.note_unread_test(test, scope)
+        if isinstance(value, TensorView) or _is_guess(value) or any(each.is_guess for each in now().forks[turns:]):
+            self.note_unread_test(test, scope, with_sizes=not isinstance(value, TensorView))
         if isinstance(value, Integer):
             now().assume(condition_of(value if wanted else opposite(value)))
         elif isinstance(value, OpenValue) and value.truth is None:
@@ -64,6 +67,7 @@ class ConditionReader(ExpressionReader, ABC):
 
     def _branch(self, node: ast.If, scope: Namespace) -> Leave | None:
         if self._is_aimed(node.body, scope) or self._is_aimed(node.orelse, scope):
+            self.note_unread_test(node.test, scope)
             return self.run_block(node.body if self._is_aimed(node.body, scope) else node.orelse, scope)
         if isinstance(node.body[-1], ast.Raise) and len(node.body) == 1 and not now().handlers:
             self._assume(node.test, False, scope)
@@ -73,6 +77,7 @@ class ConditionReader(ExpressionReader, ABC):
                 self.note_unread_test(node.test, scope)
         target = now().target
         if target and self._depth == 1 and isinstance(node.body[-1], ast.Return) and not now().records:
+            self.note_unread_test(node.test, scope)
             return self.run_block(node.orelse, scope)
         return self.run_block(node.body if self.truth(node.test, scope) else node.orelse, scope)
 
@@ -98,5 +103,5 @@ class ConditionReader(ExpressionReader, ABC):
         if not isinstance(subject, OpenValue):
             now().give_up("a pattern that takes its subject apart")
         for name in filter(None, (getattr(each, "name", None) for each in ast.walk(pattern))):
-            scope.assign(name, derived(name, subject, 0))
+            scope.assign(name, derived(name, subject))
         return now().guess(is_guess=getattr(subject, "is_guess", True))

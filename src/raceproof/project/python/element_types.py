@@ -64,8 +64,19 @@ class ElementType:
         return hash(self.resolved())
 
     @property
+    def holds_integers(self) -> bool:
+        """As far as is stated."""
+        return self.stated and "float" not in self.resolved() and "complex" not in self.resolved()
+
+    def promoted(self, other: "ElementType") -> "ElementType":
+        """Of two that differ, the result's is left to a listed default."""
+        return ElementType() if other.stated and not (self.stated and self == other) else self
+
+    @property
     def itemsize(self) -> int:
         root = self._root()
+        if not self.stated:
+            now().premises[f"an element type that nothing states is {root.resolved()}"] = None
         return int((re.findall(r"\d+", root.resolved()) or [8])[0]) // 8
 
     @property

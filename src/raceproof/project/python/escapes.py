@@ -24,8 +24,6 @@ from raceproof.project.python.places import ANY_KEY, OUTSIDE, Places, below, hol
 from raceproof.project.python.storages import forget_contents
 from raceproof.project.python.tensors import TensorView, as_tensor
 
-_RELATED = (int, Integer, OpenValue, tuple, list, dict, UserObject, UserClass)
-
 
 def reachable(*roots: Any, through_closures: bool = False) -> Iterator[Any]:
     seen, pending = set[int](), list(reversed(roots))
@@ -98,13 +96,13 @@ def as_sequence(name: str, value: Any) -> OpenValue:
     if isinstance(value, Integer):
         operands = (now().memo.get(("places", each), frozenset()) for each in variables_in(value.expression))
         return OpenValue(name, frozenset().union(*operands), is_guess=True)
-    return value if isinstance(value, OpenValue) else derived(name, value, 0)
+    return value if isinstance(value, OpenValue) else derived(name, value)
 
 
 def derived(name: str, *inputs: Any) -> OpenValue:
     """The result of an operation with no model. It may be a view of a tensor in the inputs, or have written to it."""
-    is_related = any(isinstance(each, _RELATED) for each in inputs) or bool(tensors_in(*inputs))
-    result = OpenValue(name, places_in(*inputs).union(*map(_seen_by, inputs)), is_guess=is_related)
+    tensors_in(*inputs)  # those that an earlier walk found to be tensors become so now
+    result = OpenValue(name, places_in(*inputs).union(*map(_seen_by, inputs)), is_guess=True)
     forget_contents(result.places)
     for each in reachable(*inputs):
         if isinstance(function := getattr(each, "function", each), UserFunction):  # a kernel has one too
@@ -134,9 +132,6 @@ def from_keeper(result: OpenValue, keeper: Places) -> OpenValue:
     hold(below(keeper, ANY_KEY), result.places)
     result.places = with_held(result.places | within(keeper))
     forget_contents(result.places)
-    # Two calls may give related results, such as a size and the number of blocks for it.
-    result.is_guess |= now().memo.get(("called", keeper), False)
-    now().memo["called", keeper] = True
     return result
 
 

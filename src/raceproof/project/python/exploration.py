@@ -8,7 +8,7 @@ import ast
 import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -43,6 +43,16 @@ class Start(NamedTuple):
     chain: tuple[ast.FunctionDef | ast.ClassDef, ...] = ()  # a function, or a class and its method
 
 
+class Callers(NamedTuple):
+    """What the calls of a start that were not followed may pass."""
+
+    are_in_sight: bool = False  # so its arguments may not be free to take every value
+    may_overlap: bool = False
+
+
+_NO_CALLERS = Callers()
+
+
 def is_kernel_definition(node: ast.AST) -> bool:
     """By the look of its decorators."""
     decorators = node.decorator_list if isinstance(node, ast.FunctionDef) else []
@@ -69,7 +79,7 @@ class Explorer:
         sites = {start: _sites(node, kernel_names) for start, node in nodes.items()}
         mentions = {start: mentioned_names(node) for start, node in nodes.items()}
         names = {s: {each.name for each in s.chain} or assigned_names(nodes[s]) for s in starts}
-        launching = [start for start in starts if sites[start]]
+        launching = [start for start in starts if sites[start] or _hands_on(nodes[start], kernel_names)]
         for start in launching:
             callers = (each for each in starts if _may_call(each, mentions[each], start, names[start]))
             launching += [each for each in callers if each not in launching]
@@ -80,10 +90,12 @@ class Explorer:
                 launching, key=lambda each: sum(_may_call(o, mentions[o], each, names[each]) for o in launching)
             )
             launching.remove(start)
-            is_open = nodes[start] not in self._entered or getattr(nodes[start], "name", "") in self._unfollowed
-            if is_open and (start.chain or _calls(nodes[start])):
-                may_overlap = getattr(nodes[start], "name", "") in self._given_overlaps
-                if not self._explore(file, partial(_enter, start, may_overlap=may_overlap)):
+            name = getattr(nodes[start], "name", "")
+            is_called = name in self._unfollowed or (len(start.chain) > 1 and f".{name}" in self._unfollowed)
+            if (is_called or nodes[start] not in self._entered) and (start.chain or _calls(nodes[start])):
+                is_called |= len(start.chain) == 1 and name in _called_names(file)
+                enter = partial(_enter, start, callers=Callers(is_called, name in self._given_overlaps))
+                if not self._explore(file, enter):
                     self._unfollowed |= mentions[start] - kernel_names
                     self._given_overlaps |= mentions[start]
         for start, lines in sites.items():
@@ -113,7 +125,10 @@ class Explorer:
                 names = [each.arg for each in kernel.function.parameters if each.arg not in tuned]
                 kernel.launch(UNSET, **{name: OpenValue(name, default=defaults.get(name, UNSET)) for name in names})
 
+        first = len(self.records)
         self._explore(file, launch)
+        for record in self.records[first:] if node in self.escaped else ():
+            record.doubt = "unknown code is given the kernel, and only running it would tell how it is launched"
 
     def _explore(self, file: PythonFile, enter: Callable[[UserModule], Any], target: Location | None = None) -> bool:
         """Says whether each walk could follow the code.
@@ -186,12 +201,15 @@ class Explorer:
 
     def _call_escaped(self, walk: Walk, reader: WrapperReader) -> None:
         """Those with a name in the file are starts of their own. A closure exists only in this walk."""
-        wrapped = (each for each in walk.memo.get("wrapped", ()) if isinstance(each, UserFunction))
-        walk.escaped |= dict.fromkeys(each for each in wrapped if each.node not in reader.entered)
-        for function in list(walk.escaped):
+        wrapped = [each for each in walk.memo.get("wrapped", ()) if each.node not in reader.entered]
+        for function in dict.fromkeys([*walk.escaped, *wrapped]):
             is_local = function.node not in self._named and not is_kernel_definition(function.node)
             if is_local and mentioned_names(function.node) & self._leading:
-                function(**_open_arguments(function, 0, function.name in walk.given_overlaps))
+                function(
+                    **_open_arguments(
+                        function, 0, Callers(function not in wrapped, function.name in walk.given_overlaps)
+                    )
+                )
 
 
 def _revised(guesses: dict[str, InputGuess], name: str, guess: InputGuess) -> dict[str, InputGuess]:
@@ -236,6 +254,17 @@ def _may_call(caller: Start, mentions: set[str], callee: Start, names: set[str])
     return caller != callee and bool(mentions & names)
 
 
+@cache
+def _called_names(file: PythonFile) -> set[str]:
+    return {getattr(each.func, "id", "") for each in ast.walk(file.tree) if isinstance(each, ast.Call)} - {""}
+
+
+def _hands_on(node: ast.AST, kernel_names: set[str]) -> bool:
+    calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
+    parts = (part for call in calls for each in (call.func, *call.args, *call.keywords) for part in ast.walk(each))
+    return any(isinstance(each, ast.Name) and each.id in kernel_names for each in parts)
+
+
 def _calls(node: ast.AST) -> bool:
     return any(isinstance(each, ast.Call) for each in ast.walk(node))
 
@@ -254,7 +283,7 @@ def _sites(node: ast.AST, kernel_names: set[str]) -> list[int]:
     return sorted(set(lines))
 
 
-def _open_arguments(function: UserFunction, skipped: int, may_overlap: bool = False) -> dict[str, Any]:
+def _open_arguments(function: UserFunction, skipped: int, callers: Callers = _NO_CALLERS) -> dict[str, Any]:
     found: dict[str, Any] = {}
     spec, nodes = function.node.args, list(ast.walk(function.node))
     spread = {
@@ -269,8 +298,8 @@ def _open_arguments(function: UserFunction, skipped: int, may_overlap: bool = Fa
     for parameter in function.parameters[skipped:]:
         name, annotation = parameter.arg, ast.unparse(parameter.annotation) if parameter.annotation else ""
         default = function.defaults.get(name, {"bool": False, "float": 0.5}.get(annotation, UNSET))
-        value = found[name] = OpenValue(name, default=default)
-        value.places |= within(root("overlapping arguments")) if may_overlap else frozenset()
+        value = found[name] = OpenValue(name, is_guess=callers.are_in_sight, default=default)
+        value.places |= within(root("overlapping arguments")) if callers.may_overlap else frozenset()
         value.may_be_none = not annotation or default is None or "None" in annotation or "Optional" in annotation
         if (value.is_tensor and not value.may_be_none) or (annotation.endswith("Tensor") and default is UNSET):
             as_tensor(value)
@@ -280,7 +309,7 @@ def _open_arguments(function: UserFunction, skipped: int, may_overlap: bool = Fa
     return found
 
 
-def _enter(start: Start, module: UserModule, may_overlap: bool = False) -> None:
+def _enter(start: Start, module: UserModule, callers: Callers = _NO_CALLERS) -> None:
     scope = module.run_statement(start.statement)
     if not start.chain:
         return
@@ -292,17 +321,17 @@ def _enter(start: Start, module: UserModule, may_overlap: bool = False) -> None:
     assert isinstance(node, ast.FunctionDef)
     function, kind = reader.function(node, scope), scope.lookup(outer.name)
     if not inner or not isinstance(kind, UserClass):
-        _call_with_closures(function, _open_arguments(function, 0, may_overlap))
+        _call_with_closures(function, _open_arguments(function, 0, callers))
     elif any(str(getattr(base, "path", "")).endswith(".Function") for base in kind.bases) and node.name == "forward":
-        given = _open_arguments(function, kind.find("setup_context") is UNSET, may_overlap)
+        given = _open_arguments(function, kind.find("setup_context") is UNSET, callers)
         attempt("apply", apply_function, kind, *(each for name, each in given.items() if name[0] != "*"))
     elif any(ast.unparse(each) == "staticmethod" for each in node.decorator_list):
-        function(**_open_arguments(function, 0, may_overlap))
+        function(**_open_arguments(function, 0, callers))
     else:
-        function(_any_instance(kind, node, module, may_overlap), **_open_arguments(function, 1, may_overlap))
+        function(_any_instance(kind, node, module, callers), **_open_arguments(function, 1, callers))
 
 
-def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule, may_overlap: bool) -> UserObject:
+def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule, callers: Callers) -> UserObject:
     """Of the class or of one that inherits the method. It is new, or earlier calls have changed it."""
     assert module.file
     classes = (
@@ -318,7 +347,7 @@ def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule, 
         return instance
     if isinstance(constructor := instance.kind.find("__init__"), UserFunction):
         now().setups += 1
-        constructor(instance, **_open_arguments(constructor, 1, may_overlap))
+        constructor(instance, **_open_arguments(constructor, 1, callers))
         now().setups -= 1
     age(instance, module.file)
     return instance
@@ -327,6 +356,6 @@ def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule, 
 def _call_with_closures(function: UserFunction, arguments: dict[str, Any]) -> None:
     """A factory's result is called too."""
     made = function(**arguments)
-    for each in made if isinstance(made, tuple) else (made,):
+    for each in made.values() if isinstance(made, dict) else made if isinstance(made, tuple | list) else (made,):
         if isinstance(each, UserFunction):
             each(**_open_arguments(each, 0))

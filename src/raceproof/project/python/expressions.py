@@ -3,6 +3,7 @@
 import ast
 import builtins
 import operator
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ from raceproof.project.python.escapes import (
     unknown_result,
 )
 from raceproof.project.python.execution import Raised, now
-from raceproof.project.python.files import REFLECTION, ProjectFiles, mentioned_names, mutated_names
+from raceproof.project.python.files import REFLECTION, ProjectFiles, mentioned_names, mutated_names, path_of
 from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer, all_hold
 from raceproof.project.python.members import plain, tested
@@ -53,7 +54,9 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 _CONTAINERS: dict[type, Callable[[Any], Any]] = {
     ast.Tuple: tuple, ast.List: list, ast.Set: distinct_items, ast.SetComp: distinct_items,
 }  # fmt: skip
+_NO_SIZES = {"dtype", "device", "layout", "isinstance"}
 _READING = ("get", "items", "keys", "values", "copy", "index", "count")
+_VALIDATES = re.compile("check(?!point)|valid|assert|verify|require(?!s_grad)")
 _QUERIES = ("len", "size", "stride", "dim", "numel", "is_contiguous", "element_size")
 
 
@@ -131,15 +134,17 @@ class ExpressionReader:
         return bool(value)
 
     @staticmethod
-    def note_unread_test(test: ast.expr, scope: Namespace) -> None:
+    def note_unread_test(test: ast.expr, scope: Namespace, with_sizes: bool = False) -> None:
         """`ids.max() < n` and `library.supports(n)` limit what they name. No finding may rest on those values."""
+        with_sizes &= not mentioned_names(test) & _NO_SIZES
         for value in (settled(scope.lookup(each.id)) for each in ast.walk(test) if isinstance(each, ast.Name)):
             if isinstance(value, TensorView):
                 value._storage.contents = "computed"
-            elif isinstance(value, Integer):
-                now().knowledge.guessed |= dict.fromkeys(variables_in(value.expression), str(scope.place(test)))
             elif isinstance(value, OpenValue):
                 value.is_guess = True
+            sizes = value.shape if with_sizes and isinstance(value, TensorView) else [value]
+            names = variables_in(*(each.expression for each in sizes if isinstance(each, Integer)))
+            now().knowledge.guessed |= dict.fromkeys(names, str(scope.place(test)))
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, LibraryName):
@@ -182,7 +187,7 @@ class ExpressionReader:
         now().unfollowed |= mentioned_names(node)
         names = sorted({each.id for each in ast.walk(node) if isinstance(each, ast.Name)})
         (unknown_result if mutated_names(node) else derived)("items", *map(scope.lookup, names))
-        return derived("items", *items, 0)
+        return derived("items", *items)
 
     def _rounds(self, loops: list[ast.comprehension], scope: Namespace, open_sources: list[Any]) -> Iterator[Namespace]:
         """All rounds share their variables, so a lambda that is made in one sees the last."""
@@ -263,7 +268,12 @@ class ExpressionReader:
         now().place = scope.place(node)
         if name == "super" and isinstance(callee, OpenValue):
             return libraries.parent_of(scope)
-        return self.call(name, callee, [settled(each) for each in arguments], named)
+        result = self.call(name, callee, [settled(each) for each in arguments], named)
+        if isinstance(result, OpenValue) and _reads_an_option(node):
+            return OpenValue(name)
+        if isinstance(result, OpenValue) and not callable(callee) and _VALIDATES.search(name):
+            self.note_unread_test(node, scope, with_sizes=True)
+        return result
 
     def call(self, name: str, callee: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
         if isinstance(callee, LibraryName):
@@ -272,7 +282,8 @@ class ExpressionReader:
             return attempt(name, BUILTINS["float" if callee.is_floating_point else "int"], *arguments)
         if callable(callee):
             return attempt(name, callee, *arguments, **named)
-        now().unfollowed.add(name)  # it may be a method of one of the file's classes
+        # It may be a method of one of the file's classes. A backward pass is followed from its forward pass.
+        now().unfollowed |= {f".{name}"} - {".backward"}
         if may_overlap(*arguments, *named.values()):
             unnamed = (
                 () if getattr(callee, "owner", None) else ("__call__", "forward", *(f.name for f in now().escaped))
@@ -281,6 +292,13 @@ class ExpressionReader:
         name = callee.name if name == "result" and isinstance(callee, OpenValue) else name
         result = libraries.unknown_call(name, *arguments, **named)
         return _of_open_callee(name, callee, result) if isinstance(callee, OpenValue) else result
+
+
+def _reads_an_option(call: ast.Call) -> bool:
+    """Any value may come from the user, while another unknown call may be limited to a few."""
+    path = path_of(call.func)
+    is_free = path[-1] == "parse_args" and "choices=" not in now().memo["text"]
+    return is_free or path[-1] in ("getenv", "input") or path[-2:] == ("environ", "get")
 
 
 def _undefined(name: str) -> OpenValue:
@@ -296,10 +314,10 @@ def _of_open_callee(name: str, callee: OpenValue, result: Any) -> Any:
     if not isinstance(result, OpenValue):
         return result
     owner = callee.owner if isinstance(callee.owner, OpenValue) else callee
-    result.is_guess |= callee.is_guess or (name.startswith("parse_") and "choices=" in now().memo["text"])
     result.places |= within(places_in(callee.owner))
     if name not in _READING:
         owner.forget_members()
+        owner.has_changed = True
     return from_keeper(result, owner.places)
 
 

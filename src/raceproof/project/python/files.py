@@ -22,7 +22,7 @@ REFLECTION = ("eval", "exec", "globals")
 _READERS = ("print", "len", "list", "tuple", "dict", "filter", "sorted", "zip", "enumerate", "min", "max", "sum")
 MUTATORS = (
     "append", "extend", "update", "insert", "pop", "popitem", "remove", "add", "discard", "clear", "setdefault", "sort",
-    "reverse",
+    "reverse", "resize",
 )  # fmt: skip
 
 
@@ -52,6 +52,8 @@ def mutated_paths(*nodes: ast.AST) -> set[tuple[str, ...]]:
                 found.add(path_of(node))
             case ast.Attribute(owner, method) if method in MUTATORS or (method.endswith("_") and method[0] != "_"):
                 found.add(path_of(owner))
+            case ast.keyword("out", ast.Name(name)):
+                found.add((name,))
         found |= set() if isinstance(node, DEFINITIONS) else mutated_paths(*ast.iter_child_nodes(node))
     return found
 

@@ -45,7 +45,7 @@ class DeviceKernel:
         positional = dict(zip(names, map(settled, arguments), strict=False))
         given = {**self.fixed, **{name: settled(value) for name, value in named.items()}}
         now().memo["record"](self, grid, self._configured(self.layers, positional, given))
-        return OpenValue("compiled")
+        return _CompiledKernel(self)
 
     def _configured(
         self, layers: tuple[Tuning | dict[str, Any], ...], positional: dict[str, Any], named: dict[str, Any]
@@ -81,9 +81,22 @@ class DeviceKernel:
                 return gpu_property("registers", (1, 255))
             case "metadata":
                 return LibraryObject(shared=gpu_property("shared_bytes", (0, 1 << 18)))
+            case "__getitem__":
+                return self.__getitem__
             case "specialize":
                 return lambda *_: self
         return OpenValue(name)
+
+
+class _CompiledKernel(OpenValue):
+    """What a launch returns, which can be launched again."""
+
+    def __init__(self, kernel: DeviceKernel) -> None:
+        super().__init__("compiled", is_guess=True)
+        self._kernel = kernel
+
+    def __getitem__(self, grid: Any) -> Any:
+        return self._kernel[grid]
 
 
 def _for_all(count: Any, threads: Any) -> tuple[Any, Any]:

@@ -28,8 +28,7 @@ _CONVERTS = ("cuda", "to", "view", "contiguous")
 
 def left_behind(name: str, file: PythonFile, first: Any = UNSET, key: str = "") -> OpenValue:
     """What the global or attribute may hold, whose first value this is. Functions store to it, or to its `key`."""
-    is_flag = isinstance(first, bool)
-    value = OpenValue(name, is_guess=not is_flag, default=first if is_flag else UNSET)
+    value = OpenValue(name, is_guess=True, default=first if isinstance(first, bool) else UNSET)
     value.places |= places_in(first) | (frozenset() if _stored_names(file).get(key or name) else OUTSIDE)
     return value
 

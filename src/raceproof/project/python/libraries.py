@@ -170,7 +170,7 @@ def _placed(path: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> A
         return result._at(
             "cpu" if str(options.get("device", "cpu")) == "cpu" and path.endswith(_ON_DEFAULT_DEVICE) else ""
         )
-    result._storage.flattens_by_copy = True
+    result._storage.follows_numpy = True
     return result._at("numpy" if package == "numpy" else "device")
 
 
@@ -184,7 +184,7 @@ def unknown_call(name: str, /, *arguments: Any, **options: Any) -> Any:
         case [UserFunction() as function] if now().is_decorating or name in _KEEP_FUNCTIONS:
             now().memo.setdefault("wrapped", []).append(function)
             return function
-        case [kernels.DeviceKernel() as kernel]:
+        case [kernels.DeviceKernel() as kernel] if now().is_decorating or name == "capture_triton":
             return kernel
     return unknown_result(name, *arguments, *options.values())
 

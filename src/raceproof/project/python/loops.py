@@ -38,7 +38,7 @@ class LoopReader(ConditionReader):
         try:
             items = items_of(source)
         except TypeError:
-            if not (source.has_items() if isinstance(source, OpenRange) else now().choose()):
+            if not (source.has_items() if isinstance(source, OpenRange) else _has_items(source)):
                 return self.run_block(node.orelse, scope)
             return self._any_round(node, partial(self._enter_round, node, source), scope)
         for item in source if isinstance(source, list) else items:  # the body may add to a list
@@ -86,7 +86,7 @@ class LoopReader(ConditionReader):
         rounds = 1 + len(tensors) * (len(tensors) <= _MAX_ROTATION)  # they may swap roles in each round
         first, numbers = len(now().records), set(now().knowledge.bounds)
         unbound = [name for name in rebound if name not in variables and name not in scope.global_names]
-        variables.update({name: derived(name, 0) for name in unbound})  # a later round may read an earlier one's
+        variables.update({name: derived(name) for name in unbound})  # a later round may read an earlier one's
         while (rounds := rounds - 1) >= 0:
             for reopen in opened.values():
                 reopen()
@@ -109,6 +109,10 @@ class LoopReader(ConditionReader):
             if isinstance(left_over := variables[name], Integer) and variables_in(left_over.expression) - numbers:
                 open_entry(variables, name)
         return self.run_block(node.orelse, scope) if node.orelse and now().guess() else None
+
+
+def _has_items(source: Any) -> bool:
+    return isinstance(source, TensorView) or (bool(source) if isinstance(source, OpenValue) else now().guess())
 
 
 def _has_moved(tensor: Any, earlier: list[TensorView]) -> bool:

@@ -19,7 +19,7 @@ from raceproof.project.python.places import hold, overlap, within
 from raceproof.project.python.shapes import same_items
 from raceproof.project.python.storages import forget_contents
 from raceproof.project.python.tensor_functions import Address, tensor_member
-from raceproof.project.python.tensors import TensorView, as_tensor
+from raceproof.project.python.tensors import TensorView, as_tensor, unknown_tensor
 
 # An open value is taken for a tensor once it is asked for one of these.
 _OF_TENSORS = frozenset((
@@ -140,13 +140,15 @@ def bound(member: Any, instance: UserObject | None, kind: UserClass) -> Any:
 def set_attribute(owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, TensorView) and name in ("data", "shape"):
         owner._become(as_tensor(value) if name == "data" else owner.view(value))
+    elif isinstance(owner, TensorView) and name in ("dtype", "strides"):
+        owner._become(unknown_tensor(name, owner))
     elif isinstance(owner, TensorView):
         owner._members[name] = value
     elif isinstance(owner, OpenValue) and name == "data" and isinstance(value, TensorView | OpenValue):
         as_tensor(owner)._become(as_tensor(value))
     elif isinstance(owner, OpenValue):
         hold(owner.places_at(name), places_in(value))
-        owner.members[name] = derived(name, value, 0) if owner.is_guess else value  # it may have a setter
+        owner.members[name] = derived(name, value) if owner.is_guess else value  # it may have a setter
     elif isinstance(owner, UserModule):
         owner.rebound[name] = value
     elif isinstance(getattr(owner, "members", None), dict):
@@ -252,9 +254,11 @@ def contains(item: Any, container: Any) -> Any:
 
 
 def item_of(container: Any, key: Any) -> Any:
+    if isinstance(container, LibraryName) and container.path in ("sys.argv", "os.environ"):
+        container = tested(container)
     if isinstance(container, Integer):
         return as_sequence("item", container)
-    if isinstance(container, OpenValue):
+    if isinstance(container, OpenValue) and not hasattr(container, "__getitem__"):
         if container.is_tensor or any(isinstance(each, slice) for each in (key if isinstance(key, tuple) else [key])):
             return as_tensor(container)[key]
         return container.member(_memo_key(key))

@@ -45,6 +45,7 @@ class OpenValue:
         self.own_places = root(self.name)
         self.places = self.own_places if among is None else with_held(within(among | self.own_places))
         self.owner: Any = None  # the value whose attribute or item it is
+        self.has_changed = False  # one of its methods has run
         self.may_be_strided = False  # it may be a view that skips or repeats elements
         self.matters_as_tensor = False  # the walk has gone on as if it were none
         self.is_guess = is_guess  # the program relates it to other values in a way that was not read
@@ -70,7 +71,7 @@ class OpenValue:
             self.value.stands_for, now().memo["places", variable.name] = self, self.places
             if isinstance(self.default, int):
                 knowledge.preferred[variable.name] = int(self.default)
-            if self.is_guess:
+            if self.is_guess or self._real is not None:
                 knowledge.guessed[variable.name] = str(self._place)
             if self.truth is not None:
                 now().assume((self.value != 0 if self.truth else self.value == 0).expression)
@@ -97,7 +98,7 @@ class OpenValue:
         return f"{self.name}_{key[0] if isinstance(key, tuple) else key}"
 
     def part(self, name: str, key: Any = ANY_KEY, is_guess: bool = False) -> "OpenValue":
-        made = OpenValue(name, is_guess=is_guess or self.is_guess)
+        made = OpenValue(name, is_guess=is_guess or self.is_guess or self.has_changed)
         made.places, made.owner, made.may_be_strided = with_held(self.places_at(key)), self, self.may_be_strided
         return made
 

@@ -143,7 +143,9 @@ class _RecordWriter:
         declared = declared_types(kernel) if not self._is_triton else []
         for position, parameter in enumerate(kernel.function.parameters):
             name, annotation = parameter.arg, ast.unparse(parameter.annotation) if parameter.annotation else ""
-            value = values[name] = settled(values[name]) if name in values else OpenValue(name)
+            value = settled(values[name]) if name in values else OpenValue(name)
+            is_optional = isinstance(value, OpenValue) and roles.OPTIONAL in self._usage.roles[name]
+            value = values[name] = None if is_optional and value.is_none() else value
             if self._is_triton and "constexpr" in annotation:
                 record.arguments[name] = self._constant(name, plain(value))
             else:

@@ -49,7 +49,7 @@ class Snapshot:
 
 
 def open_entry(table: dict[Any, Any], key: Any, *earlier: Any) -> None:
-    table[key] = derived(str(key), table.get(key), *earlier, 0)
+    table[key] = derived(str(key), table.get(key), *earlier)
 
 
 def _items(container: Any) -> list[Any]:

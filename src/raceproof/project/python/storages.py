@@ -25,7 +25,7 @@ class TensorStorage:
     allocated_at: Location | None = None  # None for an input
     contents: Contents = "any"
     home: Home = ""
-    flattens_by_copy: bool = False  # as NumPy's arrays do
+    follows_numpy: bool = False  # whose `flatten` and `transpose` are not torch's
     places: Places = frozenset()
     # `contiguous()` copies nothing if this test holds, and gives this view.
     uncopied: tuple[Any, Any] | None = None

@@ -23,13 +23,15 @@ _ELEMENTWISE = {
     "masked_fill", "maximum", "minimum", "mul", "neg", "pow", "reciprocal", "relu", "roll", "round", "rsqrt", "sigmoid",
     "log_softmax", "silu", "sin", "softmax", "sqrt", "square", "sub", "tanh", "tril", "triu",
 }  # fmt: skip
-_REDUCTIONS = {"all", "amax", "amin", "any", "logsumexp", "mean", "norm", "prod", "std", "sum", "var"}
+_KEEP_INTEGERS = {"abs", "add", "clamp", "clip", "flip", "masked_fill", "maximum", "minimum", "mul", "roll", "sub"}
+_REDUCTIONS = {"all", "amax", "amin", "any", "logsumexp", "mean", "prod", "std", "sum", "var"}
 # These return no part of an argument. Any other function or method with no model may.
 _FRESH = {
     "addmm", "allclose", "argmax", "argmin", "argsort", "baddbmm", "bincount", "bmm", "bucketize", "cat", "ceil",
     "concat", "concatenate", "count_nonzero", "cumprod", "dot", "eq", "equal", "floor", "gather", "ge", "get_device",
     "gt", "hstack", "index_select", "isfinite", "isinf", "isnan", "kron", "le", "linspace", "log2", "logical_and",
-    "logical_not", "logical_or", "lt", "masked_select", "max", "min", "mm", "multinomial", "ne", "nonzero", "outer",
+    "logical_not", "logical_or", "lt", "masked_select", "max", "min", "mm", "multinomial", "ne", "nonzero", "norm",
+    "outer",
     "pad", "repeat", "repeat_interleave", "scatter", "scatter_add", "searchsorted", "sign", "sort", "stack",
     "storage_offset", "take", "tile", "topk", "unique", "vstack", "where", *_ELEMENTWISE, *_REDUCTIONS,
 } - {"dropout"}  # fmt: skip
@@ -102,11 +104,12 @@ def _method(tensor: TensorView, name: str, model: Callable[..., Any], /, *argume
 
 
 def _reduced(tensor: TensorView, dim: Any = None, keepdim: bool = False, axis: Any = None, **named: Any) -> TensorView:
-    dim = axis if dim is None else dim
+    if isinstance(dim := axis if dim is None else dim, bool) or dim in ((), []) or isinstance(keepdim, ElementType):
+        raise NotImplementedError
     given = range(len(tensor.shape)) if dim is None else map(tensor.shape.axis, sizes_given([dim]))
     axes, keeps = set(given), keepdim or named.get("keepdims")
     sizes = [1 if n in axes else size for n, size in enumerate(tensor.shape) if keeps or n not in axes]
-    return allocated(Dimensions(sizes), element_type(named.get("dtype") or tensor.dtype))
+    return allocated(Dimensions(sizes), element_type(named.get("dtype") or tensor._real_type()))
 
 
 def _mapped(
@@ -120,15 +123,23 @@ def _mapped(
         inplace = inplace or not rate
     elif name in ("relu", "silu") and others:
         inplace = others[0]
-    return (
-        tensor._in_place(None) if inplace or not training else reduce(TensorView._elementwise, others or [None], tensor)
-    )
+    elif name == "cumsum" and len(tensor.shape) > 1 and not (others or named.keys() & {"dim", "axis"}):
+        raise NotImplementedError  # NumPy flattens it
+    if inplace or not training:
+        return tensor._in_place(None)
+    operands = [each for each in (*others, named.get("min"), named.get("max")) if not isinstance(each, tuple | list)]
+    made = reduce(TensorView._elementwise, operands, tensor)
+    if name not in _KEEP_INTEGERS or named.get("dtype"):
+        made.dtype = made._storage.dtype = element_type(named.get("dtype") or made._real_type())
+    return made
 
 
 def _new(contents: Contents, default: Any, *sizes: Any, dtype: Any = None, **named: Any) -> TensorView:
     sizes = sizes or (named.get("size", named.get("shape")),)
     if len(sizes) == 2 and not isinstance(last := settled(sizes[-1]), int | Integer | OpenValue):  # NumPy's type
         sizes, dtype = sizes[:1], last
+    if isinstance(default, str) and "float" in default and "set_default_dtype" in now().memo["text"]:
+        default = ElementType()
     return allocated(sizes_given(sizes), element_type(default if settled(dtype) is None else dtype), contents)
 
 
@@ -243,7 +254,7 @@ def _tensor_attribute(tensor: TensorView, name: str) -> Any:
         case "ndim":
             return tensor.dim()
         case "T" | "mT":
-            return tensor.transpose() if name == "T" else tensor.transpose(-2, -1)
+            return tensor.transpose() if name == "T" or tensor._storage.follows_numpy else tensor.transpose(-2, -1)
         case "data":
             return replace(tensor)
         case "detach":
@@ -275,13 +286,15 @@ def _tensor_attribute(tensor: TensorView, name: str) -> Any:
 def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any) -> Any:
     if name.endswith("_") and name[:-1] in _RESHAPING:
         return tensor._become(as_tensor(library_function(f"torch.{name[:-1]}", tensor, *arguments, **named)))
-    if name in ("set_", "resize_", "resize_as_"):
+    if name in ("set_", "resize_", "resize_as_") or (name == "resize" and tensor._storage.follows_numpy):
         return tensor._become(unknown_tensor(name, as_tensor(arguments[0]) if name == "set_" else tensor))
     if _may_return_argument(name) or name == "sort":
         forget_contents(places_in(tensor, *(() if name.endswith("_") else (*arguments, *named.values()))))
     if named.get("inplace"):
         return tensor._in_place(None)
     if name.endswith("_"):
+        if name[:-1] in ("copy", *_ELEMENTWISE):
+            tensor._elementwise(*arguments[:1])  # for the shapes that it asks for
         return tensor
     if name in ("max", "min") and not arguments and not named:
         return _reduced(tensor)
@@ -291,7 +304,7 @@ def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any)
 
 
 def _unknown_view(name: str, *given: Any) -> OpenValue:
-    result = OpenValue(name, places_in(*given), is_guess=bool(given))
+    result = OpenValue(name, places_in(*given), is_guess=True)
     result.may_be_strided, result.may_be_none = bool(given), not given
     return result
 
@@ -305,7 +318,8 @@ def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
     """`torch.sum(x)` is `x.sum()`."""
     package, (module, name) = path.partition(".")[0], path.split(".")[-2:]
     if (out := settled(named.pop("out", None))) is not None:
-        return as_tensor(out)._in_place(None)
+        is_resized = any(size == 0 for size in as_tensor(out).shape if isinstance(size, int))
+        return unknown_method(out, "resize_") if is_resized else as_tensor(out)._in_place(None)
     if name in MAKERS[package]:
         return _modelled(MAKERS[package][name], *arguments, **named)
     first = settled(arguments[0]) if arguments else None
@@ -331,4 +345,4 @@ def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
             return result
     if may_return_it:
         return _unknown_view(name, *arguments, *named.values())
-    return OpenValue(name, is_guess=bool(arguments))
+    return OpenValue(name, is_guess=True)

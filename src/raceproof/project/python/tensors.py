@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from raceproof.core.expression import show
+from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python.element_types import ElementType, element_type
 from raceproof.project.python.execution import InputGuess, now
-from raceproof.project.python.integers import Integer, all_hold, as_stride, ceiling_division, extreme, new_integer
+from raceproof.project.python.formulas import variables_in
+from raceproof.project.python.integers import Integer, Real, all_hold, as_stride, ceiling_division, extreme, new_integer
 from raceproof.project.python.knowledge import INT32, SIZES
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import (
@@ -115,7 +117,7 @@ class TensorView:
     def _like(self, dtype: ElementType, contents: Contents = "computed") -> "TensorView":
         """A transposed tensor's copy is transposed too."""
         made = allocated(self.shape, dtype, contents)
-        made._storage.home = self._storage.home
+        made._storage.home, made._storage.follows_numpy = self._storage.home, self._storage.follows_numpy
         made._strides = self._members.get("dense strides", made._strides)
         made._members = {name: each for name, each in self._members.items() if name == "dense strides"}
         return made
@@ -126,6 +128,8 @@ class TensorView:
                 dtype = each.dtype if isinstance(each, TensorView) else each
             elif isinstance(each, str | Device | OpenValue):
                 device = each
+            if isinstance(each, LibraryName) or (isinstance(each, str) and "Tensor" in each):
+                raise TypeError(each)
         copy = copy or [each for each in arguments if isinstance(each, bool)][1:] == [True]  # after `non_blocking`
         is_to_host = isinstance(device, str) and device == "cpu"
         moves = settled(device) is not None and is_to_host != (self._storage.home == "cpu")
@@ -171,7 +175,7 @@ class TensorView:
 
     def flatten(self, start_dim: Any = 0, end_dim: Any = -1) -> "TensorView":
         if (start_dim, end_dim) == (0, -1):
-            return (self.clone() if self._storage.flattens_by_copy else self).reshape(-1)
+            return (self.clone() if self._storage.follows_numpy else self).reshape(-1)
         first, last, shape = self.shape.axis(start_dim), self.shape.axis(end_dim) + 1, tuple(self.shape)
         return self.reshape(*shape[:first], math.prod(shape[first:last]), *shape[last:])
 
@@ -192,6 +196,8 @@ class TensorView:
             if self.shape.origin:
                 self.shape.origin.at_least(2)
             return self._permuted(list(reversed(range(len(self.shape)))))
+        if self._storage.follows_numpy:
+            return self.permute(first, second)
         order, (one, other) = list(range(len(self.shape))), map(self.shape.axis, (first, second))
         order[one], order[other] = other, one
         return self._permuted(order)
@@ -230,7 +236,8 @@ class TensorView:
 
     def chunk(self, chunks: Any, dim: Any = 0) -> list["TensorView"]:
         size = ceiling_division(self.shape[dim], chunks)
-        return [self.narrow(dim, size * number, size) for number in range(min(chunks, 64))]
+        parts = [self.narrow(dim, size * number, size) for number in range(min(chunks, 64))]
+        return [each for each in parts if not is_same(each.shape[dim], 0)]
 
     def __getitem__(self, key: Any) -> "TensorView":
         keys = [settled(each) for each in (key if isinstance(key, tuple) else (key,))]
@@ -275,12 +282,23 @@ class TensorView:
         if isinstance(other := settled(other), OpenValue):
             other.matters_as_tensor = True
             other = as_tensor(other) if other.is_tensor else other
+        if isinstance(other, list | tuple):
+            raise TypeError(other)
         if not isinstance(other, TensorView) or other is self:
-            return self._like(self.dtype)
+            return self._like(self._real_type() if isinstance(other, float | Real) else self.dtype)
         longer, shorter = sorted((self, other), key=lambda each: -len(each.shape))
         padded = [1] * (len(longer.shape) - len(shorter.shape)) + list(shorter.shape)
+        for a, b in zip((*longer.shape, *padded), (*padded, *longer.shape), strict=True):
+            if isinstance(a, Integer) and isinstance(b, int) and b > 1:  # torch refuses most values of `a`
+                now().knowledge.guessed |= dict.fromkeys(variables_in(a.expression), str(now().place))
         sizes = [extreme("max", a, b) for a, b in zip(longer.shape, padded, strict=True)]
-        return allocated(Dimensions.of(sizes, longer.shape.origin), self.dtype)
+        return allocated(Dimensions.of(sizes, longer.shape.origin), self.dtype.promoted(other.dtype))
+
+    def _real_type(self) -> ElementType:
+        return ElementType() if self.dtype.holds_integers else self.dtype
+
+    def _divided(self, other: Any) -> "TensorView":
+        return (made := self._elementwise(other))._like(made._real_type())
 
     def _test(self, other: Any) -> "TensorView":
         return self._elementwise(other)._like(ElementType("bool"))
@@ -289,7 +307,8 @@ class TensorView:
         self._storage.forget()
         return self
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _elementwise
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _elementwise
+    __truediv__ = __rtruediv__ = _divided
     __floordiv__ = __mod__ = __pow__ = __and__ = __or__ = __neg__ = __invert__ = _elementwise
     __iadd__ = __isub__ = __imul__ = __itruediv__ = _in_place
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _test  # type: ignore[assignment]
@@ -301,6 +320,7 @@ class TensorView:
 
     def __matmul__(self, other: Any) -> "TensorView":
         rows, columns = self.shape[:-1], as_tensor(other).shape[-1]
+        require(self.shape[-1] == tuple(as_tensor(other).shape)[-2:][0])
         if not 2 <= len(as_tensor(other).shape) <= len(self.shape):
             return unknown_tensor("product", dtype=self.dtype)
         return allocated(Dimensions([*rows, columns]), self.dtype)

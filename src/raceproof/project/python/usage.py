@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 # The roles in which a value can be used.
 POINTER, STEERS, TILE, FLAG, TYPE, INDICES, DESCRIPTOR = "pointer", "steers", "tile", "flag", "type", "indices", "map"
 UNROLLED = "unrolled"  # it counts the rounds of a `tl.static_range`
+OPTIONAL = "optional"  # it is compared with `None`
 TESTED = "tested"  # what is loaded through it decides a branch or a mask
 Origin = tuple[str, bool]  # a parameter, and whether the value was loaded through it
 
@@ -119,7 +120,7 @@ class UsageReader:
             elif role == TESTED:
                 for name in (name for name, is_loaded in self._origins_of(node) if is_loaded):
                     self.usage.roles[name].add(role)
-            elif role in (FLAG, TYPE):
+            elif role in (FLAG, TYPE, OPTIONAL):
                 self.usage.roles[node.id if isinstance(node, ast.Name) else ""].add(role)
             else:
                 for name, is_loaded in self._origins_of(node):
@@ -139,6 +140,8 @@ class UsageReader:
             case ast.Compare(left, [op], [right]):
                 if isinstance(left, ast.Name) and isinstance(op, ast.Eq | ast.NotEq | ast.In):
                     self.usage.compared_with[left.id] += getattr(right, "elts", [right])
+                if isinstance(left, ast.Name) and isinstance(op, ast.Is | ast.IsNot):
+                    self.usage.roles[left.id].add(OPTIONAL)
                 for name, is_loaded in self._origins_of(left) | self._origins_of(right):
                     is_bound = not isinstance(op, ast.Eq | ast.NotEq)
                     self.usage.roles[name] |= {TESTED} if is_loaded else {STEERS} if is_bound else set()
