@@ -3,6 +3,7 @@
 The answers are plain values, because they go back through a pipe and into the cache.
 """
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -114,9 +115,10 @@ def examine(
             value = attempt(work)
         else:
             # A fault under one launch must not lose what another has found.
-            progress.allow(time_allowed(allowed))
             progress.report((skipped + len(answers)) / len(planned.checks))
+            progress.allow(math.inf)  # the inner worker has the limit, which it extends for each further check
             value = run_isolated(work, allowed, memory)
+            progress.allow(allowed)
         seconds = time.monotonic() - started
         answers.append(
             TaskAnswer(selected.name, selected.location, value, launch.origin, seconds, rules.timeout, architecture)

@@ -20,6 +20,9 @@ from raceproof.project.buffers import accessor_bytes, accessors, displace
 from raceproof.project.prepared import CompiledCheck, Prepared, Selected
 from raceproof.project.request import KernelSettings, Request
 
+# Of the timeout, for pointers at a guessed distance. That gives no finding, and a proof either at once or hardly ever.
+_SHARE_OF_A_GUESS = 0.25
+
 
 class PlannedCheck(NamedTuple):
     kernel: Kernel  # its own for a launch that passes pointers into one buffer
@@ -62,7 +65,9 @@ def plan(prepared: Prepared, selected: Selected, request: Request) -> Plan:
             own = displace(module.load(selected.entry), displacements) if displacements else kernel
             # Memory is checked with the pointers apart. A distance that is guessed would only hide their lengths.
             wanted = tuple(each for each in rules.checks if each == "races" or not launch.doubt)
-            checks += [PlannedCheck(own, launch, rules._replace(checks=wanted), notes)] if wanted else []
+            is_guess = launch.doubt and any(each.scale for each in displacements)
+            limited = rules._replace(checks=wanted, timeout=rules.timeout * (_SHARE_OF_A_GUESS if is_guess else 1))
+            checks += [PlannedCheck(own, launch, limited, notes)] if wanted else []
     else:
         checks = [PlannedCheck(kernel, _under(common, given), rules)]
     if selected.variant:
