@@ -2,7 +2,7 @@
 
 import pytest
 
-from projects import launches, write
+from projects import checks, prepared, write
 
 SOURCE = """
 #include <cufft.h>
@@ -67,12 +67,72 @@ struct Joined { float *in, *out; };
 static void again(Joined *joined, int depth) { depth ? again(joined, depth - 1) : void(joined->out = joined->in); }
 void start(Joined *joined) { again(joined, 100); }
 void step(Joined *joined) { GO(left_joined, joined->in, joined->out); }
+
+PAIR(moved_closer) PAIR(rotated_in) PAIR(in_table) PAIR(copied_by_callback) PAIR(made_joined) PAIR(by_virtual)
+static float *low, *high, *front, *back, *spare, *slots[8], *source, *target, *workspace;
+void carve() { cudaMalloc(&low, 512); high = low + 64; }
+void advance() { low += 48; }
+void triple() { cudaMalloc(&front, 512); cudaMalloc(&back, 512); spare = front; }
+void rotate() { back = spare; }
+void fill(int i, int j) { cudaMalloc(&slots[i], 512); }
+void repeat(int i, int j) { slots[i] = slots[j]; }
+void show() { GO(moved_closer, low, high); GO(rotated_in, front, back); GO(in_table, slots[0], slots[1]); }
+PAIR(on_a_branch) PAIR(by_assignment)
+static float *input, *output;
+static Kept current, preset;
+void prepare() { cudaMalloc(&input, 512); cudaMalloc(&output, 512); preset.out = preset.in = new float[64]; }
+void toggle(bool in_place) { if (in_place) output = input; }
+void restore() { current = preset; }
+void filter() { GO(on_a_branch, input, output); GO(by_assignment, current.in, current.out); }
+void on_key() { target = source; }
+void pump();
+void loop() {
+  cudaMalloc(&source, 512); cudaMalloc(&target, 512);
+  float *copy = source;
+  pump();
+  GO(copied_by_callback, copy, target);
+}
+struct Made { float *in, *out; };
+Made *make(float *p) { return new Made{p, p}; }
+void use(Made *made) { GO(made_joined, made->in, made->out); }
+struct Stage { virtual void run(float *p) { GO(by_virtual, p, workspace); } };
+Stage *stage() { cudaMalloc(&workspace, 512); return new Stage; }
+void call(Stage *any) { any->run(workspace); }
+
+PAIR(pushed); void run_pushed(float *a, float *b) { GO(pushed, a, b); }
+PAIR(referred); void run_referred(float *a, float *b) { GO(referred, a, b); }
+PAIR(own_member); void run_own_member(float *a, float *b) { GO(own_member, a, b); }
+PAIR(by_template); void run_by_template(float *a, float *b) { GO(by_template, a, b); }
+PAIR(constructed); void run_constructed(float *a, float *b) { GO(constructed, a, b); }
+PAIR(or_new); void run_or_new(float *a, float *b) { GO(or_new, a, b); }
+PAIR(with_global); PAIR(with_object); PAIR(after_tag);
+template <class T> static void assign(T &to, const T &from) { to = from; }
+static float *latest;
+static void run_with_global(float *a) { GO(with_global, a, latest); }
+struct Layer { float *weights; void apply(float *a) { GO(with_object, a, weights); } };
+struct Tag {};
+static void run_after_tag(Tag, float *a, float *b, int = 0) { GO(after_tag, a, b); }
+static void pass(Kept both) { LOG(run_own_member(both.in, both.out)); }
+void text1(float *x, List list) { list.push_back(x); LOG(run_pushed(x, list[1])); }
+void text2(float *x, float *y) { auto &same = y; same = x; LOG(run_referred(x, y)); }
+void text3(Kept both) { both.out = both.in; pass(both); }
+void text4(float *x, float *y) { assign<float *>(y, x); LOG(run_by_template(x, y)); }
+void text5(float *x, int i) { float *y(x); if (i) y = new float[64]; LOG(run_constructed(x, y)); }
+void text6(float *x, int i) { float *y = i ? new float[64] : x; LOG(run_or_new(x, y)); }
+void text7() { float *x; cudaMalloc(&x, 512); latest = x; LOG(run_with_global(x)); }
+void text8(Layer &layer) { LOG(layer.apply(layer.weights)); }
+void text9(float *x) { LOG(run_after_tag({}, x, x)); }
 """
 
 
 @pytest.fixture(scope="module")
-def planned(tmp_path_factory):
-    return launches(write(tmp_path_factory.mktemp("buffers"), {"buffers.cu": SOURCE}))
+def found(tmp_path_factory):
+    return checks(prepared(write(tmp_path_factory.mktemp("buffers"), {"buffers.cu": SOURCE})))
+
+
+@pytest.fixture(scope="module")
+def planned(found):
+    return {name: [check.launch for check in own] for name, own in found.items()}
 
 
 def may_share(own):
@@ -93,3 +153,19 @@ def test_the_pointers_are_apart(planned, name):
 )
 def test_the_twin_may_share_a_buffer(planned, name):
     assert may_share(planned[name])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("rotated_in", "in_table", "copied_by_callback", "made_joined", "by_virtual"),
+        *("pushed", "referred", "own_member", "by_template", "constructed", "or_new"),
+        *("with_global", "with_object", "after_tag", "on_a_branch", "by_assignment"),
+    ],
+)
+def test_a_buffer_that_is_passed_on_indirectly_is_checked_at_any_distance(planned, name):
+    assert any(launch.doubt for launch in planned[name])
+
+
+def test_a_pointer_that_another_entry_point_moves_has_no_fixed_distance(found):
+    assert any(scale for check in found["moved_closer"] for *_, scale in check.kernel.displaced)

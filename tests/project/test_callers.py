@@ -2,7 +2,7 @@
 
 import pytest
 
-from projects import checks, write
+from projects import checks, prepared, write
 from raceproof.project import Request, discover, prepare
 
 NAMES = ("wrapped", "declared", "tested", "bound", "dropped", "shadowed", "counted", "offered")
@@ -140,3 +140,22 @@ def test_a_call_that_is_easy_to_miss_is_covered(tmp_path, way):
     (unit,) = discover([tmp_path / "k.cu"], Request())
     blocks = {check.launch.block[0] for check in checks(prepare(unit, Request()))["k"]}
     assert 8 in blocks and blocks & {16, None}
+
+
+def test_a_program_that_passes_only_pointers_is_followed(tmp_path):
+    pair = "struct Pair { int *a, *b; };\n"
+    files = {
+        "k.cu": pair + "__global__ void k(Pair p) { *p.a = *p.b; }\nvoid run(Pair p) { k<<<1, 1>>>(p); }",
+        "main.cpp": pair + "void run(Pair);\nint main() { Pair p{new int}; p.b = p.a; run(p); }",
+    }
+    assert [check.launch.aliases for check in checks(prepared(write(tmp_path, files)))["k"]] == [(("p.a", "p.b"),)]
+
+
+@pytest.mark.parametrize(("check", "is_exact"), [("assert(n % 32 == 0)", False), ("assert(n > 0)", True)])
+def test_a_size_that_a_caller_which_is_not_followed_checks_shows_no_fault(tmp_path, check, is_exact):
+    files = {
+        "k.cu": KERNEL + "void run(int n) { int *a; cudaMalloc(&a, 4L * n); k<<<(n + 31) / 32, 32>>>(a); }",
+        "library.cpp": f"void run(int);\nvoid offered(int n) {{ {check}; run(n); }}",
+    }
+    (only,) = checks(prepared(write(tmp_path, files)))["k"]
+    assert (only.launch.buffers["a"].remaining is not None) == is_exact

@@ -180,7 +180,8 @@ class OpaqueCalls:
         for name in candidates:
             self._note_skipped(call, name)
         count = len(call.arguments)
-        self.ends.by_pointer[count] = with_joins(self.ends.by_pointer.get(count, {}), self._input_joins(call))
+        joins = self._input_joins(call, self._program.read_by_callbacks(count) if call.handed() else ())
+        self.ends.by_pointer[count] = with_joins(self.ends.by_pointer.get(count, {}), joins)
         return self._library.result(call, self.effects(call, candidates), is_lost=bool(candidates))
 
     def _launch_unread(self, call: HostCall, kernel: HostTerm) -> HostTerm:
@@ -270,7 +271,9 @@ class OpaqueCalls:
     def report_at_return(self, state: HostState, records: dict[HostTerm, str]) -> None:
         self._writes_reported = -1
         self.report_globals(state)
-        for pointer, record in records.items() if self._covers and self._memory.pointer_writes else ():
+        for pointer, record in records.items() if self._covers else ():
+            if not self._memory.pointer_writes and pointer.op != "object":
+                continue
             joins = find_joins(self.unseen, state, [(Origin("record", record), pointer)], self.ends.shared)
             self.ends.shared = with_joins(self.ends.shared, joins)
         self.unseen.clobber(state)

@@ -11,10 +11,11 @@ from raceproof.host.routines import Lowering, NotFollowedError
 from raceproof.host.symbol_index import SYMBOL, SymbolIndex
 from raceproof.host.terms import HostTerm
 
-# A load, or the source of a copy, with the text that may stand between that and a global.
+# A load, or the source of a copy, with the text that may stand between that and a global. The group holds the
+# copy's target, which is written.
 _READ = re.compile(
-    r"(?:= load [^,\n]+, ptr |@llvm\.memcpy[\w.]+\([^,\n]+, ptr (?:align \d+ )?|byval\([^)\n]+\) align \d+ )"
-    r"(?:getelementptr [\w ]*\([^@\n]*)?@"
+    r"(?:= load [^,\n]+, ptr |(@llvm\.memcpy[\w.]+\((?:[^,(\n]|\([^()\n]*\))+), ptr (?:align \d+ )?"
+    r"|byval\([^)\n]+\) align \d+ )(?:getelementptr [\w ]*\([^@\n]*)?@"
 )
 _WIDE = re.compile(r"\b(ptr|i64)\b|%")  # a type with room for a pointer
 _LIBRARY_VARIABLE = re.compile(r"_Z(GV|T[VIS])?Z?N?K?(St|6thrust|3cub|4cuda|10__cxx)|std(in|out|err)$|__dso_handle")
@@ -108,5 +109,5 @@ class GlobalVariables:
 
     def may_modify(self, user: str, variable: str) -> bool:
         if user in self._index.bodies and user not in self._modified:
-            self._modified[user] = set(SYMBOL.findall(_READ.sub("", self._index.bodies[user])))
+            self._modified[user] = set(SYMBOL.findall(_READ.sub(r"\1 ", self._index.bodies[user])))
         return user in self._index.globals or variable in self._modified[user]

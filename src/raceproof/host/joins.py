@@ -169,15 +169,19 @@ def _is_as_found(memory: HostMemory, value: HostTerm, holder: Origins, name: Ori
         return False
     if memory.rearranged.isdisjoint(origin[:2] for origin in holder):
         return True
-    own = {origin.field(at.plus(name.path[-1])) for origin, at in holder.items()} if not name.last else None
-    return own == {origin for origin in value.origins if origin.kind not in _ADDED_KINDS}
+    if name.last or name.path[-1].step:
+        return False  # `table[i] = table[j]` leaves the table with the origins that it had
+    # `out += 64` changes its distance from a pointer that it was joined to.
+    own = {origin.field(at.plus(name.path[-1])): START for origin, at in holder.items()}
+    return own == {origin: at for origin, at in value.origins.items() if origin.kind not in _ADDED_KINDS}
 
 
 def _fields(memory: HostMemory, state: HostState, pointer: HostTerm) -> Iterator[tuple[Offsets, HostTerm, bool]]:
     region, start = locate(pointer)
     known = {Offsets(at - start): cell for at, cell in memory.cells(state, region).items()}
     yield from ((at, build.as_pointer(cell), False) for at, cell in known.items() if cell.bits == 64 and cell.origins)
-    others: dict[Offsets, tuple[Origins, bool]] = {}
+    dropped = (at for each in memory.pointers_found.get(region, ()) if (at := Offsets(each - start)) not in known)
+    others = {at: (memory.first_contents(shifted(pointer.origins, at)), False) for at in dropped}
     for each in memory.contents(state, pointer.origins, region):
         at = each.at if each.size == 8 else ANY_OFFSET
         if each.size >= 8 and at not in known:

@@ -146,6 +146,19 @@ class HostProgram(SymbolIndex):
             self._footprints[name] = FunctionReach(read, tuple(written), any(map(self._runs_unseen_code, reached)))
         return self._footprints[name]
 
+    def read_by_callbacks(self, count: int) -> list[str]:
+        """The globals with pointers that a launching function may read, if it is called through a pointer."""
+        callbacks = (name for name, parameters in self._launching_callbacks.items() if parameters == count)
+        read = dict.fromkeys(each for name in callbacks for each in self.footprint(name).read)
+        return list(filter(self.variables.may_hold_pointers, read))
+
+    @cached_property
+    def _launching_callbacks(self) -> dict[str, int]:
+        """Each with the number of its parameters."""
+        names = (name for name in self.bodies if name in self.reaching and name not in self.stubs)
+        routines = ((name, self.routine(name)) for name in names if self.has_address_taken(name))
+        return {name: len(routine.parameters) for name, routine in routines if routine}
+
     @cached_property
     def reshapes_tensors(self) -> bool:
         """In code that was left out. Copies of a tensor are handles to one object, so that changes all of them."""

@@ -143,6 +143,8 @@ class _Reading:
     def _has_callers_in_sight(self, name: str) -> bool:
         """Whether its arguments are what other code passes, as in any function of a whole program, and no inputs."""
         program = self._program
+        if program.limited_elsewhere and program.source_name(name) in program.limited_elsewhere:
+            return True
         if not any(user != name for user in program.users[name]):
             return False
         return "main" in program.bodies or not (self._is_entry_point(name) or program.has_address_taken(name))
@@ -258,7 +260,9 @@ class _Reading:
         joins = with_joins(joins, self._by_pointer.get(len(routine.parameters), {})) if routine else joins
         named = set(program.reached_from(name)) if any(self._shared.values()) else ()
         for shared in (shared for writer, shared in self._shared.items() if not writer == name == "main"):
-            used = (pair for pair in shared if pair[1].kind != "global" or pair[1].name in named)
+            used = (
+                pair for pair in shared if pair[1].kind != "global" or pair[1].name in named or pair[0].name in named
+            )
             joins = with_joins(joins, {pair: shared[pair] for pair in used})
         joins = coarse(joins) if len(joins) > MAX_JOINS else joins
         entry = EntryPoint(name, joins, root.has_skipped_callers or self._has_callers_in_sight(name))
@@ -307,7 +311,7 @@ class _Reading:
         room = max(most - self.steps, MAX_LATE_STEPS)
         max_steps = min(self._thoroughness.max_steps, room, MAX_CALLER_STEPS if self._calls_long(entry.name) else room)
         thoroughness = self._thoroughness._replace(max_steps=max_steps, read_apart=frozenset(self._long))
-        interpreter = Interpreter(self._program, thoroughness, self._shared_variables(entry.name))
+        interpreter = Interpreter(self._program, thoroughness, self._shared_variables(entry))
         try:
             interpreter.run(entry)
         except (NotFollowedError, RecursionError):
@@ -318,12 +322,16 @@ class _Reading:
             self._long.update([entry.name] * (is_general and interpreter.steps > LONG_RUN_STEPS))
         return interpreter
 
-    def _shared_variables(self, root: str) -> list[str]:
+    def _shared_variables(self, entry: EntryPoint) -> list[str]:
         """The globals with pointers that a root uses, and that a launch may find as it leaves them."""
-        program = self._program
-        variables = filter(program.variables.may_hold_pointers, program.reached_from(root))
+        program, root = self._program, entry.name
+        variables = list(filter(program.variables.may_hold_pointers, program.reached_from(root)))
         if root != "main":
-            return list(variables)
+            # If it copies or moves a pointer that is joined to another, that concerns the other too.
+            written = program.footprint(root).written
+            may_move = any(map(program.variables.may_hold_pointers, written)) and entry.joins
+            partners = (str(each.name) for pair in entry.joins for each in pair if each.kind == "global")
+            return list(dict.fromkeys([*variables, *(partners if may_move else ())]))
         entries = (name for name in program.bodies if name in program.reaching and name != root and not kernel_of(name))
         others = (name for name in entries if self._is_entry_point(name) or program.has_address_taken(name))
         used = {each for name in others for each in program.reached_from(name)}

@@ -52,6 +52,7 @@ class SymbolIndex:
         self.plain_records = _without_pointers(dict(_RECORD.findall(text)))
         self.captures_streams = any(name in self.users for name in _CAPTURES)
         self.words_left_out: Collection[str] = ()  # the names in code that did not compile
+        self.limited_elsewhere: Collection[str] = ()  # wrappers whose arguments a file that was not followed settles
         self.constant_parameters: Callable[[str], Sequence[bool]] = lambda _: ()  # of a function, by its symbol
         self.spellings: Mapping[str, str] = {}  # how results name each file, by its absolute path
 
@@ -84,10 +85,6 @@ class SymbolIndex:
     def has_address_taken(self, name: str) -> bool:
         use = re.compile(rf"@{re.escape(name)}(?![-\w.$(])")
         return any(user in self.globals or use.search(self.bodies[user]) for user in self.users[name])
-
-    def takes_numbers(self, name: str) -> bool:
-        """Whether a function has an integer among its parameters, as it has for a `dim3`."""
-        return bool(re.search(r"[( ]i\d+ [^,]*%", self.bodies[name].partition("\n")[0].partition("@")[2]))
 
     def result_position(self, name: str) -> int | None:
         """Of the parameter that points to where a function is to build its result."""

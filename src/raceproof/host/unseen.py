@@ -100,6 +100,7 @@ class UnseenEffects:
         """Lets a function with no body change all the memory that is exposed."""
         memory, done = self.memory, set[HostTerm]()
         memory.epoch += 1
+        copies = self._possible_copies(state)
         while exposed := [each for each in state.memory if each not in done and memory.is_exposed(each.origins)]:
             done.update(exposed)
             for region in exposed:
@@ -107,22 +108,36 @@ class UnseenEffects:
                 for offset, cell in state.memory.pop(region).items():
                     memory.expose(cell.origins)
                     if cell.bits == 64 and cell.origins and not memory.is_as_found(region, offset, cell):
-                        kept[offset] = self._replaced(state, region, offset, cell)
+                        kept[offset] = self._replaced(state, region, offset, cell, copies.get((region, offset), {}))
                     else:
                         memory.forget(region, offset, cell, {REPLACED: START} if cell.origins else NOWHERE)
                 if kept:
                     state.memory[region] = kept
 
-    def _replaced(self, state: HostState, region: HostTerm, offset: int, cell: HostTerm) -> HostTerm:
+    def _possible_copies(self, state: HostState) -> dict[tuple[HostTerm, int], Origins]:
+        """A function with no body may call back into this file, whose other entry points may join what is in globals.
+
+        After a callback that may do `out = in`, `out` may be in the buffer of any copy of `in` that was taken before.
+        """
+        memory = self.memory
+        joins: dict[tuple[HostTerm, int], Origins] = {}
+        members: dict[Origin, Origins] = {}
+        for region, cells in state.memory.items():
+            if region.op == "object" and memory.is_exposed(region.origins):
+                earlier = list(memory.contents(HostState({}), region.origins))
+                for offset, cell in cells.items() if earlier else ():
+                    held = (each.origins for each in earlier if Offsets(offset).overlaps(8, each.at, each.size))
+                    common = {origin: at for each in held for origin, at in each.items() if origin.kind == "joined"}
+                    joins[region, offset] = common
+                    members |= {each: union(members.get(each, NOWHERE), at_any_offset(cell.origins)) for each in common}
+        return {place: reduce(union, map(members.__getitem__, common), common) for place, common in joins.items()}
+
+    def _replaced(self, state: HostState, region: HostTerm, offset: int, cell: HostTerm, joined: Origins) -> HostTerm:
         memory, at = self.memory, Offsets(offset)
         origins = union(cell.origins, {REPLACED: START})
-        # The function may call back into this file, whose other entry points may join what is in its globals.
-        earlier = memory.contents(HostState({}), region.origins) if region.op == "object" else ()
-        held = (each.origins for each in earlier if at.overlaps(8, each.at, each.size))
-        joined = {origin: offsets for each in held for origin, offsets in each.items() if origin.kind == "joined"}
         buffers = [buffer for _, buffer in buffers_of(cell)]
         if not all(buffer.origins for buffer in buffers):
-            joined |= memory.first_contents(shifted(region.origins, at))
+            joined = union(joined, memory.first_contents(shifted(region.origins, at)))
         former = buffers[0] if len(set(buffers)) == 1 else cell
         is_traced = not joined and len(buffers) <= MAX_FORMER_BUFFERS
         unknown = Unknown("", union(origins, joined), True, cell.is_pointer, former if is_traced else None)

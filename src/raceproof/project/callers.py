@@ -29,6 +29,7 @@ _LAUNCHES = re.compile(r"\bcuLaunch\w*Kernel\b")
 _LOOKS_UP = re.compile(r"\bcu(ModuleGetFunction|LibraryGetKernel)\b")
 _TORCH = re.compile(r"\bTensor\b")
 _BINDING = re.compile(r'\.(?:def|impl)\(\s*"(\w+)[^"]*"\s*,[^;]*?(\w+)\s*[,)]')
+_LIMITS_A_SIZE = re.compile(r'(CHECK|ASSERT|assert|\bif)\w* ?\([^;"]*?(%|[<>=!,]=? ?(\d\d|[A-Z_]{3,}\b))')
 # The sizes that these use say little of what a library's users pass.
 _ONLY_TRIES = re.compile(r"test|bench|example|demo", re.IGNORECASE)
 
@@ -59,6 +60,20 @@ class Callers:
     def has_user_with_main(self, name: str) -> bool:
         """Whether a file with a `main` of its own uses a function."""
         return any(_MAIN.search(contents_if_readable(file)) for file in self.users(name))
+
+    def may_limit_arguments(self, name: str) -> bool:
+        """Whether a program calls a function, or a caller first checks a size, as in `TORCH_CHECK(n % 32 == 0)`."""
+        files = (file for file in self.users(name) if not (file.endswith(".py") or self._only_tries(file)))
+        return any(
+            _MAIN.search(contents_if_readable(file)) or _LIMITS_A_SIZE.search(outline.spell(each.body))
+            for file in files
+            for outline in [self._outline(file)]
+            for each in outline.declarations
+            if each.kind == "function" and each.body and name in outline.words_in(each.body)
+        )
+
+    def _only_tries(self, file: str) -> bool:
+        return bool(_ONLY_TRIES.search(os.path.relpath(file, os.path.dirname(self._unit.files.main))))
 
     def follow(self, name: str, symbols: Sequence[str]) -> bool:
         """Compiles the files that use a function. Says whether there are some, and each has a call of it."""
@@ -136,9 +151,8 @@ class Callers:
         return {file: contents_if_readable(file).decode("latin-1") for file in files}
 
     def _can_be_followed(self, file: str) -> bool:
-        way = os.path.relpath(file, os.path.dirname(self._unit.files.main))
         is_small = 0 < len(self._outline(file).text) <= MAX_CALLER_BYTES
-        return file.endswith(_COMPILED_SUFFIXES) and is_small and not _ONLY_TRIES.search(way)
+        return file.endswith(_COMPILED_SUFFIXES) and is_small and not self._only_tries(file)
 
     def _compiled(self, file: str) -> Caller | None:
         if file not in self.read:

@@ -113,6 +113,7 @@ def read_host_side(
     program.words_left_out = set(left_out)
     program.spellings = spellings
     program.constant_parameters = ConstantParameters(callers.compiled_outlines())
+    program.limited_elsewhere = {name for name in unfollowed if callers.may_limit_arguments(name)}
     joined = _given_one_buffer(callers, program, entries, doubts)
     launches = _launches(program, entries, doubts, exported, joined)
     return HostSide(launches, other_files=(*mentioning, *read, *callers.neighbours))
@@ -172,11 +173,10 @@ def _follow_callers(
     for symbol in program.bodies:
         if symbol in program.reaching and program.is_visible_outside(symbol) and symbol not in program.stubs:
             symbols[program.source_name(symbol)].append(symbol)
-    # A wrapper that is given nothing but pointers settles its own sizes.
     worthwhile = {
         name: own
         for name, own in symbols.items()
-        if any(map(program.takes_numbers, own)) and callers.is_used_by_programs(name)
+        if callers.is_used_by_programs(name)
         # Two files with a `main` are two programs, and the other mostly has its own function of that name.
         if not ("main" in program.bodies and callers.has_user_with_main(name))
     }

@@ -24,6 +24,7 @@ _ALLOCATES = re.compile(r"(?i:\w*alloc\w*)|(new_)?(empty|zeros|ones|full|randn?)
 _MEASURES = re.compile(r"sizes?|sizeof|strides?|n?dim|numel|element_size|options|dtype|scalar_type|device|stream")
 _ONLY_NAMES_IT = re.compile(r"cu(da)?(Func|Occupancy)\w+|def|impl|TORCH_FN")
 _CHANGES = re.compile(r"swap|exchange|tie|mem(cpy|move)")
+_TAKES_IN = re.compile(r"(push|emplace)(_back|_front)?|insert|assign|reset|set_?\w*")
 _MEMBER = (".", "->")
 
 AccessPath = tuple[str, ...]  # a variable, and members of it
@@ -91,7 +92,9 @@ class CallTexts:
                 pairs = {pair for call in calls for pair in call.pairs(found[call.caller], counts_unclear)}
                 has_grown |= not pairs <= known
                 known |= pairs
-        return found[name]
+        # Where arguments are left to their defaults, a count that matches the compiled function's is chance.
+        most = self._parameter_counts.get(name, 0)
+        return {pair if pair.out_of >= most else ANY_ARGUMENTS for pair in found[name]}
 
     def _calls(self, name: str) -> Iterator[_Call]:
         for outline, function, index in self._mentions.get(name, ()):
@@ -109,6 +112,16 @@ class CallTexts:
                     for name in self._expanded(outline.at(index)) if outline.tokens[index].is_name else ():
                         found[name].append((outline, function, index))
         return found
+
+    @cached_property
+    def _parameter_counts(self) -> dict[str, int]:
+        """Of the functions that have default arguments."""
+        return {
+            outline.name(each): len(outline.split(each.parameters))
+            for outline in self._outlines
+            for each in outline.declarations
+            if each.parameters and any(outline.at(at) == "=" for at in each.parameters)
+        }
 
     @cached_property
     def _rebinding(self) -> dict[str, set[int]]:
@@ -181,7 +194,13 @@ class _FunctionText:
         if outline.at(opening) != "(":
             return [] if any(map(_ONLY_NAMES_IT.fullmatch, self._callees(index))) else None
         met = set[str]()
-        return [self._trace(argument, met) for argument in outline.split(outline.inside(opening))]
+        traces = [self._trace(argument, met) for argument in outline.split(outline.inside(opening))]
+        start = index
+        while outline.at(start - 1) in _MEMBER and outline.tokens[start - 2].is_name:
+            start -= 2
+        # An argument that also leads to the object of a method holds its buffer twice, as far as pairs tell.
+        in_object = {path[0] for path in self._trace(range(start, index - 1), set()).paths}
+        return [own._replace(paths=own.paths + [each for each in own.paths if each[0] in in_object]) for own in traces]
 
     def _trace(self, argument: range, met: set[str]) -> _Trace:
         paths, is_clear = list(self._paths(argument)), True
@@ -192,6 +211,7 @@ class _FunctionText:
                 is_clear = False
             else:
                 paths += [each for each in sources if each[0] != variable]
+                is_clear &= not any(each[0] == variable and each[1:] for each in sources)  # `s.out = s.in`
             met.add(variable)
         return _Trace(paths, is_clear, self._variables_behind(argument))
 
@@ -205,7 +225,13 @@ class _FunctionText:
 
     def _callees(self, index: int) -> Iterator[str]:
         """The functions among whose arguments a token is, innermost first."""
-        return (self._outline.at(at - 1) for at in self._openers(index))
+        return map(self._called_at, self._openers(index))
+
+    def _called_at(self, opener: int) -> str:
+        outline = self._outline
+        before = range(opener - 2, self._span.start, -1) if outline.at(opener - 1) == ">" else ()
+        angles = (at for at in before if outline.at(at) == "<" and outline.after_angles(at, opener) == opener)
+        return outline.at(next(angles, opener) - 1)
 
     def _openers(self, index: int) -> Iterator[int]:
         outline = self._outline
@@ -223,7 +249,8 @@ class _FunctionText:
             if index < resume or not outline.tokens[index].is_word:
                 continue
             if word == "new":
-                return
+                resume = index + 2
+                continue
             if after == "<" and (end := outline.after_angles(index + 1, span.stop)) and outline.at(end) == "(":
                 resume = end
             opening = max(resume, index + 1)
@@ -267,7 +294,14 @@ class _FunctionText:
     def _is_rebound(self, index: int) -> bool:
         outline, opening = self._outline, next(self._openers(index))
         starts = [each.start for each in outline.split(outline.inside(opening))]
-        return index in starts and starts.index(index) in self._rebinding[outline.at(opening - 1)]
+        return index in starts and starts.index(index) in self._rebinding[self._called_at(opening)]
+
+    def _may_outlive(self, target: int) -> bool:
+        """Whether what is assigned to there is a reference, or a global that the function which is called can read."""
+        outline = self._outline
+        is_global = self._definitions.get(outline.at(target), False) and outline.at(target - 1) in (";", "{", "}", ")")
+        is_reference = outline.at(target - 1) == "&" and "const" not in map(outline.at, range(target - 3, target))
+        return is_global or is_reference
 
     def _assigned_to(self, name: str) -> list[AccessPath] | None:
         """What is assigned to a variable or a part of it. None if it may also get a pointer in another way."""
@@ -278,13 +312,18 @@ class _FunctionText:
             return None
         is_set = not is_local
         for index in self._places[name]:
-            end = index + 1
+            end = index + 1 + (outline.at(index - 1) + outline.at(index + 1) + outline.at(index + 2) == "()=")
             while outline.at(end) in (*_MEMBER, "["):
                 end = outline.inside(end).stop + 1 if outline.at(end) == "[" else end + 2
             callee = next(self._callees(index), "")
             if _CHANGES.fullmatch(callee) or (callee in self._rebinding and self._is_rebound(index)):
                 return None
-            if outline.at(end) == "=":
+            if outline.at(index - 1) == "=" and outline.at(end) == ";" and self._may_outlive(index - 2):
+                return None
+            is_constructed = end == index + 1 and any(at == index for at, _ in self._declarations(name))
+            if outline.at(end) in ("(", "{") and (is_constructed or _TAKES_IN.fullmatch(outline.at(end - 1))):
+                sources += self._paths(outline.inside(end))
+            elif outline.at(end) == "=":
                 later = outline.outer_skipping_angles(range(end, self._span.stop))
                 stop = next((at for at in later if outline.at(at) in (";", ",", ")")), self._span.stop)
                 sources += self._paths(range(end + 1, stop))
