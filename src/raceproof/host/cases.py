@@ -34,7 +34,7 @@ class LaunchCase(NamedTuple):
     facts: list[HostTerm]
     cluster: list[HostTerm]
     steps: tuple[dict[HostTerm, HostTerm], ...] = ()  # the replacements that made it of its site
-    picks: tuple[HostTerm, ...] = ()  # the outcomes of the tests on which it was split from the other cases
+    picks: tuple[HostTerm, ...] = ()  # the outcomes of the tests that chose its constants
     tensors: tuple[PassedTensor, ...] = ()
 
     def resolve(self, term: HostTerm) -> HostTerm:
@@ -53,7 +53,9 @@ class LaunchCase(NamedTuple):
     def given(self, fact: HostTerm) -> "LaunchCase":
         holds = dict.fromkeys((fact, *build.conjuncts(fact)), terms.TRUE)
         case = self.where(holds | {build.negation(each): terms.FALSE for each in holds})
-        return case._replace(facts=[*case.facts, *build.conjuncts(fact)], picks=(*self.picks, fact))
+        pairs = zip((*self.sizes, *self.arguments), (*case.sizes, *case.arguments), strict=True)
+        picks = (*self.picks, *[fact] * any(_is_constant_choice(old) and old is not new for old, new in pairs))
+        return case._replace(facts=[*case.facts, *build.conjuncts(fact)], picks=picks)
 
     def is_guessed(self, site: LaunchSite) -> bool:
         """Whether code that was not followed picks it, or may rule it out, as in `p = on("x") ? buffer : nullptr`."""
