@@ -152,6 +152,7 @@ ROWS = {
     "carry_meets": ("race", "add.cc.u32 %r2, %t, -1; subc.u32 %r1, %t, 0;" + STORE_AT_R1),
     "unreachable_unknown": ("race-free", "setp.gt.u32 %p1, %t, 64; @%p1 frobnicate.u32 %r1;"),
     "unknown_instruction": ("unknown", "setp.gt.u32 %p1, %t, 62; @%p1 frobnicate.u32 %r1;"),
+    "wide_load_with_sinks": ("unknown", "ld.global.v4.b64 {%rd1, _, _, _}, [%out];"),
     "no_body": ("unknown", "call mystery;"),
     "recursion": ("unknown", "call forever;"),
     "through_pointer": ("unknown", "shape: .callprototype ()_ (); call %other, (), shape;"),
@@ -199,6 +200,19 @@ def test_only_bits_that_matter_are_a_fault(body, is_fault):
     kernel = load(HEADER + ENTRY.format(name="k", body=body))
     result = check_kernel(kernel, Launch((64, 1, 1), (1, 1, 1)), Rules(timeout=120, checks=("memory",)))
     assert (result.memory.verdict == "fault") == is_fault
+
+
+@pytest.mark.parametrize(("fence", "verdict"), [("wgmma.fence.sync.aligned;", "race-free"), ("", "race")])
+def test_a_product_needs_its_fence(fence, verdict):
+    body = f"""
+        .shared .align 128 .b8 factors[4096]; mov.u64 %rd1, factors; and.b64 %rd1, %rd1, 0x3ffff;
+        shr.u64 %rd1, %rd1, 4; or.b64 %rd1, %rd1, 0x1000080000; mov.v4.b32 {{%r1, %r2, %r3, %r4}}, {{0, 0, 0, 0}};
+        {fence} wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%r1, %r2, %r3, %r4}}, %rd1, %rd1, 1, 1, 1, 0, 0;
+        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"""
+    kernel = load(HEADER + ENTRY.format(name="k", body=body))
+    assert (
+        check_kernel(kernel, Launch((128, 1, 1), (1, 1, 1)), Rules(timeout=120, checks=("races",))).verdict == verdict
+    )
 
 
 def test_a_counter_needs_a_readable_initialiser():

@@ -14,8 +14,10 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.naming import name_parts
-from raceproof.ir.passes.simplify import simplify
+from raceproof.ir.passes.declarations import drop_needless_declarations
+from raceproof.ir.passes.simplify import run_rounds, simplify
 from raceproof.ir.pointsto import PointsTo
+from raceproof.ir.rewriting import pruned_graph
 from raceproof.ir.values import Allocation
 
 
@@ -26,7 +28,7 @@ def read_ptx_kernel(outline: PtxOutline, function: PtxFunction, location: Locati
     builder = Builder(location)
     inliner = PtxInliner(outline, location.file, builder)
     parameters = _lower(inliner, function)
-    blocks = _simplified(builder, parameters)
+    blocks = _in_registers(builder, parameters)
     pointers = values_used_as_pointers(builder, blocks, [each.register for each in parameters])
     retype_loads(builder, blocks, pointers)
     for parameter in parameters:
@@ -70,6 +72,13 @@ def _lower(inliner: PtxInliner, function: PtxFunction) -> list[Parameter]:
     inliner.inline(function, names)
     builder.effect(ins.Exit)
     return parameters
+
+
+def _in_registers(builder: Builder, parameters: list[Parameter]) -> list[ins.Block]:
+    """Only the passes that may be repeated. The check of `wgmma` registers, for one, uses up the fences."""
+    drop_needless_declarations(pruned_graph(builder.entry))
+    run_rounds(builder, lambda _: [], {}, {each.register for each in parameters if each.pointee})
+    return pruned_graph(builder.entry).order
 
 
 def _simplified(builder: Builder, parameters: list[Parameter]) -> list[ins.Block]:

@@ -1,11 +1,12 @@
 """PTX's instructions that touch memory or synchronise."""
 
 from raceproof.ir import instructions as ins
+from raceproof.ir.effects import MAX_ACCESS_BYTES
 from raceproof.ir.scopes import Atomicity, Order
 from raceproof.ir.values import BOOL, I32, I64, POINTER, Constant, Value
 from raceproof.models import integers, memory, synchronisation, tensor, textures
 from raceproof.models.ptx.parser import TYPES, NamedOperand
-from raceproof.models.ptx.step import Step, StepModels
+from raceproof.models.ptx.step import SINK, Step, StepModels
 from raceproof.models.runtime import end_thread
 
 EFFECTS = model = StepModels()
@@ -37,6 +38,8 @@ def _vector(step: Step, position: int) -> list[Value]:
 def _load(step: Step) -> None:
     builder, address, kind = step.builder, step.address(1), step.type
     count = int((step.has("v2", "v4", "v8") or "v1")[1])
+    if count * kind.size > MAX_ACCESS_BYTES and NamedOperand(SINK) in step.elements(0):
+        raise step.refuse()  # this form leaves the elements of its sinks unread
     manner = *_manner(step), step.opcode == "ldu" or bool(step.has("nc"))
     values = builder.load_vector(address, [(n * kind.size, kind) for n in range(count)], None, *manner)
     if count == 1:

@@ -174,8 +174,8 @@ class Step:
                 yield self.register(operand.text)
             elif type(operand) is list:
                 yield from self._registers_in(operand)
-            elif type(operand) is AddressOperand:
-                yield from self._registers_in(operand.coordinates)
+            elif type(operand) is AddressOperand and operand.coordinates:
+                yield from self._registers_in([*operand.terms, *operand.coordinates])
 
 
 StepModel = Callable[[Step], None]
