@@ -189,7 +189,7 @@ class Comparison:
             # The emulator shows an early second arrival only if that warp goes first.
             seen, comparable = self.emulate(trial._replace(reverse=not trial.reverse))
         # What a counter that also falls hands out depends on the schedule, and the oracle tries only four.
-        comparable &= not ("atomicSub" in self.case.text and seen.outcome != "clean")
+        comparable &= not (re.search(r"atomicSub|\? 1 : -1\)", self.case.text) and seen.outcome != "clean")
         if self.case.warp_sync or not comparable:
             # The oracle has no lock-step, so there it only says which runs are void.
             self.outcomes[trial] = seen.outcome

@@ -1,11 +1,13 @@
 """The order of the work, stopping and resuming, and verdicts that outlive an edit or serve several instances."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from raceproof.checker import verdict
+from raceproof.core import progress
 from raceproof.core.cache_folder import cache_folder
 from raceproof.pipeline import ExecutionOptions, check_paths, tasks
 from raceproof.project import Request
@@ -87,3 +89,18 @@ def test_a_stopped_check_resumes_at_the_launch_where_it_stopped(checked, monkeyp
     ]
     kernels, asked = checked(files)
     assert (asked, [each.verdict for each in kernels]) == (["k"], ["race-free", "race", "race"])
+
+
+def test_a_launch_that_takes_its_extra_time_loses_no_answer(checked, monkeypatch):
+    engine = verdict.check_kernel
+
+    def slow_engine(kernel, launch, rules):
+        progress.allow(60)  # as the memory check does
+        time.sleep(0.5)
+        return engine(kernel, launch, rules)
+
+    monkeypatch.setattr(verdict, "check_kernel", slow_engine)
+    monkeypatch.setattr(tasks, "time_allowed", lambda seconds: 0.1 if seconds == 20 else 20)
+    launches = "void f(int *a) { k<<<1, 1>>>(a); k<<<1, 2>>>(a); }"
+    Path("a.cu").write_text("__global__ void k(int *a) { a[0] = threadIdx.x; }\n" + launches)
+    assert [each.verdict for each in check_paths(["a.cu"], STATIC).kernels] == ["race-free", "race"]

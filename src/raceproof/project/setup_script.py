@@ -5,7 +5,6 @@ Such projects rarely have a `compile_commands.json`. The script is parsed, never
 
 import ast
 import os
-import re
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,8 +14,6 @@ from raceproof.frontend.cuda.sources import contents_if_readable, read_source
 from raceproof.project.commands import CommandOrigin, torch_defaults, translate
 from raceproof.project.flags import Flags
 from raceproof.project.python_values import LiteralEvaluator, NotConstantError, Text
-
-_IMPORT = re.compile(r"^[ \t]*(?:from|import) +([\w.]+)", re.MULTILINE)
 
 
 class Extension(NamedTuple):
@@ -33,15 +30,18 @@ def read_extensions(path: str) -> list[Extension]:
         with warnings.catch_warnings(action="ignore"):
             evaluator = LiteralEvaluator(contents)
             calls = (call for call in evaluator.calls if ast.unparse(call.func).endswith("CUDAExtension"))
-            defaults = torch_defaults(b"".join([contents, *_own_modules(path, contents)]).decode("latin-1"))
+            defaults = torch_defaults(b"".join([contents, *_own_modules(path, evaluator.tree)]).decode("latin-1"))
             return [_extension(evaluator, call, os.path.dirname(path), defaults) for call in calls]
     except (InputError, SyntaxError, ValueError, RecursionError, MemoryError):
         return []
 
 
-def _own_modules(path: str, contents: bytes) -> Iterator[bytes]:
+def _own_modules(path: str, script: ast.AST) -> Iterator[bytes]:
     """The project's files that the script imports, which may hold its flags."""
-    for module in _IMPORT.findall(contents.decode("latin-1")):
+    nodes = list(ast.walk(script))
+    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
+    modules += [each.name for node in nodes if isinstance(node, ast.Import) for each in node.names]
+    for module in modules:
         yield contents_if_readable(os.path.join(os.path.dirname(path), *module.split(".")) + ".py")
 
 
