@@ -19,7 +19,7 @@ _START_BITS = 14
 _START = (1 << _START_BITS) - 1
 _UNIT_BITS = 4
 _MAX_DEPTH = 200
-_EVEN_BLOCK = Constant(I32, 0xFEFFFFFF)
+_PAIR_BIT = 24  # of an address in a cluster's window
 
 
 def decode_descriptors(builder: Builder, blocks: list[ins.Block]) -> bool:
@@ -58,10 +58,14 @@ class _DescriptorTracer:
     def _in_even_block(self, window: Value) -> Value | None:
         """CUTLASS names the first block of a pair by clearing the bit of an address that holds the rank's lowest."""
         builder, masked = self._builder, self._builder.definition(window)
-        if type(masked) is not ins.Binary or (masked.op, masked.right) != ("and", _EVEN_BLOCK):
+        if type(masked) is not ins.Binary or masked.op != "and" or type(masked.right) is not Constant:
             return None
+        if masked.right.bits >> _PAIR_BIT != 0xFE:
+            return None
+        # An optimiser also clears the low bits that it knows to be 0.
+        own = builder.binary("and", masked.left, masked.right.bits | 1 << _PAIR_BIT)
         rank = builder.binary("and", builder.value(I32, ClusterPlace, "block", None), ~1)
-        return builder.value(POINTER, MapShared, builder.cast("from_window", masked.left, POINTER), rank)
+        return builder.value(POINTER, MapShared, builder.cast("from_window", own, POINTER), rank)
 
     def _layout(self, value: Value, depth: int = _MAX_DEPTH) -> int | None:
         """The bits above the start, if they are constant."""
