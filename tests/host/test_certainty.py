@@ -474,6 +474,12 @@ FILL(in_rows);
 void rows(Tensor x) { x.view({-1, 32}); START(in_rows, floats(32), x.numel()); }
 __global__ void in_workspace(float *a, float *b) { if (!b) a[0] = threadIdx.x; }
 void workspace(Tensor x) { TORCH_CHECK(x.numel() > 0); START(in_workspace, floats(1), x.data_ptr<float>()); }
+COPY(moved_from); FILL(batched);
+void move(Tensor x) { auto a = x.clone(), b = std::move(a); START(moved_from, data(x), data(a.defined() ? a : x)); }
+void batch(int **table) {
+  cudaMallocManaged(table, 4); int *n = *table; *n = 1;
+  cublasSgemmBatched(table); START(batched, floats(32), *n);
+}
 int half_size;
 void step() { float *a = floats(256); START(before_setting, a, a + half_size); }
 """
@@ -484,7 +490,7 @@ def checked(tmp_path_factory):
     return launches(write(tmp_path_factory.mktemp("checked"), {"host.cu": CHECKED}))
 
 
-@pytest.mark.parametrize("kernel", ["of_constant", "of_tensor", "fatal", "item", "property"])
+@pytest.mark.parametrize("kernel", ["of_constant", "of_tensor", "fatal", "item", "property", "batched"])
 def test_a_value_that_unread_code_limits_or_computes_shows_no_fault(checked, kernel):
     assert [launch.buffers["a"].remaining for launch in checked[kernel]] == [None]
 
@@ -493,6 +499,10 @@ def test_a_value_that_unread_code_limits_or_computes_shows_no_fault(checked, ker
 def test_a_guard_holds_of_a_size_however_it_is_spelled(checked, kernel):
     (launch,) = checked[kernel]
     assert any("32" in show(each) for each in launch.with_sizes().assumptions)
+
+
+def test_a_tensor_that_was_moved_from_is_not_defined(checked):
+    assert any(launch.aliases for launch in checked["moved_from"])
 
 
 def test_a_tensor_with_elements_is_not_null(checked):

@@ -84,6 +84,14 @@ void prepare() { cudaMalloc(&input, 512); cudaMalloc(&output, 512); preset.out =
 void toggle(bool in_place) { if (in_place) output = input; }
 void restore() { current = preset; }
 void filter() { GO(on_a_branch, input, output); GO(by_assignment, current.in, current.out); }
+PAIR(before_throw); PAIR(by_chain);
+static float *first, *second, *third, *fourth, *good, *bad;
+void make_chain() { first = new float[64]; fourth = new float[64]; good = new float[64]; bad = new float[64]; }
+void link1() { second = first; }
+void link2() { third = second; }
+void link3() { fourth = third; }
+void give_up() { bad = good; throw 1; }
+void use_chain() { GO(by_chain, first, fourth); GO(before_throw, good, bad); }
 void on_key() { target = source; }
 void pump();
 void loop() {
@@ -121,6 +129,20 @@ void text5(float *x, int i) { float *y(x); if (i) y = new float[64]; LOG(run_con
 void text6(float *x, int i) { float *y = i ? new float[64] : x; LOG(run_or_new(x, y)); }
 void text7() { float *x; cudaMalloc(&x, 512); latest = x; LOG(run_with_global(x)); }
 void text8(Layer &layer) { LOG(layer.apply(layer.weights)); }
+PAIR(as_number); void run_as_number(float *a, float *b) { GO(as_number, a, b); }
+PAIR(by_this); void run_by_this(float *a, float *b) { GO(by_this, a, b); }
+PAIR(qualified); void run_qualified(float *a, float *b) { GO(qualified, a, b); }
+PAIR(by_macro); void run_by_macro(float *a, float *b) { GO(by_macro, a, b); }
+PAIR(carved); void run_carved(float *a, float *b) { GO(carved, a, b); }
+void text10(long x) { LOG(run_as_number((float *)x, (float *)x)); }
+struct Holder { float *held; void go(); };
+void Holder::go() { LOG(run_by_this(held, this->held)); }
+namespace state { float *only; }
+void text11() { LOG(run_qualified(state::only, state::only)); }
+#define OUTPUT x
+void text12(float *x) { LOG(run_by_macro(x, OUTPUT)); }
+static void suballocate(float **part, float *whole) { *part = whole; }
+void text13(float *x) { float *y; suballocate(&y, x); LOG(run_carved(x, y)); }
 void text9(float *x) { LOG(run_after_tag({}, x, x)); }
 """
 
@@ -161,6 +183,7 @@ def test_the_twin_may_share_a_buffer(planned, name):
         *("rotated_in", "in_table", "copied_by_callback", "made_joined", "by_virtual"),
         *("pushed", "referred", "own_member", "by_template", "constructed", "or_new"),
         *("with_global", "with_object", "after_tag", "on_a_branch", "by_assignment"),
+        *("before_throw", "by_chain", "as_number", "by_this", "qualified", "by_macro", "carved"),
     ],
 )
 def test_a_buffer_that_is_passed_on_indirectly_is_checked_at_any_distance(planned, name):

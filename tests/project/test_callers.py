@@ -159,3 +159,12 @@ def test_a_size_that_a_caller_which_is_not_followed_checks_shows_no_fault(tmp_pa
     }
     (only,) = checks(prepared(write(tmp_path, files)))["k"]
     assert (only.launch.buffers["a"].remaining is not None) == is_exact
+
+
+def test_a_neighbour_may_pass_one_buffer_twice_to_a_caller_that_is_followed(tmp_path):
+    files = {
+        "k.cu": "__global__ void k(int *a, int *b) { *a = *b; }\nvoid run(int *a, int *b) { k<<<1, 2>>>(a, b); }",
+        "main.cpp": "void run(int *, int *);\nvoid step(int *a, int *b) { run(a, b); }\nint main() { step(0, 0); }",
+        "other.cpp": "void step(int *, int *);\nvoid in_place(int *a) { step(a, a); }",
+    }
+    assert any(check.launch.doubt for check in checks(prepared(write(tmp_path, files)))["k"])

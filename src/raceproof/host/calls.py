@@ -114,7 +114,7 @@ class OpaqueCalls:
         self._note_tests(call)
         if call.name in ATTRIBUTE_SETTERS:
             self.attributes.set(call.state, *call.arguments)
-        if call.name in ("__raceproof_left_out", "exit"):
+        if call.name in ("__raceproof_left_out", "exit", "__cxa_throw", "__raceproof_fail"):
             self.report_globals(call.state)
         if self._has_callbacks and call.name.startswith("cu"):
             self.run_unseen_code(call.state)

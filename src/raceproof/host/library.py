@@ -355,6 +355,9 @@ class LibraryModels:
                 self._memory.store(call.state, pointers[0], terms.new_object("handle", call.origin("handle")))
             case Promise.WRITES_FIRST | Promise.WRITES_NUMBERS | Promise.WRITES_DEVICE_NUMBERS:
                 pointers += call.arguments[:1] if name.startswith("cuMemset") else []  # the driver's are integers
+                if "Batched" in name and "Strided" not in name:  # it writes through tables of pointers
+                    reached = self._unseen.reachable(call.state, call.handed())
+                    pointers.append(terms.lost(64, "", at_any_offset(each for each in reached if each.is_buffer), True))
                 on_host = promise is not Promise.WRITES_DEVICE_NUMBERS and not PRINTS.match(name)
                 for pointer in pointers[:1] if promise is Promise.WRITES_FIRST else pointers:
                     if not all(map(self._memory.program.variables.is_constant, pointer.origins)):

@@ -216,6 +216,9 @@ class _Reading:
                 )
                 records = {record for pointer, record in run.records.items() if run.memory.is_exposed(pointer.origins)}
                 users_of_records.update(name for record in records for name in program.functions_using(record))
+        # A pointer may reach those by way of other globals.
+        joined = (each for shared in self._shared.values() for pair in shared for each in pair if each.kind == "global")
+        wanted.update(user for each in joined if wanted for user in program.users[str(each.name)])
         leading = program.leading_to(wanted | users_of_records) - program.reaching
         # A caller that skips one of them need not know the type of the struct, and then reports nothing of it.
         runs = (root.interpreter for root in self._roots.values() if root.interpreter)

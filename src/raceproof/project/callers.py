@@ -43,6 +43,7 @@ class Callers:
     def __init__(self, unit: Compilation, mentions: Mapping[str, Sequence[str]]) -> None:
         self.read: dict[str, Caller | None] = {}
         self.neighbours: list[str] = []  # that were searched for calls into those
+        self._beside: dict[str, list[str]] = {}  # the neighbours that name each function of those
         self._unit = unit
         self._mentions = mentions
         self._outline = cache(lambda file: Outline(contents_if_readable(file).decode("latin-1")))
@@ -96,18 +97,19 @@ class Callers:
 
     def named_beside(self) -> set[str]:
         """The functions of the compiled files that a neighbour may call through a declaration of its own."""
-        names = set[str]()
         for file in (file for file, caller in self.read.items() if caller):
             outline, path = self._outline(file), os.path.abspath(file)
             neighbours = [each for each in _compiled_files(os.path.dirname(path)) if each != path]
             self.neighbours += neighbours
-            words = {word.decode() for each in neighbours for word in _CALLED.findall(contents_if_readable(each))}
-            names |= words & {
+            offered = {
                 outline.name(each)
                 for each in outline.declarations
                 if each.kind == "function" and not each.is_template and "static" not in outline.words_in(each.signature)
-            }
-        return names - {"main"}
+            } - {"main"}
+            for neighbour in neighbours:
+                for name in offered.intersection(map(bytes.decode, _CALLED.findall(contents_if_readable(neighbour)))):
+                    self._beside.setdefault(name, []).append(neighbour)
+        return set(self._beside)
 
     def _compilations(self) -> list[Compilation]:
         return [self._unit, *(each.compilation for each in self.read.values() if each)]
@@ -123,7 +125,8 @@ class Callers:
 
     def passing_one_buffer(self, name: str) -> set[ArgumentPair]:
         """The arguments in which a file that was not compiled plainly passes a function one buffer twice."""
-        unread = [file for file in self.users(name) if not (self.read.get(file) or file.endswith(".py"))]
+        users = (*self.users(name), *self._beside.get(name, ()))
+        unread = [file for file in users if not (self.read.get(file) or file.endswith(".py"))]
         if unread and _MAIN.search(contents_if_readable(self._unit.files.main)):
             unread = [file for file in unread if not _MAIN.search(contents_if_readable(file))]  # another program
         texts = self._texts(tuple(unread))

@@ -14,6 +14,7 @@ from functools import cache, cached_property
 from itertools import combinations, combinations_with_replacement, product
 from typing import NamedTuple
 
+from raceproof.frontend.cuda.tokens import words
 from raceproof.host.arguments import ANY_ARGUMENTS, ArgumentPair
 from raceproof.project.text.outline import Declaration, Outline
 
@@ -163,9 +164,9 @@ def _is_number(outline: Outline, name: int, first: int | None = None) -> bool:
 
 
 def _may_rebind(outline: Outline, parameter: range) -> bool:
-    words = [outline.at(at) for at in parameter]
+    spelled = [outline.at(at) for at in parameter]
     referred = (outline.at(at - 1) for at in parameter if outline.at(at) in ("&", "&&"))
-    is_constant = words[0] == "const" and "*" not in words
+    is_constant = spelled[0] == "const" and "*" not in spelled
     return not is_constant and any(each != "Tensor" and not _NUMBER_TYPE.fullmatch(each) for each in referred)
 
 
@@ -255,19 +256,42 @@ class _FunctionText:
                 resume = end
             opening = max(resume, index + 1)
             if outline.at(opening) == "(":
-                if _ALLOCATES.fullmatch(word) or _MEASURES.fullmatch(word):
+                if self._gives_new_buffer(word) or _MEASURES.fullmatch(word):
                     resume = outline.inside(opening).stop
-                elif before not in _MEMBER and self._definitions.get(word):
+                elif before not in _MEMBER and self._definitions.get(word) and not _ALLOCATES.fullmatch(word):
                     yield (word, str(index))  # what one of the user's functions returns
-            elif outline.tokens[index].is_name and before not in (*_MEMBER, "::") and after != "::":
+            elif word.isupper() and (hidden := self._pointers_in_macro(word)):
+                yield from hidden
+            elif self._is_variable(index):
                 path, end = [word], index + 1
                 while outline.at(end) in _MEMBER:
                     path, end = [*path, outline.at(end + 1)], end + 2
                 is_method = path[1:] and outline.at(end) in ("(", "<")
                 is_type = after == "*" and outline.at(index + 2) in (")", "*", "const")
                 is_other = is_method and (_MEASURES.fullmatch(path[-1]) or _ALLOCATES.fullmatch(path[-1]))
-                if not (is_type or is_other or self._holds_number(word)):
+                is_cast = outline.at(index - 2) + before == "*)" or outline.at(index - 3) + before == "*("
+                if not (is_type or is_other) and (is_cast or not self._holds_number(word)):
                     yield tuple(path[:-1] if is_method else path)
+
+    def _pointers_in_macro(self, macro: str) -> list[AccessPath]:
+        bodies = (
+            each.rest for each in self._outline.directives.all if each.keyword == "define" and each.macro == macro
+        )
+        known = (word for body in bodies for word in words(body) if word in self._places or word in self._definitions)
+        return [(word,) for word in known if word != macro and not self._holds_number(word)]
+
+    def _is_variable(self, index: int) -> bool:
+        """A name that is no member of another variable. `this->in` is `in`, and `state::in` may be a global."""
+        outline, before = self._outline, self._outline.at(index - 1)
+        if not outline.tokens[index].is_name or outline.at(index + 1) == "::":
+            return False
+        if before == "::":
+            return self._definitions.get(outline.at(index), False)
+        return before not in _MEMBER or outline.at(index - 2) == "this"
+
+    def _gives_new_buffer(self, function: str) -> bool:
+        """One of the user's allocators may hand out a part of what it is given."""
+        return bool(_ALLOCATES.fullmatch(function)) and function not in self._definitions and "realloc" not in function
 
     def _declarations(self, name: str) -> Iterator[tuple[int, int]]:
         """Where the function declares a name, each with the first name of that declaration."""
@@ -323,7 +347,7 @@ class _FunctionText:
             is_constructed = end == index + 1 and any(at == index for at, _ in self._declarations(name))
             if outline.at(end) in ("(", "{") and (is_constructed or _TAKES_IN.fullmatch(outline.at(end - 1))):
                 sources += self._paths(outline.inside(end))
-            elif outline.at(end) == "=":
+            elif outline.at(end) in ("=", "+=", "-="):
                 later = outline.outer_skipping_angles(range(end, self._span.stop))
                 stop = next((at for at in later if outline.at(at) in (";", ",", ")")), self._span.stop)
                 sources += self._paths(range(end + 1, stop))
@@ -335,5 +359,7 @@ class _FunctionText:
             ):
                 if not _ALLOCATES.fullmatch(callee):
                     return None
+                if not self._gives_new_buffer(callee):
+                    sources += self._paths(outline.inside(next(self._openers(index))))
                 is_set = True
         return sources if is_set else None

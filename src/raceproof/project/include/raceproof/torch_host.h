@@ -168,6 +168,8 @@ struct Tensor {
   }
   // Field by field, so that the reader sees which of them is the pointer.
   Tensor(const Tensor &other) { *this = other; }
+  Tensor(Tensor &&other) { *this = other, other.is_defined = false; }
+  Tensor &operator=(Tensor &&other) & { return *this = other, other.is_defined = &other == this && is_defined, *this; }
   // `x[0] = y` writes elements.
   template <class T> Tensor operator=(const T &) && { return holding(0); }
   Tensor &operator=(const Tensor &other) & {
