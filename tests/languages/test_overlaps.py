@@ -41,7 +41,12 @@ PAIR = (
         (RUN + "for each in x: move(each, x[0])", True),
         (RUN + "for a, b in zip(x, y): move(a, b)", False),
         (RUN + "move(x[0], x[-1])", True),
-        (RUN + "move(x[0], x[1])", False),
+        (RUN + "assert len(x) == 2; move(x[0], x[1])", False),
+        (
+            "class Inner:\n def forward(self, a, b): move(a, b)\n"
+            "class Outer:\n def __init__(self): self.layer = Inner()\n def forward(self, x): self.layer(x, x)",
+            True,
+        ),
         (RUN + "if x is y: move(x, y)", True),
         (RUN + "if x is not y: move(x, y)", False),
         (RUN + "assert x.data_ptr() == y.data_ptr(); move(x, y)", True),
@@ -80,6 +85,7 @@ def test_tensors_are_apart_only_if_each_step_keeps_them_so(tmp_path, wrapper, sh
         (RUN + "go(32 if library.fits(n) else 16)", set(), {16, 32}),
         (RUN + "if library.is_verbose(3): print()\n go(16)", {16}, set()),
         (RUN + "go(32 if x else 16)", {16, 32}, set()),
+        (RUN + "go(32 if x.ndim < 3 else 16)", {16, 32}, set()),
         ("go(library.step())", set(), {None}),
         ("import os\ngo(int(os.getenv('STEP')))", {None}, set()),
         (RUN + "library.run(go, 32)", set(), {None}),

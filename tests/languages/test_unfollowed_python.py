@@ -73,6 +73,8 @@ def test_what_no_open_value_stands_for_is_unknown(tmp_path, wrapper):
         ("go([lambda: s for s in (32, 16)][0]())", {16}),
         ("class C(dict): pass\n" + RUN + "go(32 if C() else 16)", {16, 32}),
         ("go(16 * len({1, 1}))", {16}),
+        ("s = 16\nclass C:\n s = 32\n def f(self): return s\ngo(C().f())", {16}),
+        ("@dataclasses.dataclass\nclass C:\n s: int = dataclasses.field(default=16)\ngo(C().s)", {16}),
         (RUN + "try:\n  assert n > 2; go(32)\n except AssertionError: go(16)", {16, 32}),
         (RUN + "try: raise KeyError\n except ValueError: go(16)\n except LookupError: go(32)", {32}),
         (RUN + "try: raise KeyError\n finally: go(16)", {16}),

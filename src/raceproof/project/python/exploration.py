@@ -83,8 +83,15 @@ class Explorer:
         for start in launching:
             callers = (each for each in starts if _may_call(each, mentions[each], start, names[start]))
             launching += [each for each in callers if each not in launching]
+        # A layer calls the layers that its constructor makes, with no mention of their classes.
+        makers = {each.chain[0] for each in launching if each.chain[1:] and each.chain[1].name == "__init__"}
+        holders = [each for each in starts if each.chain[1:] and each.chain[0] in makers and each not in launching]
         self._named = set(nodes.values())
         self._leading = kernel_names.union(*(names[each] for each in launching))
+        for start in holders:
+            entered = set(self._entered)
+            self._explore(file, partial(_enter, start))
+            self._entered = entered  # those layers may have other users
         while launching:
             start = min(
                 launching, key=lambda each: sum(_may_call(o, mentions[o], each, names[each]) for o in launching)

@@ -42,7 +42,7 @@ OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 _UNARY: dict[type, Callable[[Any], Any]] = {
     ast.Not: lambda value: members.opposite(value) if isinstance(value, Integer) else not tested(value),
-    ast.USub: operator.neg, ast.UAdd: lambda value: value, ast.Invert: operator.invert,
+    ast.USub: operator.neg, ast.UAdd: lambda value: value.positive() if isinstance(value, TensorView) else value, ast.Invert: operator.invert,
 }  # fmt: skip
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
@@ -285,10 +285,9 @@ class ExpressionReader:
         # It may be a method of one of the file's classes. A backward pass is followed from its forward pass.
         now().unfollowed |= {f".{name}"} - {".backward"}
         if may_overlap(*arguments, *named.values()):
-            unnamed = (
-                () if getattr(callee, "owner", None) else ("__call__", "forward", *(f.name for f in now().escaped))
-            )
-            now().given_overlaps |= {name, *unnamed}
+            is_method = isinstance(callee, OpenValue) and callee.owner is not None and not callee.is_guess
+            others = () if is_method else ("__call__", "forward", *(each.name for each in now().escaped))
+            now().given_overlaps |= {name, *others}
         name = callee.name if name == "result" and isinstance(callee, OpenValue) else name
         result = libraries.unknown_call(name, *arguments, **named)
         return _of_open_callee(name, callee, result) if isinstance(callee, OpenValue) else result

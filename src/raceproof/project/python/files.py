@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import sys
 import warnings
 from functools import cache, cached_property
@@ -116,6 +117,13 @@ def is_generator(node: ast.AST) -> bool:
     return isinstance(node, ast.Yield | ast.YieldFrom) or any(map(is_generator, parts))
 
 
+def _mangle(kind: ast.ClassDef) -> None:
+    """`self.__size` is another attribute in each class. Methods and class attributes keep their names."""
+    for each in ast.walk(kind):
+        if isinstance(each, ast.Attribute) and re.fullmatch(r"__\w*[^_]", each.attr):
+            each.attr = each.attr if each.attr in assigned_names(*kind.body) else f"_{kind.name}{each.attr}"
+
+
 class PythonFile:
     """Raises InputError if it cannot be read or parsed."""
 
@@ -130,6 +138,9 @@ class PythonFile:
             raise InputError(f"{path}{line}: not valid Python: {getattr(problem, 'msg', problem)}") from problem
         for node in ast.walk(self.tree) if "async " in self.text else ():
             node.__class__ = _SYNCHRONOUS.get(type(node), type(node))  # a coroutine is read as a function
+        for node in ast.walk(self.tree) if "self.__" in self.text else ():
+            if isinstance(node, ast.ClassDef):
+                _mangle(node)
 
     @cached_property
     def touched(self) -> list[set[str]]:

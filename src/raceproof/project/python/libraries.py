@@ -90,7 +90,7 @@ _MODELS: dict[str, Any] = {
     "triton.runtime.driver.active.utils.get_device_properties": _driver_properties,
     "triton.tools.tensor_descriptor.TensorDescriptor.from_tensor": kernels.HostDescriptor.from_tensor,
     "torch.version.hip": None,
-    "torch.device": _returning(Device()),
+    "torch.device": lambda kind, *_: Device("cpu" if isinstance(kind, str) and kind == "cpu" else "cuda"),
     "torch.cuda.is_available": _returning(True),
     "torch.cuda.current_device": lambda: Device().index,
     "torch.is_tensor": lambda value: BUILTINS["isinstance"](value, LibraryName("torch.Tensor")),
@@ -167,9 +167,9 @@ def _placed(path: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> A
             return result
         return result._at("cpu") if package == "torch" else result.clone()._at("device")
     if package == "torch":
-        return result._at(
-            "cpu" if str(options.get("device", "cpu")) == "cpu" and path.endswith(_ON_DEFAULT_DEVICE) else ""
-        )
+        device = options.get("device", "cpu" if path.endswith(_ON_DEFAULT_DEVICE) else None)
+        is_cpu = isinstance(device, str | Device) and device in ("cpu", Device("cpu"))
+        return result._at("cpu" if is_cpu else "" if device is None else "device")
     result._storage.follows_numpy = True
     return result._at("numpy" if package == "numpy" else "device")
 

@@ -68,6 +68,8 @@ def attribute(owner: Any, name: str) -> Any:
             return lambda key, value, **_: owner.members.update({key: value})
         case UserClass():
             return _or_open(bound(owner.find(name), None, owner), name)
+        case UserFunction(results=dict(results)) if name == "cache_clear":
+            return results.clear
         case UserFunction() if name == "__name__":
             return owner.name
         case UserObject() | LibraryObject() | UserFunction():

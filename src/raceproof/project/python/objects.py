@@ -147,11 +147,12 @@ class Namespace:
     variables: dict[str, Any] = field(default_factory=dict)
     outer_names: set[str] = field(default_factory=set)  # declared `nonlocal`
     global_names: set[str] = field(default_factory=set)
+    is_class: bool = False  # its functions do not see its names
     is_comprehension: bool = False
     starred: list[Callable[[str], Any]] = field(default_factory=list)
 
     def lookup(self, name: str, is_nested: bool = False) -> Any:
-        if name in self.variables:
+        if name in self.variables and not (self.is_class and is_nested):
             found = self.variables[name]
             return found() if isinstance(found, Deferred) else found
         if self.parent:
@@ -233,6 +234,13 @@ def _cache_key(value: Any) -> Any:
     return str(value + 0) if isinstance(value, int) else repr(value) if isinstance(value, str) else id(value)
 
 
+@dataclass
+class DefaultFactory:
+    """Of a dataclass's field."""
+
+    make: Callable[[], Any]
+
+
 @dataclass(eq=False)
 class UserClass:
     name: str
@@ -262,6 +270,8 @@ class UserClass:
             raise TypeError(self)  # so its instance is an open value, and its methods are unknown code
         made = UserObject(self, arguments=(*arguments, *named.values()))
         if self.find("__init__") is UNSET:
+            fresh = {name: each for name in self.all_fields() if isinstance(each := self.find(name), DefaultFactory)}
+            made.members.update({name: each.make() for name, each in fresh.items()})
             made.members.update(zip(self.all_fields(), arguments, strict=False), **named)
         for name, given in (("__init__", (arguments, named)), ("__post_init__", ((), {}))):
             if callable(method := self.find(name)):

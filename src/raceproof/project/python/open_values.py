@@ -9,7 +9,7 @@ from typing import Any
 
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python.execution import InputGuess, Relearn, now
-from raceproof.project.python.integers import Integer, Real
+from raceproof.project.python.integers import Integer, Real, new_integer
 from raceproof.project.python.knowledge import INT32
 from raceproof.project.python.places import ANY_KEY, Places, below, root, with_held, within
 
@@ -57,6 +57,13 @@ class OpenValue:
         self.members: dict[Any, Any] = {}
         self._place = now().place
         self._real: Real | None = None
+        self._length: Integer | None = None
+
+    def length(self) -> Integer:
+        if self._length is None:
+            self._length = new_integer(f"{self.name}_length", (int(bool(self.truth)), INT32[1]), self.is_guess)
+            self.matters_as_tensor = True
+        return self._length
 
     def as_real(self) -> Real:
         if self._real is None:
@@ -84,6 +91,8 @@ class OpenValue:
 
     def forget_members(self, only_items: bool = False) -> None:
         """Unknown code may have changed them."""
+        if self._length is not None:
+            self._length = new_integer(f"{self.name}_length", (0, INT32[1]), is_guess=True)
         for key, old in [each for each in self.members.items() if not only_items or isinstance(each[0], tuple)]:
             self.members[key] = self.part(self._name_of(key), key, True)
             self.members[key].places |= getattr(getattr(old, "_storage", old), "places", frozenset())
@@ -124,6 +133,8 @@ class OpenValue:
     def __bool__(self) -> bool:
         if self.value is not UNSET:
             return bool(self.value)
+        if self._length is not None:
+            return bool(self._length)
         if self.truth is None:
             self.truth = now().guess(self.default is not False, self.is_guess)
         return self.truth

@@ -15,7 +15,7 @@ from raceproof.project.python.escapes import as_sequence, places_in
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import Integer, Real, all_hold, condition_of, extreme, new_integer
 from raceproof.project.python.knowledge import SIZES
-from raceproof.project.python.objects import UserClass, UserFunction, UserModule, UserObject, refuse
+from raceproof.project.python.objects import DefaultFactory, UserClass, UserFunction, UserModule, UserObject, refuse
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import Dimensions
 from raceproof.project.python.tensors import TensorView, as_tensor
@@ -34,10 +34,20 @@ class OpenRange:
         return bool(self.start < self.stop if self.step > 0 else self.start > self.stop)
 
 
+class _Iterator(list[Any]):
+    """The items of `zip` or `map`, which only their first reader gets."""
+
+    is_used = False
+
+
 def items_of(value: Any) -> list[Any]:
     """Raises TypeError if their number is open or large."""
     if isinstance(value := members.plain(value), OpenValue | TensorView):
         raise TypeError(value)
+    if isinstance(value, _Iterator):
+        if value.is_used:
+            raise TypeError(value)
+        value.is_used = True
     items = list(itertools.islice(value, MAX_ITEMS + 1))
     if len(items) > MAX_ITEMS:
         raise TypeError(value)
@@ -83,6 +93,8 @@ def _float(value: Any) -> Any:
 
 
 def _len(value: Any) -> Any:
+    if isinstance(value, OpenValue) and not value.is_tensor:  # it may as well be a list of tensors
+        return value.length()
     if isinstance(value, OpenValue | TensorView):
         return as_tensor(value).shape[0]
     return value.rank() if isinstance(value, Dimensions) else len(value)
@@ -154,7 +166,7 @@ def _hasattr(owner: Any, name: str) -> bool:
 
 def _listing(function: Callable[..., Iterable[Any]], first: int = 0) -> Callable[..., list[Any]]:
     """Makes it eager, and keeps it away from what has no end."""
-    return lambda *given, **named: items_of(function(*given[:first], *map(items_of, given[first:]), **named))
+    return lambda *given, **named: _Iterator(items_of(function(*given[:first], *map(items_of, given[first:]), **named)))
 
 
 class OpenRows(OpenValue):
@@ -228,7 +240,7 @@ BUILTINS: dict[str, Any] = {
     "all": lambda items: all(items_of(items)),
     "zip": _zip,
     "reversed": _listing(reversed),
-    "sorted": _listing(sorted),
+    "sorted": lambda items, **named: sorted(items_of(items), **named),
     "map": _listing(map, 1),
     "filter": _listing(filter, 1),
     **{name: functools.partial(_marked, name) for name in ("staticmethod", "classmethod", "property")},
@@ -249,6 +261,7 @@ STANDARD_LIBRARY: dict[str, Any] = {
     "functools.wraps": lambda _: lambda wrapper: wrapper,
     "functools.reduce": lambda function, items, *start: functools.reduce(function, items_of(items), *start),
     "functools.cached_property": BUILTINS["property"],
+    "dataclasses.field": lambda default=UNSET, default_factory=None, **_: _field(default, default_factory),
     "itertools.product": _listing(itertools.product),
     "itertools.chain": _listing(itertools.chain),
     "importlib.import_module": LibraryName,
@@ -258,6 +271,12 @@ STANDARD_LIBRARY: dict[str, Any] = {
     "packaging.version.Version": lambda text: _release(text),
     "packaging.version.parse": lambda text: _release(text),
 }
+
+
+def _field(default: Any, factory: Any) -> Any:
+    if default is UNSET and not callable(factory):
+        raise TypeError(factory)
+    return DefaultFactory(factory) if default is UNSET else default
 
 
 def _release(text: str) -> tuple[int, ...]:

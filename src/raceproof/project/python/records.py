@@ -253,6 +253,8 @@ class _RecordWriter:
             self._record.problem = f"{name} is not of the signature's type, and Numba does not check that"
         if not tensor.dtype.stated and not stated[0]:
             self._premises[f"{name} holds {dtype}"] = None
+        if not tensor.shape and storage.rank and not storage.rank.guess.is_stated:
+            self._record.doubt = f"only running the program would tell what {name} is an item of"
         if storage.allocated_at is None:
             self._premises["the wrapper's tensors are contiguous and not empty"] = None
         if storage.rank and not storage.rank.guess.is_stated:

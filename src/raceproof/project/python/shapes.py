@@ -43,12 +43,13 @@ class InputRank:
 def _rank_test(test: Callable[[int, Any], bool]) -> Callable[["Rank", Any], bool]:
     def compare(self: "Rank", other: Any) -> bool:
         if self.origin and not self.origin.guess.is_stated and isinstance(other, int) and 0 < other <= MAX_RANK:
-            if isinstance(other, Rank) or test not in (operator.eq, operator.ne):
+            if isinstance(other, Rank):
                 self.origin.at_least(int(other))
-            if test in (operator.eq, operator.ne) and not isinstance(other, Rank):
+            elif test in (operator.eq, operator.ne):
                 now().other_guesses.append((self.origin.name, InputGuess(other, True)))
-            elif test in (operator.gt, operator.le) and int(self) <= int(other):
-                now().other_guesses.append((self.origin.name, InputGuess(other + 1)))
+            elif int(self) < (turning := other + (test in (operator.gt, operator.le))):  # the outcome changes there
+                self.origin.at_least(turning - 1)
+                now().other_guesses.append((self.origin.name, InputGuess(turning)))
         return test(int(self), int(other) if isinstance(other, Rank) else other)
 
     return compare

@@ -3,7 +3,6 @@
 import ast
 import operator
 import os
-import re
 from functools import partial
 from typing import Any
 
@@ -139,7 +138,7 @@ class WrapperReader(LoopReader, HandlerReader):
             case ast.FunctionDef(name):
                 scope.assign(name, self._decorated(self.function(node, scope), node, scope))
             case ast.ClassDef(name, bases):
-                inner = Namespace(scope.module, scope, scope.before)
+                inner = Namespace(scope.module, scope, scope.before, is_class=True)
                 self.run_block(node.body, inner)
                 fields = [each.target for each in node.body if isinstance(each, ast.AnnAssign)]
                 parents = [self.value(each, scope) for each in bases]
@@ -177,7 +176,7 @@ class WrapperReader(LoopReader, HandlerReader):
     def _decorated(self, value: Any, node: ast.FunctionDef | ast.ClassDef, scope: Namespace) -> Any:
         """A decorator with no model is taken to leave the function as it is."""
         for decorator in reversed(node.decorator_list):
-            if isinstance(value, UserFunction) and re.search("cache|memo", ast.unparse(decorator)):
+            if isinstance(value, UserFunction) and "cached_property" in mentioned_names(decorator):
                 value.results = {}
             if not callable(apply := self.value(decorator, scope)) and isinstance(value, UserClass):
                 continue

@@ -42,13 +42,17 @@ _OPTIONS = {
     "inplace", "keepdim", "keepdims", "layout", "length", "max", "min", "non_blocking", "p", "pin_memory",
     "requires_grad", "shape", "size", "start_dim", "storage_offset", "stream", "stride", "training",
 }  # fmt: skip
-_BINARY = ("add", "maximum", "minimum", "pow", "flip", "roll", "cumsum", "round", "tril", "triu")
+_OPERANDS = {
+    **dict.fromkeys(_ELEMENTWISE - {"flip", "roll", "tril", "triu", "cumsum"}, 1),
+    **dict.fromkeys(("add", "maximum", "minimum", "pow", "dot", "matmul", "outer", "round"), 2),
+    **dict.fromkeys(("clip", "take", "cumsum", "sum"), 3),
+}
 _RESHAPING = ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", "as_strided")
 
 
 def _may_return_argument(name: str, module: str = "") -> bool:
     is_fresh = name in _FRESH or name.startswith("is_") or module in _FRESH_MODULES
-    return not is_fresh or name.endswith("_") or "dropout" in name
+    return not is_fresh or name.endswith("_") or "dropout" in name or name in ("diagonal", "matrix_transpose")
 
 
 class TensorSize(Integer):
@@ -70,7 +74,7 @@ class Address(OpenValue):
 
     def __init__(self, tensor: TensorView) -> None:
         super().__init__(f"{tensor._storage.name}_address", tensor._storage.places)
-        self.tensor = tensor
+        self.tensor = tensor._in_place(None)  # whoever gets the address may write there
 
 
 class _UnknownMember(OpenValue):
@@ -96,7 +100,16 @@ def _modelled(model: Callable[..., Any], /, *arguments: Any, **named: Any) -> An
     return result
 
 
+def _output_by_position(name: str, *arguments: Any) -> TensorView | None:
+    """NumPy takes `out` after the operands."""
+    for out in map(settled, arguments[_OPERANDS.get(name, len(arguments)) :][:1]):
+        return as_tensor(out)._in_place(None) if isinstance(out, TensorView | OpenValue) else None
+    return None
+
+
 def _method(tensor: TensorView, name: str, model: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    if tensor._storage.follows_numpy and (out := _output_by_position(name, tensor, *arguments)) is not None:
+        return out
     try:
         return _modelled(model, *arguments, **named)
     except NotImplementedError:
@@ -104,7 +117,11 @@ def _method(tensor: TensorView, name: str, model: Callable[..., Any], /, *argume
 
 
 def _reduced(tensor: TensorView, dim: Any = None, keepdim: bool = False, axis: Any = None, **named: Any) -> TensorView:
-    if isinstance(dim := axis if dim is None else dim, bool) or dim in ((), []) or isinstance(keepdim, ElementType):
+    if (
+        isinstance(dim := axis if dim is None else dim, bool)
+        or (isinstance(dim, tuple | list) and not dim)
+        or isinstance(keepdim, ElementType)
+    ):
         raise NotImplementedError
     given = range(len(tensor.shape)) if dim is None else map(tensor.shape.axis, sizes_given([dim]))
     axes, keeps = set(given), keepdim or named.get("keepdims")
@@ -170,10 +187,10 @@ def _randint(*arguments: Any, dtype: Any = None, size: Any = None, **_: Any) -> 
     return _new((low, high) if isinstance(low, int) and isinstance(high, int) else "any", "int64", size, dtype=dtype)
 
 
-def _from_data(real: str, copies: bool, data: Any, dtype: Any = None, **_: Any) -> TensorView:
+def _from_data(real: str, copies: bool, data: Any, dtype: Any = None, **named: Any) -> TensorView:
     data, sizes = settled(data), []
     if isinstance(data, TensorView | OpenValue):
-        return as_tensor(data).to(dtype=dtype, copy=copies)
+        return as_tensor(data).to(dtype=dtype, copy=named.get("copy", copies), device=named.get("device"))
     while isinstance(data, list | tuple | range):
         sizes.append(len(data))
         data = data[0] if data else 0.0
@@ -305,6 +322,7 @@ def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any)
 
 def _unknown_view(name: str, *given: Any) -> OpenValue:
     result = OpenValue(name, places_in(*given), is_guess=True)
+    forget_contents(result.places)
     result.may_be_strided, result.may_be_none = bool(given), not given
     return result
 
@@ -320,6 +338,8 @@ def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
     if (out := settled(named.pop("out", None))) is not None:
         is_resized = any(size == 0 for size in as_tensor(out).shape if isinstance(size, int))
         return unknown_method(out, "resize_") if is_resized else as_tensor(out)._in_place(None)
+    if package != "torch" and (out := _output_by_position(name, *arguments)) is not None:
+        return out
     if name in MAKERS[package]:
         return _modelled(MAKERS[package][name], *arguments, **named)
     first = settled(arguments[0]) if arguments else None
@@ -330,9 +350,6 @@ def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
         first = as_tensor(first)
     if package != "torch" and name == "flip":  # NumPy's is a view
         return _unknown_view(name, first)
-    extra = arguments[2 if name in _BINARY else 3 if name == "clip" else 1 :]
-    if package != "torch" and name in _ELEMENTWISE and extra and isinstance(settled(extra[0]), TensorView | OpenValue):
-        return as_tensor(extra[0])._in_place(None)  # NumPy takes `out` by position too
     if name == "prod" and isinstance(first, tuple | list):
         return first.numel() if isinstance(first, Dimensions) else math.prod(first)
     if name in ("ceil", "floor") and isinstance(first, int | float | Integer | Real):

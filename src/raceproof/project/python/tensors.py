@@ -5,6 +5,7 @@ The public methods are those of torch and NumPy. An input is taken to be contigu
 
 import math
 import operator
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -94,6 +95,7 @@ class TensorView:
             return self
         made, dense = allocated(self.shape, self.dtype, self._copied(self.dtype)), dense_strides(self.shape)
         axes = zip(self.shape, self._strides, dense, strict=True)
+        made._storage.home = self._storage.home
         made._storage.uncopied = all_hold([all_hold([size == 1, a == b], "||") for size, a, b in axes]), self
         return made
 
@@ -131,15 +133,22 @@ class TensorView:
             if isinstance(each, LibraryName) or (isinstance(each, str) and "Tensor" in each):
                 raise TypeError(each)
         copy = copy or [each for each in arguments if isinstance(each, bool)][1:] == [True]  # after `non_blocking`
-        is_to_host = isinstance(device, str) and device == "cpu"
-        moves = settled(device) is not None and is_to_host != (self._storage.home == "cpu")
+        storage, is_to_host = self._storage, isinstance(device, str | Device) and device in ("cpu", Device("cpu"))
+        moves = settled(device) is not None and is_to_host != (storage.home in ("cpu", "numpy"))
         if dtype is None or self.dtype == dtype:
             made = self.clone() if copy or moves else self
         else:
             made = self._like(element_type(dtype), self._copied(element_type(dtype)))
+        is_unsure = (not storage.home and storage.contents != "any") or bool(re.fullmatch("cuda:[1-9]", str(device)))
+        if made is self and device is not None and is_unsure and self.is_contiguous() and self._is_whole():
+            made = self.clone()._at("device")  # it may have been there already
+            made._storage.places |= storage.places
         if moves and not is_to_host:
             now().premises["a tensor that is made with no device is on the CPU"] = None
         return made._at("cpu" if is_to_host else "device") if moves else made
+
+    def positive(self) -> "TensorView":
+        return self.clone() if self._storage.follows_numpy else self
 
     def _at(self, home: Home) -> "TensorView":
         self._storage.home = home
