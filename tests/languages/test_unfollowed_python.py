@@ -35,6 +35,7 @@ def steps(folder, wrapper):
         "def counter():\n v = [33]\n def take():\n  v[0] -= 1; return v[0]\n return take\n"
         "def run(n):\n take = counter()\n for i in range(n): go(take())",
         "s = 32\nfor i in range(library.n):\n go(s); s -= 1",
+        "L = [32]\n" + RUN + "go(L[0]); heapq.heappush(L, 16)",
         "A = {'s': 32}\nB = A\nB['s'] = 16\ngo(A['s'])",
         "class C:\n s = 32\n @classmethod\n def less(cls): cls.s = 16\n" + RUN + "go(C.s)",
         "S = [32]\ndef small(a): a[0] = 16\n" + RUN + "go(S[0]); small(S)",

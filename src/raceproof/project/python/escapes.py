@@ -117,13 +117,16 @@ def unknown_result(name: str, *inputs: Any) -> OpenValue:
     result = derived(name, *inputs)
     for each in list(reachable(*inputs)):
         if isinstance(each, list | dict):
-            spoil(each, *inputs)
+            result.places |= spoil(each, *inputs).places
         elif isinstance(each, OpenValue):
-            hold(below(each.places, ANY_KEY), places_in(*(other for other in inputs if other is not each)))
+            hold(below(each.places, ANY_KEY), result.places)
             each.forget_members()
         elif isinstance(each, UserObject | UserClass):
-            plain = (key for key, held in each.members.items() if isinstance(settled(held), int | str | Integer | None))
+            kinds = int | str | Integer | TensorView | None
+            plain = (key for key, held in each.members.items() if isinstance(settled(held), kinds))
             each.members.update({key: OpenValue(key, result.places, is_guess=True) for key in plain})
+        if isinstance(each, UserObject):
+            each.arguments += (result,)
     return result
 
 
@@ -135,10 +138,11 @@ def from_keeper(result: OpenValue, keeper: Places) -> OpenValue:
     return result
 
 
-def spoil(container: list[Any] | dict[Any, Any], *added: Any) -> None:
+def spoil(container: list[Any] | dict[Any, Any], *added: Any) -> OpenValue:
     """From here on it reads as an open value, by whichever name."""
     stand_in = derived("items", container, *added)
     now().spoiled[id(container)] = container, stand_in
+    return stand_in
 
 
 def attempt(name: str, apply: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:

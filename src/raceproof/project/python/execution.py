@@ -16,6 +16,7 @@ from raceproof.project.python.knowledge import PathKnowledge
 
 MAX_STEPS = 60_000
 _USUAL_SIZE = 32
+ANY_FUNCTION = "*"  # that the file treats as a value
 
 
 # These pass the handlers that turn a model's failure into an open value, so they are no `Exception`s.
@@ -77,6 +78,7 @@ class Walk:
     escaped: dict[Any, None] = field(default_factory=dict)  # functions that unknown code was given
     spoiled: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # lists and dictionaries, with their stand-ins
     held: dict[Any, frozenset[Any]] = field(default_factory=dict)  # for a place, those of what was put there
+    lasting: dict[int, Any] = field(default_factory=dict)  # a snapshot of each global and instance, when first seen
     setups: int = 0  # the top-level statements and constructors that are running
     problem: str | None = None  # since this step, the walk may differ from the program
     handlers: int = 0  # the `try` statements that are running

@@ -14,16 +14,27 @@ from typing import Any, NamedTuple
 
 from raceproof.core.source import Location
 from raceproof.project.python.escapes import attempt
-from raceproof.project.python.execution import RUNNING, Impossible, InputGuess, Raised, Relearn, TooLong, Walk, now
+from raceproof.project.python.execution import (
+    ANY_FUNCTION,
+    RUNNING,
+    Impossible,
+    InputGuess,
+    Raised,
+    Relearn,
+    TooLong,
+    Walk,
+    now,
+)
 from raceproof.project.python.files import (
     DEFINITIONS,
     ProjectFiles,
     PythonFile,
     assigned_names,
     mentioned_names,
+    path_of,
 )
 from raceproof.project.python.kernels import DeviceKernel
-from raceproof.project.python.lasting import age
+from raceproof.project.python.lasting import age, reopen_for_next_call
 from raceproof.project.python.libraries import apply_function
 from raceproof.project.python.objects import Namespace, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue
@@ -85,10 +96,11 @@ class Explorer:
             launching += [each for each in callers if each not in launching]
         # A layer calls the layers that its constructor makes, with no mention of their classes.
         makers = {each.chain[0] for each in launching if each.chain[1:] and each.chain[1].name == "__init__"}
-        holders = [each for each in starts if each.chain[1:] and each.chain[0] in makers and each not in launching]
+        holders = [each for each in starts if each.chain[1:] and each.chain[0] in makers]
+        holders += [each for each in starts if launching and each not in holders and _passes_twice(nodes[each])]
         self._named = set(nodes.values())
         self._leading = kernel_names.union(*(names[each] for each in launching))
-        for start in holders:
+        for start in (each for each in holders if each not in launching):
             entered = set(self._entered)
             self._explore(file, partial(_enter, start))
             self._entered = entered  # those layers may have other users
@@ -101,7 +113,9 @@ class Explorer:
             is_called = name in self._unfollowed or (len(start.chain) > 1 and f".{name}" in self._unfollowed)
             if (is_called or nodes[start] not in self._entered) and (start.chain or _calls(nodes[start])):
                 is_called |= len(start.chain) == 1 and name in _called_names(file)
-                enter = partial(_enter, start, callers=Callers(is_called, name in self._given_overlaps))
+                may_overlap = ANY_FUNCTION in self._given_overlaps and _is_a_value(file, nodes[start])
+                may_overlap |= name in self._given_overlaps
+                enter = partial(_enter, start, callers=Callers(is_called, may_overlap))
                 if not self._explore(file, enter):
                     self._unfollowed |= mentions[start] - kernel_names
                     self._given_overlaps |= mentions[start]
@@ -266,6 +280,24 @@ def _called_names(file: PythonFile) -> set[str]:
     return {getattr(each.func, "id", "") for each in ast.walk(file.tree) if isinstance(each, ast.Call)} - {""}
 
 
+def _passes_twice(node: ast.AST) -> bool:
+    """Whether a call has two arguments from one variable. Its callee may launch, by a name that does not show that."""
+    for call in (each for each in ast.walk(node) if isinstance(each, ast.Call)):
+        given = (path_of(getattr(each, "func", each)) for each in (*call.args, *(each.value for each in call.keywords)))
+        names = [path[: 1 + (path[0] == "self")] for path in given if path[0] and not {"shape", "size"} & set(path)]
+        if len(set(names)) < len(names):
+            return True
+    return False
+
+
+def _is_a_value(file: PythonFile, function: ast.AST) -> bool:
+    """Whether it may be in a table or a variable, or be found by its name."""
+    callees = {each.func for each in ast.walk(file.tree) if isinstance(each, ast.Call)}
+    words = {getattr(each, "id", getattr(each, "value", None)) for each in ast.walk(file.tree) if each not in callees}
+    decorators = set().union(*map(mentioned_names, getattr(function, "decorator_list", ())))
+    return getattr(function, "name", "") in words or any(each.name in decorators for each in file.functions)
+
+
 def _hands_on(node: ast.AST, kernel_names: set[str]) -> bool:
     calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
     parts = (part for call in calls for each in (call.func, *call.args, *call.keywords) for part in ast.walk(each))
@@ -327,15 +359,21 @@ def _enter(start: Start, module: UserModule, callers: Callers = _NO_CALLERS) -> 
     node = start.chain[-1]
     assert isinstance(node, ast.FunctionDef)
     function, kind = reader.function(node, scope), scope.lookup(outer.name)
+    call: Callable[[], Any]
     if not inner or not isinstance(kind, UserClass):
-        _call_with_closures(function, _open_arguments(function, 0, callers))
-    elif any(str(getattr(base, "path", "")).endswith(".Function") for base in kind.bases) and node.name == "forward":
+        is_wrapped = isinstance(kind, UserFunction) and kind.node is not node and kind.parameters
+        function = kind if is_wrapped and now().choose(False) else function
+        call = partial(_call_with_closures, function, _open_arguments(function, 0, callers))
+    elif kind.derives_from("Function") and node.name == "forward":
         given = _open_arguments(function, kind.find("setup_context") is UNSET, callers)
-        attempt("apply", apply_function, kind, *(each for name, each in given.items() if name[0] != "*"))
+        call = partial(attempt, "apply", apply_function, kind, *(v for name, v in given.items() if name[0] != "*"))
     elif any(ast.unparse(each) == "staticmethod" for each in node.decorator_list):
-        function(**_open_arguments(function, 0, callers))
+        call = partial(function, **_open_arguments(function, 0, callers))
     else:
-        function(_any_instance(kind, node, module, callers), **_open_arguments(function, 1, callers))
+        call = partial(function, _any_instance(kind, node, module, callers), **_open_arguments(function, 1, callers))
+    call()
+    if node.name != "__init__" and reopen_for_next_call():
+        call()
 
 
 def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule, callers: Callers) -> UserObject:

@@ -22,7 +22,7 @@ from raceproof.project.python.escapes import (
     spoil,
     unknown_result,
 )
-from raceproof.project.python.execution import Raised, now
+from raceproof.project.python.execution import ANY_FUNCTION, Raised, now
 from raceproof.project.python.files import REFLECTION, ProjectFiles, mentioned_names, mutated_names, path_of
 from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer, all_hold
@@ -42,7 +42,8 @@ OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 _UNARY: dict[type, Callable[[Any], Any]] = {
     ast.Not: lambda value: members.opposite(value) if isinstance(value, Integer) else not tested(value),
-    ast.USub: operator.neg, ast.UAdd: lambda value: value.positive() if isinstance(value, TensorView) else value, ast.Invert: operator.invert,
+    ast.USub: operator.neg, ast.Invert: operator.invert,
+    ast.UAdd: lambda value: value.positive() if isinstance(value, TensorView) else value,
 }  # fmt: skip
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
@@ -268,6 +269,8 @@ class ExpressionReader:
         now().place = scope.place(node)
         if name == "super" and isinstance(callee, OpenValue):
             return libraries.parent_of(scope)
+        if isinstance(callee, OpenValue) and not isinstance(node.func, ast.Attribute) and not hasattr(builtins, name):
+            now().given_overlaps |= {ANY_FUNCTION} if may_overlap(*arguments, *named.values()) else set()
         result = self.call(name, callee, [settled(each) for each in arguments], named)
         if isinstance(result, OpenValue) and _reads_an_option(node):
             return OpenValue(name)
@@ -313,7 +316,7 @@ def _of_open_callee(name: str, callee: OpenValue, result: Any) -> Any:
     if not isinstance(result, OpenValue):
         return result
     owner = callee.owner if isinstance(callee.owner, OpenValue) else callee
-    result.places |= within(places_in(callee.owner))
+    result.places |= within(places_in(callee.owner, *owner.members.values()))
     if name not in _READING:
         owner.forget_members()
         owner.has_changed = True

@@ -19,6 +19,7 @@ _SYNCHRONOUS: dict[type, Any] = {ast.AsyncFunctionDef: ast.FunctionDef, ast.Asyn
 _SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "functools", "itertools", "operator", "typing")
 KEEP_NO_TENSORS = {*PACKAGES, *sys.stdlib_module_names, "einops"}
+CONSTRUCTORS = ("__init__", "__post_init__")
 REFLECTION = ("eval", "exec", "globals")
 _READERS = ("print", "len", "list", "tuple", "dict", "filter", "sorted", "zip", "enumerate", "min", "max", "sum")
 MUTATORS = (
@@ -195,7 +196,7 @@ class PythonFile:
         """The string keys that functions other than constructors assign to, in whatever object."""
         found = set()
         for node in (
-            each for function in self.functions if "init__" not in function.name for each in ast.walk(function)
+            each for function in self.functions if function.name not in CONSTRUCTORS for each in ast.walk(function)
         ):
             match node:
                 case ast.Subscript(_, ast.Constant(str(key)), ast.Store()):

@@ -15,10 +15,11 @@ from typing import Any
 
 from raceproof.project.python.escapes import places_in, reachable
 from raceproof.project.python.execution import now
-from raceproof.project.python.files import MUTATORS, PythonFile, path_of
+from raceproof.project.python.files import CONSTRUCTORS, MUTATORS, PythonFile, path_of
 from raceproof.project.python.objects import UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import OUTSIDE
+from raceproof.project.python.snapshots import Snapshot
 from raceproof.project.python.tensors import TensorView
 
 Path = tuple[str, ...]
@@ -42,6 +43,21 @@ def age(value: Any, file: PythonFile) -> None:
             steps += filter(None, (_ageing(each, file, *change) for change in _changed_members(each, file)))
     for step in steps if steps and now().choose(False) else ():
         step()
+    watch(value)
+
+
+def watch(value: Any) -> None:
+    """If the running call changes it, in whatever way, the next call must be followed too."""
+    if isinstance(value, list | dict | UserObject | UserClass | OpenValue) and id(value) not in now().lasting:
+        now().lasting[id(value)] = value, Snapshot(value)
+
+
+def reopen_for_next_call() -> bool:
+    """Says whether the call has changed anything that lasts."""
+    snapshots = [snapshot for _, snapshot in now().lasting.values() if snapshot.is_outdated()]
+    for reopen in [step for snapshot in snapshots for step in snapshot.changes().values()]:
+        reopen()
+    return bool(snapshots)
 
 
 def _ageing(owner: UserObject | UserClass, file: PythonFile, path: Path, is_rebound: bool) -> Callable[[], None] | None:
@@ -69,7 +85,7 @@ def _changed_members(owner: UserObject | UserClass, file: PythonFile) -> list[tu
     for function in dict.fromkeys([*methods, *file.functions]):
         is_method = isinstance(owner, UserObject) and function in methods
         for path, is_rebound in _changes(function):
-            if path[0] == "self" and path[1:] and is_method and "init__" not in getattr(function, "name", ""):
+            if path[0] == "self" and path[1:] and is_method and getattr(function, "name", "") not in CONSTRUCTORS:
                 names = sorted(owner.members) if path[1] == "*" else [path[1]]
                 found += [((name, *path[2:]), is_rebound) for name in names]
             # An autograd function's context is no object of the user's.
@@ -86,6 +102,8 @@ def _changes(function: ast.AST) -> list[tuple[Path, bool]]:
         match node:
             case ast.Attribute(_, _, ast.Store()) | ast.Subscript(_, _, ast.Store() | ast.Del()):
                 found.append((path_of(node), isinstance(node, ast.Attribute)))
+            case ast.Attribute(owner, "__dict__") | ast.Call(ast.Name("vars"), [owner]):
+                found.append(((*path_of(owner), "*"), True))
             case ast.Attribute(owner, "set_" | "resize_"):
                 found.append(((*path_of(owner), "data"), True))
             case ast.Attribute(owner, method) if method in MUTATORS or (method.endswith("_") and method[0] != "_"):
@@ -113,7 +131,7 @@ def _store_by_name(call: ast.Call) -> tuple[Path, ast.expr] | None:
 def _stored_names(file: PythonFile) -> dict[str, bool]:
     """The globals and attributes that functions store to, with whether they get only what no other is given."""
     verdicts: dict[str, bool] = {}
-    for function in (each for each in file.functions if "init__" not in each.name):
+    for function in (each for each in file.functions if each.name not in CONSTRUCTORS):
         stores = list(_stores(function, file.rebound_globals))
         uses = Counter(getattr(value, "id", value) for _, value in stores)
         for name, value in stores:

@@ -33,6 +33,7 @@ class CallRunner(Protocol):
     def module_at(self, stem: str) -> "UserModule": ...
     def left_behind(self, name: str, file: PythonFile, first: Any = UNSET) -> OpenValue: ...
     def age(self, value: Any, file: PythonFile) -> None: ...
+    def watch(self, value: Any) -> None: ...
 
 
 @dataclass(eq=False)
@@ -95,6 +96,7 @@ class UserModule:
             if name in self.file.mutated_globals or any(exposed_names(statements[n]) & views for n in skipped):
                 held._storage.forget()
         elif isinstance(held, Integer | OpenValue):
+            is_changed |= isinstance(held, OpenValue) and name in self.file.mutated_globals
             mentions = (mentioned_names(statements[n]) for n in skipped if isinstance(held, OpenValue))
             is_changed |= any(name in each and each & self.file.changers for each in mentions)
             for number in skipped:
@@ -114,6 +116,7 @@ class UserModule:
             return value
         if (self, name) not in now().memo:
             now().memo[self, name] = self.runner.left_behind(name, self.file, held) if now().choose(False) else value
+        self.runner.watch(now().memo[self, name])
         return now().memo[self, name]
 
     def member(self, name: str) -> Any:
@@ -208,6 +211,8 @@ class UserFunction:
             results[key] = self.scope.module.runner.run_function(
                 self, Namespace(self.scope.module, self.scope, variables=bound)
             )
+        if self.results is not None:
+            self.scope.module.runner.watch(results[key])
         return results[key]
 
     def forget_state(self) -> None:

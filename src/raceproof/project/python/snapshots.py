@@ -19,15 +19,18 @@ Place = tuple[int, Any]  # a table's identity and a key; no key for a whole list
 
 
 class Snapshot:
-    def __init__(self, scope: Namespace) -> None:
-        every = list(reachable(scope, *scope.module.scopes.values(), through_closures=True))
+    def __init__(self, scope: Any) -> None:
+        """Of all that a scope can reach, or of the parts of a value."""
+        is_scope = isinstance(scope, Namespace)
+        every = list(reachable(scope, *(scope.module.scopes.values() if is_scope else ()), through_closures=is_scope))
+        self._unspoiled = [each for each in every if isinstance(each, list | dict) and id(each) not in now().spoiled]
         self._containers = [(each, _items(each)) for each in every if isinstance(each, list | dict)]
         self._variables = [(each.variables, dict(each.variables)) for each in every if isinstance(each, Namespace)]
         self._members = [(each.members, dict(each.members)) for each in every if isinstance(each, _HOLDERS)]
 
-    def changes(self) -> dict[Place, Callable[[], None]]:
+    def changes(self) -> dict[Place, Callable[[], Any]]:
         """Each with the step that opens it."""
-        found: dict[Place, Callable[[], None]] = {}
+        found: dict[Place, Callable[[], Any]] = {}
         for container, old in self._containers:
             if id(container) not in now().spoiled and not _is_unchanged(old, _items(container)):
                 found[id(container), None] = partial(spoil, container, old)
@@ -36,9 +39,15 @@ class Snapshot:
                 if not _is_unchanged([held], [table.get(key, UNSET)]):
                     found[id(table), key] = partial(open_entry, table, key, held)
         for table, before in self._members:  # to read an attribute that nothing has set also adds one
-            added = (key for key, held in table.items() if key not in before and not isinstance(held, OpenValue))
+            added = (key for key, held in table.items() if key not in before and getattr(held, "owner", None) is None)
             found |= {(id(table), key): partial(open_entry, table, key) for key in added}
         return found
+
+    def is_outdated(self) -> bool:
+        """Also if unknown code has changed a list, or a method an open value whose items were read."""
+        items = (held for table, _ in self._members for key, held in table.items() if isinstance(key, tuple))
+        is_renewed = any(isinstance(each, OpenValue) and getattr(each.owner, "has_changed", False) for each in items)
+        return is_renewed or bool(self.changes()) or any(id(each) in now().spoiled for each in self._unspoiled)
 
     def carry_over(self) -> None:
         """In a loop's next round, each entry that was opened stands for what this round has put there."""

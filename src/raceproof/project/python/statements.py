@@ -36,7 +36,8 @@ _BASES_WITH_HOOKS = {
 class WrapperReader(LoopReader, HandlerReader):
     """For one walk."""
 
-    left_behind, age = staticmethod(lasting.left_behind), staticmethod(lasting.age)
+    left_behind = staticmethod(lasting.left_behind)
+    age, watch = staticmethod(lasting.age), staticmethod(lasting.watch)
 
     def __init__(self, files: ProjectFiles) -> None:
         self.files = files

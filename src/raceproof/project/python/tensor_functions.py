@@ -304,7 +304,9 @@ def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any)
     if name.endswith("_") and name[:-1] in _RESHAPING:
         return tensor._become(as_tensor(library_function(f"torch.{name[:-1]}", tensor, *arguments, **named)))
     if name in ("set_", "resize_", "resize_as_") or (name == "resize" and tensor._storage.follows_numpy):
-        return tensor._become(unknown_tensor(name, as_tensor(arguments[0]) if name == "set_" else tensor))
+        return tensor._become(
+            unknown_tensor(name, as_tensor((*arguments, named.get("source"))[0]) if name == "set_" else tensor)
+        )
     if _may_return_argument(name) or name == "sort":
         forget_contents(places_in(tensor, *(() if name.endswith("_") else (*arguments, *named.values()))))
     if named.get("inplace"):
@@ -335,6 +337,8 @@ def is_single_row(tensor: TensorView) -> bool:
 def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
     """`torch.sum(x)` is `x.sum()`."""
     package, (module, name) = path.partition(".")[0], path.split(".")[-2:]
+    if name == "swap_tensors":
+        now().give_up(path)
     if (out := settled(named.pop("out", None))) is not None:
         is_resized = any(size == 0 for size in as_tensor(out).shape if isinstance(size, int))
         return unknown_method(out, "resize_") if is_resized else as_tensor(out)._in_place(None)

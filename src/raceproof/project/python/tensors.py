@@ -18,6 +18,7 @@ from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer, Real, all_hold, as_stride, ceiling_division, extreme, new_integer
 from raceproof.project.python.knowledge import INT32, SIZES
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
+from raceproof.project.python.places import with_held
 from raceproof.project.python.shapes import (
     Dimensions,
     InputRank,
@@ -377,7 +378,7 @@ def _input(value: OpenValue) -> TensorView:
     sizes = [new_integer(f"{value.name}_dim{axis}", SIZES, value.is_guess) for axis in range(rank.guess.rank)]
     now().knowledge.extents.update(show(size.expression) for size in sizes)
     shape = Dimensions.of(sizes, rank)
-    storage = TensorStorage(value.name, math.prod(sizes), dtype, rank, None, "any", places=value.places)
+    storage = TensorStorage(value.name, math.prod(sizes), dtype, rank, None, "any", places=with_held(value.places))
     storage.contents, strides = "computed" if value.is_guess else "any", dense_strides(shape)
     if value.may_be_strided and now().choose(False):
         strides = [new_integer(f"{value.name}_stride{axis}", INT32, is_guess=True) for axis in range(len(sizes))]
