@@ -480,6 +480,14 @@ void batch(int **table) {
   cudaMallocManaged(table, 4); int *n = *table; *n = 1;
   cublasSgemmBatched(table); START(batched, floats(32), *n);
 }
+FILL(last_of_rank); FILL(of_row); FILL(narrowed); FILL(viewed); FILL(given_null);
+void rank(Tensor x) { TORCH_CHECK(x.size(-1) < 32); START(last_of_rank, floats(32), x.size(x.dim() - 1)); }
+void row(Tensor x) { TORCH_CHECK(x.dim() == 2 && x.size(1) < 32); START(of_row, floats(32), x[0].numel()); }
+void narrow(Tensor x, int n) { x.narrow(0, 0, n); START(narrowed, floats(32), n); }
+void view(Tensor x, int n) { x.view({n, 2}); START(viewed, floats(32), n); }
+void null(int n) { START(given_null, nullptr, log2f(n)); }
+__global__ void by_chosen_float(float *a, float s, int n) { if (s > 0) a[n] = 1; }
+void chosen(int n) { START(by_chosen_float, floats(8), n < 8 ? 1.f : 0.f, n); }
 int half_size;
 void step() { float *a = floats(256); START(before_setting, a, a + half_size); }
 """
@@ -490,12 +498,26 @@ def checked(tmp_path_factory):
     return launches(write(tmp_path_factory.mktemp("checked"), {"host.cu": CHECKED}))
 
 
-@pytest.mark.parametrize("kernel", ["of_constant", "of_tensor", "fatal", "item", "property", "batched"])
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        "of_constant",
+        "of_tensor",
+        "fatal",
+        "item",
+        "property",
+        "batched",
+        "of_row",
+        "narrowed",
+        "viewed",
+        "by_chosen_float",
+    ],
+)
 def test_a_value_that_unread_code_limits_or_computes_shows_no_fault(checked, kernel):
     assert [launch.buffers["a"].remaining for launch in checked[kernel]] == [None]
 
 
-@pytest.mark.parametrize("kernel", ["from_end", "same_shape", "in_rows"])
+@pytest.mark.parametrize("kernel", ["from_end", "same_shape", "in_rows", "last_of_rank"])
 def test_a_guard_holds_of_a_size_however_it_is_spelled(checked, kernel):
     (launch,) = checked[kernel]
     assert any("32" in show(each) for each in launch.with_sizes().assumptions)
@@ -503,6 +525,10 @@ def test_a_guard_holds_of_a_size_however_it_is_spelled(checked, kernel):
 
 def test_a_tensor_that_was_moved_from_is_not_defined(checked):
     assert any(launch.aliases for launch in checked["moved_from"])
+
+
+def test_a_null_pointer_beside_a_lost_value_is_no_certain_fault(checked):
+    assert [launch.is_guessed for launch in checked["given_null"]] == [True]
 
 
 def test_a_tensor_with_elements_is_not_null(checked):

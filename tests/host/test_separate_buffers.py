@@ -92,6 +92,20 @@ void link2() { third = second; }
 void link3() { fourth = third; }
 void give_up() { bad = good; throw 1; }
 void use_chain() { GO(by_chain, first, fourth); GO(before_throw, good, bad); }
+PAIR(by_recursion); PAIR(by_device); PAIR(by_pointer); PAIR(to_pointer);
+static float *deep_in, *deep_out, *stored, *fetched;
+__device__ float *on_device;
+static void descend(int depth) { if (depth) descend(depth - 1); else if (depth == 0) deep_out = deep_in; }
+void begin(int depth) { descend(depth); }
+void fetch_back() { cudaMemcpyFromSymbol(&fetched, on_device, 8); }
+struct Scene { float *in, *out; };
+struct View { float *in, *out; };
+static Scene scene, *the_scene;
+static View view, *the_view;
+void open() { deep_in = new float[64]; stored = new float[64]; the_scene = &scene; the_view = &view; }
+void merge() { the_scene->out = the_scene->in; view.out = view.in; }
+void paint() { GO(by_recursion, deep_in, deep_out); GO(by_device, stored, fetched); }
+void paint_structs() { GO(by_pointer, scene.in, scene.out); GO(to_pointer, the_view->in, the_view->out); }
 void on_key() { target = source; }
 void pump();
 void loop() {
@@ -184,6 +198,7 @@ def test_the_twin_may_share_a_buffer(planned, name):
         *("pushed", "referred", "own_member", "by_template", "constructed", "or_new"),
         *("with_global", "with_object", "after_tag", "on_a_branch", "by_assignment"),
         *("before_throw", "by_chain", "as_number", "by_this", "qualified", "by_macro", "carved"),
+        *("by_recursion", "by_device", "by_pointer", "to_pointer"),
     ],
 )
 def test_a_buffer_that_is_passed_on_indirectly_is_checked_at_any_distance(planned, name):

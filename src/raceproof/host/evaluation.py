@@ -10,7 +10,7 @@ from raceproof.host.floats import float_operation
 from raceproof.host.frames import CallFrame, Thoroughness
 from raceproof.host.joins import Joins, apply_joins
 from raceproof.host.memory import HostMemory
-from raceproof.host.origins import ANYWHERE, NOWHERE, START, Origin, at_any_offset
+from raceproof.host.origins import ANYWHERE, NOWHERE, START, Origin, Origins, at_any_offset
 from raceproof.host.routines import HostInstruction, NotFollowedError, Operand
 from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm, Unknown
@@ -113,12 +113,21 @@ class Evaluator:
             if variable in self._structs and other not in self.records:
                 self._note_record(other, self._structs[variable])
 
+    def note_global(self, name: str) -> None:
+        """A global struct that a pointer leads to is also one of those that functions are given."""
+        variables = self.memory.program.variables
+        if (record := variables.struct_pointed_to(name)) and not _LIBRARY_RECORD.match(record):
+            self._add_record(variables.address_of(name), record, variables.address_of(name).origins)
+
+    def _add_record(self, pointer: HostTerm, record: str, holders: Origins) -> None:
+        self.records[pointer] = re.sub(r'\.in\d+"?$|"', "", record)
+        apply_joins(self.memory, self.joins, Origin("record", self.records[pointer]), holders)
+
     def _note_record(self, pointer: HostTerm, record: str) -> None:
         base = terms.split_pointer(pointer)[0]
         if (base.op != "object" or base.value.origin.kind == "allocation") and not _LIBRARY_RECORD.match(record):
-            self.records[pointer] = re.sub(r'\.in\d+"?$|"', "", record)
             foreign = {origin: at for origin, at in pointer.origins.items() if origin.is_foreign}
-            apply_joins(self.memory, self.joins, Origin("record", self.records[pointer]), foreign)
+            self._add_record(pointer, record, foreign)
 
     def _rounded_address(self, op: str, left: HostTerm, right: HostTerm) -> HostTerm | None:
         """`address & ~15`, `address / 16 * 16` and `address % 16`, in a buffer whose start is aligned."""

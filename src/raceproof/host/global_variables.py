@@ -107,6 +107,13 @@ class GlobalVariables:
             return None
         return [user for user in self._index.users[name] if self.may_modify(user, name)]
 
+    def struct_pointed_to(self, name: str) -> str | None:
+        """The type of a struct whose address some code keeps or returns, so that it may be used through a pointer."""
+        index, found = self._index, re.search(r"global (%\S+)", self._index.globals.get(name, ""))
+        kept = re.compile(rf"(store|ret) ptr @{re.escape(name)}(?![-\w.$])")
+        is_kept = found and any(user in index.globals or kept.search(index.bodies[user]) for user in index.users[name])
+        return found[1] if found and is_kept else None
+
     def may_modify(self, user: str, variable: str) -> bool:
         if user in self._index.bodies and user not in self._modified:
             self._modified[user] = set(SYMBOL.findall(_READ.sub(r"\1 ", self._index.bodies[user])))

@@ -59,6 +59,8 @@ class Interpreter(BlockRunner):
         memory.all_inputs_joined = EVERYTHING_JOINED.keys() <= entry.joins.keys()
         for root in dict.fromkeys(Origin(*name[:2]) for pair in entry.joins for name in pair if name.kind == "global"):
             apply_joins(memory, entry.joins, root, {root: START})
+        for name in filter(self.program.variables.may_hold_pointers, self.program.footprint(entry.name).read):
+            self._evaluator.note_global(name)
         is_first = entry.name == "main" or self._thoroughness.followed_rounds
         state = self.construct_globals(entry.name) if is_first else HostState({})
         self.calls.attributes.start(state, entry.name)

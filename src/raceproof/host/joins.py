@@ -39,7 +39,9 @@ MAX_PAIRS = 40
 MAX_COMPARED_DEPTH = 12
 MAX_EXACT_ORIGINS = 4  # of a pointer whose target is read field by field
 
-_ADDED_KINDS = ("joined", "replaced", "anywhere", "handle")  # of origins that a cell gains with no pointer stored in it
+# Of origins that a cell gains with no pointer stored in it. A store may bring the last too.
+_IDLE_KINDS = ("joined", "replaced", "handle")
+_ADDED_KINDS = (*_IDLE_KINDS, "anywhere")
 
 # Inputs are named by origins. The value is how far the second may be after the first.
 Joins = Mapping[tuple[Origin, Origin], Offsets]
@@ -121,7 +123,8 @@ def find_joins(
             is_news = changed is None or field in changed
             if may_repeat and is_news and any(each.is_buffer for each in _beyond_anywhere(value).origins):
                 joins[field, field] = ANY_OFFSET
-    inputs = ((name, value) for name, value, _ in found if name.kind == "input" or name.is_foreign)
+    inputs = [(name, value) for name, value, _ in found if name.kind == "input" or name.is_foreign]
+    inputs += _unlisted_sources(inputs, changed or ())
     # No kernel writes a string or a function, so it does not matter if one is named twice.
     pointers = [
         (name, value) for name, value in inputs if not all(map(memory.program.variables.is_constant, value.origins))
@@ -152,6 +155,16 @@ def find_joins(
     return joins if len(joins) <= MAX_PAIRS else coarse(joins)
 
 
+def _unlisted_sources(
+    cells: list[tuple[Origin, HostTerm]], changed: Collection[Origin]
+) -> list[tuple[Origin, HostTerm]]:
+    """After `if (flag) out = in;`, the state may have no cell for the global `in`, which is as it was found."""
+    listed = {name[:2] for name, _ in cells if name.last} | {name for name, _ in cells}
+    held = (origin for name, value in cells if name in changed for origin in value.origins)
+    sources = dict.fromkeys(each for each in held if each.kind == "global" and each.is_foreign)
+    return [(each, terms.lost(64, "", {each: START}, True)) for each in sources if listed.isdisjoint((each, each[:2]))]
+
+
 def _beyond_anywhere(value: HostTerm) -> HostTerm:
     """What is left to say of a pointer, once it is known whether it may be in any buffer."""
     if ANYWHERE not in value.origins:
@@ -173,15 +186,14 @@ def _is_as_found(memory: HostMemory, value: HostTerm, holder: Origins, name: Ori
         return False  # `table[i] = table[j]` leaves the table with the origins that it had
     # `out += 64` changes its distance from a pointer that it was joined to.
     own = {origin.field(at.plus(name.path[-1])): START for origin, at in holder.items()}
-    return own == {origin: at for origin, at in value.origins.items() if origin.kind not in _ADDED_KINDS}
+    return own == {origin: at for origin, at in value.origins.items() if origin.kind not in _IDLE_KINDS}
 
 
 def _fields(memory: HostMemory, state: HostState, pointer: HostTerm) -> Iterator[tuple[Offsets, HostTerm, bool]]:
     region, start = locate(pointer)
     known = {Offsets(at - start): cell for at, cell in memory.cells(state, region).items()}
     yield from ((at, build.as_pointer(cell), False) for at, cell in known.items() if cell.bits == 64 and cell.origins)
-    dropped = (at for each in memory.pointers_found.get(region, ()) if (at := Offsets(each - start)) not in known)
-    others = {at: (memory.first_contents(shifted(pointer.origins, at)), False) for at in dropped}
+    others: dict[Offsets, tuple[Origins, bool]] = {}
     for each in memory.contents(state, pointer.origins, region):
         at = each.at if each.size == 8 else ANY_OFFSET
         if each.size >= 8 and at not in known:

@@ -28,6 +28,7 @@ from raceproof.host.origins import ANY_OFFSET
 from raceproof.host.pruning import connected, is_unwieldy
 from raceproof.host.sites import LaunchSite
 from raceproof.host.tensor_counts import FittedSizes
+from raceproof.host.tensors import is_roundabout
 from raceproof.host.terms import HostTerm
 from raceproof.ir.buffers import BufferContents, HostBuffer
 from raceproof.ir.kernel import Kernel
@@ -54,6 +55,7 @@ class SiteLengths:
         arguments = list(zip(self._kernel.parameters, case.arguments, strict=True))
         pointers = {each.name: value for each, value in arguments if each.pointee and not value.is_constant}
         pointers |= tensors
+        self._passes_null = any(each.pointee and value is terms.ZERO for each, value in arguments)
         floats = (value for each, value in arguments if each.register.type.kind == "float")
         self._floats = [each for each in floats if not each.is_constant]
         self._contents: dict[str, BufferContents] = {
@@ -127,7 +129,7 @@ class SiteLengths:
             launch,
             buffers=buffers,
             shared_size=shared,
-            is_guessed=self._is_guessed or not is_shared_read,
+            is_guessed=self._is_guessed or not is_shared_read or (self._passes_null and not is_sure),
             size_variables={name: ends for name, ends in translator.host_variables.items() if name in used},
             size_assumptions=tuple(dict.fromkeys(kept)),
             size_premises=(*dict.fromkeys(self._premises if used else ()), *[STILL_ALIGNED] * self._may_be_moved),
@@ -156,12 +158,20 @@ class SiteLengths:
         numbers = (each.term for each in used if not each.name.startswith(tuple(f"{name}." for name in maps)))
         values = [*numbers, *self._sizes.values()]
         strides = (leaf for each in values for leaf in walks.leaves(each) if leaf.op == "of" and leaf.value == "stride")
-        is_lost = bool(lost_leaves(values)) or any(strides) or not translator.spells(values)
+        leaves = (leaf for each in (*values, *self._facts) for leaf in walks.leaves(each))
+        is_lost = (
+            bool(lost_leaves(values))
+            or any(strides)
+            or any(map(is_roundabout, leaves))
+            or not translator.spells(values)
+        )
         return is_lost or has_unread_guard(values, self._facts) or self._has_tested_float()
 
     def _has_tested_float(self) -> bool:
-        """No relation speaks of a float, so a guard on one is left out."""
-        return not set(self._floats).isdisjoint(walks.subterms(self._facts))
+        """No relation speaks of a float, so a guard on one is left out, and so is the test that chooses one."""
+        tests = (each for each in walks.subterms(self._facts) if each.op == "of" and "fcmp" in each.value)
+        tested = {operand for test in tests for operand in test.args if not operand.is_constant}
+        return any(each.op == "ite" for each in self._floats) or not tested.isdisjoint(walks.subterms(self._floats))
 
 
 def with_lower_bounds(launch: Launch, kernel: Kernel, displaced: Collection[str]) -> Launch:

@@ -66,8 +66,6 @@ class HostMemory:
         self.growth = 0  # counts the changes after which code that was already run might go differently
         self.pointer_writes = 0  # counts the writes that may join two pointers
         self.filled_from: dict[Origin, HostTerm] = {}  # see `Unknown`
-        # The offsets in each variable at which a pointer was read. A state drops such a cell without a trace.
-        self.pointers_found: dict[HostTerm, dict[int, None]] = defaultdict(dict)
         self.last_stores: dict[Origin, int] = {}  # that count when code in sight last stored a pointer in each
         self.rearranged: set[Root] = set()  # those of the pointers through which any code may have stored one
         self.epoch = 0  # changes whenever a pointer in memory may
@@ -219,8 +217,6 @@ class HostMemory:
                 # Once a cell is forgotten it is lost, so an input that is read twice is read on two paths.
                 found[start] = self._inputs.setdefault((region, start, stop, bool(is_pointer)), found[start])
             self._read_from[found[start]] = (region, start)
-            if found[start].origins and region.op == "object":
-                self.pointers_found[region][start] = None
         if found:
             # The next load must find the same unknown.
             cells = state.memory[region] = {**cells, **found}

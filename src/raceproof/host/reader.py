@@ -229,7 +229,10 @@ class _Reading:
             name
             for name in program.bodies
             if name in leading and not program.is_library(name)
-            if self._is_entry_point(name) or program.has_address_taken(name) or name in passed_over & users_of_records
+            if self._is_entry_point(name)
+            or program.has_address_taken(name)
+            or name in passed_over & users_of_records
+            or all(map(program.is_library, program.users[name]))  # as the lambda in a `std::function` is
         ]
 
     def _start_at(self, name: str, joins: Joins | None = None, only: list[str] | None = None) -> None:

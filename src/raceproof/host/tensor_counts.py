@@ -51,7 +51,7 @@ class TensorCounter:
                 if (twin := HostTerm("of", 64, (other, *dimension), measure.value)) in self._passed:
                     self.facts.append(build.compare("eq", measure, twin))
             is_measured = any(leaf.op == "of" and leaf.args[:1] == (shape,) for leaf in self._passed)
-            if is_measured and self._rank(shape) is not None:
+            if is_measured and (measure.value == "numel" or self._rank(shape) is not None):
                 self.count(shape)
 
     def _equal_shapes(self, shape: HostTerm) -> list[HostTerm]:

@@ -16,6 +16,7 @@ and those of new tensors and of views are terms that say how they were made:
 from functools import reduce
 
 from raceproof.host import build, terms
+from raceproof.host.guards import unread_guard
 from raceproof.host.terms import HostTerm
 
 PREFIX = "__raceproof_of_"
@@ -52,7 +53,26 @@ def _evaluate(name: str, bits: int, arguments: list[HostTerm], facts: list[HostT
             return product(entries)
         case "size" | "stride" | "step", [handle, dimension] if dimension.is_constant:
             return _entry(name, handle, dimension.signed, facts)
+        case "size", [handle, dimension] if (back := _counted_from_end(handle, dimension)) < 0:
+            return _entry(name, handle, back, facts)
+        case "resized", [sizes, _, entry] if not is_made_of_sizes(entry) and entry.op != "ite":
+            facts += unread_guard([entry])  # torch refuses a part that is longer than the whole
     return HostTerm("of", bits, tuple(arguments), name)
+
+
+def _counted_from_end(handle: HostTerm, dimension: HostTerm) -> int:
+    """-1 for `x.dim() - 1`, and 0 for anything of another form."""
+    parts = terms.summands(dimension)
+    back, rank = parts.pop(terms.ZERO, 0), HostTerm("of", 64, (handle,), "dim")
+    return back if parts in ({rank: 1}, {build.resize("trunc", rank, 32): 1}) else 0
+
+
+def is_roundabout(leaf: HostTerm) -> bool:
+    """Whether it is a size that is really one of another tensor, or of another dimension, with nothing to say so."""
+    if leaf.op != "of" or leaf.value not in ("size", "numel"):
+        return False
+    is_part = leaf.args[0].op == "of" and leaf.args[0].value in ("resized", "without") and _rank(leaf.args[0]) is None
+    return is_part or not all(dimension.is_constant for dimension in leaf.args[1:])
 
 
 def is_made_of_sizes(term: HostTerm) -> bool:
@@ -64,8 +84,10 @@ def is_made_of_sizes(term: HostTerm) -> bool:
 
 def _must_fit(sizes: HostTerm, former: HostTerm) -> list[HostTerm]:
     """torch refuses `x.view({-1, 32})` unless the elements of `x` fill whole rows."""
-    if former.is_lost or sizes.op != "of" or sizes.value != "listed" or not all(x.is_constant for x in sizes.args):
+    if former.is_lost or sizes.op != "of" or sizes.value != "listed":
         return []
+    if not all(each.is_constant for each in sizes.args):
+        return list(unread_guard(each for each in sizes.args if not is_made_of_sizes(each)))
     count, stated = _evaluate("numel", 64, [former], []), product([each for each in sizes.args if each.signed >= 0])
     if all(each.signed >= 0 for each in sizes.args):
         return [build.compare("eq", count, stated)]
