@@ -75,6 +75,7 @@ def test_a_slice_that_moves_in_each_round_may_be_anywhere(tmp_path):
     [
         ("slots = torch.arange(8).int()\nprint(slots)", True),
         ("slots = torch.arange(4).expand(2, 4).contiguous()", False),
+        ("slots = torch.arange(8)\nslots.numpy()[0] = 1", False),
         ("slots = torch.arange(512).to(torch.uint8)", False),
         ("slots = torch.arange(8)\ntorch.distributed.broadcast(slots, 0)", False),
         ("def halve(t):\n    t //= 2\nslots = torch.arange(8)\nhalve(slots)", False),

@@ -89,6 +89,7 @@ def test_tensors_are_apart_only_if_each_step_keeps_them_so(tmp_path, wrapper, sh
         (RUN + "if library.is_verbose(3): print()\n go(16)", {16}, set()),
         (RUN + "go(32 if x else 16)", {16, 32}, set()),
         (RUN + "go(32 if x.ndim < 3 else 16)", {16, 32}, set()),
+        (RUN + "go(32 if n > 2**34 else 16)", set(), {16, 32}),
         ("go(library.step())", set(), {None}),
         ("import os\ngo(int(os.getenv('STEP')))", {None}, set()),
         (RUN + "library.run(go, 32)", set(), {None}),

@@ -36,6 +36,8 @@ def steps(folder, wrapper):
         "def run(n):\n take = counter()\n for i in range(n): go(take())",
         "s = 32\nfor i in range(library.n):\n go(s); s -= 1",
         "L = [32]\n" + RUN + "go(L[0]); heapq.heappush(L, 16)",
+        RUN + "t = torch.empty(32, 16)\n for i in range(n): go(t.shape[0]); t.t_()",
+        RUN + "s = 32\n try: library.a(); s = 16; library.b(); s = 64\n finally: go(s)",
         "A = {'s': 32}\nB = A\nB['s'] = 16\ngo(A['s'])",
         "class C:\n s = 32\n @classmethod\n def less(cls): cls.s = 16\n" + RUN + "go(C.s)",
         "S = [32]\ndef small(a): a[0] = 16\n" + RUN + "go(S[0]); small(S)",

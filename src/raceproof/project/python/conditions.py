@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from raceproof.project.python.escapes import derived
 from raceproof.project.python.execution import Raised, now
 from raceproof.project.python.expressions import ExpressionReader
+from raceproof.project.python.files import mentioned_names
 from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer, condition_of
 from raceproof.project.python.members import equal, opposite, tested
@@ -70,6 +71,7 @@ class ConditionReader(ExpressionReader, ABC):
             self.note_unread_test(node.test, scope)
             return self.run_block(node.body if self._is_aimed(node.body, scope) else node.orelse, scope)
         if isinstance(node.body[-1], ast.Raise) and len(node.body) == 1 and not now().handlers:
+            now().unfollowed |= mentioned_names(node.body[0])
             self._assume(node.test, False, scope)
             return self.run_block(node.orelse, scope)
         match node.body[-1]:

@@ -20,6 +20,10 @@ def type_name(word: str) -> str | None:
     return name if _NAME.fullmatch(name) else None
 
 
+def _list_default(name: str) -> None:
+    now().premises[f"an element type that nothing states is {name}"] = None
+
+
 class ElementType:
     def __init__(self, name: str | None = None) -> None:
         self._name = name
@@ -56,8 +60,11 @@ class ElementType:
         is_usual = other._name == own._default()
         if not other._name or now().choose(is_usual, is_default=True):
             own._same, own._is_chosen = other, is_usual and not now().is_asserting
+            if not now().is_asserting:
+                _list_default(other._name or own._default())
             return True
         own._excluded.add(other._name)
+        _list_default(own._default())
         return False
 
     def __hash__(self) -> int:
@@ -76,7 +83,7 @@ class ElementType:
     def itemsize(self) -> int:
         root = self._root()
         if not self.stated:
-            now().premises[f"an element type that nothing states is {root.resolved()}"] = None
+            _list_default(root.resolved())
         return int((re.findall(r"\d+", root.resolved()) or [8])[0]) // 8
 
     @property
@@ -84,6 +91,7 @@ class ElementType:
         root = self._root()
         if root._name is None and not root.wants_integers:
             root.wants_integers = not now().choose(is_default=True)
+            _list_default(root._default())
         return "float" in (root._name or root._default())
 
 

@@ -17,7 +17,7 @@ from typing import Any
 from raceproof.project.python.execution import now
 from raceproof.project.python.files import mentioned_names
 from raceproof.project.python.formulas import variables_in
-from raceproof.project.python.integers import Integer
+from raceproof.project.python.integers import Integer, note_as_limited
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import OpenValue, settled
 from raceproof.project.python.places import ANY_KEY, OUTSIDE, Places, below, hold, overlap, root, with_held, within
@@ -149,7 +149,8 @@ def attempt(name: str, apply: Callable[..., Any], /, *arguments: Any, **named: A
     """Runs a model. If that is given what it does not cover, the call is one of unknown code."""
     try:
         return apply(*arguments, **named)
-    except Exception:
+    except Exception as problem:
+        _note_failure(problem, arguments)
         return _strided(unknown_result(name, getattr(apply, "__self__", apply), *arguments, *named.values()))
 
 
@@ -157,8 +158,14 @@ def attempt_reading(name: str, apply: Callable[..., Any], /, *arguments: Any) ->
     """For an operation that changes no list, dictionary or object."""
     try:
         return apply(*arguments)
-    except Exception:
+    except Exception as problem:
+        _note_failure(problem, arguments)
         return _strided(derived(name, *arguments))
+
+
+def _note_failure(problem: Exception, arguments: tuple[Any, ...]) -> None:
+    if isinstance(problem, LookupError | StopIteration | ValueError):  # the program may raise too, as for a missing key
+        note_as_limited(*map(settled, arguments))
 
 
 def _strided(result: OpenValue) -> OpenValue:

@@ -137,6 +137,11 @@ class Walk:
             raise Raised(error)
         self.assume(condition)
 
+    def assume_not_empty(self, condition: Expression) -> None:
+        if self.knowledge.truth(condition) is None:
+            self.premises["no size that the wrapper allocates or rounds is 0"] = None
+        self.require(condition)
+
     def give_up(self, what: str) -> None:
         """For code that no open value stands for. Every kernel that this walk's start launches is then `unknown`."""
         self.problem = self.problem or f"raceproof does not follow {what} ({self.place._replace(column=0)})"

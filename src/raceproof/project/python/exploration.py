@@ -46,6 +46,7 @@ from raceproof.project.python.tensors import as_tensor
 
 MAX_PATHS = 96  # from one start
 MAX_WALKS = 400  # with those that raise or start again
+PARAMETER_TYPES = "a parameter has the type that its annotation, its default or its uses suggest"
 FORCED = "no path was found to this launch on this architecture, so it is checked as if the tests before it passed"
 
 
@@ -337,8 +338,11 @@ def _open_arguments(function: UserFunction, skipped: int, callers: Callers = _NO
     for parameter in function.parameters[skipped:]:
         name, annotation = parameter.arg, ast.unparse(parameter.annotation) if parameter.annotation else ""
         default = function.defaults.get(name, {"bool": False, "float": 0.5}.get(annotation, UNSET))
-        value = found[name] = OpenValue(name, is_guess=callers.are_in_sight, default=default)
+        value = found[name] = OpenValue(
+            name, is_guess=callers.are_in_sight or ("Literal[" in annotation and "'" not in annotation), default=default
+        )
         value.places |= within(root("overlapping arguments")) if callers.may_overlap else frozenset()
+        now().premises[PARAMETER_TYPES] = None
         value.may_be_none = not annotation or default is None or "None" in annotation or "Optional" in annotation
         if (value.is_tensor and not value.may_be_none) or (annotation.endswith("Tensor") and default is UNSET):
             as_tensor(value)

@@ -24,14 +24,14 @@ from raceproof.project.python.escapes import (
 )
 from raceproof.project.python.execution import ANY_FUNCTION, Raised, now
 from raceproof.project.python.files import REFLECTION, ProjectFiles, mentioned_names, mutated_names, path_of
-from raceproof.project.python.formulas import variables_in
-from raceproof.project.python.integers import Integer, all_hold
+from raceproof.project.python.integers import Integer, all_hold, note_as_limited
 from raceproof.project.python.members import plain, tested
 from raceproof.project.python.objects import Namespace, UserFunction
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import within
-from raceproof.project.python.python_builtins import BUILTINS, OpenRange, any_item, arithmetic, distinct_items, items_of
+from raceproof.project.python.python_builtins import BUILTINS, any_item, arithmetic, distinct_items, has_items, items_of
 from raceproof.project.python.shapes import Dimensions
+from raceproof.project.python.snapshots import Snapshot
 from raceproof.project.python.tensors import TensorView
 
 OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
@@ -143,9 +143,7 @@ class ExpressionReader:
                 value._storage.contents = "computed"
             elif isinstance(value, OpenValue):
                 value.is_guess = True
-            sizes = value.shape if with_sizes and isinstance(value, TensorView) else [value]
-            names = variables_in(*(each.expression for each in sizes if isinstance(each, Integer)))
-            now().knowledge.guessed |= dict.fromkeys(names, str(scope.place(test)))
+            note_as_limited(*value.shape if with_sizes and isinstance(value, TensorView) else [value])
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, LibraryName):
@@ -180,17 +178,19 @@ class ExpressionReader:
                     self.assign(each.value if isinstance(each, ast.Starred) else each, part, scope)
 
     def _comprehension(self, node: Any, kind: Callable[[Any], Any], item: ast.expr, scope: Namespace) -> Any:
-        open_sources: list[Any] = []
-        items = [self.value(item, each) for each in self._rounds(node.generators, scope, open_sources)]
-        if not open_sources:
+        before: list[Snapshot] = []  # each loop of open length
+        items = [self.value(item, each) for each in self._rounds(node.generators, scope, before)]
+        if not before:
             return attempt_reading("items", kind, items)
         # One round has run. The others are unknown code, which is given all that the comprehension names.
         now().unfollowed |= mentioned_names(node)
+        for reopen in before[0].changes().values():
+            reopen()
         names = sorted({each.id for each in ast.walk(node) if isinstance(each, ast.Name)})
         (unknown_result if mutated_names(node) else derived)("items", *map(scope.lookup, names))
         return derived("items", *items)
 
-    def _rounds(self, loops: list[ast.comprehension], scope: Namespace, open_sources: list[Any]) -> Iterator[Namespace]:
+    def _rounds(self, loops: list[ast.comprehension], scope: Namespace, before: list[Snapshot]) -> Iterator[Namespace]:
         """All rounds share their variables, so a lambda that is made in one sees the last."""
         if not loops:
             yield scope
@@ -200,12 +200,12 @@ class ExpressionReader:
         try:
             items = items_of(source)
         except TypeError:
-            open_sources.append(source)
-            items = [any_item("item", source, True)] if not isinstance(source, OpenRange) or source.has_items() else []
+            before.append(Snapshot(scope))
+            items = [any_item("item", source, True)] if has_items(source) else []
         for item in items:
             self.assign(loops[0].target, item, inner)
             if all(self.truth(test, inner) for test in loops[0].ifs):
-                yield from self._rounds(loops[1:], inner, open_sources)
+                yield from self._rounds(loops[1:], inner, before)
 
     def _comparison(self, node: ast.Compare, scope: Namespace) -> Any:
         left, tests = self.value(node.left, scope), []

@@ -6,13 +6,16 @@ The body may then have stopped anywhere, so all that it changes is open.
 
 import ast
 import builtins
+import re
 
 from raceproof.project.python.conditions import ConditionReader, Leave
 from raceproof.project.python.escapes import derived
 from raceproof.project.python.execution import Raised, now
-from raceproof.project.python.files import PACKAGES, assigned_names, mentioned_names
+from raceproof.project.python.files import PACKAGES, assigned_names
 from raceproof.project.python.objects import Deferred, Namespace, UserFunction
 from raceproof.project.python.snapshots import Snapshot, open_entry
+
+_MAY_CATCH = re.compile("suppress|[rR]aises|ignor|catch(?!_warnings)")
 
 
 class HandlerReader(ConditionReader):
@@ -20,11 +23,14 @@ class HandlerReader(ConditionReader):
         for item in node.items:
             entered = self.value(item.context_expr, scope)
             self.assign(item.optional_vars or ast.Constant(None), derived("entered", entered), scope)
-            if "suppress" in mentioned_names(item.context_expr):
+            if _MAY_CATCH.search(ast.unparse(getattr(item.context_expr, "func", item.context_expr))):
                 return self._caught(ast.Try(node.body, [ast.ExceptHandler(None, None, [])], [], []), scope)
         return self.run_block(node.body, scope)
 
     def _try(self, node: ast.Try | ast.TryStar, scope: Namespace) -> Leave | None:
+        if not node.handlers and any(isinstance(each, ast.Name | ast.Subscript) for each in _callees(node.finalbody)):
+            again = ast.ExceptHandler(None, None, [ast.copy_location(ast.Raise(), node)])
+            node = ast.Try(node.body, [again], [], node.finalbody)  # what ends it may launch, also after a failure
         try:
             left = self._caught(node, scope) if node.handlers else self.run_block(node.body, scope)
         except Raised:
@@ -49,9 +55,12 @@ class HandlerReader(ConditionReader):
         may_lack = any(self._is_optional(each, scope) for each in node.body)
         may_fail = now().uncertain_steps() > steps
         for handler in node.handlers:
-            is_possible = (may_lack or (may_fail and not _is_for_imports(handler))) and _matters(handler, node, left)
-            place = (scope.place(node.body[0]), node.handlers.index(handler))
-            if is_possible and place not in now().memo:  # one choice for each walk, or the paths would multiply
+            is_possible = may_lack or (bool(_callees(node.body)) if _is_for_imports(handler) else may_fail)
+            is_possible |= getattr(handler.type, "id", "") == "AttributeError"
+            is_possible &= _matters(handler, node, left)
+            place = (scope.place(node.body[0]), node.handlers.index(handler), 0)
+            place = (*place[:2], int(place in now().memo))
+            if is_possible and place not in now().memo:  # two choices for each walk, or the paths would multiply
                 # Any launch may fail, and any package be absent, but other steps need not.
                 now().memo[place] = now().guess(False, not may_lack and len(now().records) == launches)
             if self._is_aimed(handler.body, scope) or (is_possible and now().memo[place]):
@@ -66,10 +75,14 @@ class HandlerReader(ConditionReader):
     def _is_optional(self, node: ast.stmt, scope: Namespace) -> bool:
         """Whether it imports a package that need not be installed."""
         match node:
-            case ast.Import([ast.alias(name), *_]) | ast.ImportFrom(str(name), _, 0):
-                is_known = name.partition(".")[0] in PACKAGES
-                return not is_known and not self.files.locate(name, scope.place(node).file, 0)
-        return False
+            case ast.Import(aliases):
+                names = [each.name for each in aliases]
+            case ast.ImportFrom(str(name), _, 0):
+                names = [name]
+            case _:
+                return False
+        foreign = (each for each in names if each.partition(".")[0] not in PACKAGES)
+        return any(not self.files.locate(each, scope.place(node).file, 0) for each in foreign)
 
 
 def _catches(handler: ast.ExceptHandler, raised: Raised) -> bool:
@@ -81,6 +94,10 @@ def _catches(handler: ast.ExceptHandler, raised: Raised) -> bool:
     if isinstance(own, type) and all(caught):
         return any(each in own.__mro__ for each in caught)
     return now().guess()
+
+
+def _callees(statements: list[ast.stmt]) -> list[ast.expr]:
+    return [each.func for statement in statements for each in ast.walk(statement) if isinstance(each, ast.Call)]
 
 
 def _is_for_imports(handler: ast.ExceptHandler) -> bool:

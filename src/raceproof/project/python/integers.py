@@ -38,6 +38,12 @@ def new_integer(name: str, bounds: tuple[int, int] = INT32, is_guess: bool = Fal
     return Integer(variable)
 
 
+def note_as_limited(*values: Any) -> None:
+    """The program rules out some values of these in a way that is not kept, so no finding may rest on them."""
+    names = variables_in(*(each.expression for each in values if isinstance(each, Integer)))
+    now().knowledge.guessed |= dict.fromkeys(names, str(now().place))
+
+
 def gpu_property(name: str, bounds: tuple[int, int]) -> "Integer":
     made = new_integer(name, bounds)
     now().knowledge.hardware.add(show(made.expression))
@@ -60,6 +66,13 @@ def _operator(op: str, is_reflected: bool = False) -> Callable[["Integer", Any],
             other = math.ceil(other) if op in ("<", ">=") else math.floor(other)
         if isinstance(other, float):
             return Real() if op not in TESTS else now().guess()
+        if (
+            op in TESTS
+            and isinstance(other, int)
+            and other > INT32[1]
+            and getattr(self, "stands_for", None) is not None
+        ):
+            return now().guess(op in ("<", "<=", "!="))  # it may be a number of bytes, which has more than 32 bits
         try:
             left, right = (self.expression, expression_of(other))[:: -1 if is_reflected else 1]
         except TypeError:
@@ -225,7 +238,7 @@ def next_power_of_2(value: Any) -> Any:
     for name, argument in knowledge.powers.items():
         if least in (argument, Name(name)):
             return integer(Name(name))
-    now().assume(operation(">=", least, Number(1)))  # Triton compiles no tile of size 0
+    now().assume_not_empty(operation(">=", least, Number(1)))  # Triton compiles no tile of size 0
     power = new_integer(f"next_power_of_2_{'_'.join(sorted(variables_in(least)))}", POWERS)
     knowledge.powers[show(power.expression)] = least
     return power

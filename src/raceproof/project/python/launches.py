@@ -89,7 +89,7 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
     for name, output in known.outputs.items():
         if isinstance(value := in_c(output, known.bounds), Number):
             values[name] = value.value
-        elif name not in sizes and value != Name(name) and variables_in(value) & loose:
+        elif name not in sizes and value != Name(name) and variables_in(value) & loose and _is_product(value):
             # Such as the stride of an input whose width nothing checks. Left open, it can be part of a condition.
             facts += _limits(name, (max(interval(value, known.bounds)[0], INT32[0]), INT32[1]), False)
         elif value != Name(name):
@@ -151,6 +151,10 @@ def launch_of(record: LaunchRecord, scalars: Mapping[str, Expression | float], u
         size_assumptions=tuple(dict.fromkeys(each for each in (*measured.facts, *lengths) if each != Number(1))),
     )
     return WrapperLaunch(launch, displacements)
+
+
+def _is_product(value: Expression) -> bool:
+    return not isinstance(value, Operation) or (value.op == "*" and all(map(_is_product, value.operands)))
 
 
 def _allocated_with(record: LaunchRecord) -> set[str]:

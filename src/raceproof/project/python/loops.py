@@ -19,7 +19,7 @@ from raceproof.project.python.members import opposite
 from raceproof.project.python.objects import Namespace
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import ANYWHERE, with_held
-from raceproof.project.python.python_builtins import OpenRange, any_item, items_of
+from raceproof.project.python.python_builtins import OpenRange, any_item, has_items, items_of
 from raceproof.project.python.shapes import is_same
 from raceproof.project.python.snapshots import Place, Snapshot, open_entry
 from raceproof.project.python.storages import forget_contents
@@ -38,7 +38,7 @@ class LoopReader(ConditionReader):
         try:
             items = items_of(source)
         except TypeError:
-            if not (source.has_items() if isinstance(source, OpenRange) else _has_items(source)):
+            if not has_items(source):
                 return self.run_block(node.orelse, scope)
             return self._any_round(node, partial(self._enter_round, node, source), scope)
         for item in source if isinstance(source, list) else items:  # the body may add to a list
@@ -109,10 +109,6 @@ class LoopReader(ConditionReader):
             if isinstance(left_over := variables[name], Integer) and variables_in(left_over.expression) - numbers:
                 open_entry(variables, name)
         return self.run_block(node.orelse, scope) if node.orelse and now().guess() else None
-
-
-def _has_items(source: Any) -> bool:
-    return isinstance(source, TensorView) or (bool(source) if isinstance(source, OpenValue) else now().guess())
 
 
 def _has_moved(tensor: Any, earlier: list[TensorView]) -> bool:

@@ -209,7 +209,8 @@ def identical(left: Any, right: Any) -> Any:
         if isinstance(one, OpenValue) and other is None:
             return one.is_none()
         if isinstance(one, OpenValue | Integer) and isinstance(other, bool):
-            return bool(one) is other
+            is_none = other is False and isinstance(one, OpenValue) and one.default is not False and one.is_none()
+            return not is_none and bool(one) is other
         if isinstance(one, ElementType):
             return other is not None and one == other
     if left is right:

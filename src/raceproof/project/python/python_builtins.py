@@ -113,7 +113,6 @@ def _is_of(value: Any, kind: Any) -> bool:
         if name in _TENSOR_CLASSES:
             value.matters_as_tensor = True
             if not value.is_tensor:
-                now().premises["a parameter that the wrapper never uses as a tensor is none"] = None
                 return now().choose(False, is_default=True)
             is_optional = value.default is None or re.search(rf"\b{value.name} is (not )?None", now().memo["text"])
             return not (is_optional and value.is_none())
@@ -175,6 +174,12 @@ class OpenRows(OpenValue):
     def __init__(self, *columns: Any) -> None:
         super().__init__("rows", places_in(*columns), is_guess=True)
         self.columns = columns
+
+
+def has_items(source: Any) -> bool:
+    if isinstance(source, OpenRange):
+        return source.has_items()
+    return isinstance(source, TensorView) or (bool(source) if isinstance(source, OpenValue) else now().guess())
 
 
 def any_item(name: str, source: Any, is_guess: bool) -> Any:

@@ -22,7 +22,7 @@ from raceproof.project.python.numba_signatures import declared_types
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import Places
 from raceproof.project.python.storages import Contents
-from raceproof.project.python.tensors import TensorView, as_tensor
+from raceproof.project.python.tensors import CONTIGUOUS, TensorView, as_tensor
 
 _USUAL_BLOCK = 64
 TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "launch_cooperative_grid")
@@ -162,7 +162,7 @@ class _RecordWriter:
         if all(knowledge.add(operation(">=", each, ONE)) for each in sizes):
             record.knowledge = knowledge.about(variables_in(*record.expressions()))
             record.path = PathKnowledge() if now().target else knowledge
-            record.premises = (*now().premises, *self._premises)
+            record.premises = tuple(now().premises | self._premises)
             record.problem = now().problem or record.problem
             record.turns = frozenset(now().forks)
             now().records.append(record)
@@ -256,9 +256,7 @@ class _RecordWriter:
         if not tensor.shape and storage.rank and not storage.rank.guess.is_stated:
             self._record.doubt = f"only running the program would tell what {name} is an item of"
         if storage.allocated_at is None:
-            self._premises["the wrapper's tensors are contiguous and not empty"] = None
-        if storage.rank and not storage.rank.guess.is_stated:
-            self._premises["the wrapper's tensors have as few dimensions as their uses allow"] = None
+            self._premises[CONTIGUOUS] = None
         if "int" in dtype and storage.contents not in ("any", "computed", "unwritten"):
             self._premises[f"no earlier call or autotuning run has changed what the wrapper put in {name}"] = None
         shape = strides = tuple[Expression, ...]()

@@ -177,7 +177,7 @@ def completed(wanted: Dimensions, count: Any) -> Dimensions:
     is_missing = [isinstance(each, int) and each == -1 for each in wanted]
     known = [each for each, missing in zip(wanted, is_missing, strict=True) if not missing]
     for size in known:
-        require(size >= 1)
+        now().assume_not_empty(condition_of(size >= 1))
     if not any(is_missing):
         if exact_quotient(expression_of(count), expression_of(math.prod(known))) != expression_of(1):
             require(math.prod(known) == count)

@@ -13,6 +13,7 @@ from raceproof.project.python.integers import Integer
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import hold
+from raceproof.project.python.tensors import TensorView, unknown_tensor
 
 _HOLDERS = (UserObject, UserClass, UserFunction, LibraryObject, OpenValue)
 Place = tuple[int, Any]  # a table's identity and a key; no key for a whole list or dictionary
@@ -26,6 +27,8 @@ class Snapshot:
         self._unspoiled = [each for each in every if isinstance(each, list | dict) and id(each) not in now().spoiled]
         self._containers = [(each, _items(each)) for each in every if isinstance(each, list | dict)]
         self._variables = [(each.variables, dict(each.variables)) for each in every if isinstance(each, Namespace)]
+        self._tensors = [(each, _layout(each)) for each in every if isinstance(each, TensorView)]
+        self._variables += [(each._members, dict(each._members)) for each, _ in self._tensors]
         self._members = [(each.members, dict(each.members)) for each in every if isinstance(each, _HOLDERS)]
 
     def changes(self) -> dict[Place, Callable[[], Any]]:
@@ -34,6 +37,9 @@ class Snapshot:
         for container, old in self._containers:
             if id(container) not in now().spoiled and not _is_unchanged(old, _items(container)):
                 found[id(container), None] = partial(spoil, container, old)
+        for tensor, layout in self._tensors:
+            if not _is_unchanged(layout, _layout(tensor)):
+                found[id(tensor), None] = partial(_open_tensor, tensor)
         for table, before in (*self._variables, *self._members):
             for key, held in before.items():
                 if not _is_unchanged([held], [table.get(key, UNSET)]):
@@ -59,6 +65,14 @@ class Snapshot:
 
 def open_entry(table: dict[Any, Any], key: Any, *earlier: Any) -> None:
     table[key] = derived(str(key), table.get(key), *earlier)
+
+
+def _layout(tensor: TensorView) -> list[Any]:
+    return [tensor._storage, tensor._offset, *tensor.shape, *tensor._strides]
+
+
+def _open_tensor(tensor: TensorView) -> None:
+    tensor._become(unknown_tensor("changed", tensor))
 
 
 def _items(container: Any) -> list[Any]:

@@ -14,8 +14,17 @@ from raceproof.core.expression import show
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python.element_types import ElementType, element_type
 from raceproof.project.python.execution import InputGuess, now
-from raceproof.project.python.formulas import variables_in
-from raceproof.project.python.integers import Integer, Real, all_hold, as_stride, ceiling_division, extreme, new_integer
+from raceproof.project.python.integers import (
+    Integer,
+    Real,
+    all_hold,
+    as_stride,
+    ceiling_division,
+    condition_of,
+    extreme,
+    new_integer,
+    note_as_limited,
+)
 from raceproof.project.python.knowledge import INT32, SIZES
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import with_held
@@ -31,6 +40,8 @@ from raceproof.project.python.shapes import (
     sliced,
 )
 from raceproof.project.python.storages import Contents, Home, TensorStorage
+
+CONTIGUOUS = "the wrapper's tensors are contiguous and not empty"
 
 
 class NoViewError(Exception):
@@ -110,12 +121,12 @@ class TensorView:
             return contents
         if dtype is not self.dtype and not (dtype.stated and dtype.resolved() in ("int32", "int64")):
             return "computed"
-        if isinstance(contents, tuple) or (self.is_contiguous() and self._is_whole()):
+        if isinstance(contents, tuple) or self._is_whole():
             return contents
         return "distinct" if self.is_contiguous() else "computed"
 
     def _is_whole(self) -> bool:
-        return is_same(math.prod(self.shape), self._storage.length)
+        return is_same(math.prod(self.shape), self._storage.length) and self.is_contiguous()
 
     def _like(self, dtype: ElementType, contents: Contents = "computed") -> "TensorView":
         """A transposed tensor's copy is transposed too."""
@@ -141,7 +152,7 @@ class TensorView:
         else:
             made = self._like(element_type(dtype), self._copied(element_type(dtype)))
         is_unsure = (not storage.home and storage.contents != "any") or bool(re.fullmatch("cuda:[1-9]", str(device)))
-        if made is self and device is not None and is_unsure and self.is_contiguous() and self._is_whole():
+        if made is self and device is not None and is_unsure and self._is_whole():
             made = self.clone()._at("device")  # it may have been there already
             made._storage.places |= storage.places
         if moves and not is_to_host:
@@ -300,7 +311,7 @@ class TensorView:
         padded = [1] * (len(longer.shape) - len(shorter.shape)) + list(shorter.shape)
         for a, b in zip((*longer.shape, *padded), (*padded, *longer.shape), strict=True):
             if isinstance(a, Integer) and isinstance(b, int) and b > 1:  # torch refuses most values of `a`
-                now().knowledge.guessed |= dict.fromkeys(variables_in(a.expression), str(now().place))
+                note_as_limited(a)
         sizes = [extreme("max", a, b) for a, b in zip(longer.shape, padded, strict=True)]
         return allocated(Dimensions.of(sizes, longer.shape.origin), self.dtype.promoted(other.dtype))
 
@@ -339,7 +350,9 @@ class TensorView:
 def allocated(shape: Dimensions, dtype: ElementType, contents: Contents = "computed") -> TensorView:
     for size in shape:
         if isinstance(size, Integer):
-            require(size >= int(len(shape) > 1))  # with an empty dimension, the strides would be 0
+            require(size >= 0)
+            if len(shape) > 1:  # with an empty dimension, the strides would be 0
+                now().assume_not_empty(condition_of(size >= 1))
     name = now().unique("allocation")
     storage = TensorStorage(name, math.prod(shape), dtype, shape.origin, now().place, contents)
     return TensorView(shape, dtype, storage, dense_strides(shape))
@@ -375,6 +388,10 @@ def _input(value: OpenValue) -> TensorView:
             owner.require_tensor()
         owner = owner.owner
     rank, dtype = InputRank(value.name, now().guesses.get(value.name, InputGuess())), ElementType()
+    now().premises[CONTIGUOUS] = None
+    now().premises |= (
+        {} if rank.guess.is_stated else {"the wrapper's tensors have as few dimensions as their uses allow": None}
+    )
     sizes = [new_integer(f"{value.name}_dim{axis}", SIZES, value.is_guess) for axis in range(rank.guess.rank)]
     now().knowledge.extents.update(show(size.expression) for size in sizes)
     shape = Dimensions.of(sizes, rank)
