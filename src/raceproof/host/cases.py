@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from raceproof.host import build, layouts, terms, walks
 from raceproof.host.aliasing import may_share_buffer, same_slot, sharing_condition
-from raceproof.host.buffer_log import PassedTensor
+from raceproof.host.buffer_log import DEVICE_BUFFER, PassedTensor
 from raceproof.host.guards import is_tested_unread, operands_of
 from raceproof.host.sharing import variable_named
 from raceproof.host.sites import LaunchSite
@@ -69,12 +69,12 @@ class LaunchCase(NamedTuple):
 
 
 def _not_null(pointer: HostTerm) -> HostTerm:
-    """Allocations succeed, but one of no bytes gives null."""
+    """Allocations succeed, but CUDA gives null for no bytes."""
     base = terms.split_pointer(pointer)[0]
     if base.op == "ite" and (arms := build.alternatives(pointer, MAX_NULL_CHOICES)):
         return build.any_of(build.all_of([case, _not_null(arm)]) for case, arm in arms)
-    if base.op != "object" or base.value.size is None:
-        return build.compare("ne", pointer, terms.ZERO)
+    if base.op != "object" or base.value.size is None or base.value.name != DEVICE_BUFFER:
+        return build.compare("ne", base, terms.ZERO)
 
     def is_product(term: HostTerm) -> bool:
         return term.op in ("mul.nsw", "sext", "zext") or (term.op == "mul" and term.bits == 64)
