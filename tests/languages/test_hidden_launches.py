@@ -18,7 +18,7 @@ def scatter(slots, out):
 def stamp(out, step):
     tl.store(out + tl.program_id(0) * step + tl.arange(0, 32), tl.program_id(0))
 """
-GO = "def go(x, step):\n    stamp[(2,)](x, step)\n"
+GO = "from importlib import import_module\ndef go(x, step):\n    stamp[(2,)](x, step)\n"
 HOLDER = "class M:\n    step = 32\n    def run(self, x):\n        stamp[(2,)](x, self.step)\n"
 
 
@@ -114,6 +114,10 @@ def test_a_race_is_not_confirmed_on_contents_that_the_wrapper_rules_out(tmp_path
         ),
         (GO + "try:\n    import torch\n    S = 32\nexcept ImportError:\n    S = 16\ndef run(x):\n    go(x, S)", {32}),
         (GO + "def run(x):\n    match 'b':\n        case 'a': go(x, 16)\n        case _: go(x, 32)", {32}),
+        *(
+            (f"{GO}try: import_module('{name}'); S = 32\nexcept ImportError: S = 16\ngo(0, S)", found)
+            for name, found in (("triton", {32}), ("apex", {16, 32}))
+        ),
         (HOLDER, {32}),
         (HOLDER + "class Small(M):\n    step = 16", {16, 32}),
     ],
@@ -138,8 +142,9 @@ def test_what_unfollowed_code_may_change_is_left_open(tmp_path, wrapper):
     assert None in steps(tmp_path, wrapper)
 
 
-def test_an_assert_at_the_top_level_holds(tmp_path):
-    wrapper = "import sys\nstep = int(sys.argv[1])\nassert step >= 32\nstamp[(2,)](torch.empty(128), step)"
+@pytest.mark.parametrize("guard", ["assert step >= 32", "if step < 32: sys.exit(1)"])
+def test_a_guard_at_the_top_level_holds(tmp_path, guard):
+    wrapper = f"import sys\nstep = int(sys.argv[1])\n{guard}\nstamp[(2,)](torch.empty(128), step)"
     assert "step >= 32" in PythonSource(tmp_path, KERNELS + wrapper).assumed("stamp")
 
 

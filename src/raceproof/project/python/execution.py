@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from raceproof.core.expression import Expression, Name
 from raceproof.core.source import Location
+from raceproof.project.python.files import PACKAGES
 from raceproof.project.python.formulas import Interval, negation, value_at, variables_in
 from raceproof.project.python.knowledge import PathKnowledge
 
@@ -78,6 +79,7 @@ class Walk:
     escaped: dict[Any, None] = field(default_factory=dict)  # functions that unknown code was given
     spoiled: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # lists and dictionaries, with their stand-ins
     held: dict[Any, frozenset[Any]] = field(default_factory=dict)  # for a place, those of what was put there
+    optional_imports: list[int] = field(default_factory=list)  # of packages that may be absent, each with `setups`
     lasting: dict[int, Any] = field(default_factory=dict)  # a snapshot of each global and instance, when first seen
     setups: int = 0  # the top-level statements and constructors that are running
     problem: str | None = None  # since this step, the walk may differ from the program
@@ -141,6 +143,11 @@ class Walk:
         if self.knowledge.truth(condition) is None:
             self.premises["no size that the wrapper allocates or rounds is 0"] = None
         self.require(condition)
+
+    def note_import(self, name: str) -> None:
+        """For a module that is not the project's."""
+        if name.partition(".")[0] not in PACKAGES and name not in ("os", "sys"):
+            self.optional_imports.append(self.setups)
 
     def give_up(self, what: str) -> None:
         """For code that no open value stands for. Every kernel that this walk's start launches is then `unknown`."""

@@ -398,7 +398,13 @@ def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule, 
         now().setups += 1
         constructor(instance, **_open_arguments(constructor, 1, callers))
         now().setups -= 1
-    age(instance, module.file)
+    elif instance.kind.derives_from("NamedTuple") or "dataclass" in mentioned_names(module.file.tree):
+        for name in instance.kind.all_fields():
+            if (default := instance.kind.find(name)) is UNSET or isinstance(default, int | float | str | None):
+                instance.members[name] = OpenValue(name, default=default)
+        if callable(finish := instance.kind.find("__post_init__")):
+            finish(instance)
+    age(instance, module.file, is_any_instance=True)
     return instance
 
 

@@ -229,6 +229,26 @@ def _parameters(function: ast.FunctionDef) -> set[str]:
     return {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
 
 
+@cache
+def guards_of(file: PythonFile, name: str, statements: range, is_tensor: bool) -> list[int]:
+    """Those at the top level that stop the script for some values of a global, or of one that is computed from it."""
+    checkers = {each.name for each in file.functions if all(map(_is_guard, each.body))}
+    related, found = {name}, []
+    for number in statements:
+        statement = file.tree.body[number]
+        if not isinstance(statement, DEFINITIONS) and (names := mentioned_names(statement)) & related:
+            related |= assigned_names(statement) if isinstance(statement, ast.Assign) and not is_tensor else set()
+            is_guard = _is_guard(statement) or (isinstance(statement, ast.Expr) and names & checkers)
+            found += [number] if is_guard and (not is_tensor or names & {"shape", "size", "numel"}) else []
+    return found
+
+
+def _is_guard(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If):
+        return isinstance(statement.body[-1], ast.Raise) or "exit" in mentioned_names(statement.body[-1])
+    return isinstance(statement, ast.Assert)
+
+
 class ProjectFiles:
     def __init__(self, main: PythonFile, root: Path | None, search: tuple[str, ...] = ()) -> None:
         self._root, self._search = os.path.abspath(root or os.path.dirname(main.path)), search

@@ -11,7 +11,7 @@ import re
 from raceproof.project.python.conditions import ConditionReader, Leave
 from raceproof.project.python.escapes import derived
 from raceproof.project.python.execution import Raised, now
-from raceproof.project.python.files import PACKAGES, assigned_names
+from raceproof.project.python.files import assigned_names
 from raceproof.project.python.objects import Deferred, Namespace, UserFunction
 from raceproof.project.python.snapshots import Snapshot, open_entry
 
@@ -41,6 +41,7 @@ class HandlerReader(ConditionReader):
 
     def _caught(self, node: ast.Try | ast.TryStar, scope: Namespace) -> Leave | None:
         before, steps, launches = Snapshot(scope), now().uncertain_steps(), len(now().records)
+        imports = len(now().optional_imports)
         now().handlers += 1
         try:
             try:
@@ -52,10 +53,10 @@ class HandlerReader(ConditionReader):
                 if _catches(handler, raised):
                     return self.run_block(handler.body, scope)
             raise
-        may_lack = any(self._is_optional(each, scope) for each in node.body)
+        may_lack = now().setups in now().optional_imports[imports:]
         may_fail = now().uncertain_steps() > steps
         for handler in node.handlers:
-            is_possible = may_lack or (bool(_callees(node.body)) if _is_for_imports(handler) else may_fail)
+            is_possible = may_lack or (may_fail and not _is_for_imports(handler))
             is_possible |= getattr(handler.type, "id", "") == "AttributeError"
             is_possible &= _matters(handler, node, left)
             place = (scope.place(node.body[0]), node.handlers.index(handler), 0)
@@ -71,18 +72,6 @@ class HandlerReader(ConditionReader):
                         open_entry(scope.variables, name)
                 return self.run_block(handler.body, scope)
         return left or self.run_block(node.orelse, scope)
-
-    def _is_optional(self, node: ast.stmt, scope: Namespace) -> bool:
-        """Whether it imports a package that need not be installed."""
-        match node:
-            case ast.Import(aliases):
-                names = [each.name for each in aliases]
-            case ast.ImportFrom(str(name), _, 0):
-                names = [name]
-            case _:
-                return False
-        foreign = (each for each in names if each.partition(".")[0] not in PACKAGES)
-        return any(not self.files.locate(each, scope.place(node).file, 0) for each in foreign)
 
 
 def _catches(handler: ast.ExceptHandler, raised: Raised) -> bool:

@@ -9,7 +9,7 @@ A walk takes the first values, and another takes open ones.
 import ast
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -18,7 +18,7 @@ from raceproof.project.python.execution import now
 from raceproof.project.python.files import CONSTRUCTORS, MUTATORS, PythonFile, path_of
 from raceproof.project.python.objects import UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.places import OUTSIDE
+from raceproof.project.python.places import OUTSIDE, within
 from raceproof.project.python.snapshots import Snapshot
 from raceproof.project.python.tensors import TensorView
 
@@ -30,17 +30,18 @@ _CONVERTS = ("cuda", "to", "view", "contiguous")
 def left_behind(name: str, file: PythonFile, first: Any = UNSET, key: str = "") -> OpenValue:
     """What the global or attribute may hold, whose first value this is. Functions store to it, or to its `key`."""
     value = OpenValue(name, is_guess=True, default=first if isinstance(first, bool) else UNSET)
-    value.places |= places_in(first) | (frozenset() if _stored_names(file).get(key or name) else OUTSIDE)
+    value.places |= within(places_in(first)) | (frozenset() if _stored_names(file).get(key or name) else OUTSIDE)
     return value
 
 
-def age(value: Any, file: PythonFile) -> None:
+def age(value: Any, file: PythonFile, is_any_instance: bool = False) -> None:
     """Lets the objects in it be new, or as the file's functions and their own methods may have left them."""
     steps: list[Callable[[], None]] = []
+    code = [*file.functions, *(each for each in file.tree.body if is_any_instance and isinstance(each, ast.Assign))]
     for each in reachable(value):
         if isinstance(each, UserObject | UserClass) and not now().memo.get(("aged", each)):
             now().memo["aged", each] = True
-            steps += filter(None, (_ageing(each, file, *change) for change in _changed_members(each, file)))
+            steps += filter(None, (_ageing(each, file, *change) for change in _changed_members(each, code)))
     for step in steps if steps and now().choose(False) else ():
         step()
     watch(value)
@@ -78,11 +79,11 @@ def _ageing(owner: UserObject | UserClass, file: PythonFile, path: Path, is_rebo
     return reopen if is_rebound and not path[1:] else None
 
 
-def _changed_members(owner: UserObject | UserClass, file: PythonFile) -> list[tuple[Path, bool]]:
+def _changed_members(owner: UserObject | UserClass, code: Sequence[ast.AST]) -> list[tuple[Path, bool]]:
     """Each with whether it is assigned anew, and not only changed in place."""
     found, lineage = [], owner.kind.lineage() if isinstance(owner, UserObject) else owner.lineage()
     methods = [each.node for kind in lineage for each in kind.members.values() if isinstance(each, UserFunction)]
-    for function in dict.fromkeys([*methods, *file.functions]):
+    for function in dict.fromkeys([*methods, *code]):
         is_method = isinstance(owner, UserObject) and function in methods
         for path, is_rebound in _changes(function):
             if path[0] == "self" and path[1:] and is_method and getattr(function, "name", "") not in CONSTRUCTORS:
@@ -133,11 +134,18 @@ def _stored_names(file: PythonFile) -> dict[str, bool]:
     verdicts: dict[str, bool] = {}
     for function in (each for each in file.functions if each.name not in CONSTRUCTORS):
         stores = list(_stores(function, file.rebound_globals))
-        uses = Counter(getattr(value, "id", value) for _, value in stores)
+        uses = Counter(_origin(value) for _, value in stores)
         for name, value in stores:
-            is_new = uses[getattr(value, "id", value)] == 1 and _is_new(value, name, function)
+            is_new = uses[_origin(value)] == 1 and _is_new(value, name, function)
             verdicts[name] = is_new and verdicts.get(name, True)
     return verdicts
+
+
+def _origin(value: ast.expr) -> Any:
+    match value:
+        case ast.Call(ast.Attribute(owner, method)) if method in _CONVERTS:
+            return _origin(owner)
+    return getattr(value, "id", value)
 
 
 def _stores(function: ast.FunctionDef, global_names: set[str]) -> Iterator[tuple[str, ast.expr]]:

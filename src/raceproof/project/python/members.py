@@ -29,7 +29,7 @@ _OF_TENSORS = frozenset((
     "max", "min", "sum", "all", "any", "chunk", "unbind", "unfold", "unflatten", "as_strided", "mT", "expand_as",
     "add_", "sub_", "mul_", "div_", "copy_", "clamp_", "masked_fill_",
     "new_zeros", "new_full", "is_floating_point", "requires_grad", "zero_", "fill_", "view_as", "data_ptr", "narrow",
-    "grad",
+    "grad", "mH", "real", "imag", "flat",
 ))  # fmt: skip
 _NAMES_OF_HOLDERS = ("self", "config", "cfg", "args", "ctx")
 _ALWAYS_THERE = re.compile(r"triton\.language.*|torch\.(has_)?(cuda|amp|compile)|torch\.cuda\.has_device")
@@ -139,7 +139,9 @@ def bound(member: Any, instance: UserObject | None, kind: UserClass) -> Any:
     return member(instance) if member.binding == "property" else partial(member, instance)
 
 
-def set_attribute(owner: Any, name: str, value: Any) -> None:
+def set_attribute(owner: Any, name: Any, value: Any) -> None:
+    if not isinstance(name, str):
+        raise TypeError(name)
     if isinstance(owner, TensorView) and name in ("data", "shape"):
         owner._become(as_tensor(value) if name == "data" else owner.view(value))
     elif isinstance(owner, TensorView) and name in ("dtype", "strides"):

@@ -15,6 +15,7 @@ from raceproof.project.python.files import (
     ProjectFiles,
     PythonFile,
     exposed_names,
+    guards_of,
     lent_names,
     mentioned_names,
     mutated_names,
@@ -99,12 +100,12 @@ class UserModule:
             is_changed |= isinstance(held, OpenValue) and name in self.file.mutated_globals
             mentions = (mentioned_names(statements[n]) for n in skipped if isinstance(held, OpenValue))
             is_changed |= any(name in each and each & self.file.changers for each in mentions)
-            for number in skipped:
-                if isinstance(statements[number], ast.Assert) and name in mentioned_names(statements[number]):
-                    self.run_statement(number)
         elif isinstance(held, UserFunction) and ("state", held) not in now().memo:
             now().memo["state", held] = True
             held.forget_state()
+        if isinstance(held, Integer | OpenValue | TensorView):
+            for number in guards_of(self.file, name, skipped, isinstance(held, TensorView)):
+                self.run_statement(number)
         if isinstance(held, dict | list | UserObject | UserClass | UserFunction):
             is_changed |= name in self.file.mutated_globals
             is_changed |= isinstance(held, dict) and any(key in self.file.stored_keys for key in held)

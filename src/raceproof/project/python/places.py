@@ -33,7 +33,8 @@ def within(places: Places) -> Places:
 
 
 def _meet(one: Place, other: Place) -> bool:
-    return all(a == b or a in (..., ANY_KEY) or b in (..., ANY_KEY) for a, b in zip(one, other, strict=False))
+    """An index and a name may be one field of a named tuple."""
+    return all(a == b or a is ... or a is ANY_KEY or type(a) is not type(b) for a, b in zip(one, other, strict=False))
 
 
 def overlap(one: Iterable[Place], other: Places) -> bool:

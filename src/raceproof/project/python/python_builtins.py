@@ -269,13 +269,18 @@ STANDARD_LIBRARY: dict[str, Any] = {
     "dataclasses.field": lambda default=UNSET, default_factory=None, **_: _field(default, default_factory),
     "itertools.product": _listing(itertools.product),
     "itertools.chain": _listing(itertools.chain),
-    "importlib.import_module": LibraryName,
+    "importlib.import_module": lambda name: _imported(name),
     "typing.TYPE_CHECKING": False,
     "typing.cast": lambda _, value: value,
     "sys.exit": refuse,
     "packaging.version.Version": lambda text: _release(text),
     "packaging.version.parse": lambda text: _release(text),
 }
+
+
+def _imported(name: str) -> LibraryName:
+    now().note_import(name)
+    return LibraryName(name)
 
 
 def _field(default: Any, factory: Any) -> Any:

@@ -201,6 +201,9 @@ class WrapperReader(LoopReader, HandlerReader):
             return imported(node.module or "", node.level) if name == "*" else self.attribute(member("*"), name)
 
         for each in node.names:
+            source, level = (each.name, 0) if isinstance(node, ast.Import) else (node.module or "", node.level)
+            if now().handlers and not level and not self.files.locate(source, scope.place(node).file, 0):
+                now().note_import(source)
             top = each.name.partition(".")[0]
             if isinstance(node, ast.Import):
                 scope.assign(each.asname or top, Deferred(partial(imported, each.name if each.asname else top)))
