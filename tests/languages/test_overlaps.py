@@ -71,6 +71,8 @@ PAIR = (
         ("S = library.State()\n" + RUN + "move(x, S.last); S.last = x", True),
         ("def op(a, b): move(a, b)\n" + RUN + "getattr(library.MODULES[__name__], 'op')(x, x)", True),
         (RUN + "a = x.a; library.swap(x); move(a, x.b)", True),
+        (RUN + "move(library.BUFFERS[0], library.BUFFERS[0])", True),
+        (RUN + "move(x, library.at_address(x.data_ptr() + 4))", True),
         (PAIR + "self.b = self.a", True),
         (PAIR + "self.b = self.a = torch.empty(9)", True),
         (PAIR + "self.b = torch.empty(9)", False),

@@ -14,8 +14,9 @@ from itertools import combinations
 from types import BuiltinMethodType
 from typing import Any
 
+from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python.execution import now
-from raceproof.project.python.files import mentioned_names
+from raceproof.project.python.files import KEEP_NO_TENSORS, mentioned_names
 from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer, note_as_limited
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
@@ -67,7 +68,11 @@ def tensors_in(*values: Any) -> list[TensorView]:
 def places_in(*values: Any) -> Places:
     found: Places = frozenset()
     for each in reachable(*values):
-        if isinstance(each, OpenValue | TensorView):
+        if isinstance(each, LibraryName) and (package := each.path.partition(".")[0]) not in KEEP_NO_TENSORS:
+            found |= with_held(within(root(f"package {package}")))
+        elif isinstance(each, Integer) and now().addresses:
+            found = found.union(*(now().addresses.get(name, ()) for name in variables_in(each.expression)))
+        elif isinstance(each, OpenValue | TensorView):
             found |= each.places if isinstance(each, OpenValue) else each._storage.places
     return found
 
@@ -125,6 +130,8 @@ def unknown_result(name: str, *inputs: Any) -> OpenValue:
             kinds = int | str | Integer | TensorView | None
             plain = (key for key, held in each.members.items() if isinstance(settled(held), kinds))
             each.members.update({key: OpenValue(key, result.places, is_guess=True) for key in plain})
+        elif isinstance(each, LibraryName):
+            hold(places_in(each), result.places)
         if isinstance(each, UserObject):
             each.arguments += (result,)
     return result

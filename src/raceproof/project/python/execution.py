@@ -80,6 +80,7 @@ class Walk:
     spoiled: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # lists and dictionaries, with their stand-ins
     held: dict[Any, frozenset[Any]] = field(default_factory=dict)  # for a place, those of what was put there
     optional_imports: list[int] = field(default_factory=list)  # of packages that may be absent, each with `setups`
+    addresses: dict[str, frozenset[Any]] = field(default_factory=dict)  # variables from `data_ptr()`, and their places
     lasting: dict[int, Any] = field(default_factory=dict)  # a snapshot of each global and instance, when first seen
     setups: int = 0  # the top-level statements and constructors that are running
     problem: str | None = None  # since this step, the walk may differ from the program

@@ -145,7 +145,10 @@ class Explorer:
                 defaults = kernel.function.defaults
                 tuned = {name for each in kernel.layers for name in _set_by(each)}
                 names = [each.arg for each in kernel.function.parameters if each.arg not in tuned]
-                kernel.launch(UNSET, **{name: OpenValue(name, default=defaults.get(name, UNSET)) for name in names})
+                among = root("overlapping arguments") if node.name in self._given_overlaps else None
+                kernel.launch(
+                    UNSET, **{name: OpenValue(name, among, default=defaults.get(name, UNSET)) for name in names}
+                )
 
         first = len(self.records)
         self._explore(file, launch)

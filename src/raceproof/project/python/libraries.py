@@ -145,13 +145,18 @@ def call(path: str, /, *arguments: Any, **options: Any) -> Any:
         return kernels.HostDescriptor(*arguments, **options)
     if package == "numba" and (dtype := type_name(last)):
         return BUILTINS["float" if "float" in dtype else "int"](*arguments)
-    if package in MAKERS and not any(isinstance(each, UserFunction | kernels.DeviceKernel) for each in arguments):
+    is_private = "._" in path.rpartition(".")[0]
+    if (
+        package in MAKERS
+        and not is_private
+        and not any(isinstance(each, UserFunction | kernels.DeviceKernel) for each in arguments)
+    ):
         result = _placed(path, arguments, options)
         if isinstance(result, OpenValue) and path != f"torch.{last}":  # only there do the names tell what is written
             forget_contents(places_in(*arguments, *options.values()))
         return result
     result = unknown_call(last, *arguments, **options)
-    if package in KEEP_NO_TENSORS or not isinstance(result, OpenValue):
+    if (package in KEEP_NO_TENSORS and not is_private) or not isinstance(result, OpenValue):
         return result
     return from_keeper(result, root(f"package {package}"))
 

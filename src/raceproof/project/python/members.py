@@ -153,6 +153,8 @@ def set_attribute(owner: Any, name: Any, value: Any) -> None:
     elif isinstance(owner, OpenValue):
         hold(owner.places_at(name), places_in(value))
         owner.members[name] = derived(name, value) if owner.is_guess else value  # it may have a setter
+    elif isinstance(owner, LibraryName):
+        unknown_result(name, owner, value)
     elif isinstance(owner, UserModule):
         owner.rebound[name] = value
     elif isinstance(getattr(owner, "members", None), dict):

@@ -32,6 +32,8 @@ def _numeric(apply: Callable[[Any, Any], Any], is_reflected: bool = False) -> Ca
         if not isinstance(other, int | float | Integer | Real | OpenValue):
             raise TypeError(other)
         own = self.as_real() if isinstance(other, float | Real) and self.value is UNSET else self.as_integer()
+        if apply is operator.floordiv and isinstance(other, int) and other >> 20 and self.owner is not None:
+            return new_integer(self.name, is_guess=True)  # of a number of bytes, which may have more than 32 bits
         other = other.as_integer() if isinstance(other, OpenValue) else other
         return apply(other, own) if is_reflected else apply(own, other)
 

@@ -75,6 +75,7 @@ class Address(OpenValue):
     def __init__(self, tensor: TensorView) -> None:
         super().__init__(f"{tensor._storage.name}_address", tensor._storage.places)
         self.tensor = tensor._in_place(None)  # whoever gets the address may write there
+        now().addresses[self.name] = self.places
 
 
 class _UnknownMember(OpenValue):
@@ -348,6 +349,7 @@ def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
         return _modelled(MAKERS[package][name], *arguments, **named)
     first = settled(arguments[0]) if arguments else None
     may_return_it = _may_return_argument(name, module) or "inplace" in named
+    may_return_it |= package != "torch" and module == "cuda"
     may_return_it |= module == "functional" and any(each is True for each in arguments)
     is_method = hasattr(TensorView, name) or name in _ELEMENTWISE or name.endswith("_")
     if isinstance(first, OpenValue) and ((may_return_it and is_method) or first.is_tensor):
