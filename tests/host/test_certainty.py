@@ -343,6 +343,18 @@ void filled(int n) {
 }
 OPTIONAL(either);
 void choose(float *a, int n) { START(either, a, n ? floats(8) : floats(16)); }
+OPTIONAL(on_heap); OPTIONAL(further_on); FILL(in_both_modes); FILL(of_a_byte); FILL(below_remainder);
+void heap(float *a, float *b, int n) { START(on_heap, a, new float[n]); if (b) START(further_on, a, b + 8); }
+void modes(int n, int big) {
+  if (big && n > 31) return;
+  if (!big && n > 7) return;
+  START(in_both_modes, floats(32), n);
+}
+void byte(int n) { START(of_a_byte, floats(256), (unsigned char)n); }
+void remainder(int n, int k) { if (n <= k % 32) START(below_remainder, floats(32), n); }
+FILL(parsed_again); FILL(other_word);
+void parse(char *s) { if (atoi(s) < 32) START(parsed_again, floats(32), strtol(s, 0, 10)); }
+void word(char *s) { if (!strcmp(s, "a")) START(other_word, floats(32), strcmp(s, "b")); }
 void measure(const std::vector<float> &v) { if (v.size() < 32) START(in_vector, floats(32), v.size()); }
 void after(int n, float *h) { for (int i = 0; i < n; i++) h[i] = 0; START(after_loop, floats(32), n); }
 """
@@ -394,7 +406,8 @@ def test_a_pointer_that_moves_in_an_unusual_way_keeps_its_buffer(hidden, kernel)
         *("asked_twice", "by_formula", "by_procedure", "by_failing", "by_memcmp"),
         *("by_quotient", "by_factor", "by_character", "two_pitches"),
         *("too_long", "among_many", "by_mode", "never_called", "by_float"),
-        *("by_bound", "by_method", "by_status", "by_size"),
+        *("by_bound", "by_method", "by_status", "by_size", "in_both_modes", "below_remainder"),
+        *("parsed_again", "other_word"),
     ],
 )
 def test_an_argument_that_is_limited_in_a_way_that_was_not_read_shows_no_fault(hidden, kernel):
@@ -408,7 +421,9 @@ def test_an_argument_that_nothing_limits_can_show_a_fault(hidden, kernel):
     assert [launch.buffers["a"].remaining for launch in hidden[kernel]] == [Number(128)]
 
 
-@pytest.mark.parametrize("kernel", ["allocated", "tested", "sized", "either", "maybe_empty", "maybe_null"])
+@pytest.mark.parametrize(
+    "kernel", ["allocated", "tested", "sized", "either", "on_heap", "further_on", "maybe_empty", "maybe_null"]
+)
 def test_a_pointer_is_null_only_if_the_host_allows_it(hidden, kernel):
     (launch,) = hidden[kernel]
     claims = [*launch.assumptions, Operation("==", (Name("b"), Number(0)))]
@@ -428,6 +443,11 @@ def test_the_arguments_of_a_virtual_function_of_a_program_are_no_inputs(tmp_path
         int main() { Step().run(31); }"""
     found = launches(write(tmp_path, {"program.cu": source}))["k"]
     assert [launch.arguments for launch in found if launch.buffers["a"].remaining] == [{"n": 31}]
+
+
+def test_an_argument_that_was_a_byte_keeps_its_range(hidden):
+    (launch,) = hidden["of_a_byte"]
+    assert [allows(launch, 32, 1, n=n) for n in (-1, 0, 255, 256)] == [False, True, True, False]
 
 
 def test_a_guard_on_the_size_of_a_vector_is_read(hidden):
@@ -488,6 +508,8 @@ void view(Tensor x, int n) { x.view({n, 2}); START(viewed, floats(32), n); }
 void null(int n) { START(given_null, nullptr, log2f(n)); }
 __global__ void by_chosen_float(float *a, float s, int n) { if (s > 0) a[n] = 1; }
 void chosen(int n) { START(by_chosen_float, floats(8), n < 8 ? 1.f : 0.f, n); }
+FILL(through_pointer);
+void pointed(const int *p) { int n = *p; REQUIRE(*p < 32); START(through_pointer, floats(32), n); }
 int half_size;
 void step() { float *a = floats(256); START(before_setting, a, a + half_size); }
 """
@@ -511,6 +533,7 @@ def checked(tmp_path_factory):
         "narrowed",
         "viewed",
         "by_chosen_float",
+        "through_pointer",
     ],
 )
 def test_a_value_that_unread_code_limits_or_computes_shows_no_fault(checked, kernel):
@@ -589,6 +612,9 @@ void leave(int big) { int n = 64; do { BREAK_IF(big); n = 1; } while (0); broken
 void undo() { int n; { absent::Guard guard([&] { n = 64; }); n = 1; } deferred<<<1, 1>>>(n); }
 struct Plan { int n; Plan() : n(DEFAULT_SIZE) {} };
 void plan() { Plan made{}; constructed<<<1, 1>>>(made.n); }
+FILL(named_elsewhere);
+void lacks() { absent::use(count); int other = count; }
+void has() { int count = 1; absent::change(count); named_elsewhere<<<1, 1>>>(count); }
 void check(int status) { RETURN_IF_ERROR(status); after_check<<<1, 1>>>(8); }
 """
 

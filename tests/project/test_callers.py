@@ -151,11 +151,13 @@ def test_a_program_that_passes_only_pointers_is_followed(tmp_path):
     assert [check.launch.aliases for check in checks(prepared(write(tmp_path, files)))["k"]] == [(("p.a", "p.b"),)]
 
 
-@pytest.mark.parametrize(("check", "is_exact"), [("assert(n % 32 == 0)", False), ("assert(n > 0)", True)])
+@pytest.mark.parametrize(
+    ("check", "is_exact"), [("assert(n % 32 == 0)", False), ("WHOLE(n)", False), ("assert(n > 0)", True)]
+)
 def test_a_size_that_a_caller_which_is_not_followed_checks_shows_no_fault(tmp_path, check, is_exact):
     files = {
         "k.cu": KERNEL + "void run(int n) { int *a; cudaMalloc(&a, 4L * n); k<<<(n + 31) / 32, 32>>>(a); }",
-        "library.cpp": f"void run(int);\nvoid offered(int n) {{ {check}; run(n); }}",
+        "library.cpp": f"#define WHOLE(n) assert(~n & 1)\nvoid run(int);\nvoid offered(int n) {{ {check}; run(n); }}",
     }
     (only,) = checks(prepared(write(tmp_path, files)))["k"]
     assert (only.launch.buffers["a"].remaining is not None) == is_exact

@@ -165,7 +165,8 @@ class OpaqueCalls:
     def _numbers_given(self, call: HostCall) -> list[HostTerm]:
         """Those that it is given by reference too."""
         held = (call.state.memory.get(each, {}).values() for each in call.arguments if not each.is_constant)
-        values = (*call.arguments, *(cell for cells in held for cell in cells))
+        values = [*call.arguments, *(cell for cells in held for cell in cells)]
+        values += [cell for each in values if each.is_pointer for cell in call.state.memory.get(each, {}).values()]
         sources = filter(None, map(self._memory.filled_from.get, call.handed()))
         return [*(each for each in values if not each.is_pointer), *dict.fromkeys(sources)]
 

@@ -81,6 +81,9 @@ def relate(
                 relation = Operation("==", (subject.expression, whole.expression))
                 translator.premises.append(f"the 64-bit value of {show(declared.expression)} fits a dim3")
             relations.append(relation)
+        elif subject is not declared and term.bits < 32:  # a `char` or a `short` that is passed as an `int`
+            ends = ((">=", subject.low), ("<=", subject.high))
+            relations += [Operation(op, (subject.expression, Number(end))) for op, end in ends]
     relations += map(translator.condition, facts)
     return relations, translator
 

@@ -75,6 +75,7 @@ WAITS_FOR_DEVICE = re.compile(r"cu(da)?\w*(Synchronize|Query|Memcpy|Memset|Free)
 # These write, at some later time, wherever their arguments lead.
 COPIES_LATER = re.compile(r"cu(da)?(Graph\w*Memcpy\w*Node\w*|Memcpy3D\w*Async)")
 READS_TEXT = re.compile(r"(__isoc\d+_)?(ato(i|f|l|ll)|str(n?len|n?(case)?cmp|to[a-z]+|c?spn)|memcmp)|_ZNSt3__1\dsto\w+")
+PARSES_NUMBER = re.compile(r"(__isoc\d+_)?(ato(i|f|l|ll)|strto[a-z]+)|_ZNSt3__1\dsto\w+")
 FORMATS = re.compile(r"v?(f|sn?)?printf")
 READS_BYTES = re.compile(r"(__isoc\d+_)?[fs]?scanf|fread")
 # What these make or fill owns its elements: it shares none with the other arguments.

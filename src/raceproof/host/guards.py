@@ -94,10 +94,11 @@ def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTer
     tests = [each for each in walks.subterms(facts, walks.is_leaf) if each.op in build.COMPARISONS]
     # In `if (mode > 1 && n % 32) return; if (mode > 3) ...`, it takes `mode` to see that `n` is limited.
     choices = [fact for fact in facts if fact.op == "not" and fact.args[0].op == "all"]
-    settled = {leaf for fact in facts if fact not in choices for leaf in walks.leaves(fact) if not leaf.is_lost}
+    mentions = Counter(leaf for fact in set(facts) for leaf in walks.leaves(fact) if not leaf.is_lost)
+    settled = {leaf for leaf, count in mentions.items() if count > 1}
     if any(leaves & spoken and (leaves - spoken) & settled for leaves in map(walks.leaves, choices)):
         return True
-    if any(_is_limiting(test, spoken) for test in tests if test.op == "eq"):
+    if any(_is_limiting(test, spoken) for test in tests if test.op != "ne"):
         return True
     compared = [
         walks.leaves(each[0]) | walks.leaves(each[1]) for each in {tuple(sorted(x.args, key=id)) for x in tests}
@@ -109,16 +110,18 @@ def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTer
     return any(leaf.is_lost or uses[leaf] > 1 for leaf in numbers) or is_tested_unread(numbers, facts)
 
 
-def _is_limiting(equation: HostTerm, spoken: set[HostTerm]) -> bool:
-    """`n == 32 * k` makes `n` a multiple of 32, whatever `k` is. `n == k + 32` and `n == j * k` say nothing of it."""
+def _is_limiting(test: HostTerm, spoken: set[HostTerm]) -> bool:
+    """`n == 32 * k` and `n <= k % 32` limit `n`, whatever `k` is. `n == k + 32` and `n <= 32 * k` do not."""
 
     def keeps_freedom(term: HostTerm) -> bool:
         op = term.op.removesuffix(".nsw")
         is_free_product = op == "mul" and all(walks.leaves(factor) - spoken for factor in term.args)
-        return is_free_product or op in ("add", "sub", "trunc", "sext", "zext")
+        is_scaling = test.op != "eq" and op in ("mul", "shl", "sdiv", "udiv", "ashr", "lshr")
+        is_wide = op in ("sext", "zext") and term.args[0].bits >= 32
+        return is_free_product or is_scaling or is_wide or op in ("add", "sub", "trunc")
 
-    leaves = walks.leaves(equation)
-    summands = walks.subterms(equation.args, lambda term: not keeps_freedom(term))
+    leaves = walks.leaves(test)
+    summands = walks.subterms(test.args, lambda term: not keeps_freedom(term))
     return bool(leaves & spoken and leaves - spoken) and (leaves - spoken).isdisjoint(summands)
 
 

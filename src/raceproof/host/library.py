@@ -18,6 +18,7 @@ from raceproof.host.externals import (
     ALLOCATES,
     COPIES_LATER,
     FORMATS,
+    PARSES_NUMBER,
     PRINTS,
     READS_BYTES,
     READS_TEXT,
@@ -93,10 +94,17 @@ class LibraryModels:
         if is_lost or is_pointer or not call.pointers() or call.name.startswith(("cu", "__raceproof")):
             return terms.symbol(bits, unknown)
         # `atoi(argv[1])` or `matrix.rows()` may be anything once. Asked again, it may have to be the same.
-        answers = self._inputs[call.name, *(frozenset(each.origins.items()) or each for each in call.arguments)]
-        if earlier := tuple(each for site, each in answers.items() if site != call.site):
+        given = [frozenset(each.origins.items()) or each for each in call.arguments]
+        answers = self._inputs[("number", given[0]) if PARSES_NUMBER.fullmatch(call.name) else (call.name, *given)]
+        earlier = tuple(each for site, each in answers.items() if site != call.site)
+        if "cmp" in call.name:  # a text that is one word is no other
+            words = self._inputs["word", given[0]]
+            earlier += tuple(each for each in words.values() if _is_zero(each) in call.state.facts)
+        if earlier:
             return terms.symbol(bits, replace(unknown, is_lost=True, operands=earlier))
         answers[call.site] = terms.symbol(bits, unknown)
+        if "cmp" in call.name:
+            words[call.site] = answers[call.site]
         return answers[call.site]
 
     def _may_be_any(self, call: HostCall) -> bool:
@@ -373,6 +381,10 @@ class LibraryModels:
         )
         is_lost = is_computed and bool(call.arguments)
         return self.result(call, at_any_offset(call.handed()), name, is_lost)
+
+
+def _is_zero(value: HostTerm) -> HostTerm:
+    return build.compare("eq", value, terms.constant(value.bits, 0))
 
 
 def _bytes(length: HostTerm) -> int:

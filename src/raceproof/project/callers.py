@@ -29,7 +29,7 @@ _LAUNCHES = re.compile(r"\bcuLaunch\w*Kernel\b")
 _LOOKS_UP = re.compile(r"\bcu(ModuleGetFunction|LibraryGetKernel)\b")
 _TORCH = re.compile(r"\bTensor\b")
 _BINDING = re.compile(r'\.(?:def|impl)\(\s*"(\w+)[^"]*"\s*,[^;]*?(\w+)\s*[,)]')
-_LIMITS_A_SIZE = re.compile(r'(CHECK|ASSERT|assert|\bif)\w* ?\([^;"]*?(%|[<>=!,]=? ?(\d\d|[A-Z_]{3,}\b))')
+_LIMITS_A_SIZE = re.compile(r'(CHECK|ASSERT|assert|\bif)\w* ?\([^;"]*?(%|\w ?& ?\d|[<>=!,]=? ?(\d\d|[A-Z_]{3,}\b))')
 # The sizes that these use say little of what a library's users pass.
 _ONLY_TRIES = re.compile(r"test|bench|example|demo", re.IGNORECASE)
 
@@ -66,7 +66,7 @@ class Callers:
         """Whether a program calls a function, or a caller first checks a size, as in `TORCH_CHECK(n % 32 == 0)`."""
         files = (file for file in self.users(name) if not (file.endswith(".py") or self._only_tries(file)))
         return any(
-            _MAIN.search(contents_if_readable(file)) or _LIMITS_A_SIZE.search(outline.spell(each.body))
+            _MAIN.search(contents_if_readable(file)) or _LIMITS_A_SIZE.search(_with_macros(outline, each.body))
             for file in files
             for outline in [self._outline(file)]
             for each in outline.declarations
@@ -167,6 +167,13 @@ class Callers:
             except InputError:
                 self.read[file] = None
         return self.read[file]
+
+
+def _with_macros(outline: Outline, span: range) -> str:
+    """Some code, and the bodies of the file's macros that it names."""
+    named = outline.words_in(span)
+    macros = (each.rest for each in outline.directives.all if each.keyword == "define" and each.macro in named)
+    return ";".join([outline.spell(span), *macros])
 
 
 def _aliases_in(file: str) -> PythonAliases | None:

@@ -55,7 +55,6 @@ class Mender:
 
     def mend(self, errors: list[tuple[TextPosition, Diagnostic]], lacks_headers: bool, is_coarse: bool) -> bool:
         """Says whether any edit was made. Coarse edits take a host function's whole body."""
-        self._undeclared = {name for _, error in errors if (name := error.missing_name)}
         grouped: dict[tuple[str, Declaration], list[tuple[int, TextPosition, Diagnostic]]] = defaultdict(list)
         edits: dict[str, list[Edit]] = defaultdict(list)
         for place, error in errors:
@@ -73,6 +72,8 @@ class Mender:
             outline = self.files.current(file)
             cause = self._cause(outline, found, lacks_headers)
             indices = [index for index, _, _ in found]
+            # A name that one function lacks may well be a variable of another.
+            self._undeclared = {name for _, _, error in found if (name := error.missing_name)}
             for change in self._changes(file, outline, declaration, indices, cause, is_coarse):
                 edits[file].append(replacing(outline, change.span, change.text))
                 dropped = change.span if change.dropped is None else change.dropped
