@@ -352,6 +352,9 @@ void modes(int n, int big) {
 }
 void byte(int n) { START(of_a_byte, floats(256), (unsigned char)n); }
 void remainder(int n, int k) { if (n <= k % 32) START(below_remainder, floats(32), n); }
+FILL(below_quotient); FILL(below_square);
+void small_quotient(int n, int k) { if (n <= k / 100000000) START(below_quotient, floats(32), n); }
+void square(int n, int k) { if (n < 32 - k * k) START(below_square, floats(32), n); }
 FILL(parsed_again); FILL(other_word);
 void parse(char *s) { if (atoi(s) < 32) START(parsed_again, floats(32), strtol(s, 0, 10)); }
 void word(char *s) { if (!strcmp(s, "a")) START(other_word, floats(32), strcmp(s, "b")); }
@@ -407,7 +410,7 @@ def test_a_pointer_that_moves_in_an_unusual_way_keeps_its_buffer(hidden, kernel)
         *("by_quotient", "by_factor", "by_character", "two_pitches"),
         *("too_long", "among_many", "by_mode", "never_called", "by_float"),
         *("by_bound", "by_method", "by_status", "by_size", "in_both_modes", "below_remainder"),
-        *("parsed_again", "other_word"),
+        *("parsed_again", "other_word", "below_quotient", "below_square"),
     ],
 )
 def test_an_argument_that_is_limited_in_a_way_that_was_not_read_shows_no_fault(hidden, kernel):
@@ -615,6 +618,13 @@ void plan() { Plan made{}; constructed<<<1, 1>>>(made.n); }
 FILL(named_elsewhere);
 void lacks() { absent::use(count); int other = count; }
 void has() { int count = 1; absent::change(count); named_elsewhere<<<1, 1>>>(count); }
+FILL(second_of_two); FILL(of_local_type); FILL(made_by_macro); FILL(in_pack);
+void two() { dim3 grid(1), block(1); absent::change(block); second_of_two<<<1, 1>>>(block.x); }
+void local() { struct { int n; } sizes = {1}; absent::change(sizes.n); of_local_type<<<1, 1>>>(sizes.n); }
+#define COUNTER int made = 1
+void by_macro() { COUNTER; absent::change(&made); made_by_macro<<<1, 1>>>(made); }
+template <class... T> void change_all(T &...all) { absent::change(all...); }
+void pack() { int n = 1; change_all(n); in_pack<<<1, 1>>>(n); }
 void check(int status) { RETURN_IF_ERROR(status); after_check<<<1, 1>>>(8); }
 """
 

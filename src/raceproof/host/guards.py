@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 
 from raceproof.host import build, terms, walks
-from raceproof.host.integers import as_leaves, tree_size
+from raceproof.host.integers import MAX_FREE_DIVISOR, as_leaves, tree_size
 from raceproof.host.terms import HostTerm, Unknown
 
 # The fact that a call which was not followed, and so might have ended the program, has returned.
@@ -115,8 +115,13 @@ def _is_limiting(test: HostTerm, spoken: set[HostTerm]) -> bool:
 
     def keeps_freedom(term: HostTerm) -> bool:
         op = term.op.removesuffix(".nsw")
+        if op == "mul" and term.args[0] is term.args[1]:
+            return False  # a square is never negative
         is_free_product = op == "mul" and all(walks.leaves(factor) - spoken for factor in term.args)
-        is_scaling = test.op != "eq" and op in ("mul", "shl", "sdiv", "udiv", "ashr", "lshr")
+        most = MAX_FREE_DIVISOR if "div" in op else MAX_FREE_DIVISOR.bit_length() - 1
+        is_steep = bool(term.args) and term.args[-1].is_constant and term.args[-1].value > most
+        is_shrinking = op in ("sdiv", "udiv", "ashr", "lshr") and not is_steep
+        is_scaling = test.op != "eq" and (is_shrinking or op in ("mul", "shl"))
         is_wide = op in ("sext", "zext") and term.args[0].bits >= 32
         return is_free_product or is_scaling or is_wide or op in ("add", "sub", "trunc")
 

@@ -49,11 +49,15 @@ class HostFunction:
             if self.outline.at(touch) == TOUCH:
                 return [Change(range(touch, touch + 4), "(void)0", range(0))]
         statement = statement_at(self.outline, body, index)
-        if statement is None:
-            return []
+        if statement is None or self._expands_pack(statement):
+            return []  # a pack of parameters cannot be marked as changed
         if statement.keyword:
             return self._mend_header(statement)
         return self._mend_launch(statement.span, index) or self._mend_statement(statement.span, index)
+
+    def _expands_pack(self, statement: SourceStatement) -> bool:
+        at = self.outline.at
+        return statement.keyword != "catch" and any(at(i) == "..." or at(i) + at(i + 1) == ".." for i in statement.span)
 
     def _is_mended(self, span: range) -> bool:
         return ANY in self.outline.words_in(span)
@@ -203,6 +207,9 @@ class HostFunction:
             for index in range(self.declaration.head, span.start)
             if outline.at(index) in mentioned and self._may_declare(index)
         }
+        # A declaration may have any form, or be made by a macro, so what the code uses as a plain value counts too.
+        earlier = self._expanded(outline.words_in(range(self.declaration.head, span.start)))
+        variables |= {outline.at(index) for index in span if self._is_plain_value(index)} & earlier
         variables |= (mentioned | self._used_by_callees(span)) & {
             outline.at(index)
             for each in outline.declarations
@@ -215,6 +222,13 @@ class HostFunction:
         members = [f"{TOUCH}(this), "] if is_method and not is_static and "(void)0" not in outline.spell(span) else []
         touches = (f"{TOUCH}({name}), " for name in sorted(variables - self.not_variables))
         return "".join([*members, *touches, f"{LEFT_OUT}(), "])
+
+    def _is_plain_value(self, index: int) -> bool:
+        """As an argument is in `f(x, &y, z.field)`. A type is not, in a cast or in `sizeof`."""
+        at = self.outline.at
+        is_argument = at(index - 1) in (",", "&") or (at(index - 1) == "(" and self.outline.tokens[index - 2].is_name)
+        is_whole = at(index + 1) in (",", ")", ".", "->", "[")
+        return self.outline.tokens[index].is_name and is_argument and is_whole and at(index - 2) != "sizeof"
 
     def _used_by_callees(self, span: range) -> set[str]:
         """The words in the functions of this file that some code calls, however indirectly."""
