@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.values import Allocation
 from raceproof.results import Finding
-from raceproof.smt.terms import Symbol, Term, subterms
+from raceproof.smt.terms import Symbol, Term, combine, constant, monomials, subterms
 from raceproof.static.protocol.events import MemoryAccess, Protocol
 
 
@@ -29,12 +29,29 @@ def arrays_that_must_agree(findings: list[Finding], protocol: Protocol) -> list[
         ]
         if not touches or (finding.kind == "race" and not all(_only_stores(each, accesses) for each in touches)):
             return []
+        start = _common_start(touches) if _is_within_a_block(finding) else constant(0)
+        if finding.kind == "race" and not _outermost(each.offset - start for each in touches):
+            return []  # no contents can move the two threads apart
         for touch in touches:
             bounds = (loop.continues for loop in touch.loops if loop.counter in touch.offset.variables)
-            parts = _outermost([touch.offset, *bounds])
+            parts = _outermost([touch.offset - start, *bounds])
             read = {each.subject[0] for each in parts if each.role == "contents"}.intersection(inputs)
             must_agree |= len(read) > (finding.kind != "uninitialised") or not cursors.isdisjoint(parts)
     return [each.name for each in inputs] if must_agree else []
+
+
+def _is_within_a_block(finding: Finding) -> bool:
+    return finding.kind == "race" and len({each.block for each in finding.accesses}) == 1
+
+
+def _common_start(touches: list[MemoryAccess]) -> Term:
+    """The summands that move all of a block's accesses alike, as `start[b]` does in `out[start[b] + k]`."""
+    return combine(
+        (part, scale)
+        for part, scale in monomials(touches[0].offset)
+        if all(each.symbol.role in ("size", "argument", "block") for each in part.variables)
+        if all((part, scale) in monomials(each.offset) for each in touches)
+    )
 
 
 def _only_stores(touch: MemoryAccess, accesses: list[MemoryAccess]) -> bool:
