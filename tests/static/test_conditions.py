@@ -42,6 +42,10 @@ ROWS = {
         "",
         "for (unsigned k = 0; k < un; k++) { s[k % 8 * 64 + t] = t; a[i] += s[(k + 4) % 8 * 64 + 63 - t]; }",
     ),
+    "ring_by_a_test_of_the_round": (
+        "",
+        "for (unsigned k = 0; k < un && k < 8; k++) s[(k < 4 ? k : k - 4) * 64 + (k < 4 ? t : 63 - t)] = t;",
+    ),
     "view": ("no_overlap(a, n, m)", "a[(size_t)blockIdx.y * n + (size_t)blockIdx.x * m + t] = i;", {"grid": None}),
     "view_by_fast_division": (
         "no_overlap(a, n, m)",

@@ -52,6 +52,13 @@ def _is_below(array: str, end: Expression, scale: int) -> Expression:
     return ArrayFact("range", array, (Number(0), scaled(end, scale)))
 
 
+def _may_come_round(part: Term) -> bool:
+    """A ring finds its stage by a remainder, or by a test of the round: `k < 4 ? k : k - 4`."""
+    if part.op == "choice":
+        return any(each.symbol.role == "counter" for each in part.args[0].variables)
+    return part.op in DIVISIONS and not is_uniform(part)
+
+
 def _name(term: Term) -> Name:
     return Name(term.symbol.name)
 
@@ -300,7 +307,7 @@ class Candidates:
         Not where places repeat, since a limit would then only keep a ring from coming round.
         """
         parts = subterms(*(touch.offset for touch in self._touches))
-        if any(each.op in DIVISIONS and not is_uniform(each) for each in parts):
+        if any(map(_may_come_round, parts)):
             return
         loops = [loop for touch in self._touches for loop in touch.loops if loop.counter in self._placing]
         reaching = self._placing.union(*(loop.continues.variables for loop in loops))
