@@ -153,6 +153,34 @@ ROWS = {
     "unreachable_unknown": ("race-free", "setp.gt.u32 %p1, %t, 64; @%p1 frobnicate.u32 %r1;"),
     "unknown_instruction": ("unknown", "setp.gt.u32 %p1, %t, 62; @%p1 frobnicate.u32 %r1;"),
     "wide_load_with_sinks": ("unknown", "ld.global.v4.b64 {%rd1, _, _, _}, [%out];"),
+    "global_store_to_a_shared_variable": (
+        "unknown",
+        "cvta.shared.u64 %rd1, tile; add.s64 %rd1, %own, %rd1; st.global.u32 [%rd1], %t;",
+    ),
+    "global_store_at_a_shared_distance": (
+        "race-free",
+        "mov.u32 %r2, tile; mad.lo.s32 %r3, %t, 4, %r2; sub.s32 %r1, %r3, %r2;" + STORE_AT_R1,
+    ),
+    "copy_from_a_shared_variable": (
+        "unknown",
+        "cvta.shared.u64 %rd1, first; cp.async.ca.shared.global [tile], [%rd1], 4;",
+    ),
+    "shared_address_without_cvta": ("unknown", "mov.u64 %rd1, tile; add.s64 %rd1, %rd1, %own; st.u32 [%rd1], %t;"),
+    "store_to_a_constant": ("unknown", "cvta.const.u64 %rd1, weights; st.u32 [%rd1], 0;"),
+    "shared_address_wraps_back": (
+        "unknown",
+        EXCHANGE.format(
+            "tile", "add.u32 %r1, %r1, 0x80000000; ld.shared.u32 %r5, [%r1+0x80000004]; bar.sync 0;", "tile"
+        ),
+    ),
+    "global_address_wraps_back": (
+        "unknown",
+        "mad.lo.u64 %rd1, %own, 0x1000000000000000, %out; st.global.u32 [%rd1], %t;",
+    ),
+    "minus_one_without_its_high_bits": (
+        "race-free",
+        "add.u32 %r1, %t, 0x3fffffff; mov.u32 %r2, tile; mad.lo.u32 %r1, %r1, 4, %r2; st.shared.u32 [%r1+4], %t;",
+    ),
     "no_body": ("unknown", "call mystery;"),
     "recursion": ("unknown", "call forever;"),
     "through_pointer": ("unknown", "shape: .callprototype ()_ (); call %other, (), shape;"),

@@ -101,7 +101,8 @@ class PointsTo:
                     origins -= _FOREIGN
             case ins.Offset():
                 origins = self._origins(instruction.base)
-                self.from_window.update([result] * (instruction.base in self.from_window))
+                if instruction.base in self.from_window:
+                    self.from_window.add(result)
             case _:
                 origins = _NONE.union(*map(self._origins, operands))
         if isinstance(instruction, ins.Cast) and instruction.op == "from_window":

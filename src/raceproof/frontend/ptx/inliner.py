@@ -10,6 +10,7 @@ from functools import cache, partial
 from raceproof.core.errors import UndecidedError
 from raceproof.core.source import Frame
 from raceproof.frontend.llvm.program import MAX_STATEMENTS
+from raceproof.frontend.ptx.addresses import mark_named_space
 from raceproof.frontend.ptx.body import Body, read_body
 from raceproof.frontend.ptx.declarations import PtxVariable
 from raceproof.frontend.ptx.locations import SourceMap
@@ -131,6 +132,7 @@ class _PtxActivation:
             case "mov", [_, NamedOperand(name)] if self._is_cut_address(step, name):
                 raise NoModelError(SHORT_ADDRESS)
             case _:
+                mark_named_space(step)
                 lower_step(step)
                 if step.opcode == "cvta" and step.has("global"):
                     mark_as_address(self._builder, step.read(0, I64))

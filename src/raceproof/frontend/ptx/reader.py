@@ -4,6 +4,7 @@ from math import prod
 
 from raceproof.core.errors import UndecidedError
 from raceproof.core.source import Location
+from raceproof.frontend.ptx.addresses import refuse_lost_addresses
 from raceproof.frontend.ptx.elements import infer_elements
 from raceproof.frontend.ptx.inliner import PtxInliner
 from raceproof.frontend.ptx.outline import PtxFunction, PtxOutline, as_triple
@@ -18,7 +19,7 @@ from raceproof.ir.passes.declarations import drop_needless_declarations
 from raceproof.ir.passes.simplify import run_rounds, simplify
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.rewriting import pruned_graph
-from raceproof.ir.values import Allocation
+from raceproof.ir.values import Allocation, Register
 
 
 def read_ptx_kernel(outline: PtxOutline, function: PtxFunction, location: Location) -> Kernel:
@@ -29,6 +30,7 @@ def read_ptx_kernel(outline: PtxOutline, function: PtxFunction, location: Locati
     inliner = PtxInliner(outline, location.file, builder)
     parameters = _lower(inliner, function)
     blocks = _in_registers(builder, parameters)
+    refuse_lost_addresses(builder, blocks)
     pointers = values_used_as_pointers(builder, blocks, [each.register for each in parameters])
     retype_loads(builder, blocks, pointers)
     for parameter in parameters:
@@ -38,7 +40,8 @@ def read_ptx_kernel(outline: PtxOutline, function: PtxFunction, location: Locati
             builder.entry.instructions.insert(0, cast)
     most_threads = prod(function.directives["maxntid"]) if function.directives.get("maxntid") else None
     name = signature_of(function.symbol).name
-    kernel = Kernel(name, location, parameters, [], _simplified(builder, parameters), most_threads)
+    blocks = simplify(builder, lambda _: [], {}, _pointers(parameters))
+    kernel = Kernel(name, location, parameters, [], blocks, most_threads)
     if sizes := function.directives.get("reqnctapercluster"):
         kernel.cluster = as_triple(sizes)
     name_parts(kernel)
@@ -77,9 +80,9 @@ def _lower(inliner: PtxInliner, function: PtxFunction) -> list[Parameter]:
 def _in_registers(builder: Builder, parameters: list[Parameter]) -> list[ins.Block]:
     """Only the passes that may be repeated. The check of `wgmma` registers, for one, uses up the fences."""
     drop_needless_declarations(pruned_graph(builder.entry))
-    run_rounds(builder, lambda _: [], {}, {each.register for each in parameters if each.pointee})
+    run_rounds(builder, lambda _: [], {}, _pointers(parameters))
     return pruned_graph(builder.entry).order
 
 
-def _simplified(builder: Builder, parameters: list[Parameter]) -> list[ins.Block]:
-    return simplify(builder, lambda _: [], {}, {each.register for each in parameters if each.pointee})
+def _pointers(parameters: list[Parameter]) -> set[Register]:
+    return {each.register for each in parameters if each.pointee}

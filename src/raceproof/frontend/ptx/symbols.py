@@ -36,7 +36,8 @@ class ModuleMemory:
             self._allocations[key] = Allocation(name, _SPACES[variable.space], variable.size or None)
             if variable.space != "shared" and not variable.is_extern:
                 self._allocations[key].initial = _image(variable)
-                self.unread.update([self._allocations[key]] * (variable.initial is None))
+                if variable.initial is None:
+                    self.unread.add(self._allocations[key])
                 self._allocations[key].immutable = bool(_STRING_LITERAL.fullmatch(variable.name) and variable.initial)
         allocation = self._allocations[key]
         allocation.alignment = max(allocation.alignment, variable.alignment or variable.type.size)
