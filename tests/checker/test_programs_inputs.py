@@ -18,6 +18,7 @@ __device__ int rank_in(const int *sorted, int key) {
 K(packed) { T if (t < q[b]) out[p[b] + q[b] + t] = t; }
 K(packed_with_no_place) { T out[p[b] + q[b]] = t; }
 K(row_of_every_thread) { T for (int k = 0; k < q[b]; k++) out[p[b] + k] = t; }
+K(row_of_every_block) { T if (t < q[0]) out[p[0] + q[0] + t] = b; }
 K(counted) { T if (t < q[b]) out[p[b] + q[b] + t] += t; }
 K(scattered) { T if (q[t]) out[p[t] % 4] = t; }
 K(merged) { T out[b * 8 + t + rank_in(q, p[t] + q[t])] = t; }
@@ -25,7 +26,7 @@ K(last) { T __shared__ int s[8]; s[t] = t; __syncthreads(); out[b * 8 + t] = s[p
 K(past_the_last) { T __shared__ int s[8]; s[t] = t; __syncthreads(); out[b * 8 + t] = s[p[b] * q[b] + 8]; }
 K(never_launched) { T if (t < q[b]) out[p[b] + q[b] + t] = t; }
 RUN(packed) RUN(packed_with_no_place) RUN(counted) RUN(scattered) RUN(merged) RUN(last) RUN(past_the_last)
-RUN(row_of_every_thread)
+RUN(row_of_every_thread) RUN(row_of_every_block)
 
 __global__ void rows(int *out, long n) { out[blockIdx.x] = n; }
 void run_rows(int *out, long n) { rows<<<n / 320, 1>>>(out, n); }
@@ -55,7 +56,8 @@ def test_arrays_that_must_agree_confirm_no_race(planned, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["packed_with_no_place", "row_of_every_thread", "counted", "scattered", "never_launched"]
+    "name",
+    ["packed_with_no_place", "row_of_every_thread", "row_of_every_block", "counted", "scattered", "never_launched"],
 )
 def test_other_races_on_contents_stay_confirmed(planned, name):
     assert checked(planned, name, "races").verdict == "race"

@@ -5,8 +5,11 @@ from collections.abc import Iterable
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.values import Allocation
 from raceproof.results import Finding
+from raceproof.smt.polynomials import is_uniform
+from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import Symbol, Term, combine, constant, monomials, subterms
 from raceproof.static.protocol.events import MemoryAccess, Protocol
+from raceproof.static.protocol.symbols import Symbols
 
 
 def arrays_that_must_agree(findings: list[Finding], protocol: Protocol) -> list[str]:
@@ -29,7 +32,7 @@ def arrays_that_must_agree(findings: list[Finding], protocol: Protocol) -> list[
         ]
         if not touches or (finding.kind == "race" and not all(_only_stores(each, accesses) for each in touches)):
             return []
-        start = _common_start(touches) if _is_within_a_block(finding) else constant(0)
+        start = _common_start(finding, touches, protocol.symbols) if finding.kind == "race" else constant(0)
         if finding.kind == "race" and not _outermost(each.offset - start for each in touches):
             return []  # no contents can move the two threads apart
         for touch in touches:
@@ -40,16 +43,16 @@ def arrays_that_must_agree(findings: list[Finding], protocol: Protocol) -> list[
     return [each.name for each in inputs] if must_agree else []
 
 
-def _is_within_a_block(finding: Finding) -> bool:
-    return finding.kind == "race" and len({each.block for each in finding.accesses}) == 1
-
-
-def _common_start(touches: list[MemoryAccess]) -> Term:
-    """The summands that move all of a block's accesses alike, as `start[b]` does in `out[start[b] + k]`."""
+def _common_start(race: Finding, touches: list[MemoryAccess], symbols: Symbols) -> Term:
+    """The summands that move both threads alike, as `start[b]` in `out[start[b] + k]` does within a block."""
+    first, second = (
+        Substitution(dict(zip(symbols.thread + symbols.block, each.thread + each.block, strict=True)))
+        for each in race.accesses
+    )
     return combine(
         (part, scale)
         for part, scale in monomials(touches[0].offset)
-        if all(each.symbol.role in ("size", "argument", "block") for each in part.variables)
+        if first(part) is second(part) and is_uniform(first(part))
         if all((part, scale) in monomials(each.offset) for each in touches)
     )
 
