@@ -49,6 +49,7 @@ class Symbol:
     definition: "Definition | None" = None
     subject: Any = None  # the allocation or instruction that it stands for
     variable: str | None = None  # the source variable that first holds it
+    is_float: bool = False  # it is the bits of a floating-point argument, whose name means another number
 
     @property
     def approximated(self) -> bool:

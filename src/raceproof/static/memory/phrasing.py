@@ -31,7 +31,7 @@ def _phrase(term: Term) -> Expression:
     match term.op:
         case "constant":
             return Number(term.low)
-        case "variable" if term.symbol.role in ("size", "argument"):
+        case "variable" if term.symbol.role in ("size", "argument") and not term.symbol.is_float:
             return Name(term.symbol.name)
         case "apply" if term.symbol.role == "contents" and args[0].is_constant:
             array, loaded = term.symbol.subject

@@ -179,7 +179,10 @@ class Symbols:
             return constant(int(given))
         if given is not None and kind in FLOAT_FORMATS and abs(given) < 1e38:
             return constant(int.from_bytes(struct.pack(FLOAT_FORMATS[kind], given), "little"))
-        return self._open(parameter.name, "argument", width.low, width.high)
+        argument = self._open(parameter.name, "argument", width.low, width.high)
+        if argument.op == "variable":
+            argument.symbol.is_float = kind.kind != "int"
+        return argument
 
     def base(self, allocation: Allocation) -> Term:
         if allocation not in self._bases:
