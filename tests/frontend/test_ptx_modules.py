@@ -181,6 +181,11 @@ ROWS = {
         "race-free",
         "add.u32 %r1, %t, 0x3fffffff; mov.u32 %r2, tile; mad.lo.u32 %r1, %r1, 4, %r2; st.shared.u32 [%r1+4], %t;",
     ),
+    "stride_that_doubles": (
+        "race-free",
+        "mov.u32 %r1, 4; mov.u32 %r2, tile; again: add.u32 %r3, %r2, %r1; ld.shared.u32 %r4, [%r3];"
+        " shl.b32 %r1, %r1, 1; setp.lt.u32 %p1, %r1, 512; @%p1 bra again;",
+    ),
     "no_body": ("unknown", "call mystery;"),
     "recursion": ("unknown", "call forever;"),
     "through_pointer": ("unknown", "shape: .callprototype ()_ (); call %other, (), shape;"),
@@ -341,3 +346,10 @@ def test_a_module_with_no_address_size_and_32_bit_pointers_is_unknown(tmp_path):
     )
     (kernel,) = raceproof("check", path, "--format", "json").json["kernels"]
     assert kernel["verdict"] == "unknown" and "32-bit addresses" in kernel["reason"]
+
+
+def test_no_condition_speaks_of_the_bits_of_a_float():
+    body = "ld.param.f32 %r1, [packed]; add.u32 %r1, %r1, %t;" + STORE_AT_R1
+    kernel = load(HEADER + ENTRY.format(name="k", body=body))
+    memory = check_kernel(kernel, Launch((64, 1, 1), (1, 1, 1)), Rules(timeout=120, checks=("memory",))).memory
+    assert (memory.verdict, memory.conditions) == ("conditional", ("in_bounds(out)",))

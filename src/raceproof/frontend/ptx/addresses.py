@@ -75,6 +75,7 @@ def _spaces(summands: list[_Summand]) -> set[str]:
 def _summands(builder: Builder, address: Value) -> Iterator[_Summand]:
     """Through sums, casts and each arm of a choice. A constant is all factor. Casts of the shared window are kept."""
     seen: set[_Summand] = set()
+    joins: set[Value] = set()
     pending = [(address, 1)]
     while pending and len(seen) < _MAX_STEPS:
         if (summand := pending.pop()) in seen:
@@ -93,7 +94,8 @@ def _summands(builder: Builder, address: Value) -> Iterator[_Summand]:
                 if op in ("to_window", "from_window"):
                     yield summand
                 pending.append((inner, factor))
-            case ins.Phi(incoming):
+            case ins.Phi(incoming) if value not in joins:  # once, or a stride that doubles would seem to have no end
+                joins.add(value)
                 pending += [(each, factor) for _, each in incoming]
             case ins.Select(_, if_true, if_false):
                 pending += [(if_true, factor), (if_false, factor)]
