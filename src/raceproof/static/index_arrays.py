@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from raceproof.ir.pointsto import LOADED
 from raceproof.ir.values import Allocation
 from raceproof.results import Finding
+from raceproof.smt.arithmetic import unwrapped
 from raceproof.smt.polynomials import is_uniform
 from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import Symbol, Term, combine, constant, monomials, subterms
@@ -32,18 +33,19 @@ def arrays_that_must_agree(findings: list[Finding], protocol: Protocol) -> list[
         ]
         if not touches or (finding.kind == "race" and not all(_only_stores(each, accesses) for each in touches)):
             return []
-        start = _common_start(finding, touches, protocol.symbols) if finding.kind == "race" else constant(0)
-        if finding.kind == "race" and not _outermost(each.offset - start for each in touches):
+        offsets = [unwrapped(each.offset, 32) for each in touches]
+        start = _common_start(finding, offsets, protocol.symbols) if finding.kind == "race" else constant(0)
+        if finding.kind == "race" and not _outermost(each - start for each in offsets):
             return []  # no contents can move the two threads apart
-        for touch in touches:
+        for touch, offset in zip(touches, offsets, strict=True):
             bounds = (loop.continues for loop in touch.loops if loop.counter in touch.offset.variables)
-            parts = _outermost([touch.offset - start, *bounds])
+            parts = _outermost([offset - start, *bounds])
             read = {each.subject[0] for each in parts if each.role == "contents"}.intersection(inputs)
             must_agree |= len(read) > (finding.kind != "uninitialised") or not cursors.isdisjoint(parts)
     return [each.name for each in inputs] if must_agree else []
 
 
-def _common_start(race: Finding, touches: list[MemoryAccess], symbols: Symbols) -> Term:
+def _common_start(race: Finding, offsets: list[Term], symbols: Symbols) -> Term:
     """The summands that move both threads alike, as `start[b]` in `out[start[b] + k]` does within a block."""
     first, second = (
         Substitution(dict(zip(symbols.thread + symbols.block, each.thread + each.block, strict=True)))
@@ -51,9 +53,9 @@ def _common_start(race: Finding, touches: list[MemoryAccess], symbols: Symbols) 
     )
     return combine(
         (part, scale)
-        for part, scale in monomials(touches[0].offset)
+        for part, scale in monomials(offsets[0])
         if first(part) is second(part) and is_uniform(first(part))
-        if all((part, scale) in monomials(each.offset) for each in touches)
+        if all((part, scale) in monomials(each) for each in offsets)
     )
 
 
