@@ -17,7 +17,7 @@ __device__ int rank_in(const int *sorted, int key) {
 }
 K(packed) { T if (t < q[b]) out[p[b] + q[b] + t] = t; }
 K(packed_with_no_place) { T out[p[b] + q[b]] = t; }
-K(row_of_every_thread) { T for (int k = 0; k < q[b]; k++) out[p[b] + k] = t; }
+K(row_of_every_thread) { T for (unsigned k = 0; k < q[b]; k++) out[p[b] + k] = t; }
 K(row_of_every_block) { T if (t < q[0]) out[p[0] + q[0] + t] = b; }
 K(counted) { T if (t < q[b]) out[p[b] + q[b] + t] += t; }
 K(scattered) { T if (q[t]) out[p[t] % 4] = t; }
@@ -28,6 +28,8 @@ K(never_launched) { T if (t < q[b]) out[p[b] + q[b] + t] = t; }
 RUN(packed) RUN(packed_with_no_place) RUN(counted) RUN(scattered) RUN(merged) RUN(last) RUN(past_the_last)
 RUN(row_of_every_thread) RUN(row_of_every_block)
 
+__global__ void groups(int *out, int n) { for (int k = 0; k < n; k++) out[threadIdx.x * 8 + k] = threadIdx.x; }
+void run_groups(int *out, int wide) { groups<<<1, 8>>>(out, wide ? 16 : 2); }
 __global__ void rows(int *out, long n) { out[blockIdx.x] = n; }
 void run_rows(int *out, long n) { rows<<<n / 320, 1>>>(out, n); }
 __global__ void late(int *out, int n) { if (threadIdx.x >= 256 + n) out[threadIdx.x - 256] = out[threadIdx.x % 2]; }
@@ -66,6 +68,10 @@ def test_other_races_on_contents_stay_confirmed(planned, name):
 @pytest.mark.parametrize(("name", "verdict"), [("last", "possible-fault"), ("past_the_last", "fault")])
 def test_a_fault_stays_confirmed_if_plain_contents_give_it(planned, name, verdict):
     assert checked(planned, name, "memory").memory.verdict == verdict
+
+
+def test_a_small_limit_that_a_listed_value_breaks_is_no_condition(planned):
+    assert checked(planned, "groups", "races").verdict == "race"
 
 
 def test_a_wide_size_is_taken_to_fit_a_dim3(planned):
