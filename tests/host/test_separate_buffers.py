@@ -158,6 +158,29 @@ void text12(float *x) { LOG(run_by_macro(x, OUTPUT)); }
 static void suballocate(float **part, float *whole) { *part = whole; }
 void text13(float *x) { float *y; suballocate(&y, x); LOG(run_carved(x, y)); }
 void text9(float *x) { LOG(run_after_tag({}, x, x)); }
+
+PAIR(copy_then_swapped) PAIR(only_swapped) PAIR(address_kept) PAIR(linked_by_kernel) PAIR(mapped_elsewhere)
+static float *ping, *pong, *kept_in, *kept_out, **kept_place, *kept_mapping;
+void poll_events();
+void flip() { float *old = ping; ping = pong; pong = old; }
+void stale() { float *copy = ping; poll_events(); GO(copy_then_swapped, copy, pong); GO(only_swapped, ping, pong); }
+static void keep(float **place) { kept_place = place; }
+void choose_place() { kept_in = new float[64]; keep(&kept_out); }
+void assign_place() { *kept_place = kept_in; }
+void use_place() { GO(address_kept, kept_in, kept_out); }
+struct Linked { float *in, *out; };
+static Linked *linked;
+__global__ void link_them(Linked *own) { own->out = own->in; }
+void make_linked() { cudaMallocManaged(&linked, 16); link_them<<<1, 1>>>(linked); }
+void use_linked() { GO(linked_by_kernel, linked->in, linked->out); }
+static cudaGraphicsResource_t picture;
+void set_picture(cudaGraphicsResource_t given) { picture = given; }
+void map_once(size_t size) { cudaGraphicsResourceGetMappedPointer((void **)&kept_mapping, &size, picture); }
+void map_again(size_t size) {
+  float *again;
+  cudaGraphicsResourceGetMappedPointer((void **)&again, &size, picture);
+  GO(mapped_elsewhere, kept_mapping, again);
+}
 """
 
 
@@ -175,7 +198,7 @@ def may_share(own):
     return any(launch.doubt or launch.aliases for launch in own) or len(own) > 1
 
 
-@pytest.mark.parametrize("name", ["owners", "inspected", "mapped", "transformed", "left_as_found"])
+@pytest.mark.parametrize("name", ["owners", "inspected", "mapped", "transformed", "left_as_found", "only_swapped"])
 def test_the_pointers_are_apart(planned, name):
     assert not may_share(planned[name])
 
@@ -199,6 +222,7 @@ def test_the_twin_may_share_a_buffer(planned, name):
         *("with_global", "with_object", "after_tag", "on_a_branch", "by_assignment"),
         *("before_throw", "by_chain", "as_number", "by_this", "qualified", "by_macro", "carved"),
         *("by_recursion", "by_device", "by_pointer", "to_pointer"),
+        *("copy_then_swapped", "address_kept", "linked_by_kernel", "mapped_elsewhere"),
     ],
 )
 def test_a_buffer_that_is_passed_on_indirectly_is_checked_at_any_distance(planned, name):

@@ -117,6 +117,17 @@ HIDDEN_CALLS = {
         "step.cpp": '#include "k.h"\nvoid step(int n) { run(n); }\nvoid warm_up() { step(8); }',
         "main.cpp": "void step(int);\nint main() { step(16); }",
     },
+    "from_an_inner_folder": WRAPPED
+    | {
+        "main.cpp": '#include "k.h"\nvoid step(int n) { run(n); }\nint main() { step(8); }',
+        "lib/more.cpp": "void step(int);\nvoid more() { step(16); }",
+    },
+    "by_an_overload_for_a_missing_type": {
+        "k.cu": '#include "absent.h"\n'
+        + KERNEL
+        + "static int size(int) { return 8; }\nstatic int size(absent::Real) { return 16; }\n"
+        + "void run() { k<<<1, size(1.5)>>>(nullptr); }",
+    },
     "of_a_wrapper_with_specifiers": {
         "k.cu": KERNEL + "auto run(int n) noexcept -> void { k<<<1, n>>>(nullptr); }\nvoid usual() { run(8); }",
         "other.cpp": "void run(int) noexcept;\nvoid other() { run(16); }",
@@ -163,10 +174,11 @@ def test_a_size_that_a_caller_which_is_not_followed_checks_shows_no_fault(tmp_pa
     assert (only.launch.buffers["a"].remaining is not None) == is_exact
 
 
-def test_a_neighbour_may_pass_one_buffer_twice_to_a_caller_that_is_followed(tmp_path):
+@pytest.mark.parametrize("main", ["int main() { step(0, 0); }", ""], ids=["followed", "not followed"])
+def test_a_neighbour_may_pass_one_buffer_twice_to_a_caller(tmp_path, main):
     files = {
         "k.cu": "__global__ void k(int *a, int *b) { *a = *b; }\nvoid run(int *a, int *b) { k<<<1, 2>>>(a, b); }",
-        "main.cpp": "void run(int *, int *);\nvoid step(int *a, int *b) { run(a, b); }\nint main() { step(0, 0); }",
+        "main.cpp": "void run(int *, int *);\nvoid step(int *a, int *b) { run(a, b); }\n" + main,
         "other.cpp": "void step(int *, int *);\nvoid in_place(int *a) { step(a, a); }",
     }
     assert any(check.launch.doubt for check in checks(prepared(write(tmp_path, files)))["k"])

@@ -16,11 +16,12 @@ from raceproof.host.attributes import KernelAttributes
 from raceproof.host.buffer_log import BufferLog
 from raceproof.host.encoded_maps import TensorMapCalls
 from raceproof.host.externals import BINDS_TO_PYTHON, COPIES_ELEMENTS, LAUNCH_FUNCTION, Promise, promise_of
+from raceproof.host.global_cells import GlobalCells, kept_addresses
 from raceproof.host.guards import RETURNED, unread_guard
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, concern_the_host, find_joins, with_joins
 from raceproof.host.library import HostCall, LibraryModels
 from raceproof.host.memory import HostMemory
-from raceproof.host.origins import NOWHERE, Origin, Origins
+from raceproof.host.origins import ANY_OFFSET, NOWHERE, Origin, Origins
 from raceproof.host.program import ATTRIBUTE_SETTERS
 from raceproof.host.sites import ArgumentPlace, LaunchCalls, LaunchSite
 from raceproof.host.states import HostState
@@ -39,6 +40,7 @@ class LooseEnds:
     skipped: dict[str, Joins] = field(default_factory=dict)  # functions and kernels that were called, with their inputs
     by_pointer: dict[int, Joins] = field(default_factory=dict)  # the inputs of unknown functions, by their number
     shared: Joins = field(default_factory=dict)  # in globals and structs, as other entry points may find them
+    cells: GlobalCells = field(default_factory=lambda: GlobalCells(set(), set()))
     unknown_kernels: list[tuple[Origins, bool]] = field(default_factory=list)  # each with whether pointers may share
 
     def skip(self, name: str, joins: Joins) -> None:
@@ -67,6 +69,7 @@ class OpaqueCalls:
         self._maps = TensorMapCalls(memory)
         self._unwritten: set[tuple[Location | None, ArgumentPlace]] = set()  # arguments that were once so
         self._has_callbacks = False  # whether a library holds a function of the user's
+        self._passed: set[Origin] = set()  # to kernels, and not merely among all that a lost pointer may be
         self._writes_reported = 0
         # Callbacks that lead to launches, with all that each was given, and the count of writes at that time.
         self._kept: dict[tuple[str, Origin], int] = {}
@@ -101,6 +104,7 @@ class OpaqueCalls:
         return "unwritten" if call.repeats and (site.location, place) in self._unwritten else contents
 
     def _give_to_device(self, state: HostState, values: list[HostTerm]) -> None:
+        self._passed.update(origin for each in values for origin, at in each.origins.items() if at != ANY_OFFSET)
         self.buffers.touch(state, self.unseen.give_to_device(state, values))
         self.buffers.forget_zeros(state)
 
@@ -264,7 +268,8 @@ class OpaqueCalls:
         if self._writes_reported != memory.pointer_writes:
             self._writes_reported = memory.pointer_writes
             joins = find_joins(self.unseen, state, self._shared, self.ends.shared)
-            self.ends.shared = with_joins(self.ends.shared, joins)
+            self.ends.shared = with_joins(self.ends.shared, {**joins, **kept_addresses(memory, state)})
+            self.ends.cells.note(state, self._passed)
             for (name, origin), count in self._kept.items():
                 if name not in self._program.stubs and memory.last_stores.get(origin, 0) > count:
                     self.ends.skip(name, EVERYTHING_JOINED)

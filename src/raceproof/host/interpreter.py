@@ -39,6 +39,7 @@ class EntryPoint(NamedTuple):
     name: str
     joins: Joins
     has_skipped_callers: bool = False  # in sight, so that its arguments are lost values, not inputs
+    exchanged: tuple[tuple[Origin, ...], ...] = ()  # see `HostMemory`
 
 
 class Interpreter(BlockRunner):
@@ -56,6 +57,7 @@ class Interpreter(BlockRunner):
         if routine is None:
             raise NotFollowedError
         memory, self._evaluator.joins = self.memory, entry.joins
+        memory.exchanged = entry.exchanged
         memory.all_inputs_joined = EVERYTHING_JOINED.keys() <= entry.joins.keys()
         for root in dict.fromkeys(Origin(*name[:2]) for pair in entry.joins for name in pair if name.kind == "global"):
             apply_joins(memory, entry.joins, root, {root: START})

@@ -11,7 +11,7 @@ memory, and, if other code could have filled it, a buffer of its own.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
@@ -62,6 +62,10 @@ class HostMemory:
         self.on_device: dict[Origin, None] = {}  # memory that kernels were given
         self.all_inputs_joined = False
         self.roots_read: set[Root] = set()  # those of the memory in which a cell that is not known was read
+        self.pointers_read_in: set[Origin] = set()  # memory behind globals, from which an unknown pointer was loaded
+        self.exchanged: Sequence[
+            Sequence[Origin]
+        ] = ()  # groups of global pointers, within which a callback may move buffers
         self.work = 0  # the origins that were compared, which count toward the limit on steps
         self.growth = 0  # counts the changes after which code that was already run might go differently
         self.pointer_writes = 0  # counts the writes that may join two pointers
@@ -263,6 +267,8 @@ class HostMemory:
             number = Unknown(name, at_any_offset(cut), not is_input, operands=tuple(former), filled_from=source)
             return terms.symbol(size * 8, number)
         first = self.first_contents(shifted(region.origins, wanted)) if size == 8 else NOWHERE
+        if size == 8:
+            self.pointers_read_in.update(each for each in region.origins if each.kind == "global" and each.path)
         held = [each.origins for each in near if each.origins]
         self.work += sum(map(len, held)) // 8
         is_unique = len(held) <= MAX_CHOSEN_CELLS * 4 and not any(each.may_repeat for each in near)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from raceproof.host.arguments import ArgumentPair
 from raceproof.host.following import follow
 from raceproof.host.frames import Thoroughness
+from raceproof.host.global_cells import GlobalCells
 from raceproof.host.interpreter import EntryPoint, Interpreter
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, coarse, joins_of_arguments, with_joins
 from raceproof.host.kernel_sites import KernelSites, by_kernel
@@ -106,6 +107,7 @@ class _Reading:
         self._roots: dict[str, _Root] = {}
         self._unread: dict[str, bool] = {}  # by kernel: whether its pointers may share a buffer
         self._shared: dict[str, Joins] = {}  # what each root leaves in globals and structs
+        self._cells = GlobalCells(set(), set())
         self._by_pointer: dict[int, Joins] = {}
         self._entered: set[str] = set()
         self._long: set[str] = set()  # entry points that their callers do not read again
@@ -270,8 +272,10 @@ class _Reading:
                 pair for pair in shared if pair[1].kind != "global" or pair[1].name in named or pair[0].name in named
             )
             joins = with_joins(joins, {pair: shared[pair] for pair in used})
+        joins = with_joins(joins, self._cells.joins_by_kernels(root.interpreter.memory)) if root.interpreter else joins
         joins = coarse(joins) if len(joins) > MAX_JOINS else joins
-        entry = EntryPoint(name, joins, root.has_skipped_callers or self._has_callers_in_sight(name))
+        has_callers = root.has_skipped_callers or self._has_callers_in_sight(name)
+        entry = EntryPoint(name, joins, has_callers, self._exchanged(name))
         if not root.interpreter or not root.last_entry:
             return entry
         memory, last = root.interpreter.memory, root.last_entry
@@ -281,10 +285,18 @@ class _Reading:
             for pair, offsets in joins.items()
         )
         is_news = (is_news or (ALL_JOINED, ALL_JOINED) in joins) and not memory.all_inputs_joined
+        is_news |= entry.exchanged != last.exchanged
         if not is_news and entry.has_skipped_callers == last.has_skipped_callers:
             return None
         is_unbounded = root.runs >= MAX_RERUNS or memory.all_inputs_joined
         return entry._replace(joins=with_joins(joins, EVERYTHING_JOINED)) if is_unbounded else entry
+
+    def _exchanged(self, name: str) -> tuple[tuple[Origin, ...], ...]:
+        """The pointers in globals among which a callback may move buffers while a launching root runs."""
+        program = self._program
+        if not (self._cells.moves and name in program.reaching and program.footprint(name).calls_unseen_code):
+            return ()
+        return self._cells.exchanged(program.footprint(name).read)
 
     def _run(self, root: _Root, entry: EntryPoint) -> None:
         root.runs, root.last_entry, root.interpreter = root.runs + 1, entry, None
@@ -296,6 +308,8 @@ class _Reading:
         root.interpreter, ends = interpreter, interpreter.calls.ends
         self._entered |= interpreter.entered
         self._shared[entry.name] = with_joins(self._shared.get(entry.name, {}), ends.shared)
+        self._cells.on_device.update(ends.cells.on_device)
+        self._cells.moves.update(ends.cells.moves if entry.name != "main" else ())
         for count, joins in ends.by_pointer.items():
             self._by_pointer[count] = with_joins(self._by_pointer.get(count, {}), joins)
         for name, joins in ends.skipped.items():

@@ -11,9 +11,10 @@ derived them from one allocation. Nor is it taken to store a pointer by way of a
 
 from collections.abc import Container, Iterable
 from functools import lru_cache, reduce
+from itertools import combinations
 
-from raceproof.host import terms
-from raceproof.host.aliasing import buffers_of, usable_origins
+from raceproof.host import build, terms
+from raceproof.host.aliasing import buffers_of, may_share_buffer, usable_origins
 from raceproof.host.memory import UNBOUNDED, HostMemory
 from raceproof.host.origins import (
     ANY_OFFSET,
@@ -113,6 +114,25 @@ class UnseenEffects:
                         memory.forget(region, offset, cell, {REPLACED: START} if cell.origins else NOWHERE)
                 if kept:
                     state.memory[region] = kept
+        for group in memory.exchanged:
+            self._exchange(state, group)
+
+    def _exchange(self, state: HostState, group: Iterable[Origin]) -> None:
+        """A callback may have swapped pointers in globals. Each may hold any of their buffers, and no two the same."""
+        memory = self.memory
+        places = [
+            build.moved(memory.program.variables.address_of(str(each.name)), terms.constant(64, each.path[0].start))
+            for each in group
+        ]
+        before = [memory.load(state, place, 8, "", True) for place in places]
+        origins = reduce(union, (each.origins for each in before), NOWHERE)
+        pairs = list(combinations(range(len(places)), 2))
+        is_distinct = not any(may_share_buffer(before[i], before[j]) for i, j in pairs)
+        apart = set(pairs if is_distinct else ())
+        for number, place in enumerate(places):
+            region, offset = locate(place)
+            cell = terms.symbol(64, Unknown("", origins, True, True, carried=(number, apart)))
+            state.memory[region] = {**state.memory.get(region, {}), offset: cell}
 
     def _possible_copies(self, state: HostState) -> dict[tuple[HostTerm, int], Origins]:
         """A function with no body may call back into this file, whose other entry points may join what is in globals.

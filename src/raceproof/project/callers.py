@@ -15,8 +15,8 @@ from raceproof.host.arguments import ArgumentPair
 from raceproof.project.python_aliases import PythonAliases
 from raceproof.project.python_values import LiteralEvaluator
 from raceproof.project.recovery.compilation import Compilation
-from raceproof.project.text.outline import Outline
-from raceproof.project.tree import files_in
+from raceproof.project.text.outline import Declaration, Outline
+from raceproof.project.tree import files_in, folders_in
 from raceproof.project.unread_arguments import CallTexts
 
 MAX_CALLERS = 4
@@ -99,13 +99,9 @@ class Callers:
         """The functions of the compiled files that a neighbour may call through a declaration of its own."""
         for file in (file for file, caller in self.read.items() if caller):
             outline, path = self._outline(file), os.path.abspath(file)
-            neighbours = [each for each in _compiled_files(os.path.dirname(path)) if each != path]
+            neighbours = _neighbours(path)
             self.neighbours += neighbours
-            offered = {
-                outline.name(each)
-                for each in outline.declarations
-                if each.kind == "function" and not each.is_template and "static" not in outline.words_in(each.signature)
-            } - {"main"}
+            offered = set(map(outline.name, _offered_functions(outline)))
             for neighbour in neighbours:
                 for name in offered.intersection(map(bytes.decode, _CALLED.findall(contents_if_readable(neighbour)))):
                     self._beside.setdefault(name, []).append(neighbour)
@@ -129,6 +125,7 @@ class Callers:
         unread = [file for file in users if not (self.read.get(file) or file.endswith(".py"))]
         if unread and _MAIN.search(contents_if_readable(self._unit.files.main)):
             unread = [file for file in unread if not _MAIN.search(contents_if_readable(file))]  # another program
+        unread = self._with_their_callers(name, unread)
         texts = self._texts(tuple(unread))
         outlines = (self._unit.files.original(self._unit.files.path), *map(self._outline, unread))
         bindings = [found for each in outlines if self._scripts for found in _BINDING.findall(each.text)]
@@ -138,6 +135,26 @@ class Callers:
             if any(map(self._python_repeats, {caller, *(bound for bound, own in bindings if own == caller)}))
         }
         return texts.sharing(name, counts_unclear=False, given_any=from_python)
+
+    def _with_their_callers(self, name: str, files: list[str]) -> list[str]:
+        """With the neighbours that call a function by way of these files."""
+        found, names = list(files), {name}
+        for file in found:
+            outline = self._outline(file)
+            offered = {
+                outline.name(each)
+                for each in _offered_functions(outline)
+                if each.parameters and not names.isdisjoint(outline.words_in(each.body or range(0)))
+            }
+            names |= offered
+            for neighbour in _neighbours(os.path.abspath(file)) if offered and not self._only_tries(file) else ():
+                self.neighbours += [neighbour] * (neighbour not in self.neighbours)
+                text = contents_if_readable(neighbour)
+                is_new = neighbour not in map(os.path.abspath, (*found, *self.read, self._unit.files.main))
+                has_room = len(found) < len(files) + MAX_CALLERS and len(text) <= MAX_CALLER_BYTES
+                if is_new and has_room and any(each.encode() in text for each in offered):
+                    found.append(neighbour)
+        return found
 
     def _python_repeats(self, name: str) -> bool:
         scripts = (self._aliases(file) for file, text in self._scripts.items() if name in text)
@@ -184,6 +201,24 @@ def _aliases_in(file: str) -> PythonAliases | None:
 
 def _compiled_files(folder: str) -> list[str]:
     return list(files_in(folder, _COMPILED_SUFFIXES))
+
+
+def _neighbours(file: str) -> list[str]:
+    """The other compiled files in its folder, and in the folders of that one which hold no program of their own."""
+    folder = os.path.dirname(file)
+    inner = (each for each in folders_in(folder) if not _ONLY_TRIES.search(os.path.basename(each)))
+    folders = [folder, *(each for each in inner if not _holds_a_program(each))]
+    return [each for own in folders for each in _compiled_files(own) if each != file]
+
+
+def _offered_functions(outline: Outline) -> list[Declaration]:
+    """Those that another file can call through a declaration of its own."""
+    return [
+        each
+        for each in outline.declarations
+        if each.kind == "function" and not each.is_template and outline.name(each) != "main"
+        if "static" not in outline.words_in(each.signature)
+    ]
 
 
 def _holds_a_program(folder: str) -> bool:

@@ -93,6 +93,13 @@ def files_in(folder: str, suffixes: tuple[str, ...]) -> tuple[str, ...]:
 
 
 @observed
+def folders_in(folder: str) -> tuple[str, ...]:
+    """Those directly in it that can be listed."""
+    paths = files_in(folder, ("",))
+    return tuple(path for path in paths if os.path.isdir(path) and os.access(path, os.R_OK))
+
+
+@observed
 def _files_named(root: str, name: str) -> tuple[str, ...]:
     """In any case of letters. The tree is walked once for all names."""
     index = current().scratch.get((_files_named, root))

@@ -14,8 +14,9 @@ from functools import cache, cached_property
 from itertools import combinations, combinations_with_replacement, product
 from typing import NamedTuple
 
-from raceproof.frontend.cuda.tokens import words
+from raceproof.frontend.cuda.tokens import KEYWORDS, words
 from raceproof.host.arguments import ANY_ARGUMENTS, ArgumentPair
+from raceproof.host.externals import Promise, promise_of
 from raceproof.project.text.outline import Declaration, Outline
 
 MAX_TRACE = 200
@@ -73,6 +74,7 @@ class CallTexts:
     def __init__(self, outlines: Iterable[Outline], expanded: Callable[[list[str]], set[str]]) -> None:
         self._outlines = list(outlines)
         self._expanded = cache(lambda word: expanded([word]))
+        self._kept_in = cache(self._stored_by_any_function)
         self._calls_of = cache(lambda name: list(self._calls(name)))
 
     def callers(self, name: str) -> list[str]:
@@ -101,7 +103,16 @@ class CallTexts:
         for outline, function, index in self._mentions.get(name, ()):
             text = _FunctionText(outline, function, self._definitions, self._rebinding)
             is_direct = outline.at(index) == name and outline.name(function) != "operator"
-            yield _Call(outline.name(function) or name, text.parameters, text.traces(index), is_direct)
+            yield _Call(outline.name(function) or name, text.parameters, text.traces(index, self._kept_in), is_direct)
+
+    def _stored_by_any_function(self, name: str) -> list[AccessPath]:
+        """What a member or a global is set to, as in `Filter(float *p) : in(p), out(p) {}`."""
+        found: list[AccessPath] = []
+        for outline in (each for each in self._outlines if name in each.text):
+            for function in outline.declarations:
+                if function.kind == "function" and name in outline.words_in(function.span):
+                    found += _FunctionText(outline, function, self._definitions, self._rebinding).stored_in(name)
+        return list(dict.fromkeys(found))
 
     @cached_property
     def _mentions(self) -> dict[str, list[tuple[Outline, Declaration, int]]]:
@@ -178,14 +189,15 @@ class _FunctionText:
         parts = outline.split(function.parameters or range(0))
         self.parameters = [{outline.at(at) for at in outline.declared_names(part)} for part in parts]
         self._parameters = set().union(*self.parameters)
+        self._initialisers = range(function.name_at or 0, 0 if function.body is None else function.body.start)
         self._sources = cache(self._assigned_to)
         self._places: dict[str, list[int]] = defaultdict(list)
         for index in self._span:
             if outline.tokens[index].is_name and outline.at(index - 1) not in (*_MEMBER, "::"):
                 self._places[outline.at(index)].append(index)
 
-    def traces(self, index: int) -> list[_Trace] | None:
-        """Of the arguments of the call whose function is named there."""
+    def traces(self, index: int, kept_in: Callable[[str], list[AccessPath]]) -> list[_Trace] | None:
+        """Of the arguments of the call whose function is named there. `kept_in` gives what a member may hold."""
         outline, opening = self._outline, index + 1
         if outline.at(opening) == "<":
             opening = outline.after_angles(opening, self._span.stop) or opening
@@ -196,12 +208,52 @@ class _FunctionText:
             return [] if any(map(_ONLY_NAMES_IT.fullmatch, self._callees(index))) else None
         met = set[str]()
         traces = [self._trace(argument, met) for argument in outline.split(outline.inside(opening))]
+        for position, own in enumerate(traces):
+            outer = (path[0] for path in own.paths if not path[1:] and not self._is_own(path[0]))
+            kept = [each for name in outer for each in kept_in(name) if each not in own.paths]
+            is_clear = own.is_clear and not any(self._may_be_rebound(path, outline.at(index)) for path in own.paths)
+            traces[position] = _Trace([*own.paths, *dict.fromkeys(kept)], is_clear, own.variables)
         start = index
         while outline.at(start - 1) in _MEMBER and outline.tokens[start - 2].is_name:
             start -= 2
         # An argument that also leads to the object of a method holds its buffer twice, as far as pairs tell.
         in_object = {path[0] for path in self._trace(range(start, index - 1), set()).paths}
         return [own._replace(paths=own.paths + [each for each in own.paths if each[0] in in_object]) for own in traces]
+
+    def stored_in(self, name: str) -> Iterator[AccessPath]:
+        """What this function puts into a member or a global. Its own variables are told from others of their name."""
+        outline = self._outline
+        for index in (at for at in self._span if outline.at(at) == name):
+            if index in self._initialisers and outline.at(index + 1) in ("(", "{"):
+                value = outline.inside(index + 1)
+            elif outline.at(index + 1) == "=" and (outline.at(index - 2) == "this" or not self._is_own(name)):
+                later = outline.outer_skipping_angles(range(index, self._span.stop))
+                value = range(index + 2, next((at for at in later if outline.at(at) in (";", ",", ")")), index))
+            else:
+                continue
+            for variable, *members in self._trace(value, set()).paths:
+                yield (f"{variable}@{self._span.start}" if self._is_own(variable) else variable, *members)
+
+    def _is_own(self, name: str) -> bool:
+        return name in self._parameters or any(True for _ in self._declarations(name))
+
+    def _may_be_rebound(self, path: AccessPath, traced: str) -> bool:
+        """By a call that is given its struct, or by one with no declaration, which may take a reference."""
+        outline = self._outline
+        for index in self._places[path[0]]:
+            if outline.at(index - 1) not in ("(", ",") or outline.at(index + 1) not in (",", ")"):
+                continue
+            callee = next(self._callees(index), "")
+            is_call = callee.isidentifier() and callee not in (traced, *KEYWORDS) and not callee.isupper()
+            if is_call and promise_of(callee) is Promise.NONE and not _ALLOCATES.fullmatch(callee):
+                others = (each for each in self._paths(outline.inside(next(self._openers(index)))) if each != path)
+                if path[1:] or (callee not in self._declared and any(others)):
+                    return True
+        return False
+
+    @cached_property
+    def _declared(self) -> set[str]:
+        return {*self._definitions, *map(self._outline.name, self._outline.declarations)}
 
     def _trace(self, argument: range, met: set[str]) -> _Trace:
         paths, is_clear = list(self._paths(argument)), True

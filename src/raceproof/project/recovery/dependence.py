@@ -74,6 +74,7 @@ class DoubtedNames:
         self._files: Files = includes.files
         self._doubtful_spans: dict[str, list[tuple[int, int, Cause]]] = defaultdict(list)
         self._doubtful_names: dict[str, Cause] = dict(losses.tested)
+        self._overloaded = losses.overloaded
         if includes.missing or losses.tested:
             self._find_doubts()
         self._names = self._spread(self._doubtful_names | losses.changed)
@@ -104,14 +105,16 @@ class DoubtedNames:
 
     def doubtful_host_words(self) -> dict[str, Cause]:
         """The words of the host functions that may be different with the missing headers."""
-        if not self._doubtful_spans:
+        if not self._doubtful_spans and not self._overloaded:
             return {}
-        names = self._spread(self._doubtful_names)
+        names = self._spread(self._doubtful_names) if self._doubtful_spans else {}
         words: dict[str, Cause] = {}
         for file, outline, declaration in self._declarations():
             if self._files.is_host_function(outline, declaration):
                 used = self._words(outline, declaration.span)
                 cause = self._overlap(file, outline, declaration.span)
+                called = outline.words_in(declaration.body or range(0))
+                cause = cause or next((own for name, own in self._overloaded.items() if name in called), None)
                 if cause := cause or next((names[word] for word in sorted(used) if word in names), None):
                     words = dict.fromkeys(self._files.expanded(used), cause) | words
         return words

@@ -43,6 +43,7 @@ class Losses:
     removed: dict[str, Cause] = field(default_factory=dict)  # names that are gone, and fail to compile if used
     device_code: dict[tuple[str, int], Cause] = field(default_factory=dict)  # by the file and line of its name
     tested: dict[str, Cause] = field(default_factory=dict)  # macros without which an `#if` was taken to be false
+    overloaded: dict[str, Cause] = field(default_factory=dict)  # host functions whose calls may now find another
     host_code: list[Cause] = field(default_factory=list)
     mentioned: dict[str, Cause] = field(default_factory=dict)  # the words in the code that was left out
 
@@ -127,6 +128,8 @@ class Mender:
                 name = outline.name(declaration)
                 # If it was, and has overloads, one of those would quietly take its calls.
                 (self.losses.changed if self._names_device_code(name) else self.losses.removed).setdefault(name, cause)
+            if min(indices) in (declaration.parameters or ()) and _has_overload(outline, declaration):
+                self.losses.overloaded.setdefault(outline.name(declaration), cause)
             function = HostFunction(outline, declaration, self._undeclared, self.files)
             mended = [] if is_coarse else [function.mend(index) for index in indices]
             if mended and all(mended):
@@ -161,6 +164,17 @@ class Mender:
             is_static = declaration.owner is None or "static" in words
             return Change(span, f"{'static ' * is_static}{ANY} {', '.join(variables)};")
         return Change(span, "")
+
+
+def _has_overload(outline: Outline, function: Declaration) -> bool:
+    """Whether the file defines another function of that name and scope, with as many parameters."""
+
+    def key(each: Declaration) -> tuple[object, ...]:
+        scope = outline.at(each.name_at - 2) if each.name_at and outline.at(each.name_at - 1) == "::" else each.owner
+        return outline.name(each), scope, len(outline.split(each.parameters or range(0)))
+
+    own = key(function)
+    return sum(each.kind == "function" and key(each) == own for each in outline.declarations) > 1
 
 
 def declared_by(outline: Outline, declaration: Declaration) -> set[str]:
