@@ -3,13 +3,16 @@
 import pytest
 
 from projects import allows, checks, launches, prepared, write
+from raceproof.checker.verdict import unless_doubted
 from raceproof.core.expression import Name, Number, Operation, show
+from raceproof.core.source import Location
 from raceproof.frontend import CompileOptions
 from raceproof.frontend.cuda.toolchain import conventions
 from raceproof.host.feasibility import example
 from raceproof.host.lengths import STILL_ALIGNED
 from raceproof.host.symbol_index import SymbolIndex
 from raceproof.host.vectors import may_hold_pointers
+from raceproof.results import KernelResult
 
 SOURCE = """
 #include <cmath>
@@ -633,3 +636,24 @@ def test_code_that_was_left_out_may_change_the_way_through_its_function(tmp_path
     found = launches(write(tmp_path, {"macros.cu": MISSING_MACROS}))
     assert [launch.arguments for launch in found.pop("after_check")] == [{"n": 8}]
     assert [name for name, own in found.items() if all(launch.arguments for launch in own)] == []
+
+
+UNSTATED = """
+#define SCALE(name) __global__ void name(float *a, float s) { if (s > 0) a[0] = threadIdx.x; }
+#define OPTIONAL(name) __global__ void name(float *a, float *b) { if (!b) a[0] = threadIdx.x; }
+SCALE(guarded) SCALE(unguarded) OPTIONAL(swapped) OPTIONAL(given)
+void one(float *a, float s) { unguarded<<<1, 32>>>(a, s); if (s <= 0) guarded<<<1, 32>>>(a, s); }
+void two(float *c, float *d, int n) {
+  given<<<1, 32>>>(c, d);
+  float *a, *b;
+  cudaMalloc(&a, 128); cudaMalloc(&b, 128);
+  for (int i = 0; i < n; i++) { swapped<<<1, 32>>>(a, b); float *old = a; a = b; b = old; }
+}
+"""
+
+
+def test_a_race_is_not_confirmed_for_a_value_that_the_host_may_rule_out(tmp_path):
+    found = launches(write(tmp_path, {"unstated.cu": UNSTATED}))
+    race = KernelResult("k", Location("unstated.cu", 1), "race")
+    verdicts = {name: {unless_doubted(race, launch).verdict for launch in own} for name, own in found.items()}
+    assert verdicts == {"guarded": {"unknown"}, "swapped": {"unknown"}, "unguarded": {"race"}, "given": {"race"}}

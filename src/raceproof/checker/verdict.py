@@ -102,6 +102,8 @@ def _in_examples(
 def unless_doubted(result: KernelResult, launch: Launch) -> KernelResult:
     """A finding counts for nothing under a launch that the source may not really make."""
     doubt = launch.doubt_about(each.approximation_class for each in result.findings)
+    if launch.unstated and not doubt:
+        doubt = f"the verdict may depend on which values the host code allows for {', '.join(launch.unstated)}"
     if doubt and result.verdict in ("race", "divergence", "possible-race"):
         reason = f"{launch.origin or result.location}: {doubt}"
         return KernelResult(result.name, result.location, "unknown", reason=reason, interrupted=result.interrupted)

@@ -17,7 +17,7 @@ from raceproof.host.guards import is_tested_unread, operands_of
 from raceproof.host.sharing import variable_named
 from raceproof.host.sites import LaunchSite
 from raceproof.host.terms import HostTerm
-from raceproof.ir.instructions import Compare
+from raceproof.ir.instructions import Compare, Compute
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import Value
@@ -120,7 +120,12 @@ class Splitter:
 
     @cached_property
     def _compared(self) -> set[Value]:
-        return {side for each in self.kernel.instructions() if isinstance(each, Compare) for side in each.operands()}
+        return {
+            side
+            for each in self.kernel.instructions()
+            if isinstance(each, Compare) or (isinstance(each, Compute) and each.function.startswith("fcmp."))
+            for side in each.operands()
+        }
 
     @cached_property
     def _operands(self) -> set[Value]:

@@ -69,6 +69,13 @@ def has_unread_guard(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> b
     return has_leaves and (is_tested_unread(values, facts) or _compares_with_limited_value(values, facts))
 
 
+def is_tested_as_float(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> bool:
+    """No relation speaks of a float, so a guard on one is left out."""
+    tests = (each for each in walks.subterms(facts) if each.op == "of" and "fcmp" in each.value)
+    tested = {operand for test in tests for operand in test.args if not operand.is_constant}
+    return not tested.isdisjoint(walks.subterms(values))
+
+
 def is_tested_unread(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> bool:
     """Whether one of the facts rests on a lost value that was computed from what these values are made of."""
     own = {leaf for each in values for leaf in walks.leaves(each)}

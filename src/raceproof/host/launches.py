@@ -62,6 +62,7 @@ def silent_on(launch: Launch, names: set[str]) -> Launch:
     values = {name: value for name, value in fixed_values(launch).items() if name not in names}
     opened = {name for name in names if name in DIMENSION_NAMES and launch.size(name) != 1}
     launch = replace(with_values(launch, values), not_defaulted=launch.not_defaulted | opened)
+    launch = replace(launch, unstated=tuple(name for name in launch.unstated if name not in names))
     return keeping(launch, (each for each in launch.assumptions if not names_in(each) & names))
 
 
@@ -95,6 +96,7 @@ def joined(launches: list[Launch]) -> Launch:
         shared_bytes=launches[0].shared_bytes if len({launch.shared_bytes for launch in launches}) == 1 else None,
         host_variables={name: (min(ends), max(ends)) for name, ends in bounds.items()},
         not_defaulted=frozenset(name for name in DIMENSION_NAMES if name[-1] != "x" and name not in common),
+        unstated=tuple(dict.fromkeys(name for launch in launches for name in launch.unstated)),
         origin=origins[0] + (f" and {len(origins) - 1} more" if len(origins) > 1 else ""),
     )
     return with_lengths_of(keeping(result, shared), _common_lengths(launches))

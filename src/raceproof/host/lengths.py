@@ -21,7 +21,7 @@ from raceproof.host.cases import LaunchCase, Splitter
 from raceproof.host.encoded_maps import MAP_BYTES
 from raceproof.host.equations import OpenArgument, relate
 from raceproof.host.extents import BufferExtent, ExtentFinder
-from raceproof.host.guards import has_unread_guard, is_tested_unread, lost_leaves
+from raceproof.host.guards import has_unread_guard, is_tested_as_float, is_tested_unread, lost_leaves
 from raceproof.host.integers import Translator
 from raceproof.host.launches import names_in
 from raceproof.host.origins import ANY_OFFSET
@@ -169,9 +169,7 @@ class SiteLengths:
 
     def _has_tested_float(self) -> bool:
         """No relation speaks of a float, so a guard on one is left out, and so is the test that chooses one."""
-        tests = (each for each in walks.subterms(self._facts) if each.op == "of" and "fcmp" in each.value)
-        tested = {operand for test in tests for operand in test.args if not operand.is_constant}
-        return any(each.op == "ite" for each in self._floats) or not tested.isdisjoint(walks.subterms(self._floats))
+        return any(each.op == "ite" for each in self._floats) or is_tested_as_float(self._floats, self._facts)
 
 
 def with_lower_bounds(launch: Launch, kernel: Kernel, displaced: Collection[str]) -> Launch:

@@ -248,7 +248,7 @@ class LibraryModels:
             case "cudaGraphicsResourceGetMappedPointer" | "cuGraphicsResourceGetMappedPointer", [place, size, resource]:
                 own = {origin.field(START): START for origin in resource.origins} or {call.origin("unseen"): START}
                 # The resource counts as holding the pointer, so that it is joined to a global in which that is kept.
-                held = (each.origins for each in memory.contents(state, resource.origins) if each.at == START)
+                held = (each.origins for each in memory.contents(state, resource.origins))
                 own |= at_any_offset(origin for each in held for origin in each if origin.kind == "joined")
                 made = {origin: at for origin, at in resource.origins.items() if origin.kind == "handle"}
                 memory.remember(made, 8, own, may_repeat=False)

@@ -87,6 +87,7 @@ class Launch:
     size_assumptions: tuple[Expression, ...] = ()  # which tie those to the arguments
     size_premises: tuple[str, ...] = ()
     is_guessed: bool = False  # the host may never pass these constants or this shared size, so no fault is certain
+    unstated: tuple[str, ...] = ()  # arguments that the kernel tests, and that the host limits in a way not said here
     refusals: tuple[Refusal, ...] = ()  # of launches in the source that this one stands for
 
     def with_sizes(self) -> "Launch":
