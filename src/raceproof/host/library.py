@@ -250,8 +250,8 @@ class LibraryModels:
                 # The resource counts as holding the pointer, so that it is joined to a global in which that is kept.
                 held = (each.origins for each in memory.contents(state, resource.origins))
                 own |= at_any_offset(origin for each in held for origin in each if origin.kind == "joined")
-                made = {origin: at for origin, at in resource.origins.items() if origin.kind == "handle"}
-                memory.remember(made, 8, own, may_repeat=False)
+                handles = {origin: at for origin, at in resource.origins.items() if origin.kind == "handle"}
+                memory.remember(handles, 8, own, may_repeat=False)
                 memory.store(state, place, terms.symbol(64, Unknown("mapped", own, is_pointer=True, owner=GRAPHICS)))
                 self._unseen.write(state, size, 8)
             case ("cudaGetKernel" | "cudaGetFuncBySymbol", [place, same]) | (
