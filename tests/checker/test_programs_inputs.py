@@ -29,7 +29,7 @@ RUN(packed) RUN(packed_with_no_place) RUN(counted) RUN(scattered) RUN(merged) RU
 RUN(row_of_every_thread) RUN(row_of_every_block)
 
 __global__ void groups(int *out, int n) { for (int k = 0; k < n; k++) out[threadIdx.x * 8 + k] = threadIdx.x; }
-void run_groups(int *out, int wide) { groups<<<1, 8>>>(out, wide ? 16 : 2); }
+void run_groups(int *out, int wide) { groups<<<1, 8>>>(out, wide ? 12 : 4); }
 __global__ void rows(int *out, long n) { out[blockIdx.x] = n; }
 void run_rows(int *out, long n) { rows<<<n / 320, 1>>>(out, n); }
 __global__ void late(int *out, int n) { if (threadIdx.x >= 256 + n) out[threadIdx.x - 256] = out[threadIdx.x % 2]; }
@@ -70,7 +70,7 @@ def test_a_fault_stays_confirmed_if_plain_contents_give_it(planned, name, verdic
     assert checked(planned, name, "memory").memory.verdict == verdict
 
 
-def test_a_small_limit_that_a_listed_value_breaks_is_no_condition(planned):
+def test_what_a_listed_value_breaks_is_no_condition(planned):
     assert checked(planned, "groups", "races").verdict == "race"
 
 

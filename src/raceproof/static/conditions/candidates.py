@@ -1,11 +1,11 @@
 """The simple conditions that might rule out an alarm, the most natural first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import combinations, pairwise, permutations
 from math import gcd, prod
 
-from raceproof.core.expression import ArrayFact, Expression, Name, Number, Operation, walk
+from raceproof.core.expression import ArrayFact, Expression, Name, Number, walk
 from raceproof.ir import instructions as ins
 from raceproof.ir.launch import AXES, array_names
 from raceproof.ir.pointsto import LOADED
@@ -57,18 +57,6 @@ def _may_come_round(part: Term) -> bool:
     if part.op == "choice":
         return any(each.symbol.role == "counter" for each in part.args[0].variables)
     return part.op in DIVISIONS and not is_uniform(part)
-
-
-def _is_listed(argument: Name, assumptions: Sequence[Expression]) -> bool:
-    """As in `n == (wide ? 16 : 2)`. Each of those values is meant to be passed, so a limit may drop none."""
-
-    def lists_numbers(value: Expression) -> bool:
-        if isinstance(value, Operation) and value.op == "?:":
-            return all(map(lists_numbers, value.operands[1:]))
-        return isinstance(value, Number)
-
-    equations = (each.operands for each in assumptions if isinstance(each, Operation) and each.op == "==")
-    return any(left == argument and lists_numbers(right) for left, right in equations)
 
 
 def _name(term: Term) -> Name:
@@ -325,8 +313,7 @@ class Candidates:
         reaching = self._placing.union(*(loop.continues.variables for loop in loops))
         for term in self._arguments:
             rungs = range(min(LEAST_ARGUMENT, term.high - 1), max(_LEAST_REACH, term.low) - 1, -1)
-            is_free = not self._step(term) and not _is_listed(_name(term), self._symbols.launch.assumptions)
-            if rungs and term in reaching and is_free:
+            if rungs and term in reaching and not self._step(term):
                 sign = [Ladder([0, 1], partial(_is_positive, _name(term)))] * (term.low < 0)
                 yield [*sign, Ladder(rungs, partial(_at_most, _name(term)))]
 

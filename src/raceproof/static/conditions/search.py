@@ -21,7 +21,7 @@ from raceproof.static.alarms import Alarm, Suspicion
 from raceproof.static.analysis import Analysis, analyse_under
 from raceproof.static.assumptions import Assumptions
 from raceproof.static.conditions.candidates import LEAST_ARGUMENT, Candidates
-from raceproof.static.conditions.examples import breaks
+from raceproof.static.conditions.examples import breaks, picks_among_listed_values
 from raceproof.static.conditions.ladders import Ladder, bounds_for_multiples, joined
 from raceproof.static.conditions.meaning import Meaning
 from raceproof.static.consistency import ContradictionError
@@ -203,6 +203,7 @@ class _Case:
     def __init__(self, suspicion: Suspicion, search: _ConditionSearch) -> None:
         self._suspicion = suspicion
         self._search = search
+        self._launch = suspicion.questions.protocol.symbols.launch
         self._candidates = Candidates(suspicion)
         self._models = [suspicion.model] if isinstance(suspicion, Alarm) else []
         self._terms: dict[Expression, Term] = {}
@@ -241,15 +242,21 @@ class _Case:
     def conditions(self) -> list[Expression] | None:
         if found := next(self._reaches(), None):
             return found
-        ladders = [ladder for ladder in self._candidates if ladder.strongest not in self._search.conditions]
-        examples = self._suspicion.questions.protocol.symbols.launch.examples
+        ladders = list(filter(self._may_be_added, self._candidates))
+        examples = self._launch.examples
         met = [each for each in ladders if not any(breaks(example, each.at(each.rungs[0])) for example in examples)]
         # One that an example breaks helps only if that example is then found clean by itself.
         return (self._among(met) if len(met) < len(ladders) else None) or self._among(ladders)
 
+    def _may_be_added(self, ladder: Ladder) -> bool:
+        condition = ladder.strongest
+        return condition not in self._search.conditions and not picks_among_listed_values(condition, self._launch)
+
     def _reaches(self) -> Iterator[list[Expression]]:
         """Small limits, such as `radius <= 16`. The general search finds those that may be larger."""
         for *sign, limit in self._candidates.reaches():
+            if picks_among_listed_values(limit.strongest, self._launch):
+                continue
             signs = _strongest(sign)
             may_be_larger = limit.rungs[0] == LEAST_ARGUMENT
             if self._suffices([*signs, limit.strongest]) and not (
