@@ -199,7 +199,7 @@ class _Check:
         found = None if runs.has_divergence else self._conditions(analysis)
         self.solver.deadline = self.deadline
         runs.replay_alarms()
-        if found and self.alarms:
+        if found and any(alarm.exact for alarm in self.alarms):
             runs.try_other_witnesses()
         elif not self.launch.doubt:
             runs.search()

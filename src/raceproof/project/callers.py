@@ -12,6 +12,7 @@ from raceproof.core.errors import InputError
 from raceproof.frontend import Source
 from raceproof.frontend.cuda.sources import contents_if_readable
 from raceproof.host.arguments import ArgumentPair
+from raceproof.project.folders import MAIN
 from raceproof.project.python_aliases import PythonAliases
 from raceproof.project.python_values import LiteralEvaluator
 from raceproof.project.recovery.compilation import Compilation
@@ -23,7 +24,6 @@ MAX_CALLERS = 4
 MAX_CALLER_BYTES = 200_000
 
 _COMPILED_SUFFIXES = (".cu", ".cc", ".cpp", ".cxx")
-_MAIN = re.compile(rb"\bint\s+main\s*\(")
 _CALLED = re.compile(rb"\b(\w+)\s*\(")
 _LAUNCHES = re.compile(r"\bcuLaunch\w*Kernel\b")
 _LOOKS_UP = re.compile(r"\bcu(ModuleGetFunction|LibraryGetKernel)\b")
@@ -60,13 +60,13 @@ class Callers:
 
     def has_user_with_main(self, name: str) -> bool:
         """Whether a file with a `main` of its own uses a function."""
-        return any(_MAIN.search(contents_if_readable(file)) for file in self.users(name))
+        return any(MAIN.search(contents_if_readable(file)) for file in self.users(name))
 
     def may_limit_arguments(self, name: str) -> bool:
         """Whether a program calls a function, or a caller first checks a size, as in `TORCH_CHECK(n % 32 == 0)`."""
         files = (file for file in self.users(name) if not (file.endswith(".py") or self._only_tries(file)))
         return any(
-            _MAIN.search(contents_if_readable(file)) or _LIMITS_A_SIZE.search(_with_macros(outline, each.body))
+            MAIN.search(contents_if_readable(file)) or _LIMITS_A_SIZE.search(_with_macros(outline, each.body))
             for file in files
             for outline in [self._outline(file)]
             for each in outline.declarations
@@ -123,8 +123,8 @@ class Callers:
         """The arguments in which a file that was not compiled plainly passes a function one buffer twice."""
         users = (*self.users(name), *self._beside.get(name, ()))
         unread = [file for file in users if not (self.read.get(file) or file.endswith(".py"))]
-        if unread and _MAIN.search(contents_if_readable(self._unit.files.main)):
-            unread = [file for file in unread if not _MAIN.search(contents_if_readable(file))]  # another program
+        if unread and MAIN.search(contents_if_readable(self._unit.files.main)):
+            unread = [file for file in unread if not MAIN.search(contents_if_readable(file))]  # another program
         unread = self._with_their_callers(name, unread)
         texts = self._texts(tuple(unread))
         outlines = (self._unit.files.original(self._unit.files.path), *map(self._outline, unread))
@@ -223,7 +223,7 @@ def _offered_functions(outline: Outline) -> list[Declaration]:
 
 def _holds_a_program(folder: str) -> bool:
     files = (file for file in _compiled_files(folder) if not _ONLY_TRIES.search(os.path.basename(file)))
-    return any(_MAIN.search(contents_if_readable(file)) for file in files)
+    return any(MAIN.search(contents_if_readable(file)) for file in files)
 
 
 def _uses(outline: Outline, name: str, file: str) -> bool:

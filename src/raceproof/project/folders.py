@@ -24,7 +24,7 @@ MAX_MENTIONS = 200
 _NO_FUNCTIONS = {b"if", b"constexpr", b"for", b"while", b"switch", b"catch", b"main"}
 _FEW_NAMES = 12
 _INCLUDE = re.compile(rb'include[ \t]*["<]([^">\r\n]+)')
-_MAIN = re.compile(rb"int\s+main\s*\(")
+MAIN = re.compile(rb"int\s+main\s*\(")
 _KERNEL_DEFINITION = re.compile(rb"__global__[^;{}#]*?\b(\w+)\s*\((?:[^;{}()]|\([^;{}()]*\))*\)[^;{}()]*\{")
 _PROTOTYPE = re.compile(rb"__global__[^;{}#]*?(\w+)\s*\([^;{}]*\)\s*;")
 _SPECIFIERS = rb"(?:(?:const|noexcept|override|final|try)\s*)*(?:->[\w\s:<>,*&]+)?"
@@ -107,10 +107,10 @@ class Folder:
         return found
 
     def _is_program(self, file: str) -> bool:
-        return bool(_MAIN.search(self._contents(file)))
+        return bool(MAIN.search(self._contents(file)))
 
     def _is_always_a_program(self, file: str) -> bool:
-        main = _MAIN.search(self._contents(file))
+        main = MAIN.search(self._contents(file))
         before = _OPENS_OR_CLOSES.findall(self._contents(file), 0, main.start()) if main else []
         return bool(main) and before.count(b"if") == before.count(b"endif")
 
