@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from raceproof.core import progress
 from raceproof.core.errors import UndecidedError
 from raceproof.core.expression import ArrayFact, Item, walk
 from raceproof.ir.kernel import Kernel
@@ -48,6 +49,7 @@ def _as_guesses(findings: tuple[Finding, ...], kernel: Kernel, launch: Launch, r
     if not all(each.witness and each.approximation_class.endswith("DD") for each in confirmed):
         return ()
     deadline = time.monotonic() + rules.timeout
+    progress.allow(progress.time_allowed(rules.timeout))
     try:
         arrays = arrays_that_must_agree(confirmed, infer_protocol(kernel, launch, rules, deadline))
     except (UndecidedError, OutOfTimeError, RecursionError):

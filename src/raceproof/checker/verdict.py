@@ -15,6 +15,7 @@ from raceproof.checker.bad_launches import with_refusals
 from raceproof.checker.cross_check import cross_check, refuted_alarm
 from raceproof.checker.memory import MemoryOutcome, check_memory
 from raceproof.checker.prepared_indices import unless_guessed
+from raceproof.core import progress
 from raceproof.core.errors import InputError
 from raceproof.core.expression import Expression, parse, show
 from raceproof.ir.kernel import Kernel
@@ -96,7 +97,9 @@ def _in_examples(
     breaking = (each for each in launch.examples if any(breaks(each, condition) for condition in parsed))
     for each in islice(breaking, _MAX_EXAMPLES):
         narrowed = replace(launch, block=each.block, grid=each.grid, arguments=each.arguments, examples=())
-        yield check_kernel(kernel, narrowed, rules._replace(timeout=max(deadline - time.monotonic(), 1)))
+        timeout = max(deadline - time.monotonic(), 1)
+        progress.allow(progress.time_allowed(timeout))
+        yield check_kernel(kernel, narrowed, rules._replace(timeout=timeout))
 
 
 def unless_doubted(result: KernelResult, launch: Launch) -> KernelResult:

@@ -47,6 +47,11 @@ def report(fraction: float) -> None:
         _current.fraction = fraction
 
 
+def time_allowed(timeout: float) -> float:
+    """The engines stop by themselves at the timeout; a worker is killed only if they fail to."""
+    return 1.1 * timeout + 3
+
+
 def allow(seconds: float) -> None:
     """Sets the time from now after which this worker is killed."""
     if _current:

@@ -14,12 +14,14 @@ from raceproof.core.source import Location
 from raceproof.host import build, terms
 from raceproof.host.attributes import KernelAttributes
 from raceproof.host.buffer_log import BufferLog
+from raceproof.host.call_results import CallResults
 from raceproof.host.encoded_maps import TensorMapCalls
 from raceproof.host.externals import BINDS_TO_PYTHON, COPIES_ELEMENTS, LAUNCH_FUNCTION, Promise, promise_of
 from raceproof.host.global_cells import GlobalCells, kept_addresses
 from raceproof.host.guards import RETURNED, unread_guard
+from raceproof.host.host_call import HostCall
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, concern_the_host, find_joins, with_joins
-from raceproof.host.library import HostCall, LibraryModels
+from raceproof.host.library import LibraryModels
 from raceproof.host.memory import HostMemory
 from raceproof.host.origins import ANY_OFFSET, NOWHERE, Origin, Origins
 from raceproof.host.program import ATTRIBUTE_SETTERS
@@ -64,7 +66,8 @@ class OpaqueCalls:
         self._program = memory.program
         self.buffers = BufferLog(memory)
         self.attributes = KernelAttributes(memory)
-        self._library = LibraryModels(memory, self.unseen, self.buffers)
+        self._results = CallResults(memory)
+        self._library = LibraryModels(memory, self.unseen, self.buffers, self._results)
         self._launches = LaunchCalls(memory, self.unseen)
         self._maps = TensorMapCalls(memory)
         self._unwritten: set[tuple[Location | None, ArgumentPlace]] = set()  # arguments that were once so
@@ -110,11 +113,11 @@ class OpaqueCalls:
 
     def external(self, call: HostCall) -> HostTerm:
         """A call of a function that has no body here."""
-        self._library.note_text(call)
+        self._results.note_text(call)
         if self._launches.configure(call):
             return terms.constant(32, 0)
         if self._maps.call(call):
-            return self._library.result(call)
+            return self._results.of(call)
         self._note_tests(call)
         if call.name in ATTRIBUTE_SETTERS:
             self.attributes.set(call.state, *call.arguments)
@@ -128,20 +131,20 @@ class OpaqueCalls:
             return result
         self._note_filling(call)
         pool = self.effects(call, [])
-        return self._library.result(call, pool, call.name if call.name.isidentifier() and call.name[0] != "_" else "")
+        return self._results.of(call, pool, call.name if call.name.isidentifier() and call.name[0] != "_" else "")
 
     def skipped(self, call: HostCall) -> HostTerm:
         """A call of a function that has a body, which is not run."""
         self._note_skipped(call, call.name)
         self.passed_over.add(call.name)
-        self._library.note_text(call)
+        self._results.note_text(call)
         if self._program.may_stop(call.name) or call.instruction.bits == 1:
             self._may_test_arguments(call)
         if self._program.may_stop(call.name):
             _may_not_return(call)
         self._note_filling(call)
         pool = self.effects(call, [call.name])
-        return self._library.result(call, pool, self._program.source_name(call.name), is_lost=True)
+        return self._results.of(call, pool, self._program.source_name(call.name), is_lost=True)
 
     def _note_tests(self, call: HostCall) -> None:
         """A function with no body may be a check, as in `require_small(n)`, or how one fails, as `fail("n")` is."""
@@ -178,7 +181,7 @@ class OpaqueCalls:
         if not call.instruction.bits and self._launches.is_configured(call.state):
             return self._launch_unread(call, callee)
         if self._maps.call(call):
-            return self._library.result(call)
+            return self._results.of(call)
         candidates = self._functions_among(callee.origins)
         if not call.instruction.bits:
             _may_not_return(call)
@@ -187,13 +190,13 @@ class OpaqueCalls:
         count = len(call.arguments)
         joins = self._input_joins(call, self._program.read_by_callbacks(count) if call.handed() else ())
         self.ends.by_pointer[count] = with_joins(self.ends.by_pointer.get(count, {}), joins)
-        return self._library.result(call, self.effects(call, candidates), is_lost=bool(candidates))
+        return self._results.of(call, self.effects(call, candidates), is_lost=bool(candidates))
 
     def _launch_unread(self, call: HostCall, kernel: HostTerm) -> HostTerm:
         self._launches.pop(call.state)
         self.ends.unknown_kernels.append((kernel.origins, bool(self._input_joins(call))))
         self._give_to_device(call.state, call.arguments)
-        return self._library.result(call)
+        return self._results.of(call)
 
     def _note_skipped(self, call: HostCall, name: str) -> None:
         if self._covers and name in self._program.reaching:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from raceproof.core.source import Location
 from raceproof.host import build, layouts, terms
-from raceproof.host.library import HostCall
+from raceproof.host.host_call import HostCall
 from raceproof.host.memory import HostMemory
 from raceproof.host.origins import START, Origin, Origins, union
 from raceproof.host.program import MAP_ENCODER

@@ -15,8 +15,8 @@ from raceproof.host.calls import OpaqueCalls
 from raceproof.host.evaluation import Evaluator
 from raceproof.host.externals import Promise, promise_of
 from raceproof.host.frames import CallFrame, Thoroughness, anything
+from raceproof.host.host_call import HostCall
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, apply_joins
-from raceproof.host.library import HostCall
 from raceproof.host.merging import merge
 from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, NOWHERE, START, Origin, union
 from raceproof.host.program import HostProgram

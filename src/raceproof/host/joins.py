@@ -39,9 +39,8 @@ MAX_PAIRS = 40
 MAX_COMPARED_DEPTH = 12
 MAX_EXACT_ORIGINS = 4  # of a pointer whose target is read field by field
 
-# Of origins that a cell gains with no pointer stored in it. A store may bring the last too.
-_IDLE_KINDS = ("joined", "replaced", "handle")
-_ADDED_KINDS = (*_IDLE_KINDS, "anywhere")
+_IDLE_KINDS = ("joined", "replaced", "handle")  # of origins that show no buffer to have been stored in a cell
+_ADDED_KINDS = (*_IDLE_KINDS, "anywhere")  # of those that a pointer may have beside its own
 
 # Inputs are named by origins. The value is how far the second may be after the first.
 Joins = Mapping[tuple[Origin, Origin], Offsets]

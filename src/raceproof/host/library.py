@@ -6,32 +6,27 @@ does what `externals` says that its name promises.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
-from itertools import compress
 from typing import assert_never, get_args
 
-from raceproof.core.source import Location
 from raceproof.host import build, layouts, tensors, terms, vectors
 from raceproof.host.buffer_log import DEVICE_BUFFER, BufferLog, PassedTensor
+from raceproof.host.call_results import CallResults
 from raceproof.host.externals import (
     ALLOCATES,
     COPIES_LATER,
     FORMATS,
-    PARSES_NUMBER,
     PRINTS,
     READS_BYTES,
-    READS_TEXT,
     WAITS_FOR_DEVICE,
     Promise,
     promise_of,
 )
 from raceproof.host.floats import FLOAT_FUNCTION, float_operation
+from raceproof.host.host_call import HostCall
 from raceproof.host.memory import UNBOUNDED, HostMemory
-from raceproof.host.origins import ANY_OFFSET, ANYWHERE, NOWHERE, START, Origin, OriginKind, Origins, at_any_offset
+from raceproof.host.origins import ANYWHERE, NOWHERE, START, at_any_offset
 from raceproof.host.owners import GRAPHICS
-from raceproof.host.routines import HostInstruction
-from raceproof.host.states import HostState, locate
+from raceproof.host.states import locate
 from raceproof.host.terms import HostTerm, Unknown
 from raceproof.host.unseen import UnseenEffects
 from raceproof.ir.buffers import BufferContents
@@ -46,94 +41,20 @@ _VERSION_SUFFIX = re.compile(r"(?<=\w)(_v\d)?(_pt[sd][sz])?$")
 _TO_DEVICE = (terms.constant(32, 1), terms.constant(32, 3))  # of `cudaMemcpyKind`
 
 
-@dataclass
-class HostCall:
-    name: str  # empty for a call through a pointer that is not known
-    instruction: HostInstruction
-    arguments: list[HostTerm]
-    state: HostState
-    site: int  # equal numbers mean one call instruction, reached by the same calls and unrolled rounds
-    repeats: bool  # it is in a loop that is not unrolled
-    locate: Callable[[], Location | None]
-
-    def origin(self, kind: OriginKind) -> Origin:
-        return Origin(kind, self.site)
-
-    def handed(self) -> list[Origin]:
-        """Where its arguments may point."""
-        return [origin for each in self.arguments if each.bits >= 64 for origin in each.origins]
-
-    def pointers(self) -> list[HostTerm]:
-        return list(compress(self.arguments, self.instruction.detail.is_pointer))
-
-
 def plain_name(name: str) -> str:
     """`cuMemAlloc` for `cuMemAlloc_v2`."""
     return _VERSION_SUFFIX.sub("", name, count=1) if name.startswith("cu") else name
 
 
 class LibraryModels:
-    def __init__(self, memory: HostMemory, unseen: UnseenEffects, buffers: BufferLog) -> None:
+    def __init__(self, memory: HostMemory, unseen: UnseenEffects, buffers: BufferLog, results: CallResults) -> None:
+        self._results = results
         self._buffers = buffers
         self._memory = memory
         self._unseen = unseen
         self._touched: list[HostTerm] = []  # the variables that the next piece of left-out code mentions
-        self._outside_texts: set[object] = set()  # the kind and name of memory that may hold such text
-        self._inputs: dict[Hashable, dict[int, HostTerm]] = defaultdict(dict)  # by function and arguments, and by site
+        self._pitches: dict[HostTerm, dict[int, HostTerm]] = defaultdict(dict)  # by the width, and by the call's site
         self._left_out_pool = NOWHERE  # all that the last piece could reach
-
-    def result(self, call: HostCall, origins: Origins = NOWHERE, name: str = "", is_lost: bool = False) -> HostTerm:
-        """An unknown result: a pointer with these origins or to a buffer of its own, or else a number."""
-        bits, is_pointer = call.instruction.bits or 8, call.instruction.gives_pointer
-        may_point = is_pointer or bits > 64 or (bits == 64 and self._memory.program.has_integer_pointers)
-        own = {**origins, call.origin("unseen"): ANY_OFFSET if origins else START} if may_point else NOWHERE
-        is_lost |= not is_pointer and not self._may_be_any(call)
-        is_formula = is_lost and (bits <= 8 or not call.pointers())
-        operands = tuple(each for each in call.arguments if is_formula and not each.is_pointer)
-        unknown = Unknown(name, own, is_lost, is_pointer, operands=operands)
-        if is_lost or is_pointer or not call.pointers() or call.name.startswith(("cu", "__raceproof")):
-            return terms.symbol(bits, unknown)
-        # `atoi(argv[1])` or `matrix.rows()` may be anything once. Asked again, it may have to be the same.
-        given = [frozenset(each.origins.items()) or each for each in call.arguments]
-        answers = self._inputs[("number", given[0]) if PARSES_NUMBER.fullmatch(call.name) else (call.name, *given)]
-        earlier = tuple(each for site, each in answers.items() if site != call.site)
-        if "cmp" in call.name:  # a text that is one word is no other
-            words = self._inputs["word", given[0]]
-            earlier += tuple(each for each in words.values() if _is_zero(each) in call.state.facts)
-        if earlier:
-            return terms.symbol(bits, replace(unknown, is_lost=True, operands=earlier))
-        answers[call.site] = terms.symbol(bits, unknown)
-        if "cmp" in call.name:
-            words[call.site] = answers[call.site]
-        return answers[call.site]
-
-    def _may_be_any(self, call: HostCall) -> bool:
-        """What the C and C++ libraries compute is no input, unless it is a number in text from outside the program.
-
-        Nor is what a function with no body makes of numbers alone, as `blocks_for(n, 256)` does.
-        """
-        if READS_TEXT.fullmatch(call.name):
-            texts = (each.origins for each in call.pointers() if any(map(self._is_from_outside, each.origins)))
-            return any(not self._was_inspected(call.state, text) for text in texts)
-        is_formula = bool(call.arguments) and not call.pointers()
-        return call.name.startswith(("cu", "__raceproof")) or (promise_of(call.name) is Promise.NONE and not is_formula)
-
-    def _was_inspected(self, state: HostState, text: Origins) -> bool:
-        """Whether the program has read characters of a text from outside, and so may have limited what it says."""
-        foreign = {origin: at for origin, at in text.items() if origin.kind == "input"}
-        return any(each.size == 1 for each in self._memory.contents(state, foreign))
-
-    def _is_from_outside(self, origin: Origin) -> bool:
-        is_stream = origin.kind == "global" and (origin.is_foreign or origin.name == "_ZNSt3__13cinE")
-        return is_stream or origin.kind in ("input", "unseen") or origin[:2] in self._outside_texts
-
-    def note_text(self, call: HostCall) -> None:
-        """`std::string s = argv[1]` fills one argument of a call from another."""
-        handed = [origin for each in call.pointers() for origin in each.origins]
-        if any(map(self._is_from_outside, handed)):
-            self._outside_texts.update(
-                each[:2] for each in handed if not self._memory.program.variables.is_constant(each)
-            )
 
     def call(self, call: HostCall) -> HostTerm | None:
         """The result. None if the function may do anything with its arguments."""
@@ -261,13 +182,13 @@ class LibraryModels:
                 memory.store(state, place, same)
             case _:
                 return None
-        return self.result(call, name=name)
+        return self._results.of(call, name=name)
 
     def _pitch(self, call: HostCall, width: HostTerm) -> HostTerm:
         """A pitch is at least the width, fits an int, and keeps each row aligned for vector accesses."""
         # Rows of one width get one pitch in practice, so a program that relies on it shows no fault.
-        earlier = tuple(each for site, each in self._inputs[width].items() if site != call.site)
-        pitch = self._inputs[width][call.site] = terms.symbol(
+        earlier = tuple(each for site, each in self._pitches[width].items() if site != call.site)
+        pitch = self._pitches[width][call.site] = terms.symbol(
             64, Unknown("pitch", is_lost=bool(earlier), operands=earlier)
         )
         facts = [build.compare("ule", pitch, terms.constant(64, MAX_PITCH))]
@@ -321,7 +242,7 @@ class LibraryModels:
         self._unseen.copy(state, target, source, size, on_host)
         if name.endswith("Async") and (on_host or memory.program.captures_streams):
             self._unseen.write_later(target, size)
-        return self.result(call, name=name)
+        return self._results.of(call, name=name)
 
     def _stand_in(self, call: HostCall, name: str) -> HostTerm | None:
         """See `torch_host.h` and `recovery.h`."""
@@ -339,12 +260,12 @@ class LibraryModels:
             case "__raceproof_escape":
                 self._touched += call.arguments
             case "__raceproof_made":
-                return self.result(call, self._left_out_pool, is_lost=True)
+                return self._results.of(call, self._left_out_pool, is_lost=True)
             case "__cxa_begin_catch":
-                return self.result(call, {ANYWHERE: START})
+                return self._results.of(call, {ANYWHERE: START})
             case _:
                 return None
-        return self.result(call)
+        return self._results.of(call)
 
     def _as_promised(self, call: HostCall, name: str) -> HostTerm | None:
         promise, pointers = promise_of(name), call.pointers()
@@ -385,11 +306,7 @@ class LibraryModels:
             not call.instruction.gives_pointer and not pointers and "cu" not in name
         )
         is_lost = is_computed and bool(call.arguments)
-        return self.result(call, at_any_offset(call.handed()), name, is_lost)
-
-
-def _is_zero(value: HostTerm) -> HostTerm:
-    return build.compare("eq", value, terms.constant(value.bits, 0))
+        return self._results.of(call, at_any_offset(call.handed()), name, is_lost)
 
 
 def _bytes(length: HostTerm) -> int:

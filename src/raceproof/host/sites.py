@@ -15,7 +15,8 @@ from raceproof.host.aliasing import may_share_buffer
 from raceproof.host.attributes import NO_CLUSTERS, NOT_RAISED, cluster_of
 from raceproof.host.buffer_log import KnownBuffers
 from raceproof.host.encoded_maps import FoundMap
-from raceproof.host.library import HostCall, plain_name
+from raceproof.host.host_call import HostCall
+from raceproof.host.library import plain_name
 from raceproof.host.memory import HostMemory
 from raceproof.host.origins import Origin, at_any_offset
 from raceproof.host.program import PUSH_CONFIGURATION

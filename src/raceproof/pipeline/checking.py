@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from raceproof.core import progress
+from raceproof.core.progress import time_allowed
 from raceproof.ir.launch import Rules
 from raceproof.pipeline.cells import report_in_cells
 from raceproof.pipeline.dialects import in_language
@@ -19,7 +20,7 @@ from raceproof.pipeline.execution import ExecutionOptions
 from raceproof.pipeline.kernel_cache import TRANSIENT, KernelCache, is_proved, was_cut_short
 from raceproof.pipeline.libraries import Relocation
 from raceproof.pipeline.survey import Survey, run_task
-from raceproof.pipeline.tasks import Subject, TaskAnswer, time_allowed
+from raceproof.pipeline.tasks import Subject, TaskAnswer
 from raceproof.pipeline.versions import ARCHITECTURE, join_versions
 from raceproof.pipeline.workers import Failure, attempt
 from raceproof.project import Request, Unit, merge

@@ -14,10 +14,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from raceproof.core.errors import InputError
+from raceproof.core.progress import time_allowed
 from raceproof.ir.instructions import Block
 from raceproof.ir.launch import validate
 from raceproof.pipeline.installation import code_digest
-from raceproof.pipeline.tasks import KernelAnswers, Subject, Task, TaskAnswer, time_allowed
+from raceproof.pipeline.tasks import KernelAnswers, Subject, Task, TaskAnswer
 from raceproof.pipeline.workers import Failure, preload, run_isolated
 
 CONNECT_SECONDS = 10

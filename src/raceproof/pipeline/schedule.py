@@ -14,12 +14,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from raceproof.core.progress import COMPILE_SECONDS
+from raceproof.core.progress import COMPILE_SECONDS, time_allowed
 from raceproof.core.source import Location
 from raceproof.frontend.cuda.diagnostics import abridged
 from raceproof.ir.launch import Rules
 from raceproof.pipeline.execution import ExecutionOptions
-from raceproof.pipeline.tasks import KernelAnswers, Task, TaskAnswer, UnitAnswers, examine, time_allowed
+from raceproof.pipeline.tasks import KernelAnswers, Task, TaskAnswer, UnitAnswers, examine
 from raceproof.pipeline.workers import Failure, Job, Workers, preload
 from raceproof.project import Prepared, Request, Unit, prepare
 from raceproof.project.merging import NOT_CHECKED

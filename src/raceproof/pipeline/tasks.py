@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from raceproof.core import progress
+from raceproof.core.progress import time_allowed
 from raceproof.core.source import Location
 from raceproof.frontend import CompileOptions
 from raceproof.ir.kernel import Kernel
@@ -89,11 +90,6 @@ class UnitAnswers:
             prepared.dependencies,
             [None] * len(prepared.kernels),
         )
-
-
-def time_allowed(timeout: float) -> float:
-    """The engines stop by themselves at the timeout; a worker is killed only if they fail to."""
-    return 1.1 * timeout + 3
 
 
 def examine(
