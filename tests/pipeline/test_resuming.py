@@ -68,6 +68,13 @@ def test_a_headers_function_has_one_first_turn_however_many_files_instantiate_it
     assert checked(files | {"last.cu": "__global__ void last() {}"})[1] == ["k<1, 0>", "last", "k<2, 0>"]
 
 
+def test_files_that_only_instantiate_wait_for_those_with_kernels(checked):
+    for name in ("first", "second"):
+        Path(f"{name}.h").write_text(TEMPLATE.splitlines()[0].replace("NAME", name))
+    files = {f"{n}.cu": f'#include "{n}.h"\ntemplate __global__ void {n}<1, 0>(int *);' for n in ("first", "second")}
+    assert checked(files | {"third.cu": "__global__ void third() {}"})[1] == ["first<1, 0>", "third", "second<1, 0>"]
+
+
 def test_an_edit_rechecks_only_the_kernel_that_it_changed(checked, monkeypatch):
     checked({"a.cu": "__global__ void edited(int *a) { a[0] = 1; }\n" + RACY})
     after = {"a.cu": "\n\n__global__ void edited(int *a) {\n a[0] = threadIdx.x; }\n" + RACY}

@@ -5,10 +5,12 @@ cores and a crash loses one kernel. One instance of every function comes before 
 a command that is stopped early has seen the most code. What it has not reached by then is `unknown`.
 """
 
+import os
 import pickle
+import re
 import time
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from raceproof.core.progress import COMPILE_SECONDS, time_allowed
 from raceproof.core.source import Location
 from raceproof.frontend.cuda.diagnostics import abridged
+from raceproof.frontend.cuda.sources import contents_if_readable
 from raceproof.ir.launch import Rules
 from raceproof.pipeline.execution import ExecutionOptions
 from raceproof.pipeline.tasks import KernelAnswers, Task, TaskAnswer, UnitAnswers, examine
@@ -35,6 +38,7 @@ _NAMING_SECONDS = 2.0  # after a stop, for finding the kernels in the text of th
 # Modules to import before forking, so that workers inherit them. The engine is imported while the first clang runs.
 _FRONT_END = ("raceproof.frontend.llvm.program", "raceproof.frontend.llvm.reader")
 _STATIC_ENGINE = ("raceproof.checker.verdict", "raceproof.static")
+_OWN_KERNEL = re.compile(rb"(?<!template )__global__")
 
 
 class _Turn(NamedTuple):
@@ -89,7 +93,7 @@ class WorkSchedule:
     _files_done: float = 0.0
 
     def run(self) -> list[UnitAnswers]:
-        self._uncompiled.extend(number for number in range(len(self.units)) if not self._is_cached(number))
+        self._uncompiled.extend(self._broadest_first([n for n in range(len(self.units)) if not self._is_cached(n)]))
         preload(_FRONT_END if self._uncompiled else ())
         while self._is_waiting or self.workers.busy or (self.cluster and self.cluster.busy):
             if self._must_stop():
@@ -104,6 +108,16 @@ class WorkSchedule:
             self._show(min(self._files_done + self.workers.partial_progress, len(self.units) - 0.01))
         self._show(len(self.units))
         return [self._answers[number] for number in range(len(self.units))]
+
+    def _broadest_first(self, numbers: list[int]) -> list[int]:
+        """Files with no kernel of their own mostly instantiate one header, so the folders take turns with them."""
+        waiting, ranks = Counter[str](), dict.fromkeys(numbers, 0)
+        for number in numbers:
+            path = os.fspath(self.units[number].source.path)
+            if path.endswith(".cu") and not _OWN_KERNEL.search(contents_if_readable(path)):
+                ranks[number] = waiting[os.path.dirname(path)]
+                waiting[os.path.dirname(path)] += 1
+        return sorted(numbers, key=ranks.__getitem__)
 
     @property
     def _is_waiting(self) -> bool:
