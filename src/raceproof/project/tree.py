@@ -95,8 +95,8 @@ def files_in(folder: str, suffixes: tuple[str, ...]) -> tuple[str, ...]:
 @observed
 def folders_in(folder: str) -> tuple[str, ...]:
     """Those directly in it that can be listed."""
-    paths = files_in(folder, ("",))
-    return tuple(path for path in paths if os.path.isdir(path) and os.access(path, os.R_OK))
+    paths = (os.path.join(folder, name) for name in sorted(next(os.walk(folder), (folder, [], []))[1]))
+    return tuple(path for path in paths if os.access(path, os.R_OK))
 
 
 @observed
