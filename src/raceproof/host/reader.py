@@ -224,16 +224,15 @@ class _Reading:
         leading = program.leading_to(wanted | users_of_records) - program.reaching
         # A caller that skips one of them need not know the type of the struct, and then reports nothing of it.
         runs = (root.interpreter for root in self._roots.values() if root.interpreter)
-        passed_over = {
-            each for run in runs for name in run.calls.passed_over & leading for each in program.reached_from(name)
-        }
+        skipped = {name for run in runs for name in run.calls.passed_over & leading}
+        passed_over = users_of_records.intersection(each for name in skipped for each in program.reached_from(name))
         return [
             name
             for name in program.bodies
             if name in leading and not program.is_library(name)
             if self._is_entry_point(name)
             or program.has_address_taken(name)
-            or name in passed_over & users_of_records
+            or name in passed_over
             or all(map(program.is_library, program.users[name]))  # as the lambda in a `std::function` is
         ]
 
