@@ -23,7 +23,7 @@ FAULTY = ("race", "divergence")
 SCHEDULED = ("tickets", "flags", "last_block", "locks", "named_barriers", "barrier_rules")
 STATIC_SECONDS = 0.6
 RUN_SECONDS = 1.5
-# The search for conditions costs more than all the rest, so only some kernels get it.
+# The search for conditions and the check of memory cost more than all the rest, so only some kernels get them.
 THOROUGH_EVERY = 10
 OTHER_SIZES = 12
 
@@ -102,9 +102,10 @@ class Comparison:
     def __init__(self, case, kernel, oracle, result):
         self.case, self.kernel, self.oracle, self.result = case, kernel, oracle, result
         self.random = Random(case.seed)
-        self.rules = Rules(warp_sync=case.warp_sync, engine="static", timeout=STATIC_SECONDS, audit=True)
-        self.emulator = Emulator(kernel, self.rules)
         self.thorough = case.seed % THOROUGH_EVERY == 0
+        checks = ("races", "memory") if self.thorough else ("races",)
+        self.rules = Rules(warp_sync=case.warp_sync, engine="static", timeout=STATIC_SECONDS, audit=True, checks=checks)
+        self.emulator = Emulator(kernel, self.rules)
         self.outcomes = {}
 
     def fault(self, kind, description):
@@ -230,7 +231,7 @@ class Comparison:
         with conditions, cpu_clock():
             verdict = check_kernel(self.kernel, launch, self.rules)
         self.result.verdicts[label] = verdict.verdict
-        said = [*verdict.notes, verdict.reason or ""]
+        said = [*verdict.notes, verdict.reason or "", (verdict.memory and verdict.memory.reason) or ""]
         self.result.audited += any(each.startswith("audited by") for each in said)
         for each in said:
             if "a bug in raceproof" in each:
