@@ -4,6 +4,10 @@
 #define COPIED(Type)
 #define EITHER(host, ...) asm volatile(__VA_ARGS__)
 #define SHARED(pointer) "r"((unsigned)__cvta_generic_to_shared(pointer))
+#define RAISED(counter) ++counter
+#else
+// No verdict covers a round with a wrapped counter, so a division by zero voids that run.
+#define RAISED(counter) (++counter, (void)(1 / (counter || sizeof counter < 4 || (decltype(counter))-1 < 0)), counter)
 #endif
 
 struct Item { int key; short low, high; int more[2]; COPIED(Item) };

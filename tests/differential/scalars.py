@@ -114,7 +114,7 @@ class Scalars:
             ("", f"for (int {k} = {end}; {k} > 0; {k} += {self.pick('-1u', '(int)(m | ~1u)', '~0ull')})", "}"),
             (f"unsigned {k} = {end};", f"for (; {k} < 12; {k} -= {step})", "}"),
             (f"int {k} = -{step};", "do", f"}} while (({k} += {step}u) < {end});"),
-            (f"{kind} {k} = {start};", "do", f"}} while (++{k} < {end});"),
+            (f"{kind} {k} = {start};", "do", f"}} while (RAISED({k}) < {end});"),
             (f"int {k} = {start};", f"while (({k} += {step}) < {end})", "}"),
         )
         self.emit(before)
