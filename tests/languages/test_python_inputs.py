@@ -31,6 +31,23 @@ def test_without_the_extra_the_file_is_named_with_the_command_that_installs_it(t
     assert unit.not_checked.kind == "Triton" and "pip install 'raceproof[triton]'" in unit.not_checked.reason
 
 
+@pytest.mark.parametrize(
+    ("imports", "decorator"),
+    [
+        ("import triton as tr", "tr.jit"),
+        ("from triton import (\n    cdiv,\n    jit,\n)", "jit"),
+        ("from triton.runtime.jit import jit", "jit"),
+        ("from numba import cuda as nb_cuda", "nb_cuda.jit"),
+        ("import numba.cuda as nc", "nc.jit"),
+        ("from numba.cuda import jit as on_gpu", "on_gpu"),
+    ],
+)
+def test_a_kernel_is_found_however_its_decorator_is_imported(tmp_path, imports, decorator):
+    (tmp_path / "model.py").write_text(f"{imports}\n@{decorator}\ndef stamp(out):\n    pass\n")
+    (unit,) = discover([tmp_path], Request())
+    assert unit.not_checked or prepare(unit, Request()).names == ("stamp",)
+
+
 def test_another_release_of_triton_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(languages, "installed_version", lambda _: "2.1.0")
     (tmp_path / "model.py").write_text(KERNEL)

@@ -24,6 +24,7 @@ def found(*paths):
 def test_what_can_be_checked_is_and_the_rest_is_named(tmp_path):
     files = {
         "BAD.CU": RACY,
+        "detail.ipp": RACY,
         "tour.ipynb": notebook(f"%%cuda\n{RACY}"),
         "prose.ipynb": notebook(("markdown", RACY)),
         "amd.hip": RACY,
@@ -44,7 +45,7 @@ def test_what_can_be_checked_is_and_the_rest_is_named(tmp_path):
     (folder / "self").symlink_to(folder)
     (folder / "up").symlink_to(tmp_path)
     checked, named = found(folder)
-    assert checked == ["BAD.CU", "linked.cu", "tour.ipynb"]
+    assert checked == ["BAD.CU", "detail.ipp", "linked.cu", "tour.ipynb"]
     assert named == {
         "amd.hip": "HIP",
         "blur.cl": "OpenCL",

@@ -13,11 +13,16 @@ class _Extra(NamedTuple):
     versions: tuple[str, ...]  # the releases that the front end is tested with
 
 
+def _uses_of_jit(module: bytes) -> re.Pattern[bytes]:
+    """`cuda.jit`, `c.jit` after `import cuda as c`, or an import of `jit` itself."""
+    renamed = rb"%b\s+as\s+(\w+)\b(?s:.*?)\b\1\.jit" % module
+    imported = rb"from\s+(?:\w+\.)*%b[\w.]*\s+import\s*(?:\([^)]*|[^\n]*)\bjit" % module
+    return re.compile(rb"\b(?:%b\.jit|%b|%b)\b" % (module, renamed, imported))
+
+
 _EXTRAS = {
-    "Triton": _Extra(re.compile(rb"\btriton\.jit\b|\bfrom\s+triton\s+import\b[^\n]*\bjit\b"), "triton", ("3.9",)),
-    "Numba": _Extra(
-        re.compile(rb"\bcuda\.jit\b|\bfrom\s+numba\.cuda\s+import\b[^\n]*\bjit\b"), "numba-cuda", ("0.30",)
-    ),
+    "Triton": _Extra(_uses_of_jit(b"triton"), "triton", ("3.9",)),
+    "Numba": _Extra(_uses_of_jit(b"cuda"), "numba-cuda", ("0.30",)),
 }
 _LAUNCH = re.compile(rb"\]\s*\(")
 

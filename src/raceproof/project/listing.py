@@ -16,7 +16,8 @@ from raceproof.project.tree import walk
 from raceproof.results import NotChecked
 
 PYTHON_SUFFIXES = (".py", ".ipynb")
-_CPP_SUFFIXES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".tpp", ".c", ".cc", ".cpp", ".cxx")
+_HEADER_SUFFIXES = (".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".icc", ".ipp", ".tcc", ".tpp", ".txx")
+_CPP_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx", *_HEADER_SUFFIXES)
 SOURCE_SUFFIXES = (*_CPP_SUFFIXES, *PYTHON_SUFFIXES, ".ptx")
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _KERNEL = re.compile(rb"__global__|@triton\.jit|@cuda\.jit|\.entry\b")

@@ -65,11 +65,13 @@ class Callers(NamedTuple):
 _NO_CALLERS = Callers()
 
 
-def is_kernel_definition(node: ast.AST) -> bool:
+def is_kernel_definition(node: ast.AST, file: PythonFile | None = None) -> bool:
     """By the look of its decorators."""
     decorators = node.decorator_list if isinstance(node, ast.FunctionDef) else []
-    callees = [each.func if isinstance(each, ast.Call) else each for each in decorators]
-    return any(ast.unparse(each).endswith(("triton.jit", "cuda.jit")) or ast.unparse(each) == "jit" for each in callees)
+    names = [ast.unparse(each.func if isinstance(each, ast.Call) else each) for each in decorators]
+    parts = [name.partition(".") for name in names]
+    names += [file.renamed.get(first, first) + dot + rest for first, dot, rest in parts] if file else []
+    return any(name.endswith(("triton.jit", "cuda.jit")) or name == "jit" for name in names)
 
 
 class Explorer:
@@ -263,7 +265,7 @@ def _starts(file: PythonFile) -> Iterator[Start]:
             if isinstance(node, ast.ClassDef):
                 yield from (Start(number, (node, each)) for each in node.body if isinstance(each, ast.FunctionDef))
             elif isinstance(node, ast.FunctionDef):
-                yield from [Start(number, (node,))] * (not is_kernel_definition(node))
+                yield from [Start(number, (node,))] * (not is_kernel_definition(node, file))
             elif isinstance(node, ast.stmt | ast.ExceptHandler):
                 yield from under(list(ast.iter_child_nodes(node)), number)
 

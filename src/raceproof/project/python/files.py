@@ -170,6 +170,17 @@ class PythonFile:
         }
 
     @cached_property
+    def renamed(self) -> dict[str, str]:
+        """What each name stands for that an `import ... as` binds."""
+        statements = (each for each in ast.walk(self.tree) if isinstance(each, ast.Import | ast.ImportFrom))
+        return {
+            each.asname: ".".join(filter(None, (getattr(statement, "module", None), each.name)))
+            for statement in statements
+            for each in statement.names
+            if each.asname
+        }
+
+    @cached_property
     def moves_tensors(self) -> bool:
         """Whether a function gives some tensor another's memory, with `x.data = y` or `x.set_(y)`."""
         attributes = (each for node in self.functions for each in ast.walk(node) if isinstance(each, ast.Attribute))

@@ -43,7 +43,7 @@ def prepare_python(unit: Unit, request: Request) -> Prepared:
     capability = parse_architecture(options.arch).number
     files = ProjectFiles(main := PythonFile(path, unit.source.text), unit.root, options.include_dirs)
     definitions = [
-        each for each in ast.walk(main.tree) if isinstance(each, ast.FunctionDef) and is_kernel_definition(each)
+        each for each in ast.walk(main.tree) if isinstance(each, ast.FunctionDef) and is_kernel_definition(each, main)
     ]
     records = list(unit.captured) or _read_launches(unit, request, files, main, definitions, capability)
     current().is_repeatable &= not unit.captured
@@ -111,7 +111,7 @@ def _is_helper(kernel: ast.FunctionDef, file: PythonFile, unit: Unit) -> bool:
         return True
     if any("device=True" in ast.unparse(each) for each in kernel.decorator_list):
         return True
-    others = (each for each in ast.walk(file.tree) if is_kernel_definition(each) and each is not kernel)
+    others = (each for each in ast.walk(file.tree) if is_kernel_definition(each, file) and each is not kernel)
     is_called = any(getattr(node, "id", None) == kernel.name for each in others for node in ast.walk(each))
     return is_called or bool(_mentioning(unit, file, (kernel.name,), r"\("))
 
