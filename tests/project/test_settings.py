@@ -108,12 +108,23 @@ def test_bad_settings(tmp_path, contents, message):
 
 @pytest.mark.parametrize(
     ("comment", "message"),
-    [("--blok 3", "--blok is not one of"), ("--assume 'n", "quotation"), ("--arg m=1", "k has no argument m")],
+    [
+        ("--blok 3", "--blok is not one of"),
+        ("--assume 'n", "quotation"),
+        ("--arg m=1", "k has no argument m"),
+        ("--warp-sync=false", "takes no value"),
+    ],
 )
 def test_bad_comments(tmp_path, comment, message):
     path = write(tmp_path, {"a.cu": f"// raceproof: {comment}\n__global__ void k(int n) {{}}"})
     with pytest.raises(InputError, match=f"a.cu:1: .*{message}"):
         checks(prepared(path))
+
+
+def test_the_comment_of_a_disabled_kernel_is_not_that_of_the_next(tmp_path):
+    source = "#if 0\n// raceproof: --block 1\n__global__ void old() {}\n#endif\n// raceproof: --grid 2\n"
+    (check,) = checks(prepared(write(tmp_path, {"a.cu": source + "__global__ void k() {}"})))["k"]
+    assert (check.launch.block[0], check.launch.grid[0]) == (None, 2)
 
 
 def test_gpuverify_header(tmp_path):

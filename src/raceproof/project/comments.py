@@ -30,6 +30,7 @@ def comment_settings(definition: KernelDefinition) -> KernelSettings | None:
     statements = [
         (outline.line(start + comment.start + found.start()), found[1])
         for comment in comments(above)
+        if not any(begin < start + comment.start < end for begin, end in outline.directives.disabled())
         for found in _STATEMENT.finditer(comment.text)
     ]
     return _settings(definition.name, definition.file, statements)
@@ -67,6 +68,8 @@ def _add_options(table: dict[str, Any], words: list[str], known: tuple[str, ...]
         if option not in known:
             raise ValueError(f"{option} is not one of {', '.join(known)}")
         if option == "--warp-sync":
+            if has_value:
+                raise ValueError("--warp-sync takes no value")
             table["warp-sync"] = True
             continue
         value = value if has_value else next(remaining, "")
