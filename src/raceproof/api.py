@@ -30,6 +30,13 @@ __all__ = ["InputError", "Report", "Run", "check", "render", "run"]
 SOURCE_NAME = "<source>.cu"
 
 PathLike = str | os.PathLike[str]
+_PLAIN_OPTIONS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("seed", "jobs"), (numbers.Integral, "an integer")),
+    **dict.fromkeys(("warp_sync", "no_launches"), (int | None, "True or False")),
+    "shared": (numbers.Integral | None, "an integer"),
+    "timeout": (numbers.Real, "a number"),
+    "arch": (str, "a string"),
+}
 
 
 class DLPackTensor(Protocol):
@@ -143,6 +150,10 @@ def _target(code: PathLike) -> list[str] | Unit:
 def _request(options: Options) -> Request:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unknown option {min(unknown)}; the options are {', '.join(Options.__annotations__)}")
+    for name, value in options.items():
+        kind, wanted = _PLAIN_OPTIONS.get(name, (object, ""))
+        if not isinstance(value, kind):
+            raise InputError(f"{name} must be {wanted}, not {value!r}")
     compile_options = CompileOptions(
         include_dirs=_strings(options.get("include_dirs", ())), defines=_strings(options.get("defines", ()))
     )
@@ -223,6 +234,8 @@ def _sizes(name: str, given: int | Sequence[int] | None) -> Sizes:
 
 
 def _strings(given: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
+    if isinstance(given, Mapping):  # whose values would be lost
+        raise InputError(f"expected one string or a list of them, such as ['TILE=32'], not {given!r}")
     return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(os.fspath(each) for each in given)
 
 

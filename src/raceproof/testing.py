@@ -13,6 +13,8 @@ def assert_race_free(code: PathLike, **options: Unpack[Options]) -> Report:
     """Fails with the full report unless every kernel is proved race-free, or its findings are suppressed."""
     __tracebackhide__ = True  # pytest then points at the caller
     report = check(code, **options)
+    if not all(kernel.races_checked for kernel in report.kernels):
+        raise InputError("assert_race_free needs the check for races, which the options have turned off")
     if exit_codes.exit_code(report, exit_codes.RACE_RULES):
         raise AssertionError(f"not proved race-free:\n\n{_in_full(report)}")
     return report

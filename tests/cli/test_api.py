@@ -39,6 +39,9 @@ def test_run_takes_and_returns_arrays():
         ({"block": 4096}, "impossible launch"),
         ({"scope": "warp"}, "one of block, grid"),
         ({"timeout": 0}, "above 0"),
+        ({"warp_sync": "no"}, "True or False"),
+        ({"shared": "48k"}, "an integer"),
+        ({"defines": {"TILE": "32"}}, "a list of them"),
         ({"args": {"a": [1, 2]}}, "not a list"),
     ],
 )
@@ -61,6 +64,11 @@ def test_the_assertion_fails_with_the_report():
     assert_race_free(SHIFT, block=1, grid=1)
     with pytest.raises(AssertionError, match=r"(?s)race: .*\^\^\^ thread \d+ writes"):
         assert_race_free(SHIFT, block=2, grid=1)
+
+
+def test_the_assertion_does_not_pass_without_its_check():
+    with pytest.raises(raceproof.InputError, match="needs the check for races"):
+        assert_race_free(SHIFT, block=2, grid=1, checks="memory")
 
 
 def test_starting_up_imports_nothing_heavy():
