@@ -84,6 +84,14 @@ def test_an_edit_rechecks_only_the_kernel_that_it_changed(checked, monkeypatch):
     assert checked(after) == (kernels, ["edited", "racy"])
 
 
+def test_renaming_a_helper_changes_no_word_of_a_kept_result(checked):
+    source = (
+        RACY.splitlines()[0] + "\n__device__ void race(int *a) { put(a, 1); }\n__global__ void k(int *a) { race(a); }"
+    )
+    checked({"a.cu": source})
+    assert [each.verdict for each in checked({"a.cu": source.replace("race", "fill")})[0]] == ["race"]
+
+
 def test_a_stopped_check_resumes_at_the_launch_where_it_stopped(checked, monkeypatch):
     monkeypatch.setattr(tasks, "_TURN_SECONDS", 0)
     launches = "".join(f"void f{n}(int *a) {{ k<<<1, {n}>>>(a); }}\n" for n in (1, 2, 3))

@@ -63,6 +63,10 @@ class _Writer:
     def name(self, name: str) -> int:
         return self.names.setdefault(name, len(self.names))
 
+    def _function(self, name: str) -> tuple[str, int]:
+        """Only template arguments may differ. A plain name such as `read` also stands in results as a word."""
+        return name.partition("<")[0], self.name(name)
+
     def _place(self, place: Location | Frame) -> tuple[int, int]:
         return self.lines.setdefault((place.file, place.line), len(self.lines)), place.column
 
@@ -71,7 +75,7 @@ class _Writer:
         if kind in _PLAIN:
             return value
         if kind is Location:
-            return self._place(value), [(self.name(frame.function), self._place(frame)) for frame in value.stack]
+            return self._place(value), [(self._function(frame.function), self._place(frame)) for frame in value.stack]
         if kind in (Register, Block, Allocation):
             is_new = value not in self._numbers
             number = self._numbers.setdefault(value, len(self._numbers))
