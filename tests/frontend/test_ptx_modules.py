@@ -353,3 +353,9 @@ def test_no_condition_speaks_of_the_bits_of_a_float():
     kernel = load(HEADER + ENTRY.format(name="k", body=body))
     memory = check_kernel(kernel, Launch((64, 1, 1), (1, 1, 1)), Rules(timeout=120, checks=("memory",))).memory
     assert (memory.verdict, memory.conditions) == ("conditional", ("in_bounds(out)",))
+
+
+def test_a_witness_of_ptx_has_no_cuda_program(tmp_path):
+    (tmp_path / "k.ptx").write_text(HEADER + ENTRY.format(name="k", body="st.shared.u32 [tile], %t;"))
+    raceproof("check", str(tmp_path / "k.ptx"), "--block", "2", "--save-witness", str(tmp_path / "saved"))
+    assert [each.name for each in (tmp_path / "saved").iterdir()] == ["k-k-1.json"]

@@ -2,6 +2,7 @@
 
 from raceproof.dynamic.replay import cuda_program, witness_file
 from raceproof.pipeline.tasks import Subject
+from raceproof.project.listing import suffix_of
 from raceproof.results import KernelResult
 
 
@@ -12,7 +13,7 @@ def witness_files(subject: Subject, result: KernelResult) -> tuple[dict[str, str
         for finding in (*result.findings, *(result.memory.findings if result.memory else ()))
         if finding.witness
     ]
-    if subject.kernel.language != "CUDA":
+    if subject.kernel.language != "CUDA" or suffix_of(file) == ".ptx":
         return tuple({".json": witness_file.dumps(each)} for each in saved)
     return tuple(
         {
