@@ -166,6 +166,15 @@ ROWS = {
         "cvta.shared.u64 %rd1, first; cp.async.ca.shared.global [tile], [%rd1], 4;",
     ),
     "shared_address_without_cvta": ("unknown", "mov.u64 %rd1, tile; add.s64 %rd1, %rd1, %own; st.u32 [%rd1], %t;"),
+    "local_store_through_a_parameter": ("unknown", "add.s64 %rd1, %out, %own; st.local.u32 [%rd1], %t;"),
+    "shared_store_through_a_parameter": (
+        "unknown",
+        "add.s64 %rd1, %out, %own; cvta.to.shared.u64 %rd1, %rd1; st.shared.u32 [%rd1], %t;",
+    ),
+    "local_store_at_a_parameters_distance": (
+        "race-free",
+        ".local .b8 mine[8]; mov.u64 %rd1, mine; add.s64 %rd1, %rd1, %other; st.local.u8 [%rd1], 0;",
+    ),
     "store_to_a_constant": ("unknown", "cvta.const.u64 %rd1, weights; st.u32 [%rd1], 0;"),
     "shared_address_wraps_back": (
         "unknown",

@@ -6,7 +6,7 @@
 The access becomes `Unmodelled`, which proves nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
@@ -29,9 +29,11 @@ def mark_named_space(step: Step) -> None:
     places = [each.terms for each in step.operands if type(each) is AddressOperand and each.terms]
     if is_access and places and (space := step.has(*_SPACES)) and type(base := places[-1][0]) is NamedOperand:
         step.builder.effect(ins.Bind, space, step.register(base.text), False)
+    elif step.opcode == "cvta" and step.has("to") and step.is_shared:
+        step.builder.effect(ins.Bind, "shared", step.read(1, I64), False)
 
 
-def refuse_lost_addresses(builder: Builder, blocks: list[ins.Block]) -> None:
+def refuse_lost_addresses(builder: Builder, blocks: list[ins.Block], parameters: Set[Value]) -> None:
     # After `isspacep`, a compiler names the space of a pointer that may lead to several.
     asks_for_spaces = any(type(each) is InSpace for block in blocks for each in block.instructions)
     for block in blocks:
@@ -41,8 +43,15 @@ def refuse_lost_addresses(builder: Builder, blocks: list[ins.Block]) -> None:
             match each:
                 case ins.Bind(name, address) if name in _SPACES:
                     is_mark = True
-                    if not asks_for_spaces and _spaces(list(_summands(builder, address))) - {_SPACES[name]}:
+                    summands = [] if asks_for_spaces else list(_summands(builder, address))
+                    if _spaces(summands) - {_SPACES[name]}:
                         problem = f"a .{name} access to a variable in another state space is undefined"
+                    elif name == "local" and _is_from_host(summands, parameters):
+                        problem = "a .local access through a pointer that the host passes is undefined"
+                case ins.Bind("shared", address):
+                    is_mark = True
+                    if not asks_for_spaces and _is_from_host(list(_summands(builder, address)), parameters):
+                        problem = "a pointer that the host passes has no address in shared memory"
                 case ins.Load(address) | ins.Store(address) | ins.Update(_, address):
                     problem = _problem(builder, address, writes=type(each) is not ins.Load)
             if problem:
@@ -63,6 +72,12 @@ def _problem(builder: Builder, address: Value, writes: bool) -> str | None:
     if any(abs(factor) >= far for _, factor in summands):
         return "an address with a summand so large that the sum may wrap is not modelled"
     return None
+
+
+def _is_from_host(summands: list[_Summand], parameters: Set[Value]) -> bool:
+    """Whether nothing but a kernel's parameter can be the pointer in this sum."""
+    bases = {each for each, factor in summands if factor == 1 and each.type.bits == 64 and type(each) is not Constant}
+    return bool(bases) and bases <= parameters
 
 
 def _spaces(summands: list[_Summand]) -> set[str]:

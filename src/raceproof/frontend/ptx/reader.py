@@ -30,7 +30,7 @@ def read_ptx_kernel(outline: PtxOutline, function: PtxFunction, location: Locati
     inliner = PtxInliner(outline, location.file, builder)
     parameters = _lower(inliner, function)
     blocks = _in_registers(builder, parameters)
-    refuse_lost_addresses(builder, blocks)
+    refuse_lost_addresses(builder, blocks, {each.register for each in parameters})
     pointers = values_used_as_pointers(builder, blocks, [each.register for each in parameters])
     retype_loads(builder, blocks, pointers)
     for parameter in parameters:
