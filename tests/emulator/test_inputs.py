@@ -49,7 +49,6 @@ def read(by=0, **setup):
         (Pattern("constant", -7), lambda i: -7),
         (Pattern("iota", 10, 17), lambda i: 10 + i % 7),
         (Pattern("ascending", 5, 100, 3), lambda i: min(max(5 + 3 * i, 5), 99)),
-        (Pattern(unit=np.array([1, 2, 3], "i4").tobytes()), lambda i: 1 + i % 3),
     ],
 )
 def test_patterns_reach_negative_offsets(pattern, expected):

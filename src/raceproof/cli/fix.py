@@ -17,7 +17,7 @@ from raceproof.cli.remarks import finish, tell
 from raceproof.core.files import extend_in_place
 from raceproof.core.progress import COMPILE_SECONDS
 from raceproof.pipeline import ExecutionOptions, Subject, run_task
-from raceproof.pipeline.cells import report_in_cells
+from raceproof.pipeline.cells import in_cells, report_in_cells
 from raceproof.pipeline.workers import Failure, run_isolated
 from raceproof.project import Request, Unit
 from raceproof.repair.checking import check, worst
@@ -95,7 +95,7 @@ class _Repairs:
         work = partial(fix_kernel, name, unit, others, request, earlier)
         found: Fix | Failure = run_isolated(work, COMPILE_SECONDS, execution.memory_bytes)
         found = Fix(advice=(found.message,)) if isinstance(found, Failure) else found
-        tell(result, _describe_fix(result, found, OriginalTexts([unit])), path)
+        tell(result, in_cells(tuple(_describe_fix(result, found, OriginalTexts([unit]))), path))
         for each in found.insertions:
             is_in_string = text and each.place.file == path
             (self.in_strings[path].setdefault(text or b"", []) if is_in_string else self.in_files).append(each)

@@ -3,6 +3,7 @@
 It serves the commands whose standard output is something else than a report: a diff, a protocol or a list of barriers.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +19,8 @@ from raceproof.report.text import render_messages
 from raceproof.results import KernelResult
 
 
-def tell(result: KernelResult, remarks: list[str], file: str | None = None) -> None:
-    """`file` is the one that the remarks speak of. It is needed if the result's places are in cells already."""
-    result, said = in_cells((result, tuple(remarks)), file or result.location.file)
+def tell(result: KernelResult, remarks: Sequence[str]) -> None:
+    result, said = in_cells((result, tuple(remarks)), result.location.file)
     fault = "; memory: fault" if result.memory and result.memory.verdict == "fault" else ""
     style = terminal_style()._replace(paint=plain)
     lines = [printable(f"{result.location}: {short_name(result.name)}: {result.verdict}{fault}")]

@@ -70,10 +70,9 @@ class DynamicEngine:
         except UndecidedError as problem:
             return Amplification(reason=str(problem))
 
-    def trace(self, witness: Witness, array: str | LogRequest) -> tuple[LoggedAccess, ...]:
+    def trace(self, witness: Witness, array: str) -> tuple[LoggedAccess, ...]:
         """The accesses to one array in a run of exactly this witness."""
-        request = LogRequest(array) if isinstance(array, str) else array
         try:
-            return self.runner.run(self.runner.prepare(witness), log=request, variables=False).log
+            return self.runner.run(self.runner.prepare(witness), log=LogRequest(array), variables=False).log
         except (BrokenAssumptionError, UndecidedError):
             return ()

@@ -157,7 +157,7 @@ RegionPlan = _structure(
     "RegionPlan",
     "is_tensor_memory window_start"
     " space size immutable shadow granule_bits wanted data data_size salt element_size fields field_count"
-    " filling low span step pointers_alias unit unit_size cleared_block cleared_phases first_byte end skew pads",
+    " filling low span step pointers_alias cleared_block cleared_phases first_byte end skew pads",
 )
 Plan = _structure(
     "Plan",

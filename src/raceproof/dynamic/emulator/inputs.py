@@ -59,7 +59,6 @@ class Pattern(NamedTuple):
     points to a fresh allocation of unknown size, which is filled as 32-bit integers by the same pattern; with
     `pointers_alias`, all those in the buffer point to the same one. So is a buffer without an element type.
 
-    A `unit` overrides all this but the pointers: its bytes repeat from offset 0 in both directions.
     """
 
     kind: Literal["random", "constant", "iota", "permutation", "ascending"] = "random"
@@ -67,7 +66,6 @@ class Pattern(NamedTuple):
     high: int = 64
     step: int = 1
     pointers_alias: bool = False
-    unit: bytes = b""
 
 
 ZEROS = Pattern("constant", 0)

@@ -207,8 +207,6 @@ class Planner:
             span=min(max(pattern.high - pattern.low, 1), (1 << 63) - 1),
             step=pattern.step,
             pointers_alias=pattern.pointers_alias,
-            unit=self._address(pattern.unit),
-            unit_size=len(pattern.unit),
         )
 
     def _tensor_plan(self, box: TensorBox) -> ctypes.Structure:

@@ -5,7 +5,6 @@ from its rounding of floats, stays an unconfirmed alarm.
 """
 
 import struct
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -164,16 +163,10 @@ def _in_words(filling: Filling) -> str:
     return f"random values (integers from {filling.low} to {filling.high - 1})"
 
 
-def to_finding(
-    found: ObservedConflict | Divergence,
-    witness: Witness | None = None,
-    values: Mapping[str, int | float] | None = None,
-) -> Finding:
-    """It is confirmed and replayed unless it involves a probe. `values` defaults to the witness's arguments."""
+def to_finding(found: ObservedConflict | Divergence, witness: Witness | None = None) -> Finding:
+    """It is confirmed and replayed unless it involves a probe."""
     conflict = found if isinstance(found, ObservedConflict) else None
     happened = not (conflict and conflict.probed)
-    if values is None:
-        values = witness.arguments if witness else {}
     first, second = _access(found.first), _access(found.second)
     return Finding(
         kind="race" if conflict else "divergence",
@@ -182,7 +175,6 @@ def to_finding(
         replayed=happened,
         array=conflict.allocation.name if conflict else None,
         element=element_name(conflict.allocation, conflict.offset) if conflict else None,
-        values=dict(values),
         witness=witness,
         explanations=(found.reason,) if isinstance(found, Divergence) else (),
         forbidden=isinstance(found, Divergence) and found.forbidden,

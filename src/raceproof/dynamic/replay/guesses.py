@@ -53,7 +53,7 @@ def fillings(taint: Taint, arrays: Iterable[Allocation]) -> list[tuple[Filling, 
     recipes = [*_RECIPES, *((_ROWS, pattern, pattern) for pattern in _compared_constants(taint))]
     made = [
         tuple(
-            Filling(array.name, *_fitted(recipe[role.get(array, 2)], array)[:5])
+            Filling(array.name, *_fitted(recipe[role.get(array, 2)], array))
             for array in arrays
             if index or array.initial is None
         )

@@ -66,7 +66,7 @@ static void fill_fields(Region *region, u8 *bytes, i64 start, i64 size) {
     for (i64 index = floor_divide(start, stride); index * stride < start + size; index++) {
         for (const FieldPlan *field = fields; field < fields + count; field++) {
             i64 offset = index * stride + field->offset, width = MIN(field->size, 8), at = offset - start;
-            if (at + width <= 0 || at >= size || (pattern->unit_size && field->scalar != SCALAR_POINTER)) continue;
+            if (at + width <= 0 || at >= size) continue;
             u64 bits = pattern_scalar(region, field->scalar, index, offset);
             if (likely(width == 4 && at >= 0 && at + 4 <= size)) {
                 memcpy(bytes + at, &bits, 4);
@@ -83,12 +83,6 @@ static void fill_initial(Region *region, u8 *bytes, i64 start, i64 size) {
     if (!region->parent) start -= pattern->skew;
     i64 given_low = MAX(start, 0), given_high = region->parent ? 0 : MIN(start + size, (i64)pattern->data_size);
     if (given_high - given_low < size) {
-        i64 period = pattern->unit_size;
-        i64 within = period ? start - floor_divide(start, period) * period : 0;
-        for (i64 at = 0; period && at < size; at++) {
-            bytes[at] = ((u8 *)pattern->unit)[within];
-            if (++within == period) within = 0;
-        }
         if (pattern->filling != FILLING_NOISE) {
             fill_fields(region, bytes, start, size);
         } else {
