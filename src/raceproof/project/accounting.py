@@ -31,10 +31,6 @@ def unknown(name: str, location: Location, reason: str) -> KernelResult:
     return KernelResult(name, location, "unknown", reason=f"{location}: {reason}")
 
 
-def is_absence(result: KernelResult) -> bool:
-    return f": {NOT_CHECKED} " in (result.reason or "")
-
-
 def explain_loss(cause: Cause, includes: Includes) -> str:
     """For a kernel that depends on code which does not compile."""
     if not cause.is_missing:

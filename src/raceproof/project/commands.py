@@ -85,7 +85,7 @@ class CommandOrigin(NamedTuple):
 
     def path(self, name: str) -> str:
         path = self.path_there(name)
-        if self.moved and path.startswith(os.path.join(self.moved[0], "")) | (path == self.moved[0]):
+        if self.moved and (path == self.moved[0] or path.startswith(os.path.join(self.moved[0], ""))):
             here = os.path.normpath(os.path.join(self.moved[1], os.path.relpath(path, self.moved[0])))
             # A project that was at the root did not bring /usr along.
             return here if self.moved[0] != "/" or os.path.exists(here) else path

@@ -209,7 +209,7 @@ def _python_units(unit: Unit, file: str) -> Iterator[tuple[Unit, Flags]]:
     if is_notebook(file) and languages_in(contents):
         with contextlib.suppress(InputError):  # which is reported below
             script = python_in(Notebook(file, contents))
-    languages = languages_in(script or b"" if is_notebook(file) else contents)
+    languages = languages_in((script or b"") if is_notebook(file) else contents)
     missing = list(filter(None, (missing_extra(file, language) for language in languages)))
     yield from ((replace(unit, not_checked=each), Flags()) for each in missing)
     if len(languages) > len(missing) or (

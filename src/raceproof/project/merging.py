@@ -16,13 +16,13 @@ def merge(results: Iterable[KernelResult]) -> list[KernelResult]:
     A file that includes a kernel and does not use it says nothing of the kernel that the files which do use it do not.
     """
     placed = [(result, (os.path.realpath(result.location.file), result.location.line)) for result in results]
-    compiled = {place for result, place in placed if not _is_listed(result)}
+    compiled = {place for result, place in placed if not is_absence(result)}
     launched = {(place, result.name) for result, place in placed if result.launch}
     kept: dict[Hashable, KernelResult] = {}
     for result, place in placed:
         is_open = not result.launch and not any(note.startswith(UNREAD_LAUNCH) for note in result.notes)
         is_header = not is_whole_source(place[0])
-        if (_is_listed(result) and place in compiled) or (is_header and is_open and (place, result.name) in launched):
+        if (is_absence(result) and place in compiled) or (is_header and is_open and (place, result.name) in launched):
             continue
         lines = tuple(sorted(line for finding in result.findings for _, line in finding.lines))
         outcome = (result.verdict, result.assumptions, result.conditions, lines, result.launch and result.notes)
@@ -40,5 +40,6 @@ def is_whole_source(file: str) -> bool:
     return file.lower().endswith((".cu", ".hip", ".py", ".ipynb"))
 
 
-def _is_listed(result: KernelResult) -> bool:
+def is_absence(result: KernelResult) -> bool:
+    """Whether it only says that the compiler made nothing of a kernel."""
     return result.verdict == "unknown" and f": {NOT_CHECKED} " in (result.reason or "")

@@ -7,10 +7,7 @@ from typing import get_args
 from raceproof.report.issues import findings_of
 from raceproof.report.layout import DEFAULT_WIDTH
 from raceproof.report.phrases import VERDICTS, counted
-from raceproof.results import (
-    MemoryVerdict,
-    Report,
-)
+from raceproof.results import MemoryVerdict, Report
 
 
 def summary_line(report: Report, width: int = DEFAULT_WIDTH) -> str:

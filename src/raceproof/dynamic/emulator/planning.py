@@ -112,12 +112,14 @@ def skew_of(allocation: Allocation, setup: Setup) -> int:
     return (setup.extents.get(allocation.name, AllocationExtent()).before or 0) % _ALLOCATOR_ALIGNMENT
 
 
-def _float_bits(value: float, type: Type) -> int:
+def argument_bits(value: int | float, type: Type) -> int:
+    if type.kind not in ("float", "bfloat"):
+        return int(value) % (1 << type.bits)
     code = "d" if type.bits == 64 else "e" if type == ("float", 16) else "f"
     try:
         bits = int.from_bytes(struct.pack(f"<{code}", value), "little")
     except OverflowError:
-        return _float_bits(float("inf" if value > 0 else "-inf"), type)
+        return argument_bits(float("inf" if value > 0 else "-inf"), type)
     return bits + 0x7FFF + (bits >> 16 & 1) >> 16 if type.kind == "bfloat" else bits
 
 
@@ -148,13 +150,11 @@ class Planner:
         return abi.pointer(self._region(name), skew_of(self._by_name[name], self._setup) + offset)
 
     def _argument(self, parameter: Parameter) -> bytes:
-        given, type = self._setup.arguments.get(parameter.name), parameter.register.type
+        given = self._setup.arguments.get(parameter.name)
         if parameter.pointee and given != 0:
             bits = self._pointer(parameter.pointee.name)
-        elif type.kind in ("float", "bfloat"):
-            bits = _float_bits(given or 0, type)
         else:
-            bits = int(given or 0) % (1 << type.bits)
+            bits = argument_bits(given or 0, parameter.register.type)
         return bits.to_bytes(ARGUMENT_BYTES, "little")
 
     def _shadow(self, members: list[Allocation], mode: CheckingMode) -> Shadow:

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import struct
 import textwrap
 import time
 from collections.abc import Iterator, Mapping
@@ -12,12 +11,13 @@ from pathlib import Path
 
 from raceproof.core.errors import InputError
 from raceproof.dynamic.emulator import STEPS_PER_SECOND, Contents, Emulator
+from raceproof.dynamic.emulator.planning import argument_bits
 from raceproof.dynamic.initial_memory import BrokenAssumptionError, has_pointers
 from raceproof.dynamic.memory_runner import MemoryRunner, with_size_names, with_sizes_of
 from raceproof.dynamic.replay.witness_file import SavedWitness
 from raceproof.dynamic.runner import PreparedRun, Runner
 from raceproof.ir import instructions as ins
-from raceproof.ir.kernel import Kernel, Parameter
+from raceproof.ir.kernel import Kernel
 from raceproof.ir.lengths import is_dynamic_shared
 from raceproof.ir.target import NVIDIA
 from raceproof.ir.values import I8, Address, Allocation, Register
@@ -201,7 +201,8 @@ class _Program:
             target, size = f"raceproof_values[{each.position}] + {each.offset}", each.register.type.size
             if each.name in witness.arguments:
                 value = witness.arguments[each.name]
-                yield f"std::memcpy({target}, {_literal(_bytes_of(each, value))}, {size});  // {each.name} = {value}"
+                data = argument_bits(value, each.register.type).to_bytes(size, "little")
+                yield f"std::memcpy({target}, {_literal(data)}, {size});  // {each.name} = {value}"
             else:
                 buffer = buffers[self.runner.arrays.holder(each.name)]
                 yield f"std::memcpy({target}, &{buffer}, {size});  // {each.name}"
@@ -228,14 +229,3 @@ class _Program:
 def _clipped(piece: Contents, low: int, high: int) -> Contents:
     start = max(piece.start, low)
     return Contents(start, piece.data[start - piece.start : max(high - piece.start, 0)])
-
-
-def _bytes_of(parameter: Parameter, value: int | float) -> bytes:
-    kind = parameter.register.type
-    if kind.kind in ("int", "pointer"):
-        return (int(value) % (1 << kind.bits)).to_bytes(kind.size, "little")
-    layout = "<f" if kind.kind == "bfloat" else {2: "<e", 4: "<f", 8: "<d"}[kind.size]
-    try:
-        return struct.pack(layout, value)[-kind.size :]
-    except OverflowError:
-        return struct.pack(layout, value * float("inf"))[-kind.size :]

@@ -14,6 +14,7 @@ from raceproof.dynamic.memory_runner import MemoryRunner
 from raceproof.dynamic.outcome import ReplayOutcome
 from raceproof.dynamic.replay import guesses
 from raceproof.dynamic.replay.findings import MAX_FINDINGS, classified, filling_notes, rests_on_invention
+from raceproof.dynamic.replay.nudging import steps_to_repeat
 from raceproof.dynamic.replay.search import RunSearch
 from raceproof.dynamic.rounding import tolerances
 from raceproof.dynamic.runner import PreparedRun
@@ -30,7 +31,6 @@ _USES = {
     "address": "the value decides an address here",
     "store": "the value is stored in global memory here",
 }
-_SPARE_STEPS = 1 << 24
 _FAR = 1 << 40
 
 
@@ -137,7 +137,7 @@ class FaultJudge:
         line = fault.access.instruction.location[:2]
         for up in (True, False):
             nudges = dict.fromkeys(self._nudging.tolerances, up)
-            run = self._runner.run(prepared, self._nudging, 2 * steps + _SPARE_STEPS, nudges=nudges, sought=[line])
+            run = self._runner.run(prepared, self._nudging, steps_to_repeat(steps), nudges=nudges, sought=[line])
             if not any((each.kind, each.access.instruction.location[:2]) == (fault.kind, line) for each in run.faults):
                 return False
         return True

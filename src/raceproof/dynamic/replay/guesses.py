@@ -12,6 +12,7 @@ from raceproof.dynamic.emulator import Pattern
 from raceproof.dynamic.taint import Taint
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import AsyncOperation
+from raceproof.ir.folding import signed_value
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Triple
 from raceproof.ir.values import Allocation, Constant, Value
@@ -77,8 +78,7 @@ def _compared_constants(taint: Taint) -> list[Pattern]:
         if isinstance(compare, ins.Compare) and any(each.kind == "contents" for each in taint.of(compare.result)):
             for side in (compare.left, compare.right):
                 if isinstance(side, Constant) and side.bits > 1:
-                    sign = side.bits >> side.type.bits - 1
-                    values[side.bits - (sign << side.type.bits) + (compare.op in ("sgt", "ugt"))] = None
+                    values[signed_value(side) + (compare.op in ("sgt", "ugt"))] = None
     return [Pattern("constant", value, value + 1) for value in values if abs(value) < 1 << 62][:MAX_CONSTANTS]
 
 

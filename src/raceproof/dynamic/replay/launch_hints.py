@@ -5,6 +5,7 @@ The hints need not be exact or complete: every run checks the assumptions themse
 
 from raceproof.core.expression import Expression, Name, Number, Operation
 from raceproof.ir import instructions as ins
+from raceproof.ir.folding import signed_value
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import AXES
 from raceproof.ir.values import Constant, Register, Value
@@ -29,8 +30,7 @@ def launch_hints(kernel: Kernel) -> tuple[Expression, ...]:
 
     def convert(value: Value, depth: int) -> Expression:
         if isinstance(value, Constant):
-            negative = value.type.bits > 1 and value.bits >> value.type.bits - 1
-            return Number(value.bits - (1 << value.type.bits) if negative else value.bits)
+            return Number(signed_value(value) if value.type.bits > 1 else value.bits)
         if not isinstance(value, Register) or depth > MAX_DEPTH:
             raise _NotAboutTheLaunchError
         if value in parameters:

@@ -22,6 +22,11 @@ _MAX_PATTERN_BITS = 4
 _SPARE_STEPS = 1 << 24
 
 
+def steps_to_repeat(steps: int) -> int:
+    """The budget of a nudged run, which may take longer than the one that it repeats."""
+    return 2 * steps + _SPARE_STEPS
+
+
 class Nudger:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
@@ -48,7 +53,7 @@ class Nudger:
             return self._runner.run(
                 prepared,
                 self._emulator,
-                2 * steps + _SPARE_STEPS,
+                steps_to_repeat(steps),
                 nudges=up,
                 only_threads=threads,
                 sought=sought,

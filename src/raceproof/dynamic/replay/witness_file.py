@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 from raceproof.core.errors import InputError
 from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, parse, show, walk
 from raceproof.frontend import CompileOptions
-from raceproof.ir.buffers import TensorMap
+from raceproof.ir.buffers import MAX_MAP_RANK, TensorMap
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Rules, Triple
 from raceproof.ir.lengths import MAX_BYTES
@@ -25,7 +25,7 @@ FORMAT = "raceproof-witness"
 VERSION = 1
 MAX_FILE_BYTES = 1 << 30
 MAX_CELL_BYTES = 64
-MAX_RANK, MAX_BOX_ELEMENTS = 5, 256  # of a tensor map
+MAX_BOX_ELEMENTS = 256  # of a tensor map
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ def _stored_map(layout: TensorMap, names: Mapping[str, str], left_out: set[str])
 def _loaded_map(stored: _StoredMap) -> TensorMap:
     ranks = {len(stored.box), len(stored.sizes), len(stored.strides) + 1, len(stored.element_strides)}
     counts_fit = all(0 < each <= MAX_BOX_ELEMENTS for each in (*stored.box, *stored.element_strides))
-    if len(ranks) > 1 or len(stored.box) > MAX_RANK or not counts_fit or stored.element_bytes not in (1, 2, 4, 8):
+    if len(ranks) > 1 or len(stored.box) > MAX_MAP_RANK or not counts_fit or stored.element_bytes not in (1, 2, 4, 8):
         raise ValueError("a tensor map has an impossible shape")
     sizes, strides = (
         tuple(parse(each) if each else None for each in texts) for texts in (stored.sizes, stored.strides)

@@ -49,9 +49,7 @@ class Diagnostic:
     place: TextPosition
     message: str
     includers: tuple[TextPosition, ...]  # innermost first
-    callers: list[TextPosition] = field(
-        default_factory=list
-    )  # the instantiations and calls that led here, innermost first
+    callers: list[TextPosition] = field(default_factory=list)  # instantiations and calls, innermost first
     macros: list[TextPosition] = field(default_factory=list)  # where the macros at `place` spell it, outermost first
     notes: list[tuple[TextPosition, str]] = field(default_factory=list)  # all of them
     lines: list[str] = field(default_factory=list)  # as clang wrote it

@@ -28,6 +28,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.values import Address
 from raceproof.project import accounting
+from raceproof.project.merging import is_absence
 from raceproof.project.preparation import Preparation
 from raceproof.project.prepared import Prepared, Selected, joined
 from raceproof.project.variants.distinctions import MENTION, Test, from_on, tests_in
@@ -185,7 +186,7 @@ def _unchecked(build: _Build, builds: list[_Build], kernels: list[Selected]) -> 
             yield from [result] * (place not in earlier)
         elif cause is None:
             # Code that was left out may launch another instance. If it is merely absent here, that is no loss.
-            yield from [result] * (not accounting.is_absence(result))
+            yield from [result] * (not is_absence(result))
         elif not _REFUSAL.search(cause.text) and _is_fault(build, cause.place, builds):
             yield replace(result, reason=f"{result.reason} (for {build.architecture})")
 
