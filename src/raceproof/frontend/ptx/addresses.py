@@ -29,7 +29,7 @@ def mark_named_space(step: Step) -> None:
     places = [each.terms for each in step.operands if type(each) is AddressOperand and each.terms]
     if is_access and places and (space := step.has(*_SPACES)) and type(base := places[-1][0]) is NamedOperand:
         step.builder.effect(ins.Bind, space, step.register(base.text), False)
-    elif step.opcode == "cvta" and step.has("to") and step.is_shared:
+    elif step.opcode == "cvta" and step.has("to") and step.is_shared and len(step.operands) == 2:
         step.builder.effect(ins.Bind, "shared", step.read(1, I64), False)
 
 
