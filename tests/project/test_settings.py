@@ -121,10 +121,30 @@ def test_bad_comments(tmp_path, comment, message):
         checks(prepared(path))
 
 
-def test_the_comment_of_a_disabled_kernel_is_not_that_of_the_next(tmp_path):
-    source = "#if 0\n// raceproof: --block 1\n__global__ void old() {}\n#endif\n// raceproof: --grid 2\n"
-    (check,) = checks(prepared(write(tmp_path, {"a.cu": source + "__global__ void k() {}"})))["k"]
+def test_a_comment_on_other_code_is_not_that_of_the_next_kernel(tmp_path):
+    source = """
+        __global__ void first() {}  // raceproof: --block 1
+        #if 0
+        // raceproof: --block 2
+        __global__ void old() {}
+        #endif
+        #ifdef SERIAL
+        // raceproof: --block 3
+        #else
+        // raceproof: --grid 2
+        __global__ void k() {}
+        #endif
+    """
+    (check,) = checks(prepared(write(tmp_path, {"a.cu": source})))["k"]
     assert (check.launch.block[0], check.launch.grid[0]) == (None, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "defines"), [('[tool]\nraceproof = { defines = ["A"] }', ("A",)), ('dependencies = ["raceproof"]', ())]
+)
+def test_pyproject_is_read_however_it_spells_the_table(tmp_path, text, defines):
+    (unit,) = discover([write(tmp_path, {"a.cu": "", "pyproject.toml": text})], Request())
+    assert unit.options.defines == defines
 
 
 def test_gpuverify_header(tmp_path):

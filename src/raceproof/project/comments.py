@@ -14,6 +14,7 @@ from raceproof.core.source import Location
 from raceproof.frontend.cuda.tokens import comments
 from raceproof.project.definitions import KernelDefinition
 from raceproof.project.request import KernelSettings
+from raceproof.project.text.outline import Outline
 
 _STATEMENT = re.compile(r"^[ \t/*!]*raceproof:[ \t]*((?:launch\b|--).*?)[ \t]*(?:\*/)?\r?$", re.MULTILINE)
 _LAUNCH_OPTIONS = ("--block", "--grid", "--shared", "--arg", "--assume")
@@ -30,10 +31,18 @@ def comment_settings(definition: KernelDefinition) -> KernelSettings | None:
     statements = [
         (outline.line(start + comment.start + found.start()), found[1])
         for comment in comments(above)
-        if not any(begin < start + comment.start < end for begin, end in outline.directives.disabled())
+        if not _speaks_of_other_code(outline, start + comment.start, first)
         for found in _STATEMENT.finditer(comment.text)
     ]
     return _settings(definition.name, definition.file, statements)
+
+
+def _speaks_of_other_code(outline: Outline, comment: int, first: int) -> bool:
+    """Whether it ends the line of the declaration before, or is in a branch of an `#if` that the kernel is not in."""
+    kernel = outline.tokens[first].start
+    branches = (span for each in outline.directives.around(comment) for span in each.spans())
+    trails = first > 0 and outline.line_of(first - 1) == outline.line(comment) != outline.line(kernel)
+    return trails or any(start < comment < end <= kernel for start, end in branches)
 
 
 def python_comment_settings(name: str, location: Location, text: str) -> KernelSettings | None:

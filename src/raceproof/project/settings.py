@@ -45,7 +45,7 @@ def settings_in(folder: str) -> Settings | None:
     own, shared = (os.path.normpath(os.path.join(folder, name)) for name in ("raceproof.toml", "pyproject.toml"))
     if os.path.isfile(own):
         return load_settings(own)
-    if os.path.isfile(shared) and b"tool.raceproof" in read_source(shared):
+    if os.path.isfile(shared) and b"raceproof" in read_source(shared):
         return load_settings(shared, is_required=False)
     return None
 
