@@ -113,6 +113,7 @@ def suppressed(given):
         "out[0] = sum; // raceproof-ignore: any will do",
         "# raceproof-ignore: any will do\n    # as in Triton\n    out[0] = sum;",
         "/* raceproof-ignore: any will do */ out[0] = sum;",
+        """out[0] = sum; printf("%c", '"'); // raceproof-ignore: any will do""",
         "// raceproof-ignore: any will do\n    // (they are close)\n    out[0] = sum;",
     ],
 )
@@ -120,6 +121,11 @@ def test_a_comment_accepts_its_finding_and_no_other(replacement):
     result = suppressed(racy(SOURCE.replace("out[0] = sum;", replacement), tile_race, out_race))
     assert [finding.accepted for finding in result.kernels[0].findings] == [None, ("comment", "any will do")]
     assert (exit_code(result), result.notes) == (1, ())
+
+
+def test_a_string_is_no_comment():
+    source = SOURCE.replace("tile[k];", r'tile[k]; puts("write \"// raceproof-ignore: why\"");')
+    assert exit_code(suppressed(racy(source))) == 1
 
 
 def test_one_comment_accepts_one_pair_of_lines_in_every_instance():

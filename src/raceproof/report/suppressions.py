@@ -19,7 +19,8 @@ from raceproof.report.sources import Sources
 from raceproof.results import Acceptance, Finding, Notice, Report
 
 MARKER = "raceproof-ignore"
-_COMMENT = re.compile(rf"(?://|/\*|#)\s*{MARKER}(?![\w-]):?(?P<reason>.*?)(?:\*/|$)")
+_OUTSIDE_STRINGS = r"""(?>'\\?"'|"(?:\\.|[^"\\])*"|[^"])*?"""
+_COMMENT = re.compile(rf"{_OUTSIDE_STRINGS}(?://|/\*|#)\s*{MARKER}(?![\w-]):?(?P<reason>.*?)(?:\*/|$)")
 _ONLY_COMMENT = re.compile(r"\s*(?://.*|#.*|/\*(?:(?!\*/).)*\*/\s*)")  # a directive holds no access either
 
 # A comment accepts a race on a pair of lines or a memory fault on one. A line with both needs two comments.
@@ -63,7 +64,7 @@ def _comments(file: str, sources: Sources) -> Iterator[_Comment]:
         return
     lines = sources.lines(file)
     for index, line in enumerate(lines):
-        if match := _COMMENT.search(line):
+        if match := _COMMENT.match(line):
             target = next((at for at in range(index, len(lines)) if not _ONLY_COMMENT.fullmatch(lines[at])), index)
             yield _Comment(file, index + 1, target + 1, match["reason"].strip())
 
