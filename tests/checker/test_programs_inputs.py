@@ -19,14 +19,18 @@ K(packed) { T if (t < q[b]) out[p[b] + q[b] + t] = t; }
 K(packed_with_no_place) { T out[p[b] + q[b]] = t; }
 K(row_of_every_thread) { T for (unsigned k = 0; k < q[b]; k++) out[p[b] + k] = t; }
 K(row_of_every_block) { T if (t < q[0]) out[p[0] + q[0] + t] = b; }
+K(rows_of_every_thread) { T for (int r = 0; r < q[0]; r++) out[p[r] + q[r + 1]] = t; }
+K(row_of_odd_threads) { T for (int k = 0; k < q[t & 1]; k++) out[p[t & 1] + k] = t; }
 K(counted) { T if (t < q[b]) out[p[b] + q[b] + t] += t; }
 K(scattered) { T if (q[t]) out[p[t] % 4] = t; }
 K(merged) { T out[b * 8 + t + rank_in(q, p[t] + q[t])] = t; }
 K(last) { T __shared__ int s[8]; s[t] = t; __syncthreads(); out[b * 8 + t] = s[p[b] * q[b]]; }
 K(past_the_last) { T __shared__ int s[8]; s[t] = t; __syncthreads(); out[b * 8 + t] = s[p[b] * q[b] + 8]; }
+K(loop_past_the_last) { T __shared__ int s[8]; for (int k = 0; k < (q[0] & 3); k++) s[8 + k + (p[0] & 3)] = 1; }
 K(never_launched) { T if (t < q[b]) out[p[b] + q[b] + t] = t; }
 RUN(packed) RUN(packed_with_no_place) RUN(counted) RUN(scattered) RUN(merged) RUN(last) RUN(past_the_last)
-RUN(row_of_every_thread) RUN(row_of_every_block)
+RUN(row_of_every_thread) RUN(row_of_every_block) RUN(rows_of_every_thread) RUN(row_of_odd_threads)
+RUN(loop_past_the_last)
 
 __global__ void groups(int *out, int n) { for (int k = 0; k < n; k++) out[threadIdx.x * 8 + k] = threadIdx.x; }
 void run_groups(int *out, int wide) { groups<<<1, 8>>>(out, wide ? 12 : 4); }
@@ -59,13 +63,24 @@ def test_arrays_that_must_agree_confirm_no_race(planned, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["packed_with_no_place", "row_of_every_thread", "row_of_every_block", "counted", "scattered", "never_launched"],
+    [
+        "packed_with_no_place",
+        "row_of_every_thread",
+        "row_of_every_block",
+        "rows_of_every_thread",
+        "row_of_odd_threads",
+        "counted",
+        "scattered",
+        "never_launched",
+    ],
 )
 def test_other_races_on_contents_stay_confirmed(planned, name):
     assert checked(planned, name, "races").verdict == "race"
 
 
-@pytest.mark.parametrize(("name", "verdict"), [("last", "possible-fault"), ("past_the_last", "fault")])
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("last", "possible-fault"), ("past_the_last", "fault"), ("loop_past_the_last", "fault")]
+)
 def test_a_fault_stays_confirmed_if_plain_contents_give_it(planned, name, verdict):
     assert checked(planned, name, "memory").memory.verdict == verdict
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.checker.memory_runs import OVERRULED, MemoryRuns
+from raceproof.checker.memory_runs import AUDIT_SECONDS, OVERRULED, MemoryRuns
 from raceproof.core import progress
 from raceproof.core.errors import UndecidedError
 from raceproof.core.expression import Number, show
@@ -26,7 +26,6 @@ from raceproof.static.memory.reports import FaultReport
 from raceproof.static.memory.search import MemoryAnalysis
 
 _STATIC_SHARE = 0.7
-_GRACE_SECONDS = 25  # beside the timeout, for the audit and for stopping in good order
 _MAX_SHOWN = 3  # findings that show why conditions are needed
 
 
@@ -41,7 +40,7 @@ def check_memory(kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, r
     if uses_the_heap(kernel):
         reason = f"{kernel.location}: the bounds and lifetimes of objects on the device's heap are not followed"
         return MemoryOutcome(MemoryResult("unknown", reason=reason))
-    progress.allow(1.1 * rules.timeout + _GRACE_SECONDS)
+    progress.allow(progress.time_allowed(rules.timeout) + AUDIT_SECONDS)
     check = _MemoryCheck(kernel, launch, rules, solver)
     try:
         result = check.result(races)

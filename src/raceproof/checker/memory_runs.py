@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from raceproof.dynamic.amplify.memory_proof import MemoryProof
 
 OVERRULED = "a run overrules the proof of memory safety, which is a bug in raceproof"
-_AUDIT_SECONDS = 20  # beside `--timeout`
+AUDIT_SECONDS = 20  # beside `--timeout`
 _MAX_WITNESSES = 3  # for one alarm
 
 
@@ -89,7 +89,7 @@ class MemoryRuns:
 
     def audit(self, conditions: list[Expression]) -> Finding | None:
         """A fault in a run that meets the conditions, with each array no longer than they ask."""
-        self._deadline = max(self._deadline, time.monotonic() + _AUDIT_SECONDS)
+        self._deadline = max(self._deadline, time.monotonic() + AUDIT_SECONDS)
         demands: dict[Name, list[Expression]] = {}
         stated = stated_lengths(self._kernel, self._launch.with_sizes())
         for condition in conditions:

@@ -5,30 +5,29 @@ and where a race needs unusual inputs, look for the condition that rules them ou
 """
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import islice
 from typing import Literal
 
 from raceproof.checker.bad_launches import with_refusals
+from raceproof.checker.broken_conditions import unless_broken
 from raceproof.checker.cross_check import cross_check, refuted_alarm
+from raceproof.checker.host_limits import unless_impossible
 from raceproof.checker.memory import MemoryOutcome, check_memory
+from raceproof.checker.outcomes import Outcome
 from raceproof.checker.prepared_indices import unless_guessed
 from raceproof.core import progress
-from raceproof.core.errors import InputError
-from raceproof.core.expression import Expression, parse, show
+from raceproof.core.expression import Expression, show
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Rules, validate, with_defaults
 from raceproof.models.textures import texture_assumptions
-from raceproof.results import PROVED, RACES_NOT_CHECKED, Finding, KernelResult, Verdict
+from raceproof.results import PROVED, RACES_NOT_CHECKED, Finding, KernelResult, MemoryResult, Verdict
 from raceproof.smt.solving.backend import OutOfTimeError
 from raceproof.smt.solving.solver import Solver
 from raceproof.smt.terms import forget_terms
 from raceproof.static.analysis import MAX_ALARMS, Analysis, analyse
 from raceproof.static.checks.pipelines import WAITS_END
 from raceproof.static.conditions import find_conditions
-from raceproof.static.conditions.examples import breaks
 from raceproof.static.consistency import ContradictionError
 from raceproof.static.witnesses import AlarmReport
 from raceproof.wording.circumstances import divergences_with_causes
@@ -36,7 +35,7 @@ from raceproof.wording.races import explained
 
 # The rest of the time is kept for replays, so that a slow proof does not cost a race that a run would show.
 _STATIC_SHARE = 0.7
-_MAX_EXAMPLES = 4
+_LEAST_SHARE = 0.1  # of the timeout, for a check under a narrower launch
 IN_BOUNDS = "accesses stay in bounds"
 
 
@@ -45,22 +44,56 @@ def check_kernel(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
     started = time.monotonic()
     validate(launch, kernel)
     forget_terms()
-    with Solver(started + rules.timeout * (_STATIC_SHARE if rules.engine == "auto" else 1)) as solver:
+    with _solver(rules) as solver:
         result, analysis = _check_races(kernel, launch, rules, solver, started + rules.timeout)
         time_left = started + rules.timeout - time.monotonic()
         memory = check_memory(kernel, launch, rules, solver, analysis) if "memory" in rules.checks else None
-    if result.verdict == "conditional":
-        examples = _in_examples(kernel, launch, rules._replace(checks=("races",)), result.conditions, time_left)
-        result = next((each for each in examples if each.verdict in ("race", "divergence")), result)
-    result = _with_memory(unless_doubted(result, launch), memory, kernel)
-    if result.memory and result.memory.verdict == "conditional":
-        only_memory = rules._replace(checks=("memory",))
-        examples = _in_examples(kernel, launch, only_memory, result.memory.conditions, rules.timeout)
-        faults = (each.memory for each in examples if each.memory and each.memory.verdict == "fault")
-        result = replace(result, memory=next(faults, result.memory))
-    result = unless_guessed(result, kernel, launch, rules)
+    result = _revised(unless_doubted(result, launch), kernel, launch, rules, _races_alone, time_left)
+    if memory:
+        memory = memory._replace(result=_revised(memory.result, kernel, launch, rules, _memory_alone, rules.timeout))
+    result = _with_memory(result, memory, kernel)
     result = replace(result, memory=result.memory and with_refusals(result.memory, launch))
     return replace(result, seconds=time.monotonic() - started, launch=launch.origin)
+
+
+def _solver(rules: Rules) -> Solver:
+    return Solver(time.monotonic() + rules.timeout * (_STATIC_SHARE if rules.engine == "auto" else 1))
+
+
+def _races_alone(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
+    with _solver(rules) as solver:
+        return unless_doubted(_check_races(kernel, launch, rules, solver, time.monotonic() + rules.timeout)[0], launch)
+
+
+def _memory_alone(kernel: Kernel, launch: Launch, rules: Rules) -> MemoryResult:
+    with _solver(rules) as solver:
+        return check_memory(kernel, launch, rules, solver, None).result
+
+
+def _revised(
+    outcome: Outcome,
+    kernel: Kernel,
+    launch: Launch,
+    rules: Rules,
+    check: Callable[[Kernel, Launch, Rules], Outcome],
+    seconds: float,
+) -> Outcome:
+    """Holds conditions and findings against what the source really passes. Further checks share the time."""
+    if launch.origin is None:
+        return outcome
+    deadline = time.monotonic() + seconds
+
+    def recheck(narrowed: Launch) -> Outcome:
+        timeout = max(deadline - time.monotonic(), rules.timeout * _LEAST_SHARE, 1)
+        progress.allow(progress.time_allowed(timeout))
+        forget_terms()
+        return check(kernel, narrowed, rules._replace(timeout=timeout))
+
+    def recheck_within_limits(narrowed: Launch) -> Outcome:
+        return unless_impossible(recheck(narrowed), kernel, narrowed, recheck)
+
+    outcome = unless_impossible(outcome, kernel, launch, recheck)
+    return unless_guessed(unless_broken(outcome, kernel, launch, recheck_within_limits), kernel, launch, rules)
 
 
 def _check_races(
@@ -84,22 +117,6 @@ def _with_memory(result: KernelResult, memory: MemoryOutcome | None, kernel: Ker
     own = tuple(each for each in (*memory.result.assumptions, *kernel.premises) if each not in result.assumptions)
     interrupted = result.interrupted or memory.interrupted
     return replace(result, memory=replace(memory.result, assumptions=own), interrupted=interrupted)
-
-
-def _in_examples(
-    kernel: Kernel, launch: Launch, rules: Rules, conditions: Iterable[str], seconds: float
-) -> Iterator[KernelResult]:
-    """Checks the launches of the source that break a condition, which is no excuse for what they really do."""
-    deadline, parsed = time.monotonic() + seconds, list[Expression]()
-    for condition in conditions if launch.examples else ():
-        with suppress(InputError):  # it names a variable of the host
-            parsed.append(parse(condition))
-    breaking = (each for each in launch.examples if any(breaks(each, condition) for condition in parsed))
-    for each in islice(breaking, _MAX_EXAMPLES):
-        narrowed = replace(launch, block=each.block, grid=each.grid, arguments=each.arguments, examples=())
-        timeout = max(deadline - time.monotonic(), 1)
-        progress.allow(progress.time_allowed(timeout))
-        yield check_kernel(kernel, narrowed, rules._replace(timeout=timeout))
 
 
 def unless_doubted(result: KernelResult, launch: Launch) -> KernelResult:

@@ -5,7 +5,8 @@
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 from raceproof.core.division import c_quotient, c_remainder
@@ -178,6 +179,25 @@ def conjuncts(expression: Expression) -> list[Expression]:
     if isinstance(expression, Operation) and expression.op == "&&":
         return [part for operand in expression.operands for part in conjuncts(operand)]
     return [expression]
+
+
+def chain(op: str, operands: Iterable[Expression]) -> Expression:
+    """`a && b && c`. There must be at least one."""
+    return reduce(lambda left, right: Operation(op, (left, right)), operands)
+
+
+def renamed(expression: Expression, names: Mapping[str, str]) -> Expression:
+    match expression:
+        case Name(name):
+            return Name(names.get(name, name))
+        case Number():
+            return expression
+        case Item(array, position):
+            return Item(array, renamed(position, names))
+        case Operation(op, operands):
+            return Operation(op, tuple(renamed(operand, names) for operand in operands))
+        case ArrayFact(kind, array, bounds):
+            return ArrayFact(kind, array, tuple(renamed(bound, names) for bound in bounds))
 
 
 def evaluate(expression: Expression, name: Callable[[str], int], item: Callable[[str, int], int]) -> int:

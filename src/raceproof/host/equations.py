@@ -14,7 +14,7 @@ from raceproof.host.integers import MAX_SIZE, Bounded, Translator, as_leaves, li
 from raceproof.host.pruning import is_unwieldy
 from raceproof.host.terms import HostTerm
 from raceproof.ir.kernel import Kernel
-from raceproof.ir.launch import DIMENSION_NAMES
+from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.ir.target import NVIDIA
 
 MAX_FACTS = 24
@@ -55,6 +55,39 @@ def relate(
     facts, dropped = _bearing_on(values, facts)
     translator = Translator(values, facts, {*taken, *(parameter.name for parameter in kernel.parameters)})
     translator.unspelled.update(leaf for fact in dropped for leaf in walks.leaves(fact))
+    return _relations(arguments, sizes, facts, translator, not_null), translator
+
+
+def relate_in_full(
+    arguments: list[OpenArgument], sizes: dict[str, HostTerm], facts: list[HostTerm], kernel: Kernel
+) -> Launch:
+    """With no fact left out. A part that would make a relation too long gets a host variable and an equation."""
+    values = [*(term for _, term, _ in arguments), *sizes.values()]
+    lengths, parts = as_leaves(values), list[OpenArgument]()
+    for term in sorted(walks.subterms([*values, *facts], walks.is_leaf), key=lambda each: each.depth):
+        if tree_size(term, lengths) > MAX_SIZE // 4 and not term.is_pointer and term.bits in (1, 8, 16, 32, 64):
+            lengths[term] = 1
+            parts.append(OpenArgument(f"host.part.{len(parts)}", term, term.bits > 1))
+    named = [*values, *(each.term for each in parts)]
+    # A dividend that is mentioned twice is spelled out, and that keeps its quotient within its range.
+    named += [each.args[0] for each in quotients(values)]
+    translator = Translator(named, facts, {parameter.name for parameter in kernel.parameters})
+    relations = _relations([*arguments, *parts], sizes, facts, translator)
+    variables = {name: limits(term.bits, signed) for name, term, signed in parts} | translator.host_variables
+    return Launch(assumptions=tuple(relations), host_variables=variables, premises=tuple(translator.premises))
+
+
+def quotients(values: list[HostTerm]) -> list[HostTerm]:
+    return [each for each in walks.subterms(values, walks.is_leaf) if each.op in ("sdiv", "udiv")]
+
+
+def _relations(
+    arguments: list[OpenArgument],
+    sizes: dict[str, HostTerm],
+    facts: list[HostTerm],
+    translator: Translator,
+    not_null: Sequence[tuple[str, HostTerm]] = (),
+) -> list[Expression]:
     greatest = dict(zip(DIMENSION_NAMES, NVIDIA.max_sizes, strict=True))
     subjects = [(Bounded(Name(name), *limits(term.bits, signed)), term) for name, term, signed in arguments]
     subjects += [(Bounded(Name(name), 1, greatest[name]), term) for name, term in sizes.items()]
@@ -85,7 +118,7 @@ def relate(
             ends = ((">=", subject.low), ("<=", subject.high))
             relations += [Operation(op, (subject.expression, Number(end))) for op, end in ends]
     relations += map(translator.condition, facts)
-    return relations, translator
+    return relations
 
 
 def _say_not_null(name: str, test: HostTerm, translator: Translator) -> list[Expression]:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from raceproof.core.expression import Expression, Name, Number, Operation
+from raceproof.core.expression import Expression, Name, Number, Operation, chain
 from raceproof.host import build, terms, walks
 from raceproof.host.terms import HostTerm
 
@@ -115,11 +115,11 @@ class Translator:
 
     def _spell_condition(self, term: HostTerm) -> Expression | None:
         if term.op == "not" and term.args[0].op == "all":
-            return _chain("||", (self.condition(build.negation(arg)) for arg in term.args[0].args))
+            return chain("||", (self.condition(build.negation(arg)) for arg in term.args[0].args))
         if term.op == "not":
             return Operation("!", (self.condition(term.args[0]),))
         if term.op == "all":
-            return _chain("&&", map(self.condition, term.args))
+            return chain("&&", map(self.condition, term.args))
         if term.op not in build.COMPARISONS or _uses_pointer(term):
             return None
         op, (left, right) = _COMPARISONS[term.op[-2:]], term.args
@@ -250,13 +250,6 @@ def _ring_operation(op: str, left: Bounded, right: Bounded) -> Bounded:
         return Bounded(_sum(left.expression, right.expression, -1), left.low - right.high, left.high - right.low)
     corners = [one * other for one in left[1:] for other in right[1:]]
     return Bounded(Operation("*", (left.expression, right.expression)), min(corners), max(corners))
-
-
-def _chain(op: str, operands: Iterable[Expression]) -> Expression:
-    result, *rest = operands
-    for operand in rest:
-        result = Operation(op, (result, operand))
-    return result
 
 
 def bounds_in(facts: list[HostTerm]) -> dict[tuple[HostTerm, bool], tuple[int, int]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
 
-from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, show, walk
+from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, chain, show, walk
 from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 
@@ -34,6 +34,7 @@ def with_values(launch: Launch, values: Mapping[str, int | float]) -> Launch:
 def overlaid(base: Launch, top: Launch) -> Launch:
     """What the top fixes replaces what the base does. Assumptions add up."""
     values = {name: value for name, value in fixed_values(base).items() if name not in top.arrays}
+    spoken_of = {*fixed_values(top), *(name for each in top.assumptions for name in names_in(each))}
     return replace(
         with_values(base, values | fixed_values(top)),
         shared_bytes=base.shared_bytes if top.shared_bytes is None else top.shared_bytes,
@@ -46,6 +47,8 @@ def overlaid(base: Launch, top: Launch) -> Launch:
         any_size=base.any_size or top.any_size,
         cluster=top.cluster or base.cluster,
         tensor_maps={**base.tensor_maps, **top.tensor_maps},
+        unabridged=() if spoken_of else base.unabridged,
+        unfollowed=tuple(name for name in base.unfollowed if name not in spoken_of),
     )
 
 
@@ -80,11 +83,11 @@ def joined(launches: list[Launch]) -> Launch:
             if name not in common and isinstance(value, int)
         ]
         own += [each for each in launch.assumptions if each not in shared]
-        alternatives += [_chain("&&", own)] if own else []
+        alternatives += [chain("&&", own)] if own else []
         for name, ends in launch.host_variables.items():
             bounds[name] += ends
     if len(alternatives) == len(launches) <= MAX_ALTERNATIVES:
-        shared.append(_chain("||", alternatives))
+        shared.append(chain("||", alternatives))
     else:
         for name in (name for name in values[0] if name not in common):
             taken = [value for each in values if isinstance(value := each.get(name), int)]
@@ -97,9 +100,16 @@ def joined(launches: list[Launch]) -> Launch:
         host_variables={name: (min(ends), max(ends)) for name, ends in bounds.items()},
         not_defaulted=frozenset(name for name in DIMENSION_NAMES if name[-1] != "x" and name not in common),
         unstated=tuple(dict.fromkeys(name for launch in launches for name in launch.unstated)),
+        unabridged=_unabridged(launches),
+        unfollowed=tuple(dict.fromkeys(name for launch in launches for name in launch.unfollowed)),
         origin=origins[0] + (f" and {len(origins) - 1} more" if len(origins) > 1 else ""),
     )
     return with_lengths_of(keeping(result, shared), _common_lengths(launches))
+
+
+def _unabridged(launches: list[Launch]) -> tuple[Launch, ...]:
+    sites = tuple(site for each in launches for site in each.unabridged or (each,))
+    return sites if any(each.unabridged for each in launches) and len(sites) <= MAX_ALTERNATIVES else ()
 
 
 def join_exactly(launches: list[Launch]) -> bool:
@@ -138,7 +148,7 @@ def merged_lengths(first: Launch, second: Launch) -> Launch | None:
             ours = ours._replace(remaining=shorter.remaining, allocated_at=shorter.allocated_at)
             ours = ours._replace(offset=min(ours.offset or Number(0), theirs.offset or Number(0)))
         buffers[name] = _either(ours, theirs)
-    return replace(first, buffers=buffers)
+    return replace(first, buffers=buffers, unabridged=_unabridged([first, second]))
 
 
 def _either(first: HostBuffer, second: HostBuffer) -> HostBuffer:
@@ -171,7 +181,3 @@ def _common_lengths(launches: list[Launch]) -> Launch:
         size_premises=tuple(dict.fromkeys(premise for each in launches for premise in each.size_premises)),
         is_guessed=any(each.is_guessed for each in launches),
     )
-
-
-def _chain(op: str, operands: list[Expression]) -> Expression:
-    return reduce(lambda left, right: Operation(op, (left, right)), operands)

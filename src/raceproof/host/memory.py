@@ -13,7 +13,7 @@ memory, and, if other code could have filled it, a buffer of its own.
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, islice
 from typing import NamedTuple
 
 from raceproof.host import build, layouts, terms
@@ -220,11 +220,25 @@ class HostMemory:
             if not found[start].is_lost:
                 # Once a cell is forgotten it is lost, so an input that is read twice is read on two paths.
                 found[start] = self._inputs.setdefault((region, start, stop, bool(is_pointer)), found[start])
+            elif region is not base and stop - start == size and not found[start].holds_address:
+                found[start] = self._from_table(state, pointer, found[start])
             self._read_from[found[start]] = (region, start)
         if found:
             # The next load must find the same unknown.
             cells = state.memory[region] = {**cells, **found}
         return layouts.bytes_of(cells, offset, size)
+
+    def _from_table(self, state: HostState, pointer: HostTerm, other: HostTerm) -> HostTerm:
+        """`sizes[i]` in a short array of constants is `i == 0 ? 64 : i == 1 ? 256 : other`."""
+        base, offset = terms.split_pointer(pointer)
+        offsets, cells = terms.offsets_of(offset), self.cells(state, base).items()
+        entries = (each for each in cells if each[1].is_constant and each[1].bits == other.bits)
+        table = dict(
+            islice((each for each in entries if offsets.overlaps(1, Offsets(each[0]), 1)), MAX_CHOSEN_CELLS + 1)
+        )
+        other.value.is_computed = bool(table)
+        cases = [(build.compare("eq", offset, terms.constant(64, at)), cell) for at, cell in sorted(table.items())]
+        return other if other.origins or len(table) > MAX_CHOSEN_CELLS else _chosen([*cases, (terms.TRUE, other)])
 
     def _pick(self, state: HostState, pointer: HostTerm, is_pointer: bool | None) -> HostTerm | None:
         """`buffers[i]` in a short array of known pointers is `i == 0 ? a : i == 1 ? b : anything else in it`."""

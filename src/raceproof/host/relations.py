@@ -16,11 +16,12 @@ from typing import NamedTuple
 from raceproof.core.expression import Name, Operation
 from raceproof.host import terms, walks
 from raceproof.host.cases import LaunchCase, SplitCase, Splitter
-from raceproof.host.equations import OpenArgument, integer_subjects, relate
+from raceproof.host.equations import OpenArgument, integer_subjects, quotients, relate
 from raceproof.host.guards import has_unread_guard, is_tested_as_float
 from raceproof.host.launch_limits import LimitCheck
 from raceproof.host.launches import keeping, names_in, silent_on
 from raceproof.host.lengths import SiteLengths
+from raceproof.host.omissions import with_omissions
 from raceproof.host.pruning import connected, is_unwieldy, without_loose_bounds
 from raceproof.host.routines import float_value
 from raceproof.host.sharing import Displacement, guesses, is_unread, share_buffer, variable_named
@@ -51,19 +52,28 @@ class MemoryRequest(NamedTuple):
     most_shared_bytes: int  # for a block of the architecture
 
 
+class _Described(NamedTuple):
+    host: HostLaunch
+    unsure: list[tuple[str, str]]  # the pairs of its pointers whose distance is not known for certain
+    subjects: list[OpenArgument]
+    dropped_relations: bool
+
+
 def covering_launches(site: LaunchSite, splitter: Splitter, memory: MemoryRequest | None) -> Iterator[HostLaunch]:
     """Launches that together allow all that the site can do."""
     for case in splitter.cases(site):
-        plain, unsure, subjects = _describe(case.values, splitter)
+        described = plain, unsure, _, _ = _describe(case.values, splitter)
         if plain.shares_buffers and case.choices and not _is_taken(case, site):
             unsure = _pairs(plain)
         pointers = splitter.pointers(case.values)
         alignments = {base: _alignment(splitter.kernel, names) for base, names in pointers.items()}
-        guessed = [_describe(case.values.where(guess), splitter)[0] for guess in guesses(alignments, case.unsure)]
+        guessed = [_describe(case.values.where(guess), splitter).host for guess in guesses(alignments, case.unsure)]
         sure = [pair for pair in _pairs(plain) if pair not in unsure]
         doubted = [each for each in [plain] * bool(unsure) + guessed if _may_matter(each, splitter)]
         open_pairs = [pair for each in doubted for pair in _pairs(each) if pair not in sure]
-        apart = _completed(_apart(plain, unsure, open_pairs), site, case.values, subjects, splitter, memory)
+        apart = _completed(
+            described._replace(host=_apart(plain, unsure, open_pairs)), site, case.values, splitter, memory
+        )
         yield apart
         for each in (_doubted(each, [pair for pair in _pairs(each) if pair not in sure]) for each in doubted):
             yield each._replace(launch=replace(each.launch, tensor_maps=apart.launch.tensor_maps))
@@ -80,20 +90,16 @@ def followed_launches(
     groups = walks.independent(site.facts) if must_share else []
     bearing = {fact for group in groups if any(walks.leaves(fact) & used for fact in group) for fact in group}
     for case in splitter.cases(site._replace(facts=tuple(fact for fact in site.facts if fact in bearing))):
-        plain, unsure, subjects = _describe(case.values, splitter)
+        described = plain, unsure, _, _ = _describe(case.values, splitter)
         if not unsure and plain.shares_buffers >= must_share and _is_taken(case, site, whole_path=True):
-            yield _completed(plain, site, case.values, subjects, splitter, memory) if must_share else plain
+            yield _completed(described, site, case.values, splitter, memory) if must_share else plain
 
 
 def _completed(
-    host: HostLaunch,
-    site: LaunchSite,
-    case: LaunchCase,
-    subjects: list[OpenArgument],
-    splitter: Splitter,
-    memory: MemoryRequest | None,
+    described: _Described, site: LaunchSite, case: LaunchCase, splitter: Splitter, memory: MemoryRequest | None
 ) -> HostLaunch:
-    """With its tensor maps, its lengths, and the limits that it may pass."""
+    """With its tensor maps, its lengths, the limits that it may pass, and what it leaves out."""
+    host, _, subjects, dropped_relations = described
     kernel, distances = splitter.kernel, {each.argument for each in host.displacements}
     subjects = [each for each in subjects if each.name in distances or kernel.parameter(each.name)]
     maps = SiteMaps(site, case, subjects, splitter)
@@ -102,7 +108,7 @@ def _completed(
         lengths = SiteLengths(site, case, subjects, splitter, maps.tensors)
         launch = lengths.added_to(launch, {each.pointer for each in host.displacements})
         launch = LimitCheck(site, case, kernel, *memory).added_to(launch)
-    return host._replace(launch=launch)
+    return host._replace(launch=with_omissions(launch, case, kernel, dropped_relations))
 
 
 def overlapping_launch(launch: Launch, splitter: Splitter) -> HostLaunch | None:
@@ -172,8 +178,7 @@ def _has_unstated_limit(parameter: Parameter, value: HostTerm, facts: list[HostT
     return bool(is_carried) and {origin.kind for origin in value.origins} == {"allocation"}
 
 
-def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[tuple[str, str]], list[OpenArgument]]:
-    """The launch, the pairs of its pointers whose distance is not known for certain, and its open integers."""
+def _describe(values: LaunchCase, splitter: Splitter) -> _Described:
     kernel = splitter.kernel
     fixed: dict[str, int | float] = {}
     unknowns = integer_subjects(values, kernel)
@@ -240,4 +245,8 @@ def _describe(values: LaunchCase, splitter: Splitter) -> tuple[HostLaunch, list[
     )
     wide = [name for name, (_, greatest) in host_variables.items() if greatest >= NVIDIA.max_grid[0]]
     launch = keeping(launch, connected(without_loose_bounds(kept, wide), host_variables))
-    return HostLaunch(launch, tuple(distances)), [(each.pointer, each.anchor) for each in unsure], unknowns
+    numbers = [each.term for each in unknowns]
+    unbounded = any(walks.leaves(each).isdisjoint(translator.named) for each in quotients(numbers))
+    dropped = bool(unwieldy) or unbounded or not translator.spells([*numbers, *open_sizes.values()])
+    pairs = [(each.pointer, each.anchor) for each in unsure]
+    return _Described(HostLaunch(launch, tuple(distances)), pairs, unknowns, dropped)

@@ -54,6 +54,7 @@ class Unknown:
     operands: "tuple[HostTerm, ...]" = ()  # the numbers from which a call that was not followed computed it
     filled_from: "HostTerm | None" = None  # its operands were given to such a call with the memory that this was in
     owner: str | None = None  # see `owners`
+    is_computed: bool = False  # by a loop or from a table in sight, so it may take only a few of its values
     serial: int = field(default_factory=next_serial)
 
 

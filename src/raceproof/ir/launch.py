@@ -76,6 +76,9 @@ class Launch:
     doubt: str | None = None  # why it may allow more than the program does, so that a race under it proves nothing
     computed: tuple[str, ...] = ()  # arrays of indices that the host fills in by steps which were not read
     examples: tuple["Launch", ...] = ()  # sizes and arguments that the source really passes, where this one is open
+    # If relations were left out to spare the solver: each site that this launch stands for, with all of its own.
+    unabridged: tuple["Launch", ...] = field(default=(), compare=False, repr=False)
+    unfollowed: tuple[str, ...] = ()  # sizes and arguments that host code computes or tests by steps that are not said
     cluster: Triple | None = None  # in blocks, if the launch's attributes set it
     # By the name of the argument that is the map or points to it, or of the `__constant__` or `__device__` variable.
     tensor_maps: Mapping[str, TensorMap] = field(default_factory=dict)

@@ -186,7 +186,8 @@ def _examples(host: HostLaunch, launches: list[HostLaunch], given: Launch) -> tu
     )
     is_plain = given == Launch() and not host.launch.doubt
     narrower = (each for each in alike if is_plain and fixed < fixed_values(each).items())
-    return tuple(Launch(each.block, each.grid, arguments=each.arguments) for each in narrower)
+    own = host.launch.examples if is_plain else ()
+    return (*(Launch(each.block, each.grid, arguments=each.arguments) for each in narrower), *own)
 
 
 def _valid(launches: list[HostLaunch], kernel: Kernel, given: Launch, notes: list[str]) -> list[HostLaunch]:

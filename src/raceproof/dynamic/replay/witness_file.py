@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from raceproof.core.errors import InputError
-from raceproof.core.expression import ArrayFact, Expression, Item, Name, Number, Operation, parse, show, walk
+from raceproof.core.expression import Expression, Name, parse, renamed, show, walk
 from raceproof.frontend import CompileOptions
 from raceproof.ir.buffers import MAX_MAP_RANK, TensorMap
 from raceproof.ir.kernel import Kernel
@@ -112,7 +112,7 @@ def dumps(saved: SavedWitness) -> str:
     names = {name: name if name.isidentifier() else f"__host{n}" for n, name in enumerate(launch.host_variables)}
     stored = _StoredLaunch(
         launch.shared_bytes,
-        tuple(show(_renamed(assumption, names)) for assumption in launch.assumptions),
+        tuple(show(renamed(assumption, names)) for assumption in launch.assumptions),
         {names[name]: bounds for name, bounds in launch.host_variables.items()},
         launch.aliases,
         {name: _encode_array(array) for name, array in launch.arrays.items()},
@@ -174,7 +174,7 @@ def _stored_map(layout: TensorMap, names: Mapping[str, str], left_out: set[str])
     def text(number: Expression | None) -> str:
         if number is None or any(isinstance(part, Name) and part.name in left_out for part in walk(number)):
             return ""
-        return show(_renamed(number, names))
+        return show(renamed(number, names))
 
     texts = {"sizes": tuple(map(text, layout.sizes)), "strides": tuple(map(text, layout.strides))}
     return _StoredMap(**{field: texts.get(field, getattr(layout, field)) for field in _StoredMap._fields})  # type: ignore[arg-type]
@@ -209,20 +209,6 @@ def _check(witness: Witness) -> None:
     for filling in witness.fillings:
         if not -(1 << 63) <= filling.low < filling.high < 1 << 63 or not 0 <= filling.step < 1 << 32:
             raise ValueError(f"the filling of {filling.array} has an impossible range")
-
-
-def _renamed(expression: Expression, names: Mapping[str, str]) -> Expression:
-    match expression:
-        case Name(name):
-            return Name(names.get(name, name))
-        case Number():
-            return expression
-        case Item(array, position):
-            return Item(array, _renamed(position, names))
-        case Operation(op, operands):
-            return Operation(op, tuple(_renamed(operand, names) for operand in operands))
-        case ArrayFact(kind, array, bounds):
-            return ArrayFact(kind, array, tuple(_renamed(bound, names) for bound in bounds))
 
 
 def _encode_array(array: Any) -> str:

@@ -53,9 +53,10 @@ def _is_below(array: str, end: Expression, scale: int) -> Expression:
 
 
 def _may_come_round(part: Term) -> bool:
-    """A ring finds its stage by a remainder, or by a test of the round: `k < 4 ? k : k - 4`."""
-    if part.op == "choice":
-        return any(each.symbol.role == "counter" for each in part.args[0].variables)
+    """Places repeat through a remainder, a clamp of the round, or a test of it: `k < 4 ? k : k - 4`."""
+    if part.op in ("choice", "min", "max"):
+        tested = part.args[0] if part.op == "choice" else part
+        return any(each.symbol.role == "counter" for each in tested.variables)
     return part.op in DIVISIONS and not is_uniform(part)
 
 

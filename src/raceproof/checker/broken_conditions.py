@@ -1,0 +1,85 @@
+"""A condition is no excuse for a launch in the source that breaks it.
+
+    k<<<1, 64>>>(out, wide ? 12 : n);       // for a kernel that is race-free if n <= 8
+
+Each such launch is checked by itself, and the verdict stays `conditional` only if all of them are proved.
+"""
+
+from dataclasses import replace
+from itertools import combinations, islice
+
+from raceproof.checker.outcomes import CONFIRMED, UNSETTLED, Outcome, Recheck, conditions_of, launch_solver, names_of
+from raceproof.core.expression import ArrayFact, Expression, Number, chain, measured_array
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import Launch
+from raceproof.results import KernelResult
+from raceproof.static.conditions.examples import breaks, spelled_cases
+from raceproof.static.launch_space import LaunchSpace, assuming, has_value, values_of, with_all_relations
+from raceproof.static.strided import NO_OVERLAP
+
+_MAX_CHECKED_ALONE = 3  # the rest are checked together
+_MAX_PAIRS = 64
+
+
+def unless_broken(outcome: Outcome, kernel: Kernel, launch: Launch, recheck: Recheck[Outcome]) -> Outcome:
+    if outcome.verdict != "conditional":
+        return outcome
+    for narrowed in _breaking_launches(conditions_of(outcome), kernel, launch):
+        own = recheck(narrowed)
+        if own.verdict in CONFIRMED:
+            return own
+        if own.verdict in UNSETTLED and outcome.verdict == "conditional":
+            outcome = own
+        elif isinstance(own, KernelResult) and own.verdict == outcome.verdict == "conditional":
+            outcome = replace(outcome, conditions=tuple(dict.fromkeys(outcome.conditions + own.conditions)))
+    return outcome
+
+
+def _breaking_launches(conditions: list[Expression], kernel: Kernel, launch: Launch) -> list[Launch]:
+    examples = {_case_of(each): each for each in launch.examples if any(breaks(each, one) for one in conditions)}
+    # What a condition says of a length, the memory check has compared with the host's allocations.
+    stated = [each for each in conditions if not any(map(measured_array, names_of(each)))]
+    if not examples and not stated:
+        return []
+    whole = with_all_relations(launch)
+    with launch_solver() as solver:
+        space = LaunchSpace(kernel, whole, solver)
+        cases = [*examples, *_breaking_cases(stated, whole, space, launch)]
+        # An example may be another site's, which passes what this one does not.
+        cases = [each for each in cases if not space.rules_out(each)]
+
+    def narrowed(case: Expression) -> Launch:
+        if each := examples.get(case):
+            return replace(launch, block=each.block, grid=each.grid, arguments=each.arguments, examples=())
+        return replace(assuming(whole, case), examples=())
+
+    alone, rest = cases[:_MAX_CHECKED_ALONE], cases[_MAX_CHECKED_ALONE:]
+    return list(map(narrowed, [*alone, chain("||", rest)] if rest else alone))
+
+
+def _breaking_cases(
+    conditions: list[Expression], whole: Launch, space: LaunchSpace, launch: Launch
+) -> list[Expression]:
+    facts = [each for each in conditions if isinstance(each, ArrayFact)]
+    scalars = [each for each in conditions if each not in facts and all(map(space.has, names_of(each)))]
+    zeroed = (each.array for each in facts if each.kind == "distinct" and _is_zeroed(each.array, launch))
+    if array := next(zeroed, None):
+        return [ArrayFact("range", array, (Number(0), Number(1)))]
+    if scalars and launch.unabridged and space.rules_out(*scalars):
+        return [Number(1)]
+    strides = names_of(*(each for each in facts if each.kind == NO_OVERLAP))
+    spelled = spelled_cases(whole) if scalars or strides else []
+    # Only a check can tell whether a stride keeps the elements apart.
+    broken = [each for each in spelled if names_of(each) & strides or (scalars and space.rules_out(each, *scalars))]
+    named = names_of(*scalars)
+    bearing = [each for each in spelled if names_of(each) & named]
+    pairs = (chain("&&", two) for two in combinations(bearing, 2) if names_of(two[0]) != names_of(two[1]))
+    return broken or [each for each in islice(pairs, _MAX_PAIRS) if space.rules_out(each, *scalars)]
+
+
+def _is_zeroed(array: str, launch: Launch) -> bool:
+    return array in launch.buffers and launch.buffers[array].contents == "zero"
+
+
+def _case_of(example: Launch) -> Expression:
+    return chain("&&", [Number(1), *(has_value(*each) for each in values_of(example).items())])

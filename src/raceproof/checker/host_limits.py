@@ -1,0 +1,116 @@
+"""Confirms a finding only for sizes and arguments that the host code can pass.
+
+    k<<<z / 64 + 1, 64>>>(out, (int)(z / 64));       // the relation between the two is too costly for most proofs
+    k<<<1, 64>>>(out, 1 << (32 - __builtin_clz(n))); // this is a power of two, but the reader did not follow that
+
+A launch allows more than its site does, which is sound for a proof. So a witness is compared with the relations that
+were left out, and if it breaks them the kernel is checked again with all of them. A value that was not followed has no
+relations to compare: the finding then has to show for a value that the source is seen to pass, or else for each of a
+few unlike values, so that it hardly depends on that one.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from raceproof.checker.outcomes import CONFIRMED, Outcome, Recheck, as_guess, conditions_of, launch_solver, names_of
+from raceproof.core.expression import Expression, Name, Number, Operation, chain
+from raceproof.ir.kernel import Kernel
+from raceproof.ir.launch import DIMENSION_NAMES, Launch
+from raceproof.results import Finding
+from raceproof.static.conditions.examples import spelled_cases
+from raceproof.static.launch_space import LaunchSpace, assuming, has_value, integers, values_of, with_all_relations
+
+_BREAKS_A_RELATION = "the host code relates the sizes and arguments in a way that this launch may not meet"
+_ARGUMENTS = (4, 33, 1024)
+_SIZES = {"blockDim.x": (32, 64, 256)}
+_OTHER_SIZES = (2, 4, 8)
+_MAX_EXAMPLES = 64
+
+
+def unless_impossible(outcome: Outcome, kernel: Kernel, launch: Launch, recheck: Recheck[Outcome]) -> Outcome:
+    if launch.unabridged and _is_doubtful(outcome, kernel, whole := with_all_relations(launch)):
+        outcome, launch = _rechecked(outcome, kernel, whole, recheck), whole
+    names = [name for name in launch.unfollowed if name not in values_of(launch)]
+    if outcome.verdict == "conditional":
+        names = [name for name in names if name in names_of(*conditions_of(outcome))]
+    if not names or any(_is_an_example(each, launch, names) for each in _witnessed(outcome)):
+        return outcome
+    return _with_other_values(outcome, kernel, launch, names, recheck) if _witnessed(outcome) else outcome
+
+
+def _witnessed(outcome: Outcome) -> list[Finding]:
+    return [each for each in outcome.findings if each.confirmed and each.witness]
+
+
+def _values(finding: Finding) -> dict[str, int]:
+    assert finding.witness
+    return integers((*finding.witness.block, *finding.witness.grid), finding.witness.arguments.items())
+
+
+def _is_doubtful(outcome: Outcome, kernel: Kernel, whole: Launch) -> bool:
+    """Whether a witness may break the relations. Under conditions, only the values that they name count."""
+    if not (findings := _witnessed(outcome)):
+        return False
+    named = names_of(*conditions_of(outcome)) if outcome.verdict == "conditional" else None
+    claims = [
+        [has_value(name, value) for name, value in _values(each).items() if named is None or name in named]
+        for each in findings
+    ]
+    with launch_solver() as solver:
+        space = LaunchSpace(kernel, whole, solver)
+        return not all(space.allows(*each) for each in claims if each)
+
+
+def _rechecked(outcome: Outcome, kernel: Kernel, whole: Launch, recheck: Recheck[Outcome]) -> Outcome:
+    """Those relations are hard for the solver, so a launch near the witness's, with few values open, goes first."""
+    if outcome.verdict == "conditional":
+        return as_guess(outcome, _BREAKS_A_RELATION)  # a second proof would cost more than this finding is worth
+    wishes = [[has_value(*each)] for each in _values(_witnessed(outcome)[0]).items()]
+    near = recheck(_granting(wishes, kernel, whole))
+    if near.verdict in CONFIRMED:
+        return near
+    general = recheck(whole)
+    return as_guess(outcome, _BREAKS_A_RELATION) if general.verdict == "unknown" else general
+
+
+def _granting(wishes: Iterable[list[Expression]], kernel: Kernel, launch: Launch) -> Launch:
+    """Of each list of wishes, the first that the launch still allows."""
+    granted: list[Expression] = []
+    with launch_solver() as solver:
+        space = LaunchSpace(kernel, launch, solver)
+        for options in wishes:
+            granted += next(([each] for each in options if space.allows(*granted, each)), [])
+    return assuming(launch, *granted)
+
+
+def _is_an_example(finding: Finding, launch: Launch, names: Collection[str]) -> bool:
+    values = {name: _values(finding).get(name) for name in names}
+    spelled = spelled_cases(launch)
+    return any(values.items() <= values_of(each).items() for each in launch.examples) or all(
+        value is not None and has_value(name, value) in spelled for name, value in values.items()
+    )
+
+
+def _with_other_values(
+    outcome: Outcome, kernel: Kernel, launch: Launch, names: list[str], recheck: Recheck[Outcome]
+) -> Outcome:
+    remark = f"it depends on which values the host code computes for {', '.join(names)}"
+    if outcome.verdict == "conditional":
+        return as_guess(outcome, remark)
+    examples = [values for values in map(values_of, launch.examples) if values.keys() >= set(names)]
+    if examples:
+        cases = (chain("&&", (has_value(name, each[name]) for name in names)) for each in examples[:_MAX_EXAMPLES])
+        if (seen := recheck(assuming(launch, chain("||", dict.fromkeys(cases))))).verdict in CONFIRMED:
+            return seen
+    samples = (recheck(_granting(wishes, kernel, launch)) for wishes in _samples(names))
+    is_avoided = any(each.verdict not in (*CONFIRMED, "unknown") for each in samples)
+    return as_guess(outcome, remark) if is_avoided else outcome
+
+
+def _samples(names: list[str]) -> Iterator[list[list[Expression]]]:
+    """Each name is to have a value, or else to lie above or below it."""
+    values = (_SIZES.get(name, _OTHER_SIZES) if name in DIMENSION_NAMES else _ARGUMENTS for name in names)
+    for sample in zip(*values, strict=True):
+        yield [
+            [Operation(op, (Name(name), Number(value))) for op in ("==", ">=", "<=")]
+            for name, value in zip(names, sample, strict=True)
+        ]
