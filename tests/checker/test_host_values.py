@@ -39,7 +39,8 @@ RACES = {
     "clamped_round": ("race", "for (int k = 0; k < n; k++) if (k == t) out[k > 5 ? 5 : k] = t;", "RUN(n, 0)"),
 }
 MEMORY = {
-    "wrapped_index": ("safe", "TILE", "RUN((int)(z * m % 64), 0)"),
+    "index_of_one_harmless_arm": ("conditional", "TILE", "RUN(m ? 63 : n, 0)"),
+    "unreached": ("conditional", "if (n % 32) { TILE out[t] = s[t + 64]; }", "if (n == 32 * m) RUN(n, 0)"),
     "index_of_one_arm": ("fault", "TILE", "RUN(m ? 64 : n, 0)"),
 }
 
