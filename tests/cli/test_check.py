@@ -140,6 +140,15 @@ def test_a_baseline_gates_only_new_findings(check, tmp_path):
     assert check("sweep.cu", "--baseline", "known.json").code == 1
 
 
+@pytest.mark.parametrize("option", ["--baseline", "--write-baseline"])
+def test_a_report_does_not_replace_the_baseline(tmp_path, option):
+    baseline = tmp_path / "known.json"
+    baseline.write_text("kept")
+    done = raceproof("check", tmp_path, option, baseline, "-o", baseline)
+    assert (done.code, baseline.read_text()) == (2, "kept")
+    assert "would replace the baseline" in done.err
+
+
 def test_a_failed_check_does_not_replace_the_baseline(check, tmp_path):
     (tmp_path / "known.json").write_text("as it was")
     assert check("gone.cu", "--write-baseline", "known.json").code == 2

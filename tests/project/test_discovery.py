@@ -115,6 +115,26 @@ def test_the_kernels_of_a_file_that_fails_are_named(tmp_path):
     assert lines[-1] == "not checked: k"
 
 
+def test_a_kernel_is_found_however_it_is_marked(tmp_path):
+    body = "(int *a) { a[0] = threadIdx.x; }\n"
+    files = {
+        "attribute.cu": f"__attribute__((global)) void attribute{body}",
+        "pasted.cu": f"#define SPACE(name) __##name##__\nSPACE(global) void pasted{body}",
+        "missing.cu": f'#include "lib/gone.h"\nLIB_ENTRY void missing{body}LIB_DEVICE void helper{body}',
+        "marks.h": "#define ENTRY __global__\n",
+        "lone.cuh": f'#include "marks.h"\nENTRY void lone{body}',
+        "host.cpp": "#define API\nAPI void loop() { for (int block = 0; block < 2; block++); } // threadIdx\n",
+        "tiles.py": "from triton.experimental import gluon\n@gluon.jit\ndef tiles(x): pass\n",
+    }
+    write(tmp_path, files)
+    report = raceproof("check", tmp_path, "--checks", "races", "--format", "json").json
+    kernels = {each["name"]: each for each in report["kernels"]}
+    verdicts = {name: each["verdict"] for name, each in kernels.items()}
+    assert verdicts == {"attribute": "race", "pasted": "race", "lone": "race", "missing": "unknown"}
+    assert "LIB_ENTRY" in kernels["missing"]["reason"]
+    assert [os.path.basename(each["file"]) for each in report["not_checked"]] == ["tiles.py"]
+
+
 def test_kernels_in_other_python_strings_are_named_and_fail_nothing(tmp_path):
     write(tmp_path, {"a.cu": "__global__ void fine() {}", "make.py": 'CODE = "__global__ void made(int *a) {}"'})
     done = raceproof("check", tmp_path)

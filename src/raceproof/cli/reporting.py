@@ -92,6 +92,9 @@ def _reporting(given: dict[str, Any]) -> Reporting:
     chosen = {name: value for name in Reporting._fields if (value := given.pop(name)) is not None}
     if chosen["verbose"] and chosen["quiet"]:
         raise click.UsageError("--verbose and --quiet exclude each other")
+    baselines = [os.path.realpath(chosen[name]) for name in ("known", "write_baseline") if name in chosen]
+    if "output" in chosen and os.path.realpath(chosen["output"]) in baselines:
+        raise click.UsageError("--output would replace the baseline: give the report a file of its own")
     if "known" in chosen:
         chosen["known"] = baseline.load(chosen["known"])
         if not chosen["known"].knows_memory:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from raceproof.core.source import Location
 from raceproof.frontend.cuda.tokens import Directive, words
+from raceproof.project.languages import SIGNS_OF_A_KERNEL
 from raceproof.project.text.files import Files
 from raceproof.project.text.outline import Declaration, Outline
 
@@ -120,15 +121,13 @@ def _options_for(test: Directive, holds: bool) -> list[str]:
 def kernel_definitions(files: Files) -> Iterator[KernelDefinition]:
     macros = [macro for macro in files.macros if "__global__" in files.expanded([macro])] if _in_macro(files) else []
     for file, outline in files.originals():
-        if "__global__" not in outline.text and not any(macro in outline.text for macro in macros):
+        if not any(word in outline.text for word in (*SIGNS_OF_A_KERNEL, *macros)):
             continue
         for declaration in outline.declarations:
             first = outline.at(declaration.head)
             is_call = declaration.name_at == declaration.head and declaration.kind != "function"
             is_made_by_macro = is_call and first in macros and files.macro_has_body(first)
-            if is_made_by_macro or (
-                declaration.kind == "function" and "__global__" in files.specifiers(outline, declaration)
-            ):
+            if is_made_by_macro or files.is_kernel(outline, declaration):
                 yield KernelDefinition(file, outline, declaration)
 
 

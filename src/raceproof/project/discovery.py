@@ -19,7 +19,7 @@ from raceproof.frontend import Source
 from raceproof.frontend.cuda.sources import read_source
 from raceproof.project.flags import Flags
 from raceproof.project.folders import Folder
-from raceproof.project.languages import languages_in, may_launch, missing_extra
+from raceproof.project.languages import languages_in, may_launch, missing_extra, uses_gluon
 from raceproof.project.listing import PYTHON_SUFFIXES, FolderListing, suffix_of
 from raceproof.project.request import KernelSettings, Request, Unit
 from raceproof.project.settings import Settings, load_settings, settings_in
@@ -212,6 +212,8 @@ def _python_units(unit: Unit, file: str) -> Iterator[tuple[Unit, Flags]]:
     languages = languages_in((script or b"") if is_notebook(file) else contents)
     missing = list(filter(None, (missing_extra(file, language) for language in languages)))
     yield from ((replace(unit, not_checked=each), Flags()) for each in missing)
+    if uses_gluon(contents):
+        yield replace(unit, not_checked=NotChecked(file, "Gluon", "raceproof does not read Gluon kernels")), Flags()
     if len(languages) > len(missing) or (
         not languages and unit.named and file.endswith(".py") and may_launch(contents)
     ):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from raceproof.frontend.cuda.sources import MAX_SOURCE_BYTES
 from raceproof.frontend.cuda.tokens import read_directives
-from raceproof.project.languages import languages_in
+from raceproof.project.languages import SIGNS_OF_A_KERNEL, languages_in, uses_gluon
 from raceproof.project.listing import PYTHON_SUFFIXES, suffix_of
 from raceproof.project.tree import closest
 
@@ -66,9 +66,12 @@ class Folder:
         return [file for file in candidates if file in chosen or file not in covered]
 
     def _may_have_kernels(self, file: str) -> bool:
-        if suffix_of(file) == ".py" and languages_in(self._contents(file)):
+        if suffix_of(file) in (".cu", ".ipynb", ".ptx"):
             return True
-        return suffix_of(file) in (".cu", ".ipynb", ".ptx") or b"__global__" in self._contents(file)
+        text = self._contents(file)
+        if suffix_of(file) == ".py":
+            return b"__global__" in text or bool(languages_in(text)) or uses_gluon(text)
+        return any(sign.encode() in text for sign in SIGNS_OF_A_KERNEL)
 
     def checked_through(self, file: str) -> list[str]:
         """The sources in which a check of the whole project would meet this file's kernels and their launches."""

@@ -1,10 +1,13 @@
-"""Tells which of Triton and Numba a Python file uses, and whether their compilers are installed and known."""
+"""Tells at a glance which kinds of kernel a file may hold, and whether their compilers are installed and known."""
 
 import re
 from typing import NamedTuple
 
 from raceproof.core.observations import observed
 from raceproof.results import NotChecked
+
+# In C++. A macro from another file may stand for `__global__`.
+SIGNS_OF_A_KERNEL = ("__global__", "(global)", "threadIdx", "blockIdx")
 
 
 class _Extra(NamedTuple):
@@ -24,11 +27,16 @@ _EXTRAS = {
     "Triton": _Extra(_uses_of_jit(b"triton"), "triton", ("3.9",)),
     "Numba": _Extra(_uses_of_jit(b"cuda"), "numba-cuda", ("0.30",)),
 }
+_GLUON = _uses_of_jit(b"gluon")
 _LAUNCH = re.compile(rb"\]\s*\(")
 
 
 def languages_in(contents: bytes) -> list[str]:
     return [name for name, extra in _EXTRAS.items() if b"jit" in contents and extra.marks.search(contents)]
+
+
+def uses_gluon(contents: bytes) -> bool:
+    return b"gluon" in contents and bool(_GLUON.search(contents))
 
 
 def may_launch(contents: bytes) -> bool:

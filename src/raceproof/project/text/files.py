@@ -13,12 +13,13 @@ from typing import NamedTuple
 from raceproof.core.observations import is_file
 from raceproof.frontend import Source
 from raceproof.frontend.cuda.sources import read_source
-from raceproof.frontend.cuda.tokens import words
+from raceproof.frontend.cuda.tokens import KEYWORDS, words
 from raceproof.project.text.outline import Declaration, Outline
 
 _DEVICE_WORDS = frozenset(("__global__", "__device__", "__constant__", "__shared__", "__managed__"))
 # Those of libraries, whose definitions are not among the user's files.
 _DEVICE_MACRO = re.compile(r"(C10|CUTE|CUTLASS|EIGEN|_CCCL)_(HOST_)?DEVICE\w*")
+_MARKS_A_HELPER = re.compile(r"(?i)device|inline")
 
 
 class Edit(NamedTuple):
@@ -111,9 +112,27 @@ class Files:
         span = range(declaration.head, declaration.signature.stop)
         return self.expanded(outline.at(index) for index in outline.outer(span))
 
+    def is_kernel(self, outline: Outline, declaration: Declaration) -> bool:
+        if declaration.kind != "function":
+            return False
+        specifiers = self.specifiers(outline, declaration)
+        return "__global__" in specifiers or (
+            not any(map(_MARKS_A_HELPER.search, specifiers - {outline.name(declaration)}))
+            and self._is_marked_otherwise(outline, declaration)
+        )
+
+    def _is_marked_otherwise(self, outline: Outline, declaration: Declaration) -> bool:
+        """`__attribute__((global)) void k`, or `MACRO void k` with a body that only a kernel could have."""
+        marks = outline.words_in(range(declaration.head, declaration.name_at or declaration.head))
+        if declaration.owner or declaration.body is None or "void" not in marks or marks <= KEYWORDS:
+            return False
+        body = self.expanded(outline.words_in(declaration.body))
+        return "global" in self.expanded(marks) or (bool(body & {"threadIdx", "blockIdx"}) and "__device__" not in body)
+
     def is_device_code(self, outline: Outline, declaration: Declaration) -> bool:
         specifiers = self.specifiers(outline, declaration)
-        return bool(specifiers & _DEVICE_WORDS) or any(map(_DEVICE_MACRO.fullmatch, specifiers))
+        is_marked = bool(specifiers & _DEVICE_WORDS) or any(map(_DEVICE_MACRO.fullmatch, specifiers))
+        return is_marked or self.is_kernel(outline, declaration)
 
     def is_host_function(self, outline: Outline, declaration: Declaration) -> bool:
         return (
