@@ -6,6 +6,7 @@ their closed forms yields the events. If a value that matters has no closed form
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
@@ -40,6 +41,7 @@ _DEEP = 3
 _MAX_UNROLLED_ROUNDS = 65
 _MAX_UNROLLED_SIZE = 6000
 _UNROLLING_BUDGET = 30_000
+_MAX_FOLLOWED_DEPTH = 20
 
 
 def infer(symbols: Symbols, rules: Rules, deadline: float, may_race: bool = False) -> Protocol:
@@ -243,8 +245,10 @@ class _Evaluator:
             if now(trial.continues) is FALSE:
                 self.unrolling_budget -= (number + 1) * region.size
                 return number + 1
-            state = {each.current: wrap(now(each.following), each.width, True) for each in steering}
-            state = {old: new if new.depth < 20 else old for old, new in state.items()}
+            followed = {each.current: wrap(now(each.following), each.width, True) for each in steering}
+            # A value that is not followed is a new unknown in each round, or it would seem to stand still.
+            state = {each.current: variable(replace(each.current.symbol)) for each in trial.carried}
+            state.update({old: new for old, new in followed.items() if new.depth < _MAX_FOLLOWED_DEPTH})
         return None
 
     def _unroll(self, region: Region, guard: Term, rounds: int) -> list[Edge]:
