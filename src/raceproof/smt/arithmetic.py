@@ -1,6 +1,7 @@
 """Division, powers of two, bitwise operators and wrapping, on mathematical integers."""
 
-from itertools import product as combinations
+from functools import reduce
+from itertools import product
 from math import gcd
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from raceproof.smt.terms import (
     lift,
     lower_bound,
     monomials,
+    multiply,
     remembered,
     upper_bound,
 )
@@ -70,11 +72,11 @@ def _digit(dividend: Term, divisor: Term, floors: bool) -> Term | None:
     floored = dividend.op in ("//", "mod")
     if (first.is_constant and divisor.is_constant) or (floored != floors and min(number.low, first.low) < 0):
         return None
-    divide, reduce = (floor_divide, modulo) if floors and number.low < 0 else (quotient, remainder)
+    divide, rest_of = (floor_divide, modulo) if floors and number.low < 0 else (quotient, remainder)
     if dividend.op in ("//", "/"):
         return divide(number, stride) if (stride := first * divisor).low > 0 or divide is quotient else None
     size = exact_ratio(first, divisor)
-    return reduce(divide(number, divisor), size) if size and (size.low > 0 or divide is quotient) else None
+    return rest_of(divide(number, divisor), size) if size and (size.low > 0 or divide is quotient) else None
 
 
 @remembered
@@ -157,8 +159,13 @@ def power(exponent: int) -> int:
 
 
 def power_of_two(exponent: Term) -> Term:
-    """The exponent is clamped to 0..64, which is exact for shifts of any machine integer."""
+    """The exponent is clamped to 0..64, which is exact for shifts of up to 64 bits."""
     return atom("2**", (exponent,), None, power(exponent.low), power(exponent.high), power(exponent.low))
+
+
+def shift_factor(distance: Term, bits: int) -> Term:
+    """What a shift of an integer of any width multiplies or divides by."""
+    return reduce(multiply, (power_of_two(distance - first) for first in range(0, bits, MAX_EXPONENT)))
 
 
 def bit_and(left: Term, right: Term) -> Term:
@@ -247,7 +254,7 @@ def few_values(term: Term, limit: int = 70) -> frozenset[int] | None:
     if term.op == "choice":
         values = sets[0] | sets[1]
     else:
-        values = frozenset(compute(term, list(numbers)) for numbers in combinations(*sets))
+        values = frozenset(compute(term, list(numbers)) for numbers in product(*sets))
     return values if len(values) <= limit else None
 
 

@@ -12,7 +12,7 @@ from functools import partial
 
 from raceproof.ir.instructions import PhaseBarrier
 from raceproof.ir.values import Register
-from raceproof.smt.arithmetic import Width, floor_divide, modulo, power_of_two, quotient, unwrapped, wrap
+from raceproof.smt.arithmetic import Width, floor_divide, modulo, quotient, shift_factor, unwrapped, wrap
 from raceproof.smt.booleans import equal, minimum, negate
 from raceproof.smt.rewriting import Substitution, assuming
 from raceproof.smt.terms import (
@@ -150,7 +150,7 @@ def _geometric(carried: Carried) -> Form | None:
     for shift in range(1, _MAX_SHIFT + 1):
 
         def scale(round_number: Term, shift: int = shift) -> Term:
-            return power_of_two(round_number * shift)
+            return shift_factor(round_number * shift, unsigned.bits)
 
         if unwrapped(following, unsigned.bits) is current * (1 << shift):
             carried.grows = True

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from raceproof.smt import arithmetic
-from raceproof.smt.arithmetic import DIVISIONS, Width, power_of_two, unwrapped, wrap
+from raceproof.smt.arithmetic import DIVISIONS, Width, shift_factor, unwrapped, wrap
 from raceproof.smt.booleans import (
     all_of,
     any_of,
@@ -96,7 +96,7 @@ def binary(op: str, left: Word, right: Word, bits: int) -> Word:
     if op in ("and", "or", "xor"):
         return _bitwise(op, left, right, bits)
     if op in ("shl", "lshr", "ashr"):
-        scale = power_of_two(right.read(Width(bits, False), of_index=False).term)
+        scale = shift_factor(right.read(Width(bits, False), of_index=False).term, bits)
         if op == "shl":
             shifted = _ring("mul", _either_reading(left, bits), word(scale))
             return (
