@@ -12,6 +12,7 @@ from raceproof.static.protocol.inference.scans.values import Data, Spread
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, word
 from raceproof.static.protocol.prefix_sums import PrefixSum, sum_before
+from raceproof.static.protocol.symbols import Domain
 
 
 class ScanResults:
@@ -21,7 +22,7 @@ class ScanResults:
         self._threads = x * y * z
         applies = self._threads > 1 and not thread.may_race
         self._scans: Scans = find_scans(symbols.kernel, symbols.pointers, (x, y, z)) if applies else {}
-        self._symbols: dict[tuple[Term, Spread], Symbol | None] = {}
+        self._symbols: dict[object, Symbol | None] = {}
 
     @property
     def are_used(self) -> bool:
@@ -53,9 +54,10 @@ class ScanResults:
 
     def _symbol(self, data: Data) -> Symbol | None:
         """None if the data's term does not show that it is the same within a warp, or within the block."""
-        key = (self._thread.value(data.origin).term, data.spread)
+        symbols, element = self._thread.symbols, self._thread.value(data.origin).term
+        has_placeholder = any(each.symbol.role == "auxiliary" for each in element.variables)
+        key = (element, data.spread, self._thread.loops if has_placeholder else ())
         if key not in self._symbols:
-            symbols, element = self._thread.symbols, key[0]
             count = (1, -(-self._threads // WARP_SIZE), self._threads)[data.spread]
             index = variable(Symbol("element", "auxiliary", 0, max(count - 1, 1)))
             if data.spread is Spread.THREAD:
@@ -63,5 +65,9 @@ class ScanResults:
             elif data.spread is Spread.WARP and not symbols.warp.is_constant:
                 element = replacing(element, {symbols.warp: index})
             is_shown = element.variables.isdisjoint(symbols.thread)
+            if has_placeholder:
+                # A trial round's placeholder is this thread's value, and says nothing of the others' elements.
+                alike = Domain(element.low, element.high)
+                element = self._thread.opaque("an element of a scan", alike, [index, *symbols.block]).term
             self._symbols[key] = PrefixSum.symbol(index, element, count) if is_shown else None
         return self._symbols[key]
