@@ -276,6 +276,12 @@ def group(term: Term) -> Term:
     return atom("group", (term,), None, term.low, term.high, term.stride)
 
 
+def candidates(term: Term) -> range:
+    """The multiples of its stride that lie in its interval. The interval's own ends need not be among them."""
+    step = term.stride or 1
+    return range(term.low + -term.low % step, term.high + 1, step)
+
+
 def upper_bound(term: Term) -> int:
     """Like `term.high`, but knowing that an index stays below its size."""
 

@@ -11,7 +11,7 @@ from itertools import product
 from math import prod
 
 from raceproof.smt.arithmetic import compute
-from raceproof.smt.terms import Term, constant_part, in_order, subterms
+from raceproof.smt.terms import Term, candidates, constant_part, in_order, subterms
 
 MAX_POINTS = 1 << 15
 _BINARY: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "mod": operator.mod, "bitand": operator.and_}
@@ -33,7 +33,7 @@ class Grid:
 
     def __init__(self, variables: Iterable[Term]) -> None:
         ordered = in_order(variables)
-        rows = list(product(*(range(each.low, each.high + 1, each.stride) for each in ordered)))
+        rows = list(product(*map(candidates, ordered)))
         self._count = len(rows)
         self._columns = {each: [row[place] for row in rows] for place, each in enumerate(ordered)}
         self._known = set(ordered)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from raceproof.smt.arithmetic import modulo
 from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, equal, given, less, within
 from raceproof.smt.rewriting import Substitution
-from raceproof.smt.terms import FALSE, TRUE, Term, combine, constant_part, monomials
+from raceproof.smt.terms import FALSE, TRUE, Term, candidates, combine, constant_part, monomials
 from raceproof.static.memory.enumeration import Enumerator, is_small
 from raceproof.static.memory.writers import Chance
 from raceproof.static.protocol.events import MemoryAccess
@@ -122,7 +122,7 @@ class Patches:
             distance, listed = _split(read.offset - patch.base, is_listed)
             tests = (each for each in conjuncts(read.reached) if each.variables <= listed.variables)
             where = all_of(*(each for each in tests if _is_within(each, is_listed)))
-            distances = range(distance.low, distance.high + 1, distance.stride or 1)
+            distances = candidates(distance)
             if distance.high - distance.low < _MAX_DISTANCES * distances.step:
                 runs = self._listed(listed, where, read.size.low)
                 good = [each for each in distances if runs is not None and _lies_in(runs, each, patch.runs)]

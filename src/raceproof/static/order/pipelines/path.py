@@ -12,7 +12,7 @@ from math import inf, prod
 from raceproof.smt.arithmetic import floor_divide, modulo
 from raceproof.smt.booleans import all_of, at_most, equal, negate, within
 from raceproof.smt.rewriting import replacing
-from raceproof.smt.terms import FALSE, TRUE, Term, constant, constant_part, monomials, subterms
+from raceproof.smt.terms import FALSE, TRUE, Term, candidates, constant, constant_part, monomials, subterms
 
 _MAX_VALUES = 64
 _MAX_SMALL_DIVISOR = 16
@@ -167,15 +167,14 @@ class Path:
         return self._by_trial(modulo(term, divisor))
 
     def _by_trial(self, term: Term) -> int:
-        step = max(term.stride, 1)
+        values = candidates(term)
         if term.is_constant:
             return term.low
-        if term.high - term.low > _MAX_VALUES * step:
+        if term.high - term.low > _MAX_VALUES * values.step:
             low = next((value for value in range(_MAX_VALUES) if self.known(equal(term, value))), None)
             if low is None:
                 raise OpenValueError
             return low
-        values = range(term.low + -term.low % step, term.high + 1, step)
         return next((value for value in values[:-1] if self.holds(at_most(term, value))), values[-1])
 
 
