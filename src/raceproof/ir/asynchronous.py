@@ -85,9 +85,12 @@ class BulkCopy(AsyncOperation):
     element: Type | None = None
     multicast: Value | None = None
 
+    @property
+    def has_box(self) -> bool:
+        return TensorBox in (type(self.target), type(self.source))
+
     def _alignment(self, shape: Shape) -> int:
-        is_tile = isinstance(shape, Span) and TensorBox in (type(self.target), type(self.source))
-        return TILE_ALIGNMENT if is_tile else BULK_ALIGNMENT
+        return TILE_ALIGNMENT if self.has_box and isinstance(shape, Span) else BULK_ALIGNMENT
 
     def footprints(self) -> list[Footprint]:
         reduces = self.reduction is not None

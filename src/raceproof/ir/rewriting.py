@@ -1,11 +1,13 @@
-"""Edits to a kernel's control flow that keep its phis in step, and edited copies of a whole kernel."""
+"""Edits to a kernel's instructions and edges that keep its phis in step, and edited copies of a whole kernel."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.flow import Graph
+from raceproof.ir.folding import TRUE
 from raceproof.ir.kernel import Kernel
+from raceproof.ir.values import Value
 
 
 def pruned_graph(entry: ins.Block) -> Graph:
@@ -28,6 +30,11 @@ def _with_blocks(instruction: ins.Instruction, new: Mapping[ins.Block, ins.Block
         if_true, if_false = (new.get(block, block) for block in (instruction.if_true, instruction.if_false))
         return replace(instruction, if_true=if_true, if_false=if_false)
     return instruction
+
+
+def as_value(instruction: ins.Instruction, value: Value) -> ins.Select:
+    """Takes the instruction's place, and gives its result that value. Folding later puts the value in for each use."""
+    return ins.Select(TRUE, value, value, location=instruction.location, result=instruction.result)
 
 
 def _redirect(source: ins.Block, old: ins.Block, new: ins.Block) -> None:

@@ -11,7 +11,7 @@ from raceproof.models.clusters import cluster_register
 from raceproof.models.integers import low_mask
 
 _VARIABLES = {"tid": "threadIdx", "ntid": "blockDim", "ctaid": "blockIdx", "nctaid": "gridDim"}
-_UNPREDICTABLE = r"clock(64|_hi)?|globaltimer(_lo|_hi)?|n?smid|n?warpid|gridid|pm\d(_64)?|envreg\d+|\w+_smem_\w+"
+_UNPREDICTABLE = r"clock(64|_hi)?|globaltimer(_lo|_hi)?|n?smid|nwarpid|gridid|pm\d(_64)?|envreg\d+|\w+_smem_\w+"
 
 
 def lane(builder: Builder) -> Value:

@@ -40,6 +40,11 @@ def _free(call: Call) -> None:
     builder.join([(builder.block, []), (skipped, [])])
 
 
+@external(r"(?:_Zn[wa]m.+|_Zd[la]Pvm?[^m].*)")
+def _other_form(_: Call) -> None:
+    raise NoModelError("an aligned or `nothrow` form of new or delete is not modelled")
+
+
 @external(r"__cudaCDP2Malloc")
 def _allocate_into(call: Call) -> Value:
     place = _operand(call)

@@ -63,11 +63,6 @@ def _no_effect(call: Call) -> list[Value]:
     return call.arbitrary(call.name)
 
 
-@external(r"(?:_Zn[wa]m.+|_Zd[la]Pvm?[^m].*)")
-def _heap(_: Call) -> None:
-    raise NoModelError("an aligned or `nothrow` form of new or delete is not modelled")
-
-
 @external(r"__cudaCDP2GetParameterBuffer")
 def _buffer_of_arguments(call: Call) -> Value:
     """The reader finds the pointers in it when it meets the launch."""

@@ -18,7 +18,7 @@ from raceproof.smt.solving.query import UNSAT
 from raceproof.smt.solving.solver import Effort
 from raceproof.smt.terms import TRUE, Term, in_order
 from raceproof.static.protocol.events import Event, Protocol, Repeat
-from raceproof.static.protocol.symbols import Symbols
+from raceproof.static.protocol.symbols import Symbols, mentions_twin
 from raceproof.static.questions import Questions
 
 _MAX_LAUNCHES = 24
@@ -102,7 +102,7 @@ def _unlike_launches(open_values: Iterable[Term]) -> Iterator[Term]:
 
 
 def _broken_for_any_data(questions: Questions, premises: Sequence[Premise], launch: Term) -> Premise | None:
-    on_data = (each for each in premises if not (_is_exact(each) or _has_other_thread(each)))
+    on_data = (each for each in premises if not (_is_exact(each) or mentions_twin(each.statement)))
     instances = {
         instance: each
         for each in on_data
@@ -122,21 +122,16 @@ def _broken_for_any_data(questions: Questions, premises: Sequence[Premise], laun
 
 def _at_the_ends(premise: Premise, symbols: Symbols) -> Iterator[Term]:
     """For the first and the last thread, in the first rounds and, where their number is known, the last whole ones."""
-    indices, sizes = symbols.thread + symbols.block, symbols.block_size + symbols.grid_size
     first = late = premise.statement
     for loop in reversed(premise.event.loops):
         first = at(first, loop.counter, 0)
         is_known = loop.exact and loop.last_round.is_constant
         late = at(late, loop.counter, max(loop.last_round.low - 1, 0) if is_known else 0)
-    for thread in (dict.fromkeys(indices, 0), {index: size - 1 for index, size in zip(indices, sizes, strict=True)}):
-        yield from map(Substitution(thread), (first, late))
-
-
-def _has_other_thread(premise: Premise) -> bool:
-    return any(isinstance(each.symbol.subject, Term) for each in premise.statement.variables)
+    for thread in symbols.first_and_last_thread():
+        yield from map(thread, (first, late))
 
 
 def _is_exact(premise: Premise) -> bool:
     """Whether a model of its breach is a real one."""
     is_counted = all(loop.exact for loop in premise.event.loops)
-    return is_counted and not (_has_other_thread(premise) or approximations(premise.statement))
+    return is_counted and not (mentions_twin(premise.statement) or approximations(premise.statement))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from raceproof.smt.booleans import all_of, at_most, conjuncts, equal, implies
-from raceproof.smt.rewriting import Substitution, approximations, at, definitions
+from raceproof.smt.rewriting import approximations, at, definitions
 from raceproof.smt.solving.cases import has_open_stride
 from raceproof.smt.solving.query import UNKNOWN, UNSAT, Answer
 from raceproof.smt.solving.solver import Effort, Solver
@@ -29,6 +29,7 @@ from raceproof.smt.terms import (
 from raceproof.static.assumptions import Assumptions
 from raceproof.static.pairs import Pair
 from raceproof.static.protocol.events import Event, Fact, MemoryAccess, Protocol, Repeat
+from raceproof.static.protocol.symbols import mentions_twin
 from raceproof.static.violations import Inexactness, Violation
 
 _MAX_EXACT_SIZE = 1200
@@ -79,15 +80,9 @@ class Questions:
 
     def _at_the_corners(self, stated: list[Fact]) -> list[Term]:
         """The kernel's assertions for its first and last threads, which bounds the sizes that a witness may use."""
-        symbols = self.protocol.symbols
-        indices, sizes = symbols.thread + symbols.block, symbols.block_size + symbols.grid_size
-        corners = [
-            Substitution(dict.fromkeys(indices, 0)),
-            Substitution({index: size - 1 for index, size in zip(indices, sizes, strict=True)}),
-        ]
+        corners = self.protocol.symbols.first_and_last_thread()
         statements = [_statement(fact) for fact in stated if fact not in self._late]
-        own = [each for each in statements if not any(isinstance(term.symbol.subject, Term) for term in each.variables)]
-        return [corner(statement) for statement in own for corner in corners]
+        return [corner(statement) for statement in statements if not mentions_twin(statement) for corner in corners]
 
     def _enough_values(self) -> list[Term]:
         """Where every thread reads its own element, distinct elements need as many values as there are threads."""

@@ -83,8 +83,9 @@ def mover(symbols: Symbols, touch: MemoryAccess, side: Side) -> Mover:
     """For a row of a matrix that is any lane of the warp, in the same rounds."""
     if not (touch.tile and touch.is_row):
         return Mover(touch, side, TRUE)
-    indices = (index for index in symbols.thread if not index.is_constant)
-    lane = Substitution({index: variable(replace(index.symbol, role="auxiliary")) for index in indices})
+    lane = Substitution(
+        {index: variable(replace(index.symbol, role="auxiliary")) for index in symbols.thread_variables}
+    )
     part = replace(touch, guard=touch.tile.guard)
     exists = all_of(lane(all_of(symbols.inside, part.reached)), equal(lane(symbols.warp), symbols.warp))
     return Mover(part, lambda term: side(lane(term)), side(exists))

@@ -21,9 +21,7 @@ class Inexactness(Enum):
     VALUES_NOT_COMPARED = auto()  # two stores may write equal bytes, which is benign
     BYTES_APPROXIMATED = auto()  # an access stands for more bytes, or more places, than it has
     OFFSET_UNKNOWN = auto()  # the launch offsets a pointer by an unknown amount
-    MAY_BE_WRITTEN_OR_UNUSED = (
-        auto()
-    )  # some write may cover the bytes in a way that was not seen, or the value may go unused
+    MAY_BE_WRITTEN_OR_UNUSED = auto()  # an unseen write may cover the bytes, or the value may go unused
 
 
 @dataclass(frozen=True, eq=False)

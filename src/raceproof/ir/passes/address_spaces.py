@@ -14,6 +14,7 @@ from raceproof.ir.builder import Builder
 from raceproof.ir.clusters import MapShared
 from raceproof.ir.folding import FALSE, TRUE
 from raceproof.ir.passes.placeholders import InSpace
+from raceproof.ir.rewriting import as_value
 from raceproof.ir.values import POINTER, Address, Register, Undefined, Value
 
 _UNKNOWN = "unknown"
@@ -84,8 +85,7 @@ def decide_spaces(builder: Builder, blocks: list[ins.Block], parameters: set[Reg
                 spaces.add("shared")
             if spaces == {test.space} or test.space not in spaces:
                 answer = TRUE if test.space in spaces else FALSE
-                known = ins.Select(TRUE, answer, answer, location=test.location, result=test.result)
-                block.instructions[position] = builder.definitions[test.result] = known
+                block.instructions[position] = builder.definitions[test.result] = as_value(test, answer)
                 changed = True
     return changed
 

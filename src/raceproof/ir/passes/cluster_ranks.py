@@ -1,15 +1,17 @@
 """Answers which block of the cluster a pointer leads to, where the pointer can be traced to its `mapa` or its variable.
 
-int *theirs = cluster.map_shared_rank(tile, r);
-cluster.query_shared_rank(theirs + 4);              // r
-__isShared(theirs);                                 // whether r is the block's own rank
+    int *theirs = cluster.map_shared_rank(tile, r);
+    cluster.query_shared_rank(theirs + 4);              // r
+    __isShared(theirs);                                 // whether r is the block's own rank
+
+That is sound because an offset never leads to another block. A rank that cannot be traced becomes `Unmodelled`.
 """
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.clusters import MapShared
-from raceproof.ir.folding import TRUE
 from raceproof.ir.passes.placeholders import ClusterPlace, InSpace, OwnerRank
+from raceproof.ir.rewriting import as_value
 from raceproof.ir.values import I32, Address, Value
 
 
@@ -22,9 +24,7 @@ def decide_ranks(builder: Builder, blocks: list[ins.Block]) -> bool:
         for each in instructions:
             builder.location = each.location
             if (result := each.result) and (answer := _answer(builder, each)):
-                each = builder.definitions[result] = ins.Select(
-                    TRUE, answer, answer, location=each.location, result=result
-                )
+                each = builder.definitions[result] = as_value(each, answer)
                 changed = True
             block.instructions.append(each)
     return changed

@@ -11,8 +11,9 @@ from. A part that cannot be traced is computed from the bits, as the hardware do
 from raceproof.ir import instructions as ins
 from raceproof.ir.builder import Builder
 from raceproof.ir.clusters import MapShared
-from raceproof.ir.folding import TRUE, signed_value
+from raceproof.ir.folding import signed_value
 from raceproof.ir.passes.placeholders import ClusterPlace, DescriptorPart
+from raceproof.ir.rewriting import as_value
 from raceproof.ir.values import I32, I64, POINTER, Constant, Value
 
 _START_BITS = 14
@@ -28,9 +29,9 @@ def decode_descriptors(builder: Builder, blocks: list[ins.Block]) -> bool:
         builder.block, instructions, block.instructions = block, block.instructions, []
         for each in instructions:
             builder.location = each.location
-            if (value := tracer.replacement(each)) and each.result:
-                each = ins.Select(TRUE, value, value, location=each.location, result=each.result)
-                builder.definitions[each.result or value], changed = each, True  # type: ignore[index]
+            if (value := tracer.replacement(each)) and (result := each.result):
+                each = builder.definitions[result] = as_value(each, value)
+                changed = True
             block.instructions.append(each)
     return changed
 

@@ -15,13 +15,12 @@ from raceproof.ir.asynchronous import BulkCopy, TensorCoreCommit, update_op
 from raceproof.ir.buffers import TensorMap, tensor_name
 from raceproof.ir.builder import Builder
 from raceproof.ir.clusters import ClusterBarrier, MapShared
-from raceproof.ir.folding import TRUE
 from raceproof.ir.footprints import Span, TensorBox
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Triple
 from raceproof.ir.passes.device_launches import without_harmless_launches
 from raceproof.ir.passes.placeholders import ClusterPlace, TensorCopy
-from raceproof.ir.rewriting import rewritten
+from raceproof.ir.rewriting import as_value, rewritten
 from raceproof.ir.values import BF16, F16, F32, F64, I32, Address, Allocation, Constant, Element, Field, Type, Value
 
 _FLOATS = {"FLOAT16": F16, "BFLOAT16": BF16, "FLOAT64": F64}
@@ -97,8 +96,7 @@ class _Binder:
         if isinstance(instruction, TensorCopy):
             return self._copy(instruction)
         if isinstance(instruction, ClusterPlace) and cluster:
-            value = self._place(instruction.variable, instruction.axis, cluster)
-            instruction = ins.Select(TRUE, value, value, location=instruction.location, result=instruction.result)
+            instruction = as_value(instruction, self._place(instruction.variable, instruction.axis, cluster))
         self._builder.block.instructions.append(instruction)
 
     def _place(self, variable: str, axis: int | None, cluster: Triple) -> Value:

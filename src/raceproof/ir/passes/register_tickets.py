@@ -13,6 +13,7 @@ from raceproof.ir.folding import FALSE, TRUE
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.passes.busy_registers import WATCHED, Accumulators, FactorIn, Holder
 from raceproof.ir.passes.placeholders import ProductFence
+from raceproof.ir.rewriting import as_value
 from raceproof.ir.values import BOOL, I8, I32, I64, Address, Allocation, Constant, Register, Value
 
 _ZERO = Constant(I32, 0)
@@ -188,4 +189,4 @@ class _Tickets:
                 for address in self._flow.factor_places(instruction):
                     for home in filter(None, (self._place(address, arrays) for arrays in self._factors.values())):
                         builder.effect(ins.Store, home, ticket)
-        return ins.Select(TRUE, ticket, ticket, location=location)
+        return as_value(instruction, ticket)

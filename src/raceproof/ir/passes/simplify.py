@@ -20,7 +20,7 @@ from raceproof.ir.passes.slices import Layouts, find_promotable
 from raceproof.ir.rewriting import pruned_graph
 from raceproof.ir.values import Allocation, Register
 
-MAX_ROUNDS = 60  # the kernel is correct after any round
+MAX_ROUNDS = 60
 
 
 def simplify(

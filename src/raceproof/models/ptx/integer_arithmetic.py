@@ -10,7 +10,9 @@ from raceproof.models.ptx.step import Step, StepModels
 INTEGER_ARITHMETIC = model = StepModels()
 CARRY = "carry flag"
 
-_UNSIGNED_COMPARISONS = {"lo": "ult", "ls": "ule", "hi": "ugt", "hs": "uge"}
+_UNSIGNED_COMPARISONS = {
+    "lt": "ult", "le": "ule", "gt": "ugt", "ge": "uge", "lo": "ult", "ls": "ule", "hi": "ugt", "hs": "uge",
+}  # fmt: skip
 
 model("cvt")(convert)
 
@@ -173,10 +175,7 @@ def _dot_product(step: Step) -> None:
 def _compare(step: Step) -> None:
     op = step.modifiers[0]
     if op not in ("eq", "ne"):
-        op = (
-            _UNSIGNED_COMPARISONS.get(op)
-            or ("s" if step.signed else "u") + {"lt": "lt", "le": "le", "gt": "gt", "ge": "ge"}[op]
-        )
+        op = "s" + op if step.signed and op in ("lt", "le", "gt", "ge") else _UNSIGNED_COMPARISONS[op]
     write_comparison(step, [step.builder.compare(op, step.read(1), step.read(2))])
 
 

@@ -20,7 +20,7 @@ from raceproof.smt.terms import FALSE, TRUE, Term
 from raceproof.static.checks.check import Check
 from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.pairs import Pair
-from raceproof.static.protocol.events import BarrierStep, Event, Gathering, Meeting
+from raceproof.static.protocol.events import BarrierStep, Event, GroupOperation, Meeting
 from raceproof.static.protocol.phases import identical, instance_of, precedes
 from raceproof.static.questions import Questions
 from raceproof.static.violations import Inexactness, Violation
@@ -51,7 +51,7 @@ class ForbiddenBarrierCheck(Check):
         """What one thread gets wrong alone, or the lanes of one warp at one instruction."""
         thread, lanes = self._thread, self._threads
         for event in self._protocol.events:
-            if isinstance(event, Meeting | Gathering) and event.in_mask is not TRUE:
+            if isinstance(event, Meeting | GroupOperation) and event.in_mask is not TRUE:
                 yield _at_one_instance(BarrierRule.OWN_LANE, thread, event, negate(event.in_mask))
         for step in self._steps:
             yield _at_one_instance(BarrierRule.NUMBER, thread, step, at_most(PTX_BARRIERS, step.which))

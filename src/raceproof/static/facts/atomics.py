@@ -208,18 +208,17 @@ class Atomics:
             return None
         if not (operation(arrival) == "inc" or (operation(arrival) == "add" and arrival.value is ONE)):
             return None
-        self.checking.add(allocation)
-        counter = ArrivalCounter(arrival, self._most_arrivals(arrival))
-        here = ThreadPoint.at(arrival, self.thread.first)
-        first = self.first_value(here)
-        wraps = operation(arrival) == "inc" and (
-            first is None
-            or not self.questions.never(
-                self.thread, here.reached, less(wrap(arrival.value, Width(32, False)), first + counter.most - 1)
+        with self.deriving(allocation):
+            counter = ArrivalCounter(arrival, self._most_arrivals(arrival))
+            here = ThreadPoint.at(arrival, self.thread.first)
+            first = self.first_value(here)
+            wraps = operation(arrival) == "inc" and (
+                first is None
+                or not self.questions.never(
+                    self.thread, here.reached, less(wrap(arrival.value, Width(32, False)), first + counter.most - 1)
+                )
             )
-        )
-        resets_early = any(not self._after_all_arrivals(counter, reset) for reset in writers[1:])
-        self.checking.remove(allocation)
+            resets_early = any(not self._after_all_arrivals(counter, reset) for reset in writers[1:])
         return None if wraps or resets_early or first is None else counter
 
     def _most_arrivals(self, arrival: MemoryAccess) -> Term:

@@ -152,7 +152,7 @@ class CounterBounds:
                 if index.low >= 0 and test.args[0].high > 0 and self._tells_apart(event, index):
                     return maximum(index - test.args[0] + 1 - index.low, ZERO)
         rounds = [constant(counter.high + 1) for counter in event.counters[depth:]]
-        lanes, threads = Pair(symbols, Scope.BLOCK), reduce(multiply, symbols.block_size)
+        lanes, threads = Pair(symbols, Scope.BLOCK), symbols.block_threads
         if self._never(lanes, lanes.both(event.reached), lanes.agree(symbols.warp), *map(lanes.agree, event.counters)):
             threads = floor_divide(threads + (WARP_SIZE - 1), WARP_SIZE)  # one lane acts for each warp
         return reduce(multiply, [threads, *([] if in_one_block else symbols.grid_size), *rounds])

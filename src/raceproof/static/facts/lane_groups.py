@@ -81,8 +81,7 @@ class LaneGroupFacts(FactSource):
 
     def _own_lane(self, group: Term) -> Term:
         """A private value's first arguments are its thread's number."""
-        indices = [index for index in self._symbols.thread if not index.is_constant]
-        return Substitution(dict(zip(indices, group.args, strict=False)))(self._symbols.lane)
+        return Substitution(dict(zip(self._symbols.thread_variables, group.args, strict=False)))(self._symbols.lane)
 
     def _vote(self, ballot: Term, lane: Term) -> tuple[Term, Term]:
         """That this ballot's warp and rounds could exist, and that the lane came to it and voted yes."""
@@ -92,10 +91,9 @@ class LaneGroupFacts(FactSource):
         rank = given.pop(symbols.warp, symbols.warp) * WARP_SIZE + lane
         mask = given.pop(meeting.mask, meeting.mask)
         there = Substitution({**given, **symbols.thread_of_rank(rank)})
-        width, height, depth = symbols.block_size
         came = all_of(
             within(lane, 0, WARP_SIZE - 1),
-            less(rank, width * height * depth),
+            less(rank, symbols.block_threads),
             there(all_of(meeting.reached, meeting.ballot.vote, has_lane(meeting.mask, symbols.lane))),
             equal(there(meeting.mask), mask),
         )

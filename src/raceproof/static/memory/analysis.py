@@ -15,7 +15,7 @@ from raceproof.core.errors import UndecidedError
 from raceproof.core.expression import ArrayFact, Name, Number, Operation
 from raceproof.ir import instructions as ins
 from raceproof.ir.asynchronous import BulkCopy
-from raceproof.ir.footprints import TENSOR_MEMORY, TensorBox
+from raceproof.ir.footprints import TENSOR_MEMORY
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Rules
 from raceproof.ir.lengths import taken_in_bounds
@@ -40,10 +40,12 @@ from raceproof.static.memory.tiles import usual_tiles
 from raceproof.static.memory.trust import trustworthy_protocol
 from raceproof.static.memory.unwritten_inputs import unwritten_inputs
 from raceproof.static.protocol.events import MemoryAccess
+from raceproof.static.protocol.inference.words import INDEX_FITS
 from raceproof.static.questions import Questions
 
 _MAX_OPEN = 3  # alarms and undecided obligations, after which the rest are not worth their cost
 _WORK_WITH_AN_ALARM = 8000  # in all; past this, one alarm is enough
+_ARRAYS_ARE_ALIGNED = f"shared and local arrays start {ARRAY_ALIGNMENT}-byte aligned"
 
 
 class _EnoughError(Exception):
@@ -91,9 +93,7 @@ def _analysed(kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, race
 
 def _is_clipped(touch: MemoryAccess) -> bool:
     """A tensor copy leaves out whatever part of its box lies outside the tensor."""
-    copy = touch.instruction
-    has_box = isinstance(copy, BulkCopy) and TensorBox in (type(copy.source), type(copy.target))
-    return has_box and touch.allocation.space == "global"
+    return isinstance(touch.instruction, BulkCopy) and touch.instruction.has_box and touch.allocation.space == "global"
 
 
 class _Checks:
@@ -104,10 +104,10 @@ class _Checks:
         self._protocol = protocol = questions.protocol
         self._analysis = analysis
         self._most_work = questions.solver.work + _WORK_WITH_AN_ALARM
-        self._accesses = sorted([*protocol.accesses, *protocol.trail.private], key=lambda each: each.position)
+        self._accesses = protocol.all_accesses
         placed = placements(self._accesses, questions)
         if any(each.symbol.subject.space in ("shared", "local") for each in placed):
-            analysis.assumptions[f"shared and local arrays start {ARRAY_ALIGNMENT}-byte aligned"] = None
+            analysis.assumptions[_ARRAYS_ARE_ALIGNED] = None
         self._search = ObligationSearch(questions, analysis, placed)
         self._arrays: dict[Allocation, list[MemoryAccess]] = defaultdict(list)
         for touch in self._accesses:
@@ -169,7 +169,7 @@ class _Checks:
         for array, touches in sorted(self._arrays.items(), key=lambda pair: self._rank(pair[0])):
             self._on_time()
             if any(touch.fits is not TRUE for touch in touches):
-                self._analysis.assumptions["an index that depends on an open size fits its type"] = None
+                self._analysis.assumptions[INDEX_FITS] = None
             if array is LOADED:
                 reason = "nothing gives the length of the memory behind a pointer that is loaded or computed"
                 self._analysis.undecided.append(UndecidedError(reason, touches[0].instruction.location))
@@ -239,8 +239,6 @@ class _Checks:
             if needed > 1 and array is not LOADED and array.name not in self._guessed and not _is_clipped(touch):
                 if needed > array.alignment and not array.is_argument:
                     is_usual = array.space in ("shared", "local") and needed <= ARRAY_ALIGNMENT
-                    subject = "shared and local arrays start" if is_usual else f"{array.name} starts"
-                    self._analysis.assumptions[f"{subject} {ARRAY_ALIGNMENT if is_usual else needed}-byte aligned"] = (
-                        None
-                    )
+                    default = _ARRAYS_ARE_ALIGNED if is_usual else f"{array.name} starts {needed}-byte aligned"
+                    self._analysis.assumptions[default] = None
                 yield Aligned(touch, needed, self._extents[array], symbols)

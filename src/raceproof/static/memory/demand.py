@@ -18,7 +18,7 @@ from raceproof.ir.values import Register, Value
 from raceproof.smt.booleans import all_of, any_of, at_most, equal, less, negate
 from raceproof.smt.rewriting import Substitution, at
 from raceproof.smt.terms import FALSE, TRUE, ZERO, Term, in_order, variable
-from raceproof.static.memory.exposure import Exposure, hides_its_values, may_be_unwritten, steering_operands
+from raceproof.static.memory.exposure import Exposure, hides_its_values, may_be_unwritten, needed_operands
 from raceproof.static.protocol.events import Event, Fork, MemoryAccess, Protocol
 
 _MAX_STEPS = 2000  # for one question
@@ -52,7 +52,7 @@ class RealUses:
         self._visits: dict[ins.Block | None, list[Fork]] = defaultdict(list)
         for fork in trail.forks:
             self._visits[fork.block] += [fork] * (not isinstance(fork.instruction, ins.Select))
-        self._accesses = [*protocol.accesses, *trail.private]
+        self._accesses = protocol.all_accesses
         self._touches: dict[tuple[ins.Instruction, Rounds], list[MemoryAccess]] = defaultdict(list)
         for touch in self._accesses:
             self._touches[touch.instruction, touch.rounds].append(touch)
@@ -116,7 +116,7 @@ class RealUses:
         return any_of(*(self._from(visit, source, lambda end: self._along(user, block, end)) for source in sources))
 
     def _through(self, user: ins.Instruction, value: Value, visit: Fork) -> Term:
-        if value in steering_operands(user):
+        if value in needed_operands(user):
             return visit.reached
         if user not in self._exposure.instructions:
             return FALSE

@@ -28,7 +28,7 @@ def points_of(variables: Iterable[Term]) -> int:
     return prod((each.high - each.low) // each.stride + 1 for each in variables)
 
 
-class Grid:
+class PointTable:
     """Every combination of values of some small variables."""
 
     def __init__(self, variables: Iterable[Term]) -> None:
@@ -62,10 +62,10 @@ class Grid:
 
 
 class Enumerator:
-    """Keeps the grids, since the accesses of one kernel share most of their arithmetic."""
+    """Keeps the tables, since the accesses of one kernel share most of their arithmetic."""
 
     def __init__(self) -> None:
-        self._grids: dict[frozenset[Term], Grid] = {}
+        self._tables: dict[frozenset[Term], PointTable] = {}
 
     def values(self, term: Term, where: Term) -> set[int] | None:
         """All that the term takes where the condition holds, if they can be listed."""
@@ -74,6 +74,6 @@ class Enumerator:
             return None
         if not all(map(is_small, variables)) or points_of(variables) > MAX_POINTS:
             return None
-        if variables not in self._grids:
-            self._grids[variables] = Grid(variables)
-        return self._grids[variables].values(term, where)
+        if variables not in self._tables:
+            self._tables[variables] = PointTable(variables)
+        return self._tables[variables].values(term, where)

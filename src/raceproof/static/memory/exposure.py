@@ -13,15 +13,14 @@ from raceproof.ir.footprints import TENSOR_MEMORY
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import Allocation, Register, Value
+from raceproof.static.protocol.inference.relevance import steering_operands
 
 
-def steering_operands(instruction: ins.Instruction) -> list[Value]:
-    """Those that decide where a thread goes, which bytes it touches, or whom it waits for."""
-    effects = instruction.effects()
+def needed_operands(instruction: ins.Instruction) -> list[Value]:
+    """Those that must be initialised, whatever becomes of the result."""
     if isinstance(instruction, ins.Print):
         return []
-    decides = instruction.operands() if isinstance(instruction, ins.Branch | ins.Assume) or effects.unknown else []
-    return [*decides, *effects.partners, *(operand for each in effects.memory for operand in each.operands)]
+    return instruction.operands() if instruction.effects().unknown else steering_operands(instruction)
 
 
 def may_be_unwritten(allocation: Allocation) -> bool:
@@ -43,7 +42,7 @@ class Exposure:
         values: list[Value] = []
         pending: list[ins.Instruction] = []
         for each in kernel.instructions():
-            values += steering_operands(each)
+            values += needed_operands(each)
             targets = {target for address in each.effects().writes for target in pointers.targets(address)}
             for target in targets:
                 writers[target].append(each)

@@ -10,7 +10,7 @@ Optional facts, such as that a size is positive, may be offered too. A result li
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from math import gcd, lcm, prod
 from typing import NamedTuple
@@ -167,13 +167,9 @@ class Inequalities:
         needs, tried = self._signs.get(term, (None, 0))
         if needs is None and tried < depth and self._steps > 0 and not (is_fixed(term) and self._is_refuted(term)):
             self._signs[term] = (None, depth)
-            needs = self._least(self._sign_proofs(term, depth))
+            needs = next((each for each in self._sign_proofs(term, depth) if each is not None), None)
             self._signs[term] = (needs, depth if self._steps > 0 else 0)
         return needs
-
-    @staticmethod
-    def _least(proofs: Iterable[Needs | None]) -> Needs | None:
-        return next((needs for needs in proofs if needs is not None), None)
 
     def _sign_proofs(self, term: Term, depth: int) -> Iterator[Needs | None]:
         self._steps -= 1

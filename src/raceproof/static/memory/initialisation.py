@@ -20,7 +20,7 @@ from raceproof.smt.rewriting import Substitution, replacing
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, subterms, variable
 from raceproof.static.memory.demand import RealUses, renaming
 from raceproof.static.memory.enumeration import Enumerator
-from raceproof.static.memory.exposure import Exposure, may_be_unwritten, steering_operands
+from raceproof.static.memory.exposure import Exposure, may_be_unwritten, needed_operands
 from raceproof.static.memory.inequalities import NO_NEEDS, Needs
 from raceproof.static.memory.inversion import covers_byte, covers_in_step
 from raceproof.static.memory.obligations import Obligation, Remedy
@@ -52,8 +52,9 @@ class Initialisation:
         return RealUses(self.protocol, self.exposure)
 
     def exposed_reads(self) -> list[MemoryAccess]:
-        accesses = sorted([*self.protocol.accesses, *self.protocol.trail.private], key=lambda each: each.position)
-        reads = (each for each in accesses if not each.writes or isinstance(each.instruction, ins.Update))
+        reads = (
+            each for each in self.protocol.all_accesses if not each.writes or isinstance(each.instruction, ins.Update)
+        )
         return [each for each in reads if each.instruction in self.exposure.instructions]
 
     def obligations(self) -> Iterator[Obligation]:
@@ -66,7 +67,7 @@ class Initialisation:
         unassigned = dict.fromkeys(
             value
             for each in self.protocol.symbols.kernel.instructions()
-            for value in (each.operands() if each in self.exposure.instructions else steering_operands(each))
+            for value in (each.operands() if each in self.exposure.instructions else needed_operands(each))
             if isinstance(value, Undefined) and value.variable
         )
         for value in unassigned:
@@ -254,19 +255,15 @@ class SourceExists(SourcePresent):
     """The block has the lane that a shuffle reads. That depends on other sizes, so it finds its own condition."""
 
     @cached_property
-    def _threads(self) -> Term:
-        width, height, depth = self._shared.protocol.symbols.block_size
-        return width * height * depth
-
-    @cached_property
     def _absent(self) -> Term:
         symbols, mask = self._shared.protocol.symbols, self.shuffle.mask
         if mask and any(map(is_group, subterms(mask))):
             return FALSE
-        return at_most(self._threads, symbols.warp * symbols.target.warp_size + self.shuffle.source)
+        return at_most(symbols.block_threads, symbols.warp * symbols.target.warp_size + self.shuffle.source)
 
     def shown(self, reasoner: Reasoner, leniency: Leniency) -> Needs | None:
-        return NO_NEEDS if _is_whole(self._threads, reasoner, leniency) or self._absent is FALSE else None
+        threads = self._shared.protocol.symbols.block_threads
+        return NO_NEEDS if _is_whole(threads, reasoner, leniency) or self._absent is FALSE else None
 
 
 def _is_whole(threads: Term, reasoner: Reasoner, leniency: Leniency) -> bool:

@@ -1,6 +1,8 @@
 """Conditions that launches as people make them meet, and that a kernel may rely on without saying so.
 
-__shared__ float s[256];  s[t] = x;  __syncthreads();  if (t < 128) y = s[t + 128];     // blockDim.x >= 256
+    __shared__ float s[256];  s[t] = x;  __syncthreads();  if (t < 128) y = s[t + 128];     // blockDim.x >= 256
+
+They are only guesses: `search` proves the obligation under each before it takes one on.
 """
 
 from collections.abc import Iterator
@@ -23,10 +25,10 @@ def usual_sizes(event: Event, reasoner: Reasoner) -> Iterator[Remedy]:
     symbols = reasoner.symbols
     lanes = symbols.target.warp_size
     block = [size for size in symbols.block_size if not size.is_constant]
-    width, height, depth = symbols.block_size
+    width = symbols.block_size[0]
     if block:
         yield Remedy((_is_multiple(width, lanes),))
-        yield from [Remedy((_is_multiple(width * height * depth, lanes),))] * (block != [width])
+        yield from [Remedy((_is_multiple(symbols.block_threads, lanes),))] * (block != [width])
         powers = tuple(map(is_power_of_two, block))
         yield Remedy(powers)
         yield Remedy((*powers, at_most(lanes, width)))
@@ -37,7 +39,7 @@ def usual_sizes(event: Event, reasoner: Reasoner) -> Iterator[Remedy]:
         yield Remedy((at_most(least, width),))
         yield from [Remedy((at_most(least, width), _is_multiple(width, lanes)))] * (least > lanes)
     # Sizes that decide which threads write, and which lanes are left.
-    accesses = [*reasoner.questions.protocol.accesses, *reasoner.questions.protocol.trail.private]
+    accesses = reasoner.questions.protocol.all_accesses
     related = [each for each in accesses if isinstance(event, MemoryAccess) and each.allocation is event.allocation]
     guards = {each for touch in (event, *related) for each in touch.reached.variables}
     guards |= event.offset.variables if isinstance(event, MemoryAccess) else set()

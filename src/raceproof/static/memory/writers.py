@@ -81,7 +81,7 @@ class Writers:
         self.written = set[Allocation]()
         self.filled_by_operations = set[Allocation]()  # or by other blocks
         read: set[object] = set()
-        for touch in sorted([*protocol.accesses, *protocol.trail.private], key=lambda each: each.position):
+        for touch in protocol.all_accesses:
             place = (touch.allocation, touch.offset, touch.size, touch.reached)
             if touch.writes:
                 self.written.add(touch.allocation)

@@ -38,7 +38,7 @@ class BarrierPhases:
 
     def _phases(self, counts: Callable[[Meeting], bool]) -> Phases:
         symbols = self.protocol.symbols
-        twins = Substitution({index: symbols.twin(index) for index in symbols.thread if not index.is_constant})
+        twins = Substitution({index: symbols.twin(index) for index in symbols.thread_variables})
         other_lane = twins(symbols.lane)
         meetings = filter(counts, self.protocol.meetings)
         return Phases(

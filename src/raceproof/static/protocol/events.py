@@ -195,7 +195,7 @@ class Marker(Event):
 
 
 @dataclass(eq=False, kw_only=True)
-class Gathering(Marker):
+class GroupOperation(Marker):
     """A warp operation among lanes that are there by construction, such as those of `__activemask()`."""
 
     in_mask: Term  # the mask is sure to name the thread's own lane
@@ -285,6 +285,11 @@ class Protocol:
     @cached_property
     def accesses(self) -> list[MemoryAccess]:
         return [event for event in self.events if isinstance(event, MemoryAccess)]
+
+    @cached_property
+    def all_accesses(self) -> list[MemoryAccess]:
+        """With those to local and constant memory, in program order."""
+        return sorted([*self.accesses, *self.trail.private], key=lambda each: each.position)
 
     @cached_property
     def meetings(self) -> list[Meeting]:

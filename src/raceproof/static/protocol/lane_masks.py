@@ -32,5 +32,5 @@ def is_from_the_warp(term: Term) -> bool:
 
 def is_own_group(mask: Term, symbols: Symbols) -> bool:
     """A shuffle or shared memory can bring another thread's group, which need not have this thread's lane."""
-    indices = tuple(index for index in symbols.thread if not index.is_constant)
+    indices = symbols.thread_variables
     return is_group(mask) and mask.args[: len(indices)] == indices

@@ -52,6 +52,11 @@ def is_closed(term: Term) -> bool:
     )
 
 
+def mentions_twin(term: Term) -> bool:
+    """Whether it speaks of a second thread, as GPUVerify's `__other_int` does."""
+    return any(isinstance(each.symbol.subject, Term) for each in term.variables)
+
+
 class Symbols:
     def __init__(
         self, kernel: Kernel, launch: Launch, domains: Mapping[str, Domain], with_defaults: bool = True
@@ -118,6 +123,22 @@ class Symbols:
         self.warp = floor_divide(self.rank, self.target.warp_size)
         self.lane = modulo(self.rank, self.target.warp_size)
         self.inside = all_of(*map(less, self.thread + self.block, self.block_size + self.grid_size))
+
+    @cached_property
+    def block_threads(self) -> Term:
+        width, height, depth = self.block_size
+        return width * height * depth
+
+    @cached_property
+    def thread_variables(self) -> tuple[Term, ...]:
+        """The axes of `threadIdx` along which threads can differ."""
+        return tuple(index for index in self.thread if not index.is_constant)
+
+    def first_and_last_thread(self) -> list[Substitution]:
+        """Of the whole launch."""
+        indices, sizes = self.thread + self.block, self.block_size + self.grid_size
+        last = {index: size - 1 for index, size in zip(indices, sizes, strict=True)}
+        return [Substitution(dict.fromkeys(indices, 0)), Substitution(last)]
 
     @cached_property
     def maps_shared_memory(self) -> bool:

@@ -15,13 +15,14 @@ That `init` precedes all other steps is left to the race check, since it is a pl
 
 from raceproof.ir import instructions as ins
 from raceproof.ir.scopes import Scope
+from raceproof.models.barrier_rules import MAX_ARRIVALS
 from raceproof.smt.booleans import equal, within
 from raceproof.smt.terms import ZERO, Term
 from raceproof.static.order.pipelines.knowledge import BarrierPlace, Items
 from raceproof.static.order.pipelines.roles import Role
 from raceproof.static.order.pipelines.state import IrregularError, Moment, Phase
 
-_MAX_COUNT = (1 << 20) - 1  # of arrivals, and of bytes either way
+_MAX_BYTES_DUE = (1 << 20) - 1  # either way
 
 
 class Mbarrier:
@@ -36,7 +37,7 @@ class Mbarrier:
 
     def init(self, count: int | None) -> None:
         """With no count, the barrier is invalidated."""
-        if count is not None and not 1 <= count <= _MAX_COUNT:
+        if count is not None and not 1 <= count <= MAX_ARRIVALS:
             raise IrregularError(f"an mbarrier cannot count {count} arrivals")
         self._knowledge.forget(self._end_of(0) | self._end_of(1) | self._items.holding_up[self._place])
         for holder in ("open", "open to the cluster", "ended", "ended for the cluster"):
@@ -107,7 +108,7 @@ class Mbarrier:
         if not 0 <= arrivals <= phase.pending:
             raise IrregularError("more threads may arrive here than the mbarrier's phase counts")
         phase = phase._replace(pending=phase.pending - arrivals, bytes_due=phase.bytes_due + size)
-        if phase.bytes_due.is_constant and not path.holds(within(phase.bytes_due, -_MAX_COUNT, _MAX_COUNT)):
+        if phase.bytes_due.is_constant and not path.holds(within(phase.bytes_due, -_MAX_BYTES_DUE, _MAX_BYTES_DUE)):
             raise IrregularError("an mbarrier cannot count so many bytes")
         return phase, not phase.pending and path.holds(equal(phase.bytes_due, 0))
 

@@ -37,7 +37,7 @@ class Naming:
         self._sources: dict[Term, tuple[Term, Term]] = {}
         for event in protocol.events:
             self._name_unknowns_of(event)
-        self.thread = frozenset([self.elected, *(index for index in symbols.thread if not index.is_constant)])
+        self.thread = frozenset([self.elected, *symbols.thread_variables])
         width, height, depth = (size.low for size in symbols.block_size)
         self.block_threads = width * height * depth
         # Each thread is listed twice if there is an election: as a lane that is not elected, and as one that is.

@@ -27,7 +27,7 @@ from raceproof.static.protocol.inference.memory import History, PastWrite
 from raceproof.static.protocol.inference.settled_reads import settled_reads
 from raceproof.static.protocol.inference.tensor_memory import from_slot
 from raceproof.static.protocol.inference.thread import Thread, natural_width
-from raceproof.static.protocol.inference.words import Word, as_index, select, word
+from raceproof.static.protocol.inference.words import INDEX_FITS, Word, as_index, select, word
 from raceproof.static.protocol.symbols import value_width
 
 _MAX_ALTERNATIVES = 16
@@ -91,7 +91,7 @@ def touch_place(
     if fits is FALSE:
         offset, fits = place.offset, TRUE
     if fits is not TRUE and not is_private:
-        thread.assumptions.add("an index that depends on an open size fits its type")
+        thread.assumptions.add(INDEX_FITS)
     touch = MemoryAccess(
         instruction=instruction, allocation=place.allocation, mode=mode, offset=offset, size=size, fits=fits, **details
     )

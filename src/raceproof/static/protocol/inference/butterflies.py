@@ -19,10 +19,7 @@ from raceproof.static.protocol.inference.words import Word, word
 from raceproof.static.protocol.lane_masks import is_full
 from raceproof.static.protocol.symbols import Symbols
 
-_COMMUTATIVE = {
-    "add", "mul", "and", "or", "xor", "smin", "smax", "umin", "umax", "fadd", "fmul", "minnum", "maxnum",
-    "__nv_fminf", "__nv_fmaxf", "__nv_fmin", "__nv_fmax",
-}  # fmt: skip
+_COMMUTATIVE = {"add", "mul", "and", "or", "xor", "smin", "smax", "umin", "umax", "fadd", "fmul", "minnum", "maxnum"}
 _WORD_BITS = 32
 _MAX_PRESENCE_SIZE = 1000
 
@@ -128,7 +125,7 @@ def _agreed(thread: Thread, instruction: ins.Instruction, source: Word, steps: l
         # What a shuffle takes from a lane that is not there is undefined.
         return implies(_for_whole_warp(symbols, here.reached), equal(result, apply(common, [*group, *shared])))
 
-    own = [*(index for index in symbols.thread if not index.is_constant), *shared]
+    own = [*symbols.thread_variables, *shared]
     result = define(Symbol(common.name, "opaque", width.low, width.high), own, fact)
     thread.agreeing_lanes[result] = bits
     return word(result)
@@ -137,8 +134,7 @@ def _agreed(thread: Thread, instruction: ins.Instruction, source: Word, steps: l
 def _for_whole_warp(symbols: Symbols, condition: Term) -> Term:
     if not symbols.thread_of_rank(symbols.rank):
         return FALSE
-    width, height, depth = symbols.block_size
-    present = at_most((symbols.warp + 1) * WARP_SIZE, width * height * depth)
+    present = at_most((symbols.warp + 1) * WARP_SIZE, symbols.block_threads)
     for rank in (symbols.warp * WARP_SIZE + lane for lane in range(WARP_SIZE)):
         present = all_of(present, Substitution(symbols.thread_of_rank(rank))(condition))
         if present.size > _MAX_PRESENCE_SIZE:

@@ -11,16 +11,16 @@ from collections.abc import Mapping
 from math import inf, isfinite
 
 from raceproof.ir import instructions as ins
-from raceproof.ir.values import F32, F64, Constant, Register, Value
+from raceproof.ir.values import Constant, Register, Value
+from raceproof.static.protocol.symbols import FLOAT_FORMATS
 
-_FORMATS = {F32: "<f", F64: "<d"}
 _MAX_DEPTH = 4
 
 
 def _number(value: Value) -> float | None:
-    if type(value) is not Constant or value.type not in _FORMATS:
+    if type(value) is not Constant or value.type not in FLOAT_FORMATS:
         return None
-    (number,) = struct.unpack(_FORMATS[value.type], value.bits.to_bytes(value.type.size, "little"))
+    (number,) = struct.unpack(FLOAT_FORMATS[value.type], value.bits.to_bytes(value.type.size, "little"))
     return number if isfinite(number) else None
 
 

@@ -16,7 +16,7 @@ from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modu
 from raceproof.smt.booleans import all_of, as_number, at_most, choose, conjuncts, equal, implies, less
 from raceproof.smt.rewriting import Substitution, define
 from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant, subterms
-from raceproof.static.protocol.events import Ballot, BarrierStep, Gathering, Marker, Meeting, Shuffle
+from raceproof.static.protocol.events import Ballot, BarrierStep, GroupOperation, Marker, Meeting, Shuffle
 from raceproof.static.protocol.inference.thread import Thread, natural_width
 from raceproof.static.protocol.inference.words import Word, select, word
 from raceproof.static.protocol.lane_masks import (
@@ -50,8 +50,7 @@ def named_barrier(thread: Thread, instruction: ins.NamedBarrier) -> None:
         raise UndecidedError(
             "a named barrier that may be barrier 0, which __syncthreads uses too", instruction.location
         )
-    width, height, depth = thread.symbols.block_size
-    count = thread.number(instruction.count, signed=False) if instruction.count else width * height * depth
+    count = thread.number(instruction.count, signed=False) if instruction.count else thread.symbols.block_threads
     op = "wait" if instruction.has_arrived else "sync" if instruction.waits else "arrive"
     if not instruction.has_arrived:
         thread.emit(Meeting(instruction=instruction, scope=Scope.WARP, orders=False, operands=(number, count)))
@@ -81,7 +80,9 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
         thread.leave_in(thread.trail.shuffles, shuffle)
     if mask is None or _are_sure_to_come(thread, instruction, mask):
         # These lanes are here by construction, but which they are is up to the scheduler, so they order nothing.
-        here = thread.emit(Gathering(instruction=instruction, in_mask=_names_own_lane(thread, mask) if mask else TRUE))
+        here = thread.emit(
+            GroupOperation(instruction=instruction, in_mask=_names_own_lane(thread, mask) if mask else TRUE)
+        )
         if (
             result
             and mask
@@ -153,7 +154,7 @@ def _are_sure_to_come(thread: Thread, instruction: ins.WarpOperation, mask: Term
     tests = {test for each in (thread.guard, *entered) for test in conjuncts(each)}
     tests = tests.difference(*(conjuncts(guard) for guard, _ in taken))
     alike = {*groups, *thread.group_votes[mask], thread.symbols.warp}
-    return set(subterms(*tests, known=alike)).isdisjoint(each for each in thread.symbols.thread if not each.is_constant)
+    return set(subterms(*tests, known=alike)).isdisjoint(thread.symbols.thread_variables)
 
 
 def _source_lane(thread: Thread, instruction: ins.WarpOperation) -> Term:

@@ -13,7 +13,8 @@ from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import Allocation, Register, Value
 
 
-def _steering(instruction: ins.Instruction) -> list[Value]:
+def steering_operands(instruction: ins.Instruction) -> list[Value]:
+    """Those that decide where a thread goes, which bytes it touches, or whom it waits for."""
     effects = instruction.effects()
     decides = instruction.operands() if isinstance(instruction, ins.Branch | ins.Assume) else []
     return [*decides, *effects.partners, *(operand for each in effects.memory for operand in each.operands)]
@@ -32,7 +33,7 @@ class Relevance:
             for address in instruction.effects().writes:
                 for target in pointers.targets(address):
                     writers[target].append(instruction)
-        pending = [value for instruction in kernel.instructions() for value in _steering(instruction)]
+        pending = [value for instruction in kernel.instructions() for value in steering_operands(instruction)]
         readers: list[ins.Instruction] = []
         while pending or readers:
             if readers:

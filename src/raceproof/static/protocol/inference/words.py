@@ -24,6 +24,7 @@ from raceproof.smt.polynomials import exact_ratio, without
 from raceproof.smt.rewriting import rebuild
 from raceproof.smt.terms import ONE, TRUE, Term, constant, factors, monomials
 
+INDEX_FITS = "an index that depends on an open size fits its type"  # what `as_index` assumes
 # Constants this large belong to hashes and the like, whose sums are meant to wrap.
 _HUGE = 1 << 30
 _HASH_MULTIPLIER = 1 << 24  # so do odd factors from here on, such as FNV's 16777619
