@@ -119,7 +119,7 @@ class Launch:
 
 
 def with_defaults(launch: Launch, kernel: Kernel) -> tuple[Launch, list[str]]:
-    """Sets each `y` and `z` size that nothing speaks of to 1, and says which."""
+    """Sets each `y` and `z` size that nothing speaks of to 1, or to one cluster, and says which."""
     spoken_of = set(launch.not_defaulted)
     spoken_of.update(part.name for whole in launch.assumptions for part in walk(whole) if isinstance(part, Name))
     for read in kernel.instructions():
@@ -128,8 +128,14 @@ def with_defaults(launch: Launch, kernel: Kernel) -> tuple[Launch, list[str]]:
     defaulted = [
         name for name in DIMENSION_NAMES if name[-1] != "x" and launch.size(name) is None and name not in spoken_of
     ]
-    bx, by, bz, gx, gy, gz = (1 if name in defaulted else launch.size(name) for name in DIMENSION_NAMES)
-    return replace(launch, block=(bx, by, bz), grid=(gx, gy, gz)), [f"{name} == 1" for name in defaulted]
+    least = _size_units(kernel)
+    bx, by, bz, gx, gy, gz = (least[name] if name in defaulted else launch.size(name) for name in DIMENSION_NAMES)
+    return replace(launch, block=(bx, by, bz), grid=(gx, gy, gz)), [f"{name} == {least[name]}" for name in defaulted]
+
+
+def _size_units(kernel: Kernel) -> dict[str, int]:
+    """What each size must be a multiple of: a grid is made of whole clusters."""
+    return dict(zip(DIMENSION_NAMES, (1, 1, 1, *(kernel.cluster or (1, 1, 1))), strict=True))
 
 
 def validate(launch: Launch, kernel: Kernel) -> None:
@@ -139,6 +145,9 @@ def validate(launch: Launch, kernel: Kernel) -> None:
         size = launch.size(name)
         if size is not None and not 1 <= size <= (target.max_grid[0] if launch.any_size else limit):
             raise InputError(f"impossible launch: {name} is {size}, and must be from 1 to {limit}")
+    for name, unit in _size_units(kernel).items():
+        if (size := launch.size(name)) and size % unit:
+            raise InputError(f"impossible launch: {name} is {size}, and {kernel.name} needs whole clusters of {unit}")
     threads = prod(size or 1 for size in launch.block)
     if threads > target.max_threads and not launch.any_size:
         raise InputError(f"impossible launch: a block of {threads} threads, and CUDA allows {target.max_threads}")

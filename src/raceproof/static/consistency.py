@@ -5,7 +5,7 @@ from raceproof.core.expression import show
 from raceproof.smt.booleans import all_of
 from raceproof.smt.rewriting import definitions
 from raceproof.smt.solving.query import UNSAT, Answer
-from raceproof.smt.terms import Term
+from raceproof.smt.terms import FALSE, Term
 from raceproof.static.premises import assertions, broken_by_every_launch, defaults
 from raceproof.static.questions import Questions
 
@@ -17,7 +17,9 @@ class ContradictionError(InputError):
 def require_consistency(questions: Questions) -> None:
     protocol, assumptions = questions.protocol, questions.assumptions
     limits, kernel = all_of(*protocol.symbols.facts), protocol.symbols.kernel
-    if questions.launch is limits and not assumptions.stated:
+    # Assertions may have narrowed the sizes until no block is small enough, or no grid holds whole clusters.
+    are_met = limits is not FALSE and protocol.symbols.cluster_blocks == 1
+    if are_met and questions.launch is limits and not assumptions.stated:
         return
 
     def decide(condition: Term) -> Answer:
@@ -28,7 +30,7 @@ def require_consistency(questions: Questions) -> None:
     if answer is UNSAT:
         parties = [f"'{show(part)}'" for part in assumptions.stated]
         by_themselves = parties and decide(all_of(limits, assumptions.condition)) is UNSAT
-        if protocol.facts and not by_themselves:
+        if (protocol.facts or not parties) and not by_themselves:
             parties.append(f"the assertions in {kernel.name}")
         raise ContradictionError(
             f"contradictory assumptions: no launch that is left open satisfies {' and '.join(parties)}"
