@@ -26,6 +26,14 @@ RACES = {
     "loop": ("possible-race", "if (n % 2 == 0) RACE", "for (int s = 1; s < n; s *= 3) RUN(s, 0)"),
     "loop_met": ("race", "if (n == 27) RACE", "for (int s = 1; s < n; s *= 3) RUN(s, 0)"),
     "loop_from_an_input": ("race", "if (n == 65) RACE", "for (; n > 1; n = (n + 63) / 64) RUN(n, 0)"),
+    "loop_from_a_limited_input": (
+        "possible-race",
+        "if (n > 100) RACE",
+        "if (m < 99) for (; m > 0; m = m * 2 / 3) RUN(m, 0)",
+    ),
+    "two_counters": ("possible-race", "if (n + m != 9) RACE", "for (int i = 0, j = 9; i < n; i++, j--) RUN(i, j)"),
+    "arm_within_a_sum": ("race", "GROUPS", "RUN((m ? 12 : n) + 1, 0)"),
+    "clamp": ("race", "GROUPS", "RUN(n < 100 ? n : 100, 0)"),
     "root": ("possible-race", "if (n < 0) RACE", "RUN(sqrtf(m), 0)"),
     "root_of_no_account": ("race", "if (t < n) RACE", "RUN(sqrtf(m), 0)"),
     "one_arm": ("race", "GROUPS", "RUN(m ? 12 : n, 0)"),
@@ -36,6 +44,7 @@ RACES = {
     "two_choices": ("race", "ROWS", "RUN(z ? 12 : 4, m ? 16 : 8)"),
     "never_met": ("race", "for (int k = 0; k < 8; k++) out[t * m + k] = t;", "RUN(0, (int)(z * n % 8))"),
     "last_round": ("race", "out[t * n] = t;", "for (int k = m; k >= 0; k--) RUN(k, 0)"),
+    "countdown": ("race", "out[t * n] = t;", "while (m--) RUN(m, 0)"),
     "clamped_round": ("race", "for (int k = 0; k < n; k++) if (k == t) out[k > 5 ? 5 : k] = t;", "RUN(n, 0)"),
 }
 MEMORY = {

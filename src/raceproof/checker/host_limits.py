@@ -5,8 +5,8 @@
 
 A launch allows more than its site does, which is sound for a proof. So a witness is compared with the relations that
 were left out, and if it breaks them the kernel is checked again with all of them. A value that was not followed has no
-relations to compare: the finding then has to show for a value that the source is seen to pass, or else for each of a
-few unlike values, so that it hardly depends on that one.
+relations to compare: the finding then has to show for a value that the source is seen to pass. If hardly any is seen,
+and the value is no switch, it is enough that the finding shows for each of a few unlike values.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -17,7 +17,15 @@ from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.results import Finding
 from raceproof.static.conditions.examples import spelled_cases
-from raceproof.static.launch_space import LaunchSpace, assuming, has_value, integers, values_of, with_all_relations
+from raceproof.static.launch_space import (
+    LaunchSpace,
+    assuming,
+    at_one_of,
+    has_value,
+    integers,
+    values_of,
+    with_all_relations,
+)
 
 _BREAKS_A_RELATION = "the host code relates the sizes and arguments in a way that this launch may not meet"
 _ARGUMENTS = (4, 33, 1024)
@@ -29,12 +37,30 @@ _MAX_EXAMPLES = 64
 def unless_impossible(outcome: Outcome, kernel: Kernel, launch: Launch, recheck: Recheck[Outcome]) -> Outcome:
     if launch.unabridged and _is_doubtful(outcome, kernel, whole := with_all_relations(launch)):
         outcome, launch = _rechecked(outcome, kernel, whole, recheck), whole
-    names = [name for name in launch.unfollowed if name not in values_of(launch)]
+    findings = _witnessed(outcome)
+    switches: list[str] = _switches(findings, launch)
+    names = [name for name in dict.fromkeys((*launch.unfollowed, *switches)) if name not in values_of(launch)]
     if outcome.verdict == "conditional":
         names = [name for name in names if name in names_of(*conditions_of(outcome))]
-    if not names or any(_is_an_example(each, launch, names) for each in _witnessed(outcome)):
+    if not names or not findings or any(_is_an_example(each, launch, names) for each in findings):
         return outcome
-    return _with_other_values(outcome, kernel, launch, names, recheck) if _witnessed(outcome) else outcome
+    guess = as_guess(outcome, f"it depends on which values the host code gives {', '.join(names)}")
+    if outcome.verdict == "conditional":
+        return guess
+    seen = _seen_launches(launch, names)
+    if shown := next((each for each in map(recheck, seen) if each.verdict in CONFIRMED), None):
+        return shown
+    if switches or len(launch.examples) > 1:
+        return guess
+    samples = (recheck(_granting(wishes, kernel, launch)) for wishes in _samples(names))
+    return outcome if all(each.verdict in (*CONFIRMED, "unknown") for each in samples) else guess
+
+
+def _switches(findings: list[Finding], launch: Launch) -> list[str]:
+    """The arguments that turn these findings on and off, if each of them has one."""
+    places = ([access.location for access in each.accesses] for each in findings)
+    deciding = [[each.argument for each in launch.switches if each.decides(own)] for own in places]
+    return [name for own in deciding for name in own] if all(deciding) else []
 
 
 def _witnessed(outcome: Outcome) -> list[Finding]:
@@ -90,20 +116,13 @@ def _is_an_example(finding: Finding, launch: Launch, names: Collection[str]) -> 
     )
 
 
-def _with_other_values(
-    outcome: Outcome, kernel: Kernel, launch: Launch, names: list[str], recheck: Recheck[Outcome]
-) -> Outcome:
-    remark = f"it depends on which values the host code computes for {', '.join(names)}"
-    if outcome.verdict == "conditional":
-        return as_guess(outcome, remark)
-    examples = [values for values in map(values_of, launch.examples) if values.keys() >= set(names)]
-    if examples:
+def _seen_launches(launch: Launch, names: list[str]) -> Iterator[Launch]:
+    """Narrower ones, in which these values are the source's own."""
+    if launch.first_rounds:
+        yield at_one_of(launch.first_rounds, launch)
+    if examples := [values for values in map(values_of, launch.examples) if values.keys() >= set(names)]:
         cases = (chain("&&", (has_value(name, each[name]) for name in names)) for each in examples[:_MAX_EXAMPLES])
-        if (seen := recheck(assuming(launch, chain("||", dict.fromkeys(cases))))).verdict in CONFIRMED:
-            return seen
-    samples = (recheck(_granting(wishes, kernel, launch)) for wishes in _samples(names))
-    is_avoided = any(each.verdict not in (*CONFIRMED, "unknown") for each in samples)
-    return as_guess(outcome, remark) if is_avoided else outcome
+        yield assuming(launch, chain("||", dict.fromkeys(cases)))
 
 
 def _samples(names: list[str]) -> Iterator[list[list[Expression]]]:

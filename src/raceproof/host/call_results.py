@@ -34,6 +34,7 @@ class CallResults:
         is_formula = is_lost and (bits <= 8 or not call.pointers())
         operands = tuple(each for each in call.arguments if is_formula and not each.is_pointer)
         unknown = Unknown(name, own, is_lost, is_pointer, operands=operands)
+        unknown.is_computed = is_formula and (promise_of(call.name) is not Promise.NONE or name.startswith("llvm."))
         if is_lost or is_pointer or not call.pointers() or call.name.startswith(("cu", "__raceproof")):
             return terms.symbol(bits, unknown)
         # `atoi(argv[1])` or `matrix.rows()` may be anything once. Asked again, it may have to be the same.

@@ -34,10 +34,10 @@ def operands_of(term: HostTerm) -> tuple[HostTerm, ...]:
     return term.value.operands if term.op == "symbol" else term.args
 
 
-def unread_guard(values: Iterable[HostTerm]) -> tuple[HostTerm, ...]:
+def unread_guard(values: Iterable[HostTerm], is_in_sight: bool = False) -> tuple[HostTerm, ...]:
     """The facts that stand for tests of these values in code that was not followed."""
     tested = tuple(each for each in values if not each.is_constant)
-    return (terms.symbol(1, Unknown(operands=tested)),) if tested else ()
+    return (terms.symbol(1, Unknown(operands=tested, is_computed=is_in_sight)),) if tested else ()
 
 
 def without_returns(arm: tuple[HostTerm, ...]) -> tuple[tuple[HostTerm, ...], tuple[HostTerm, ...]]:
@@ -59,7 +59,7 @@ def loop_guard(facts: Sequence[HostTerm], start: int) -> tuple[HostTerm, ...]:
     facts = without_returns(tuple(facts))[0]
     limits = [fact for fact in facts[1:] if all(is_earlier(each) or each.value.carried for each in walks.leaves(fact))]
     leaves = (leaf for fact in (*facts[:1], *limits) for leaf in walks.subterms([fact]) if walks.is_leaf(leaf))
-    return unread_guard(filter(is_earlier, leaves)) if limits else ()
+    return unread_guard(filter(is_earlier, leaves), is_in_sight=True) if limits else ()
 
 
 def has_unread_guard(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> bool:

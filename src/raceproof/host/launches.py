@@ -48,6 +48,7 @@ def overlaid(base: Launch, top: Launch) -> Launch:
         cluster=top.cluster or base.cluster,
         tensor_maps={**base.tensor_maps, **top.tensor_maps},
         unabridged=() if spoken_of else base.unabridged,
+        first_rounds=() if spoken_of else base.first_rounds,
         unfollowed=tuple(name for name in base.unfollowed if name not in spoken_of),
     )
 

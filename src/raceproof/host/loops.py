@@ -20,7 +20,6 @@ from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm, Unknown
 
 CellName = tuple[HostTerm, int]  # a region and an offset
-_ONTO = ("const", "add", "sub", "sdiv", "udiv", "ashr", "lshr", "sext", "zext", "trunc")
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,9 @@ class Widening:
             if new and name in self._values
         }
         facts = [fact for step in steps.values() for fact in counter_facts(*step, end.facts)] if wants_facts else []
+        for _, current, new in steps.values():
+            if current.op == "symbol" and new.op.startswith("add") and new.args[0] is current:
+                current.value.step = new.args[1].signed if new.args[1].is_constant else 0
         facts += cycle_facts(list(steps.values())) if wants_facts else []
         before = (dict(self.changes), set(self._apart), self._facts)
         self._keep_apart(ends)
@@ -163,7 +165,7 @@ class Widening:
                 first is terms.ZERO and any(o.kind == "allocation" for o in change.origins)
             )
             unknown = Unknown(label, change.origins, True, is_pointer, former, carried=carried)
-            unknown.is_computed = not _may_be_any(first)  # if it may, so may the first round's
+            unknown.is_computed, unknown.start = True, first
             self._values[name] = terms.symbol(first.bits, unknown)
 
     def _pairs(self) -> list[tuple[tuple[int, int], CellName, CellName]]:
@@ -184,9 +186,3 @@ class Widening:
             if is_new and possible_distance(self._values[one], self._values[two]):
                 is_apart = sharing_condition(self._first(one), self._first(two)) is terms.FALSE
                 (self._apart if is_apart else self._met).add(pair)
-
-
-def _may_be_any(value: HostTerm) -> bool:
-    """As `n - 1` and `n / 2` may, for an input `n`."""
-    parts = (each for each in walks.subterms([value], walks.is_leaf) if not walks.is_leaf(each))
-    return not (value.is_lost or value.is_constant) and all(each.op.removesuffix(".nsw") in _ONTO for each in parts)

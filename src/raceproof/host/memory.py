@@ -229,14 +229,14 @@ class HostMemory:
         return layouts.bytes_of(cells, offset, size)
 
     def _from_table(self, state: HostState, pointer: HostTerm, other: HostTerm) -> HostTerm:
-        """`sizes[i]` in a short array of constants is `i == 0 ? 64 : i == 1 ? 256 : other`."""
+        """`sizes[i]` in a short array of numbers is `i == 0 ? 64 : i == 1 ? 256 : other`."""
         base, offset = terms.split_pointer(pointer)
         offsets, cells = terms.offsets_of(offset), self.cells(state, base).items()
-        entries = (each for each in cells if each[1].is_constant and each[1].bits == other.bits)
+        entries = (each for each in cells if not each[1].origins and each[1].bits == other.bits)
         table = dict(
             islice((each for each in entries if offsets.overlaps(1, Offsets(each[0]), 1)), MAX_CHOSEN_CELLS + 1)
         )
-        other.value.is_computed = bool(table)
+        other.value.is_computed = bool(table) or (base.op == "object" and not other.value.filled_from)
         cases = [(build.compare("eq", offset, terms.constant(64, at)), cell) for at, cell in sorted(table.items())]
         return other if other.origins or len(table) > MAX_CHOSEN_CELLS else _chosen([*cases, (terms.TRUE, other)])
 

@@ -6,14 +6,13 @@ The guard on `n` and the formula for the grid could be said, and are left out si
 square root cannot be said at all.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from raceproof.host import terms, walks
+from raceproof.host import build, terms, walks
 from raceproof.host.cases import LaunchCase
-from raceproof.host.equations import OpenArgument, integer_subjects, relate_in_full
+from raceproof.host.equations import integer_subjects, relate_in_full
 from raceproof.host.guards import has_unread_guard, is_tested_unread, lost_leaves
-from raceproof.host.integers import bounds_in
 from raceproof.host.terms import HostTerm
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
@@ -24,50 +23,91 @@ MAX_TERMS = 600
 
 
 def with_omissions(launch: Launch, case: LaunchCase, kernel: Kernel, dropped_relations: bool) -> Launch:
-    arguments = integer_subjects(case, kernel)
-    sizes = {name: size for name, size in zip(DIMENSION_NAMES, case.sizes, strict=True) if not size.is_constant}
-    values = {each.name: each.term for each in arguments} | sizes
-    launch = replace(launch, examples=tuple(_last_rounds(launch, arguments, case.facts)))
+    values = _open_values(case, kernel)
     computed_tests = [fact for fact in case.facts if _is_computed(fact)]
     unfollowed = [
         name for name, term in values.items() if _is_computed(term) or is_tested_unread([term], computed_tests)
     ]
+    unfollowed = [name for name in unfollowed if _steers(name, kernel)]
     is_abridged = dropped_relations or has_unread_guard(values.values(), case.facts)
-    if not unfollowed and not is_abridged:
-        return launch
-    arguments = [each for each in arguments if _steers(each, kernel)]
-    wanted = {*sizes, *(each.name for each in arguments)}
-    launch = replace(launch, unfollowed=tuple(name for name in unfollowed if name in wanted))
-    leaves = {leaf for name in wanted for leaf in walks.leaves(values[name])}
-    groups = (group for group in walks.independent(case.facts) if any(walks.leaves(fact) & leaves for fact in group))
-    facts = [fact for group in groups for fact in group]
-    if not is_abridged or len(walks.subterms([*map(values.__getitem__, wanted), *facts], walks.is_leaf)) > MAX_TERMS:
-        return launch
-    whole = relate_in_full(arguments, sizes, facts, kernel)
+    first = _in_first_rounds(case, [values[name] for name in unfollowed])
     return replace(
-        launch, unabridged=(replace(whole, block=launch.block, grid=launch.grid, arguments=launch.arguments),)
+        launch,
+        unfollowed=tuple(unfollowed),
+        unabridged=_in_full(launch, case, case, kernel) if is_abridged else (),
+        first_rounds=_in_full(launch, case, first, kernel) if first else (),
+        examples=tuple(_last_rounds(launch, case, kernel)),
     )
 
 
-def _last_rounds(launch: Launch, arguments: list[OpenArgument], facts: list[HostTerm]) -> Iterator[Launch]:
+def _open_values(case: LaunchCase, kernel: Kernel) -> dict[str, HostTerm]:
+    sizes = {name: size for name, size in zip(DIMENSION_NAMES, case.sizes, strict=True) if not size.is_constant}
+    return {each.name: each.term for each in integer_subjects(case, kernel)} | sizes
+
+
+def _in_full(launch: Launch, whole: LaunchCase, part: LaunchCase, kernel: Kernel) -> tuple[Launch, ...]:
+    """All relations of a part of the case, unless they are too many. Only arguments that steer the kernel count."""
+    named = dict(zip((each.name for each in kernel.parameters), part.arguments, strict=True))
+    subjects = (each for each in integer_subjects(whole, kernel) if _steers(each.name, kernel))
+    arguments = [each._replace(term=named[each.name]) for each in subjects]
+    sizes = {name: size for name, size in zip(DIMENSION_NAMES, part.sizes, strict=True) if launch.size(name) is None}
+    values = [*(each.term for each in arguments), *sizes.values()]
+    leaves = {leaf for each in values for leaf in walks.leaves(each)}
+    groups = (group for group in walks.independent(part.facts) if any(walks.leaves(fact) & leaves for fact in group))
+    facts = [fact for group in groups for fact in group]
+    if len(walks.subterms([*values, *facts], walks.is_leaf)) > MAX_TERMS:
+        return ()
+    related = relate_in_full(arguments, sizes, facts, kernel)
+    return (replace(related, block=launch.block, grid=launch.grid, arguments=launch.arguments),)
+
+
+def _counters(roots: Iterable[HostTerm]) -> list[HostTerm]:
+    symbols = (each for each in walks.subterms(roots, walks.is_leaf) if each.op == "symbol")
+    return [each for each in symbols if each.value.start and not each.origins and not each.is_pointer]
+
+
+def _in_first_rounds(case: LaunchCase, unfollowed: list[HostTerm]) -> LaunchCase | None:
+    """With each loop's numbers as they are on entry, if that leaves nothing of these values unfollowed."""
+    if not _counters(unfollowed):
+        return None
+    while counters := _counters([*case.sizes, *case.arguments, *case.facts]):
+        starts = {each: each.value.start for each in counters}
+        case, unfollowed = case.where(starts), [walks.substitute(each, starts) for each in unfollowed]
+    is_tested = is_tested_unread(unfollowed, list(filter(_is_computed, case.facts)))
+    return None if is_tested or any(map(_is_computed, unfollowed)) or terms.FALSE in case.facts else case
+
+
+def _last_rounds(launch: Launch, case: LaunchCase, kernel: Kernel) -> Iterator[Launch]:
     """`for (int i = n; i >= 0; i--)` does pass its 0, although no round of it can be followed."""
-    for name, term, signed in arguments:
-        if term.op == "symbol" and term.value.carried and not term.value.is_computed:
-            low, _ = bounds_in(facts).get((term, signed), (-1, -1))
-            is_end = low > 0 or (low == 0 and signed)
-            yield from [Launch(launch.block, launch.grid, arguments={**launch.arguments, name: low})] * is_end
+    arguments = integer_subjects(case, kernel)
+    for counter in (each for each in _counters(each.term for each in arguments) if abs(each.value.step) == 1):
+        step = counter.value.step
+        tests = (fact for fact in case.facts if fact.op in build.COMPARISONS and counter in fact.args)
+        limit = next(
+            (side for test in tests for side in test.args if side.is_constant and _ends_at(test, side, step)), None
+        )
+        for last in (limit.signed, limit.signed - step) if limit else ():
+            there = case.where({counter: terms.constant(counter.bits, last)})
+            fixed = {each.name: value for each in arguments if (value := there.steps[-1].get(each.term))}
+            numbers = {name: value.signed for name, value in fixed.items() if value.is_constant and value.signed >= 0}
+            if numbers and terms.FALSE not in there.facts:
+                yield Launch(launch.block, launch.grid, arguments={**launch.arguments, **numbers})
+                break
+
+
+def _ends_at(test: HostTerm, limit: HostTerm, step: int) -> bool:
+    return test.op == "ne" or (test.op != "eq" and limit is test.args[step > 0])
 
 
 def _is_computed(term: HostTerm) -> bool:
     """Whether code in sight works a part of it out by steps that were not followed. Unseen code may give any value."""
     return any(
-        leaf.value.is_computed or leaf.value.name.startswith("llvm.")
-        if leaf.op == "symbol"
-        else leaf.op == "of" and leaf.value.startswith(terms.FLOAT)
+        leaf.value.is_computed if leaf.op == "symbol" else leaf.op == "of" and leaf.value.startswith(terms.FLOAT)
         for leaf in lost_leaves([term])
     )
 
 
-def _steers(argument: OpenArgument, kernel: Kernel) -> bool:
-    parameter = kernel.parameter(argument.name)
-    return parameter is not None and parameter.register in relevance_of(kernel, points_to(kernel, ())).registers
+def _steers(name: str, kernel: Kernel) -> bool:
+    """A size always does."""
+    parameter = kernel.parameter(name)
+    return parameter is None or parameter.register in relevance_of(kernel, points_to(kernel, ())).registers

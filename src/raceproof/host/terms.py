@@ -54,7 +54,9 @@ class Unknown:
     operands: "tuple[HostTerm, ...]" = ()  # the numbers from which a call that was not followed computed it
     filled_from: "HostTerm | None" = None  # its operands were given to such a call with the memory that this was in
     owner: str | None = None  # see `owners`
-    is_computed: bool = False  # by a loop or from a table in sight, so it may take only a few of its values
+    is_computed: bool = False  # by code in sight or by a library, so it may take only a few of its values
+    start: "HostTerm | None" = None  # for a number that a loop carries: what it is in the first round
+    step: int = 0  # and what each round adds to it, if that is a constant
     serial: int = field(default_factory=next_serial)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from raceproof.core.errors import InputError
 from raceproof.core.expression import ArrayFact, Expression, Item, Name, conjuncts, measured_array, show, walk
+from raceproof.core.source import Location
 from raceproof.ir.buffers import HostBuffer, TensorMap, tensor_name
 from raceproof.ir.instructions import Geometry
 from raceproof.ir.kernel import Kernel
@@ -57,6 +58,16 @@ class Rules(NamedTuple):
     checks: tuple[Literal["races", "memory"], ...] = ("races", "memory")
 
 
+class Switch(NamedTuple):
+    """An argument that turns a part of a kernel on or off."""
+
+    argument: str
+    lines: frozenset[tuple[str, int]] | None  # of that part, each with its file; None if it holds a barrier
+
+    def decides(self, places: Iterable[Location]) -> bool:
+        return self.lines is None or any(each[:2] in self.lines for each in places)
+
+
 @dataclass(frozen=True)
 class Launch:
     """One way of starting a kernel. Whatever it does not fix is left open."""
@@ -79,6 +90,7 @@ class Launch:
     # If relations were left out to spare the solver: each site that this launch stands for, with all of its own.
     unabridged: tuple["Launch", ...] = field(default=(), compare=False, repr=False)
     unfollowed: tuple[str, ...] = ()  # sizes and arguments that host code computes or tests by steps that are not said
+    first_rounds: tuple["Launch", ...] = field(default=(), compare=False, repr=False)  # of loops that compute those
     cluster: Triple | None = None  # in blocks, if the launch's attributes set it
     # By the name of the argument that is the map or points to it, or of the `__constant__` or `__device__` variable.
     tensor_maps: Mapping[str, TensorMap] = field(default_factory=dict)
@@ -91,6 +103,7 @@ class Launch:
     size_premises: tuple[str, ...] = ()
     is_guessed: bool = False  # the host may never pass these constants or this shared size, so no fault is certain
     unstated: tuple[str, ...] = ()  # arguments that the kernel tests, and that the host limits in a way not said here
+    switches: tuple[Switch, ...] = ()  # likewise, where only a part of the kernel hangs on the test
     refusals: tuple[Refusal, ...] = ()  # of launches in the source that this one stands for
 
     def with_sizes(self) -> "Launch":

@@ -1,6 +1,6 @@
 """Which sizes and arguments a launch allows, whatever its kernel does with them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from raceproof.core.errors import InputError, UndecidedError
@@ -34,18 +34,20 @@ def values_of(launch: Launch) -> dict[str, int]:
 
 
 def with_all_relations(launch: Launch) -> Launch:
-    """With those that were left out. Each site has host variables of its own."""
-    if not launch.unabridged:
-        return launch
-    variables, sites = dict(launch.host_variables), list[Expression]()
-    for number, site in enumerate(launch.unabridged, 1):
+    return replace(at_one_of(launch.unabridged, launch), unabridged=()) if launch.unabridged else launch
+
+
+def at_one_of(sites: Sequence[Launch], launch: Launch) -> Launch:
+    """The launch, as far as one of the sites allows it. Each has host variables of its own."""
+    variables, cases = dict(launch.host_variables), list[Expression]()
+    for number, site in enumerate(sites, len(variables)):
         own = {name: name.replace("host.", f"host.site{number}.", 1) for name in site.host_variables}
         variables |= {own[name]: ends for name, ends in site.host_variables.items()}
         fixed = (has_value(*each) for each in values_of(site).items() - values_of(launch).items())
-        sites.append(chain("&&", [*sorted(fixed), *(renamed(each, own) for each in site.assumptions)] or [Number(1)]))
-    premises = dict.fromkeys(each for one in (launch, *launch.unabridged) for each in one.premises)
-    whole = assuming(launch, chain("||", sites))
-    return replace(whole, host_variables=variables, premises=tuple(premises), unabridged=())
+        cases.append(chain("&&", [*sorted(fixed), *(renamed(each, own) for each in site.assumptions)] or [Number(1)]))
+    premises = dict.fromkeys(each for one in (launch, *sites) for each in one.premises)
+    whole = assuming(launch, chain("||", cases))
+    return replace(whole, host_variables=variables, premises=tuple(premises))
 
 
 class LaunchSpace:

@@ -1,14 +1,14 @@
 """Compares conditions with the sizes and arguments that the source is seen to pass."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import islice, product
 
 from raceproof.core.errors import InputError, UndecidedError
 from raceproof.core.expression import ArrayFact, Expression, Name, Number, Operation, evaluate, show, walk
 from raceproof.ir.launch import Launch
 from raceproof.smt.expressions import as_term
 from raceproof.smt.terms import Symbol, Term, variable
-from raceproof.static.launch_space import has_value, values_of
+from raceproof.static.launch_space import values_of
 from raceproof.static.strided import NO_OVERLAP
 
 _MAX_LISTED = 32
@@ -35,12 +35,13 @@ def picks_among_listed_values(condition: Expression, launch: Launch) -> bool:
 def spelled_cases(launch: Launch) -> list[Expression]:
     """What the source itself chooses among: `n == 12` for `wide ? 12 : n`, `4 << (mode & 3)` or `n == 4 || n == 12`.
 
-    A range that a guard accepts is no such choice, and nor is a clamp. The launch may rule some of the cases out.
+    One range that a guard accepts is no such choice. The launch may rule some of the cases out.
     """
     cases = [case for name, value in _definitions(launch) for case in _choices(name, value, launch)]
     for assumption in launch.assumed():
         options = list(_disjuncts(assumption))
-        cases += options if options[1:] and any(map(_fixes_a_value, options)) else []
+        is_one_value = len({each for each in walk(assumption) if isinstance(each, Name)}) == 1
+        cases += options if options[1:] and (is_one_value or any(map(_fixes_a_value, options))) else []
     return list(dict.fromkeys(cases)) if launch.origin else []
 
 
@@ -51,14 +52,22 @@ def _definitions(launch: Launch) -> Iterator[tuple[Name, Expression]]:
                 yield name, value
 
 
-def _choices(name: Name, value: Expression, launch: Launch, is_arm: bool = False) -> Iterator[Expression]:
+def _choices(name: Name, value: Expression, launch: Launch) -> list[Expression]:
+    variants = list(islice(_variants(value), _MAX_LISTED))
     if values := _listed(value, launch):
-        yield from (has_value(name.name, each) for each in sorted(values))
-    elif isinstance(value, Operation) and value.op == "?:" and not _is_wrap(value):
-        for arm in value.operands[1:]:
-            yield from _choices(name, arm, launch, is_arm=True)
-    elif is_arm:
-        yield Operation("==", (name, value))
+        variants = list(map(Number, sorted(values)))
+    return [Operation("==", (name, each)) for each in variants if each != value]
+
+
+def _variants(value: Expression) -> Iterator[Expression]:
+    """With one arm in the place of each choice."""
+    if not isinstance(value, Operation):
+        yield value
+    elif value.op in ("min", "max") or (value.op == "?:" and not _is_wrap(value)):
+        yield from (each for arm in value.operands[-2:] for each in _variants(arm))
+    else:
+        options = (list(islice(_variants(each), _MAX_LISTED)) for each in value.operands)
+        yield from (Operation(value.op, operands) for operands in product(*options))
 
 
 def _is_wrap(choice: Operation) -> bool:
