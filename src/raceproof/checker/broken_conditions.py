@@ -25,7 +25,7 @@ def unless_broken(outcome: Outcome, kernel: Kernel, launch: Launch, recheck: Rec
     if outcome.verdict != "conditional":
         return outcome
     for narrowed in _breaking_launches(conditions_of(outcome), kernel, launch):
-        own = recheck(narrowed)
+        own = recheck(narrowed, "verdict")
         if own.verdict in CONFIRMED:
             return own
         if own.verdict in UNSETTLED and outcome.verdict == "conditional":

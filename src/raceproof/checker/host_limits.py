@@ -6,12 +6,21 @@
 A launch allows more than its site does, which is sound for a proof. So a witness is compared with the relations that
 were left out, and if it breaks them the kernel is checked again with all of them. A value that was not followed has no
 relations to compare: the finding then has to show for a value that the source is seen to pass. If hardly any is seen,
-and the value is no switch, it is enough that the finding shows for each of a few unlike values.
+and the value is no switch, it is enough that none of a few unlike values gives a proof.
 """
 
 from collections.abc import Collection, Iterable, Iterator
 
-from raceproof.checker.outcomes import CONFIRMED, Outcome, Recheck, as_guess, conditions_of, launch_solver, names_of
+from raceproof.checker.outcomes import (
+    CONFIRMED,
+    UNSETTLED,
+    Outcome,
+    Recheck,
+    as_guess,
+    conditions_of,
+    launch_solver,
+    names_of,
+)
 from raceproof.core.expression import Expression, Name, Number, Operation, chain
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
@@ -47,13 +56,12 @@ def unless_impossible(outcome: Outcome, kernel: Kernel, launch: Launch, recheck:
     guess = as_guess(outcome, f"it depends on which values the host code gives {', '.join(names)}")
     if outcome.verdict == "conditional":
         return guess
-    seen = _seen_launches(launch, names)
-    if shown := next((each for each in map(recheck, seen) if each.verdict in CONFIRMED), None):
-        return shown
-    if switches or len(launch.examples) > 1:
-        return guess
-    samples = (recheck(_granting(wishes, kernel, launch)) for wishes in _samples(names))
-    return outcome if all(each.verdict in (*CONFIRMED, "unknown") for each in samples) else guess
+    if not switches and len(launch.examples) <= 1:
+        samples = (recheck(_granting(wishes, kernel, launch), "proof") for wishes in _samples(names))
+        if all(each.verdict in CONFIRMED + UNSETTLED for each in samples):
+            return outcome
+    seen = (recheck(each, "findings") for each in _seen_launches(launch, names))
+    return next((each for each in seen if each.verdict in CONFIRMED), guess)
 
 
 def _switches(findings: list[Finding], launch: Launch) -> list[str]:
@@ -91,10 +99,10 @@ def _rechecked(outcome: Outcome, kernel: Kernel, whole: Launch, recheck: Recheck
     if outcome.verdict == "conditional":
         return as_guess(outcome, _BREAKS_A_RELATION)  # a second proof would cost more than this finding is worth
     wishes = [[has_value(*each)] for each in _values(_witnessed(outcome)[0]).items()]
-    near = recheck(_granting(wishes, kernel, whole))
+    near = recheck(_granting(wishes, kernel, whole), "findings")
     if near.verdict in CONFIRMED:
         return near
-    general = recheck(whole)
+    general = recheck(whole, "verdict")
     return as_guess(outcome, _BREAKS_A_RELATION) if general.verdict == "unknown" else general
 
 

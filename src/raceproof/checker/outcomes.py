@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from raceproof.core.errors import InputError
 from raceproof.core.expression import Expression, Name, parse, walk
@@ -13,7 +13,9 @@ from raceproof.results import Finding, KernelResult, MemoryResult
 from raceproof.smt.solving.solver import Solver
 
 Outcome = TypeVar("Outcome", KernelResult, MemoryResult)
-Recheck = Callable[[Launch], Outcome]  # the same check of the same kernel, under a narrower launch
+# Less is cheaper: `findings` looks for no conditions, and `proof` runs nothing and stops at the first alarm.
+Goal = Literal["verdict", "findings", "proof"]
+Recheck = Callable[[Launch, Goal], Outcome]  # the same check of the same kernel, under a narrower launch
 
 CONFIRMED = ("race", "divergence", "fault")
 UNSETTLED = ("possible-race", "possible-fault", "unknown")

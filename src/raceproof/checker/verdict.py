@@ -14,7 +14,7 @@ from raceproof.checker.broken_conditions import unless_broken
 from raceproof.checker.cross_check import cross_check, refuted_alarm
 from raceproof.checker.host_limits import unless_impossible
 from raceproof.checker.memory import MemoryOutcome, check_memory
-from raceproof.checker.outcomes import Outcome
+from raceproof.checker.outcomes import Goal, Outcome
 from raceproof.checker.prepared_indices import unless_guessed
 from raceproof.core import progress
 from raceproof.core.expression import Expression, show
@@ -60,12 +60,13 @@ def _solver(rules: Rules) -> Solver:
     return Solver(time.monotonic() + rules.timeout * (_STATIC_SHARE if rules.engine == "auto" else 1))
 
 
-def _races_alone(kernel: Kernel, launch: Launch, rules: Rules) -> KernelResult:
+def _races_alone(kernel: Kernel, launch: Launch, rules: Rules, goal: Goal) -> KernelResult:
     with _solver(rules) as solver:
-        return unless_doubted(_check_races(kernel, launch, rules, solver, time.monotonic() + rules.timeout)[0], launch)
+        result, _ = _check_races(kernel, launch, rules, solver, time.monotonic() + rules.timeout, goal)
+    return unless_doubted(result, launch)
 
 
-def _memory_alone(kernel: Kernel, launch: Launch, rules: Rules) -> MemoryResult:
+def _memory_alone(kernel: Kernel, launch: Launch, rules: Rules, _: Goal) -> MemoryResult:
     with _solver(rules) as solver:
         return check_memory(kernel, launch, rules, solver, None).result
 
@@ -75,7 +76,7 @@ def _revised(
     kernel: Kernel,
     launch: Launch,
     rules: Rules,
-    check: Callable[[Kernel, Launch, Rules], Outcome],
+    check: Callable[[Kernel, Launch, Rules, Goal], Outcome],
     seconds: float,
 ) -> Outcome:
     """Holds conditions and findings against what the source really passes. Further checks share the time."""
@@ -83,21 +84,22 @@ def _revised(
         return outcome
     deadline = time.monotonic() + seconds
 
-    def recheck(narrowed: Launch) -> Outcome:
+    def recheck(narrowed: Launch, goal: Goal) -> Outcome:
         timeout = max(deadline - time.monotonic(), rules.timeout * _LEAST_SHARE, 1)
         progress.allow(progress.time_allowed(timeout))
         forget_terms()
-        return check(kernel, narrowed, rules._replace(timeout=timeout))
+        own = rules._replace(timeout=timeout, engine="static" if goal == "proof" else rules.engine)
+        return check(kernel, narrowed, own, goal)
 
-    def recheck_within_limits(narrowed: Launch) -> Outcome:
-        return unless_impossible(recheck(narrowed), kernel, narrowed, recheck)
+    def recheck_within_limits(narrowed: Launch, goal: Goal) -> Outcome:
+        return unless_impossible(recheck(narrowed, goal), kernel, narrowed, recheck)
 
     outcome = unless_impossible(outcome, kernel, launch, recheck)
     return unless_guessed(unless_broken(outcome, kernel, launch, recheck_within_limits), kernel, launch, rules)
 
 
 def _check_races(
-    kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, deadline: float
+    kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, deadline: float, goal: Goal = "verdict"
 ) -> tuple[KernelResult, Analysis | None]:
     if "races" not in rules.checks:
         return KernelResult(kernel.name, kernel.location, "unknown", reason=RACES_NOT_CHECKED), None
@@ -105,7 +107,7 @@ def _check_races(
         from raceproof.dynamic.commands import check_dynamically
 
         return check_dynamically(kernel, launch, rules), None
-    check = _Check(kernel, launch, rules, solver, deadline)
+    check = _Check(kernel, launch, rules, solver, deadline, goal)
     return check.result(), check.analysis
 
 
@@ -136,7 +138,10 @@ def _worst(findings: Iterable[Finding]) -> Verdict | None:
 
 
 class _Check:
-    def __init__(self, kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, deadline: float) -> None:
+    def __init__(
+        self, kernel: Kernel, launch: Launch, rules: Rules, solver: Solver, deadline: float, goal: Goal
+    ) -> None:
+        self.goal = goal
         self.kernel = kernel
         self.launch, self.defaults = with_defaults(launch, kernel)
         self.defaults += [*texture_assumptions(kernel), *kernel.premises]
@@ -151,7 +156,7 @@ class _Check:
         self._guessed_distances = {each.name for each in kernel.parameters if (each.position, each.offset) in places}
 
     def result(self) -> KernelResult:
-        most_alarms = 1 if self._guessed_distances else MAX_ALARMS
+        most_alarms = 1 if self._guessed_distances or self.goal == "proof" else MAX_ALARMS
         try:
             self.analysis = analysis = analyse(self.kernel, self.launch, self.rules, self.solver, most_alarms)
         except ContradictionError as contradiction:
@@ -239,7 +244,7 @@ class _Check:
 
     def _conditions(self, analysis: Analysis) -> tuple[list[Expression], Analysis] | None:
         try:
-            return find_conditions(analysis, self.rules, self.solver)
+            return find_conditions(analysis, self.rules, self.solver) if self.goal == "verdict" else None
         except OutOfTimeError:
             self.notes.append("the search for conditions that would rule this out ran out of time")
             return None
