@@ -54,12 +54,13 @@ class CallResults:
     def _may_be_any(self, call: HostCall) -> bool:
         """What the C and C++ libraries compute is no input, unless it is a number in text from outside the program.
 
-        Nor is what a function with no body makes of numbers alone, as `blocks_for(n, 256)` does.
+        Nor is what a function with no body makes of numbers alone, as `blocks_for(n, 256)` does, or gives
+        of itself in a whole program, where another file has its body.
         """
         if READS_TEXT.fullmatch(call.name):
             texts = (each.origins for each in call.pointers() if any(map(self._is_from_outside, each.origins)))
             return any(not self._was_inspected(call.state, text) for text in texts)
-        is_formula = bool(call.arguments) and not call.pointers()
+        is_formula = not call.pointers() and (bool(call.arguments) or "main" in self._memory.program.bodies)
         return call.name.startswith(("cu", "__raceproof")) or (promise_of(call.name) is Promise.NONE and not is_formula)
 
     def _was_inspected(self, state: HostState, text: Origins) -> bool:

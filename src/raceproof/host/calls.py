@@ -18,7 +18,6 @@ from raceproof.host.call_results import CallResults
 from raceproof.host.encoded_maps import TensorMapCalls
 from raceproof.host.externals import BINDS_TO_PYTHON, COPIES_ELEMENTS, LAUNCH_FUNCTION, Promise, promise_of
 from raceproof.host.global_cells import GlobalCells, kept_addresses
-from raceproof.host.guards import RETURNED, unread_guard
 from raceproof.host.host_call import HostCall
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, concern_the_host, find_joins, with_joins
 from raceproof.host.library import LibraryModels
@@ -28,11 +27,10 @@ from raceproof.host.program import ATTRIBUTE_SETTERS
 from raceproof.host.sites import ArgumentPlace, LaunchCalls, LaunchSite
 from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm
+from raceproof.host.unread_tests import UnreadTests, may_not_return
 from raceproof.host.unseen import UnseenEffects
 from raceproof.host.vectors import may_hold_pointers
 from raceproof.ir.buffers import BufferContents
-
-MAX_COMPARED_BYTES = 256
 
 
 @dataclass
@@ -61,6 +59,7 @@ class OpaqueCalls:
         ]
         self.ends = LooseEnds()
         self.passed_over: set[str] = set()  # the functions with a body whose calls were not entered
+        self.records: dict[HostTerm, str] = {}  # the type of each struct, off the stack, whose fields were used
         self.unseen = UnseenEffects(memory)
         self._memory = memory
         self._program = memory.program
@@ -70,6 +69,7 @@ class OpaqueCalls:
         self._library = LibraryModels(memory, self.unseen, self.buffers, self._results)
         self._launches = LaunchCalls(memory, self.unseen)
         self._maps = TensorMapCalls(memory)
+        self._tests = UnreadTests(memory)
         self._unwritten: set[tuple[Location | None, ArgumentPlace]] = set()  # arguments that were once so
         self._has_callbacks = False  # whether a library holds a function of the user's
         self._passed: set[Origin] = set()  # to kernels, and not merely among all that a lost pointer may be
@@ -118,18 +118,20 @@ class OpaqueCalls:
             return terms.constant(32, 0)
         if self._maps.call(call):
             return self._results.of(call)
-        self._note_tests(call)
+        self._tests.note_external(call)
         if call.name in ATTRIBUTE_SETTERS:
             self.attributes.set(call.state, *call.arguments)
         if call.name in ("__raceproof_left_out", "exit", "__cxa_throw", "__raceproof_fail"):
             self.report_globals(call.state)
+        if "GraphLaunch" in call.name and any(origin.is_foreign for origin in call.arguments[0].origins):
+            self._expect_callbacks()  # a graph from elsewhere may hold any kernel, copy or host function
         if self._has_callbacks and call.name.startswith("cu"):
             self.run_unseen_code(call.state)
         if call.name in self._program.stubs:
             return self._launch_unread(call, self._program.variables.address_of(call.name))
         if (result := self._library.call(call)) is not None:
             return result
-        self._note_filling(call)
+        self._tests.note_filling(call)
         pool = self.effects(call, [])
         return self._results.of(call, pool, call.name if call.name.isidentifier() and call.name[0] != "_" else "")
 
@@ -138,44 +140,9 @@ class OpaqueCalls:
         self._note_skipped(call, call.name)
         self.passed_over.add(call.name)
         self._results.note_text(call)
-        if self._program.may_stop(call.name) or call.instruction.bits == 1:
-            self._may_test_arguments(call)
-        if self._program.may_stop(call.name):
-            _may_not_return(call)
-        self._note_filling(call)
+        self._tests.note_skipped(call)
         pool = self.effects(call, [call.name])
         return self._results.of(call, pool, self._program.source_name(call.name), is_lost=True)
-
-    def _note_tests(self, call: HostCall) -> None:
-        """A function with no body may be a check, as in `require_small(n)`, or how one fails, as `fail("n")` is."""
-        variables, name = self._program.variables, call.name
-        is_unseen = promise_of(name) is Promise.NONE and not (name in self._program.bodies or "__raceproof" in name)
-        is_procedure = is_unseen and (not call.instruction.bits or any(map(variables.is_text, call.handed())))
-        # Beside a buffer, as in `randomise(data, n)`, a number is taken to be its length.
-        is_check = is_unseen and not any(origin.kind == "allocation" for origin in call.handed())
-        if is_check or name in ("memchr", "wmemchr", "strchr", "__raceproof_escape", "__raceproof_read"):
-            self._may_test_arguments(call)
-        if name == "memcmp" and call.arguments[2].is_constant and 0 < call.arguments[2].value <= MAX_COMPARED_BYTES:
-            compared = (self._memory.load(call.state, each, call.arguments[2].value) for each in call.arguments[:2])
-            call.state.facts += unread_guard(compared)
-        if is_procedure or name == "__raceproof_left_out":
-            _may_not_return(call)
-
-    def _may_test_arguments(self, call: HostCall) -> None:
-        call.state.facts += unread_guard(self._numbers_given(call))
-
-    def _note_filling(self, call: HostCall) -> None:
-        """`v.resize(n)` makes a later test of `v.size()` one of `n`."""
-        for source in unread_guard(self._numbers_given(call)):
-            self._memory.filled_from |= {each: source for each in call.handed() if each.kind == "variable"}
-
-    def _numbers_given(self, call: HostCall) -> list[HostTerm]:
-        """Those that it is given by reference too."""
-        held = (call.state.memory.get(each, {}).values() for each in call.arguments if not each.is_constant)
-        values = [*call.arguments, *(cell for cells in held for cell in cells)]
-        values += [cell for each in values if each.is_pointer for cell in call.state.memory.get(each, {}).values()]
-        sources = filter(None, map(self._memory.filled_from.get, call.handed()))
-        return [*(each for each in values if not each.is_pointer), *dict.fromkeys(sources)]
 
     def through_pointer(self, call: HostCall, callee: HostTerm) -> HostTerm:
         if not call.instruction.bits and self._launches.is_configured(call.state):
@@ -184,7 +151,7 @@ class OpaqueCalls:
             return self._results.of(call)
         candidates = self._functions_among(callee.origins)
         if not call.instruction.bits:
-            _may_not_return(call)
+            may_not_return(call)
         for name in candidates:
             self._note_skipped(call, name)
         count = len(call.arguments)
@@ -200,7 +167,10 @@ class OpaqueCalls:
 
     def _note_skipped(self, call: HostCall, name: str) -> None:
         if self._covers and name in self._program.reaching:
-            self.ends.skip(name, self._input_joins(call, self._program.footprint(name).read))
+            joins = self._input_joins(call, self._program.footprint(name).read)
+            routine = self._program.routine(name) if joins else None
+            is_variadic = routine and len(routine.parameters) < len(call.arguments)
+            self.ends.skip(name, EVERYTHING_JOINED if is_variadic else joins)
 
     def _input_joins(self, call: HostCall, variables: Iterable[str] = ()) -> Joins:
         values = [(Origin("input", at), build.as_pointer(each)) for at, each in enumerate(call.arguments)]
@@ -232,7 +202,8 @@ class OpaqueCalls:
         footprints = list(map(program.footprint, in_sight))
         written = [program.variables.address_of(name).value.origin for each in footprints for name in each.written]
         read = [program.variables.address_of(name).value.origin for each in footprints for name in each.read]
-        made = None if all(map(program.is_library, callees)) else call.origin("allocation")
+        is_users = not all(map(program.is_library, callees))
+        made = call.origin("allocation") if is_users else None
         if made and not (
             call.instruction.bits >= 64 or written or any(each.kind == "variable" for each in call.handed())
         ):
@@ -242,12 +213,19 @@ class OpaqueCalls:
         is_direct = call.name in program.bodies or bool(callees)
         changed, inspected = self._split_by_constness(call) if is_unseen and not callbacks else (call.handed(), [])
         pool = self.unseen.hand_over(state, [*changed, *written * is_direct], read * is_direct, made, inspected)
-        self._has_callbacks |= call.name.startswith("cu") and bool(callbacks)
+        if call.name.startswith("cu") and callbacks:
+            self._expect_callbacks()
+        if is_users or any(each.is_foreign and each.kind != "input" for each in changed):
+            self.unseen.change_aliases(state, pool)
         if is_unseen or any(each.calls_unseen_code for each in footprints) or (written and not is_direct):
             self.run_unseen_code(state)
         if is_unseen or in_sight:
             self.unseen.wait_for_device(state)
         return pool
+
+    def _expect_callbacks(self) -> None:
+        self._memory.growth += not self._has_callbacks
+        self._has_callbacks = True
 
     def _split_by_constness(self, call: HostCall) -> tuple[list[Origin], list[Origin]]:
         """Where the other arguments may point, and where those do that the declaration makes `const`."""
@@ -267,27 +245,28 @@ class OpaqueCalls:
         self.unseen.clobber(state)
 
     def report_globals(self, state: HostState) -> None:
-        memory = self._memory
-        if self._writes_reported != memory.pointer_writes:
-            self._writes_reported = memory.pointer_writes
-            joins = find_joins(self.unseen, state, self._shared, self.ends.shared)
-            self.ends.shared = with_joins(self.ends.shared, {**joins, **kept_addresses(memory, state)})
-            self.ends.cells.note(state, self._passed)
-            for (name, origin), count in self._kept.items():
-                if name not in self._program.stubs and memory.last_stores.get(origin, 0) > count:
-                    self.ends.skip(name, EVERYTHING_JOINED)
+        """Notes what other entry points may find, if control now leaves this one."""
+        memory, earlier = self._memory, self._writes_reported
+        if earlier == memory.pointer_writes:
+            return
+        self._writes_reported = memory.pointer_writes
+        self._report(state, self._shared)
+        self.ends.shared = with_joins(self.ends.shared, kept_addresses(memory, state))
+        self.ends.cells.note(state, self._passed)
+        for pointer, record in self.records.items() if self._covers else ():
+            if any(memory.last_stores.get(each, 0) > max(earlier, 0) and each.is_foreign for each in pointer.origins):
+                self._report(state, [(Origin("record", record), pointer), *self._shared])
+        for (name, origin), count in self._kept.items():
+            if name not in self._program.stubs and memory.last_stores.get(origin, 0) > count:
+                self.ends.skip(name, EVERYTHING_JOINED)
 
-    def report_at_return(self, state: HostState, records: dict[HostTerm, str]) -> None:
+    def report_at_return(self, state: HostState) -> None:
         self._writes_reported = -1
         self.report_globals(state)
-        for pointer, record in records.items() if self._covers else ():
-            if not self._memory.pointer_writes and pointer.op != "object":
-                continue
-            joins = find_joins(self.unseen, state, [(Origin("record", record), pointer)], self.ends.shared)
-            self.ends.shared = with_joins(self.ends.shared, joins)
+        for pointer, record in self.records.items() if self._covers else ():
+            if self._memory.pointer_writes or pointer.op == "object":
+                self._report(state, [(Origin("record", record), pointer)])
         self.unseen.clobber(state)
 
-
-def _may_not_return(call: HostCall) -> None:
-    if call.state.facts[-1:] != (RETURNED,):
-        call.state.facts += (RETURNED,)
+    def _report(self, state: HostState, values: list[tuple[Origin, HostTerm]]) -> None:
+        self.ends.shared = with_joins(self.ends.shared, find_joins(self.unseen, state, values, self.ends.shared))

@@ -16,8 +16,8 @@ from raceproof.host.buffer_log import DEVICE_BUFFER, PassedTensor
 from raceproof.host.guards import is_tested_unread, operands_of
 from raceproof.host.sharing import variable_named
 from raceproof.host.sites import LaunchSite
+from raceproof.host.steering import Steering
 from raceproof.host.terms import HostTerm
-from raceproof.ir.instructions import Compare, Compute
 from raceproof.ir.kernel import Kernel, Parameter
 from raceproof.ir.pointsto import PointsTo
 from raceproof.ir.values import Value
@@ -104,6 +104,7 @@ class Splitter:
         self.kernel = kernel
         self._points_to: PointsTo | None = None
         self._splits = 0
+        self.steering = Steering(kernel)
 
     def is_written(self, name: str) -> bool:
         """Whether the kernel may write the buffer of a pointer argument, or a variable."""
@@ -114,18 +115,6 @@ class Splitter:
         """Whether the kernel reads an argument. It does read a distance between two of its pointers."""
         parameter = self.kernel.parameter(name)
         return parameter is None or parameter.register in self._operands
-
-    def is_compared(self, parameter: Parameter) -> bool:
-        return parameter.register in self._compared
-
-    @cached_property
-    def _compared(self) -> set[Value]:
-        return {
-            side
-            for each in self.kernel.instructions()
-            if isinstance(each, Compare) or (isinstance(each, Compute) and each.function.startswith("fcmp."))
-            for side in each.operands()
-        }
 
     @cached_property
     def _operands(self) -> set[Value]:

@@ -13,6 +13,7 @@ from raceproof.host.memory import HostMemory
 from raceproof.host.origins import ANYWHERE, NOWHERE, START, Origin, Origins, at_any_offset
 from raceproof.host.routines import HostInstruction, NotFollowedError, Operand
 from raceproof.host.states import HostState
+from raceproof.host.symbol_index import record_name
 from raceproof.host.terms import HostTerm, Unknown
 
 _LIBRARY_RECORD = re.compile(r'%"?\w+\.(std|at|c10|thrust|cuda)::|%struct\.(dim3|cuda|CU)')
@@ -23,8 +24,8 @@ class Evaluator:
         self.memory = memory
         self.calls = calls
         self.joins: Joins = {}  # of the entry point's inputs
-        self.records: dict[HostTerm, str] = {}  # the type of each struct, off the stack, whose fields were used
-        self._structs: dict[HostTerm, str] = {}  # likewise, of those on the stack
+        self.records = calls.records
+        self._structs: dict[HostTerm, str] = {}  # the type of each struct on the stack
         self._thoroughness = thoroughness
 
     def evaluate(
@@ -120,8 +121,10 @@ class Evaluator:
             self._add_record(variables.address_of(name), record, variables.address_of(name).origins)
 
     def _add_record(self, pointer: HostTerm, record: str, holders: Origins) -> None:
-        self.records[pointer] = re.sub(r'\.in\d+"?$|"', "", record)
+        self.records[pointer] = record_name(record)
         apply_joins(self.memory, self.joins, Origin("record", self.records[pointer]), holders)
+        if self.memory.program.is_shared_with_kernels(self.records[pointer]):
+            self.memory.remember(at_any_offset(holders), 8, {ANYWHERE: START}, may_repeat=True)
 
     def _note_record(self, pointer: HostTerm, record: str) -> None:
         base = terms.split_pointer(pointer)[0]
@@ -165,11 +168,12 @@ def _moved(pointer: HostTerm, distance: HostTerm) -> HostTerm:
 
 
 def _as_address(value: HostTerm) -> HostTerm:
-    """A number of which no origin is known may point anywhere."""
+    """A number of which no origin is known may point anywhere, as may one that was made of an address by division."""
     value = layouts.scalar(value)
-    return (
-        build.as_pointer(value) if value.origins or value.is_constant else terms.lost(64, "", {ANYWHERE: START}, True)
-    )
+    if value.origins or value.is_constant:
+        return build.as_pointer(value)
+    sources = at_any_offset(origin for each in walks.subterms([value]) for origin in each.origins)
+    return terms.lost(64, "", {**sources, ANYWHERE: START}, True)
 
 
 def _register_name(operand: Operand) -> str:

@@ -83,7 +83,7 @@ class ExtentFinder:
             return BufferExtent(alignment=alignment)
         offset = build.binary("add.nsw", offset, terms.constant(64, start.start))
         sizes = [each and each.size and self._case.resolve(each.size) for each in allocated]
-        if not all(sizes):
+        if not all(sizes) or terms.may_be_null(base):
             return BufferExtent(None, offset if start == START or location else None, alignment, location)
         distinct = list(dict.fromkeys(filter(None, sizes)))
         least = distinct[0]

@@ -55,7 +55,7 @@ _PATTERNS = {
         Promise.WRITES_NUMBERS
     ),
     rf"cu(da)?[A-Z]\w+|{_GPU_LIBRARY}\w+|_Z(N?K?S[tsaiod]|T[VIS]N?(St|10__cxx)|n[wa]).*|__cxa_\w+|llvm\..*"
-    r"|__raceproof_(allocate|unread)\w*|(__isoc\d+_)?str\w+|mem(cpy|move)|[mc]alloc|realloc|aligned_alloc"
+    r"|__raceproof_(allocate|unread)\w*|(__isoc\d+_)?str(to[a-z]+|n?(dup|len)|c?spn|pbrk|error|[fp]time)|mem(cpy|move)|[mc]alloc|realloc|aligned_alloc"
     r"|_ZN15__raceproof_any\w+|posix_memalign|__cuda\w+|__dso_handle|std(in|out|err)": Promise.KEEPS_TO_ARGUMENTS,
 }
 _PROMISES = [(re.compile(pattern), promise) for pattern, promise in _PATTERNS.items()]

@@ -6,7 +6,7 @@ The sites that this gives cover nothing, but each of them happens, so they can c
 from contextlib import suppress
 
 from raceproof.host.frames import Thoroughness
-from raceproof.host.interpreter import EntryPoint, Interpreter
+from raceproof.host.interpreter import LATE_SHARE, EntryPoint, Interpreter
 from raceproof.host.kernel_sites import KernelSites, by_kernel
 from raceproof.host.program import HostProgram, kernel_of
 from raceproof.host.routines import NotFollowedError
@@ -39,7 +39,7 @@ def follow(program: HostProgram, roots: list[EntryPoint], found: dict[str, Kerne
             with suppress(NotFollowedError, RecursionError):
                 interpreter.run(root)
             steps += interpreter.steps
-            is_spent = interpreter.steps > thoroughness.max_steps * 0.8
+            is_spent = interpreter.steps > thoroughness.max_steps * LATE_SHARE
             best = best * is_spent + [site for site in interpreter.sites if not site.is_in_widened_loop]
             is_large = interpreter.steps > FOLLOWING_STEPS // 5 and len(interpreter.sites) > MAX_SITES_TO_EXTEND
             if is_spent or is_large or not interpreter.has_more_rounds:

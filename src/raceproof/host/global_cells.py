@@ -12,26 +12,28 @@ from typing import NamedTuple
 
 from raceproof.host.joins import Joins
 from raceproof.host.memory import HostMemory
-from raceproof.host.origins import ANY_OFFSET, ANYWHERE, Offsets, Origin, is_definite
+from raceproof.host.origins import ANY_OFFSET, ANYWHERE, START, Offsets, Origin, is_definite
 from raceproof.host.states import HostState
 
 
 class GlobalCells(NamedTuple):
-    """A pointer in a global is named by the origin that it has when a run starts."""
+    """A pointer in or behind a global is named by the origin that it has when a run starts."""
 
     on_device: set[Origin]  # pointers to memory that a kernel was given
     moves: set[tuple[Origin, Origin]]  # the second may have been given the buffer of the first
 
     def note(self, state: HostState, given: Collection[Origin]) -> None:
         """`given` has the buffers that were plainly passed to kernels."""
-        self.on_device.update(filter(_is_global_pointer, given))
+        self.on_device.update(each for each in given if _is_global_pointer(each) and not each.path[1:])
         for region, cells in state.memory.items():
-            if region.op == "object" and region.value.origin.kind == "global":
+            holders = (each for each, at in region.origins.items() if each.kind == "global" and at == START)
+            for holder in filter(is_definite, holders):
                 for offset, cell in cells.items():
-                    name = region.value.origin.field(Offsets(offset))
+                    name = holder.field(Offsets(offset))
                     held = [origin for origin, at in cell.origins.items() if at != ANY_OFFSET]
-                    self.on_device.update(name for each in held if each in given)
-                    self.moves.update((each, name) for each in held if each != name and _is_global_pointer(each))
+                    self.on_device.update(name for each in held if each in given and not holder.path)
+                    if _is_global_pointer(name):
+                        self.moves.update((each, name) for each in held if each != name and _is_global_pointer(each))
 
     def exchanged(self, variables: Collection[str]) -> tuple[tuple[Origin, ...], ...]:
         """The pointers in these variables, in groups between which no buffer moves."""
@@ -49,7 +51,7 @@ class GlobalCells(NamedTuple):
 
 
 def _is_global_pointer(origin: Origin) -> bool:
-    return origin.kind == "global" and len(origin.path) == 1 and is_definite(origin)
+    return origin.kind == "global" and bool(origin.path) and is_definite(origin)
 
 
 def kept_addresses(memory: HostMemory, state: HostState) -> Joins:

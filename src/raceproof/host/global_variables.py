@@ -2,10 +2,10 @@
 
 import re
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 
 from raceproof.frontend.llvm.syntax import UnreadableError
-from raceproof.host import layouts, terms
+from raceproof.host import build, layouts, terms
 from raceproof.host.origins import NOWHERE, Origin, Origins, at_any_offset
 from raceproof.host.routines import Lowering, NotFollowedError
 from raceproof.host.symbol_index import SYMBOL, SymbolIndex
@@ -17,6 +17,7 @@ _READ = re.compile(
     r"(?:= load [^,\n]+, ptr |(@llvm\.memcpy[\w.]+\((?:[^,(\n]|\([^()\n]*\))+), ptr (?:align \d+ )?"
     r"|byval\([^)\n]+\) align \d+ )(?:getelementptr [\w ]*\([^@\n]*)?@"
 )
+_STORE = re.compile(r"(?<=store )(?:i\d+|float|double) [^,\n]+, ptr (?:getelementptr [\w ]*\([^@\n]*)?@")
 _WIDE = re.compile(r"\b(ptr|i64)\b|%")  # a type with room for a pointer
 _LIBRARY_VARIABLE = re.compile(r"_Z(GV|T[VIS])?Z?N?K?(St|6thrust|3cub|4cuda|10__cxx)|std(in|out|err)$|__dso_handle")
 
@@ -29,6 +30,7 @@ class GlobalVariables:
         self._modified: dict[str, set[str]] = {}
         self._fixed: dict[str, dict[int, HostTerm] | None] = {}
         self._named: dict[str, Origins] = {}
+        self.is_pointed_to = cache(self._is_pointed_to)
 
     def address_of(self, name: str) -> HostTerm:
         """The host has a variable with no value for each one of the device, whose address stands for it."""
@@ -39,6 +41,11 @@ class GlobalVariables:
                 name, " undef, " in definition and " constant " not in definition
             )
         return self._addresses[name]
+
+    def value_of(self, name: str) -> HostTerm:
+        """Of a symbol in an instruction."""
+        address = self.address_of(name)
+        return build.choice(terms.lost(1), address, terms.ZERO) if name in self._index.weakly_declared else address
 
     @cached_property
     def device_pointers(self) -> list[Origin]:
@@ -77,7 +84,9 @@ class GlobalVariables:
         return self._named[name]
 
     def initial_contents(self, name: str) -> dict[int, HostTerm] | None:
-        """Before any constructor runs. None if the file does not say, or the variable is large."""
+        """Before any constructor runs. None if the file does not say, another may, or the variable is large."""
+        if self._index.globals.get(name, "").startswith("weak "):
+            return None
         with suppress(NotFollowedError, UnreadableError):
             variable = self._index.module.variable(name)
             if variable and variable.initialiser is not None and self.address_of(name).value.origin.kind == "global":
@@ -113,6 +122,17 @@ class GlobalVariables:
         kept = re.compile(rf"(store|ret) ptr @{re.escape(name)}(?![-\w.$])")
         is_kept = found and any(user in index.globals or kept.search(index.bodies[user]) for user in index.users[name])
         return found[1] if found and is_kept else None
+
+    def _is_pointed_to(self, name: str) -> bool:
+        """Whether some code does more with a variable's address than load and store there."""
+        index = self._index
+        use = re.compile(rf"@{re.escape(name)}(?![-\w.$])")
+        return any(
+            user in index.globals or use.search(_STORE.sub("", _READ.sub(r"\1 ", line)))
+            for user in index.users[name]
+            for line in index.bodies.get(user, name).split("\n")
+            if name in line
+        )
 
     def may_modify(self, user: str, variable: str) -> bool:
         if user in self._index.bodies and user not in self._modified:

@@ -56,10 +56,14 @@ def loop_guard(facts: Sequence[HostTerm], start: int) -> tuple[HostTerm, ...]:
     def is_earlier(leaf: HostTerm) -> bool:
         return leaf.op != "symbol" or leaf.value.serial < start
 
+    def earlier_sources(leaf: HostTerm) -> list[HostTerm]:
+        return [leaf] if is_earlier(leaf) else list(filter(is_earlier, operands_of(leaf)))
+
     facts = without_returns(tuple(facts))[0]
-    limits = [fact for fact in facts[1:] if all(is_earlier(each) or each.value.carried for each in walks.leaves(fact))]
+    limits = [fact for fact in facts[1:] if all(earlier_sources(x) or x.value.carried for x in walks.leaves(fact))]
     leaves = (leaf for fact in (*facts[:1], *limits) for leaf in walks.subterms([fact]) if walks.is_leaf(leaf))
-    return unread_guard(filter(is_earlier, leaves), is_in_sight=True) if limits else ()
+    sources = (each for leaf in leaves for each in earlier_sources(leaf))
+    return unread_guard(sources, is_in_sight=True) if limits else ()
 
 
 def has_unread_guard(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> bool:
@@ -67,6 +71,12 @@ def has_unread_guard(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> b
     values = list(values)
     has_leaves = any(map(walks.leaves, values))
     return has_leaves and (is_tested_unread(values, facts) or _compares_with_limited_value(values, facts))
+
+
+def has_enumeration(values: Iterable[HostTerm]) -> bool:
+    """Whether an enum serves as a number in one of the values. No relation says its range."""
+    parts = walks.subterms(values, stop=lambda term: term.op in build.COMPARISONS)
+    return any(each.op == "symbol" and each.value.is_enumerated for each in parts)
 
 
 def is_tested_as_float(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> bool:
@@ -110,6 +120,10 @@ def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTer
     compared = [
         walks.leaves(each[0]) | walks.leaves(each[1]) for each in {tuple(sorted(x.args, key=id)) for x in tests}
     ]
+    # Two pointers of one container are tied: `v.capacity() <= 32` limits `v.size()`.
+    pointers = ({leaf for leaf in leaves if leaf.is_pointer} for leaves in compared)
+    if any(own & spoken and own - spoken for own in pointers):
+        return True
     uses = Counter(leaf for leaves in compared for leaf in leaves)
     # After `for (i = 0; i < n; i++)` the counter has passed `n`, whatever that is.
     others = (leaf for leaves in compared if leaves & spoken for leaf in leaves - spoken if not _is_counter(leaf))

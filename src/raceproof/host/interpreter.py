@@ -31,6 +31,7 @@ MAX_CALL_DEPTH = 60
 MAX_HELPER_LINES = 1200
 MAX_STANDARD_HELPER_LINES = 150
 MAX_LATE_HELPER_LINES = 400
+LATE_SHARE = 0.9  # of its steps, after which a run enters only short functions
 
 _RETURN = "return"
 
@@ -48,7 +49,6 @@ class Interpreter(BlockRunner):
         self.calls = OpaqueCalls(self.memory, shared_variables, covers=not thoroughness.followed_rounds)
         self.entered: set[str] = set()
         self._evaluator = Evaluator(self.memory, self.calls, thoroughness)
-        self.records = self._evaluator.records
         self._stack: list[CallFrame] = []
 
     def run(self, entry: EntryPoint) -> None:
@@ -70,7 +70,7 @@ class Interpreter(BlockRunner):
         if outcome := self._enter(entry.name, routine, arguments, state, self._trail(entry.name)):
             state, result = outcome
             memory.expose(origin for each in (result, *arguments) for origin in each.origins)
-            self.calls.report_at_return(state, self.records)
+            self.calls.report_at_return(state)
 
     def _input(self, entry: EntryPoint, position: int, register: str, bits: int, is_pointer: bool) -> HostTerm:
         if position == self.program.result_position(entry.name):
@@ -79,7 +79,9 @@ class Interpreter(BlockRunner):
         if is_pointer or (bits == 64 and self.program.has_integer_pointers):
             origins = {own: START, **apply_joins(self.memory, entry.joins, own, {own: START})}
             origins = union(origins, {ALL_JOINED: ANY_OFFSET} if self.memory.all_inputs_joined else NOWHERE)
-        return terms.symbol(bits, Unknown(register[1:], origins, entry.has_skipped_callers, is_pointer))
+        unknown = Unknown(register[1:], origins, entry.has_skipped_callers, is_pointer)
+        unknown.is_enumerated = unknown.name in self.program.enumerated
+        return terms.symbol(bits, unknown)
 
     def construct_globals(self, user: str | None = None) -> HostState:
         """The globals that a function uses, as the program starts with them.
@@ -94,6 +96,7 @@ class Interpreter(BlockRunner):
         ):
             is_fresh = shows or (user == "main" and not program.variables.may_hold_pointers(name))
             is_known = program.variables.is_users_variable(name) and (is_fresh or not program.is_visible_outside(name))
+            is_known = is_known and (shows or not program.may_be_set_early(name))
             if (
                 is_known
                 and program.variables.fixed_contents(name) is None
@@ -275,9 +278,11 @@ class Interpreter(BlockRunner):
             return False
         if name in program.stubs or program.is_stand_in(name):
             return True
-        if name in thoroughness.read_apart:
+        if name in thoroughness.read_apart or (name not in program.reaching and program.may_differ(name)):
             return False
-        if self.steps > thoroughness.max_steps * 0.8:
+        if self.steps > LAVISH_STEPS and name in self.entered and program.is_dispatcher(name):
+            return False  # one run of its own costs less than another at each call
+        if self.steps > thoroughness.max_steps * LATE_SHARE:
             return program.weight(name) <= MAX_LATE_HELPER_LINES
         if name in program.reaching or name in program.encoding_maps or any(map(self._is_launcher, call.arguments)):
             return True

@@ -67,6 +67,7 @@ def silent_on(launch: Launch, names: set[str]) -> Launch:
     opened = {name for name in names if name in DIMENSION_NAMES and launch.size(name) != 1}
     launch = replace(with_values(launch, values), not_defaulted=launch.not_defaulted | opened)
     launch = replace(launch, unstated=tuple(name for name in launch.unstated if name not in names))
+    launch = replace(launch, switches=tuple(each for each in launch.switches if each.argument not in names))
     return keeping(launch, (each for each in launch.assumptions if not names_in(each) & names))
 
 
@@ -103,6 +104,7 @@ def joined(launches: list[Launch]) -> Launch:
         unstated=tuple(dict.fromkeys(name for launch in launches for name in launch.unstated)),
         unabridged=_unabridged(launches),
         unfollowed=tuple(dict.fromkeys(name for launch in launches for name in launch.unfollowed)),
+        switches=tuple(dict.fromkeys(each for launch in launches for each in launch.switches)),
         origin=origins[0] + (f" and {len(origins) - 1} more" if len(origins) > 1 else ""),
     )
     return with_lengths_of(keeping(result, shared), _common_lengths(launches))

@@ -21,7 +21,7 @@ from raceproof.host.cases import LaunchCase, Splitter
 from raceproof.host.encoded_maps import MAP_BYTES
 from raceproof.host.equations import OpenArgument, relate
 from raceproof.host.extents import BufferExtent, ExtentFinder
-from raceproof.host.guards import has_unread_guard, is_tested_as_float, is_tested_unread, lost_leaves
+from raceproof.host.guards import has_enumeration, has_unread_guard, is_tested_as_float, is_tested_unread, lost_leaves
 from raceproof.host.integers import Translator
 from raceproof.host.launches import names_in
 from raceproof.host.origins import ANY_OFFSET
@@ -159,9 +159,12 @@ class SiteLengths:
         values = [*numbers, *self._sizes.values()]
         strides = (leaf for each in values for leaf in walks.leaves(each) if leaf.op == "of" and leaf.value == "stride")
         leaves = (leaf for each in (*values, *self._facts) for leaf in walks.leaves(each))
+        compared = {each.name for each in self._kernel.parameters if self._splitter.steering.is_compared(each)}
+        modes = {each.term for each in self._subjects if each.name in compared}
         is_lost = (
             bool(lost_leaves(values))
             or any(strides)
+            or has_enumeration(each for each in values if each not in modes)
             or any(map(is_roundabout, leaves))
             or not translator.spells(values)
         )

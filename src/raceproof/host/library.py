@@ -34,11 +34,13 @@ from raceproof.ir.buffers import BufferContents
 _ROW_ALIGNMENT = 16  # of a pitched allocation; real GPUs pad to far more
 MAX_COPIED_BYTES = 2048
 MAX_PITCH = 2**31 - 1
+_VA_LIST_BYTES = 24
 
 _FORMAT_POSITIONS = {"printf": 0, "fprintf": 1, "sprintf": 1, "snprintf": 1}  # among the pointers
 _FILLS = ("cudaMemset", "cudaMemsetAsync", "cuMemsetD8", "cuMemsetD8Async")
 _VERSION_SUFFIX = re.compile(r"(?<=\w)(_v\d)?(_pt[sd][sz])?$")
-_TO_DEVICE = (terms.constant(32, 1), terms.constant(32, 3))  # of `cudaMemcpyKind`
+_TO_DEVICE = (terms.constant(32, 1), terms.constant(32, 3))  # of `cudaMemcpyKind`, as is the next
+_HOST_TO_HOST = terms.constant(32, 0)
 
 
 def plain_name(name: str) -> str:
@@ -60,7 +62,7 @@ class LibraryModels:
         """The result. None if the function may do anything with its arguments."""
         name = plain_name(call.name)
         if WAITS_FOR_DEVICE.fullmatch(name):
-            self._unseen.wait_for_device(call.state)
+            self._unseen.synchronise(call.state)
         for model in (self._arithmetic, self._allocation, self._tensor_note):
             if (result := model(call, name)) is not None:
                 return result
@@ -240,6 +242,9 @@ class LibraryModels:
             case _:
                 return None
         self._unseen.copy(state, target, source, size, on_host)
+        is_fetched = on_host and size >= 8 and _HOST_TO_HOST not in call.arguments[3:]
+        if is_fetched and any(each.is_foreign for each in source.origins):
+            self._unseen.write(state, target, size, {ANYWHERE: START})  # a kernel may have put any pointer there
         if name.endswith("Async") and (on_host or memory.program.captures_streams):
             self._unseen.write_later(target, size)
         return self._results.of(call, name=name)
@@ -261,6 +266,8 @@ class LibraryModels:
                 self._touched += call.arguments
             case "__raceproof_made":
                 return self._results.of(call, self._left_out_pool, is_lost=True)
+            case "llvm.va_start" | "llvm.va_start.p0":
+                self._unseen.write(call.state, call.arguments[0], _VA_LIST_BYTES, {ANYWHERE: START})
             case "__cxa_begin_catch":
                 return self._results.of(call, {ANYWHERE: START})
             case _:

@@ -18,19 +18,24 @@ _LOOKS_UP = re.compile(r"@cu(ModuleGetFunction|LibraryGetKernel)\(")
 _FUNCTIONS_START = re.compile(r"\ndefine |\n!0 = |\Z")
 
 
-def link(texts: Sequence[str], kernels: Collection[str]) -> str:
-    """A string that names one of the kernels to the driver becomes a symbol that stands for that kernel."""
+def link(texts: Sequence[str], kernels: Collection[str], lookalikes: Collection[str]) -> str:
+    """A string that names one of the kernels to the driver becomes a symbol that stands for that kernel.
+
+    The lookalikes are the user's functions with names like CUDA's. Those with no body get names that promise nothing.
+    """
+    declared = (name for name in lookalikes if re.search(rf"\ndeclare [^@\n]*@{name}\(", texts[0]))
+    disguised = {f"@{name}": f"@_Z{len(name)}{name}" for name in declared}
     heads, functions, metadata = [], [], []
     variables, node_count = set[str](), 0
     for number, text in enumerate(texts):
-        names = {}
+        names = dict(disguised)
         defined = set(_VARIABLE.findall(text))
         start = _FUNCTIONS_START.search(text).start()  # type: ignore[union-attr]
         code, first_node, nodes = text[start:].partition("\n!0 = ")
         own_nodes = (first_node + nodes).rstrip("\n").count("\n")
         if number:
             own = {function or other for function, other in _OWN.findall(text)} | (defined & variables)
-            names = {name: re.sub(r'"?$', rf".in{number}\g<0>", name, count=1) for name in own}
+            names |= {name: re.sub(r'"?$', rf".in{number}\g<0>", name, count=1) for name in own}
             names |= {f"!{node}": f"!{node_count + node}" for node in range(own_nodes)}
         if _LOOKS_UP.search(text):
             names |= {string: f"@{KERNEL_NAME}{name}" for string, name in _STRING.findall(text) if name in kernels}

@@ -34,6 +34,7 @@ class _Advancing:
 class _Varying:
     origins: Origins
     keeps_buffer: bool = False  # unless code out of sight gives it a new one
+    may_be_null: bool = False
 
 
 class Widening:
@@ -146,7 +147,8 @@ class Widening:
             {buffer for each in (first, following) for _, buffer in buffers_of(each)} if REPLACED in origins else ()
         )
         keeps_buffer = len(buffers) == 1 and (isinstance(known, _Advancing) or known.keeps_buffer)
-        return _Varying(origins, keeps_buffer and bool(first.origins))
+        may_be_null = any(map(terms.may_be_null, (first, self._values.get(name, first), following)))
+        return _Varying(origins, keeps_buffer and bool(first.origins), may_be_null and bool(origins))
 
     def _set(self, name: CellName, change: _Advancing | _Varying | None) -> None:
         if name in self.changes and self.changes[name] == change:
@@ -166,6 +168,7 @@ class Widening:
             )
             unknown = Unknown(label, change.origins, True, is_pointer, former, carried=carried)
             unknown.is_computed, unknown.start = True, first
+            unknown.may_be_null = change.may_be_null
             self._values[name] = terms.symbol(first.bits, unknown)
 
     def _pairs(self) -> list[tuple[tuple[int, int], CellName, CellName]]:

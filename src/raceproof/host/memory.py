@@ -40,6 +40,7 @@ MAX_TARGETS = 8  # of a pointer that is a choice, for them to be read and writte
 MAX_CHOSEN_CELLS = 16  # that a load at an unknown index chooses among
 UNBOUNDED = 1 << 48  # the size of an access that may run to the end of its object
 
+_VECTOR_END = "__end_"  # this field of a `std::vector` points into the buffer of the one before it
 _EXPOSED_KINDS = FOREIGN_KINDS | {"global", "device"}
 
 Root = tuple[str, Hashable]  # an origin's kind and name
@@ -81,6 +82,7 @@ class HostMemory:
         ] = {}  # the first cell from which each allocation was forgotten
         self._read_from: dict[HostTerm, tuple[HostTerm, int]] = {}  # the cell that each unknown was first found in
         self._former_numbers: dict[tuple[Origin, int], HostTerm] = {}  # so that a test of the cell counts as a guard
+        self._holding_nulls: set[Origin] = set()  # memory from which a pointer that may be null was forgotten
         self._indirect: set[Origin] = set()  # objects for which a state may have more than one region
         self._inputs: dict[tuple[HostTerm, int, int, bool], HostTerm] = {}
         self._arrays: dict[tuple[HostTerm, int], int] = {}
@@ -110,6 +112,8 @@ class HostMemory:
         """To be called for each cell that leaves a state while its memory lives on."""
         origins = union(NOWHERE if self.is_as_found(region, offset, cell) else cell.origins, added)
         self.epoch += bool(cell.origins)
+        if terms.may_be_null(cell) or (cell.is_constant and cell.bits > 64):
+            self._note_nulls(region.origins)
         if not origins and region.op == "object":
             if not (cell.is_constant or cell.is_lost):
                 self._former_numbers[region.value.origin, offset] = cell
@@ -121,6 +125,11 @@ class HostMemory:
         is_once = is_new and self._placed.setdefault(base, (region, offset)) == (region, offset)
         may_repeat = not (is_once or self.is_as_found(region, offset, cell))
         self.remember(shifted(region.origins, Offsets(offset)), size_of(cell), origins, may_repeat)
+
+    def _note_nulls(self, holders: Origins) -> None:
+        fresh = holders.keys() - self._holding_nulls
+        self.growth += any(each[:2] in self.roots_read for each in fresh)
+        self._holding_nulls |= fresh
 
     def remember(self, where: Origins, size: int, origins: Origins, may_repeat: bool) -> None:
         """Records that the cells there may hold pointers with these origins, even where no state knows it."""
@@ -271,16 +280,20 @@ class HostMemory:
         wanted = Offsets(offset)
         near = [each for each in self.contents(state, region.origins, region) if wanted.overlaps(size, *each[:2])]
         is_input = not near and not region.is_lost and all(origin.is_foreign for origin in region.origins)
+        known = [each.value for each in near if each.value]  # the cells that it may be
         source = next(filter(None, map(self.filled_from.get, region.origins)), None)
         is_number = is_pointer is False and not self.program.has_integer_pointers
         if size not in (1, 8) or (is_number and size == 8):
             # A pointer may be copied a piece at a time.
-            pointers = (each.value for each in near if size < 8 and each.value and each.value.is_pointer)
-            cut = (origin for each in pointers for origin in each.origins)
+            cut = (origin for each in known if size < 8 and each.is_pointer for origin in each.origins)
             former = filter(None, (self._former_numbers.get((origin, offset)) for origin in region.origins))
-            number = Unknown(name, at_any_offset(cut), not is_input, operands=tuple(former), filled_from=source)
+            same = (*former, *(each for each in known if not (each.is_constant or each.is_lost)))
+            number = Unknown(name, at_any_offset(cut), not is_input, operands=same, filled_from=source)
+            number.is_enumerated = name in self.program.enumerated
             return terms.symbol(size * 8, number)
         first = self.first_contents(shifted(region.origins, wanted)) if size == 8 else NOWHERE
+        if size == 8 and name == _VECTOR_END:
+            first = union(first, at_any_offset(self.first_contents(shifted(region.origins, Offsets(offset - 8)))))
         if size == 8:
             self.pointers_read_in.update(each for each in region.origins if each.kind == "global" and each.path)
         held = [each.origins for each in near if each.origins]
@@ -292,9 +305,10 @@ class HostMemory:
         base, varying = terms.split_pointer(region)
         array = self._arrays.setdefault((base, self.epoch), terms.next_serial())
         slot = ArraySlot(array, build.binary("add.nsw", varying, terms.constant(64, offset)), is_unique)
-        return terms.symbol(
-            size * 8, Unknown(name, origins, not is_input, bool(is_pointer), slot=slot, filled_from=source)
-        )
+        unknown = Unknown(name, origins, not is_input, bool(is_pointer), slot=slot, filled_from=source)
+        unknown.may_be_null = not self._holding_nulls.isdisjoint(region.origins) or any(map(terms.may_be_null, known))
+        unknown.is_enumerated = name in self.program.enumerated
+        return terms.symbol(size * 8, unknown)
 
     def store(self, state: HostState, pointer: HostTerm, value: HostTerm) -> None:
         region, offset = locate(pointer)
@@ -331,7 +345,9 @@ class HostMemory:
                 if not START.overlaps(size, start.plus(Offsets(offset)), size_of(cell)):
                     kept[offset] = cell
                 elif cell.bits == 64 and cell.origins and not self.is_as_found(region, offset, cell):
-                    kept[offset] = terms.lost(64, "", union(cell.origins, origins), cell.is_pointer)
+                    either = Unknown("", union(cell.origins, origins), True, cell.is_pointer)
+                    either.may_be_null = not origins or terms.may_be_null(cell)
+                    kept[offset] = terms.symbol(64, either)
                 else:
                     self.forget(region, offset, cell)
             set_cells(state, region, kept)

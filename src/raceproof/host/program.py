@@ -19,11 +19,13 @@ KERNEL_NAME = "kernel.name."  # begins the symbol of a string by which the drive
 MAP_ENCODER = "cuTensorMapEncodeTiled"
 ATTRIBUTE_SETTERS = ("cudaFuncSetAttribute", "cuFuncSetAttribute")
 PUSH_CONFIGURATION = "__cudaPushCallConfiguration"
+MIN_DISPATCHED_KERNELS = 32
 
 # The digits before the length of a name may be the end of its namespace.
 _STUB = re.compile(r"(1[6-9]|[2-9]\d|10\d|11[0-5])?__device_stub__")
 _STUB_CALL = re.compile(r"@[\w.$]*__device_stub__[\w.$]*\(")
-_INDIRECT_CALL = re.compile(r"\b(?:call|invoke) [^@\n]* %[\w.]+\(")
+_INDIRECT_CALL = re.compile(r"\b(?:call|invoke) [^@\n]* %[\w.]+\((.*)")
+_SHARES_MEMORY = re.compile(r"cuda(Malloc(Managed|Host)|Host(Alloc|Register))|cuMem(Alloc(Managed|Host)|Host)")
 _ENCODING_CALL = re.compile(r"i32 %[\w.]+\(ptr [^,]+(, i32 [^,]+){2}(, ptr [^,]+){5}(, i32 [^,)]+){4}\)")
 _COUNTING_FORMAT = re.compile(r' c"[^"\n]*%[\d$]*[hljzt]*n')
 _RESHAPES_IN_PLACE = re.compile(r"(resize(_as)?|set|t|transpose|(un)?squeeze|as_strided)_|resize_output|set_data")
@@ -62,14 +64,28 @@ class HostProgram(SymbolIndex):
         self.reaching = self.leading_to([*own_stubs, *self.launching_by_pointer])
         self.setting_attributes = self.leading_to(filter(self.users.get, ATTRIBUTE_SETTERS))
         self.encoding_maps = self.leading_to(self._encoders()) if "cuTensorMap" in text else set()
-        self.allocating = self.leading_to([name for name in self.users if ALLOCATES.match(name)])
         self.counts_printed = bool(_COUNTING_FORMAT.search(text))  # with `%n`, through which `printf` writes
-        self._lowering = Lowering(self.variables.address_of, self.reaching.__contains__)
+        self._lowering = Lowering(self.variables.value_of, self.reaching.__contains__)
         self._routines: dict[str, Routine | None] = {}
         self._inspectors: dict[str, bool] = {}
         self._printers: dict[str, bool] = {}
         self._weights: dict[str, int] = {}
         self._footprints: dict[str, FunctionReach] = {}
+
+    @cached_property
+    def allocating(self) -> set[str]:
+        return self.leading_to([name for name in self.users if ALLOCATES.match(name)])
+
+    @cached_property
+    def shares_memory(self) -> bool:
+        """Whether the program makes memory that both the host and kernels can touch."""
+        return any(_SHARES_MEMORY.match(name) for name, users in self.users.items() if users)
+
+    def is_shared_with_kernels(self, record: str) -> bool:
+        """Whether a kernel may have set the pointers in a struct of this type that the host reads."""
+        name = re.split("[.:]", record)[-1]
+        parameter = re.compile(rf"[PR](N\w*)?{len(name)}{re.escape(name)}")
+        return self.shares_memory and any(map(parameter.search, self.stubs))
 
     def _encoders(self) -> Iterator[str]:
         """The driver's functions that write a tensor map, and those that may call one through a pointer."""
@@ -122,6 +138,10 @@ class HostProgram(SymbolIndex):
             )
         return self._printers[name]
 
+    def is_dispatcher(self, name: str) -> bool:
+        """Whether a function picks among many kernels, as a `switch` over the instances of a template does."""
+        return sum(each in self.stubs for each in self.references[name]) >= MIN_DISPATCHED_KERNELS
+
     def weight(self, name: str, depth: int = 0) -> int:
         """The lines in a function and in all that it calls. Recursion weighs without limit."""
         if name not in self._weights:
@@ -152,6 +172,32 @@ class HostProgram(SymbolIndex):
         read = dict.fromkeys(each for name in callbacks for each in self.footprint(name).read)
         return list(filter(self.variables.may_hold_pointers, read))
 
+    def calling_by_pointer(self, callees: Collection[str]) -> list[str]:
+        """The user's functions that may pass pointers to one of these, without naming it."""
+        routines = (self.routine(name) for name in callees if self.has_address_taken(name))
+        counts = {len(own.parameters) for own in routines if own and any(each.is_pointer for each in own.parameters)}
+        return [name for name in self.bodies if counts and counts & self.counts_passed_by_pointer(name)]
+
+    def counts_passed_by_pointer(self, name: str) -> set[int]:
+        """How many arguments each call through a pointer has, in one of the user's functions."""
+        calls = _INDIRECT_CALL.finditer(self.bodies[name]) if not is_standard(name) else ()
+        lists = [re.sub(r"\([^()]*\)", "", found[1]).partition(")")[0] for found in calls]
+        return {each.count(",") + bool(each) for each in lists} if lists and not self.is_library(name) else set()
+
+    def may_differ(self, name: str) -> bool:
+        """Whether the program may have another body for a function: it is weak, or a missing header has a say."""
+        is_doubted = self.doubted_functions and self.source_name(name) in self.doubted_functions
+        return self.bodies[name].startswith("define weak ") or bool(is_doubted and not self.is_library(name))
+
+    def may_be_set_early(self, variable: str) -> bool:
+        """Whether a global's constructor in another file may call a function that writes this one, before `main`."""
+        return any(variable in self.footprint(name).written for name in self._called_by_other_files)
+
+    @cached_property
+    def _called_by_other_files(self) -> list[str]:
+        offered = (name for name in self.bodies if self.named_elsewhere and self.is_visible_outside(name))
+        return [name for name in offered if self.source_name(name) in self.named_elsewhere]
+
     @cached_property
     def _launching_callbacks(self) -> dict[str, int]:
         """Each with the number of its parameters."""
@@ -175,7 +221,7 @@ class HostProgram(SymbolIndex):
     def _runs_unseen_code(self, name: str) -> bool:
         if name not in self.references:
             return promise_of(name) is Promise.NONE
-        return name in self.bodies and not is_standard(name) and self._calls_by_pointer(name)
+        return name in self.bodies and not is_standard(name) and (self._calls_by_pointer(name) or self.may_differ(name))
 
     def _calls_by_pointer(self, name: str) -> bool:
         """A library can call the user's code only if it is handed a function or a table of them."""

@@ -30,7 +30,7 @@ MAX_EXTRA_STEPS = 400_000  # for reading a file again
 MAX_LATE_STEPS = 3000
 LONG_RUN_STEPS = 10_000
 MAX_CALLER_STEPS = 40_000  # for a root that calls an entry point with such a run
-MAX_RERUNS = 5  # of one entry point, after which all its inputs are joined
+MAX_RERUNS = 5  # of one entry point, after which all its inputs are joined; a short one gets more
 MAX_JOINS = 80  # pairs that an entry point tells apart
 THOROUGH = Thoroughness(max_steps=150_000, enters_all=True, recursions=3)
 
@@ -74,6 +74,11 @@ def _fix_constructed_globals(program: HostProgram) -> None:
             is_private = program.variables.address_of(name).value.origin not in interpreter.memory.exposed
             if is_private and cells and all(cell.is_constant for cell in cells.values()):
                 program.variables.fix(name, dict(cells))
+
+
+def _is_main(function: str) -> bool:
+    """Also of a file that was linked in. It runs once, and never in one program with another."""
+    return function.partition(".")[0] == "main"
 
 
 def _is_initialiser(function: str) -> bool:
@@ -203,9 +208,10 @@ class _Reading:
                     yield kernel, site
 
     def _other_writers(self) -> list[str]:
-        """Entry points that launch nothing, and may join pointers which a launch takes from a global or a struct."""
+        """Entry points that launch nothing, and may join pointers in a global, a struct or a call through a pointer."""
         program, wanted, users_of_records = self._program, set[str](), set[str]()
-        for root in self._roots.values():
+        launchers = []
+        for launcher, root in self._roots.items():
             if (run := root.interpreter) and any(
                 sum(bool(each.origins) for each in site.values()) > 1 for site in run.sites
             ):
@@ -216,12 +222,16 @@ class _Reading:
                     if program.variables.may_hold_pointers(name)
                     for user in program.users[name]
                 )
-                records = {record for pointer, record in run.records.items() if run.memory.is_exposed(pointer.origins)}
+                records = {
+                    record for pointer, record in run.calls.records.items() if run.memory.is_exposed(pointer.origins)
+                }
                 users_of_records.update(name for record in records for name in program.functions_using(record))
+                launchers.append(launcher)
         # A pointer may reach those by way of other globals.
         joined = (each for shared in self._shared.values() for pair in shared for each in pair if each.kind == "global")
         wanted.update(user for each in joined if wanted for user in program.users[str(each.name)])
-        leading = program.leading_to(wanted | users_of_records) - program.reaching
+        leading = program.leading_to([*wanted, *users_of_records, *program.calling_by_pointer(launchers)])
+        leading -= program.reaching
         # A caller that skips one of them need not know the type of the struct, and then reports nothing of it.
         runs = (root.interpreter for root in self._roots.values() if root.interpreter)
         skipped = {name for run in runs for name in run.calls.passed_over & leading}
@@ -266,7 +276,7 @@ class _Reading:
         routine = program.routine(name) if self._by_pointer and program.has_address_taken(name) else None
         joins = with_joins(joins, self._by_pointer.get(len(routine.parameters), {})) if routine else joins
         named = set(program.reached_from(name)) if any(self._shared.values()) else ()
-        for shared in (shared for writer, shared in self._shared.items() if not writer == name == "main"):
+        for shared in (shared for writer, shared in self._shared.items() if not (_is_main(writer) and _is_main(name))):
             used = (
                 pair for pair in shared if pair[1].kind != "global" or pair[1].name in named or pair[0].name in named
             )
@@ -278,7 +288,7 @@ class _Reading:
         if not root.interpreter or not root.last_entry:
             return entry
         memory, last = root.interpreter.memory, root.last_entry
-        read = {*memory.roots_read, *(("record", each) for each in root.interpreter.records.values())}
+        read = {*memory.roots_read, *(("record", each) for each in root.interpreter.calls.records.values())}
         is_news = any(
             last.joins.get(pair) != offsets and any(each[:2] in read or each.kind == "input" for each in pair)
             for pair, offsets in joins.items()
@@ -287,7 +297,8 @@ class _Reading:
         is_news |= entry.exchanged != last.exchanged
         if not is_news and entry.has_skipped_callers == last.has_skipped_callers:
             return None
-        is_unbounded = root.runs >= MAX_RERUNS or memory.all_inputs_joined
+        most_runs = MAX_RERUNS * (1 if root.interpreter.steps > MAX_LATE_STEPS else 3)
+        is_unbounded = root.runs >= most_runs or memory.all_inputs_joined
         return entry._replace(joins=with_joins(joins, EVERYTHING_JOINED)) if is_unbounded else entry
 
     def _exchanged(self, name: str) -> tuple[tuple[Origin, ...], ...]:
@@ -308,7 +319,7 @@ class _Reading:
         self._entered |= interpreter.entered
         self._shared[entry.name] = with_joins(self._shared.get(entry.name, {}), ends.shared)
         self._cells.on_device.update(ends.cells.on_device)
-        self._cells.moves.update(ends.cells.moves if entry.name != "main" else ())
+        self._cells.moves.update(ends.cells.moves if not _is_main(entry.name) else ())
         for count, joins in ends.by_pointer.items():
             self._by_pointer[count] = with_joins(self._by_pointer.get(count, {}), joins)
         for name, joins in ends.skipped.items():
@@ -345,7 +356,7 @@ class _Reading:
         """The globals with pointers that a root uses, and that a launch may find as it leaves them."""
         program, root = self._program, entry.name
         variables = list(filter(program.variables.may_hold_pointers, program.reached_from(root)))
-        if root != "main":
+        if not _is_main(root):
             # If it copies or moves a pointer that is joined to another, that concerns the other too.
             written = program.footprint(root).written
             may_move = any(map(program.variables.may_hold_pointers, written)) and entry.joins
@@ -371,4 +382,7 @@ class _Reading:
             self._reopen({ALL_JOINED: ANY_OFFSET}, may_share=True)
         footprint = program.footprint(name)
         variables = footprint.read if footprint.written else ()
-        self._shared[name] = {(ALL_JOINED, Origin("global", each).beyond()): ANY_OFFSET for each in variables}
+        holders = [Origin("global", each) for each in variables]
+        holders += [Origin("record", each) for each in program.records_used_by(name)] * (not _is_main(name))
+        self._shared[name] = {(ALL_JOINED, each.beyond()): ANY_OFFSET for each in holders}
+        self._by_pointer |= dict.fromkeys(program.counts_passed_by_pointer(name), EVERYTHING_JOINED)

@@ -17,7 +17,7 @@ from raceproof.core.expression import Name, Operation
 from raceproof.host import terms, walks
 from raceproof.host.cases import LaunchCase, SplitCase, Splitter
 from raceproof.host.equations import OpenArgument, integer_subjects, quotients, relate
-from raceproof.host.guards import has_unread_guard, is_tested_as_float
+from raceproof.host.guards import has_unread_guard
 from raceproof.host.launch_limits import LimitCheck
 from raceproof.host.launches import keeping, names_in, silent_on
 from raceproof.host.lengths import SiteLengths
@@ -170,14 +170,6 @@ def _doubted(host: HostLaunch, pairs: list[tuple[str, str]]) -> HostLaunch:
     return host._replace(launch=replace(host.launch, doubt=doubt))
 
 
-def _has_unstated_limit(parameter: Parameter, value: HostTerm, facts: list[HostTerm]) -> bool:
-    """A float that the host tests, or one of the allocations that a loop swaps, which is hardly null."""
-    if parameter.register.type.kind == "float":
-        return is_tested_as_float([value], facts)
-    is_carried = parameter.pointee and value.op == "symbol" and value.value.carried
-    return bool(is_carried) and {origin.kind for origin in value.origins} == {"allocation"}
-
-
 def _describe(values: LaunchCase, splitter: Splitter) -> _Described:
     kernel = splitter.kernel
     fixed: dict[str, int | float] = {}
@@ -207,7 +199,7 @@ def _describe(values: LaunchCase, splitter: Splitter) -> _Described:
     tested = [
         (parameter.name, test)
         for parameter, value in zip(kernel.parameters, values.arguments, strict=True)
-        if parameter.pointee and splitter.is_compared(parameter) and not value.is_constant
+        if parameter.pointee and splitter.steering.is_compared(parameter) and not value.is_constant
         if all(each.pointer != parameter.name for each in distances)
         for test in values.not_null(value)
     ]
@@ -237,11 +229,8 @@ def _describe(values: LaunchCase, splitter: Splitter) -> _Described:
         aliases=tuple(aliases),
         not_defaulted=frozenset(name for name in open_sizes if name[-1] != "x"),
         cluster=(cluster[0], cluster[1], cluster[2]) if len(cluster) == 3 else None,
-        unstated=tuple(
-            parameter.name
-            for parameter, value in zip(kernel.parameters, values.arguments, strict=True)
-            if splitter.is_compared(parameter) and _has_unstated_limit(parameter, value, values.facts)
-        ),
+        unstated=splitter.steering.unstated(values.arguments, values.facts),
+        switches=splitter.steering.switches(values.arguments, values.facts),
     )
     wide = [name for name, (_, greatest) in host_variables.items() if greatest >= NVIDIA.max_grid[0]]
     launch = keeping(launch, connected(without_loose_bounds(kept, wide), host_variables))

@@ -23,12 +23,20 @@ _GLOBAL = re.compile(rf"^@({NAME}) = (.*)", re.MULTILINE)
 _BOOKKEEPING = re.compile(r"llvm.*\.used|\.offloading\.")  # the compiler's lists of kernels, which launch none
 _ALIAS = re.compile(rf"(?:\w+ )*alias .*@({NAME})")
 _RECORD = re.compile(r"^%\w+\.(\w+) = type (.*)", re.MULTILINE)
+_FIELD_ADDRESS = re.compile(r'getelementptr [a-z ]*(%"[^"]+"|%[\w.]+), ptr')
+_WEAK_DECLARATION = re.compile(rf"^declare [^@\n]*extern_weak [^@\n]*@({NAME})|^@({NAME}) = extern_weak ", re.MULTILINE)
+_CONSTRUCTOR = re.compile(rf"i32 (\d+), ptr @({NAME})")  # with its priority
 _CAPTURES = ("cudaStreamBeginCapture", "cuStreamBeginCapture_v2")
 _STANDARD = ("_ZSt", "_ZNSt", "_ZNKSt")
 
 
 def is_standard(name: str) -> bool:
     return name.startswith(_STANDARD)
+
+
+def record_name(type_name: str) -> str:
+    """The same for a struct in each of the files that were linked."""
+    return re.sub(r'\.in\d+"?$|"', "", type_name)
 
 
 class SymbolIndex:
@@ -49,10 +57,13 @@ class SymbolIndex:
             self.references[name] = list(dict.fromkeys(map(self.aliases.get, used, used)))
             for each in self.references[name]:
                 self.users[each].append(name)
-        self.plain_records = _without_pointers(dict(_RECORD.findall(text)))
+        self._text = text
         self.captures_streams = any(name in self.users for name in _CAPTURES)
         self.words_left_out: Collection[str] = ()  # the names in code that did not compile
         self.limited_elsewhere: Collection[str] = ()  # wrappers whose arguments a file that was not followed settles
+        self.named_elsewhere: Collection[str] = ()  # the functions that other files of the project mention
+        self.doubted_functions: Collection[str] = ()  # those whose meaning a missing header may change
+        self.enumerated: Collection[str] = ()  # the names of the variables and members whose type is an enum
         self.constant_parameters: Callable[[str], Sequence[bool]] = lambda _: ()  # of a function, by its symbol
         self.spellings: Mapping[str, str] = {}  # how results name each file, by its absolute path
 
@@ -121,6 +132,21 @@ class SymbolIndex:
         use = re.compile(rf'%"?{re.escape(record[1:])}(\.in\d+)?"?, (ptr|align)')
         return [name for name, body in self.bodies.items() if record[1:] in body and use.search(body)]
 
+    def records_used_by(self, name: str) -> set[str]:
+        """The user's structs whose fields a function uses, by itself or through its calls."""
+        bodies = (self.bodies.get(each, "") for each in self.reached_from(name) if not is_standard(each))
+        return {record_name(each) for body in bodies for each in _FIELD_ADDRESS.findall(body)}
+
+    @cached_property
+    def weakly_declared(self) -> set[str]:
+        """The symbols whose address is null if nothing defines them."""
+        found = _WEAK_DECLARATION.findall(self._text) if "extern_weak " in self._text else []
+        return {function or variable for function, variable in found}
+
+    @cached_property
+    def plain_records(self) -> set[str]:
+        return _without_pointers(dict(_RECORD.findall(self._text)))
+
     @cached_property
     def has_integer_pointers(self) -> bool:
         """Whether a buffer may be held in an integer, as the driver's are."""
@@ -131,7 +157,8 @@ class SymbolIndex:
     def initialisers(self) -> list[str]:
         """The functions that construct global variables, in the order in which they run."""
         tables = (name for name in self.globals if name.startswith("llvm.global_ctors"))
-        return [name for table in tables for name in self.references[table] if name in self.bodies]
+        entries = (each for table in tables for each in _CONSTRUCTOR.findall(self.globals[table]))
+        return [name for _, name in sorted(entries, key=lambda each: int(each[0])) if name in self.bodies]
 
     def place(self, position: str) -> tuple[str, int, int] | None:
         """The file, the line and the column of a debug location in the user's code."""

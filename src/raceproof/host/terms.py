@@ -57,6 +57,8 @@ class Unknown:
     is_computed: bool = False  # by code in sight or by a library, so it may take only a few of its values
     start: "HostTerm | None" = None  # for a number that a loop carries: what it is in the first round
     step: int = 0  # and what each round adds to it, if that is a constant
+    is_enumerated: bool = False  # its type is an enum
+    may_be_null: bool = False  # as well as in one of its origins
     serial: int = field(default_factory=next_serial)
 
 
@@ -154,7 +156,16 @@ def lost(bits: int, name: str = "", origins: Origins = NOWHERE, is_pointer: bool
 
 def forgotten(term: HostTerm) -> HostTerm:
     """Any value, except that as a pointer it has the term's origins."""
-    return lost(term.bits, "", term.origins, term.is_pointer)
+    return symbol(term.bits, Unknown("", term.origins, True, term.is_pointer, may_be_null=may_be_null(term)))
+
+
+@lru_cache(maxsize=4096)
+def may_be_null(pointer: HostTerm) -> bool:
+    """Whether the program may have set it so. An input and an allocation are taken to point somewhere."""
+    base = split_pointer(pointer)[0]
+    if base.op == "ite":
+        return may_be_null(base.args[1]) or may_be_null(base.args[2])
+    return base.value.may_be_null if base.op == "symbol" else base is ZERO
 
 
 def bounded(term: HostTerm) -> HostTerm:

@@ -9,6 +9,7 @@ to join two that it was not handed together: the contract counts pointers as sep
 derived them from one allocation. Nor is it taken to store a pointer by way of a parameter that it declares `const`.
 """
 
+import re
 from collections.abc import Container, Iterable
 from functools import lru_cache, reduce
 from itertools import combinations
@@ -34,11 +35,14 @@ from raceproof.host.terms import HostTerm, Unknown
 
 MAX_FORMER_BUFFERS = 6
 
+_ONE_NUMBER = re.compile(r"global (i8|i16|i32|float|double) ")
+
 
 class UnseenEffects:
     def __init__(self, memory: HostMemory) -> None:
         self.memory = memory
         self._written_later: dict[tuple[HostTerm, int], None] = {}  # by asynchronous copies: where, and how many bytes
+        self._has_launched = False
 
     def reachable(self, state: HostState, start: Iterable[Origin]) -> list[Origin]:
         """These origins, and those of all that may be found by following pointers from them."""
@@ -58,11 +62,12 @@ class UnseenEffects:
         memory = self.memory
         if origin.last == ANY_OFFSET or not memory.is_exposed([origin]) or memory.program.variables.is_constant(origin):
             return False
-        if (
-            origin.kind == "global"
-            and not origin.is_foreign
-            and memory.program.globals[str(origin.name)].count("ptr null")
-        ):
+        definition = (
+            memory.program.globals[str(origin.name)] if origin.kind == "global" and not origin.is_foreign else ""
+        )
+        if _ONE_NUMBER.search(definition):
+            return False
+        if "ptr null" in definition:
             cell = state.memory.get(memory.program.variables.address_of(str(origin.name)), {}).get(0)
             return cell is not terms.ZERO
         return True
@@ -97,6 +102,20 @@ class UnseenEffects:
             memory.remember(writable, 8, pool, may_repeat=True)
         return pool
 
+    def change_aliases(self, state: HostState, written: Origins) -> None:
+        """A call that writes through a pointer from out of sight may change any number whose address is out there."""
+        memory = self.memory
+        for region in list(state.memory) if any(each.is_foreign for each in written) else ():
+            if any(map(self._may_be_pointed_to, region.origins)):
+                memory.forget_numbers(state, region)
+
+    def _may_be_pointed_to(self, origin: Origin) -> bool:
+        if origin.is_foreign:
+            return origin.kind != "input"  # the parameters of an entry point count as separate
+        if origin.kind == "global":
+            return self.memory.program.variables.is_pointed_to(str(origin.name))
+        return origin in self.memory.exposed
+
     def clobber(self, state: HostState) -> None:
         """Lets a function with no body change all the memory that is exposed."""
         memory, done = self.memory, set[HostTerm]()
@@ -120,10 +139,7 @@ class UnseenEffects:
     def _exchange(self, state: HostState, group: Iterable[Origin]) -> None:
         """A callback may have swapped pointers in globals. Each may hold any of their buffers, and no two the same."""
         memory = self.memory
-        places = [
-            build.moved(memory.program.variables.address_of(str(each.name)), terms.constant(64, each.path[0].start))
-            for each in group
-        ]
+        places = [self._place_of(state, each) for each in group]
         before = [memory.load(state, place, 8, "", True) for place in places]
         origins = reduce(union, (each.origins for each in before), NOWHERE)
         pairs = list(combinations(range(len(places)), 2))
@@ -133,6 +149,14 @@ class UnseenEffects:
             region, offset = locate(place)
             cell = terms.symbol(64, Unknown("", origins, True, True, carried=(number, apart)))
             state.memory[region] = {**state.memory.get(region, {}), offset: cell}
+
+    def _place_of(self, state: HostState, pointer: Origin) -> HostTerm:
+        """The cell in or behind a global that a pointer is named after."""
+        first, *rest = (terms.constant(64, step.start) for step in pointer.path)
+        place = build.moved(self.memory.program.variables.address_of(str(pointer.name)), first)
+        for step in rest:
+            place = build.moved(self.memory.load(state, place, 8, "", True), step)
+        return place
 
     def _possible_copies(self, state: HostState) -> dict[tuple[HostTerm, int], Origins]:
         """A function with no body may call back into this file, whose other entry points may join what is in globals.
@@ -208,8 +232,17 @@ class UnseenEffects:
                 memory.on_device[origin] = None
                 memory.growth += origin[:2] in memory.roots_read
         memory.expose(origin for origin in start if origin.kind == "global")
+        memory.growth += not self._has_launched and memory.program.shares_memory
+        self._has_launched = True
         self.wait_for_device(state)
         return reached
+
+    def synchronise(self, state: HostState) -> None:
+        """A kernel may also have reached managed or pinned memory by a pointer that another entry point left for it."""
+        self.wait_for_device(state)
+        for region in list(state.memory) if self._has_launched and self.memory.program.shares_memory else ():
+            if any(origin.path or origin.last for origin in region.origins):
+                self.memory.forget_numbers(state, region)
 
     def wait_for_device(self, state: HostState) -> None:
         """Forgets what kernels and asynchronous copies may have written by now."""

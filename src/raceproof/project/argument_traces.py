@@ -88,7 +88,7 @@ class FunctionText:
         return [own._replace(paths=own.paths + [each for each in own.paths if each[0] in in_object]) for own in traces]
 
     def stored_in(self, name: str) -> Iterator[AccessPath]:
-        """What this function puts into a member or a global. Its own variables are told from others of their name."""
+        """What this function puts into a member or a global."""
         outline = self._outline
         for index in (at for at in self._span if outline.at(at) == name):
             if index in self._initialisers and outline.at(index + 1) in ("(", "{"):
@@ -98,8 +98,14 @@ class FunctionText:
                 value = range(index + 2, next((at for at in later if outline.at(at) in (";", ",", ")")), index))
             else:
                 continue
-            for variable, *members in self._trace(value, set()).paths:
-                yield (f"{variable}@{self._span.start}" if self._is_own(variable) else variable, *members)
+            yield from self.paths_behind(value)
+
+    def paths_behind(self, expression: range) -> list[AccessPath]:
+        return self._trace(expression, set()).paths
+
+    def qualified(self, path: AccessPath) -> AccessPath:
+        """With this function's own variables told from others of their name."""
+        return (f"{path[0]}@{self._span.start}", *path[1:]) if self._is_own(path[0]) else path
 
     def _is_own(self, name: str) -> bool:
         return name in self._parameters or any(True for _ in self._declarations(name))

@@ -17,14 +17,13 @@ from raceproof.project.python_aliases import PythonAliases
 from raceproof.project.python_values import LiteralEvaluator
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.text.outline import Declaration, Outline
-from raceproof.project.tree import files_in, folders_in
-from raceproof.project.unread_arguments import CallTexts
+from raceproof.project.tree import files_in
+from raceproof.project.unread_arguments import CallTexts, is_from_library
 
 MAX_CALLERS = 4
 MAX_CALLER_BYTES = 200_000
 
 _COMPILED_SUFFIXES = (".cu", ".cc", ".cpp", ".cxx")
-_CALLED = re.compile(rb"\b(\w+)\s*\(")
 _LAUNCHES = re.compile(r"\bcuLaunch\w*Kernel\b")
 _LOOKS_UP = re.compile(r"\bcu(ModuleGetFunction|LibraryGetKernel)\b")
 _TORCH = re.compile(r"\bTensor\b")
@@ -42,8 +41,7 @@ class Caller(NamedTuple):
 class Callers:
     def __init__(self, unit: Compilation, mentions: Mapping[str, Sequence[str]]) -> None:
         self.read: dict[str, Caller | None] = {}
-        self.neighbours: list[str] = []  # that were searched for calls into those
-        self._beside: dict[str, list[str]] = {}  # the neighbours that name each function of those
+        self.searched: list[str] = []  # for calls into those
         self._unit = unit
         self._mentions = mentions
         self._outline = cache(lambda file: Outline(contents_if_readable(file).decode("latin-1")))
@@ -95,17 +93,11 @@ class Callers:
                 is_complete &= bool(can_be_read and self._compiled(file))
         return is_complete
 
-    def named_beside(self) -> set[str]:
-        """The functions of the compiled files that a neighbour may call through a declaration of its own."""
-        for file in (file for file, caller in self.read.items() if caller):
-            outline, path = self._outline(file), os.path.abspath(file)
-            neighbours = _neighbours(path)
-            self.neighbours += neighbours
-            offered = set(map(outline.name, _offered_functions(outline)))
-            for neighbour in neighbours:
-                for name in offered.intersection(map(bytes.decode, _CALLED.findall(contents_if_readable(neighbour)))):
-                    self._beside.setdefault(name, []).append(neighbour)
-        return set(self._beside)
+    def called_from_further_files(self) -> set[str]:
+        """The functions of the compiled files that another may call through a declaration of its own."""
+        outlines = (self._outline(file) for file, caller in self.read.items() if caller)
+        offered = {outline.name(each) for outline in outlines for each in _offered_functions(outline)}
+        return set(filter(self.users, offered))
 
     def _compilations(self) -> list[Compilation]:
         return [self._unit, *(each.compilation for each in self.read.values() if each)]
@@ -121,8 +113,7 @@ class Callers:
 
     def passing_one_buffer(self, name: str) -> set[ArgumentPair]:
         """The arguments in which a file that was not compiled plainly passes a function one buffer twice."""
-        users = (*self.users(name), *self._beside.get(name, ()))
-        unread = [file for file in users if not (self.read.get(file) or file.endswith(".py"))]
+        unread = [file for file in self.users(name) if not (self.read.get(file) or file.endswith(".py"))]
         if unread and MAIN.search(contents_if_readable(self._unit.files.main)):
             unread = [file for file in unread if not MAIN.search(contents_if_readable(file))]  # another program
         unread = self._with_their_callers(name, unread)
@@ -137,7 +128,7 @@ class Callers:
         return texts.sharing(name, counts_unclear=False, given_any=from_python)
 
     def _with_their_callers(self, name: str, files: list[str]) -> list[str]:
-        """With the neighbours that call a function by way of these files."""
+        """With those that call a function by way of these files."""
         found, names = list(files), {name}
         for file in found:
             outline = self._outline(file)
@@ -147,13 +138,13 @@ class Callers:
                 if each.parameters and not names.isdisjoint(outline.words_in(each.body or range(0)))
             }
             names |= offered
-            for neighbour in _neighbours(os.path.abspath(file)) if offered and not self._only_tries(file) else ():
-                self.neighbours += [neighbour] * (neighbour not in self.neighbours)
-                text = contents_if_readable(neighbour)
-                is_new = neighbour not in map(os.path.abspath, (*found, *self.read, self._unit.files.main))
-                has_room = len(found) < len(files) + MAX_CALLERS and len(text) <= MAX_CALLER_BYTES
-                if is_new and has_room and any(each.encode() in text for each in offered):
-                    found.append(neighbour)
+            users = (user for each in sorted(offered) if not self._only_tries(file) for user in self.users(each))
+            for user in users:
+                self.searched.append(user)
+                is_new = user not in (*found, *self.read, self._unit.files.main) and not user.endswith(".py")
+                has_room = len(found) < len(files) + MAX_CALLERS
+                if is_new and has_room and len(self._outline(user).text) <= MAX_CALLER_BYTES:
+                    found.append(user)
         return found
 
     def _python_repeats(self, name: str) -> bool:
@@ -167,7 +158,7 @@ class Callers:
             return {}
         mentioning = (file for files in self._mentions.values() for file in files if file.endswith(".py"))
         files = sorted({*files_in(os.path.dirname(self._unit.files.main), (".py",)), *mentioning})
-        self.neighbours += files
+        self.searched += files
         return {file: contents_if_readable(file).decode("latin-1") for file in files}
 
     def _can_be_followed(self, file: str) -> bool:
@@ -199,18 +190,6 @@ def _aliases_in(file: str) -> PythonAliases | None:
     return None
 
 
-def _compiled_files(folder: str) -> list[str]:
-    return list(files_in(folder, _COMPILED_SUFFIXES))
-
-
-def _neighbours(file: str) -> list[str]:
-    """The other compiled files in its folder, and in the folders of that one which hold no program of their own."""
-    folder = os.path.dirname(file)
-    inner = (each for each in folders_in(folder) if not _ONLY_TRIES.search(os.path.basename(each)))
-    folders = [folder, *(each for each in inner if not _holds_a_program(each))]
-    return [each for own in folders for each in _compiled_files(own) if each != file]
-
-
 def _offered_functions(outline: Outline) -> list[Declaration]:
     """Those that another file can call through a declaration of its own."""
     return [
@@ -222,7 +201,7 @@ def _offered_functions(outline: Outline) -> list[Declaration]:
 
 
 def _holds_a_program(folder: str) -> bool:
-    files = (file for file in _compiled_files(folder) if not _ONLY_TRIES.search(os.path.basename(file)))
+    files = (file for file in files_in(folder, _COMPILED_SUFFIXES) if not _ONLY_TRIES.search(os.path.basename(file)))
     return any(MAIN.search(contents_if_readable(file)) for file in files)
 
 
@@ -230,4 +209,5 @@ def _uses(outline: Outline, name: str, file: str) -> bool:
     if file.endswith(".py") or any(name in each.rest for each in outline.directives.all if each.keyword == "define"):
         return True
     declared = {each.name_at for each in outline.declarations}
-    return any(token.text == name and index not in declared for index, token in enumerate(outline.tokens))
+    places = (index for index, token in enumerate(outline.tokens) if token.text == name)
+    return any(index not in declared and not is_from_library(outline, index) for index in places)

@@ -20,6 +20,8 @@ from raceproof.project.listing import PYTHON_SUFFIXES, suffix_of
 from raceproof.project.tree import closest
 
 MAX_MENTIONS = 200
+MAX_FILES_BETWEEN = 3  # a call and the source that it leads to
+MAX_RELAYING_FILES = 12  # at each of those steps
 
 _NO_FUNCTIONS = {b"if", b"constexpr", b"for", b"while", b"switch", b"catch", b"main"}
 _FEW_NAMES = 12
@@ -31,6 +33,7 @@ _SPECIFIERS = rb"(?:(?:const|noexcept|override|final|try)\s*)*(?:->[\w\s:<>,*&]+
 _SIGNATURE = rb"\s*\(((?:[^;{}()]|\([^;{}()]*\))*)\)\s*" + _SPECIFIERS
 _DEFINITION = re.compile(rb"\b(\w+)%s\{" % _SIGNATURE)
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_BRACE = re.compile(rb"[{}]")
 _ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
 _OPENS_OR_CLOSES = re.compile(rb"#[ \t]*(if|endif)")
 
@@ -39,7 +42,7 @@ class OtherFiles(NamedTuple):
     """What the rest of a project does with the functions of one source."""
 
     launched: list[str]  # its kernels that another launches through a mere declaration
-    mentions: dict[str, tuple[str, ...]]  # for each function, the files that may call it
+    mentions: dict[str, tuple[str, ...]]  # for each function, and each that passes a call on to one, its callers
 
 
 class Folder:
@@ -54,6 +57,8 @@ class Folder:
         self._contents = cache(_glance)
         self._includes = cache(self._read_includes)
         self._may_launch = cache(self._launches_by_declaration)
+        self._closure = cache(lambda file: set(self.closure(file)))
+        self._bodies = cache(lambda file: _function_bodies(self._contents(file)))
         self._defined = cache(lambda file: _defined_functions(self._contents(file)))
 
     def sources(self, files: Iterable[str]) -> list[str]:
@@ -123,41 +128,73 @@ class Folder:
     def callers(self, sources: list[str]) -> dict[str, OtherFiles]:
         """For each source, what the other files may do with the functions that it defines."""
         own = {file: self._defined(file) for file in sources if suffix_of(file) not in PYTHON_SUFFIXES}
-        wanted = set[bytes]().union(*own.values())
-        holders = defaultdict(list)
-        for file in self._files if wanted else ():
-            # Looking for a few names is much quicker than splitting a file into words.
-            if len(wanted) > _FEW_NAMES or any(name in self._contents(file) for name in wanted):
-                for name in wanted.intersection(self._words(file)):
-                    holders[name].append(file)
+        holders = self._holders(set[bytes]().union(*own.values()))
         found = {file: OtherFiles([], {}) for file in sources}
-        closure = cache(lambda file: set(self.closure(file)))
         for file, names in own.items():
             kernels = names.intersection(_KERNEL_DEFINITION.findall(self._contents(file)))
             for name in sorted(name for name in names if len(holders[name]) > 1):
-                others = [each for each in holders[name] if each != file and self._may_call(each, file)]
+                others = (each for each in holders[name] if each != file and self._may_call(each, file))
                 if name in kernels and any(self._may_launch(each, name) for each in others):
                     found[file].launched.append(name.decode())
-                if len(holders[name]) <= MAX_MENTIONS and (
-                    users := [each for each in others if self._may_mean(each, name, file, holders[name], closure)]
-                ):
-                    found[file].mentions[name.decode()] = tuple(users)
+                if users := self._users(name, file, holders[name]):
+                    found[file].mentions[name.decode()] = users
+        self._add_further_callers({file: found[file].mentions for file in own})
         return found
+
+    def _add_further_callers(self, mentions: dict[str, dict[str, tuple[str, ...]]]) -> None:
+        """Adds the functions by which other files pass a call on to each source, with the files that may call those."""
+        latest = mentions
+        for _ in range(MAX_FILES_BETWEEN):
+            relays = {source: self._relays(own) for source, own in latest.items()}
+            holders = self._holders({name for own in relays.values() for name, _ in own})
+            latest = {source: {} for source in relays}
+            for source, own in relays.items():
+                for name, file in sorted(each for each in own if each[0] not in self._defined(source)):
+                    known = mentions[source].get(name.decode(), ())
+                    users = (each for each in self._users(name, file, holders[name]) if each not in known)
+                    if fresh := tuple(each for each in users if suffix_of(each) not in PYTHON_SUFFIXES):
+                        latest[source][name.decode()] = mentions[source][name.decode()] = known + fresh
+
+    def _relays(self, mentions: dict[str, tuple[str, ...]]) -> set[tuple[bytes, str]]:
+        """The functions of these files that may lead to one of these names, each with its file."""
+        files = dict.fromkeys(each for users in mentions.values() for each in users)
+        found: set[tuple[bytes, str]] = set()
+        for file in [each for each in files if suffix_of(each) not in PYTHON_SUFFIXES][:MAX_RELAYING_FILES]:
+            names = [name.encode() for name, users in mentions.items() if file in users]
+            for name in names:
+                leading = [each for each, body in self._bodies(file) if each not in names and name in body]
+                names += dict.fromkeys(leading)
+                found.update((each, file) for each in leading)
+        return found
+
+    def _holders(self, names: set[bytes]) -> dict[bytes, list[str]]:
+        """The files that have each of these words."""
+        holders = defaultdict(list)
+        for file in self._files if names else ():
+            # Looking for a few names is much quicker than splitting a file into words.
+            if len(names) > _FEW_NAMES or any(name in self._contents(file) for name in names):
+                for name in names.intersection(self._words(file)):
+                    holders[name].append(file)
+        return holders
+
+    def _users(self, name: bytes, source: str, holders: list[str]) -> tuple[str, ...]:
+        others = (each for each in holders if len(holders) <= MAX_MENTIONS and each != source)
+        return tuple(
+            each for each in others if self._may_call(each, source) and self._may_mean(each, name, source, holders)
+        )
 
     def _may_call(self, caller: str, source: str) -> bool:
         """A program is linked neither with another, nor into Python."""
         is_apart = suffix_of(caller) in PYTHON_SUFFIXES or self._is_always_a_program(caller)
         return not (is_apart and self._is_always_a_program(source))
 
-    def _may_mean(
-        self, file: str, name: bytes, source: str, holders: list[str], closure: Callable[[str], set[str]]
-    ) -> bool:
+    def _may_mean(self, file: str, name: bytes, source: str, holders: list[str]) -> bool:
         """Whether a name in a file may stand for the source's function."""
-        if self._including(source) and source in closure(file):
+        if self._including(source) and source in self._closure(file):
             return False
         # A header that both include offers the function, also to a file with a method of that name.
-        offering = closure(source).intersection(holders) - {source}
-        shared = offering and offering & closure(file)
+        offering = self._closure(source).intersection(holders) - {source}
+        shared = offering and offering & self._closure(file)
         if shared and file not in shared:
             return True
         if name in self._defined(file) and not _declares_another(self._contents(file), name):
@@ -216,6 +253,20 @@ def _glance(file: str) -> bytes:
 
 def _defined_functions(text: bytes) -> set[bytes]:
     return {name for name, _ in _DEFINITION.findall(_COMMENT.sub(b"", text))} - _NO_FUNCTIONS
+
+
+def _function_bodies(text: bytes) -> list[tuple[bytes, set[bytes]]]:
+    """Each function, with the words up to the brace that closes it."""
+    text, found = _COMMENT.sub(b"", text), []
+    for each in (each for each in _DEFINITION.finditer(text) if each[1] not in _NO_FUNCTIONS):
+        depth, end = 1, len(text)
+        for brace in _BRACE.finditer(text, each.end()):
+            depth += 1 if brace[0] == b"{" else -1
+            if not depth:
+                end = brace.start()
+                break
+        found.append((each[1], set(text[each.end() : end].translate(_ONLY_WORDS).split())))
+    return found
 
 
 def _declares_another(text: bytes, name: bytes) -> bool:

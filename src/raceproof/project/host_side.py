@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from raceproof.frontend import CompileError, KernelEntry
 from raceproof.frontend.cuda.toolchain import conventions
 from raceproof.host.arguments import ArgumentPair
-from raceproof.project.constant_parameters import ConstantParameters
 from raceproof.project.merging import UNREAD_LAUNCH
 from raceproof.project.python_sites import PythonLaunch
 from raceproof.project.recovery.compilation import Compilation
@@ -73,6 +72,7 @@ def read_host_side(
     from raceproof.host.linking import link
     from raceproof.host.program import HostProgram
     from raceproof.project.callers import Callers
+    from raceproof.project.declarations import ConstantParameters, enumerated_variables, lookalikes
 
     _keep_unused_wrappers(files)
     try:
@@ -85,23 +85,27 @@ def read_host_side(
         unread = dict.fromkeys(sharing, KernelLaunches(unread=note, unread_may_share=True))
         return HostSide(unread, (f"launches were not read, as the host code does not compile: {first}",))
     kernels = {entry.symbol for entry in entries}
-    program = HostProgram(link([text], kernels), kernels, conventions(compilation.options))
     callers = Callers(compilation, unit.mentions)
+
+    def linked(*texts: str) -> HostProgram:
+        module = link(texts, kernels, lookalikes(callers.compiled_outlines()))
+        return HostProgram(module, kernels, conventions(compilation.options))
+
+    program = linked(text)
     looked_up = [base_name(entry.name) for entry in entries if not callers.follow_lookups(entry.symbol)]
     followed, unfollowed = _follow_callers(callers, program, entries, unit.launched_elsewhere)
     others = [each for each in callers.read.values() if each]
     if others:
-        program = HostProgram(
-            link([text, *(each.text for each in others)], kernels), kernels, conventions(compilation.options)
-        )
+        program = linked(text, *(each.text for each in others))
     compiled = {program.source_name(name) for name in program.leading_to(program.stubs) if name in program.bodies}
     left_out = words_left_out(compilation, program.bodies)
     doubts = unseen_calls(compilation, dependence, compiled, left_out)
-    exported = (declared_for_other_files(files) - followed) | unfollowed | callers.named_beside()
-    spellings = files.spellings
+    exported = (declared_for_other_files(files) - followed) | unfollowed | callers.called_from_further_files()
+    spellings, dependences = files.spellings, [dependence]
     for other, _ in others:
         its_own = words_left_out(other, program.bodies)
-        doubts = unseen_calls(other, DoubtedNames(other.includes, other.mender.losses), compiled, its_own) | doubts
+        dependences.append(DoubtedNames(other.includes, other.mender.losses))
+        doubts = unseen_calls(other, dependences[-1], compiled, its_own) | doubts
         left_out |= its_own
         exported |= declared_for_other_files(other.files)
         spellings = other.files.spellings | spellings
@@ -110,13 +114,16 @@ def read_host_side(
     doubts |= dict.fromkeys(looked_up, "by its name from another file")
     mentioning = (file for name in sorted({*compiled, *kernels, *followed}) for file in unit.mentions.get(name, ()))
     read = (file for other, _ in others for file, _ in other.files.originals())
-    program.words_left_out = set(left_out)
+    program.words_left_out = set(left_out).union(*(each.words_under_doubtful_tests() for each in dependences))
+    program.doubted_functions = {name for each in dependences for name in each.doubtful_host_functions()}
+    program.named_elsewhere = unit.mentions.keys()
+    program.enumerated = enumerated_variables(callers.compiled_outlines())
     program.spellings = spellings
     program.constant_parameters = ConstantParameters(callers.compiled_outlines())
     program.limited_elsewhere = {name for name in unfollowed if callers.may_limit_arguments(name)}
     joined = _given_one_buffer(callers, program, entries, doubts)
     launches = _launches(program, entries, doubts, exported, joined)
-    return HostSide(launches, other_files=(*mentioning, *read, *callers.neighbours))
+    return HostSide(launches, other_files=(*mentioning, *read, *callers.searched))
 
 
 def _outlined(name: str) -> str:

@@ -15,6 +15,13 @@ from raceproof.host.arguments import ANY_ARGUMENTS, ArgumentPair
 from raceproof.project.argument_traces import MAX_TRACE, AccessPath, ArgumentTrace, FunctionText, is_number, may_rebind
 from raceproof.project.text.outline import Declaration, Outline
 
+_LIBRARY_NAMESPACES = ("std", "thrust", "cub", "cooperative_groups", "cg")
+
+
+def is_from_library(outline: Outline, index: int) -> bool:
+    """`cg::reduce` is no use of the user's `reduce`."""
+    return outline.at(index - 1) == "::" and outline.at(index - 2) in _LIBRARY_NAMESPACES
+
 
 class _Call(NamedTuple):
     caller: str
@@ -79,7 +86,7 @@ class CallTexts:
 
     def _calls(self, name: str) -> Iterator[_Call]:
         for outline, function, index in self._mentions.get(name, ()):
-            text = FunctionText(outline, function, self._definitions, self._rebinding)
+            text = self._text(outline, function)
             is_direct = outline.at(index) == name and outline.name(function) != "operator"
             yield _Call(outline.name(function) or name, text.parameters, text.traces(index, self._kept_in), is_direct)
 
@@ -89,8 +96,23 @@ class CallTexts:
         for outline in (each for each in self._outlines if name in each.text):
             for function in outline.declarations:
                 if function.kind == "function" and name in outline.words_in(function.span):
-                    found += FunctionText(outline, function, self._definitions, self._rebinding).stored_in(name)
+                    text = self._text(outline, function)
+                    stored = list(text.stored_in(name))
+                    positions = [at for at, own in enumerate(text.parameters) if any(each[0] in own for each in stored)]
+                    found += [*map(text.qualified, stored), *self._passed_to(outline.name(function), positions)]
         return list(dict.fromkeys(found))
+
+    def _passed_to(self, name: str, positions: list[int]) -> Iterator[AccessPath]:
+        """What the calls of a function give it in these positions. `Filter blur(x, x)` calls `Filter`."""
+        for outline, function, index in self._mentions.get(name, ()) if positions else ():
+            text = self._text(outline, function)
+            opening = index + 1 + outline.tokens[index + 1].is_name
+            arguments = outline.split(outline.inside(opening)) if outline.at(opening) in ("(", "{") else []
+            for argument in (each for at, each in enumerate(arguments) if at in positions):
+                yield from map(text.qualified, text.paths_behind(argument))
+
+    def _text(self, outline: Outline, function: Declaration) -> FunctionText:
+        return FunctionText(outline, function, self._definitions, self._rebinding)
 
     @cached_property
     def _mentions(self) -> dict[str, list[tuple[Outline, Declaration, int]]]:
@@ -99,7 +121,8 @@ class CallTexts:
             for function in (each for each in outline.declarations if each.kind != "class"):
                 span = function.span if function.body is None else function.body
                 for index in span if function.kind != "other" or function.parameters is None else ():
-                    for name in self._expanded(outline.at(index)) if outline.tokens[index].is_name else ():
+                    is_own = outline.tokens[index].is_name and not is_from_library(outline, index)
+                    for name in self._expanded(outline.at(index)) if is_own else ():
                         found[name].append((outline, function, index))
         return found
 

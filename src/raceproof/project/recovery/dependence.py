@@ -105,10 +105,30 @@ class DoubtedNames:
 
     def doubtful_host_words(self) -> dict[str, Cause]:
         """The words of the host functions that may be different with the missing headers."""
-        if not self._doubtful_spans and not self._overloaded:
-            return {}
-        names = self._spread(self._doubtful_names) if self._doubtful_spans else {}
         words: dict[str, Cause] = {}
+        for _, used, cause in self._doubtful_functions:
+            words = dict.fromkeys(self._files.expanded(used), cause) | words
+        return words
+
+    def doubtful_host_functions(self) -> set[str]:
+        return {name for name, _, _ in self._doubtful_functions}
+
+    def words_under_doubtful_tests(self) -> set[str]:
+        """Those in the branches of an `#if` that a missing header may decide."""
+        return self._files.expanded(
+            word
+            for file, outline in self._files.originals()
+            for start, end, _ in self._doubtful_spans.get(os.path.abspath(file), ())
+            for word in outline.words_in(range(index_at(outline.tokens, start), index_at(outline.tokens, end)))
+        )
+
+    @cached_property
+    def _doubtful_functions(self) -> list[tuple[str, set[str], Cause]]:
+        """Each with its name and its words."""
+        if not self._doubtful_spans and not self._overloaded:
+            return []
+        names = self._spread(self._doubtful_names) if self._doubtful_spans else {}
+        found = []
         for file, outline, declaration in self._declarations():
             if self._files.is_host_function(outline, declaration):
                 used = self._words(outline, declaration.span)
@@ -116,8 +136,8 @@ class DoubtedNames:
                 called = outline.words_in(declaration.body or range(0))
                 cause = cause or next((own for name, own in self._overloaded.items() if name in called), None)
                 if cause := cause or next((names[word] for word in sorted(used) if word in names), None):
-                    words = dict.fromkeys(self._files.expanded(used), cause) | words
-        return words
+                    found.append((outline.name(declaration), used, cause))
+        return found
 
     def _words(self, outline: Outline, span: range) -> set[str]:
         return outline.words_in(span) | self._pasted(outline, span)

@@ -22,7 +22,7 @@ int64_t __raceproof_of_step(int32_t strides, int64_t dimension) noexcept;
 int64_t __raceproof_of_dim(int32_t shape) noexcept;
 int64_t __raceproof_of_numel(int32_t shape) noexcept;
 int64_t __raceproof_of_item_size(int8_t type) noexcept;
-[[noreturn]] void __raceproof_fail() noexcept;
+[[noreturn]] void __raceproof_fail();  // it throws
 }
 
 namespace c10 {
@@ -352,6 +352,11 @@ inline int64_t numel(const Tensor &tensor) { return tensor.numel(); }
 
 namespace torch {
 using namespace at;
+// Not in `at`, where they would hide CUDA's own from a kernel.
+inline Tensor max(const Tensor &tensor) { return Tensor(IntArrayRef().shape, tensor.options()); }
+inline Tensor max(const Tensor &, const Tensor &) { return Tensor(__raceproof_unread(), Property()); }
+inline Tensor min(const Tensor &tensor) { return max(tensor); }
+inline Tensor min(const Tensor &first, const Tensor &second) { return max(first, second); }
 }
 
 // A function that is bound to Python can be called with anything, which passing its address on expresses.

@@ -1,0 +1,241 @@
+"""What the reader must allow for where it cannot see: other entry points, other builds, and code that it skips."""
+
+import pytest
+
+from projects import launches, write
+from raceproof.core.source import Location
+
+PRELUDE = """
+#include <cmath>
+#include <cstdarg>
+#include <cstring>
+#include <utility>
+#include <vector>
+#define COPY(name) __global__ void name(float *a, float *b) { a[threadIdx.x] = b[threadIdx.x + 1]; }
+#define AT(name) __global__ void name(float *a, int n) { a[n] = 0; }
+#define START(kernel, ...) kernel<<<1, 32>>>(__VA_ARGS__)
+void pump(); bool more();
+static float *floats(size_t count) { float *made; cudaMalloc(&made, count * 4); return made; }
+"""
+NUMBERS = """
+AT(by_skipped_call) AT(unreachable_number) AT(by_lookalike) AT(by_weak_body) AT(by_weak_symbol)
+static int pointed_to, plain, *pointer;
+void point() { pointer = &pointed_to; }
+static void set_deep(int depth) { if (depth) set_deep(depth - 1); else *pointer = 64; }
+void skip(float *a, int depth) {
+  pointed_to = plain = 1;
+  set_deep(depth);
+  START(by_skipped_call, a, pointed_to); START(unreachable_number, a, plain);
+}
+extern "C" void cudaSizesReset(int *);
+void look_alike(float *a) { int n = 1; cudaSizesReset(&n); START(by_lookalike, a, n); }
+__attribute__((weak)) int tile() { return 1; }
+void hook() __attribute__((weak));
+void weak(float *a) { START(by_weak_body, a, tile()); START(by_weak_symbol, a, hook ? 1 : 64); }
+
+AT(by_graph) AT(by_second_address)
+static int *on_host, *on_device;
+__global__ void count(int *n) { *n = 64; }
+void map() { cudaHostAlloc(&on_host, 4, cudaHostAllocMapped); cudaHostGetDevicePointer(&on_device, on_host, 0); }
+void replay(float *a, cudaGraphExec_t graph) {
+  *on_host = 1; cudaGraphLaunch(graph, 0); cudaDeviceSynchronize(); START(by_graph, a, *on_host);
+}
+void mapped(float *a) {
+  *on_host = 1; count<<<1, 1>>>(on_device); cudaDeviceSynchronize(); START(by_second_address, a, *on_host);
+}
+AT(by_division)
+void divide(float *a) { int n = 1; *(int *)((long)&n / 4 * 4) = 64; START(by_division, a, n); }
+"""
+POINTERS = """
+COPY(by_virtual_call) COPY(by_ellipsis) COPY(before_throw) COPY(never_joined) COPY(after_goto) COPY(at_the_end)
+struct Step { virtual void run(float *, float *) = 0; };
+struct Shift : Step { void run(float *a, float *b) override { START(by_virtual_call, a, b); } };
+Step *make() { return new Shift; }
+void in_place(Step &step, float *a) { step.run(a, a); }
+static void listed(float *a, ...) { va_list rest; va_start(rest, a); START(by_ellipsis, a, va_arg(rest, float *)); }
+void twice(float *a) { listed(a, a); }
+struct Thrown { float *a, *b; };
+void prepare(Thrown *s) { s->a = s->b = floats(64); if (more()) throw 1; s->b = floats(64); }
+void use(Thrown *s) { START(before_throw, s->a, s->b); }
+struct Apart { float *a, *b; };
+void prepare(Apart *s) { s->a = floats(64); if (more()) throw 1; s->b = floats(64); }
+void use(Apart *s) { START(never_joined, s->a, s->b); }
+struct Jumped { float *a, *b; };
+void jump(Jumped *s, int n) { if (n) goto inside; while (more()) { pump(); inside: s->b = s->a; } }
+void use(Jumped *s) { START(after_goto, s->a, s->b); }
+void last(std::vector<float *> &list) { START(at_the_end, list[1], list.back()); }
+
+COPY(in_managed_struct) COPY(fetched) COPY(swapped_behind)
+struct Managed { float *a, *b; };
+__global__ void join(Managed *s) { s->b = s->a; }
+void use(Managed *s) { START(in_managed_struct, s->a, s->b); }
+void fetch(float **table) {
+  float *both[2];
+  cudaMemcpy(both, table, sizeof both, cudaMemcpyDeviceToHost);
+  START(fetched, both[0], both[1]);
+}
+struct Behind { float *a, *b; };
+static Behind *behind;
+void make_behind() { behind = new Behind{floats(64), floats(64)}; }
+void flip() { std::swap(behind->a, behind->b); }
+void keep() { float *old = behind->a; pump(); START(swapped_behind, old, behind->b); }
+void link(Managed *s) { join<<<1, 1>>>(s); }
+"""
+LIMITED = """
+AT(null_first) AT(never_null) AT(enumerated) AT(capacity) AT(back) AT(all_checked) AT(unchecked) COPY(distinct)
+void nulls(int n) {
+  float *a = floats(32), *b = floats(32), *late = nullptr, *either = a;
+  for (int i = 0; i < n; i++) {
+    START(null_first, late, 0); START(never_null, either, 0);
+    if (more()) late = either = b;
+  }
+}
+enum Channel { RED, GREEN };
+void paint(Channel channel) { START(enumerated, floats(2), channel); }
+void reserved(const std::vector<int> &v) { if (v.capacity() < 32) START(capacity, floats(32), v.size()); }
+void ends(const std::vector<int> &v) { if (v[1] < 32) START(back, floats(32), v.back()); }
+void each(const int *list, int n) {
+  int first = list[0];
+  START(unchecked, floats(32), first);
+  for (int i = 0; i < n; i++) if (list[i] > 31) return;
+  START(all_checked, floats(32), first);
+}
+void require_distinct(const float *, const float *);
+void choose(int n) { float *a = floats(64), *b = n ? a : floats(64); require_distinct(a, b); START(distinct, a, b); }
+
+#define SWITCHED(name) __global__ void name(float *a, int mode) { if (mode > 32) a[0] = threadIdx.x; }
+SWITCHED(lost_mode) SWITCHED(given_mode)
+__global__ void beside_switch(float *a, int mode) {
+  a[1] = threadIdx.x;
+  if (mode > 32) a[0] = 0;
+}
+__global__ void scaled(float *a, float step) { a[(int)step * threadIdx.x] = threadIdx.x; }
+void modes(float *a, int n, float step) {
+  START(given_mode, a, n);
+  START(lost_mode, a, __builtin_popcount(n)); START(beside_switch, a, __builtin_popcount(n));
+  if (step >= 1) START(scaled, a, step);
+}
+"""
+SOURCE = PRELUDE + NUMBERS + POINTERS + LIMITED
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("sight"), {"host.cu": SOURCE})
+
+
+@pytest.fixture(scope="module")
+def planned(path):
+    return launches(path)
+
+
+def may_share(own):
+    return any(launch.doubt or launch.aliases for launch in own)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        *("by_skipped_call", "by_lookalike", "by_weak_body", "by_weak_symbol"),
+        *("by_graph", "by_second_address", "by_division"),
+    ],
+)
+def test_a_number_that_may_change_out_of_sight_is_open(planned, kernel):
+    assert any("n" not in launch.arguments for launch in planned[kernel])
+
+
+def test_a_skipped_call_leaves_a_global_that_nothing_points_to(planned):
+    assert [launch.arguments for launch in planned["unreachable_number"]] == [{"n": 1}]
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        *("by_virtual_call", "by_ellipsis", "before_throw", "after_goto", "at_the_end"),
+        *("in_managed_struct", "fetched", "swapped_behind"),
+    ],
+)
+def test_pointers_that_other_code_may_have_joined_are_checked_so(planned, kernel):
+    assert may_share(planned[kernel])
+
+
+def test_a_throw_joins_nothing_by_itself(planned):
+    assert not may_share(planned["never_joined"])
+
+
+@pytest.mark.parametrize(
+    "kernel", ["null_first", "enumerated", "capacity", "back", "all_checked", "never_null", "unchecked"]
+)
+def test_a_length_is_exact_only_for_values_that_the_host_can_pass(planned, kernel):
+    (launch,) = planned[kernel]
+    assert (launch.buffers["a"].remaining is not None) == (kernel in ("never_null", "unchecked"))
+
+
+def test_a_check_with_no_body_may_rule_out_one_buffer_twice(planned):
+    assert {bool(launch.doubt) for launch in planned["distinct"] if launch.aliases} == {True}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "text", "is_switched"),
+    [
+        ("lost_mode", "SWITCHED(lost_mode)", True),
+        ("given_mode", "SWITCHED(given_mode)", False),
+        ("beside_switch", "a[0] = 0", True),
+        ("beside_switch", "a[1] = threadIdx.x", False),
+    ],
+)
+def test_a_lost_argument_switches_the_lines_under_its_test(path, planned, kernel, text, is_switched):
+    line = next(number for number, each in enumerate(path.read_text().splitlines(), 1) if text in each)
+    (launch,) = planned[kernel]
+    assert any(each.decides([Location(str(path), line)]) for each in launch.switches) == is_switched
+
+
+def test_a_guard_on_a_float_that_becomes_an_index_is_not_stated(planned):
+    assert [launch.unstated for launch in planned["scaled"]] == [("step",)]
+
+
+KERNEL = "__global__ void k(int *a, int *b, int n) { *a = b[n]; }\n"
+WRAPPER = KERNEL + "void run(int *a, int *b, int n) { k<<<1, 2>>>(a, b, n); }\n"
+DECLARED = "void run(int *, int *, int);\n"
+LAUNCH = "k<<<1, 2>>>(new int, new int, n);"
+OTHER_SIZES = {
+    "an #if in a helper": {
+        "k.cu": f"#include <absent.h>\n{KERNEL}static int size() {{\n#ifdef BIG\nreturn 64;\n#endif\nreturn 1; }}\n"
+        f"void go() {{ int n = size(); {LAUNCH} }}"
+    },
+    "an #if in a setter": {
+        "k.cu": f"#include <absent.h>\n{KERNEL}static int n = 1;\nvoid tune() {{\n#if BIG\nn = 64;\n#endif\n}}\n"
+        f"void go() {{ {LAUNCH} }}"
+    },
+    "priorities": {
+        "k.cu": KERNEL + "static int n;\n__attribute__((constructor(102))) static void late() { n = 64; }\n"
+        f"__attribute__((constructor(101))) static void early() {{ n = 1; }}\nint main() {{ {LAUNCH} }}"
+    },
+    "a constructor elsewhere": {
+        "k.cu": KERNEL + f"static int n = 1;\nint tune() {{ return n = 64; }}\nint main() {{ {LAUNCH} }}",
+        "other.cpp": "int tune();\nstatic int tuned = tune();",
+    },
+    "a far caller": {
+        "k.cu": WRAPPER,
+        "app/main.cpp": DECLARED + "void step(int n) { run(new int, new int, n); }\nint main() { step(1); }",
+        "far/away/other.cpp": "void step(int);\nvoid large() { step(64); }",
+    },
+    "a caught check": {
+        "k.cu": f"#include <torch/extension.h>\n{KERNEL}"
+        f"void go(bool ok) {{ int n = 1; try {{ TORCH_CHECK(ok); }} catch (...) {{ n = 64; }} {LAUNCH} }}"
+    },
+}
+
+
+@pytest.mark.parametrize("way", OTHER_SIZES)
+def test_the_first_value_of_a_size_is_not_the_only_one(tmp_path, way):
+    (tmp_path / ".git").mkdir()
+    assert any(launch.arguments.get("n") != 1 for launch in launches(write(tmp_path, OTHER_SIZES[way]))["k"])
+
+
+@pytest.mark.parametrize("second", ["x", "y"])
+def test_two_members_may_get_one_buffer_by_way_of_two_parameters(tmp_path, second):
+    holder = "struct Filter { int *a, *b; Filter(int *p, int *q) : a(p), b(q) {} void go() { run(a, b, 0); } };\n"
+    user = f"void use(int *x, int *y) {{ Filter filter(x, {second}); filter.go(); }}"
+    found = launches(write(tmp_path, {"k.cu": WRAPPER, "library.cpp": DECLARED + holder + user}))
+    assert may_share(found["k"]) == (second == "x")
