@@ -19,6 +19,11 @@ RACES = {
     "dropped_relation_met": ("race", "if (blockIdx.x == n) RACE", "K<<<z / 64 + 1, 64>>>(out, (int)(z / 64), m);"),
     "dropped_guard": ("race-free", "if (n % 32) RACE", "if (n == 32 * m) RUN(n, 0)"),
     "dropped_guard_met": ("race", "if (n > 70) RACE", "if (n == 32 * m) RUN(n, 0)"),
+    "overflow_in_an_arm_not_taken": (
+        "race",
+        "if (n == 0 && m > 1 << 30) RACE",
+        "if (m == 32 * n) RUN(m > 99 ? 0 : (((((m * 3 + 1) * 3 + 1) * 3 + 1) * 3 + 1) * 3 + 1) * 3 + 1, m)",
+    ),
     "quotient": ("race-free", "if (n < 0) RACE", "RUN((unsigned)m / 2, 0)"),
     "table": ("race-free", "if (n == 3) RACE", "static const int sizes[] = {1, 2, 4, 8}; RUN(sizes[m & 3], 0)"),
     "table_met": ("race", "if (n == 3) RACE", "static const int sizes[] = {1, 2, 4, 3}; RUN(sizes[m & 3], 0)"),
@@ -44,6 +49,9 @@ RACES = {
     "two_choices": ("race", "ROWS", "RUN(z ? 12 : 4, m ? 16 : 8)"),
     "never_met": ("race", "for (int k = 0; k < 8; k++) out[t * m + k] = t;", "RUN(0, (int)(z * n % 8))"),
     "last_round": ("race", "out[t * n] = t;", "for (int k = m; k >= 0; k--) RUN(k, 0)"),
+    "halved_to_one": ("race", "for (int k = 0; k < 8; k++) out[t * n + k] = t;", "for (; m > 0; m /= 2) RUN(m, 0)"),
+    "no_round": ("race", "for (int k = 0; k < 8; k++) out[t * n + k] = t;", "n = 1; while (n < m) n *= 2; RUN(n, 0)"),
+    "tied_strides": ("race", "out[t * n + blockIdx.x * m] = t;", "K<<<4, 64>>>(out, (int)z, (int)(z + z));"),
     "countdown": ("race", "out[t * n] = t;", "while (m--) RUN(m, 0)"),
     "clamped_round": ("race", "for (int k = 0; k < n; k++) if (k == t) out[k > 5 ? 5 : k] = t;", "RUN(n, 0)"),
 }

@@ -13,12 +13,15 @@ from raceproof.core.expression import ArrayFact, Expression, Number, chain, meas
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch
 from raceproof.results import KernelResult
+from raceproof.smt.solving.solver import Solver
 from raceproof.static.conditions.examples import breaks, spelled_cases
-from raceproof.static.launch_space import LaunchSpace, assuming, has_value, values_of, with_all_relations
+from raceproof.static.conditions.ladders import binary, scaled
+from raceproof.static.launch_space import LaunchSpace, assuming, at_one_of, has_value, values_of, with_all_relations
 from raceproof.static.strided import NO_OVERLAP
 
 _MAX_CHECKED_ALONE = 3  # the rest are checked together
 _MAX_PAIRS = 64
+_FAR_APART = 1024
 
 
 def unless_broken(outcome: Outcome, kernel: Kernel, launch: Launch, recheck: Recheck[Outcome]) -> Outcome:
@@ -47,6 +50,7 @@ def _breaking_launches(conditions: list[Expression], kernel: Kernel, launch: Lau
         cases = [*examples, *_breaking_cases(stated, whole, space, launch)]
         # An example may be another site's, which passes what this one does not.
         cases = [each for each in cases if not space.rules_out(each)]
+        first_rounds = _breaking_first_rounds(stated, kernel, launch, solver)
 
     def narrowed(case: Expression) -> Launch:
         if each := examples.get(case):
@@ -54,20 +58,23 @@ def _breaking_launches(conditions: list[Expression], kernel: Kernel, launch: Lau
         return replace(assuming(whole, case), examples=())
 
     alone, rest = cases[:_MAX_CHECKED_ALONE], cases[_MAX_CHECKED_ALONE:]
-    return list(map(narrowed, [*alone, chain("||", rest)] if rest else alone))
+    return [*first_rounds, *map(narrowed, [*alone, chain("||", rest)] if rest else alone)]
 
 
 def _breaking_cases(
     conditions: list[Expression], whole: Launch, space: LaunchSpace, launch: Launch
 ) -> list[Expression]:
     facts = [each for each in conditions if isinstance(each, ArrayFact)]
-    scalars = [each for each in conditions if each not in facts and all(map(space.has, names_of(each)))]
+    scalars = _scalars(conditions, space)
     zeroed = (each.array for each in facts if each.kind == "distinct" and _is_zeroed(each.array, launch))
     if array := next(zeroed, None):
         return [ArrayFact("range", array, (Number(0), Number(1)))]
-    if scalars and launch.unabridged and space.rules_out(*scalars):
+    layouts = [each for each in facts if each.kind == NO_OVERLAP]
+    if launch.unabridged and (
+        (scalars and space.rules_out(*scalars)) or any(_is_tied(each, space) for each in layouts)
+    ):
         return [Number(1)]
-    strides = names_of(*(each for each in facts if each.kind == NO_OVERLAP))
+    strides = names_of(*layouts)
     spelled = spelled_cases(whole) if scalars or strides else []
     # Only a check can tell whether a stride keeps the elements apart.
     broken = [each for each in spelled if names_of(each) & strides or (scalars and space.rules_out(each, *scalars))]
@@ -75,6 +82,30 @@ def _breaking_cases(
     bearing = [each for each in spelled if names_of(each) & named]
     pairs = (chain("&&", two) for two in combinations(bearing, 2) if names_of(two[0]) != names_of(two[1]))
     return broken or [each for each in islice(pairs, _MAX_PAIRS) if space.rules_out(each, *scalars)]
+
+
+def _breaking_first_rounds(
+    conditions: list[Expression], kernel: Kernel, launch: Launch, solver: Solver
+) -> list[Launch]:
+    if not launch.first_rounds or names_of(*conditions).isdisjoint(launch.unfollowed):
+        return []
+    first = replace(at_one_of(launch.first_rounds, launch), examples=(), unfollowed=(), switches=())
+    space = LaunchSpace(kernel, first, solver)
+    return [first] if space.allows() and space.rules_out(*_scalars(conditions, space)) else []
+
+
+def _scalars(conditions: list[Expression], space: LaunchSpace) -> list[Expression]:
+    return [each for each in conditions if not isinstance(each, ArrayFact) and all(map(space.has, names_of(each)))]
+
+
+def _is_tied(layout: ArrayFact, space: LaunchSpace) -> bool:
+    """Whether two of the strides are always of a like size, as `n` and `2 * n` are."""
+
+    def is_far_below(small: Expression, large: Expression) -> Expression:
+        return chain("&&", [binary(">=", small, 1), binary(">=", large, scaled(small, _FAR_APART))])
+
+    pairs = combinations(layout.bounds, 2)
+    return any(space.rules_out(chain("||", [is_far_below(*two), is_far_below(*two[::-1])])) for two in pairs)
 
 
 def _is_zeroed(array: str, launch: Launch) -> bool:

@@ -64,8 +64,11 @@ def relate_in_full(
     """With no fact left out. A part that would make a relation too long gets a host variable and an equation."""
     values = [*(term for _, term, _ in arguments), *sizes.values()]
     lengths, parts = as_leaves(values), list[OpenArgument]()
+    executed = set(walks.subterms([*values, *facts], lambda term: term.op in ("ite", "all") or walks.is_leaf(term)))
     for term in sorted(walks.subterms([*values, *facts], walks.is_leaf), key=lambda each: each.depth):
-        if tree_size(term, lengths) > MAX_SIZE // 4 and not term.is_pointer and term.bits in (1, 8, 16, 32, 64):
+        is_long = tree_size(term, lengths) > MAX_SIZE // 4 and not term.is_pointer and term.bits in (1, 8, 16, 32, 64)
+        # An equation would say that an arm which is not taken neither overflows nor divides by zero.
+        if is_long and (term in executed or not any(map(_may_be_undefined, walks.subterms([term], walks.is_leaf)))):
             lengths[term] = 1
             parts.append(OpenArgument(f"host.part.{len(parts)}", term, term.bits > 1))
     named = [*values, *(each.term for each in parts)]
@@ -75,6 +78,10 @@ def relate_in_full(
     relations = _relations([*arguments, *parts], sizes, facts, translator)
     variables = {name: limits(term.bits, signed) for name, term, signed in parts} | translator.host_variables
     return Launch(assumptions=tuple(relations), host_variables=variables, premises=tuple(translator.premises))
+
+
+def _may_be_undefined(term: HostTerm) -> bool:
+    return term.op.endswith(".nsw") or (term.op[1:] in ("div", "rem") and not term.args[1].is_constant)
 
 
 def quotients(values: list[HostTerm]) -> list[HostTerm]:

@@ -89,8 +89,8 @@ class Widening:
         }
         facts = [fact for step in steps.values() for fact in counter_facts(*step, end.facts)] if wants_facts else []
         for _, current, new in steps.values():
-            if current.op == "symbol" and new.op.startswith("add") and new.args[0] is current:
-                current.value.step = new.args[1].signed if new.args[1].is_constant else 0
+            if current.op == "symbol" and new.args[:1] == (current,) and new.args[-1].is_constant:
+                current.value.step = (new.op.removesuffix(".nsw"), new.args[-1].signed)
         facts += cycle_facts(list(steps.values())) if wants_facts else []
         before = (dict(self.changes), set(self._apart), self._facts)
         self._keep_apart(ends)

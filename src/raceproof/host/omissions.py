@@ -20,6 +20,7 @@ from raceproof.ir.pointsto import points_to
 from raceproof.static.protocol.inference.relevance import relevance_of
 
 MAX_TERMS = 600
+_HALVING = (("sdiv", 2), ("udiv", 2), ("ashr", 1), ("lshr", 1))
 
 
 def with_omissions(launch: Launch, case: LaunchCase, kernel: Kernel, dropped_relations: bool) -> Launch:
@@ -80,13 +81,8 @@ def _in_first_rounds(case: LaunchCase, unfollowed: list[HostTerm]) -> LaunchCase
 def _last_rounds(launch: Launch, case: LaunchCase, kernel: Kernel) -> Iterator[Launch]:
     """`for (int i = n; i >= 0; i--)` does pass its 0, although no round of it can be followed."""
     arguments = integer_subjects(case, kernel)
-    for counter in (each for each in _counters(each.term for each in arguments) if abs(each.value.step) == 1):
-        step = counter.value.step
-        tests = (fact for fact in case.facts if fact.op in build.COMPARISONS and counter in fact.args)
-        limit = next(
-            (side for test in tests for side in test.args if side.is_constant and _ends_at(test, side, step)), None
-        )
-        for last in (limit.signed, limit.signed - step) if limit else ():
+    for counter in _counters(each.term for each in arguments):
+        for last in _last_values(counter, case.facts):
             there = case.where({counter: terms.constant(counter.bits, last)})
             fixed = {each.name: value for each in arguments if (value := there.steps[-1].get(each.term))}
             numbers = {name: value.signed for name, value in fixed.items() if value.is_constant and value.signed >= 0}
@@ -95,8 +91,16 @@ def _last_rounds(launch: Launch, case: LaunchCase, kernel: Kernel) -> Iterator[L
                 break
 
 
-def _ends_at(test: HostTerm, limit: HostTerm, step: int) -> bool:
-    return test.op == "ne" or (test.op != "eq" and limit is test.args[step > 0])
+def _last_values(counter: HostTerm, facts: list[HostTerm]) -> list[int]:
+    """The first of these that the facts allow is the counter's last."""
+    if counter.value.step in _HALVING:
+        return [1]
+    if counter.value.step not in (("add", 1), ("add", -1)):
+        return []
+    step = counter.value.step[1]
+    tests = (fact for fact in facts if fact.op in build.COMPARISONS and fact.op != "eq" and counter in fact.args)
+    ends = (side for test in tests for side in (test.args if test.op == "ne" else [test.args[step > 0]]))
+    return next(([each.signed, each.signed - step] for each in ends if each.is_constant), [])
 
 
 def _is_computed(term: HostTerm) -> bool:

@@ -56,7 +56,7 @@ class Unknown:
     owner: str | None = None  # see `owners`
     is_computed: bool = False  # by code in sight or by a library, so it may take only a few of its values
     start: "HostTerm | None" = None  # for a number that a loop carries: what it is in the first round
-    step: int = 0  # and what each round adds to it, if that is a constant
+    step: tuple[str, int] | None = None  # and what each round does to it, as `("add", -1)`
     is_enumerated: bool = False  # its type is an enum
     may_be_null: bool = False  # as well as in one of its origins
     serial: int = field(default_factory=next_serial)
