@@ -52,6 +52,7 @@ RACES = {
     "halved_to_one": ("race", "for (int k = 0; k < 8; k++) out[t * n + k] = t;", "for (; m > 0; m /= 2) RUN(m, 0)"),
     "no_round": ("race", "for (int k = 0; k < 8; k++) out[t * n + k] = t;", "n = 1; while (n < m) n *= 2; RUN(n, 0)"),
     "tied_strides": ("race", "out[t * n + blockIdx.x * m] = t;", "K<<<4, 64>>>(out, (int)z, (int)(z + z));"),
+    "last_block": ("race", "out[t % 64] = t;", "for (; m <= 128; m++) K<<<1, m>>>(out, n, 0);"),
     "countdown": ("race", "out[t * n] = t;", "while (m--) RUN(m, 0)"),
     "clamped_round": ("race", "for (int k = 0; k < n; k++) if (k == t) out[k > 5 ? 5 : k] = t;", "RUN(n, 0)"),
 }

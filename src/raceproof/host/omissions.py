@@ -13,6 +13,7 @@ from raceproof.host import build, terms, walks
 from raceproof.host.cases import LaunchCase
 from raceproof.host.equations import integer_subjects, relate_in_full
 from raceproof.host.guards import has_unread_guard, is_tested_unread, lost_leaves
+from raceproof.host.launches import fixed_values, with_values
 from raceproof.host.terms import HostTerm
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
@@ -80,14 +81,15 @@ def _in_first_rounds(case: LaunchCase, unfollowed: list[HostTerm]) -> LaunchCase
 
 def _last_rounds(launch: Launch, case: LaunchCase, kernel: Kernel) -> Iterator[Launch]:
     """`for (int i = n; i >= 0; i--)` does pass its 0, although no round of it can be followed."""
-    arguments = integer_subjects(case, kernel)
-    for counter in _counters(each.term for each in arguments):
+    values = _open_values(case, kernel)
+    for counter in _counters(values.values()):
         for last in _last_values(counter, case.facts):
-            there = case.where({counter: terms.constant(counter.bits, last)})
-            fixed = {each.name: value for each in arguments if (value := there.steps[-1].get(each.term))}
-            numbers = {name: value.signed for name, value in fixed.items() if value.is_constant and value.signed >= 0}
-            if numbers and terms.FALSE not in there.facts:
-                yield Launch(launch.block, launch.grid, arguments={**launch.arguments, **numbers})
+            there = {counter: terms.constant(counter.bits, last)}
+            known = {name: walks.substitute(term, there) for name, term in values.items()}
+            numbers = {name: each.signed for name, each in known.items() if each.is_constant}
+            is_usual = all(number >= (name in DIMENSION_NAMES) for name, number in numbers.items())
+            if numbers and is_usual and all(walks.substitute(fact, there) is not terms.FALSE for fact in case.facts):
+                yield with_values(Launch(), fixed_values(launch) | numbers)
                 break
 
 
