@@ -14,12 +14,13 @@ from typing import NamedTuple
 
 from raceproof.frontend.cuda.tokens import KEYWORDS, words
 from raceproof.host.externals import Promise, promise_of
+from raceproof.project.python.files import TENSOR_FACTORIES
 from raceproof.project.text.outline import Declaration, Outline
 
 MAX_TRACE = 200
 
 _NUMBER_TYPE = re.compile(r"bool|short|int|long|unsigned|float|double|dim3|s?size_t|u?int\d+_t|cudaStream_t")
-_ALLOCATES = re.compile(r"(?i:\w*alloc\w*)|(new_)?(empty|zeros|ones|full|randn?)(_like)?|clone")
+_ALLOCATES = re.compile(rf"(?i:\w*alloc\w*)|{TENSOR_FACTORIES}")
 _MEASURES = re.compile(r"sizes?|sizeof|strides?|n?dim|numel|element_size|options|dtype|scalar_type|device|stream")
 _ONLY_NAMES_IT = re.compile(r"cu(da)?(Func|Occupancy)\w+|def|impl|TORCH_FN")
 _CHANGES = re.compile(r"swap|exchange|tie|mem(cpy|move)")

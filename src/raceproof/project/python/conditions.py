@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from raceproof.project.python.escapes import derived
 from raceproof.project.python.execution import Raised, now
 from raceproof.project.python.expressions import ExpressionReader
-from raceproof.project.python.files import mentioned_names
+from raceproof.project.python.files import assigned_names, mentioned_names
 from raceproof.project.python.formulas import variables_in
-from raceproof.project.python.integers import Integer, condition_of
-from raceproof.project.python.members import equal, opposite, tested
+from raceproof.project.python.integers import Integer, condition_of, sources_of
+from raceproof.project.python.members import equal, identical, opposite, tested
 from raceproof.project.python.objects import Namespace
 from raceproof.project.python.open_values import OpenValue
 from raceproof.project.python.tensors import TensorView
@@ -58,6 +58,7 @@ class ConditionReader(ExpressionReader, ABC):
             now().is_asserting = False
         if isinstance(value, TensorView) or _is_guess(value) or any(each.is_guess for each in now().forks[turns:]):
             self.note_unread_test(test, scope, with_sizes=not isinstance(value, TensorView))
+            now().limit(sources_of(value))
         if isinstance(value, Integer):
             now().assume(condition_of(value if wanted else opposite(value)))
         elif isinstance(value, OpenValue) and value.truth is None:
@@ -96,7 +97,7 @@ class ConditionReader(ExpressionReader, ABC):
             case ast.MatchValue(value):
                 return bool(equal(subject, self.value(value, scope)))
             case ast.MatchSingleton(constant):
-                return bool(equal(subject, constant))
+                return bool(identical(subject, constant))
             case ast.MatchOr(patterns):
                 return any(self._fits(subject, each, scope) for each in patterns)
             case ast.MatchAs(None, name):
@@ -104,6 +105,6 @@ class ConditionReader(ExpressionReader, ABC):
                 return True
         if not isinstance(subject, OpenValue):
             now().give_up("a pattern that takes its subject apart")
-        for name in filter(None, (getattr(each, "name", None) for each in ast.walk(pattern))):
+        for name in sorted(assigned_names(pattern)):
             scope.assign(name, derived(name, subject))
         return now().guess(is_guess=getattr(subject, "is_guess", True))

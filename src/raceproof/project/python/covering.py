@@ -34,7 +34,11 @@ def merged(records: list[LaunchRecord]) -> list[LaunchRecord]:
     """Paths that make one and the same launch become one record, which holds under the conditions of any."""
     groups: dict[Hashable, list[LaunchRecord]] = defaultdict(list)
     for record in records:
-        groups[_identity(record), repr(record.knowledge.powers)].append(record)
+        # What only one outcome of a decided test allows must not be lent to the other.
+        apart = (
+            (record.knowledge.bounds, record.knowledge.facts) if any(turn.is_decided for turn in record.turns) else ()
+        )
+        groups[_identity(record), repr((apart, record.knowledge.powers)), bool(record.doubt)].append(record)
     found, paths = [], defaultdict[Location | None, set[Turns]](set)
     for record in records:
         paths[record.site].add(record.turns)
@@ -49,6 +53,8 @@ def merged(records: list[LaunchRecord]) -> list[LaunchRecord]:
 def _doubt(group: list[LaunchRecord], paths: set[Turns]) -> str | None:
     """The paths lead to its line. A launch is in doubt if only guesses keep each of its own from being another."""
     own, doubt = dict.fromkeys(each.turns for each in group if not each.doubt), group[0].doubt
+    if own and (needed := [turn for turn in frozenset.intersection(*own) if turn.is_decided]):
+        return f"it rests on a test at {min(needed).place} that only running it would tell"
     for path in own:
         opposite = {turn._replace(outcome=not turn.outcome) for turn in path} - path
         partings = (opposite & other for other in paths if other not in own)

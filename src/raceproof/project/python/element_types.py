@@ -7,6 +7,7 @@ from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python.execution import now
 from raceproof.project.python.open_values import OpenValue, settled
 
+DEFAULT_TYPE = "an element type that nothing states is"
 _ALIASES = {
     "float": "float32", "half": "float16", "double": "float64", "long": "int64", "int": "int32", "short": "int16",
     "bool_": "bool", "boolean": "bool", "single": "float32", "intc": "int32", "intp": "int64", "int_": "int64",
@@ -21,12 +22,13 @@ def type_name(word: str) -> str | None:
 
 
 def _list_default(name: str) -> None:
-    now().premises[f"an element type that nothing states is {name}"] = None
+    now().premises[f"{DEFAULT_TYPE} {name}"] = None
 
 
 class ElementType:
-    def __init__(self, name: str | None = None) -> None:
-        self._name = name
+    def __init__(self, name: str | None = None, is_guess: bool = False) -> None:
+        """A guess stands for a type that the program decides, by a rule that has no model."""
+        self._name, self._is_guess = name, is_guess
         self._same: ElementType | None = None
         self._excluded: set[str] = set()
         self._is_chosen = False  # a test for the default type was answered with yes
@@ -75,15 +77,22 @@ class ElementType:
         """As far as is stated."""
         return self.stated and "float" not in self.resolved() and "complex" not in self.resolved()
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether it surely holds each index."""
+        return self.stated and self.resolved() in ("int32", "int64")
+
     def promoted(self, other: "ElementType") -> "ElementType":
         """Of two that differ, the result's is left to a listed default."""
-        return ElementType() if other.stated and not (self.stated and self == other) else self
+        return ElementType(is_guess=True) if other.stated and not (self.stated and self == other) else self
 
     @property
     def itemsize(self) -> int:
         root = self._root()
         if not self.stated:
             _list_default(root.resolved())
+        if self._is_guess:
+            now().doubt_from_here("the size of an element")
         return int((re.findall(r"\d+", root.resolved()) or [8])[0]) // 8
 
     @property

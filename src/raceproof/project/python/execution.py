@@ -4,7 +4,8 @@ Nothing is ever undone: to take another path, `exploration` starts a new walk wi
 """
 
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from raceproof.project.python.knowledge import PathKnowledge
 MAX_STEPS = 60_000
 _USUAL_SIZE = 32
 ANY_FUNCTION = "*"  # that the file treats as a value
+DECIDED = "*"  # among the sources of a guess: known code computed it from constants, so it has just one value
 
 
 # These pass the handlers that turn a model's failure into an open value, so they are no `Exception`s.
@@ -55,6 +57,7 @@ class PathSplit(NamedTuple):
     outcome: bool
     is_default: bool  # it picks a default, so the other way is taken only if this one raises
     is_guess: bool = False  # the program decides it by a step that was not read
+    is_decided: bool = False  # and always in the same way
 
 
 Turns = frozenset[PathSplit]
@@ -75,8 +78,15 @@ class Walk:
     records: list[Any] = field(default_factory=list)
     storages: list[Any] = field(default_factory=list)
     unfollowed: set[str] = field(default_factory=set)  # names of functions that may be called where the walk cannot see
+    maybe_called: set[str] = field(default_factory=set)  # names of those that an unknown callee may stand for
     given_overlaps: set[str] = field(default_factory=set)  # those that may then be given one tensor twice
-    escaped: dict[Any, None] = field(default_factory=dict)  # functions that unknown code was given
+    escaped: dict[Any, frozenset[Any]] = field(default_factory=dict)  # unknown code has each function, and these places
+    escape_times: list[Any] = field(default_factory=list)  # a snapshot of each moment at which those may have run
+    kept: dict[int, Any] = field(default_factory=dict)  # objects that unknown code was given
+    sources: dict[str, frozenset[str]] = field(
+        default_factory=dict
+    )  # for a guessed variable, those that it follows from
+    matched: list[tuple[set[str], set[str], Location]] = field(default_factory=list)  # sizes that torch may relate
     spoiled: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # lists and dictionaries, with their stand-ins
     held: dict[Any, frozenset[Any]] = field(default_factory=dict)  # for a place, those of what was put there
     optional_imports: list[int] = field(default_factory=list)  # of packages that may be absent, each with `setups`
@@ -84,9 +94,11 @@ class Walk:
     lasting: dict[int, Any] = field(default_factory=dict)  # a snapshot of each global and instance, when first seen
     setups: int = 0  # the top-level statements and constructors that are running
     problem: str | None = None  # since this step, the walk may differ from the program
+    doubt: str | None = None  # since this step, no run may take the path
     handlers: int = 0  # the `try` statements that are running
     memo: dict[Any, Any] = field(default_factory=dict)
     steps: int = 0
+    is_called_unseen: bool = False  # the running function is, at a moment that is not known
     is_decorating: bool = False
     is_asserting: bool = False  # the test that is being evaluated raises if it fails
     _names: set[str] = field(default_factory=set)
@@ -114,19 +126,32 @@ class Walk:
         self.forks.append(PathSplit(self.place, outcome, is_default))
         return outcome
 
-    def guess(self, first: bool = True, is_guess: bool = True) -> bool:
+    def guess(self, first: bool = True, is_guess: bool = True, about: Iterable[str] = ()) -> bool:
         """A choice that the program makes by a step that was not read. A launch that needs it confirms nothing."""
-        outcome = self.choose(first)
-        self.forks[-1] = self.forks[-1]._replace(is_guess=is_guess)
+        outcome, is_decided = self.choose(first), is_guess and DECIDED in self.limit(about)
+        self.forks[-1] = self.forks[-1]._replace(is_guess=is_guess, is_decided=is_decided)
         return outcome
+
+    def limit(self, names: Iterable[str]) -> list[str]:
+        """The program rules out some values of these variables in a way that is not kept, and so of their sources."""
+        found = sorted(names)
+        for name in found:
+            found += sorted(self.sources.get(name, frozenset()).difference(found))
+            self.knowledge.guessed.setdefault(name, str(self.place))
+        return found
+
+    def doubt_from_here(self, what: str) -> None:
+        self.doubt = (
+            self.doubt or f"it rests on {what} at {self.place._replace(column=0)}, which only running it would tell"
+        )
 
     def decide(self, condition: Expression) -> bool:
         if (known := self.knowledge.truth(condition)) is not None:
             return known
         # Ordinary sizes come first, in case not all paths can be taken.
         usual = {name: min(max(_USUAL_SIZE, low), high) for name, (low, high) in self.knowledge.bounds.items()}
-        is_guess = not variables_in(condition).isdisjoint(self.knowledge.guessed)
-        outcome = self.guess(bool(value_at(condition, usual)), is_guess)
+        guessed = variables_in(condition) & self.knowledge.guessed.keys()
+        outcome = self.guess(bool(value_at(condition, usual)), bool(guessed), guessed)
         self.assume(condition if outcome else negation(condition))
         return outcome
 
@@ -145,10 +170,12 @@ class Walk:
             self.premises["no size that the wrapper allocates or rounds is 0"] = None
         self.require(condition)
 
-    def note_import(self, name: str) -> None:
-        """For a module that is not the project's."""
-        if name.partition(".")[0] not in PACKAGES and name not in ("os", "sys"):
+    def note_import(self, name: str, is_in_project: bool = False) -> None:
+        """For one whose failure a handler may await."""
+        if not is_in_project and name.partition(".")[0] not in (*PACKAGES, *sys.stdlib_module_names):
             self.optional_imports.append(self.setups)
+        elif self.handlers:
+            self.premises[f"the import from {name} succeeds"] = None
 
     def give_up(self, what: str) -> None:
         """For code that no open value stands for. Every kernel that this walk's start launches is then `unknown`."""

@@ -3,35 +3,41 @@
 import ast
 import builtins
 import operator
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import libraries, members
-from raceproof.project.python.element_types import ElementType
+from raceproof.project.python.calls import CallReader, spread
+from raceproof.project.python.changes import uses_in
+from raceproof.project.python.comprehensions import ComprehensionReader
 from raceproof.project.python.escapes import (
     as_sequence,
     attempt,
     attempt_reading,
-    derived,
-    from_keeper,
-    may_overlap,
-    places_in,
+    changeable_depth,
     spoil,
     unknown_result,
 )
-from raceproof.project.python.execution import ANY_FUNCTION, Raised, now
-from raceproof.project.python.files import REFLECTION, ProjectFiles, mentioned_names, mutated_names, path_of
-from raceproof.project.python.integers import Integer, all_hold, note_as_limited
+from raceproof.project.python.execution import DECIDED, Raised, now
+from raceproof.project.python.files import (
+    REFLECTION,
+    ProjectFiles,
+)
+from raceproof.project.python.integers import Integer, all_hold, sources_of
+from raceproof.project.python.iterators import items_of
 from raceproof.project.python.members import plain, tested
-from raceproof.project.python.objects import Namespace, UserFunction
+from raceproof.project.python.objects import Namespace, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.places import within
-from raceproof.project.python.python_builtins import BUILTINS, any_item, arithmetic, distinct_items, has_items, items_of
+from raceproof.project.python.places import ANYWHERE, OUTSIDE
+from raceproof.project.python.python_builtins import (
+    BUILTINS,
+    arithmetic,
+    distinct_items,
+    open_text,
+)
 from raceproof.project.python.shapes import Dimensions
-from raceproof.project.python.snapshots import Snapshot
 from raceproof.project.python.tensors import TensorView
 
 OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
@@ -55,19 +61,23 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 _CONTAINERS: dict[type, Callable[[Any], Any]] = {
     ast.Tuple: tuple, ast.List: list, ast.Set: distinct_items, ast.SetComp: distinct_items,
 }  # fmt: skip
-_NO_SIZES = {"dtype", "device", "layout", "isinstance"}
-_READING = ("get", "items", "keys", "values", "copy", "index", "count")
-_VALIDATES = re.compile("check(?!point)|valid|assert|verify|require(?!s_grad)")
 _QUERIES = ("len", "size", "stride", "dim", "numel", "is_contiguous", "element_size")
 
 
-class ExpressionReader:
+class ExpressionReader(CallReader, ComprehensionReader):
     files: ProjectFiles
     yielded: list[Any]
 
     def value(self, node: ast.expr, scope: Namespace) -> Any:
         now().count_step()
         found = settled(self._value(node, scope))
+        if (
+            isinstance(found, dict)
+            and len(found) > 1
+            and id(found) not in now().spoiled
+            and any(map(members.is_open_key, found))
+        ):
+            spoil(found)  # two of its keys may be one
         return settled(now().spoiled[id(found)][1]) if id(found) in now().spoiled else found
 
     def _value(self, node: ast.expr, scope: Namespace) -> Any:
@@ -96,11 +106,13 @@ class ExpressionReader:
                 return slice(*(self.value(each, scope) if each else None for each in (lower, upper, step)))
             case ast.Tuple(items) | ast.List(items) | ast.Set(items):
                 parts = [self.value(each.value if isinstance(each, ast.Starred) else each, scope) for each in items]
-                return attempt_reading("items", lambda each: _CONTAINERS[type(node)](_spread(items, each)), parts)
+                return attempt_reading("items", lambda each: _CONTAINERS[type(node)](spread(items, each)), parts)
             case ast.Dict(keys, values):
                 pairs = [(k and self.value(k, scope), self.value(v, scope)) for k, v in zip(keys, values, strict=True)]
                 return attempt_reading("table", partial(_table, keys), pairs)
-            case ast.ListComp(item) | ast.GeneratorExp(item) | ast.SetComp(item):
+            case ast.GeneratorExp():
+                return self._generator(node, scope)
+            case ast.ListComp(item) | ast.SetComp(item):
                 return self._comprehension(node, _CONTAINERS.get(type(node), list), item, scope)
             case ast.DictComp(key, item):
                 return self._comprehension(node, dict, ast.Tuple([key, item]), scope)
@@ -116,16 +128,27 @@ class ExpressionReader:
                 return self.value(inner, scope)
             case ast.Yield(part) | ast.YieldFrom(part):
                 self.yielded.append(part and self.value(part, scope))
-            case _:  # the text of an f-string matters to no launch
-                now().unfollowed |= mentioned_names(node)
-        return OpenValue("value")
+            case ast.JoinedStr(pieces):
+                texts = [self.value(each, scope) for each in pieces]
+                return "".join(texts) if all(isinstance(each, str) for each in texts) else open_text(*texts)
+            case ast.FormattedValue(inner, conversion, spec):
+                found, is_plain = (
+                    plain(self.value(inner, scope)),
+                    conversion < 0 and not (spec and self.value(spec, scope)),
+                )
+                return str(found) if is_plain and type(found) in (int, str) else open_text(found)
+            case _:
+                now().give_up("this kind of expression")
+        return OpenValue("value", ANYWHERE, is_guess=True)
 
     def _named(self, name: str, scope: Namespace) -> Any:
         if (found := scope.lookup(name)) is not UNSET:
             return found
         if name in REFLECTION:
             now().give_up(name)
-        return "__main__" if name == "__name__" else BUILTINS[name] if name in BUILTINS else _undefined(name)
+        if name == "__name__":
+            return _module_name(scope)
+        return BUILTINS[name] if name in BUILTINS else _undefined(name)
 
     def truth(self, node: ast.expr, scope: Namespace) -> bool:
         value = tested(self.value(node, scope))
@@ -133,17 +156,6 @@ class ExpressionReader:
         if isinstance(value, OpenValue) and value.is_guess and isinstance(node, ast.Call):
             self.note_unread_test(node, scope)
         return bool(value)
-
-    @staticmethod
-    def note_unread_test(test: ast.expr, scope: Namespace, with_sizes: bool = False) -> None:
-        """`ids.max() < n` and `library.supports(n)` limit what they name. No finding may rest on those values."""
-        with_sizes &= not mentioned_names(test) & _NO_SIZES
-        for value in (settled(scope.lookup(each.id)) for each in ast.walk(test) if isinstance(each, ast.Name)):
-            if isinstance(value, TensorView):
-                value._storage.contents = "computed"
-            elif isinstance(value, OpenValue):
-                value.is_guess = True
-            note_as_limited(*value.shape if with_sizes and isinstance(value, TensorView) else [value])
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, LibraryName):
@@ -161,8 +173,8 @@ class ExpressionReader:
         pairs = zip([*last, *spec.kwonlyargs], [*spec.defaults, *spec.kw_defaults], strict=True)
         defaults = {name.arg: self.value(each, scope) for name, each in pairs if each}
         for name, default in defaults.items():
-            if isinstance(default, list | dict) and name in mutated_names(*ast.iter_child_nodes(node)):
-                spoil(default)  # by earlier calls
+            if isinstance(default, list | dict | UserObject) and _may_change(node, name, default, scope):
+                unknown_result(name, default, OpenValue(name, OUTSIDE))  # by earlier calls
         return UserFunction(node, scope, defaults)
 
     def assign(self, target: ast.expr, value: Any, scope: Namespace) -> None:
@@ -177,36 +189,6 @@ class ExpressionReader:
                 for each, part in zip(targets, _unpacked(value, targets), strict=True):
                     self.assign(each.value if isinstance(each, ast.Starred) else each, part, scope)
 
-    def _comprehension(self, node: Any, kind: Callable[[Any], Any], item: ast.expr, scope: Namespace) -> Any:
-        before: list[Snapshot] = []  # each loop of open length
-        items = [self.value(item, each) for each in self._rounds(node.generators, scope, before)]
-        if not before:
-            return attempt_reading("items", kind, items)
-        # One round has run. The others are unknown code, which is given all that the comprehension names.
-        now().unfollowed |= mentioned_names(node)
-        for reopen in before[0].changes().values():
-            reopen()
-        names = sorted({each.id for each in ast.walk(node) if isinstance(each, ast.Name)})
-        (unknown_result if mutated_names(node) else derived)("items", *map(scope.lookup, names))
-        return derived("items", *items)
-
-    def _rounds(self, loops: list[ast.comprehension], scope: Namespace, before: list[Snapshot]) -> Iterator[Namespace]:
-        """All rounds share their variables, so a lambda that is made in one sees the last."""
-        if not loops:
-            yield scope
-            return
-        inner = Namespace(scope.module, scope, scope.before, is_comprehension=True)
-        source = self.value(loops[0].iter, scope)
-        try:
-            items = items_of(source)
-        except TypeError:
-            before.append(Snapshot(scope))
-            items = [any_item("item", source, True)] if has_items(source) else []
-        for item in items:
-            self.assign(loops[0].target, item, inner)
-            if all(self.truth(test, inner) for test in loops[0].ifs):
-                yield from self._rounds(loops[1:], inner, before)
-
     def _comparison(self, node: ast.Compare, scope: Namespace) -> Any:
         left, tests = self.value(node.left, scope), []
         for op, operand in zip(node.ops, node.comparators, strict=True):
@@ -215,7 +197,7 @@ class ExpressionReader:
             try:
                 test = _COMPARISONS[type(op)](plain(settled(left)), plain(right))
             except Exception:  # no model compares these
-                test = now().guess()
+                test = now().guess(about=sources_of(left, right))
             if len(node.ops) == 1:
                 return test
             if not isinstance(test, Integer) and not test:
@@ -246,86 +228,27 @@ class ExpressionReader:
                 return value
         return all_hold(tests, op)
 
-    def _call(self, node: ast.Call, scope: Namespace) -> Any:
-        callee, named = self.value(node.func, scope), dict[str, Any]()
-        name = getattr(node.func, "attr", getattr(node.func, "id", "result"))
-        given = [self.value(each.value if isinstance(each, ast.Starred) else each, scope) for each in node.args]
-        try:
-            arguments = _spread(node.args, given)
-        except TypeError:  # of `*unknown`
-            now().given_overlaps |= {name} if any(getattr(each, "is_guess", False) for each in given) else set()
-            return unknown_result(name, callee, *given, *(self.value(each.value, scope) for each in node.keywords))
-        for keyword in node.keywords:
-            value = self.value(keyword.value, scope)
-            if keyword.arg or isinstance(value, dict):
-                named.update({keyword.arg: value} if keyword.arg else value)
-            else:
-                if isinstance(callee, UserFunction) and isinstance(value, OpenValue):
-                    lacking = [
-                        each.arg for each in callee.parameters[len(arguments) :] if each.arg not in callee.defaults
-                    ]
-                    named = {**{each: value.member((each,)) for each in lacking}, **named}
-                now().premises[f"**{ast.unparse(keyword.value)} overrides no default"] = None
-        now().place = scope.place(node)
-        if name == "super" and isinstance(callee, OpenValue):
-            return libraries.parent_of(scope)
-        if isinstance(callee, OpenValue) and not isinstance(node.func, ast.Attribute) and not hasattr(builtins, name):
-            now().given_overlaps |= {ANY_FUNCTION} if may_overlap(*arguments, *named.values()) else set()
-        result = self.call(name, callee, [settled(each) for each in arguments], named)
-        if isinstance(result, OpenValue) and _reads_an_option(node):
-            return OpenValue(name)
-        if isinstance(result, OpenValue) and not callable(callee) and _VALIDATES.search(name):
-            self.note_unread_test(node, scope, with_sizes=True)
-        return result
 
-    def call(self, name: str, callee: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
-        if isinstance(callee, LibraryName):
-            return attempt(name, libraries.call, callee.path, *arguments, **named)
-        if isinstance(callee, ElementType):  # np.float32(x)
-            return attempt(name, BUILTINS["float" if callee.is_floating_point else "int"], *arguments)
-        if callable(callee):
-            return attempt(name, callee, *arguments, **named)
-        # It may be a method of one of the file's classes. A backward pass is followed from its forward pass.
-        now().unfollowed |= {f".{name}"} - {".backward"}
-        if may_overlap(*arguments, *named.values()):
-            is_method = isinstance(callee, OpenValue) and callee.owner is not None and not callee.is_guess
-            others = () if is_method else ("__call__", "forward", *(each.name for each in now().escaped))
-            now().given_overlaps |= {name, *others}
-        name = callee.name if name == "result" and isinstance(callee, OpenValue) else name
-        result = libraries.unknown_call(name, *arguments, **named)
-        return _of_open_callee(name, callee, result) if isinstance(callee, OpenValue) else result
+def _module_name(scope: Namespace) -> str:
+    if scope.module is not now().memo["script"]:
+        return scope.module.stem.rpartition("/")[2]
+    if now().memo.get("is in a function"):
+        now().premises["the file has run as a script"] = None
+    return "__main__"
 
 
-def _reads_an_option(call: ast.Call) -> bool:
-    """Any value may come from the user, while another unknown call may be limited to a few."""
-    path = path_of(call.func)
-    is_free = path[-1] == "parse_args" and "choices=" not in now().memo["text"]
-    return is_free or path[-1] in ("getenv", "input") or path[-2:] == ("environ", "get")
+def _may_change(function: ast.AST, name: str, value: Any, scope: Namespace) -> bool:
+    assert scope.module.file
+    return bool(uses_in(scope.module.file).of_variable(function, name, changeable_depth(value)).changes)
 
 
 def _undefined(name: str) -> OpenValue:
     """A built-in function with no model, or a name from a `*` import."""
     if ("undefined", name) not in now().memo or hasattr(builtins, name):
-        now().memo["undefined", name] = OpenValue(name)
+        now().memo["undefined", name] = OpenValue(name, is_guess=True)
+        now().memo["undefined", name].follows_from = frozenset([DECIDED] * (hasattr(builtins, name) and name != "open"))
     found: OpenValue = now().memo["undefined", name]
     return found
-
-
-def _of_open_callee(name: str, callee: OpenValue, result: Any) -> Any:
-    """A method may return any part of its owner, and change it."""
-    if not isinstance(result, OpenValue):
-        return result
-    owner = callee.owner if isinstance(callee.owner, OpenValue) else callee
-    result.places |= within(places_in(callee.owner, *owner.members.values()))
-    if name not in _READING:
-        owner.forget_members()
-        owner.has_changed = True
-    return from_keeper(result, owner.places)
-
-
-def _spread(nodes: list[ast.expr], values: list[Any]) -> list[Any]:
-    pairs = zip(nodes, values, strict=True)
-    return [item for node, value in pairs for item in (items_of(value) if isinstance(node, ast.Starred) else [value])]
 
 
 def _table(keys: list[ast.expr | None], pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:

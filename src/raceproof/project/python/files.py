@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import warnings
+from collections import Counter
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,13 @@ _SYNCHRONOUS: dict[type, Any] = {ast.AsyncFunctionDef: ast.FunctionDef, ast.Asyn
 _SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "functools", "itertools", "operator", "typing")
 KEEP_NO_TENSORS = {*PACKAGES, *sys.stdlib_module_names, "einops"}
+TENSOR_FACTORIES = r"(new_)?(empty|zeros|ones|full|randn?)(_like)?|clone"
 CONSTRUCTORS = ("__init__", "__post_init__")
-REFLECTION = ("eval", "exec", "globals")
-_READERS = ("print", "len", "list", "tuple", "dict", "filter", "sorted", "zip", "enumerate", "min", "max", "sum")
+REFLECTION = ("eval", "exec", "globals", "locals")
+MOVERS = ("set_", "resize_", "resize_as_", "as_strided_", "t_", "transpose_", "squeeze_", "unsqueeze_")
 MUTATORS = (
     "append", "extend", "update", "insert", "pop", "popitem", "remove", "add", "discard", "clear", "setdefault", "sort",
-    "reverse", "resize",
+    "reverse", "resize", "appendleft", "popleft", "rotate",
 )  # fmt: skip
 
 
@@ -39,8 +41,11 @@ def assigned_names(*nodes: ast.AST) -> set[str]:
             found.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             found.add(node.id)
-        elif not isinstance(node, _SCOPES):
-            found |= assigned_names(*ast.iter_child_nodes(node))
+        elif isinstance(node, _SCOPES):
+            found |= {each.target.id for each in ast.walk(node) if isinstance(each, ast.NamedExpr)}
+        else:
+            captured = getattr(node, "rest", None) or getattr(node, "name", None)  # by a pattern or a handler
+            found |= assigned_names(*ast.iter_child_nodes(node)) | ({captured} if isinstance(captured, str) else set())
     return found
 
 
@@ -97,22 +102,6 @@ def exposed_names(node: ast.AST) -> set[str]:
 
 
 @cache
-def lent_names(node: ast.AST, with_owners: bool) -> set[str]:
-    """The variables that a statement hands to a function of the user's, or gives a second name."""
-    lent: list[ast.expr] = []
-    match node:
-        case ast.Call(ast.Name(callee), arguments, keywords) if callee not in _READERS:
-            lent = [*arguments, *(each.value for each in keywords if each.arg)]
-        case ast.Call(ast.Attribute(owner)) if with_owners:
-            lent = [owner]
-        case ast.Assign(_, value):
-            lent = [value]
-    parts = () if isinstance(node, DEFINITIONS) else ast.iter_child_nodes(node)
-    lent += [item for each in lent for item in getattr(each, "elts", getattr(each, "values", ()))]
-    return {each.id for each in lent if isinstance(each, ast.Name)}.union(*(lent_names(p, with_owners) for p in parts))
-
-
-@cache
 def is_generator(node: ast.AST) -> bool:
     parts = (each for each in ast.iter_child_nodes(node) if not isinstance(each, _SCOPES))
     return isinstance(node, ast.Yield | ast.YieldFrom) or any(map(is_generator, parts))
@@ -137,7 +126,9 @@ class PythonFile:
         except (SyntaxError, ValueError, RecursionError, MemoryError) as problem:
             line = f":{problem.lineno}" if isinstance(problem, SyntaxError) and problem.lineno else ""
             raise InputError(f"{path}{line}: not valid Python: {getattr(problem, 'msg', problem)}") from problem
+        self.coroutines: set[ast.AST] = set()
         for node in ast.walk(self.tree) if "async " in self.text else ():
+            self.coroutines |= {node} if isinstance(node, ast.AsyncFunctionDef) else set()
             node.__class__ = _SYNCHRONOUS.get(type(node), type(node))  # a coroutine is read as a function
         for node in ast.walk(self.tree) if "self.__" in self.text else ():
             if isinstance(node, ast.ClassDef):
@@ -156,11 +147,11 @@ class PythonFile:
         match statement:
             case ast.Expr(ast.Call(ast.Attribute(callee), [ast.Name(), *_] | [_, ast.Name(), *_])):
                 name = path_of(callee)[0]
-                return {name} if self._imports.get(name, "").partition(".")[0] not in KEEP_NO_TENSORS else set()
+                return {name} if self.imports.get(name, "").partition(".")[0] not in KEEP_NO_TENSORS else set()
         return set()
 
     @cached_property
-    def _imports(self) -> dict[str, str]:
+    def imports(self) -> dict[str, str]:
         """The module that each imported name comes from."""
         statements = (each for each in ast.walk(self.tree) if isinstance(each, ast.Import | ast.ImportFrom))
         return {
@@ -182,14 +173,37 @@ class PythonFile:
 
     @cached_property
     def moves_tensors(self) -> bool:
-        """Whether a function gives some tensor another's memory, with `x.data = y` or `x.set_(y)`."""
+        """Whether a function gives some tensor other memory or another shape, as with `x.data = y` or `x.set_(y)`."""
         attributes = (each for node in self.functions for each in ast.walk(node) if isinstance(each, ast.Attribute))
-        return any(each.attr == "set_" or (each.attr == "data" and type(each.ctx) is ast.Store) for each in attributes)
+        return any(each.attr in MOVERS or (each.attr == "data" and type(each.ctx) is ast.Store) for each in attributes)
+
+    @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
 
     @cached_property
     def changers(self) -> set[str]:
         """The functions that change what they are given."""
-        return {each.name for each in self.functions if mutated_names(*each.body) & _parameters(each)}
+        return {each.name for each in self.functions if mutated_names(*each.body) & parameters_of(each)}
+
+    @cached_property
+    def reassigned(self) -> set[str]:
+        """The globals that the top level may assign to more than once."""
+        statements = [each for each in self.tree.body if not isinstance(each, ast.Import | ast.ImportFrom)]
+        counts = Counter(name for each in statements for name in assigned_names(each) | mutated_names(each))
+        loops = (each for each in statements if isinstance(each, ast.For | ast.While))
+        return {name for name, count in counts.items() if count > 1} | assigned_names(*loops)
+
+    @cached_property
+    def changes_configurations(self) -> bool:
+        """Of a kernel's autotuner, after it is made."""
+        statements = (*self.tree.body, *(each for function in self.functions for each in function.body))
+        paths = mutated_paths(*statements) if ".configs" in self.text else ()
+        return any("configs" in path[1:] and path[0] != "self" for path in paths)
+
+    @cached_property
+    def writes_any_global(self) -> bool:
+        return bool(re.search(r"globals\(\)(\[.*\] *=[^=]|\.update)|modules\[__name__\]|\bexec\(", self.text))
 
     @cached_property
     def functions(self) -> list[ast.FunctionDef]:
@@ -201,18 +215,6 @@ class PythonFile:
         imported = {each.asname or each.name: each.name for each in ast.walk(self.tree) if isinstance(each, ast.alias)}
         paths = mutated_paths(*self.tree.body, *(statement for each in self.functions for statement in each.body))
         return {name for first, *rest in paths if first in imported for name in (imported[first], *rest)}
-
-    @cached_property
-    def stored_keys(self) -> set[str]:
-        """The string keys that functions other than constructors assign to, in whatever object."""
-        found = set()
-        for node in (
-            each for function in self.functions if function.name not in CONSTRUCTORS for each in ast.walk(function)
-        ):
-            match node:
-                case ast.Subscript(_, ast.Constant(str(key)), ast.Store()):
-                    found.add(key)
-        return found
 
     @cached_property
     def rebound_globals(self) -> set[str]:
@@ -232,11 +234,12 @@ class PythonFile:
                         changed.add(path_of(value)[0])
                     case ast.Call(ast.Name(callee), arguments, keywords) if callee in self.changers:
                         changed.update(path_of(each)[0] for each in (*arguments, *(each.value for each in keywords)))
-            found |= changed - assigned_names(*function.body) - _parameters(function)
+            found |= changed - assigned_names(*function.body) - parameters_of(function)
         return found
 
 
-def _parameters(function: ast.FunctionDef) -> set[str]:
+@cache
+def parameters_of(function: ast.FunctionDef | ast.Lambda) -> set[str]:
     return {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
 
 

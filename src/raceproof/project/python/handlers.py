@@ -1,6 +1,6 @@
 """Runs `try` and `with`.
 
-A handler is taken where the body raises, and where it may fail unseen: in a launch, in unknown code or in an import.
+A handler is taken where the body raises, and also where the walk sees no failure, since any step may have one.
 The body may then have stopped anywhere, so all that it changes is open.
 """
 
@@ -11,7 +11,7 @@ import re
 from raceproof.project.python.conditions import ConditionReader, Leave
 from raceproof.project.python.escapes import derived
 from raceproof.project.python.execution import Raised, now
-from raceproof.project.python.files import assigned_names
+from raceproof.project.python.files import KEEP_NO_TENSORS, PACKAGES, assigned_names, path_of
 from raceproof.project.python.objects import Deferred, Namespace, UserFunction
 from raceproof.project.python.snapshots import Snapshot, open_entry
 
@@ -23,12 +23,17 @@ class HandlerReader(ConditionReader):
         for item in node.items:
             entered = self.value(item.context_expr, scope)
             self.assign(item.optional_vars or ast.Constant(None), derived("entered", entered), scope)
-            if _MAY_CATCH.search(ast.unparse(getattr(item.context_expr, "func", item.context_expr))):
+            manager = getattr(item.context_expr, "func", item.context_expr)
+            if _MAY_CATCH.search(ast.unparse(manager)) or _catches_in_sight(manager, scope):
                 return self._caught(ast.Try(node.body, [ast.ExceptHandler(None, None, [])], [], []), scope)
+            if _package_of(manager, scope) not in PACKAGES and ast.unparse(manager) != "open":
+                now().premises[f"{ast.unparse(manager)} swallows no exception"] = None
         return self.run_block(node.body, scope)
 
     def _try(self, node: ast.Try | ast.TryStar, scope: Namespace) -> Leave | None:
-        if not node.handlers and any(isinstance(each, ast.Name | ast.Subscript) for each in _callees(node.finalbody)):
+        if not node.handlers and any(
+            _package_of(each, scope) not in KEEP_NO_TENSORS for each in _callees(node.finalbody)
+        ):
             again = ast.ExceptHandler(None, None, [ast.copy_location(ast.Raise(), node)])
             node = ast.Try(node.body, [again], [], node.finalbody)  # what ends it may launch, also after a failure
         try:
@@ -56,15 +61,17 @@ class HandlerReader(ConditionReader):
         may_lack = now().setups in now().optional_imports[imports:]
         may_fail = now().uncertain_steps() > steps
         for handler in node.handlers:
-            is_possible = may_lack or (may_fail and not _is_for_imports(handler))
-            is_possible |= getattr(handler.type, "id", "") == "AttributeError"
+            is_possible = may_lack or not _is_for_imports(handler)
             is_possible &= _matters(handler, node, left)
             place = (scope.place(node.body[0]), node.handlers.index(handler), 0)
             place = (*place[:2], int(place in now().memo))
             if is_possible and place not in now().memo:  # two choices for each walk, or the paths would multiply
                 # Any launch may fail, and any package be absent, but other steps need not.
-                now().memo[place] = now().guess(False, not may_lack and len(now().records) == launches)
+                is_guess = may_fail and not may_lack and len(now().records) == launches
+                now().memo[place] = now().guess(False, is_guess)
             if self._is_aimed(handler.body, scope) or (is_possible and now().memo[place]):
+                if not (may_fail or may_lack):
+                    now().doubt_from_here("a failure")
                 for reopen in before.changes().values():
                     reopen()
                 for name in sorted(assigned_names(*node.body) & scope.variables.keys()):
@@ -83,6 +90,22 @@ def _catches(handler: ast.ExceptHandler, raised: Raised) -> bool:
     if isinstance(own, type) and all(caught):
         return any(each in own.__mro__ for each in caught)
     return now().guess()
+
+
+def _package_of(node: ast.expr, scope: Namespace) -> str:
+    assert scope.module.file
+    return scope.module.file.imports.get(path_of(node)[0], "").partition(".")[0]
+
+
+def _catches_in_sight(manager: ast.expr, scope: Namespace) -> bool:
+    """A generator with a handler, or a class whose `__exit__` returns a value."""
+    assert scope.module.file
+    file, name = scope.module.file, path_of(manager)[-1]
+    exits = (f for f in file.functions if f.name == "__exit__" and getattr(file.parents[f], "name", "") == name)
+    results = (each.value for function in exits for each in ast.walk(function) if isinstance(each, ast.Return))
+    code = (each for function in file.functions if function.name == name for each in ast.walk(function))
+    returns_value = any(each and ast.unparse(each) not in ("False", "None") for each in results)
+    return returns_value or any(isinstance(each, ast.ExceptHandler) for each in code)
 
 
 def _callees(statements: list[ast.stmt]) -> list[ast.expr]:

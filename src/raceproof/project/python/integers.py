@@ -31,17 +31,23 @@ def integer(expression: Expression) -> Any:
     return Integer(expression, is_test) if low != high else bool(low) if is_test else low
 
 
-def new_integer(name: str, bounds: tuple[int, int] = INT32, is_guess: bool = False) -> "Integer":
+def new_integer(name: str, bounds: tuple[int, int] = INT32, is_guess: bool = False, of: Any = None) -> "Integer":
+    """A guess follows from the value that it is `of`."""
     variable = now().variable(now().unique(name), bounds)
     if is_guess:
-        now().knowledge.guessed[variable.name] = str(now().place)
+        now().knowledge.guessed[variable.name], now().sources[variable.name] = str(now().place), sources_of(of)
     return Integer(variable)
 
 
 def note_as_limited(*values: Any) -> None:
     """The program rules out some values of these in a way that is not kept, so no finding may rest on them."""
-    names = variables_in(*(each.expression for each in values if isinstance(each, Integer)))
-    now().knowledge.guessed |= dict.fromkeys(names, str(now().place))
+    now().limit(sources_of(*(each for each in values if isinstance(each, Integer))))
+
+
+def sources_of(*values: Any) -> frozenset[str]:
+    """The variables that these follow from."""
+    parts = (variables_in(v.expression) if isinstance(v, Integer) else getattr(v, "sources", ()) for v in values)
+    return frozenset().union(*parts)
 
 
 def gpu_property(name: str, bounds: tuple[int, int]) -> "Integer":
@@ -65,7 +71,7 @@ def _operator(op: str, is_reflected: bool = False) -> Callable[["Integer", Any],
         if isinstance(other, float) and op in ("<", "<=", ">", ">=") and math.isfinite(other):
             other = math.ceil(other) if op in ("<", ">=") else math.floor(other)
         if isinstance(other, float):
-            return Real() if op not in TESTS else now().guess()
+            return Real(self) if op not in TESTS else now().guess(about=sources_of(self))
         if (
             op in TESTS
             and isinstance(other, int)
@@ -89,10 +95,10 @@ def _operator(op: str, is_reflected: bool = False) -> Callable[["Integer", Any],
 
 class Integer:
     is_stride = False  # as `x.stride(0)` gave it
+    stands_for: Any = None  # the open value that was taken for this integer
 
     def __init__(self, expression: Expression, is_test: bool = False) -> None:
         self.expression, self.is_test = expression, is_test
-        self.stands_for: Any = None  # the open value that was taken for this integer
 
     __add__, __radd__, __sub__, __rsub__ = _operator("+"), _operator("+", True), _operator("-"), _operator("-", True)
     __mul__, __rmul__, __mod__, __rmod__ = (
@@ -134,13 +140,19 @@ class Integer:
         return self.__rlshift__(1) if base == 2 else NotImplemented
 
     def __pow__(self, exponent: Any) -> Any:
-        return math.prod([self] * exponent) if isinstance(exponent, int) and 0 <= exponent < 5 else Real()
+        return math.prod([self] * exponent) if isinstance(exponent, int) and 0 <= exponent < 5 else Real(self, exponent)
 
-    def __truediv__(self, other: Any) -> "Real":
-        return Real(None if isinstance(other, float | Real) else (self, other))
+    def __truediv__(self, other: Any) -> Any:
+        if hasattr(type(other), "numel"):
+            return NotImplemented
+        if self.stands_for is None and isinstance(other, Integer):  # or else it may be a tensor
+            now().require(condition_of(other), "ZeroDivisionError")
+        return Real(self, other, is_ratio=not isinstance(other, float | Real))
 
     def __rtruediv__(self, other: Any) -> "Real":
-        return Real(None if isinstance(other, float | Real) else (other, self))
+        if self.stands_for is None:
+            now().require(condition_of(self), "ZeroDivisionError")
+        return Real(other, self, is_ratio=not isinstance(other, float | Real))
 
     def __ceil__(self) -> "Integer":
         return self
@@ -149,7 +161,7 @@ class Integer:
 
     def bit_length(self) -> "Integer":
         """So that `1 << (n - 1).bit_length()` is the next power of 2."""
-        length = new_integer("bit_length", (0, 32), is_guess=True)
+        length = new_integer("bit_length", (0, 32), is_guess=True, of=self)
         now().memo["logarithm", show(length.expression)] = next_power_of_2(self + 1)
         return length
 
@@ -185,17 +197,18 @@ def as_stride(value: Any) -> Any:
 class Real:
     """A float whose value is open. It may be the quotient of two integers, which `math.ceil` then rounds exactly."""
 
-    def __init__(self, ratio: tuple[Any, Any] | None = None, is_free: bool = False) -> None:
-        self._ratio, self._is_free, self._outcomes = ratio, is_free, dict[Any, bool]()
+    def __init__(self, *operands: Any, is_ratio: bool = False, is_free: bool = False) -> None:
+        self._ratio, self._is_free, self._outcomes = operands if is_ratio else (), is_free, dict[Any, bool]()
+        self.sources = sources_of(*operands)
 
     def _arithmetic(self, other: Any = 0) -> Any:
-        return NotImplemented if hasattr(type(other), "numel") else Real()
+        return NotImplemented if hasattr(type(other), "numel") else Real(self, other)
 
     def _test(self, op: str, other: Any = 0) -> bool:
         """No facts are kept of floats, so only the first test of an input is sure to go either way."""
         key = op, other if isinstance(other, int | float) else object()
         if key not in self._outcomes:
-            self._outcomes[key] = now().guess(is_guess=not self._is_free or bool(self._outcomes))
+            self._outcomes[key] = now().guess(True, not self._is_free or bool(self._outcomes), sources_of(self, other))
         return self._outcomes[key]
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _arithmetic
@@ -207,7 +220,7 @@ class Real:
 
     def __ceil__(self) -> Any:
         if not self._ratio:
-            return new_integer("rounded", is_guess=True)
+            return math.floor(self)
         top, bottom = self._ratio
         return ceiling_division(top, bottom) if bottom > 0 else ceiling_division(-top, -bottom)
 
@@ -215,7 +228,7 @@ class Real:
         return math.ceil(self) if self._ratio and self._ratio[0] * self._ratio[1] < 0 else math.floor(self)
 
     def __floor__(self) -> Any:
-        return self._ratio[0] // self._ratio[1] if self._ratio else new_integer("rounded", is_guess=True)
+        return self._ratio[0] // self._ratio[1] if self._ratio else new_integer("rounded", is_guess=True, of=self)
 
 
 def ceiling_division(dividend: Any, divisor: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import gpu_property
-from raceproof.project.python.objects import LibraryObject, UserFunction
+from raceproof.project.python.iterators import items_of
+from raceproof.project.python.objects import OPEN_KEYWORDS, LibraryObject, UserFunction, open_keyword
 from raceproof.project.python.open_values import OpenValue, settled
-from raceproof.project.python.python_builtins import items_of
 from raceproof.project.python.shapes import require
 from raceproof.project.python.tensors import as_tensor
 
@@ -40,9 +40,17 @@ class DeviceKernel:
     def __getitem__(self, grid: Any) -> Any:
         return partial(self.launch, grid)
 
+    def untuned(self) -> list[str]:
+        """The parameters that neither an autotuner nor a heuristic sets."""
+        tuned = {name for each in self.layers for name in _set_by(each)}
+        return [each.arg for each in self.function.parameters if each.arg not in tuned]
+
     def launch(self, grid: Any, /, *arguments: Any, **named: Any) -> OpenValue:
         names = [each.arg for each in self.function.parameters]
         positional = dict(zip(names, map(settled, arguments), strict=False))
+        if (rest := named.pop(OPEN_KEYWORDS, None)) is not None:
+            given = {**self.function.defaults, **positional, **named}
+            named |= {name: open_keyword(name, rest) for name in self.untuned() if name not in given}
         given = {**self.fixed, **{name: settled(value) for name, value in named.items()}}
         now().memo["record"](self, grid, self._configured(self.layers, positional, given))
         return _CompiledKernel(self)
@@ -66,12 +74,15 @@ class DeviceKernel:
                 for values, tuned in self._configured(layers[1:], positional, {**named, **own}):
                     yield values, (*own, *tuned)
 
+    def _run(self, *arguments: Any, grid: Any, warmup: Any = False, **named: Any) -> OpenValue:
+        return _CompiledKernel(self) if warmup else self.launch(grid, *arguments, **named)
+
     def member(self, name: str) -> Any:
         match name:
             case "fn":
                 return replace(self, layers=self.layers[1:]) if self.layers else self.function
             case "run":
-                return lambda *arguments, grid, warmup=False, **named: self.launch(grid, *arguments, **named)
+                return self._run
             case "warmup":
                 options = ("num_warps", "num_stages", "num_ctas")
                 return lambda *_, **named: replace(self, fixed={key: named[key] for key in options if key in named})
@@ -85,7 +96,7 @@ class DeviceKernel:
                 return self.__getitem__
             case "specialize":
                 return lambda *_: self
-        return OpenValue(name)
+        return OpenValue(name, is_guess=True)
 
 
 class _CompiledKernel(OpenValue):
@@ -99,6 +110,12 @@ class _CompiledKernel(OpenValue):
         return self._kernel[grid]
 
 
+def _set_by(layer: Tuning | dict[str, Any]) -> list[str]:
+    configs = getattr(layer, "configs", None)
+    first = configs[0] if isinstance(configs, list) and configs else None
+    return list(layer if isinstance(layer, dict) else getattr(first, "members", {}).get("kwargs", ()))
+
+
 def _for_all(count: Any, threads: Any) -> tuple[Any, Any]:
     if isinstance(threads, int) and not threads:
         threads = OpenValue("threads").as_integer()
@@ -108,9 +125,12 @@ def _for_all(count: Any, threads: Any) -> tuple[Any, Any]:
 
 def _pruned(tuning: Tuning, positional: dict[str, Any], named: dict[str, Any]) -> list[LibraryObject]:
     configs = items_of(tuning.configs) or [config({})]
-    if callable(tuning.prune) and isinstance(kept := tuning.prune(list(configs), positional, **named), list):
-        configs = kept
-    if not all(isinstance(each, LibraryObject) and isinstance(each.members.get("kwargs"), dict) for each in configs):
+    kept = tuning.prune(list(configs), positional, **named) if callable(tuning.prune) else configs
+    if isinstance(kept, OpenValue) or not (tuning.prune is None or callable(tuning.prune)):
+        now().premises["early_config_prune returns some of the configurations that it is given"] = None
+    configs = configs if isinstance(kept, OpenValue) else items_of(kept)
+    tables = [each.members.get("kwargs") if isinstance(each, LibraryObject) else None for each in configs]
+    if not all(isinstance(each, dict) and id(each) not in now().spoiled for each in tables):
         raise TypeError(configs)
     return configs
 
@@ -127,7 +147,7 @@ def _layered(layer: Tuning | dict[str, Any], kernel: DeviceKernel) -> DeviceKern
 
 def autotune(configs: Any, key: Any = (), prune_configs_by: Any = None, *_: Any, **__: Any) -> Any:
     prune = prune_configs_by.get("early_config_prune") if isinstance(prune_configs_by, dict) else None
-    return partial(_layered, Tuning(list(configs) if isinstance(configs, list) else configs, prune))
+    return partial(_layered, Tuning(configs, prune))
 
 
 def heuristics(values: Any) -> Any:

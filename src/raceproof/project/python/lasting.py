@@ -10,20 +10,32 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from raceproof.project.python.escapes import places_in, reachable
+from raceproof.project.python.changes import uses_in
+from raceproof.project.python.escapes import changeable_depth, places_in, reachable
 from raceproof.project.python.execution import now
-from raceproof.project.python.files import CONSTRUCTORS, MUTATORS, PythonFile, path_of
+from raceproof.project.python.files import (
+    CONSTRUCTORS,
+    DEFINITIONS,
+    MOVERS,
+    MUTATORS,
+    PACKAGES,
+    TENSOR_FACTORIES,
+    PythonFile,
+    path_of,
+)
+from raceproof.project.python.iterators import LazyItems
 from raceproof.project.python.objects import UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import OUTSIDE, within
 from raceproof.project.python.snapshots import Snapshot
+from raceproof.project.python.storages import forget_contents
 from raceproof.project.python.tensors import TensorView
 
 Path = tuple[str, ...]
-_ALLOCATES = re.compile(r"(new_)?(empty|zeros|ones|full|randn?|device_array)(_like)?|arange|clone|tensor|to_device")
+_ALLOCATES = re.compile(rf"{TENSOR_FACTORIES}|device_array(_like)?|arange|tensor|to_device")
 _CONVERTS = ("cuda", "to", "view", "contiguous")
 
 
@@ -39,9 +51,12 @@ def age(value: Any, file: PythonFile, is_any_instance: bool = False) -> None:
     steps: list[Callable[[], None]] = []
     code = [*file.functions, *(each for each in file.tree.body if is_any_instance and isinstance(each, ast.Assign))]
     for each in reachable(value):
-        if isinstance(each, UserObject | UserClass) and not now().memo.get(("aged", each)):
+        if isinstance(each, LazyItems):
+            each.is_used = True
+        elif isinstance(each, UserObject | UserClass) and not now().memo.get(("aged", each)):
             now().memo["aged", each] = True
-            steps += filter(None, (_ageing(each, file, *change) for change in _changed_members(each, code)))
+            changes = dict.fromkeys([*_changed_members(each, code), *_changed_from_afar(each, file)])
+            steps += filter(None, (_ageing(each, file, *change) for change in changes))
     for step in steps if steps and now().choose(False) else ():
         step()
     watch(value)
@@ -70,8 +85,11 @@ def _ageing(owner: UserObject | UserClass, file: PythonFile, path: Path, is_rebo
         owner.members[name] = left_behind(name, file, old, path[-1])
 
     match first := settled(owner.members.get(name, kind.find(name))):
+        case _ if first is UNSET and is_rebound and not path[1:]:  # it has no first value
+            reopen()
+            return None
         case TensorView() if not is_rebound or path[1:] not in ((), ("data",)):
-            return first._storage.forget
+            return partial(forget_contents, first._storage.places)
         case OpenValue() if not is_rebound and path[-1] not in _stored_names(file):
             return None
         case TensorView() | OpenValue() | list() | dict():
@@ -81,8 +99,7 @@ def _ageing(owner: UserObject | UserClass, file: PythonFile, path: Path, is_rebo
 
 def _changed_members(owner: UserObject | UserClass, code: Sequence[ast.AST]) -> list[tuple[Path, bool]]:
     """Each with whether it is assigned anew, and not only changed in place."""
-    found, lineage = [], owner.kind.lineage() if isinstance(owner, UserObject) else owner.lineage()
-    methods = [each.node for kind in lineage for each in kind.members.values() if isinstance(each, UserFunction)]
+    found, methods = [], _methods(owner.kind if isinstance(owner, UserObject) else owner)
     for function in dict.fromkeys([*methods, *code]):
         is_method = isinstance(owner, UserObject) and function in methods
         for path, is_rebound in _changes(function):
@@ -95,6 +112,35 @@ def _changed_members(owner: UserObject | UserClass, code: Sequence[ast.AST]) -> 
     return list(dict.fromkeys(found))
 
 
+def _changed_from_afar(owner: UserObject | UserClass, file: PythonFile) -> Iterator[tuple[Path, bool]]:
+    """By a function that is given one of its containers, or by another package that a method hands it to."""
+    uses = uses_in(file)
+    for name, held in owner.members.items():
+        for change in uses.of_attribute(name, changeable_depth(held)).changes if isinstance(held, list | dict) else ():
+            if getattr(uses.function_around(change.node), "name", CONSTRUCTORS[0]) in CONSTRUCTORS:
+                continue
+            if change.is_in_sight:
+                yield (name,), False
+            else:
+                now().premises[f"code that is not followed leaves {name} as it is"] = None
+    for method in _methods(owner.kind) if isinstance(owner, UserObject) else ():
+        if _hands_on_itself(method, file):
+            now().premises[f"code that is not followed leaves the attributes of {owner.kind.name} as they are"] = None  # type: ignore[union-attr]
+
+
+def _methods(kind: UserClass) -> list[ast.AST]:
+    return [each.node for base in kind.lineage() for each in base.members.values() if isinstance(each, UserFunction)]
+
+
+@cache
+def _hands_on_itself(method: ast.AST, file: PythonFile) -> bool:
+    calls = (each for each in ast.walk(method) if isinstance(each, ast.Call))
+    callees = (
+        path_of(each.func)[0] for each in calls if any(getattr(given, "id", "") == "self" for given in each.args)
+    )
+    return any(file.imports.get(each, PACKAGES[0]).partition(".")[0] not in PACKAGES for each in callees)
+
+
 @cache
 def _changes(function: ast.AST) -> list[tuple[Path, bool]]:
     """An attribute that gets a second name may be changed through that."""
@@ -105,7 +151,7 @@ def _changes(function: ast.AST) -> list[tuple[Path, bool]]:
                 found.append((path_of(node), isinstance(node, ast.Attribute)))
             case ast.Attribute(owner, "__dict__") | ast.Call(ast.Name("vars"), [owner]):
                 found.append(((*path_of(owner), "*"), True))
-            case ast.Attribute(owner, "set_" | "resize_"):
+            case ast.Attribute(owner, method) if method in MOVERS:
                 found.append(((*path_of(owner), "data"), True))
             case ast.Attribute(owner, method) if method in MUTATORS or (method.endswith("_") and method[0] != "_"):
                 found.append((path_of(owner), False))
@@ -138,7 +184,14 @@ def _stored_names(file: PythonFile) -> dict[str, bool]:
         for name, value in stores:
             is_new = uses[_origin(value)] == 1 and _is_new(value, name, function)
             verdicts[name] = is_new and verdicts.get(name, True)
+    for name, value in (pair for each in file.tree.body if not isinstance(each, DEFINITIONS) for pair in _named(each)):
+        if name in file.rebound_globals and isinstance(value, ast.Name | ast.Subscript | ast.Attribute):
+            verdicts[name] = False  # its first value is another's
     return verdicts
+
+
+def _named(statement: ast.stmt) -> Iterator[tuple[str, ast.expr]]:
+    return ((path_of(target)[-1], value) for target, value in _assignments(statement))
 
 
 def _origin(value: ast.expr) -> Any:
@@ -163,7 +216,7 @@ def _stores(function: ast.FunctionDef, global_names: set[str]) -> Iterator[tuple
                 yield named[0][-1], named[1]
 
 
-def _assignments(function: ast.FunctionDef) -> Iterator[tuple[ast.expr, ast.expr]]:
+def _assignments(function: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
     for node in ast.walk(function):
         match node:
             case ast.Assign([ast.Tuple(left)], ast.Tuple(right)) if len(left) == len(right):
@@ -171,13 +224,17 @@ def _assignments(function: ast.FunctionDef) -> Iterator[tuple[ast.expr, ast.expr
                 yield from zip(left, [ast.Constant(0) for _ in left] if is_swap else right, strict=True)
             case ast.Assign(targets, value):
                 yield from ((each, value) for target in targets for each in getattr(target, "elts", [target]))
+            case ast.AugAssign(target, _, ast.List() | ast.Tuple() as value):
+                yield target, value
             case ast.AnnAssign(target, _, ast.expr() as value) | ast.For(target, value) | ast.NamedExpr(target, value):
                 yield target, value
 
 
 def _is_new(value: ast.expr, holder: str, function: ast.FunctionDef, is_local: bool = False) -> bool:
     match value:
-        case ast.Constant() | ast.BinOp() | ast.Compare() | ast.Dict([]) | ast.List([]):
+        case ast.BinOp(left, _, right):  # unless it joins sequences
+            return not any(isinstance(each, ast.List | ast.Tuple) for each in (left, right))
+        case ast.Constant() | ast.Compare() | ast.Dict([]) | ast.List([]):
             return True
         case ast.Call(ast.Attribute(owner, method)) if method in _CONVERTS:
             return _is_new(owner, holder, function, is_local)

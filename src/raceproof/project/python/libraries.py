@@ -11,22 +11,37 @@ from typing import Any
 from raceproof.frontend.python.functions import Constexpr, LibraryName
 from raceproof.project.python import kernels
 from raceproof.project.python.element_types import ElementType, type_name
-from raceproof.project.python.escapes import derived, from_keeper, places_in, unknown_result
-from raceproof.project.python.execution import now
+from raceproof.project.python.escapes import (
+    derived,
+    from_keeper,
+    holds_code,
+    may_overlap,
+    places_in,
+    reachable,
+    spoil,
+    unknown_result,
+)
+from raceproof.project.python.execution import DECIDED, now
 from raceproof.project.python.files import KEEP_NO_TENSORS
-from raceproof.project.python.integers import ceiling_division, gpu_property, next_power_of_2
-from raceproof.project.python.members import bound, plain
-from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
+from raceproof.project.python.integers import Integer, Real, ceiling_division, gpu_property, next_power_of_2
+from raceproof.project.python.members import plain
+from raceproof.project.python.objects import Inherited, LibraryObject, Namespace, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import root
 from raceproof.project.python.python_builtins import BUILTINS, STANDARD_LIBRARY
 from raceproof.project.python.shapes import require
+from raceproof.project.python.snapshots import Snapshot
 from raceproof.project.python.storages import forget_contents
-from raceproof.project.python.tensor_functions import MAKERS, library_function
+from raceproof.project.python.tensor_functions import library_function
+from raceproof.project.python.tensor_makers import MAKERS, NUMPY_SCALARS
 from raceproof.project.python.tensors import Device, TensorView, allocated, as_tensor
 
 _KEEP_FUNCTIONS = ("compile", "script", "no_grad", "inference_mode", "disable", "wraps")
 _USUAL_MULTIPROCESSORS = 108
+_BENCHMARKS = re.compile("do_bench|timeit")  # these call their function at once, and keep nothing
+_PURE = ("math", "operator", "functools", "itertools", "heapq", "bisect", "collections", "copy", "re", "statistics")
+_READ_LISTS = ("functional", "linalg", "nn", "testing")  # these modules change no list that they are given
+_REFLECTS = re.compile(r"sys\._getframe|inspect\.(currentframe|stack)|(unittest\.)?mock\.patch$|importlib\.reload")
 _OTHER_VENDOR = re.compile(r"[._](?:npu|xpu|mlu|mps|mtia|hpu|musa|rocm)[._](?:is_)?available$")
 _triton_version = cache(partial(importlib.metadata.version, "triton"))
 _ON_DEFAULT_DEVICE = ("empty", "zeros", "ones", "full", "rand", "randn", "randint", "randperm", "arange")
@@ -135,8 +150,8 @@ def starred(module: LibraryName, name: str) -> Any:
 def call(path: str, /, *arguments: Any, **options: Any) -> Any:
     package, last = path.partition(".")[0], path.rpartition(".")[2]
     if path in _MODELS:
-        given = [_MODELS.get(each.path, each) if isinstance(each, LibraryName) else each for each in arguments]
-        return _MODELS[path](*(given if package == "functools" else arguments), **options)
+        models = [_MODELS.get(each.path, each) if isinstance(each, LibraryName) else each for each in arguments]
+        return _MODELS[path](*(models if package == "functools" else arguments), **options)
     if _OTHER_VENDOR.search(path):
         return False
     if package == "triton" and last == "constexpr":
@@ -144,21 +159,44 @@ def call(path: str, /, *arguments: Any, **options: Any) -> Any:
     if package == "triton" and last == "TensorDescriptor":
         return kernels.HostDescriptor(*arguments, **options)
     if package == "numba" and (dtype := type_name(last)):
-        return BUILTINS["float" if "float" in dtype else "int"](*arguments)
+        return scalar(ElementType(dtype), *arguments)
+    if _REFLECTS.match(path):
+        now().give_up(path)
     is_private = "._" in path.rpartition(".")[0]
-    if (
-        package in MAKERS
-        and not is_private
-        and not any(isinstance(each, UserFunction | kernels.DeviceKernel) for each in arguments)
-    ):
+    given = (*arguments, *options.values())
+    if package in MAKERS and not is_private and not holds_code(*given):
         result = _placed(path, arguments, options)
         if isinstance(result, OpenValue) and path != f"torch.{last}":  # only there do the names tell what is written
-            forget_contents(places_in(*arguments, *options.values()))
+            forget_contents(places_in(*given))
+        if isinstance(result, OpenValue) and path.count(".") > 1 and path.split(".")[-2] not in _READ_LISTS:
+            for each in [each for each in given if isinstance(each, list | dict)]:
+                spoil(each, result)
         return result
     result = unknown_call(last, *arguments, **options)
+    if isinstance(result, OpenValue) and package not in _PURE:
+        undecide(result, *given)
     if (package in KEEP_NO_TENSORS and not is_private) or not isinstance(result, OpenValue):
         return result
+    now().given_overlaps |= {each.name for each in now().escaped} if may_overlap(*given) else set()
     return from_keeper(result, root(f"package {package}"))
+
+
+def undecide(*values: Any) -> None:
+    """For what unknown code gives or changes, which may be anything even if it is given only constants."""
+    for each in reachable(*values):
+        if isinstance(each, OpenValue):
+            each.follows_from -= {DECIDED}
+
+
+def scalar(dtype: ElementType, value: Any = 0) -> Any:
+    """`np.int32(n)`. Raises TypeError for an array, and for a type so narrow that numbers often wrap."""
+    is_real = dtype.is_floating_point
+    if not isinstance(plain(value), int | float | Integer | Real | OpenValue) or getattr(value, "is_tensor", False):
+        raise TypeError(value)
+    if not is_real and dtype.itemsize < 4:
+        raise TypeError(value)
+    now().premises[NUMPY_SCALARS] = None
+    return BUILTINS["float" if is_real else "int"](value)
 
 
 def _placed(path: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -180,10 +218,14 @@ def _placed(path: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> A
 
 
 def unknown_call(name: str, /, *arguments: Any, **options: Any) -> Any:
-    for each in (*arguments, *options.values()):
-        if isinstance(each, UserFunction) and each.name == "lambda" and not each.parameters:
-            each()  # as a benchmark would
     match arguments:
+        case [UserFunction() as function, *_] if _BENCHMARKS.match(name) and not function.parameters:
+            before = Snapshot(function.scope)
+            function()
+            if not before.changes():  # so its later runs are alike
+                return OpenValue(name, is_guess=True)
+        case [UserFunction() as function] if "singledispatch" in name:
+            now().give_up(name)
         case [UserFunction() as function] if re.search("cache|memo", name):
             return replace(function, results={})
         case [UserFunction() as function] if now().is_decorating or name in _KEEP_FUNCTIONS:
@@ -208,7 +250,11 @@ def special_member(owner: Any, name: str) -> Any:
 def apply_function(kind: UserClass, /, *arguments: Any, **options: Any) -> Any:
     """`torch.autograd.Function.apply`. The backward pass follows at once, with gradients like the results."""
     context = LibraryObject(needs_input_grad=OpenValue("needs_input_grad"))
-    context.members["save_for_backward"] = lambda *saved: context.members.update(saved_tensors=saved)
+
+    def save(*saved: Any) -> None:
+        context.members["saved_tensors"] = context.arguments = saved
+
+    context.members["save_for_backward"] = save
     if callable(setup := kind.find("setup_context")):
         setup(context, arguments, result := kind.find("forward")(*arguments, **options))
     else:
@@ -229,12 +275,14 @@ def _backward(kind: UserClass, context: LibraryObject, result: Any) -> None:
         backward(context, *gradients)
 
 
-def parent_of(scope: Namespace) -> Any:
+def parent_of(scope: Namespace, arguments: list[Any]) -> Any:
     """`super()`."""
-    instance = next(iter(scope.variables.values()), None)
+    while scope.parent and not scope.parent.is_class:
+        scope = scope.parent
+    instance = arguments[-1] if arguments else next(iter(scope.variables.values()), None)
     lineage = instance.kind.lineage() if isinstance(instance, UserObject) else []
-    own = next((n for n, each in enumerate(lineage) if scope.parent and each.members is scope.parent.variables), None)
+    members = getattr(arguments[0], "members", None) if arguments else scope.parent and scope.parent.variables
+    own = next((n for n, each in enumerate(lineage) if each.members is members), None)
     if own is None or not isinstance(instance, UserObject):
         return derived("super", instance)
-    inherited = {name: member for each in reversed(lineage[own + 1 :]) for name, member in each.members.items()}
-    return LibraryObject(**{name: bound(member, instance, instance.kind) for name, member in inherited.items()})
+    return Inherited(instance, lineage[own + 1 :])

@@ -12,14 +12,15 @@ from typing import Any
 from raceproof.project.python.conditions import ConditionReader, Leave
 from raceproof.project.python.escapes import derived, spoil, tensors_in
 from raceproof.project.python.execution import now
-from raceproof.project.python.files import assigned_names, mutated_names
+from raceproof.project.python.files import assigned_names, mentioned_names, mutated_names
 from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer
+from raceproof.project.python.iterators import iterate
 from raceproof.project.python.members import opposite
 from raceproof.project.python.objects import Namespace
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import ANYWHERE, with_held
-from raceproof.project.python.python_builtins import OpenRange, any_item, has_items, items_of
+from raceproof.project.python.python_builtins import OpenRange, any_item, has_items
 from raceproof.project.python.shapes import is_same
 from raceproof.project.python.snapshots import Place, Snapshot, open_entry
 from raceproof.project.python.storages import forget_contents
@@ -35,13 +36,16 @@ class LoopReader(ConditionReader):
         source = self.value(node.iter, scope)
         if isinstance(source, range) and len(source) > (MAX_LAUNCHING_ROUNDS if _launches(node) else MAX_ROUNDS):
             source = OpenRange(source.start, source.stop, source.step)
-        try:
-            items = items_of(source)
-        except TypeError:
-            if not has_items(source):
-                return self.run_block(node.orelse, scope)
-            return self._any_round(node, partial(self._enter_round, node, source), scope)
-        for item in source if isinstance(source, list) else items:  # the body may add to a list
+        items = (item for each in [source] for item in iterate(each))
+        while True:
+            try:
+                item = next(items, UNSET)
+            except Exception:  # the number of items is open, perhaps since an earlier round
+                if not has_items(source):
+                    break
+                return self._any_round(node, partial(self._enter_round, node, source), scope)
+            if item is UNSET:
+                break
             self.assign(node.target, item, scope)
             if (left := self.run_block(node.body, scope)) and left.how is not ast.Continue:
                 return left if left.how is ast.Return else None
@@ -103,6 +107,8 @@ class LoopReader(ConditionReader):
                 if (id(variables), name) not in opened and _has_moved(settled(variables.get(name)), held):
                     changes[id(variables), name] = partial(open_entry, variables, name)
             opened, rounds = opened | changes, max(rounds, bool(changes))
+        for test in _exits_of(node):  # they have passed in all rounds, and only one was read
+            self.note_unread_test(test, scope, with_sizes=True)
         for reopen in opened.values():
             reopen()
         for name in sorted(assigned_names(node) & variables.keys()):  # the last round need not be this one
@@ -123,6 +129,19 @@ def _has_moved(tensor: Any, earlier: list[TensorView]) -> bool:
     return not any(
         len(each.shape) == len(tensor.shape) and all(map(is_same, layout(each), layout(tensor))) for each in alike
     )
+
+
+@cache
+def _exits_of(loop: ast.For | ast.While) -> list[ast.expr]:
+    """The tests that change from round to round and may end the call, with what the loop runs over."""
+    guards = [
+        each
+        for each in ast.walk(loop)
+        if isinstance(each, ast.Assert)
+        or (isinstance(each, ast.If) and isinstance(each.body[-1], ast.Raise | ast.Return))
+    ]
+    tests = [each.test for each in guards if mentioned_names(each.test) & assigned_names(loop)]
+    return [*tests, loop.iter] if tests and isinstance(loop, ast.For) else tests
 
 
 @cache

@@ -12,10 +12,20 @@ from raceproof.frontend.python.functions import Constexpr, LibraryName
 from raceproof.project.python.element_types import ElementType
 from raceproof.project.python.escapes import as_sequence, derived, places_in, spoil, unknown_result
 from raceproof.project.python.execution import now
-from raceproof.project.python.integers import Integer, all_hold, condition_of
-from raceproof.project.python.objects import LibraryObject, UserClass, UserFunction, UserModule, UserObject
+from raceproof.project.python.files import PACKAGES
+from raceproof.project.python.integers import Integer, all_hold, condition_of, sources_of
+from raceproof.project.python.iterators import DictionaryView, SetItems, items_of
+from raceproof.project.python.objects import (
+    Inherited,
+    LibraryObject,
+    UserClass,
+    UserFunction,
+    UserModule,
+    UserObject,
+    constructor_of,
+)
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.places import hold, overlap, within
+from raceproof.project.python.places import below, hold, overlap, within
 from raceproof.project.python.shapes import same_items
 from raceproof.project.python.storages import forget_contents
 from raceproof.project.python.tensor_functions import Address, tensor_member
@@ -33,16 +43,8 @@ _OF_TENSORS = frozenset((
 ))  # fmt: skip
 _NAMES_OF_HOLDERS = ("self", "config", "cfg", "args", "ctx")
 _ALWAYS_THERE = re.compile(r"triton\.language.*|torch\.(has_)?(cuda|amp|compile)|torch\.cuda\.has_device")
+_LABELS = ("__name__", "__qualname__", "__doc__", "__module__", "__signature__", "__wrapped__", "__annotations__")
 _TABLES_OF_MEMBERS = ("__dict__", "_buffers", "_parameters", "_modules")
-
-
-class SetItems(list[Any]):
-    """Stands for a set. What would depend on its order has no model."""
-
-    def _refuse(self, *_: Any) -> Any:
-        raise TypeError(self)
-
-    __lt__ = __le__ = __gt__ = __ge__ = pop = _refuse
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -56,28 +58,34 @@ def attribute(owner: Any, name: str) -> Any:
             return attribute(as_tensor(owner), name) if owner.is_tensor else owner.member(name)
         case Integer() if name in _OF_TENSORS and getattr(owner, "stands_for", None) is not None:
             owner.stands_for.require_tensor()
-        case TensorView() if not name.startswith("_"):
+        case TensorView() if not name.startswith("_") or name in owner._members:
             return tensor_member(owner, name)
         case UserObject() | UserClass() if name in _TABLES_OF_MEMBERS and name not in owner.members:
             return unknown_result(name, owner)
+        case UserObject() if name == "__class__":
+            return owner.kind
+        case Inherited(instance, classes) if name == "__init__" and callable(constructor := constructor_of(classes)):
+            return partial(constructor, instance)
+        case Inherited(instance, classes):
+            found = next((each.members[name] for each in classes if name in each.members), UNSET)
+            return _missing(instance, name) if found is UNSET else bound(found, instance, instance.kind)
         case UserModule():
-            return _or_open(owner.member(name), name)
+            return _or_open(owner.member(name), name, owner)
         case UserObject() if name not in owner.members and (found := owner.kind.find(name)) is not UNSET:
-            return bound(found, owner, owner.kind)
-        case UserObject() if name in ("register_buffer", "register_parameter"):
-            return lambda key, value, **_: owner.members.update({key: value})
+            is_cached = getattr(found, "results", None) is not None and found.binding == "property"
+            return derived(name, owner) if is_cached and id(owner) in now().kept else bound(found, owner, owner.kind)
         case UserClass():
-            return _or_open(bound(owner.find(name), None, owner), name)
+            return _or_open(bound(owner.find(name), None, owner), name, owner)
         case UserFunction(results=dict(results)) if name == "cache_clear":
             return results.clear
         case UserFunction() if name == "__name__":
             return owner.name
         case UserObject() | LibraryObject() | UserFunction():
             if name not in owner.members:
-                owner.members[name] = OpenValue(name)
-                owner.members[name].owner = owner
-                owner.members[name].places |= within(places_in(getattr(owner, "arguments", ())))
+                owner.members[name] = _missing(owner, name)
             return owner.members[name]
+        case dict() if name in ("keys", "values", "items"):
+            return partial(DictionaryView, owner, name)
         case dict() if name == "get":
             return lambda key, default=None: next((v for each, v in owner.items() if equal(key, each)), default)
         case dict() if name in ("pop", "setdefault"):
@@ -91,15 +99,30 @@ def attribute(owner: Any, name: str) -> Any:
     return getattr(owner, name)
 
 
+def _missing(owner: UserObject | LibraryObject | UserFunction, name: str) -> Any:
+    """A member that a library's class provides, or that code out of sight has set."""
+    if isinstance(owner, UserObject) and name in ("register_buffer", "register_parameter", "add_module"):
+        return lambda key, value, **_: set_attribute(owner, key, value)
+    if isinstance(owner, UserFunction):  # such as `__wrapped__`, or a benchmark's `run`
+        now().maybe_called.add(owner.name)
+    is_input = (isinstance(owner, LibraryObject) and not owner.arguments) or (
+        isinstance(owner, UserObject) and owner.is_given and not owner.kind.has_unread_base
+    )
+    made = OpenValue(name, is_guess=not is_input)
+    made.owner = owner
+    made.places |= within(places_in(getattr(owner, "arguments", ())))
+    return made
+
+
 def _by_key(table: dict[Any, Any], method: str, key: Any, *default: Any) -> Any:
-    if _is_open(key) or any(map(_is_open, table)):
+    if is_open_key(key) or any(map(is_open_key, table)):
         raise TypeError(key)
     return getattr(table, method)(key, *default)
 
 
-def _is_open(key: Any) -> bool:
+def is_open_key(key: Any) -> bool:
     """Whether it may equal a key that Python's dictionary takes for another."""
-    return any(map(_is_open, key)) if isinstance(key, tuple) else isinstance(settled(key), Integer | OpenValue)
+    return any(map(is_open_key, key)) if isinstance(key, tuple) else isinstance(settled(key), Integer | OpenValue)
 
 
 def _memo_key(key: Any) -> tuple[Any, ...]:
@@ -116,17 +139,21 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         hold(places, places_in(value))
         if isinstance(key, str) and not container.is_guess:  # it is no tensor, and no other key names this item
             container.members[name] = value
+            container.forget_answers()
         else:
             forget_contents(container.places)
             container.forget_members(only_items=True)
-    elif isinstance(container, dict) and container and any(map(_is_open, (key, *container))):
+    elif isinstance(container, dict) and container and any(map(is_open_key, (key, *container))):
         raise TypeError(key)
     else:
         container[key] = value
 
 
-def _or_open(value: Any, name: str) -> Any:
-    return OpenValue(name) if value is UNSET else value
+def _or_open(value: Any, name: str, owner: UserModule | UserClass) -> Any:
+    if value is UNSET and ("missing", owner, name) not in now().memo:
+        now().memo["missing", owner, name] = OpenValue(name, is_guess=True)
+        now().memo["missing", owner, name].owner = owner
+    return now().memo["missing", owner, name] if value is UNSET else value
 
 
 def bound(member: Any, instance: UserObject | None, kind: UserClass) -> Any:
@@ -142,23 +169,39 @@ def bound(member: Any, instance: UserObject | None, kind: UserClass) -> Any:
 def set_attribute(owner: Any, name: Any, value: Any) -> None:
     if not isinstance(name, str):
         raise TypeError(name)
-    if isinstance(owner, TensorView) and name in ("data", "shape"):
+    if name.startswith("__") and name.endswith("__") and name not in _LABELS:
+        now().give_up(f"an assignment to {name}")
+    elif isinstance(owner, TensorView) and name in ("data", "shape"):
         owner._become(as_tensor(value) if name == "data" else owner.view(value))
     elif isinstance(owner, TensorView) and name in ("dtype", "strides"):
         owner._become(unknown_tensor(name, owner))
+    elif isinstance(owner, TensorView) and name in ("real", "imag", "flat"):
+        owner._in_place(value)
     elif isinstance(owner, TensorView):
         owner._members[name] = value
+        hold(below(owner._storage.places, name), places_in(value))  # a view leads back to it
     elif isinstance(owner, OpenValue) and name == "data" and isinstance(value, TensorView | OpenValue):
         as_tensor(owner)._become(as_tensor(value))
     elif isinstance(owner, OpenValue):
         hold(owner.places_at(name), places_in(value))
+        owner.forget_answers()
         owner.members[name] = derived(name, value) if owner.is_guess else value  # it may have a setter
     elif isinstance(owner, LibraryName):
         unknown_result(name, owner, value)
+        if isinstance(value, UserFunction) and owner.path.partition(".")[0] in PACKAGES:
+            now().give_up(f"another {owner.path}.{name}")
+    elif (
+        isinstance(owner, UserObject)
+        and isinstance(owner.kind.find(name), OpenValue)
+        and name not in owner.kind.all_fields()
+    ):
+        unknown_result(name, owner, value)  # the class may hold a descriptor
     elif isinstance(owner, UserModule):
         owner.rebound[name] = value
     elif isinstance(getattr(owner, "members", None), dict):
         owner.members[name] = value
+    elif name not in _LABELS:
+        now().give_up(f"an assignment to {name}")
 
 
 def plain(value: Any) -> Any:
@@ -191,7 +234,8 @@ def equal(left: Any, right: Any) -> Any:
         if getattr(one, "stands_for", None) is not None and isinstance(other, str | UserObject):
             return now().guess(False)  # it was taken for a number by another comparison
     if left is not right and not any(isinstance(each, OpenValue) for each in (left, right)):
-        if any(isinstance(each, UserObject) and each.kind.all_fields() for each in (left, right)):
+        are_methods = isinstance(left, partial) and isinstance(right, partial) and left.func is right.func
+        if are_methods or any(isinstance(each, UserObject) and each.kind.all_fields() for each in (left, right)):
             return now().guess()
         if any(isinstance(each, LibraryName) and not each.path.startswith("triton.language") for each in (left, right)):
             return (type(left) is type(right) and left == right) or now().guess(False)
@@ -250,11 +294,13 @@ def _start_together(one: TensorView, other: TensorView) -> Any:
 
 
 def contains(item: Any, container: Any) -> Any:
+    if isinstance(item, str) and isinstance(whole := tested(container), OpenValue):
+        return whole.ask(("in", item), False)
     if isinstance(container, OpenValue | LibraryName) or (isinstance(container, str) and not isinstance(item, str)):
-        return now().guess(False, getattr(container, "is_guess", False) or not isinstance(item, str))
+        return now().guess(False, about=sources_of(item) | getattr(container, "follows_from", frozenset()))
     if isinstance(container, str | range) and isinstance(item, str | int) and not hasattr(item, "origin"):
         return item in container
-    choices = [plain(each) for each in container]
+    choices = [plain(each) for each in items_of(container, in_any_order=True)]
     if isinstance(item, Integer | OpenValue) and choices and all(type(each) is int for each in choices):
         return all_hold([item == each for each in choices], "||")
     return any(equal(item, each) for each in choices)
@@ -269,7 +315,7 @@ def item_of(container: Any, key: Any) -> Any:
         if container.is_tensor or any(isinstance(each, slice) for each in (key if isinstance(key, tuple) else [key])):
             return as_tensor(container)[key]
         return container.member(_memo_key(key))
-    if isinstance(container, dict) and isinstance(key, OpenValue | Integer | ElementType):
+    if isinstance(container, dict) and (is_open_key(key) or isinstance(key, ElementType)):
         return next(value for each, value in container.items() if equal(key, each))
     if (
         isinstance(container, list | tuple)

@@ -7,23 +7,21 @@ import ast
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from raceproof.core.source import Location
 from raceproof.project.python.execution import Raised, now
 from raceproof.project.python.files import (
     ProjectFiles,
     PythonFile,
-    exposed_names,
-    guards_of,
-    lent_names,
     mentioned_names,
-    mutated_names,
+    parameters_of,
 )
 from raceproof.project.python.integers import Integer
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.places import ANYWHERE
-from raceproof.project.python.tensors import TensorView
+
+_PLAIN_BASES = ("Module", "Function", "ABC", "NamedTuple", "object")
+OPEN_KEYWORDS = "**"  # under this name, a call passes the open value of `**rest`
 
 
 class CallRunner(Protocol):
@@ -33,7 +31,10 @@ class CallRunner(Protocol):
     def run_function(self, function: "UserFunction", scope: "Namespace") -> Any: ...
     def module_at(self, stem: str) -> "UserModule": ...
     def left_behind(self, name: str, file: PythonFile, first: Any = UNSET) -> OpenValue: ...
-    def age(self, value: Any, file: PythonFile) -> None: ...
+    def as_left(self, module: "UserModule", name: str, value: Any, skipped: range) -> Any: ...
+
+    def joined(self, rest: OpenValue, known: dict[str, Any]) -> OpenValue: ...
+
     def watch(self, value: Any) -> None: ...
 
 
@@ -50,18 +51,24 @@ class UserModule:
         """The globals that functions and other modules assign to."""
         return self.scopes.setdefault(-1, Namespace(self)).variables
 
+    @property
+    def running(self) -> "Namespace | None":
+        """The scope of the statement that is running."""
+        return self.scopes[self._running[-1]] if self._running else None
+
     def run_statement(self, number: int) -> "Namespace":
         if number not in self.scopes and self.file:
             scope = self.scopes[number] = Namespace(self, before=number)
             self._running.append(number)
-            place = now().place
-            now().setups += 1
+            walk = now()
+            outer = walk.place, walk.handlers, walk.is_asserting, walk.is_decorating  # of the code that needs it
+            walk.setups, walk.handlers, walk.is_asserting, walk.is_decorating = walk.setups + 1, 0, False, False
             try:
                 self.runner.run_block([self.file.tree.body[number]], scope)
             finally:
                 self._running.pop()
-                now().setups -= 1
-                now().place = place
+                walk.setups -= 1
+                walk.place, walk.handlers, walk.is_asserting, walk.is_decorating = outer
         return self.scopes[number]
 
     def lookup(self, name: str, before: int | None = None) -> Any:
@@ -72,6 +79,8 @@ class UserModule:
         if name in self.rebound:
             return self.rebound[name]
         touched = self.file.touched
+        if before is None and self.running and name in self.running.variables:
+            return self.running.lookup(name)
         if before is None and self._running and (found := self.lookup(name, self._running[-1])) is not UNSET:
             return found
         end, latest = len(touched) if before is None else before, 0
@@ -81,44 +90,11 @@ class UserModule:
                 found = scope.variables.get(name, UNSET)
                 for module in scope.starred if found is UNSET else ():
                     found = module(name)
+                if isinstance(found, Deferred) and not isinstance(found := found(), list | dict | UserObject):
+                    return found
                 if found is not UNSET:
-                    return found() if isinstance(found, Deferred) else self._since(name, found, range(latest + 1, end))
+                    return self.runner.as_left(self, name, found, range(latest + 1, end))
         return UNSET
-
-    def _since(self, name: str, value: Any, skipped: range) -> Any:
-        """The global as the skipped statements, and functions that may have run, leave it."""
-        assert self.file
-        statements, held = self.file.tree.body, settled(value)
-        is_changed = any(file and name in file.changed_imports for file in self.runner.files.read.values())
-        if isinstance(held, TensorView):
-            is_changed |= self.file.moves_tensors
-            variables = (each for scope in self.scopes.values() for each in scope.variables.items())
-            views = {key for key, each in variables if isinstance(each, TensorView) and each._storage is held._storage}
-            if name in self.file.mutated_globals or any(exposed_names(statements[n]) & views for n in skipped):
-                held._storage.forget()
-        elif isinstance(held, Integer | OpenValue):
-            is_changed |= isinstance(held, OpenValue) and name in self.file.mutated_globals
-            mentions = (mentioned_names(statements[n]) for n in skipped if isinstance(held, OpenValue))
-            is_changed |= any(name in each and each & self.file.changers for each in mentions)
-        elif isinstance(held, UserFunction) and ("state", held) not in now().memo:
-            now().memo["state", held] = True
-            held.forget_state()
-        if isinstance(held, Integer | OpenValue | TensorView):
-            for number in guards_of(self.file, name, skipped, isinstance(held, TensorView)):
-                self.run_statement(number)
-        if isinstance(held, dict | list | UserObject | UserClass | UserFunction):
-            is_changed |= name in self.file.mutated_globals
-            is_changed |= isinstance(held, dict) and any(key in self.file.stored_keys for key in held)
-            is_changed |= isinstance(held, dict | list | UserObject) and any(
-                name in lent_names(statements[n], isinstance(held, UserObject)) for n in skipped
-            )
-        if not is_changed:
-            self.runner.age(held, self.file)
-            return value
-        if (self, name) not in now().memo:
-            now().memo[self, name] = self.runner.left_behind(name, self.file, held) if now().choose(False) else value
-        self.runner.watch(now().memo[self, name])
-        return now().memo[self, name]
 
     def member(self, name: str) -> Any:
         stem = os.path.join(self.stem, name)
@@ -156,12 +132,27 @@ class Namespace:
     starred: list[Callable[[str], Any]] = field(default_factory=list)
 
     def lookup(self, name: str, is_nested: bool = False) -> Any:
+        is_top = self.parent is None and self.before is not None
+        # A later statement, or a function, may have assigned to it since this statement did.
+        if is_top and is_nested and (found := self.module.lookup(name)) is not UNSET:
+            return found
+        if is_top and name in self.variables and name in self.module.rebound and self.module.file:
+            return self.module.runner.left_behind(name, self.module.file, self.variables[name])
         if name in self.variables and not (self.is_class and is_nested):
             found = self.variables[name]
             return found() if isinstance(found, Deferred) else found
         if self.parent:
             return self.parent.lookup(name, is_nested or self.before is None)
-        return self.module.lookup(name, None if is_nested else self.before)
+        return UNSET if is_top and is_nested else self.module.lookup(name, self.before)
+
+    def holder_of(self, name: str) -> "Namespace | None":
+        """The scope that has it, of those around a function's code. No statement is run."""
+        if name in self.variables and not self.is_class:
+            return self
+        if self.parent:
+            return self.parent.holder_of(name)
+        running = self.module.running
+        return running if running and name in running.variables else None
 
     def assign(self, name: str, value: Any) -> None:
         if name in self.global_names:
@@ -196,14 +187,17 @@ class UserFunction:
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         spec, names = self.node.args, [each.arg for each in self.parameters]
         positional = names[: len(names) - len(spec.kwonlyargs)]
-        own = {name: value for name, value in named.items() if name in names}
-        bound = {**self.defaults, **dict(zip(positional, arguments, strict=False)), **own}
+        own = {name: value for name, value in named.items() if name in names[len(spec.posonlyargs) :]}
+        given = {**self.defaults, **dict(zip(positional, arguments, strict=False)), **own}
+        rest = named.pop(OPEN_KEYWORDS, None)
+        bound = {name: given[name] if name in given else open_keyword(name, rest) for name in names}
         if spec.vararg:
             bound[spec.vararg.arg] = arguments[len(positional) :]
         if spec.kwarg:
             bound[spec.kwarg.arg] = {name: value for name, value in named.items() if name not in own and name[0] != "*"}
         bound |= {name[1:]: value for name, value in named.items() if name[0] == "*"}  # of a start, whose rest is open
-        bound |= {name: OpenValue(name) for name in names if name not in bound}
+        if spec.kwarg and rest is not None:
+            bound[spec.kwarg.arg] = self.scope.module.runner.joined(rest, bound[spec.kwarg.arg])
         results = {} if self.results is None else self.results
         key = () if self.results is None else tuple(_cache_key(bound[name]) for name in sorted(bound))
         shared = (each for each, result in results.items() if not isinstance(result, int | Integer))
@@ -216,13 +210,15 @@ class UserFunction:
             self.scope.module.runner.watch(results[key])
         return results[key]
 
-    def forget_state(self) -> None:
-        """Opens the variables that a closure changes in the call which made it, since it may have run unseen."""
-        if self.scope.before is None and isinstance(self.node, ast.FunctionDef):
-            rebound = {name for each in ast.walk(self.node) if isinstance(each, ast.Nonlocal) for name in each.names}
-            changed = rebound | (mutated_names(*self.node.body) - {each.arg for each in self.parameters})
-            for name in sorted(changed & self.scope.variables.keys()):
-                self.scope.variables[name] = OpenValue(name, ANYWHERE, is_guess=True)
+    def captured(self) -> list[tuple[Namespace, str]]:
+        """The variables that it names of the calls, or the statement, around it."""
+        names = sorted(mentioned_names(self.node) - parameters_of(self.node))
+        return [(scope, name) for name in names if (scope := self.scope.holder_of(name))]
+
+
+def open_keyword(name: str, rest: OpenValue | None) -> Any:
+    """For a parameter that a call does not name. It may come from `**rest`."""
+    return OpenValue(name, is_guess=True) if rest is None else rest.member((name,))
 
 
 def _may_equal(one: Any, other: Any) -> bool:
@@ -268,6 +264,15 @@ class UserClass:
         bases = (base for each in self.lineage() for base in each.bases)
         return any(str(getattr(base, "path", "")).rpartition(".")[2] in names for base in bases)
 
+    @property
+    def has_unread_base(self) -> bool:
+        """One that may set any attribute."""
+        bases = (base for each in self.lineage() for base in each.bases if not isinstance(base, UserClass))
+        return any(
+            str(getattr(base, "path", getattr(base, "name", ""))).rpartition(".")[2] not in _PLAIN_BASES
+            for base in bases
+        )
+
     def all_fields(self) -> list[str]:
         return list(dict.fromkeys(name for each in reversed(self.lineage()) for name in each.fields))
 
@@ -275,14 +280,24 @@ class UserClass:
         if any(each.hooks for each in self.lineage()) or self.derives_from("Enum", "IntEnum", "StrEnum", "Flag"):
             raise TypeError(self)  # so its instance is an open value, and its methods are unknown code
         made = UserObject(self, arguments=(*arguments, *named.values()))
-        if self.find("__init__") is UNSET:
-            fresh = {name: each for name in self.all_fields() if isinstance(each := self.find(name), DefaultFactory)}
-            made.members.update({name: each.make() for name, each in fresh.items()})
-            made.members.update(zip(self.all_fields(), arguments, strict=False), **named)
-        for name, given in (("__init__", (arguments, named)), ("__post_init__", ((), {}))):
-            if callable(method := self.find(name)):
-                method(made, *given[0], **given[1])
+        (constructor_of(self.lineage()) or self.fill_fields)(made, *arguments, **named)
         return made
+
+    def fill_fields(self, made: "UserObject", /, *arguments: Any, **named: Any) -> None:
+        """The constructor of a dataclass or a named tuple."""
+        rest = named.pop(OPEN_KEYWORDS, None)
+        fresh = {name: each for name in self.all_fields() if isinstance(each := self.find(name), DefaultFactory)}
+        made.members.update({name: open_keyword(name, rest) for name in self.all_fields() if rest is not None})
+        made.members.update({name: each.make() for name, each in fresh.items()})
+        made.members.update(zip(self.all_fields(), arguments, strict=False), **named)
+        if callable(finish := made.kind.find("__post_init__")):
+            finish(made)
+
+
+def constructor_of(lineage: list[UserClass]) -> Any:
+    """None if none of the classes has one."""
+    first = next((each for each in lineage if each.fields or "__init__" in each.members), None)
+    return first and first.members.get("__init__", first.fill_fields)
 
 
 @dataclass(eq=False)
@@ -290,6 +305,7 @@ class UserObject:
     kind: UserClass
     members: dict[str, Any] = field(default_factory=dict)
     arguments: tuple[Any, ...] = ()  # a library's base class may keep these in members of its own
+    is_given: bool = False  # by a caller out of sight, which may have added attributes
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         method = next(filter(callable, map(self.kind.find, ("__call__", "forward"))))
@@ -301,8 +317,17 @@ class UserObject:
         return (self.members.get(name, self.kind.find(name)) for name in self.kind.all_fields())
 
 
+class Inherited(NamedTuple):
+    """`super()`."""
+
+    instance: UserObject
+    classes: list[UserClass]
+
+
 class LibraryObject:
     """An object of a library's that has just the given members. Any other is open."""
+
+    arguments: tuple[Any, ...] = ()  # those others may be these
 
     def __init__(self, **members: Any) -> None:
         self.members = members

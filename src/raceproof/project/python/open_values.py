@@ -9,11 +9,13 @@ from typing import Any
 
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python.execution import InputGuess, Relearn, now
-from raceproof.project.python.integers import Integer, Real, new_integer
+from raceproof.project.python.integers import Integer, Real, new_integer, sources_of
 from raceproof.project.python.knowledge import INT32
 from raceproof.project.python.places import ANY_KEY, Places, below, root, with_held, within
 
 UNSET: Any = object()
+# Of a tensor, each of these attributes is a view. Any other is a member of some holder, and apart from the rest.
+_SAME_MEMORY = ("data", "base", "_base", "H", "_data", "_local_tensor", "gpu_data", "gpudata")
 
 
 def settled(value: Any) -> Any:
@@ -51,6 +53,7 @@ class OpenValue:
         self.may_be_strided = False  # it may be a view that skips or repeats elements
         self.matters_as_tensor = False  # the walk has gone on as if it were none
         self.is_guess = is_guess  # the program relates it to other values in a way that was not read
+        self.follows_from: frozenset[str] = frozenset()  # variables, if it is a guess
         self.default = default
         self.value: Any = UNSET
         self.truth: bool | None = None
@@ -58,18 +61,36 @@ class OpenValue:
         self.excluded: list[Any] = []
         self.members: dict[Any, Any] = {}
         self._place = now().place
+        self._answers, self._was_changed = dict[Any, bool](), False
         self._real: Real | None = None
         self._length: Integer | None = None
 
+    @property
+    def sources(self) -> frozenset[str]:
+        """Its name is that of the variable that it may yet become."""
+        return self.follows_from | {self.name} if self.value is UNSET else sources_of(self.value)
+
+    def guess(self, first: bool) -> bool:
+        return now().guess(first, self.is_guess, self.follows_from)
+
+    def ask(self, question: Any, first: bool) -> bool:
+        """Such as whether it has a key. The answer stands until it changes."""
+        if question not in self._answers:
+            self._answers[question] = now().guess(first, self.is_guess or self._was_changed, self.follows_from)
+        return self._answers[question]
+
+    def forget_answers(self) -> None:
+        self._answers, self._was_changed = {}, True
+
     def length(self) -> Integer:
         if self._length is None:
-            self._length = new_integer(f"{self.name}_length", (int(bool(self.truth)), INT32[1]), self.is_guess)
+            self._length = new_integer(f"{self.name}_length", (int(bool(self.truth)), INT32[1]), self.is_guess, self)
             self.matters_as_tensor = True
         return self._length
 
     def as_real(self) -> Real:
         if self._real is None:
-            self._real = Real(is_free=not self.is_guess)
+            self._real = Real(self, is_free=not self.is_guess)
         return self._real
 
     def as_integer(self) -> Any:
@@ -81,7 +102,7 @@ class OpenValue:
             if isinstance(self.default, int):
                 knowledge.preferred[variable.name] = int(self.default)
             if self.is_guess or self._real is not None:
-                knowledge.guessed[variable.name] = str(self._place)
+                knowledge.guessed[variable.name], now().sources[variable.name] = str(self._place), self.follows_from
             if self.truth is not None:
                 now().assume((self.value != 0 if self.truth else self.value == 0).expression)
         return self.value.as_integer() if isinstance(self.value, OpenValue) else self.value
@@ -93,6 +114,7 @@ class OpenValue:
 
     def forget_members(self, only_items: bool = False) -> None:
         """Unknown code may have changed them."""
+        self.forget_answers()
         if self._length is not None:
             self._length = new_integer(f"{self.name}_length", (0, INT32[1]), is_guess=True)
         for key, old in [each for each in self.members.items() if not only_items or isinstance(each[0], tuple)]:
@@ -111,11 +133,14 @@ class OpenValue:
     def part(self, name: str, key: Any = ANY_KEY, is_guess: bool = False) -> "OpenValue":
         made = OpenValue(name, is_guess=is_guess or self.is_guess or self.has_changed)
         made.places, made.owner, made.may_be_strided = with_held(self.places_at(key)), self, self.may_be_strided
+        made.follows_from = self.follows_from
         return made
 
     def places_at(self, key: Any) -> Places:
         """An open or negative index may name the same item as any other."""
         match key:
+            case str(name) if name in _SAME_MEMORY:
+                return below(self.places, "data")
             case str(name) | (str(name),):
                 return below(self.places, name)
             case (int(index),) if index >= 0:
@@ -129,7 +154,7 @@ class OpenValue:
 
     def is_none(self) -> bool:
         if self.value is UNSET and self.may_be_none and not self.truth:
-            self.value, self.may_be_none = None if now().guess(False, self.is_guess) else UNSET, False
+            self.value, self.may_be_none = None if self.guess(False) else UNSET, False
         return self.value is None
 
     def __bool__(self) -> bool:
@@ -138,7 +163,7 @@ class OpenValue:
         if self._length is not None:
             return bool(self._length)
         if self.truth is None:
-            self.truth = now().guess(self.default is not False, self.is_guess)
+            self.truth = self.guess(self.default is not False)
         return self.truth
 
     def __eq__(self, other: Any) -> Any:
@@ -154,7 +179,7 @@ class OpenValue:
             return self.as_integer() == other.as_integer()
         if any(each is other or (isinstance(each, str | LibraryName) and each == other) for each in self.excluded):
             return False
-        if now().guess(not isinstance(self.default, str) or self.default == other, self.is_guess):
+        if self.guess(not isinstance(self.default, str) or self.default == other):
             self.value = other
             return True
         self.excluded.append(other)

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from raceproof.core.observations import current, observed
@@ -25,10 +26,12 @@ from raceproof.project.languages import version_problem
 from raceproof.project.prepared import Prepared, Selected
 from raceproof.project.python import settling
 from raceproof.project.python.covering import merged
-from raceproof.project.python.exploration import Explorer, is_kernel_definition
+from raceproof.project.python.element_types import DEFAULT_TYPE, type_name
+from raceproof.project.python.exploration import Explorer
 from raceproof.project.python.files import ProjectFiles, PythonFile
 from raceproof.project.python.numba_checks import numba_check
 from raceproof.project.python.records import LaunchRecord
+from raceproof.project.python.starts import is_kernel_definition
 from raceproof.project.python.triton_checks import triton_checks
 from raceproof.project.request import KernelSettings, Request, Unit
 from raceproof.project.tree import is_shared_folder, walk
@@ -45,7 +48,11 @@ def prepare_python(unit: Unit, request: Request) -> Prepared:
     definitions = [
         each for each in ast.walk(main.tree) if isinstance(each, ast.FunctionDef) and is_kernel_definition(each, main)
     ]
-    records = list(unit.captured) or _read_launches(unit, request, files, main, definitions, capability)
+    read = partial(_read_launches, unit, request, files, main, definitions, capability)
+    records = list(unit.captured) or read("float16" if "tl.dot(" in main.text else "float32")
+    typed = [each for each in map(type_name, request.launch.words.values()) if each and "float" in each]
+    if len(set(typed)) == 1 and any(each.startswith(DEFAULT_TYPE) for record in records for each in record.premises):
+        records = read(typed[0])  # the wrapper's tests of a type must agree with the user
     current().is_repeatable &= not unit.captured
     kernels: dict[Location, list[LaunchRecord]] = defaultdict(list)
     for record in records:
@@ -79,10 +86,15 @@ def prepare_python(unit: Unit, request: Request) -> Prepared:
 
 
 def _read_launches(
-    unit: Unit, request: Request, files: ProjectFiles, main: PythonFile, kernels: list[ast.FunctionDef], capability: int
+    unit: Unit,
+    request: Request,
+    files: ProjectFiles,
+    main: PythonFile,
+    kernels: list[ast.FunctionDef],
+    capability: int,
+    dtype: str,
 ) -> list[LaunchRecord]:
     """Those of the file's own kernels, from any file. For a file that the user named, also those that it makes."""
-    dtype = "float16" if "tl.dot(" in main.text else "float32"
     explorer, names = Explorer(files, capability, dtype), {each.name for each in kernels}
     if not (request.no_launches or unit.no_launches):
         explorer.read(main, names)

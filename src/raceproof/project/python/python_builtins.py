@@ -11,16 +11,16 @@ from typing import Any
 
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import members
-from raceproof.project.python.escapes import as_sequence, places_in
-from raceproof.project.python.execution import now
-from raceproof.project.python.integers import Integer, Real, all_hold, condition_of, extreme, new_integer
+from raceproof.project.python.escapes import as_sequence, derived, places_in
+from raceproof.project.python.execution import Raised, now
+from raceproof.project.python.integers import Integer, Real, all_hold, condition_of, extreme, new_integer, sources_of
+from raceproof.project.python.iterators import MAX_ITEMS, LazyItems, SetItems, items_of, iterate
 from raceproof.project.python.knowledge import SIZES
 from raceproof.project.python.objects import DefaultFactory, UserClass, UserFunction, UserModule, UserObject, refuse
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.shapes import Dimensions
 from raceproof.project.python.tensors import TensorView, as_tensor
 
-MAX_ITEMS = 4096
 _TENSOR_CLASSES = ("Tensor", "ndarray", "DeviceNDArray")
 
 
@@ -30,32 +30,12 @@ class OpenRange:
     stop: Any
     step: Any
 
-    def has_items(self) -> bool:
+    def __bool__(self) -> bool:
         return bool(self.start < self.stop if self.step > 0 else self.start > self.stop)
 
 
-class _Iterator(list[Any]):
-    """The items of `zip` or `map`, which only their first reader gets."""
-
-    is_used = False
-
-
-def items_of(value: Any) -> list[Any]:
-    """Raises TypeError if their number is open or large."""
-    if isinstance(value := members.plain(value), OpenValue | TensorView):
-        raise TypeError(value)
-    if isinstance(value, _Iterator):
-        if value.is_used:
-            raise TypeError(value)
-        value.is_used = True
-    items = list(itertools.islice(value, MAX_ITEMS + 1))
-    if len(items) > MAX_ITEMS:
-        raise TypeError(value)
-    return items
-
-
 def distinct_items(items: Iterable[Any]) -> list[Any]:
-    found = members.SetItems()
+    found = SetItems()
     for item in items:
         if isinstance(item, LibraryName | TensorView) or not members.contains(item, found):
             found.append(item)
@@ -63,7 +43,9 @@ def distinct_items(items: Iterable[Any]) -> list[Any]:
 
 
 def _range(*ends: Any) -> Any:
-    ends = tuple(OpenValue("count") if isinstance(each, LibraryName | TensorView) else each for each in ends)
+    ends = tuple(
+        OpenValue("count", is_guess=True) if isinstance(each, LibraryName | TensorView) else each for each in ends
+    )
     ends = tuple(each.as_integer() if isinstance(each, OpenValue) else members.plain(each) for each in ends)
     if all(isinstance(each, int) for each in ends) and len(range(*ends)) <= MAX_ITEMS:
         return range(*ends)
@@ -71,10 +53,10 @@ def _range(*ends: Any) -> Any:
 
 
 def _extreme(op: str, *values: Any, **named: Any) -> Any:
-    items = [members.plain(each) for each in (values if len(values) > 1 else items_of(values[0]))]
-    if named or not any(isinstance(each, Integer | OpenValue) for each in items):
+    items = [members.plain(each) for each in (values if len(values) > 1 else items_of(values[0], not named))]
+    if named or len(items) < 2 or not any(isinstance(each, Integer | OpenValue) for each in items):
         return (min if op == "min" else max)(items, **named)
-    return Real() if any(isinstance(each, float | Real) for each in items) else extreme(op, *items)
+    return Real(*items) if any(isinstance(each, float | Real) for each in items) else extreme(op, *items)
 
 
 def _int(value: Any = 0) -> Any:
@@ -89,7 +71,7 @@ def _int(value: Any = 0) -> Any:
 def _float(value: Any) -> Any:
     if isinstance(value, OpenValue | Real):
         return value.as_real() if isinstance(value, OpenValue) else value
-    return float(value) if isinstance(value, int | float | str) else Real()
+    return float(value) if isinstance(value, int | float | str) else Real(value)
 
 
 def _len(value: Any) -> Any:
@@ -118,35 +100,60 @@ def _is_of(value: Any, kind: Any) -> bool:
             return not (is_optional and value.is_none())
         if name in ("bool", "int", "float", "str") and value.default is not UNSET and value.default is not None:
             return type(value.default).__name__ == name
-        if (key := ("is", value.name, name or kind.name)) not in now().memo:
-            now().memo[key] = now().guess(name in ("bool", "int"), value.is_guess)
-        return bool(now().memo[key])
-    if isinstance(value, UserObject):
-        bases = [base for each in value.kind.lineage() for base in each.bases if not isinstance(base, OpenValue)]
-        return kind in (value.kind, *bases)
+        answers = now().memo.setdefault(("is", value.name), {})
+        if (key := name or kind.name) not in answers:
+            answers[key] = now().guess(name in ("bool", "int"), value.is_guess or any(answers.values()))
+        return bool(answers[key])
+    known = _is_surely_of(value, kind, name)
+    return now().guess(False) if known is None else known
+
+
+def _is_surely_of(value: Any, kind: Any, name: str) -> bool | None:
+    """None unless both the value's class and those below `kind` are known."""
+    is_builtin = name in ("bool", "int", "float", "str", "tuple", "list", "dict") and not isinstance(kind, LibraryName)
     match value:
+        case UserObject():
+            bases = [base for each in value.kind.lineage() for base in each.bases if not isinstance(base, OpenValue)]
+            is_open = value.kind.has_unread_base or value.kind.derives_from("NamedTuple")
+            return kind in (value.kind, *bases) or (None if is_open and not isinstance(kind, UserClass) else False)
+        case TensorView() if name in _TENSOR_CLASSES:
+            return True if name == "Tensor" and not value._storage.follows_numpy else now().guess()
         case TensorView():
-            if name.endswith("Tensor") and name != "Tensor":
+            if name.endswith("Tensor"):
                 now().premises[f"no tensor is a {name}"] = None
-            return name in _TENSOR_CLASSES or (
-                name == "Parameter" and not value._storage.allocated_at and now().choose()
-            )
-        case Integer():
-            return name == "int" or (name == "bool" and value.is_test)
-        case Real():
-            return name == "float"
-    return name == getattr(value, "class_name", None) or any(each.__name__ == name for each in type(value).__mro__)
+            return name == "Parameter" and not value._storage.allocated_at and now().choose()
+        case _ if isinstance(kind, UserClass) or name in _TENSOR_CLASSES:
+            return None if isinstance(value, LibraryName) else False
+        case Integer() | Real() if is_builtin:
+            return name == "float" if isinstance(value, Real) else name == "int" or (name == "bool" and value.is_test)
+        case SetItems() | LibraryName():
+            return None
+        case _ if is_builtin:
+            return any(each.__name__ == name for each in type(value).__mro__)
+        case None | int() | float() | str() | Integer() | Real() if isinstance(kind, LibraryName):
+            return False
+    return name == getattr(value, "class_name", None) or None
 
 
 def _callable(value: Any) -> bool:
-    return now().choose() if isinstance(value, OpenValue) else callable(value) or isinstance(value, LibraryName)
+    if isinstance(value, OpenValue):
+        return value.ask("callable", True)
+    if isinstance(value, UserObject):
+        return any(value.kind.find(name) is not UNSET for name in ("__call__", "forward"))
+    return callable(value) or isinstance(value, LibraryName)
 
 
 def _getattr(owner: Any, name: str, default: Any = UNSET) -> Any:
+    if isinstance(owner, UserModule | UserObject | UserClass) and not isinstance(name, str):
+        return derived("member", owner, default)
+    if not isinstance(name, str):
+        raise TypeError(name)
     return now().memo["attribute"](owner, name) if default is UNSET or _hasattr(owner, name) else default
 
 
 def _hasattr(owner: Any, name: str) -> bool:
+    if not isinstance(name, str):
+        return now().guess()
     if isinstance(owner, LibraryName):
         if name in ("npu", "xpu", "mlu", "mtia") or settled(now().memo["attribute"](owner, name)) is None:
             return False
@@ -157,15 +164,38 @@ def _hasattr(owner: Any, name: str) -> bool:
     if isinstance(owner, UserModule):
         return owner.member(name) is not UNSET
     if hasattr(owner, "members"):
-        return (name in owner.members and not isinstance(owner.members[name], OpenValue)) or now().guess(
-            is_guess=not isinstance(owner, OpenValue) or owner.is_guess
-        )
-    return hasattr(owner, name) or name == "size" or (isinstance(owner, TensorView) and now().guess())
+        is_set = name in owner.members and not isinstance(owner.members[name], OpenValue)
+        return is_set or (owner.ask(("has", name), True) if isinstance(owner, OpenValue) else now().guess())
+    if isinstance(owner, TensorView):
+        return name == "size" or name in owner._members or hasattr(owner, name) or now().guess()
+    if isinstance(owner, Integer | Real):
+        return hasattr(0 if isinstance(owner, Integer) else 0.0, name)
+    return (
+        hasattr(owner, name) if type(owner) in (type(None), bool, int, float, str, tuple, list, dict) else now().guess()
+    )
 
 
-def _listing(function: Callable[..., Iterable[Any]], first: int = 0) -> Callable[..., list[Any]]:
-    """Makes it eager, and keeps it away from what has no end."""
-    return lambda *given, **named: _Iterator(items_of(function(*given[:first], *map(items_of, given[first:]), **named)))
+def _lazy(function: Callable[..., Iterable[Any]], first: int = 0) -> Callable[..., LazyItems]:
+    """The arguments from the `first` on are sequences."""
+    return lambda *given, **named: LazyItems(
+        function(*given[:first], *map(iterate, given[first:]), **named), lambda: given
+    )
+
+
+def _next(items: LazyItems, *default: Any) -> Any:
+    for item in itertools.chain(iterate(items), default):
+        return item
+    raise Raised("StopIteration")
+
+
+def _text(value: Any) -> Any:
+    return str(value) if isinstance(value, str | int) else open_text(value)
+
+
+def open_text(*parts: Any) -> OpenValue:
+    made = OpenValue("text", is_guess=True)
+    made.follows_from = sources_of(*parts)
+    return made
 
 
 class OpenRows(OpenValue):
@@ -177,9 +207,9 @@ class OpenRows(OpenValue):
 
 
 def has_items(source: Any) -> bool:
-    if isinstance(source, OpenRange):
-        return source.has_items()
-    return isinstance(source, TensorView) or (bool(source) if isinstance(source, OpenValue) else now().guess())
+    return isinstance(source, TensorView) or (
+        bool(source) if isinstance(source, OpenValue | OpenRange) else now().guess()
+    )
 
 
 def any_item(name: str, source: Any, is_guess: bool) -> Any:
@@ -194,12 +224,12 @@ def any_item(name: str, source: Any, is_guess: bool) -> Any:
 
 def _zip(*columns: Any, **named: Any) -> Any:
     is_open = any(isinstance(each, OpenValue | TensorView | OpenRange) for each in columns)
-    return OpenRows(*columns) if is_open else _listing(zip)(*columns, **named)
+    return OpenRows(*columns) if is_open else _lazy(zip)(*columns, **named)
 
 
 def _enumerate(items: Any, start: Any = 0) -> Any:
     is_open = isinstance(items, OpenValue | TensorView | OpenRange)
-    return OpenRows(None, items) if is_open else list(enumerate(items_of(items), start))
+    return OpenRows(None, items) if is_open else LazyItems(enumerate(iterate(items), start), lambda: [items])
 
 
 def _marked(binding: str, function: UserFunction) -> UserFunction:
@@ -223,11 +253,11 @@ BUILTINS: dict[str, Any] = {
     "bool": _named(
         "bool", lambda value: all_hold([value]) if isinstance(value, Integer) else bool(members.tested(value))
     ),
-    "str": _named("str", lambda value: str(value) if isinstance(value, str | int) else OpenValue("text")),
+    "str": _named("str", _text),
     "tuple": _named("tuple", lambda items=(): items if isinstance(items, Dimensions) else tuple(items_of(items))),
     "list": _named("list", lambda items=(): items_of(items)),
     "dict": dict,
-    "set": lambda items=(): distinct_items(items_of(items)),
+    "set": lambda items=(): distinct_items(items_of(items, True)),
     "len": _len,
     "isinstance": _isinstance,
     "getattr": _getattr,
@@ -240,20 +270,24 @@ BUILTINS: dict[str, Any] = {
     "print": lambda *_, **__: None,
     "exit": refuse,
     "enumerate": _enumerate,
-    "sum": lambda items, start=0: sum(items_of(items), start),
-    "any": lambda items: any(items_of(items)),
-    "all": lambda items: all(items_of(items)),
+    "sum": lambda items, start=0: sum(items_of(items, True), start),
+    "any": lambda items: any(map(members.tested, iterate(items))),
+    "all": lambda items: all(map(members.tested, iterate(items))),
     "zip": _zip,
-    "reversed": _listing(reversed),
-    "sorted": lambda items, **named: sorted(items_of(items), **named),
-    "map": _listing(map, 1),
-    "filter": _listing(filter, 1),
+    "reversed": lambda items: _lazy(iter)(items_of(items)[::-1]),
+    "iter": lambda items: _lazy(iter)(items),
+    "next": _next,
+    "sorted": lambda items, **named: sorted(items_of(items, not named), **named),
+    "map": _lazy(map, 1),
+    "filter": _lazy(filter, 1),
     **{name: functools.partial(_marked, name) for name in ("staticmethod", "classmethod", "property")},
 }
 
 
 def _real_function(name: str, *values: Any) -> Any:
-    return getattr(math, name)(*values) if all(isinstance(each, int | float) for each in values) else Real()
+    if isinstance(values[0], Integer) and name in ("sqrt", "log", "log2"):
+        now().require(condition_of(values[0] >= (name != "sqrt")), "ValueError")
+    return getattr(math, name)(*values) if all(isinstance(each, int | float) for each in values) else Real(*values)
 
 
 STANDARD_LIBRARY: dict[str, Any] = {
@@ -267,8 +301,8 @@ STANDARD_LIBRARY: dict[str, Any] = {
     "functools.reduce": lambda function, items, *start: functools.reduce(function, items_of(items), *start),
     "functools.cached_property": BUILTINS["property"],
     "dataclasses.field": lambda default=UNSET, default_factory=None, **_: _field(default, default_factory),
-    "itertools.product": _listing(itertools.product),
-    "itertools.chain": _listing(itertools.chain),
+    "itertools.product": _lazy(itertools.product),
+    "itertools.chain": _lazy(itertools.chain),
     "importlib.import_module": lambda name: _imported(name),
     "typing.TYPE_CHECKING": False,
     "typing.cast": lambda _, value: value,
@@ -301,6 +335,12 @@ def arithmetic(apply: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     """Refuses what would take Python long, such as `10 ** 10 ** 10`."""
     numbers = [abs(each) for each in (left, right) if isinstance(each, int)]
     is_repeated = apply is operator.mul and any(isinstance(each, str | list | tuple | bytes) for each in (left, right))
+    if isinstance(left, str) and not all(
+        isinstance(each, str | int | float) for each in (right if isinstance(right, tuple) else [right])
+    ):
+        raise TypeError(apply)  # the text of a value is not that of its model
+    if any(isinstance(each, SetItems) for each in (left, right)):
+        raise TypeError(apply)
     if is_repeated and max(map(operator.index, (each for each in (left, right) if hasattr(each, "__index__")))) > 4096:
         raise TypeError(apply)
     if any(each >> 256 for each in numbers) or (apply in (operator.pow, operator.lshift) and numbers[1:] > [256]):

@@ -12,6 +12,7 @@ from raceproof.frontend.python.functions import DeviceFunction, Unreadable
 from raceproof.project.python import usage as roles
 from raceproof.project.python.device_code import constant, described, global_value, only_loaded, usage_of
 from raceproof.project.python.element_types import ElementType, type_name
+from raceproof.project.python.escapes import places_in
 from raceproof.project.python.execution import Turns, now
 from raceproof.project.python.formulas import ONE, interval, operation, variables_in
 from raceproof.project.python.integers import Integer, Real, expression_of, new_integer
@@ -21,7 +22,7 @@ from raceproof.project.python.members import plain
 from raceproof.project.python.numba_signatures import declared_types
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import Places
-from raceproof.project.python.storages import Contents
+from raceproof.project.python.storages import Contents, TensorStorage
 from raceproof.project.python.tensors import CONTIGUOUS, TensorView, as_tensor
 
 _USUAL_BLOCK = 64
@@ -57,6 +58,7 @@ class ConstantArgument(NamedTuple):
     expression: Expression | None = None
     role: str = ""
     is_default: bool = False
+    is_guess: bool = False  # the program may never pass some of the choices
 
 
 class TupleArgument(NamedTuple):
@@ -105,6 +107,9 @@ def record_launch(
 ) -> None:
     site, tensors = now().place._replace(column=0), list[TensorView]()
     names = tuple(each.arg for each in kernel.function.parameters)
+    file = kernel.function.scope.module.file
+    if file and file.changes_configurations:
+        now().give_up("a change to an autotuner's configurations")
     blank = LaunchRecord(kernel.language, described(kernel), site if grid is not UNSET else None, names)
     try:
         for values, tuned in configured:
@@ -119,14 +124,42 @@ def record_launch(
         tensor._in_place(None)
 
 
+def _unmatched(record: LaunchRecord) -> str | None:
+    """Why the launch may be one that torch refuses: it sets one size against another that an operation related."""
+    # That an input is long enough is a condition, whatever its length is related to.
+    inputs = {
+        each.length for each in record.arguments.values() if isinstance(each, TensorArgument) and not each.allocated_at
+    }
+    numbers = [*_numbers(record.arguments.values()), *record.sizes.values()]
+    used = set().union(
+        *(_not_broadcast(each) for each in record.expressions() if each not in inputs or each in numbers)
+    )
+    places = (place for one, other, place in now().matched if one & used and other & used)
+    return next((f"the operation at {each._replace(column=0)} may refuse its shapes" for each in places), None)
+
+
+def _not_broadcast(size: Expression) -> set[str]:
+    """Its variables, but for those of a size that broadcasting gave."""
+    if isinstance(size, Operation):
+        return set() if size.op == "max" else set().union(*map(_not_broadcast, size.operands))
+    return variables_in(size)
+
+
 def _uncopied(values: dict[str, Any]) -> dict[str, TensorView]:
     """`x[:, :k].contiguous()` is no copy if `k` is the whole width. That matters where `x` is passed too."""
-    tensors, found = {name: each for name, each in values.items() if isinstance(each, TensorView)}, {}
+
+    def origins(tensor: TensorView) -> list[TensorStorage]:
+        return [tensor._storage, *(origins(tensor._storage.uncopied[1]) if tensor._storage.uncopied else ())]
+
+    tensors = {name: each for name, each in values.items() if isinstance(each, TensorView)}
+    given = list(tensors.values())
     for name, tensor in tensors.items():
-        test, source = tensor._storage.uncopied or (False, tensor)
-        if any(each._storage is source._storage for each in tensors.values()) and test:
-            found[name] = replace(tensor, _storage=source._storage, _offset=tensor._offset + source._offset)
-    return found
+        others = {storage for each in given if each._storage is not tensor._storage for storage in origins(each)}
+        while (step := tensor._storage.uncopied) and not others.isdisjoint(origins(step[1])) and step[0]:
+            tensor = tensors[name] = replace(
+                tensor, _storage=step[1]._storage, _offset=tensor._offset + step[1]._offset
+            )
+    return tensors
 
 
 class _RecordWriter:
@@ -164,7 +197,7 @@ class _RecordWriter:
             record.path = PathKnowledge() if now().target else knowledge
             record.premises = tuple(now().premises | self._premises)
             record.problem = now().problem or record.problem
-            record.turns = frozenset(now().forks)
+            record.turns, record.doubt = frozenset(now().forks), record.doubt or now().doubt or _unmatched(record)
             now().records.append(record)
 
     def _free_strides(self, names: list[str]) -> None:
@@ -212,7 +245,7 @@ class _RecordWriter:
         elif isinstance(value, Integer | Real) and is_memory:  # the result of arithmetic on a tensor
             if (operand := getattr(value, "stands_for", None)) is not None:
                 operand.require_tensor()
-            arguments[name] = self._tensor(name, as_tensor(OpenValue(name, is_guess=True)), stated)
+            arguments[name] = self._tensor(name, as_tensor(OpenValue(name, places_in(value), is_guess=True)), stated)
         elif isinstance(value, HostDescriptor):
             for size in map(expression_of, value.members["block_shape"]):
                 now().knowledge.preferred.update(dict.fromkeys(variables_in(size), _USUAL_BLOCK))
@@ -302,7 +335,7 @@ class _RecordWriter:
                 other = max(choices) + 1 if all(type(each) is int for each in choices) else None
                 choices += [0 if 0 not in choices else other] * (len(set(choices)) == 1 and other is not None)
                 choices += ["other"] * (len(set(choices)) == 1 and isinstance(choices[0], str))
-                return ConstantArgument(tuple(dict.fromkeys(choices)), is_default=True)
+                return ConstantArgument(tuple(dict.fromkeys(choices)), is_default=True, is_guess=value.is_guess)
             if value.truth is not None and role in (roles.FLAG, ""):
                 return ConstantArgument((value.truth,), role=roles.FLAG)
             value = value.as_integer()

@@ -17,7 +17,7 @@ from raceproof.host.launches import names_in
 from raceproof.ir.launch import Launch
 from raceproof.project.python import usage as roles
 from raceproof.project.python.covering import without_covered
-from raceproof.project.python.element_types import type_name
+from raceproof.project.python.element_types import DEFAULT_TYPE, type_name
 from raceproof.project.python.formulas import interval, operation, substituted, value_at, variables_in
 from raceproof.project.python.records import ConstantArgument, LaunchRecord, ScalarArgument, TensorArgument
 
@@ -59,6 +59,8 @@ def under_options(record: LaunchRecord, given: Launch) -> tuple[LaunchRecord, bo
             arguments[name] = old._replace(value=float(value) if "float" in old.dtype else Number(value))
         elif isinstance(old, ScalarArgument | TensorArgument) and (dtype := type_name(str(value))):
             arguments[name] = old._replace(dtype=dtype)
+            if any(each.startswith(DEFAULT_TYPE) and not each.endswith(f" {dtype}") for each in record.premises):
+                record = replace(record, doubt=f"the wrapper tests an element type, and was not read for {dtype}")
     known_values = {name: each for name, argument in arguments.items() if (each := _expression(argument)) is not None}
     for assumption in given.assumed():
         if names_in(assumption) <= known_values.keys():
@@ -88,7 +90,11 @@ def with_constants(record: LaunchRecord) -> Iterator[LaunchRecord]:
 
 def _guessed_constant(record: LaunchRecord, constants: Mapping[str, ConstantArgument]) -> str | None:
     guessed = record.knowledge.guessed.keys()
-    sizes = (name for name, each in constants.items() if each.expression and variables_in(each.expression) & guessed)
+    sizes = (
+        name
+        for name, each in constants.items()
+        if each.is_guess or (each.expression and variables_in(each.expression) & guessed)
+    )
     return next((f"only running the program would tell {name}; set it with --arg" for name in sizes), None)
 
 

@@ -1,5 +1,6 @@
 """Shapes and strides. An input has as few dimensions as the wrapper's use of its shape allows."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from raceproof.project.python.integers import (
     extreme,
     integer,
     new_integer,
+    sources_of,
 )
 from raceproof.project.python.knowledge import SIZES
 from raceproof.project.python.open_values import settled
@@ -130,6 +132,23 @@ def dense_strides(shape: Sequence[Any]) -> list[Any]:
 
 def is_same(left: Any, right: Any) -> bool:
     return bool(now().knowledge.truth(expression_of(left == right)))
+
+
+def _are_equal(left: Any, right: Any) -> bool:
+    differ = left != right
+    return not (differ if isinstance(differ, bool) else now().knowledge.allows(condition_of(differ)))
+
+
+def note_as_matched(*shapes: Sequence[Any]) -> None:
+    """An operation refuses most shapes that differ. No finding may rest on the sizes of two of them."""
+    for one, other in itertools.combinations(shapes, 2):
+        own, others = (
+            [a for a in first if not is_same(a, 1) and not any(_are_equal(a, b) for b in second)]
+            for first, second in ((one, other), (other, one))
+        )
+        names = set(sources_of(*own)), set(sources_of(*others))
+        if own and others and any(names):
+            now().matched.append((names[0] or names[1], names[1] or names[0], now().place))
 
 
 def regrouped_strides(shape: Sequence[Any], strides: Sequence[Any], wanted: Sequence[Any]) -> list[Any] | None:

@@ -10,6 +10,7 @@ from typing import Any
 from raceproof.project.python.escapes import derived, places_in, reachable, spoil
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import Integer
+from raceproof.project.python.iterators import LazyItems
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import hold
@@ -25,11 +26,13 @@ class Snapshot:
         is_scope = isinstance(scope, Namespace)
         every = list(reachable(scope, *(scope.module.scopes.values() if is_scope else ()), through_closures=is_scope))
         self._unspoiled = [each for each in every if isinstance(each, list | dict) and id(each) not in now().spoiled]
+        self._unread = [each for each in every if isinstance(each, LazyItems) and not each.is_used]
         self._containers = [(each, _items(each)) for each in every if isinstance(each, list | dict)]
         self._variables = [(each.variables, dict(each.variables)) for each in every if isinstance(each, Namespace)]
         self._tensors = [(each, _layout(each)) for each in every if isinstance(each, TensorView)]
         self._variables += [(each._members, dict(each._members)) for each, _ in self._tensors]
         self._members = [(each.members, dict(each.members)) for each in every if isinstance(each, _HOLDERS)]
+        self._rebound = (scope.module.rebound, set(scope.module.rebound)) if is_scope else ({}, set())
 
     def changes(self) -> dict[Place, Callable[[], Any]]:
         """Each with the step that opens it."""
@@ -37,6 +40,7 @@ class Snapshot:
         for container, old in self._containers:
             if id(container) not in now().spoiled and not _is_unchanged(old, _items(container)):
                 found[id(container), None] = partial(spoil, container, old)
+        found |= {(id(each), None): lambda: None for each in self._unread if each.is_used}  # it stays so
         for tensor, layout in self._tensors:
             if not _is_unchanged(layout, _layout(tensor)):
                 found[id(tensor), None] = partial(_open_tensor, tensor)
@@ -47,7 +51,9 @@ class Snapshot:
         for table, before in self._members:  # to read an attribute that nothing has set also adds one
             added = (key for key, held in table.items() if key not in before and getattr(held, "owner", None) is None)
             found |= {(id(table), key): partial(open_entry, table, key) for key in added}
-        return found
+        table, known = self._rebound  # to read a global adds an open value
+        assigned = (key for key, held in table.items() if key not in known and not getattr(held, "is_guess", False))
+        return found | {(id(table), key): partial(open_entry, table, key) for key in assigned}
 
     def is_outdated(self) -> bool:
         """Also if unknown code has changed a list, or a method an open value whose items were read."""

@@ -3,13 +3,15 @@
 import ast
 import operator
 import os
+import re
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from raceproof.frontend.python.functions import LibraryName
-from raceproof.project.python import lasting, libraries
+from raceproof.project.python import lasting, libraries, top_level
 from raceproof.project.python.conditions import Leave
-from raceproof.project.python.escapes import attempt, derived
+from raceproof.project.python.escapes import attempt, derived, unknown_result
 from raceproof.project.python.execution import Raised, TooLong, now
 from raceproof.project.python.files import (
     PACKAGES,
@@ -23,11 +25,22 @@ from raceproof.project.python.handlers import HandlerReader
 from raceproof.project.python.loops import LoopReader
 from raceproof.project.python.objects import Deferred, Namespace, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import OpenValue
+from raceproof.project.python.places import ANYWHERE
 from raceproof.project.python.snapshots import Snapshot
 from raceproof.project.python.tensors import TensorView, as_tensor
 
 MAX_CALL_DEPTH = 30
-_PLAIN_METHODS = ("__init__", "__post_init__", "__call__", "__repr__", "__str__", "__del__")
+_PLAIN_METHODS = (
+    "__init__",
+    "__post_init__",
+    "__call__",
+    "__repr__",
+    "__str__",
+    "__del__",
+    "__slots__",
+    "__constants__",
+    "__doc__",
+)
 _BASES_WITH_HOOKS = {
     "dict", "list", "tuple", "set", "int", "str", "OrderedDict", "defaultdict", "deque", "UserDict", "UserList",
 }  # fmt: skip
@@ -37,7 +50,7 @@ class WrapperReader(LoopReader, HandlerReader):
     """For one walk."""
 
     left_behind = staticmethod(lasting.left_behind)
-    age, watch = staticmethod(lasting.age), staticmethod(lasting.watch)
+    as_left, watch = staticmethod(top_level.as_left), staticmethod(lasting.watch)
 
     def __init__(self, files: ProjectFiles) -> None:
         self.files = files
@@ -45,6 +58,13 @@ class WrapperReader(LoopReader, HandlerReader):
         self.entered: set[ast.AST] = set()
         self._modules: dict[str, UserModule] = {}
         now().memo["attribute"] = self.attribute
+
+    @staticmethod
+    def joined(rest: OpenValue, known: dict[str, Any]) -> OpenValue:
+        """The `**kwargs` of a function that is given both."""
+        made = derived(rest.name, rest, known) if known else rest
+        made.members |= {(name,): each for name, each in known.items()}
+        return made
 
     def module_at(self, stem: str, path: str | None = None) -> UserModule:
         stem = os.path.abspath(stem).removesuffix("/__init__")
@@ -63,21 +83,29 @@ class WrapperReader(LoopReader, HandlerReader):
             if isinstance(node, ast.Lambda):
                 return self.value(node.body, scope)
             if is_generator(node):
-                return self._generated(node, scope)
+                return self._generated(function, scope)
             left = self.run_block(node.body, scope)
             return left.value if left else None
         finally:
             self._depth -= 1
             now().place = place
 
-    def _generated(self, node: ast.FunctionDef, scope: Namespace) -> OpenValue:
+    def _generated(self, function: UserFunction, scope: Namespace) -> OpenValue:
         """A generator runs to its end at once. That is wrong if it changes what its caller can see."""
-        first, before = len(self.yielded), Snapshot(scope.parent or scope)
-        self.run_block(node.body, scope)
+        node, walk = function.node, now()
+        assert isinstance(node, ast.FunctionDef)
+        first, launches = len(self.yielded), len(walk.records)
+        before = Snapshot(scope.parent or scope), Snapshot(tuple(scope.variables.values()))
+        is_entered = any("contextmanager" in mentioned_names(each) for each in node.decorator_list)
+        with nullcontext() if is_entered else self.perhaps_not_run(f"the generator {node.name}"):
+            self.run_block(node.body, scope)
         items, self.yielded[first:] = self.yielded[first:], []
-        if before.changes() or mutated_names(*node.body) - assigned_names(*node.body):
-            now().give_up(f"what the generator {node.name} changes")
-        return derived("generated", *items)
+        if any(each.changes() for each in before) or mutated_names(*node.body) - assigned_names(*node.body):
+            walk.give_up(f"what the generator {node.name} changes")
+        for record in walk.records[launches:]:
+            record.doubt = f"only running the program would tell how far the generator {node.name} runs"
+        # It may also run after its caller has changed what it reads.
+        return derived("generated", *items, *[function] * (len(walk.records) > launches))
 
     def run_block(self, statements: list[ast.stmt], scope: Namespace) -> Leave | None:
         for statement in statements:
@@ -90,8 +118,6 @@ class WrapperReader(LoopReader, HandlerReader):
         match node:
             case ast.Expr(value):
                 self.value(value, scope)
-            case ast.Assign([ast.Name()], ast.GeneratorExp()):
-                now().give_up("a generator that is kept for later")
             case ast.Assign(targets, value):
                 found = _named(self.value(value, scope), targets[0])
                 for target in targets:
@@ -107,6 +133,8 @@ class WrapperReader(LoopReader, HandlerReader):
                 new = old._in_place(step) if isinstance(old, TensorView) else self.combined(op, old, step)
                 if isinstance(old, list | dict) and type(new) is type(old):  # its other names see the change
                     new = _refilled(old, new)
+                elif isinstance(old, list | dict | OpenValue) and isinstance(new, OpenValue):
+                    unknown_result("items", old, step)
                 self.assign(target, new, scope)
             case ast.Delete(targets):
                 for target in targets:
@@ -141,9 +169,12 @@ class WrapperReader(LoopReader, HandlerReader):
             case ast.ClassDef(name, bases):
                 inner = Namespace(scope.module, scope, scope.before, is_class=True)
                 self.run_block(node.body, inner)
-                fields = [each.target for each in node.body if isinstance(each, ast.AnnAssign)]
                 parents = [self.value(each, scope) for each in bases]
+                annotated = [each for each in node.body if isinstance(each, ast.AnnAssign)]
+                fields = [each.target for each in annotated if "ClassVar" not in ast.unparse(each.annotation)]
                 made = UserClass(name, parents, inner.variables, list(map(ast.unparse, fields)), _hooks_of(node))
+                if not (node.decorator_list or made.has_unread_base or made.derives_from("NamedTuple")):
+                    made.fields = []
                 _make_enumerators(made)
                 scope.assign(name, self._decorated(made, node, scope))
             case ast.Import() | ast.ImportFrom():
@@ -173,21 +204,29 @@ class WrapperReader(LoopReader, HandlerReader):
                 attempt("item", operator.delitem, self.value(container, scope), self.value(key, scope))
             case ast.Attribute(owner, name):
                 getattr(self.value(owner, scope), "members", {}).pop(name, None)
+            case ast.Tuple(targets) | ast.List(targets):
+                for each in targets:
+                    self._delete(each, scope)
 
     def _decorated(self, value: Any, node: ast.FunctionDef | ast.ClassDef, scope: Namespace) -> Any:
         """A decorator with no model is taken to leave the function as it is."""
         for decorator in reversed(node.decorator_list):
             if isinstance(value, UserFunction) and "cached_property" in mentioned_names(decorator):
                 value.results = {}
-            if not callable(apply := self.value(decorator, scope)) and isinstance(value, UserClass):
-                continue
-            now().is_decorating = True
-            result = self.call("decorated", apply, [value], {})
-            now().is_decorating = False
-            if isinstance(apply, OpenValue | LibraryName) and result is value:
-                shown = ast.unparse(getattr(decorator, "func", decorator))
-                now().premises[f"@{shown} leaves its function as it is"] = None
-            value = value if isinstance(result, OpenValue) or result is None else result
+            if "abstractmethod" in mentioned_names(decorator):
+                return OpenValue(node.name, ANYWHERE, is_guess=True)  # a class out of sight supplies it
+            apply, shown = self.value(decorator, scope), ast.unparse(getattr(decorator, "func", decorator))
+            result, wrapped = value, len(now().memo.get("wrapped", ()))
+            if callable(apply) or not isinstance(value, UserClass):
+                now().is_decorating = True
+                result = self.call(shown.rpartition(".")[2], apply, [value], {})
+                now().is_decorating = False
+            is_lost = isinstance(result, OpenValue) or result is None
+            is_skipped = (result is value and not callable(apply)) or len(now().memo.get("wrapped", ())) > wrapped
+            if (is_lost or is_skipped) and not shown.endswith("dataclass"):
+                kind = "class" if isinstance(node, ast.ClassDef) else "function"
+                now().premises[f"@{shown} leaves its {kind} as it is"] = None
+            value = value if is_lost else result
         return value
 
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Namespace) -> None:
@@ -202,8 +241,10 @@ class WrapperReader(LoopReader, HandlerReader):
 
         for each in node.names:
             source, level = (each.name, 0) if isinstance(node, ast.Import) else (node.module or "", node.level)
-            if now().handlers and not level and not self.files.locate(source, scope.place(node).file, 0):
-                now().note_import(source)
+            if now().handlers:
+                now().note_import(
+                    source or each.name, bool(level or self.files.locate(source, scope.place(node).file, 0))
+                )
             top = each.name.partition(".")[0]
             if isinstance(node, ast.Import):
                 scope.assign(each.asname or top, Deferred(partial(imported, each.name if each.asname else top)))
@@ -218,8 +259,11 @@ class WrapperReader(LoopReader, HandlerReader):
 def _hooks_of(node: ast.ClassDef) -> list[str]:
     """The methods that Python calls unasked, and that the interpreter does not."""
     methods = [each for each in node.body if isinstance(each, ast.FunctionDef)]
+    fields = [each for each in node.body if isinstance(each, ast.AnnAssign)]
     setters = [each.name for each in methods if any("setter" in mentioned_names(part) for part in each.decorator_list)]
-    special = [each.name for each in methods if each.name.startswith("__") and each.name.endswith("__")]
+    special = [name for name in sorted(assigned_names(*node.body)) if name.startswith("__") and name.endswith("__")]
+    if re.search(r"InitVar|KW_ONLY|kw_only=|init=False", " ".join(map(ast.unparse, (*fields, *node.decorator_list)))):
+        special.append("__new__")  # its fields are not its constructor's parameters
     if any(mentioned_names(base) & _BASES_WITH_HOOKS for base in node.bases):
         special.append("__len__")
     if any(each.arg == "metaclass" and "ABCMeta" not in mentioned_names(each) for each in node.keywords):

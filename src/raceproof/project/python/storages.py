@@ -35,11 +35,13 @@ class TensorStorage:
         now().storages.append(self)
 
     def forget(self) -> None:
-        """Something may have written to it."""
+        """The wrapper writes to it, so even an input no longer holds whatever its caller chose."""
         forget_contents(self.places)
+        self.contents = "computed"
 
 
 def forget_contents(places: Places) -> None:
+    """Something may have written there."""
     for storage in now().storages:
         if storage.contents not in ("any", "computed") and overlap(storage.places, places):
             storage.contents = "computed"

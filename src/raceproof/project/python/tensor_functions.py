@@ -1,21 +1,29 @@
-"""The functions of torch, NumPy and CuPy that make tensors, and the methods that `TensorView` lacks."""
+"""The functions of torch, NumPy and CuPy that work on tensors, and the methods that `TensorView` lacks."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 from raceproof.project.python.element_types import ElementType, element_type, type_name
-from raceproof.project.python.escapes import places_in
+from raceproof.project.python.escapes import (
+    SAME_SHAPES,
+    holds_code,
+    places_in,
+    places_seen_by,
+    tensors_in,
+    unknown_result,
+)
 from raceproof.project.python.execution import now
-from raceproof.project.python.integers import Integer, Real, ceiling_division, expression_of, extreme
-from raceproof.project.python.open_values import UNSET, OpenValue, settled
-from raceproof.project.python.shapes import Dimensions, sizes_given
-from raceproof.project.python.storages import Contents, Home, forget_contents
+from raceproof.project.python.integers import Integer, Real, expression_of
+from raceproof.project.python.open_values import OpenValue, settled
+from raceproof.project.python.shapes import Dimensions, note_as_matched, sizes_given
+from raceproof.project.python.storages import Home, forget_contents
+from raceproof.project.python.tensor_makers import FILLS, MAKERS, full, new_tensor
 from raceproof.project.python.tensors import TensorView, allocated, as_tensor, unknown_tensor
 
-_FILLS: dict[str, Contents] = {"empty": "unwritten", "zeros": (0, 1), "ones": (1, 2), "rand": "any", "randn": "any"}
 _UNCHANGED = {"requires_grad_", "pin_memory", "to_local", "share_memory_"}
 _COPIES: dict[str, Home] = {"copy": "", "cpu": "cpu", "numpy": "numpy", "copy_to_host": "numpy", "get": "numpy"}
 _ELEMENTWISE = {
@@ -35,7 +43,7 @@ _FRESH = {
     "pad", "repeat", "repeat_interleave", "scatter", "scatter_add", "searchsorted", "sign", "sort", "stack",
     "storage_offset", "take", "tile", "topk", "unique", "vstack", "where", *_ELEMENTWISE, *_REDUCTIONS,
 } - {"dropout"}  # fmt: skip
-_FRESH_MODULES = ("functional", "linalg", "fft", "special", "random", "testing", "cuda", "distributed")
+_FRESH_MODULES = re.compile(r"\w+\.(nn\.functional|linalg|fft|special|random|testing)|torch\.(cuda|distributed)")
 # The models know these options, or they change neither a layout nor what is shared. With any other, no model is used.
 _OPTIONS = {
     "alpha", "axis", "chunks", "copy", "descending", "device", "dim", "dtype", "end_dim", "fill_value", "generator",
@@ -51,7 +59,7 @@ _RESHAPING = ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", 
 
 
 def _may_return_argument(name: str, module: str = "") -> bool:
-    is_fresh = name in _FRESH or name.startswith("is_") or module in _FRESH_MODULES
+    is_fresh = name in _FRESH or name.startswith("is_") or _FRESH_MODULES.fullmatch(module)
     return not is_fresh or name.endswith("_") or "dropout" in name or name in ("diagonal", "matrix_transpose")
 
 
@@ -74,7 +82,8 @@ class Address(OpenValue):
 
     def __init__(self, tensor: TensorView) -> None:
         super().__init__(f"{tensor._storage.name}_address", tensor._storage.places)
-        self.tensor = tensor._in_place(None)  # whoever gets the address may write there
+        self.tensor = tensor
+        forget_contents(self.places)  # whoever gets the address may write there
         now().addresses[self.name] = self.places
 
 
@@ -152,84 +161,6 @@ def _mapped(
     return made
 
 
-def _new(contents: Contents, default: Any, *sizes: Any, dtype: Any = None, **named: Any) -> TensorView:
-    sizes = sizes or (named.get("size", named.get("shape")),)
-    if len(sizes) == 2 and not isinstance(last := settled(sizes[-1]), int | Integer | OpenValue):  # NumPy's type
-        sizes, dtype = sizes[:1], last
-    if isinstance(default, str) and "float" in default and "set_default_dtype" in now().memo["text"]:
-        default = ElementType()
-    return allocated(sizes_given(sizes), element_type(default if settled(dtype) is None else dtype), contents)
-
-
-def _full(default: Any, size: Any = None, fill_value: Any = None, dtype: Any = None, **named: Any) -> TensorView:
-    default = "int64" if isinstance(default, str) and isinstance(fill_value, int) else default
-    return _new("any", default, named.get("shape", size), dtype=dtype).fill_(fill_value)
-
-
-def _like(contents: Contents, model: Any, dtype: Any = None, **named: Any) -> TensorView:
-    tensor = as_tensor(model)
-    kind = tensor.dtype if settled(dtype) is None else element_type(dtype)
-    return (
-        allocated(sizes_given([named["shape"]]), kind, contents) if "shape" in named else tensor._like(kind, contents)
-    )
-
-
-def _arange(*ends: Any, dtype: Any = None, **_: Any) -> TensorView:
-    start, stop, step = (0, ends[0], 1) if len(ends) == 1 else (*ends, 1)[:3]
-    count = ceiling_division(stop - start, step) if step > 0 else ceiling_division(start - stop, -step)
-    return _new("distinct", "int64", extreme("max", count, 0), dtype=dtype)
-
-
-def _randint(*arguments: Any, dtype: Any = None, size: Any = None, **_: Any) -> TensorView:
-    *ends, size = arguments if size is None else (*arguments, size)
-    if len(ends) == 1 and len(arguments) == 2 and not isinstance(size, tuple | list):
-        raise TypeError(size)  # NumPy's gives one number
-    low, high = ends if len(ends) == 2 else (0, ends[0])
-    return _new((low, high) if isinstance(low, int) and isinstance(high, int) else "any", "int64", size, dtype=dtype)
-
-
-def _from_data(real: str, copies: bool, data: Any, dtype: Any = None, **named: Any) -> TensorView:
-    data, sizes = settled(data), []
-    if isinstance(data, TensorView | OpenValue):
-        return as_tensor(data).to(dtype=dtype, copy=named.get("copy", copies), device=named.get("device"))
-    while isinstance(data, list | tuple | range):
-        sizes.append(len(data))
-        data = data[0] if data else 0.0
-    sizes += data.shape if isinstance(data := settled(data), TensorView) else ()
-    return _new("computed", real if isinstance(data, float | Real) else "int64", sizes, dtype=dtype)
-
-
-def _makers(real: str) -> dict[str, Callable[..., Any]]:
-    return {
-        **{name: partial(_new, contents, real) for name, contents in _FILLS.items()},
-        **{f"{name}_like": partial(_like, contents) for name, contents in _FILLS.items()},
-        "full": partial(_full, real),
-        "full_like": lambda model, fill_value, **named: _like("any", model, **named).fill_(fill_value),
-        "arange": _arange,
-        "randint": _randint,
-        "randperm": partial(_new, "permutation", "int64"),
-        "permutation": partial(_new, "permutation", "int64"),
-        "random": partial(_new, "any", real),
-        "tensor": partial(_from_data, real, True),
-        "array": partial(_from_data, real, True),
-        **dict.fromkeys(("as_tensor", "asarray", "from_numpy", "Parameter"), partial(_from_data, real, False)),
-        "ascontiguousarray": lambda data, dtype=None: _from_data(real, False, data, dtype).contiguous(),
-        "empty_strided": lambda size, stride, **named: _strided(sizes_given([size]), stride, real, named),
-        "where": lambda test, *choices: reduce(TensorView._elementwise, choices, as_tensor(test))._like(ElementType()),
-        "matmul": lambda left, right: as_tensor(left) @ right,
-        "Size": lambda sizes: sizes_given([sizes]),
-        "dtype": element_type,
-    }
-
-
-def _strided(shape: Dimensions, strides: Any, real: str, named: dict[str, Any]) -> TensorView:
-    length = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    return _new("unwritten", real, length, dtype=named.get("dtype")).as_strided(shape, strides)
-
-
-MAKERS = {"torch": _makers("float32"), "numpy": _makers("float64"), "cupy": _makers("float64")}
-
-
 def tensor_member(tensor: TensorView, name: str) -> Any:
     try:
         found = _tensor_attribute(tensor, name)
@@ -259,8 +190,8 @@ def _tensor_attribute(tensor: TensorView, name: str) -> Any:
         return partial(_mapped, tensor, name)
     if name in _REDUCTIONS:
         return partial(_reduced, tensor)
-    if name.startswith("new_") and name[4:] in _FILLS:
-        return partial(_new, _FILLS[name[4:]], tensor.dtype)
+    if name.startswith("new_") and name[4:] in FILLS:
+        return partial(new_tensor, FILLS[name[4:]], tensor.dtype)
     if name.endswith("_as"):
         method = _tensor_attribute(tensor, "to" if name == "type_as" else name[:-3])
         return lambda other: method(as_tensor(other) if name == "type_as" else as_tensor(other).shape)
@@ -291,20 +222,37 @@ def _tensor_attribute(tensor: TensorView, name: str) -> Any:
         case "t" | "nelement" | "type":
             return getattr(tensor, {"t": "transpose", "nelement": "numel", "type": "to"}[name])
         case "new_full":
-            return partial(_full, tensor.dtype)
+            return partial(full, tensor.dtype)
         case "zero_":
             return partial(tensor.fill_, 0)
         case "item" | "tolist":
-            return lambda: OpenValue(f"{tensor._storage.name}_{name}", is_guess=tensor._storage.contents != "any")
-        case "requires_grad" | "grad":
-            return tensor._members.setdefault(name, OpenValue(name, default=UNSET if name == "grad" else True))
+            return partial(_contents_of, tensor, name)
+        case "is_contiguous":
+            return tensor._contiguity
+        case "is_cuda" if tensor._storage.home == "cpu":
+            return now().guess()  # the default device may be the GPU
+        case "requires_grad":
+            return tensor._members.setdefault(name, OpenValue(name, default=True))
+        case "grad":  # a tensor that may be another may have that one's gradient
+            among = frozenset(each for each in tensor._storage.places if each[-1] is ...)
+            return tensor._members.setdefault(name, OpenValue(name, among or None))
     return getattr(tensor, name)
 
 
+def _contents_of(tensor: TensorView, name: str) -> OpenValue:
+    """Once the wrapper has read them, the kernel's view of them is tied to this value."""
+    value = OpenValue(f"{tensor._storage.name}_{name}", is_guess=tensor._storage.contents != "any")
+    tensor._storage.contents = "computed" if tensor._storage.contents == "any" else tensor._storage.contents
+    return value
+
+
 def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any) -> Any:
+    if holds_code(*arguments, *named.values()):
+        return unknown_result(name, tensor, *arguments, *named.values())
+    note_as_matched(*(each.shape for each in tensors_in(tensor, *arguments, *named.values())))
     if name.endswith("_") and name[:-1] in _RESHAPING:
         return tensor._become(as_tensor(library_function(f"torch.{name[:-1]}", tensor, *arguments, **named)))
-    if name in ("set_", "resize_", "resize_as_") or (name == "resize" and tensor._storage.follows_numpy):
+    if name in ("set_", "resize_", "resize_as_", "resize"):
         return tensor._become(
             unknown_tensor(name, as_tensor((*arguments, named.get("source"))[0]) if name == "set_" else tensor)
         )
@@ -315,16 +263,23 @@ def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any)
     if name.endswith("_"):
         if name[:-1] in ("copy", *_ELEMENTWISE):
             tensor._elementwise(*arguments[:1])  # for the shapes that it asks for
-        return tensor
+        return tensor._in_place(None)
     if name in ("max", "min") and not arguments and not named:
         return _reduced(tensor)
     if name == "argsort":
         return tensor._like(ElementType("int64"), "permutation" if is_single_row(tensor) else "computed")
-    return _unknown_view(name, tensor) if _may_return_argument(name) else OpenValue(name, is_guess=True)
+    given = (*arguments, *named.values())
+    if _may_return_argument(name) or "out" in named:
+        return _unknown_view(name, tensor, *given)
+    return (
+        _unknown_view(name, *given)
+        if tensor._storage.follows_numpy and places_in(*given)
+        else OpenValue(name, is_guess=True)
+    )
 
 
 def _unknown_view(name: str, *given: Any) -> OpenValue:
-    result = OpenValue(name, places_in(*given), is_guess=True)
+    result = OpenValue(name, places_seen_by(*given), is_guess=True)
     forget_contents(result.places)
     result.may_be_strided, result.may_be_none = bool(given), not given
     return result
@@ -335,12 +290,20 @@ def is_single_row(tensor: TensorView) -> bool:
     return len(tensor.shape) == 1 and (origin is None or origin.guess.is_stated or origin.is_counted)
 
 
+def _may_be_in_place(name: str, arguments: tuple[Any, ...]) -> bool:
+    """The activations take `inplace` last, and `normalize` takes `out`."""
+    is_activation = re.search("elu|hard|threshold|mish", name)
+    is_flag = any(each is True or (is_activation and not isinstance(each, float | bool)) for each in arguments[1:])
+    return is_flag or (name == "normalize" and len(arguments) > 4)
+
+
 def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
     """`torch.sum(x)` is `x.sum()`."""
-    package, (module, name) = path.partition(".")[0], path.split(".")[-2:]
-    if name == "swap_tensors":
+    package, (module, _, name) = path.partition(".")[0], path.rpartition(".")
+    if name in ("swap_tensors", "vector_to_parameters"):
         now().give_up(path)
     if (out := settled(named.pop("out", None))) is not None:
+        now().premises[SAME_SHAPES] = None
         is_resized = any(size == 0 for size in as_tensor(out).shape if isinstance(size, int))
         return unknown_method(out, "resize_") if is_resized else as_tensor(out)._in_place(None)
     if package != "torch" and (out := _output_by_position(name, *arguments)) is not None:
@@ -348,14 +311,19 @@ def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
     if name in MAKERS[package]:
         return _modelled(MAKERS[package][name], *arguments, **named)
     first = settled(arguments[0]) if arguments else None
+    for each in (
+        each for each in map(settled, arguments) if isinstance(each, OpenValue) and module.endswith("functional")
+    ):
+        each.matters_as_tensor = True  # for the shapes that it asks for
     may_return_it = _may_return_argument(name, module) or "inplace" in named
-    may_return_it |= package != "torch" and module == "cuda"
-    may_return_it |= module == "functional" and any(each is True for each in arguments)
+    may_return_it |= module.endswith("functional") and _may_be_in_place(name, arguments)
     is_method = hasattr(TensorView, name) or name in _ELEMENTWISE or name.endswith("_")
     if isinstance(first, OpenValue) and ((may_return_it and is_method) or first.is_tensor):
         first = as_tensor(first)
-    if package != "torch" and name == "flip":  # NumPy's is a view
+    if package != "torch" and name in ("flip", "matrix_power", "size", "tril", "triu"):  # these are not torch's
         return _unknown_view(name, first)
+    if package != "torch" and name in _FRESH - _OPERANDS.keys() and tensors_in(*arguments[1:]):  # one may be `out`
+        return _unknown_view(name, *arguments[1:])
     if name == "prod" and isinstance(first, tuple | list):
         return first.numel() if isinstance(first, Dimensions) else math.prod(first)
     if name in ("ceil", "floor") and isinstance(first, int | float | Integer | Real):
@@ -366,6 +334,7 @@ def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
             return member(*arguments[1:], **named) if is_known else member
         if not isinstance(result := unknown_method(first, name, *arguments[1:], **named), OpenValue):
             return result
+    note_as_matched(*(each.shape for each in tensors_in(*arguments, *named.values())))
     if may_return_it:
         return _unknown_view(name, *arguments, *named.values())
     return OpenValue(name, is_guess=True)

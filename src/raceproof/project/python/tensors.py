@@ -4,10 +4,8 @@ The public methods are those of torch and NumPy. An input is taken to be contigu
 """
 
 import math
-import operator
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 from raceproof.core.expression import show
@@ -17,13 +15,9 @@ from raceproof.project.python.execution import InputGuess, now
 from raceproof.project.python.integers import (
     Integer,
     Real,
-    all_hold,
-    as_stride,
-    ceiling_division,
     condition_of,
     extreme,
     new_integer,
-    note_as_limited,
 )
 from raceproof.project.python.knowledge import INT32, SIZES
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
@@ -34,14 +28,16 @@ from raceproof.project.python.shapes import (
     completed,
     dense_strides,
     is_same,
+    note_as_matched,
     regrouped_strides,
     require,
     sizes_given,
-    sliced,
 )
-from raceproof.project.python.storages import Contents, Home, TensorStorage
+from raceproof.project.python.storages import Contents, Home, TensorStorage, forget_contents
+from raceproof.project.python.views import StridedView
 
 CONTIGUOUS = "the wrapper's tensors are contiguous and not empty"
+_ARRAY_PACKAGES = re.compile("numpy|cupy|numba")
 
 
 class NoViewError(Exception):
@@ -60,37 +56,12 @@ class Device:
 
 
 @dataclass(eq=False)
-class TensorView:
-    shape: Dimensions
-    dtype: ElementType
-    _storage: TensorStorage
-    _strides: Sequence[Any]
-    _offset: Any = 0
-    _members: dict[str, Any] = field(default_factory=dict)
-
+class TensorView(StridedView):
     device, is_cuda = Device(), True
-
-    def _view(self, shape: Sequence[Any], strides: Sequence[Any], step: Any = 0, origin: Any = None) -> "TensorView":
-        return TensorView(Dimensions.of(shape, origin), self.dtype, self._storage, list(strides), self._offset + step)
 
     def _become(self, other: "TensorView") -> "TensorView":
         vars(self).update(vars(other), _members=dict(other._members))
         return self
-
-    def numel(self) -> Any:
-        return self.shape.numel()
-
-    def dim(self) -> int:
-        return self.shape.rank()
-
-    def stride(self, dim: Any = None) -> Any:
-        strides, origin = Dimensions.of(list(map(as_stride, self._strides)), self.shape.origin), self.shape.origin
-        if origin and not origin.is_counted:
-            origin.at_least(2)
-        stride = strides if dim is None else strides[dim]
-        if origin and (dim is None or dim >= 0):  # counted from the end, it says nothing of the first dimensions
-            origin.is_counted = True
-        return stride
 
     def element_size(self) -> int:
         return self.dtype.itemsize
@@ -98,17 +69,12 @@ class TensorView:
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
 
-    def is_contiguous(self, **_: Any) -> bool:
-        dense = zip(self.shape, self._strides, dense_strides(self.shape), strict=True)
-        return all(is_same(size, 1) or is_same(stride, wanted) for size, stride, wanted in dense)
-
     def contiguous(self, **_: Any) -> "TensorView":
         if self.is_contiguous():
             return self
-        made, dense = allocated(self.shape, self.dtype, self._copied(self.dtype)), dense_strides(self.shape)
-        axes = zip(self.shape, self._strides, dense, strict=True)
-        made._storage.home = self._storage.home
-        made._storage.uncopied = all_hold([all_hold([size == 1, a == b], "||") for size, a, b in axes]), self
+        made = allocated(self.shape, self.dtype, self._copied(self.dtype))
+        made._storage.home, made._storage.follows_numpy = self._storage.home, self._storage.follows_numpy
+        made._storage.uncopied = self._contiguity(), self
         return made
 
     def clone(self, **_: Any) -> "TensorView":
@@ -119,21 +85,19 @@ class TensorView:
         contents = self._storage.contents
         if contents in ("any", "computed", "unwritten", (0, 1), (1, 2)):
             return contents
-        if dtype is not self.dtype and not (dtype.stated and dtype.resolved() in ("int32", "int64")):
+        if dtype is not self.dtype and not dtype.is_wide:
             return "computed"
         if isinstance(contents, tuple) or self._is_whole():
             return contents
         return "distinct" if self.is_contiguous() else "computed"
 
-    def _is_whole(self) -> bool:
-        return is_same(math.prod(self.shape), self._storage.length) and self.is_contiguous()
-
     def _like(self, dtype: ElementType, contents: Contents = "computed") -> "TensorView":
         """A transposed tensor's copy is transposed too."""
         made = allocated(self.shape, dtype, contents)
         made._storage.home, made._storage.follows_numpy = self._storage.home, self._storage.follows_numpy
-        made._strides = self._members.get("dense strides", made._strides)
-        made._members = {name: each for name, each in self._members.items() if name == "dense strides"}
+        if self._is_permuted and not self.is_contiguous():
+            made._is_permuted, made._is_dense = True, self._is_dense
+            made._strides = self._strides if self._is_dense else _open_strides("stride", len(self.shape), SIZES)
         return made
 
     def to(self, *arguments: Any, dtype: Any = None, copy: bool = False, device: Any = None, **_: Any) -> "TensorView":
@@ -175,8 +139,8 @@ class TensorView:
             if sizes[0].itemsize != self.dtype.itemsize:
                 raise TypeError(sizes)
             if self._storage.contents not in ("unwritten", (0, 1)):
-                self._storage.forget()
-            return TensorView(self.shape, sizes[0], self._storage, self._strides, self._offset)
+                forget_contents(self._storage.places)
+            return replace(self, dtype=sizes[0], _members={})
         wanted, origin = sizes_given(sizes), self.shape.origin
         if origin and len(wanted) > 1:
             origin.at_least(2)
@@ -200,101 +164,20 @@ class TensorView:
         first, last, shape = self.shape.axis(start_dim), self.shape.axis(end_dim) + 1, tuple(self.shape)
         return self.reshape(*shape[:first], math.prod(shape[first:last]), *shape[last:])
 
-    def permute(self, *axes: Any) -> "TensorView":
-        given = sizes_given(axes)
-        order = [self.shape.unpacked(len(given), False).axis(each) for each in given]
-        return self._permuted(order)
-
-    def _permuted(self, order: list[int]) -> "TensorView":
-        shape = tuple(self.shape)
-        made = self._view([shape[n] for n in order], [self._strides[n] for n in order], origin=self.shape.origin)
-        if self.is_contiguous() or "dense strides" in self._members:
-            made._members["dense strides"] = made._strides
-        return made
-
-    def transpose(self, first: Any = None, second: Any = None) -> "TensorView":
-        if first is None:  # NumPy's, and `T`
-            if self.shape.origin:
-                self.shape.origin.at_least(2)
-            return self._permuted(list(reversed(range(len(self.shape)))))
-        if self._storage.follows_numpy:
-            return self.permute(first, second)
-        order, (one, other) = list(range(len(self.shape))), map(self.shape.axis, (first, second))
-        order[one], order[other] = other, one
-        return self._permuted(order)
-
-    def unsqueeze(self, dim: Any) -> "TensorView":
-        position = operator.index(dim) % (len(self.shape) + 1)
-        return self[(*[slice(None)] * position, None)]
-
-    def squeeze(self, dim: Any = None) -> "TensorView":
-        axes = range(len(self.shape)) if dim is None else [self.shape.axis(dim)]
-        kept = [n for n, size in enumerate(self.shape) if n not in axes or size != 1]
-        return self._view([tuple(self.shape)[n] for n in kept], [self._strides[n] for n in kept])
-
-    def expand(self, *sizes: Any) -> "TensorView":
-        wanted = sizes_given(sizes)
-        own = self[(None,) * (len(wanted) - len(self.shape))]
-        kept = [
-            is_same(new, -1) or is_same(new, old) or bool(old == new)
-            for new, old in zip(wanted, own.shape, strict=True)
-        ]
-        for old, keeps in zip(own.shape, kept, strict=True):
-            require(keeps or old == 1)
-        shape = [old if keeps else new for new, old, keeps in zip(wanted, own.shape, kept, strict=True)]
-        return self._view(shape, [stride if keeps else 0 for stride, keeps in zip(own._strides, kept, strict=True)])
-
-    def as_strided(self, size: Any, stride: Any, storage_offset: Any = None) -> "TensorView":
-        step = 0 if storage_offset is None else storage_offset - self._offset
-        return self._view(sizes_given([size]), sizes_given([stride]), step)
-
-    def narrow(self, dim: Any, start: Any, length: Any) -> "TensorView":
-        start = start + self.shape[dim] if start < 0 else start
-        return self[(*[slice(None)] * self.shape.axis(dim), slice(start, start + length))]
-
-    def select(self, dim: Any, index: Any) -> "TensorView":
-        return self[(*[slice(None)] * self.shape.axis(dim), index)]
-
-    def chunk(self, chunks: Any, dim: Any = 0) -> list["TensorView"]:
-        size = ceiling_division(self.shape[dim], chunks)
-        parts = [self.narrow(dim, size * number, size) for number in range(min(chunks, 64))]
-        return [each for each in parts if not is_same(each.shape[dim], 0)]
-
     def __getitem__(self, key: Any) -> "TensorView":
         keys = [settled(each) for each in (key if isinstance(key, tuple) else (key,))]
-        if any(isinstance(each, TensorView) and not each.shape for each in keys):  # torch reads it as a number
-            raise TypeError(key)
-        if any(isinstance(each, TensorView | list) for each in keys):
+        is_number = any(isinstance(each, TensorView) and not each.shape for each in keys)  # as torch reads it
+        if not is_number and any(isinstance(each, TensorView | list) for each in keys):
             return unknown_tensor("gathered", dtype=self.dtype)
-        used = sum(each is not None and each is not ... for each in keys)
-        if self.shape.origin:
-            self.shape.origin.at_least(used + any(each is ... for each in keys))
-        rest, at = [slice(None)] * (len(self.shape) - used), [n for n, each in enumerate(keys) if each is ...]
-        keys = keys[: at[0]] + rest + keys[at[0] + 1 :] if at else keys + rest
-        axes, shape, strides, step = zip(self.shape, self._strides, strict=True), [], [], 0
-        for each in keys:
-            size, stride = (1, 1) if each is None else next(axes)
-            if isinstance(each, slice):
-                start, size, every = sliced(each, size)
-                step, stride = step + start * stride, stride * every
-            elif each is not None:
-                if isinstance(each, OpenValue):  # it may as well be a tensor of indices
-                    each.is_guess = True
-                position = each + size if each < 0 else each
-                require(position < size)
-                step += position * stride
-                continue
-            shape.append(size)
-            strides.append(stride)
-        keeps_rank = all(isinstance(each, slice) for each in keys)
-        return self._view(shape, strides, step, self.shape.origin if keeps_rank else None)
+        return super().__getitem__(key)
 
-    def __setitem__(self, _: Any, __: Any) -> None:
-        self._storage.forget()
-        self._storage.contents = "computed"
+    def __setitem__(self, key: Any, value: Any) -> None:
+        is_matched = isinstance(key, slice) and isinstance(settled(value), TensorView)
+        self[key]._in_place(value) if is_matched else self._in_place(None)
 
     def fill_(self, value: Any) -> "TensorView":
         is_known = isinstance(value, int | float) and value == int(value)
+        is_known = is_known and (0 <= value < 128 or self.dtype.is_wide)
         self._storage.forget()
         self._storage.contents = (int(value), int(value) + 1) if is_known and self._is_whole() else "computed"
         return self
@@ -309,14 +192,18 @@ class TensorView:
             return self._like(self._real_type() if isinstance(other, float | Real) else self.dtype)
         longer, shorter = sorted((self, other), key=lambda each: -len(each.shape))
         padded = [1] * (len(longer.shape) - len(shorter.shape)) + list(shorter.shape)
-        for a, b in zip((*longer.shape, *padded), (*padded, *longer.shape), strict=True):
-            if isinstance(a, Integer) and isinstance(b, int) and b > 1:  # torch refuses most values of `a`
-                note_as_limited(a)
-        sizes = [extreme("max", a, b) for a, b in zip(longer.shape, padded, strict=True)]
-        return allocated(Dimensions.of(sizes, longer.shape.origin), self.dtype.promoted(other.dtype))
+        for a, b in zip(longer.shape, padded, strict=True):
+            note_as_matched([a], [b])
+        shape = Dimensions.of(
+            [extreme("max", *pair) for pair in zip(longer.shape, padded, strict=True)], longer.shape.origin
+        )
+        made = allocated(shape, self.dtype.promoted(other.dtype))
+        if any(each._is_permuted and not each.is_contiguous() for each in (self, other)):
+            made._is_permuted, made._strides = True, _open_strides("stride", len(shape), SIZES)
+        return made
 
     def _real_type(self) -> ElementType:
-        return ElementType() if self.dtype.holds_integers else self.dtype
+        return ElementType(is_guess=True) if self.dtype.holds_integers else self.dtype
 
     def _divided(self, other: Any) -> "TensorView":
         return (made := self._elementwise(other))._like(made._real_type())
@@ -324,7 +211,9 @@ class TensorView:
     def _test(self, other: Any) -> "TensorView":
         return self._elementwise(other)._like(ElementType("bool"))
 
-    def _in_place(self, _: Any) -> "TensorView":
+    def _in_place(self, other: Any) -> "TensorView":
+        if isinstance(other := settled(other), TensorView):
+            note_as_matched(self.shape, other.shape)
         self._storage.forget()
         return self
 
@@ -396,7 +285,12 @@ def _input(value: OpenValue) -> TensorView:
     now().knowledge.extents.update(show(size.expression) for size in sizes)
     shape = Dimensions.of(sizes, rank)
     storage = TensorStorage(value.name, math.prod(sizes), dtype, rank, None, "any", places=with_held(value.places))
-    storage.contents, strides = "computed" if value.is_guess else "any", dense_strides(shape)
+    storage.contents = "computed" if value.is_guess else "any"
+    storage.follows_numpy = "torch" not in now().memo["text"] and bool(_ARRAY_PACKAGES.search(now().memo["text"]))
     if value.may_be_strided and now().choose(False):
-        strides = [new_integer(f"{value.name}_stride{axis}", INT32, is_guess=True) for axis in range(len(sizes))]
-    return TensorView(shape, dtype, storage, strides)
+        return TensorView(shape, dtype, storage, _open_strides(f"{value.name}_stride", len(sizes), INT32), 0, True)
+    return TensorView(shape, dtype, storage, dense_strides(shape))
+
+
+def _open_strides(name: str, rank: int, bounds: tuple[int, int]) -> list[Integer]:
+    return [new_integer(f"{name}{axis}", bounds, is_guess=True) for axis in range(rank)]
