@@ -44,8 +44,18 @@ class Alarm(Suspicion):
         return (
             not self.violation.inexact
             and loops
+            and not self._may_be_cut_off
             and not self._may_store_one_value
             and not (approximations(steering) or stored or placed or self.model.exceptions)
+        )
+
+    @property
+    def _may_be_cut_off(self) -> bool:
+        """Whether the threads wait at a barrier on their way, where another thread's trap would end them."""
+        return bool(self._protocol.traps_of_some_threads) and any(
+            meeting.position < event.position or not set(meeting.loops).isdisjoint(event.loops)
+            for meeting in self._protocol.meetings
+            for event in self.violation.events
         )
 
     @property

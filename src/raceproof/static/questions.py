@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from raceproof.smt.booleans import all_of, at_most, conjuncts, equal, implies
-from raceproof.smt.rewriting import approximations, at, definitions
+from raceproof.smt.rewriting import Substitution, approximations, at, definitions
 from raceproof.smt.solving.cases import has_open_stride
 from raceproof.smt.solving.query import UNKNOWN, UNSAT, Answer
 from raceproof.smt.solving.solver import Effort, Solver
@@ -28,6 +28,7 @@ from raceproof.smt.terms import (
 )
 from raceproof.static.assumptions import Assumptions
 from raceproof.static.pairs import Pair
+from raceproof.static.protocol.assertions import may_be_cut_off, reads_changing_memory, statement
 from raceproof.static.protocol.events import Event, Fact, MemoryAccess, Protocol, Repeat
 from raceproof.static.protocol.symbols import mentions_twin
 from raceproof.static.violations import Inexactness, Violation
@@ -67,9 +68,9 @@ class Questions:
         self._definitions: dict[Term, Term] = {}
         self._slots: dict[tuple[int, int, int, int], Term] = {}
         stated = [fact for fact in protocol.facts if not fact.implicit]
-        # One that reads changing memory is sure to hold only once it has run, before any race could have upset it.
-        self._late = [fact for fact in stated if _reads_changing_memory(fact)]
-        self._always = all_of(*(_statement(fact) for fact in stated if fact not in self._late))
+        # These are sure to hold only once they have run.
+        self._late = [fact for fact in stated if reads_changing_memory(fact) or may_be_cut_off(fact, protocol)]
+        self._always = all_of(*(statement(fact) for fact in stated if fact not in self._late))
         self._implicit = [fact for fact in protocol.facts if fact.implicit]
         self._divisors = [fact for fact in protocol.facts if fact.of_divisor]
         self._loops = {each: each.invariant for each in protocol.events if isinstance(each, Repeat) and each.invariant}
@@ -81,8 +82,8 @@ class Questions:
     def _at_the_corners(self, stated: list[Fact]) -> list[Term]:
         """The kernel's assertions for its first and last threads, which bounds the sizes that a witness may use."""
         corners = self.protocol.symbols.first_and_last_thread()
-        statements = [_statement(fact) for fact in stated if fact not in self._late]
-        return [corner(statement) for statement in statements if not mentions_twin(statement) for corner in corners]
+        statements = [_in_rounds_that_run(fact) for fact in stated if fact not in self._late]
+        return [corner(each) for each in statements if not mentions_twin(each) for corner in corners]
 
     def _enough_values(self) -> list[Term]:
         """Where every thread reads its own element, distinct elements need as many values as there are threads."""
@@ -228,19 +229,16 @@ def _is_unwieldy(test: Term) -> bool:
     return bool(guessed) and (test.size > _MAX_TEST_SIZE or any(symbol.definition for symbol in guessed))
 
 
-def _statement(fact: Fact) -> Term:
-    return implies(fact.reached, fact.condition)
-
-
-def _reads_changing_memory(fact: Fact) -> bool:
-    return any(symbol.role == "opaque" for symbol in approximations(_statement(fact)))
+def _in_rounds_that_run(fact: Fact) -> Term:
+    """Of a loop that is not exact, only the first round is sure to run wherever its guard holds."""
+    return Substitution({loop.counter: 0 for loop in fact.loops if not loop.exact})(statement(fact))
 
 
 def _passed(facts: list[Fact], pair: Pair, core: Term, events: tuple[Event, ...]) -> Term:
     """Those that the two threads have run on their way."""
     return all_of(
         *(
-            side(_statement(fact))
+            side(statement(fact))
             for side, event in zip((pair.first, pair.second), events, strict=False)
             for fact in facts
             if _comes_before(fact, event) and (not fact.implicit or _bears_on(side(fact.condition), core))

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Rules
-from raceproof.smt.booleans import all_of, implies
+from raceproof.smt.booleans import all_of
 from raceproof.smt.terms import TRUE, Term
 from raceproof.static.assumptions import Assumptions, narrowed
+from raceproof.static.protocol.assertions import may_be_cut_off, statement
 from raceproof.static.protocol.events import Protocol
 from raceproof.static.protocol.inference.evaluation import infer
 from raceproof.static.protocol.symbols import Domain, Symbols
@@ -32,7 +33,8 @@ def infer_protocol(kernel: Kernel, launch: Launch, rules: Rules, deadline: float
             break
     for _ in range(_MAX_REFINEMENTS):
         protocol = infer(Symbols(kernel, launch, dict(domains)), rules, deadline, may_race)
-        stated = [implies(fact.guard, fact.condition) for fact in protocol.facts if not (fact.implicit or fact.loops)]
+        facts = (fact for fact in protocol.facts if not (fact.implicit or fact.loops))
+        stated = [statement(fact) for fact in facts if not may_be_cut_off(fact, protocol)]
         if not (stated and narrow(protocol.symbols, all_of(*stated))):
             break
     return protocol

@@ -17,6 +17,7 @@ from raceproof.smt.booleans import all_of, negate
 from raceproof.static.checks.check import Check
 from raceproof.static.order.happens_before import HappensBefore
 from raceproof.static.order.split_meetings import is_unaligned, meet_across_lines, split_barriers, split_warp_operations
+from raceproof.static.order.warp_matching import UNMATCHED_LANES
 from raceproof.static.questions import Questions
 from raceproof.static.violations import Inexactness, Violation
 
@@ -50,9 +51,7 @@ class DivergenceCheck(Check):
                 raise MatchByNumberError("threads may meet at different unaligned barriers", place)
         lanes_meet, across_lines = self._order.warp_matching
         if lanes_meet == "unknown":
-            yield UndecidedError(
-                "lanes may meet at different warp operations, which only a run can follow", across_lines
-            )
+            yield UndecidedError(UNMATCHED_LANES, across_lines)
         for split in split_warp_operations(self._order.phases) if lanes_meet != "by count" else ():
             yield self._hedged(replace(split, condition=all_of(split.condition, negate(meet_across_lines(split)))))
 

@@ -118,6 +118,8 @@ class Atomics:
             for touch in [read, *touches]
         ):
             return None
+        if self.protocol.may_race and not all(touch.atomicity for touch in touches):
+            return None  # a plain store that races may come between any two updates
         return [
             touch for touch in touches if not (operation(touch) in ("add", "sub", "or", "xor") and touch.value is ZERO)
         ]

@@ -65,12 +65,10 @@ def group_sizes(formula: Term, symbols: Symbols) -> dict[Term, Term]:
 class LaneGroupFacts(FactSource):
     def __init__(self, protocol: Protocol) -> None:
         self._symbols = symbols = protocol.symbols
-        # Where a loop's rounds are only approximated, a lane that has left it could seem to vote.
         self._ballots = {
             each.ballot.result.symbol: each
             for each in protocol.meetings
-            if each.ballot and symbols.thread_of_rank(symbols.rank)
-            if all(loop.exact or loop.lanes_agree for loop in each.loops)
+            if each.ballot and symbols.thread_of_rank(symbols.rank) and each.is_known_for_others
         }
 
     def _is_ballot(self, mask: Term) -> bool:

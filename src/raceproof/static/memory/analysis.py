@@ -39,6 +39,7 @@ from raceproof.static.memory.search import MemoryAnalysis, ObligationSearch
 from raceproof.static.memory.tiles import usual_tiles
 from raceproof.static.memory.trust import trustworthy_protocol
 from raceproof.static.memory.unwritten_inputs import unwritten_inputs
+from raceproof.static.order.warp_matching import UNMATCHED_LANES, first_across_lines
 from raceproof.static.protocol.events import MemoryAccess
 from raceproof.static.protocol.inference.words import INDEX_FITS
 from raceproof.static.questions import Questions
@@ -134,6 +135,7 @@ class _Checks:
         self._search = ObligationSearch(self._prover.questions, analysis, {})
         self._settle(initialisation.obligations())
         analysis.unwritten_inputs += unwritten_inputs(initialisation, self._search)
+        self._require_matched_lanes()
 
     def _settle(self, obligations: Iterable[Obligation]) -> None:
         for obligation in obligations:
@@ -146,6 +148,14 @@ class _Checks:
     def _on_time(self) -> None:
         if time.monotonic() > self._questions.solver.deadline:
             raise OutOfTimeError
+
+    def _require_matched_lanes(self) -> None:
+        """What is known of a shuffle's or a vote's result is true only if the lanes meet at that very call."""
+        order, assumed = self._prover.order, self._analysis.conditions.condition
+        exchanges = any(each.mask and each.instruction.result for each in self._protocol.meetings)
+        is_in_doubt = self._analysis.proved and exchanges and order.warp_matching.lanes_meet == "unknown"
+        if is_in_doubt and (place := first_across_lines(order.phases, self._prover.questions, assumed)):
+            raise UndecidedError(UNMATCHED_LANES, place)
 
     def _require_all_accesses(self) -> None:
         """Each range of memory that an executed instruction declares must have left an event."""

@@ -15,7 +15,7 @@ from raceproof.ir import instructions as ins
 from raceproof.ir.scopes import Scope
 from raceproof.ir.values import Undefined
 from raceproof.smt.arithmetic import floor_divide, modulo
-from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, equal, given, less, negate, within
+from raceproof.smt.booleans import all_of, any_of, at_most, conjuncts, differ, equal, given, less, negate, within
 from raceproof.smt.rewriting import Substitution, replacing
 from raceproof.smt.terms import FALSE, TRUE, Symbol, Term, subterms, variable
 from raceproof.static.memory.demand import RealUses, renaming
@@ -192,7 +192,9 @@ class SourcePresent(_Defined):
         shuffle, symbols = self.shuffle, self._shared.protocol.symbols
         mask, lanes = shuffle.mask, symbols.target.warp_size
         if mask and any(map(is_group, subterms(mask))):
-            # The scheduler chose the lanes, of which the lowest is sure to be there.
+            # The scheduler chose the lanes, of which the lowest is there unless a test has parted them.
+            if not shuffle.is_whole_group:
+                return differ(shuffle.source, symbols.lane)
             leaders = (each for each in subterms(shuffle.source) if each.op == "apply" and each.symbol.name == "ctz")
             is_leader = (equal(shuffle.source, modulo(each, lanes)) for each in leaders if each.args == (mask,))
             return negate(any_of(equal(shuffle.source, symbols.lane), *is_leader))

@@ -22,6 +22,7 @@ from raceproof.static.memory.enumeration import Enumerator
 from raceproof.static.memory.indices import is_fixed
 from raceproof.static.memory.inequalities import NO_NEEDS, Inequalities, Needs
 from raceproof.static.memory.phrasing import phrased
+from raceproof.static.protocol.assertions import may_be_cut_off
 from raceproof.static.protocol.events import Event, MemoryAccess
 from raceproof.static.protocol.inference.words import index_wraps, recombined
 from raceproof.static.questions import Questions
@@ -82,6 +83,11 @@ class Reasoner:
         self._parameters = {symbols.named[each.name] for each in symbols.kernel.parameters}
         self._sizes = {*symbols.block_size, *symbols.grid_size}
         self._asserted = [fact for fact in questions.protocol.facts if not fact.implicit]
+        self._foreseen = {
+            fact
+            for fact in self._asserted
+            if not (fact.condition.has_applications or may_be_cut_off(fact, questions.protocol))
+        }
         self._equations = dict(placed)
         self._launch = self._solved(Substitution(placed)(all_of(*symbols.facts, questions.assumptions.condition, more)))
         self.settled = Substitution(self._equations)
@@ -122,7 +128,7 @@ class Reasoner:
             fact.condition
             for fact in self._asserted
             if fact.loops == event.loops[: len(fact.loops)]
-            and (fact.position < event.position or not fact.condition.has_applications)
+            and (fact.position < event.position or fact in self._foreseen)
             and given(fact.reached, event.reached) is TRUE
         )
         return all_of(event.reached, *passed)

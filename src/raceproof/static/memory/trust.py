@@ -25,7 +25,12 @@ def trustworthy_protocol(
         raise races.undecided[0]
     protocol = races.protocol if races and races.protocol else infer_protocol(kernel, launch, rules, solver.deadline)
     steering = _steering_arrays(protocol)
-    if not steering or _is_free_of_races(steering, races or analyse(kernel, launch, rules, solver)):
+    if not steering:
+        return protocol
+    races = races or analyse(kernel, launch, rules, solver)
+    # The race check may have found that barriers match by number, and inferred another protocol for that.
+    protocol = races.protocol or protocol
+    if _is_free_of_races(steering, races):
         return protocol
     return infer_protocol(protocol.symbols.kernel, launch, rules, solver.deadline, may_race=True)
 

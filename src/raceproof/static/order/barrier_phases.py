@@ -140,7 +140,7 @@ class BarrierPhases:
         there = Substitution(
             {side(counter): number for counter, number in zip(barrier.event.counters, barrier.rounds, strict=True)}
         )
-        arrives = there(side(barrier.event.reached))
+        arrives = there(side(barrier.event.reached)) if barrier.event.is_known_for_others else FALSE
         return implies(
             arrives,
             self.copies.in_flight(side(self.copies.group(copy)), there(side(self.copies.completed(barrier.event)))),

@@ -88,7 +88,8 @@ class Handoffs(OrderingRule):
         results = [term for term in subterms(late.reached) if term.op == "apply"]
         for touch in self._signals:
             if touch.position < late.event.position:
-                yield late._replace(side=self._atomics.acting_for(touch, late)).also(touch)
+                side = self._atomics.acting_for(touch, late) if late.event.is_known_for_others else late.side
+                yield late._replace(side=side).also(touch)
                 for result in results:
                     if touch.loaded and result.symbol is touch.loaded.symbol and not touch.loops:
                         yield instantiated(touch, result)

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from raceproof.core.source import Location
 from raceproof.ir.scopes import Scope
 from raceproof.smt.booleans import all_of, differ, equal, negate
-from raceproof.smt.terms import Symbol, Term, subterms
+from raceproof.smt.terms import TRUE, Symbol, Term, subterms
 from raceproof.static.order.barrier_phases import BarrierPhases
 from raceproof.static.order.split_meetings import meet_across_lines, same_unaligned_barrier, split_warp_operations
 from raceproof.static.pairs import Pair
@@ -24,6 +24,7 @@ from raceproof.static.protocol.phases import identical, instance_of
 from raceproof.static.questions import Questions
 
 LanesMeet = Literal["by place", "by count", "unknown"]
+UNMATCHED_LANES = "lanes may meet at different warp operations, which only a run can follow"
 
 
 class WarpMatching(NamedTuple):
@@ -32,11 +33,18 @@ class WarpMatching(NamedTuple):
 
 
 def match_warp_operations(barriers: BarrierPhases, questions: Questions) -> WarpMatching:
-    for split in split_warp_operations(barriers):
-        if not questions.is_impossible(split.pair, all_of(split.reached, split.condition, meet_across_lines(split))):
-            lanes_meet: LanesMeet = "by count" if _match_by_count(barriers, questions) else "unknown"
-            return WarpMatching(lanes_meet, split.events[0].instruction.location)
+    if place := first_across_lines(barriers, questions):
+        return WarpMatching("by count" if _match_by_count(barriers, questions) else "unknown", place)
     return WarpMatching("by place")
+
+
+def first_across_lines(barriers: BarrierPhases, questions: Questions, assumed: Term = TRUE) -> Location | None:
+    """A call at which lanes may meet others that are at another call, or in another round."""
+    for split in split_warp_operations(barriers):
+        meet = all_of(split.reached, split.condition, meet_across_lines(split), assumed)
+        if not questions.is_impossible(split.pair, meet):
+            return split.events[0].instruction.location
+    return None
 
 
 def _match_by_count(barriers: BarrierPhases, questions: Questions) -> bool:

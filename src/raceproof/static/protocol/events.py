@@ -44,6 +44,11 @@ class Event:
         """What tells one execution of it from another."""
         return self.indices + self.counters
 
+    @property
+    def is_known_for_others(self) -> bool:
+        """Whether `reached` is sure of another thread in this one's rounds. If not, that one may have left a loop."""
+        return all(loop.exact or loop.lanes_agree for loop in self.loops)
+
     @cached_property
     def reached(self) -> Term:
         """The thread executes this in the rounds that the counters name."""
@@ -243,6 +248,7 @@ class Fork(Event):
 class Shuffle(Event):
     source: Term  # the lane that it reads
     mask: Term | None
+    is_whole_group: bool = False  # the mask has only lanes of a group that formed, and they are all sure to come
 
 
 @dataclass
@@ -276,6 +282,7 @@ class Protocol:
     trail: Trail
     has_prefix_sums: bool = False
     slots: tuple[MemoryAccess, ...] = ()  # stores that inference took to be the only ones to their bytes
+    may_race: bool = False  # inference took nothing from the absence of races, and no fact may either
     notes: dict[str, None] = field(default_factory=dict)
 
     @cached_property
@@ -298,6 +305,12 @@ class Protocol:
     @cached_property
     def facts(self) -> list[Fact]:
         return [event for event in self.events if isinstance(event, Fact)]
+
+    @cached_property
+    def traps_of_some_threads(self) -> list[Event]:
+        """A trap ends the launch, so the threads that wait for these at a barrier get no further either."""
+        traps = self.markers(ins.Trap)
+        return [trap for trap in traps if any(each.symbol.role in ("thread", "block") for each in trap.guard.variables)]
 
     @cached_property
     def needs_exploring(self) -> bool:

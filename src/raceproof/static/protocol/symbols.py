@@ -8,6 +8,8 @@ from math import prod
 from typing import NamedTuple
 
 from raceproof.core.expression import Expression, show
+from raceproof.ir import instructions as ins
+from raceproof.ir.asynchronous import AsyncOperation
 from raceproof.ir.buffers import TensorMap
 from raceproof.ir.clusters import MapShared
 from raceproof.ir.kernel import Kernel, Parameter
@@ -208,12 +210,22 @@ class Symbols:
     def base(self, allocation: Allocation) -> Term:
         if allocation not in self._bases:
             stride = 1 if allocation.is_argument else allocation.alignment
-            high = _MAX_SHARED_ADDRESS if allocation.space == "shared" else MAX_ADDRESS
-            low = 0 if allocation.is_argument else stride
+            # A generic address is large and never 0. In the window of its own space, a variable may be the first.
+            is_shared = allocation.space == "shared"
+            in_window = self._uses_the_shared_window if is_shared else allocation.space != "global"
+            high = _MAX_SHARED_ADDRESS if is_shared and in_window else MAX_ADDRESS
+            low = 0 if allocation.is_argument or in_window else stride
             self._bases[allocation] = variable(
                 Symbol(allocation.name, "address", low, high, stride, subject=allocation)
             )
         return self._bases[allocation]
+
+    @cached_property
+    def _uses_the_shared_window(self) -> bool:
+        return any(
+            isinstance(each, AsyncOperation | MapShared) or (isinstance(each, ins.Cast) and "window" in each.op)
+            for each in self.kernel.instructions()
+        )
 
     def capacity(self, allocation: Allocation) -> int | None:
         if allocation.size is None and allocation.space == "shared":

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
-from raceproof.ir.effects import Completion
+from raceproof.ir.effects import MAX_ACCESS_BYTES, Completion
 from raceproof.ir.pointsto import LOADED, may_alias
 from raceproof.ir.scopes import Atomicity, Scope
 from raceproof.ir.values import I32, Allocation, Type, Value
@@ -46,6 +46,17 @@ def _has_base(term: Term) -> bool:
     return any(part.symbol.role == "address" for part in term.variables)
 
 
+def _mixed_allocations(address: Term, base: Term) -> set[Allocation]:
+    """Those among which arithmetic chooses, as in `a + c * (b - a)`. None unless it can take the base away again."""
+    pending, seen = [address - base], set[Term]()
+    while pending:
+        if (part := pending.pop()) not in seen and _has_base(part) and part.op not in ("apply", "mod", "%"):
+            seen.add(part)
+            pending += part.args[part.op == "choice" :]
+    found = {each.symbol.subject for each in seen if each.op == "variable"}
+    return found if base in seen and len(found) > 1 else set()
+
+
 def _places(thread: Thread, pointer: Value, address: Term, condition: Term, budget: int) -> Iterator[Place]:
     parts = [monomial for monomial, scale in monomials(address) if scale == 1]
     bases = [part for part in parts if part.op == "variable" and part.symbol.role == "address"]
@@ -53,12 +64,14 @@ def _places(thread: Thread, pointer: Value, address: Term, condition: Term, budg
     blocks = [part for part in parts if part.op == "choice" and holds_a_distance(part)]
     targets = thread.symbols.pointers.targets(pointer)
     is_window = pointer in thread.symbols.pointers.from_window  # even a constant may then lead to a variable
+    mixed = _mixed_allocations(address, bases[0]) if len(bases) == 1 else set()
+    targets |= mixed
     if (split := blocks or ([] if bases else choices)) and budget > 1:
         test, if_true, if_false = split[0].args
         for arm, taken in ((if_true, test), (if_false, negate(test))):
             if all_of(thread.guard, condition, taken) is not FALSE:
                 yield from _places(thread, pointer, address - split[0] + arm, all_of(condition, taken), budget // 2)
-    elif len(bases) == 1 and not choices and (LOADED not in targets or bases[0].symbol.subject in targets):
+    elif len(bases) == 1 and not (choices or mixed) and (LOADED not in targets or bases[0].symbol.subject in targets):
         offset, owner = split_owner(thread, address - bases[0])
         yield Place(given(condition, thread.guard), bases[0].symbol.subject, offset, True, pointer, owner)
     elif not address.is_constant or LOADED in targets or is_window:
@@ -253,7 +266,7 @@ def fill(thread: Thread, instruction: ins.Fill) -> None:
         return byte * int.from_bytes(b"\1" * length)
 
     for place in places(thread, instruction.target):
-        value = repeated(min(size.low, 8)) if size.is_constant else byte
+        value = repeated(min(size.low, MAX_ACCESS_BYTES)) if size.is_constant else byte
         touch_place(thread, instruction, place, "write", size, value=value)
         if size.is_constant and _keeps_own_stores(thread, place):
             guard = all_of(thread.guard, place.condition)

@@ -123,7 +123,8 @@ def _agreed(thread: Thread, instruction: ins.Instruction, source: Word, steps: l
 
     def fact(result: Term) -> Term:
         # What a shuffle takes from a lane that is not there is undefined.
-        return implies(_for_whole_warp(symbols, here.reached), equal(result, apply(common, [*group, *shared])))
+        all_come = _for_whole_warp(symbols, here.reached) if here.is_known_for_others else FALSE
+        return implies(all_come, equal(result, apply(common, [*group, *shared])))
 
     own = [*symbols.thread_variables, *shared]
     result = define(Symbol(common.name, "opaque", width.low, width.high), own, fact)

@@ -12,9 +12,9 @@ from raceproof.ir.clusters import Elect
 from raceproof.ir.scopes import Scope
 from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import I32, Type
-from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modulo
+from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modulo, wrap
 from raceproof.smt.booleans import all_of, as_number, at_most, choose, conjuncts, equal, implies, less
-from raceproof.smt.rewriting import Substitution, define
+from raceproof.smt.rewriting import Substitution, define, replacing
 from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant, subterms
 from raceproof.static.protocol.events import Ballot, BarrierStep, GroupOperation, Marker, Meeting, Shuffle
 from raceproof.static.protocol.inference.thread import Thread, natural_width
@@ -77,8 +77,9 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
         thread.assumptions.add("the lanes in a mask that comes from a vote give that same mask")
     if instruction.op.startswith("shuffle"):
         shuffle = Shuffle(instruction=instruction, source=_source_lane(thread, instruction), mask=mask)
+        shuffle.is_whole_group = mask is not None and _are_sure_to_come(thread, mask, by_keys=True)
         thread.leave_in(thread.trail.shuffles, shuffle)
-    if mask is None or _are_sure_to_come(thread, instruction, mask):
+    if mask is None or ((instruction.op != "sync" or is_group(mask)) and _are_sure_to_come(thread, mask)):
         # These lanes are here by construction, but which they are is up to the scheduler, so they order nothing.
         here = thread.emit(
             GroupOperation(instruction=instruction, in_mask=_names_own_lane(thread, mask) if mask else TRUE)
@@ -107,6 +108,8 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     if instruction.op in ("activemask", "match_any"):
         group = thread.private(name, Domain(1, ALL_LANES), instruction)
         thread.group_guards[group.term] = (thread.guard, thread.rounds)
+        for key in instruction.arguments[:1]:
+            thread.group_keys[group.term] = wrap(thread.value(key).term, natural_width(key.type))
         return group
     if mask is None:
         own = thread.private(name, width, instruction)
@@ -143,18 +146,37 @@ def _names_own_lane(thread: Thread, mask: Term) -> Term:
     return implies(all_of(*known), has_lane(mask, symbols.lane))
 
 
-def _are_sure_to_come(thread: Thread, instruction: ins.WarpOperation, mask: Term) -> bool:
-    """Whether the mask holds active lanes, and no test of a lane's own has parted them since it was taken."""
-    groups = list(filter(is_group, subterms(mask)))
-    taken = [thread.group_guards[group] for group in groups if group in thread.group_guards]
-    if not groups or len(taken) < len(groups) or (instruction.op == "sync" and not is_group(mask)):
-        return False
-    outer = thread.rounds[: min(len(rounds) for _, rounds in taken)]
-    entered = (test for loop in thread.loops if loop.counter not in outer for test in (loop.guard, loop.continues))
-    tests = {test for each in (thread.guard, *entered) for test in conjuncts(each)}
-    tests = tests.difference(*(conjuncts(guard) for guard, _ in taken))
-    alike = {*groups, *thread.group_votes[mask], thread.symbols.warp}
+def _are_sure_to_come(thread: Thread, mask: Term, by_keys: bool = False) -> bool:
+    """Whether the mask holds only active lanes, which no test of a lane's own has parted since they were found.
+
+    With `by_keys`, a test of the value by which lanes were matched is known not to part them.
+    """
+    groups = {each for each in subterms(mask) if each in thread.group_guards}
+    whole = {group for group in groups if _is_still_whole(thread, group, mask, by_keys)}
+    votes = (vote for among, own in thread.group_votes.items() if among and _is_made_of(among, whole) for vote in own)
+    return bool(whole) and _lies_within(mask, whole | (thread.own_votes.keys() & votes))
+
+
+def _is_still_whole(thread: Thread, group: Term, mask: Term, by_keys: bool) -> bool:
+    guard, rounds = thread.group_guards[group]
+    entered = (test for loop in thread.loops if loop.counter not in rounds for test in (loop.guard, loop.continues))
+    tests = {test for each in (thread.guard, *entered) for test in conjuncts(each)}.difference(conjuncts(guard))
+    key = thread.group_keys.get(group, group) if by_keys else group
+    alike = {group, key, *thread.group_votes[group], *thread.group_votes[mask], thread.symbols.warp}
     return set(subterms(*tests, known=alike)).isdisjoint(thread.symbols.thread_variables)
+
+
+def _is_made_of(mask: Term, groups: set[Term]) -> bool:
+    return all(each in groups for each in subterms(mask) if is_group(each))
+
+
+def _lies_within(mask: Term, sets: set[Term]) -> bool:
+    """With one lane in those sets, a mask that adds lanes to them, or moves their bits, shows another."""
+    for bit in (1 << 3, 1 << 20):
+        lanes = replacing(mask, dict.fromkeys(sets, constant(bit)))
+        if lanes.stride % bit or lanes.low < 0 or lanes.high > bit:
+            return False
+    return True
 
 
 def _source_lane(thread: Thread, instruction: ins.WarpOperation) -> Term:

@@ -51,7 +51,7 @@ def infer(symbols: Symbols, rules: Rules, deadline: float, may_race: bool = Fals
         evaluator = _Evaluator(thread, deadline)
         evaluator.region(regions(Flow(symbols.kernel)), TRUE)
         found = thread.events, thread.strides, thread.assumptions, thread.computed, thread.trail
-        return Protocol(symbols, *found, evaluator.scans.are_used, tuple(thread.slots))
+        return Protocol(symbols, *found, evaluator.scans.are_used, tuple(thread.slots), may_race)
 
     # What one pass shows of a pipeline holds in every run, so the next may build on it.
     protocol = knowing({}, {})

@@ -7,7 +7,7 @@ operands give equal results, and nothing else is known.
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.target import WARP_SIZE
-from raceproof.ir.values import Type
+from raceproof.ir.values import POINTER, Type
 from raceproof.smt.arithmetic import Width, floor_divide, modulo, unwrapped
 from raceproof.smt.booleans import all_of, any_of, as_number, at_most, choose, differ, either, maximum, minimum, negate
 from raceproof.smt.polynomials import is_uniform
@@ -15,6 +15,7 @@ from raceproof.smt.rewriting import Substitution
 from raceproof.smt.terms import (
     FALSE,
     TRUE,
+    ZERO,
     Term,
     combine,
     constant,
@@ -22,6 +23,7 @@ from raceproof.smt.terms import (
     factors,
     in_order,
     monomials,
+    remembered,
 )
 from raceproof.static.protocol.events import Binding, Fact
 from raceproof.static.protocol.inference import words
@@ -101,7 +103,21 @@ def _assume(
 
 def compare(thread: Thread, instruction: ins.Compare) -> Word:
     left, right = thread.value(instruction.left), thread.value(instruction.right)
+    if instruction.left.type == POINTER and right.term is ZERO:
+        left = word(_as_generic(left.term), left.low)
     return word(as_number(words.compare(instruction.op, left, right, instruction.left.type.bits)))
+
+
+@remembered
+def _as_generic(pointer: Term) -> Term:
+    """For a test against null. A variable may lie at 0 in the window of its space, but no pointer to it is null."""
+    if pointer.op == "sum":
+        parts = ((_as_generic(part) if scale == 1 else part, scale) for part, scale in monomials(pointer))
+        return combine(parts, constant_part(pointer))
+    if pointer.op == "choice" and pointer.depth < _MAX_DEPTH:
+        return choose(pointer.args[0], *map(_as_generic, pointer.args[1:]))
+    is_base = pointer.op == "variable" and pointer.symbol.role == "address" and not pointer.symbol.subject.is_argument
+    return pointer + pointer.stride if is_base and not pointer.low else pointer
 
 
 def cast(thread: Thread, instruction: ins.Cast, result: Type) -> Word:
@@ -167,7 +183,7 @@ def compute(thread: Thread, instruction: ins.Compute, result: Type) -> Word:
 
 
 def _bit_function(name: str, value: Term, bits: int) -> Term:
-    used = range(value.high.bit_length())
+    used = range(min(value.high.bit_length(), bits))
     if name == "clz":
         return combine([(as_number(at_most(1 << bit, value)), -1) for bit in used], bits)
     digits = [modulo(floor_divide(value, 1 << bit), 2) for bit in used]

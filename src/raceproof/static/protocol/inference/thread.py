@@ -45,6 +45,7 @@ class Thread:
         self.probing = False  # a trial pass over a loop, whose events are thrown away
         self.after_acquire = False  # a fence or the like may have ordered other threads' stores before this point
         self.group_guards: dict[Term, tuple[Term, tuple[Term, ...]]] = {}  # where each mask of active lanes was taken
+        self.group_keys: dict[Term, Term] = {}  # the value in which the lanes of each `match_any` agree
         self.group_votes: dict[Term | None, list[Term]] = defaultdict(list)  # by their mask of active lanes
         self.own_votes: dict[Term, Term] = {}  # for each ballot, when it holds the thread's own bit
         self.agreeing_lanes: dict[Term, int] = {}  # the bits of the lane number on which a value does not depend

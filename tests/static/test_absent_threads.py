@@ -1,0 +1,81 @@
+"""A proof must not count on a thread that has left, on a race's outcome, or on where a variable lies."""
+
+import pytest
+
+from static_support import Kernels
+
+INCLUDES = """
+#define ALL 0xffffffffu
+#define LANE (t & 31)
+#define LEADER(group) (__ffs(group) - 1)
+#define WINDOW(p) ((unsigned)__cvta_generic_to_shared(p))
+#define BY_NUMBER asm volatile("barrier.sync 0;" ::: "memory");
+#define UNTIL_THREAD_0_LEAVES for (int k = 0; k < 100 && (t || k % 50 != 3); k++)
+"""
+RACY = {
+    "first_in_the_window": "if (WINDOW(s) == 0) a[0] = t;",
+    "first_constant": "static __constant__ int c[8]; if (!__cvta_generic_to_constant(c)) a[0] = t;",
+    "generic_address": "if ((size_t)s >> 24) a[0] = t;",
+    "chosen_by_xor": """size_t p = (size_t)a ^ (-(size_t)(t & 1) & ((size_t)a ^ (size_t)b));
+        if (t == 1) *(int *)p = 1; if (t == 2) b[0] = 2;""",
+    "chosen_by_distance": "if (t == 1) a[(n & 1) * (b - a)] = 1; if (t == 2) b[0] = 2;",
+    "asserted_in_no_round": "UNTIL_THREAD_0_LEAVES { assert(t || k < 3); if (k == 10) a[0] = t; }",
+    "asserted_after_a_hang": "if (n > 0) a[0] = t; while (n > 0) __nanosleep(9); assert(n <= 0);",
+    "asserted_after_a_trap": "if (n > 0) a[0] = t; SYNC if (!t && n > 0) __trap(); SYNC assert(n <= 0);",
+    "butterfly_with_a_lane_gone": """UNTIL_THREAD_0_LEAVES { int v = in[t]; v += __shfl_xor_sync(ALL, v, 1);
+        v += __shfl_xor_sync(ALL, v, 2); if (k == 10 && t < 4) a[0] = v; }""",
+    "acquired_by_a_thread_gone": """
+        if (blockIdx.x) { if (!t) { a[0] = 1; __threadfence(); atomicExch(&flag, 1); } return; }
+        UNTIL_THREAD_0_LEAVES { if (!t && k == 10) { while (!atomicAdd(&flag, 0)); __threadfence(); }
+        SYNC if (k == 10 && t == 1) b[0] = a[0]; }""",
+    "fill_and_wide_store": "if (i == 0) memset(a, 1, 16); if (i == 1) *(__int128 *)a = 0x0101010101010101ll;",
+    "reversed_product": "a[__brev((n & 0xffffff) * (t + 1000)) & 1] = t;",
+    "lane_added_to_a_group": "if (LANE) a[t] = __shfl_sync(__activemask() | 1, t, LANE); SYNC",
+    "group_moved": "if (LANE < 8) { unsigned g = __activemask(); a[t] = __any_sync(g | g << 8, t); } SYNC",
+    "group_or_all": "if (LANE < 4) a[t] = __ballot_sync(n ? __activemask() : ALL, 1); SYNC",
+    "union_with_a_parted_group": """unsigned g = __activemask();
+        if (t & 1) a[t] = __shfl_sync(g | __activemask(), t, LANE); SYNC""",
+}
+FAULTY = {
+    "leader_has_left": "unsigned g = __activemask(); if (LANE) a[t] = __shfl_sync(g, t, LEADER(g));",
+    "peer_has_left": "unsigned g = __match_any_sync(ALL, t / 4); if (t % 4) a[t] = __shfl_sync(g, t, LEADER(g));",
+    "leader_added": "if (!LANE) return; unsigned g = __activemask() | 1; a[t] = __shfl_sync(g, t, LEADER(g));",
+    "one_shuffle_ahead": "if (!LANE) b[t] = __shfl_sync(ALL, 2000, 0); s[__shfl_sync(ALL, t, 0)] = 0;",
+    "barriers_by_number": """if (!t) u[0] = 0; BY_NUMBER
+        if (t < 32) { BY_NUMBER s[u[0]] = 1; } else { if (t == 32) u[0] = 2000; BY_NUMBER }""",
+    "reset_that_races": "if (!t) b[un] = 0; s[atomicAdd(b + un, 1)] = 1;",
+}
+CLEAN = {
+    "pointer_is_not_null": "int *p = n ? s : u; if (!p) a[0] = t; b[t] = WINDOW(s);",
+    "index_of_a_found_pointer": "const int *p = in; while (*p < n) p += *p & 3; if (!t) a[p - in] = 1; b[t] = in[t];",
+    "peers_agree_on_their_key": """int key = in[t]; unsigned g = __match_any_sync(ALL, key);
+        if (key >= 0) a[t] = __shfl_sync(g, t, LEADER(g));""",
+    "part_of_a_group": "if (in[t]) { unsigned g = __activemask(); a[t] = __any_sync(g & 1u << LANE, t); } SYNC",
+}
+TRAPPED = {"behind_a_trap": "if (t == 5 && n > 5) __trap(); SYNC if (n > 5) a[0] = t;"}
+KERNELS = Kernels({name: ("", body) for name, body in (RACY | FAULTY | CLEAN | TRAPPED).items()}, INCLUDES)
+
+
+def statically(name, *checks, **launch):
+    return KERNELS.check(name, engine="static", audit=False, checks=checks, **launch)
+
+
+@pytest.mark.parametrize("name", RACY)
+def test_a_racy_or_divergent_kernel_has_an_alarm(name):
+    result = statically(name, "races", grid=2 if "acquired" in name else 1)
+    assert result.verdict in ("race", "possible-race"), result
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_faulty_kernel_has_no_proof(name):
+    assert statically(name, "memory").memory.verdict not in ("safe", "conditional")
+
+
+@pytest.mark.parametrize("name", CLEAN)
+def test_its_clean_twin_keeps_its_proof(name):
+    result = statically(name, "races", "memory")
+    assert (result.verdict, result.memory.verdict) == ("race-free", "conditional"), result
+
+
+def test_a_race_that_a_trap_forestalls_is_not_confirmed():
+    assert KERNELS.check("behind_a_trap", audit=False).verdict == "possible-race"
