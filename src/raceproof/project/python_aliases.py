@@ -31,6 +31,7 @@ _ALLOCATES = re.compile(
     r"|clone|astype|to_gpu\w*|mem_alloc\w*|alloc|In|concatenate|[hv]?stack|tile|repeat|pad|where|(arg)?sort|(cum)?sum"
     rf"|mean|clip|load\w*|len|u?int\w*|float\d*|{_BINARY.pattern}|{_UNARY.pattern}"
 )
+_COPIES_ELEMENTS = re.compile(r"set(_async)?|get|fill|reshape|view|copy\w+|memcpy\w+")
 _MAY_NOT_COPY = {"out", "copy", "memptr", "gpudata", "base"}  # as keywords
 _MEASURES = {"shape", "size", "numel", "stride", "strides", "dim", "ndim", "len", "range", "int32", "float32"}
 _LIBRARIES = {"torch", "torch.nn.functional", "numpy", "cupy", "math"}
@@ -51,6 +52,8 @@ class PythonAliases:
             self._declare_other_name(node)
         for node in nodes:
             self._note(node)
+        for call in evaluator.calls if doubts_calls else ():
+            self._note_kept(call)
 
     def _declare(self, node: ast.AST) -> None:
         match node:
@@ -91,7 +94,13 @@ class PythonAliases:
                 self._assign_items(target, value)
             case ast.Call(ast.Attribute(owner, "append" | "extend" | "insert" | "setdefault" | "update"), arguments):
                 self._sources[self._variable(owner)] += arguments
-            case ast.withitem(value, target) | ast.AugAssign(target, _, ast.List() as value) if target:
+            case ast.Match(subject):
+                for pattern in (each for each in ast.walk(node) if isinstance(each, ast.pattern)):
+                    for name in filter(None, (getattr(pattern, "name", None), getattr(pattern, "rest", None))):
+                        self._sources[self._evaluator.scope(node), name].append(subject)
+            case ast.withitem(value, target) | ast.AugAssign(
+                target, _, ast.List() | ast.Tuple() | ast.Dict() as value
+            ) if target:
                 self._assign(target, value)
             case ast.Call(_, [ast.Name(name), _, *_]) if called_name(node) == "partial":
                 # Its later calls are not traced, so any parameter may get what this one is given.
@@ -107,6 +116,17 @@ class PythonAliases:
                 fields = zip(self._fields.get(called_name(node), ()), arguments, strict=False)
                 for field, value in (*fields, *((each.arg, each.value) for each in keywords)) if is_record else ():
                     self._sources[field].append(value)
+
+    def _note_kept(self, call: ast.Call) -> None:
+        """An unknown method may keep its arguments in its object."""
+        owner = call.func.value if isinstance(call.func, ast.Attribute) else None
+        is_known = (
+            self._called(call)
+            or _ALLOCATES.fullmatch(called_name(call))
+            or _COPIES_ELEMENTS.fullmatch(called_name(call))
+        )
+        if owner and not is_known and self._evaluator.module_of(owner) not in _LIBRARIES:
+            self._sources[self._variable(owner)] += [*call.args, *(each.value for each in call.keywords)]
 
     def _is_swap(self, left: list[ast.expr], right: list[ast.expr]) -> bool:
         are_variables = all(isinstance(each, ast.Name | ast.Attribute) for each in left)
@@ -125,7 +145,7 @@ class PythonAliases:
             case ast.Starred(inner) | ast.Subscript(inner), _:
                 # `x[i] = y` copies elements into an array, and keeps `y` in a list.
                 is_copy = isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice | ast.Tuple)
-                self._assign(inner, value) if not is_copy else None
+                self._assign(inner, value) if not is_copy or isinstance(value, ast.List | ast.Tuple) else None
             case _:
                 self._sources[self._variable(target)].append(value)
 
@@ -218,10 +238,16 @@ class PythonAliases:
                 yield from items
             case ast.BinOp(left, _, right):
                 # Arithmetic makes a new array, and moves an address.
-                yield from (each for each in (left, right) if re.search(r"ptr|gpudata|\.data\b|^\[", ast.unparse(each)))
+                yield from (
+                    each for each in (left, right) if re.search(r"ptr|gpudata|\.data\b|^[\[({]", ast.unparse(each))
+                )
             case ast.Call(function, arguments, keywords):
                 is_method = isinstance(function, ast.Attribute) and not self._evaluator.module_of(function)
-                if _PASSES_ON.fullmatch(called_name(node)) or any(each.arg == "copy" for each in keywords):
+                if (
+                    _PASSES_ON.fullmatch(called_name(node))
+                    or any(each.arg == "copy" for each in keywords)
+                    or (called_name(node) in ("astype", "array") and arguments[2:])
+                ):
                     yield from [function.value] if is_method and isinstance(function, ast.Attribute) else arguments
                 name = called_name(node)
                 if self._doubts_calls and not (self._called(node) or _ALLOCATES.fullmatch(name)):

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raceproof.core.python_text import python_text
+from raceproof.project.python.files import WRITES_ANY_GLOBAL
 
 MAX_LENGTH = 4 << 20
 MAX_STEPS = 100_000
@@ -52,6 +53,10 @@ class Text:
 _NOTHING = Text("", (0,))
 
 
+def _is_number(node: ast.AST | None) -> bool:
+    return isinstance(node, ast.BinOp) or isinstance(getattr(node, "value", None), int)
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
@@ -70,6 +75,12 @@ class LiteralEvaluator:
         self._imported: dict[str, str] = {}
         self._steps = 0
         self._index(self.tree, ())
+        if WRITES_ANY_GLOBAL.search(self.source):
+            self._global |= {
+                name
+                for (scope, name), (first, *_) in self._bindings.items()
+                if scope is self.tree and _is_number(first)
+            }
         self.functions = {node.name for node in self._scopes if isinstance(node, ast.FunctionDef)}
         # The value of each assignment that is in no loop, branch or function, with the statement's last line.
         self._at_top: dict[ast.AST | None, int] = {
@@ -81,6 +92,8 @@ class LiteralEvaluator:
         match node:
             case ast.Name(name, ast.Store() | ast.Del()):
                 self._bindings[scopes[0], name].append(assigned)
+            case ast.MatchAs(_, str(name)) | ast.MatchStar(str(name)) | ast.MatchMapping(_, _, str(name)):
+                self._bindings[scopes[0], name].append(None)
             case ast.arg(name):
                 self._bindings[scopes[0], name].append(node)
             case ast.alias(name, other):
@@ -113,7 +126,12 @@ class LiteralEvaluator:
 
     def home(self, use: ast.Name) -> ast.AST:
         """The scope that a name belongs to."""
-        return next((each for each in self._scopes[use] if (each, use.id) in self._bindings), self.tree)
+        first, *outer = self._scopes[use]
+        seen = (
+            first,
+            *(each for each in outer if not isinstance(each, ast.ClassDef)),
+        )  # a method sees none of its class's
+        return next((each for each in seen if (each, use.id) in self._bindings), self.tree)
 
     def is_bound_once(self, use: ast.Name) -> bool:
         return use.id not in self._global and len(self._bindings.get((self.home(use), use.id), [None])) == 1

@@ -11,6 +11,7 @@ from raceproof.project.python import libraries
 from raceproof.project.python.element_types import ElementType
 from raceproof.project.python.escapes import (
     attempt,
+    change_behind,
     derived,
     from_keeper,
     may_overlap,
@@ -45,7 +46,7 @@ class CallReader(Evaluator):
     def _call(self, node: ast.Call, scope: Namespace) -> Any:
         callee, named, rest = self.value(node.func, scope), dict[str, Any](), []
         name = getattr(node.func, "attr", getattr(node.func, "id", "result"))
-        given = [self.value(each.value if isinstance(each, ast.Starred) else each, scope) for each in node.args]
+        given = self.operands(node.args, scope)
         try:
             arguments = spread(node.args, given)
         except TypeError:  # of `*unknown`
@@ -146,6 +147,7 @@ def _of_open_callee(name: str, callee: OpenValue, result: Any) -> Any:
     if name not in _READING:
         owner.forget_members()
         owner.has_changed = True
+        change_behind(owner, result)
     return from_keeper(result, owner.places)
 
 

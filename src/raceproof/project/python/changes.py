@@ -9,7 +9,6 @@ are listed here as harmless are taken to be so.
 """
 
 import ast
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -28,11 +27,12 @@ from raceproof.project.python.files import (
 MAX_DEPTH = 4
 _ONLY_LOOK = {
     "abs", "all", "any", "bool", "callable", "float", "hasattr", "id", "int", "isinstance", "issubclass", "len",
-    "print", "range", "repr", "round", "str", "super",
+    "print", "range", "repr", "round", "str", "super", "type",
     "add_argument", "count", "debug", "expand", "format", "index", "info", "join", "keys", "new_empty", "new_zeros",
     "parametrize", "permute", "repeat", "reshape", "view", "warning",
 }  # fmt: skip
 _READING_PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "typing", "json", "logging", "os", "copy")
+_CHANGING_PACKAGES = ("bisect", "heapq", "operator", "random")
 # Each gives new containers, this many deep, around the items of its argument.
 _COPIERS = {
     **dict.fromkeys(("min", "max", "next", "get", "getattr"), 0),
@@ -229,10 +229,10 @@ class FileUses:
             yield call, level + 1 - _COPIERS[name] if level + 1 < depth else depth
             if isinstance(argument, ast.keyword) or (name in ("get", "getattr", "min", "max") and call.args[1:]):
                 yield call, level - (name == "dict")
-        elif name == "shuffle" or name.endswith("object_list") or (name in ("setattr", "delattr", "vars", "type")):
+        elif name == "shuffle" or name.endswith("object_list") or (name in ("setattr", "delattr", "vars")):
             yield from [Change(call)] * (level >= 0 and argument in call.args[:1])
         elif not (name in _ONLY_LOOK or package in _READING_PACKAGES or isinstance(call.func, ast.Subscript)):
-            yield Change(call, package in sys.stdlib_module_names or name == "map")
+            yield Change(call, package in _CHANGING_PACKAGES)
 
     def _functions(self, name: str) -> list[ast.FunctionDef]:
         """Those that a call by this name may run."""

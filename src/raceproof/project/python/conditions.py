@@ -60,7 +60,7 @@ class ConditionReader(ExpressionReader, ABC):
             self.note_unread_test(test, scope, with_sizes=not isinstance(value, TensorView))
             now().limit(sources_of(value))
         if isinstance(value, Integer):
-            now().assume(condition_of(value if wanted else opposite(value)))
+            now().demand(condition_of(value if wanted else opposite(value)))
         elif isinstance(value, OpenValue) and value.truth is None:
             value.truth = wanted
         elif not isinstance(value, TensorView) and bool(value) != wanted and not now().target:

@@ -5,16 +5,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from raceproof.project.python.escapes import attempt, closures_of, derived, places_in
+from raceproof.project.python.escapes import attempt, closures_of, derived, places_in, reachable
 from raceproof.project.python.execution import (
     now,
 )
 from raceproof.project.python.files import (
+    assigned_names,
     mentioned_names,
 )
-from raceproof.project.python.lasting import age, reopen_for_next_call
+from raceproof.project.python.lasting import age, left_behind, reopen_for_next_call
 from raceproof.project.python.libraries import apply_function
-from raceproof.project.python.objects import UserClass, UserFunction, UserModule, UserObject, constructor_of
+from raceproof.project.python.objects import Namespace, UserClass, UserFunction, UserModule, UserObject, constructor_of
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import overlap, root, within
 from raceproof.project.python.starts import Start, is_kernel_definition
@@ -31,6 +32,7 @@ class Callers(NamedTuple):
     may_overlap: bool = False
     are_unknown: bool = False  # unknown code is given it
     may_have_tied: bool = False  # the constructor of its class may have been given one tensor twice
+    uncalled: frozenset[ast.AST] = frozenset()  # the lambdas of a statement that no walk has entered
 
 
 _NO_CALLERS = Callers()
@@ -112,6 +114,10 @@ def enter_start(start: Start, module: UserModule, callers: Callers = _NO_CALLERS
     now().memo["is in a function"], now().is_called_unseen = bool(start.chain), callers.are_unknown
     scope = module.run_statement(start.statement)
     if not start.chain:
+        held = reachable(*scope.variables.values()) if callers.uncalled else ()
+        now().memo.setdefault("wrapped", []).extend(
+            each for each in held if isinstance(each, UserFunction) and each.node in callers.uncalled
+        )
         return
     reader, (outer, *inner) = module.runner, start.chain
     assert isinstance(reader, WrapperReader)
@@ -119,7 +125,10 @@ def enter_start(start: Start, module: UserModule, callers: Callers = _NO_CALLERS
         reader.run_block([outer], scope)
     node = start.chain[-1]
     assert isinstance(node, ast.FunctionDef)
-    function, kind = reader.function(node, scope), scope.lookup(outer.name)
+    kind = scope.lookup(outer.name)
+    if inner and isinstance(kind, UserClass):
+        scope = Namespace(module, scope, scope.before, kind.members, is_class=True)
+    function = reader.function(node, scope)
     call: Callable[[], Any]
     if not inner or not isinstance(kind, UserClass):
         is_wrapped = isinstance(kind, UserFunction) and kind.node is not node and kind.parameters
@@ -145,9 +154,8 @@ def enter_start(start: Start, module: UserModule, callers: Callers = _NO_CALLERS
 def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule, callers: Callers) -> UserObject:
     """Of the class or of one that inherits the method. It is new, or earlier calls have changed it."""
     assert module.file
-    classes = (
-        module.lookup(each.name) for each in module.file.tree.body if isinstance(each, ast.ClassDef) and each.bases
-    )
+    subclasses = [each for each in module.file.parents if isinstance(each, ast.ClassDef) and each.bases]
+    classes = [module.lookup(each.name) for each in subclasses]
     heirs = [each for each in classes if isinstance(each, UserClass) and each is not kind]
     heirs = [each for each in heirs if getattr(each.find(method.name), "node", None) is method]
     instance = UserObject(next((each for each in heirs if now().choose(False)), kind), is_given=True)
@@ -171,6 +179,9 @@ def _any_instance(kind: UserClass, method: ast.FunctionDef, module: UserModule, 
                 instance.members[name] = OpenValue(name, default=default)
         if callable(finish := instance.kind.find("__post_init__")):
             finish(instance)
+    for node, found in zip(subclasses, classes, strict=True):  # one that a function makes may override anything
+        if found is UNSET and any(kind.name in mentioned_names(base) for base in node.bases) and now().choose(False):
+            instance.members |= {name: left_behind(name, module.file) for name in sorted(assigned_names(*node.body))}
     age(instance, module.file, is_any_instance=True)
     return instance
 

@@ -19,10 +19,10 @@ from raceproof.core.expression import Name, walk
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python.changes import MAX_DEPTH, uses_in
 from raceproof.project.python.execution import DECIDED, now
-from raceproof.project.python.files import KEEP_NO_TENSORS, mentioned_names
+from raceproof.project.python.files import KEEP_NO_TENSORS, may_refuse, mentioned_names, path_of
 from raceproof.project.python.formulas import variables_in
-from raceproof.project.python.integers import Integer, Real, note_as_limited, sources_of
-from raceproof.project.python.iterators import DictionaryView, LazyItems
+from raceproof.project.python.integers import Integer, Real, sources_of
+from raceproof.project.python.iterators import DictionaryView, LazyItems, SetItems
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserModule, UserObject
 from raceproof.project.python.open_values import OpenValue, settled
 from raceproof.project.python.places import (
@@ -200,6 +200,8 @@ def derived(name: str, *inputs: Any) -> OpenValue:
     result = OpenValue(name, places_seen_by(*inputs), is_guess=True)
     is_decided = inputs and all(isinstance(each, _CONSTANTS) or DECIDED in sources_of(each) for each in every)
     result.follows_from = sources_of(*every) - {DECIDED} | ({DECIDED} if is_decided else set())
+    inner = (held for each in every for held in (each.may_be if isinstance(each, OpenValue) else [each]))
+    result.may_be = tuple({id(each): each for each in inner if isinstance(each, list | dict | UserObject)}.values())
     forget_contents(result.places)
     for each in every:
         if isinstance(each, LazyItems):
@@ -207,6 +209,8 @@ def derived(name: str, *inputs: Any) -> OpenValue:
         elif isinstance(function := getattr(each, "function", each), UserFunction):  # a kernel has one too
             now().escaped[function] = now().escaped.get(function, frozenset()) | places_in(*inputs)
             _after_unseen_run(function)
+            if may_refuse(function.node):
+                now().limit(sources_of(*every) - {DECIDED})
             now().given_overlaps |= {function.name} if may_overlap(*inputs) else set()
     return result
 
@@ -237,10 +241,15 @@ def forget_state(function: UserFunction, with_globals: bool = False) -> None:
         for scope, name in (pair for pair in each.captured() if with_globals or pair[0].before is None):
             if isinstance(value := settled(scope.variables[name]), LazyItems):
                 value.is_used = True
-            depth = 0 if isinstance(value, UserFunction | UserClass) else changeable_depth(value)
+            depth, is_code = changeable_depth(value), isinstance(value, UserFunction | UserClass)
             changes = uses_in(each.scope.module.file).of_variable(each.node, name, depth).changes if depth else ()
             if name in rebound:
                 scope.variables[name] = OpenValue(name, ANYWHERE, is_guess=True)
+            elif is_code:
+                if any(
+                    isinstance(change.node, ast.Attribute) and path_of(change.node)[0] == name for change in changes
+                ):
+                    _open_members(value, ANYWHERE)
             elif any(change.is_in_sight or not isinstance(value, OpenValue) for change in changes):
                 _change(OpenValue(name, ANYWHERE, is_guess=True), value)
 
@@ -264,6 +273,7 @@ def _change(result: OpenValue, *inputs: Any) -> None:
         elif isinstance(each, OpenValue):
             hold(below(each.places, ANY_KEY), result.places)
             each.forget_members()
+            change_behind(each, result)
         elif isinstance(each, UserObject | UserClass | LibraryObject):
             _open_members(each, result.places)
             now().kept[id(each)] = each
@@ -275,7 +285,14 @@ def _change(result: OpenValue, *inputs: Any) -> None:
             each.arguments += (result,)
 
 
-def _open_members(holder: UserObject | UserClass | LibraryObject, places: Places) -> None:
+def change_behind(changed: OpenValue, *added: Any) -> None:
+    """An open value is changed, and with it what it may stand for."""
+    behind, changed.may_be = [each for each in changed.may_be if id(each) not in now().spoiled], ()
+    if behind:
+        _change(OpenValue("items", changed.places | places_in(*added), is_guess=True), *behind)
+
+
+def _open_members(holder: UserObject | UserClass | UserFunction | LibraryObject, places: Places) -> None:
     for key, held in holder.members.items():
         if isinstance(settled(held), int | float | str | tuple | Integer | Real | TensorView | OpenValue | None):
             holder.members[key] = OpenValue(key, places | places_in(held), is_guess=True)
@@ -300,10 +317,26 @@ def spoil(container: list[Any] | dict[Any, Any], *added: Any) -> OpenValue:
     return stand_in
 
 
+def current(value: Any, depth: int = MAX_DEPTH) -> Any:
+    """With its stand-in for each list or dictionary in it that was spoiled."""
+    spoiled = now().spoiled
+    if not spoiled or not depth or type(value) not in (tuple, list, dict, SetItems):
+        return value
+    if id(value) in spoiled:
+        return settled(spoiled[id(value)][1])
+    pairs = value.items() if isinstance(value, dict) else enumerate(value)
+    renewed = {key: new for key, old in pairs if (new := current(old, depth - 1)) is not old}
+    if isinstance(value, tuple):
+        return tuple(renewed.get(n, old) for n, old in enumerate(value)) if renewed else value
+    for key, new in renewed.items():
+        value[key] = new
+    return value
+
+
 def attempt(name: str, apply: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
     """Runs a model. If that is given what it does not cover, the call is one of unknown code."""
     try:
-        return apply(*arguments, **named)
+        return apply(*map(current, arguments), **named)
     except Exception as problem:
         _note_failure(problem, arguments)
         return _strided(unknown_result(name, getattr(apply, "__self__", apply), *arguments, *named.values()))
@@ -312,7 +345,7 @@ def attempt(name: str, apply: Callable[..., Any], /, *arguments: Any, **named: A
 def attempt_reading(name: str, apply: Callable[..., Any], /, *arguments: Any) -> Any:
     """For an operation that changes no list, dictionary or object."""
     try:
-        return apply(*arguments)
+        return apply(*map(current, arguments))
     except Exception as problem:
         _note_failure(problem, arguments)
         return _strided(derived(name, *arguments))
@@ -321,7 +354,7 @@ def attempt_reading(name: str, apply: Callable[..., Any], /, *arguments: Any) ->
 def _note_failure(problem: Exception, arguments: tuple[Any, ...]) -> None:
     """The program may raise too, as for a missing key."""
     if isinstance(problem, LookupError | StopIteration | ValueError | ArithmeticError):
-        note_as_limited(*map(settled, arguments))
+        now().limit(sources_of(*map(settled, arguments)) - {DECIDED})
         if arguments and all(isinstance(each, _CONSTANTS) for each in reachable(*arguments)):
             now().doubt_from_here("a step that may raise")
 

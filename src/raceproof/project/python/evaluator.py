@@ -25,6 +25,13 @@ class Evaluator(ABC):
     @abstractmethod
     def assign(self, target: ast.expr, value: Any, scope: Namespace) -> None: ...
 
+    def operands(self, nodes: list[ast.expr], scope: Namespace) -> list[Any]:
+        """A starred list is copied, since a later operand may change it."""
+        values = ((each, self.value(each.value if isinstance(each, ast.Starred) else each, scope)) for each in nodes)
+        return [
+            list(value) if isinstance(node, ast.Starred) and type(value) is list else value for node, value in values
+        ]
+
     @staticmethod
     def note_unread_test(test: ast.expr, scope: Namespace, with_sizes: bool = False) -> None:
         """`ids.max() < n` and `library.supports(n)` limit what they name. No finding may rest on those values."""

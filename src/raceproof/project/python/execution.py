@@ -63,6 +63,15 @@ class PathSplit(NamedTuple):
 Turns = frozenset[PathSplit]
 
 
+class MatchedSizes(NamedTuple):
+    """The variables in the shapes of two tensors, which an operation may refuse if the shapes `differ`."""
+
+    one: set[str]
+    other: set[str]
+    differ: Expression
+    place: Location
+
+
 @dataclass
 class Walk:
     place: Location  # of the node that is being evaluated
@@ -86,12 +95,13 @@ class Walk:
     sources: dict[str, frozenset[str]] = field(
         default_factory=dict
     )  # for a guessed variable, those that it follows from
-    matched: list[tuple[set[str], set[str], Location]] = field(default_factory=list)  # sizes that torch may relate
+    matched: list[MatchedSizes] = field(default_factory=list)
     spoiled: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # lists and dictionaries, with their stand-ins
     held: dict[Any, frozenset[Any]] = field(default_factory=dict)  # for a place, those of what was put there
     optional_imports: list[int] = field(default_factory=list)  # of packages that may be absent, each with `setups`
     addresses: dict[str, frozenset[Any]] = field(default_factory=dict)  # variables from `data_ptr()`, and their places
     lasting: dict[int, Any] = field(default_factory=dict)  # a snapshot of each global and instance, when first seen
+    demands: list[set[str]] | None = None  # in a loop of open length, the variables of each test that must pass
     setups: int = 0  # the top-level statements and constructors that are running
     problem: str | None = None  # since this step, the walk may differ from the program
     doubt: str | None = None  # since this step, no run may take the path
@@ -163,12 +173,22 @@ class Walk:
         """Python or torch raises unless it holds. That path matters only if a handler awaits it."""
         if self.handlers and not self.decide(condition):
             raise Raised(error)
+        self.demand(condition)
+
+    def demand(self, condition: Expression) -> None:
+        """The call ends unless it holds."""
+        if (
+            self.demands is not None
+            and self.knowledge.truth(condition) is None
+            and self.knowledge.allows(negation(condition))
+        ):
+            self.demands.append(variables_in(condition))
         self.assume(condition)
 
     def assume_not_empty(self, condition: Expression) -> None:
         if self.knowledge.truth(condition) is None:
             self.premises["no size that the wrapper allocates or rounds is 0"] = None
-        self.require(condition)
+        self.require(condition) if self.handlers else self.assume(condition)
 
     def note_import(self, name: str, is_in_project: bool = False) -> None:
         """For one whose failure a handler may await."""

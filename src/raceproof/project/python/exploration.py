@@ -43,6 +43,7 @@ from raceproof.project.python.starts import (
     has_calls,
     is_a_value,
     launch_lines,
+    may_be_looked_up,
     may_call,
     passes_twice,
     starts_of,
@@ -117,11 +118,13 @@ class Explorer:
     def _has_other_callers(self, file: PythonFile, start: Start) -> bool:
         """Than those that were followed."""
         may_be_value = ANY_FUNCTION in self._maybe_called and is_a_value(file, start.chain[-1])
+        may_be_value |= may_be_looked_up(file, start)
         return self._is_called_unseen(start) or may_be_value or start.chain[-1].name in self._maybe_called
 
     def _callers(self, file: PythonFile, start: Start) -> Callers:
         if not start.chain:
-            return Callers()
+            lambdas = (each for each in ast.walk(file.tree.body[start.statement]) if isinstance(each, ast.Lambda))
+            return Callers(uncalled=frozenset(lambdas) - self._entered)
         function = start.chain[-1]
         are_in_sight = self._is_called_unseen(start) or (len(start.chain) == 1 and function.name in called_names(file))
         may_overlap = ANY_FUNCTION in self._given_overlaps and is_a_value(file, function)

@@ -17,6 +17,7 @@ from raceproof.project.python.escapes import (
     attempt,
     attempt_reading,
     changeable_depth,
+    current,
     spoil,
     unknown_result,
 )
@@ -78,7 +79,7 @@ class ExpressionReader(CallReader, ComprehensionReader):
             and any(map(members.is_open_key, found))
         ):
             spoil(found)  # two of its keys may be one
-        return settled(now().spoiled[id(found)][1]) if id(found) in now().spoiled else found
+        return current(found)
 
     def _value(self, node: ast.expr, scope: Namespace) -> Any:
         match node:
@@ -105,7 +106,7 @@ class ExpressionReader(CallReader, ComprehensionReader):
             case ast.Slice(lower, upper, step):
                 return slice(*(self.value(each, scope) if each else None for each in (lower, upper, step)))
             case ast.Tuple(items) | ast.List(items) | ast.Set(items):
-                parts = [self.value(each.value if isinstance(each, ast.Starred) else each, scope) for each in items]
+                parts = self.operands(items, scope)
                 return attempt_reading("items", lambda each: _CONTAINERS[type(node)](spread(items, each)), parts)
             case ast.Dict(keys, values):
                 pairs = [(k and self.value(k, scope), self.value(v, scope)) for k, v in zip(keys, values, strict=True)]
@@ -195,7 +196,7 @@ class ExpressionReader(CallReader, ComprehensionReader):
             right = self.value(operand, scope)
             now().place = scope.place(operand)
             try:
-                test = _COMPARISONS[type(op)](plain(settled(left)), plain(right))
+                test = _COMPARISONS[type(op)](plain(settled(current(left))), plain(right))
             except Exception:  # no model compares these
                 test = now().guess(about=sources_of(left, right))
             if len(node.ops) == 1:

@@ -21,6 +21,7 @@ _SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, as
 PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "functools", "itertools", "operator", "typing")
 KEEP_NO_TENSORS = {*PACKAGES, *sys.stdlib_module_names, "einops"}
 TENSOR_FACTORIES = r"(new_)?(empty|zeros|ones|full|randn?)(_like)?|clone"
+WRITES_ANY_GLOBAL = re.compile(r"globals\(\)(\[.*\] *=[^=]|\.update)|modules\[__name__\]|\bexec\(")
 CONSTRUCTORS = ("__init__", "__post_init__")
 REFLECTION = ("eval", "exec", "globals", "locals")
 MOVERS = ("set_", "resize_", "resize_as_", "as_strided_", "t_", "transpose_", "squeeze_", "unsqueeze_")
@@ -99,6 +100,11 @@ def exposed_names(node: ast.AST) -> set[str]:
         case ast.Attribute(_, "shape" | "size" | "numel" | "dtype") | ast.Call(ast.Name("len" | "print")):
             return set()
     return set() if isinstance(node, DEFINITIONS) else set().union(*map(exposed_names, ast.iter_child_nodes(node)))
+
+
+@cache
+def may_refuse(function: ast.AST) -> bool:
+    return any(isinstance(each, ast.Assert | ast.Raise) for each in ast.walk(function))
 
 
 @cache
@@ -203,7 +209,7 @@ class PythonFile:
 
     @cached_property
     def writes_any_global(self) -> bool:
-        return bool(re.search(r"globals\(\)(\[.*\] *=[^=]|\.update)|modules\[__name__\]|\bexec\(", self.text))
+        return bool(WRITES_ANY_GLOBAL.search(self.text))
 
     @cached_property
     def functions(self) -> list[ast.FunctionDef]:
@@ -267,7 +273,7 @@ class ProjectFiles:
     def __init__(self, main: PythonFile, root: Path | None, search: tuple[str, ...] = ()) -> None:
         self._root, self._search = os.path.abspath(root or os.path.dirname(main.path)), search
         self._is_relative = not os.path.isabs(main.path)
-        self.locate = cache(self._locate)
+        self.locate, self.read_imports = cache(self._locate), cache(self._read_imports)
         self.read: dict[str, PythonFile | None] = {os.path.abspath(main.path): main}
 
     def at(self, path: str) -> PythonFile | None:
@@ -278,6 +284,17 @@ class ProjectFiles:
             except InputError:
                 self.read[path] = None
         return self.read[path]
+
+    def _read_imports(self, file: PythonFile) -> None:
+        """Of the project's modules that it imports whole, perhaps only for what they do."""
+        for node in (each for each in file.tree.body if isinstance(each, ast.Import | ast.ImportFrom)):
+            package = getattr(node, "module", None)
+            for name in (".".join(filter(None, (package, each.name))) for each in node.names):
+                stem = name.partition(".")[0] not in KEEP_NO_TENSORS and self.locate(
+                    name, file.path, getattr(node, "level", 0)
+                )
+                if stem and (path := self.source_of(stem)):
+                    self.at(path)
 
     def _locate(self, module: str, importer: str, level: int) -> str | None:
         """The module's path less any `.py`, or None if it is not in the project."""

@@ -61,7 +61,10 @@ class HandlerReader(ConditionReader):
         may_lack = now().setups in now().optional_imports[imports:]
         may_fail = now().uncertain_steps() > steps
         for handler in node.handlers:
-            is_possible = may_lack or not _is_for_imports(handler)
+            is_for_import = _is_for_imports(handler) or (
+                isinstance(node.body[0], ast.Import | ast.ImportFrom) and not may_fail
+            )
+            is_possible = may_lack or not is_for_import  # that other imports succeed is a listed assumption
             is_possible &= _matters(handler, node, left)
             place = (scope.place(node.body[0]), node.handlers.index(handler), 0)
             place = (*place[:2], int(place in now().memo))

@@ -132,8 +132,8 @@ class Integer:
 
     def __rlshift__(self, number: Any) -> Any:
         match self.expression:
-            case Name(name) if (power := now().memo.get(("logarithm", name))) is not None:
-                return number * power
+            case Name(name) if (measured := now().memo.get(("logarithm", name))) is not None:
+                return number * next_power_of_2(measured + 1)
         raise TypeError(number)
 
     def __rpow__(self, base: Any) -> Any:
@@ -162,7 +162,7 @@ class Integer:
     def bit_length(self) -> "Integer":
         """So that `1 << (n - 1).bit_length()` is the next power of 2."""
         length = new_integer("bit_length", (0, 32), is_guess=True, of=self)
-        now().memo["logarithm", show(length.expression)] = next_power_of_2(self + 1)
+        now().memo["logarithm", show(length.expression)] = self
         return length
 
     def negated(self) -> Any:
@@ -251,6 +251,8 @@ def next_power_of_2(value: Any) -> Any:
     for name, argument in knowledge.powers.items():
         if least in (argument, Name(name)):
             return integer(Name(name))
+    if knowledge.truth(operation(">=", least, Number(1))) is False:
+        raise TypeError(value)
     now().assume_not_empty(operation(">=", least, Number(1)))  # Triton compiles no tile of size 0
     power = new_integer(f"next_power_of_2_{'_'.join(sorted(variables_in(least)))}", POWERS)
     knowledge.powers[show(power.expression)] = least

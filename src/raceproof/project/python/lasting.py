@@ -24,10 +24,11 @@ from raceproof.project.python.files import (
     PACKAGES,
     TENSOR_FACTORIES,
     PythonFile,
+    mentioned_names,
     path_of,
 )
 from raceproof.project.python.iterators import LazyItems
-from raceproof.project.python.objects import UserClass, UserFunction, UserObject
+from raceproof.project.python.objects import LibraryObject, UserClass, UserFunction, UserObject
 from raceproof.project.python.open_values import UNSET, OpenValue, settled
 from raceproof.project.python.places import OUTSIDE, within
 from raceproof.project.python.snapshots import Snapshot
@@ -92,7 +93,7 @@ def _ageing(owner: UserObject | UserClass, file: PythonFile, path: Path, is_rebo
             return partial(forget_contents, first._storage.places)
         case OpenValue() if not is_rebound and path[-1] not in _stored_names(file):
             return None
-        case TensorView() | OpenValue() | list() | dict():
+        case TensorView() | OpenValue() | list() | dict() | tuple() | LibraryObject():
             return reopen
     return reopen if is_rebound and not path[1:] else None
 
@@ -100,6 +101,7 @@ def _ageing(owner: UserObject | UserClass, file: PythonFile, path: Path, is_rebo
 def _changed_members(owner: UserObject | UserClass, code: Sequence[ast.AST]) -> list[tuple[Path, bool]]:
     """Each with whether it is assigned anew, and not only changed in place."""
     found, methods = [], _methods(owner.kind if isinstance(owner, UserObject) else owner)
+    methods += [each for method in methods for each in _nested(method)]
     for function in dict.fromkeys([*methods, *code]):
         is_method = isinstance(owner, UserObject) and function in methods
         for path, is_rebound in _changes(function):
@@ -116,7 +118,9 @@ def _changed_from_afar(owner: UserObject | UserClass, file: PythonFile) -> Itera
     """By a function that is given one of its containers, or by another package that a method hands it to."""
     uses = uses_in(file)
     for name, held in owner.members.items():
-        for change in uses.of_attribute(name, changeable_depth(held)).changes if isinstance(held, list | dict) else ():
+        for change in (
+            uses.of_attribute(name, changeable_depth(held)).changes if isinstance(held, list | dict | tuple) else ()
+        ):
             if getattr(uses.function_around(change.node), "name", CONSTRUCTORS[0]) in CONSTRUCTORS:
                 continue
             if change.is_in_sight:
@@ -124,8 +128,18 @@ def _changed_from_afar(owner: UserObject | UserClass, file: PythonFile) -> Itera
             else:
                 now().premises[f"code that is not followed leaves {name} as it is"] = None
     for method in _methods(owner.kind) if isinstance(owner, UserObject) else ():
-        if _hands_on_itself(method, file):
+        callees = _given_itself(method)
+        if any(each.name in callees and "setattr" in mentioned_names(each) for each in file.functions):
+            yield from (((name,), True) for name in sorted(owner.members))
+        if any(file.imports.get(each, PACKAGES[0]).partition(".")[0] not in PACKAGES for each in callees):
             now().premises[f"code that is not followed leaves the attributes of {owner.kind.name} as they are"] = None  # type: ignore[union-attr]
+
+
+@cache
+def _nested(function: ast.AST) -> list[ast.AST]:
+    return [
+        each for each in ast.walk(function) if isinstance(each, ast.FunctionDef | ast.Lambda) and each is not function
+    ]
 
 
 def _methods(kind: UserClass) -> list[ast.AST]:
@@ -133,12 +147,10 @@ def _methods(kind: UserClass) -> list[ast.AST]:
 
 
 @cache
-def _hands_on_itself(method: ast.AST, file: PythonFile) -> bool:
+def _given_itself(method: ast.AST) -> set[str]:
+    """The first names of the callees that it passes `self` to."""
     calls = (each for each in ast.walk(method) if isinstance(each, ast.Call))
-    callees = (
-        path_of(each.func)[0] for each in calls if any(getattr(given, "id", "") == "self" for given in each.args)
-    )
-    return any(file.imports.get(each, PACKAGES[0]).partition(".")[0] not in PACKAGES for each in callees)
+    return {path_of(each.func)[0] for each in calls if any(getattr(given, "id", "") == "self" for given in each.args)}
 
 
 @cache
@@ -147,10 +159,10 @@ def _changes(function: ast.AST) -> list[tuple[Path, bool]]:
     found = []
     for node in ast.walk(function):
         match node:
-            case ast.Attribute(_, _, ast.Store()) | ast.Subscript(_, _, ast.Store() | ast.Del()):
-                found.append((path_of(node), isinstance(node, ast.Attribute)))
             case ast.Attribute(owner, "__dict__") | ast.Call(ast.Name("vars"), [owner]):
                 found.append(((*path_of(owner), "*"), True))
+            case ast.Attribute(_, _, ast.Store() | ast.Del()) | ast.Subscript(_, _, ast.Store() | ast.Del()):
+                found.append((path_of(node), isinstance(node, ast.Attribute)))
             case ast.Attribute(owner, method) if method in MOVERS:
                 found.append(((*path_of(owner), "data"), True))
             case ast.Attribute(owner, method) if method in MUTATORS or (method.endswith("_") and method[0] != "_"):
@@ -167,7 +179,7 @@ def _changes(function: ast.AST) -> list[tuple[Path, bool]]:
 
 def _store_by_name(call: ast.Call) -> tuple[Path, ast.expr] | None:
     match call:
-        case ast.Call(ast.Name("setattr"), [owner, name, value]) | ast.Call(
+        case ast.Call(ast.Name("setattr") | ast.Attribute(_, "__setattr__"), [owner, name, value]) | ast.Call(
             ast.Attribute(owner, "register_buffer" | "register_parameter"), [name, value, *_]
         ):
             return (*path_of(owner), str(name.value) if isinstance(name, ast.Constant) else "*"), value

@@ -173,6 +173,7 @@ def call(path: str, /, *arguments: Any, **options: Any) -> Any:
                 spoil(each, result)
         return result
     result = unknown_call(last, *arguments, **options)
+    now().maybe_called |= {last} if now().memo["script"].stem.endswith(f"/{package}") else set()  # the file itself
     if isinstance(result, OpenValue) and package not in _PURE:
         undecide(result, *given)
     if (package in KEEP_NO_TENSORS and not is_private) or not isinstance(result, OpenValue):

@@ -89,24 +89,37 @@ class LoopReader(ConditionReader):
             opened |= {(id(variables), name): partial(open_entry, variables, name) for name in tensors}
         rounds = 1 + len(tensors) * (len(tensors) <= _MAX_ROTATION)  # they may swap roles in each round
         first, numbers = len(now().records), set(now().knowledge.bounds)
+        demands: list[set[str]] = []
         unbound = [name for name in rebound if name not in variables and name not in scope.global_names]
         variables.update({name: derived(name) for name in unbound})  # a later round may read an earlier one's
         while (rounds := rounds - 1) >= 0:
             for reopen in opened.values():
                 reopen()
             held, before = tensors_in(*variables.values()), Snapshot(scope)
+            known = len(now().knowledge.facts)
             enter(scope)
-            left = self.run_block(node.body, scope)
+            entered = now().knowledge.facts[known:]
+            outer, now().demands = now().demands, demands
+            try:
+                left = self.run_block(node.body, scope)
+            finally:
+                now().demands = outer
             before.carry_over()
             for record in now().records[first:]:
                 record.places = {storage: with_held(places) for storage, places in record.places.items()}
             if left and left.how is ast.Return:
                 return left
-            changes = {place: step for place, step in before.changes().items() if place not in (*own, *opened)}
+            changes = {
+                place: step
+                for place, step in (before.changes() | before.spoilings()).items()
+                if place not in (*own, *opened)
+            }
             for name in tensors:
                 if (id(variables), name) not in opened and _has_moved(settled(variables.get(name)), held):
                     changes[id(variables), name] = partial(open_entry, variables, name)
             opened, rounds = opened | changes, max(rounds, bool(changes))
+        if of_rounds := [each for each in demands if each - numbers]:  # they have passed in all rounds
+            now().limit(set().union(*of_rounds, *map(variables_in, entered)))
         for test in _exits_of(node):  # they have passed in all rounds, and only one was read
             self.note_unread_test(test, scope, with_sizes=True)
         for reopen in opened.values():

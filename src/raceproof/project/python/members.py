@@ -10,7 +10,7 @@ from typing import Any
 
 from raceproof.frontend.python.functions import Constexpr, LibraryName
 from raceproof.project.python.element_types import ElementType
-from raceproof.project.python.escapes import as_sequence, derived, places_in, spoil, unknown_result
+from raceproof.project.python.escapes import as_sequence, change_behind, derived, places_in, spoil, unknown_result
 from raceproof.project.python.execution import now
 from raceproof.project.python.files import PACKAGES
 from raceproof.project.python.integers import Integer, all_hold, condition_of, sources_of
@@ -68,6 +68,7 @@ def attribute(owner: Any, name: str) -> Any:
             return partial(constructor, instance)
         case Inherited(instance, classes):
             found = next((each.members[name] for each in classes if name in each.members), UNSET)
+            now().maybe_called |= {name} - {"__init__"}  # the base class may have instances of its own
             return _missing(instance, name) if found is UNSET else bound(found, instance, instance.kind)
         case UserModule():
             return _or_open(owner.member(name), name, owner)
@@ -87,7 +88,9 @@ def attribute(owner: Any, name: str) -> Any:
         case dict() if name in ("keys", "values", "items"):
             return partial(DictionaryView, owner, name)
         case dict() if name == "get":
-            return lambda key, default=None: next((v for each, v in owner.items() if equal(key, each)), default)
+            return lambda key, default=None: next(
+                (v for each, v in DictionaryView(owner, "items") if equal(key, each)), default
+            )
         case dict() if name in ("pop", "setdefault"):
             return partial(_by_key, owner, name)
         case SetItems() if not hasattr(owner, name):
@@ -116,7 +119,7 @@ def _missing(owner: UserObject | LibraryObject | UserFunction, name: str) -> Any
 
 def _by_key(table: dict[Any, Any], method: str, key: Any, *default: Any) -> Any:
     if is_open_key(key) or any(map(is_open_key, table)):
-        raise TypeError(key)
+        raise KeyError(key) if method == "pop" and not default else TypeError(key)
     return getattr(table, method)(key, *default)
 
 
@@ -134,6 +137,7 @@ def _memo_key(key: Any) -> tuple[Any, ...]:
 
 def set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, OpenValue):
+        change_behind(container, value)
         name, places = _memo_key(key), container.places_at(_memo_key(key))
         derived("item", value)
         hold(places, places_in(value))
@@ -185,6 +189,7 @@ def set_attribute(owner: Any, name: Any, value: Any) -> None:
     elif isinstance(owner, OpenValue):
         hold(owner.places_at(name), places_in(value))
         owner.forget_answers()
+        change_behind(owner, value)
         owner.members[name] = derived(name, value) if owner.is_guess else value  # it may have a setter
     elif isinstance(owner, LibraryName):
         unknown_result(name, owner, value)

@@ -90,11 +90,19 @@ class UserModule:
                 found = scope.variables.get(name, UNSET)
                 for module in scope.starred if found is UNSET else ():
                     found = module(name)
-                if isinstance(found, Deferred) and not isinstance(found := found(), list | dict | UserObject):
+                if isinstance(found, Deferred) and not isinstance(
+                    found := found(), list | dict | UserObject | UserModule
+                ):
                     return found
                 if found is not UNSET:
                     return self.runner.as_left(self, name, found, range(latest + 1, end))
         return UNSET
+
+    def exported(self, name: str) -> Any:
+        """For `from module import *`."""
+        listed = self.lookup("__all__") if name != "__all__" else ()
+        is_public = name in listed if isinstance(listed, list | tuple) else not name.startswith("_")
+        return self.member(name) if is_public else UNSET
 
     def member(self, name: str) -> Any:
         stem = os.path.join(self.stem, name)
@@ -278,7 +286,7 @@ class UserClass:
 
     def __call__(self, /, *arguments: Any, **named: Any) -> "UserObject":
         if any(each.hooks for each in self.lineage()) or self.derives_from("Enum", "IntEnum", "StrEnum", "Flag"):
-            raise TypeError(self)  # so its instance is an open value, and its methods are unknown code
+            raise ValueError(self)  # so its instance is an open value, and its methods are unknown code
         made = UserObject(self, arguments=(*arguments, *named.values()))
         (constructor_of(self.lineage()) or self.fill_fields)(made, *arguments, **named)
         return made

@@ -54,6 +54,7 @@ class OpenValue:
         self.matters_as_tensor = False  # the walk has gone on as if it were none
         self.is_guess = is_guess  # the program relates it to other values in a way that was not read
         self.follows_from: frozenset[str] = frozenset()  # variables, if it is a guess
+        self.may_be: tuple[Any, ...] = ()  # the lists, dictionaries and objects that it or a part of it may be
         self.default = default
         self.value: Any = UNSET
         self.truth: bool | None = None
@@ -133,7 +134,7 @@ class OpenValue:
     def part(self, name: str, key: Any = ANY_KEY, is_guess: bool = False) -> "OpenValue":
         made = OpenValue(name, is_guess=is_guess or self.is_guess or self.has_changed)
         made.places, made.owner, made.may_be_strided = with_held(self.places_at(key)), self, self.may_be_strided
-        made.follows_from = self.follows_from
+        made.follows_from, made.may_be = self.follows_from, self.may_be
         return made
 
     def places_at(self, key: Any) -> Places:

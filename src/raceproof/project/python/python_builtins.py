@@ -30,6 +30,10 @@ class OpenRange:
     stop: Any
     step: Any
 
+    @property
+    def sources(self) -> frozenset[str]:
+        return sources_of(self.start, self.stop, self.step)
+
     def __bool__(self) -> bool:
         return bool(self.start < self.stop if self.step > 0 else self.start > self.stop)
 
@@ -125,7 +129,9 @@ def _is_surely_of(value: Any, kind: Any, name: str) -> bool | None:
         case _ if isinstance(kind, UserClass) or name in _TENSOR_CLASSES:
             return None if isinstance(value, LibraryName) else False
         case Integer() | Real() if is_builtin:
-            return name == "float" if isinstance(value, Real) else name == "int" or (name == "bool" and value.is_test)
+            if name == "bool" and getattr(value, "is_test", False):
+                return None  # `test + 0` is a test here too
+            return name == ("float" if isinstance(value, Real) else "int")
         case SetItems() | LibraryName():
             return None
         case _ if is_builtin:

@@ -134,7 +134,8 @@ def _unmatched(record: LaunchRecord) -> str | None:
     used = set().union(
         *(_not_broadcast(each) for each in record.expressions() if each not in inputs or each in numbers)
     )
-    places = (place for one, other, place in now().matched if one & used and other & used)
+    matched = (each for each in now().matched if each.one & used and each.other & used)
+    places = (each.place for each in matched if now().knowledge.allows(each.differ))
     return next((f"the operation at {each._replace(column=0)} may refuse its shapes" for each in places), None)
 
 

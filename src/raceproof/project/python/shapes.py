@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raceproof.project.python.execution import InputGuess, Raised, Relearn, now
+from raceproof.project.python.execution import InputGuess, MatchedSizes, Raised, Relearn, now
 from raceproof.project.python.formulas import exact_quotient
 from raceproof.project.python.integers import (
     all_hold,
@@ -134,21 +134,19 @@ def is_same(left: Any, right: Any) -> bool:
     return bool(now().knowledge.truth(expression_of(left == right)))
 
 
-def _are_equal(left: Any, right: Any) -> bool:
-    differ = left != right
-    return not (differ if isinstance(differ, bool) else now().knowledge.allows(condition_of(differ)))
-
-
 def note_as_matched(*shapes: Sequence[Any]) -> None:
     """An operation refuses most shapes that differ. No finding may rest on the sizes of two of them."""
     for one, other in itertools.combinations(shapes, 2):
         own, others = (
-            [a for a in first if not is_same(a, 1) and not any(_are_equal(a, b) for b in second)]
+            [a for a in first if not any(is_same(a, b) for b in (1, *second))]
             for first, second in ((one, other), (other, one))
         )
         names = set(sources_of(*own)), set(sources_of(*others))
         if own and others and any(names):
-            now().matched.append((names[0] or names[1], names[1] or names[0], now().place))
+            differ = all_hold([all_hold([a != b for b in other]) for a in own], "||")
+            now().matched.append(
+                MatchedSizes(names[0] or names[1], names[1] or names[0], condition_of(differ), now().place)
+            )
 
 
 def regrouped_strides(shape: Sequence[Any], strides: Sequence[Any], wanted: Sequence[Any]) -> list[Any] | None:

@@ -55,11 +55,15 @@ class Snapshot:
         assigned = (key for key, held in table.items() if key not in known and not getattr(held, "is_guess", False))
         return found | {(id(table), key): partial(open_entry, table, key) for key in assigned}
 
+    def spoilings(self) -> dict[Place, Callable[[], Any]]:
+        """The lists and dictionaries that unknown code has changed. They are open already."""
+        return {(id(each), None): lambda: None for each in self._unspoiled if id(each) in now().spoiled}
+
     def is_outdated(self) -> bool:
         """Also if unknown code has changed a list, or a method an open value whose items were read."""
         items = (held for table, _ in self._members for key, held in table.items() if isinstance(key, tuple))
         is_renewed = any(isinstance(each, OpenValue) and getattr(each.owner, "has_changed", False) for each in items)
-        return is_renewed or bool(self.changes()) or any(id(each) in now().spoiled for each in self._unspoiled)
+        return is_renewed or bool(self.changes() or self.spoilings())
 
     def carry_over(self) -> None:
         """In a loop's next round, each entry that was opened stands for what this round has put there."""

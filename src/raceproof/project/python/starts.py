@@ -32,7 +32,8 @@ def starts_of(file: PythonFile) -> Iterator[Start]:
     def under(nodes: list[Any], number: int) -> Iterator[Start]:
         for node in nodes:
             if isinstance(node, ast.ClassDef):
-                yield from (Start(number, (node, each)) for each in node.body if isinstance(each, ast.FunctionDef))
+                inner = under(node.body, number)
+                yield from (each if each.chain[1:] else Start(number, (node, *each.chain)) for each in inner)
             elif isinstance(node, ast.FunctionDef):
                 yield from [Start(number, (node,))] * (not is_kernel_definition(node, file))
             elif isinstance(node, ast.stmt | ast.ExceptHandler):
@@ -88,6 +89,18 @@ def is_a_value(file: PythonFile, function: ast.AST) -> bool:
     return getattr(function, "name", "") in _words_not_called(file) or any(
         each.name in decorators for each in file.functions
     )
+
+
+@cache
+def may_be_looked_up(file: PythonFile, start: Start) -> bool:
+    """By a string, as with `getattr(self, name)` or `methodcaller("run")`."""
+    for call in (each for each in file.parents if isinstance(each, ast.Call)):
+        if path_of(call.func)[-1] in ("getattr", "methodcaller", "attrgetter") and call.args:
+            key, *_ = call.args[path_of(call.func)[-1] == "getattr" :] or call.args
+            is_own = start.chain[1:] and ast.unparse(call.args[0]) == "self" and call in ast.walk(start.chain[0])
+            if key.value == start.chain[-1].name if isinstance(key, ast.Constant) else is_own:
+                return True
+    return False
 
 
 def hands_on(node: ast.AST, kernel_names: set[str]) -> bool:

@@ -145,6 +145,9 @@ class WrapperReader(LoopReader, HandlerReader):
                 return Leave(type(node))
             case ast.Raise(error):
                 now().unfollowed |= mentioned_names(node)
+                if now().handlers and error:  # a handler may change what the exception holds
+                    held = (scope.lookup(each.id) for each in ast.walk(error) if isinstance(each, ast.Name))
+                    unknown_result("error", *(each for each in held if isinstance(each, list | dict)))
                 raise Raised(getattr(getattr(error, "func", error), "id", ""))
             case ast.Assert(test, message):
                 now().unfollowed |= mentioned_names(message) if message else set()
@@ -237,7 +240,10 @@ class WrapperReader(LoopReader, HandlerReader):
 
         def member(name: str) -> Any:
             assert isinstance(node, ast.ImportFrom)
-            return imported(node.module or "", node.level) if name == "*" else self.attribute(member("*"), name)
+            module = imported(node.module or "", node.level)
+            if isinstance(module, UserModule) and module.file and name in module.rebound:  # before or after the import
+                return self.left_behind(name, module.file, module.rebound[name])
+            return module if name == "*" else self.attribute(module, name)
 
         for each in node.names:
             source, level = (each.name, 0) if isinstance(node, ast.Import) else (node.module or "", node.level)
@@ -251,9 +257,10 @@ class WrapperReader(LoopReader, HandlerReader):
             elif each.name != "*":
                 scope.assign(each.asname or each.name, Deferred(partial(member, each.name)))
             elif isinstance(module := member("*"), UserModule):
-                scope.starred.append(module.member)
+                scope.starred.append(module.exported)
             elif isinstance(module, LibraryName):
                 scope.starred.append(partial(libraries.starred, module))
+                now().premises[f"the * import from {module.path} hides no other name"] = None
 
 
 def _hooks_of(node: ast.ClassDef) -> list[str]:

@@ -13,6 +13,7 @@ from raceproof.project.python.escapes import (
     holds_code,
     places_in,
     places_seen_by,
+    reachable,
     tensors_in,
     unknown_result,
 )
@@ -55,6 +56,7 @@ _OPERANDS = {
     **dict.fromkeys(("add", "maximum", "minimum", "pow", "dot", "matmul", "outer", "round"), 2),
     **dict.fromkeys(("clip", "take", "cumsum", "sum"), 3),
 }
+_TAKE_SIZES = ("broadcast_to", "kthvalue", "layer_norm", "split", "split_with_sizes", "topk", "unflatten", "unfold")
 _RESHAPING = ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", "as_strided")
 
 
@@ -250,6 +252,15 @@ def unknown_method(tensor: TensorView, name: str, *arguments: Any, **named: Any)
     if holds_code(*arguments, *named.values()):
         return unknown_result(name, tensor, *arguments, *named.values())
     note_as_matched(*(each.shape for each in tensors_in(tensor, *arguments, *named.values())))
+    if name in _TAKE_SIZES:
+        note_as_matched(
+            tensor.shape,
+            [
+                each
+                for each in reachable(*arguments, *named.values())
+                if isinstance(each, Integer) or (isinstance(each, int) and each > 1)
+            ],
+        )
     if name.endswith("_") and name[:-1] in _RESHAPING:
         return tensor._become(as_tensor(library_function(f"torch.{name[:-1]}", tensor, *arguments, **named)))
     if name in ("set_", "resize_", "resize_as_", "resize"):

@@ -172,7 +172,7 @@ class TensorView(StridedView):
         return super().__getitem__(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        is_matched = isinstance(key, slice) and isinstance(settled(value), TensorView)
+        is_matched = type(key) is int or (isinstance(key, slice) and isinstance(settled(value), TensorView))
         self[key]._in_place(value) if is_matched else self._in_place(None)
 
     def fill_(self, value: Any) -> "TensorView":
@@ -194,9 +194,7 @@ class TensorView(StridedView):
         padded = [1] * (len(longer.shape) - len(shorter.shape)) + list(shorter.shape)
         for a, b in zip(longer.shape, padded, strict=True):
             note_as_matched([a], [b])
-        shape = Dimensions.of(
-            [extreme("max", *pair) for pair in zip(longer.shape, padded, strict=True)], longer.shape.origin
-        )
+        shape = Dimensions.of(list(map(_broadcast, longer.shape, padded)), longer.shape.origin)
         made = allocated(shape, self.dtype.promoted(other.dtype))
         if any(each._is_permuted and not each.is_contiguous() for each in (self, other)):
             made._is_permuted, made._strides = True, _open_strides("stride", len(shape), SIZES)
@@ -231,9 +229,16 @@ class TensorView(StridedView):
     def __matmul__(self, other: Any) -> "TensorView":
         rows, columns = self.shape[:-1], as_tensor(other).shape[-1]
         require(self.shape[-1] == tuple(as_tensor(other).shape)[-2:][0])
-        if not 2 <= len(as_tensor(other).shape) <= len(self.shape):
+        batches = zip(tuple(self.shape)[-3::-1], tuple(as_tensor(other).shape)[-3::-1], strict=False)
+        if not 2 <= len(as_tensor(other).shape) <= len(self.shape) or any(
+            is_same(a, 1) > is_same(b, 1) for a, b in batches
+        ):
             return unknown_tensor("product", dtype=self.dtype)
         return allocated(Dimensions([*rows, columns]), self.dtype)
+
+
+def _broadcast(one: Any, other: Any) -> Any:
+    return other if is_same(one, 1) else one if is_same(other, 1) else extreme("max", one, other)
 
 
 def allocated(shape: Dimensions, dtype: ElementType, contents: Contents = "computed") -> TensorView:

@@ -41,11 +41,19 @@ def as_left(module: UserModule, name: str, value: Any, skipped: range) -> Any:
 
 
 def _is_code(value: Any) -> bool:
-    return isinstance(getattr(value, "function", value), UserFunction | UserClass)
+    return isinstance(getattr(value, "function", value), UserFunction | UserClass | UserModule)
 
 
 def _catch_up(module: UserModule, file: PythonFile, name: str, held: Any, skipped: range) -> bool:
     """Runs the skipped statements that bear on it. Says whether other code may have changed it too."""
+    if isinstance(held, UserModule):
+        has_state = held.file and (held.file.mutated_globals or held.file.rebound_globals)
+        for number in skipped if has_state else ():
+            if isinstance(statement := file.tree.body[number], ast.Expr) and name in mentioned_names(statement):
+                module.run_statement(number)
+        return False
+    if module is not now().memo["script"]:  # a module that the script only imports may change it
+        module.runner.files.read_imports(now().memo["script"].file)
     is_changed = any(each and name in each.changed_imports for each in module.runner.files.read.values())
     is_changed |= file.writes_any_global and not _is_code(held)
     if isinstance(held, UserFunction) and ("state", held) not in now().memo:
@@ -102,6 +110,12 @@ def _catch_up_container(
 ) -> bool:
     uses, statements = uses_in(file), file.tree.body
     changes = [each for each in trace.changes if each.is_in_sight or isinstance(held, _CONTAINERS)]
+    if _is_code(held):  # to hand it on changes nothing
+        changes = [
+            each
+            for each in changes
+            if not isinstance(each.node, ast.Call) or "setattr" in mentioned_names(each.node.func)
+        ]
     direct = [each for each in changes if not uses.function_around(each.node)]
     if direct or any(each.is_in_sight for each in changes):
         for number in sorted(uses.statements_around(trace.uses).intersection(skipped)):

@@ -125,7 +125,7 @@ class StridedView:
     def chunk(self, chunks: Any, dim: Any = 0) -> list[Self]:
         size = ceiling_division(self.shape[dim], chunks)
         parts = [self.select(dim, slice(size * n, size * (n + 1))) for n in range(min(chunks, 64))]
-        return [each for each in parts if not is_same(each.shape[dim], 0)]
+        return [each for n, each in enumerate(parts) if not n or size * n < self.shape[dim]]
 
     def __getitem__(self, key: Any) -> Self:
         keys = [settled(each) for each in (key if isinstance(key, tuple) else (key,))]
@@ -151,5 +151,9 @@ class StridedView:
                 continue
             shape.append(size)
             strides.append(stride)
+        for n in reversed(
+            [n for n, each in enumerate(k for k in keys if k is None or isinstance(k, slice)) if each is None]
+        ):
+            strides[n] = shape[n + 1] * strides[n + 1] if shape[n + 1 :] else 1
         keeps_rank = all(isinstance(each, slice) for each in keys)
         return self._view(shape, strides, step, self.shape.origin if keeps_rank else None)
