@@ -54,6 +54,7 @@ class BufferLog:
         self._memory = memory
         self._region = terms.new_object("contents", Origin("variable", "contents"))
         self._allocations: dict[Origin, Allocated] = {}
+        self._freed: dict[HostTerm, list[tuple[HostTerm, ...]]] = {}  # each with the facts of the paths that free it
         # By the pointer's base, each with the facts of the path on which it was taken.
         self._tensors: dict[HostTerm, dict[tuple[PassedTensor, tuple[HostTerm, ...]], None]] = {}
 
@@ -65,6 +66,12 @@ class BufferLog:
             size = None
         cell = earlier.cell if earlier else len(self._allocations)
         self._allocations[origin] = Allocated(buffer, size, location, cell)
+
+    def freed(self, state: HostState, buffer: HostTerm) -> None:
+        self._freed.setdefault(buffer, []).append(state.facts)
+
+    def _is_freed(self, state: HostState, buffer: HostTerm) -> bool:
+        return any(state.facts[: len(facts)] == facts for facts in self._freed.get(buffer, ()))
 
     def took_pointer(self, state: HostState, tensor: PassedTensor) -> None:
         self._tensors.setdefault(terms.split_pointer(tensor.pointer)[0], {})[tensor, state.facts] = None
@@ -116,4 +123,5 @@ class BufferLog:
             on_the_way = [tensor for tensor, facts in taken if state.facts[: len(facts)] == facts]
             tensors += on_the_way or [tensor for tensor, _ in taken]
         allocations = {origin: self._allocations[origin] for origin in origins if origin in self._allocations}
+        allocations = {origin: own for origin, own in allocations.items() if not self._is_freed(state, own.latest)}
         return KnownBuffers(allocations, tuple(dict.fromkeys(tensors)))

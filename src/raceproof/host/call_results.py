@@ -61,7 +61,9 @@ class CallResults:
             texts = (each.origins for each in call.pointers() if any(map(self._is_from_outside, each.origins)))
             return any(not self._was_inspected(call.state, text) for text in texts)
         is_formula = not call.pointers() and (bool(call.arguments) or "main" in self._memory.program.bodies)
-        return call.name.startswith(("cu", "__raceproof")) or (promise_of(call.name) is Promise.NONE and not is_formula)
+        is_users = call.name.startswith("_Z") or not call.name  # one with C's linkage is mostly the system's
+        is_unseen = promise_of(call.name) is Promise.NONE and is_users
+        return call.name.startswith(("cu", "__raceproof")) or (is_unseen and not is_formula)
 
     def _was_inspected(self, state: HostState, text: Origins) -> bool:
         """Whether the program has read characters of a text from outside, and so may have limited what it says."""

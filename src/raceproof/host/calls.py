@@ -16,7 +16,14 @@ from raceproof.host.attributes import KernelAttributes
 from raceproof.host.buffer_log import BufferLog
 from raceproof.host.call_results import CallResults
 from raceproof.host.encoded_maps import TensorMapCalls
-from raceproof.host.externals import BINDS_TO_PYTHON, COPIES_ELEMENTS, LAUNCH_FUNCTION, Promise, promise_of
+from raceproof.host.externals import (
+    BINDS_TO_PYTHON,
+    COPIES_ELEMENTS,
+    GIVES_STREAM_MEMORY,
+    LAUNCH_FUNCTION,
+    Promise,
+    promise_of,
+)
 from raceproof.host.global_cells import GlobalCells, kept_addresses
 from raceproof.host.host_call import HostCall
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, concern_the_host, find_joins, with_joins
@@ -71,7 +78,9 @@ class OpaqueCalls:
         self._maps = TensorMapCalls(memory)
         self._tests = UnreadTests(memory)
         self._unwritten: set[tuple[Location | None, ArgumentPlace]] = set()  # arguments that were once so
-        self._has_callbacks = False  # whether a library holds a function of the user's
+        self._calling_back: tuple[
+            str, ...
+        ] = ()  # how the names begin in a library that holds the user's code or memory
         self._passed: set[Origin] = set()  # to kernels, and not merely among all that a lost pointer may be
         self._writes_reported = 0
         # Callbacks that lead to launches, with all that each was given, and the count of writes at that time.
@@ -124,9 +133,13 @@ class OpaqueCalls:
         if call.name in ("__raceproof_left_out", "exit", "__cxa_throw", "__raceproof_fail"):
             self.report_globals(call.state)
         if "GraphLaunch" in call.name and any(origin.is_foreign for origin in call.arguments[0].origins):
-            self._expect_callbacks()  # a graph from elsewhere may hold any kernel, copy or host function
-        if self._has_callbacks and call.name.startswith("cu"):
+            self._expect_callbacks("cu")  # a graph from elsewhere may hold any kernel, copy or host function
+        if call.name.startswith(self._calling_back) and not call.name.startswith(("llvm.", "__")):
             self.run_unseen_code(call.state)
+        if GIVES_STREAM_MEMORY.fullmatch(call.name) and not (
+            call.name.startswith("set") and call.arguments[1].is_constant
+        ):
+            self._expect_callbacks("")
         if call.name in self._program.stubs:
             return self._launch_unread(call, self._program.variables.address_of(call.name))
         if (result := self._library.call(call)) is not None:
@@ -214,7 +227,7 @@ class OpaqueCalls:
         changed, inspected = self._split_by_constness(call) if is_unseen and not callbacks else (call.handed(), [])
         pool = self.unseen.hand_over(state, [*changed, *written * is_direct], read * is_direct, made, inspected)
         if call.name.startswith("cu") and callbacks:
-            self._expect_callbacks()
+            self._expect_callbacks("cu")
         if is_users or any(each.is_foreign and each.kind != "input" for each in changed):
             self.unseen.change_aliases(state, pool)
         if is_unseen or any(each.calls_unseen_code for each in footprints) or (written and not is_direct):
@@ -223,9 +236,10 @@ class OpaqueCalls:
             self.unseen.wait_for_device(state)
         return pool
 
-    def _expect_callbacks(self) -> None:
-        self._memory.growth += not self._has_callbacks
-        self._has_callbacks = True
+    def _expect_callbacks(self, prefix: str) -> None:
+        if prefix not in self._calling_back:
+            self._memory.growth += 1
+            self._calling_back += (prefix,)
 
     def _split_by_constness(self, call: HostCall) -> tuple[list[Origin], list[Origin]]:
         """Where the other arguments may point, and where those do that the declaration makes `const`."""

@@ -131,6 +131,7 @@ class Evaluator:
         if (base.op != "object" or base.value.origin.kind == "allocation") and not _LIBRARY_RECORD.match(record):
             foreign = {origin: at for origin, at in pointer.origins.items() if origin.is_foreign}
             self._add_record(pointer, record, foreign)
+            self.memory.private.update(foreign if record.lstrip('%"').startswith("class.") else ())
 
     def _rounded_address(self, op: str, left: HostTerm, right: HostTerm) -> HostTerm | None:
         """`address & ~15`, `address / 16 * 16` and `address % 16`, in a buffer whose start is aligned."""

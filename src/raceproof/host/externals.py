@@ -45,7 +45,7 @@ _PATTERNS = {
     ),
     r"cuda(\w*Create\w*|Malloc(3D|Mipmapped)?Array|GraphInstantiate\w*|GraphAdd(Memcpy|Memset|MemFree|Empty)Node\w*"
     rf"|Graphics\w*Register\w+)|cu(\w+Create\w*|ModuleLoad\w*)|{_GPU_LIBRARY}(Lt)?Create": Promise.MAKES_HANDLE,
-    rf"cudaMemset\w*|cuMemset\w+|{_GPU_LIBRARY}(?!\w*(Alloc|Get))\w+": Promise.WRITES_DEVICE_NUMBERS,
+    rf"cudaMemset(?!3D)\w*|cuMemset\w+|{_GPU_LIBRARY}(?!\w*(Alloc|Get))\w+": Promise.WRITES_DEVICE_NUMBERS,
     rf"v?sn?printf|strn?(cpy|cat)|fgets|fread|time|gettimeofday|memset|llvm\.memset.*|{_STREAM}.*"
     r"|cuda(EventElapsedTime|Occupancy\w+|FuncGetAttributes|DeviceGetAttribute)|cuFuncGetAttribute": (
         Promise.WRITES_FIRST
@@ -76,6 +76,10 @@ WAITS_FOR_DEVICE = re.compile(r"cu(da)?\w*(Synchronize|Query|Memcpy|Memset|Free)
 COPIES_LATER = re.compile(r"cu(da)?(Graph\w*Memcpy\w*Node\w*|Memcpy3D\w*Async)")
 READS_TEXT = re.compile(r"(__isoc\d+_)?(ato(i|f|l|ll)|str(n?len|n?(case)?cmp|to[a-z]+|c?spn)|memcmp)|_ZNSt3__1\dsto\w+")
 PARSES_NUMBER = re.compile(r"(__isoc\d+_)?(ato(i|f|l|ll)|strto[a-z]+)|_ZNSt3__1\dsto\w+")
+# After these, any call of the C library may write the memory that they were given.
+GIVES_STREAM_MEMORY = re.compile(r"setv?buf|fmemopen|open_memstream|fopencookie")
+# These give back pointers that CUDA was told of before.
+RECALLS_POINTERS = re.compile(r"cu(da)?\w*Get\w*(ResourceDesc|Params)")
 FORMATS = re.compile(r"v?(f|sn?)?printf")
 READS_BYTES = re.compile(r"(__isoc\d+_)?[fs]?scanf|fread")
 # What these make or fill owns its elements: it shares none with the other arguments.

@@ -55,8 +55,11 @@ def _is_global_pointer(origin: Origin) -> bool:
 
 
 def kept_addresses(memory: HostMemory, state: HostState) -> Joins:
-    """A global whose address outlives the run may be given any pointer."""
-    return {(ANYWHERE, each.beyond()): ANY_OFFSET for each in _kept_globals(memory, state)}
+    """A global whose address outlives the run may be given any pointer, and a function any arguments."""
+    program, kept = memory.program, list(_kept_globals(memory, state))
+    memory.expose(each for each in kept if each.name in program.reaching)
+    variables = (each for each in kept if program.variables.may_hold_pointers(str(each.name)))
+    return {(ANYWHERE, each.beyond()): ANY_OFFSET for each in variables}
 
 
 def _kept_globals(memory: HostMemory, state: HostState) -> Iterator[Origin]:
@@ -65,6 +68,5 @@ def _kept_globals(memory: HostMemory, state: HostState) -> Iterator[Origin]:
         holders = [each for each in region.origins if each.kind != "variable"]
         for cell in cells.values() if memory.is_exposed(holders) else ():
             for origin, at in cell.origins.items():
-                is_other = origin.kind == "global" and not origin.is_foreign and origin not in holders
-                if is_other and at != ANY_OFFSET and memory.program.variables.may_hold_pointers(str(origin.name)):
+                if origin.kind == "global" and not origin.is_foreign and origin not in holders and at != ANY_OFFSET:
                     yield origin

@@ -19,7 +19,8 @@ _READ = re.compile(
 )
 _STORE = re.compile(r"(?<=store )(?:i\d+|float|double) [^,\n]+, ptr (?:getelementptr [\w ]*\([^@\n]*)?@")
 _WIDE = re.compile(r"\b(ptr|i64)\b|%")  # a type with room for a pointer
-_LIBRARY_VARIABLE = re.compile(r"_Z(GV|T[VIS])?Z?N?K?(St|6thrust|3cub|4cuda|10__cxx)|std(in|out|err)$|__dso_handle")
+_IN_CUDA = re.compile(r"_Z(GV|T[VIS])?Z?N?K?4cuda")
+_LIBRARY_VARIABLE = re.compile(r"_Z(GV|T[VIS])?Z?N?K?(St|6thrust|3cub|10__cxx)|std(in|out|err)$|__dso_handle")
 
 
 class GlobalVariables:
@@ -56,7 +57,10 @@ class GlobalVariables:
         return [each for each in origins if each.kind == "device"]
 
     def is_users_variable(self, name: str) -> bool:
-        return " global " in f" {self._index.globals.get(name, '')}" and not _LIBRARY_VARIABLE.match(name)
+        if " global " not in f" {self._index.globals.get(name, '')}" or _LIBRARY_VARIABLE.match(name):
+            return False
+        # A program may have a `namespace cuda` of its own.
+        return not _IN_CUDA.match(name) or not all(map(self._index.is_library, self._index.users[name]))
 
     def may_hold_pointers(self, name: str) -> bool:
         kinds = r"\bptr\b|%|\bi64\b" if self._index.has_integer_pointers else r"\bptr\b|%(?!struct\.dim3)"
@@ -112,7 +116,7 @@ class GlobalVariables:
             or self._index.globals[name].startswith("linkonce")
         ):
             return None
-        if self._index.is_named_by_left_out_code(name):
+        if self._index.is_named_by_left_out_code(name) or name in self._index.aliases.values():
             return None
         return [user for user in self._index.users[name] if self.may_modify(user, name)]
 

@@ -115,6 +115,9 @@ def _compares_with_limited_value(values: list[HostTerm], facts: Sequence[HostTer
     settled = {leaf for leaf, count in mentions.items() if count > 1}
     if any(leaves & spoken and (leaves - spoken) & settled for leaves in map(walks.leaves, choices)):
         return True
+    wholes = ({each.args[0] for each in own if each.op == "of" and each.value == "part"} for own in (spoken, mentions))
+    if any(not own.isdisjoint(others) for own, others in zip(wholes, (mentions, spoken), strict=True)):
+        return True  # one member of a union is tested, and another is passed
     if any(_is_limiting(test, spoken) for test in tests if test.op != "ne"):
         return True
     compared = [

@@ -76,6 +76,8 @@ class Interpreter(BlockRunner):
         if position == self.program.result_position(entry.name):
             return terms.new_object("result", Origin("allocation", "result"))  # no other input points there
         own, origins = Origin("input", position), NOWHERE
+        if register == "%this":
+            self.memory.private.add(own)
         if is_pointer or (bits == 64 and self.program.has_integer_pointers):
             origins = {own: START, **apply_joins(self.memory, entry.joins, own, {own: START})}
             origins = union(origins, {ALL_JOINED: ANY_OFFSET} if self.memory.all_inputs_joined else NOWHERE)

@@ -17,6 +17,7 @@ from raceproof.host.externals import (
     FORMATS,
     PRINTS,
     READS_BYTES,
+    RECALLS_POINTERS,
     WAITS_FOR_DEVICE,
     Promise,
     promise_of,
@@ -38,6 +39,7 @@ _VA_LIST_BYTES = 24
 
 _FORMAT_POSITIONS = {"printf": 0, "fprintf": 1, "sprintf": 1, "snprintf": 1}  # among the pointers
 _FILLS = ("cudaMemset", "cudaMemsetAsync", "cuMemsetD8", "cuMemsetD8Async")
+_FREES = ("cudaFree", "cudaFreeAsync", "cudaFreeHost", "cuMemFree")
 _VERSION_SUFFIX = re.compile(r"(?<=\w)(_v\d)?(_pt[sd][sz])?$")
 _TO_DEVICE = (terms.constant(32, 1), terms.constant(32, 3))  # of `cudaMemcpyKind`, as is the next
 _HOST_TO_HOST = terms.constant(32, 0)
@@ -81,6 +83,15 @@ class LibraryModels:
         if COPIES_LATER.fullmatch(name):
             reached = (each for each in self._unseen.reachable(state, handed) if each.kind != "handle")
             self._unseen.write_later(terms.lost(64, "", at_any_offset(reached), True), UNBOUNDED)
+        is_kept = (
+            promise_of(name) in (Promise.MAKES_HANDLE, Promise.WRITES_DEVICE_NUMBERS) and "Memset" not in name[:11]
+        )
+        if is_kept and self._memory.program.shares_memory:  # in a descriptor or a node, by which they are written later
+            self._unseen.lend_to_device(state, handed)
+        for pointer in call.pointers() if RECALLS_POINTERS.fullmatch(name) else ():
+            self._unseen.write(state, pointer, UNBOUNDED, {ANYWHERE: START})
+        if name in _FREES:
+            self._buffers.freed(state, call.arguments[0])
         if name == "fread":  # a pointer there may now be null, as after the next
             size = build.binary("mul", *call.arguments[1:3])
             self._memory.write_around(state, call.arguments[0], _bytes(size), NOWHERE)

@@ -61,6 +61,7 @@ class HostMemory:
         self.program = program
         self.exposed: dict[Origin, None] = {}  # variables, allocations and functions that code out of sight may hold
         self.on_device: dict[Origin, None] = {}  # memory that kernels were given
+        self.private: set[Origin] = set()  # objects whose numbers are no inputs, as their class's own code sets them
         self.all_inputs_joined = False
         self.roots_read: set[Root] = set()  # those of the memory in which a cell that is not known was read
         self.pointers_read_in: set[Origin] = set()  # memory behind globals, from which an unknown pointer was loaded
@@ -281,6 +282,7 @@ class HostMemory:
         near = [each for each in self.contents(state, region.origins, region) if wanted.overlaps(size, *each[:2])]
         is_input = not near and not region.is_lost and all(origin.is_foreign for origin in region.origins)
         known = [each.value for each in near if each.value]  # the cells that it may be
+        is_input = is_input and (is_pointer or self.private.isdisjoint(region.origins))
         source = next(filter(None, map(self.filled_from.get, region.origins)), None)
         is_number = is_pointer is False and not self.program.has_integer_pointers
         if size not in (1, 8) or (is_number and size == 8):

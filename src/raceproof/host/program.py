@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from raceproof.core.errors import UndecidedError
@@ -25,6 +25,7 @@ MIN_DISPATCHED_KERNELS = 32
 _STUB = re.compile(r"(1[6-9]|[2-9]\d|10\d|11[0-5])?__device_stub__")
 _STUB_CALL = re.compile(r"@[\w.$]*__device_stub__[\w.$]*\(")
 _INDIRECT_CALL = re.compile(r"\b(?:call|invoke) [^@\n]* %[\w.]+\((.*)")
+_KEEPS_TO_ITSELF = re.compile(r"basic_(i|o|str|file)|stream|locale|facet|ctype|codecvt|regex|error|exception|variant")
 _SHARES_MEMORY = re.compile(r"cuda(Malloc(Managed|Host)|Host(Alloc|Register))|cuMem(Alloc(Managed|Host)|Host)")
 _ENCODING_CALL = re.compile(r"i32 %[\w.]+\(ptr [^,]+(, i32 [^,]+){2}(, ptr [^,]+){5}(, i32 [^,)]+){4}\)")
 _COUNTING_FORMAT = re.compile(r' c"[^"\n]*%[\d$]*[hljzt]*n')
@@ -61,7 +62,8 @@ class HostProgram(SymbolIndex):
         self.stubs = {name: kernel for name in self.users if (kernel := kernel_of(name))}
         self.launching_by_pointer = list(self._launching_by_pointer())
         own_stubs = (stub for stub, kernel in self.stubs.items() if kernel in kernels)
-        self.reaching = self.leading_to([*own_stubs, *self.launching_by_pointer])
+        self.counts_by_pointer = cache(self._counts_passed_by_pointer)
+        self.reaching = self._with_callers_by_pointer(self.leading_to([*own_stubs, *self.launching_by_pointer]))
         self.setting_attributes = self.leading_to(filter(self.users.get, ATTRIBUTE_SETTERS))
         self.encoding_maps = self.leading_to(self._encoders()) if "cuTensorMap" in text else set()
         self.counts_printed = bool(_COUNTING_FORMAT.search(text))  # with `%n`, through which `printf` writes
@@ -86,6 +88,21 @@ class HostProgram(SymbolIndex):
         name = re.split("[.:]", record)[-1]
         parameter = re.compile(rf"[PR](N\w*)?{len(name)}{re.escape(name)}")
         return self.shares_memory and any(map(parameter.search, self.stubs))
+
+    def _with_callers_by_pointer(self, reaching: set[str]) -> set[str]:
+        """A call through a pointer may lead to a launch too, and matters if it can pass that one buffer twice."""
+        counts: set[int] = set()
+        while fresh := {self._pointer_signature(name) for name in reaching if name in self.bodies} - counts - {0}:
+            counts |= fresh
+            callers = [name for name in self.bodies if not fresh.isdisjoint(self.counts_by_pointer(name))]
+            reaching = self.leading_to([*reaching, *callers])
+        return reaching
+
+    def _pointer_signature(self, name: str) -> int:
+        """The number of a function's parameters, if its address is taken and one is a pointer. Otherwise 0."""
+        parameters = self.bodies[name].partition("\n")[0].partition(f"{name}(")[2]
+        is_callback = name not in self.stubs and "ptr " in parameters and self.has_address_taken(name)
+        return _length_of(parameters) if is_callback else 0
 
     def _encoders(self) -> Iterator[str]:
         """The driver's functions that write a tensor map, and those that may call one through a pointer."""
@@ -172,17 +189,14 @@ class HostProgram(SymbolIndex):
         read = dict.fromkeys(each for name in callbacks for each in self.footprint(name).read)
         return list(filter(self.variables.may_hold_pointers, read))
 
-    def calling_by_pointer(self, callees: Collection[str]) -> list[str]:
-        """The user's functions that may pass pointers to one of these, without naming it."""
-        routines = (self.routine(name) for name in callees if self.has_address_taken(name))
-        counts = {len(own.parameters) for own in routines if own and any(each.is_pointer for each in own.parameters)}
-        return [name for name in self.bodies if counts and counts & self.counts_passed_by_pointer(name)]
+    def _counts_passed_by_pointer(self, name: str) -> set[int]:
+        """How many arguments each call through a pointer has, if it may be one of the user's code."""
+        calls = _INDIRECT_CALL.findall(self.bodies[name])
+        return set(map(_length_of, calls)) if calls and self._may_call_back(name) else set()
 
-    def counts_passed_by_pointer(self, name: str) -> set[int]:
-        """How many arguments each call through a pointer has, in one of the user's functions."""
-        calls = _INDIRECT_CALL.finditer(self.bodies[name]) if not is_standard(name) else ()
-        lists = [re.sub(r"\([^()]*\)", "", found[1]).partition(")")[0] for found in calls]
-        return {each.count(",") + bool(each) for each in lists} if lists and not self.is_library(name) else set()
+    def _may_call_back(self, name: str) -> bool:
+        """A stream, a locale or an error of the standard library calls only the library's own code that way."""
+        return not self.is_library(name) or (is_standard(name) and not _KEEPS_TO_ITSELF.search(name))
 
     def may_differ(self, name: str) -> bool:
         """Whether the program may have another body for a function: it is weak, or a missing header has a say."""
@@ -221,8 +235,10 @@ class HostProgram(SymbolIndex):
     def _runs_unseen_code(self, name: str) -> bool:
         if name not in self.references:
             return promise_of(name) is Promise.NONE
-        return name in self.bodies and not is_standard(name) and (self._calls_by_pointer(name) or self.may_differ(name))
+        return name in self.bodies and (bool(self.counts_by_pointer(name)) or self.may_differ(name))
 
-    def _calls_by_pointer(self, name: str) -> bool:
-        """A library can call the user's code only if it is handed a function or a table of them."""
-        return not self.is_library(name) and bool(_INDIRECT_CALL.search(self.bodies[name]))
+
+def _length_of(values: str) -> int:
+    """Of the list of arguments or parameters with which some text begins."""
+    listed = re.sub(r'"[^"]*"|\([^()]*\)|\{[^{}]*\}', "", values).partition(")")[0]
+    return listed.count(",") + bool(listed)

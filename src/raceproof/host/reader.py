@@ -208,12 +208,13 @@ class _Reading:
                     yield kernel, site
 
     def _other_writers(self) -> list[str]:
-        """Entry points that launch nothing, and may join pointers in a global, a struct or a call through a pointer."""
+        """Entry points that launch nothing, and may join pointers which a launch takes from a global or a struct."""
         program, wanted, users_of_records = self._program, set[str](), set[str]()
-        launchers = []
-        for launcher, root in self._roots.items():
+        # A kernel may also name a variable of the device that its one pointer leads to.
+        least = 1 if any("GetSymbolAddress" in name or "GetGlobal" in name for name in program.users) else 2
+        for root in self._roots.values():
             if (run := root.interpreter) and any(
-                sum(bool(each.origins) for each in site.values()) > 1 for site in run.sites
+                sum(bool(each.origins) for each in site.values()) >= least for site in run.sites
             ):
                 variables = (str(name) for kind, name in run.memory.roots_read if kind == "global")
                 wanted.update(
@@ -226,12 +227,10 @@ class _Reading:
                     record for pointer, record in run.calls.records.items() if run.memory.is_exposed(pointer.origins)
                 }
                 users_of_records.update(name for record in records for name in program.functions_using(record))
-                launchers.append(launcher)
         # A pointer may reach those by way of other globals.
         joined = (each for shared in self._shared.values() for pair in shared for each in pair if each.kind == "global")
         wanted.update(user for each in joined if wanted for user in program.users[str(each.name)])
-        leading = program.leading_to([*wanted, *users_of_records, *program.calling_by_pointer(launchers)])
-        leading -= program.reaching
+        leading = program.leading_to(wanted | users_of_records) - program.reaching
         # A caller that skips one of them need not know the type of the struct, and then reports nothing of it.
         runs = (root.interpreter for root in self._roots.values() if root.interpreter)
         skipped = {name for run in runs for name in run.calls.passed_over & leading}
@@ -380,9 +379,7 @@ class _Reading:
             self._start_at(each, EVERYTHING_JOINED)
         if name in program.launching_by_pointer:
             self._reopen({ALL_JOINED: ANY_OFFSET}, may_share=True)
-        footprint = program.footprint(name)
-        variables = footprint.read if footprint.written else ()
-        holders = [Origin("global", each) for each in variables]
+        holders = [Origin("global", each) for each in program.footprint(name).read]
         holders += [Origin("record", each) for each in program.records_used_by(name)] * (not _is_main(name))
         self._shared[name] = {(ALL_JOINED, each.beyond()): ANY_OFFSET for each in holders}
-        self._by_pointer |= dict.fromkeys(program.counts_passed_by_pointer(name), EVERYTHING_JOINED)
+        self._by_pointer |= dict.fromkeys(program.counts_by_pointer(name), EVERYTHING_JOINED)

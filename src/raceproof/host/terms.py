@@ -118,7 +118,8 @@ def _made(op: str, bits: int, args: tuple[HostTerm, ...], value: Any) -> HostTer
         is_pointer, is_lost, term._origins = value.is_pointer, value.is_lost, value.origins
     else:
         is_pointer = op in ("object", "offset") or (op == "ite" and (args[1].is_pointer or args[2].is_pointer))
-        is_lost, term._origins = op == "of" and value.startswith(FLOAT), None
+        is_lost = op == "of" and (value.startswith(FLOAT) or (value == "part" and args[0].op != "symbol"))
+        term._origins = None
     depth, holds_address = 0, is_pointer
     for arg in args:
         depth = arg.depth if arg.depth > depth else depth

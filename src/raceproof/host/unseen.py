@@ -42,6 +42,7 @@ class UnseenEffects:
     def __init__(self, memory: HostMemory) -> None:
         self.memory = memory
         self._written_later: dict[tuple[HostTerm, int], None] = {}  # by asynchronous copies: where, and how many bytes
+        self._lent: set[Origin] = set()
         self._has_launched = False
 
     def reachable(self, state: HostState, start: Iterable[Origin]) -> list[Origin]:
@@ -236,6 +237,13 @@ class UnseenEffects:
         self._has_launched = True
         self.wait_for_device(state)
         return reached
+
+    def lend_to_device(self, state: HostState, handed: list[Origin]) -> None:
+        """A library may write the buffers that these lead to whenever it runs."""
+        for origin in self.reachable(state, handed):
+            if origin.kind == "allocation" and origin not in self._lent:
+                self._lent.add(origin)
+                self.write_later(terms.lost(64, "", {origin: ANY_OFFSET}, True), UNBOUNDED)
 
     def synchronise(self, state: HostState) -> None:
         """A kernel may also have reached managed or pinned memory by a pointer that another entry point left for it."""
