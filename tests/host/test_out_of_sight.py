@@ -9,6 +9,7 @@ PRELUDE = """
 #include <cmath>
 #include <cstdarg>
 #include <cstring>
+#include <functional>
 #include <utility>
 #include <vector>
 #define COPY(name) __global__ void name(float *a, float *b) { a[threadIdx.x] = b[threadIdx.x + 1]; }
@@ -43,6 +44,32 @@ void replay(float *a, cudaGraphExec_t graph) {
 void mapped(float *a) {
   *on_host = 1; count<<<1, 1>>>(on_device); cudaDeviceSynchronize(); START(by_second_address, a, *on_host);
 }
+AT(by_held_function) AT(in_own_namespace) AT(by_other_thread) AT(by_memset_node) AT(stored_before_exit)
+static std::function<void()> *on_change;
+namespace cuda { static int size; }
+static volatile bool ready;
+static void notify(int depth) { if (depth) notify(depth - 1); else (*on_change)(); }
+static void resize(int depth) { if (depth) resize(depth - 1); else cuda::size = 64; }
+static void await(int depth) { if (depth) await(depth - 1); else while (!ready) {} }
+int shared_size;
+void listen(std::function<void()> *listener) { on_change = listener; ready = true; }
+void skip_others(float *a, int depth) {
+  if (depth < 1) return;
+  shared_size = 1; notify(depth); START(by_held_function, a, shared_size);
+  cuda::size = 1; resize(depth); START(in_own_namespace, a, cuda::size);
+  shared_size = 1; await(depth); START(by_other_thread, a, shared_size);
+}
+void by_node(float *a, cudaGraph_t graph) {
+  int *n; cudaGraphNode_t node; cudaGraphExec_t ready;
+  cudaMallocManaged(&n, 4);
+  cudaMemsetParams fill{n, 4, 64, 4, 1, 1};
+  cudaGraphAddMemsetNode(&node, graph, 0, 0, &fill); cudaGraphInstantiate(&ready, graph, 0);
+  *n = 1; cudaGraphLaunch(ready, 0); cudaDeviceSynchronize(); START(by_memset_node, a, *n);
+}
+static void (*last_words)(int);
+static void speak(int n) { START(stored_before_exit, floats(2), n); }
+void say() { last_words(64); }
+void leave() { speak(1); last_words = speak; exit(0); }
 AT(by_division)
 void divide(float *a) { int n = 1; *(int *)((long)&n / 4 * 4) = 64; START(by_division, a, n); }
 """
@@ -79,6 +106,23 @@ static Behind *behind;
 void make_behind() { behind = new Behind{floats(64), floats(64)}; }
 void flip() { std::swap(behind->a, behind->b); }
 void keep() { float *old = behind->a; pump(); START(swapped_behind, old, behind->b); }
+COPY(by_kept_callback) COPY(on_the_stack) COPY(from_callback)
+void later(void (*)(void *), void *); float *ask(float *(*)());
+struct Data { float *a, *b; };
+static void tie(void *data) { ((Data *)data)->b = ((Data *)data)->a; }
+void refill() { Data s{}; later(tie, &s); s = {floats(64), floats(64)}; pump(); START(by_kept_callback, s.a, s.b); }
+struct Current { float *a, *b; };
+static Current *current;
+void tie_current() { current->b = current->a; }
+void publish() { Current s{floats(64), floats(64)}; current = &s; pump(); START(on_the_stack, s.a, s.b); }
+static float *answer;
+static float *give() { return answer; }
+void asks() { float *a = answer = floats(64); START(from_callback, a, ask(give)); }
+__device__ float table[64];
+__global__ void beside_variable(float *a) { a[threadIdx.x] = table[threadIdx.x + 1]; }
+static float *table_address;
+void look_up() { cudaGetSymbolAddress((void **)&table_address, table); }
+void shift() { START(beside_variable, table_address); }
 void link(Managed *s) { join<<<1, 1>>>(s); }
 """
 LIMITED = """
@@ -100,6 +144,14 @@ void each(const int *list, int n) {
   for (int i = 0; i < n; i++) if (list[i] > 31) return;
   START(all_checked, floats(32), first);
 }
+AT(member) AT(from_table) AT(freed) AT(in_union)
+class Tiler { int tile = 4; public: void run(); };
+void Tiler::run() { START(member, floats(32), tile); }
+static void listed_step(int n) { START(from_table, floats(32), n); }
+void (*pick())(int) { return listed_step; }
+void after_free() { float *a = floats(32); cudaFree(a); START(freed, a, 0); }
+union Word { unsigned whole; short low; };
+void halves(Word *word) { if (word->whole < 32) START(in_union, floats(32), word->low); }
 void require_distinct(const float *, const float *);
 void choose(int n) { float *a = floats(64), *b = n ? a : floats(64); require_distinct(a, b); START(distinct, a, b); }
 
@@ -137,7 +189,8 @@ def may_share(own):
     "kernel",
     [
         *("by_skipped_call", "by_lookalike", "by_weak_body", "by_weak_symbol"),
-        *("by_graph", "by_second_address", "by_division"),
+        *("by_graph", "by_second_address", "by_division", "by_held_function", "in_own_namespace"),
+        *("by_other_thread", "by_memset_node", "stored_before_exit"),
     ],
 )
 def test_a_number_that_may_change_out_of_sight_is_open(planned, kernel):
@@ -152,7 +205,8 @@ def test_a_skipped_call_leaves_a_global_that_nothing_points_to(planned):
     "kernel",
     [
         *("by_virtual_call", "by_ellipsis", "before_throw", "after_goto", "at_the_end"),
-        *("in_managed_struct", "fetched", "swapped_behind"),
+        *("in_managed_struct", "fetched", "swapped_behind", "by_kept_callback", "on_the_stack", "from_callback"),
+        "beside_variable",
     ],
 )
 def test_pointers_that_other_code_may_have_joined_are_checked_so(planned, kernel):
@@ -164,11 +218,15 @@ def test_a_throw_joins_nothing_by_itself(planned):
 
 
 @pytest.mark.parametrize(
-    "kernel", ["null_first", "enumerated", "capacity", "back", "all_checked", "never_null", "unchecked"]
+    "kernel",
+    [
+        *("null_first", "enumerated", "capacity", "back", "all_checked", "member", "from_table", "freed"),
+        *("in_union", "never_null", "unchecked"),
+    ],
 )
 def test_a_length_is_exact_only_for_values_that_the_host_can_pass(planned, kernel):
     (launch,) = planned[kernel]
-    assert (launch.buffers["a"].remaining is not None) == (kernel in ("never_null", "unchecked"))
+    assert bool(launch.buffers.get("a") and launch.buffers["a"].remaining) == (kernel in ("never_null", "unchecked"))
 
 
 def test_a_check_with_no_body_may_rule_out_one_buffer_twice(planned):
@@ -220,6 +278,22 @@ OTHER_SIZES = {
         "app/main.cpp": DECLARED + "void step(int n) { run(new int, new int, n); }\nint main() { step(1); }",
         "far/away/other.cpp": "void step(int);\nvoid large() { step(64); }",
     },
+    "a wrapper that a macro defines": {
+        "k.cu": KERNEL + f"#define MAKE(name) void name(int n) {{ {LAUNCH} }}\nMAKE(run)\nvoid usual() {{ run(1); }}",
+        "other.cpp": "void run(int);\nvoid large() { run(64); }",
+    },
+    "an overload that passes the call on": {
+        "k.cu": WRAPPER + "void usual() { run(new int, new int, 1); }",
+        "other.cpp": DECLARED + "void run(char *a, char *b, int) { run((int *)a, (int *)b, 64); }",
+    },
+    "a template argument under an #if": {
+        "k.cu": f"#include <absent.h>\n{KERNEL}#ifndef N\n#define N 1\n#endif\n"
+        f"template <int n> void sized() {{ {LAUNCH} }}\nvoid go() {{ sized<N>(); }}"
+    },
+    "a copy that is resized": {
+        "k.cu": f"#include <torch/extension.h>\n{KERNEL}void grow(torch::Tensor);\n"
+        f"void go() {{ auto x = torch::empty({{1}}); grow(x); int n = x.numel(); {LAUNCH} }}"
+    },
     "a caught check": {
         "k.cu": f"#include <torch/extension.h>\n{KERNEL}"
         f"void go(bool ok) {{ int n = 1; try {{ TORCH_CHECK(ok); }} catch (...) {{ n = 64; }} {LAUNCH} }}"
@@ -239,3 +313,11 @@ def test_two_members_may_get_one_buffer_by_way_of_two_parameters(tmp_path, secon
     user = f"void use(int *x, int *y) {{ Filter filter(x, {second}); filter.go(); }}"
     found = launches(write(tmp_path, {"k.cu": WRAPPER, "library.cpp": DECLARED + holder + user}))
     assert may_share(found["k"]) == (second == "x")
+
+
+def test_a_followed_file_may_return_a_buffer_that_the_launch_has(tmp_path):
+    files = {
+        "k.cu": KERNEL + "extern int *in;\nint *out();\nvoid run() { k<<<1, 2>>>(in, out(), 0); }",
+        "main.cpp": "void run();\nint *in;\nint *out() { return in; }\nint main() { in = new int[2]; run(); }",
+    }
+    assert may_share(launches(write(tmp_path, files))["k"])

@@ -26,10 +26,17 @@ from raceproof.host.externals import (
 )
 from raceproof.host.global_cells import GlobalCells, kept_addresses
 from raceproof.host.host_call import HostCall
-from raceproof.host.joins import EVERYTHING_JOINED, Joins, concern_the_host, find_joins, with_joins
+from raceproof.host.joins import (
+    EVERYTHING_JOINED,
+    Joins,
+    concern_the_host,
+    find_joins,
+    joined_behind_globals,
+    with_joins,
+)
 from raceproof.host.library import LibraryModels
 from raceproof.host.memory import HostMemory
-from raceproof.host.origins import ANY_OFFSET, NOWHERE, Origin, Origins
+from raceproof.host.origins import ANY_OFFSET, NOWHERE, Origin, Origins, at_any_offset, union
 from raceproof.host.program import ATTRIBUTE_SETTERS
 from raceproof.host.sites import ArgumentPlace, LaunchCalls, LaunchSite
 from raceproof.host.states import HostState
@@ -66,6 +73,7 @@ class OpaqueCalls:
         ]
         self.ends = LooseEnds()
         self.passed_over: set[str] = set()  # the functions with a body whose calls were not entered
+        self.joins: Joins = {}  # of the entry point's inputs
         self.records: dict[HostTerm, str] = {}  # the type of each struct, off the stack, whose fields were used
         self.unseen = UnseenEffects(memory)
         self._memory = memory
@@ -81,6 +89,7 @@ class OpaqueCalls:
         self._calling_back: tuple[
             str, ...
         ] = ()  # how the names begin in a library that holds the user's code or memory
+        self._callback_data: list[Origin] = []  # what it may pass that code
         self._passed: set[Origin] = set()  # to kernels, and not merely among all that a lost pointer may be
         self._writes_reported = 0
         # Callbacks that lead to launches, with all that each was given, and the count of writes at that time.
@@ -145,8 +154,13 @@ class OpaqueCalls:
         if (result := self._library.call(call)) is not None:
             return result
         self._tests.note_filling(call)
-        pool = self.effects(call, [])
-        return self._results.of(call, pool, call.name if call.name.isidentifier() and call.name[0] != "_" else "")
+        bodies = self._program.namesakes(call.name)
+        for name in bodies:
+            self._note_skipped(call, name)
+        pool = self.effects(call, bodies)
+        return self._results.of(
+            call, pool, call.name if call.name.isidentifier() and call.name[0] != "_" else "", bool(bodies)
+        )
 
     def skipped(self, call: HostCall) -> HostTerm:
         """A call of a function that has a body, which is not run."""
@@ -233,8 +247,18 @@ class OpaqueCalls:
         if is_unseen or any(each.calls_unseen_code for each in footprints) or (written and not is_direct):
             self.run_unseen_code(state)
         if is_unseen or in_sight:
-            self.unseen.wait_for_device(state)
-        return pool
+            self.unseen.synchronise(state)
+        if is_unseen and not all(map(program.is_library, in_sight)) and not BINDS_TO_PYTHON.match(call.name):
+            self._keep_for_callbacks(changed)
+        # A function with no body may hand back what a callback returns.
+        return (
+            union(pool, at_any_offset(self.unseen.reachable(state, read))) if call.instruction.gives_pointer else pool
+        )
+
+    def _keep_for_callbacks(self, data: list[Origin]) -> None:
+        fresh = [each for each in data if each.kind in ("variable", "allocation") and each not in self._callback_data]
+        self._memory.growth += bool(fresh)
+        self._callback_data += fresh
 
     def _expect_callbacks(self, prefix: str) -> None:
         if prefix not in self._calling_back:
@@ -256,6 +280,8 @@ class OpaqueCalls:
     def run_unseen_code(self, state: HostState) -> None:
         """Code out of sight runs, and may call any entry point of this file."""
         self.report_globals(state)
+        if data := [*self._callback_data, *joined_behind_globals(self._memory, state, self.joins)]:
+            self.unseen.hand_over(state, data)
         self.unseen.clobber(state)
 
     def report_globals(self, state: HostState) -> None:

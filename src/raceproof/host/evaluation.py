@@ -8,7 +8,7 @@ from raceproof.host.buffer_log import DEVICE_ALIGNMENT, DEVICE_BUFFER
 from raceproof.host.calls import OpaqueCalls
 from raceproof.host.floats import float_operation
 from raceproof.host.frames import CallFrame, Thoroughness
-from raceproof.host.joins import Joins, apply_joins
+from raceproof.host.joins import apply_joins
 from raceproof.host.memory import HostMemory
 from raceproof.host.origins import ANYWHERE, NOWHERE, START, Origin, Origins, at_any_offset
 from raceproof.host.routines import HostInstruction, NotFollowedError, Operand
@@ -23,7 +23,6 @@ class Evaluator:
     def __init__(self, memory: HostMemory, calls: OpaqueCalls, thoroughness: Thoroughness) -> None:
         self.memory = memory
         self.calls = calls
-        self.joins: Joins = {}  # of the entry point's inputs
         self.records = calls.records
         self._structs: dict[HostTerm, str] = {}  # the type of each struct on the stack
         self._thoroughness = thoroughness
@@ -94,6 +93,8 @@ class Evaluator:
                 origins = at_any_offset(origin for each in (old, *operands[1:]) for origin in each.origins)
                 self.calls.buffers.touch(state, operands[0].origins)
                 self.calls.unseen.write(state, operands[0], old.bits // 8, origins)
+                if memory.is_exposed(operands[0].origins) and "refcount" not in frame.name:  # it may be a lock
+                    self.calls.run_unseen_code(state)
                 return terms.lost(bits, "", origins)
             case "extractvalue" | "opaque" | "landingpad":
                 held = at_any_offset(origin for each in operands for origin in each.origins)
@@ -107,6 +108,13 @@ class Evaluator:
     def tensors(self, state: HostState) -> list[HostTerm]:
         """The variables that are one."""
         return [each for each in state.memory if "at::Tensor" in self._structs.get(each, "")]
+
+    def reshape_copies(self, state: HostState, given: list[HostTerm]) -> None:
+        """A tensor is a handle, so a function that resizes the copy that it is given resizes the original too."""
+        pointers = {each: state.memory[each].get(0) for each in self.tensors(state)}
+        changed = set(map(pointers.get, given))
+        for tensor in (each for each, pointer in pointers.items() if pointer and pointer in changed):
+            self.memory.forget_numbers(state, tensor)
 
     def note_copy(self, target: HostTerm, source: HostTerm) -> None:
         """`*p = pair` uses the fields of `*p` without naming them."""
@@ -122,7 +130,7 @@ class Evaluator:
 
     def _add_record(self, pointer: HostTerm, record: str, holders: Origins) -> None:
         self.records[pointer] = record_name(record)
-        apply_joins(self.memory, self.joins, Origin("record", self.records[pointer]), holders)
+        apply_joins(self.memory, self.calls.joins, Origin("record", self.records[pointer]), holders)
         if self.memory.program.is_shared_with_kernels(self.records[pointer]):
             self.memory.remember(at_any_offset(holders), 8, {ANYWHERE: START}, may_repeat=True)
 

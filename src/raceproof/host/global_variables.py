@@ -8,7 +8,7 @@ from raceproof.frontend.llvm.syntax import UnreadableError
 from raceproof.host import build, layouts, terms
 from raceproof.host.origins import NOWHERE, Origin, Origins, at_any_offset
 from raceproof.host.routines import Lowering, NotFollowedError
-from raceproof.host.symbol_index import SYMBOL, SymbolIndex
+from raceproof.host.symbol_index import SYMBOL, SymbolIndex, is_named_among
 from raceproof.host.terms import HostTerm
 
 # A load, or the source of a copy, with the text that may stand between that and a global. The group holds the
@@ -117,6 +117,8 @@ class GlobalVariables:
         ):
             return None
         if self._index.is_named_by_left_out_code(name) or name in self._index.aliases.values():
+            return None
+        if is_named_among(name, self._index.words_in_doubt):
             return None
         return [user for user in self._index.users[name] if self.may_modify(user, name)]
 

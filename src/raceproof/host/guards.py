@@ -89,8 +89,8 @@ def is_tested_as_float(values: Iterable[HostTerm], facts: Sequence[HostTerm]) ->
 def is_tested_unread(values: Iterable[HostTerm], facts: Sequence[HostTerm]) -> bool:
     """Whether one of the facts rests on a lost value that was computed from what these values are made of."""
     own = {leaf for each in values for leaf in walks.leaves(each)}
-    # Code that is given a tensor can test any of its sizes.
-    own |= {leaf.args[0] for leaf in own if leaf.op == "of" and leaf.value in ("size", "numel", "dim")}
+    # Code that is given a tensor can test any of its sizes, and likewise the parts of a struct.
+    own |= {leaf.args[0] for leaf in own if leaf.op == "of" and leaf.value in ("size", "numel", "dim", "part")}
     pending = lost_leaves(facts) if own else []
     # `for (auto &x : v)` ends when it has passed the end of `v`, wherever that is.
     tests = [fact for fact in facts if fact.is_lost and own and not any(map(_is_counter, walks.subterms([fact])))]

@@ -56,7 +56,7 @@ class Interpreter(BlockRunner):
         routine = self.program.routine(entry.name)
         if routine is None:
             raise NotFollowedError
-        memory, self._evaluator.joins = self.memory, entry.joins
+        memory, self.calls.joins = self.memory, entry.joins
         memory.exchanged = entry.exchanged
         memory.all_inputs_joined = EVERYTHING_JOINED.keys() <= entry.joins.keys()
         for root in dict.fromkeys(Origin(*name[:2]) for pair in entry.joins for name in pair if name.kind == "global"):
@@ -228,6 +228,8 @@ class Interpreter(BlockRunner):
             return state, self.calls.through_pointer(call, operands[0])
         if call.name == "__raceproof_left_out" and program.reshapes_tensors:
             call.arguments += self._evaluator.tensors(state)
+        if call.name not in program.bodies and "N2at6TensorE" in call.name and promise_of(call.name) is Promise.NONE:
+            self._evaluator.reshape_copies(state, call.arguments)
         if call.name.startswith("llvm.memcpy"):
             self._evaluator.note_copy(*call.arguments[:2])
         if call.name not in program.bodies or program.only_prints(call.name) or vector_constructor(call.name):
@@ -280,7 +282,10 @@ class Interpreter(BlockRunner):
             return False
         if name in program.stubs or program.is_stand_in(name):
             return True
-        if name in thoroughness.read_apart or (name not in program.reaching and program.may_differ(name)):
+        # The kernels that such a function leads to get a check with all open, so only its result is in doubt.
+        if program.may_differ(name) and (call.instruction.bits or name not in program.reaching):
+            return False
+        if name in thoroughness.read_apart:
             return False
         if self.steps > LAVISH_STEPS and name in self.entered and program.is_dispatcher(name):
             return False  # one run of its own costs less than another at each call

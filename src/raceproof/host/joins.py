@@ -224,3 +224,13 @@ def apply_joins(memory: HostMemory, joins: Joins, root: Origin, pointer: Origins
                 holder = {each: ANY_OFFSET for origin in holder for each in (origin, origin.beyond())}
             memory.remember(shifted(holder, name.last or name.path[-1]), 8, {common: offsets}, may_repeat=True)
     return further
+
+
+def joined_behind_globals(memory: HostMemory, state: HostState, joins: Joins) -> Iterator[Origin]:
+    """After `current = &pair`, a callback that joins `current->in` and `current->out` joins those of `pair`."""
+    for region, cells in state.memory.items():
+        for cell in cells.values() if region.op == "object" and region.value.origin.kind == "global" else ():
+            if cell.op == "object" and sum(each.is_pointer for each in state.memory.get(cell, {}).values()) > 1:
+                memory.roots_read.add(root := region.value.origin[:2])
+                if any(each[:2] == root and each.path[1:] for pair in joins for each in pair):
+                    yield cell.value.origin

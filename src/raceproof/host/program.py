@@ -9,7 +9,7 @@ from typing import NamedTuple
 from raceproof.core.errors import UndecidedError
 from raceproof.frontend.llvm.conventions import Conventions
 from raceproof.frontend.llvm.syntax import UnreadableError
-from raceproof.host.externals import ALLOCATES, LAUNCH_FUNCTION, PRINTS, Promise, promise_of
+from raceproof.host.externals import ALLOCATES, BINDS_TO_PYTHON, LAUNCH_FUNCTION, PRINTS, Promise, promise_of
 from raceproof.host.global_variables import GlobalVariables
 from raceproof.host.owners import Owners
 from raceproof.host.routines import Lowering, NotFollowedError, Routine
@@ -26,6 +26,7 @@ _STUB = re.compile(r"(1[6-9]|[2-9]\d|10\d|11[0-5])?__device_stub__")
 _STUB_CALL = re.compile(r"@[\w.$]*__device_stub__[\w.$]*\(")
 _INDIRECT_CALL = re.compile(r"\b(?:call|invoke) [^@\n]* %[\w.]+\((.*)")
 _KEEPS_TO_ITSELF = re.compile(r"basic_(i|o|str|file)|stream|locale|facet|ctype|codecvt|regex|error|exception|variant")
+_MEETS_A_THREAD = re.compile(r"= (load (atomic|volatile) (?!i8, ptr @_ZGV)|atomicrmw |cmpxchg )")
 _SHARES_MEMORY = re.compile(r"cuda(Malloc(Managed|Host)|Host(Alloc|Register))|cuMem(Alloc(Managed|Host)|Host)")
 _ENCODING_CALL = re.compile(r"i32 %[\w.]+\(ptr [^,]+(, i32 [^,]+){2}(, ptr [^,]+){5}(, i32 [^,)]+){4}\)")
 _COUNTING_FORMAT = re.compile(r' c"[^"\n]*%[\d$]*[hljzt]*n')
@@ -155,6 +156,20 @@ class HostProgram(SymbolIndex):
             )
         return self._printers[name]
 
+    def is_bound_to_python(self, name: str) -> bool:
+        return any(BINDS_TO_PYTHON.match(each) for user in self.users[name] for each in self.references[user])
+
+    def namesakes(self, name: str) -> list[str]:
+        """The bodies that the files which were linked in have for a function that the first only declares."""
+        return self._linked_bodies.get(name, [])
+
+    @cached_property
+    def _linked_bodies(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in (name for name in self.bodies if ".in" in name and self.is_visible_outside(name)):
+            found.setdefault(name.rpartition(".in")[0], []).append(name)
+        return found
+
     def is_dispatcher(self, name: str) -> bool:
         """Whether a function picks among many kernels, as a `switch` over the instances of a template does."""
         return sum(each in self.stubs for each in self.references[name]) >= MIN_DISPATCHED_KERNELS
@@ -234,8 +249,11 @@ class HostProgram(SymbolIndex):
 
     def _runs_unseen_code(self, name: str) -> bool:
         if name not in self.references:
-            return promise_of(name) is Promise.NONE
-        return name in self.bodies and (bool(self.counts_by_pointer(name)) or self.may_differ(name))
+            return promise_of(name) is Promise.NONE or "GraphLaunch" in name
+        if name not in self.bodies:
+            return False
+        waits = ("cxx_atomic" in name or not self.is_library(name)) and _MEETS_A_THREAD.search(self.bodies[name])
+        return bool(waits or self.counts_by_pointer(name)) or self.may_differ(name)
 
 
 def _length_of(values: str) -> int:

@@ -18,10 +18,11 @@ from raceproof.host.global_cells import GlobalCells
 from raceproof.host.interpreter import EntryPoint, Interpreter
 from raceproof.host.joins import EVERYTHING_JOINED, Joins, coarse, joins_of_arguments, with_joins
 from raceproof.host.kernel_sites import KernelSites, by_kernel
-from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, Origin, Origins
+from raceproof.host.origins import ALL_JOINED, ANY_OFFSET, ANYWHERE, Origin, Origins
 from raceproof.host.program import HostProgram, kernel_of
 from raceproof.host.routines import NotFollowedError
 from raceproof.host.sites import LaunchSite
+from raceproof.host.symbol_index import is_named_among
 
 MAX_ROOTS = 2000
 MAX_FILE_STEPS = 600_000
@@ -112,6 +113,9 @@ class _Reading:
         self._roots: dict[str, _Root] = {}
         self._unread: dict[str, bool] = {}  # by kernel: whether its pointers may share a buffer
         self._shared: dict[str, Joins] = {}  # what each root leaves in globals and structs
+        doubted = (name for name in program.globals if is_named_among(name, program.assigned_in_doubt))
+        pointers = filter(program.variables.may_hold_pointers, doubted)
+        self._shared["#if"] = {(ANYWHERE, Origin("global", name).beyond()): ANY_OFFSET for name in pointers}
         self._cells = GlobalCells(set(), set())
         self._by_pointer: dict[int, Joins] = {}
         self._entered: set[str] = set()
@@ -154,7 +158,14 @@ class _Reading:
             return True
         if not any(user != name for user in program.users[name]):
             return False
-        return "main" in program.bodies or not (self._is_entry_point(name) or program.has_address_taken(name))
+        if "main" in program.bodies:
+            return True
+        if program.has_address_taken(name):  # what it is then given comes from this file, or from a library
+            is_private = (
+                not program.is_visible_outside(name) and program.source_name(name) not in self._called_elsewhere
+            )
+            return is_private and not program.is_bound_to_python(name)
+        return not self._is_entry_point(name)
 
     def _is_entry_point(self, name: str) -> bool:
         program = self._program

@@ -34,6 +34,10 @@ def is_standard(name: str) -> bool:
     return name.startswith(_STANDARD)
 
 
+def is_named_among(symbol: str, words: Iterable[str]) -> bool:
+    return any(symbol == word or f"{len(word)}{word}" in symbol for word in words)
+
+
 def record_name(type_name: str) -> str:
     """The same for a struct in each of the files that were linked."""
     return re.sub(r'\.in\d+"?$|"', "", type_name)
@@ -63,6 +67,8 @@ class SymbolIndex:
         self.limited_elsewhere: Collection[str] = ()  # wrappers whose arguments a file that was not followed settles
         self.named_elsewhere: Collection[str] = ()  # the functions that other files of the project mention
         self.doubted_functions: Collection[str] = ()  # those whose meaning a missing header may change
+        self.words_in_doubt: Collection[str] = ()  # the names in the code that such a header may select
+        self.assigned_in_doubt: Collection[str] = ()  # those of them that it assigns to
         self.enumerated: Collection[str] = ()  # the names of the variables and members whose type is an enum
         self.constant_parameters: Callable[[str], Sequence[bool]] = lambda _: ()  # of a function, by its symbol
         self.spellings: Mapping[str, str] = {}  # how results name each file, by its absolute path
@@ -91,7 +97,7 @@ class SymbolIndex:
         return not definition.startswith(("internal", "linkonce", "private", "appending"))
 
     def is_named_by_left_out_code(self, name: str) -> bool:
-        return any(name == word or f"{len(word)}{word}" in name for word in self.words_left_out)
+        return is_named_among(name, (*self.words_left_out, *self.assigned_in_doubt))
 
     def has_address_taken(self, name: str) -> bool:
         use = re.compile(rf"@{re.escape(name)}(?![-\w.$(])")

@@ -17,6 +17,7 @@ from raceproof.project.python_aliases import PythonAliases
 from raceproof.project.python_values import LiteralEvaluator
 from raceproof.project.recovery.compilation import Compilation
 from raceproof.project.text.outline import Declaration, Outline
+from raceproof.project.text.patterns import defined_functions, functions_leading_to
 from raceproof.project.tree import files_in
 from raceproof.project.unread_arguments import CallTexts, is_from_library
 
@@ -98,6 +99,14 @@ class Callers:
         outlines = (self._outline(file) for file, caller in self.read.items() if caller)
         offered = {outline.name(each) for outline in outlines for each in _offered_functions(outline)}
         return set(filter(self.users, offered))
+
+    def sought(self) -> set[str]:
+        """The functions of the unit and of the compiled files whose callers the project was searched for."""
+        found = defined_functions(contents_if_readable(self._unit.files.main))
+        for file in (file for file, caller in self.read.items() if caller):
+            names = (name.encode() for name, users in self._mentions.items() if file in users)
+            found |= functions_leading_to(contents_if_readable(file), names)
+        return {"main", *(each.decode() for each in found)}
 
     def _compilations(self) -> list[Compilation]:
         return [self._unit, *(each.compilation for each in self.read.values() if each)]

@@ -17,24 +17,24 @@ from raceproof.frontend.cuda.sources import MAX_SOURCE_BYTES
 from raceproof.frontend.cuda.tokens import read_directives
 from raceproof.project.languages import SIGNS_OF_A_KERNEL, languages_in, uses_gluon
 from raceproof.project.listing import PYTHON_SUFFIXES, suffix_of
+from raceproof.project.text.patterns import (
+    declares_another,
+    defined_functions,
+    functions_leading_to,
+    without_comments,
+    words_of,
+)
 from raceproof.project.tree import closest
 
 MAX_MENTIONS = 200
 MAX_FILES_BETWEEN = 3  # a call and the source that it leads to
 MAX_RELAYING_FILES = 12  # at each of those steps
 
-_NO_FUNCTIONS = {b"if", b"constexpr", b"for", b"while", b"switch", b"catch", b"main"}
 _FEW_NAMES = 12
 _INCLUDE = re.compile(rb'include[ \t]*["<]([^">\r\n]+)')
 MAIN = re.compile(rb"int\s+main\s*\(")
 _KERNEL_DEFINITION = re.compile(rb"__global__[^;{}#]*?\b(\w+)\s*\((?:[^;{}()]|\([^;{}()]*\))*\)[^;{}()]*\{")
 _PROTOTYPE = re.compile(rb"__global__[^;{}#]*?(\w+)\s*\([^;{}]*\)\s*;")
-_SPECIFIERS = rb"(?:(?:const|noexcept|override|final|try)\s*)*(?:->[\w\s:<>,*&]+)?"
-_SIGNATURE = rb"\s*\(((?:[^;{}()]|\([^;{}()]*\))*)\)\s*" + _SPECIFIERS
-_DEFINITION = re.compile(rb"\b(\w+)%s\{" % _SIGNATURE)
-_COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_BRACE = re.compile(rb"[{}]")
-_ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
 _OPENS_OR_CLOSES = re.compile(rb"#[ \t]*(if|endif)")
 
 
@@ -58,8 +58,8 @@ class Folder:
         self._includes = cache(self._read_includes)
         self._may_launch = cache(self._launches_by_declaration)
         self._closure = cache(lambda file: set(self.closure(file)))
-        self._bodies = cache(lambda file: _function_bodies(self._contents(file)))
-        self._defined = cache(lambda file: _defined_functions(self._contents(file)))
+        self._leading = cache(lambda file, names: functions_leading_to(self._contents(file), names))
+        self._defined = cache(lambda file: defined_functions(self._contents(file)))
 
     def sources(self, files: Iterable[str]) -> list[str]:
         """Those of these files that are to be compiled."""
@@ -123,7 +123,7 @@ class Folder:
         return bool(main) and before.count(b"if") == before.count(b"endif")
 
     def _words(self, file: str) -> list[bytes]:
-        return self._contents(file).translate(_ONLY_WORDS).split()
+        return words_of(self._contents(file))
 
     def callers(self, sources: list[str]) -> dict[str, OtherFiles]:
         """For each source, what the other files may do with the functions that it defines."""
@@ -160,11 +160,8 @@ class Folder:
         files = dict.fromkeys(each for users in mentions.values() for each in users)
         found: set[tuple[bytes, str]] = set()
         for file in [each for each in files if suffix_of(each) not in PYTHON_SUFFIXES][:MAX_RELAYING_FILES]:
-            names = [name.encode() for name, users in mentions.items() if file in users]
-            for name in names:
-                leading = [each for each, body in self._bodies(file) if each not in names and name in body]
-                names += dict.fromkeys(leading)
-                found.update((each, file) for each in leading)
+            names = frozenset(name.encode() for name, users in mentions.items() if file in users)
+            found.update((each, file) for each in self._leading(file, names))
         return found
 
     def _holders(self, names: set[bytes]) -> dict[bytes, list[str]]:
@@ -197,7 +194,7 @@ class Folder:
         shared = offering and offering & self._closure(file)
         if shared and file not in shared:
             return True
-        if name in self._defined(file) and not _declares_another(self._contents(file), name):
+        if name in self._defined(file) and not declares_another(self._contents(file), name):
             return False
         if (name, file) not in self._nearest:
             definers = [each for each in holders if each != file and name in self._defined(each)]
@@ -206,7 +203,7 @@ class Folder:
 
     def _launches_by_declaration(self, file: str, name: bytes) -> bool:
         """Any use may be a launch, through a macro or a pointer."""
-        text = _COMMENT.sub(b"", self._contents(file))
+        text = without_comments(self._contents(file))
         uses = len(re.findall(rb"(?<![\w\"/.>])%s\b(?!\.)" % name, text)) - _PROTOTYPE.findall(text).count(name)
         if uses <= 0 or name in _KERNEL_DEFINITION.findall(text):
             return False
@@ -249,31 +246,3 @@ def _glance(file: str) -> bytes:
             with open(file, "rb", buffering=0) as stream:
                 return stream.read()
     return b""
-
-
-def _defined_functions(text: bytes) -> set[bytes]:
-    return {name for name, _ in _DEFINITION.findall(_COMMENT.sub(b"", text))} - _NO_FUNCTIONS
-
-
-def _function_bodies(text: bytes) -> list[tuple[bytes, set[bytes]]]:
-    """Each function, with the words up to the brace that closes it."""
-    text, found = _COMMENT.sub(b"", text), []
-    for each in (each for each in _DEFINITION.finditer(text) if each[1] not in _NO_FUNCTIONS):
-        depth, end = 1, len(text)
-        for brace in _BRACE.finditer(text, each.end()):
-            depth += 1 if brace[0] == b"{" else -1
-            if not depth:
-                end = brace.start()
-                break
-        found.append((each[1], set(text[each.end() : end].translate(_ONLY_WORDS).split())))
-    return found
-
-
-def _declares_another(text: bytes, name: bytes) -> bool:
-    """Whether a file that defines a function also declares one of that name with another number of parameters."""
-    counts: dict[bytes, set[int]] = {b";": set(), b"{": set()}
-    headers = re.findall(rb"(\w+)[\s*&]+(?:[\w<>]+::)*%s%s([;{])" % (name, _SIGNATURE), _COMMENT.sub(b"", text))
-    for before, parameters, end in headers:
-        if before not in (b"return", b"else"):
-            counts[end].add(parameters.count(b",") + (parameters.strip() not in (b"", b"void")))
-    return bool(counts[b"{"]) and not counts[b";"] <= counts[b"{"]

@@ -101,6 +101,7 @@ def read_host_side(
     left_out = words_left_out(compilation, program.bodies)
     doubts = unseen_calls(compilation, dependence, compiled, left_out)
     exported = (declared_for_other_files(files) - followed) | unfollowed | callers.called_from_further_files()
+    exported |= _offered_wrappers(program) - callers.sought()
     spellings, dependences = files.spellings, [dependence]
     for other, _ in others:
         its_own = words_left_out(other, program.bodies)
@@ -114,7 +115,9 @@ def read_host_side(
     doubts |= dict.fromkeys(looked_up, "by its name from another file")
     mentioning = (file for name in sorted({*compiled, *kernels, *followed}) for file in unit.mentions.get(name, ()))
     read = (file for other, _ in others for file, _ in other.files.originals())
-    program.words_left_out = set(left_out).union(*(each.words_under_doubtful_tests() for each in dependences))
+    program.words_left_out = set(left_out)
+    program.words_in_doubt = {word for each in dependences for word in each.words_under_doubtful_tests()}
+    program.assigned_in_doubt = {name for each in dependences for name in each.assigned_under_doubtful_tests()}
     program.doubted_functions = {name for each in dependences for name in each.doubtful_host_functions()}
     program.named_elsewhere = unit.mentions.keys()
     program.enumerated = enumerated_variables(callers.compiled_outlines())
@@ -124,6 +127,13 @@ def read_host_side(
     joined = _given_one_buffer(callers, program, entries, doubts)
     launches = _launches(program, entries, doubts, exported, joined)
     return HostSide(launches, other_files=(*mentioning, *read, *callers.searched))
+
+
+def _offered_wrappers(program: "HostProgram") -> set[str]:
+    """Those that another file can call. One that has a `main` beside its kernels is taken to be all of its program."""
+    is_whole = "main" in program.bodies
+    symbols = (each for each in program.reaching if each in program.bodies and each not in program.stubs)
+    return {program.source_name(each) for each in symbols if not is_whole and program.is_visible_outside(each)}
 
 
 def _outlined(name: str) -> str:

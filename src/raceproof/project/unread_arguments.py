@@ -15,12 +15,13 @@ from raceproof.host.arguments import ANY_ARGUMENTS, ArgumentPair
 from raceproof.project.argument_traces import MAX_TRACE, AccessPath, ArgumentTrace, FunctionText, is_number, may_rebind
 from raceproof.project.text.outline import Declaration, Outline
 
-_LIBRARY_NAMESPACES = ("std", "thrust", "cub", "cooperative_groups", "cg")
+_LIBRARY_NAMESPACES = ("std", "thrust", "cub", "cooperative_groups")
 
 
 def is_from_library(outline: Outline, index: int) -> bool:
     """`cg::reduce` is no use of the user's `reduce`."""
-    return outline.at(index - 1) == "::" and outline.at(index - 2) in _LIBRARY_NAMESPACES
+    scope = outline.at(index - 2) if outline.at(index - 1) == "::" else None
+    return scope in _LIBRARY_NAMESPACES or (scope == "cg" and "cooperative_groups" in outline.text)
 
 
 class _Call(NamedTuple):

@@ -31,6 +31,9 @@ _SETTLED_MACRO = re.compile(
     r"|U?(INT|LONG|CHAR|SHRT|FLT|DBL|SIZE)\w*_(MAX|MIN|BIT)|EXIT_(SUCCESS|FAILURE)|and|or|not"
 )
 _LAMBDA = re.compile(r"\(lambda at (.+?):(\d+):\d+\)")
+_ASSIGNED = re.compile(
+    r"\w+(?=(?:\s*(?:\.|->)\s*\w+|\s*\[[^;]*?\])*\s*=(?!=|\s*(?:0|NULL|nullptr)\s*;))|(?<=swap)\s*\([^;]*"
+)
 _SYMBOL = re.compile(r'@("[^"]+"|[\w.$]+)')
 _DEFINITION = re.compile(r'^define [^@\n]*@("[^"]+"|[\w.$]+)(.*?^\}$)|^@("[^"]+"|[\w.$]+)( = [^\n]*)', re.M | re.S)
 
@@ -107,20 +110,47 @@ class DoubtedNames:
         """The words of the host functions that may be different with the missing headers."""
         words: dict[str, Cause] = {}
         for _, used, cause in self._doubtful_functions:
-            words = dict.fromkeys(self._files.expanded(used), cause) | words
+            # Their arguments may pick other instances of the templates that they call.
+            instances = (outline.words_in(span) for outline, span in self._called(used, only_templates=True))
+            words = dict.fromkeys(self._files.expanded(used.union(*instances)), cause) | words
         return words
 
     def doubtful_host_functions(self) -> set[str]:
         return {name for name, _, _ in self._doubtful_functions}
 
     def words_under_doubtful_tests(self) -> set[str]:
-        """Those in the branches of an `#if` that a missing header may decide."""
-        return self._files.expanded(
-            word
+        return self._files.expanded(word for outline, span in self._doubtful_code for word in outline.words_in(span))
+
+    def assigned_under_doubtful_tests(self) -> set[str]:
+        texts = (outline.spell(span) for outline, span in self._doubtful_code)
+        return {name for text in texts for found in _ASSIGNED.findall(text) for name in re.findall(r"\w+", found)}
+
+    @cached_property
+    def _doubtful_code(self) -> list[tuple[Outline, range]]:
+        """The branches of each `#if` that a missing header may decide, and the host functions that they call."""
+        code = [
+            (outline, range(index_at(outline.tokens, start), index_at(outline.tokens, end)))
             for file, outline in self._files.originals()
             for start, end, _ in self._doubtful_spans.get(os.path.abspath(file), ())
-            for word in outline.words_in(range(index_at(outline.tokens, start), index_at(outline.tokens, end)))
-        )
+        ]
+        return [*code, *self._called({word for outline, span in code for word in outline.words_in(span)})]
+
+    def _called(self, words: set[str], only_templates: bool = False) -> Iterator[tuple[Outline, range]]:
+        """The bodies of the host functions that some words lead to."""
+        found = sorted(self._files.expanded(words))
+        for name in found:
+            for outline, function in self._host_functions.get(name, ()):
+                if function.body and (function.is_template or not only_templates):
+                    found += sorted(self._files.expanded(outline.words_in(function.body)).difference(found))
+                    yield outline, function.body
+
+    @cached_property
+    def _host_functions(self) -> dict[str, list[tuple[Outline, Declaration]]]:
+        found = defaultdict(list)
+        for _, outline, declaration in self._declarations():
+            if self._files.is_host_function(outline, declaration):
+                found[outline.name(declaration)].append((outline, declaration))
+        return found
 
     @cached_property
     def _doubtful_functions(self) -> list[tuple[str, set[str], Cause]]:
