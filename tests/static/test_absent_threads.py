@@ -21,6 +21,8 @@ RACY = {
     "chosen_by_distance": "if (t == 1) a[(n & 1) * (b - a)] = 1; if (t == 2) b[0] = 2;",
     "asserted_in_no_round": "UNTIL_THREAD_0_LEAVES { assert(t || k < 3); if (k == 10) a[0] = t; }",
     "asserted_after_a_hang": "if (n > 0) a[0] = t; while (n > 0) __nanosleep(9); assert(n <= 0);",
+    "other_input_after_a_hang": "if (n > 0 && m > 0) a[0] = t; while (n > 0) __nanosleep(9); assert(m <= 0);",
+    "asserted_after_a_spin": "if (n > 0) a[0] = t; if (n > 0) while (!atomicAdd(&flag, 0)); assert(n <= 0);",
     "asserted_after_a_trap": "if (n > 0) a[0] = t; SYNC if (!t && n > 0) __trap(); SYNC assert(n <= 0);",
     "butterfly_with_a_lane_gone": """UNTIL_THREAD_0_LEAVES { int v = in[t]; v += __shfl_xor_sync(ALL, v, 1);
         v += __shfl_xor_sync(ALL, v, 2); if (k == 10 && t < 4) a[0] = v; }""",
@@ -32,6 +34,9 @@ RACY = {
     "reversed_product": "a[__brev((n & 0xffffff) * (t + 1000)) & 1] = t;",
     "lane_added_to_a_group": "if (LANE) a[t] = __shfl_sync(__activemask() | 1, t, LANE); SYNC",
     "group_moved": "if (LANE < 8) { unsigned g = __activemask(); a[t] = __any_sync(g | g << 8, t); } SYNC",
+    "all_if_one_is_there": "if (LANE < 2) { unsigned g = __activemask(); a[t] = __any_sync(g & 1 ? ALL : g, t); } SYNC",
+    "halves_swapped": """if (LANE < 4 || LANE == 16) { unsigned g = __activemask();
+        unsigned short low = g, high = g >> 16; a[t] = __any_sync(high + low * 65536u, t); } SYNC""",
     "group_or_all": "if (LANE < 4) a[t] = __ballot_sync(n ? __activemask() : ALL, 1); SYNC",
     "union_with_a_parted_group": """unsigned g = __activemask();
         if (t & 1) a[t] = __shfl_sync(g | __activemask(), t, LANE); SYNC""",
@@ -43,6 +48,7 @@ FAULTY = {
     "one_shuffle_ahead": "if (!LANE) b[t] = __shfl_sync(ALL, 2000, 0); s[__shfl_sync(ALL, t, 0)] = 0;",
     "barriers_by_number": """if (!t) u[0] = 0; BY_NUMBER
         if (t < 32) { BY_NUMBER s[u[0]] = 1; } else { if (t == 32) u[0] = 2000; BY_NUMBER }""",
+    "writer_hangs": "if (!t) { while (n > 0) __nanosleep(1); s[0] = 1; } if (t == 1 && n > 0) a[0] = s[0]; SYNC",
     "reset_that_races": "if (!t) b[un] = 0; s[atomicAdd(b + un, 1)] = 1;",
 }
 CLEAN = {
@@ -50,9 +56,16 @@ CLEAN = {
     "index_of_a_found_pointer": "const int *p = in; while (*p < n) p += *p & 3; if (!t) a[p - in] = 1; b[t] = in[t];",
     "peers_agree_on_their_key": """int key = in[t]; unsigned g = __match_any_sync(ALL, key);
         if (key >= 0) a[t] = __shfl_sync(g, t, LEADER(g));""",
+    "halves_of_a_group": """if (in[t]) { unsigned g = __activemask(), yes = __ballot_sync(g, t & 1);
+        a[t] = __any_sync(t & 1 ? yes : g ^ yes, t); } SYNC""",
+    "group_in_two_halves": """if (in[t]) { unsigned g = __activemask(); unsigned short low = g, high = g >> 16;
+        a[t] = __any_sync(low + high * 65536u, t); } SYNC""",
     "part_of_a_group": "if (in[t]) { unsigned g = __activemask(); a[t] = __any_sync(g & 1u << LANE, t); } SYNC",
 }
-TRAPPED = {"behind_a_trap": "if (t == 5 && n > 5) __trap(); SYNC if (n > 5) a[0] = t;"}
+TRAPPED = {
+    "behind_a_trap": "if (t == 5 && n > 5) __trap(); SYNC if (n > 5) a[0] = t;",
+    "behind_a_hang": "for (int k = 0; k < 9; k++) { if (k > 4) a[0] = t; if (t == 5 && k == 3) for (;;) {} SYNC }",
+}
 KERNELS = Kernels({name: ("", body) for name, body in (RACY | FAULTY | CLEAN | TRAPPED).items()}, INCLUDES)
 
 
@@ -75,6 +88,10 @@ def test_a_faulty_kernel_has_no_proof(name):
 def test_its_clean_twin_keeps_its_proof(name):
     result = statically(name, "races", "memory")
     assert (result.verdict, result.memory.verdict) == ("race-free", "conditional"), result
+
+
+def test_a_race_that_a_hang_forestalls_is_not_confirmed():
+    assert statically("behind_a_hang", "races").verdict == "possible-race"
 
 
 def test_a_race_that_a_trap_forestalls_is_not_confirmed():

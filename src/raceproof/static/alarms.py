@@ -39,8 +39,9 @@ class Alarm(Suspicion):
         loops = all(loop.exact for event in events for loop in event.loops)
         # A loop that may be endless can keep a thread from ever getting there.
         end = max(event.position for event in events)
-        earlier = [event for event in self._protocol.events if isinstance(event, Repeat) and event.position < end]
-        loops &= not any(loop.may_be_endless for loop in earlier if not all(loop in event.loops for event in events))
+        others = (each for each in self._protocol.events if isinstance(each, Repeat) and each.may_be_endless)
+        earlier = (loop for loop in others if loop.position < end or any(map(loop.may_hold_up, events)))
+        loops &= all(loop in event.loops for loop in earlier for event in events)
         return (
             not self.violation.inexact
             and loops
@@ -51,8 +52,9 @@ class Alarm(Suspicion):
 
     @property
     def _may_be_cut_off(self) -> bool:
-        """Whether the threads wait at a barrier on their way, where another thread's trap would end them."""
-        return bool(self._protocol.traps_of_some_threads) and any(
+        """Whether the threads wait at a barrier on their way, to which another thread may never come."""
+        ends = (end for end in self._protocol.dead_ends if all(end not in each.loops for each in self.violation.events))
+        return any(ends) and any(
             meeting.position < event.position or not set(meeting.loops).isdisjoint(event.loops)
             for meeting in self._protocol.meetings
             for event in self.violation.events

@@ -76,6 +76,7 @@ class Writers:
         self._lock_step = order.lock_step
         self._waits = [each for each in protocol.events if _waits(each, lanes_cross)]
         self._barriers = [each for each in protocol.meetings if each.orders]
+        self._endless = [each for each in protocol.events if isinstance(each, Repeat) and each.may_be_endless]
         self._declarations = protocol.trail.declarations
         self._writes: dict[Allocation, list[MemoryAccess]] = {}
         self.written = set[Allocation]()
@@ -157,7 +158,17 @@ class Writers:
             return
         in_step = all(loop.exact or loop.lanes_agree for loop in write.loops[:fixed])
         may_share = in_step and write.allocation.space != "local"
+        may_share &= all(self._is_awaited(loop, read) for loop in self._endless if loop.may_hold_up(write))
         yield Chance(write, rounds, exist, self._not_after(write, read, rounds) if may_share else FALSE, True)
+
+    def _is_awaited(self, loop: Repeat, read: MemoryAccess) -> bool:
+        """If not, the writer may stay in the loop for ever while the reader goes on without it."""
+        barriers = (each for each in self._barriers if each.scope > Scope.WARP or not loop.never_changes)
+        return any(
+            (loop.position < each.position or shared_loops(each, loop))
+            and (each.position < read.position or shared_loops(each, read))
+            for each in (*self._waits, *barriers)
+        )
 
     def _not_after(self, write: MemoryAccess, read: MemoryAccess, rounds: dict[Term, Term]) -> Term:
         are_atomic = write.atomicity and read.atomicity  # they do not race, so either may come first

@@ -24,14 +24,16 @@ def reads_changing_memory(fact: Fact) -> bool:
 
 
 def may_be_cut_off(fact: Fact, protocol: Protocol) -> bool:
-    """Whether an input that it speaks of may keep threads from it, by an endless loop or by another thread's trap."""
-    loops = (each for each in protocol.events if isinstance(each, Repeat) and each.may_be_endless)
-    obstacles = [each.continues for each in loops if each.position < fact.position and each not in fact.loops]
+    """Whether an endless loop or another thread's trap may keep threads from it, for the inputs that it rules out."""
+    loops = [each for each in protocol.events if isinstance(each, Repeat) and each.may_hold_up(fact)]
+    if any(loop.never_changes for loop in loops):
+        return True
+    obstacles = [term for loop in loops for term in (loop.guard, loop.continues)]
     if any(each.position < fact.position for each in protocol.meetings):
-        obstacles += [each.guard for each in protocol.traps_of_some_threads]
-    return bool(obstacles) and not set(_inputs(fact.condition)).isdisjoint(_inputs(*obstacles))
+        obstacles += [each.guard for each in protocol.dead_ends if each not in fact.loops]
+    return bool(obstacles) and not set(_inputs(statement(fact))).isdisjoint(_inputs(*obstacles))
 
 
 def _inputs(*roots: Term) -> Iterator[Symbol]:
     symbols = (each.symbol for each in subterms(*roots) if each.op in ("variable", "apply"))
-    return (each for each in symbols if each.role in ("argument", "contents"))
+    return (each for each in symbols if each.role in ("argument", "size", "contents"))

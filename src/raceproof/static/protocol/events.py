@@ -110,6 +110,16 @@ class Repeat(Event):
     def exact(self) -> bool:
         return all(test.exact for test in self.tests)
 
+    @property
+    def never_changes(self) -> bool:
+        """A thread that goes round once does so for ever."""
+        return self.counter not in self.continues.variables
+
+    def may_hold_up(self, event: Event) -> bool:
+        """Whether a thread may stay in it for ever on its way to the event, in an earlier round too."""
+        in_one_loop = bool(self.loops) and self.loops[:1] == event.loops[:1] and not self.continues.has_applications
+        return self.may_be_endless and self not in event.loops and (self.position < event.position or in_one_loop)
+
 
 class Tile(NamedTuple):
     """A tensor core's access, of which any lane of the warp may make any part."""
@@ -307,10 +317,11 @@ class Protocol:
         return [event for event in self.events if isinstance(event, Fact)]
 
     @cached_property
-    def traps_of_some_threads(self) -> list[Event]:
-        """A trap ends the launch, so the threads that wait for these at a barrier get no further either."""
-        traps = self.markers(ins.Trap)
-        return [trap for trap in traps if any(each.symbol.role in ("thread", "block") for each in trap.guard.variables)]
+    def dead_ends(self) -> list[Event]:
+        """The traps, and loops with no way out, that only some threads take. Who waits for those gets no further."""
+        endless = (each for each in self.body if isinstance(each, Repeat) and each.continues is TRUE)
+        ends = [*self.markers(ins.Trap), *endless]
+        return [end for end in ends if any(each.symbol.role in ("thread", "block") for each in end.guard.variables)]
 
     @cached_property
     def needs_exploring(self) -> bool:

@@ -14,7 +14,7 @@ from raceproof.ir.target import WARP_SIZE
 from raceproof.ir.values import I32, Type
 from raceproof.smt.arithmetic import Width, bit_and, bit_xor, floor_divide, modulo, wrap
 from raceproof.smt.booleans import all_of, as_number, at_most, choose, conjuncts, equal, implies, less
-from raceproof.smt.rewriting import Substitution, define, replacing
+from raceproof.smt.rewriting import Substitution, define
 from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant, subterms
 from raceproof.static.protocol.events import Ballot, BarrierStep, GroupOperation, Marker, Meeting, Shuffle
 from raceproof.static.protocol.inference.thread import Thread, natural_width
@@ -26,6 +26,7 @@ from raceproof.static.protocol.lane_masks import (
     is_from_the_warp,
     is_group,
     is_own_group,
+    lies_within,
 )
 from raceproof.static.protocol.symbols import Domain
 
@@ -154,7 +155,7 @@ def _are_sure_to_come(thread: Thread, mask: Term, by_keys: bool = False) -> bool
     groups = {each for each in subterms(mask) if each in thread.group_guards}
     whole = {group for group in groups if _is_still_whole(thread, group, mask, by_keys)}
     votes = (vote for among, own in thread.group_votes.items() if among and _is_made_of(among, whole) for vote in own)
-    return bool(whole) and _lies_within(mask, whole | (thread.own_votes.keys() & votes))
+    return bool(whole) and lies_within(mask, whole | (thread.own_votes.keys() & votes))
 
 
 def _is_still_whole(thread: Thread, group: Term, mask: Term, by_keys: bool) -> bool:
@@ -168,15 +169,6 @@ def _is_still_whole(thread: Thread, group: Term, mask: Term, by_keys: bool) -> b
 
 def _is_made_of(mask: Term, groups: set[Term]) -> bool:
     return all(each in groups for each in subterms(mask) if is_group(each))
-
-
-def _lies_within(mask: Term, sets: set[Term]) -> bool:
-    """With one lane in those sets, a mask that adds lanes to them, or moves their bits, shows another."""
-    for bit in (1 << 3, 1 << 20):
-        lanes = replacing(mask, dict.fromkeys(sets, constant(bit)))
-        if lanes.stride % bit or lanes.low < 0 or lanes.high > bit:
-            return False
-    return True
 
 
 def _source_lane(thread: Thread, instruction: ins.WarpOperation) -> Term:
