@@ -8,6 +8,7 @@ from raceproof.core.source import Location
 PRELUDE = """
 #include <cmath>
 #include <cstdarg>
+#include <cstdio>
 #include <cstring>
 #include <functional>
 #include <utility>
@@ -123,6 +124,10 @@ __global__ void beside_variable(float *a) { a[threadIdx.x] = table[threadIdx.x +
 static float *table_address;
 void look_up() { cudaGetSymbolAddress((void **)&table_address, table); }
 void shift() { START(beside_variable, table_address); }
+COPY(in_raw_storage)
+alignas(8) static char storage[16];
+void place() { float *a = floats(64); new (storage) Data{a, a}; }
+void use_placed() { START(in_raw_storage, ((Data *)storage)->a, ((Data *)storage)->b); }
 void link(Managed *s) { join<<<1, 1>>>(s); }
 """
 LIMITED = """
@@ -152,6 +157,16 @@ void (*pick())(int) { return listed_step; }
 void after_free() { float *a = floats(32); cudaFree(a); START(freed, a, 0); }
 union Word { unsigned whole; short low; };
 void halves(Word *word) { if (word->whole < 32) START(in_union, floats(32), word->low); }
+AT(asked) AT(looked_up) AT(printed) AT(freed_or_not) AT(freed_on_failure)
+void ask_first(int n, bool (*fits)(int)) { if (fits(n)) START(asked, floats(32), n); }
+static int find(const int *list, int n, int at) { return at < 0 || list[at] == n ? at : find(list, n, at - 1); }
+void look(int n) { int list[2] = {4, 8}; if (find(list, n, 1) >= 0) START(looked_up, floats(32), n); }
+void digits(int n) { char text[16]; sprintf(text, "%u", n); if (strlen(text) == 1) START(printed, floats(32), n); }
+void clean_up(int n, int m) {
+  float *a = floats(32), *b = floats(32);
+  if (n) { if (m) { cudaFree(b); return; } cudaFree(a); }
+  START(freed_or_not, a, 0); START(freed_on_failure, b, 0);
+}
 void require_distinct(const float *, const float *);
 void choose(int n) { float *a = floats(64), *b = n ? a : floats(64); require_distinct(a, b); START(distinct, a, b); }
 
@@ -206,7 +221,7 @@ def test_a_skipped_call_leaves_a_global_that_nothing_points_to(planned):
     [
         *("by_virtual_call", "by_ellipsis", "before_throw", "after_goto", "at_the_end"),
         *("in_managed_struct", "fetched", "swapped_behind", "by_kept_callback", "on_the_stack", "from_callback"),
-        "beside_variable",
+        *("beside_variable", "in_raw_storage"),
     ],
 )
 def test_pointers_that_other_code_may_have_joined_are_checked_so(planned, kernel):
@@ -221,12 +236,14 @@ def test_a_throw_joins_nothing_by_itself(planned):
     "kernel",
     [
         *("null_first", "enumerated", "capacity", "back", "all_checked", "member", "from_table", "freed"),
-        *("in_union", "never_null", "unchecked"),
+        *("in_union", "asked", "looked_up", "printed", "freed_or_not", "freed_on_failure", "never_null", "unchecked"),
     ],
 )
 def test_a_length_is_exact_only_for_values_that_the_host_can_pass(planned, kernel):
     (launch,) = planned[kernel]
-    assert bool(launch.buffers.get("a") and launch.buffers["a"].remaining) == (kernel in ("never_null", "unchecked"))
+    assert bool(launch.buffers.get("a") and launch.buffers["a"].remaining) == (
+        kernel in ("freed_on_failure", "never_null", "unchecked")
+    )
 
 
 def test_a_check_with_no_body_may_rule_out_one_buffer_twice(planned):
@@ -286,6 +303,11 @@ OTHER_SIZES = {
         "k.cu": WRAPPER + "void usual() { run(new int, new int, 1); }",
         "other.cpp": DECLARED + "void run(char *a, char *b, int) { run((int *)a, (int *)b, 64); }",
     },
+    "a static namesake that is nearer": {
+        "k.cu": WRAPPER + "void usual() { run(new int, new int, 1); }",
+        "far/user.cpp": DECLARED + "void large() { run(new int, new int, 64); }",
+        "far/other.cpp": "static void run(char) {}",
+    },
     "a template argument under an #if": {
         "k.cu": f"#include <absent.h>\n{KERNEL}#ifndef N\n#define N 1\n#endif\n"
         f"template <int n> void sized() {{ {LAUNCH} }}\nvoid go() {{ sized<N>(); }}"
@@ -315,9 +337,27 @@ def test_two_members_may_get_one_buffer_by_way_of_two_parameters(tmp_path, secon
     assert may_share(found["k"]) == (second == "x")
 
 
-def test_a_followed_file_may_return_a_buffer_that_the_launch_has(tmp_path):
-    files = {
+GLOBALS = KERNEL + "int *in, *out;\nvoid go() { k<<<1, 2>>>(in, out, 0); }\n"
+OTHER_JOINS = {
+    "a result from a followed file": {
         "k.cu": KERNEL + "extern int *in;\nint *out();\nvoid run() { k<<<1, 2>>>(in, out(), 0); }",
         "main.cpp": "void run();\nint *in;\nint *out() { return in; }\nint main() { in = new int[2]; run(); }",
-    }
-    assert may_share(launches(write(tmp_path, files))["k"])
+    },
+    "a setter that another file calls": {
+        "k.cu": GLOBALS + "void set(int *a, int *b) { in = a; out = b; }\nvoid usual() { set(new int, new int); }",
+        "library.cpp": "void set(int *, int *);\nvoid in_place(int *a) { set(a, a); }",
+    },
+    "a body that is gone": {
+        "k.cu": f"#include <absent.h>\n{GLOBALS}void tie() {{ do {{ BREAK_IF(in); out = in; }} while (0); }}"
+    },
+    "a member under an #if": {
+        "k.cu": f"#include <absent.h>\n{KERNEL}struct Pair {{ int *in, *out; }};\n"
+        "void tie(Pair *p) {\n#ifdef IN_PLACE\np->out = p->in;\n#endif\n}\n"
+        "void go(Pair *p) { k<<<1, 2>>>(p->in, p->out, 0); }"
+    },
+}
+
+
+@pytest.mark.parametrize("way", OTHER_JOINS)
+def test_code_that_was_not_run_may_join_two_pointers(tmp_path, way):
+    assert may_share(launches(write(tmp_path, OTHER_JOINS[way]))["k"])

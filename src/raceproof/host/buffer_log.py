@@ -71,7 +71,12 @@ class BufferLog:
         self._freed.setdefault(buffer, []).append(state.facts)
 
     def _is_freed(self, state: HostState, buffer: HostTerm) -> bool:
-        return any(state.facts[: len(facts)] == facts for facts in self._freed.get(buffer, ()))
+        """On some path that may lead here."""
+        if buffer not in self._freed:
+            return False
+        from raceproof.host.feasibility import feasibility  # the solver is slow to import
+
+        return any(feasibility(facts, state.facts) != "impossible" for facts in self._freed[buffer])
 
     def took_pointer(self, state: HostState, tensor: PassedTensor) -> None:
         self._tensors.setdefault(terms.split_pointer(tensor.pointer)[0], {})[tensor, state.facts] = None

@@ -31,8 +31,12 @@ class CallResults:
         may_point = is_pointer or bits > 64 or (bits == 64 and self._memory.program.has_integer_pointers)
         own = {**origins, call.origin("unseen"): ANY_OFFSET if origins else START} if may_point else NOWHERE
         is_lost |= not is_pointer and not self._may_be_any(call)
-        is_formula = is_lost and (bits <= 8 or not call.pointers())
+        # What a library gives for a buffer and its length, as `fread` does, is taken to say nothing of that length.
+        is_computed = call.name in self._memory.program.bodies or call.name in ("sprintf", "snprintf")
+        is_formula = is_lost and (bits <= 8 or not call.pointers() or (is_computed and not is_pointer))
         operands = tuple(each for each in call.arguments if is_formula and not each.is_pointer)
+        if READS_TEXT.fullmatch(call.name):
+            operands += tuple(filter(None, map(self._memory.filled_from.get, call.handed())))
         unknown = Unknown(name, own, is_lost, is_pointer, operands=operands)
         unknown.is_computed = is_formula and (promise_of(call.name) is not Promise.NONE or name.startswith("llvm."))
         if is_lost or is_pointer or not call.pointers() or call.name.startswith(("cu", "__raceproof")):

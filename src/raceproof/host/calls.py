@@ -41,7 +41,7 @@ from raceproof.host.program import ATTRIBUTE_SETTERS
 from raceproof.host.sites import ArgumentPlace, LaunchCalls, LaunchSite
 from raceproof.host.states import HostState
 from raceproof.host.terms import HostTerm
-from raceproof.host.unread_tests import UnreadTests, may_not_return
+from raceproof.host.unread_tests import UnreadTests
 from raceproof.host.unseen import UnseenEffects
 from raceproof.host.vectors import may_hold_pointers
 from raceproof.ir.buffers import BufferContents
@@ -139,7 +139,7 @@ class OpaqueCalls:
         self._tests.note_external(call)
         if call.name in ATTRIBUTE_SETTERS:
             self.attributes.set(call.state, *call.arguments)
-        if call.name in ("__raceproof_left_out", "exit", "__cxa_throw", "__raceproof_fail"):
+        if call.name in ("__raceproof_left_out", "exit", "abort", "__cxa_throw", "__raceproof_fail"):
             self.report_globals(call.state)
         if "GraphLaunch" in call.name and any(origin.is_foreign for origin in call.arguments[0].origins):
             self._expect_callbacks("cu")  # a graph from elsewhere may hold any kernel, copy or host function
@@ -177,8 +177,7 @@ class OpaqueCalls:
         if self._maps.call(call):
             return self._results.of(call)
         candidates = self._functions_among(callee.origins)
-        if not call.instruction.bits:
-            may_not_return(call)
+        self._tests.note_indirect(call)
         for name in candidates:
             self._note_skipped(call, name)
         count = len(call.arguments)

@@ -18,6 +18,7 @@ _READ = re.compile(
     r"|byval\([^)\n]+\) align \d+ )(?:getelementptr [\w ]*\([^@\n]*)?@"
 )
 _STORE = re.compile(r"(?<=store )(?:i\d+|float|double) [^,\n]+, ptr (?:getelementptr [\w ]*\([^@\n]*)?@")
+_RAW_STORAGE = re.compile(r"global (i64 |\[\d+ x i8\] zeroinitializer, align (8|\d\d))")  # for a copy or a `new`
 _WIDE = re.compile(r"\b(ptr|i64)\b|%")  # a type with room for a pointer
 _IN_CUDA = re.compile(r"_Z(GV|T[VIS])?Z?N?K?4cuda")
 _LIBRARY_VARIABLE = re.compile(r"_Z(GV|T[VIS])?Z?N?K?(St|6thrust|3cub|10__cxx)|std(in|out|err)$|__dso_handle")
@@ -64,7 +65,10 @@ class GlobalVariables:
 
     def may_hold_pointers(self, name: str) -> bool:
         kinds = r"\bptr\b|%|\bi64\b" if self._index.has_integer_pointers else r"\bptr\b|%(?!struct\.dim3)"
-        return self.is_users_variable(name) and bool(re.search(kinds, self._index.globals[name]))
+        if not self.is_users_variable(name):
+            return False
+        definition = self._index.globals[name]
+        return bool(re.search(kinds, definition) or (_RAW_STORAGE.search(definition) and self.is_pointed_to(name)))
 
     def is_constant(self, origin: Origin) -> bool:
         """Whether nothing can write there, as in a function or a string."""

@@ -219,6 +219,7 @@ class LibraryModels:
     def _copy(self, call: HostCall, name: str) -> HostTerm | None:
         memory, state = self._memory, call.state
         kind = name.split(".")[1] if name.startswith("llvm.") else name.removesuffix("Async")
+        kind = "memcpy" if name == "cudaMemcpy" and call.arguments[3] is _HOST_TO_HOST else kind
         match kind, call.arguments:
             case "memset", [target, byte, length, *_] if byte.is_constant and _bytes(length) <= MAX_COPIED_BYTES:
                 filled = int.from_bytes(bytes([byte.value & 255]) * length.value, "little")
@@ -234,7 +235,7 @@ class LibraryModels:
                     self._unseen.copy(state, target, source, _bytes(length))
                 elif length.value:
                     memory.store(state, target, memory.load(state, source, length.value))
-                return target
+                return self._results.of(call) if name == "cudaMemcpy" else target
             case ("cudaMemcpy", [target, source, length, direction, *_]) | (
                 "cudaMemcpyFromSymbol",
                 [target, source, length, _, direction, *_],

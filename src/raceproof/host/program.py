@@ -220,10 +220,10 @@ class HostProgram(SymbolIndex):
 
     def may_be_set_early(self, variable: str) -> bool:
         """Whether a global's constructor in another file may call a function that writes this one, before `main`."""
-        return any(variable in self.footprint(name).written for name in self._called_by_other_files)
+        return any(variable in self.footprint(name).written for name in self.called_by_other_files)
 
     @cached_property
-    def _called_by_other_files(self) -> list[str]:
+    def called_by_other_files(self) -> list[str]:
         offered = (name for name in self.bodies if self.named_elsewhere and self.is_visible_outside(name))
         return [name for name in offered if self.source_name(name) in self.named_elsewhere]
 
@@ -240,8 +240,12 @@ class HostProgram(SymbolIndex):
         return any(map(_RESHAPES_IN_PLACE.fullmatch, self.words_left_out))
 
     def may_stop(self, name: str) -> bool:
-        """Whether one of the user's functions, or a container's `at`, may end the program or throw."""
-        return name in self._stopping and (not self.is_library(name) or self.source_name(name) == "at")
+        """Whether one of the user's functions may end the program or throw, or a container may refuse an index."""
+        return name in self._stopping and (not self.is_library(name) or name in self._checking_ranges)
+
+    @cached_property
+    def _checking_ranges(self) -> set[str]:
+        return self.leading_to([name for name in self.users if "out_of_range" in name])
 
     @cached_property
     def _stopping(self) -> set[str]:

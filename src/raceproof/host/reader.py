@@ -77,6 +77,14 @@ def _fix_constructed_globals(program: HostProgram) -> None:
                 program.variables.fix(name, dict(cells))
 
 
+def _joins_in_missing_code(program: HostProgram) -> Joins:
+    """A pointer that is assigned in code which did not compile, or under a doubtful `#if`, may be any."""
+    variables = (name for name in program.globals if is_named_among(name, program.assigned_in_doubt))
+    holders = [Origin("global", name) for name in variables if program.variables.may_hold_pointers(name)]
+    holders += [Origin("record", name) for name in sorted(program.records_with_fields(program.assigned_in_doubt))]
+    return {(ANYWHERE, each.beyond()): ANY_OFFSET for each in holders}
+
+
 def _is_main(function: str) -> bool:
     """Also of a file that was linked in. It runs once, and never in one program with another."""
     return function.partition(".")[0] == "main"
@@ -113,9 +121,7 @@ class _Reading:
         self._roots: dict[str, _Root] = {}
         self._unread: dict[str, bool] = {}  # by kernel: whether its pointers may share a buffer
         self._shared: dict[str, Joins] = {}  # what each root leaves in globals and structs
-        doubted = (name for name in program.globals if is_named_among(name, program.assigned_in_doubt))
-        pointers = filter(program.variables.may_hold_pointers, doubted)
-        self._shared["#if"] = {(ANYWHERE, Origin("global", name).beyond()): ANY_OFFSET for name in pointers}
+        self._shared[""] = _joins_in_missing_code(program)
         self._cells = GlobalCells(set(), set())
         self._by_pointer: dict[int, Joins] = {}
         self._entered: set[str] = set()
@@ -183,9 +189,8 @@ class _Reading:
         ):
             self._start_at(table)
         self._settle()
-        for name, root in self._roots.items() if self._given_one_buffer else ():
-            if pairs := self._given_one_buffer.get(program.source_name(name)):
-                root.joins = with_joins(root.joins, joins_of_arguments(program, name, pairs))
+        for name, root in self._roots.items():
+            root.joins = with_joins(root.joins, self._joins_by_text(name))
         self._settle()
         for name in functions:
             if name not in self._entered and program.is_visible_outside(name):
@@ -200,7 +205,7 @@ class _Reading:
                 self._settle()
                 launched = {kernel for kernel, _ in self._sites()}
         while writers := [name for name in self._other_writers() if name not in self._roots]:
-            self._roots |= {name: _Root([]) for name in writers}
+            self._roots |= {name: _Root([], self._joins_by_text(name)) for name in writers}
             self._settle()
         found = {kernel: KernelSites() for kernel in program.kernels}
         for kernel, site in self._sites():
@@ -208,6 +213,10 @@ class _Reading:
         for kernel in self._unread.keys() & found.keys():
             found[kernel].has_unread, found[kernel].unread_may_share = True, self._unread[kernel]
         return found
+
+    def _joins_by_text(self, name: str) -> Joins:
+        pairs = self._given_one_buffer.get(self._program.source_name(name)) if self._given_one_buffer else None
+        return joins_of_arguments(self._program, name, pairs) if pairs else {}
 
     def _sites(self) -> Iterator[tuple[str, LaunchSite]]:
         for root in self._roots.values():
@@ -252,6 +261,7 @@ class _Reading:
             if name in leading and not program.is_library(name)
             if self._is_entry_point(name)
             or program.has_address_taken(name)
+            or name in program.called_by_other_files
             or name in passed_over
             or all(map(program.is_library, program.users[name]))  # as the lambda in a `std::function` is
         ]

@@ -24,6 +24,7 @@ _BOOKKEEPING = re.compile(r"llvm.*\.used|\.offloading\.")  # the compiler's list
 _ALIAS = re.compile(rf"(?:\w+ )*alias .*@({NAME})")
 _RECORD = re.compile(r"^%\w+\.(\w+) = type (.*)", re.MULTILINE)
 _FIELD_ADDRESS = re.compile(r'getelementptr [a-z ]*(%"[^"]+"|%[\w.]+), ptr')
+_POINTER_FIELD = re.compile(r'%(\w+) = getelementptr [a-z ]*(%"[^"]+"|%[\w.]+), ptr .*\n[^\n=]*= load ptr')
 _WEAK_DECLARATION = re.compile(rf"^declare [^@\n]*extern_weak [^@\n]*@({NAME})|^@({NAME}) = extern_weak ", re.MULTILINE)
 _CONSTRUCTOR = re.compile(rf"i32 (\d+), ptr @({NAME})")  # with its priority
 _CAPTURES = ("cudaStreamBeginCapture", "cuStreamBeginCapture_v2")
@@ -68,7 +69,7 @@ class SymbolIndex:
         self.named_elsewhere: Collection[str] = ()  # the functions that other files of the project mention
         self.doubted_functions: Collection[str] = ()  # those whose meaning a missing header may change
         self.words_in_doubt: Collection[str] = ()  # the names in the code that such a header may select
-        self.assigned_in_doubt: Collection[str] = ()  # those of them that it assigns to
+        self.assigned_in_doubt: Collection[str] = ()  # those that it assigns to, or that a body which is gone did
         self.enumerated: Collection[str] = ()  # the names of the variables and members whose type is an enum
         self.constant_parameters: Callable[[str], Sequence[bool]] = lambda _: ()  # of a function, by its symbol
         self.spellings: Mapping[str, str] = {}  # how results name each file, by its absolute path
@@ -137,6 +138,11 @@ class SymbolIndex:
         """Those that take the address of a field of a struct, or have one as a variable."""
         use = re.compile(rf'%"?{re.escape(record[1:])}(\.in\d+)?"?, (ptr|align)')
         return [name for name, body in self.bodies.items() if record[1:] in body and use.search(body)]
+
+    def records_with_fields(self, names: Collection[str]) -> set[str]:
+        """Clang names the address of a field after the field."""
+        fields = _POINTER_FIELD.findall(self._text) if names else []
+        return {record_name(record) for name, record in fields if name.rstrip("0123456789") in names or name in names}
 
     def records_used_by(self, name: str) -> set[str]:
         """The user's structs whose fields a function uses, by itself or through its calls."""

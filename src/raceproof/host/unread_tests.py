@@ -10,6 +10,7 @@ from raceproof.host.externals import Promise, promise_of
 from raceproof.host.guards import RETURNED, unread_guard
 from raceproof.host.host_call import HostCall
 from raceproof.host.memory import HostMemory
+from raceproof.host.origins import Origin
 from raceproof.host.terms import HostTerm
 
 MAX_COMPARED_BYTES = 256
@@ -31,26 +32,38 @@ class UnreadTests:
         is_check = is_unseen and not any(origin.kind == "allocation" for origin in call.handed())
         if is_check or name in _SEARCHES:
             call.state.facts += unread_guard(self._numbers_given(call))
+        if name in ("sprintf", "snprintf"):
+            self.note_filling(call)
         if is_unseen:
             call.state.facts += unread_guard(_pointer_choices(call))
         if name == "memcmp" and call.arguments[2].is_constant and 0 < call.arguments[2].value <= MAX_COMPARED_BYTES:
             compared = (self._memory.load(call.state, each, call.arguments[2].value) for each in call.arguments[:2])
             call.state.facts += unread_guard(compared)
         if is_procedure or name == "__raceproof_left_out":
-            may_not_return(call)
+            _may_not_return(call)
 
     def note_skipped(self, call: HostCall) -> None:
         may_stop = self._program.may_stop(call.name)
         if may_stop or call.instruction.bits == 1:
             call.state.facts += unread_guard([*self._numbers_given(call), *_pointer_choices(call)])
         if may_stop:
-            may_not_return(call)
+            _may_not_return(call)
         self.note_filling(call)
+
+    def note_indirect(self, call: HostCall) -> None:
+        if call.instruction.bits <= 1:
+            call.state.facts += unread_guard([*self._numbers_given(call), *_pointer_choices(call)])
+        if not call.instruction.bits:
+            _may_not_return(call)
 
     def note_filling(self, call: HostCall) -> None:
         """`v.resize(n)` makes a later test of `v.size()` one of `n`."""
+        program = self._program
         for source in unread_guard(self._numbers_given(call)):
-            self._memory.filled_from |= {each: source for each in call.handed() if each.kind == "variable"}
+            written = program.footprint(call.name).written if call.name in program.bodies else ()
+            filled = [each for each in call.handed() if each.kind == "variable"]
+            filled += [Origin("global", name) for name in written if not program.variables.may_hold_pointers(name)]
+            self._memory.filled_from |= dict.fromkeys(filled, source)
 
     def _numbers_given(self, call: HostCall) -> list[HostTerm]:
         """Those that it is given by reference too."""
@@ -68,6 +81,6 @@ def _pointer_choices(call: HostCall) -> list[HostTerm]:
     return [each.args[0] for each in choices if each.op == "ite"]
 
 
-def may_not_return(call: HostCall) -> None:
+def _may_not_return(call: HostCall) -> None:
     if call.state.facts[-1:] != (RETURNED,):
         call.state.facts += (RETURNED,)

@@ -21,6 +21,7 @@ from raceproof.project.text.patterns import (
     declares_another,
     defined_functions,
     functions_leading_to,
+    is_static,
     without_comments,
     words_of,
 )
@@ -198,7 +199,8 @@ class Folder:
             return False
         if (name, file) not in self._nearest:
             definers = [each for each in holders if each != file and name in self._defined(each)]
-            self._nearest[name, file] = closest(definers, file)
+            offered = [each for each in definers if not is_static(self._contents(each), name)]
+            self._nearest[name, file] = closest(offered or definers, file)
         return source in self._nearest[name, file]
 
     def _launches_by_declaration(self, file: str, name: bytes) -> bool:

@@ -102,6 +102,7 @@ def read_host_side(
     doubts = unseen_calls(compilation, dependence, compiled, left_out)
     exported = (declared_for_other_files(files) - followed) | unfollowed | callers.called_from_further_files()
     exported |= _offered_wrappers(program) - callers.sought()
+    exported |= compiled if "dlsym" in program.users else set()
     spellings, dependences = files.spellings, [dependence]
     for other, _ in others:
         its_own = words_left_out(other, program.bodies)
@@ -117,7 +118,7 @@ def read_host_side(
     read = (file for other, _ in others for file, _ in other.files.originals())
     program.words_left_out = set(left_out)
     program.words_in_doubt = {word for each in dependences for word in each.words_under_doubtful_tests()}
-    program.assigned_in_doubt = {name for each in dependences for name in each.assigned_under_doubtful_tests()}
+    program.assigned_in_doubt = {name for each in dependences for name in each.assigned_unseen()}
     program.doubted_functions = {name for each in dependences for name in each.doubtful_host_functions()}
     program.named_elsewhere = unit.mentions.keys()
     program.enumerated = enumerated_variables(callers.compiled_outlines())
@@ -144,9 +145,14 @@ def _outlined(name: str) -> str:
 def _given_one_buffer(
     callers: "Callers", program: "HostProgram", entries: list[KernelEntry], doubts: Collection[str]
 ) -> dict[str, set[ArgumentPair]]:
-    """The kernels and wrappers to which a call that was not compiled may pass one buffer twice, and in what."""
+    """The kernels, wrappers and setters that a call which was not compiled may give one buffer twice, and where."""
     wrappers = {program.source_name(each) for each in program.reaching if each in program.bodies}
-    names = wrappers | {base_name(entry.name) for entry in entries}
+    setters = (
+        program.source_name(each)
+        for each in program.called_by_other_files
+        if any(map(program.variables.may_hold_pointers, program.footprint(each).written))
+    )
+    names = wrappers.union(setters) | {base_name(entry.name) for entry in entries}
     own = callers.compiled_texts()
     found = {
         name: callers.passing_one_buffer(name) | (own.sharing(name) if name in doubts else set()) for name in names

@@ -20,7 +20,7 @@ from typing import TypeVar
 from raceproof.frontend.cuda.diagnostics import TextPosition
 from raceproof.frontend.cuda.tokens import Conditional, Directive, index_at
 from raceproof.project.recovery.includes import Includes, Missing
-from raceproof.project.recovery.mending import LOST, Cause, Losses, declared_by
+from raceproof.project.recovery.mending import LOST, Cause, Losses, assigned_in, declared_by
 from raceproof.project.text.files import Files
 from raceproof.project.text.outline import Declaration, Outline
 
@@ -31,9 +31,6 @@ _SETTLED_MACRO = re.compile(
     r"|U?(INT|LONG|CHAR|SHRT|FLT|DBL|SIZE)\w*_(MAX|MIN|BIT)|EXIT_(SUCCESS|FAILURE)|and|or|not"
 )
 _LAMBDA = re.compile(r"\(lambda at (.+?):(\d+):\d+\)")
-_ASSIGNED = re.compile(
-    r"\w+(?=(?:\s*(?:\.|->)\s*\w+|\s*\[[^;]*?\])*\s*=(?!=|\s*(?:0|NULL|nullptr)\s*;))|(?<=swap)\s*\([^;]*"
-)
 _SYMBOL = re.compile(r'@("[^"]+"|[\w.$]+)')
 _DEFINITION = re.compile(r'^define [^@\n]*@("[^"]+"|[\w.$]+)(.*?^\}$)|^@("[^"]+"|[\w.$]+)( = [^\n]*)', re.M | re.S)
 
@@ -77,7 +74,7 @@ class DoubtedNames:
         self._files: Files = includes.files
         self._doubtful_spans: dict[str, list[tuple[int, int, Cause]]] = defaultdict(list)
         self._doubtful_names: dict[str, Cause] = dict(losses.tested)
-        self._overloaded = losses.overloaded
+        self._overloaded, self._assigned = losses.overloaded, losses.assigned
         if includes.missing or losses.tested:
             self._find_doubts()
         self._names = self._spread(self._doubtful_names | losses.changed)
@@ -121,9 +118,9 @@ class DoubtedNames:
     def words_under_doubtful_tests(self) -> set[str]:
         return self._files.expanded(word for outline, span in self._doubtful_code for word in outline.words_in(span))
 
-    def assigned_under_doubtful_tests(self) -> set[str]:
-        texts = (outline.spell(span) for outline, span in self._doubtful_code)
-        return {name for text in texts for found in _ASSIGNED.findall(text) for name in re.findall(r"\w+", found)}
+    def assigned_unseen(self) -> set[str]:
+        """The names that code under such a test may assign to, or a host function whose body is gone."""
+        return self._assigned.union(*(assigned_in(outline.spell(span)) for outline, span in self._doubtful_code))
 
     @cached_property
     def _doubtful_code(self) -> list[tuple[Outline, range]]:

@@ -18,6 +18,11 @@ from raceproof.project.text.outline import Declaration, Outline
 
 LOST = "__raceproof_lost"
 
+_DECLARED = re.compile(r"\b(?!else\b|do\b|return\b)\w+[\s*&]+\w+\s*=(?!=)")
+_ASSIGNED = re.compile(
+    r"\w+(?=(?:\s*(?:\.|->)\s*\w+|\s*\[[^;]*?\])*\s*=(?!=|\s*(?:0|NULL|nullptr)\s*;))|(?<=swap)\s*\([^;]*"
+)
+
 
 class Cause(NamedTuple):
     """Why a piece of code was left out."""
@@ -46,6 +51,13 @@ class Losses:
     overloaded: dict[str, Cause] = field(default_factory=dict)  # host functions whose calls may now find another
     host_code: list[Cause] = field(default_factory=list)
     mentioned: dict[str, Cause] = field(default_factory=dict)  # the words in the code that was left out
+    assigned: set[str] = field(default_factory=set)  # by the host functions whose whole bodies were
+
+
+def assigned_in(code: str) -> set[str]:
+    """The variables and members that some code assigns to or swaps, other than to clear them."""
+    code = _DECLARED.sub(";", code)
+    return {name for found in _ASSIGNED.findall(code) for name in re.findall(r"\w+", found)}
 
 
 class Mender:
@@ -139,6 +151,7 @@ class Mender:
             if not is_host and self.files.specifiers(outline, declaration) & {"constexpr", "auto"}:
                 self.losses.changed.setdefault(outline.name(declaration), cause)
             self.losses.bodies.append(cause)
+            self.losses.assigned |= assigned_in(outline.spell(body)) if is_host else set()
             return [Change(body, f"{LOST}<{len(self.losses.bodies) - 1}>();")]
         return [self._remove(outline, declaration, cause, is_host or (is_prototype and not is_device))]
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 _NO_FUNCTIONS = {b"if", b"constexpr", b"for", b"while", b"switch", b"catch", b"main"}
-_SPECIFIERS = rb"(?:(?:const|noexcept|override|final|try)\s*)*(?:->[\w\s:<>,*&]+)?"
+_SPECIFIERS = rb"(?:(?:const|noexcept(?:\([^()]*\))?|override|final|try)\s*)*(?:->[\w\s:<>,*&]+)?"
 _SIGNATURE = rb"\s*\(((?:[^;{}()]|\([^;{}()]*\))*)\)\s*" + _SPECIFIERS
 _DEFINITION = re.compile(rb"\b(\w+)%s\{" % _SIGNATURE)
 _BRACE = re.compile(rb"[{}]")
@@ -50,12 +50,16 @@ def _bodies(text: bytes) -> Iterator[tuple[bytes, set[bytes]]]:
 
 
 def declares_another(text: bytes, name: bytes) -> bool:
-    """Whether a file that defines a function also declares it with other parameters, or calls `::name`."""
+    """Whether a file that defines a function also declares it with other parameters, or calls one by its scope."""
     text = without_comments(text)
     signatures: dict[bytes, set[bytes]] = {b";": set(), b"{": set()}
     for before, parameters, end in re.findall(rb"(\w+)[\s*&]+(?:[\w<>]+::)*%s%s([;{])" % (name, _SIGNATURE), text):
         if before not in (b"return", b"else"):
             types = re.sub(rb"\s+|\bconst\b|^void$", b"", _PARAMETER_NAME.sub(b"", parameters.strip()))
             signatures[end].add(types)
-    is_outer = re.search(rb"(?<![\w>])::%s\b" % name, text)
+    is_outer = re.search(rb"(?:(?<![\w>])|[;{}]\s*\w+)::%s\b" % name, text)
     return bool(is_outer) or (bool(signatures[b"{"]) and not signatures[b";"] <= signatures[b"{"])
+
+
+def is_static(text: bytes, name: bytes) -> bool:
+    return bool(re.search(rb"(?m)^static\b[^;{}()]*\b%s\s*\(" % name, text))
