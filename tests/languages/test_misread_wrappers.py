@@ -52,7 +52,8 @@ def cases(*kinds):
 
 def read(folder, helper, code):
     """The launches, and whether some are `unknown`."""
-    source = PythonSource(folder, PREAMBLE + HELPERS[helper] + code)
+    text = HELPERS[helper] if re.search(rf"\b{helper}\b", code) else HELPERS[helper].partition(f"def {helper}")[0]
+    source = PythonSource(folder, PREAMBLE + text + code)
     return [each.compiled.started for each in source.selected()], bool(source.prepared.unchecked)
 
 
@@ -95,6 +96,9 @@ def test_slots_that_may_repeat_are_not_taken_to_be_distinct(tmp_path, head, code
         ("def run(n):\n with library.quiet(): assert n >= 32\n go(n)", "swallows no exception"),
         ("L = [32]\ndef other(): library.f(L)\ndef run(): go(L[0])", "leaves L as it is"),
         ("def keep(f): return library.wrap(f, 2)\n@keep\ndef f(): go(32)\nf()", "@keep leaves its function"),
+        ("def run(x, y): go(32 if x.device == y.device else 16)", "one GPU"),
+        ("go(32 if hasattr(triton, 'later') else 16)", "triton has later"),
+        ("K = 32\nfrom library import *\ngo(K)", "hides no other name"),
         ("go(np.int32(32))", "NumPy's scalars"),
         ("go(list({32, 64})[0])", "a set gives its items"),
     ],
@@ -103,6 +107,39 @@ def test_what_is_not_modelled_is_a_listed_assumption(tmp_path, code, assumption)
     started, _ = read(tmp_path, "go", code)
     assert started
     assert all(any(assumption in premise for premise in each.launch.premises) for each in started)
+
+
+@pytest.mark.parametrize(
+    ("second", "is_sure"),
+    [
+        ("cuda.to_device(np.zeros(81), 0, True, x)", True),
+        ("cp.ones((81, 2)).mean(1, None, x)", True),
+        ("cp.fft.fft(x, overwrite_x=True)", False),
+        ("x.reshape(9, 9).transpose()[0]", False),
+    ],
+)
+def test_an_array_of_numbas_may_be_another(tmp_path, second, is_sure):
+    pytest.importorskip("numba.cuda")
+    kernel = "import cupy as cp\n@cuda.jit\ndef shift(a, b):\n b[cuda.grid(1)] = a[cuda.grid(1) + 1]\n"
+    source = PythonSource(tmp_path, f"{kernel}x = cuda.device_array(81)\nshift[2, 32](x, {second})")
+    started = [each.compiled.started for each in source.selected()]
+    assert {not each.launch.doubt for each in started if each.launch.aliases or each.displacements} == {is_sure}
+
+
+@pytest.mark.parametrize(
+    ("code", "settings"),
+    [
+        ("import settings\nsettings.put()\ngo(settings.L[0])", "L = [32]\ndef put(): L[0] = 16"),
+        ("import settings, plugin\ngo(settings.K)", "K = 32"),
+        ("K = 16\nfrom settings import *\ngo(K)", "__all__ = []\nK = 32"),
+        ("from settings import K\ngo(K)", "K = 16\nif __name__ == '__main__': K = 32"),
+        ("from settings import K\nimport settings\nsettings.K = 32\ngo(settings.K * 0 + K)", "K = 16"),
+    ],
+)
+def test_a_global_of_another_module_is_what_python_finds(tmp_path, code, settings):
+    (tmp_path / "settings.py").write_text(settings)
+    (tmp_path / "plugin.py").write_text("import settings\nsettings.K = 16")
+    assert any(allows(each.launch, 16) for each in read(tmp_path, "go", code)[0])
 
 
 def test_a_test_of_an_element_type_follows_the_option(tmp_path):

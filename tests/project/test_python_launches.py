@@ -96,6 +96,33 @@ def test_arrays_that_may_be_one_confirm_nothing():
 
 
 @pytest.mark.parametrize(
+    "hidden",
+    [
+        "q = Queue()\nq.put(a)\nb = q.get()",
+        "q = []\nq += (a,)\nb = q[0]",
+        "q = (a,) * 2\nb = q[1]",
+        "q = [0]\nq[:] = [a]\nb = q[0]",
+        "match a:\n case b: pass",
+        "b = a.astype('f4', 'K', 'unsafe', True, False)",
+    ],
+)
+def test_an_array_is_followed_through_containers(hidden):
+    assert any(each.displacements for each in launches(f"a = cp.zeros(64, 'f4')\n{hidden}\nk((1,), (32,), (a, b, 0))"))
+
+
+@pytest.mark.parametrize(
+    "python",
+    [
+        "t = 32\nmatch 16:\n case t: pass\nk((1,), (t,), (x, y, 1))",
+        "t = 32\nglobals()['t'] = 16\nk((1,), (t,), (x, y, 1))",
+        "class C:\n t = 32\n def f(self): k((1,), (t,), (x, y, 1))\nt = 16",
+    ],
+)
+def test_a_name_is_not_taken_for_a_value_that_it_has_lost(python):
+    assert launches(python)[0].launch.block[0] in (None, 16)
+
+
+@pytest.mark.parametrize(
     ("start", "count", "is_exact"),
     [("", "n", True), ("if n < 32: ", "n", False), ("", "n % 32", False), ("for i in range(32): ", "i", False)],
 )

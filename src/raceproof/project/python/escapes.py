@@ -118,6 +118,8 @@ def changeable_depth(value: Any, limit: int = MAX_DEPTH) -> int:
 
 def holds_code(*values: Any) -> bool:
     """Whether a library that is given these may run the user's code. An object's methods are not counted."""
+    if any(isinstance(each, partial) and isinstance((*each.args, None)[0], UserClass) for each in values):  # `apply`
+        return True
     plain = (each for each in map(settled, values) if not isinstance(each, UserObject | UserClass))
     return any(
         isinstance(getattr(each, "function", each), UserFunction | LazyItems) or holds_code(*_parts(each, False))

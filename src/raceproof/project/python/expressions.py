@@ -264,7 +264,7 @@ def _is_inert(node: ast.AST) -> bool:
     match node:
         case ast.Call(callee) if getattr(callee, "attr", getattr(callee, "id", "")) not in _QUERIES:
             return False
-        case ast.BinOp(_, ast.FloorDiv() | ast.Mod(), divisor) if not isinstance(divisor, ast.Constant):
+        case ast.BinOp(_, ast.FloorDiv() | ast.Mod() | ast.Div(), divisor) if not isinstance(divisor, ast.Constant):
             return False
         case ast.Subscript(_, index) if any(isinstance(each, ast.Name) for each in ast.walk(index)):
             return False

@@ -205,7 +205,7 @@ class PythonFile:
         """Of a kernel's autotuner, after it is made."""
         statements = (*self.tree.body, *(each for function in self.functions for each in function.body))
         paths = mutated_paths(*statements) if ".configs" in self.text else ()
-        return any("configs" in path[1:] and path[0] != "self" for path in paths)
+        return any({"configs", "kwargs", "num_warps"} & set(path[1:]) and path[0] != "self" for path in paths)
 
     @cached_property
     def writes_any_global(self) -> bool:

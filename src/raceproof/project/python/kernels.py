@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from raceproof.project.python.execution import now
 from raceproof.project.python.integers import gpu_property
-from raceproof.project.python.iterators import items_of
+from raceproof.project.python.iterators import DictionaryView, items_of
 from raceproof.project.python.objects import OPEN_KEYWORDS, LibraryObject, UserFunction, open_keyword
 from raceproof.project.python.open_values import OpenValue, settled
 from raceproof.project.python.shapes import require
@@ -53,7 +53,7 @@ class DeviceKernel:
             named |= {name: open_keyword(name, rest) for name in self.untuned() if name not in given}
         given = {**self.fixed, **{name: settled(value) for name, value in named.items()}}
         now().memo["record"](self, grid, self._configured(self.layers, positional, given))
-        return _CompiledKernel(self)
+        return CompiledKernel(self)
 
     def _configured(
         self, layers: tuple[Tuning | dict[str, Any], ...], positional: dict[str, Any], named: dict[str, Any]
@@ -62,7 +62,7 @@ class DeviceKernel:
         if not layers:
             yield {**self.function.defaults, **positional, **named}, ()
         elif isinstance(layer := layers[0], dict):
-            for name, rule in layer.items():
+            for name, rule in DictionaryView(layer, "items"):
                 named = {**named, name: rule({**self.function.defaults, **positional, **named})}
             yield from self._configured(layers[1:], positional, named)
         else:
@@ -75,7 +75,7 @@ class DeviceKernel:
                     yield values, (*own, *tuned)
 
     def _run(self, *arguments: Any, grid: Any, warmup: Any = False, **named: Any) -> OpenValue:
-        return _CompiledKernel(self) if warmup else self.launch(grid, *arguments, **named)
+        return CompiledKernel(self) if warmup else self.launch(grid, *arguments, **named)
 
     def member(self, name: str) -> Any:
         match name:
@@ -99,7 +99,7 @@ class DeviceKernel:
         return OpenValue(name, is_guess=True)
 
 
-class _CompiledKernel(OpenValue):
+class CompiledKernel(OpenValue):
     """What a launch returns, which can be launched again."""
 
     def __init__(self, kernel: DeviceKernel) -> None:
@@ -125,7 +125,7 @@ def _for_all(count: Any, threads: Any) -> tuple[Any, Any]:
 
 def _pruned(tuning: Tuning, positional: dict[str, Any], named: dict[str, Any]) -> list[LibraryObject]:
     configs = items_of(tuning.configs) or [config({})]
-    kept = tuning.prune(list(configs), positional, **named) if callable(tuning.prune) else configs
+    kept = tuning.prune(list(configs), positional, **named) if callable(tuning.prune) and configs[1:] else configs
     if isinstance(kept, OpenValue) or not (tuning.prune is None or callable(tuning.prune)):
         now().premises["early_config_prune returns some of the configurations that it is given"] = None
     configs = configs if isinstance(kept, OpenValue) else items_of(kept)
@@ -145,7 +145,15 @@ def _layered(layer: Tuning | dict[str, Any], kernel: DeviceKernel) -> DeviceKern
     return replace(kernel, layers=(layer, *kernel.layers))
 
 
-def autotune(configs: Any, key: Any = (), prune_configs_by: Any = None, *_: Any, **__: Any) -> Any:
+def keep_hooks(*hooks: Any, **named: Any) -> None:
+    """Triton calls them later, with arguments of its own."""
+    now().memo.setdefault("wrapped", []).extend(
+        each for each in (*hooks, *named.values()) if isinstance(each, UserFunction)
+    )
+
+
+def autotune(configs: Any, key: Any = (), prune_configs_by: Any = None, *rest: Any, **named: Any) -> Any:
+    keep_hooks(*rest, **named)
     prune = prune_configs_by.get("early_config_prune") if isinstance(prune_configs_by, dict) else None
     return partial(_layered, Tuning(configs, prune))
 

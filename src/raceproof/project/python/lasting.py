@@ -24,6 +24,7 @@ from raceproof.project.python.files import (
     PACKAGES,
     TENSOR_FACTORIES,
     PythonFile,
+    assigned_names,
     mentioned_names,
     path_of,
 )
@@ -118,6 +119,8 @@ def _changed_from_afar(owner: UserObject | UserClass, file: PythonFile) -> Itera
     """By a function that is given one of its containers, or by another package that a method hands it to."""
     uses = uses_in(file)
     for name, held in owner.members.items():
+        if isinstance(held, TensorView) and _moves_parameters(file):
+            yield (name, "data"), True
         for change in (
             uses.of_attribute(name, changeable_depth(held)).changes if isinstance(held, list | dict | tuple) else ()
         ):
@@ -140,6 +143,13 @@ def _nested(function: ast.AST) -> list[ast.AST]:
     return [
         each for each in ast.walk(function) if isinstance(each, ast.FunctionDef | ast.Lambda) and each is not function
     ]
+
+
+@cache
+def _moves_parameters(file: PythonFile) -> bool:
+    """As with `for each in model.parameters(): each.data = ...`."""
+    functions = (each for each in file.functions if mentioned_names(each) & {"parameters", "named_parameters"})
+    return any(path[1:] == ("data",) and is_rebound for each in functions for path, is_rebound in _changes(each))
 
 
 def _methods(kind: UserClass) -> list[ast.AST]:
@@ -193,6 +203,11 @@ def _stored_names(file: PythonFile) -> dict[str, bool]:
     for function in (each for each in file.functions if each.name not in CONSTRUCTORS):
         stores = list(_stores(function, file.rebound_globals))
         uses = Counter(_origin(value) for _, value in stores)
+        for loop in (each for each in ast.walk(function) if isinstance(each, ast.For | ast.While)):  # in each round
+            uses.update(
+                {_origin(value) for _, value in _assignments(loop) if isinstance(value, ast.Name)}
+                - assigned_names(loop)
+            )
         for name, value in stores:
             is_new = uses[_origin(value)] == 1 and _is_new(value, name, function)
             verdicts[name] = is_new and verdicts.get(name, True)

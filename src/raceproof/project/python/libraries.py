@@ -70,15 +70,22 @@ def _driver_properties(_: Any) -> dict[str, Any]:
     return {"multiprocessor_count": _multiprocessors(), "warpSize": 32, **limits}
 
 
-def _to_device(source: Any, *_: Any, to: Any = None, **__: Any) -> TensorView:
+def _to_device(source: Any, stream: Any = 0, copy: Any = True, to: Any = None) -> TensorView:
     if settled(to) is not None:
         return as_tensor(to)._in_place(None)
     array: TensorView = _NUMPY["asarray"](source)
-    return array if array._storage.home == "device" else array.clone()._at("device")
+    if not array._storage.home:
+        now().premises["an input that the wrapper copies to the device is on the host"] = None
+    return array if array._storage.home == "device" else _as_numbas(array.clone())
+
+
+def _as_numbas(array: TensorView) -> TensorView:
+    array._storage.follows_numpy = array._storage.is_numbas = True
+    return array._at("device")
 
 
 def _on_device(maker: str, *arguments: Any, **options: Any) -> Any:
-    return library_function(f"numpy.{maker}", *arguments, **options)._at("device")
+    return _as_numbas(library_function(f"numpy.{maker}", *arguments, **options))
 
 
 def _pinned(maker: str, *arguments: Any, **options: Any) -> Any:
@@ -97,7 +104,7 @@ _MODELS: dict[str, Any] = {
     "triton.Config": kernels.config,
     "triton.cdiv": lambda left, right: ceiling_division(plain(left), plain(right)),
     "triton.next_power_of_2": lambda value: next_power_of_2(plain(value)),
-    "triton.set_allocator": _returning(None),
+    "triton.set_allocator": kernels.keep_hooks,
     "triton.runtime.driver.active.get_active_torch_device": _returning(Device()),
     "triton.runtime.driver.active.get_current_target": lambda: LibraryObject(
         backend="cuda", arch=now().capability, warp_size=32
@@ -243,6 +250,8 @@ def special_member(owner: Any, name: str) -> Any:
         return partial(apply_function, owner)
     if isinstance(owner, kernels.DeviceKernel):
         return owner.member(name)
+    if isinstance(owner, kernels.CompiledKernel) and name == "run":
+        now().give_up("the launcher of a compiled kernel")
     if isinstance(owner, ElementType) and name == "type":
         return owner
     return UNSET

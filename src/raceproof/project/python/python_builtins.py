@@ -13,6 +13,7 @@ from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python import members
 from raceproof.project.python.escapes import as_sequence, derived, places_in
 from raceproof.project.python.execution import Raised, now
+from raceproof.project.python.files import PACKAGES
 from raceproof.project.python.integers import Integer, Real, all_hold, condition_of, extreme, new_integer, sources_of
 from raceproof.project.python.iterators import MAX_ITEMS, LazyItems, SetItems, items_of, iterate
 from raceproof.project.python.knowledge import SIZES
@@ -142,6 +143,8 @@ def _is_surely_of(value: Any, kind: Any, name: str) -> bool | None:
 
 
 def _callable(value: Any) -> bool:
+    if isinstance(value, LibraryName) and value.path.partition(".")[0] not in PACKAGES:
+        value = members.tested(value)
     if isinstance(value, OpenValue):
         return value.ask("callable", True)
     if isinstance(value, UserObject):
@@ -163,6 +166,8 @@ def _hasattr(owner: Any, name: str) -> bool:
     if isinstance(owner, LibraryName):
         if name in ("npu", "xpu", "mlu", "mtia") or settled(now().memo["attribute"](owner, name)) is None:
             return False
+        if owner.path.startswith("triton"):
+            now().premises[f"{owner.path} has {name}"] = None
         return owner.path.startswith("triton") or bool(members.tested(LibraryName(f"{owner.path}.has_{name}")))
     kind = owner.kind if isinstance(owner, UserObject) else owner
     if isinstance(kind, UserClass) and kind.find(name) is not UNSET:
@@ -170,7 +175,8 @@ def _hasattr(owner: Any, name: str) -> bool:
     if isinstance(owner, UserModule):
         return owner.member(name) is not UNSET
     if hasattr(owner, "members"):
-        is_set = name in owner.members and not isinstance(owner.members[name], OpenValue)
+        is_read = isinstance(owner, OpenValue) and not owner.is_guess and not now().handlers  # and that did not raise
+        is_set = name in owner.members and (is_read or not isinstance(owner.members[name], OpenValue))
         return is_set or (owner.ask(("has", name), True) if isinstance(owner, OpenValue) else now().guess())
     if isinstance(owner, TensorView):
         return name == "size" or name in owner._members or hasattr(owner, name) or now().guess()
@@ -285,7 +291,7 @@ BUILTINS: dict[str, Any] = {
     "next": _next,
     "sorted": lambda items, **named: sorted(items_of(items, not named), **named),
     "map": _lazy(map, 1),
-    "filter": _lazy(filter, 1),
+    "filter": lambda test, items: _lazy(filter, 1)(members.tested if test is None else test, items),
     **{name: functools.partial(_marked, name) for name in ("staticmethod", "classmethod", "property")},
 }
 

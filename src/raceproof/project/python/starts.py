@@ -40,8 +40,16 @@ def starts_of(file: PythonFile) -> Iterator[Start]:
                 yield from under(list(ast.iter_child_nodes(node)), number)
 
     for number, node in enumerate(file.tree.body):
-        yield from [Start(number)] * (not isinstance(node, DEFINITIONS))
+        yield from [Start(number)] * (not isinstance(node, DEFINITIONS) or _runs_functions(node, file))
         yield from under([node], number)
+
+
+def _runs_functions(definition: ast.AST, file: PythonFile) -> bool:
+    """Whether the body of a class itself calls one of the file's."""
+    parts = (*definition.keywords, *definition.body) if isinstance(definition, ast.ClassDef) else ()
+    nodes = (each for part in parts if not isinstance(part, DEFINITIONS) for each in ast.walk(part))
+    callees = {getattr(each.func, "id", "") for each in nodes if isinstance(each, ast.Call)}
+    return any(each.name in callees for each in file.functions)
 
 
 def may_call(caller: Start, mentions: set[str], callee: Start, names: set[str]) -> bool:

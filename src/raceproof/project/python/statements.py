@@ -173,6 +173,7 @@ class WrapperReader(LoopReader, HandlerReader):
                 inner = Namespace(scope.module, scope, scope.before, is_class=True)
                 self.run_block(node.body, inner)
                 parents = [self.value(each, scope) for each in bases]
+                self.operands([each.value for each in node.keywords], scope)
                 annotated = [each for each in node.body if isinstance(each, ast.AnnAssign)]
                 fields = [each.target for each in annotated if "ClassVar" not in ast.unparse(each.annotation)]
                 made = UserClass(name, parents, inner.variables, list(map(ast.unparse, fields)), _hooks_of(node))

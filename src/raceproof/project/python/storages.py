@@ -26,6 +26,7 @@ class TensorStorage:
     contents: Contents = "any"
     home: Home = ""
     follows_numpy: bool = False  # whose `flatten` and `transpose` are not torch's
+    is_numbas: bool = False  # whose `transpose` makes a copy
     places: Places = frozenset()
     # `contiguous()` copies nothing if this test holds, and gives this view.
     uncopied: tuple[Any, Any] | None = None
@@ -42,6 +43,9 @@ class TensorStorage:
 
 def forget_contents(places: Places) -> None:
     """Something may have written there."""
+    copies = [(each, each.uncopied[1]._storage) for each in now().storages if each.uncopied]
+    for one, other in (*copies, *reversed(copies)):  # each may be the other
+        places |= one.places | other.places if overlap(one.places | other.places, places) else frozenset()
     for storage in now().storages:
         if storage.contents not in ("any", "computed") and overlap(storage.places, places):
             storage.contents = "computed"

@@ -54,7 +54,7 @@ _OPTIONS = {
 _OPERANDS = {
     **dict.fromkeys(_ELEMENTWISE - {"flip", "roll", "tril", "triu", "cumsum"}, 1),
     **dict.fromkeys(("add", "maximum", "minimum", "pow", "dot", "matmul", "outer", "round"), 2),
-    **dict.fromkeys(("clip", "take", "cumsum", "sum"), 3),
+    **dict.fromkeys(("clip", "take", "cumsum"), 3),
 }
 _TAKE_SIZES = ("broadcast_to", "kthvalue", "layer_norm", "split", "split_with_sizes", "topk", "unflatten", "unfold")
 _RESHAPING = ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", "as_strided")
@@ -114,6 +114,8 @@ def _modelled(model: Callable[..., Any], /, *arguments: Any, **named: Any) -> An
 
 def _output_by_position(name: str, *arguments: Any) -> TensorView | None:
     """NumPy takes `out` after the operands."""
+    if name in _REDUCTIONS:
+        return next((each._in_place(None) for each in tensors_in(*arguments[1:])), None)
     for out in map(settled, arguments[_OPERANDS.get(name, len(arguments)) :][:1]):
         return as_tensor(out)._in_place(None) if isinstance(out, TensorView | OpenValue) else None
     return None
@@ -184,6 +186,8 @@ def _tensor_attribute(tensor: TensorView, name: str) -> Any:
     """Raises AttributeError for a name that is no known member of a tensor."""
     if name in tensor._members:
         return tensor._members[name]
+    if name in ("T", "transpose") and tensor._storage.is_numbas:
+        raise AttributeError(name)
     if name in _UNCHANGED:
         return lambda *_, **__: tensor
     if name in _COPIES:
@@ -327,6 +331,7 @@ def library_function(path: str, /, *arguments: Any, **named: Any) -> Any:
     ):
         each.matters_as_tensor = True  # for the shapes that it asks for
     may_return_it = _may_return_argument(name, module) or "inplace" in named
+    may_return_it |= package != "torch" and not named.keys() <= _OPTIONS  # such as `overwrite_x`
     may_return_it |= module.endswith("functional") and _may_be_in_place(name, arguments)
     is_method = hasattr(TensorView, name) or name in _ELEMENTWISE or name.endswith("_")
     if isinstance(first, OpenValue) and ((may_return_it and is_method) or first.is_tensor):

@@ -44,9 +44,17 @@ class NoViewError(Exception):
     """The strides allow no view with that shape."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Device:
     type: str = "cuda"
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Device) and self.type == other.type == "cuda":
+            now().premises["the wrapper uses one GPU"] = None
+        return isinstance(other, Device) and self.type == other.type
+
+    def __hash__(self) -> int:
+        return hash(self.type)
 
     @property
     def index(self) -> Any:

@@ -82,7 +82,8 @@ def _other_names(module: UserModule, held: Any) -> dict[str, Any]:
     """The globals that share a container with it."""
 
     def containers(value: Any) -> set[int]:
-        return {id(each) for each in reachable(value) if isinstance(each, _CONTAINERS)}
+        tuning = (getattr(each, "configs", each) for each in getattr(value, "layers", ()))  # of a kernel
+        return {id(each) for each in reachable(value, *tuning) if isinstance(each, _CONTAINERS)}
 
     own = containers(held)
     return {name: each for name, each in _variables(module) if own and own & containers(each)}
