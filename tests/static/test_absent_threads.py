@@ -37,6 +37,9 @@ RACY = {
     "all_if_one_is_there": "if (LANE < 2) { unsigned g = __activemask(); a[t] = __any_sync(g & 1 ? ALL : g, t); } SYNC",
     "halves_swapped": """if (LANE < 4 || LANE == 16) { unsigned g = __activemask();
         unsigned short low = g, high = g >> 16; a[t] = __any_sync(high + low * 65536u, t); } SYNC""",
+    "waiting_on_the_way": """unsigned g = __activemask(); if (t & 1) __syncwarp(); a[t] = __any_sync(g, t);
+        if (!(t & 1)) __syncwarp();""",
+    "first_and_not_null": "int *p = n ? s : nullptr; if (nullptr != p && (size_t)p && !WINDOW(s)) a[0] = t;",
     "group_or_all": "if (LANE < 4) a[t] = __ballot_sync(n ? __activemask() : ALL, 1); SYNC",
     "union_with_a_parted_group": """unsigned g = __activemask();
         if (t & 1) a[t] = __shfl_sync(g | __activemask(), t, LANE); SYNC""",
@@ -49,6 +52,7 @@ FAULTY = {
     "barriers_by_number": """if (!t) u[0] = 0; BY_NUMBER
         if (t < 32) { BY_NUMBER s[u[0]] = 1; } else { if (t == 32) u[0] = 2000; BY_NUMBER }""",
     "writer_hangs": "if (!t) { while (n > 0) __nanosleep(1); s[0] = 1; } if (t == 1 && n > 0) a[0] = s[0]; SYNC",
+    "two_races_on_one_line": "a[0] = t; if (!t) u[0] = 0; SYNC s[u[0]] = 0; if (t == 9) u[0] = 2000;",
     "reset_that_races": "if (!t) b[un] = 0; s[atomicAdd(b + un, 1)] = 1;",
 }
 CLEAN = {
@@ -62,11 +66,12 @@ CLEAN = {
         a[t] = __any_sync(low + high * 65536u, t); } SYNC""",
     "part_of_a_group": "if (in[t]) { unsigned g = __activemask(); a[t] = __any_sync(g & 1u << LANE, t); } SYNC",
 }
-TRAPPED = {
+OTHERS = {
+    "other_block_stores": "if (!t) { b[0] = 0; s[b[0]] = 1; b[0] = 2000; }",
     "behind_a_trap": "if (t == 5 && n > 5) __trap(); SYNC if (n > 5) a[0] = t;",
     "behind_a_hang": "for (int k = 0; k < 9; k++) { if (k > 4) a[0] = t; if (t == 5 && k == 3) for (;;) {} SYNC }",
 }
-KERNELS = Kernels({name: ("", body) for name, body in (RACY | FAULTY | CLEAN | TRAPPED).items()}, INCLUDES)
+KERNELS = Kernels({name: ("", body) for name, body in (RACY | FAULTY | CLEAN | OTHERS).items()}, INCLUDES)
 
 
 def statically(name, *checks, **launch):
@@ -82,6 +87,10 @@ def test_a_racy_or_divergent_kernel_has_an_alarm(name):
 @pytest.mark.parametrize("name", FAULTY)
 def test_a_faulty_kernel_has_no_proof(name):
     assert statically(name, "memory").memory.verdict not in ("safe", "conditional")
+
+
+def test_memory_minds_the_other_blocks_where_races_do_not():
+    assert statically("other_block_stores", "races", "memory", grid=2, scope="block").memory.verdict == "possible-fault"
 
 
 @pytest.mark.parametrize("name", CLEAN)

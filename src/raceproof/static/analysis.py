@@ -53,6 +53,7 @@ class Analysis:
     suspicions: list[Suspicion] = field(default_factory=list)  # those of `undecided` that the solver had no answer for
     unmodelled: bool = False  # a thread may reach an instruction that has no model
     stopped_early: bool = False  # there may be more alarms
+    passed_over: list[Violation] = field(default_factory=list)  # not decided, since their lines have a finding
     prover: "Prover | None" = None  # None if no protocol could be inferred
 
     @property
@@ -162,9 +163,11 @@ class _Search:
         for (check, violation), effort in chain(
             zip(self._violations(checks), repeat(Effort.WITNESS)), zip(self._hard, repeat(Effort.ALL))
         ):
-            if effort is Effort.ALL and analysis.alarms:
-                analysis.stopped_early |= violation.key not in self._settled
-            elif violation.key not in self._settled:
+            if violation.key in self._settled:
+                analysis.passed_over.append(violation)
+            elif effort is Effort.ALL and analysis.alarms:
+                analysis.stopped_early = True
+            else:
                 self._decide(check, violation, effort)
             if time.monotonic() > solver.deadline:
                 raise OutOfTimeError

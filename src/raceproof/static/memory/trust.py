@@ -11,11 +11,13 @@ from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Rules
 from raceproof.ir.pointsto import may_alias
 from raceproof.ir.values import Allocation
-from raceproof.smt.solving.solver import Solver
+from raceproof.smt.solving.query import UNSAT
+from raceproof.smt.solving.solver import Effort, Solver
 from raceproof.static.analysis import Analysis, analyse
 from raceproof.static.protocol.events import MemoryAccess, Protocol
 from raceproof.static.protocol.inference.relevance import Relevance
 from raceproof.static.refinement import infer_protocol
+from raceproof.static.violations import Violation
 
 
 def trustworthy_protocol(
@@ -27,6 +29,9 @@ def trustworthy_protocol(
     steering = _steering_arrays(protocol)
     if not steering:
         return protocol
+    has_blocks = not all(index.is_constant for index in protocol.symbols.block)
+    if rules.scope == "block" and has_blocks and any(each.space == "global" for each in steering):
+        races = analyse(kernel, launch, rules._replace(scope="grid"), solver)  # other blocks' stores count here
     races = races or analyse(kernel, launch, rules, solver)
     # The race check may have found that barriers match by number, and inferred another protocol for that.
     protocol = races.protocol or protocol
@@ -43,9 +48,17 @@ def _steering_arrays(protocol: Protocol) -> set[Allocation]:
 
 
 def _is_free_of_races(arrays: set[Allocation], races: Analysis) -> bool:
-    events = [event for alarm in races.alarms for event in alarm.violation.events]
-    is_elsewhere = (
-        isinstance(each, MemoryAccess) and not any(may_alias(each.allocation, array) for array in arrays)
-        for each in events
+    def is_elsewhere(violation: Violation) -> bool:
+        return all(
+            isinstance(each, MemoryAccess) and not any(may_alias(each.allocation, array) for array in arrays)
+            for each in violation.events
+        )
+
+    if races.undecided or races.stopped_early or not all(is_elsewhere(alarm.violation) for alarm in races.alarms):
+        return False
+    assert races.prover
+    # One finding stands for a pair of lines, whatever other arrays race there.
+    return all(
+        is_elsewhere(each) or races.prover.races.decide(each, Effort.WITNESS).answer is UNSAT
+        for each in races.passed_over
     )
-    return not (races.undecided or races.stopped_early) and all(is_elsewhere)

@@ -7,7 +7,7 @@ operands give equal results, and nothing else is known.
 from raceproof.core.errors import UndecidedError
 from raceproof.ir import instructions as ins
 from raceproof.ir.target import WARP_SIZE
-from raceproof.ir.values import POINTER, Type
+from raceproof.ir.values import POINTER, Register, Type, Value
 from raceproof.smt.arithmetic import Width, floor_divide, modulo, unwrapped
 from raceproof.smt.booleans import all_of, any_of, as_number, at_most, choose, differ, either, maximum, minimum, negate
 from raceproof.smt.polynomials import is_uniform
@@ -103,9 +103,19 @@ def _assume(
 
 def compare(thread: Thread, instruction: ins.Compare) -> Word:
     left, right = thread.value(instruction.left), thread.value(instruction.right)
-    if instruction.left.type == POINTER and right.term is ZERO:
+    if right.term is ZERO and _is_generic(thread, instruction.left):
         left = word(_as_generic(left.term), left.low)
+    elif left.term is ZERO and _is_generic(thread, instruction.right):
+        right = word(_as_generic(right.term), right.low)
     return word(as_number(words.compare(instruction.op, left, right, instruction.left.type.bits)))
+
+
+def _is_generic(thread: Thread, value: Value) -> bool:
+    """Whether it is a pointer, or the number that a plain cast makes of one to shared memory."""
+    cast = thread.relevance.definitions.get(value) if isinstance(value, Register) else None
+    if value.type != POINTER and isinstance(cast, ins.Cast) and cast.op == "bitcast" and cast.value.type == POINTER:
+        return all(each.space == "shared" for each in thread.symbols.pointers.targets(cast.value))
+    return value.type == POINTER
 
 
 @remembered
