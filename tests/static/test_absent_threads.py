@@ -40,6 +40,9 @@ RACY = {
     "waiting_on_the_way": """unsigned g = __activemask(); if (t & 1) __syncwarp(); a[t] = __any_sync(g, t);
         if (!(t & 1)) __syncwarp();""",
     "first_and_not_null": "int *p = n ? s : nullptr; if (nullptr != p && (size_t)p && !WINDOW(s)) a[0] = t;",
+    "waiting_in_the_round_before": """unsigned g = __activemask();
+        for (int k = 0, j = t & 1; k < n; k++, j--) { a[t] = __any_sync(g, t); if (j == 0) __syncwarp(); }""",
+    "asserted_after_a_chase": "if (!in[0]) a[0] = t; for (int y = 0; y >= 0; y = in[y]) b[t] = 1; assert(in[0]);",
     "group_or_all": "if (LANE < 4) a[t] = __ballot_sync(n ? __activemask() : ALL, 1); SYNC",
     "union_with_a_parted_group": """unsigned g = __activemask();
         if (t & 1) a[t] = __shfl_sync(g | __activemask(), t, LANE); SYNC""",
@@ -64,6 +67,8 @@ CLEAN = {
         a[t] = __any_sync(t & 1 ? yes : g ^ yes, t); } SYNC""",
     "group_in_two_halves": """if (in[t]) { unsigned g = __activemask(); unsigned short low = g, high = g >> 16;
         a[t] = __any_sync(low + high * 65536u, t); } SYNC""",
+    "group_kept_over_a_loop": """unsigned g = __activemask();
+        for (int k = 0; k < n; k++) { a[t] = __any_sync(g, t); if (k & 1) __syncwarp(); }""",
     "part_of_a_group": "if (in[t]) { unsigned g = __activemask(); a[t] = __any_sync(g & 1u << LANE, t); } SYNC",
 }
 OTHERS = {

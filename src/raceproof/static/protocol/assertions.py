@@ -29,6 +29,8 @@ def may_be_cut_off(fact: Fact, protocol: Protocol) -> bool:
     if any(loop.never_changes for loop in loops):
         return True
     obstacles = [term for loop in loops for term in (loop.guard, loop.continues)]
+    reads = (each for each in protocol.accesses if any(loop in each.loops and not loop.exact for loop in loops))
+    obstacles += [each.loaded for each in reads if each.loaded]  # a value with no closed form hides what it was made of
     if any(each.position < fact.position for each in protocol.meetings):
         obstacles += [each.guard for each in protocol.dead_ends if each not in fact.loops]
     return bool(obstacles) and not set(_inputs(statement(fact))).isdisjoint(_inputs(*obstacles))

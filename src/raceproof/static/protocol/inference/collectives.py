@@ -109,7 +109,7 @@ def warp_operation(thread: Thread, instruction: ins.WarpOperation, result: Type 
     if instruction.op in ("activemask", "match_any"):
         group = thread.private(name, Domain(1, ALL_LANES), instruction)
         thread.group_guards[group.term] = (thread.guard, thread.rounds)
-        thread.meetings_before[group.term] = len(thread.meetings)
+        thread.waits_before[group.term] = len(thread.waits)
         for key in instruction.arguments[:1]:
             thread.group_keys[group.term] = wrap(thread.value(key).term, natural_width(key.type))
         return group
@@ -162,14 +162,14 @@ def _are_sure_to_come(thread: Thread, mask: Term, by_keys: bool = False) -> bool
 def _is_still_whole(thread: Thread, group: Term, mask: Term, by_keys: bool) -> bool:
     guard, rounds = thread.group_guards[group]
     # Lanes that alone have gone into a barrier or a warp operation may be waiting there for the others.
-    waits = thread.meetings[thread.meetings_before[group] :]
+    waits = thread.waits[thread.waits_before[group] :]
     loops = {loop for around in (thread.loops, *(each.loops for each in waits)) for loop in around}
     entered = (test for loop in loops if loop.counter not in rounds for test in (loop.guard, loop.continues))
     guards = (thread.guard, *(each.guard for each in waits), *entered)
     tests = {test for each in guards for test in conjuncts(each)}.difference(conjuncts(guard))
     key = thread.group_keys.get(group, group) if by_keys else group
     alike = {group, key, *thread.group_votes[group], *thread.group_votes[mask], thread.symbols.warp}
-    return set(subterms(*tests, known=alike)).isdisjoint(thread.symbols.thread_variables)
+    return set(subterms(*tests, known=alike)).isdisjoint({*thread.symbols.thread_variables, *thread.own_placeholders})
 
 
 def _is_made_of(mask: Term, groups: set[Term]) -> bool:

@@ -142,6 +142,9 @@ class _Evaluator:
         recurrences.keep_as_state(
             trial.carried, self.thread.relevance.barrier_operands, self.thread.state_ranges, trial.counter
         )
+        for each in trial.carried if self.thread.group_guards else ():
+            if any(part.symbol.role in ("thread", "auxiliary") for part in each.at(trial.counter).term.variables):
+                self.thread.own_placeholders.add(each.current)
         rounds = self._rounds_to_unroll(region, trial)
         exits = self._summarise(region, guard, trial) if rounds is None else self._unroll(region, guard, rounds)
         totals = {register: self.scans.value(register, header) for register in region.live_out}

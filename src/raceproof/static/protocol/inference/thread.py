@@ -11,7 +11,7 @@ from raceproof.ir.values import Address, Allocation, Constant, Register, Type, V
 from raceproof.smt.arithmetic import Width, modulo
 from raceproof.smt.booleans import as_condition
 from raceproof.smt.terms import TRUE, Symbol, Term, apply, constant
-from raceproof.static.protocol.events import Computed, Event, Meeting, MemoryAccess, Repeat, Trail
+from raceproof.static.protocol.events import BarrierStep, Computed, Event, Meeting, MemoryAccess, Repeat, Trail
 from raceproof.static.protocol.inference.memory import Memory, PastWrite
 from raceproof.static.protocol.inference.relevance import relevance_of
 from raceproof.static.protocol.inference.words import Word, literal, word
@@ -45,8 +45,9 @@ class Thread:
         self.probing = False  # a trial pass over a loop, whose events are thrown away
         self.after_acquire = False  # a fence or the like may have ordered other threads' stores before this point
         self.group_guards: dict[Term, tuple[Term, tuple[Term, ...]]] = {}  # where each mask of active lanes was taken
-        self.meetings: list[Meeting] = []  # so far, those of trial rounds included
-        self.meetings_before: dict[Term, int] = {}  # how many of them preceded each mask of active lanes
+        self.waits: list[Event] = []  # for other threads so far, those of trial rounds included
+        self.waits_before: dict[Term, int] = {}  # how many of them preceded each mask of active lanes
+        self.own_placeholders: set[Term] = set()  # those of trial rounds that stand for a value in which lanes differ
         self.group_keys: dict[Term, Term] = {}  # the value in which the lanes of each `match_any` agree
         self.group_votes: dict[Term | None, list[Term]] = defaultdict(list)  # by their mask of active lanes
         self.own_votes: dict[Term, Term] = {}  # for each ballot, when it holds the thread's own bit
@@ -81,7 +82,8 @@ class Thread:
 
     def emit(self, event: AnyEvent, guard: Term | None = None) -> AnyEvent:
         self.events.append(self._here(event, guard))
-        self.meetings += [event] if isinstance(event, Meeting) else []
+        if isinstance(event, Meeting) or (isinstance(event, BarrierStep) and event.op.startswith("test")):
+            self.waits.append(event)
         return event
 
     def leave_in(self, trail: list[AnyEvent], event: AnyEvent, guard: Term | None = None) -> None:
