@@ -117,9 +117,11 @@ class Explorer:
 
     def _has_other_callers(self, file: PythonFile, start: Start) -> bool:
         """Than those that were followed."""
-        may_be_value = ANY_FUNCTION in self._maybe_called and is_a_value(file, start.chain[-1])
-        may_be_value |= may_be_looked_up(file, start)
-        return self._is_called_unseen(start) or may_be_value or start.chain[-1].name in self._maybe_called
+        function = start.chain[-1]
+        may_be_value = ANY_FUNCTION in self._maybe_called and not start.chain[1:] and is_a_value(file, function)
+        is_autograd = function.name == "forward" and bool(function.decorator_list)  # to call an object runs none
+        may_be_called = may_be_value or (function.name in self._maybe_called and not is_autograd)
+        return may_be_called or self._is_called_unseen(start) or may_be_looked_up(file, start)
 
     def _callers(self, file: PythonFile, start: Start) -> Callers:
         if not start.chain:

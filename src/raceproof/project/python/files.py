@@ -114,10 +114,13 @@ def is_generator(node: ast.AST) -> bool:
 
 
 def _mangle(kind: ast.ClassDef) -> None:
-    """`self.__size` is another attribute in each class. Methods and class attributes keep their names."""
+    """`self.__size` is another attribute in each class."""
+    targets = (getattr(each, "targets", [getattr(each, "target", each)])[0] for each in kind.body)
+    own = {getattr(each, "id", getattr(each, "name", "")) for each in targets}
     for each in ast.walk(kind):
-        if isinstance(each, ast.Attribute) and re.fullmatch(r"__\w*[^_]", each.attr):
-            each.attr = each.attr if each.attr in assigned_names(*kind.body) else f"_{kind.name}{each.attr}"
+        field = {ast.Attribute: "attr", ast.Name: "id", ast.FunctionDef: "name"}.get(type(each), "")
+        if re.fullmatch(r"__\w*[^_]", name := getattr(each, field, "")) and (field == "attr" or name in own):
+            setattr(each, field, f"_{kind.name}{name}")
 
 
 class PythonFile:

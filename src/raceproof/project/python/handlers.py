@@ -87,7 +87,9 @@ class HandlerReader(ConditionReader):
 def _catches(handler: ast.ExceptHandler, raised: Raised) -> bool:
     """The path forks unless both classes are Python's own."""
     names = [ast.unparse(each) for each in getattr(handler.type, "elts", [handler.type]) if each]
-    if not names or {"Exception", "BaseException", raised.kind} & set(names):
+    if not names or {"BaseException", raised.kind} & set(names):
+        return True
+    if "Exception" in names and raised.kind not in ("SystemExit", "KeyboardInterrupt"):
         return True
     own, *caught = (getattr(builtins, name, None) for name in (raised.kind, *names))
     if isinstance(own, type) and all(caught):

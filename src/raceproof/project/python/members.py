@@ -49,6 +49,8 @@ _TABLES_OF_MEMBERS = ("__dict__", "_buffers", "_parameters", "_modules")
 
 def attribute(owner: Any, name: str) -> Any:
     """Raises AttributeError only for a member that is certainly not there."""
+    if name in ("f_locals", "f_globals"):
+        now().give_up(name)
     match owner:
         case OpenValue() if name in _OF_TENSORS and name not in owner.members and owner.name not in _NAMES_OF_HOLDERS:
             return attribute(as_tensor(owner), name)
@@ -125,7 +127,16 @@ def _by_key(table: dict[Any, Any], method: str, key: Any, *default: Any) -> Any:
 
 def is_open_key(key: Any) -> bool:
     """Whether it may equal a key that Python's dictionary takes for another."""
-    return any(map(is_open_key, key)) if isinstance(key, tuple) else isinstance(settled(key), Integer | OpenValue)
+    return (
+        any(map(is_open_key, key))
+        if isinstance(key, tuple)
+        else isinstance(settled(key), Integer | OpenValue) or _has_fields(key)
+    )
+
+
+def _has_fields(value: Any) -> bool:
+    """Then it is compared by those."""
+    return isinstance(value, UserObject) and bool(value.kind.all_fields())
 
 
 def _memo_key(key: Any) -> tuple[Any, ...]:
@@ -240,7 +251,7 @@ def equal(left: Any, right: Any) -> Any:
             return now().guess(False)  # it was taken for a number by another comparison
     if left is not right and not any(isinstance(each, OpenValue) for each in (left, right)):
         are_methods = isinstance(left, partial) and isinstance(right, partial) and left.func is right.func
-        if are_methods or any(isinstance(each, UserObject) and each.kind.all_fields() for each in (left, right)):
+        if are_methods or _has_fields(left) or _has_fields(right):
             return now().guess()
         if any(isinstance(each, LibraryName) and not each.path.startswith("triton.language") for each in (left, right)):
             return (type(left) is type(right) and left == right) or now().guess(False)
@@ -262,6 +273,8 @@ def identical(left: Any, right: Any) -> Any:
         if isinstance(one, OpenValue) and other is None:
             return one.is_none()
         if isinstance(one, OpenValue | Integer) and isinstance(other, bool):
+            if isinstance(one, Integer) and not one.is_test and one.stands_for is None:
+                return False
             is_none = other is False and isinstance(one, OpenValue) and one.default is not False and one.is_none()
             return not is_none and bool(one) is other
         if isinstance(one, ElementType):
@@ -303,7 +316,11 @@ def contains(item: Any, container: Any) -> Any:
         return whole.ask(("in", item), False)
     if isinstance(container, OpenValue | LibraryName) or (isinstance(container, str) and not isinstance(item, str)):
         return now().guess(False, about=sources_of(item) | getattr(container, "follows_from", frozenset()))
-    if isinstance(container, str | range) and isinstance(item, str | int) and not hasattr(item, "origin"):
+    if (
+        isinstance(container, str | bytes | range)
+        and isinstance(item, str | bytes | int)
+        and not hasattr(item, "origin")
+    ):
         return item in container
     choices = [plain(each) for each in items_of(container, in_any_order=True)]
     if isinstance(item, Integer | OpenValue) and choices and all(type(each) is int for each in choices):

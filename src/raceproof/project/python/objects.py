@@ -140,6 +140,8 @@ class Namespace:
     starred: list[Callable[[str], Any]] = field(default_factory=list)
 
     def lookup(self, name: str, is_nested: bool = False) -> Any:
+        if name in self.global_names:
+            return self.module.lookup(name)
         is_top = self.parent is None and self.before is not None
         # A later statement, or a function, may have assigned to it since this statement did.
         if is_top and is_nested and (found := self.module.lookup(name)) is not UNSET:
@@ -297,6 +299,8 @@ class UserClass:
         fresh = {name: each for name in self.all_fields() if isinstance(each := self.find(name), DefaultFactory)}
         made.members.update({name: open_keyword(name, rest) for name in self.all_fields() if rest is not None})
         made.members.update({name: each.make() for name, each in fresh.items()})
+        defaults = {name: self.find(name) for name in self.all_fields() if name not in made.members}
+        made.members.update({name: each for name, each in defaults.items() if each is not UNSET})
         made.members.update(zip(self.all_fields(), arguments, strict=False), **named)
         if callable(finish := made.kind.find("__post_init__")):
             finish(made)
@@ -318,6 +322,11 @@ class UserObject:
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         method = next(filter(callable, map(self.kind.find, ("__call__", "forward"))))
         return method(self, *arguments, **named)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, UserObject) and bool(self.kind.all_fields()) and now().guess())
+
+    __hash__ = object.__hash__
 
     def __iter__(self) -> Any:
         if not self.kind.fields:
@@ -342,4 +351,4 @@ class LibraryObject:
 
 
 def refuse(*_: Any, **__: Any) -> None:
-    raise Raised
+    raise Raised("SystemExit")

@@ -120,7 +120,9 @@ def _is_surely_of(value: Any, kind: Any, name: str) -> bool | None:
         case UserObject():
             bases = [base for each in value.kind.lineage() for base in each.bases if not isinstance(base, OpenValue)]
             is_open = value.kind.has_unread_base or value.kind.derives_from("NamedTuple")
-            return kind in (value.kind, *bases) or (None if is_open and not isinstance(kind, UserClass) else False)
+            if isinstance(kind, UserClass):  # a protocol, or an abstract class, may accept others
+                is_open = kind.has_unread_base or (kind.derives_from("ABC") and ".register(" in now().memo["text"])
+            return kind in (value.kind, *bases) or (None if is_open else False)
         case TensorView() if name in _TENSOR_CLASSES:
             return True if name == "Tensor" and not value._storage.follows_numpy else now().guess()
         case TensorView():
