@@ -128,6 +128,9 @@ COPY(in_raw_storage)
 alignas(8) static char storage[16];
 void place() { float *a = floats(64); new (storage) Data{a, a}; }
 void use_placed() { START(in_raw_storage, ((Data *)storage)->a, ((Data *)storage)->b); }
+COPY(tested_equal) COPY(tested_unequal) COPY(from_getter)
+void in_place_or_not(float *a, float *b) { if (a == b) START(tested_equal, a, b); else START(tested_unequal, a, b); }
+void asks_unknown(float *(*get)()) { START(from_getter, answer, get()); }
 void link(Managed *s) { join<<<1, 1>>>(s); }
 """
 LIMITED = """
@@ -166,6 +169,12 @@ void clean_up(int n, int m) {
   float *a = floats(32), *b = floats(32);
   if (n) { if (m) { cudaFree(b); return; } cudaFree(a); }
   START(freed_or_not, a, 0); START(freed_on_failure, b, 0);
+}
+AT(never_filled)
+void fill_some(int n, int m) {
+  float **list = (float **)calloc(n, 8);
+  for (int i = 0; i < m; i++) list[i] = floats(32);
+  START(never_filled, list[0], 0);
 }
 void require_distinct(const float *, const float *);
 void choose(int n) { float *a = floats(64), *b = n ? a : floats(64); require_distinct(a, b); START(distinct, a, b); }
@@ -221,22 +230,24 @@ def test_a_skipped_call_leaves_a_global_that_nothing_points_to(planned):
     [
         *("by_virtual_call", "by_ellipsis", "before_throw", "after_goto", "at_the_end"),
         *("in_managed_struct", "fetched", "swapped_behind", "by_kept_callback", "on_the_stack", "from_callback"),
-        *("beside_variable", "in_raw_storage"),
+        *("beside_variable", "in_raw_storage", "tested_equal", "from_getter"),
     ],
 )
 def test_pointers_that_other_code_may_have_joined_are_checked_so(planned, kernel):
     assert may_share(planned[kernel])
 
 
-def test_a_throw_joins_nothing_by_itself(planned):
-    assert not may_share(planned["never_joined"])
+@pytest.mark.parametrize("kernel", ["never_joined", "tested_unequal"])
+def test_a_throw_or_a_comparison_joins_nothing_by_itself(planned, kernel):
+    assert not may_share(planned[kernel])
 
 
 @pytest.mark.parametrize(
     "kernel",
     [
         *("null_first", "enumerated", "capacity", "back", "all_checked", "member", "from_table", "freed"),
-        *("in_union", "asked", "looked_up", "printed", "freed_or_not", "freed_on_failure", "never_null", "unchecked"),
+        *("in_union", "asked", "looked_up", "printed", "freed_or_not", "never_filled"),
+        *("freed_on_failure", "never_null", "unchecked"),
     ],
 )
 def test_a_length_is_exact_only_for_values_that_the_host_can_pass(planned, kernel):
@@ -307,6 +318,15 @@ OTHER_SIZES = {
         "k.cu": WRAPPER + "void usual() { run(new int, new int, 1); }",
         "far/user.cpp": DECLARED + "void large() { run(new int, new int, 64); }",
         "far/other.cpp": "static void run(char) {}",
+    },
+    "an overload that is nearer": {
+        "k.cu": WRAPPER + "void usual() { run(new int, new int, 1); }",
+        "far/user.cpp": DECLARED + "void large() { run(new int, new int, 64); }",
+        "far/other.cpp": "void run(double *a, double *b, int n) {}",
+    },
+    "a reference from a missing header": {
+        "k.cu": f"#include <absent.h>\n{KERNEL}"
+        f"void go() {{ int n; int &same = absent::same(n); n = 1; same = 64; {LAUNCH} }}"
     },
     "a template argument under an #if": {
         "k.cu": f"#include <absent.h>\n{KERNEL}#ifndef N\n#define N 1\n#endif\n"

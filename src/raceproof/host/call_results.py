@@ -45,7 +45,7 @@ class CallResults:
         given = [frozenset(each.origins.items()) or each for each in call.arguments]
         answers = self._inputs[("number", given[0]) if PARSES_NUMBER.fullmatch(call.name) else (call.name, *given)]
         earlier = tuple(each for site, each in answers.items() if site != call.site)
-        if "cmp" in call.name:  # a text that is one word is no other
+        if "cmp" in call.name or READS_TEXT.fullmatch(call.name):  # a text that is one word is no other
             words = self._inputs["word", given[0]]
             earlier += tuple(each for each in words.values() if _is_zero(each) in call.state.facts)
         if earlier:

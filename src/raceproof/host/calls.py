@@ -183,7 +183,13 @@ class OpaqueCalls:
         count = len(call.arguments)
         joins = self._input_joins(call, self._program.read_by_callbacks(count) if call.handed() else ())
         self.ends.by_pointer[count] = with_joins(self.ends.by_pointer.get(count, {}), joins)
-        return self._results.of(call, self.effects(call, candidates), is_lost=bool(candidates))
+        pool = self.effects(call, candidates)
+        if call.instruction.gives_pointer and any(each.is_foreign for each in callee.origins):
+            held = (
+                self._program.variables.address_of(name).value.origin for name in self._program.read_by_getters(count)
+            )
+            pool = union(pool, at_any_offset(self.unseen.reachable(call.state, held)))
+        return self._results.of(call, pool, is_lost=bool(candidates))
 
     def _launch_unread(self, call: HostCall, kernel: HostTerm) -> HostTerm:
         self._launches.pop(call.state)

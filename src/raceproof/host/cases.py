@@ -25,6 +25,7 @@ from raceproof.ir.values import Value
 MAX_SIZE_SPLITS = 3
 MAX_POINTER_SPLITS = 64
 MAX_NULL_CHOICES = 4
+MAX_EQUAL_POINTERS = 3
 
 
 class LaunchCase(NamedTuple):
@@ -208,6 +209,11 @@ def _pointer_test(unsure: list[tuple[HostTerm, HostTerm]]) -> tuple[HostTerm, di
 
 def _with_equations_used(values: LaunchCase) -> LaunchCase:
     values = values._replace(facts=resolved(values.facts))
+    for _ in range(MAX_EQUAL_POINTERS):
+        if same := next(filter(None, map(_equal_inputs, values.facts)), None):
+            values = values.where(same)
+        else:
+            break
     for _ in range(2):
         fixed = {fact.args[0]: fact.args[1] for fact in values.facts if fact.op == "eq" and fact.args[1].is_constant}
         values = values.where(dict(fixed)) if fixed else values
@@ -216,6 +222,14 @@ def _with_equations_used(values: LaunchCase) -> LaunchCase:
         kept = [build.compare("eq", *pair) for pair in made]
         values = values._replace(facts=resolved([*values.facts, *kept]))
     return values
+
+
+def _equal_inputs(fact: HostTerm) -> dict[HostTerm, HostTerm]:
+    """Under `if (in == out)`, two pointers that would count as separate are one."""
+    bases = [terms.split_pointer(each)[0] for each in fact.args] if fact.op == "eq" else []
+    if not bases or not all(each.op == "symbol" and each.is_pointer for each in bases) or may_share_buffer(*bases):
+        return {}
+    return next(({one: other} for one, other in (fact.args[::-1], fact.args) if one.op == "symbol"), {})
 
 
 def _is_constant_choice(term: HostTerm) -> bool:

@@ -39,7 +39,7 @@ _VA_LIST_BYTES = 24
 
 _FORMAT_POSITIONS = {"printf": 0, "fprintf": 1, "sprintf": 1, "snprintf": 1}  # among the pointers
 _FILLS = ("cudaMemset", "cudaMemsetAsync", "cuMemsetD8", "cuMemsetD8Async")
-_FREES = ("cudaFree", "cudaFreeAsync", "cudaFreeHost", "cuMemFree")
+_FREES = ("free", "cudaFree", "cudaFreeAsync", "cudaFreeHost", "cuMemFree")
 _VERSION_SUFFIX = re.compile(r"(?<=\w)(_v\d)?(_pt[sd][sz])?$")
 _TO_DEVICE = (terms.constant(32, 1), terms.constant(32, 3))  # of `cudaMemcpyKind`, as is the next
 _HOST_TO_HOST = terms.constant(32, 0)
@@ -152,7 +152,9 @@ class LibraryModels:
             case ("malloc", [size]) | ("aligned_alloc", [_, size]):
                 return buffer(size, "heap")
             case "calloc", [count, size]:
-                return buffer(build.binary("mul", count, size), "heap")
+                zeros = buffer(build.binary("mul", count, size), "heap")
+                memory.note_nulls(zeros.origins)
+                return zeros
             case _, [size, *_] if name.startswith(("_Znwm", "_Znam")) and "Pv" not in name:
                 return buffer(size, "heap")
             case _, [vector, source, *_] if made := vectors.vector_constructor(name):
@@ -228,6 +230,7 @@ class LibraryModels:
                 return target
             case "memset", [target, _, length, *_]:
                 memory.write_around(state, target, _bytes(length), NOWHERE)  # a pointer there may now be null
+                memory.note_nulls(target.origins)
                 return None
             case "memcpy" | "memmove", [target, source, length, *_]:
                 if _bytes(length) > MAX_COPIED_BYTES:

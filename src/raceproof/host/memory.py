@@ -114,7 +114,7 @@ class HostMemory:
         origins = union(NOWHERE if self.is_as_found(region, offset, cell) else cell.origins, added)
         self.epoch += bool(cell.origins)
         if terms.may_be_null(cell) or (cell.is_constant and cell.bits > 64):
-            self._note_nulls(region.origins)
+            self.note_nulls(region.origins)
         if not origins and region.op == "object":
             if not (cell.is_constant or cell.is_lost):
                 self._former_numbers[region.value.origin, offset] = cell
@@ -127,7 +127,7 @@ class HostMemory:
         may_repeat = not (is_once or self.is_as_found(region, offset, cell))
         self.remember(shifted(region.origins, Offsets(offset)), size_of(cell), origins, may_repeat)
 
-    def _note_nulls(self, holders: Origins) -> None:
+    def note_nulls(self, holders: Origins) -> None:
         fresh = holders.keys() - self._holding_nulls
         self.growth += any(each[:2] in self.roots_read for each in fresh)
         self._holding_nulls |= fresh

@@ -27,6 +27,7 @@ _STUB_CALL = re.compile(r"@[\w.$]*__device_stub__[\w.$]*\(")
 _INDIRECT_CALL = re.compile(r"\b(?:call|invoke) [^@\n]* %[\w.]+\((.*)")
 _KEEPS_TO_ITSELF = re.compile(r"basic_(i|o|str|file)|stream|locale|facet|ctype|codecvt|regex|error|exception|variant")
 _MEETS_A_THREAD = re.compile(r"= (load (atomic|volatile) (?!i8, ptr @_ZGV)|atomicrmw |cmpxchg )")
+_RETURNS_POINTER = re.compile(r"define [^@\n]* ptr @[^(\n]*\((.*)")
 _SHARES_MEMORY = re.compile(r"cuda(Malloc(Managed|Host)|Host(Alloc|Register))|cuMem(Alloc(Managed|Host)|Host)")
 _ENCODING_CALL = re.compile(r"i32 %[\w.]+\(ptr [^,]+(, i32 [^,]+){2}(, ptr [^,]+){5}(, i32 [^,)]+){4}\)")
 _COUNTING_FORMAT = re.compile(r' c"[^"\n]*%[\d$]*[hljzt]*n')
@@ -63,6 +64,7 @@ class HostProgram(SymbolIndex):
         self.stubs = {name: kernel for name in self.users if (kernel := kernel_of(name))}
         self.launching_by_pointer = list(self._launching_by_pointer())
         own_stubs = (stub for stub, kernel in self.stubs.items() if kernel in kernels)
+        self.read_by_getters = cache(self._read_by_getters)
         self.counts_by_pointer = cache(self._counts_passed_by_pointer)
         self.reaching = self._with_callers_by_pointer(self.leading_to([*own_stubs, *self.launching_by_pointer]))
         self.setting_attributes = self.leading_to(filter(self.users.get, ATTRIBUTE_SETTERS))
@@ -226,6 +228,13 @@ class HostProgram(SymbolIndex):
     def called_by_other_files(self) -> list[str]:
         offered = (name for name in self.bodies if self.named_elsewhere and self.is_visible_outside(name))
         return [name for name in offered if self.source_name(name) in self.named_elsewhere]
+
+    def _read_by_getters(self, count: int) -> list[str]:
+        """The globals from which a call through an unknown pointer, with so many arguments, may take its result."""
+        headers = ((name, _RETURNS_POINTER.match(body)) for name, body in self.bodies.items())
+        getters = (name for name, found in headers if found and _length_of(found[1]) == count and not is_standard(name))
+        read = (each for name in getters if self.has_address_taken(name) for each in self.footprint(name).read)
+        return list(filter(self.variables.may_hold_pointers, dict.fromkeys(read)))
 
     @cached_property
     def _launching_callbacks(self) -> dict[str, int]:

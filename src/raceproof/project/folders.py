@@ -21,7 +21,7 @@ from raceproof.project.text.patterns import (
     declares_another,
     defined_functions,
     functions_leading_to,
-    is_static,
+    may_supply,
     without_comments,
     words_of,
 )
@@ -54,7 +54,7 @@ class Folder:
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for file in self._files:
             self._by_name[os.path.basename(file)].append(file)
-        self._nearest: dict[tuple[bytes, str], list[str]] = {}  # the files that define a name, seen from another
+        self._nearest: dict[tuple[bytes, str], set[str]] = {}  # the files that define a name, seen from another
         self._contents = cache(_glance)
         self._includes = cache(self._read_includes)
         self._may_launch = cache(self._launches_by_declaration)
@@ -199,8 +199,12 @@ class Folder:
             return False
         if (name, file) not in self._nearest:
             definers = [each for each in holders if each != file and name in self._defined(each)]
-            offered = [each for each in definers if not is_static(self._contents(each), name)]
-            self._nearest[name, file] = closest(offered or definers, file)
+            offered = [
+                each
+                for each in definers
+                if definers[1:] and may_supply(self._contents(each), self._contents(file), name)
+            ]
+            self._nearest[name, file] = {*closest(definers, file), *closest(offered or definers, file)}
         return source in self._nearest[name, file]
 
     def _launches_by_declaration(self, file: str, name: bytes) -> bool:

@@ -51,7 +51,7 @@ class Losses:
     overloaded: dict[str, Cause] = field(default_factory=dict)  # host functions whose calls may now find another
     host_code: list[Cause] = field(default_factory=list)
     mentioned: dict[str, Cause] = field(default_factory=dict)  # the words in the code that was left out
-    assigned: set[str] = field(default_factory=set)  # by the host functions whose whole bodies were
+    assigned: set[str] = field(default_factory=set)  # by the host functions and macro calls that were left out whole
 
 
 def assigned_in(code: str) -> set[str]:
@@ -170,6 +170,7 @@ class Mender:
         for name in names:
             (self.losses.removed if is_host else self.losses.changed).setdefault(name, cause)
         span = declaration.span
+        self.losses.assigned |= assigned_in(outline.spell(span)) if is_host or declaration.kind == "macro" else set()
         variables = [outline.at(at) for at in outline.declared_names(span)]
         words = outline.words_in(span)
         is_variable = declaration.kind == "other" and declaration.parameters is None and not declaration.is_template

@@ -4,7 +4,9 @@ They miss a function that a macro defines, or whose signature is unusual. Its ca
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 _NO_FUNCTIONS = {b"if", b"constexpr", b"for", b"while", b"switch", b"catch", b"main"}
 _SPECIFIERS = rb"(?:(?:const|noexcept(?:\([^()]*\))?|override|final|try)\s*)*(?:->[\w\s:<>,*&]+)?"
@@ -50,16 +52,26 @@ def _bodies(text: bytes) -> Iterator[tuple[bytes, set[bytes]]]:
 
 
 def declares_another(text: bytes, name: bytes) -> bool:
-    """Whether a file that defines a function also declares it with other parameters, or calls one by its scope."""
-    text = without_comments(text)
-    signatures: dict[bytes, set[bytes]] = {b";": set(), b"{": set()}
-    for before, parameters, end in re.findall(rb"(\w+)[\s*&]+(?:[\w<>]+::)*%s%s([;{])" % (name, _SIGNATURE), text):
+    """Whether a file that defines a function also declares another of that name, or calls one by its scope."""
+    declared, defined = _signatures(text, name)
+    is_outer = re.search(rb"(?:(?<![\w>])|[;{}]\s*\w+)::%s\b" % name, without_comments(text))
+    return bool(is_outer or (defined and declared - defined))
+
+
+def may_supply(definer: bytes, user: bytes, name: bytes) -> bool:
+    """Whether one file's function can be the one that another file uses: it is not static, and has its parameters."""
+    if re.search(rb"(?m)^static\b[^;{}()]*\b%s\s*\(" % name, definer):
+        return False
+    declared = _signatures(user, name)[0]
+    return not declared or bool(declared & _signatures(definer, name)[1])
+
+
+@lru_cache(maxsize=256)
+def _signatures(text: bytes, name: bytes) -> tuple[Counter[bytes], Counter[bytes]]:
+    """The types of the parameters in the declarations of a name, and in its definitions."""
+    found = {b";": Counter[bytes](), b"{": Counter[bytes]()}
+    header = rb"(\w+)[\s*&]+(?:[\w<>]+::)*%s%s([;{])" % (name, _SIGNATURE)
+    for before, parameters, end in re.findall(header, without_comments(text)):
         if before not in (b"return", b"else"):
-            types = re.sub(rb"\s+|\bconst\b|^void$", b"", _PARAMETER_NAME.sub(b"", parameters.strip()))
-            signatures[end].add(types)
-    is_outer = re.search(rb"(?:(?<![\w>])|[;{}]\s*\w+)::%s\b" % name, text)
-    return bool(is_outer) or (bool(signatures[b"{"]) and not signatures[b";"] <= signatures[b"{"])
-
-
-def is_static(text: bytes, name: bytes) -> bool:
-    return bool(re.search(rb"(?m)^static\b[^;{}()]*\b%s\s*\(" % name, text))
+            found[end][re.sub(rb"\s+|\bconst\b|^void$", b"", _PARAMETER_NAME.sub(b"", parameters.strip()))] += 1
+    return found[b";"], found[b"{"]

@@ -18,6 +18,10 @@ struct __raceproof_any {
   template <class T> operator T() const { return *static_cast<T *>(__raceproof_somewhere(sources)); }
   template <class... T> __raceproof_any &operator()(T &&...values) const { return __raceproof_use(*this, values...); }
   template <class T> __raceproof_any &operator[](T &&) const { return __raceproof_use(*this); }
+  // It may stand for a reference to a number.
+  template <class T, class = char[__is_arithmetic(T) ? 1 : -1]> __raceproof_any &operator=(T) {
+    return __raceproof_use(*this), *this;
+  }
   __raceproof_any &operator*() const;
   bool operator!() const;
 
