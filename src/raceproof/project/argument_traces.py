@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from raceproof.frontend.cuda.tokens import KEYWORDS, words
 from raceproof.host.externals import Promise, promise_of
-from raceproof.project.python.files import TENSOR_FACTORIES
 from raceproof.project.text.outline import Declaration, Outline
 
 MAX_TRACE = 200
+TENSOR_FACTORIES = r"(new_)?(empty|zeros|ones|full|randn?)(_like)?|clone"
 
 _NUMBER_TYPE = re.compile(r"bool|short|int|long|unsigned|float|double|dim3|s?size_t|u?int\d+_t|cudaStream_t")
 _ALLOCATES = re.compile(rf"(?i:\w*alloc\w*)|{TENSOR_FACTORIES}")

@@ -16,10 +16,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from raceproof.core.python_text import python_text
-from raceproof.project.python.files import WRITES_ANY_GLOBAL
 
 MAX_LENGTH = 4 << 20
 MAX_STEPS = 100_000
+WRITES_ANY_GLOBAL = re.compile(r"globals\(\)(\[.*\] *=[^=]|\.update)|modules\[__name__\]|\bexec\(")
 
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.Module)

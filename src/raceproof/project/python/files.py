@@ -14,14 +14,13 @@ from raceproof.core.errors import InputError
 from raceproof.core.observations import is_file
 from raceproof.core.python_text import python_text
 from raceproof.frontend.cuda.sources import read_source
+from raceproof.project.python_values import WRITES_ANY_GLOBAL
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SYNCHRONOUS: dict[type, Any] = {ast.AsyncFunctionDef: ast.FunctionDef, ast.AsyncFor: ast.For, ast.AsyncWith: ast.With}
 _SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 PACKAGES = ("torch", "triton", "numba", "numpy", "cupy", "math", "functools", "itertools", "operator", "typing")
 KEEP_NO_TENSORS = {*PACKAGES, *sys.stdlib_module_names, "einops"}
-TENSOR_FACTORIES = r"(new_)?(empty|zeros|ones|full|randn?)(_like)?|clone"
-WRITES_ANY_GLOBAL = re.compile(r"globals\(\)(\[.*\] *=[^=]|\.update)|modules\[__name__\]|\bexec\(")
 CONSTRUCTORS = ("__init__", "__post_init__")
 REFLECTION = ("eval", "exec", "globals", "locals")
 MOVERS = ("set_", "resize_", "resize_as_", "as_strided_", "t_", "transpose_", "squeeze_", "unsqueeze_")

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
+from raceproof.project.argument_traces import TENSOR_FACTORIES
 from raceproof.project.python.changes import uses_in
 from raceproof.project.python.escapes import changeable_depth, places_in, reachable
 from raceproof.project.python.execution import now
@@ -22,7 +23,6 @@ from raceproof.project.python.files import (
     MOVERS,
     MUTATORS,
     PACKAGES,
-    TENSOR_FACTORIES,
     PythonFile,
     assigned_names,
     mentioned_names,
