@@ -43,6 +43,10 @@ RACY = {
     "waiting_in_the_round_before": """unsigned g = __activemask();
         for (int k = 0, j = t & 1; k < n; k++, j--) { a[t] = __any_sync(g, t); if (j == 0) __syncwarp(); }""",
     "asserted_after_a_chase": "if (!in[0]) a[0] = t; for (int y = 0; y >= 0; y = in[y]) b[t] = 1; assert(in[0]);",
+    "waiting_in_a_deep_nest": """unsigned g = __activemask(); for (int q = 0; q < 2; q++) { a[t] = __any_sync(g, t);
+        for (int x = 0; x < (t + q & 1); x++) for (int y = 0; y < 1; y++) for (int z = 0; z < 1; z++)
+        __syncwarp(); }""",
+    "start_of_the_window": "if (__cvta_shared_to_generic(0) != nullptr) a[0] = t;",
     "group_or_all": "if (LANE < 4) a[t] = __ballot_sync(n ? __activemask() : ALL, 1); SYNC",
     "union_with_a_parted_group": """unsigned g = __activemask();
         if (t & 1) a[t] = __shfl_sync(g | __activemask(), t, LANE); SYNC""",

@@ -161,6 +161,8 @@ class _Evaluator:
         ways_out = [Edge(block, each, guard) for block in blocks for each in block.successors if each not in blocks]
         if _depth(region) < _DEEP or len(ways_out) != 1 or not thread.relevance.registers.isdisjoint(region.live_out):
             return None
+        if thread.group_guards:
+            return None  # its barriers may part a group of lanes before the next round
         self._enter_loop(region)
         for allocation in self._written_in(region):
             thread.memory.forget(allocation)

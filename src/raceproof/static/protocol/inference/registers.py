@@ -104,9 +104,9 @@ def _assume(
 def compare(thread: Thread, instruction: ins.Compare) -> Word:
     left, right = thread.value(instruction.left), thread.value(instruction.right)
     if right.term is ZERO and _is_generic(thread, instruction.left):
-        left = word(_as_generic(left.term), left.low)
+        left = _tested_for_null(thread, instruction.left)
     elif left.term is ZERO and _is_generic(thread, instruction.right):
-        right = word(_as_generic(right.term), right.low)
+        right = _tested_for_null(thread, instruction.right)
     return word(as_number(words.compare(instruction.op, left, right, instruction.left.type.bits)))
 
 
@@ -118,9 +118,16 @@ def _is_generic(thread: Thread, value: Value) -> bool:
     return value.type == POINTER
 
 
+def _tested_for_null(thread: Thread, pointer: Value) -> Word:
+    if pointer in thread.symbols.pointers.from_window:
+        return word(constant(1))  # even the window's first byte has a generic address
+    value = thread.value(pointer)
+    return word(_as_generic(value.term), value.low)
+
+
 @remembered
 def _as_generic(pointer: Term) -> Term:
-    """For a test against null. A variable may lie at 0 in the window of its space, but no pointer to it is null."""
+    """A variable may lie at 0 in the window of its space, but no pointer to it is null."""
     if pointer.op == "sum":
         parts = ((_as_generic(part) if scale == 1 else part, scale) for part, scale in monomials(pointer))
         return combine(parts, constant_part(pointer))
