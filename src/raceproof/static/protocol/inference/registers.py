@@ -121,6 +121,9 @@ def _is_generic(thread: Thread, value: Value) -> bool:
 def _tested_for_null(thread: Thread, pointer: Value) -> Word:
     if pointer in thread.symbols.pointers.from_window:
         return word(constant(1))  # even the window's first byte has a generic address
+    targets = thread.symbols.pointers.targets(pointer)
+    if thread.has_bare_window_pointer and any(each.space == "shared" for each in targets):
+        return thread.private("a pointer into the shared window", natural_width(POINTER))
     value = thread.value(pointer)
     return word(_as_generic(value.term), value.low)
 
@@ -147,6 +150,8 @@ def cast(thread: Thread, instruction: ins.Cast, result: Type) -> Word:
         case "trunc":
             return _truncated(value, Width(result.bits, thread.relevance.is_read_signed(instruction.result)))
         case "from_window":
+            is_bare = all(each.symbol.role not in ("address", "auxiliary") for each in value.term.variables)
+            thread.has_bare_window_pointer |= is_bare
             return word(unwrapped(value.term, 32), 0, MAX_ADDRESS)
     return value
 

@@ -52,6 +52,7 @@ class Thread:
         self.group_votes: dict[Term | None, list[Term]] = defaultdict(list)  # by their mask of active lanes
         self.own_votes: dict[Term, Term] = {}  # for each ballot, when it holds the thread's own bit
         self.agreeing_lanes: dict[Term, int] = {}  # the bits of the lane number on which a value does not depend
+        self.has_bare_window_pointer = False  # it was made from a number that may be 0, and so looks like null
         self.allocates_tensor_memory = False
         self.slots: dict[MemoryAccess, Symbol] = {}  # the stores of its address that a load is taken to see
         self.fixed_tables: dict[ins.Instruction, ins.Instruction | None] = {}
