@@ -80,7 +80,7 @@ def _revised(
     seconds: float,
 ) -> Outcome:
     """Holds conditions and findings against what the source really passes. Further checks share the time."""
-    if launch.origin is None:
+    if launch.origin is None and not launch.examples:
         return outcome
     deadline = time.monotonic() + seconds
 
