@@ -47,6 +47,7 @@ RACY = {
         for (int x = 0; x < (t + q & 1); x++) for (int y = 0; y < 1; y++) for (int z = 0; z < 1; z++)
         __syncwarp(); }""",
     "start_of_the_window": "if (__cvta_shared_to_generic(0) != nullptr) a[0] = t;",
+    "empty_window_or_null": "void *p = n ? __cvta_shared_to_generic(un & 0) : nullptr; if (p) a[0] = t;",
     "window_or_null": "s[t] = 0; void *p = n ? __cvta_shared_to_generic(un & 0) : nullptr; if (p) a[0] = t;",
     "group_or_all": "if (LANE < 4) a[t] = __ballot_sync(n ? __activemask() : ALL, 1); SYNC",
     "union_with_a_parted_group": """unsigned g = __activemask();

@@ -121,8 +121,8 @@ def _is_generic(thread: Thread, value: Value) -> bool:
 def _tested_for_null(thread: Thread, pointer: Value) -> Word:
     if pointer in thread.symbols.pointers.from_window:
         return word(constant(1))  # even the window's first byte has a generic address
-    targets = thread.symbols.pointers.targets(pointer)
-    if thread.has_bare_window_pointer and any(each.space == "shared" for each in targets):
+    shared = {each for each in thread.symbols.kernel.allocations if each.space == "shared"}
+    if thread.has_bare_window_pointer and (not shared or shared & thread.symbols.pointers.targets(pointer)):
         return thread.private("a pointer into the shared window", natural_width(POINTER))
     value = thread.value(pointer)
     return word(_as_generic(value.term), value.low)
