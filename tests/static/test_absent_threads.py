@@ -78,6 +78,7 @@ CLEAN = {
     "part_of_a_group": "if (in[t]) { unsigned g = __activemask(); a[t] = __any_sync(g & 1u << LANE, t); } SYNC",
 }
 OTHERS = {
+    "size_behind_a_trap": "if (blockDim.x > 32) a[0] = t; if (t == 32) __trap(); SYNC assert(blockDim.x <= 32);",
     "other_block_stores": "if (!t) { b[0] = 0; s[b[0]] = 1; b[0] = 2000; }",
     "behind_a_trap": "if (t == 5 && n > 5) __trap(); SYNC if (n > 5) a[0] = t;",
     "behind_a_hang": "for (int k = 0; k < 9; k++) { if (k > 4) a[0] = t; if (t == 5 && k == 3) for (;;) {} SYNC }",
@@ -98,6 +99,10 @@ def test_a_racy_or_divergent_kernel_has_an_alarm(name):
 @pytest.mark.parametrize("name", FAULTY)
 def test_a_faulty_kernel_has_no_proof(name):
     assert statically(name, "memory").memory.verdict not in ("safe", "conditional")
+
+
+def test_a_size_that_is_asserted_behind_a_trap_is_not_narrowed():
+    assert statically("size_behind_a_trap", "races", block=None).verdict == "race"
 
 
 def test_memory_minds_the_other_blocks_where_races_do_not():

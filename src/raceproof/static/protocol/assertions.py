@@ -32,7 +32,9 @@ def may_be_cut_off(fact: Fact, protocol: Protocol) -> bool:
     reads = (each for each in protocol.accesses if any(loop in each.loops and not loop.exact for loop in loops))
     obstacles += [each.loaded for each in reads if each.loaded]  # a value with no closed form hides what it was made of
     if any(each.position < fact.position for each in protocol.meetings):
-        obstacles += [each.guard for each in protocol.dead_ends if each not in fact.loops]
+        guards = [each.guard for each in protocol.dead_ends if each not in fact.loops]
+        # The sizes decide whether there is such a thread.
+        obstacles += [*guards, *protocol.symbols.block_size, *protocol.symbols.grid_size] if guards else []
     return bool(obstacles) and not set(_inputs(statement(fact))).isdisjoint(_inputs(*obstacles))
 
 
