@@ -3,7 +3,9 @@
 import pytest
 
 from projects import launches, write
+from raceproof.checker.verdict import unless_doubted
 from raceproof.core.source import Location
+from raceproof.results import KernelResult
 
 PRELUDE = """
 #include <cmath>
@@ -192,7 +194,32 @@ void modes(float *a, int n, float step) {
   if (step >= 1) START(scaled, a, step);
 }
 """
-SOURCE = PRELUDE + NUMBERS + POINTERS + LIMITED
+RESOURCES = """
+AT(freed_in_loop) AT(freed_unfollowed) AT(after_reset) AT(reset_on_failure) AT(other_freed)
+void free_either(int n) {
+  float *a = floats(32), *b = floats(32), *kept = floats(32), *either = a;
+  for (int i = 0; i < n; i++) if (more()) either = b;
+  cudaFree(either); START(freed_in_loop, a, 0); START(other_freed, kept, 0);
+}
+static void release(float *a, int depth) { if (depth) release(a, depth - 1); else cudaFree(a); }
+void free_deep(int n) { float *a = floats(32); if (n > 0) { release(a, n); START(freed_unfollowed, a, 0); } }
+void restart() {
+  float *a = floats(32);
+  if (cudaGetLastError()) { cudaDeviceReset(); exit(1); }
+  START(reset_on_failure, a, 0); cudaDeviceReset(); START(after_reset, a, 0);
+}
+#define FETCH(name) __global__ void name(float *a, cudaTextureObject_t t) { \\
+  a[threadIdx.x] = tex1Dfetch<float>(t, threadIdx.x + 1); }
+FETCH(over_output) FETCH(over_input)
+void sample() {
+  float *a = floats(64), *b = floats(64);
+  cudaResourceDesc memory{}; cudaTextureDesc reading{}; cudaTextureObject_t t;
+  memory.resType = cudaResourceTypeLinear; memory.res.linear.devPtr = a; memory.res.linear.sizeInBytes = 256;
+  cudaCreateTextureObject(&t, &memory, &reading, nullptr);
+  START(over_output, a, t); START(over_input, b, t);
+}
+"""
+SOURCE = PRELUDE + NUMBERS + POINTERS + LIMITED + RESOURCES
 
 
 @pytest.fixture(scope="module")
@@ -247,14 +274,21 @@ def test_a_throw_or_a_comparison_joins_nothing_by_itself(planned, kernel):
     [
         *("null_first", "enumerated", "capacity", "back", "all_checked", "member", "from_table", "freed"),
         *("in_union", "asked", "looked_up", "printed", "freed_or_not", "never_filled"),
-        *("freed_on_failure", "never_null", "unchecked"),
+        *("freed_in_loop", "freed_unfollowed", "after_reset"),
+        *("freed_on_failure", "never_null", "unchecked", "reset_on_failure", "other_freed"),
     ],
 )
 def test_a_length_is_exact_only_for_values_that_the_host_can_pass(planned, kernel):
     (launch,) = planned[kernel]
     assert bool(launch.buffers.get("a") and launch.buffers["a"].remaining) == (
-        kernel in ("freed_on_failure", "never_null", "unchecked")
+        kernel in ("freed_on_failure", "never_null", "unchecked", "reset_on_failure", "other_freed")
     )
+
+
+@pytest.mark.parametrize(("kernel", "verdict"), [("over_output", "unknown"), ("over_input", "race-free")])
+def test_no_proof_counts_if_the_kernel_writes_behind_its_texture(path, planned, kernel, verdict):
+    (launch,) = planned[kernel]
+    assert unless_doubted(KernelResult(kernel, Location(str(path), 1), "race-free"), launch).verdict == verdict
 
 
 def test_a_check_with_no_body_may_rule_out_one_buffer_twice(planned):
@@ -359,6 +393,16 @@ def test_two_members_may_get_one_buffer_by_way_of_two_parameters(tmp_path, secon
 
 GLOBALS = KERNEL + "int *in, *out;\nvoid go() { k<<<1, 2>>>(in, out, 0); }\n"
 OTHER_JOINS = {
+    "a call through an unknown pointer": {
+        "k.cu": KERNEL + "static int *kept;\nstatic void lend(int **to) { *to = kept; }\nvoid (*hook)(int **);\n"
+        "void start() { kept = new int; hook = lend; }\n"
+        "void go() { int *b = new int; hook(&b); k<<<1, 2>>>(kept, b, 0); }"
+    },
+    "two calls of a getter": {
+        "k.cu": WRAPPER,
+        "library.cpp": DECLARED + "static int *scratch() { static int *p = new int; return p; }\n"
+        "void use() { run(scratch(), scratch(), 0); }",
+    },
     "a result from a followed file": {
         "k.cu": KERNEL + "extern int *in;\nint *out();\nvoid run() { k<<<1, 2>>>(in, out(), 0); }",
         "main.cpp": "void run();\nint *in;\nint *out() { return in; }\nint main() { in = new int[2]; run(); }",

@@ -122,11 +122,19 @@ def _with_memory(result: KernelResult, memory: MemoryOutcome | None, kernel: Ker
 
 
 def unless_doubted(result: KernelResult, launch: Launch) -> KernelResult:
-    """A finding counts for nothing under a launch that the source may not really make."""
+    """A finding counts for nothing under a launch that the source may not really make.
+
+    Nor does a proof, if the kernel writes the memory behind a texture: fetches are not modelled as accesses.
+    """
     doubt = launch.doubt_about(each.approximation_class for each in result.findings)
     if launch.unstated and not doubt:
         doubt = f"the verdict may depend on which values the host code allows for {', '.join(launch.unstated)}"
-    if doubt and result.verdict in ("race", "divergence", "possible-race"):
+    if result.verdict not in ("race", "divergence", "possible-race"):
+        doubt = None
+    if launch.behind_textures and result.verdict in ("race-free", "conditional"):
+        names = ", ".join(launch.behind_textures)
+        doubt = f"the kernel writes {names}, which may race with a fetch from a texture over the same buffer"
+    if doubt:
         reason = f"{launch.origin or result.location}: {doubt}"
         return KernelResult(result.name, result.location, "unknown", reason=reason, interrupted=result.interrupted)
     return result

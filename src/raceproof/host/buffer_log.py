@@ -12,6 +12,7 @@ from typing import NamedTuple, get_args
 
 from raceproof.core.source import Location
 from raceproof.host import terms, walks
+from raceproof.host.aliasing import may_share_buffer
 from raceproof.host.memory import HostMemory
 from raceproof.host.origins import ANYWHERE, Origin
 from raceproof.host.states import HostState
@@ -55,6 +56,8 @@ class BufferLog:
         self._region = terms.new_object("contents", Origin("variable", "contents"))
         self._allocations: dict[Origin, Allocated] = {}
         self._freed: dict[HostTerm, list[tuple[HostTerm, ...]]] = {}  # each with the facts of the paths that free it
+        self._resets: list[tuple[set[HostTerm], int]] = []  # of the device: the facts of the path, and when
+        self.textures: dict[HostTerm, HostTerm] = {}  # the memory behind each texture object
         # By the pointer's base, each with the facts of the path on which it was taken.
         self._tensors: dict[HostTerm, dict[tuple[PassedTensor, tuple[HostTerm, ...]], None]] = {}
 
@@ -67,11 +70,23 @@ class BufferLog:
         cell = earlier.cell if earlier else len(self._allocations)
         self._allocations[origin] = Allocated(buffer, size, location, cell)
 
-    def freed(self, state: HostState, buffer: HostTerm) -> None:
-        self._freed.setdefault(buffer, []).append(state.facts)
+    def freed(self, state: HostState, pointer: HostTerm, name: str = DEVICE_BUFFER) -> None:
+        """A pointer that is a choice, or was lost, frees each allocation of that name which it may be."""
+        self._freed.setdefault(pointer, []).append(state.facts)
+        for origin in pointer.origins if pointer.op != "object" else ():
+            own = self._allocations.get(origin)
+            if own and own.latest.value.name == name and may_share_buffer(pointer, own.latest):
+                self._freed.setdefault(own.latest, []).append(state.facts)
+
+    def reset(self, state: HostState) -> None:
+        self._resets.append((set(state.facts), terms.next_serial()))
 
     def _is_freed(self, state: HostState, buffer: HostTerm) -> bool:
         """On some path that may lead here."""
+        # Macros that check for errors reset the device on their way out, so only a reset on this very path counts.
+        resets = (facts for facts, serial in self._resets if serial > buffer.value.serial)
+        if buffer.value.name == DEVICE_BUFFER and any(facts.issubset(state.facts) for facts in resets):
+            return True
         if buffer not in self._freed:
             return False
         from raceproof.host.feasibility import feasibility  # the solver is slow to import

@@ -110,6 +110,7 @@ class OpaqueCalls:
             contents={place: self._contents(call, site, place, cell) for place, cell in pointers.items()},
             tensor_maps=maps,
             maps_in_variables=self._maps.in_variables(),
+            behind_textures=tuple(filter(None, map(self.buffers.textures.get, cells.values()))),
         )
         self.buffers.touch(state, [origin for each in tensors for origin in each.origins])
         self._give_to_device(state, [*site.values(), site.unread])
@@ -183,8 +184,10 @@ class OpaqueCalls:
         count = len(call.arguments)
         joins = self._input_joins(call, self._program.read_by_callbacks(count) if call.handed() else ())
         self.ends.by_pointer[count] = with_joins(self.ends.by_pointer.get(count, {}), joins)
-        pool = self.effects(call, candidates)
-        if call.instruction.gives_pointer and any(each.is_foreign for each in callee.origins):
+        is_unknown = any(each.is_foreign for each in callee.origins)
+        movers = self._program.movers_of_globals(count) if is_unknown and call.handed() else []
+        pool = self.effects(call, [*candidates, *movers])
+        if call.instruction.gives_pointer and is_unknown:
             held = (
                 self._program.variables.address_of(name).value.origin for name in self._program.read_by_getters(count)
             )
@@ -245,6 +248,8 @@ class OpaqueCalls:
         is_direct = call.name in program.bodies or bool(callees)
         changed, inspected = self._split_by_constness(call) if is_unseen and not callbacks else (call.handed(), [])
         pool = self.unseen.hand_over(state, [*changed, *written * is_direct], read * is_direct, made, inspected)
+        if not program.freeing.isdisjoint(callees):
+            self.buffers.freed(state, terms.lost(64, "", pool, True))
         if call.name.startswith("cu") and callbacks:
             self._expect_callbacks("cu")
         if is_users or any(each.is_foreign and each.kind != "input" for each in changed):

@@ -70,6 +70,7 @@ ALLOCATES = re.compile(
     r"cudaMalloc(Managed|Host|(FromPool)?Async)?|cudaHostAlloc|ncclMemAlloc"
     r"|cuMem(Alloc(Managed|Host|(FromPool)?Async)?|HostAlloc|AddressReserve)"
 )
+FREES = re.compile(r"cudaFree(Async|Host)?|cuMemFree(_v2)?")
 # After these, the host sees what kernels and asynchronous copies wrote.
 WAITS_FOR_DEVICE = re.compile(r"cu(da)?\w*(Synchronize|Query|Memcpy|Memset|Free)\w*")
 # These write, at some later time, wherever their arguments lead.

@@ -104,6 +104,7 @@ def joined(launches: list[Launch]) -> Launch:
         unstated=tuple(dict.fromkeys(name for launch in launches for name in launch.unstated)),
         unabridged=_unabridged(launches),
         unfollowed=tuple(dict.fromkeys(name for launch in launches for name in launch.unfollowed)),
+        behind_textures=tuple(dict.fromkeys(name for launch in launches for name in launch.behind_textures)),
         switches=tuple(dict.fromkeys(each for launch in launches for each in launch.switches)),
         origin=origins[0] + (f" and {len(origins) - 1} more" if len(origins) > 1 else ""),
     )

@@ -15,6 +15,7 @@ from raceproof.host.externals import (
     ALLOCATES,
     COPIES_LATER,
     FORMATS,
+    FREES,
     PRINTS,
     READS_BYTES,
     RECALLS_POINTERS,
@@ -36,10 +37,10 @@ _ROW_ALIGNMENT = 16  # of a pitched allocation; real GPUs pad to far more
 MAX_COPIED_BYTES = 2048
 MAX_PITCH = 2**31 - 1
 _VA_LIST_BYTES = 24
+_RESOURCE_POINTER = 8  # the offset of `devPtr` in a `cudaResourceDesc`
 
 _FORMAT_POSITIONS = {"printf": 0, "fprintf": 1, "sprintf": 1, "snprintf": 1}  # among the pointers
 _FILLS = ("cudaMemset", "cudaMemsetAsync", "cuMemsetD8", "cuMemsetD8Async")
-_FREES = ("free", "cudaFree", "cudaFreeAsync", "cudaFreeHost", "cuMemFree")
 _VERSION_SUFFIX = re.compile(r"(?<=\w)(_v\d)?(_pt[sd][sz])?$")
 _TO_DEVICE = (terms.constant(32, 1), terms.constant(32, 3))  # of `cudaMemcpyKind`, as is the next
 _HOST_TO_HOST = terms.constant(32, 0)
@@ -90,8 +91,10 @@ class LibraryModels:
             self._unseen.lend_to_device(state, handed)
         for pointer in call.pointers() if RECALLS_POINTERS.fullmatch(name) else ():
             self._unseen.write(state, pointer, UNBOUNDED, {ANYWHERE: START})
-        if name in _FREES:
-            self._buffers.freed(state, call.arguments[0])
+        if name == "free" or FREES.fullmatch(name):
+            self._buffers.freed(state, call.arguments[0], "heap" if name == "free" else DEVICE_BUFFER)
+        if name == "cudaDeviceReset":
+            self._buffers.reset(state)
         if name == "fread":  # a pointer there may now be null, as after the next
             size = build.binary("mul", *call.arguments[1:3])
             self._memory.write_around(state, call.arguments[0], _bytes(size), NOWHERE)
@@ -308,7 +311,11 @@ class LibraryModels:
             case Promise.CHANGES_NOTHING:
                 pass
             case Promise.MAKES_HANDLE if pointers and call.instruction.bits == 32:
-                self._memory.store(call.state, pointers[0], terms.new_object("handle", call.origin("handle")))
+                handle = terms.new_object("handle", call.origin("handle"))
+                if name in ("cudaCreateTextureObject", "cuTexObjectCreate"):
+                    field = build.moved(call.arguments[1], terms.constant(64, _RESOURCE_POINTER))
+                    self._buffers.textures[handle] = build.as_pointer(self._memory.load(call.state, field, 8))
+                self._memory.store(call.state, pointers[0], handle)
             case Promise.WRITES_FIRST | Promise.WRITES_NUMBERS | Promise.WRITES_DEVICE_NUMBERS:
                 pointers += call.arguments[:1] if name.startswith("cuMemset") else []  # the driver's are integers
                 if "Batched" in name and "Strided" not in name:  # it writes through tables of pointers

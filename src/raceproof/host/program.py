@@ -9,7 +9,7 @@ from typing import NamedTuple
 from raceproof.core.errors import UndecidedError
 from raceproof.frontend.llvm.conventions import Conventions
 from raceproof.frontend.llvm.syntax import UnreadableError
-from raceproof.host.externals import ALLOCATES, BINDS_TO_PYTHON, LAUNCH_FUNCTION, PRINTS, Promise, promise_of
+from raceproof.host.externals import ALLOCATES, BINDS_TO_PYTHON, FREES, LAUNCH_FUNCTION, PRINTS, Promise, promise_of
 from raceproof.host.global_variables import GlobalVariables
 from raceproof.host.owners import Owners
 from raceproof.host.routines import Lowering, NotFollowedError, Routine
@@ -65,6 +65,7 @@ class HostProgram(SymbolIndex):
         self.launching_by_pointer = list(self._launching_by_pointer())
         own_stubs = (stub for stub, kernel in self.stubs.items() if kernel in kernels)
         self.read_by_getters = cache(self._read_by_getters)
+        self.movers_of_globals = cache(self._movers_of_globals)
         self.counts_by_pointer = cache(self._counts_passed_by_pointer)
         self.reaching = self._with_callers_by_pointer(self.leading_to([*own_stubs, *self.launching_by_pointer]))
         self.setting_attributes = self.leading_to(filter(self.users.get, ATTRIBUTE_SETTERS))
@@ -80,6 +81,12 @@ class HostProgram(SymbolIndex):
     @cached_property
     def allocating(self) -> set[str]:
         return self.leading_to([name for name in self.users if ALLOCATES.match(name)])
+
+    @cached_property
+    def freeing(self) -> set[str]:
+        """The functions that lead to a `cudaFree` in the user's code. A library frees only what it allocated."""
+        callers = [user for name, users in self.users.items() if FREES.fullmatch(name) for user in users]
+        return self.leading_to(each for each in callers if each in self.bodies and not self.is_library(each))
 
     @cached_property
     def shares_memory(self) -> bool:
@@ -235,6 +242,12 @@ class HostProgram(SymbolIndex):
         getters = (name for name, found in headers if found and _length_of(found[1]) == count and not is_standard(name))
         read = (each for name in getters if self.has_address_taken(name) for each in self.footprint(name).read)
         return list(filter(self.variables.may_hold_pointers, dict.fromkeys(read)))
+
+    def _movers_of_globals(self, count: int) -> list[str]:
+        """What a call through an unknown pointer may be, if that can copy an argument from or to a global."""
+        own = (name for name in self.bodies if not is_standard(name) and self._pointer_signature(name) == count)
+        users = (name for name in own if not self.is_library(name))
+        return [name for name in users if any(map(self.variables.may_hold_pointers, self.footprint(name).read))]
 
     @cached_property
     def _launching_callbacks(self) -> dict[str, int]:

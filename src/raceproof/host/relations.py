@@ -103,12 +103,20 @@ def _completed(
     kernel, distances = splitter.kernel, {each.argument for each in host.displacements}
     subjects = [each for each in subjects if each.name in distances or kernel.parameter(each.name)]
     maps = SiteMaps(site, case, subjects, splitter)
-    launch = maps.added_to(host.launch)
+    launch = replace(maps.added_to(host.launch), behind_textures=_written_behind_textures(site, case, splitter))
     if memory:
         lengths = SiteLengths(site, case, subjects, splitter, maps.tensors)
         launch = lengths.added_to(launch, {each.pointer for each in host.displacements})
         launch = LimitCheck(site, case, kernel, *memory).added_to(launch)
     return host._replace(launch=with_omissions(launch, case, kernel, dropped_relations))
+
+
+def _written_behind_textures(site: LaunchSite, case: LaunchCase, splitter: Splitter) -> tuple[str, ...]:
+    bases = {terms.split_pointer(case.resolve(each))[0] for each in site.behind_textures}
+    pointers = splitter.pointers(case) if bases else {}
+    return tuple(
+        name for base, names in pointers.items() if base in bases for name in names if splitter.is_written(name)
+    )
 
 
 def overlapping_launch(launch: Launch, splitter: Splitter) -> HostLaunch | None:

@@ -50,6 +50,7 @@ class LaunchSite(NamedTuple):
     contents: Mapping[ArgumentPlace, BufferContents] = {}
     tensor_maps: Mapping[ArgumentPlace, FoundMap] = {}
     maps_in_variables: Mapping[Origin, FoundMap] = {}
+    behind_textures: tuple[HostTerm, ...] = ()  # the memory of the texture objects among the arguments
 
     def values(self) -> list[HostTerm]:
         return [cell for cells in self.arguments for cell in cells.values()]

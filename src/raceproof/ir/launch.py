@@ -91,6 +91,7 @@ class Launch:
     unabridged: tuple["Launch", ...] = field(default=(), compare=False, repr=False)
     unfollowed: tuple[str, ...] = ()  # sizes and arguments that host code computes or tests by steps that are not said
     first_rounds: tuple["Launch", ...] = field(default=(), compare=False, repr=False)  # of loops that compute those
+    behind_textures: tuple[str, ...] = ()  # pointers that the kernel writes through, and is also given a texture over
     cluster: Triple | None = None  # in blocks, if the launch's attributes set it
     # By the name of the argument that is the map or points to it, or of the `__constant__` or `__device__` variable.
     tensor_maps: Mapping[str, TensorMap] = field(default_factory=dict)

@@ -297,4 +297,4 @@ def _overridden(launch: Launch, given: Launch, kernel: Kernel) -> Launch:
         if _is_consistent(kernel, overlaid(candidate, given)):
             return overlaid(candidate, given)
     rest = Launch(aliases=launch.aliases, origin=launch.origin, cluster=launch.cluster, tensor_maps=launch.tensor_maps)
-    return overlaid(rest, given)
+    return overlaid(replace(rest, behind_textures=launch.behind_textures), given)

@@ -89,7 +89,26 @@ class CallTexts:
         for outline, function, index in self._mentions.get(name, ()):
             text = self._text(outline, function)
             is_direct = outline.at(index) == name and outline.name(function) != "operator"
-            yield _Call(outline.name(function) or name, text.parameters, text.traces(index, self._kept_in), is_direct)
+            traces = text.traces(index, self._kept_in)
+            traces = traces and list(map(self._with_kept_results, traces))
+            yield _Call(outline.name(function) or name, text.parameters, traces, is_direct)
+
+    def _with_kept_results(self, trace: ArgumentTrace) -> ArgumentTrace:
+        """Two calls of `workspace()` may give one buffer, so the place of a call does not tell them apart."""
+        return trace._replace(paths=[path[:1] if path[0] in self._keeping else path for path in trace.paths])
+
+    @cached_property
+    def _keeping(self) -> set[str]:
+        """The functions that may give a pointer which they keep: they have a static variable, or return a global."""
+        found = set()
+        for outline in self._outlines:
+            for function in outline.declarations:
+                if function.kind == "function" and function.body and self._definitions.get(outline.name(function)):
+                    returned = (at + 1 for at in function.body if outline.at(at) == "return")
+                    variables = (outline.at(at) for at in returned if outline.at(at + 1) != "(")
+                    if "static" in outline.words_in(function.body) or any(map(self._definitions.get, variables)):
+                        found.add(outline.name(function))
+        return found
 
     def _stored_by_any_function(self, name: str) -> list[AccessPath]:
         """What a member or a global is set to, as in `Filter(float *p) : in(p), out(p) {}`."""
