@@ -393,6 +393,10 @@ def test_two_members_may_get_one_buffer_by_way_of_two_parameters(tmp_path, secon
 
 GLOBALS = KERNEL + "int *in, *out;\nvoid go() { k<<<1, 2>>>(in, out, 0); }\n"
 OTHER_JOINS = {
+    "a copy of an object from a missing header": {
+        "k.cu": f"#include <absent.h>\n{KERNEL}"
+        "void go() { absent::Buffer x(64); absent::Buffer y = x; k<<<1, 2>>>(x.get(), y.get(), 0); }"
+    },
     "a call through an unknown pointer": {
         "k.cu": KERNEL + "static int *kept;\nstatic void lend(int **to) { *to = kept; }\nvoid (*hook)(int **);\n"
         "void start() { kept = new int; hook = lend; }\n"
@@ -420,6 +424,11 @@ OTHER_JOINS = {
         "void go(Pair *p) { k<<<1, 2>>>(p->in, p->out, 0); }"
     },
 }
+
+
+def test_two_objects_from_a_missing_header_are_separate(tmp_path):
+    body = "void go() { absent::Buffer x(64); absent::Buffer y(64); k<<<1, 2>>>(x.get(), y.get(), 0); }"
+    assert not may_share(launches(write(tmp_path, {"k.cu": f"#include <absent.h>\n{KERNEL}{body}"}))["k"])
 
 
 @pytest.mark.parametrize("way", OTHER_JOINS)

@@ -220,8 +220,15 @@ class HostFunction:
         is_method = self.declaration.owner or outline.at((self.declaration.name_at or 0) - 1) == "::"
         is_static = "static" in outline.words_in(self.declaration.signature)
         members = [f"{TOUCH}(this), "] if is_method and not is_static and "(void)0" not in outline.spell(span) else []
-        touches = (f"{TOUCH}({name}), " for name in sorted(variables - self.not_variables))
+        # After `absent::Buffer x(64);`, clang calls `x` undeclared too. It is a variable once that line is mended.
+        constructed = {outline.at(at) for at in range(self.declaration.head, span.start) if self._is_constructed(at)}
+        touches = (f"{TOUCH}({name}), " for name in sorted(variables - (self.not_variables - constructed)))
         return "".join([*members, *touches, f"{LEFT_OUT}(), "])
+
+    def _is_constructed(self, index: int) -> bool:
+        before = self.outline.at(index - 1)
+        follows_type = before == ">" or (before.isidentifier() and self.outline.at(index - 2) == "::")
+        return (follows_type and self.outline.at(index + 1) in ("(", "{", "=", ";")) or before == ANY
 
     def _is_plain_value(self, index: int) -> bool:
         """As an argument is in `f(x, &y, z.field)`. A type is not, in a cast or in `sizeof`."""
