@@ -141,6 +141,7 @@ def test_a_finding_in_a_helper_of_another_file_has_its_calls(tmp_path):
     ("line", "reason"),
     [
         ("tl.store(p + tl.arange(0, 3), 1)", "Triton does not compile it: .*power of 2"),
+        ("tl.static_assert(64 <= 32)", "a static_assert fails; give other constants with --arg"),
         ("tl.store(p, FROM_A_FILE)", "only running the program would tell what FROM_A_FILE is"),
         ("tl.store(p, tl.core.builtins.eval('1'))", "which is not for device code"),
         ("tl.store(p, p.__class__)", "could run Python"),

@@ -86,9 +86,8 @@ class OpaqueCalls:
         self._maps = TensorMapCalls(memory)
         self._tests = UnreadTests(memory)
         self._unwritten: set[tuple[Location | None, ArgumentPlace]] = set()  # arguments that were once so
-        self._calling_back: tuple[
-            str, ...
-        ] = ()  # how the names begin in a library that holds the user's code or memory
+        # How the names begin in each library that holds the user's code or memory.
+        self._calling_back: tuple[str, ...] = ()
         self._callback_data: list[Origin] = []  # what it may pass that code
         self._passed: set[Origin] = set()  # to kernels, and not merely among all that a lost pointer may be
         self._writes_reported = 0

@@ -3,8 +3,10 @@
 LLVM's optimiser is left out, since it may delete the very accesses that race. Nothing is written to Triton's cache.
 """
 
+import io
 import os
 import warnings
+from contextlib import redirect_stdout
 from types import FunctionType
 from typing import Any, NamedTuple
 from unittest import mock
@@ -32,7 +34,8 @@ def compile_variant(variant: TritonVariant, uses_tma: bool = True) -> CompiledTr
     """Raises UndecidedError, with the line, if Triton refuses the kernel."""
     for name in [name for name in os.environ if name.startswith(("TRITON_", "MLIR_", "LLVM_IR_", "USE_IR_LOC"))]:
         del os.environ[name]  # the verdict must not depend on switches for debugging
-    with warnings.catch_warnings(action="ignore"):
+    # Triton prints the whole of a module that it refuses.
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
         try:
             return _compile(variant, uses_tma)
         except UndecidedError as problem:
@@ -99,7 +102,10 @@ def _refusal(problem: BaseException, kernel: DeviceFunction) -> UndecidedError:
         if problem.__cause__ is None:
             break
         problem = problem.__cause__
-    message = str(getattr(problem, "error_message", None) or problem).strip().split("\n")[0] or type(problem).__name__
+    own = getattr(problem, "error_message", None)
+    if type(problem).__name__ == "CompileTimeAssertionFailure":
+        own = f"{own or 'a static_assert fails'}; give other constants with --arg"
+    message = str(own or problem).strip().split("\n")[0] or type(problem).__name__
     for name in (name for each in functions for name, value in each.names.items() if value == Unreadable()):
         if f"'{name} is not defined" in message:
             return UndecidedError(f"only running the program would tell what {name} is", location)
