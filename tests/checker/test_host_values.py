@@ -1,9 +1,12 @@
 """Findings and conditions are held against the sizes and arguments that the host code can pass."""
 
+from dataclasses import replace
+
 import pytest
 
 from projects import checks, prepared, write
 from raceproof.checker.verdict import check_kernel
+from raceproof.core.expression import parse
 
 PRELUDE = """
 #include <cmath>
@@ -96,3 +99,12 @@ def test_memory(planned, name):
 
 def test_a_witness_meets_a_guard_that_was_left_out(planned):
     assert checked(planned, "dropped_guard_met", "races").findings[0].witness.arguments["n"] % 32 == 0
+
+
+def test_a_narrower_launch_that_is_refused_is_no_error_of_the_users(planned):
+    ((kernel, launch, rules, _),) = planned["one_harmless_arm"]
+    example = replace(launch, arguments={"n": 9, "m": 0})
+    dividing = replace(launch, arguments={}, assumptions=(parse("n / m < 99"),), examples=(example,))
+    result = check_kernel(kernel, dividing, rules._replace(checks=("races",), timeout=120))
+    assert result.verdict == "unknown"
+    assert "divides by zero" in result.reason

@@ -467,3 +467,13 @@ def test_main_finds_a_global_as_it_was_initialised_until_other_code_runs(tmp_pat
     found = launches(write(tmp_path, {"a.cu": source}))
     assert [(each.block, each.grid[0]) for each in found["early"]] == [((48, 2, 1), 96)]
     assert found["late"][0].block == OPEN
+
+
+def test_a_long_chain_of_unknowns_can_be_sent_to_another_process(tmp_path):
+    source = f"""
+    __global__ void k(int *a, int n) {{ a[threadIdx.x] = n; }}
+    int grown(int);
+    void run(int *a, int n) {{ {"n = grown(n); " * 400} k<<<1, 32>>>(a, n); }}
+    """
+    received = pickle.loads(pickle.dumps(prepared(write(tmp_path, {"a.cu": source}))))
+    assert [check.launch.block for check in checks(received)["k"]] == [(32, 1, 1)]

@@ -17,6 +17,7 @@ from raceproof.checker.memory import MemoryOutcome, check_memory
 from raceproof.checker.outcomes import Goal, Outcome
 from raceproof.checker.prepared_indices import unless_guessed
 from raceproof.core import progress
+from raceproof.core.errors import InputError
 from raceproof.core.expression import Expression, show
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch, Rules, validate, with_defaults
@@ -89,7 +90,10 @@ def _revised(
         progress.allow(progress.time_allowed(timeout))
         forget_terms()
         own = rules._replace(timeout=timeout, engine="static" if goal == "proof" else rules.engine)
-        return check(kernel, narrowed, own, goal)
+        try:
+            return check(kernel, narrowed, own, goal)
+        except InputError as problem:  # the narrowing is ours, so the user's input is not at fault
+            return replace(outcome, verdict="unknown", conditions=(), findings=(), reason=f"{launch.origin}: {problem}")
 
     def recheck_within_limits(narrowed: Launch, goal: Goal) -> Outcome:
         return unless_impossible(recheck(narrowed, goal), kernel, narrowed, recheck)

@@ -61,6 +61,10 @@ class Unknown:
     may_be_null: bool = False  # as well as in one of its origins
     serial: int = field(default_factory=next_serial)
 
+    def sources(self) -> "list[HostTerm]":
+        links = (self.former, self.slot and self.slot.offset, self.filled_from, self.start)
+        return [*self.operands, *(each for each in links if isinstance(each, HostTerm))]
+
 
 class HostTerm:
     """`op` is an LLVM operation (`add.nsw` if it cannot overflow), a comparison, or one of:

@@ -19,6 +19,16 @@ def subterms(roots: Iterable[HostTerm], stop: Callable[[HostTerm], bool] = lambd
     return found
 
 
+def ancestry(roots: Iterable[HostTerm]) -> list[HostTerm]:
+    """The unknowns in these terms and all that those were made from, oldest first."""
+    seen, pending = set(), list(roots)
+    while pending:
+        if (term := pending.pop()) not in seen:
+            seen.add(term)
+            pending += term.value.sources() if term.op == "symbol" else term.args
+    return sorted((each for each in seen if each.op == "symbol"), key=lambda each: each.value.serial)
+
+
 def is_leaf(term: HostTerm) -> bool:
     """Whether it is an unknown to integer arithmetic."""
     is_spelled = term.op.removesuffix(".nsw") in ARITHMETIC or term.op in COMPARISONS

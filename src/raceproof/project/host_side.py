@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from raceproof.frontend import CompileError, KernelEntry
 from raceproof.frontend.cuda.toolchain import conventions
@@ -33,6 +33,20 @@ class KernelLaunches(NamedTuple):
     unread: str | None = None  # a note, if there may be others
     unread_may_share: bool = False
     from_python: tuple[PythonLaunch, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unknowns can form a chain too long for pickle's recursion, unless it meets the oldest first."""
+        sites = [site for _, site in (*self.covering, *self.followed)]
+        if not sites:
+            return KernelLaunches, tuple(self)
+        from raceproof.host.walks import ancestry
+
+        unknowns = ancestry(term for site in sites for term in (*site.sizes, *site.values(), *site.facts))
+        return _unpickled, (unknowns, *self)
+
+
+def _unpickled(_unknowns: object, *fields: Any) -> KernelLaunches:
+    return KernelLaunches(*fields)
 
 
 NO_LAUNCHES = KernelLaunches()
