@@ -41,6 +41,11 @@ RACES = {
     ),
     "two_counters": ("possible-race", "if (n + m != 9) RACE", "for (int i = 0, j = 9; i < n; i++, j--) RUN(i, j)"),
     "arm_within_a_sum": ("race", "GROUPS", "RUN((m ? 12 : n) + 1, 0)"),
+    "rounded_up_by_a_test": (
+        "conditional",
+        "for (int row = 0; row < 2; row++) out[row * n + blockIdx.x * 64 + t] = t;",
+        "K<<<n % 64 != 0 ? n / 64 + 1 : n / 64, 64>>>(out, n, m);",
+    ),
     "clamp": ("race", "GROUPS", "RUN(n < 100 ? n : 100, 0)"),
     "root": ("possible-race", "if (n < 0) RACE", "RUN(sqrtf(m), 0)"),
     "root_of_no_account": ("race", "if (t < n) RACE", "RUN(sqrtf(m), 0)"),

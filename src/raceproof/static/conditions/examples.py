@@ -63,16 +63,18 @@ def _variants(value: Expression) -> Iterator[Expression]:
     """With one arm in the place of each choice."""
     if not isinstance(value, Operation):
         yield value
-    elif value.op in ("min", "max") or (value.op == "?:" and not _is_wrap(value)):
+    elif value.op in ("min", "max") or (value.op == "?:" and not _is_arithmetic(value)):
         yield from (each for arm in value.operands[-2:] for each in _variants(arm))
     else:
         options = (list(islice(_variants(each), _MAX_LISTED)) for each in value.operands)
         yield from (Operation(value.op, operands) for operands in product(*options))
 
 
-def _is_wrap(choice: Operation) -> bool:
-    """A conversion between signed and unsigned is spelled `n < 0 ? n + 4294967296 : n`."""
+def _is_arithmetic(choice: Operation) -> bool:
+    """It only spells a conversion, `n < 0 ? n + 4294967296 : n`, or rounds up: `n % 16 ? n / 16 + 1 : n / 16`."""
     match choice.operands:
+        case (Operation(_, (Operation("%", divided), Number(0))), *arms) if Operation("/", divided) in arms:
+            return True
         case (Operation("<", (tested, Number())), Operation("+" | "-", (_, Number(step))), kept):
             return tested == kept and step >= 128
     return False
