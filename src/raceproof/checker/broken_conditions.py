@@ -8,8 +8,8 @@ Each such launch is checked by itself, and the verdict stays `conditional` only 
 from dataclasses import replace
 from itertools import combinations, islice
 
-from raceproof.checker.outcomes import CONFIRMED, UNSETTLED, Outcome, Recheck, conditions_of, launch_solver, names_of
-from raceproof.core.expression import ArrayFact, Expression, Number, chain, measured_array
+from raceproof.checker.outcomes import CONFIRMED, UNSETTLED, Outcome, Recheck, conditions_of, launch_solver
+from raceproof.core.expression import ArrayFact, Expression, Number, chain, measured_array, variables_in
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch
 from raceproof.results import KernelResult
@@ -41,7 +41,7 @@ def unless_broken(outcome: Outcome, kernel: Kernel, launch: Launch, recheck: Rec
 def _breaking_launches(conditions: list[Expression], kernel: Kernel, launch: Launch) -> list[Launch]:
     examples = {_case_of(each): each for each in launch.examples if any(breaks(each, one) for one in conditions)}
     # What a condition says of a length, the memory check has compared with the host's allocations.
-    stated = [each for each in conditions if not any(map(measured_array, names_of(each)))]
+    stated = [each for each in conditions if not any(map(measured_array, variables_in(each)))]
     if not examples and not stated:
         return []
     whole = with_all_relations(launch)
@@ -74,20 +74,20 @@ def _breaking_cases(
         (scalars and space.rules_out(*scalars)) or any(_is_tied(each, space) for each in layouts)
     ):
         return [Number(1)]
-    strides = names_of(*layouts)
+    strides = variables_in(*layouts)
     spelled = spelled_cases(whole) if scalars or strides else []
     # Only a check can tell whether a stride keeps the elements apart.
-    broken = [each for each in spelled if names_of(each) & strides or (scalars and space.rules_out(each, *scalars))]
-    named = names_of(*scalars)
-    bearing = [each for each in spelled if names_of(each) & named]
-    pairs = (chain("&&", two) for two in combinations(bearing, 2) if names_of(two[0]) != names_of(two[1]))
+    broken = [each for each in spelled if variables_in(each) & strides or (scalars and space.rules_out(each, *scalars))]
+    named = variables_in(*scalars)
+    bearing = [each for each in spelled if variables_in(each) & named]
+    pairs = (chain("&&", two) for two in combinations(bearing, 2) if variables_in(two[0]) != variables_in(two[1]))
     return broken or [each for each in islice(pairs, _MAX_PAIRS) if space.rules_out(each, *scalars)]
 
 
 def _breaking_first_rounds(
     conditions: list[Expression], kernel: Kernel, launch: Launch, solver: Solver
 ) -> list[Launch]:
-    if not launch.first_rounds or names_of(*conditions).isdisjoint(launch.unfollowed):
+    if not launch.first_rounds or variables_in(*conditions).isdisjoint(launch.unfollowed):
         return []
     first = replace(at_one_of(launch.first_rounds, launch), examples=(), unfollowed=(), switches=())
     space = LaunchSpace(kernel, first, solver)
@@ -95,7 +95,7 @@ def _breaking_first_rounds(
 
 
 def _scalars(conditions: list[Expression], space: LaunchSpace) -> list[Expression]:
-    return [each for each in conditions if not isinstance(each, ArrayFact) and all(map(space.has, names_of(each)))]
+    return [each for each in conditions if not isinstance(each, ArrayFact) and all(map(space.has, variables_in(each)))]
 
 
 def _is_tied(layout: ArrayFact, space: LaunchSpace) -> bool:

@@ -19,9 +19,8 @@ from raceproof.checker.outcomes import (
     as_guess,
     conditions_of,
     launch_solver,
-    names_of,
 )
-from raceproof.core.expression import Expression, Name, Number, Operation, chain
+from raceproof.core.expression import Expression, Name, Number, Operation, chain, variables_in
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
 from raceproof.results import Finding
@@ -48,10 +47,12 @@ def unless_impossible(outcome: Outcome, kernel: Kernel, launch: Launch, recheck:
         outcome, launch = _rechecked(outcome, kernel, whole, recheck), whole
     findings = _witnessed(outcome)
     switches: list[str] = _switches(findings, launch)
-    names = [name for name in dict.fromkeys((*launch.unfollowed, *switches)) if name not in values_of(launch)]
-    if outcome.verdict == "conditional":
-        names = [name for name in names if name in names_of(*conditions_of(outcome))]
-    if not names or not findings or any(_is_an_example(each, launch, names) for each in findings):
+    fixed = values_of(launch)
+    names = [name for name in dict.fromkeys((*launch.unfollowed, *switches)) if name not in fixed]
+    if names and outcome.verdict == "conditional":
+        named = variables_in(*conditions_of(outcome))
+        names = [name for name in names if name in named]
+    if not names or not findings or _has_an_example(findings, launch, names):
         return outcome
     guess = as_guess(outcome, f"it depends on which values the host code gives {', '.join(names)}")
     if outcome.verdict == "conditional":
@@ -84,7 +85,7 @@ def _is_doubtful(outcome: Outcome, kernel: Kernel, whole: Launch) -> bool:
     """Whether a witness may break the relations. Under conditions, only the values that they name count."""
     if not (findings := _witnessed(outcome)):
         return False
-    named = names_of(*conditions_of(outcome)) if outcome.verdict == "conditional" else None
+    named = variables_in(*conditions_of(outcome)) if outcome.verdict == "conditional" else None
     claims = [
         [has_value(name, value) for name, value in _values(each).items() if named is None or name in named]
         for each in findings
@@ -116,12 +117,16 @@ def _granting(wishes: Iterable[list[Expression]], kernel: Kernel, launch: Launch
     return assuming(launch, *granted)
 
 
-def _is_an_example(finding: Finding, launch: Launch, names: Collection[str]) -> bool:
-    values = {name: _values(finding).get(name) for name in names}
-    spelled = spelled_cases(launch)
-    return any(values.items() <= values_of(each).items() for each in launch.examples) or all(
-        value is not None and has_value(name, value) in spelled for name, value in values.items()
-    )
+def _has_an_example(findings: list[Finding], launch: Launch, names: Collection[str]) -> bool:
+    """Whether the source is seen to pass the values that one of the witnesses has for these names."""
+    spelled, examples = spelled_cases(launch), list(map(values_of, launch.examples))
+    for witnessed in map(_values, findings):
+        values = {name: witnessed.get(name) for name in names}
+        if any(values.items() <= each.items() for each in examples) or all(
+            value is not None and has_value(name, value) in spelled for name, value in values.items()
+        ):
+            return True
+    return False
 
 
 def _seen_launches(launch: Launch, names: list[str]) -> Iterator[Launch]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal, TypeVar
 
 from raceproof.core.errors import InputError
-from raceproof.core.expression import Expression, Name, parse, walk
+from raceproof.core.expression import Expression, parse
 from raceproof.ir.launch import Launch
 from raceproof.results import Finding, KernelResult, MemoryResult
 from raceproof.smt.solving.solver import Solver
@@ -33,10 +33,6 @@ def conditions_of(outcome: Outcome) -> list[Expression]:
         with suppress(InputError):  # it has a name that C cannot spell
             parsed.append(parse(condition))
     return parsed
-
-
-def names_of(*expressions: Expression) -> set[str]:
-    return {part.name for each in expressions for part in walk(each) if isinstance(part, Name)}
 
 
 def as_guess(outcome: Outcome, remark: str) -> Outcome:

@@ -135,7 +135,7 @@ def unless_doubted(result: KernelResult, launch: Launch) -> KernelResult:
         doubt = f"the verdict may depend on which values the host code allows for {', '.join(launch.unstated)}"
     if result.verdict not in ("race", "divergence", "possible-race"):
         doubt = None
-    if launch.behind_textures and result.verdict in ("race-free", "conditional"):
+    if launch.behind_textures and result.verdict in PROVED:
         names = ", ".join(launch.behind_textures)
         doubt = f"the kernel writes {names}, which may race with a fetch from a texture over the same buffer"
     if doubt:

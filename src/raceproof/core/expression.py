@@ -175,6 +175,10 @@ def walk(expression: Expression) -> Iterator[Expression]:
                 yield from walk(operand)
 
 
+def variables_in(*expressions: Expression) -> set[str]:
+    return {part.name for each in expressions for part in walk(each) if isinstance(part, Name)}
+
+
 def conjuncts(expression: Expression) -> list[Expression]:
     if isinstance(expression, Operation) and expression.op == "&&":
         return [part for operand in expression.operands for part in conjuncts(operand)]

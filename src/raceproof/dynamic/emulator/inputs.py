@@ -58,7 +58,6 @@ class Pattern(NamedTuple):
     Floats take the same values, except that `random` ones lie in [-1, 1). Whatever the kind, each pointer field
     points to a fresh allocation of unknown size, which is filled as 32-bit integers by the same pattern; with
     `pointers_alias`, all those in the buffer point to the same one. So is a buffer without an element type.
-
     """
 
     kind: Literal["random", "constant", "iota", "permutation", "ascending"] = "random"

@@ -5,11 +5,11 @@ import re
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+from raceproof.core.expression import variables_in
 from raceproof.project.python.escapes import derived
 from raceproof.project.python.execution import Raised, now
 from raceproof.project.python.expressions import ExpressionReader
 from raceproof.project.python.files import assigned_names, mentioned_names
-from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer, condition_of, sources_of
 from raceproof.project.python.members import equal, identical, opposite, tested
 from raceproof.project.python.objects import Namespace

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
 
-from raceproof.core.expression import Expression, Name, Number
+from raceproof.core.expression import Expression, Name, Number, variables_in
 from raceproof.core.source import Location
 from raceproof.project.python.device_code import fingerprint
 from raceproof.project.python.execution import Turns
-from raceproof.project.python.formulas import chain, negation, operation, substituted, variables_in
+from raceproof.project.python.formulas import chain, negation, operation, substituted
 from raceproof.project.python.knowledge import PathKnowledge
 from raceproof.project.python.records import (
     ConstantArgument,

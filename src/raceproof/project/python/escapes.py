@@ -15,12 +15,11 @@ from itertools import combinations
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from raceproof.core.expression import Name, walk
+from raceproof.core.expression import Name, variables_in, walk
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.project.python.changes import MAX_DEPTH, uses_in
 from raceproof.project.python.execution import DECIDED, now
 from raceproof.project.python.files import KEEP_NO_TENSORS, may_refuse, mentioned_names, path_of
-from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer, Real, sources_of
 from raceproof.project.python.iterators import DictionaryView, LazyItems, SetItems
 from raceproof.project.python.objects import LibraryObject, Namespace, UserClass, UserFunction, UserModule, UserObject

@@ -10,10 +10,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from raceproof.core.expression import Expression, Name
+from raceproof.core.expression import Expression, Name, variables_in
 from raceproof.core.source import Location
 from raceproof.project.python.files import PACKAGES
-from raceproof.project.python.formulas import Interval, negation, value_at, variables_in
+from raceproof.project.python.formulas import Interval, negation, value_at
 from raceproof.project.python.knowledge import PathKnowledge
 
 MAX_STEPS = 60_000

@@ -6,7 +6,7 @@ Two operators are Python's own: `//` and `mod` round down. `in_c` spells them in
 from collections.abc import Iterable, Mapping
 from functools import reduce
 
-from raceproof.core.expression import Expression, Name, Number, Operation, evaluate, walk
+from raceproof.core.expression import Expression, Name, Number, Operation, evaluate, variables_in
 
 Interval = tuple[int, int]
 TESTS = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}  # each with its opposite
@@ -78,10 +78,6 @@ def exact_quotient(dividend: Expression, divisor: Expression) -> Expression | No
             return None
         rest.remove(factor)
     return chain("*", [*rest, Number(top // bottom)]) if bottom and top % bottom == 0 else None
-
-
-def variables_in(*expressions: Expression) -> set[str]:
-    return {part.name for each in expressions for part in walk(each) if isinstance(part, Name)}
 
 
 def substituted(expression: Expression, values: Mapping[str, Expression]) -> Expression:

@@ -5,9 +5,17 @@ from collections.abc import Callable
 from functools import partialmethod
 from typing import Any
 
-from raceproof.core.expression import Expression, Name, Number, Operation, show
+from raceproof.core.expression import Expression, Name, Number, Operation, show, variables_in
 from raceproof.project.python.execution import Impossible, now
-from raceproof.project.python.formulas import TESTS, ZERO, chain, interval, negation, operation, value_at, variables_in
+from raceproof.project.python.formulas import (
+    TESTS,
+    ZERO,
+    chain,
+    interval,
+    negation,
+    operation,
+    value_at,
+)
 from raceproof.project.python.knowledge import INT32, POWERS
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from random import Random
 
 from raceproof.core.errors import InputError
-from raceproof.core.expression import Expression, Name, Number, Operation, conjuncts, walk
+from raceproof.core.expression import Expression, Name, Number, Operation, conjuncts, variables_in, walk
 from raceproof.project.python.formulas import (
     ONE,
     TESTS,
@@ -18,7 +18,6 @@ from raceproof.project.python.formulas import (
     negation,
     operation,
     value_at,
-    variables_in,
 )
 
 INT32: Interval = (-(2**31), 2**31 - 1)

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from raceproof.core.expression import ArrayFact, Expression, Name, Number, Operation, conjuncts, length_of
+from raceproof.core.expression import ArrayFact, Expression, Name, Number, Operation, conjuncts, length_of, variables_in
 from raceproof.frontend.python.reading import element_of
 from raceproof.host.launches import with_values
 from raceproof.host.sharing import Displacement
 from raceproof.ir.buffers import HostBuffer
 from raceproof.ir.launch import DIMENSION_NAMES, Launch
-from raceproof.project.python.formulas import Interval, in_c, interval, operation, substituted, variables_in
+from raceproof.project.python.formulas import Interval, in_c, interval, operation, substituted
 from raceproof.project.python.knowledge import INT32, PathKnowledge
 from raceproof.project.python.records import LaunchRecord, PassedArgument, ScalarArgument, TensorArgument
 

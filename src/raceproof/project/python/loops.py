@@ -9,11 +9,11 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from raceproof.core.expression import variables_in
 from raceproof.project.python.conditions import ConditionReader, Leave
 from raceproof.project.python.escapes import derived, spoil, tensors_in
 from raceproof.project.python.execution import now
 from raceproof.project.python.files import assigned_names, mentioned_names, mutated_names
-from raceproof.project.python.formulas import variables_in
 from raceproof.project.python.integers import Integer
 from raceproof.project.python.iterators import iterate
 from raceproof.project.python.members import opposite

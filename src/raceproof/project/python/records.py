@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from raceproof.core.expression import Expression, Name, Number, Operation
+from raceproof.core.expression import Expression, Name, Number, Operation, variables_in
 from raceproof.core.source import Location
 from raceproof.frontend.python.functions import DeviceFunction, Unreadable
 from raceproof.project.python import usage as roles
@@ -14,7 +14,7 @@ from raceproof.project.python.device_code import constant, described, global_val
 from raceproof.project.python.element_types import ElementType, type_name
 from raceproof.project.python.escapes import places_in
 from raceproof.project.python.execution import Turns, now
-from raceproof.project.python.formulas import ONE, interval, operation, variables_in
+from raceproof.project.python.formulas import ONE, interval, operation
 from raceproof.project.python.integers import Integer, Real, expression_of, new_integer
 from raceproof.project.python.kernels import DeviceKernel, HostDescriptor, Language
 from raceproof.project.python.knowledge import INT32, SIZES, PathKnowledge

@@ -11,14 +11,14 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from raceproof.core.expression import Expression, Number
+from raceproof.core.expression import Expression, Number, variables_in
 from raceproof.frontend.python.functions import LibraryName
 from raceproof.host.launches import names_in
 from raceproof.ir.launch import Launch
 from raceproof.project.python import usage as roles
 from raceproof.project.python.covering import without_covered
 from raceproof.project.python.element_types import DEFAULT_TYPE, type_name
-from raceproof.project.python.formulas import interval, operation, substituted, value_at, variables_in
+from raceproof.project.python.formulas import interval, operation, substituted, value_at
 from raceproof.project.python.records import ConstantArgument, LaunchRecord, ScalarArgument, TensorArgument
 
 # Of flags, for each of up to four configurations. Of more, each value is checked in some combination.

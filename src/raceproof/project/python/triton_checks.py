@@ -8,14 +8,14 @@ size that can be a multiple of 16 as one.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from raceproof.core.expression import Expression, Name, Number
+from raceproof.core.expression import Expression, Name, Number, variables_in
 from raceproof.frontend.python.reading import element_of
 from raceproof.frontend.triton.variants import TritonArgument, TritonVariant
 from raceproof.host.launches import fixed_values, with_values
 from raceproof.ir.kernel import Kernel
 from raceproof.ir.launch import Launch
 from raceproof.project.buffers import displace
-from raceproof.project.python.formulas import ONE, ZERO, in_c, interval, operation, value_at, variables_in
+from raceproof.project.python.formulas import ONE, ZERO, in_c, interval, operation, value_at
 from raceproof.project.python.launches import WrapperLaunch, launch_of
 from raceproof.project.python.records import ConstantArgument, LaunchRecord, ScalarArgument, TensorArgument
 from raceproof.project.specialisations import BOTH, LEAST, MOST
